@@ -1,0 +1,95 @@
+/* Bounded reads of untrusted little-endian bytes. A read past the end gives 0 or NULL and marks
+ * the cursor, so one check after the last read is enough. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "only little-endian machines work");
+
+struct vp_cursor {
+	const uint8_t *at;
+	size_t left;
+	bool overrun;
+};
+
+static inline struct vp_cursor vp_cursor_over(const void *data, size_t len)
+{
+	return (struct vp_cursor){ .at = data, .left = len };
+}
+
+static inline const uint8_t *vp_cursor_bytes(struct vp_cursor *c, uint64_t len)
+{
+	if (len > c->left) {
+		c->overrun = true;
+		c->left = 0;
+		return NULL;
+	}
+	const uint8_t *bytes = c->at;
+	if (len)
+		c->at += len;
+	c->left -= len;
+	return bytes;
+}
+
+/* Like vp_cursor_bytes, for a count that could overflow when multiplied. */
+static inline const uint8_t *vp_cursor_array(struct vp_cursor *c, uint64_t count, size_t item_size)
+{
+	return vp_cursor_bytes(c, count > c->left ? UINT64_MAX : count * item_size);
+}
+
+static inline uint64_t vp_cursor_uint(struct vp_cursor *c, size_t size)
+{
+	uint64_t value = 0;
+	const uint8_t *bytes = vp_cursor_bytes(c, size);
+	if (bytes)
+		memcpy(&value, bytes, size);
+	return value;
+}
+
+#define vp_cursor_u8(c) ((uint8_t)vp_cursor_uint(c, 1))
+#define vp_cursor_le16(c) ((uint16_t)vp_cursor_uint(c, 2))
+#define vp_cursor_le32(c) ((uint32_t)vp_cursor_uint(c, 4))
+#define vp_cursor_le64(c) vp_cursor_uint(c, 8)
+
+static inline uint64_t vp_cursor_varint(struct vp_cursor *c)
+{
+	uint64_t value = 0;
+	for (unsigned shift = 0; shift < 64; shift += 7) {
+		uint8_t byte = vp_cursor_u8(c);
+		value |= (uint64_t)(byte & 0x7f) << shift;
+		if (byte < 0x80)
+			return value;
+	}
+	vp_cursor_bytes(c, UINT64_MAX);
+	return 0;
+}
+
+/* A NUL-terminated string inside the buffer; "" after an overrun. */
+static inline const char *vp_cursor_string(struct vp_cursor *c)
+{
+	const uint8_t *end = c->left ? memchr(c->at, 0, c->left) : NULL;
+	const uint8_t *text = vp_cursor_bytes(c, end ? (uint64_t)(end - c->at) + 1 : UINT64_MAX);
+	return text ? (const char *)text : "";
+}
+
+/* For hot paths that have checked the record's length once. */
+static inline uint32_t vp_load32(const uint8_t *at)
+{
+	uint32_t value;
+	memcpy(&value, at, sizeof(value));
+	return value;
+}
+
+static inline uint64_t vp_load64(const uint8_t *at)
+{
+	uint64_t value;
+	memcpy(&value, at, sizeof(value));
+	return value;
+}
+
+static inline void vp_store(uint8_t *at, uint64_t value, size_t size)
+{
+	memcpy(at, &value, size);
+}

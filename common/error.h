@@ -1,0 +1,33 @@
+/* A function that can fail returns a negative errno and says why in a vp_error. */
+#pragma once
+
+#include <errno.h>
+
+#define VP_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+struct vp_error {
+	char message[1024];
+};
+
+void vp_error_format(struct vp_error *err, const char *format, ...) VP_PRINTF(2);
+void vp_error_prepend(struct vp_error *err, const char *format, ...) VP_PRINTF(2);
+/* Appends the text of the current errno, and returns that errno. */
+int vp_error_format_errno(struct vp_error *err, const char *format, ...) VP_PRINTF(2);
+
+static inline int vp_negative(int code)
+{
+	return code > 0 ? -code : -EIO;
+}
+
+/* Macros, so that the static analyzer sees that the result is negative. */
+#define vp_error_set(err, code, ...) (vp_error_format(err, __VA_ARGS__), vp_negative(code))
+#define vp_error_errno(err, ...) vp_negative(vp_error_format_errno(err, __VA_ARGS__))
+#define vp_error_prefix(err, result, ...) (vp_error_prepend(err, __VA_ARGS__), (result))
+
+/* Returns from the caller if `call` fails; the error is already filled in. */
+#define VP_TRY(call) \
+	do { \
+		int try_result = (call); \
+		if (try_result < 0) \
+			return try_result; \
+	} while (0)

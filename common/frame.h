@@ -1,0 +1,41 @@
+/* Checksummed, compressed frames, as on the wire and in a capture file. See docs/protocol.md. */
+#pragma once
+
+#include "common/buffer.h"
+#include "common/cleanup.h"
+#include "common/error.h"
+
+#define VP_FRAME_HEADER_SIZE 24
+#define VP_FRAME_MAX (1U << 20) /* of a payload, stored or unpacked */
+
+struct vp_frame {
+	uint16_t type;
+	bool compressed;
+	uint32_t channel; /* on the wire the connection's nonce, in a capture the VM's number */
+	const uint8_t *stored;
+	size_t stored_len;
+};
+
+/* Appends a frame whose payload is already in its stored form. */
+void vp_frame_put(struct vp_buffer *out, const struct vp_frame *frame);
+/* Appends a frame, compressed where that is worth the time. */
+void vp_frame_pack(struct vp_buffer *out, uint16_t type, uint32_t channel, const void *payload,
+		   size_t len);
+
+/* Finds the frames in a byte stream, skipping whatever lies between them. */
+struct vp_deframer;
+
+/* Frames with more than `max_stored` bytes, or on a channel other than a nonzero `channel`, are
+ * skipped without waiting for their payload, which a stale header may never get. */
+struct vp_deframer *vp_deframer_new(size_t max_stored, uint32_t channel);
+/* No more frames come once `bytes` further bytes were examined in vain. The default is no limit. */
+void vp_deframer_tolerate(struct vp_deframer *d, uint64_t bytes);
+bool vp_deframer_gave_up(const struct vp_deframer *d);
+void vp_deframer_free(struct vp_deframer *d);
+VP_DEFINE_FREEP(vp_deframer)
+void vp_deframer_feed(struct vp_deframer *d, const void *data, size_t len);
+/* The frame and its payload are valid until the next call on `d`. */
+bool vp_deframer_next(struct vp_deframer *d, struct vp_frame *frame);
+int vp_deframer_unpack(struct vp_deframer *d, const struct vp_frame *frame,
+		       struct vp_cursor *payload, struct vp_error *err);
+

@@ -1,0 +1,28 @@
+/* File access that finishes what it starts. These return a negative errno without a message. */
+#pragma once
+
+#include "common/buffer.h"
+
+#include <time.h>
+
+#define VP_MS 1000000ULL
+#define VP_SECOND 1000000000ULL
+
+int vp_write_all(int fd, const void *data, size_t len);
+int vp_pwrite_all(int fd, const void *data, size_t len, uint64_t offset);
+/* Fails with -ENODATA if the file ends first. */
+int vp_pread_all(int fd, void *data, size_t len, uint64_t offset);
+/* These replace the buffer's contents, and fail with -EFBIG past `limit`. */
+int vp_read_fd(int fd, size_t limit, struct vp_buffer *out);
+int vp_read_file(const char *path, size_t limit, struct vp_buffer *out);
+/* Opens what an O_PATH descriptor refers to, if that is a regular file. Never blocks. */
+int vp_reopen_regular(int path_fd);
+/* Opens a regular file as if `root_fd` were the root: no link or ".." leads out of it. */
+int vp_open_in_root(int root_fd, const char *path);
+uint64_t vp_clock_ns(clockid_t clock);
+
+/* The clock of every timestamp in the protocol. */
+static inline uint64_t vp_now(void)
+{
+	return vp_clock_ns(CLOCK_MONOTONIC_RAW);
+}

@@ -1,0 +1,33 @@
+#include "common/proc_modules.h"
+
+#include <stdlib.h>
+
+#define MAX_WORDS 16
+
+/* "NAME SIZE USERS DEPENDENTS Live 0xADDRESS [TAINT]". Counting back from the state passes over a
+ * password prompt that shares the first line. */
+static bool parse_line(char *line, struct vp_kernel_part *module)
+{
+	char *words[MAX_WORDS], *rest = NULL;
+	size_t count = 0;
+	for (char *word = strtok_r(line, " \t", &rest); word && count < MAX_WORDS;
+	     word = strtok_r(NULL, " \t", &rest))
+		words[count++] = word;
+	for (size_t state = 4; state + 1 < count; state++) {
+		if (strcmp(words[state], "Live") != 0)
+			continue;
+		*module = (struct vp_kernel_part){ .name = words[state - 4],
+						   .size = strtoull(words[state - 3], NULL, 10),
+						   .start = strtoull(words[state + 1], NULL, 16) };
+		return true;
+	}
+	return false;
+}
+
+bool vp_proc_modules_next(char **text, struct vp_kernel_part *module)
+{
+	while (*text)
+		if (parse_line(strsep(text, "\r\n"), module))
+			return true;
+	return false;
+}

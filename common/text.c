@@ -1,0 +1,37 @@
+#include "common/text.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+static bool moves_text(uint32_t point)
+{
+	return (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+}
+
+/* The length of the printable multi-byte character at `at`, or 0. */
+static size_t character_len(const uint8_t *at, size_t left)
+{
+	static const uint32_t lowest[] = { 0, 0, 0xa0, 0x800, 0x10000 };
+	size_t len = at[0] >= 0xf8 ? 0 : at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : at[0] >= 0xc0 ? 2 : 0;
+	if (!len || len > left)
+		return 0;
+	uint32_t point = at[0] & (0x7fU >> len);
+	for (size_t i = 1; i < len; i++) {
+		if ((at[i] & 0xc0) != 0x80)
+			return 0;
+		point = point << 6 | (at[i] & 0x3f);
+	}
+	bool surrogate = point >= 0xd800 && point <= 0xdfff;
+	return point < lowest[len] || point > 0x10ffff || surrogate || moves_text(point) ? 0 : len;
+}
+
+void vp_text_defuse(char *text, size_t len)
+{
+	uint8_t *bytes = (uint8_t *)text;
+	for (size_t at = 0; at < len;) {
+		size_t step = bytes[at] >= ' ' && bytes[at] < 0x7f ? 1 : character_len(bytes + at, len - at);
+		if (!step)
+			bytes[at++] = '?';
+		at += step;
+	}
+}

@@ -1,0 +1,64 @@
+#include "host/base/base.h"
+
+#include "common/text.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+static enum vp_verbosity verbosity = VP_NORMAL;
+static atomic_bool interrupted;
+
+char *vp_printable(const char *text, size_t max_len)
+{
+	char *copy = g_strndup(text, strnlen(text, max_len));
+	vp_text_defuse(copy, strlen(copy));
+	return copy;
+}
+
+void vp_set_verbosity(enum vp_verbosity level)
+{
+	verbosity = level;
+}
+
+enum vp_verbosity vp_verbosity(void)
+{
+	return verbosity;
+}
+
+void vp_say(enum vp_verbosity level, const char *format, ...)
+{
+	if (level > verbosity)
+		return;
+	va_list args;
+	va_start(args, format);
+	g_autofree char *line = g_strdup_vprintf(format, args);
+	va_end(args);
+	vp_text_defuse(line, strlen(line));
+	fprintf(stderr, "virt-perf: %s\n", line);
+}
+
+static void on_interrupt(int signal_number)
+{
+	(void)signal_number;
+	interrupted = true;
+}
+
+void vp_catch_interrupts(void)
+{
+	/* No SA_RESTART: a read from a silent pipe has to return. */
+	struct sigaction action = { .sa_handler = on_interrupt };
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
+	sigaction(SIGHUP, &action, NULL);
+}
+
+bool vp_interrupted(void)
+{
+	return interrupted;
+}
+
+void vp_forget_interrupts(void)
+{
+	interrupted = false;
+}

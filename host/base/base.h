@@ -1,0 +1,85 @@
+/* What every part of the host tool uses: GLib, errors, and messages for the user. */
+#pragma once
+
+#include "common/buffer.h"
+#include "common/cleanup.h"
+#include "common/error.h"
+#include "common/io.h"
+
+#include <glib.h>
+#include <inttypes.h>
+
+/* Declares `item` and visits each pointer of a GPtrArray. */
+#define VP_EACH(type, item, array) \
+	for (type **item##_at = (type **)(array)->pdata, *item = NULL; /* NOLINT */ \
+	     item##_at && item##_at < (type **)(array)->pdata + (array)->len && ((item) = *item##_at); /* NOLINT */ \
+	     item##_at++)
+
+#define VP_FOREVER UINT64_MAX
+#define VP_PID_LIMIT (1U << 22) /* no Linux pid reaches it */
+
+/* The times t with from <= t < until. */
+struct vp_span {
+	uint64_t from, until;
+};
+
+#define VP_ALWAYS ((struct vp_span){ 0, VP_FOREVER })
+
+static inline bool vp_span_has(struct vp_span span, uint64_t time)
+{
+	return time >= span.from && time < span.until;
+}
+
+static inline void vp_span_narrow(struct vp_span *span, struct vp_span bound)
+{
+	span->from = MAX(span->from, bound.from);
+	span->until = MIN(span->until, bound.until);
+}
+
+static inline uint64_t vp_minus(uint64_t a, uint64_t b)
+{
+	return a > b ? a - b : 0;
+}
+
+static inline uint64_t vp_plus(uint64_t a, uint64_t b)
+{
+	return a + b < a ? UINT64_MAX : a + b;
+}
+
+static inline int vp_compare(uint64_t a, uint64_t b)
+{
+	return (a > b) - (a < b);
+}
+
+/* How many items of a sorted array have a key of at most `key`. The key is an item's first field. */
+static inline size_t vp_count_up_to(const void *items, size_t count, size_t item_size, uint64_t key)
+{
+	size_t low = 0;
+	while (low < count) {
+		size_t middle = low + (count - low) / 2;
+		if (vp_load64((const uint8_t *)items + middle * item_size) <= key)
+			low = middle + 1;
+		else
+			count = middle;
+	}
+	return low;
+}
+
+/* A printable copy of at most `max_len` bytes of untrusted text. */
+char *vp_printable(const char *text, size_t max_len);
+
+enum vp_verbosity { VP_QUIET, VP_NORMAL, VP_VERBOSE };
+
+void vp_set_verbosity(enum vp_verbosity level);
+enum vp_verbosity vp_verbosity(void);
+/* One line on stderr, with nothing in it that a terminal would act on. */
+void vp_say(enum vp_verbosity level, const char *format, ...) VP_PRINTF(2);
+#define vp_note(...) vp_say(VP_NORMAL, __VA_ARGS__)
+#define vp_warn(...) vp_say(VP_NORMAL, "warning: " __VA_ARGS__)
+#define vp_detail(...) vp_say(VP_VERBOSE, __VA_ARGS__)
+
+/* After this, SIGINT, SIGTERM and SIGHUP are counted instead of ending the program. */
+void vp_catch_interrupts(void);
+bool vp_interrupted(void);
+/* The work that an interrupt was meant to end has ended. */
+void vp_forget_interrupts(void);

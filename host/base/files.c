@@ -1,0 +1,125 @@
+#include "host/base/files.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+
+int vp_scratch_file(struct vp_error *err)
+{
+	/* /tmp is often memory, which is what a scratch file is meant to spare. */
+	const char *dir = g_getenv("TMPDIR");
+	if (!dir || !*dir)
+		dir = access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+	g_autofree char *path = g_build_filename(dir, "virt-perf.XXXXXX", NULL);
+	int fd = g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0600);
+	if (fd < 0)
+		return vp_error_errno(err, "cannot make a scratch file in %s (set TMPDIR)", dir);
+	unlink(path);
+	return fd;
+}
+
+static int write_and_close(int fd, const char *path, const void *data, size_t len, struct vp_error *err)
+{
+	int r = vp_write_all(fd, data, len);
+	if (close(fd) < 0 && r == 0)
+		r = -errno;
+	return r < 0 ? vp_error_set(err, -r, "cannot write %s: %s", path, g_strerror(-r)) : 0;
+}
+
+static int replace_file(const char *path, const void *data, size_t len, struct vp_error *err)
+{
+	g_autofree char *partial = g_strconcat(path, ".XXXXXX", NULL);
+	int fd = g_mkstemp_full(partial, O_WRONLY | O_CLOEXEC, 0600);
+	if (fd < 0)
+		return vp_error_errno(err, "cannot create %s", path);
+	int r = write_and_close(fd, path, data, len, err);
+	if (r == 0 && rename(partial, path) < 0)
+		r = vp_error_errno(err, "cannot create %s", path);
+	if (r < 0)
+		unlink(partial);
+	return r;
+}
+
+int vp_save_file(const char *path, const void *data, size_t len, struct vp_error *err)
+{
+	g_autofree char *dir = g_path_get_dirname(path);
+	if (g_mkdir_with_parents(dir, 0700) < 0)
+		return vp_error_errno(err, "cannot create %s", dir);
+	return replace_file(path, data, len, err);
+}
+
+int vp_save_output(const char *path, const void *data, size_t len, struct vp_error *err)
+{
+	if (!vp_is_stream(path))
+		return replace_file(path, data, len, err);
+	int fd = vp_open_stream(path, err);
+	return fd < 0 ? fd : write_and_close(fd, path, data, len, err);
+}
+
+static int copy_file(const char *from, const char *to, struct vp_error *err)
+{
+	VP_AUTO(vp_closep) int in = open(from, O_RDONLY | O_CLOEXEC);
+	VP_AUTO(vp_closep) int out = in < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	ssize_t copied = out < 0 ? -1 : 1;
+	while (copied > 0)
+		copied = sendfile(out, in, NULL, 1 << 30);
+	if (copied < 0 || close(vp_take_fd(&out)) < 0)
+		return vp_error_errno(err, "cannot copy %s to %s", from, to);
+	return 0;
+}
+
+int vp_copy_tree(const char *from, const char *to, struct vp_error *err)
+{
+	g_autofree char *target = g_file_read_link(from, NULL);
+	if (target)
+		return symlink(target, to) < 0 ? vp_error_errno(err, "cannot create %s", to) : 0;
+	if (g_file_test(from, G_FILE_TEST_IS_REGULAR))
+		return copy_file(from, to, err);
+	g_autoptr(GDir) dir = g_dir_open(from, 0, NULL);
+	if (!dir || g_mkdir_with_parents(to, 0700) < 0)
+		return vp_error_errno(err, "cannot copy %s to %s", from, to);
+	for (const char *name; (name = g_dir_read_name(dir));) {
+		g_autofree char *source = g_build_filename(from, name, NULL);
+		g_autofree char *copy = g_build_filename(to, name, NULL);
+		VP_TRY(vp_copy_tree(source, copy, err));
+	}
+	return 0;
+}
+
+static int remove_entry(const char *path, const struct stat *st, int kind, struct FTW *walk)
+{
+	(void)st, (void)kind, (void)walk;
+	remove(path);
+	return 0;
+}
+
+void vp_remove_tree(const char *path)
+{
+	nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+bool vp_same_file(const char *a, const char *b)
+{
+	struct stat first, second;
+	return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+	       first.st_ino == second.st_ino;
+}
+
+static bool is_stdout(const char *path)
+{
+	return !strcmp(path, "-") || !strcmp(path, "/dev/stdout");
+}
+
+bool vp_is_stream(const char *path)
+{
+	struct stat st;
+	return is_stdout(path) || (stat(path, &st) == 0 && !S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode));
+}
+
+int vp_open_stream(const char *path, struct vp_error *err)
+{
+	int fd = is_stdout(path) ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3) : open(path, O_WRONLY | O_CLOEXEC);
+	return fd < 0 ? vp_error_errno(err, "cannot open %s", path) : fd;
+}

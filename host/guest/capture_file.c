@@ -1,0 +1,161 @@
+#include "host/guest/capture_file.h"
+
+#define MAGIC "VPCAPTUR"
+#define HEADER_SIZE 24
+
+struct vp_capture {
+	GMutex lock;
+	int fd, status;
+	char *name;
+	uint32_t vm_count;
+};
+
+static void append(struct vp_capture *capture, const struct vp_buffer *bytes)
+{
+	g_mutex_lock(&capture->lock);
+	if (capture->fd >= 0 && !capture->status)
+		capture->status = vp_write_all(capture->fd, bytes->data, bytes->len);
+	g_mutex_unlock(&capture->lock);
+}
+
+struct vp_capture *vp_capture_new(int fd, const char *name)
+{
+	struct vp_capture *capture = g_new0(struct vp_capture, 1);
+	capture->fd = fd;
+	capture->name = g_strdup(name);
+	VP_AUTO_BUFFER header = { 0 };
+	vp_buffer_put(&header, MAGIC, 8);
+	vp_buffer_le32(&header, VP_CAPTURE_VERSION);
+	vp_buffer_le32(&header, 0);
+	vp_buffer_le64(&header, vp_clock_ns(CLOCK_REALTIME));
+	append(capture, &header);
+	vp_capture_put_host_clocks(capture);
+	return capture;
+}
+
+int vp_capture_status(struct vp_capture *capture, struct vp_error *err)
+{
+	g_mutex_lock(&capture->lock);
+	int status = capture->status;
+	g_mutex_unlock(&capture->lock);
+	return status < 0 ? vp_error_set(err, -status, "cannot write %s: %s; it is good up to there", capture->name, g_strerror(-status)) : 0;
+}
+
+int vp_capture_close(struct vp_capture *capture, struct vp_error *err)
+{
+	vp_capture_put_host_clocks(capture);
+	vp_capture_put(capture, 0, VP_CAPTURE_END, NULL, 0);
+	g_mutex_lock(&capture->lock);
+	if (capture->fd >= 0 && close(vp_take_fd(&capture->fd)) < 0 && !capture->status)
+		capture->status = -errno;
+	g_mutex_unlock(&capture->lock);
+	return vp_capture_status(capture, err);
+}
+
+void vp_capture_free(struct vp_capture *capture)
+{
+	vp_closep(&capture->fd);
+	g_free(capture->name);
+	g_free(capture);
+}
+
+void vp_capture_put_frame(struct vp_capture *capture, uint32_t vm, const struct vp_frame *frame)
+{
+	struct vp_frame stored = *frame;
+	stored.channel = vm;
+	VP_AUTO_BUFFER bytes = { 0 };
+	vp_frame_put(&bytes, &stored);
+	append(capture, &bytes);
+}
+
+void vp_capture_put(struct vp_capture *capture, uint32_t vm, uint16_t type, const void *payload, size_t len)
+{
+	VP_AUTO_BUFFER bytes = { 0 };
+	vp_frame_pack(&bytes, type, vm, payload, len);
+	append(capture, &bytes);
+}
+
+void vp_capture_put_text(struct vp_capture *capture, uint32_t vm, uint16_t type, const char *text)
+{
+	vp_capture_put(capture, vm, type, text, strlen(text) + 1);
+}
+
+uint32_t vp_capture_add_vm(struct vp_capture *capture, uint32_t pid, const char *name, const GArray *vcpu_tids)
+{
+	VP_AUTO_BUFFER payload = { 0 };
+	vp_buffer_le32(&payload, pid);
+	vp_buffer_string(&payload, name);
+	vp_buffer_le32(&payload, vcpu_tids->len);
+	vp_buffer_put(&payload, vcpu_tids->data, vcpu_tids->len * sizeof(uint32_t));
+	vp_capture_put(capture, ++capture->vm_count, VP_CAPTURE_VM, payload.data, payload.len);
+	return capture->vm_count;
+}
+
+void vp_capture_put_clock(struct vp_capture *capture, uint32_t vm, uint64_t guest_time, uint64_t host_time,
+			  uint64_t error, enum vp_clock_source source)
+{
+	const uint64_t payload[] = { guest_time, host_time, error, source };
+	vp_capture_put(capture, vm, VP_CAPTURE_CLOCK, payload, sizeof(payload));
+}
+
+void vp_capture_put_host_clocks(struct vp_capture *capture)
+{
+	static const clockid_t clocks[] = VP_HOST_CLOCKS;
+	uint64_t best[VP_COUNT(clocks)] = { 0 }, narrowest = VP_FOREVER;
+	/* Being preempted between two reads would skew the pair. */
+	for (int attempt = 0; attempt < 4; attempt++) {
+		uint64_t times[VP_COUNT(clocks)];
+		for (size_t i = 0; i < VP_COUNT(clocks); i++)
+			times[i] = vp_clock_ns(clocks[i]);
+		uint64_t took = vp_now() - times[0];
+		if (took < narrowest) {
+			narrowest = took;
+			memcpy(best, times, sizeof(best));
+		}
+	}
+	vp_capture_put(capture, 0, VP_CAPTURE_HOST_CLOCKS, best, sizeof(best));
+}
+
+int vp_capture_check(const struct vp_capture_input *input, uint64_t *began, struct vp_error *err)
+{
+	uint8_t header[HEADER_SIZE];
+	int r = vp_pread_all(input->fd, header, sizeof(header), 0);
+	if (r < 0 && r != -ENODATA)
+		return vp_error_set(err, -r, "cannot read %s: %s", input->name, g_strerror(-r));
+	if (r < 0 || memcmp(header, MAGIC, 8) != 0)
+		return vp_error_set(err, EBADMSG, "%s is not a capture file: it has no capture header at "
+				    "offset 0. 'virt-perf capture' makes one", input->name);
+	if (vp_load32(header + 8) != VP_CAPTURE_VERSION)
+		return vp_error_set(err, ENOTSUP, "%s has capture format version %u, and this virt-perf reads "
+				    "version %u; upgrade it", input->name, vp_load32(header + 8), VP_CAPTURE_VERSION);
+	*began = vp_load64(header + 16);
+	return 0;
+}
+
+int vp_capture_read(const struct vp_capture_input *input, vp_capture_visitor visit, void *context,
+		    uint64_t *good_up_to, struct vp_error *err)
+{
+	VP_AUTO(vp_deframer_freep) struct vp_deframer *d = vp_deframer_new(VP_FRAME_MAX, 0);
+	/* What follows a lost frame could give wrong names. */
+	vp_deframer_tolerate(d, 0);
+	uint8_t block[1 << 16];
+	bool ended = false;
+	*good_up_to = HEADER_SIZE;
+	for (uint64_t offset = HEADER_SIZE; !vp_deframer_gave_up(d);) {
+		ssize_t n = pread(input->fd, block, sizeof(block), (off_t)offset);
+		if (n < 0)
+			return vp_error_errno(err, "cannot read %s at offset %" PRIu64, input->name, offset);
+		if (n == 0)
+			break;
+		offset += (uint64_t)n;
+		vp_deframer_feed(d, block, (size_t)n);
+		for (struct vp_frame frame; vp_deframer_next(d, &frame);) {
+			*good_up_to += VP_FRAME_HEADER_SIZE + frame.stored_len;
+			ended = frame.type == VP_CAPTURE_END;
+			visit(d, &frame, context);
+		}
+	}
+	if (ended)
+		*good_up_to = VP_FOREVER;
+	return 0;
+}

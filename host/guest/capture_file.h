@@ -1,0 +1,56 @@
+/* A capture file: a header, then the agents' frames as they arrived, among the host's own
+ * observations. See docs/protocol.md. */
+#pragma once
+
+#include "common/frame.h"
+#include "host/base/base.h"
+
+#define VP_CAPTURE_VERSION 1
+
+/* Types that only the host may write. */
+enum vp_capture_record {
+	VP_CAPTURE_VM = 0x8001,
+	VP_CAPTURE_CLOCK,
+	VP_CAPTURE_HOST_CLOCKS,
+	VP_CAPTURE_ROUTE,
+	VP_CAPTURE_PROBLEM,
+	VP_CAPTURE_DROPPED,
+	VP_CAPTURE_END,
+};
+
+enum vp_clock_source { VP_CLOCK_ROUND_TRIPS, VP_CLOCK_PTP, VP_CLOCK_UPTIME };
+
+/* In the order of a HOST_CLOCKS record. */
+#define VP_HOST_CLOCKS { CLOCK_MONOTONIC_RAW, CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_BOOTTIME, CLOCK_TAI }
+
+/* May be written from several threads. A failed write shows in vp_capture_status(). */
+struct vp_capture;
+
+/* Takes over `fd`. */
+struct vp_capture *vp_capture_new(int fd, const char *name);
+/* Later writes are ignored, so that a thread which is stuck can be left behind. */
+int vp_capture_close(struct vp_capture *capture, struct vp_error *err);
+void vp_capture_free(struct vp_capture *capture);
+int vp_capture_status(struct vp_capture *capture, struct vp_error *err);
+
+/* Returns the VM's number in the file. */
+uint32_t vp_capture_add_vm(struct vp_capture *capture, uint32_t pid, const char *name, const GArray *vcpu_tids);
+void vp_capture_put_frame(struct vp_capture *capture, uint32_t vm, const struct vp_frame *frame);
+void vp_capture_put(struct vp_capture *capture, uint32_t vm, uint16_t type, const void *payload, size_t len);
+void vp_capture_put_text(struct vp_capture *capture, uint32_t vm, uint16_t type, const char *text);
+void vp_capture_put_clock(struct vp_capture *capture, uint32_t vm, uint64_t guest_time, uint64_t host_time,
+			  uint64_t error, enum vp_clock_source source);
+void vp_capture_put_host_clocks(struct vp_capture *capture);
+
+struct vp_capture_input {
+	int fd; /* read by offset */
+	const char *name;
+};
+
+/* Checks the header. `*began` is the real time at which the capture began. */
+int vp_capture_check(const struct vp_capture_input *input, uint64_t *began, struct vp_error *err);
+typedef void (*vp_capture_visitor)(struct vp_deframer *d, const struct vp_frame *frame, void *context);
+/* Visits the frames up to the end or the first damage, whose offset goes to `*good_up_to`;
+ * VP_FOREVER if the file is whole. */
+int vp_capture_read(const struct vp_capture_input *input, vp_capture_visitor visit, void *context,
+		    uint64_t *good_up_to, struct vp_error *err);

@@ -1,0 +1,257 @@
+#include "host/guest/capture_load.h"
+
+#include "host/guest/budget.h"
+#include "host/guest/replay.h"
+
+#define MAX_VMS 4096
+#define MAX_ID_LEN 64
+/* More than a host's clocks drift apart in a year, less than most uptimes. */
+#define SAME_HOST_BOOT (600 * VP_SECOND)
+
+struct vm {
+	struct vp_guest *guest;
+	struct vp_boot *boot; /* in the first pass, the one that clock pairs belong to */
+	struct vp_replay *replay;
+	struct vp_budget budget;
+	bool dropped;
+};
+
+/* Two passes: the first gathers the clocks, which the second needs for every other message. */
+struct loader {
+	const struct vp_load_options *options;
+	struct vp_guests *guests;
+	GPtrArray *vms;
+	GPtrArray *numbered; /* of the present file */
+	struct vp_clock *raw_to_recording;
+	uint64_t real_now, recording_now; /* one moment of the capture on both clocks */
+};
+
+static void free_vm(void *pointer)
+{
+	vp_replay_free(((struct vm *)pointer)->replay);
+	g_free(pointer);
+}
+
+static void drop(struct vm *vm, const char *why)
+{
+	vm->dropped = true;
+	vp_guest_set_problem(&vm->guest->problem, "%s", why);
+}
+
+static struct vm *vm_of(const struct loader *l, const struct vp_frame *frame)
+{
+	struct vm *vm = frame->channel && frame->channel <= l->numbered->len ? l->numbered->pdata[frame->channel - 1] : NULL;
+	return vm && !vm->dropped ? vm : NULL;
+}
+
+static void on_vm(struct loader *l, struct vp_cursor c)
+{
+	uint32_t pid = vp_cursor_le32(&c);
+	const char *name = vp_cursor_string(&c);
+	uint32_t vcpus = vp_cursor_le32(&c);
+	const uint8_t *tids = vp_cursor_array(&c, vcpus, sizeof(uint32_t));
+	if (l->numbered->len >= MAX_VMS)
+		return;
+	struct vm *vm = g_new0(struct vm, 1);
+	VP_EACH(struct vm, known, l->vms) {
+		if (pid && known->guest->pid == pid) {
+			g_free(vm);
+			g_ptr_array_add(l->numbered, known);
+			return;
+		}
+	}
+	vm->guest = vp_guests_add(l->guests, pid, name);
+	if (tids)
+		g_array_append_vals(vm->guest->vcpu_tids, tids, MIN(vcpus, VP_MAX_CPUS));
+	vm->replay = vp_replay_new(vm->guest, l->options->timebase.known, l->options->keep_kallsyms);
+	g_ptr_array_add(l->vms, vm);
+	g_ptr_array_add(l->numbered, vm);
+}
+
+static void on_host_clocks(struct loader *l, struct vp_cursor c)
+{
+	static const clockid_t clocks[] = VP_HOST_CLOCKS;
+	uint64_t times[VP_COUNT(clocks)];
+	size_t wanted = 0;
+	for (size_t i = 0; i < VP_COUNT(clocks); i++) {
+		times[i] = vp_cursor_le64(&c);
+		if (l->options->timebase.known && clocks[i] == l->options->timebase.clock)
+			wanted = i;
+	}
+	vp_clock_add(l->raw_to_recording, times[0], times[wanted], 0);
+	l->real_now = times[1];
+	l->recording_now = times[wanted];
+}
+
+static struct vp_boot *boot_of(const struct vp_guest *guest, const struct vp_welcome *welcome)
+{
+	g_autofree char *id = vp_printable(welcome->boot_id, MAX_ID_LEN);
+	VP_EACH(struct vp_boot, boot, guest->boots)
+		if (!strcmp(boot->id, id))
+			return boot;
+	return NULL;
+}
+
+static void on_first_welcome(struct loader *l, struct vm *vm, struct vp_cursor c)
+{
+	struct vp_welcome welcome;
+	if (!vp_welcome_decode(&c, &welcome) || vm->guest->boots->len >= VP_MAX_BOOTS) {
+		drop(vm, "it was dropped: it sent a malformed WELCOME message, or is past the limit of 64 boots");
+		return;
+	}
+	vm->boot = boot_of(vm->guest, &welcome);
+	if (vm->boot)
+		return;
+	vm->boot = vp_guest_add_boot(l->guests, vm->guest);
+	vm->boot->id = vp_printable(welcome.boot_id, MAX_ID_LEN);
+	vm->boot->release = vp_printable(welcome.release, MAX_ID_LEN);
+	vm->boot->arch = vp_printable(welcome.arch, MAX_ID_LEN);
+}
+
+static void on_clock(struct loader *l, struct vp_boot *boot, struct vp_cursor c)
+{
+	static const char *const sources[] = { "round trips", "ptp_kvm", "/proc/uptime" };
+	uint64_t guest_time = vp_cursor_le64(&c);
+	uint64_t host_time = vp_cursor_le64(&c);
+	uint64_t error = vp_cursor_le64(&c);
+	uint64_t source = vp_cursor_le64(&c);
+	vp_clock_add(boot->clock, guest_time, vp_clock_map(l->raw_to_recording, host_time), error);
+	boot->clock_source = source < VP_COUNT(sources) ? sources[source] : "unknown";
+}
+
+static void gather_clocks(struct vp_deframer *d, const struct vp_frame *frame, void *context)
+{
+	struct loader *l = context;
+	struct vm *vm = vm_of(l, frame);
+	struct vp_cursor c;
+	struct vp_error err;
+	if ((frame->type < VP_CAPTURE_VM && frame->type != VP_MSG_WELCOME) || vp_deframer_unpack(d, frame, &c, &err) < 0)
+		return;
+	if (frame->type == VP_CAPTURE_VM)
+		on_vm(l, c);
+	else if (frame->type == VP_CAPTURE_HOST_CLOCKS)
+		on_host_clocks(l, c);
+	else if (frame->type == VP_MSG_WELCOME && vm)
+		on_first_welcome(l, vm, c);
+	else if (frame->type == VP_CAPTURE_CLOCK && vm && vm->boot)
+		on_clock(l, vm->boot, c);
+	else if (frame->type == VP_CAPTURE_DROPPED && vm)
+		drop(vm, vp_cursor_string(&c));
+}
+
+static int replay_frame(struct vm *vm, struct vp_deframer *d, const struct vp_frame *frame, struct vp_error *err)
+{
+	struct vp_cursor c;
+	struct vp_welcome welcome;
+	VP_TRY(vp_deframer_unpack(d, frame, &c, err));
+	if (frame->type == VP_CAPTURE_ROUTE)
+		vp_guest_set_problem(&vm->guest->route, "%s", vp_cursor_string(&c));
+	else if (frame->type == VP_CAPTURE_PROBLEM)
+		vp_guest_set_problem(&vm->guest->problem, "%s", vp_cursor_string(&c));
+	if (frame->type >= VP_CAPTURE_VM)
+		return 0;
+	VP_TRY(vp_budget_charge(&vm->budget, frame->type, c.left, err));
+	if (frame->type == VP_MSG_SWITCHES || frame->type == VP_MSG_TASKS)
+		vm->guest->event_bytes += VP_FRAME_HEADER_SIZE + frame->stored_len;
+	if (frame->type != VP_MSG_WELCOME)
+		return vp_replay_message(vm->replay, frame->type, c, err);
+	struct vp_boot *boot = vp_welcome_decode(&c, &welcome) ? boot_of(vm->guest, &welcome) : NULL;
+	if (boot)
+		vp_replay_connect(vm->replay, boot, &welcome);
+	return 0;
+}
+
+static void replay(struct vp_deframer *d, const struct vp_frame *frame, void *context)
+{
+	struct vm *vm = vm_of(context, frame);
+	struct vp_error err;
+	if (vm && replay_frame(vm, d, frame, &err) < 0) {
+		vp_error_prepend(&err, "it was dropped");
+		drop(vm, err.message);
+	}
+}
+
+static bool is_other_host_boot(const struct loader *l)
+{
+	const struct vp_timebase *t = &l->options->timebase;
+	uint64_t a = t->reference_real + l->recording_now, b = l->real_now + t->reference_clock;
+	return t->known && t->reference_real && MAX(a, b) - MIN(a, b) > SAME_HOST_BOOT;
+}
+
+/* Bounds each boot by its start, which is when the guest's clock read 0. */
+static void place_boots(const struct loader *l, struct vm *vm)
+{
+	const struct vp_timebase *t = &l->options->timebase;
+	if (vm->guest->boots->len && is_other_host_boot(l))
+		drop(vm, "the capture is from another host, or another boot of the host, than the recording");
+	else if (!t->known && vm->guest->boots->len > 1)
+		drop(vm, "it rebooted, and the recording has no clock to tell when; give 'perf record' the option -k CLOCK_MONOTONIC_RAW");
+	VP_EACH(struct vp_boot, boot, vm->guest->boots) {
+		boot->life.from = vp_clock_is_empty(boot->clock) ? 0 : vp_clock_map(boot->clock, 0);
+		if (t->known)
+			continue;
+		if (t->written_at && boot->life.from && boot->life.from + l->real_now > t->written_at + l->recording_now)
+			drop(vm, "the guest has booted since the recording was written, so its symbols have moved");
+		/* perf's default clock keeps only roughly in step with the raw one. */
+		uint64_t slack = 5 * VP_SECOND + l->recording_now / 1000;
+		boot->life = (struct vp_span){ vp_minus(boot->life.from, slack), vp_plus(boot->life.until, slack) };
+		boot->watched = (struct vp_span){ 0, 0 };
+	}
+}
+
+struct dated_input {
+	uint64_t began;
+	const struct vp_capture_input *input;
+	GPtrArray *numbered;
+};
+
+static int by_date(const void *a, const void *b)
+{
+	return vp_compare(vp_load64(a), vp_load64(b));
+}
+
+static int read_all(struct loader *l, GArray *files, vp_capture_visitor visit, struct vp_error *err)
+{
+	for (guint i = 0; i < files->len; i++) {
+		const struct dated_input *file = &g_array_index(files, struct dated_input, i);
+		uint64_t good_up_to = 0;
+		l->numbered = file->numbered;
+		VP_TRY(vp_capture_read(file->input, visit, l, &good_up_to, err));
+		if (visit == replay && good_up_to != VP_FOREVER && !l->options->still_growing)
+			vp_warn("%s is cut short or damaged at offset %" PRIu64 "; what comes before is used", file->input->name, good_up_to);
+	}
+	return 0;
+}
+
+static void clear_dated_input(void *pointer)
+{
+	g_ptr_array_unref(((struct dated_input *)pointer)->numbered);
+}
+
+int vp_capture_load(const struct vp_capture_input *inputs, size_t count, const struct vp_load_options *options,
+		    struct vp_guests *guests, struct vp_error *err)
+{
+	g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(struct dated_input));
+	g_array_set_clear_func(files, clear_dated_input);
+	for (size_t i = 0; i < count; i++) {
+		struct dated_input file = { .input = &inputs[i] };
+		VP_TRY(vp_capture_check(&inputs[i], &file.began, err));
+		file.numbered = g_ptr_array_new();
+		g_array_append_val(files, file);
+	}
+	g_array_sort(files, by_date);
+
+	g_autoptr(GPtrArray) vms = g_ptr_array_new_with_free_func(free_vm);
+	VP_AUTO(vp_clock_freep) struct vp_clock *host_clock = vp_clock_new();
+	struct loader l = { .options = options, .guests = guests, .vms = vms, .raw_to_recording = host_clock };
+	VP_TRY(read_all(&l, files, gather_clocks, err));
+	VP_TRY(read_all(&l, files, replay, err));
+	VP_EACH(struct vm, vm, vms) {
+		vp_replay_finish(vm->replay);
+		if (!vm->dropped)
+			place_boots(&l, vm);
+		if (vm->dropped)
+			g_ptr_array_set_size(vm->guest->boots, 0);
+	}
+	return vp_guests_check(guests, err);
+}

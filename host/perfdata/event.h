@@ -1,0 +1,60 @@
+/* One event of a recording, and where its records keep their fields. */
+#pragma once
+
+#include "host/perfdata/format.h"
+
+/* Byte offsets from the start of a sample; 0 where the sample has no such field. */
+struct vp_sample_offsets {
+	uint16_t identifier, ip, tid, time, id, cpu, period;
+	uint16_t end; /* of the fields with a fixed size */
+};
+
+struct vp_event {
+	struct perf_event_attr attr; /* the fields that this build knows */
+	struct vp_buffer stored_attr; /* as in the input, whatever its size */
+	GArray *ids;		      /* uint64_t */
+	guint recorded_id_count;      /* the ids after these were added for guests */
+	char *name;		      /* NULL if the recording has none */
+	unsigned index;
+	struct vp_sample_offsets at;
+	uint16_t trailer_size; /* the sample_id that ends every other kernel record */
+};
+
+/* The fields common to samples and trailers. Absent ones are 0. */
+struct vp_origin {
+	uint64_t time, id;
+	uint32_t pid, tid, cpu;
+};
+
+/* Offsets of the variable parts of a sample. An absent part is empty, at its place. */
+struct vp_sample_parts {
+	size_t read, chain, raw, raw_end, user_regs, user_stack, user_end;
+};
+
+struct vp_event *vp_event_new(const void *attr, size_t attr_size, struct vp_cursor ids);
+void vp_event_free(struct vp_event *event);
+struct vp_sample_offsets vp_sample_offsets_of(uint64_t sample_type);
+/* The sample must have at least event->at.end bytes. */
+static inline struct vp_origin vp_sample_origin(const struct vp_event *event, const uint8_t *sample)
+{
+	const struct vp_sample_offsets *at = &event->at;
+	unsigned id_at = at->identifier ? at->identifier : at->id;
+	return (struct vp_origin){ .time = at->time ? vp_load64(sample + at->time) : 0,
+				   .id = id_at ? vp_load64(sample + id_at) : 0,
+				   .pid = at->tid ? vp_load32(sample + at->tid) : 0,
+				   .tid = at->tid ? vp_load32(sample + at->tid + 4) : 0,
+				   .cpu = at->cpu ? vp_load32(sample + at->cpu) : 0 };
+}
+struct vp_origin vp_trailer_origin(const struct vp_event *event, const struct vp_record *record);
+/* For any kernel record. All zero if the record is too short. */
+static inline struct vp_origin vp_record_origin(const struct vp_event *event, const struct vp_record *record)
+{
+	if (record->type != PERF_RECORD_SAMPLE)
+		return vp_trailer_origin(event, record);
+	return record->size < event->at.end ? (struct vp_origin){ 0 } : vp_sample_origin(event, record->data);
+}
+void vp_trailer_put(uint64_t sample_type, const struct vp_origin *origin, struct vp_buffer *out);
+/* False if the sample is shorter than its fields claim. */
+bool vp_sample_split(const struct vp_event *event, const struct vp_record *sample, struct vp_sample_parts *parts);
+/* Whether the event counts nanoseconds of CPU time. */
+bool vp_event_is_clock(const struct vp_event *event);

@@ -1,0 +1,74 @@
+/* What a recording says about itself: its events and features, whether file or pipe. */
+#pragma once
+
+#include "common/buildid.h"
+#include "host/perfdata/event.h"
+
+#define VP_ID_CACHE_SIZE 1024
+
+/* What an id stands for. machine_pid is 0 for the host. */
+struct vp_id_owner {
+	uint64_t id;
+	struct vp_event *event;
+	uint32_t machine_pid, vcpu;
+};
+
+struct vp_header {
+	GPtrArray *events;
+	struct vp_buffer *features[VP_FEATURE_COUNT]; /* NULL where absent */
+	struct vp_buffer event_types;		      /* the records that name events in old pipes */
+	unsigned end_marker;  /* the empty feature that ends a pipe's features, or 0 */
+	bool from_pipe;
+	bool has_guest_ids;   /* guests were injected before */
+	bool adds_identifier; /* the output has PERF_SAMPLE_IDENTIFIER and the input does not */
+	uint64_t highest_id;
+	GHashTable *owners;
+	struct vp_id_owner recent[VP_ID_CACHE_SIZE];
+};
+
+struct vp_build_id_entry {
+	uint16_t cpumode;
+	uint32_t pid;
+	struct vp_buildid id;
+	const char *name;
+};
+
+struct vp_header *vp_header_new(void);
+void vp_header_free(struct vp_header *h);
+/* Takes over the event. */
+void vp_header_add_event(struct vp_header *h, struct vp_event *event);
+/* The feature's bytes, created empty if it is absent. */
+struct vp_buffer *vp_header_edit_feature(struct vp_header *h, unsigned feature);
+struct vp_cursor vp_header_feature(const struct vp_header *h, unsigned feature);
+void vp_header_drop_feature(struct vp_header *h, unsigned feature);
+/* Takes the events' names from the EVENT_DESC feature. */
+void vp_header_name_events(struct vp_header *h);
+/* Learns what a record written by perf itself says about the header. False if it is damaged. */
+bool vp_header_absorb(struct vp_header *h, const struct vp_record *record);
+
+const struct vp_id_owner *vp_header_find_owner(struct vp_header *h, uint64_t id);
+/* For any kernel record. As in perf, an unknown id means the first event, on the host. */
+static inline const struct vp_id_owner *vp_header_owner(struct vp_header *h, const struct vp_record *record)
+{
+	const struct vp_event *first = h->events->pdata[0];
+	uint64_t id = 0;
+	if (record->type == PERF_RECORD_SAMPLE) {
+		unsigned at = first->at.identifier ? first->at.identifier : first->at.id;
+		id = at && at + 8 <= record->size ? vp_load64(record->data + at) : 0;
+	} else if (first->at.identifier && first->trailer_size) {
+		id = vp_load64(record->data + record->size - 8);
+	} else {
+		id = vp_trailer_origin(first, record).id;
+	}
+	const struct vp_id_owner *recent = &h->recent[id % VP_ID_CACHE_SIZE];
+	return recent->id == id && recent->event ? recent : vp_header_find_owner(h, id);
+}
+
+static inline uint64_t vp_header_output_type(const struct vp_header *h, const struct vp_event *event)
+{
+	return event->attr.sample_type | (h->adds_identifier ? PERF_SAMPLE_IDENTIFIER : 0);
+}
+
+/* Takes the next entry of a BUILD_ID feature; `record` is that entry as stored. */
+bool vp_build_id_next(struct vp_cursor *table, struct vp_build_id_entry *entry, struct vp_record *record);
+void vp_build_id_put(const struct vp_build_id_entry *entry, struct vp_buffer *out);

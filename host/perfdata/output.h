@@ -1,0 +1,33 @@
+/* A profile's place on disk. It is built beside its name, and appears whole or not at all. */
+#pragma once
+
+#include "host/base/base.h"
+
+enum vp_layout {
+	VP_LAYOUT_DIRECTORY,
+	VP_LAYOUT_FILE,
+	VP_LAYOUT_STREAM,
+	VP_LAYOUT_NOWHERE,
+};
+
+struct vp_output {
+	enum vp_layout layout;
+	char *path;
+	char *staging; /* the file or directory being built; NULL for a stream */
+	int fd;	       /* of the data */
+};
+
+#define VP_EXITS_TABLE "exits.json"
+
+/* Checks, before any work, that `path` can be replaced without harm to `input`, which may be NULL. */
+int vp_output_check(const char *path, const char *input, struct vp_error *err);
+/* "-", devices and pipes are streams whatever `layout` says. A NULL path discards everything. */
+int vp_output_open(const char *path, enum vp_layout layout, struct vp_output **out, struct vp_error *err);
+/* Moves the profile into place. What was there becomes PATH.old. */
+int vp_output_commit(struct vp_output *o, struct vp_error *err);
+/* Removes what was not committed. */
+void vp_output_free(struct vp_output *o);
+VP_DEFINE_FREEP(vp_output)
+/* Renames an existing `path` to PATH.old. */
+int vp_output_keep_old(const char *path, struct vp_error *err);
+char *vp_path_without_slash(const char *path);

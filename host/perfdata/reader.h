@@ -1,0 +1,40 @@
+/* Reads a recording in any of its forms: file, pipe or directory. */
+#pragma once
+
+#include "host/perfdata/header.h"
+
+struct vp_reader;
+
+struct vp_reader_info {
+	char *name;	  /* for messages */
+	char *directory;  /* NULL unless the recording is one */
+	bool rereadable;
+	uint64_t size;	  /* of the records as stored; 0 if unknown */
+	uint64_t mtime_ns; /* 0 if unknown */
+};
+
+/* "-" is stdin. On success the header is complete, with at least one event. */
+int vp_reader_open(const char *path, struct vp_reader **out, struct vp_error *err);
+/* A second reader on a rereadable recording, from its start. It repeats no warnings. */
+int vp_reader_reopen(const struct vp_reader *r, struct vp_reader **out, struct vp_error *err);
+void vp_reader_free(struct vp_reader *r);
+VP_DEFINE_FREEP(vp_reader)
+
+struct vp_header *vp_reader_header(const struct vp_reader *r);
+const struct vp_reader_info *vp_reader_info(const struct vp_reader *r);
+/* Gives records for vp_batch_next(), valid until the next call; none at the end. */
+int vp_reader_next(struct vp_reader *r, struct vp_cursor *batch, struct vp_error *err);
+/* Like vp_reader_next, but the records come again from it. Gives none once it has looked a few
+ * megabytes ahead, or in a pipe a few rounds. */
+int vp_reader_peek(struct vp_reader *r, struct vp_cursor *batch, struct vp_error *err);
+/* Gives the next piece of the last record's payload; nothing at its end. */
+int vp_reader_payload(struct vp_reader *r, struct vp_cursor *piece, struct vp_error *err);
+
+typedef int (*vp_record_fn)(const struct vp_record *record, void *context, struct vp_error *err);
+/* Calls `visit` for each remaining record, until it fails. */
+int vp_reader_each(struct vp_reader *r, vp_record_fn visit, void *context, struct vp_error *err);
+
+/* The error for a record of the last batch whose fields do not fit it. */
+int vp_reader_damaged(const struct vp_reader *r, const struct vp_record *record, struct vp_error *err);
+uint64_t vp_reader_progress(const struct vp_reader *r);
+bool vp_reader_was_cut(const struct vp_reader *r);

@@ -1,0 +1,19 @@
+/* Writes bytes to a descriptor from a thread of its own, so that copying overlaps with parsing. */
+#pragma once
+
+#include "host/base/base.h"
+
+#define VP_SINK_BLOCK (256U << 10)
+
+struct vp_sink;
+
+/* With a negative `fd` the bytes are discarded. The caller keeps the descriptor. */
+struct vp_sink *vp_sink_new(int fd);
+void vp_sink_free(struct vp_sink *s);
+/* An empty block of VP_SINK_BLOCK bytes. Waits if all of them are in use. */
+uint8_t *vp_sink_take(struct vp_sink *s);
+/* Hands over the block that was taken last. */
+void vp_sink_give(struct vp_sink *s, size_t len);
+void vp_sink_drain(struct vp_sink *s);
+/* The first write error as a negative errno, or 0. Blocks after it are discarded. */
+int vp_sink_status(const struct vp_sink *s);
