@@ -48,10 +48,25 @@ static inline uint64_t vp_cursor_uint(struct vp_cursor *c, size_t size)
 	return value;
 }
 
-#define vp_cursor_u8(c) ((uint8_t)vp_cursor_uint(c, 1))
-#define vp_cursor_le16(c) ((uint16_t)vp_cursor_uint(c, 2))
-#define vp_cursor_le32(c) ((uint32_t)vp_cursor_uint(c, 4))
-#define vp_cursor_le64(c) vp_cursor_uint(c, 8)
+static inline uint8_t vp_cursor_u8(struct vp_cursor *c)
+{
+	return (uint8_t)vp_cursor_uint(c, 1);
+}
+
+static inline uint16_t vp_cursor_le16(struct vp_cursor *c)
+{
+	return (uint16_t)vp_cursor_uint(c, 2);
+}
+
+static inline uint32_t vp_cursor_le32(struct vp_cursor *c)
+{
+	return (uint32_t)vp_cursor_uint(c, 4);
+}
+
+static inline uint64_t vp_cursor_le64(struct vp_cursor *c)
+{
+	return vp_cursor_uint(c, 8);
+}
 
 static inline uint64_t vp_cursor_varint(struct vp_cursor *c)
 {

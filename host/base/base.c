@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 static enum vp_verbosity verbosity = VP_NORMAL;
-static atomic_bool interrupted;
+static atomic_bool interrupted, spares_one;
 
 char *vp_printable(const char *text, size_t max_len)
 {
@@ -40,8 +40,13 @@ void vp_say(enum vp_verbosity level, const char *format, ...)
 
 static void on_interrupt(int signal_number)
 {
-	(void)signal_number;
-	interrupted = true;
+	if (signal_number != SIGINT || !atomic_exchange(&spares_one, false))
+		interrupted = true;
+}
+
+void vp_spare_one_interrupt(void)
+{
+	spares_one = true;
 }
 
 void vp_catch_interrupts(void)

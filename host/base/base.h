@@ -80,6 +80,8 @@ void vp_say(enum vp_verbosity level, const char *format, ...) VP_PRINTF(2);
 
 /* After this, SIGINT, SIGTERM and SIGHUP are counted instead of ending the program. */
 void vp_catch_interrupts(void);
+/* In a pipeline the first Ctrl-C is meant for `perf record`, whose last records are still to come. */
+void vp_spare_one_interrupt(void);
 bool vp_interrupted(void);
 /* The work that an interrupt was meant to end has ended. */
 void vp_forget_interrupts(void);

@@ -14,6 +14,8 @@ struct vp_boot {
 	struct vp_span life;
 	struct vp_span watched; /* outside this, the symbols are only assumed to fit */
 	char *id, *release, *arch;
+	const char *reference_symbol; /* at which `text` starts; NULL if the guest named none */
+	struct vp_span text;	      /* addresses */
 	struct vp_clock *clock;
 	const char *clock_source;
 	struct vp_kernel *kernel;

@@ -28,7 +28,7 @@ struct loader {
 
 static void free_vm(void *pointer)
 {
-	vp_replay_free(((struct vm *)pointer)->replay);
+	g_clear_pointer(&((struct vm *)pointer)->replay, vp_replay_free);
 	g_free(pointer);
 }
 
@@ -63,7 +63,6 @@ static void on_vm(struct loader *l, struct vp_cursor c)
 	vm->guest = vp_guests_add(l->guests, pid, name);
 	if (tids)
 		g_array_append_vals(vm->guest->vcpu_tids, tids, MIN(vcpus, VP_MAX_CPUS));
-	vm->replay = vp_replay_new(vm->guest, l->options->timebase.known, l->options->keep_kallsyms);
 	g_ptr_array_add(l->vms, vm);
 	g_ptr_array_add(l->numbered, vm);
 }
@@ -178,13 +177,24 @@ static bool is_other_host_boot(const struct loader *l)
 	return t->known && t->reference_real && MAX(a, b) - MIN(a, b) > SAME_HOST_BOOT;
 }
 
+/* The VM may have been migrated or restored, so its symbols count as copied files do. */
+static void place_without_time(struct vm *vm)
+{
+	if (vm->guest->boots->len > 1)
+		drop(vm, "the capture has several boots of it, and is from another host or boot than the recording");
+	VP_EACH(struct vp_boot, boot, vm->guest->boots) {
+		boot->life = VP_ALWAYS;
+		boot->watched = (struct vp_span){ 0, 0 };
+		vp_guest_set_problem(&vm->guest->task_problem, "the capture is from another host, or another boot of the host, "
+				     "than the recording. Only its kernel symbols are used, if the samples fit them");
+	}
+}
+
 /* Bounds each boot by its start, which is when the guest's clock read 0. */
 static void place_boots(const struct loader *l, struct vm *vm)
 {
 	const struct vp_timebase *t = &l->options->timebase;
-	if (vm->guest->boots->len && is_other_host_boot(l))
-		drop(vm, "the capture is from another host, or another boot of the host, than the recording");
-	else if (!t->known && vm->guest->boots->len > 1)
+	if (!t->known && vm->guest->boots->len > 1)
 		drop(vm, "it rebooted, and the recording has no clock to tell when; give 'perf record' the option -k CLOCK_MONOTONIC_RAW");
 	VP_EACH(struct vp_boot, boot, vm->guest->boots) {
 		boot->life.from = vp_clock_is_empty(boot->clock) ? 0 : vp_clock_map(boot->clock, 0);
@@ -245,10 +255,15 @@ int vp_capture_load(const struct vp_capture_input *inputs, size_t count, const s
 	VP_AUTO(vp_clock_freep) struct vp_clock *host_clock = vp_clock_new();
 	struct loader l = { .options = options, .guests = guests, .vms = vms, .raw_to_recording = host_clock };
 	VP_TRY(read_all(&l, files, gather_clocks, err));
+	bool elsewhere = is_other_host_boot(&l);
+	VP_EACH(struct vm, vm, vms)
+		vm->replay = vp_replay_new(vm->guest, options->timebase.known && !elsewhere, options->keep_kallsyms);
 	VP_TRY(read_all(&l, files, replay, err));
 	VP_EACH(struct vm, vm, vms) {
 		vp_replay_finish(vm->replay);
-		if (!vm->dropped)
+		if (!vm->dropped && elsewhere)
+			place_without_time(vm);
+		else if (!vm->dropped)
 			place_boots(&l, vm);
 		if (vm->dropped)
 			g_ptr_array_set_size(vm->guest->boots, 0);

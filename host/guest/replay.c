@@ -96,6 +96,8 @@ void vp_replay_connect(struct vp_replay *r, struct vp_boot *boot, const struct v
 	r->cpus = MIN(welcome->cpus, VP_MAX_CPUS);
 	r->heard = host_time(r, welcome->now);
 	r->ended_well = false;
+	/* While a guest boots, modules come and go at the same addresses. */
+	boot->kernel->has_snapshot |= boot != r->guest->boots->pdata[0];
 	if (!boot->watched.until)
 		boot->watched.from = r->heard;
 }
@@ -138,6 +140,10 @@ static int on_kernel(struct vp_replay *r, struct vp_cursor c, struct vp_error *e
 	VP_TRY(result);
 	if (snapshot->core)
 		snapshot->core->symbols->id = report.id;
+	if (report.text_start) {
+		r->boot->reference_symbol = strcmp(report.reference_symbol, "_stext") ? "_text" : "_stext";
+		r->boot->text = (struct vp_span){ report.text_start, report.text_end };
+	}
 	struct vp_span taken = { host_time(r, report.began), host_time(r, report.ended) };
 	apply_events_up_to(r, taken.from);
 	size_t before = r->boot->kernel->symbol_count;

@@ -1,6 +1,7 @@
 #include "host/perfdata/header.h"
 
 #define ID_INDEX_ENTRY_SIZE 32
+#define ID_INDEX_TID_AT 24
 #define ID_INDEX_GUEST_SIZE 16
 #define EVENT_UPDATE_NAME 2
 
@@ -122,7 +123,7 @@ static bool absorb_id_index(struct vp_header *h, struct vp_cursor c)
 		if (!owner)
 			continue;
 		owner->machine_pid = vp_load32(guests + i * ID_INDEX_GUEST_SIZE);
-		owner->vcpu = vp_load32(guests + i * ID_INDEX_GUEST_SIZE + 8);
+		owner->tid = vp_load32(entries + i * ID_INDEX_ENTRY_SIZE + ID_INDEX_TID_AT);
 		h->has_guest_ids |= owner->machine_pid != 0;
 		h->recent[id % VP_ID_CACHE_SIZE].event = NULL;
 	}

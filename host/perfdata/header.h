@@ -10,7 +10,7 @@
 struct vp_id_owner {
 	uint64_t id;
 	struct vp_event *event;
-	uint32_t machine_pid, vcpu;
+	uint32_t machine_pid, tid; /* the tid is the vCPU's */
 };
 
 struct vp_header {

@@ -15,12 +15,17 @@ char *vp_path_without_slash(const char *path)
 	return g_strndup(path, len);
 }
 
+bool vp_is_companion(const char *name)
+{
+	return g_str_has_prefix(name, "kcore_dir") || !strcmp(name, ".debug") || !strcmp(name, VP_EXITS_TABLE) || !strcmp(name, VP_VMS_TABLE);
+}
+
 /* The name of something in a directory that no profile would hold, or NULL. */
 static char *stranger_in(const char *path)
 {
 	g_autoptr(GDir) dir = g_file_test(path, G_FILE_TEST_IS_SYMLINK) ? NULL : g_dir_open(path, 0, NULL);
 	for (const char *name; dir && (name = g_dir_read_name(dir));)
-		if (!g_regex_match_simple("^(data(\\.[0-9]+)?|kcore_dir.*|\\.debug|" VP_EXITS_TABLE ")$", name, 0, 0))
+		if (!vp_is_companion(name) && !g_regex_match_simple("^data(\\.[0-9]+)?$", name, 0, 0))
 			return g_strdup(name);
 	return NULL;
 }
@@ -70,7 +75,7 @@ static int create(struct vp_output *o, struct vp_error *err)
 	}
 	g_autofree char *staging = g_strconcat(o->path, ".partial-XXXXXX", NULL);
 	if (o->layout == VP_LAYOUT_FILE) {
-		o->fd = g_mkstemp_full(staging, O_WRONLY | O_CLOEXEC, 0600);
+		o->fd = g_mkstemp_full(staging, O_RDWR | O_CLOEXEC, 0600);
 		if (o->fd >= 0)
 			o->staging = g_steal_pointer(&staging);
 	} else if (mkdtemp(staging)) {

@@ -18,6 +18,11 @@ struct vp_output {
 };
 
 #define VP_EXITS_TABLE "exits.json"
+#define VP_VMS_TABLE "vms.json"
+#define VP_STACKS_EVENT "guest-stacks"
+
+/* Whether a profile directory may hold this name beside its data. */
+bool vp_is_companion(const char *name);
 
 /* Checks, before any work, that `path` can be replaced without harm to `input`, which may be NULL. */
 int vp_output_check(const char *path, const char *input, struct vp_error *err);

@@ -1,0 +1,22 @@
+common_sources = files(
+  'buffer.c',
+  'buildid.c',
+  'elf_symbols.c',
+  'error.c',
+  'frame.c',
+  'io.c',
+  'messages.c',
+  'perf_map.c',
+  'proc_modules.c',
+  'sideband.c',
+  'symtab.c',
+  'text.c',
+)
+common_libraries = ['libelf', 'libzstd', 'liblzma', 'zlib']
+
+common = static_library(
+  'common',
+  common_sources,
+  include_directories: root,
+  dependencies: dependency('libelf').partial_dependency(compile_args: true),
+)

@@ -1,0 +1,110 @@
+#include "guest-agent/kernel.h"
+
+#include "common/io.h"
+#include "common/proc_modules.h"
+#include "guest-agent/bpf_programs.h"
+#include "guest-agent/sysfs.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#define UEVENT_COUNTER "/sys/kernel/uevent_seqnum"
+#define LINES_BETWEEN_BREAKS 1024
+
+static struct vp_buildid build_id_in(const char *notes_path)
+{
+	VP_AUTO_BUFFER notes = { 0 };
+	vp_read_file(notes_path, 1 << 16, &notes);
+	return vp_buildid_from_notes(notes.data, notes.len);
+}
+
+static void put_modules(struct vp_buffer *out)
+{
+	VP_AUTO_BUFFER list = { 0 };
+	vp_read_file("/proc/modules", VP_FRAME_MAX, &list);
+	char *text = vp_buffer_text(&list);
+	for (struct vp_kernel_part module; out->len < VP_CHUNK_SIZE && vp_proc_modules_next(&text, &module);) {
+		char path[PATH_MAX];
+		struct stat st;
+		/* A module that is loaded again, often at the same address, gets new sysfs inodes. */
+		snprintf(path, sizeof(path), "/sys/module/%s/initstate", module.name);
+		module.instance = stat(path, &st) == 0 ? st.st_ino : 0;
+		snprintf(path, sizeof(path), "/sys/module/%s/notes/.note.gnu.build-id", module.name);
+		module.id = build_id_in(path);
+		vp_kernel_part_encode(&module, out);
+	}
+}
+
+static void take_fingerprint(const struct vp_kernel_watch *watch, struct vp_buffer *out)
+{
+	out->len = 0;
+	put_modules(out);
+	if (watch->polls_bpf)
+		vp_bpf_put_ids(out);
+}
+
+bool vp_kernel_has_changed(struct vp_kernel_watch *watch)
+{
+	/* Every load and unload of a module sends a uevent, and their count is cheap to read. */
+	char uevents[sizeof(watch->uevents)];
+	if (vp_read_small(uevents, sizeof(uevents), UEVENT_COUNTER) && !strcmp(uevents, watch->uevents) && !watch->polls_bpf)
+		return false;
+	VP_AUTO_BUFFER now = { 0 };
+	take_fingerprint(watch, &now);
+	if (now.len != watch->parts.len || (now.len && memcmp(now.data, watch->parts.data, now.len) != 0))
+		return true;
+	memcpy(watch->uevents, uevents, sizeof(uevents));
+	return false;
+}
+
+static void note_marker(const char *line, struct vp_kernel_report *report)
+{
+	const char *name = strrchr(line, ' ');
+	if (!name || name[1] != '_')
+		return;
+	if (!strcmp(name, " _text\n") || (!strcmp(name, " _stext\n") && !report->reference_symbol[0])) {
+		report->text_start = strtoull(line, NULL, 16);
+		report->reference_symbol = name[2] == 't' ? "_text" : "_stext";
+	} else if (!strcmp(name, " _etext\n")) {
+		report->text_end = strtoull(line, NULL, 16);
+	}
+}
+
+void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*meanwhile)(void *), void *context)
+{
+	struct vp_kernel_report report = { .began = vp_now(), .reference_symbol = "", .id = build_id_in("/sys/kernel/notes") };
+	/* Taken first, so that a change during the long read is noticed afterwards. */
+	vp_read_small(watch->uevents, sizeof(watch->uevents), UEVENT_COUNTER);
+	take_fingerprint(watch, &watch->parts);
+
+	VP_AUTO_BUFFER payload = { 0 };
+	FILE *kallsyms = fopen("/proc/kallsyms", "re");
+	char line[1024];
+	for (unsigned count = 1; kallsyms && !port->host_left && fgets(line, sizeof(line), kallsyms); count++) {
+		note_marker(line, &report);
+		if (payload.len + sizeof(line) > VP_CHUNK_SIZE)
+			vp_port_flush(port, VP_MSG_KALLSYMS, &payload);
+		if (!watch->sent_core || strchr(line, '['))
+			vp_buffer_put(&payload, line, strlen(line));
+		if (count % LINES_BETWEEN_BREAKS == 0)
+			meanwhile(context);
+	}
+	if (kallsyms)
+		fclose(kallsyms);
+	else
+		vp_port_notice(port, "cannot read /proc/kallsyms; mount /proc, or use a kernel with CONFIG_KALLSYMS");
+	if (report.reference_symbol[0] && !report.text_start)
+		fputs("virt-perf-agent: the kernel hides its addresses; set sysctl kernel.kptr_restrict to 0 or 1\n", stderr);
+	vp_port_flush(port, VP_MSG_KALLSYMS, &payload);
+
+	VP_AUTO_BUFFER parts = { 0 };
+	put_modules(&parts);
+	vp_bpf_put_functions(&parts, VP_FRAME_MAX - 4096);
+	report.ended = vp_now();
+	vp_kernel_report_encode(&report, &payload);
+	vp_buffer_put(&payload, parts.data, parts.len);
+	vp_port_flush(port, VP_MSG_KERNEL, &payload);
+	watch->sent_core = true;
+}

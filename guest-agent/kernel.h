@@ -1,0 +1,15 @@
+/* Reports the kernel's symbols, modules and BPF programs, and notices when they change. */
+#pragma once
+
+#include "guest-agent/port.h"
+
+struct vp_kernel_watch {
+	bool sent_core;
+	bool polls_bpf; /* no perf event reports BPF programs */
+	char uevents[32];
+	struct vp_buffer parts; /* as of the last snapshot */
+};
+
+/* `meanwhile` is called often, since reading kallsyms takes long. */
+void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*meanwhile)(void *), void *context);
+bool vp_kernel_has_changed(struct vp_kernel_watch *watch);

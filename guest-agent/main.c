@@ -1,0 +1,92 @@
+#include "guest-agent/session.h"
+
+#include <getopt.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#define FIRST_HOST_WAIT_MS 30000
+#define RETURN_WAIT_MS 5000
+#define OPEN_FILES 70000
+
+static const char usage[] = "Usage: virt-perf-agent [OPTION]...\n"
+			    "Serves this guest's symbols, tasks and clock to virt-perf on the host.\n\n"
+			    "  --port DEVICE  use this port instead of looking for one by name\n"
+			    "  --listen PATH  serve a unix socket instead of a port\n"
+			    "  --ephemeral    delete this program and its directory, detach, and exit\n"
+			    "                 when the host is gone\n"
+			    "  --version      print the version\n";
+
+struct options {
+	const char *port, *socket;
+	bool ephemeral;
+};
+
+/* Returns -1 to go on, else the exit status. */
+static int parse_options(int argc, char **argv, struct options *options)
+{
+	static const struct option known[] = { { "port", required_argument, NULL, 'p' }, { "listen", required_argument, NULL, 'l' },
+		{ "ephemeral", no_argument, NULL, 'e' }, { "version", no_argument, NULL, 'V' }, { "help", no_argument, NULL, 'h' }, { 0 } };
+	for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
+		if (option == 'p')
+			options->port = optarg;
+		else if (option == 'l')
+			options->socket = optarg;
+		else if (option == 'e')
+			options->ephemeral = true;
+		else if (option == 'V')
+			return puts("virt-perf-agent " VP_VERSION) < 0;
+		else
+			return fputs(usage, option == 'h' ? stdout : stderr), option == 'h' ? 0 : 2;
+	}
+	return optind < argc ? (fputs(usage, stderr), 2) : -1;
+}
+
+/* At the start, so that nothing is left however the agent ends. */
+static void remove_self(void)
+{
+	char path[PATH_MAX] = "";
+	if (readlink("/proc/self/exe", path, sizeof(path) - 1) > 0 && unlink(path) == 0)
+		rmdir(dirname(path));
+}
+
+static void allow_many_files(void)
+{
+	struct rlimit limit = { OPEN_FILES, OPEN_FILES };
+	if (setrlimit(RLIMIT_NOFILE, &limit) < 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}
+
+static int run(const struct options *options, struct vp_error *err)
+{
+	if (options->ephemeral) {
+		remove_self();
+		if (daemon(0, 0) < 0)
+			return vp_error_errno(err, "cannot detach");
+	}
+	allow_many_files();
+	struct vp_port port;
+	VP_TRY(options->socket ? vp_port_listen(&port, options->socket, err) : vp_port_open(&port, options->port, err));
+	for (int wait_ms = FIRST_HOST_WAIT_MS; vp_port_await_host(&port, options->ephemeral ? wait_ms : -1); wait_ms = RETURN_WAIT_MS)
+		if (vp_serve(&port) && options->ephemeral)
+			break;
+	if (options->socket)
+		unlink(options->socket);
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	struct options options = { 0 };
+	int status = parse_options(argc, argv, &options);
+	if (status >= 0)
+		return status;
+	struct vp_error err;
+	if (run(&options, &err) == 0)
+		return 0;
+	fprintf(stderr, "virt-perf-agent: %s\n", err.message);
+	return 1;
+}

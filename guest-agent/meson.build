@@ -1,0 +1,45 @@
+# The sanitizers cannot be linked statically.
+agent_is_static = get_option('b_sanitize') == 'none'
+
+agent_dependencies = []
+foreach library : common_libraries
+  agent_dependencies += dependency(library, static: agent_is_static)
+endforeach
+
+agent = executable(
+  'virt-perf-agent',
+  files(
+    'bpf_programs.c',
+    'child.c',
+    'fetch.c',
+    'files.c',
+    'jit.c',
+    'kernel.c',
+    'main.c',
+    'port.c',
+    'proc_maps.c',
+    'proc_scan.c',
+    'ptp.c',
+    'ring.c',
+    'session.c',
+    'stacks.c',
+    'switches.c',
+    'sysfs.c',
+    'tracer.c',
+  ),
+  include_directories: root,
+  link_with: common,
+  dependencies: agent_dependencies,
+  # Stripped, since it is pushed into guests 48 KiB at a time.
+  link_args: agent_is_static ? ['-static', '-s', '-Wl,--gc-sections'] : [],
+  install: true,
+  install_dir: agent_dir,
+)
+
+configure_file(
+  input: 'virt-perf-agent.service.in',
+  output: 'virt-perf-agent.service',
+  configuration: {'agent_dir': agent_dir},
+  install_dir: 'lib/systemd/system',
+)
+install_data('60-virt-perf-agent.rules', install_dir: 'lib/udev/rules.d')

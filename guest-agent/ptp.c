@@ -1,0 +1,95 @@
+#include "guest-agent/ptp.h"
+
+#include "common/io.h"
+#include "common/protocol.h"
+#include "guest-agent/child.h"
+#include "guest-agent/sysfs.h"
+
+#include <fcntl.h>
+#include <linux/ptp_clock.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#define PRECISE_ERROR 5000 /* ns */
+#define MODPROBE_LIMIT (10 * VP_SECOND)
+
+/* In the order of unloading. */
+static const char *const modules[] = { "ptp_kvm", "ptp", "pps_core" };
+
+static unsigned loaded_modules(void)
+{
+	unsigned loaded = 0;
+	char state[16];
+	for (unsigned i = 0; i < VP_COUNT(modules); i++)
+		loaded |= (unsigned)vp_read_small(state, sizeof(state), "/sys/module/%s/initstate", modules[i]) << i;
+	return loaded;
+}
+
+static int open_clock(void)
+{
+	char path[VP_DEVICE_PATH_SIZE];
+	return vp_find_device("ptp", "clock_name", "KVM virtual PTP", path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+}
+
+static int run_modprobe(void *unused)
+{
+	(void)unused;
+	setenv("PATH", "/usr/sbin:/sbin:/usr/bin:/bin", 1);
+	execlp("modprobe", "modprobe", "-q", modules[0], (char *)NULL);
+	return 1;
+}
+
+void vp_ptp_open(struct vp_ptp *ptp)
+{
+	*ptp = (struct vp_ptp){ .fd = open_clock() };
+	if (ptp->fd >= 0)
+		return;
+	unsigned before = loaded_modules();
+	vp_run_child(run_modprobe, NULL, MODPROBE_LIMIT);
+	ptp->loaded = loaded_modules() & ~before;
+	ptp->fd = open_clock();
+}
+
+void vp_ptp_close(struct vp_ptp *ptp)
+{
+	vp_closep(&ptp->fd);
+	for (unsigned i = 0; i < VP_COUNT(modules); i++)
+		if (ptp->loaded & 1U << i)
+			syscall(SYS_delete_module, modules[i], O_NONBLOCK);
+	ptp->loaded = 0;
+}
+
+static uint64_t nanoseconds(const struct ptp_clock_time *time)
+{
+	return (uint64_t)time->sec * VP_SECOND + time->nsec;
+}
+
+struct pair {
+	uint64_t guest_time, host_real_time, error;
+};
+
+/* The precise call works only while the guest's clocksource is kvm-clock. */
+static struct pair read_between_own_clock(int fd)
+{
+	clockid_t clock = (clockid_t)(~(unsigned)fd << 3 | 3);
+	struct pair best = { .error = UINT64_MAX };
+	for (int attempt = 0; attempt < 4; attempt++) {
+		uint64_t before = vp_now(), host = vp_clock_ns(clock), half = (vp_now() - before) / 2;
+		if (half < best.error)
+			best = (struct pair){ before + half, host, half };
+	}
+	return best;
+}
+
+void vp_ptp_send(const struct vp_ptp *ptp, struct vp_port *port)
+{
+	if (ptp->fd < 0)
+		return;
+	struct ptp_sys_offset_precise precise = { 0 };
+	struct pair pair = ioctl(ptp->fd, PTP_SYS_OFFSET_PRECISE, &precise) == 0
+				   ? (struct pair){ nanoseconds(&precise.sys_monoraw), nanoseconds(&precise.device), PRECISE_ERROR }
+				   : read_between_own_clock(ptp->fd);
+	if (pair.host_real_time)
+		vp_port_send(port, VP_MSG_PTP, &pair, sizeof(pair));
+}

@@ -1,0 +1,7 @@
+/* Answers one host, from its HELLO until it leaves. */
+#pragma once
+
+#include "guest-agent/port.h"
+
+/* Returns when the host has left. True if it said that it is done. */
+bool vp_serve(struct vp_port *port);

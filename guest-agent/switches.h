@@ -1,0 +1,19 @@
+/* Streams which thread runs on one CPU. */
+#pragma once
+
+#include "guest-agent/port.h"
+#include "guest-agent/ring.h"
+
+struct vp_switches {
+	struct vp_ring ring;
+	int cpu, probe;
+	uint64_t last_time, count;
+	struct vp_buffer pending;
+};
+
+int vp_switches_open(struct vp_switches *s, int cpu, size_t ring_size);
+void vp_switches_close(struct vp_switches *s);
+/* Learns who runs now: a busy CPU may never switch. */
+void vp_switches_probe(const struct vp_switches *s);
+/* Returns the number of records that were dropped. */
+uint64_t vp_switches_send(struct vp_switches *s, struct vp_port *port);

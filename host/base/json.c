@@ -1,0 +1,49 @@
+#include "host/base/json.h"
+
+#include <stdio.h>
+
+json_object *vp_json_member(json_object *object, const char *name, json_type type)
+{
+	json_object *member = json_object_object_get(object, name);
+	return json_object_is_type(member, type) ? member : NULL;
+}
+
+const char *vp_json_text(json_object *object, const char *name)
+{
+	return json_object_get_string(vp_json_member(object, name, json_type_string));
+}
+
+uint64_t vp_json_number(json_object *object, const char *name)
+{
+	return json_object_get_uint64(vp_json_member(object, name, json_type_int));
+}
+
+bool vp_json_flag(json_object *object, const char *name)
+{
+	return json_object_get_boolean(vp_json_member(object, name, json_type_boolean));
+}
+
+size_t vp_json_length(json_object *array)
+{
+	return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
+}
+
+void vp_json_set_text(json_object *object, const char *name, const char *text)
+{
+	json_object_object_add(object, name, text ? json_object_new_string(text) : NULL);
+}
+
+void vp_json_set_number(json_object *object, const char *name, uint64_t number)
+{
+	json_object_object_add(object, name, json_object_new_uint64(number));
+}
+
+void vp_json_set_flag(json_object *object, const char *name, bool flag)
+{
+	json_object_object_add(object, name, json_object_new_boolean(flag));
+}
+
+void vp_json_print(json_object *json)
+{
+	puts(json_object_to_json_string_ext(json, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
+}

@@ -1,0 +1,105 @@
+#include "host/cli/cli.h"
+#include "host/link/plan.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define DEFAULT_TIMEOUT 10
+
+static gboolean verbose, quiet, wants_help;
+
+static GArray *all_entries(const struct vp_syntax *syntax)
+{
+	GArray *entries = g_array_new(TRUE, TRUE, sizeof(GOptionEntry));
+	for (const GOptionEntry *entry = syntax->options; entry->long_name; entry++)
+		g_array_append_vals(entries, entry, 1);
+	struct vp_reach *reach = syntax->reach;
+	if (reach) {
+		const GOptionEntry targets[] = {
+			VP_FLAG("all", 0, &reach->targets.all, "Every running libvirt VM"),
+			VP_TEXTS("vm", &reach->targets.domains, "A libvirt VM, by name, UUID or id", "NAME"),
+			VP_TEXT("connect", 0, &reach->targets.uri, "The libvirt daemon, as for virsh", "URI"),
+			VP_TEXTS("socket", &reach->targets.sockets, "The socket of a VM's agent channel", "PATH[,PID]"),
+			VP_TEXTS("qga", &reach->targets.qga_sockets, "The socket of a VM's qemu-ga", "PATH[,PID]"),
+			VP_FLAG("no-deploy", 0, &reach->no_deploy, "Put no channel or agent into any guest"),
+			VP_FLAG("dry-run", 0, &reach->dry_run, "Only say what would be done to each guest"),
+			{ "timeout", 0, 0, G_OPTION_ARG_DOUBLE, &reach->timeout, "How long a guest may take to answer (10)", "SECONDS" },
+		};
+		g_array_append_vals(entries, targets, VP_COUNT(targets));
+	}
+	const GOptionEntry common[] = {
+		VP_FLAG("verbose", 'v', &verbose, "Say more"),
+		VP_FLAG("quiet", 'q', &quiet, "Print only errors"),
+		VP_FLAG("help", 'h', &wants_help, "Show this help"),
+	};
+	return g_array_append_vals(entries, common, VP_COUNT(common));
+}
+
+unsigned vp_option_words(const struct vp_syntax *syntax, const char *word)
+{
+	g_autoptr(GArray) entries = all_entries(syntax);
+	for (const GOptionEntry *entry = (void *)entries->data; entry->long_name; entry++) {
+		size_t len = strlen(entry->long_name);
+		bool is_long = g_str_has_prefix(word, "--") && !strncmp(word + 2, entry->long_name, len);
+		if (is_long && word[2 + len] == '=')
+			return 1;
+		if ((is_long && !word[2 + len]) || (word[0] == '-' && word[1] && word[1] == entry->short_name && !word[2]))
+			return entry->arg == G_OPTION_ARG_NONE ? 1 : 2;
+	}
+	return 0;
+}
+
+int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct vp_error *err)
+{
+	g_autofree char *name = g_strconcat("virt-perf ", (*arguments)[0], NULL);
+	g_set_prgname(name);
+	g_autoptr(GArray) entries = all_entries(syntax);
+	g_autoptr(GOptionContext) context = g_option_context_new(syntax->arguments);
+	g_option_context_set_summary(context, syntax->summary);
+	g_option_context_set_help_enabled(context, FALSE);
+	g_option_context_add_main_entries(context, (void *)entries->data, NULL);
+	if (syntax->reach)
+		syntax->reach->timeout = DEFAULT_TIMEOUT;
+	g_autoptr(GError) error = NULL;
+	if (!g_option_context_parse_strv(context, arguments, &error))
+		return vp_usage_error(err, "%s", error->message);
+	if (wants_help) {
+		g_autofree char *help = g_option_context_get_help(context, FALSE, NULL);
+		exit(fputs(help, stdout) < 0);
+	}
+	vp_set_verbosity(quiet ? VP_QUIET : verbose ? VP_VERBOSE : VP_NORMAL);
+	if (syntax->reach && !(syntax->reach->timeout >= 0.1 && syntax->reach->timeout <= 3600))
+		return vp_usage_error(err, "--timeout takes from 0.1 to 3600 seconds");
+	guint operands = g_strv_length(*arguments) - 1;
+	if (operands > syntax->operands)
+		return vp_usage_error(err, "unexpected argument '%s'", (*arguments)[syntax->operands + 1]);
+	return operands < syntax->operands ? vp_usage_error(err, "missing %s", syntax->arguments) : 0;
+}
+
+void vp_reach_clear(struct vp_reach *reach)
+{
+	vp_targets_clear(&reach->targets);
+}
+
+struct vp_collect_options vp_reach_options(const struct vp_reach *reach)
+{
+	return (struct vp_collect_options){ .may_deploy = !reach->no_deploy, .timeout = (uint64_t)(reach->timeout * 1e9) };
+}
+
+int vp_reach_find(const struct vp_reach *reach, bool with_bystanders, GPtrArray **vms, struct vp_error *err)
+{
+	return vp_vms_find(&reach->targets, with_bystanders, vp_reach_options(reach).timeout, vms, err);
+}
+
+void vp_reach_print_plans(const struct vp_reach *reach, const GPtrArray *vms)
+{
+	VP_EACH(const struct vp_vm, vm, vms) {
+		struct vp_plan plan = vp_plan_for(vm, !reach->no_deploy);
+		if (vm->refusal)
+			printf("%s (pid %u): nothing would be done: %s\n", vm->name, vm->pid, vm->refusal);
+		else if (vm->role == VP_VM_CHOSEN || (vm->role == VP_VM_IF_AGENT && !strcmp(plan.way, "agent")))
+			printf("%s (pid %u): %s\n  %s\n", vm->name, vm->pid, plan.summary, plan.steps);
+		else
+			printf("%s (pid %u): not asked for, so nothing would be done\n", vm->name, vm->pid);
+	}
+}

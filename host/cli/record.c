@@ -1,0 +1,215 @@
+#include "host/base/files.h"
+#include "host/base/perf_tool.h"
+#include "host/cli/cli.h"
+#include "host/cli/perf_child.h"
+#include "host/cli/perf_command.h"
+#include "host/guest/capture_load.h"
+#include "host/inject/inject.h"
+#include "host/report/exits.h"
+#include "host/report/summary.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#define EXITS_SHOWN 8
+
+struct record {
+	struct vp_reach reach;
+	struct vp_perf_command perf;
+	char *output;
+	gboolean kernel_only, guest_stacks, exits, whole_files, single_file;
+
+	char *folder, *raw, *capture_path; /* kept if anything fails after perf has run */
+	struct vp_capture_input capture;
+	char *trouble;
+	bool has_recording;
+};
+
+static void clear_record(struct record *c)
+{
+	vp_reach_clear(&c->reach);
+	vp_perf_command_clear(&c->perf);
+	vp_closep(&c->capture.fd);
+	char *const texts[] = { c->output, c->folder, c->raw, c->capture_path, c->trouble };
+	for (size_t i = 0; i < VP_COUNT(texts); i++)
+		g_free(texts[i]);
+}
+
+/* Leaves virt-perf's own options in the result. */
+static char **split_arguments(struct record *c, const struct vp_syntax *syntax, char **words)
+{
+	GPtrArray *own = g_ptr_array_new();
+	g_ptr_array_add(own, g_strdup(*words++));
+	while (*words && (*words)[0] == '-' && (*words)[1] && strcmp(*words, "--") != 0) {
+		unsigned count = vp_option_words(syntax, *words);
+		if (!count && (*words)[1] == 'o')
+			g_ptr_array_add(own, g_strconcat("--output=", *words++ + 2, NULL));
+		else if (!count)
+			words += vp_perf_command_take(&c->perf, words);
+		for (; count && *words; count--)
+			g_ptr_array_add(own, g_strdup(*words++));
+	}
+	for (words += !g_strcmp0(*words, "--"); *words; words++)
+		g_ptr_array_add(c->perf.workload, g_strdup(*words));
+	g_ptr_array_add(own, NULL);
+	return (char **)g_ptr_array_free(own, FALSE);
+}
+
+static int parse(struct record *c, char **arguments, struct vp_error *err)
+{
+	const GOptionEntry options[] = {
+		VP_TEXT("output", 'o', &c->output, "The profile (" VP_DEFAULT_PROFILE ")", "OUT"),
+		VP_FLAG("kernel-only", 0, &c->kernel_only, "Do not follow the guests' processes"),
+		VP_FLAG("guest-stacks", 0, &c->guest_stacks, "Let the guests sample their own call stacks"),
+		VP_FLAG("exits", 0, &c->exits, "Record VM exits and context switches"),
+		VP_FLAG("fetch-binaries", 0, &c->whole_files, "Bring whole programs, for perf annotate"),
+		VP_FLAG("single-file", 0, &c->single_file, "Write one file instead of a directory"),
+		{ 0 },
+	};
+	const struct vp_syntax syntax = { "[PERF RECORD OPTION]... [-- COMMAND]",
+					  "Profiles the host and its VMs until COMMAND ends, or until Ctrl-C. Other options go to perf record.", options, &c->reach, 0 };
+	g_auto(GStrv) own = split_arguments(c, &syntax, arguments);
+	VP_TRY(vp_parse_options(&syntax, &own, err));
+	c->output = c->output ? c->output : g_strdup(VP_DEFAULT_PROFILE);
+	if (c->kernel_only && (c->guest_stacks || c->whole_files))
+		return vp_usage_error(err, "--kernel-only leaves out the processes that --guest-stacks and --fetch-binaries need");
+	if (c->exits && (c->single_file || vp_is_stream(c->output)))
+		return vp_usage_error(err, "the table of --exits has a place only in a directory");
+	VP_EACH(const char, option, c->perf.options)
+		if (g_str_has_prefix(option, "--switch-output") || g_str_has_prefix(option, "--timestamp-filename"))
+			return vp_usage_error(err, "%s renames perf's output; run 'virt-perf capture' beside perf record, and inject each file", option);
+	return 0;
+}
+
+static int make_folder(struct record *c, struct vp_error *err)
+{
+	g_autofree char *beside = vp_path_without_slash(vp_is_stream(c->output) ? VP_DEFAULT_PROFILE : c->output);
+	g_autofree char *folder = g_strconcat(beside, ".raw-XXXXXX", NULL);
+	if (!mkdtemp(folder))
+		return vp_error_errno(err, "cannot create a directory beside %s", beside);
+	c->folder = g_steal_pointer(&folder);
+	c->raw = g_build_filename(c->folder, "perf.data", NULL);
+	c->capture.name = c->capture_path = g_build_filename(c->folder, "guests.capture", NULL);
+	c->capture.fd = open(c->capture_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	return c->capture.fd < 0 ? vp_error_errno(err, "cannot create %s", c->capture_path) : 0;
+}
+
+/* With a NULL output this only finds the files that samples hit. */
+static int inject(struct record *c, const char *output, struct vp_guests *guests, struct vp_error *err)
+{
+	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
+	VP_TRY(vp_reader_open(c->raw, &reader, err));
+	const struct vp_load_options load = { .timebase = vp_recording_timebase(reader), .still_growing = !output };
+	VP_TRY(vp_capture_load(&c->capture, 1, &load, guests, err));
+	const struct vp_inject_options options = { output, c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY, output && c->perf.compresses, NULL };
+	VP_AUTO(vp_tally_freep) struct vp_tally *tally = NULL;
+	VP_TRY(vp_inject(reader, guests, &options, &tally, err));
+	if (output)
+		vp_tally_report(tally, guests, "the recording", VP_REMEDY_TARGETS);
+	return 0;
+}
+
+static int stop_at_sample(const struct vp_record *record, void *context, struct vp_error *err)
+{
+	(void)context, (void)err;
+	return record->type == PERF_RECORD_SAMPLE ? -EEXIST : 0;
+}
+
+static bool has_samples(const char *path)
+{
+	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
+	struct vp_error ignored;
+	return vp_reader_open(path, &reader, &ignored) == 0 && vp_reader_each(reader, stop_at_sample, NULL, &ignored) == -EEXIST;
+}
+
+static int run_perf(struct record *c, const char *perf, struct vp_collector *collector, struct vp_error *err)
+{
+	if (vp_interrupted())
+		return vp_error_set(err, EINTR, "interrupted before the recording began");
+	g_auto(GStrv) argv = vp_perf_command_argv(&c->perf, perf, c->raw, c->exits);
+	g_autofree char *line = vp_shell_words(argv);
+	vp_detail("running: %s", line);
+	if (!c->perf.workload->len)
+		vp_note("recording; Ctrl-C ends it");
+	return vp_perf_record(argv, vp_is_stream(c->output), collector, &c->trouble, err);
+}
+
+static int collect_and_record(struct record *c, const char *perf, GPtrArray *vms, struct vp_error *err)
+{
+	struct vp_collect_options options = vp_reach_options(&c->reach);
+	options.follow = true;
+	options.kernel_only = c->kernel_only;
+	options.whole_files = c->whole_files;
+	options.stack_hz = c->guest_stacks ? VP_STACK_HZ : 0;
+	struct vp_collector *collector = vp_collector_start(vms, c->capture.fd, c->capture.name, &options);
+	int r = run_perf(c, perf, collector, err);
+	bool has_tasks = vp_collector_is_active(collector) && !c->kernel_only;
+	vp_collector_stop(collector);
+
+	/* The final pass has the same things to say. */
+	enum vp_verbosity verbosity = vp_verbosity();
+	vp_set_verbosity(VP_QUIET);
+	c->has_recording = r == 0 && (!c->trouble || has_samples(c->raw));
+	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
+	struct vp_error why;
+	if (c->has_recording && has_tasks && inject(c, NULL, guests, &why) < 0)
+		VP_EACH(const struct vp_guest, guest, guests->list)
+			VP_EACH(const struct vp_boot, boot, guest->boots)
+				vp_boot_want_files_that_ran(boot);
+	vp_set_verbosity(verbosity);
+	if (vp_collector_finish(collector, guests, &why) < 0)
+		vp_warn("%s", why.message);
+	return r == 0 && !c->has_recording ? vp_error_set(err, EIO, "%s, and recorded nothing; 'virt-perf doctor' checks the host", c->trouble) : r;
+}
+
+static int print_reports(const struct record *c, struct vp_error *err)
+{
+	if (vp_verbosity() == VP_QUIET || vp_is_stream(c->output))
+		return 0;
+	vp_note("wrote %s; see it with: perf report -i %s", c->output, c->output);
+	if (c->exits) {
+		fputc('\n', stderr);
+		VP_TRY(vp_exits_print(c->output, EXITS_SHOWN, stderr, err));
+	}
+	fputc('\n', stderr);
+	return vp_summary_print(c->output, stderr, err);
+}
+
+static int make_profile(struct record *c, struct vp_error *err)
+{
+	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
+	int r = inject(c, c->output, guests, err);
+	if (r == 0)
+		return 0;
+	g_autofree char *line = vp_shell_words((char *[]){ "virt-perf", "inject", "-i", c->raw, "--capture", c->capture_path, "-o", c->output, NULL });
+	vp_say(VP_QUIET, "%s", err->message);
+	return vp_error_set(err, -r, "the recording and the capture are kept in %s. Finish with: %s", c->folder, line);
+}
+
+int vp_cmd_record(char ***arguments, struct vp_error *err)
+{
+	VP_AUTO(clear_record) struct record c = { .perf = vp_perf_command_new(), .capture.fd = -1 };
+	g_autofree char *perf = NULL;
+	g_autoptr(GPtrArray) vms = NULL;
+	VP_TRY(parse(&c, *arguments, err));
+	VP_TRY(vp_perf_find(&perf, err));
+	VP_TRY(vp_output_check(c.output, NULL, err));
+	VP_TRY(vp_reach_find(&c.reach, true, &vms, err));
+	if (c.reach.dry_run) {
+		g_auto(GStrv) argv = vp_perf_command_argv(&c.perf, perf, "RAW", c.exits);
+		g_autofree char *line = vp_shell_words(argv);
+		vp_reach_print_plans(&c.reach, vms);
+		printf("The host would run: %s\n", line);
+		return 0;
+	}
+	vp_catch_interrupts();
+	int r = make_folder(&c, err);
+	r = r < 0 ? r : collect_and_record(&c, perf, vms, err);
+	if (r == 0)
+		VP_TRY(make_profile(&c, err));
+	if (c.folder)
+		vp_remove_tree(c.folder);
+	VP_TRY(r);
+	VP_TRY(print_reports(&c, err));
+	return c.trouble ? vp_error_set(err, EIO, "%s; %s holds what was recorded until then", c.trouble, c.output) : 0;
+}

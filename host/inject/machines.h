@@ -1,0 +1,69 @@
+/* The VMs of a recording, and the machines and ids under which perf is to know them. */
+#pragma once
+
+#include "host/guest/attribute.h"
+#include "host/inject/injector.h"
+
+/* perf has one kernel symbol table for a machine, so each boot is one. */
+struct vp_machine {
+	struct vp_vm_state *vm;
+	struct vp_boot *boot; /* NULL for the machine in which nothing has a name */
+	uint32_t pid;
+	bool introduced;
+	GHashTable *told;      /* the processes, tasks, regions and symbols that perf has heard of */
+	GHashTable *told_maps; /* the same for pieces of maps */
+	GHashTable *dso_names; /* file to its name here */
+	GHashTable *dso_ids;   /* name to the id of what has it */
+};
+
+struct vp_vm_state {
+	struct vp_guest *guest;
+	struct vp_vm_tally *tally;
+	GPtrArray *machines, *vcpus;
+	GHashTable *foreign_boots; /* whose symbols do not fit the recording */
+};
+
+/* An answer that is kept for the next sample of a vCPU. */
+struct vp_recent_task {
+	struct vp_span same;
+	uint64_t start, end; /* of the addresses that it holds for */
+	uint64_t to_offset;  /* added to an address, gives the offset in its file */
+	const struct vp_symtab *symbols;
+	uint32_t pid, tid;
+	enum vp_outcome outcome;
+};
+
+struct vp_vcpu {
+	uint64_t key; /* pid and tid */
+	uint32_t tid, number;
+	bool number_is_guess;
+	unsigned contradictions; /* in a row */
+	struct vp_vm_state *vm;
+
+	struct vp_machine *machine;
+	struct vp_span same_machine;
+	const struct vp_event *event;
+	uint64_t id;
+	struct vp_recent_task tasks[2]; /* user, kernel */
+	const struct vp_region *region; /* the last one hit that perf needs no more news of */
+};
+
+void vp_machines_start(struct vp_injector *inj);
+void vp_machines_clear(struct vp_injector *inj);
+
+int vp_vcpu_look_up(struct vp_injector *inj, uint32_t pid, uint32_t tid, struct vp_vcpu **out, struct vp_error *err);
+static inline int vp_vcpu_of(struct vp_injector *inj, uint32_t pid, uint32_t tid, struct vp_vcpu **out, struct vp_error *err)
+{
+	*out = inj->recent_vcpus[tid % VP_VCPU_CACHE_SIZE];
+	return *out && (*out)->key == ((uint64_t)pid << 32 | tid) ? 0 : vp_vcpu_look_up(inj, pid, tid, out, err);
+}
+/* For what a guest says about its own CPU. */
+int vp_vcpu_numbered(struct vp_injector *inj, struct vp_guest *guest, uint32_t number, struct vp_vcpu **out, struct vp_error *err);
+/* Who ran on the vCPU. Not followed if it is unsure which of the guest's CPUs that is. */
+struct vp_attribution vp_vcpu_attribute(const struct vp_vcpu *vcpu, const struct vp_boot *boot, uint64_t time, uint64_t address, bool in_kernel);
+
+/* NULL if no boot is known for that time. Narrows `*same`. */
+struct vp_boot *vp_vm_boot_at(const struct vp_vm_state *vm, uint64_t time, struct vp_span *same);
+/* From now on the boot names nothing, and the user hears why. */
+void vp_vm_reject_boot(struct vp_vm_state *vm, struct vp_boot *boot);
+struct vp_machine *vp_vm_machine(struct vp_injector *inj, struct vp_vm_state *vm, struct vp_boot *boot);

@@ -1,0 +1,151 @@
+#include "host/inject/place.h"
+
+#include "host/inject/ids.h"
+#include "host/inject/kernel_names.h"
+#include "host/inject/task_names.h"
+
+/* A guest that runs guests of its own has a stray one now and then. */
+#define CONTRADICTIONS_TO_REJECT 16
+
+int vp_occasion_prepare(struct vp_occasion *o, struct vp_event *event, const struct vp_vcpu *vcpu, struct vp_error *err)
+{
+	o->event = event;
+	VP_TRY(vp_ids_get(o->inj, event, o->machine, vcpu, &o->origin.id, err));
+	if (o->machine->introduced || !o->machine->boot)
+		return 0;
+	o->machine->introduced = true;
+	return vp_kernel_introduce(o, err);
+}
+
+static void enter_machine(struct vp_injector *inj, struct vp_vcpu *vcpu, struct vp_boot *boot, struct vp_span same)
+{
+	vcpu->machine = vp_vm_machine(inj, vcpu->vm, boot);
+	vcpu->same_machine = same;
+	vcpu->event = NULL;
+	vcpu->region = NULL;
+	memset(vcpu->tasks, 0, sizeof(vcpu->tasks));
+}
+
+static void choose_machine(struct vp_injector *inj, struct vp_vcpu *vcpu, uint64_t time)
+{
+	struct vp_span same = VP_ALWAYS;
+	struct vp_boot *boot = vp_vm_boot_at(vcpu->vm, time, &same);
+	enter_machine(inj, vcpu, boot, same);
+}
+
+static enum vp_outcome outcome_without_boot(const struct vp_vm_state *vm, bool in_kernel)
+{
+	if (vm->guest->boots->len > g_hash_table_size(vm->foreign_boots))
+		return VP_UNNAMED_NO_BOOT;
+	return in_kernel ? VP_UNNAMED_NO_KERNEL : VP_UNNAMED_NO_TASKS;
+}
+
+static int find_task(const struct vp_occasion *o, const struct vp_vcpu *vcpu, uint64_t address, bool in_kernel,
+		     struct vp_recent_task *found, struct vp_error *err)
+{
+	const struct vp_boot *boot = o->machine->boot;
+	struct vp_attribution a = vp_vcpu_attribute(vcpu, boot, o->origin.time, address, in_kernel);
+	*found = (struct vp_recent_task){ .same = a.same, .end = UINT64_MAX };
+	if (!a.task) {
+		bool followed = boot && boot->cpus->len;
+		/* The VMM's pid could be that of a guest process, too. */
+		found->pid = followed ? VP_PID_LIMIT : o->origin.pid;
+		found->tid = followed ? VP_PID_LIMIT : o->origin.tid;
+		found->outcome = !boot ? outcome_without_boot(vcpu->vm, false)
+				 : !followed || vcpu->number_is_guess ? VP_UNNAMED_NO_TASKS
+				 : a.verdict == VP_TASK_TOO_CLOSE ? VP_UNNAMED_TOO_CLOSE : VP_UNNAMED_NOT_FOLLOWED;
+		vp_stand_in_announce(o, found->pid, found->tid);
+		return 0;
+	}
+	found->pid = a.task->process->pid;
+	found->tid = a.task->tid;
+	vp_task_announce(o, a.task);
+	if (in_kernel)
+		return 0;
+	found->start = a.mapping.start;
+	found->end = a.mapping.end;
+	found->outcome = a.mapping.map ? VP_UNNAMED_NO_SYMBOLS : VP_UNNAMED_NO_MAP;
+	if (!a.mapping.map)
+		return 0;
+	found->to_offset = a.mapping.map->offset - a.mapping.map->start;
+	return vp_mapping_announce(o, a.task->process, &a.mapping, &found->symbols, err);
+}
+
+static enum vp_outcome user_outcome(const struct vp_recent_task *task, uint64_t address)
+{
+	if (!task->symbols)
+		return task->outcome;
+	return vp_symtab_find_offset(task->symbols, address + task->to_offset) ? VP_NAMED : VP_UNNAMED_NO_FUNCTION;
+}
+
+static bool region_holds(const struct vp_region *region, uint64_t address, uint64_t time)
+{
+	return region && address >= region->start && address < region->end && vp_span_has(region->life, time);
+}
+
+static int name_kernel_address(const struct vp_occasion *o, struct vp_vcpu *vcpu, uint64_t address,
+			       enum vp_outcome *outcome, struct vp_error *err)
+{
+	struct vp_boot *boot = o->machine->boot;
+	const struct vp_region *region = vcpu->region;
+	if (!region_holds(region, address, o->origin.time)) {
+		region = vp_kernel_find(boot->kernel, address, o->origin.time);
+		bool settled = false;
+		if (region)
+			VP_TRY(vp_kernel_announce(o, region, address, &settled, err));
+		if (settled)
+			vcpu->region = region;
+	}
+	if (region) {
+		/* A region's symbols leave no gaps. */
+		*outcome = vp_symtab_count(region->symbols) ? VP_NAMED : VP_UNNAMED_NO_KERNEL;
+		vcpu->contradictions = region->kind == VP_REGION_CORE ? 0 : vcpu->contradictions;
+		return 0;
+	}
+	*outcome = boot->kernel->core ? VP_UNNAMED_NO_REGION : VP_UNNAMED_NO_KERNEL;
+	if (!vp_span_has(boot->watched, o->origin.time) && vp_kernel_contradicts(boot->kernel, address) &&
+	    ++vcpu->contradictions >= CONTRADICTIONS_TO_REJECT)
+		vp_vm_reject_boot(vcpu->vm, boot);
+	return 0;
+}
+
+int vp_place_sample(struct vp_injector *inj, struct vp_event *event, const struct vp_record *sample,
+		    struct vp_placement *placement, struct vp_error *err)
+{
+	struct vp_occasion o = { .inj = inj, .event = event, .origin = vp_sample_origin(event, sample->data) };
+	uint64_t address = event->at.ip ? vp_load64(sample->data + event->at.ip) : 0;
+	struct vp_vcpu *vcpu;
+	VP_TRY(vp_vcpu_of(inj, o.origin.pid, o.origin.tid, &vcpu, err));
+	if (!vp_span_has(vcpu->same_machine, o.origin.time))
+		choose_machine(inj, vcpu, o.origin.time);
+
+	/* Some hosts record the mode of an earlier moment, so the address decides. */
+	const struct vp_kernel *kernel = vcpu->machine->boot ? vcpu->machine->boot->kernel : NULL;
+	bool in_kernel = event->at.ip ? vp_is_kernel_address(kernel, address) : vp_record_cpumode(sample) == PERF_RECORD_MISC_GUEST_KERNEL;
+	bool overhangs = kernel && inj->output->layout == VP_LAYOUT_DIRECTORY && vp_in_core_overhang(kernel, address);
+	if (overhangs)
+		enter_machine(inj, vcpu, NULL, (struct vp_span){ 0, 0 });
+
+	o.machine = vcpu->machine;
+	if (vcpu->event != event) {
+		VP_TRY(vp_occasion_prepare(&o, event, vcpu, err));
+		vcpu->event = event;
+		vcpu->id = o.origin.id;
+	}
+	o.origin.id = vcpu->id;
+	struct vp_recent_task *task = &vcpu->tasks[in_kernel];
+	if (!vp_span_has(task->same, o.origin.time) || address < task->start || address >= task->end)
+		VP_TRY(find_task(&o, vcpu, address, in_kernel, task, err));
+
+	enum vp_outcome outcome = VP_UNNAMED_NO_REGION;
+	if (!in_kernel)
+		outcome = user_outcome(task, address);
+	else if (o.machine->boot)
+		VP_TRY(name_kernel_address(&o, vcpu, address, &outcome, err));
+	else if (!overhangs)
+		outcome = outcome_without_boot(vcpu->vm, true);
+	vcpu->vm->tally->samples[in_kernel][outcome]++;
+	vcpu->vm->tally->kernel_without_task += in_kernel && task->pid == VP_PID_LIMIT;
+	*placement = (struct vp_placement){ vcpu->id, task->pid, task->tid, in_kernel };
+	return 0;
+}

@@ -1,0 +1,11 @@
+/* The versioned JSON tables that lie beside the data in a profile directory. */
+#pragma once
+
+#include "host/base/json.h"
+
+#define VP_TABLE_VERSION 1
+
+/* Takes over `rows`. */
+int vp_table_save(const char *directory, const char *name, json_object *rows, struct vp_error *err);
+/* On success the caller owns `*rows`, an array. Fails with -ENOENT if there is no such table. */
+int vp_table_load(const char *directory, const char *name, json_object **rows, struct vp_error *err);

@@ -1,0 +1,70 @@
+#include "host/report/exits.h"
+
+#include "host/base/table.h"
+#include "host/perfdata/output.h"
+#include "host/profile/tables.h"
+
+static int load(const char *profile, json_object **rows, struct vp_error *err)
+{
+	if (access(profile, R_OK) < 0)
+		return vp_error_errno(err, "cannot open %s", profile);
+	int r = vp_table_load(profile, VP_EXITS_TABLE, rows, err);
+	if (r == -ENOENT)
+		return vp_error_set(err, ENOENT, "%s has no table of exits. Use 'virt-perf record --exits', or record "
+				    "kvm:kvm_exit and kvm:kvm_entry and inject into a directory", profile);
+	return r;
+}
+
+static const char *text_or(json_object *row, const char *name, const char *otherwise)
+{
+	return vp_json_text(row, name) ? vp_json_text(row, name) : otherwise;
+}
+
+static void print_part(json_object *rows, bool halts, unsigned top, FILE *to)
+{
+	VP_AUTO(vp_table_freep) struct vp_table *table = vp_table_new("VM\tREASON\t>COUNT\t>TOTAL\t>MEAN\t>P99\tPROCESS\tFUNCTION");
+	uint64_t count = 0, ns = 0, listed = 0;
+	for (size_t i = 0; i < vp_json_length(rows); i++) {
+		json_object *row = json_object_array_get_idx(rows, i);
+		if (vp_json_flag(row, "halt") != halts)
+			continue;
+		count += vp_json_number(row, "count");
+		ns += vp_json_number(row, "time_ns");
+		if (++listed > top && top)
+			continue;
+		vp_table_add(table, "%s", text_or(row, "vm", "-"));
+		vp_table_add(table, "%s", text_or(row, "reason", "-"));
+		vp_table_add(table, "%" PRIu64, vp_json_number(row, "count"));
+		static const char *const times[] = { "time_ns", "mean_ns", "p99_ns" };
+		for (size_t time = 0; time < VP_COUNT(times); time++)
+			if (vp_json_number(row, "timed"))
+				vp_table_add_duration(table, vp_json_number(row, times[time]));
+			else
+				vp_table_add(table, "-");
+		vp_table_add(table, "%s", text_or(row, "process", "-"));
+		vp_table_add(table, "[%c] %s", strcmp(text_or(row, "mode", ""), "user") ? 'k' : '.', text_or(row, "function", "[unknown]"));
+	}
+	if (halts && !listed)
+		return;
+	fprintf(to, halts ? "\nHalts, which are idle time: %" PRIu64 ", %.1f ms\n" : "Exits: %" PRIu64 ", %.1f ms out of the guest\n", count, (double)ns / 1e6);
+	vp_table_print(table, to);
+	if (top && listed > top)
+		fprintf(to, "and %" PRIu64 " more rows; 'virt-perf exits --top 0' shows all\n", listed - top);
+}
+
+int vp_exits_print(const char *profile, unsigned top, FILE *to, struct vp_error *err)
+{
+	g_autoptr(json_object) rows = NULL;
+	VP_TRY(load(profile, &rows, err));
+	print_part(rows, false, top, to);
+	print_part(rows, true, top, to);
+	return 0;
+}
+
+int vp_exits_print_json(const char *profile, struct vp_error *err)
+{
+	g_autoptr(json_object) rows = NULL;
+	VP_TRY(load(profile, &rows, err));
+	vp_json_print(rows);
+	return 0;
+}

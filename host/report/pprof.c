@@ -1,0 +1,104 @@
+#include "host/report/formats.h"
+
+#include <zlib.h>
+
+/* Field numbers of pprof's profile.proto. */
+enum { PROFILE_SAMPLE_TYPE = 1, PROFILE_SAMPLE, PROFILE_MAPPING, PROFILE_LOCATION, PROFILE_FUNCTION, PROFILE_STRING, PROFILE_COMMENT = 13 };
+enum { SAMPLE_LOCATIONS = 1, SAMPLE_VALUES, SAMPLE_LABEL };
+enum { FIELD_ID = 1, LOCATION_MAPPING = 2, LOCATION_LINE = 4, FUNCTION_NAME = 2, FUNCTION_FILE = 4, MAPPING_HAS_FUNCTIONS = 7 };
+
+/* The table of strings starts with these. The event's name and the frames' names follow. */
+static const char *const fixed_strings[] = { "", "[host kernel]", "[host user]", "[guest kernel]", "[guest user]", "samples", "count", "vm", "process" };
+enum { STRING_SAMPLES = 5, STRING_COUNT, STRING_VM, STRING_PROCESS, STRING_EVENT, STRING_FIRST_FRAME };
+
+#define GZIP_WINDOW (15 + 16)
+
+static void put_number(struct vp_buffer *out, unsigned field, uint64_t number)
+{
+	vp_buffer_varint(out, field << 3);
+	vp_buffer_varint(out, number);
+}
+
+static void put_bytes(struct vp_buffer *out, unsigned field, const void *data, size_t len)
+{
+	vp_buffer_varint(out, field << 3 | 2);
+	vp_buffer_varint(out, len);
+	vp_buffer_put(out, data, len);
+}
+
+static void put_message(struct vp_buffer *out, unsigned field, struct vp_buffer *message)
+{
+	put_bytes(out, field, message->data, message->len);
+	message->len = 0;
+}
+
+static void put_pair(struct vp_buffer *out, unsigned field, uint64_t first, uint64_t second)
+{
+	VP_AUTO_BUFFER pair = { 0 };
+	put_number(&pair, 1, first);
+	put_number(&pair, 2, second);
+	put_message(out, field, &pair);
+}
+
+static void put_sample(const struct vp_tree_node *node, unsigned depth, void *out)
+{
+	if (!node->own_samples)
+		return;
+	VP_AUTO_BUFFER sample = { 0 };
+	VP_AUTO_BUFFER locations = { 0 };
+	const struct vp_tree_node *at = node;
+	for (; depth > VP_TREE_GROUP_LEVELS; depth--, at = at->parent)
+		vp_buffer_varint(&locations, at->frame->index + 1);
+	/* pprof leaves out a sample that has no location. */
+	if (!locations.len)
+		vp_buffer_varint(&locations, at->frame->index + 1);
+	put_message(&sample, SAMPLE_LOCATIONS, &locations);
+	put_number(&sample, SAMPLE_VALUES, node->own_samples);
+	put_pair(&sample, SAMPLE_LABEL, STRING_VM, STRING_FIRST_FRAME + at->parent->frame->index);
+	put_pair(&sample, SAMPLE_LABEL, STRING_PROCESS, STRING_FIRST_FRAME + at->frame->index);
+	put_message(out, PROFILE_SAMPLE, &sample);
+}
+
+static void put_frame(const struct vp_tree_frame *frame, struct vp_buffer *out)
+{
+	VP_AUTO_BUFFER message = { 0 };
+	put_number(&message, FIELD_ID, frame->index + 1);
+	put_number(&message, FUNCTION_NAME, STRING_FIRST_FRAME + frame->index);
+	put_number(&message, FUNCTION_FILE, frame->kind);
+	put_message(out, PROFILE_FUNCTION, &message);
+	put_number(&message, FIELD_ID, frame->index + 1);
+	put_number(&message, LOCATION_MAPPING, 1);
+	put_pair(&message, LOCATION_LINE, frame->index + 1, 0);
+	put_message(out, PROFILE_LOCATION, &message);
+	put_bytes(out, PROFILE_STRING, frame->name, strlen(frame->name));
+}
+
+static void gzip(const struct vp_buffer *plain, struct vp_buffer *out)
+{
+	z_stream z = { .next_in = plain->data, .avail_in = (uInt)plain->len };
+	if (deflateInit2(&z, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY) != Z_OK)
+		g_error("out of memory");
+	z.avail_out = (uInt)deflateBound(&z, plain->len);
+	z.next_out = vp_buffer_room(out, z.avail_out);
+	deflate(&z, Z_FINISH);
+	out->len += z.total_out;
+	deflateEnd(&z);
+}
+
+void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event, struct vp_buffer *out)
+{
+	VP_AUTO_BUFFER profile = { 0 };
+	VP_AUTO_BUFFER mapping = { 0 };
+	put_pair(&profile, PROFILE_SAMPLE_TYPE, STRING_SAMPLES, STRING_COUNT);
+	put_number(&profile, PROFILE_COMMENT, STRING_EVENT);
+	put_number(&mapping, FIELD_ID, 1);
+	put_number(&mapping, MAPPING_HAS_FUNCTIONS, 1);
+	put_message(&profile, PROFILE_MAPPING, &mapping);
+	for (size_t i = 0; i < VP_COUNT(fixed_strings); i++)
+		put_bytes(&profile, PROFILE_STRING, fixed_strings[i], strlen(fixed_strings[i]));
+	put_bytes(&profile, PROFILE_STRING, event->name, strlen(event->name));
+	VP_EACH(const struct vp_tree_frame, frame, tree->frames)
+		put_frame(frame, &profile);
+	vp_stack_tree_walk(event, put_sample, &profile);
+	gzip(&profile, out);
+}

@@ -1,0 +1,122 @@
+#include "host/report/summary.h"
+
+#include "host/base/json.h"
+#include "host/base/table.h"
+#include "host/report/waits.h"
+
+#define CULPRITS_SHOWN 3
+
+static const char *const share_names[VP_SHARES] = { "guest_kernel", "guest_user", "vcpu_host", "vhost", "other" };
+
+static int take(const char *profile, struct vp_census **census, struct vp_error *err)
+{
+	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
+	VP_TRY(vp_reader_open(profile, &reader, err));
+	VP_TRY(vp_census_take(reader, census, err));
+	return vp_waits_add(reader, *census, err);
+}
+
+static uint64_t waited_for(const struct vp_census_vm *vm, const char *culprit)
+{
+	return *(const uint64_t *)g_hash_table_lookup(vm->waited_for, culprit);
+}
+
+static int by_wait(const void *a, const void *b, void *vm)
+{
+	int order = vp_compare(waited_for(vm, b), waited_for(vm, a));
+	return order ? order : strcmp(a, b);
+}
+
+static GList *culprits_of(const struct vp_census_vm *vm)
+{
+	return g_list_sort_with_data(g_hash_table_get_keys(vm->waited_for), by_wait, (void *)vm);
+}
+
+static double percent(uint64_t part, uint64_t whole)
+{
+	return whole ? 100.0 * (double)part / (double)whole : 0;
+}
+
+static void add_waits(struct vp_table *table, const struct vp_census_vm *vm)
+{
+	g_autoptr(GList) culprits = culprits_of(vm);
+	g_autoptr(GString) text = g_string_new(NULL);
+	unsigned shown = 0;
+	for (const GList *c = culprits; c && shown < CULPRITS_SHOWN && (!shown || percent(waited_for(vm, c->data), vm->waited_ns) >= 1); c = c->next)
+		g_string_append_printf(text, "%s%s %.0f%%", shown++ ? ", " : "", (char *)c->data, percent(waited_for(vm, c->data), vm->waited_ns));
+	vp_table_add_duration(table, vm->waited_ns);
+	vp_table_add(table, "%s", text->len ? text->str : "-");
+}
+
+int vp_summary_print(const char *profile, FILE *to, struct vp_error *err)
+{
+	VP_AUTO(vp_census_freep) struct vp_census *census = NULL;
+	VP_TRY(take(profile, &census, err));
+	if (!census->vms->len) {
+		vp_note("%s shows no VM", profile);
+		return 0;
+	}
+	if (!census->event)
+		vp_warn("%s has no event that samples the CPU; record cycles or cpu-clock too", profile);
+	g_autofree char *headings = g_strconcat("VM\t>PID\t>SAMPLES\t>CPU\t>GUEST-KERNEL\t>GUEST-USER\t>VCPU-HOST\t>VHOST\t>OTHER",
+						census->has_switches ? "\t>WAITED\tBEHIND" : "", NULL);
+	VP_AUTO(vp_table_freep) struct vp_table *table = vp_table_new(headings);
+	VP_EACH(const struct vp_census_vm, vm, census->vms) {
+		vp_table_add(table, "%s", vm->name);
+		vp_table_add(table, "%u", vm->pid);
+		vp_table_add(table, "%" PRIu64, vm->total.samples);
+		if (census->has_time)
+			vp_table_add_duration(table, vm->total.ns);
+		else
+			vp_table_add(table, "-");
+		for (unsigned share = 0; share < VP_SHARES; share++)
+			vp_table_add(table, "%.1f%%", percent(vm->use[share].samples, vm->total.samples));
+		if (census->has_switches)
+			add_waits(table, vm);
+	}
+	vp_table_print(table, to);
+	return 0;
+}
+
+static json_object *shares_json(const struct vp_census_vm *vm, bool as_time)
+{
+	json_object *shares = json_object_new_object();
+	vp_json_set_number(shares, "total", as_time ? vm->total.ns : vm->total.samples);
+	for (unsigned share = 0; share < VP_SHARES; share++)
+		vp_json_set_number(shares, share_names[share], as_time ? vm->use[share].ns : vm->use[share].samples);
+	return shares;
+}
+
+static json_object *waits_json(const struct vp_census_vm *vm)
+{
+	json_object *waits = json_object_new_object(), *behind = json_object_new_array();
+	vp_json_set_number(waits, "time_ns", vm->waited_ns);
+	json_object_object_add(waits, "behind", behind);
+	g_autoptr(GList) culprits = culprits_of(vm);
+	for (const GList *c = culprits; c; c = c->next) {
+		json_object *culprit = json_object_new_object();
+		vp_json_set_text(culprit, "name", c->data);
+		vp_json_set_number(culprit, "time_ns", waited_for(vm, c->data));
+		json_object_array_add(behind, culprit);
+	}
+	return waits;
+}
+
+int vp_summary_print_json(const char *profile, struct vp_error *err)
+{
+	VP_AUTO(vp_census_freep) struct vp_census *census = NULL;
+	VP_TRY(take(profile, &census, err));
+	g_autoptr(json_object) rows = json_object_new_array();
+	VP_EACH(const struct vp_census_vm, vm, census->vms) {
+		json_object *row = json_object_new_object();
+		vp_json_set_text(row, "vm", vm->name);
+		vp_json_set_number(row, "machine_pid", vm->pid);
+		vp_json_set_text(row, "event", census->event);
+		json_object_object_add(row, "samples", shares_json(vm, false));
+		json_object_object_add(row, "time_ns", census->has_time ? shares_json(vm, true) : NULL);
+		json_object_object_add(row, "waiting", census->has_switches ? waits_json(vm) : NULL);
+		json_object_array_add(rows, row);
+	}
+	vp_json_print(rows);
+	return 0;
+}

@@ -1,0 +1,147 @@
+#include "host/vm/domain.h"
+
+#include "common/protocol.h"
+
+#include <libvirt/virterror.h>
+#include <libxml/xpath.h>
+#include <stdlib.h>
+
+#define CHANNEL_NAMED(name) "/domain/devices/channel[target/@name='" name "']"
+#define AGENT_CHANNEL CHANNEL_NAMED(VP_CHANNEL_NAME)
+
+static void ignore_error(void *context, virErrorPtr error)
+{
+	(void)context, (void)error;
+}
+
+static void *run_events(void *unused)
+{
+	while (virEventRunDefaultImpl() == 0)
+		continue;
+	return unused;
+}
+
+static void *start_libvirt(void *unused)
+{
+	xmlInitParser();
+	virInitialize();
+	virSetErrorFunc(NULL, ignore_error);
+	virEventRegisterDefaultImpl();
+	g_thread_unref(g_thread_new("libvirt", run_events, NULL));
+	return unused;
+}
+
+int vp_libvirt_error(struct vp_error *err, const char *what)
+{
+	return vp_error_set(err, EIO, "%s: %.400s", what, virGetLastErrorMessage());
+}
+
+int vp_libvirt_connect(const char *uri, virConnectPtr *out, struct vp_error *err)
+{
+	static GOnce once = G_ONCE_INIT;
+	g_once(&once, start_libvirt, NULL);
+	*out = virConnectOpenAuth(uri ? uri : g_getenv("VIRSH_DEFAULT_CONNECT_URI"), virConnectAuthPtrDefault, 0);
+	if (!*out)
+		return vp_libvirt_error(err, "cannot connect to libvirt");
+	virConnectSetKeepAlive(*out, 5, 5);
+	return 0;
+}
+
+void vp_domain_disconnect(struct vp_domain *d)
+{
+	if (d->domain)
+		virDomainFree(d->domain);
+	if (d->connection)
+		virConnectClose(d->connection);
+	*d = (struct vp_domain){ 0 };
+}
+
+int vp_domain_connect(struct vp_domain *d, const char *uri, const char *uuid, struct vp_error *err)
+{
+	if (d->domain && virConnectIsAlive(d->connection) == 1)
+		return 0;
+	vp_domain_disconnect(d);
+	VP_TRY(vp_libvirt_connect(uri, &d->connection, err));
+	d->domain = virDomainLookupByUUIDString(d->connection, uuid);
+	return d->domain ? 0 : vp_error_set(err, ENOENT, "the domain is gone");
+}
+
+static unsigned evaluate(xmlXPathContextPtr context, const char *expression)
+{
+	xmlXPathObjectPtr result = xmlXPathEvalExpression((const xmlChar *)expression, context);
+	unsigned number = result && result->floatval > 0 ? (unsigned)result->floatval : 0;
+	xmlXPathFreeObject(result);
+	return number;
+}
+
+static bool has(xmlXPathContextPtr context, const char *node, const char *condition)
+{
+	g_autofree char *expression = g_strdup_printf("count(%s%s)", node, condition);
+	return evaluate(context, expression) > 0;
+}
+
+static enum vp_channel_state channel_state(xmlXPathContextPtr context, const char *channel)
+{
+	if (!has(context, channel, ""))
+		return VP_CHANNEL_ABSENT;
+	if (!has(context, channel, "[@type='unix']"))
+		return VP_CHANNEL_UNUSABLE;
+	return has(context, channel, "/target[@state='disconnected']") ? VP_CHANNEL_CLOSED : VP_CHANNEL_OPEN;
+}
+
+int vp_domain_inspect(virDomainPtr domain, struct vp_domain_facts *facts, struct vp_error *err)
+{
+	int state = 0;
+	char *text = virDomainGetState(domain, &state, NULL, 0) < 0 ? NULL : virDomainGetXMLDesc(domain, 0);
+	if (!text)
+		return vp_libvirt_error(err, "cannot read the domain");
+	xmlDocPtr xml = xmlReadMemory(text, (int)strlen(text), NULL, NULL, XML_PARSE_NONET | XML_PARSE_NOERROR);
+	free(text);
+	xmlXPathContextPtr context = xmlXPathNewContext(xml);
+	*facts = (struct vp_domain_facts){
+		.paused = state != VIR_DOMAIN_RUNNING && state != VIR_DOMAIN_BLOCKED,
+		.uses_kvm = has(context, "/domain", "[@type='kvm']"),
+		.protected_guest = has(context, "/domain", "/launchSecurity"),
+		.vcpus = evaluate(context, "sum(/domain/vcpu/@current | /domain/vcpu[not(@current)])"),
+		.agent = channel_state(context, AGENT_CHANNEL),
+		.qga = channel_state(context, CHANNEL_NAMED("org.qemu.guest_agent.0")),
+		.agent_channel_is_ours = has(context, AGENT_CHANNEL, "/alias[@name='" VP_CHANNEL_ALIAS "']"),
+	};
+	xmlXPathFreeContext(context);
+	xmlFreeDoc(xml);
+	return state == VIR_DOMAIN_SHUTOFF ? vp_error_set(err, ENOENT, "the domain has stopped") : 0;
+}
+
+bool vp_domain_is_migrating(const struct vp_domain *d)
+{
+	virTypedParameterPtr parameters = NULL;
+	int type = VIR_DOMAIN_JOB_NONE, count = 0, operation = 0;
+	virDomainGetJobStats(d->domain, &type, &parameters, &count, 0);
+	virTypedParamsGetInt(parameters, count, VIR_DOMAIN_JOB_OPERATION, &operation);
+	virTypedParamsFree(parameters, count);
+	return type != VIR_DOMAIN_JOB_NONE && operation != VIR_DOMAIN_JOB_OPERATION_BACKUP;
+}
+
+int vp_domain_plug_channel(const struct vp_domain *d, struct vp_error *err)
+{
+	static const char xml[] = "<channel type='unix'><target type='virtio' name='" VP_CHANNEL_NAME "'/>"
+				  "<alias name='" VP_CHANNEL_ALIAS "'/></channel>";
+	return virDomainAttachDeviceFlags(d->domain, xml, VIR_DOMAIN_AFFECT_LIVE) < 0 ? vp_libvirt_error(err, "cannot hot-plug a channel") : 0;
+}
+
+int vp_domain_unplug_channel(const struct vp_domain *d, uint64_t limit_ns, struct vp_error *err)
+{
+	struct vp_error refusal = { "the channel is still there" };
+	if (virDomainDetachDeviceAlias(d->domain, VP_CHANNEL_ALIAS, VIR_DOMAIN_AFFECT_LIVE) < 0) {
+		vp_libvirt_error(&refusal, "cannot unplug the channel");
+		limit_ns = 0;
+	}
+	for (uint64_t deadline = vp_now() + limit_ns;; g_usleep(20000)) {
+		struct vp_domain_facts facts = { 0 };
+		int r = vp_domain_inspect(d->domain, &facts, err);
+		if (r == -ENOENT || (r == 0 && !facts.agent_channel_is_ours) || virGetLastErrorCode() == VIR_ERR_NO_DOMAIN)
+			return 0;
+		if (r < 0 || vp_now() >= deadline)
+			return vp_error_set(err, EBUSY, "%s", refusal.message);
+	}
+}

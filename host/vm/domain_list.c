@@ -1,0 +1,130 @@
+#include "host/vm/domain_list.h"
+
+#include "host/base/within.h"
+#include "host/vm/process.h"
+
+#include <stdlib.h>
+
+/* Owns all that it uses, since it may outlive the wait for it. */
+struct listing {
+	char *uri, **wanted;
+	enum vp_vm_role usual_role;
+	GPtrArray *vms;
+	int result;
+	struct vp_error error;
+};
+
+static uint32_t pid_in_file(const char *folder, const char *name, const char *uuid)
+{
+	g_autofree char *path = g_strdup_printf("%s/%s.pid", folder, name);
+	VP_AUTO_BUFFER text = { 0 };
+	vp_read_file(path, 32, &text);
+	uint32_t pid = (uint32_t)strtoul(vp_buffer_text(&text), NULL, 10);
+	g_autofree char *its_uuid = vp_process_option(pid, "-uuid");
+	return g_strcmp0(its_uuid, uuid) == 0 ? pid : 0;
+}
+
+/* libvirt has no call for this. Its pid files may be out of reach, and anyone can fake a command
+ * line, so that counts only where it is the only one. */
+static uint32_t pid_of(const char *name, const char *uuid)
+{
+	g_autofree char *session = g_build_filename(g_get_user_runtime_dir(), "libvirt/qemu/run", NULL);
+	uint32_t pid = pid_in_file("/run/libvirt/qemu", name, uuid);
+	pid = pid ? pid : pid_in_file(session, name, uuid);
+	return pid ? pid : vp_process_with_option("-uuid", uuid);
+}
+
+static void add_domain(struct listing *l, virDomainPtr domain, const char *uri)
+{
+	char uuid[VIR_UUID_STRING_BUFLEN] = "";
+	struct vp_domain_facts facts;
+	struct vp_error ignored;
+	virDomainGetUUIDString(domain, uuid);
+	if (vp_domain_inspect(domain, &facts, &ignored) < 0)
+		return;
+	struct vp_vm *vm = vp_vm_new(virDomainGetName(domain), pid_of(virDomainGetName(domain), uuid), l->usual_role);
+	vm->uri = g_strdup(uri);
+	vm->uuid = g_strdup(uuid);
+	vm->facts = facts;
+	vm->vcpus = facts.vcpus;
+	g_ptr_array_add(l->vms, vm);
+}
+
+/* In virsh's order. */
+static virDomainPtr look_up(virConnectPtr connection, const char *wanted)
+{
+	guint64 id;
+	virDomainPtr domain = g_ascii_string_to_unsigned(wanted, 10, 0, INT32_MAX, &id, NULL) ? virDomainLookupByID(connection, (int)id) : NULL;
+	if (!domain && strlen(wanted) == VIR_UUID_STRING_BUFLEN - 1)
+		domain = virDomainLookupByUUIDString(connection, wanted);
+	return domain ? domain : virDomainLookupByName(connection, wanted);
+}
+
+static int choose(struct listing *l, virConnectPtr connection, const char *uri, const char *wanted)
+{
+	virDomainPtr domain = look_up(connection, wanted);
+	if (!domain)
+		return vp_error_set(&l->error, ENOENT, "%s has no VM '%s'; 'virt-perf list' shows those that run", uri, wanted);
+	char uuid[VIR_UUID_STRING_BUFLEN] = "";
+	virDomainGetUUIDString(domain, uuid);
+	virDomainFree(domain);
+	VP_EACH(struct vp_vm, vm, l->vms) {
+		if (!strcmp(vm->uuid, uuid)) {
+			vm->role = VP_VM_CHOSEN;
+			return 0;
+		}
+	}
+	return vp_error_set(&l->error, ESRCH, "VM '%s' is not running; start it with: virsh -c %s start %s", wanted, uri, wanted);
+}
+
+static int by_name(const void *a, const void *b)
+{
+	return strcmp((*(struct vp_vm *const *)a)->name, (*(struct vp_vm *const *)b)->name);
+}
+
+static void list(void *pointer)
+{
+	struct listing *l = pointer;
+	virConnectPtr connection = NULL;
+	l->result = vp_libvirt_connect(l->uri, &connection, &l->error);
+	if (l->result < 0) {
+		g_strlcat(l->error.message, ". Start libvirtd, choose it with --connect URI, or use --socket or --qga", sizeof(l->error.message));
+		return;
+	}
+	g_autofree char *uri = virConnectGetURI(connection);
+	virDomainPtr *domains = NULL;
+	int count = virConnectListAllDomains(connection, &domains, VIR_CONNECT_LIST_DOMAINS_ACTIVE);
+	if (count < 0)
+		l->result = vp_libvirt_error(&l->error, "cannot list libvirt's domains");
+	for (int i = 0; i < count; i++) {
+		add_domain(l, domains[i], uri);
+		virDomainFree(domains[i]);
+	}
+	free(domains);
+	g_ptr_array_sort(l->vms, by_name);
+	for (char **wanted = l->wanted; wanted && *wanted && l->result == 0; wanted++)
+		l->result = choose(l, connection, uri, *wanted);
+	if (!count && l->usual_role == VP_VM_CHOSEN)
+		vp_warn("no VM runs under %s; --connect chooses another libvirt daemon", uri);
+	virConnectClose(connection);
+}
+
+int vp_domains_list(const struct vp_targets *targets, uint64_t limit_ns, GPtrArray *vms, struct vp_error *err)
+{
+	struct listing *l = g_new0(struct listing, 1);
+	l->uri = g_strdup(targets->uri);
+	l->wanted = g_strdupv(targets->domains);
+	l->usual_role = targets->all ? VP_VM_CHOSEN : vp_targets_given(targets) ? VP_VM_BYSTANDER : VP_VM_IF_AGENT;
+	l->vms = g_ptr_array_new();
+	bool finished;
+	vp_each_within(3 * limit_ns, list, (void *[]){ l }, 1, &finished);
+	if (!finished)
+		return vp_error_set(err, ETIMEDOUT, "libvirt does not answer; see whether 'virsh list' works");
+	int result = l->result;
+	*err = l->error;
+	g_ptr_array_extend_and_steal(vms, l->vms);
+	g_strfreev(l->wanted);
+	g_free(l->uri);
+	g_free(l);
+	return result;
+}

@@ -1,0 +1,41 @@
+project(
+  'virt-perf',
+  'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=c17', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+fs = import('fs')
+root = include_directories('.')
+agent_dir = get_option('prefix') / get_option('libexecdir') / 'virt-perf'
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-D_FILE_OFFSET_BITS=64',
+  '-DVP_VERSION="@0@"'.format(meson.project_version()),
+  '-DVP_AGENT_DIR="@0@"'.format(agent_dir),
+  cc.get_supported_arguments(
+    '-Wshadow',
+    '-Wformat=2',
+    '-Wno-format-nonliteral',
+    '-Wmissing-prototypes',
+    '-Wstrict-prototypes',
+    '-Wundef',
+    '-Wvla',
+    '-fstack-protector-strong',
+    '-ffunction-sections',
+    '-fdata-sections',
+  ),
+  language: 'c',
+)
+
+subdir('common')
+subdir('guest-agent')
+if get_option('host')
+  subdir('host')
+  subdir('tests')
+endif
+subdir('docs')
