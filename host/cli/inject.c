@@ -126,7 +126,8 @@ static int inject(struct inject *c, const struct vp_copied *copied, struct vp_er
 	VP_AUTO(vp_tally_freep) struct vp_tally *tally = NULL;
 	VP_TRY(vp_inject(c->reader, guests, &options, &tally, err));
 	vp_tally_report(tally, guests, vp_reader_info(c->reader)->name, REMEDY);
-	vp_copied_warn_unused(copied, guests);
+	if (!tally->injected_before)
+		vp_copied_warn_unused(copied, guests);
 	return 0;
 }
 

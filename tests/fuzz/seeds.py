@@ -1,0 +1,86 @@
+"""seeds.py DIRECTORY: writes starting inputs for each fuzz target."""
+
+import base64
+import json
+import lzma
+import struct
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from support import examples, perfdata
+from support import protocol as p
+
+
+def conversation():
+    return examples.guest(
+        *examples.program(5, "nginx", 1, ["main", "parse"]),
+        p.task(p.FORK, 20, 6, parent=5),
+        p.task(p.COMM, 30, 6, "worker"),
+        p.task(p.KSYMBOL_ADD, 40, name="bpf_prog_x", start=examples.BPF + 0x1000, size=64),
+        p.switches(0, (100, 5), (900, 6), (2000, 0)),
+        p.stack(500, 5, examples.TEXT, examples.PROGRAM),
+        *p.snapshot(examples.module_lines("other"), 600),
+        p.task(p.RESET, 3000),
+        p.welcome(5, "boot-2"),
+        p.clock(5, 5000),
+        stack_period=1000,
+    )
+
+
+def recordings(scratch):
+    for sample_type in (perfdata.USUAL, perfdata.IP | perfdata.TID | perfdata.TIME):
+        recording = examples.kernel_recording(sample_type=sample_type)
+        recording.comm(100, 101, "CPU 0/KVM")
+        recording.switch(5, (100, 101), (7, 7))
+        yield from (recording.as_file(), recording.as_pipe())
+    variants = (["-z"], ["--call-graph=dwarf,64"], ["-e", "{cpu-clock,cs}:S"], ["-e", "kvm:kvm_exit", "-e", "kvm:kvm_entry"])
+    for options in variants:
+        output = scratch / "perf.data"
+        command = ["perf", "record", "-qN", "--synth=no", "--no-bpf-event", *options, "-o", output, "true"]
+        if subprocess.run(command, capture_output=True, check=False).returncode == 0:
+            yield output.read_bytes()
+
+
+def programs(scratch):
+    (scratch / "a.c").write_text("static int hidden(void) { return 1; } int shown(void) { return hidden(); }")
+    subprocess.run("cc -shared -nostdlib -Wl,--build-id,-z,noseparate-code,-z,norelro a.c -o a", shell=True, cwd=scratch, check=True)
+    whole = (scratch / "a").read_bytes()
+    (scratch / "mini").write_bytes(lzma.compress(whole, preset=0))
+    subprocess.run("objcopy -S --add-gnu-debuglink=a --add-section .gnu_debugdata=mini a b", shell=True, cwd=scratch, check=True)
+    return [whole, (scratch / "b").read_bytes()]
+
+
+def qga_replies():
+    def file(content):
+        return [1000, {"count": len(content), "buf-b64": base64.b64encode(content.encode()).decode(), "eof": True}, {}]
+
+    names = ["guest-file-open", "guest-file-read", "guest-file-close"]
+    reading = [{"supported_commands": [{"name": name, "enabled": True} for name in names]}]
+    for content in ("12.5 3", "boot", examples.kallsyms(), examples.MODULES, "", "", "6.1"):
+        reading += file(content)
+    running = [{}, {"id": "debian"}, 1000, {"count": 3}, {}, {"pid": 5}, {"exited": True, "exitcode": 0, "out-data": "L3J1bg=="}]
+    for replies in (reading, running):
+        yield "".join(json.dumps({"return": reply}) + "\n" for reply in replies).encode()
+    yield b'{"error": {"class": "CommandNotFound", "desc": "has been disabled"}}\n'
+
+
+def write_seeds(directory):
+    with tempfile.TemporaryDirectory() as scratch:
+        seeds = {
+            "frames": [p.capture_file(conversation()), bytes.fromhex("28b52ffd2003190000616263")],
+            "capture": [b"".join(struct.pack("<HH", kind, len(body)) + body for kind, body in conversation())],
+            "perfdata": list(recordings(Path(scratch))),
+            "kallsyms": [(examples.MODULES + examples.kallsyms()).encode(), b"1000 20 jitted\n", examples.kallsyms().encode("utf-16")],
+            "elf": programs(Path(scratch)),
+            "qga": list(qga_replies()),
+        }
+    for target, inputs in seeds.items():
+        (directory / target).mkdir(parents=True, exist_ok=True)
+        for number, data in enumerate(inputs):
+            (directory / target / f"seed-{number}").write_bytes(data)
+
+
+if __name__ == "__main__":
+    write_seeds(Path(sys.argv[1]))

@@ -1,0 +1,35 @@
+"""Profiles two guests that hold only qemu-ga, under the system libvirt of an emulated KVM host."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from lab.host import Host
+from support.paths import BUILD
+
+
+def show(host, command, filter_command="cat"):
+    print(f"\n# {command}", flush=True)
+    print(host.run(f"{command} 2>&1 | {filter_command}"), end="", flush=True)
+
+
+def main():
+    print("Booting an emulated KVM host with libvirt and two guests. This takes a few minutes.", flush=True)
+    with tempfile.TemporaryDirectory() as folder, Host(Path(folder)) as host:
+        host.start_libvirt_guests()
+        show(host, "virt-perf list")
+        host.start_demo_load()
+        show(host, "virt-perf record --all --exits -F 499 -- sleep 5", "sed '/^Exits/,/^VM .*SAMPLES/{/SAMPLES/!d}'")
+        host.run("guest web calm; guest db calm")
+        show(host, "perf report --stdio", "awk '/^# Samples/ { events++ } events == 1 && /^ +[0-9]/ && ++rows <= 12' | sed 's/ *$//'")
+        show(host, "virt-perf exits --top 6")
+        host.run("virt-perf flame -q")
+        results = BUILD / "demo"
+        shutil.rmtree(results, ignore_errors=True)
+        shutil.copytree(host.fetch("perf.data"), results / "perf.data", symlinks=True)
+        shutil.copy(host.fetch("flame.html"), results)
+    print(f"\nThe profile: {results}/perf.data\nThe flame graph: {results}/flame.html")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""A real KVM host on QEMU's emulation of AMD's virtualization. It needs no /dev/kvm."""
+
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+from lab import domains, images, packages
+from support.paths import AGENT, TOOL
+
+KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable clocksource=tsc no_timer_check"
+PREAMBLE = f"""export PATH={TOOL.parent}:/usr/sbin:/usr/bin:/sbin:/bin
+set -o pipefail
+. {Path(__file__).parent}/helpers.sh
+cd /run/lab
+"""
+
+
+class Host:
+    """Sees this machine's files read-only, and `folder` as /run/out. Jobs run in /run/lab."""
+
+    def __init__(self, folder):
+        self.folder, self.jobs = folder, 0
+        images.build_guest(folder, "web")
+        images.build_guest(folder, "db", newer=True)
+        images.build_guest(folder, "plain", agent=AGENT)
+        images.build_host(folder / "host.initramfs")
+        self.control, theirs = socket.socketpair()
+        shares = "security_model=none,multidevs=remap"
+        command = f"""qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 3 -m 3072 -nodefaults -display none -no-reboot
+            -serial file:console.log -initrd host.initramfs
+            -device virtio-serial -chardev socket,id=c,fd={theirs.fileno()} -device virtserialport,chardev=c
+            -virtfs local,path=/,mount_tag=root,readonly=on,{shares} -virtfs local,path=.,mount_tag=out,{shares}"""
+        kernel = ["-kernel", packages.kernel().image, "-append", KERNEL_OPTIONS]
+        with theirs:
+            self.qemu = subprocess.Popen([*command.split(), *kernel], cwd=folder, pass_fds=[theirs.fileno()])
+        self.replies = self.control.makefile()
+
+    def __enter__(self):
+        try:
+            self.reply(300)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.qemu.kill()
+        self.qemu.wait()
+        self.replies.close()
+        self.control.close()
+
+    def reply(self, seconds):
+        self.control.settimeout(seconds)
+        try:
+            line = self.replies.readline()
+        except TimeoutError:
+            line = ""
+        logs = (self.folder / "console.log", self.folder / f"job{self.jobs}.log")
+        assert line, "the emulated host hangs or has died:\n" + "".join(log.read_text(errors="replace")[-3000:] for log in logs if log.exists())
+        return line.strip()
+
+    def run(self, script, seconds=400):
+        """Runs a shell script, and returns all that it prints."""
+        self.jobs += 1
+        (self.folder / f"job{self.jobs}.sh").write_text(PREAMBLE + script)
+        self.control.sendall(f"job{self.jobs}\n".encode())
+        status = self.reply(seconds)
+        printed = (self.folder / f"job{self.jobs}.log").read_text(errors="replace")
+        assert status == "0", f"exit status {status} of:\n{script}\n{printed}"
+        return printed
+
+    def fetch(self, name):
+        """Copies a file or directory out of /run/lab."""
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        self.run(f"cp -r {name} /run/out/")
+        return self.folder / name
+
+    def start_libvirt_guests(self):
+        for name, vcpus in (("web", 2), ("db", 1)):
+            (self.folder / f"{name}.xml").write_text(domains.domain_xml(name, "/run/lab", kvm=True, vcpus=vcpus))
+        self.run("""start_libvirt
+            for name in web db; do make_control_pipes $name; done
+            virsh -q 'create /run/out/web.xml; create /run/out/db.xml'
+            for name in web db; do await_guest $name; done""")
+
+    def start_demo_load(self):
+        self.run("""guest db 'compress_with lz4; keep compress; keep load bpf 600000 filter; keep load cpuid 2000'
+            guest web 'keep alpha 600000; keep beta 600000 naps; keep chroot /jail /bin/alpha 600000'""")

@@ -1,0 +1,160 @@
+/* load KIND AMOUNT [ARGUMENT]...: work with a known answer. AMOUNT is milliseconds, or a count. */
+#include <cpuid.h>
+#include <dlfcn.h>
+#include <linux/bpf.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define FUNCTION __attribute__((noinline)) static
+
+static long amount;
+
+static long now_us(void)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+static void repeat(void (*work)(void))
+{
+	for (long deadline = now_us() + amount * 1000; now_us() < deadline;)
+		work();
+}
+
+FUNCTION void chain_inner(void)
+{
+	for (volatile int i = 0; i < 300000; i++)
+		continue;
+}
+
+FUNCTION void chain_middle(void)
+{
+	chain_inner();
+}
+
+FUNCTION void chain_outer(void)
+{
+	chain_middle();
+}
+
+FUNCTION int chain(char **arguments)
+{
+	repeat(chain_outer);
+	return *arguments != NULL;
+}
+
+FUNCTION int cpuid_loop(char **arguments)
+{
+	unsigned a, b, c, d;
+	for (volatile long i = 0; i < amount; i++)
+		__cpuid(0, a, b, c, d);
+	return *arguments != NULL;
+}
+
+static int vdso(char **arguments)
+{
+	for (long deadline = now_us() + amount * 1000; now_us() < deadline;)
+		for (int i = 0; i < 1000; i++)
+			time(NULL);
+	return *arguments != NULL;
+}
+
+/* One after the other, so that each gets the address of the last. */
+static int plugins(char **paths)
+{
+	for (; *paths; paths++) {
+		void *library = dlopen(*paths, RTLD_NOW);
+		if (!library)
+			return 1;
+		repeat((void (*)(void))dlsym(library, "plugin_run"));
+		dlclose(library);
+	}
+	return 0;
+}
+
+/* Without a name it writes no perf map. */
+static int jit(char **name)
+{
+	/* mov ecx, 0x40000; again: dec ecx; jnz again; ret */
+	static const uint8_t code[] = { 0xb9, 0, 0, 4, 0, 0xff, 0xc9, 0x75, 0xfc, 0xc3 };
+	void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	memcpy(page, code, sizeof(code));
+	mprotect(page, 4096, PROT_READ | PROT_EXEC);
+	char path[32];
+	snprintf(path, sizeof(path), "/tmp/perf-%d.map", getpid());
+	FILE *map = *name ? fopen(path, "w") : NULL;
+	if (map) {
+		fprintf(map, "%lx %zx %s\n", (unsigned long)page, sizeof(code), *name);
+		fclose(map);
+	}
+	repeat((void (*)(void))page);
+	return 0;
+}
+
+static int bpf(char **name)
+{
+	enum { LENGTH = 2000 };
+	static struct bpf_insn code[LENGTH];
+	for (int i = 0; i < LENGTH; i++)
+		code[i] = (struct bpf_insn){ .code = BPF_ALU64 | BPF_K | (i ? BPF_MUL : BPF_MOV), .imm = 7 };
+	code[LENGTH - 1] = (struct bpf_insn){ .code = BPF_JMP | BPF_EXIT };
+	static union bpf_attr load, run;
+	load.prog_type = BPF_PROG_TYPE_SOCKET_FILTER;
+	load.insn_cnt = LENGTH;
+	load.insns = (uintptr_t)code;
+	load.license = (uintptr_t) "MIT";
+	snprintf(load.prog_name, sizeof(load.prog_name), "%s", *name);
+	static char packet[64];
+	run.test.prog_fd = (uint32_t)syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof(load));
+	run.test.data_in = (uintptr_t)packet;
+	run.test.data_size_in = sizeof(packet);
+	run.test.repeat = 1000;
+	for (long deadline = now_us() + amount * 1000; now_us() < deadline; run.test.data_size_out = 0)
+		if (syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof(run)) < 0)
+			return 1;
+	return 0;
+}
+
+/* Two processes wake each other, so many times a second. */
+static int switches(char **rate)
+{
+	int there[2], back[2];
+	char byte = 0;
+	if (pipe(there) < 0 || pipe(back) < 0)
+		return 1;
+	if (!fork()) {
+		close(there[1]);
+		while (read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1)
+			continue;
+		return 0;
+	}
+	long began = now_us(), a_second = strtol(*rate, NULL, 10);
+	for (long done = 0, now; (now = now_us() - began) < amount * 1000;) {
+		for (; done < now * a_second / 1000000 && now_us() - began < amount * 1000; done += 2)
+			if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1)
+				return 1;
+		usleep(5000);
+	}
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	static const struct {
+		const char *name;
+		int (*run)(char **arguments);
+	} kinds[] = { { "chain", chain }, { "cpuid", cpuid_loop }, { "vdso", vdso }, { "plugins", plugins },
+		      { "jit", jit }, { "bpf", bpf }, { "switches", switches } };
+	amount = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
+	for (size_t i = 0; amount && i < sizeof(kinds) / sizeof(kinds[0]); i++)
+		if (!strcmp(argv[1], kinds[i].name))
+			return kinds[i].run(argv + 3);
+	return 2;
+}

@@ -1,0 +1,41 @@
+"""Builds the programs with known answers."""
+
+import functools
+import subprocess
+
+from support.paths import CACHE, ROOT
+
+SOURCES = ROOT / "tests/programs"
+# Each variant's function, and its linker's option for a build-id.
+SPINNERS = {"alpha": "sha1", "beta": "md5", "jailed": "none"}
+
+
+def compile_to(output, source, *options):
+    command = ["cc", "-O0", "-D_GNU_SOURCE", "-fno-omit-frame-pointer", SOURCES / source, "-o", output, *options]
+    subprocess.run(command, check=True)
+
+
+@functools.cache
+def programs():
+    folder = CACHE / "programs"
+    folder.mkdir(parents=True, exist_ok=True)
+    for slot, (name, build_id) in enumerate(SPINNERS.items()):
+        names = [f"spin_{name}" if i == slot else f"never_runs_{i}" for i in range(3)]
+        defines = [f"-D{macro}={value}" for macro, value in zip(("FIRST", "SECOND", "THIRD"), names, strict=True)]
+        compile_to(folder / name, "spin.c", "-static", f"-DSLOT={slot}", *defines, f"-Wl,--build-id={build_id}")
+    for name in ("one", "two"):
+        compile_to(folder / f"lib{name}.so", "plugin.c", "-shared", "-fPIC", f"-DWORK=plugin_{name}", "-Wl,--build-id")
+    compile_to(folder / "load", "load.c", "-pie", "-fPIE", "-Wl,--build-id")
+    return folder
+
+
+@functools.cache
+def slots():
+    """The function that runs at each range of addresses."""
+    found = {}
+    for name in SPINNERS:
+        for line in subprocess.check_output(["nm", "-S", programs() / name], text=True).splitlines():
+            if line.endswith(f" spin_{name}"):
+                start, size = (int(field, 16) for field in line.split()[:2])
+                found[range(start, start + size)] = f"spin_{name}"
+    return found
