@@ -26,6 +26,7 @@ host_sources = files(
   'cli/options.c',
   'cli/perf_child.c',
   'cli/perf_command.c',
+  'cli/perf_events.c',
   'cli/record.c',
   'cli/reports.c',
   'cli/show.c',

@@ -4,7 +4,8 @@
 #include "host/base/base.h"
 
 struct vp_perf_command {
-	GPtrArray *options, *workload;
+	GPtrArray *options; /* a value is a word of its own */
+	GPtrArray *workload;
 	bool has_target, has_event, has_clock, compresses;
 };
 

@@ -1,5 +1,7 @@
 #include "host/guest/boot.h"
 
+#include "host/perfdata/rounds.h"
+
 #define SWITCH_SIZE 12 /* time, tid */
 
 struct vp_boot *vp_boot_new(struct vp_scratch *scratch)
@@ -90,6 +92,17 @@ void vp_boot_apply(struct vp_boot *boot, const struct vp_task_event *event, stru
 	else if (event->kind == VP_TASK_RESET)
 		vp_kernel_forget_generated(boot->kernel, event->time);
 	vp_tasks_apply(boot->tasks, event, file);
+}
+
+static void apply_waiting(const void *item, void *boot)
+{
+	const struct vp_waiting_event *waiting = item;
+	vp_boot_apply(boot, &waiting->event, waiting->file);
+}
+
+void vp_boot_apply_up_to(struct vp_boot *boot, GArray *waiting, uint64_t time)
+{
+	vp_rounds_deliver(waiting, time, apply_waiting, boot);
 }
 
 void vp_boot_stop_following(struct vp_boot *boot, uint64_t time)

@@ -27,6 +27,13 @@ struct vp_boot {
 	struct vp_scratch *scratch;
 };
 
+/* Each CPU reports its own events, so they wait to be put in order. */
+struct vp_waiting_event {
+	uint64_t time;
+	struct vp_task_event event;
+	struct vp_file *file;
+};
+
 struct vp_boot *vp_boot_new(struct vp_scratch *scratch);
 void vp_boot_free(struct vp_boot *boot);
 void vp_boot_set_cpus(struct vp_boot *boot, uint32_t count);
@@ -37,6 +44,8 @@ void vp_boot_add_switch(struct vp_boot *boot, uint64_t cpu, uint64_t time, uint3
 void vp_boot_add_stack(struct vp_boot *boot, struct vp_stack *stack);
 /* For any task event, in the order of their times. */
 void vp_boot_apply(struct vp_boot *boot, const struct vp_task_event *event, struct vp_file *file);
+/* Takes those up to `time` out of an array of vp_waiting_event, and applies them. */
+void vp_boot_apply_up_to(struct vp_boot *boot, GArray *waiting, uint64_t time);
 /* Nothing is known of tasks from `time` on. */
 void vp_boot_stop_following(struct vp_boot *boot, uint64_t time);
 

@@ -102,12 +102,12 @@ static const struct vp_guest_data *data_for(const struct vp_copied *copied, uint
 	return NULL;
 }
 
-static int load_tasks(const struct vp_guest_data *data, const struct vp_recording_facts *facts, struct vp_guest *guest,
+static int load_tasks(const struct vp_guest_data *data, bool has_ticks, const struct vp_recording_facts *facts, struct vp_guest *guest,
 		      struct vp_boot *boot, struct vp_error *err)
 {
 	if (!data)
 		return 0;
-	if (facts->has_clock || facts->conv.multiplier)
+	if (facts->has_clock || (facts->conv.multiplier && has_ticks))
 		return vp_guest_data_load(data, &facts->conv, guest, boot, err);
 	vp_guest_set_problem(&guest->task_problem, "the recording has no clock to join %s on; give 'perf record' "
 			     "the option -k CLOCK_MONOTONIC_RAW", data->path);
@@ -126,8 +126,9 @@ int vp_copied_load(const struct vp_copied *copied, const struct vp_recording_fac
 					       .tree_fd = guest->mount_fd };
 	const struct vp_guest_data *data = data_for(copied, guest->pid);
 	struct vp_kernel_hints hints = facts->hints;
+	bool has_ticks = false;
 	if (data)
-		VP_TRY(vp_guest_data_hints(data, &hints, err));
+		VP_TRY(vp_guest_data_hints(data, &hints, &has_ticks, err));
 	VP_AUTO(vp_snapshot_freep) struct vp_snapshot *snapshot = NULL;
 	VP_TRY(vp_copied_kernel_load(&files, &hints, &snapshot, err));
 
@@ -139,7 +140,7 @@ int vp_copied_load(const struct vp_copied *copied, const struct vp_recording_fac
 		return 0;
 	struct vp_boot *boot = vp_guest_add_boot(guests, guest);
 	vp_kernel_apply(boot->kernel, snapshot, (struct vp_span){ 0, 0 });
-	VP_TRY(load_tasks(data, facts, guest, boot, err));
+	VP_TRY(load_tasks(data, has_ticks, facts, guest, boot, err));
 	vp_kernel_finish(boot->kernel, true);
 	return vp_guests_check(guests, err);
 }

@@ -3,13 +3,6 @@
 #include "host/guest/budget.h"
 #include "host/guest/recorded_files.h"
 #include "host/perfdata/reader.h"
-#include "host/perfdata/rounds.h"
-
-struct waiting_event {
-	uint64_t time;
-	struct vp_task_event event;
-	struct vp_file *file;
-};
 
 struct cpu_state {
 	uint32_t tid;
@@ -24,7 +17,6 @@ struct importer {
 	struct vp_reader *reader;
 	struct vp_boot *boot;
 	struct vp_recorded_files *files;
-	struct vp_kernel_hints *hints;
 	GArray *events, *cpus;
 	GStringChunk *names;
 	struct vp_span covered;
@@ -76,7 +68,7 @@ static void on_switch(struct importer *im, const struct vp_record *record, const
 
 static void queue(struct importer *im, const struct vp_task_event *event, struct vp_file *file)
 {
-	struct waiting_event waiting = { event->time, *event, file };
+	struct vp_waiting_event waiting = { event->time, *event, file };
 	waiting.event.name = g_string_chunk_insert_const(im->names, event->name ? event->name : "");
 	g_array_append_val(im->events, waiting);
 }
@@ -133,19 +125,13 @@ static int import_record(const struct vp_record *record, void *context, struct v
 	return 0;
 }
 
-static void apply_event(const void *item, void *boot)
-{
-	const struct waiting_event *waiting = item;
-	vp_boot_apply(boot, &waiting->event, waiting->file);
-}
-
 int vp_guest_data_load(const struct vp_guest_data *data, const struct vp_time_conv *host_conv, struct vp_guest *guest,
 		       struct vp_boot *boot, struct vp_error *err)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open(data->path, &reader, err));
 	VP_AUTO(vp_recorded_files_freep) struct vp_recorded_files *files = vp_recorded_files_new(boot, guest->mount_fd);
-	g_autoptr(GArray) events = g_array_new(FALSE, FALSE, sizeof(struct waiting_event));
+	g_autoptr(GArray) events = g_array_new(FALSE, FALSE, sizeof(struct vp_waiting_event));
 	g_autoptr(GArray) cpus = g_array_new(FALSE, TRUE, sizeof(struct cpu_state));
 	g_autoptr(GStringChunk) names = g_string_chunk_new(4096);
 	struct importer im = { .data = data, .host_conv = host_conv, .reader = reader, .boot = boot, .files = files,
@@ -160,17 +146,18 @@ int vp_guest_data_load(const struct vp_guest_data *data, const struct vp_time_co
 	uint32_t online = vp_cursor_le32(&cpu_counts);
 	vp_boot_set_cpus(boot, MIN(online, VP_MAX_CPUS));
 	vp_recorded_files_finish(files, vp_reader_header(reader));
-	vp_rounds_deliver(events, VP_FOREVER, apply_event, boot);
+	vp_boot_apply_up_to(boot, events, VP_FOREVER);
 	vp_boot_stop_following(boot, im.covered.until);
 	guest->cost.lost_records = im.lost;
 	return 0;
 }
 
-static void scan_for_hints(struct vp_cursor batch, struct vp_kernel_hints *hints)
+static void scan_for_hints(struct vp_cursor batch, struct vp_kernel_hints *hints, bool *has_ticks)
 {
 	for (struct vp_record record; vp_batch_next(&batch, &record);) {
 		struct vp_task_event event;
 		struct vp_file_identity identity;
+		*has_ticks |= record.type == VP_RECORD_TIME_CONV && vp_time_conv_parse(&record).multiplier;
 		if (vp_record_cpumode(&record) == PERF_RECORD_MISC_KERNEL &&
 		    vp_sideband_parse(record.type, record.misc, vp_record_body(&record), &event, &identity) &&
 		    event.kind == VP_TASK_MAP && vp_kernel_hints_from_mmap(event.name, event.offset, hints))
@@ -178,14 +165,14 @@ static void scan_for_hints(struct vp_cursor batch, struct vp_kernel_hints *hints
 	}
 }
 
-int vp_guest_data_hints(const struct vp_guest_data *data, struct vp_kernel_hints *hints, struct vp_error *err)
+int vp_guest_data_hints(const struct vp_guest_data *data, struct vp_kernel_hints *hints, bool *has_ticks, struct vp_error *err)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open(data->path, &reader, err));
 	struct vp_cursor batch;
 	do {
 		VP_TRY(vp_reader_peek(reader, &batch, err));
-		scan_for_hints(batch, hints);
+		scan_for_hints(batch, hints, has_ticks);
 	} while (batch.left);
 	return 0;
 }

@@ -2,14 +2,6 @@
 
 #include "host/guest/budget.h"
 #include "host/guest/kallsyms.h"
-#include "host/perfdata/rounds.h"
-
-/* Each CPU reports its own events, so they wait here for a heartbeat to be put in order. */
-struct waiting_event {
-	uint64_t time;
-	struct vp_task_event event;
-	struct vp_file *file;
-};
 
 struct vp_replay {
 	struct vp_guest *guest;
@@ -35,7 +27,7 @@ struct vp_replay *vp_replay_new(struct vp_guest *guest, bool timed, bool keep_ka
 	r->timed = timed;
 	r->keep_kallsyms = keep_kallsyms;
 	r->files = g_ptr_array_new();
-	r->waiting = g_array_new(FALSE, FALSE, sizeof(struct waiting_event));
+	r->waiting = g_array_new(FALSE, FALSE, sizeof(struct vp_waiting_event));
 	r->waiting_names = g_string_chunk_new(4096);
 	return r;
 }
@@ -61,15 +53,9 @@ static uint64_t host_time(const struct vp_replay *r, uint64_t guest_time)
 	return vp_clock_map(r->boot->clock, guest_time);
 }
 
-static void apply_event(const void *item, void *context)
-{
-	const struct waiting_event *waiting = item;
-	vp_boot_apply(((struct vp_replay *)context)->boot, &waiting->event, waiting->file);
-}
-
 static void apply_events_up_to(struct vp_replay *r, uint64_t time)
 {
-	vp_rounds_deliver(r->waiting, time, apply_event, r);
+	vp_boot_apply_up_to(r->boot, r->waiting, time);
 	if (!r->waiting->len)
 		g_string_chunk_clear(r->waiting_names);
 }
@@ -191,7 +177,7 @@ static struct vp_file *file_numbered(const struct vp_replay *r, uint32_t number)
 static int on_tasks(struct vp_replay *r, struct vp_cursor c, struct vp_error *err)
 {
 	while (c.left) {
-		struct waiting_event waiting;
+		struct vp_waiting_event waiting;
 		if (!vp_task_event_decode(&c, &waiting.event))
 			return malformed("TASKS", err);
 		if (++r->task_events > VP_MAX_TASK_EVENTS)

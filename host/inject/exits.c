@@ -31,6 +31,10 @@ struct vp_exits *vp_exits_new(struct vp_injector *inj)
 	struct vp_kvm_trace *trace = vp_kvm_trace_new(inj->header);
 	if (!trace)
 		return NULL;
+	VP_EACH(const struct vp_event, event, inj->header->events)
+		if (vp_kvm_trace_kind(trace, event) == VP_KVM_EXIT && (event->attr.freq || event->attr.sample_period > 1))
+			vp_warn("-F or -c made perf record only some of the exits, so their counts and times are off. "
+				"Give the rate to the CPU's event alone, as in -e cycles/freq=499/HG");
 	struct vp_exits *exits = g_new(struct vp_exits, 1);
 	*exits = (struct vp_exits){ inj, trace, g_array_new(FALSE, FALSE, sizeof(struct crossing)),
 				    g_hash_table_new_full(NULL, NULL, NULL, g_free), vp_exit_table_new() };

@@ -17,6 +17,7 @@ struct entry {
 	struct vp_buffer elf;
 	struct vp_spool *content; /* may be NULL */
 	struct vp_buildid id;
+	bool is_module;
 };
 
 static void clear_entry(struct entry *entry)
@@ -83,6 +84,11 @@ static int save_in(const char *cache, const struct entry *entry, struct vp_error
 	if (entry->content)
 		VP_TRY(save_content(elf, entry->content, err));
 
+	/* For kernel code that has no path, perf 6.1 opens the entry under this name. */
+	g_autofree char *alias = g_strdup_printf("%s/virt-perf/%s/kallsyms", cache, hex.text);
+	if (entry->is_module && symlink("elf", alias) < 0 && errno != EEXIST)
+		return vp_error_errno(err, "cannot create %s", alias);
+
 	/* If this is no link, `perf annotate` opens the guest's path on the host. */
 	g_autofree char *folder = g_strdup_printf("%s/.build-id/%.2s", cache, hex.text);
 	g_autofree char *link = g_build_filename(folder, hex.text + 2, NULL);
@@ -136,6 +142,7 @@ static void build_module(struct entry *entry, const struct vp_region *module)
 	struct vp_symtab view = *module->symbols;
 	view.segments[0] = (struct vp_segment){ module->start, 0, module->end - module->start };
 	view.segment_count = 1;
+	entry->is_module = true;
 	build(entry, &view, module->start);
 }
 

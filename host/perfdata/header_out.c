@@ -1,13 +1,19 @@
 #include "host/perfdata/header_out.h"
 
 #define SECTION_SIZE 16
+#define ATTR_SIZE_OF_6_1 128
 #define FEATURE_RECORD_OVERHEAD 24
 
+/* perf 6.1 takes a larger attr than its own in a pipe but not in a file, so unused fields go. */
 static size_t attr_size(const struct vp_header *h)
 {
 	size_t size = 0;
-	VP_EACH(struct vp_event, event, h->events)
-		size = MAX(size, event->stored_attr.len);
+	VP_EACH(struct vp_event, event, h->events) {
+		size_t len = event->stored_attr.len;
+		while (h->from_pipe && len >= ATTR_SIZE_OF_6_1 + 8 && !vp_load64(event->stored_attr.data + len - 8))
+			len -= 8;
+		size = MAX(size, len);
+	}
 	return size;
 }
 
@@ -15,8 +21,8 @@ static size_t attr_size(const struct vp_header *h)
 static void put_attr(const struct vp_header *h, const struct vp_event *event, size_t size, struct vp_buffer *out)
 {
 	size_t start = out->len;
-	vp_buffer_put(out, event->stored_attr.data, event->stored_attr.len);
-	vp_buffer_zeros(out, size - event->stored_attr.len);
+	vp_buffer_put(out, event->stored_attr.data, MIN(size, event->stored_attr.len));
+	vp_buffer_zeros(out, vp_minus(size, event->stored_attr.len));
 	vp_store(out->data + start + offsetof(struct perf_event_attr, size), size, 4);
 	vp_store(out->data + start + offsetof(struct perf_event_attr, sample_type), vp_header_output_type(h, event), 8);
 }

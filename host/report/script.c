@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 
 /* The profile's own copy lacks the host's programs, so it is used only where it has to be. */
-static char *cache_option(const char *directory)
+static char *cache_to_use(const char *directory)
 {
 	if (!directory)
 		return NULL;
@@ -19,7 +19,7 @@ static char *cache_option(const char *directory)
 	for (const char *id; entries && (id = g_dir_read_name(entries));) {
 		g_autofree char *cached = g_build_filename(usual, "virt-perf", id, NULL);
 		if (access(cached, F_OK) < 0)
-			return g_strconcat("--buildid-dir=", directory, "/.debug", NULL);
+			return g_build_filename(directory, ".debug", NULL);
 	}
 	return NULL;
 }
@@ -28,8 +28,8 @@ static int start_perf(const char *profile, const struct vp_reader *reader, bool 
 {
 	g_autofree char *perf = NULL;
 	VP_TRY(vp_perf_find(&perf, err));
-	g_autofree char *cache = cache_option(vp_reader_info(reader)->directory);
-	const char *argv[] = { perf, cache ? cache : "--no-pager", "script", "--force", "--ns", "--no-inline", "-i", profile,
+	g_autofree char *cache = cache_to_use(vp_reader_info(reader)->directory);
+	const char *argv[] = { perf, cache ? "--buildid-dir" : "--no-pager", cache ? cache : "--no-pager", "script", "--force", "--ns", "--no-inline", "-i", profile,
 			       "-F", has_time ? VP_SCRIPT_FIELDS ",time" : VP_SCRIPT_FIELDS, NULL };
 	g_autoptr(GError) error = NULL;
 	if (!g_spawn_async_with_pipes_and_fds(NULL, argv, NULL, G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL, -1, -1, complaints, NULL, NULL, 0, pid, NULL, output, NULL, &error))

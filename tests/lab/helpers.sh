@@ -30,7 +30,7 @@ start_libvirt() {
 	grep -q '^libvirt-qemu:' /etc/group || echo libvirt-qemu:x:64055: >>/etc/group
 	grep -q '^libvirt-qemu:' /etc/passwd || echo libvirt-qemu:x:64055:64055::/:/bin/false >>/etc/passwd
 	chmod 666 /dev/kvm
-	mkdir -p /etc/libvirt
+	mkdir -p /etc/libvirt /var/log/libvirt
 	printf '%s\n' 'stdio_handler = "file"' 'security_driver = "none"' 'namespaces = []' 'cgroup_controllers = []' \
 		'remember_owner = 0' >/etc/libvirt/qemu.conf
 	echo 'auth_unix_rw = "none"' >/etc/libvirt/libvirtd.conf

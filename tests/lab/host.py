@@ -9,9 +9,10 @@ from lab import domains, images, packages
 from support.paths import AGENT, TOOL
 
 KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable clocksource=tsc no_timer_check"
+HELPERS = Path(__file__).parent / "helpers.sh"
 PREAMBLE = f"""export PATH={TOOL.parent}:/usr/sbin:/usr/bin:/sbin:/bin
 set -o pipefail
-. {Path(__file__).parent}/helpers.sh
+. {HELPERS}
 cd /run/lab
 """
 

@@ -1,0 +1,74 @@
+"""Fixtures for every test."""
+
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lab import packages
+from support import examples
+from support.paths import SHARED
+from support.tool import Tool
+
+
+@pytest.fixture
+def here(monkeypatch):
+    """An empty working directory and home, with a path short enough for sockets."""
+    folder = Path(tempfile.mkdtemp(prefix="vp-"))
+    (folder / "home").mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("HOME", str(folder / "home"))
+    # No test may reach the libvirt or the debuginfod of whoever runs it.
+    monkeypatch.setenv("LIBVIRT_DEFAULT_URI", f"qemu+unix:///system?socket={folder}/no-libvirt")
+    for variable in ("VIRSH_DEFAULT_CONNECT_URI", "DEBUGINFOD_URLS", "PERF", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(variable, raising=False)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def tool(here):
+    tool = Tool()
+    yield tool
+    tool.kill_all()
+
+
+@pytest.fixture
+def guest_files(here):
+    """The example guest's kallsyms and modules, and a recording of it."""
+    Path("kallsyms").write_text(examples.kallsyms())
+    Path("modules").write_text(examples.MODULES)
+    examples.kernel_recording().save(Path("in.data"))
+
+
+@pytest.fixture(params=["system perf", "perf 6.12"])
+def perf(request):
+    return "perf" if request.param == "system perf" else packages.newer_perf() or pytest.skip("no linux-source-6.12")
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    if not (SHARED / "corpus").exists():
+        pytest.skip(f"no recordings in {SHARED}")
+    folder = tmp_path_factory.mktemp("shared")
+    for archive in (SHARED / "corpus/two-guests.tar.xz", SHARED / "public/perf-data.tar.xz"):
+        with tarfile.open(archive) as contents:
+            contents.extractall(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def _can_record(tmp_path_factory):
+    output = tmp_path_factory.mktemp("probe") / "perf.data"
+    if subprocess.run(["perf", "record", "-aN", "-e", "cpu-clock", "-o", output, "true"], capture_output=True, check=False).returncode:
+        pytest.skip("it takes root to record all CPUs")
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter:
+        passed, failed, errors = (len(reporter.stats.get(kind, [])) for kind in ("passed", "failed", "error"))
+        reporter.write_line(f"{passed} passed, {failed + errors} failed")

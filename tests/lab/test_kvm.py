@@ -1,0 +1,123 @@
+"""The main job, on real KVM guests of an emulated host. The tests share one boot."""
+
+import collections
+import json
+import re
+
+import pytest
+
+from lab.host import HELPERS, Host
+from support import judge
+
+# Emulated guests that are busy answer slowly.
+RECORD = "virt-perf record --timeout 90 -F 499"
+KEEP_RAW = """cat >keep-raw <<'END'
+#!/bin/bash
+perf "$@"
+while [ $# -gt 0 ]; do [ "$1" = -o ] && cp "$2" /run/lab/raw.data; shift; done
+exit 0
+END
+chmod +x keep-raw
+"""
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    with Host(tmp_path_factory.mktemp("lab")) as host:
+        host.start_libvirt_guests()
+        yield host
+
+
+@pytest.fixture(autouse=True)
+def _calm_afterwards(host, here):
+    yield
+    host.run("guest web calm; guest db calm")
+
+
+def of_vm(found, name):
+    return [s for s in found if s.comm.startswith(f"{name}/")]
+
+
+def fetch_samples(host, name="perf.data"):
+    return judge.samples(host.fetch(name), portable=True)
+
+
+def report_figure(capsys, what, verdicts):
+    with capsys.disabled():
+        print(f"\n{what}: {verdicts['right']} right and {verdicts['wrong']} wrong of {verdicts.total()}")
+
+
+def test_one_command_names_two_unprepared_guests(host, capsys):
+    modules = host.run("guest web 'cat /proc/modules'")
+    host.start_demo_load()
+    said = host.run(f"{KEEP_RAW} PERF=./keep-raw {RECORD} --all -- sleep 8")
+    assert said.count("deployed by qemu-ga") == said.count("clock: ptp_kvm") == 2
+    found = fetch_samples(host)
+    assert judge.times_and_addresses(host.folder / "perf.data") == judge.times_and_addresses(host.fetch("raw.data"), "--guest-code")
+    users = judge.spinner_verdicts(found)
+    report_figure(capsys, "user samples with ptp_kvm", users)
+    assert users["right"] >= 0.99 * users.total() > 100
+    assert users["wrong"] <= 0.002 * users.total()
+    assert {s.file for s in found if s.symbol == "spin_jailed"} == {"/jail/bin/alpha"}
+
+    host.run("guest web calm; guest db 'rm /run/busy'; virt-perf capture -q --all --no-deploy --timeout 90 --duration 0 -o capture")
+    kernel = collections.Counter()
+    for name in ("web", "db"):
+        kallsyms = host.run(f"virt-perf show capture --kallsyms {name}")
+        kernel += judge.kernel_verdicts(of_vm(found, name), kallsyms)
+    report_figure(capsys, "kernel samples", kernel)
+    assert kernel["right"] >= 0.995 * kernel.total() > 100
+    assert kernel["wrong"] == 0
+    assert any(s.symbol.endswith("_filter") for s in found)
+    assert any(s.file == "[lz4_compress]" for s in found)
+    assert host.run("guest web 'cat /proc/modules'") == modules
+
+
+def test_user_samples_without_ptp_kvm(host, capsys):
+    host.run("guest web 'rm /lib/modules/*/ptp_kvm.ko; keep alpha 600000; keep beta 600000 naps; keep chroot /jail /bin/alpha 600000'")
+    said = host.run(f"{RECORD} --vm web -- sleep 6")
+    users = judge.spinner_verdicts(fetch_samples(host))
+    report_figure(capsys, "user samples with " + re.search("clock: (round trips.*)", said)[1], users)
+    assert users["right"] > 0
+    assert users["wrong"] <= 0.002 * users.total()
+
+
+def test_modules_and_bpf_programs_that_come_and_go(host):
+    work = "for i in $(seq 12); do compress; done"
+    steps = f"compress_with lz4; {work}; compress_with lz4hc; rmmod lz4 lz4_compress; sleep 1; {work}; load bpf 1000 first; sleep 1; load bpf 1000 second"
+    (host.folder / "steps").write_text(steps)
+    host.run(f"{RECORD} --vm web --kernel-only -- bash -c '. {HELPERS}; guest web \"$(cat /run/out/steps)\"'")
+    stages = ("LZ4_compress_fast", "LZ4HC", "_first", "_second")
+    seen = [i for s in fetch_samples(host) for i, stage in enumerate(stages) if s.machine and stage in s.symbol]
+    assert seen == sorted(seen)
+    assert set(seen) == {0, 1, 2, 3}
+
+
+def test_stacks_exits_and_waiting(host):
+    pin = "for name in web db; do taskset -apc {} $(cat /run/libvirt/qemu/$name.pid) >/dev/null; done"
+    commands = f"{pin.format(1)}; guest web \"keep load chain 600000\"; guest db \"load cpuid 3000; load chain 3000\"; guest web calm; {pin.format('1,2')}"
+    said = host.run(f"{RECORD} --all --exits --guest-stacks -m 2048 -- bash -c '. {HELPERS}; {commands}'")
+    assert "main;chain;repeat;chain_outer;chain_middle;chain_inner" in host.run("perf report --stdio --no-children -g folded,0,caller 2>&1")
+    exits = json.loads(host.run("virt-perf exits --json"))
+    assert [(row["vm"], row["process"], row["count"]) for row in exits if (row["reason"], row["function"]) == ("cpuid", "cpuid_loop")] == [("db", "load", 3000)], said
+    assert any(row["halt"] for row in exits)
+    waiting = {row["vm"]: row["waiting"]["behind"][0]["name"] for row in json.loads(host.run("virt-perf summary --json"))}
+    assert waiting == {"web": "db", "db": "web"}
+
+
+def test_a_pipeline_and_a_capture_beside_perf_on_plain_qemu(host):
+    host.run("start_plain_qemu plain; await_guest plain; guest plain '(virt-perf-agent >/dev/null 2>&1 &); keep beta 600000; keep load bpf 600000 piped'")
+    perf = "perf record -q -a -e cpu-clock -F 499 -k CLOCK_MONOTONIC_RAW"
+    piped = host.run(f"{perf} -o - -- sleep 3 | virt-perf inject --timeout 90 --socket plain.sock -i - -o - | perf report -i - --stdio")
+    assert re.search(r"plain/\[guest\] .*_piped", piped)
+    host.run(f"""virt-perf capture --timeout 90 --socket plain.sock -o capture 2>capture.log & capture=$!
+        until grep -q capturing capture.log; do sleep 0.2; done
+        {perf} -o own.data -- sleep 3; kill $capture; wait $capture
+        virt-perf inject -i own.data -o beside --capture capture
+        virt-perf inject --timeout 90 -i own.data -o by-qga --qga plain.qga""")
+    beside, by_qga = (of_vm(fetch_samples(host, name), "plain") for name in ("beside", "by-qga"))
+    assert any((s.comm, s.symbol) == ("plain/beta", "spin_beta") for s in beside)
+    assert any(s.symbol.endswith("_piped") for s in by_qga)
+    assert "plain" in host.run("virt-perf list")
+    assert re.search(r"ok +host: recording: .* guest samples", host.run("virt-perf doctor --timeout 90 --vm db"))
+    host.run("kill $(cat plain.pid)")

@@ -1,0 +1,98 @@
+"""A private libvirt session daemon, with emulated guests that run the real qemu-ga."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lab import domains, images
+from support.paths import AGENT, ROOT
+from support.tool import Tool, wait_until
+
+NOBODY = 65534
+
+
+class Session:
+    def __init__(self, folder):
+        self.folder, self.daemon = folder, None
+        self.user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"] if os.geteuid() == 0 else []
+        settings = [f"HOME={folder}", f"XDG_RUNTIME_DIR={folder}", "LIBVIRT_DEFAULT_URI=qemu:///session", "LIBVIRT_AUTOSTART=0"]
+        self.prefix = ["env", "-u", "XDG_CONFIG_HOME", "-u", "XDG_CACHE_HOME", *settings, *self.user]
+        (folder / ".config/libvirt").mkdir(parents=True)
+        (folder / ".config/libvirt/qemu.conf").write_text('stdio_handler = "file"\n')
+        # As if installed, where the other user can reach them.
+        images.add(folder, Tool().program, "bin/virt-perf")
+        images.add(folder, AGENT, "libexec/virt-perf/virt-perf-agent")
+        images.add(folder, ROOT / "tests/lab/helpers.sh", "helpers.sh")
+        for name, has_agent in (("bare", False), ("ready", True)):
+            images.build_guest(folder, name, newer=has_agent, agent=AGENT if has_agent else None)
+            (folder / f"{name}.xml").write_text(domains.domain_xml(name, folder, kvm=False, agent_channel=has_agent))
+        if self.user:
+            subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", folder], check=True)
+
+    def shell(self, script):
+        command = [*self.prefix, "bash", "-ec", f". ./helpers.sh; {script}"]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=240, check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def start_daemon(self):
+        (self.folder / "libvirt/libvirt-sock").unlink(missing_ok=True)
+        self.daemon = subprocess.Popen([*self.prefix, "/usr/sbin/libvirtd"], cwd=self.folder, stderr=subprocess.DEVNULL)
+        wait_until((self.folder / "libvirt/libvirt-sock").exists)
+
+    def stop_daemon(self):
+        self.daemon.terminate()
+        self.daemon.wait()
+
+    def boot(self, *names):
+        for name in names:
+            self.shell(f"make_control_pipes {name}; virsh define {name}.xml; virsh start {name}")
+        for name in names:
+            self.shell(f"await_guest {name}")
+            self.await_port(name, "org.qemu.guest_agent.0", "connected")
+
+    def await_port(self, name, port, state):
+        wait_until(lambda: f"name='{port}' state='{state}'" in self.shell(f"virsh dumpxml {name}"))
+
+    def guest(self, name, command):
+        return self.shell(f"guest {name} '{command}'")
+
+    def restart_qga(self, name, options=""):
+        self.guest(name, "stop_qga")
+        self.await_port(name, "org.qemu.guest_agent.0", "disconnected")
+        self.guest(name, f"start_qga {options}")
+        self.await_port(name, "org.qemu.guest_agent.0", "connected")
+
+    def start_agent(self, name):
+        self.guest(name, "(virt-perf-agent >/dev/null 2>&1 &)")
+        self.await_port(name, "org.virt-perf.agent.0", "connected")
+
+
+@pytest.fixture(scope="module")
+def session():
+    with tempfile.TemporaryDirectory(prefix="vp-") as folder:
+        session = Session(Path(folder))
+        session.start_daemon()
+        try:
+            session.boot("bare", "ready")
+            session.start_agent("ready")
+            yield session
+        finally:
+            for pid_file in Path(folder).glob("libvirt/qemu/run/[br]*.pid"):
+                subprocess.run(["kill", "-9", pid_file.read_text().strip()], check=False)
+            session.stop_daemon()
+
+
+@pytest.fixture
+def tool(session, monkeypatch):
+    work = session.folder / "work"
+    session.shell("mkdir work")
+    monkeypatch.chdir(work)
+    tool = Tool(session.folder / "bin/virt-perf", session.prefix)
+    yield tool
+    tool.kill_all()
+    shutil.rmtree(work)

@@ -1,0 +1,177 @@
+"""The four ways to a guest, and the faults on the way, under a real libvirtd and qemu-ga."""
+
+import hashlib
+import json
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from support import examples, judge, perfdata
+from support.fakes import now
+from support.tool import wait_until
+
+# Emulated guests on a busy machine are slow.
+PATIENT = "--timeout 60"
+SNAPSHOT = f"capture --duration 0 -o capture {PATIENT}"
+GUEST_STATE = "find / -xdev | sort | md5sum; find /run /tmp; cut -d\\  -f1 /proc/modules; pidof virt-perf-agent || true"
+
+
+def state_of(session, name):
+    return session.shell(f"virsh dumpxml {name}; virsh dumpxml --inactive {name}"), session.guest(name, GUEST_STATE)
+
+
+def without_taint(state):
+    return re.sub(r" *<(taint|deprecation).*\n", "", state[0]), state[1]
+
+
+@pytest.fixture
+def bare(session):
+    """The guest that holds only qemu-ga, which every test must leave as it was."""
+    before = without_taint(state_of(session, "bare"))
+    yield
+    assert "virt-perf" not in session.shell("virsh dumpxml bare")
+    wait_until(lambda: without_taint(state_of(session, "bare")) == before)
+
+
+def assert_has_kallsyms(tool, session, name):
+    shown = tool(f"show capture --kallsyms {name}").raw
+    assert hashlib.md5(shown).hexdigest() in session.guest(name, "md5sum /proc/kallsyms")
+
+
+def start_capture(tool, target, output="capture"):
+    process = tool.start(f"capture {target} -o {output} {PATIENT}")
+    tool.until_said(process, "capturing")
+    return process
+
+
+def interrupt(tool, process):
+    process.send_signal(signal.SIGINT)
+    return tool.finish(process).stderr
+
+
+@pytest.mark.usefixtures("bare")
+def test_nothing_is_touched_unasked(tool, session):
+    listed = {row["name"]: row for row in json.loads(tool("list --json").stdout)}
+    assert (listed["bare"]["way"], listed["ready"]["way"], listed["bare"]["vcpus"]) == ("deploy", "agent", 1)
+    assert b"guest=bare" in Path(f"/proc/{listed['bare']['pid']}/cmdline").read_bytes()
+    assert "tainted" in tool("capture --all --dry-run").stdout
+    said = tool(SNAPSHOT).stderr
+    assert said.count("reached through") == said.count("its running agent") == 1
+    assert "custom-ga-command" not in (session.folder / ".cache/libvirt/qemu/log/bare.log").read_text()
+    assert_has_kallsyms(tool, session, "ready")
+
+
+@pytest.mark.usefixtures("bare")
+@pytest.mark.parametrize("identity", ["echo bare", "virsh domuuid bare", "virsh domid bare"])
+def test_the_agent_is_deployed_and_removed(tool, session, identity):
+    assert "deployed by qemu-ga" in tool(f"{SNAPSHOT} --vm {session.shell(identity).strip()}").stderr
+    assert_has_kallsyms(tool, session, "bare")
+    assert Path("capture").stat().st_size <= 1_200_000 or " Linux 6.1." not in tool("show capture").stdout
+
+
+@pytest.mark.usefixtures("bare")
+def test_noexec_directories_are_passed_over(tool, session):
+    session.guest("bare", "mount -o remount,noexec /run; mount -o remount,noexec /tmp")
+    assert "deployed by qemu-ga" in tool(f"{SNAPSHOT} --vm bare").stderr
+    session.guest("bare", "mount -o remount,exec /run; mount -o remount,exec /tmp")
+
+
+@pytest.mark.usefixtures("bare")
+def test_no_deploy_reads_the_kernels_files(tool, session):
+    assert "qemu-ga alone" in tool(f"{SNAPSHOT} --vm bare --no-deploy").stderr
+    assert_has_kallsyms(tool, session, "bare")
+
+
+def test_blocked_commands_are_reported_as_blocked(tool, session):
+    session.restart_qga("bare", "-b guest-exec")
+    assert re.search("qemu-ga alone.*blocked.*guest-exec", tool("capture --duration 0 -o capture --vm bare --timeout 20").stderr)
+    session.restart_qga("bare", "-b guest-exec,guest-file-open")
+    said = tool("capture --duration 0 -o capture --all --timeout 20").stderr
+    assert re.search("bare: .*blocked.*guest-file-open.*virt-perf-agent", said)
+    assert_has_kallsyms(tool, session, "ready")
+    findings = json.loads(tool(f"doctor --vm bare --json {PATIENT}", status=1).stdout)
+    assert any(f["subject"] == "bare" and "guest-exec" in f["detail"] and "--allow-rpcs" in f["remedy"] for f in findings)
+    session.restart_qga("bare")
+    assert "virt-perf" not in session.shell("virsh dumpxml bare")
+
+
+def test_a_guest_without_qemu_ga_or_a_paused_one_spoils_nothing(tool, session):
+    session.guest("bare", "stop_qga")
+    session.await_port("bare", "org.qemu.guest_agent.0", "disconnected")
+    assert "bare: qemu-ga does not run" in tool(f"{SNAPSHOT} --all").stderr
+    session.restart_qga("bare")
+    session.shell("virsh suspend bare")
+    assert "virsh resume bare" in tool(f"{SNAPSHOT} --all").stderr
+    session.shell("virsh resume bare")
+    tool.fails(f"{SNAPSHOT} --vm nobody", "nobody", "virt-perf list")
+
+
+def test_hidden_addresses_are_reported_and_left_hidden(tool, session):
+    session.guest("ready", "echo 2 >/proc/sys/kernel/kptr_restrict")
+    tool.fails(f"{SNAPSHOT} --vm ready", "kernel.kptr_restrict")
+    assert session.guest("ready", "cat /proc/sys/kernel/kptr_restrict; echo 0 >/proc/sys/kernel/kptr_restrict") == "2\n"
+
+
+@pytest.mark.usefixtures("bare")
+def test_a_second_run_is_told_that_the_vm_is_busy_and_ctrl_c_cleans_up(tool):
+    first = start_capture(tool, "--vm bare")
+    tool.fails(f"{SNAPSHOT} --vm bare", "busy")
+    assert "warning" not in interrupt(tool, first)
+
+
+@pytest.mark.usefixtures("bare")
+def test_the_agent_of_a_killed_run_exits_and_the_next_run_clears_the_rest(tool, session):
+    start_capture(tool, "--vm bare").kill()
+    wait_until(lambda: session.guest("bare", "pidof virt-perf-agent || true") == "")
+    assert "ua-virt-perf" in session.shell("virsh dumpxml bare")
+    assert "deployed by qemu-ga" in tool(f"{SNAPSHOT} --vm bare").stderr
+
+
+def test_an_idle_agent_uses_no_cpu(session):
+    switches = "grep ctxt_switches /proc/$(pidof virt-perf-agent)/status"
+    assert len(set(session.guest("ready", f"sleep 1; {switches}; sleep 2; {switches}").splitlines())) == 2
+
+
+@pytest.mark.usefixtures("bare")
+def test_a_capture_outlives_a_restart_of_libvirtd_and_a_pause(tool, session):
+    process = start_capture(tool, "--all")
+    session.stop_daemon()
+    session.start_daemon()
+    session.shell("virsh suspend bare; sleep 3; virsh resume bare")
+    session.guest("ready", "alpha 5000")
+    interrupt(tool, process)
+    assert re.search(r"file +\d+ symbols .* /bin/alpha", tool("show capture").stdout)
+    assert_has_kallsyms(tool, session, "bare")
+
+
+def test_inject_asks_only_the_vm_that_was_recorded(tool, session):
+    pid = next(row["pid"] for row in json.loads(tool("list --json").stdout) if row["name"] == "ready")
+    address = int(session.guest("ready", 'grep -m1 " T schedule$" /proc/kallsyms').split()[0], 16)
+    recording = perfdata.Recording()
+    recording.sample(address, now(), pid)
+    recording.save(Path("in.data"))
+    tool(f"inject -i in.data -o out --vm ready {PATIENT}")
+    assert judge.names("out") == ["schedule"]
+    examples.kernel_recording((pid,)).save(Path("old.data"))
+    session.shell("cp work/old.data work/older.data; touch -d yesterday work/older.data")
+    assert "started after the recording" in tool("inject -i older.data -o out --vm ready").stderr
+
+
+def test_a_reboot_gives_a_second_boot(tool, session):
+    process = start_capture(tool, "--vm ready")
+    session.guest("ready", "reboot -f")
+    session.start_agent("ready")
+    # An agent has perf events open only while it follows the guest.
+    wait_until(lambda: "perf_event" in session.guest("ready", "ls -l /proc/$(pidof virt-perf-agent)/fd"))
+    assert "seen in 2 boots" in interrupt(tool, process)
+    assert_has_kallsyms(tool, session, "ready")
+
+
+def test_a_vm_that_is_saved_or_destroyed_keeps_what_it_sent(tool, session):
+    process = start_capture(tool, "--all")
+    session.shell("virsh destroy bare; virsh save ready ready.state")
+    said = tool.finish(process).stderr
+    assert said.count("it stopped, was saved or migrated away") == 2
+    assert " T schedule\n" in tool("show capture --kallsyms bare").stdout

@@ -1,0 +1,89 @@
+"""Guests that do what no real one would. Each serves a unix socket from a thread."""
+
+import base64
+import contextlib
+import json
+import socket
+import struct
+import threading
+import time
+
+from support import examples
+from support import protocol as p
+
+
+def now():
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+
+
+class Server:
+    def __init__(self, path):
+        self.listener = socket.socket(socket.AF_UNIX)
+        self.listener.bind(path)
+        self.listener.listen()
+        self.connection = None
+        threading.Thread(target=self.accept_all, daemon=True).start()
+
+    def accept_all(self):
+        while True:
+            self.connection, _ = self.listener.accept()
+            with contextlib.suppress(OSError), self.connection, self.connection.makefile("rb") as stream:
+                self.serve(stream)
+
+
+class FakeAgent(Server):
+    """Behaves, except for what `on_start` does in place of sending its kernel."""
+
+    def __init__(self, path, on_start=None, before_welcome=b""):
+        self.on_start, self.before_welcome, self.nonce = on_start, before_welcome, 0
+        super().__init__(path)
+
+    def send(self, *messages):
+        self.connection.sendall(b"".join(p.frame(kind, self.nonce, *rest) for kind, *rest in messages))
+
+    def send_kernel(self, kallsyms=None):
+        self.send(*p.snapshot(kallsyms or examples.kallsyms(), now()), p.started())
+
+    def serve(self, stream):
+        while request := p.read_frame(stream):
+            kind, channel, _, payload = request
+            if kind == p.HELLO and channel != self.nonce:
+                self.nonce = channel
+                self.connection.sendall(self.before_welcome)
+                self.send(p.welcome(now()))
+            elif kind == p.PING:
+                self.send((p.PONG, payload + struct.pack("<Q", now())))
+            elif kind == p.START:
+                (self.on_start or FakeAgent.send_kernel)(self)
+            elif kind == p.STOP:
+                self.send(p.heartbeat(now(), p.SAME_KERNEL | p.LAST), (p.STOPPED, bytes(48)))
+
+
+class FakeQga(Server):
+    """Serves files. `on_read` may give the raw reply to a guest-file-read."""
+
+    def __init__(self, path, on_read=None, stale=b"", system="debian"):
+        self.on_read, self.stale, self.system, self.unread = on_read, stale, system, b""
+        self.files = {"/proc/kallsyms": examples.kallsyms(), "/proc/modules": examples.MODULES}
+        super().__init__(path)
+
+    def answer(self, command, arguments):
+        if command == "guest-file-open":
+            if arguments["path"] not in self.files:
+                return {"error": {"class": "GenericError", "desc": "No such file"}}
+            self.unread = self.files[arguments["path"]].encode()
+            return {"return": 1000}
+        if command == "guest-file-read":
+            piece, self.unread = self.unread[:100], self.unread[100:]
+            return {"return": {"count": len(piece), "buf-b64": base64.b64encode(piece).decode(), "eof": not self.unread}}
+        return {"return": arguments.get("id", {"id": self.system})}
+
+    def serve(self, stream):
+        self.connection.sendall(self.stale)
+        for line in stream:
+            request = json.loads(line.lstrip(b"\xff"))
+            command = request["execute"]
+            reply = json.dumps(self.answer(command, request.get("arguments", {}))).encode() + b"\n"
+            if command == "guest-file-read" and self.on_read:
+                reply = self.on_read()
+            self.connection.sendall(b"\xff" * (command == "guest-sync-delimited") + reply)

@@ -1,0 +1,132 @@
+#include "host/guest/attribute.h"
+#include "host/guest/guest.h"
+#include "host/perfdata/time_conv.h"
+#include "tests/unit/unit.h"
+
+#define CODE 0x401000
+
+static struct vp_boot *new_boot(struct vp_guests *guests, uint64_t clock_error)
+{
+	struct vp_boot *boot = vp_guest_add_boot(guests, vp_guests_add(guests, 1, "vm"));
+	vp_boot_set_cpus(boot, 1);
+	vp_clock_add(boot->clock, 1, 1, clock_error);
+	return boot;
+}
+
+static void map(struct vp_boot *boot, uint64_t time, uint32_t pid, const char *path, uint64_t start, uint64_t len)
+{
+	vp_boot_apply(boot, &(struct vp_task_event){ .kind = VP_TASK_MAP, .time = time, .pid = pid, .start = start, .len = len }, vp_boot_add_file(boot, VP_FILE_ELF, path));
+}
+
+static void run_program(struct vp_boot *boot, uint64_t time, uint32_t pid, const char *name)
+{
+	vp_boot_apply(boot, &(struct vp_task_event){ .kind = VP_TASK_EXEC, .time = time, .pid = pid, .tid = pid, .name = name }, NULL);
+	map(boot, time, pid, name, CODE, 0x3000);
+}
+
+static void start_child(struct vp_boot *boot, uint64_t time, uint32_t parent, uint32_t pid, uint32_t tid)
+{
+	vp_boot_apply(boot, &(struct vp_task_event){ .kind = VP_TASK_FORK, .time = time, .pid = pid, .tid = tid, .parent_tid = parent }, NULL);
+}
+
+static const char *file_at(const struct vp_boot *boot, uint64_t time, uint64_t address)
+{
+	struct vp_attribution a = vp_attribute(boot, 0, time, address, false);
+	return a.mapping.map ? a.mapping.map->file->path : "";
+}
+
+static void a_child_keeps_the_maps_that_its_parent_had_at_the_fork(void **state)
+{
+	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
+	struct vp_boot *boot = new_boot(guests, 0);
+	run_program(boot, 10, 5, "server");
+	start_child(boot, 20, 5, 6, 6);
+	map(boot, 30, 5, "later", CODE, 0x1000);
+	run_program(boot, 40, 5, "other");
+	vp_boot_add_switch(boot, 0, 25, 6);
+	assert_string_equal(file_at(boot, 50, CODE), "server");
+}
+
+static void a_thread_that_calls_exec_runs_the_new_program(void **state)
+{
+	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
+	struct vp_boot *boot = new_boot(guests, 0);
+	run_program(boot, 10, 5, "old");
+	start_child(boot, 20, 5, 5, 6);
+	run_program(boot, 40, 5, "new");
+	vp_boot_add_switch(boot, 0, 25, 6);
+	assert_string_equal(file_at(boot, 30, CODE), "old");
+	assert_string_equal(file_at(boot, 50, CODE), "new");
+}
+
+static void a_map_in_the_middle_of_another_leaves_both_ends(void **state)
+{
+	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
+	struct vp_boot *boot = new_boot(guests, 0);
+	run_program(boot, 10, 5, "outer");
+	map(boot, 30, 5, "inner", CODE + 0x1000, 0x1000);
+	vp_boot_add_switch(boot, 0, 10, 5);
+	assert_string_equal(file_at(boot, 29, CODE + 0x1000), "outer");
+	assert_string_equal(file_at(boot, 30, CODE + 0x1000), "inner");
+	assert_int_equal(vp_attribute(boot, 0, 40, CODE, false).mapping.end, CODE + 0x1000);
+	assert_int_equal(vp_attribute(boot, 0, 40, CODE + 0x2000, false).mapping.start, CODE + 0x2000);
+}
+
+static void no_guess_is_made_within_the_error_bound_of_a_switch(void **state)
+{
+	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
+	struct vp_boot *boot = new_boot(guests, 50);
+	run_program(boot, 10, 5, "one");
+	run_program(boot, 10, 7, "two");
+	start_child(boot, 20, 7, 8, 8);
+	const uint32_t order[] = { 5, 7, 8, 0 };
+	for (unsigned i = 0; i < VP_COUNT(order); i++)
+		vp_boot_add_switch(boot, 0, 1000ULL * (i + 1), order[i]);
+	assert_string_equal(file_at(boot, 1949, CODE), "one");
+	assert_int_equal(vp_attribute(boot, 0, 1950, CODE, false).verdict, VP_TASK_TOO_CLOSE);
+	assert_int_equal(vp_attribute(boot, 0, 2049, CODE, false).verdict, VP_TASK_TOO_CLOSE);
+	assert_string_equal(file_at(boot, 2050, CODE), "two");
+	/* Two workers of one program are no different programs, and idle has no user code. */
+	assert_string_equal(file_at(boot, 3001, CODE), "two");
+	assert_string_equal(file_at(boot, 4001, CODE), "two");
+}
+
+static void a_long_timeline_gives_back_every_switch(void **state)
+{
+	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
+	struct vp_boot *boot = new_boot(guests, 0);
+	g_autoptr(GRand) random = g_rand_new_with_seed(SEED);
+	for (uint32_t i = 0; i < 100000; i++)
+		vp_boot_add_switch(boot, 0, 10ULL * i, i % 977);
+	for (int i = 0; i < 3000; i++) {
+		uint32_t time = g_rand_int(random) % 1000000;
+		struct vp_span same = VP_ALWAYS;
+		assert_int_equal(vp_boot_running(boot, 0, time, &same), time / 10 % 977);
+		assert_int_equal(same.from, time - time % 10);
+	}
+}
+
+static void the_clock_follows_drift_and_doubts_a_pause(void **state)
+{
+	VP_AUTO(vp_clock_freep) struct vp_clock *clock = vp_clock_new();
+	vp_clock_add(clock, 1000, 5000, 2);
+	vp_clock_add(clock, 2000, 6010, 2);
+	vp_clock_add(clock, 3000, 57010, 2);
+	assert_int_equal(vp_clock_map(clock, 1500), 5505);
+	assert_int_equal(vp_clock_map(clock, 3500), 57510);
+	assert_int_equal(vp_clock_error(clock, 5505, &VP_ALWAYS), 12);
+	assert_true(vp_clock_error(clock, 30000, &VP_ALWAYS) >= 50000);
+	assert_int_equal(vp_clock_error(clock, 57510, &VP_ALWAYS), 2);
+}
+
+static void ticks_convert_to_time_and_back(void **state)
+{
+	const struct vp_time_conv conv = { .shift = 31, .multiplier = 1ULL << 30, .zero = (uint64_t)-1000 };
+	assert_int_equal(vp_time_from_ticks(&conv, 8000000000000), 4000000000000 - 1000);
+	assert_int_equal(vp_time_to_ticks(&conv, 4000000000000 - 1000), 8000000000000);
+}
+
+RUN_TESTS(cmocka_unit_test(a_child_keeps_the_maps_that_its_parent_had_at_the_fork), cmocka_unit_test(a_thread_that_calls_exec_runs_the_new_program),
+	  cmocka_unit_test(a_map_in_the_middle_of_another_leaves_both_ends), cmocka_unit_test(no_guess_is_made_within_the_error_bound_of_a_switch),
+	  cmocka_unit_test(a_long_timeline_gives_back_every_switch), cmocka_unit_test(the_clock_follows_drift_and_doubts_a_pause),
+	  cmocka_unit_test(ticks_convert_to_time_and_back))
