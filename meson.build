@@ -32,6 +32,9 @@ add_project_arguments(
   language: 'c',
 )
 
+# For the product's code, and not the tests.
+strict = get_option('strict') ? ['-Wconversion', '-Wcast-align', '-Wpointer-arith', '-Wwrite-strings'] : []
+
 subdir('common')
 subdir('guest-agent')
 if get_option('host')

@@ -9,10 +9,10 @@
 #define VP_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Defines NAME_freep for an object whose NAME_free accepts NULL. */
-#define VP_DEFINE_FREEP(name) \
+#define VP_DEFINE_FREEP(name)                                 \
 	static inline void name##_freep(struct name **object) \
-	{ \
-		name##_free(*object); \
+	{                                                     \
+		name##_free(*object);                         \
 	}
 
 static inline void vp_closep(int *fd)

@@ -36,7 +36,9 @@ static struct vp_cursor section_named(Elf *elf, const char *wanted)
 	elf_getshdrstrndx(elf, &names);
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
 		GElf_Shdr header;
-		const char *name = gelf_getshdr(section, &header) ? elf_strptr(elf, names, header.sh_name) : NULL;
+		const char *name = gelf_getshdr(section, &header)
+					   ? elf_strptr(elf, names, header.sh_name)
+					   : NULL;
 		Elf_Data *data = name && !strcmp(name, wanted) ? elf_rawdata(section, NULL) : NULL;
 		if (data && data->d_buf)
 			return vp_cursor_over(data->d_buf, data->d_size);
@@ -73,9 +75,11 @@ static uint64_t extent(Elf *elf, const GElf_Sym *symbol, const char *name, bool 
 	int type = GELF_ST_TYPE(symbol->st_info);
 	bool label = type == STT_NOTYPE && name[0] != '$' && name[0] != '.';
 	GElf_Shdr section;
-	if ((type != STT_FUNC && type != STT_GNU_IFUNC && !label) || symbol->st_shndx == SHN_UNDEF ||
+	if ((type != STT_FUNC && type != STT_GNU_IFUNC && !label) ||
+	    symbol->st_shndx == SHN_UNDEF ||
 	    !gelf_getshdr(elf_getscn(elf, symbol->st_shndx), &section) ||
-	    !(section.sh_flags & SHF_EXECINSTR) || symbol->st_value - section.sh_addr >= section.sh_size)
+	    !(section.sh_flags & SHF_EXECINSTR) ||
+	    symbol->st_value - section.sh_addr >= section.sh_size)
 		return 0;
 	if (symbol->st_size)
 		return symbol->st_size;
@@ -94,8 +98,8 @@ static bool add_symbols(struct vp_symtab *t, Elf *elf, uint32_t section_type, bo
 		for (int i = 0; gelf_getsym(data, i, &symbol); i++) {
 			const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
 			if (name && rank(&symbol, name) == pass &&
-			    !vp_symtab_add(t, symbol.st_value, extent(elf, &symbol, name, complete), name,
-					   strnlen(name, VP_SYMBOL_NAME_MAX)))
+			    !vp_symtab_add(t, symbol.st_value, extent(elf, &symbol, name, complete),
+					   name, strnlen(name, VP_SYMBOL_NAME_MAX)))
 				return true;
 		}
 	}
@@ -113,7 +117,8 @@ static void add_mini_debug_info(struct vp_symtab *t, Elf *elf)
 {
 	struct vp_cursor packed = section_named(elf, ".gnu_debugdata");
 	lzma_stream xz = { .next_in = packed.at, .avail_in = packed.left };
-	if (!packed.left || lzma_stream_decoder(&xz, 2 * (uint64_t)MAX_MINI_DEBUG_BYTES, 0) != LZMA_OK)
+	if (!packed.left ||
+	    lzma_stream_decoder(&xz, 2 * (uint64_t)MAX_MINI_DEBUG_BYTES, 0) != LZMA_OK)
 		return;
 	VP_AUTO_BUFFER image = { 0 };
 	lzma_ret status = LZMA_OK;
@@ -159,7 +164,8 @@ static bool try_debug_path(struct vp_symtab *t, const struct vp_debug_search *se
 			   const char *path, uint32_t checksum)
 {
 	for (size_t i = 0; i < VP_COUNT(search->roots); i++) {
-		VP_AUTO(vp_closep) int fd = search->roots[i] < 0 ? -1 : vp_open_in_root(search->roots[i], path);
+		VP_AUTO(vp_closep)
+		int fd = search->roots[i] < 0 ? -1 : vp_open_in_root(search->roots[i], path);
 		if (fd >= 0 && (t->id.len ? vp_elf_add_debug_file(t, fd)
 					  : file_checksum(fd) == checksum && add_full_table(t, fd)))
 			return true;
@@ -171,7 +177,8 @@ static bool add_debug_file(struct vp_symtab *t, Elf *elf, const struct vp_debug_
 {
 	char path[PATH_MAX];
 	struct vp_buildid_hex hex = vp_buildid_hex(&t->id);
-	snprintf(path, sizeof(path), "/usr/lib/debug/.build-id/%.2s/%s.debug", hex.text, hex.text + 2);
+	snprintf(path, sizeof(path), "/usr/lib/debug/.build-id/%.2s/%s.debug", hex.text,
+		 hex.text + 2);
 	if (t->id.len && try_debug_path(t, search, path, 0))
 		return true;
 
@@ -182,10 +189,12 @@ static bool add_debug_file(struct vp_symtab *t, Elf *elf, const struct vp_debug_
 	const char *slash = strrchr(search->path, '/');
 	if (link.overrun || !slash || strchr(name, '/'))
 		return false;
-	static const char *const places[][2] = { { "", "" }, { "", "/.debug" }, { "/usr/lib/debug", "" } };
+	static const char *const places[][2] = { { "", "" },
+						 { "", "/.debug" },
+						 { "/usr/lib/debug", "" } };
 	for (size_t i = 0; i < VP_COUNT(places); i++) {
-		snprintf(path, sizeof(path), "%s%.*s%s/%s", places[i][0], (int)(slash - search->path),
-			 search->path, places[i][1], name);
+		snprintf(path, sizeof(path), "%s%.*s%s/%s", places[i][0],
+			 (int)(slash - search->path), search->path, places[i][1], name);
 		if (try_debug_path(t, search, path, checksum))
 			return true;
 	}
@@ -204,10 +213,14 @@ int vp_elf_read_symbols(int fd, const struct vp_debug_search *search, struct vp_
 	t->id = vp_buildid_from_elf(fd);
 	GElf_Phdr segment;
 	for (size_t i = 0; i < segment_count && gelf_getphdr(elf, (int)i, &segment); i++)
-		if (segment.p_type == PT_LOAD && segment.p_flags & PF_X && t->segment_count < VP_SYMTAB_MAX_SEGMENTS)
-			t->segments[t->segment_count++] = (struct vp_segment){ segment.p_vaddr, segment.p_offset, segment.p_filesz };
+		if (segment.p_type == PT_LOAD && segment.p_flags & PF_X &&
+		    t->segment_count < VP_SYMTAB_MAX_SEGMENTS)
+			t->segments[t->segment_count++] =
+				(struct vp_segment){ segment.p_vaddr, segment.p_offset,
+						     segment.p_filesz };
 
-	if (!add_symbols(t, elf, SHT_SYMTAB, has_local_symbols(elf)) && !(search && add_debug_file(t, elf, search))) {
+	if (!add_symbols(t, elf, SHT_SYMTAB, has_local_symbols(elf)) &&
+	    !(search && add_debug_file(t, elf, search))) {
 		t->partial = true;
 		add_mini_debug_info(t, elf);
 		add_symbols(t, elf, SHT_DYNSYM, false);

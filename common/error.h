@@ -25,9 +25,9 @@ static inline int vp_negative(int code)
 #define vp_error_prefix(err, result, ...) (vp_error_prepend(err, __VA_ARGS__), (result))
 
 /* Returns from the caller if `call` fails; the error is already filled in. */
-#define VP_TRY(call) \
-	do { \
-		int try_result = (call); \
-		if (try_result < 0) \
+#define VP_TRY(call)                       \
+	do {                               \
+		int try_result = (call);   \
+		if (try_result < 0)        \
 			return try_result; \
 	} while (0)

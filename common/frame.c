@@ -38,10 +38,13 @@ void vp_frame_put(struct vp_buffer *out, const struct vp_frame *frame)
 void vp_frame_pack(struct vp_buffer *out, uint16_t type, uint32_t channel, const void *payload,
 		   size_t len)
 {
-	struct vp_frame frame = { .type = type, .channel = channel, .stored = payload, .stored_len = len };
+	struct vp_frame frame = {
+		.type = type, .channel = channel, .stored = payload, .stored_len = len
+	};
 	VP_AUTO_BUFFER packed = { 0 };
 	if (len >= WORTH_COMPRESSING) {
-		size_t n = ZSTD_compress(vp_buffer_room(&packed, len), len, payload, len, ZSTD_LEVEL);
+		size_t n =
+			ZSTD_compress(vp_buffer_room(&packed, len), len, payload, len, ZSTD_LEVEL);
 		if (!ZSTD_isError(n)) {
 			frame.compressed = true;
 			frame.stored = packed.data;
@@ -56,7 +59,7 @@ struct vp_deframer *vp_deframer_new(size_t max_stored, uint32_t channel)
 	struct vp_deframer *d = vp_alloc(sizeof(*d));
 	d->max_stored = max_stored;
 	d->channel = channel;
-d->tolerated = UINT64_MAX;
+	d->tolerated = UINT64_MAX;
 	return d;
 }
 
@@ -99,9 +102,10 @@ bool vp_deframer_next(struct vp_deframer *d, struct vp_frame *frame)
 		frame->stored_len = vp_cursor_le32(&c);
 		uint32_t payload_sum = vp_cursor_le32(&c);
 		if (magic != MAGIC || vp_cursor_le32(&c) != checksum(start, CHECKED_HEADER_SIZE) ||
-		    frame->stored_len > d->max_stored || (d->channel && frame->channel != d->channel)) {
+		    frame->stored_len > d->max_stored ||
+		    (d->channel && frame->channel != d->channel)) {
 			d->at++;
-d->wasted++;
+			d->wasted++;
 			continue;
 		}
 		frame->stored = vp_cursor_bytes(&c, frame->stored_len);
@@ -111,7 +115,8 @@ d->wasted++;
 			d->at += VP_FRAME_HEADER_SIZE + frame->stored_len;
 			return true;
 		}
-		/* The sender may have stopped short, so the next frame can start inside this one. */
+		/* The sender may have stopped short, so the next frame can start inside this one.
+		 */
 		d->at += VP_FRAME_HEADER_SIZE;
 		d->wasted += VP_FRAME_HEADER_SIZE + frame->stored_len;
 	}
@@ -128,9 +133,8 @@ int vp_deframer_unpack(struct vp_deframer *d, const struct vp_frame *frame,
 	size_t n = ZSTD_decompress(vp_buffer_room(&d->unpacked, VP_FRAME_MAX), VP_FRAME_MAX,
 				   frame->stored, frame->stored_len);
 	if (ZSTD_isError(n))
-		return vp_error_set(err, EBADMSG, "a frame does not unpack within the limit of 1 MiB");
+		return vp_error_set(err, EBADMSG,
+				    "a frame does not unpack within the limit of 1 MiB");
 	*payload = vp_cursor_over(d->unpacked.data, n);
 	return 0;
 }
-
-

@@ -38,4 +38,3 @@ void vp_deframer_feed(struct vp_deframer *d, const void *data, size_t len);
 bool vp_deframer_next(struct vp_deframer *d, struct vp_frame *frame);
 int vp_deframer_unpack(struct vp_deframer *d, const struct vp_frame *frame,
 		       struct vp_cursor *payload, struct vp_error *err);
-

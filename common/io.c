@@ -24,7 +24,8 @@ int vp_write_all(int fd, const void *data, size_t len)
 int vp_pwrite_all(int fd, const void *data, size_t len, uint64_t offset)
 {
 	for (size_t done = 0; done < len;) {
-		ssize_t n = pwrite(fd, (const uint8_t *)data + done, len - done, (off_t)(offset + done));
+		ssize_t n = pwrite(fd, (const uint8_t *)data + done, len - done,
+				   (off_t)(offset + done));
 		if (n < 0)
 			return -errno;
 		done += (size_t)n;
@@ -84,7 +85,8 @@ static int walk_without_links(int root_fd, const char *path)
 	VP_AUTO(vp_closep) int at = fcntl(root_fd, F_DUPFD_CLOEXEC, 0);
 	for (char *name = strtok_r(copy, "/", &rest); name && at >= 0;
 	     name = strtok_r(NULL, "/", &rest)) {
-		int next = strcmp(name, "..") ? openat(at, name, O_PATH | O_NOFOLLOW | O_CLOEXEC) : -1;
+		int next =
+			strcmp(name, "..") ? openat(at, name, O_PATH | O_NOFOLLOW | O_CLOEXEC) : -1;
 		close(at);
 		at = next;
 	}

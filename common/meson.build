@@ -14,9 +14,15 @@ common_sources = files(
 )
 common_libraries = ['libelf', 'libzstd', 'liblzma', 'zlib']
 
+common_headers = []
+foreach library : common_libraries
+  common_headers += dependency(library, include_type: 'system').partial_dependency(compile_args: true)
+endforeach
+
 common = static_library(
   'common',
   common_sources,
   include_directories: root,
-  dependencies: dependency('libelf').partial_dependency(compile_args: true),
+  c_args: strict,
+  dependencies: common_headers,
 )

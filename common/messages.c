@@ -67,7 +67,8 @@ bool vp_kernel_part_decode(struct vp_cursor *c, struct vp_kernel_part *m)
 
 void vp_task_event_encode(const struct vp_task_event *m, struct vp_buffer *out)
 {
-	const uint64_t numbers[] = { m->kind, m->time, m->pid, m->tid, m->parent_tid, m->file, m->start, m->len, m->offset };
+	const uint64_t numbers[] = { m->kind, m->time,	m->pid, m->tid,	  m->parent_tid,
+				     m->file, m->start, m->len, m->offset };
 	for (size_t i = 0; i < sizeof(numbers) / sizeof(numbers[0]); i++)
 		vp_buffer_varint(out, numbers[i]);
 	vp_buffer_string(out, m->name);

@@ -24,7 +24,7 @@ struct vp_kernel_report {
 struct vp_kernel_part {
 	const char *name;
 	uint64_t start, size;
-	uint64_t instance; /* differs after a reload; 0 if unknown */
+	uint64_t instance;  /* differs after a reload; 0 if unknown */
 	uint64_t loaded_at; /* 0 if unknown */
 	struct vp_buildid id;
 };

@@ -64,7 +64,8 @@ struct vp_symtab *vp_perf_map_parse(char *text)
 			vp_symtab_add(t, e->start, e->end - e->start, e->name, strlen(e->name));
 		end = e->end > end ? e->end : end;
 	}
-	t->segments[0] = (struct vp_segment){ entries->start, entries->start, end - entries->start };
+	t->segments[0] =
+		(struct vp_segment){ entries->start, entries->start, end - entries->start };
 	t->segment_count = 1;
 	vp_symtab_finish(t);
 	return t;

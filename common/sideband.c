@@ -73,7 +73,8 @@ bool vp_sideband_parse(uint32_t type, uint16_t misc, struct vp_cursor body,
 
 bool vp_map_is_anonymous(const char *name)
 {
-	static const char *const prefixes[] = { "//anon", "[anon", "[heap]", "[stack", "/dev/zero", "/anon_hugepage", "/SYSV" };
+	static const char *const prefixes[] = { "//anon",    "[anon",	       "[heap]", "[stack",
+						"/dev/zero", "/anon_hugepage", "/SYSV" };
 	for (size_t i = 0; i < VP_COUNT(prefixes); i++)
 		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
 			return true;

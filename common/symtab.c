@@ -118,7 +118,8 @@ int vp_symtab_decode(struct vp_cursor c, struct vp_symtab **out, struct vp_error
 	}
 	if (!fits || c.overrun) {
 		vp_symtab_free(t);
-		return vp_error_set(err, EBADMSG, "a symbol table is %s", fits ? "cut short" : "past the size limit");
+		return vp_error_set(err, EBADMSG, "a symbol table is %s",
+				    fits ? "cut short" : "past the size limit");
 	}
 	vp_symtab_finish(t);
 	*out = t;

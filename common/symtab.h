@@ -34,7 +34,8 @@ void vp_symtab_free(struct vp_symtab *t);
 VP_DEFINE_FREEP(vp_symtab)
 
 /* Returns false once the table is at its limit. Bytes that a terminal would act on become '?'. */
-bool vp_symtab_add(struct vp_symtab *t, uint64_t start, uint64_t size, const char *name, size_t len);
+bool vp_symtab_add(struct vp_symtab *t, uint64_t start, uint64_t size, const char *name,
+		   size_t len);
 /* Sorts, keeps the last added of several names for one address, and ends overlaps. */
 void vp_symtab_finish(struct vp_symtab *t);
 const struct vp_symbol *vp_symtab_find(const struct vp_symtab *t, uint64_t address);

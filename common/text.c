@@ -12,7 +12,11 @@ static bool moves_text(uint32_t point)
 static size_t character_len(const uint8_t *at, size_t left)
 {
 	static const uint32_t lowest[] = { 0, 0, 0xa0, 0x800, 0x10000 };
-	size_t len = at[0] >= 0xf8 ? 0 : at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : at[0] >= 0xc0 ? 2 : 0;
+	size_t len = at[0] >= 0xf8   ? 0
+		     : at[0] >= 0xf0 ? 4
+		     : at[0] >= 0xe0 ? 3
+		     : at[0] >= 0xc0 ? 2
+				     : 0;
 	if (!len || len > left)
 		return 0;
 	uint32_t point = at[0] & (0x7fU >> len);
@@ -29,7 +33,9 @@ void vp_text_defuse(char *text, size_t len)
 {
 	uint8_t *bytes = (uint8_t *)text;
 	for (size_t at = 0; at < len;) {
-		size_t step = bytes[at] >= ' ' && bytes[at] < 0x7f ? 1 : character_len(bytes + at, len - at);
+		size_t step = bytes[at] >= ' ' && bytes[at] < 0x7f
+				      ? 1
+				      : character_len(bytes + at, len - at);
 		if (!step)
 			bytes[at++] = '?';
 		at += step;

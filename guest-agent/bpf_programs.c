@@ -36,8 +36,10 @@ static void put_program(uint32_t id, struct vp_buffer *out, size_t limit)
 	VP_AUTO(vp_closep) int fd = bpf(BPF_PROG_GET_FD_BY_ID, &attr);
 	uint64_t starts[MAX_FUNCTIONS] = { 0 };
 	uint32_t sizes[MAX_FUNCTIONS] = { 0 };
-	struct bpf_prog_info info = { .nr_jited_ksyms = MAX_FUNCTIONS, .jited_ksyms = (uintptr_t)starts,
-				      .nr_jited_func_lens = MAX_FUNCTIONS, .jited_func_lens = (uintptr_t)sizes };
+	struct bpf_prog_info info = { .nr_jited_ksyms = MAX_FUNCTIONS,
+				      .jited_ksyms = (uintptr_t)starts,
+				      .nr_jited_func_lens = MAX_FUNCTIONS,
+				      .jited_func_lens = (uintptr_t)sizes };
 	memset(&attr, 0, sizeof(attr));
 	attr.info.bpf_fd = (uint32_t)fd;
 	attr.info.info_len = sizeof(info);
@@ -46,7 +48,12 @@ static void put_program(uint32_t id, struct vp_buffer *out, size_t limit)
 		return;
 	uint64_t age = vp_clock_ns(CLOCK_BOOTTIME) - info.load_time, now = vp_now();
 	for (size_t i = 0; i < MAX_FUNCTIONS && starts[i] && sizes[i] && out->len < limit; i++)
-		vp_kernel_part_encode(&(struct vp_kernel_part){ .name = "", .start = starts[i], .size = sizes[i], .loaded_at = age < now ? now - age : 0 }, out);
+		vp_kernel_part_encode(
+			&(struct vp_kernel_part){ .name = "",
+						  .start = starts[i],
+						  .size = sizes[i],
+						  .loaded_at = age < now ? now - age : 0 },
+			out);
 }
 
 void vp_bpf_put_functions(struct vp_buffer *out, size_t limit)

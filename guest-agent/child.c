@@ -14,7 +14,8 @@ static bool await(pid_t child, const sigset_t *exits, uint64_t limit_ns)
 		for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
 			if (ended == child)
 				return status == 0;
-		const struct timespec left = { (time_t)((deadline - now) / VP_SECOND), (long)((deadline - now) % VP_SECOND) };
+		const struct timespec left = { (time_t)((deadline - now) / VP_SECOND),
+					       (long)((deadline - now) % VP_SECOND) };
 		sigtimedwait(exits, NULL, &left);
 	}
 	kill(child, SIGKILL);

@@ -30,7 +30,8 @@ static int parse_without_privilege(void *context)
 	const struct job *job = context;
 	setrlimit(RLIMIT_AS, &(struct rlimit){ PARSE_MEMORY, PARSE_MEMORY });
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
-	if (!getuid() && (setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 || setuid(NOBODY) < 0) && errno != EINVAL && errno != EPERM)
+	if (!getuid() && (setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 || setuid(NOBODY) < 0) &&
+	    errno != EINVAL && errno != EPERM)
 		return 1;
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *symbols = NULL;
 	VP_AUTO_BUFFER bytes = { 0 };
@@ -70,15 +71,19 @@ static bool fits(uint64_t *total, uint64_t more, uint64_t limit)
 	return true;
 }
 
-static bool send_symbols(struct vp_port *port, const struct vp_held_file *file, int input, struct vp_fetch_totals *totals)
+static bool send_symbols(struct vp_port *port, const struct vp_held_file *file, int input,
+			 struct vp_fetch_totals *totals)
 {
 	VP_AUTO(vp_closep) int result = memfd_create("symbols", MFD_CLOEXEC);
 	uint64_t count = 0;
-	if (result < 0 || !vp_run_child(parse_without_privilege, &(struct job){ file, input, result }, PARSE_LIMIT) ||
+	if (result < 0 ||
+	    !vp_run_child(parse_without_privilege, &(struct job){ file, input, result },
+			  PARSE_LIMIT) ||
 	    vp_pread_all(result, &count, COUNT_SIZE, 0) < 0)
 		return false;
 	uint64_t size = (uint64_t)lseek(result, 0, SEEK_END);
-	return size < VP_SYMTAB_MAX_BYTES / 2 && fits(&totals->symbols, count, MAX_SYMBOLS) && fits(&totals->symbol_bytes, size, MAX_SYMBOL_BYTES) &&
+	return size < VP_SYMTAB_MAX_BYTES / 2 && fits(&totals->symbols, count, MAX_SYMBOLS) &&
+	       fits(&totals->symbol_bytes, size, MAX_SYMBOL_BYTES) &&
 	       send_range(port, VP_MSG_SYMBOLS, result, COUNT_SIZE, size);
 }
 
@@ -89,19 +94,24 @@ static bool is_unchanged(const struct vp_held_file *file, int input)
 	if (fstat(input, &now) < 0 || now.st_size != file->state.st_size)
 		return false;
 	struct vp_buildid id = vp_buildid_from_elf(input);
-	return vp_buildid_equal(&id, &file->id) || (now.st_mtim.tv_sec == file->state.st_mtim.tv_sec && now.st_mtim.tv_nsec == file->state.st_mtim.tv_nsec);
+	return vp_buildid_equal(&id, &file->id) ||
+	       (now.st_mtim.tv_sec == file->state.st_mtim.tv_sec &&
+		now.st_mtim.tv_nsec == file->state.st_mtim.tv_nsec);
 }
 
-void vp_fetch(struct vp_port *port, struct vp_held_file *file, bool whole, struct vp_fetch_totals *totals)
+void vp_fetch(struct vp_port *port, struct vp_held_file *file, bool whole,
+	      struct vp_fetch_totals *totals)
 {
 	file->fetched = true;
 	if (file->kind == VP_FILE_JIT && file->fd < 0)
 		file->fd = vp_jit_map_open(file);
 	VP_AUTO(vp_closep) int input = vp_reopen_regular(file->fd);
 	bool is_elf = file->kind == VP_FILE_ELF;
-	bool sent = input >= 0 && (!is_elf || is_unchanged(file, input)) && send_symbols(port, file, input, totals);
+	bool sent = input >= 0 && (!is_elf || is_unchanged(file, input)) &&
+		    send_symbols(port, file, input, totals);
 	uint64_t size = (uint64_t)file->state.st_size;
-	whole = whole && sent && is_elf && fits(&totals->binary_bytes, size, MAX_BINARY_BYTES) && send_range(port, VP_MSG_BINARY, input, 0, size);
+	whole = whole && sent && is_elf && fits(&totals->binary_bytes, size, MAX_BINARY_BYTES) &&
+		send_range(port, VP_MSG_BINARY, input, 0, size);
 	VP_AUTO_BUFFER message = { 0 };
 	vp_buffer_le32(&message, file->number);
 	vp_buffer_u8(&message, whole);

@@ -8,4 +8,5 @@ struct vp_fetch_totals {
 	uint64_t symbols, symbol_bytes, binary_bytes;
 };
 
-void vp_fetch(struct vp_port *port, struct vp_held_file *file, bool whole, struct vp_fetch_totals *totals);
+void vp_fetch(struct vp_port *port, struct vp_held_file *file, bool whole,
+	      struct vp_fetch_totals *totals);

@@ -15,7 +15,13 @@
 #define MAX_FILES 32768
 #define MAX_PATH_SENT 1024
 
-enum key_kind { KEY_INODE, KEY_UNREACHED, KEY_JIT, KEY_VDSO, KEY_DIRECTORY };
+enum key_kind {
+	KEY_INODE,
+	KEY_UNREACHED,
+	KEY_JIT,
+	KEY_VDSO,
+	KEY_DIRECTORY
+};
 
 struct vp_files {
 	struct vp_port *port;
@@ -62,7 +68,9 @@ static size_t count(const struct vp_files *files)
 
 struct vp_held_file *vp_files_get(const struct vp_files *files, uint32_t number)
 {
-	return number && number <= count(files) ? ((struct vp_held_file **)(void *)files->numbered.data)[number - 1] : NULL;
+	return number && number <= count(files)
+		       ? ((struct vp_held_file **)(void *)files->numbered.data)[number - 1]
+		       : NULL;
 }
 
 static struct vp_held_file *find(const struct vp_files *files, const struct vp_held_file *wanted)
@@ -81,7 +89,8 @@ static struct vp_held_file *keep(struct vp_files *files, const struct vp_held_fi
 	return kept;
 }
 
-static struct vp_held_file *announce(struct vp_files *files, const struct vp_held_file *file, const char *path)
+static struct vp_held_file *announce(struct vp_files *files, const struct vp_held_file *file,
+				     const char *path)
 {
 	struct vp_held_file *kept = keep(files, file);
 	size_t len = vp_path_len_undeleted(path);
@@ -106,7 +115,8 @@ static int hold_directory(struct vp_files *files, int fd)
 		vp_closep(&fd);
 		return -1;
 	}
-	const struct vp_held_file directory = { .key = { KEY_DIRECTORY, st.st_dev, st.st_ino }, .fd = fd };
+	const struct vp_held_file directory = { .key = { KEY_DIRECTORY, st.st_dev, st.st_ino },
+						.fd = fd };
 	const struct vp_held_file *known = find(files, &directory);
 	if (known)
 		close(fd);
@@ -118,14 +128,18 @@ static struct vp_held_file *jit_file(struct vp_files *files, uint32_t pid)
 	struct vp_jit_process process;
 	if (!vp_jit_process_read(pid, &process))
 		return NULL;
-	struct vp_held_file wanted = { .key = { KEY_JIT, pid, process.start_ticks }, .kind = VP_FILE_JIT, .fd = -1 };
+	struct vp_held_file wanted = { .key = { KEY_JIT, pid, process.start_ticks },
+				       .kind = VP_FILE_JIT,
+				       .fd = -1 };
 	struct vp_held_file *file = find(files, &wanted);
 	if (!file) {
 		char path[32];
 		snprintf(path, sizeof(path), "/tmp/perf-%u.map", process.own_pid);
 		VP_AUTO(vp_closep) int root = vp_proc_open_root(pid);
-		wanted.directory = hold_directory(files, openat(root, "tmp", O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-		wanted.state = (struct stat){ .st_uid = process.owner, .st_mtime = process.started };
+		wanted.directory = hold_directory(
+			files, openat(root, "tmp", O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+		wanted.state =
+			(struct stat){ .st_uid = process.owner, .st_mtime = process.started };
 		file = announce(files, &wanted, path);
 	}
 	if (file->fd < 0)
@@ -145,25 +159,32 @@ static struct vp_held_file *vdso_file(struct vp_files *files)
 	return announce(files, &wanted, "[vdso]");
 }
 
-static bool is_the_mapped_file(const struct vp_held_file *file, const struct vp_file_identity *identity, bool by_path)
+static bool is_the_mapped_file(const struct vp_held_file *file,
+			       const struct vp_file_identity *identity, bool by_path)
 {
 	if (!identity)
 		return true;
 	if (identity->id.len)
 		return vp_buildid_equal(&identity->id, &file->id);
 	/* On btrfs and overlayfs, stat gives another device than the kernel's record does. */
-	return identity->inode == file->state.st_ino && (!by_path || makedev(identity->major, identity->minor) == file->state.st_dev);
+	return identity->inode == file->state.st_ino &&
+	       (!by_path || makedev(identity->major, identity->minor) == file->state.st_dev);
 }
 
 /* Takes over `fd`. A file that was found by its path must be one that anybody may read. */
-static struct vp_held_file *elf_file(struct vp_files *files, int fd, const struct vp_task_event *map,
+static struct vp_held_file *elf_file(struct vp_files *files, int fd,
+				     const struct vp_task_event *map,
 				     const struct vp_file_identity *identity, bool by_path)
 {
 	VP_AUTO(vp_closep) int owned = fd;
 	struct stat st;
-	if (fd < 0 || fstat(fd, &st) < 0 || !S_ISREG(st.st_mode) || (by_path && !(st.st_mode & S_IROTH)))
+	if (fd < 0 || fstat(fd, &st) < 0 || !S_ISREG(st.st_mode) ||
+	    (by_path && !(st.st_mode & S_IROTH)))
 		return NULL;
-	struct vp_held_file wanted = { .key = { KEY_INODE, st.st_dev, st.st_ino, (uint64_t)st.st_size, (uint64_t)st.st_mtim.tv_sec, (uint64_t)st.st_mtim.tv_nsec }, .state = st };
+	struct vp_held_file wanted = { .key = { KEY_INODE, st.st_dev, st.st_ino,
+						(uint64_t)st.st_size, (uint64_t)st.st_mtim.tv_sec,
+						(uint64_t)st.st_mtim.tv_nsec },
+				       .state = st };
 	struct vp_held_file *known = find(files, &wanted);
 	if (known)
 		return is_the_mapped_file(known, identity, by_path) ? known : NULL;
@@ -180,9 +201,11 @@ static struct vp_held_file *elf_file(struct vp_files *files, int fd, const struc
 	return announce(files, &wanted, has_path ? path : map->name);
 }
 
-static struct vp_held_file *held_with_inode(const struct vp_files *files, const struct vp_file_identity *identity)
+static struct vp_held_file *held_with_inode(const struct vp_files *files,
+					    const struct vp_file_identity *identity)
 {
-	for (uint32_t number = (uint32_t)count(files); number && identity && identity->inode; number--) {
+	for (uint32_t number = (uint32_t)count(files); number && identity && identity->inode;
+	     number--) {
 		struct vp_held_file *file = vp_files_get(files, number);
 		if (file->kind == VP_FILE_ELF && is_the_mapped_file(file, identity, true))
 			return file;
@@ -190,9 +213,13 @@ static struct vp_held_file *held_with_inode(const struct vp_files *files, const 
 	return NULL;
 }
 
-static struct vp_held_file *unreached_file(struct vp_files *files, const struct vp_task_event *map, const struct vp_file_identity *identity)
+static struct vp_held_file *unreached_file(struct vp_files *files, const struct vp_task_event *map,
+					   const struct vp_file_identity *identity)
 {
-	struct vp_held_file wanted = { .key = { KEY_UNREACHED, crc32(0, (const Bytef *)map->name, (uInt)strlen(map->name)) }, .kind = VP_FILE_GONE, .fd = -1 };
+	struct vp_held_file wanted = { .key = { KEY_UNREACHED, crc32(0, (const Bytef *)map->name,
+								     (uInt)strlen(map->name)) },
+				       .kind = VP_FILE_GONE,
+				       .fd = -1 };
 	if (identity) {
 		wanted.id = identity->id;
 		memcpy(&wanted.key[2], wanted.id.bytes, sizeof(wanted.id.bytes));
@@ -209,7 +236,8 @@ static int open_by_path(int root, const char *path)
 	return readable < 0 ? -1 : open(link, O_PATH | O_CLOEXEC);
 }
 
-static struct vp_held_file *file_of(struct vp_files *files, const struct vp_task_event *map, const struct vp_file_identity *identity)
+static struct vp_held_file *file_of(struct vp_files *files, const struct vp_task_event *map,
+				    const struct vp_file_identity *identity)
 {
 	if (vp_map_is_anonymous(map->name))
 		return jit_file(files, map->pid);
@@ -218,18 +246,24 @@ static struct vp_held_file *file_of(struct vp_files *files, const struct vp_task
 		return vdso_file(files);
 	if (map->name[0] != '/')
 		return unreached_file(files, map, NULL);
-	struct vp_held_file *file = elf_file(files, vp_proc_open_mapped(map->pid, map->start, map->start + map->len), map, identity, false);
-	/* A short-lived process is gone by now. Its path is only a hint, which the identity checks. */
+	struct vp_held_file *file =
+		elf_file(files, vp_proc_open_mapped(map->pid, map->start, map->start + map->len),
+			 map, identity, false);
+	/* A short-lived process is gone by now. Its path is only a hint, which the identity checks.
+	 */
 	if (!file && identity) {
 		VP_AUTO(vp_closep) int root = vp_proc_open_root(map->pid);
-		file = elf_file(files, open_by_path(root < 0 ? files->root : root, map->name), map, identity, true);
+		file = elf_file(files, open_by_path(root < 0 ? files->root : root, map->name), map,
+				identity, true);
 	}
 	file = file ? file : held_with_inode(files, identity);
 	return file ? file : unreached_file(files, map, identity);
 }
 
-uint32_t vp_files_identify(struct vp_files *files, const struct vp_task_event *map, const struct vp_file_identity *identity)
+uint32_t vp_files_identify(struct vp_files *files, const struct vp_task_event *map,
+			   const struct vp_file_identity *identity)
 {
-	const struct vp_held_file *file = count(files) < MAX_FILES ? file_of(files, map, identity) : NULL;
+	const struct vp_held_file *file =
+		count(files) < MAX_FILES ? file_of(files, map, identity) : NULL;
 	return file ? file->number : 0;
 }

@@ -24,6 +24,7 @@ struct vp_files;
 struct vp_files *vp_files_new(struct vp_port *port);
 void vp_files_free(struct vp_files *files);
 /* The number of a map's file, or 0. `identity` is NULL for a map that was just read from /proc. */
-uint32_t vp_files_identify(struct vp_files *files, const struct vp_task_event *map, const struct vp_file_identity *identity);
+uint32_t vp_files_identify(struct vp_files *files, const struct vp_task_event *map,
+			   const struct vp_file_identity *identity);
 /* NULL if no such file was announced. */
 struct vp_held_file *vp_files_get(const struct vp_files *files, uint32_t number);

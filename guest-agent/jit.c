@@ -36,11 +36,16 @@ bool vp_jit_process_read(uint32_t pid, struct vp_jit_process *process)
 
 int vp_jit_map_open(const struct vp_held_file *file)
 {
-	VP_AUTO(vp_closep) int fd = openat(file->directory, strrchr(file->path, '/') + 1, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	VP_AUTO(vp_closep)
+	int fd = openat(file->directory, strrchr(file->path, '/') + 1,
+			O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	struct stat st;
 	if (fd < 0 || fstat(fd, &st) < 0 || !S_ISREG(st.st_mode))
 		return -1;
-	/* A link or a bind mount could put any file there, and an earlier process may have left one. */
+	/* A link or a bind mount could put any file there, and an earlier process may have left
+	 * one. */
 	bool its_own = st.st_uid == file->state.st_uid || (st.st_uid == 0 && st.st_mode & S_IROTH);
-	return its_own && st.st_nlink == 1 && st.st_mtime + CLOCK_SLACK >= file->state.st_mtime ? vp_take_fd(&fd) : -1;
+	return its_own && st.st_nlink == 1 && st.st_mtime + CLOCK_SLACK >= file->state.st_mtime
+		       ? vp_take_fd(&fd)
+		       : -1;
 }

@@ -25,13 +25,16 @@ static void put_modules(struct vp_buffer *out)
 	VP_AUTO_BUFFER list = { 0 };
 	vp_read_file("/proc/modules", VP_FRAME_MAX, &list);
 	char *text = vp_buffer_text(&list);
-	for (struct vp_kernel_part module; out->len < VP_CHUNK_SIZE && vp_proc_modules_next(&text, &module);) {
+	for (struct vp_kernel_part module;
+	     out->len < VP_CHUNK_SIZE && vp_proc_modules_next(&text, &module);) {
 		char path[PATH_MAX];
 		struct stat st;
-		/* A module that is loaded again, often at the same address, gets new sysfs inodes. */
+		/* A module that is loaded again, often at the same address, gets new sysfs inodes.
+		 */
 		snprintf(path, sizeof(path), "/sys/module/%s/initstate", module.name);
 		module.instance = stat(path, &st) == 0 ? st.st_ino : 0;
-		snprintf(path, sizeof(path), "/sys/module/%s/notes/.note.gnu.build-id", module.name);
+		snprintf(path, sizeof(path), "/sys/module/%s/notes/.note.gnu.build-id",
+			 module.name);
 		module.id = build_id_in(path);
 		vp_kernel_part_encode(&module, out);
 	}
@@ -49,11 +52,13 @@ bool vp_kernel_has_changed(struct vp_kernel_watch *watch)
 {
 	/* Every load and unload of a module sends a uevent, and their count is cheap to read. */
 	char uevents[sizeof(watch->uevents)];
-	if (vp_read_small(uevents, sizeof(uevents), UEVENT_COUNTER) && !strcmp(uevents, watch->uevents) && !watch->polls_bpf)
+	if (vp_read_small(uevents, sizeof(uevents), UEVENT_COUNTER) &&
+	    !strcmp(uevents, watch->uevents) && !watch->polls_bpf)
 		return false;
 	VP_AUTO_BUFFER now = { 0 };
 	take_fingerprint(watch, &now);
-	if (now.len != watch->parts.len || (now.len && memcmp(now.data, watch->parts.data, now.len) != 0))
+	if (now.len != watch->parts.len ||
+	    (now.len && memcmp(now.data, watch->parts.data, now.len) != 0))
 		return true;
 	memcpy(watch->uevents, uevents, sizeof(uevents));
 	return false;
@@ -64,7 +69,8 @@ static void note_marker(const char *line, struct vp_kernel_report *report)
 	const char *name = strrchr(line, ' ');
 	if (!name || name[1] != '_')
 		return;
-	if (!strcmp(name, " _text\n") || (!strcmp(name, " _stext\n") && !report->reference_symbol[0])) {
+	if (!strcmp(name, " _text\n") ||
+	    (!strcmp(name, " _stext\n") && !report->reference_symbol[0])) {
 		report->text_start = strtoull(line, NULL, 16);
 		report->reference_symbol = name[2] == 't' ? "_text" : "_stext";
 	} else if (!strcmp(name, " _etext\n")) {
@@ -72,9 +78,12 @@ static void note_marker(const char *line, struct vp_kernel_report *report)
 	}
 }
 
-void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*meanwhile)(void *), void *context)
+void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*meanwhile)(void *),
+		    void *context)
 {
-	struct vp_kernel_report report = { .began = vp_now(), .reference_symbol = "", .id = build_id_in("/sys/kernel/notes") };
+	struct vp_kernel_report report = { .began = vp_now(),
+					   .reference_symbol = "",
+					   .id = build_id_in("/sys/kernel/notes") };
 	/* Taken first, so that a change during the long read is noticed afterwards. */
 	vp_read_small(watch->uevents, sizeof(watch->uevents), UEVENT_COUNTER);
 	take_fingerprint(watch, &watch->parts);
@@ -82,7 +91,8 @@ void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*
 	VP_AUTO_BUFFER payload = { 0 };
 	FILE *kallsyms = fopen("/proc/kallsyms", "re");
 	char line[1024];
-	for (unsigned count = 1; kallsyms && !port->host_left && fgets(line, sizeof(line), kallsyms); count++) {
+	for (unsigned count = 1;
+	     kallsyms && !port->host_left && fgets(line, sizeof(line), kallsyms); count++) {
 		note_marker(line, &report);
 		if (payload.len + sizeof(line) > VP_CHUNK_SIZE)
 			vp_port_flush(port, VP_MSG_KALLSYMS, &payload);
@@ -94,9 +104,12 @@ void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*
 	if (kallsyms)
 		fclose(kallsyms);
 	else
-		vp_port_notice(port, "cannot read /proc/kallsyms; mount /proc, or use a kernel with CONFIG_KALLSYMS");
+		vp_port_notice(port, "cannot read /proc/kallsyms; mount /proc, or use a kernel "
+				     "with CONFIG_KALLSYMS");
 	if (report.reference_symbol[0] && !report.text_start)
-		fputs("virt-perf-agent: the kernel hides its addresses; set sysctl kernel.kptr_restrict to 0 or 1\n", stderr);
+		fputs("virt-perf-agent: the kernel hides its addresses; set sysctl "
+		      "kernel.kptr_restrict to 0 or 1\n",
+		      stderr);
 	vp_port_flush(port, VP_MSG_KALLSYMS, &payload);
 
 	VP_AUTO_BUFFER parts = { 0 };

@@ -11,5 +11,6 @@ struct vp_kernel_watch {
 };
 
 /* `meanwhile` is called often, since reading kallsyms takes long. */
-void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*meanwhile)(void *), void *context);
+void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*meanwhile)(void *),
+		    void *context);
 bool vp_kernel_has_changed(struct vp_kernel_watch *watch);

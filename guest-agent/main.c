@@ -10,13 +10,14 @@
 #define RETURN_WAIT_MS 5000
 #define OPEN_FILES 70000
 
-static const char usage[] = "Usage: virt-perf-agent [OPTION]...\n"
-			    "Serves this guest's symbols, tasks and clock to virt-perf on the host.\n\n"
-			    "  --port DEVICE  use this port instead of looking for one by name\n"
-			    "  --listen PATH  serve a unix socket instead of a port\n"
-			    "  --ephemeral    delete this program and its directory, detach, and exit\n"
-			    "                 when the host is gone\n"
-			    "  --version      print the version\n";
+static const char usage[] =
+	"Usage: virt-perf-agent [OPTION]...\n"
+	"Serves this guest's symbols, tasks and clock to virt-perf on the host.\n\n"
+	"  --port DEVICE  use this port instead of looking for one by name\n"
+	"  --listen PATH  serve a unix socket instead of a port\n"
+	"  --ephemeral    delete this program and its directory, detach, and exit\n"
+	"                 when the host is gone\n"
+	"  --version      print the version\n";
 
 struct options {
 	const char *port, *socket;
@@ -26,8 +27,12 @@ struct options {
 /* Returns -1 to go on, else the exit status. */
 static int parse_options(int argc, char **argv, struct options *options)
 {
-	static const struct option known[] = { { "port", required_argument, NULL, 'p' }, { "listen", required_argument, NULL, 'l' },
-		{ "ephemeral", no_argument, NULL, 'e' }, { "version", no_argument, NULL, 'V' }, { "help", no_argument, NULL, 'h' }, { 0 } };
+	static const struct option known[] = { { "port", required_argument, NULL, 'p' },
+					       { "listen", required_argument, NULL, 'l' },
+					       { "ephemeral", no_argument, NULL, 'e' },
+					       { "version", no_argument, NULL, 'V' },
+					       { "help", no_argument, NULL, 'h' },
+					       { 0 } };
 	for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
 		if (option == 'p')
 			options->port = optarg;
@@ -69,8 +74,10 @@ static int run(const struct options *options, struct vp_error *err)
 	}
 	allow_many_files();
 	struct vp_port port;
-	VP_TRY(options->socket ? vp_port_listen(&port, options->socket, err) : vp_port_open(&port, options->port, err));
-	for (int wait_ms = FIRST_HOST_WAIT_MS; vp_port_await_host(&port, options->ephemeral ? wait_ms : -1); wait_ms = RETURN_WAIT_MS)
+	VP_TRY(options->socket ? vp_port_listen(&port, options->socket, err)
+			       : vp_port_open(&port, options->port, err));
+	for (int wait_ms = FIRST_HOST_WAIT_MS;
+	     vp_port_await_host(&port, options->ephemeral ? wait_ms : -1); wait_ms = RETURN_WAIT_MS)
 		if (vp_serve(&port) && options->ephemeral)
 			break;
 	if (options->socket)

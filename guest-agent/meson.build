@@ -1,5 +1,5 @@
 # The sanitizers cannot be linked statically.
-agent_is_static = get_option('b_sanitize') == 'none'
+agent_is_static = get_option('static_agent') and get_option('b_sanitize') == 'none'
 
 agent_dependencies = []
 foreach library : common_libraries
@@ -32,14 +32,14 @@ agent = executable(
   dependencies: agent_dependencies,
   # Stripped, since it is pushed into guests 48 KiB at a time.
   link_args: agent_is_static ? ['-static', '-s', '-Wl,--gc-sections'] : [],
+  c_args: strict,
   install: true,
-  install_dir: agent_dir,
 )
 
 configure_file(
   input: 'virt-perf-agent.service.in',
   output: 'virt-perf-agent.service',
-  configuration: {'agent_dir': agent_dir},
+  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
   install_dir: 'lib/systemd/system',
 )
 install_data('60-virt-perf-agent.rules', install_dir: 'lib/udev/rules.d')

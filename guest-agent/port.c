@@ -25,7 +25,9 @@ static int catch_signals(struct vp_port *port, struct vp_error *err)
 	sigprocmask(SIG_BLOCK, &caught, NULL);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
-	*port = (struct vp_port){ .fd = -1, .listener = -1, .signals = signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC) };
+	*port = (struct vp_port){ .fd = -1,
+				  .listener = -1,
+				  .signals = signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC) };
 	return port->signals < 0 ? vp_error_errno(err, "cannot catch signals") : 0;
 }
 
@@ -38,19 +40,24 @@ static void take_signals(struct vp_port *port)
 
 int vp_port_open(struct vp_port *port, const char *path, struct vp_error *err)
 {
-	/* A port that was just plugged in gets its name, and then its device file, a little later. */
+	/* A port that was just plugged in gets its name, and then its device file, a little later.
+	 */
 	char found[VP_DEVICE_PATH_SIZE];
 	for (uint64_t deadline = vp_now() + PORT_WAIT; !path; usleep(20000)) {
-		if (vp_find_device("virtio-ports", "name", VP_CHANNEL_NAME, found) && !access(found, F_OK))
+		if (vp_find_device("virtio-ports", "name", VP_CHANNEL_NAME, found) &&
+		    !access(found, F_OK))
 			path = found;
 		else if (vp_now() > deadline)
-			return vp_error_set(err, ENODEV, "no virtio-serial port is named " VP_CHANNEL_NAME
-					    "; add that channel to the VM, and load the module virtio_console");
+			return vp_error_set(
+				err, ENODEV,
+				"no virtio-serial port is named " VP_CHANNEL_NAME
+				"; add that channel to the VM, and load the module virtio_console");
 	}
 	VP_TRY(catch_signals(port, err));
 	port->fd = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
 	if (port->fd < 0)
-		return vp_error_errno(err, "cannot open %s (%s)", path, errno == EBUSY ? "another agent has it" : "it takes root");
+		return vp_error_errno(err, "cannot open %s (%s)", path,
+				      errno == EBUSY ? "another agent has it" : "it takes root");
 	fcntl(port->fd, F_SETOWN, getpid());
 	fcntl(port->fd, F_SETFL, O_NONBLOCK | O_ASYNC);
 	return 0;
@@ -60,12 +67,15 @@ int vp_port_listen(struct vp_port *port, const char *path, struct vp_error *err)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	if (strlen(path) >= sizeof(address.sun_path))
-		return vp_error_set(err, ENAMETOOLONG, "%s is too long for the path of a socket", path);
+		return vp_error_set(err, ENAMETOOLONG, "%s is too long for the path of a socket",
+				    path);
 	memcpy(address.sun_path, path, strlen(path));
 	VP_TRY(catch_signals(port, err));
 	umask(0077);
 	port->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	if (port->listener < 0 || bind(port->listener, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(port->listener, 1) < 0)
+	if (port->listener < 0 ||
+	    bind(port->listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    listen(port->listener, 1) < 0)
 		return vp_error_errno(err, "cannot listen on %s", path);
 	return 0;
 }
@@ -93,7 +103,8 @@ bool vp_port_await_host(struct vp_port *port, int timeout_ms)
 {
 	/* Without a host the port polls as ready all the time, so only SIGIO can be waited for. */
 	while (!port->ended && !host_is_there(port)) {
-		struct pollfd fds[] = { { .fd = port->signals, .events = POLLIN }, { .fd = port->listener, .events = POLLIN } };
+		struct pollfd fds[] = { { .fd = port->signals, .events = POLLIN },
+					{ .fd = port->listener, .events = POLLIN } };
 		if (port->ended || poll(fds, VP_COUNT(fds), timeout_ms) == 0)
 			return false;
 		take_signals(port);
@@ -102,7 +113,8 @@ bool vp_port_await_host(struct vp_port *port, int timeout_ms)
 	return !port->ended;
 }
 
-static void wait_for(struct vp_port *port, short events, struct pollfd *fds, size_t count, int timeout_ms)
+static void wait_for(struct vp_port *port, short events, struct pollfd *fds, size_t count,
+		     int timeout_ms)
 {
 	fds[0] = (struct pollfd){ .fd = port->fd, .events = events };
 	fds[1] = (struct pollfd){ .fd = port->signals, .events = POLLIN };
@@ -112,7 +124,8 @@ static void wait_for(struct vp_port *port, short events, struct pollfd *fds, siz
 	port->host_left |= (fds[0].revents & (POLLHUP | POLLERR)) && !(fds[0].revents & POLLIN);
 }
 
-void vp_port_poll(struct vp_port *port, struct pollfd *fds, size_t count, int timeout_ms, struct vp_deframer *input)
+void vp_port_poll(struct vp_port *port, struct pollfd *fds, size_t count, int timeout_ms,
+		  struct vp_deframer *input)
 {
 	wait_for(port, POLLIN, fds, count, timeout_ms);
 	if (!(fds[0].revents & POLLIN))
@@ -150,7 +163,10 @@ void vp_port_send(struct vp_port *port, uint16_t type, const void *payload, size
 void vp_port_send_uncompressed(struct vp_port *port, uint16_t type, const void *payload, size_t len)
 {
 	VP_AUTO_BUFFER frame = { 0 };
-	vp_frame_put(&frame, &(struct vp_frame){ .type = type, .channel = port->nonce, .stored = payload, .stored_len = len });
+	vp_frame_put(&frame, &(struct vp_frame){ .type = type,
+						 .channel = port->nonce,
+						 .stored = payload,
+						 .stored_len = len });
 	write_frame(port, &frame);
 }
 

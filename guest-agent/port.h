@@ -17,15 +17,18 @@ struct vp_port {
 /* With a NULL `path`, waits a while for a port with the channel's name. */
 int vp_port_open(struct vp_port *port, const char *path, struct vp_error *err);
 int vp_port_listen(struct vp_port *port, const char *path, struct vp_error *err);
-/* Sleeps until a host is there. False after `timeout_ms`, if that is not negative, or at the end. */
+/* Sleeps until a host is there. False after `timeout_ms`, if that is not negative, or at the end.
+ */
 bool vp_port_await_host(struct vp_port *port, int timeout_ms);
 
 #define VP_PORT_POLL_SLOTS 2
 /* Polls `fds`, whose first slots it fills itself, and feeds `input` what the host has sent. */
-void vp_port_poll(struct vp_port *port, struct pollfd *fds, size_t count, int timeout_ms, struct vp_deframer *input);
+void vp_port_poll(struct vp_port *port, struct pollfd *fds, size_t count, int timeout_ms,
+		  struct vp_deframer *input);
 /* These wait for room, and do nothing once the host has left. */
 void vp_port_send(struct vp_port *port, uint16_t type, const void *payload, size_t len);
-void vp_port_send_uncompressed(struct vp_port *port, uint16_t type, const void *payload, size_t len);
+void vp_port_send_uncompressed(struct vp_port *port, uint16_t type, const void *payload,
+			       size_t len);
 /* Sends the buffer if it holds anything, and empties it. */
 void vp_port_flush(struct vp_port *port, uint16_t type, struct vp_buffer *payload);
 void vp_port_notice(struct vp_port *port, const char *format, ...) VP_PRINTF(2);

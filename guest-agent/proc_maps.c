@@ -30,7 +30,8 @@ static bool parse_line(char *line, struct vp_task_event *map)
 	return true;
 }
 
-void vp_proc_maps_each(uint32_t pid, bool (*visit)(struct vp_task_event *map, void *context), void *context)
+void vp_proc_maps_each(uint32_t pid, bool (*visit)(struct vp_task_event *map, void *context),
+		       void *context)
 {
 	char path[32], *line = NULL;
 	snprintf(path, sizeof(path), "/proc/%u/maps", pid);
@@ -38,7 +39,8 @@ void vp_proc_maps_each(uint32_t pid, bool (*visit)(struct vp_task_event *map, vo
 	if (!maps)
 		return;
 	size_t capacity = 0;
-	for (unsigned count = 0; count < MAX_LINES && getline(&line, &capacity, maps) > 0; count++) {
+	for (unsigned count = 0; count < MAX_LINES && getline(&line, &capacity, maps) > 0;
+	     count++) {
 		struct vp_task_event map = { .kind = VP_TASK_MAP, .pid = pid, .tid = pid };
 		if (parse_line(line, &map) && !visit(&map, context))
 			break;
@@ -87,7 +89,8 @@ static bool copy_if_vdso(struct vp_task_event *map, void *fd)
 {
 	if (strcmp(map->name, "[vdso]") != 0)
 		return true;
-	vp_write_all(*(int *)fd, (const void *)(uintptr_t)map->start, map->len); /* NOLINT(performance-no-int-to-ptr) */
+	vp_write_all(*(int *)fd, (const void *)(uintptr_t)map->start,
+		     map->len); /* NOLINT(performance-no-int-to-ptr) */
 	return false;
 }
 

@@ -28,13 +28,19 @@ static void put_thread(const struct scan *scan, uint32_t pid, uint32_t tid)
 {
 	char name[COMM_SIZE];
 	if (vp_read_small(name, sizeof(name), "/proc/%u/task/%u/comm", pid, tid))
-		vp_task_event_encode(&(struct vp_task_event){ .kind = pid == tid ? VP_TASK_EXEC : VP_TASK_COMM, .time = scan->time,
-							      .pid = pid, .tid = tid, .name = name }, scan->out);
+		vp_task_event_encode(
+			&(struct vp_task_event){ .kind = pid == tid ? VP_TASK_EXEC : VP_TASK_COMM,
+						 .time = scan->time,
+						 .pid = pid,
+						 .tid = tid,
+						 .name = name },
+			scan->out);
 }
 
 static void put_process(struct scan *scan, uint32_t pid)
 {
-	/* Timed before the reading, so that the kernel's record of any change meanwhile comes on top. */
+	/* Timed before the reading, so that the kernel's record of any change meanwhile comes on
+	 * top. */
 	scan->time = vp_now();
 	put_thread(scan, pid, pid);
 	char path[32];
@@ -48,7 +54,8 @@ static void put_process(struct scan *scan, uint32_t pid)
 	vp_proc_maps_each(pid, put_map, scan);
 }
 
-void vp_proc_scan(struct vp_files *files, struct vp_buffer *out, void (*after_each)(void *), void *context)
+void vp_proc_scan(struct vp_files *files, struct vp_buffer *out, void (*after_each)(void *),
+		  void *context)
 {
 	struct scan scan = { .files = files, .out = out };
 	VP_AUTO(vp_closedirp) DIR *processes = opendir("/proc");

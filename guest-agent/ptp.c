@@ -22,14 +22,18 @@ static unsigned loaded_modules(void)
 	unsigned loaded = 0;
 	char state[16];
 	for (unsigned i = 0; i < VP_COUNT(modules); i++)
-		loaded |= (unsigned)vp_read_small(state, sizeof(state), "/sys/module/%s/initstate", modules[i]) << i;
+		loaded |= (unsigned)vp_read_small(state, sizeof(state), "/sys/module/%s/initstate",
+						  modules[i])
+			  << i;
 	return loaded;
 }
 
 static int open_clock(void)
 {
 	char path[VP_DEVICE_PATH_SIZE];
-	return vp_find_device("ptp", "clock_name", "KVM virtual PTP", path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+	return vp_find_device("ptp", "clock_name", "KVM virtual PTP", path)
+		       ? open(path, O_RDONLY | O_CLOEXEC)
+		       : -1;
 }
 
 static int run_modprobe(void *unused)
@@ -75,7 +79,8 @@ static struct pair read_between_own_clock(int fd)
 	clockid_t clock = (clockid_t)(~(unsigned)fd << 3 | 3);
 	struct pair best = { .error = UINT64_MAX };
 	for (int attempt = 0; attempt < 4; attempt++) {
-		uint64_t before = vp_now(), host = vp_clock_ns(clock), half = (vp_now() - before) / 2;
+		uint64_t before = vp_now(), host = vp_clock_ns(clock),
+			 half = (vp_now() - before) / 2;
 		if (half < best.error)
 			best = (struct pair){ before + half, host, half };
 	}
@@ -88,7 +93,8 @@ void vp_ptp_send(const struct vp_ptp *ptp, struct vp_port *port)
 		return;
 	struct ptp_sys_offset_precise precise = { 0 };
 	struct pair pair = ioctl(ptp->fd, PTP_SYS_OFFSET_PRECISE, &precise) == 0
-				   ? (struct pair){ nanoseconds(&precise.sys_monoraw), nanoseconds(&precise.device), PRECISE_ERROR }
+				   ? (struct pair){ nanoseconds(&precise.sys_monoraw),
+						    nanoseconds(&precise.device), PRECISE_ERROR }
 				   : read_between_own_clock(ptp->fd);
 	if (pair.host_real_time)
 		vp_port_send(port, VP_MSG_PTP, &pair, sizeof(pair));

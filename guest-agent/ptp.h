@@ -4,7 +4,7 @@
 #include "guest-agent/port.h"
 
 struct vp_ptp {
-	int fd; /* -1 if the guest has no such clock */
+	int fd;		 /* -1 if the guest has no such clock */
 	unsigned loaded; /* a bit for each module that the agent loaded */
 };
 

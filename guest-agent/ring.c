@@ -11,9 +11,14 @@
 
 struct perf_event_attr vp_ring_attr(uint64_t config)
 {
-	return (struct perf_event_attr){ .type = PERF_TYPE_SOFTWARE, .size = sizeof(struct perf_event_attr), .config = config,
-					 .sample_type = PERF_SAMPLE_TIME, .sample_id_all = 1, .watermark = 1,
-					 .use_clockid = 1, .clockid = CLOCK_MONOTONIC_RAW };
+	return (struct perf_event_attr){ .type = PERF_TYPE_SOFTWARE,
+					 .size = sizeof(struct perf_event_attr),
+					 .config = config,
+					 .sample_type = PERF_SAMPLE_TIME,
+					 .sample_id_all = 1,
+					 .watermark = 1,
+					 .use_clockid = 1,
+					 .clockid = CLOCK_MONOTONIC_RAW };
 }
 
 int vp_event_open(struct perf_event_attr *attr, int cpu)
@@ -24,7 +29,9 @@ int vp_event_open(struct perf_event_attr *attr, int cpu)
 int vp_ring_open(struct vp_ring *ring, struct perf_event_attr *attr, int cpu, size_t size)
 {
 	VP_AUTO(vp_closep) int fd = vp_event_open(attr, cpu);
-	void *page = fd < 0 ? MAP_FAILED : mmap(NULL, (size_t)getpagesize() + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	void *page = fd < 0 ? MAP_FAILED
+			    : mmap(NULL, (size_t)getpagesize() + size, PROT_READ | PROT_WRITE,
+				   MAP_SHARED, fd, 0);
 	if (page == MAP_FAILED)
 		return -errno;
 	*ring = (struct vp_ring){ vp_take_fd(&fd), page, size };
@@ -38,14 +45,16 @@ void vp_ring_close(struct vp_ring *ring)
 	vp_closep(&ring->fd);
 }
 
-uint64_t vp_ring_drain(struct vp_ring *ring, void (*visit)(const struct vp_ring_record *, void *), void *context, bool *was_full)
+uint64_t vp_ring_drain(struct vp_ring *ring, void (*visit)(const struct vp_ring_record *, void *),
+		       void *context, bool *was_full)
 {
 	static uint8_t joined[1 << 16];
 	*was_full = false;
 	if (ring->fd < 0)
 		return 0;
 	const uint8_t *data = (const uint8_t *)ring->page + getpagesize();
-	const uint64_t start = ring->page->data_tail, head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+	const uint64_t start = ring->page->data_tail,
+		       head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
 	uint64_t lost = 0;
 	for (uint64_t tail = start; tail < head;) {
 		size_t at = tail & (ring->size - 1), until_wrap = ring->size - at;
@@ -59,13 +68,16 @@ uint64_t vp_ring_drain(struct vp_ring *ring, void (*visit)(const struct vp_ring_
 			memcpy(joined + until_wrap, data, header.size - until_wrap);
 			bytes = joined;
 		}
-		struct vp_ring_record record = { header.type, header.misc, vp_cursor_over(bytes + sizeof(header), header.size - sizeof(header)) };
+		struct vp_ring_record record = { header.type, header.misc,
+						 vp_cursor_over(bytes + sizeof(header),
+								header.size - sizeof(header)) };
 		if (header.type == PERF_RECORD_LOST && record.body.left >= 16)
 			lost += vp_load64(record.body.at + 8);
 		visit(&record, context);
 		tail += header.size;
 	}
-	*was_full = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE) - start > ring->size - LARGEST_RECORD;
+	*was_full = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE) - start >
+		    ring->size - LARGEST_RECORD;
 	__atomic_store_n(&ring->page->data_tail, head, __ATOMIC_RELEASE);
 	return lost;
 }

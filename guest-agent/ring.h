@@ -25,4 +25,5 @@ int vp_ring_open(struct vp_ring *ring, struct perf_event_attr *attr, int cpu, si
 void vp_ring_close(struct vp_ring *ring);
 /* Visits what is there, and returns how many records the kernel says it dropped. It says so only
  * with its next record, so `*was_full` tells at once that it may have. */
-uint64_t vp_ring_drain(struct vp_ring *ring, void (*visit)(const struct vp_ring_record *, void *), void *context, bool *was_full);
+uint64_t vp_ring_drain(struct vp_ring *ring, void (*visit)(const struct vp_ring_record *, void *),
+		       void *context, bool *was_full);

@@ -15,7 +15,12 @@
 /* So that a short-lived process is still there when the agent looks at it. */
 #define FOLLOWING_NICENESS (-10)
 
-enum stage { NO_HOST, GREETED, STARTED, STOPPED };
+enum stage {
+	NO_HOST,
+	GREETED,
+	STARTED,
+	STOPPED
+};
 
 struct session {
 	struct vp_port *port;
@@ -56,7 +61,10 @@ static void greet(struct session *s, uint32_t nonce)
 	char boot_id[64];
 	vp_read_small(boot_id, sizeof(boot_id), "/proc/sys/kernel/random/boot_id");
 	VP_AUTO_BUFFER message = { 0 };
-	vp_welcome_encode(&(struct vp_welcome){ VP_PROTOCOL_VERSION, vp_cpu_count(), vp_now(), VP_VERSION, system.machine, system.release, boot_id }, &message);
+	vp_welcome_encode(&(struct vp_welcome){ VP_PROTOCOL_VERSION, vp_cpu_count(), vp_now(),
+						VP_VERSION, system.machine, system.release,
+						boot_id },
+			  &message);
 	vp_port_flush(s->port, VP_MSG_WELCOME, &message);
 }
 
@@ -80,10 +88,15 @@ static uint32_t follow(struct session *s, uint32_t flags, uint64_t stack_period)
 		vp_ptp_open(&s->ptp);
 		s->files = vp_files_new(s->port);
 	}
-	int r = vp_tracer_new(&(struct vp_tracer_options){ s->port, s->files, stack_period, &s->cost }, &s->tracer);
+	int r = vp_tracer_new(
+		&(struct vp_tracer_options){ s->port, s->files, stack_period, &s->cost },
+		&s->tracer);
 	if (r < 0 && flags & VP_START_TASKS)
-		vp_port_notice(s->port, "the guest has no usable perf events (%s), so only its kernel is named. "
-			       "It takes root and Linux 4.3 with CONFIG_PERF_EVENTS", strerror(-r));
+		vp_port_notice(
+			s->port,
+			"the guest has no usable perf events (%s), so only its kernel is named. "
+			"It takes root and Linux 4.3 with CONFIG_PERF_EVENTS",
+			strerror(-r));
 	return r < 0 ? VP_START_FOLLOW : flags & (VP_START_FOLLOW | VP_START_TASKS);
 }
 
@@ -91,7 +104,10 @@ static void start(struct session *s, struct vp_cursor request)
 {
 	uint32_t flags = vp_cursor_le32(&request);
 	uint32_t stack_hz = vp_cursor_le32(&request);
-	uint64_t stack_period = stack_hz && flags & VP_START_TASKS ? VP_SECOND / (stack_hz < MAX_STACK_HZ ? stack_hz : MAX_STACK_HZ) : 0;
+	uint64_t stack_period =
+		stack_hz && flags & VP_START_TASKS
+			? VP_SECOND / (stack_hz < MAX_STACK_HZ ? stack_hz : MAX_STACK_HZ)
+			: 0;
 	flags = flags & VP_START_FOLLOW ? follow(s, flags, stack_period) : 0;
 	s->kernel.polls_bpf = !vp_tracer_sees_bpf(s->tracer);
 	send_kernel(s);
@@ -108,7 +124,8 @@ static void start(struct session *s, struct vp_cursor request)
 		vp_tracer_probe(s->tracer);
 	s->stage = STARTED;
 	s->next_heartbeat = flags ? vp_now() + HEARTBEAT_INTERVAL : 0;
-	s->cost = (struct vp_agent_cost){ .cpu_ns = vp_clock_ns(CLOCK_PROCESS_CPUTIME_ID), .wall_ns = vp_now() };
+	s->cost = (struct vp_agent_cost){ .cpu_ns = vp_clock_ns(CLOCK_PROCESS_CPUTIME_ID),
+					  .wall_ns = vp_now() };
 }
 
 static void heartbeat(struct session *s, uint8_t flags)
@@ -151,7 +168,8 @@ static void pong(struct session *s, struct vp_cursor request)
 
 static void fetch(struct session *s, struct vp_cursor request)
 {
-	struct vp_held_file *file = s->files ? vp_files_get(s->files, vp_cursor_le32(&request)) : NULL;
+	struct vp_held_file *file =
+		s->files ? vp_files_get(s->files, vp_cursor_le32(&request)) : NULL;
 	if (file && !file->fetched)
 		vp_fetch(s->port, file, vp_cursor_u8(&request), &s->fetched);
 }
@@ -182,7 +200,9 @@ static void wait_for_work(struct session *s, struct vp_deframer *input)
 	size_t count = VP_PORT_POLL_SLOTS;
 	struct pollfd *fds = s->tracer ? vp_tracer_poll_set(s->tracer, &count) : own;
 	uint64_t now = vp_now();
-	int timeout = !s->next_heartbeat ? -1 : now < s->next_heartbeat ? (int)((s->next_heartbeat - now) / VP_MS) + 1 : 0;
+	int timeout = !s->next_heartbeat	? -1
+		      : now < s->next_heartbeat ? (int)((s->next_heartbeat - now) / VP_MS) + 1
+						: 0;
 	vp_port_poll(s->port, fds, count, timeout, input);
 }
 

@@ -44,7 +44,8 @@ uint64_t vp_stacks_send(struct vp_ring *ring, int cpu, struct vp_port *port)
 {
 	VP_AUTO_BUFFER pending = { 0 };
 	bool was_full;
-	uint64_t lost = vp_ring_drain(ring, visit, &(struct batch){ port, (uint32_t)cpu, &pending }, &was_full);
+	uint64_t lost = vp_ring_drain(ring, visit, &(struct batch){ port, (uint32_t)cpu, &pending },
+				      &was_full);
 	vp_port_flush(port, VP_MSG_STACKS, &pending);
 	return lost;
 }

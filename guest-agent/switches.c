@@ -52,7 +52,8 @@ static void visit(const struct vp_ring_record *record, void *context)
 {
 	struct vp_switches *s = context;
 	/* A switch out names the next thread, and has the layout of the probe's sample. */
-	bool is_switch = record->type == PERF_RECORD_SWITCH_CPU_WIDE && record->misc & PERF_RECORD_MISC_SWITCH_OUT;
+	bool is_switch = record->type == PERF_RECORD_SWITCH_CPU_WIDE &&
+			 record->misc & PERF_RECORD_MISC_SWITCH_OUT;
 	if ((is_switch || record->type == PERF_RECORD_SAMPLE) && record->body.left >= 16)
 		put(s, vp_load64(record->body.at + 8), vp_load32(record->body.at + 4));
 	else if (record->type == PERF_RECORD_LOST)

@@ -23,13 +23,16 @@ bool vp_read_small(char *text, size_t size, const char *path_format, ...)
 	return n > 0;
 }
 
-bool vp_find_device(const char *class_name, const char *attribute, const char *value, char path[VP_DEVICE_PATH_SIZE])
+bool vp_find_device(const char *class_name, const char *attribute, const char *value,
+		    char path[VP_DEVICE_PATH_SIZE])
 {
 	snprintf(path, VP_DEVICE_PATH_SIZE, "/sys/class/%s", class_name);
 	VP_AUTO(vp_closedirp) DIR *dir = opendir(path);
 	for (const struct dirent *entry; dir && (entry = readdir(dir));) {
 		char text[128];
-		if (vp_read_small(text, sizeof(text), "/sys/class/%s/%s/%s", class_name, entry->d_name, attribute) && !strcmp(text, value)) {
+		if (vp_read_small(text, sizeof(text), "/sys/class/%s/%s/%s", class_name,
+				  entry->d_name, attribute) &&
+		    !strcmp(text, value)) {
 			snprintf(path, VP_DEVICE_PATH_SIZE, "/dev/%s", entry->d_name);
 			return true;
 		}

@@ -40,7 +40,8 @@ uint32_t vp_cpu_count(void)
 	const char *last = list + strlen(list);
 	while (last > list && last[-1] >= '0' && last[-1] <= '9')
 		last--;
-	return *last ? (uint32_t)strtoul(last, NULL, 10) + 1 : (uint32_t)sysconf(_SC_NPROCESSORS_CONF);
+	return *last ? (uint32_t)strtoul(last, NULL, 10) + 1
+		     : (uint32_t)sysconf(_SC_NPROCESSORS_CONF);
 }
 
 static int open_sideband(struct vp_tracer *t, int number, size_t size)
@@ -92,9 +93,13 @@ static int open_cpus(struct vp_tracer *t)
 int vp_tracer_new(const struct vp_tracer_options *options, struct vp_tracer **out)
 {
 	struct vp_tracer *t = vp_alloc(sizeof(*t));
-	*t = (struct vp_tracer){ .options = *options, .cpu_count = vp_cpu_count(), .complete_until = vp_now(), .rescan_at = 1 };
+	*t = (struct vp_tracer){ .options = *options,
+				 .cpu_count = vp_cpu_count(),
+				 .complete_until = vp_now(),
+				 .rescan_at = 1 };
 	t->cpus = vp_alloc(t->cpu_count * sizeof(*t->cpus));
-	t->poll_set = vp_alloc((VP_PORT_POLL_SLOTS + RINGS_PER_CPU * (size_t)t->cpu_count) * sizeof(*t->poll_set));
+	t->poll_set = vp_alloc((VP_PORT_POLL_SLOTS + RINGS_PER_CPU * (size_t)t->cpu_count) *
+			       sizeof(*t->poll_set));
 	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
 		cpu->sideband.fd = cpu->stacks.fd = cpu->switches.ring.fd = -1;
 	int r = open_cpus(t);
@@ -138,7 +143,8 @@ static void on_sideband(const struct vp_ring_record *record, void *context)
 	struct vp_tracer *t = context;
 	struct vp_task_event event;
 	struct vp_file_identity identity;
-	if (t->dropped || record->body.left < 8 || !vp_sideband_parse(record->type, record->misc, record->body, &event, &identity))
+	if (t->dropped || record->body.left < 8 ||
+	    !vp_sideband_parse(record->type, record->misc, record->body, &event, &identity))
 		return;
 	event.time = vp_load64(record->body.at + record->body.left - 8);
 	if (event.kind == VP_TASK_MAP) {
@@ -150,7 +156,10 @@ static void on_sideband(const struct vp_ring_record *record, void *context)
 
 static void start_over(struct vp_tracer *t)
 {
-	vp_task_event_encode(&(struct vp_task_event){ .kind = VP_TASK_RESET, .time = t->complete_until, .name = "" }, &t->events);
+	vp_task_event_encode(&(struct vp_task_event){ .kind = VP_TASK_RESET,
+						      .time = t->complete_until,
+						      .name = "" },
+			     &t->events);
 	/* Not at once, or a guest that keeps overflowing the rings would be scanned without end. */
 	if (!t->rescan_at)
 		t->rescan_at = vp_now() + RESCAN_INTERVAL;
@@ -160,7 +169,8 @@ static void drain_sideband_once(struct vp_tracer *t)
 {
 	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
 		bool was_full;
-		t->options.cost->lost_records += vp_ring_drain(&cpu->sideband, on_sideband, t, &was_full);
+		t->options.cost->lost_records +=
+			vp_ring_drain(&cpu->sideband, on_sideband, t, &was_full);
 		t->dropped |= was_full;
 	}
 }
@@ -200,11 +210,13 @@ static void drain(struct vp_tracer *t, bool everything)
 	if (everything || t->events.len > VP_CHUNK_SIZE / 4)
 		send_events(t);
 	const struct pollfd *slot = t->poll_set + VP_PORT_POLL_SLOTS;
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++, slot += RINGS_PER_CPU) {
+	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count;
+	     cpu++, slot += RINGS_PER_CPU) {
 		if (everything || slot[0].revents)
 			cost->lost_records += vp_switches_send(&cpu->switches, t->options.port);
 		if (everything || slot[1].revents)
-			cost->lost_stacks += vp_stacks_send(&cpu->stacks, (int)(cpu - t->cpus), t->options.port);
+			cost->lost_stacks +=
+				vp_stacks_send(&cpu->stacks, (int)(cpu - t->cpus), t->options.port);
 		cost->switches += cpu->switches.count;
 		cpu->switches.count = 0;
 	}

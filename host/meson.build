@@ -1,4 +1,4 @@
-host_dependencies = [dependency('glib-2.0', version: '>= 2.68'), dependency('threads')]
+host_dependencies = [dependency('glib-2.0', version: '>= 2.68', include_type: 'system'), dependency('threads')]
 foreach library : common_libraries + ['json-c', 'libtraceevent', 'libvirt', 'libvirt-qemu', 'libxml-2.0']
   host_dependencies += dependency(library, include_type: 'system')
 endforeach
@@ -114,11 +114,26 @@ host_sources = files(
 
 host = declare_dependency(
   link_with: [
-    static_library('host', host_sources, include_directories: root, dependencies: host_dependencies),
+    static_library('host', host_sources, c_args: strict, include_directories: root, dependencies: host_dependencies),
     common,
   ],
   include_directories: root,
   dependencies: host_dependencies,
 )
 
-virt_perf = executable('virt-perf', 'cli/main.c', dependencies: host, install: true)
+executable('virt-perf', 'cli/main.c', c_args: strict, dependencies: host, install: true)
+
+# A copy of its own, so that the host's package does not need the guests'.
+custom_target(
+  input: agent,
+  output: 'virt-perf-agent',
+  command: ['cp', '@INPUT@', '@OUTPUT@'],
+  install: true,
+  install_dir: agent_dir,
+  install_mode: 'rwxr-xr-x',
+)
+install_data(
+  'packaging/completion.bash',
+  rename: 'virt-perf',
+  install_dir: get_option('datadir') / 'bash-completion/completions',
+)

@@ -63,7 +63,9 @@ def shared(tmp_path_factory):
 @pytest.fixture(scope="session")
 def _can_record(tmp_path_factory):
     output = tmp_path_factory.mktemp("probe") / "perf.data"
-    if subprocess.run(["perf", "record", "-aN", "-e", "cpu-clock", "-o", output, "true"], capture_output=True, check=False).returncode:
+    if subprocess.run(
+        ["perf", "record", "-aN", "-e", "cpu-clock", "-o", output, "true"], capture_output=True, check=False
+    ).returncode:
         pytest.skip("it takes root to record all CPUs")
 
 

@@ -10,9 +10,10 @@
 #include <inttypes.h>
 
 /* Declares `item` and visits each pointer of a GPtrArray. */
-#define VP_EACH(type, item, array) \
+#define VP_EACH(type, item, array)                                                  \
 	for (type **item##_at = (type **)(array)->pdata, *item = NULL; /* NOLINT */ \
-	     item##_at && item##_at < (type **)(array)->pdata + (array)->len && ((item) = *item##_at); /* NOLINT */ \
+	     item##_at && item##_at < (type **)(array)->pdata + (array)->len &&     \
+	     ((item) = *item##_at); /* NOLINT */                                    \
 	     item##_at++)
 
 #define VP_FOREVER UINT64_MAX
@@ -51,7 +52,8 @@ static inline int vp_compare(uint64_t a, uint64_t b)
 	return (a > b) - (a < b);
 }
 
-/* How many items of a sorted array have a key of at most `key`. The key is an item's first field. */
+/* How many items of a sorted array have a key of at most `key`. The key is an item's first field.
+ */
 static inline size_t vp_count_up_to(const void *items, size_t count, size_t item_size, uint64_t key)
 {
 	size_t low = 0;
@@ -68,7 +70,11 @@ static inline size_t vp_count_up_to(const void *items, size_t count, size_t item
 /* A printable copy of at most `max_len` bytes of untrusted text. */
 char *vp_printable(const char *text, size_t max_len);
 
-enum vp_verbosity { VP_QUIET, VP_NORMAL, VP_VERBOSE };
+enum vp_verbosity {
+	VP_QUIET,
+	VP_NORMAL,
+	VP_VERBOSE
+};
 
 void vp_set_verbosity(enum vp_verbosity level);
 enum vp_verbosity vp_verbosity(void);
@@ -80,7 +86,8 @@ void vp_say(enum vp_verbosity level, const char *format, ...) VP_PRINTF(2);
 
 /* After this, SIGINT, SIGTERM and SIGHUP are counted instead of ending the program. */
 void vp_catch_interrupts(void);
-/* In a pipeline the first Ctrl-C is meant for `perf record`, whose last records are still to come. */
+/* In a pipeline the first Ctrl-C is meant for `perf record`, whose last records are still to come.
+ */
 void vp_spare_one_interrupt(void);
 bool vp_interrupted(void);
 /* The work that an interrupt was meant to end has ended. */

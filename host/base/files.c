@@ -20,7 +20,8 @@ int vp_scratch_file(struct vp_error *err)
 	return fd;
 }
 
-static int write_and_close(int fd, const char *path, const void *data, size_t len, struct vp_error *err)
+static int write_and_close(int fd, const char *path, const void *data, size_t len,
+			   struct vp_error *err)
 {
 	int r = vp_write_all(fd, data, len);
 	if (close(fd) < 0 && r == 0)
@@ -61,7 +62,8 @@ int vp_save_output(const char *path, const void *data, size_t len, struct vp_err
 static int copy_file(const char *from, const char *to, struct vp_error *err)
 {
 	VP_AUTO(vp_closep) int in = open(from, O_RDONLY | O_CLOEXEC);
-	VP_AUTO(vp_closep) int out = in < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	VP_AUTO(vp_closep)
+	int out = in < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 	ssize_t copied = out < 0 ? -1 : 1;
 	while (copied > 0)
 		copied = sendfile(out, in, NULL, 1 << 30);
@@ -115,11 +117,13 @@ static bool is_stdout(const char *path)
 bool vp_is_stream(const char *path)
 {
 	struct stat st;
-	return is_stdout(path) || (stat(path, &st) == 0 && !S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode));
+	return is_stdout(path) ||
+	       (stat(path, &st) == 0 && !S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode));
 }
 
 int vp_open_stream(const char *path, struct vp_error *err)
 {
-	int fd = is_stdout(path) ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3) : open(path, O_WRONLY | O_CLOEXEC);
+	int fd = is_stdout(path) ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3)
+				 : open(path, O_WRONLY | O_CLOEXEC);
 	return fd < 0 ? vp_error_errno(err, "cannot open %s", path) : fd;
 }

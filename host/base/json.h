@@ -1,4 +1,5 @@
-/* Members of json-c objects, by type. A missing member, or one of another type, reads as nothing. */
+/* Members of json-c objects, by type. A missing member, or one of another type, reads as nothing.
+ */
 #pragma once
 
 #include "host/base/base.h"

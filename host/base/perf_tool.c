@@ -5,16 +5,24 @@
 
 bool vp_perf_can_open(uint32_t type, uint64_t config, int cpu)
 {
-	struct perf_event_attr attr = { .type = type, .size = PERF_ATTR_SIZE_VER0, .config = config, .sample_period = VP_SECOND,
-					.disabled = 1, .exclude_kernel = cpu < 0 };
-	VP_AUTO(vp_closep) int fd = (int)syscall(SYS_perf_event_open, &attr, cpu < 0 ? 0 : -1, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+	struct perf_event_attr attr = { .type = type,
+					.size = PERF_ATTR_SIZE_VER0,
+					.config = config,
+					.sample_period = VP_SECOND,
+					.disabled = 1,
+					.exclude_kernel = cpu < 0 };
+	VP_AUTO(vp_closep)
+	int fd = (int)syscall(SYS_perf_event_open, &attr, cpu < 0 ? 0 : -1, cpu, -1,
+			      PERF_FLAG_FD_CLOEXEC);
 	return fd >= 0;
 }
 
 const char *vp_perf_default_event(void)
 {
-	/* perf's own default is precise and for the host only, and either hides guests from a PMU. */
-	return vp_perf_can_open(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES, -1) ? "cycles:HG" : "cpu-clock:HG";
+	/* perf's own default is precise and for the host only, and either hides guests from a PMU.
+	 */
+	return vp_perf_can_open(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES, -1) ? "cycles:HG"
+										  : "cpu-clock:HG";
 }
 
 int vp_perf_find(char **path, struct vp_error *err)
@@ -23,8 +31,11 @@ int vp_perf_find(char **path, struct vp_error *err)
 	const char *name = chosen && *chosen ? chosen : "perf";
 	*path = g_find_program_in_path(name);
 	if (!*path)
-		return vp_error_set(err, ENOENT, "%s is not found. Install perf (Debian: linux-perf; Ubuntu: "
-				    "linux-tools-$(uname -r); Fedora, RHEL: perf), or set PERF to its path", name);
+		return vp_error_set(
+			err, ENOENT,
+			"%s is not found. Install perf (Debian: linux-perf; Ubuntu: "
+			"linux-tools-$(uname -r); Fedora, RHEL: perf), or set PERF to its path",
+			name);
 	return 0;
 }
 
@@ -41,10 +52,12 @@ int vp_perf_run(const char *const *arguments, char **output, struct vp_error *er
 	g_autofree char *printed = NULL;
 	g_autofree char *complaint = NULL;
 	int status = 0;
-	if (!g_spawn_sync(NULL, (char **)argv->pdata, NULL, G_SPAWN_DEFAULT, NULL, NULL, &printed, &complaint, &status, &error))
+	if (!g_spawn_sync(NULL, (char **)argv->pdata, NULL, G_SPAWN_DEFAULT, NULL, NULL, &printed,
+			  &complaint, &status, &error))
 		return vp_error_set(err, ENOEXEC, "%s", error->message);
 	if (status)
-		return vp_error_set(err, EIO, "perf failed: %.300s", g_strstrip(g_strdelimit(complaint, "\n\t", ' ')));
+		return vp_error_set(err, EIO, "perf failed: %.300s",
+				    g_strstrip(g_strdelimit(complaint, "\n\t", ' ')));
 	if (output)
 		*output = g_steal_pointer(&printed);
 	return 0;
@@ -60,8 +73,11 @@ char *vp_perf_cache_dir(void)
 {
 	g_autofree char *setting = NULL;
 	struct vp_error ignored;
-	if (has_config() && vp_perf_run((const char *[]){ "config", "buildid.dir", NULL }, &setting, &ignored) == 0 &&
+	if (has_config() &&
+	    vp_perf_run((const char *[]){ "config", "buildid.dir", NULL }, &setting, &ignored) ==
+		    0 &&
 	    g_str_has_prefix(setting, "buildid.dir="))
 		return g_strstrip(g_strdup(strchr(setting, '=') + 1));
-	return g_getenv("HOME") ? g_build_filename(g_getenv("HOME"), ".debug", NULL) : g_strdup(".debug");
+	return g_getenv("HOME") ? g_build_filename(g_getenv("HOME"), ".debug", NULL)
+				: g_strdup(".debug");
 }

@@ -29,13 +29,15 @@ static void *run(void *unused)
 		if (n > 0 && vp_write_all(relay.held, block, (size_t)n) == 0)
 			held += (uint64_t)n;
 		else
-			unheld = MAX(n, 0); /* the disk is full, so the writer has to wait after all */
+			unheld = MAX(n,
+				     0); /* the disk is full, so the writer has to wait after all */
 	}
 	uint8_t piece[1 << 16];
 	bool good = true;
 	for (uint64_t at = 0; good && at < held; at += sizeof(piece)) {
 		size_t len = MIN(sizeof(piece), held - at);
-		good = vp_pread_all(relay.held, piece, len, at) == 0 && vp_write_all(relay.sink, piece, len) == 0;
+		good = vp_pread_all(relay.held, piece, len, at) == 0 &&
+		       vp_write_all(relay.sink, piece, len) == 0;
 	}
 	close(relay.held);
 	for (n = unheld; good && vp_write_all(relay.sink, block, (size_t)n) == 0;)

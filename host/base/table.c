@@ -10,7 +10,8 @@ struct vp_table {
 struct vp_table *vp_table_new(const char *headings)
 {
 	struct vp_table *table = g_new(struct vp_table, 1);
-	*table = (struct vp_table){ g_strsplit(headings, "\t", -1), g_ptr_array_new_with_free_func(g_free) };
+	*table = (struct vp_table){ g_strsplit(headings, "\t", -1),
+				    g_ptr_array_new_with_free_func(g_free) };
 	for (char **heading = table->headings; *heading; heading++)
 		vp_table_add(table, "%s", *heading + (**heading == '>'));
 	return table;
@@ -38,7 +39,8 @@ void vp_table_add_duration(struct vp_table *table, uint64_t ns)
 	if (ns >= VP_SECOND)
 		vp_table_add(table, "%.2f s", (double)ns / 1e9);
 	else
-		vp_table_add(table, ns >= VP_MS ? "%.1f ms" : "%.1f us", (double)ns / (ns >= VP_MS ? 1e6 : 1e3));
+		vp_table_add(table, ns >= VP_MS ? "%.1f ms" : "%.1f us",
+			     (double)ns / (ns >= VP_MS ? 1e6 : 1e3));
 }
 
 void vp_table_print(const struct vp_table *table, FILE *to)
@@ -46,12 +48,14 @@ void vp_table_print(const struct vp_table *table, FILE *to)
 	guint columns = MAX(g_strv_length(table->headings), 1);
 	g_autofree long *widths = g_new0(long, columns);
 	for (guint i = 0; i < table->cells->len; i++)
-		widths[i % columns] = MAX(widths[i % columns], g_utf8_strlen(table->cells->pdata[i], -1));
+		widths[i % columns] =
+			MAX(widths[i % columns], g_utf8_strlen(table->cells->pdata[i], -1));
 	for (guint i = 0; i < table->cells->len; i++) {
 		const char *cell = table->cells->pdata[i];
 		guint column = i % columns;
 		int padding = (int)(widths[column] - g_utf8_strlen(cell, -1));
 		bool last = column + 1 == columns, right = table->headings[column][0] == '>';
-		fprintf(to, "%*s%s%*s%s", right ? padding : 0, "", cell, right || last ? 0 : padding, "", last ? "\n" : "  ");
+		fprintf(to, "%*s%s%*s%s", right ? padding : 0, "", cell,
+			right || last ? 0 : padding, "", last ? "\n" : "  ");
 	}
 }

@@ -10,8 +10,16 @@ int vp_socket_check(const char *path, struct vp_error *err)
 {
 	struct stat st;
 	if (stat(path, &st) < 0)
-		return vp_error_set(err, ENOENT, "cannot reach %s: %s; give the path of the running VM's -chardev socket", path, g_strerror(errno));
-	return S_ISSOCK(st.st_mode) ? 0 : vp_error_set(err, ENOTSOCK, "%s is not a socket; give the path of the VM's -chardev socket", path);
+		return vp_error_set(
+			err, ENOENT,
+			"cannot reach %s: %s; give the path of the running VM's -chardev socket",
+			path, g_strerror(errno));
+	return S_ISSOCK(st.st_mode)
+		       ? 0
+		       : vp_error_set(
+				 err, ENOTSOCK,
+				 "%s is not a socket; give the path of the VM's -chardev socket",
+				 path);
 }
 
 int vp_socket_connect(const char *path, struct vp_error *err)
@@ -25,7 +33,8 @@ int vp_socket_connect(const char *path, struct vp_error *err)
 	if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
 		return vp_take_fd(&fd);
 	if (errno == EAGAIN)
-		return vp_error_set(err, EBUSY, "%s is busy: another program is connected to it", path);
+		return vp_error_set(err, EBUSY, "%s is busy: another program is connected to it",
+				    path);
 	return vp_error_errno(err, "cannot connect to %s", path);
 }
 
@@ -35,7 +44,9 @@ uint32_t vp_socket_owner(const char *path)
 	VP_AUTO(vp_closep) int fd = vp_socket_connect(path, &ignored);
 	struct ucred peer = { 0 };
 	socklen_t size = sizeof(peer);
-	return fd >= 0 && getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? (uint32_t)peer.pid : 0;
+	return fd >= 0 && getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0
+		       ? (uint32_t)peer.pid
+		       : 0;
 }
 
 int vp_lock_name(const char *name)

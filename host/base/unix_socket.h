@@ -8,5 +8,6 @@ int vp_socket_check(const char *path, struct vp_error *err);
 int vp_socket_connect(const char *path, struct vp_error *err);
 /* The pid of the process that listens, or 0. */
 uint32_t vp_socket_owner(const char *path);
-/* Holds a name, for all processes, until the returned descriptor is closed. -EBUSY if it is held. */
+/* Holds a name, for all processes, until the returned descriptor is closed. -EBUSY if it is held.
+ */
 int vp_lock_name(const char *name);

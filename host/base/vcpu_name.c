@@ -7,9 +7,9 @@
 static const struct {
 	const char *before, *after;
 } forms[] = {
-	{ "CPU ", "/KVM" },   /* QEMU with debug-threads=on */
-	{ "fc_vcpu ", "" },   /* Firecracker */
-	{ "vcpu", "" },	      /* Cloud Hypervisor */
+	{ "CPU ", "/KVM" },			    /* QEMU with debug-threads=on */
+	{ "fc_vcpu ", "" },			    /* Firecracker */
+	{ "vcpu", "" },				    /* Cloud Hypervisor */
 	{ "crosvm_vcpu", "" }, { "kvm-vcpu-", "" }, /* kvmtool */
 };
 

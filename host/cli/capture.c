@@ -23,31 +23,44 @@ static int parse(struct capture *c, char ***arguments, struct vp_error *err)
 {
 	const GOptionEntry options[] = {
 		VP_TEXT("output", 'o', &c->path, "The capture file", "FILE"),
-		{ "duration", 0, 0, G_OPTION_ARG_DOUBLE, &c->duration, "How long; 0 takes one snapshot. Without it, until Ctrl-C", "SECONDS" },
+		{ "duration", 0, 0, G_OPTION_ARG_DOUBLE, &c->duration,
+		  "How long; 0 takes one snapshot. Without it, until Ctrl-C", "SECONDS" },
 		VP_FLAG("kernel-only", 0, &c->kernel_only, "Do not follow the guests' processes"),
-		VP_FLAG("guest-stacks", 0, &c->guest_stacks, "Let the guests sample their own call stacks"),
-		VP_FLAG("fetch-binaries", 0, &c->whole_files, "Bring whole programs, for perf annotate"),
+		VP_FLAG("guest-stacks", 0, &c->guest_stacks,
+			"Let the guests sample their own call stacks"),
+		VP_FLAG("fetch-binaries", 0, &c->whole_files,
+			"Bring whole programs, for perf annotate"),
 		{ 0 },
 	};
-	VP_TRY(vp_parse_options(&(struct vp_syntax){ "-o FILE", "Saves what guests report, for 'virt-perf inject --capture'.", options, &c->reach, 0 }, arguments, err));
+	VP_TRY(vp_parse_options(
+		&(struct vp_syntax){ "-o FILE",
+				     "Saves what guests report, for 'virt-perf inject --capture'.",
+				     options, &c->reach, 0 },
+		arguments, err));
 	if (!(c->duration >= 0))
 		return vp_usage_error(err, "--duration takes 0 or more seconds");
 	if (c->kernel_only && (c->guest_stacks || c->whole_files))
-		return vp_usage_error(err, "--kernel-only leaves out the processes that --guest-stacks and --fetch-binaries need");
+		return vp_usage_error(err, "--kernel-only leaves out the processes that "
+					   "--guest-stacks and --fetch-binaries need");
 	if (!c->path && !c->reach.dry_run)
 		return vp_usage_error(err, "give the capture file with -o");
 	if (c->path && (vp_is_stream(c->path) || g_file_test(c->path, G_FILE_TEST_IS_DIR)))
-		return vp_usage_error(err, "-o takes the name of a regular file, which %s is not", c->path);
+		return vp_usage_error(err, "-o takes the name of a regular file, which %s is not",
+				      c->path);
 	return 0;
 }
 
-static int load(const struct vp_capture_input *input, bool still_growing, struct vp_guests *guests, struct vp_error *err)
+static int load(const struct vp_capture_input *input, bool still_growing, struct vp_guests *guests,
+		struct vp_error *err)
 {
-	const struct vp_load_options options = { .timebase = { .known = true, .clock = CLOCK_MONOTONIC_RAW }, .still_growing = still_growing };
+	const struct vp_load_options options = { .timebase = { .known = true,
+							       .clock = CLOCK_MONOTONIC_RAW },
+						 .still_growing = still_growing };
 	return vp_capture_load(input, 1, &options, guests, err);
 }
 
-static int collect(const struct capture *c, GPtrArray *vms, const struct vp_capture_input *file, struct vp_error *err)
+static int collect(const struct capture *c, GPtrArray *vms, const struct vp_capture_input *file,
+		   struct vp_error *err)
 {
 	struct vp_collect_options options = vp_reach_options(&c->reach);
 	options.follow = c->duration > 0;
@@ -57,7 +70,9 @@ static int collect(const struct capture *c, GPtrArray *vms, const struct vp_capt
 	struct vp_collector *collector = vp_collector_start(vms, file->fd, file->name, &options);
 	if (options.follow && vp_collector_is_active(collector))
 		vp_note("capturing; Ctrl-C ends it");
-	for (uint64_t began = vp_now(); (double)(vp_now() - began) < c->duration * 1e9 && !vp_interrupted() && vp_collector_is_active(collector); g_usleep(20000))
+	for (uint64_t began = vp_now(); (double)(vp_now() - began) < c->duration * 1e9 &&
+					!vp_interrupted() && vp_collector_is_active(collector);
+	     g_usleep(20000))
 		vp_collector_tick(collector);
 	vp_forget_interrupts();
 	vp_collector_stop(collector);
@@ -79,17 +94,20 @@ static int report(const struct vp_capture_input *file, struct vp_error *err)
 	bool any = false;
 	const struct vp_guest *troubled = NULL;
 	VP_EACH(const struct vp_guest, guest, guests->list) {
-		const struct vp_boot *boot = guest->boots->len ? guest->boots->pdata[guest->boots->len - 1] : NULL;
+		const struct vp_boot *boot =
+			guest->boots->len ? guest->boots->pdata[guest->boots->len - 1] : NULL;
 		any |= boot && (boot->kernel->core || boot->cpus->len);
 		troubled = guest->problem && !troubled ? guest : troubled;
-		vp_note("%s (pid %u): %zu kernel symbols, %u files", guest->name, guest->pid, boot ? boot->kernel->symbol_count : 0, boot ? boot->files->len : 0);
+		vp_note("%s (pid %u): %zu kernel symbols, %u files", guest->name, guest->pid,
+			boot ? boot->kernel->symbol_count : 0, boot ? boot->files->len : 0);
 		vp_guest_report(guest);
 	}
 	if (any)
 		return 0;
 	if (troubled && vp_verbosity() == VP_QUIET)
 		return vp_error_set(err, ENODATA, "%s: %s", troubled->name, troubled->problem);
-	return vp_error_set(err, ENODATA, "no guest gave its symbols, so %s is not written%s", file->name, troubled ? "" : "; choose a VM: " VP_REMEDY_TARGETS);
+	return vp_error_set(err, ENODATA, "no guest gave its symbols, so %s is not written%s",
+			    file->name, troubled ? "" : "; choose a VM: " VP_REMEDY_TARGETS);
 }
 
 int vp_cmd_capture(char ***arguments, struct vp_error *err)

@@ -5,13 +5,22 @@
 
 #define VP_DEFAULT_PROFILE "perf.data"
 #define VP_STACK_HZ 997 /* out of step with timers */
-#define VP_EUSAGE 4096 /* no errno; it gives exit status 2 */
+#define VP_EUSAGE 4096	/* no errno; it gives exit status 2 */
 #define vp_usage_error(err, ...) vp_error_set(err, VP_EUSAGE, __VA_ARGS__)
 
-#define VP_FLAG(name, letter, place, help) { name, letter, 0, G_OPTION_ARG_NONE, place, help, NULL }
+#define VP_FLAG(name, letter, place, help)                            \
+	{                                                             \
+		name, letter, 0, G_OPTION_ARG_NONE, place, help, NULL \
+	}
 /* As file names, so that no locale gets to convert them. */
-#define VP_TEXT(name, letter, place, help, what) { name, letter, 0, G_OPTION_ARG_FILENAME, place, help, what }
-#define VP_TEXTS(name, place, help, what) { name, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, place, help, what }
+#define VP_TEXT(name, letter, place, help, what)                          \
+	{                                                                 \
+		name, letter, 0, G_OPTION_ARG_FILENAME, place, help, what \
+	}
+#define VP_TEXTS(name, place, help, what)                                  \
+	{                                                                  \
+		name, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, place, help, what \
+	}
 
 /* The options that choose and reach guests. */
 struct vp_reach {
@@ -32,12 +41,14 @@ int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct v
 /* 0 for another command's option, 1 for a flag, 2 for one that takes a value. */
 unsigned vp_option_words(const struct vp_syntax *syntax, const char *word);
 void vp_reach_clear(struct vp_reach *reach);
-int vp_reach_find(const struct vp_reach *reach, bool with_bystanders, GPtrArray **vms, struct vp_error *err);
+int vp_reach_find(const struct vp_reach *reach, bool with_bystanders, GPtrArray **vms,
+		  struct vp_error *err);
 struct vp_collect_options vp_reach_options(const struct vp_reach *reach);
 /* For --dry-run. */
 void vp_reach_print_plans(const struct vp_reach *reach, const GPtrArray *vms);
 
-#define VP_REMEDY_TARGETS "name it with --vm NAME or --all (libvirt), or with --socket PATH or --qga PATH"
+#define VP_REMEDY_TARGETS \
+	"name it with --vm NAME or --all (libvirt), or with --socket PATH or --qga PATH"
 
 int vp_cmd_record(char ***arguments, struct vp_error *err);
 int vp_cmd_capture(char ***arguments, struct vp_error *err);

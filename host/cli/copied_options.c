@@ -19,7 +19,10 @@ static int parse_files(char **arguments, const char *option, GArray *files, stru
 		g_array_append_val(files, file);
 		for (guint i = 0; i + 1 < files->len; i++)
 			if (g_array_index(files, struct vp_file_for_vm, i).pid == file.pid)
-				return vp_usage_error(err, "%s is given twice for one VM; say which each is from, as FILE,PID", option);
+				return vp_usage_error(err,
+						      "%s is given twice for one VM; say which "
+						      "each is from, as FILE,PID",
+						      option);
 	}
 	return 0;
 }
@@ -46,19 +49,24 @@ static int parse_data(const char *argument, GArray *list, struct vp_error *err)
 	guint count = g_strv_length(fields);
 	guint64 pid = 0;
 	struct vp_guest_data data = { .scale = 1 };
-	if (count < 2 || count > 4 || !g_ascii_string_to_unsigned(fields[1], 10, 1, VP_PID_LIMIT - 1, &pid, NULL) ||
-	    (count > 2 && !parse_offset(fields[2], &data.offset)) || (count > 3 && !parse_scale(fields[3], &data.scale)))
-		return vp_usage_error(err, "--guest-data takes FILE,PID[,OFFSET[,SCALE]], not '%s'", argument);
+	if (count < 2 || count > 4 ||
+	    !g_ascii_string_to_unsigned(fields[1], 10, 1, VP_PID_LIMIT - 1, &pid, NULL) ||
+	    (count > 2 && !parse_offset(fields[2], &data.offset)) ||
+	    (count > 3 && !parse_scale(fields[3], &data.scale)))
+		return vp_usage_error(err, "--guest-data takes FILE,PID[,OFFSET[,SCALE]], not '%s'",
+				      argument);
 	for (guint i = 0; i < list->len; i++)
 		if (g_array_index(list, struct vp_guest_data, i).pid == pid)
-			return vp_usage_error(err, "--guest-data is given twice for pid %s", fields[1]);
+			return vp_usage_error(err, "--guest-data is given twice for pid %s",
+					      fields[1]);
 	data.path = g_strdup(fields[0]);
 	data.pid = (uint32_t)pid;
 	g_array_append_val(list, data);
 	return 0;
 }
 
-int vp_copied_options_parse(const struct vp_copied_options *options, struct vp_copied *copied, struct vp_error *err)
+int vp_copied_options_parse(const struct vp_copied_options *options, struct vp_copied *copied,
+			    struct vp_error *err)
 {
 	copied->mount = g_strdup(options->mount);
 	VP_TRY(parse_files(options->kallsyms, "--guestkallsyms", copied->kallsyms, err));

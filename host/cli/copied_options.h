@@ -9,4 +9,5 @@ struct vp_copied_options {
 };
 
 void vp_copied_options_clear(struct vp_copied_options *options);
-int vp_copied_options_parse(const struct vp_copied_options *options, struct vp_copied *copied, struct vp_error *err);
+int vp_copied_options_parse(const struct vp_copied_options *options, struct vp_copied *copied,
+			    struct vp_error *err);

@@ -8,12 +8,20 @@ int vp_cmd_doctor(char ***arguments, struct vp_error *err)
 	VP_AUTO(vp_reach_clear) struct vp_reach reach = { 0 };
 	gboolean as_json = FALSE;
 	const GOptionEntry options[] = { VP_FLAG("json", 0, &as_json, "Print JSON"), { 0 } };
-	VP_TRY(vp_parse_options(&(struct vp_syntax){ NULL, "Checks the host and the chosen guests, and says how to mend each problem.", options, &reach, 0 }, arguments, err));
+	VP_TRY(vp_parse_options(
+		&(struct vp_syntax){
+			NULL,
+			"Checks the host and the chosen guests, and says how to mend each problem.",
+			options, &reach, 0 },
+		arguments, err));
 	g_autoptr(json_object) findings = json_object_new_array();
 	g_autoptr(GPtrArray) vms = NULL;
 	vp_check_host(findings);
 	if (vp_reach_find(&reach, !vp_targets_given(&reach.targets), &vms, err) < 0)
-		vp_finding_add(findings, "host", "targets", VP_FAILURE, "virt-perf list    # and if libvirt is down: sudo systemctl start libvirtd", "%s", err->message);
+		vp_finding_add(
+			findings, "host", "targets", VP_FAILURE,
+			"virt-perf list    # and if libvirt is down: sudo systemctl start libvirtd",
+			"%s", err->message);
 	for (guint i = 0; vms && reach.dry_run && i < vms->len; i++)
 		((struct vp_vm *)vms->pdata[i])->role = VP_VM_BYSTANDER;
 	if (vms)
@@ -24,5 +32,7 @@ int vp_cmd_doctor(char ***arguments, struct vp_error *err)
 		vp_findings_print(findings);
 	fflush(stdout);
 	size_t failures = vp_findings_failures(findings);
-	return failures ? vp_error_set(err, EIO, "%zu of %zu checks failed", failures, vp_json_length(findings)) : 0;
+	return failures ? vp_error_set(err, EIO, "%zu of %zu checks failed", failures,
+				       vp_json_length(findings))
+			: 0;
 }

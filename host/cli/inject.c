@@ -36,21 +36,34 @@ static void clear_inject(struct inject *c)
 static int parse(struct inject *c, char ***arguments, struct vp_error *err)
 {
 	const GOptionEntry options[] = {
-		VP_TEXT("input", 'i', &c->input, "The recording: a file, a directory, or - for a pipe", "IN"),
-		VP_TEXT("output", 'o', &c->output, "The profile: a directory, or - for a pipe", "OUT"),
+		VP_TEXT("input", 'i', &c->input,
+			"The recording: a file, a directory, or - for a pipe", "IN"),
+		VP_TEXT("output", 'o', &c->output, "The profile: a directory, or - for a pipe",
+			"OUT"),
 		VP_FLAG("single-file", 0, &c->single_file, "Write one file instead of a directory"),
 		VP_FLAG("compress", 'z', &c->compress, "Compress the records with zstd"),
-		VP_FLAG("force", 'f', &c->force, "Accepted as in perf; a file's owner is never checked"),
+		VP_FLAG("force", 'f', &c->force,
+			"Accepted as in perf; a file's owner is never checked"),
 		VP_TEXTS("capture", &c->capture_paths, "A file from 'virt-perf capture'", "FILE"),
-		VP_TEXT("guestmount", 0, &c->files.mount, "Guests' files, as DIR/PID/proc/kallsyms and so on", "DIR"),
-		VP_TEXTS("guestkallsyms", &c->files.kallsyms, "A guest's /proc/kallsyms", "FILE[,PID]"),
-		VP_TEXTS("guestmodules", &c->files.modules, "A guest's /proc/modules", "FILE[,PID]"),
+		VP_TEXT("guestmount", 0, &c->files.mount,
+			"Guests' files, as DIR/PID/proc/kallsyms and so on", "DIR"),
+		VP_TEXTS("guestkallsyms", &c->files.kallsyms, "A guest's /proc/kallsyms",
+			 "FILE[,PID]"),
+		VP_TEXTS("guestmodules", &c->files.modules, "A guest's /proc/modules",
+			 "FILE[,PID]"),
 		VP_TEXTS("guestvmlinux", &c->files.vmlinux, "A guest's vmlinux", "FILE[,PID]"),
-		VP_TEXTS("guest-data", &c->files.data, "A perf.data from inside a guest", "FILE,PID[,OFFSET[,SCALE]]"),
+		VP_TEXTS("guest-data", &c->files.data, "A perf.data from inside a guest",
+			 "FILE,PID[,OFFSET[,SCALE]]"),
 		{ 0 },
 	};
-	VP_TRY(vp_parse_options(&(struct vp_syntax){ "-i IN -o OUT", "Adds guest names to a recording of a KVM host.", options, &c->reach, 0 }, arguments, err));
-	return c->input && c->output ? 0 : vp_usage_error(err, "give the recording with -i and the profile with -o");
+	VP_TRY(vp_parse_options(
+		&(struct vp_syntax){ "-i IN -o OUT",
+				     "Adds guest names to a recording of a KVM host.", options,
+				     &c->reach, 0 },
+		arguments, err));
+	return c->input && c->output
+		       ? 0
+		       : vp_usage_error(err, "give the recording with -i and the profile with -o");
 }
 
 static int open_captures(struct inject *c, struct vp_error *err)
@@ -68,15 +81,21 @@ static int open_captures(struct inject *c, struct vp_error *err)
 static void refuse_newer_processes(const struct vp_reader *reader, const GPtrArray *vms)
 {
 	struct vp_timebase t = vp_recording_timebase(reader);
-	uint64_t recorded = t.written_at && t.reference_real ? MIN(t.written_at, t.reference_real + VP_SECOND) : t.written_at;
+	uint64_t recorded = t.written_at && t.reference_real
+				    ? MIN(t.written_at, t.reference_real + VP_SECOND)
+				    : t.written_at;
 	struct vp_cursor host = vp_header_feature(vp_reader_header(reader), VP_FEATURE_HOSTNAME);
 	vp_cursor_le32(&host);
 	const char *host_name = vp_cursor_string(&host);
 	VP_EACH(struct vp_vm, vm, vms) {
 		if (vm->uuid && host_name[0] && strcmp(host_name, g_get_host_name()) != 0)
-			vp_guest_set_problem(&vm->refusal, "the recording is from the host %s, so this is not the VM that was recorded", host_name);
+			vp_guest_set_problem(&vm->refusal,
+					     "the recording is from the host %s, so this is not "
+					     "the VM that was recorded",
+					     host_name);
 		else if (vm->uuid && recorded && vp_process_started(vm->pid) > recorded)
-			vp_guest_set_problem(&vm->refusal, "it was started after the recording, so it is not the VM that was recorded");
+			vp_guest_set_problem(&vm->refusal, "it was started after the recording, so "
+							   "it is not the VM that was recorded");
 		if (vm->role != VP_VM_CHOSEN && vm->refusal)
 			vm->role = VP_VM_BYSTANDER;
 		if (vm->role == VP_VM_BYSTANDER)
@@ -99,9 +118,11 @@ static int ask_guests(struct inject *c, GPtrArray *vms, struct vp_error *err)
 	return r;
 }
 
-static int find_vms(struct inject *c, const struct vp_copied *copied, GPtrArray **vms, struct vp_error *err)
+static int find_vms(struct inject *c, const struct vp_copied *copied, GPtrArray **vms,
+		    struct vp_error *err)
 {
-	if (!vp_targets_given(&c->reach.targets) && (c->capture_paths || !vp_copied_is_empty(copied))) {
+	if (!vp_targets_given(&c->reach.targets) &&
+	    (c->capture_paths || !vp_copied_is_empty(copied))) {
 		*vms = g_ptr_array_new();
 		return 0;
 	}
@@ -121,8 +142,14 @@ static int inject(struct inject *c, const struct vp_copied *copied, struct vp_er
 	VP_TRY(vp_capture_load((void *)c->captures->data, c->captures->len, &load, guests, err));
 	VP_EACH(struct vp_guest, guest, guests->list)
 		if (!guest->pid && !guest->problem)
-			vp_guest_set_problem(&guest->problem, "the pid of its process is unknown, so no sample can be told to be its own; capture it with --socket PATH,PID");
-	const struct vp_inject_options options = { c->output, c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY, c->compress, copied };
+			vp_guest_set_problem(
+				&guest->problem,
+				"the pid of its process is unknown, so no sample can be told to be "
+				"its own; capture it with --socket PATH,PID");
+	const struct vp_inject_options options = { c->output,
+						   c->single_file ? VP_LAYOUT_FILE
+								  : VP_LAYOUT_DIRECTORY,
+						   c->compress, copied };
 	VP_AUTO(vp_tally_freep) struct vp_tally *tally = NULL;
 	VP_TRY(vp_inject(c->reader, guests, &options, &tally, err));
 	vp_tally_report(tally, guests, vp_reader_info(c->reader)->name, REMEDY);
@@ -133,7 +160,9 @@ static int inject(struct inject *c, const struct vp_copied *copied, struct vp_er
 
 int vp_cmd_inject(char ***arguments, struct vp_error *err)
 {
-	VP_AUTO(clear_inject) struct inject c = { .captures = g_array_new(FALSE, FALSE, sizeof(struct vp_capture_input)) };
+	VP_AUTO(clear_inject)
+	struct inject c = { .captures =
+				    g_array_new(FALSE, FALSE, sizeof(struct vp_capture_input)) };
 	VP_AUTO(vp_copied_freep) struct vp_copied *copied = vp_copied_new();
 	VP_TRY(parse(&c, arguments, err));
 	VP_TRY(vp_copied_options_parse(&c.files, copied, err));

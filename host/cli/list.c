@@ -21,24 +21,33 @@ int vp_cmd_list(char ***arguments, struct vp_error *err)
 	VP_AUTO(vp_reach_clear) struct vp_reach reach = { 0 };
 	gboolean as_json = FALSE;
 	const GOptionEntry options[] = { VP_FLAG("json", 0, &as_json, "Print JSON"), { 0 } };
-	VP_TRY(vp_parse_options(&(struct vp_syntax){ NULL, "Lists the running VMs, and how each can be reached. Touches none.", options, &reach, 0 }, arguments, err));
+	VP_TRY(vp_parse_options(
+		&(struct vp_syntax){
+			NULL, "Lists the running VMs, and how each can be reached. Touches none.",
+			options, &reach, 0 },
+		arguments, err));
 	g_autoptr(GPtrArray) vms = NULL;
-	VP_TRY(vp_reach_find(&reach, reach.targets.all || !vp_targets_given(&reach.targets), &vms, err));
+	VP_TRY(vp_reach_find(&reach, reach.targets.all || !vp_targets_given(&reach.targets), &vms,
+			     err));
 	g_autoptr(json_object) rows = json_object_new_array();
-	VP_AUTO(vp_table_freep) struct vp_table *table = vp_table_new("VM\t>PID\t>VCPUS\tREACHED THROUGH");
+	VP_AUTO(vp_table_freep)
+	struct vp_table *table = vp_table_new("VM\t>PID\t>VCPUS\tREACHED THROUGH");
 	VP_EACH(const struct vp_vm, vm, vms) {
 		struct vp_plan plan = vp_plan_for(vm, !reach.no_deploy);
 		json_object_array_add(rows, to_json(vm, &plan));
 		vp_table_add(table, "%s", vm->name);
 		vp_table_add(table, "%u", vm->pid);
 		vp_table_add(table, "%u", vm->vcpus);
-		vp_table_add(table, "%s%s", strcmp(plan.way, "none") ? "" : "nothing: ", plan.summary);
+		vp_table_add(table, "%s%s",
+			     strcmp(plan.way, "none") ? "" : "nothing: ", plan.summary);
 	}
 	if (as_json)
 		vp_json_print(rows);
 	else if (vms->len)
 		vp_table_print(table, stdout);
 	else
-		vp_note("no VM is running%s", geteuid() ? " that this user can see; try sudo, or --connect qemu:///system" : "");
+		vp_note("no VM is running%s",
+			geteuid() ? " that this user can see; try sudo, or --connect qemu:///system"
+				  : "");
 	return 0;
 }

@@ -24,7 +24,8 @@ static void print_usage(FILE *to)
 {
 	fputs("Usage: virt-perf COMMAND [OPTION]...\n"
 	      "Makes perf name the code that runs inside KVM guests.\n\n"
-	      "  sudo virt-perf record --all -- sleep 10\n  sudo perf report\n\nCommands:\n", to);
+	      "  sudo virt-perf record --all -- sleep 10\n  sudo perf report\n\nCommands:\n",
+	      to);
 	for (size_t i = 0; i < VP_COUNT(commands); i++)
 		fprintf(to, "  %-8s %s\n", commands[i].name, commands[i].summary);
 	fputs("\n'virt-perf COMMAND --help' lists a command's options.\n", to);

@@ -17,13 +17,20 @@ static GArray *all_entries(const struct vp_syntax *syntax)
 	if (reach) {
 		const GOptionEntry targets[] = {
 			VP_FLAG("all", 0, &reach->targets.all, "Every running libvirt VM"),
-			VP_TEXTS("vm", &reach->targets.domains, "A libvirt VM, by name, UUID or id", "NAME"),
-			VP_TEXT("connect", 0, &reach->targets.uri, "The libvirt daemon, as for virsh", "URI"),
-			VP_TEXTS("socket", &reach->targets.sockets, "The socket of a VM's agent channel", "PATH[,PID]"),
-			VP_TEXTS("qga", &reach->targets.qga_sockets, "The socket of a VM's qemu-ga", "PATH[,PID]"),
-			VP_FLAG("no-deploy", 0, &reach->no_deploy, "Put no channel or agent into any guest"),
-			VP_FLAG("dry-run", 0, &reach->dry_run, "Only say what would be done to each guest"),
-			{ "timeout", 0, 0, G_OPTION_ARG_DOUBLE, &reach->timeout, "How long a guest may take to answer (10)", "SECONDS" },
+			VP_TEXTS("vm", &reach->targets.domains, "A libvirt VM, by name, UUID or id",
+				 "NAME"),
+			VP_TEXT("connect", 0, &reach->targets.uri,
+				"The libvirt daemon, as for virsh", "URI"),
+			VP_TEXTS("socket", &reach->targets.sockets,
+				 "The socket of a VM's agent channel", "PATH[,PID]"),
+			VP_TEXTS("qga", &reach->targets.qga_sockets, "The socket of a VM's qemu-ga",
+				 "PATH[,PID]"),
+			VP_FLAG("no-deploy", 0, &reach->no_deploy,
+				"Put no channel or agent into any guest"),
+			VP_FLAG("dry-run", 0, &reach->dry_run,
+				"Only say what would be done to each guest"),
+			{ "timeout", 0, 0, G_OPTION_ARG_DOUBLE, &reach->timeout,
+			  "How long a guest may take to answer (10)", "SECONDS" },
 		};
 		g_array_append_vals(entries, targets, VP_COUNT(targets));
 	}
@@ -40,10 +47,12 @@ unsigned vp_option_words(const struct vp_syntax *syntax, const char *word)
 	g_autoptr(GArray) entries = all_entries(syntax);
 	for (const GOptionEntry *entry = (void *)entries->data; entry->long_name; entry++) {
 		size_t len = strlen(entry->long_name);
-		bool is_long = g_str_has_prefix(word, "--") && !strncmp(word + 2, entry->long_name, len);
+		bool is_long =
+			g_str_has_prefix(word, "--") && !strncmp(word + 2, entry->long_name, len);
 		if (is_long && word[2 + len] == '=')
 			return 1;
-		if ((is_long && !word[2 + len]) || (word[0] == '-' && word[1] && word[1] == entry->short_name && !word[2]))
+		if ((is_long && !word[2 + len]) ||
+		    (word[0] == '-' && word[1] && word[1] == entry->short_name && !word[2]))
 			return entry->arg == G_OPTION_ARG_NONE ? 1 : 2;
 	}
 	return 0;
@@ -72,8 +81,10 @@ int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct v
 		return vp_usage_error(err, "--timeout takes from 0.1 to 3600 seconds");
 	guint operands = g_strv_length(*arguments) - 1;
 	if (operands > syntax->operands)
-		return vp_usage_error(err, "unexpected argument '%s'", (*arguments)[syntax->operands + 1]);
-	return operands < syntax->operands ? vp_usage_error(err, "missing %s", syntax->arguments) : 0;
+		return vp_usage_error(err, "unexpected argument '%s'",
+				      (*arguments)[syntax->operands + 1]);
+	return operands < syntax->operands ? vp_usage_error(err, "missing %s", syntax->arguments)
+					   : 0;
 }
 
 void vp_reach_clear(struct vp_reach *reach)
@@ -83,12 +94,15 @@ void vp_reach_clear(struct vp_reach *reach)
 
 struct vp_collect_options vp_reach_options(const struct vp_reach *reach)
 {
-	return (struct vp_collect_options){ .may_deploy = !reach->no_deploy, .timeout = (uint64_t)(reach->timeout * 1e9) };
+	return (struct vp_collect_options){ .may_deploy = !reach->no_deploy,
+					    .timeout = (uint64_t)(reach->timeout * 1e9) };
 }
 
-int vp_reach_find(const struct vp_reach *reach, bool with_bystanders, GPtrArray **vms, struct vp_error *err)
+int vp_reach_find(const struct vp_reach *reach, bool with_bystanders, GPtrArray **vms,
+		  struct vp_error *err)
 {
-	return vp_vms_find(&reach->targets, with_bystanders, vp_reach_options(reach).timeout, vms, err);
+	return vp_vms_find(&reach->targets, with_bystanders, vp_reach_options(reach).timeout, vms,
+			   err);
 }
 
 void vp_reach_print_plans(const struct vp_reach *reach, const GPtrArray *vms)
@@ -96,10 +110,14 @@ void vp_reach_print_plans(const struct vp_reach *reach, const GPtrArray *vms)
 	VP_EACH(const struct vp_vm, vm, vms) {
 		struct vp_plan plan = vp_plan_for(vm, !reach->no_deploy);
 		if (vm->refusal)
-			printf("%s (pid %u): nothing would be done: %s\n", vm->name, vm->pid, vm->refusal);
-		else if (vm->role == VP_VM_CHOSEN || (vm->role == VP_VM_IF_AGENT && !strcmp(plan.way, "agent")))
-			printf("%s (pid %u): %s\n  %s\n", vm->name, vm->pid, plan.summary, plan.steps);
+			printf("%s (pid %u): nothing would be done: %s\n", vm->name, vm->pid,
+			       vm->refusal);
+		else if (vm->role == VP_VM_CHOSEN ||
+			 (vm->role == VP_VM_IF_AGENT && !strcmp(plan.way, "agent")))
+			printf("%s (pid %u): %s\n  %s\n", vm->name, vm->pid, plan.summary,
+			       plan.steps);
 		else
-			printf("%s (pid %u): not asked for, so nothing would be done\n", vm->name, vm->pid);
+			printf("%s (pid %u): not asked for, so nothing would be done\n", vm->name,
+			       vm->pid);
 	}
 }

@@ -25,12 +25,14 @@ static void prepare_child(void *keep_stdout_free)
 		dup2(STDERR_FILENO, STDOUT_FILENO);
 }
 
-int vp_perf_record(char **argv, bool keep_stdout_free, struct vp_collector *collector, char **trouble, struct vp_error *err)
+int vp_perf_record(char **argv, bool keep_stdout_free, struct vp_collector *collector,
+		   char **trouble, struct vp_error *err)
 {
 	GPid pid;
 	g_autoptr(GError) error = NULL;
 	/* perf's --control option may name descriptors. */
-	GSpawnFlags flags = G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_CHILD_INHERITS_STDIN | G_SPAWN_LEAVE_DESCRIPTORS_OPEN;
+	GSpawnFlags flags = G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_CHILD_INHERITS_STDIN |
+			    G_SPAWN_LEAVE_DESCRIPTORS_OPEN;
 	if (!g_spawn_async(NULL, argv, NULL, flags, prepare_child, &keep_stdout_free, &pid, &error))
 		return vp_error_set(err, ENOEXEC, "%s", error->message);
 	int status = 0;
@@ -47,11 +49,15 @@ int vp_perf_record(char **argv, bool keep_stdout_free, struct vp_collector *coll
 	vp_forget_interrupts();
 	/* perf ends with the signal that stopped it, or its workload. */
 	int signal_number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-	if (!status || signal_number == SIGINT || signal_number == SIGTERM || (interrupted && signal_number != SIGKILL))
+	if (!status || signal_number == SIGINT || signal_number == SIGTERM ||
+	    (interrupted && signal_number != SIGKILL))
 		*trouble = NULL;
 	else if (signal_number)
-		*trouble = g_strdup_printf("perf record ended with signal %d (%s)", signal_number, g_strsignal(signal_number));
+		*trouble = g_strdup_printf("perf record ended with signal %d (%s)", signal_number,
+					   g_strsignal(signal_number));
 	else
-		*trouble = g_strdup_printf("perf record, or its command, failed with exit status %d", WEXITSTATUS(status));
+		*trouble =
+			g_strdup_printf("perf record, or its command, failed with exit status %d",
+					WEXITSTATUS(status));
 	return 0;
 }

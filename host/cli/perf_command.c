@@ -6,23 +6,32 @@
 #define LETTERS_WITH_VALUE "cCDeFGjkmoprtu"
 #define LETTERS_WITH_OPTIONAL_VALUE "ISz"
 
-/* The long options that take a value or bear on the defaults, with the letter that means the same. */
+/* The long options that take a value or bear on the defaults, with the letter that means the same.
+ */
 static const struct {
 	const char *name;
 	char letter;
 	bool has_value;
 } long_options[] = {
-	{ "all-cpus", 'a', false }, { "clockid", 'k', true }, { "count", 'c', true }, { "cpu", 'C', true }, { "event", 'e', true },
-	{ "freq", 'F', true }, { "pid", 'p', true }, { "tid", 't', true }, { "uid", 'u', true },
-	{ "affinity", 0, true }, { "branch-filter", 0, true }, { "call-graph", 0, true }, { "cgroup", 0, true }, { "control", 0, true },
-	{ "delay", 0, true }, { "filter", 0, true }, { "max-size", 0, true }, { "mmap-flush", 0, true }, { "mmap-pages", 0, true },
-	{ "num-thread-synthesize", 0, true }, { "pfm-events", 0, true }, { "proc-map-timeout", 0, true }, { "realtime", 0, true },
-	{ "setup-filter", 0, true }, { "synth", 0, true }, { "vmlinux", 0, true },
+	{ "all-cpus", 'a', false },   { "clockid", 'k', true },
+	{ "count", 'c', true },	      { "cpu", 'C', true },
+	{ "event", 'e', true },	      { "freq", 'F', true },
+	{ "pid", 'p', true },	      { "tid", 't', true },
+	{ "uid", 'u', true },	      { "affinity", 0, true },
+	{ "branch-filter", 0, true }, { "call-graph", 0, true },
+	{ "cgroup", 0, true },	      { "control", 0, true },
+	{ "delay", 0, true },	      { "filter", 0, true },
+	{ "max-size", 0, true },      { "mmap-flush", 0, true },
+	{ "mmap-pages", 0, true },    { "num-thread-synthesize", 0, true },
+	{ "pfm-events", 0, true },    { "proc-map-timeout", 0, true },
+	{ "realtime", 0, true },      { "setup-filter", 0, true },
+	{ "synth", 0, true },	      { "vmlinux", 0, true },
 };
 
 struct vp_perf_command vp_perf_command_new(void)
 {
-	return (struct vp_perf_command){ .options = g_ptr_array_new_with_free_func(g_free), .workload = g_ptr_array_new_with_free_func(g_free) };
+	return (struct vp_perf_command){ .options = g_ptr_array_new_with_free_func(g_free),
+					 .workload = g_ptr_array_new_with_free_func(g_free) };
 }
 
 void vp_perf_command_clear(struct vp_perf_command *command)
@@ -41,7 +50,8 @@ static void add_letter(struct vp_perf_command *command, char letter, const char 
 }
 
 /* Returns how many words the option took. */
-static unsigned add_value(struct vp_perf_command *command, const char *attached, const char *next_word)
+static unsigned add_value(struct vp_perf_command *command, const char *attached,
+			  const char *next_word)
 {
 	if (attached || next_word)
 		g_ptr_array_add(command->options, g_strdup(attached ? attached : next_word));
@@ -62,7 +72,9 @@ static unsigned take_long(struct vp_perf_command *command, char *const *words)
 			add_letter(command, long_options[i].letter, "");
 		else
 			g_ptr_array_add(command->options, g_strdup(name));
-		return long_options[i].has_value ? add_value(command, equals ? equals + 1 : NULL, words[1]) : 1;
+		return long_options[i].has_value
+			       ? add_value(command, equals ? equals + 1 : NULL, words[1])
+			       : 1;
 	}
 	return add_value(command, words[0], NULL);
 }
@@ -94,15 +106,18 @@ static char *take_out_rate(GPtrArray *argv)
 	char *term = NULL;
 	for (guint i = argv->len - 1; i--;) {
 		const char *option = argv->pdata[i], *value = argv->pdata[i + 1];
-		if ((strcmp(option, "-F") != 0 && strcmp(option, "-c") != 0) || !g_ascii_isdigit(value[0]))
+		if ((strcmp(option, "-F") != 0 && strcmp(option, "-c") != 0) ||
+		    !g_ascii_isdigit(value[0]))
 			continue;
-		term = term ? term : g_strconcat(option[1] == 'F' ? "freq=" : "period=", value, NULL);
+		term = term ? term
+			    : g_strconcat(option[1] == 'F' ? "freq=" : "period=", value, NULL);
 		g_ptr_array_remove_range(argv, i, 2);
 	}
 	return term;
 }
 
-char **vp_perf_command_argv(const struct vp_perf_command *command, const char *perf, const char *output, bool with_exits)
+char **vp_perf_command_argv(const struct vp_perf_command *command, const char *perf,
+			    const char *output, bool with_exits)
 {
 	GPtrArray *argv = g_ptr_array_new_with_free_func(g_free);
 	add(argv, true, (const char *[]){ perf, "record", NULL });
@@ -120,8 +135,11 @@ char **vp_perf_command_argv(const struct vp_perf_command *command, const char *p
 		g_autofree char *given = argv->pdata[i];
 		argv->pdata[i] = vp_events_for_guests(given, rate);
 	}
-	add(argv, with_exits, (const char *[]){ "-e", "kvm:kvm_exit/call-graph=no/", "-e", "kvm:kvm_entry/call-graph=no/", "--switch-events", NULL });
-	add(argv, true, (const char *[]){ "-o", output, command->workload->len ? "--" : NULL, NULL });
+	add(argv, with_exits,
+	    (const char *[]){ "-e", "kvm:kvm_exit/call-graph=no/", "-e",
+			      "kvm:kvm_entry/call-graph=no/", "--switch-events", NULL });
+	add(argv, true,
+	    (const char *[]){ "-o", output, command->workload->len ? "--" : NULL, NULL });
 	VP_EACH(const char, word, command->workload)
 		g_ptr_array_add(argv, g_strdup(word));
 	g_ptr_array_add(argv, NULL);

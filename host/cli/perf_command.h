@@ -14,4 +14,5 @@ void vp_perf_command_clear(struct vp_perf_command *command);
 /* Takes one of perf's options from the NULL-ended `words`, and returns how many words that was. */
 unsigned vp_perf_command_take(struct vp_perf_command *command, char *const *words);
 /* The whole NULL-ended argument list. */
-char **vp_perf_command_argv(const struct vp_perf_command *command, const char *perf, const char *output, bool with_exits);
+char **vp_perf_command_argv(const struct vp_perf_command *command, const char *perf,
+			    const char *output, bool with_exits);

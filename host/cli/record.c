@@ -60,30 +60,40 @@ static int parse(struct record *c, char **arguments, struct vp_error *err)
 	const GOptionEntry options[] = {
 		VP_TEXT("output", 'o', &c->output, "The profile (" VP_DEFAULT_PROFILE ")", "OUT"),
 		VP_FLAG("kernel-only", 0, &c->kernel_only, "Do not follow the guests' processes"),
-		VP_FLAG("guest-stacks", 0, &c->guest_stacks, "Let the guests sample their own call stacks"),
+		VP_FLAG("guest-stacks", 0, &c->guest_stacks,
+			"Let the guests sample their own call stacks"),
 		VP_FLAG("exits", 0, &c->exits, "Record VM exits and context switches"),
-		VP_FLAG("fetch-binaries", 0, &c->whole_files, "Bring whole programs, for perf annotate"),
+		VP_FLAG("fetch-binaries", 0, &c->whole_files,
+			"Bring whole programs, for perf annotate"),
 		VP_FLAG("single-file", 0, &c->single_file, "Write one file instead of a directory"),
 		{ 0 },
 	};
 	const struct vp_syntax syntax = { "[PERF RECORD OPTION]... [-- COMMAND]",
-					  "Profiles the host and its VMs until COMMAND ends, or until Ctrl-C. Other options go to perf record.", options, &c->reach, 0 };
+					  "Profiles the host and its VMs until COMMAND ends, or "
+					  "until Ctrl-C. Other options go to perf record.",
+					  options, &c->reach, 0 };
 	g_auto(GStrv) own = split_arguments(c, &syntax, arguments);
 	VP_TRY(vp_parse_options(&syntax, &own, err));
 	c->output = c->output ? c->output : g_strdup(VP_DEFAULT_PROFILE);
 	if (c->kernel_only && (c->guest_stacks || c->whole_files))
-		return vp_usage_error(err, "--kernel-only leaves out the processes that --guest-stacks and --fetch-binaries need");
+		return vp_usage_error(err, "--kernel-only leaves out the processes that "
+					   "--guest-stacks and --fetch-binaries need");
 	if (c->exits && (c->single_file || vp_is_stream(c->output)))
 		return vp_usage_error(err, "the table of --exits has a place only in a directory");
 	VP_EACH(const char, option, c->perf.options)
-		if (g_str_has_prefix(option, "--switch-output") || g_str_has_prefix(option, "--timestamp-filename"))
-			return vp_usage_error(err, "%s renames perf's output; run 'virt-perf capture' beside perf record, and inject each file", option);
+		if (g_str_has_prefix(option, "--switch-output") ||
+		    g_str_has_prefix(option, "--timestamp-filename"))
+			return vp_usage_error(err,
+					      "%s renames perf's output; run 'virt-perf capture' "
+					      "beside perf record, and inject each file",
+					      option);
 	return 0;
 }
 
 static int make_folder(struct record *c, struct vp_error *err)
 {
-	g_autofree char *beside = vp_path_without_slash(vp_is_stream(c->output) ? VP_DEFAULT_PROFILE : c->output);
+	g_autofree char *beside =
+		vp_path_without_slash(vp_is_stream(c->output) ? VP_DEFAULT_PROFILE : c->output);
 	g_autofree char *folder = g_strconcat(beside, ".raw-XXXXXX", NULL);
 	if (!mkdtemp(folder))
 		return vp_error_errno(err, "cannot create a directory beside %s", beside);
@@ -95,13 +105,18 @@ static int make_folder(struct record *c, struct vp_error *err)
 }
 
 /* With a NULL output this only finds the files that samples hit. */
-static int inject(struct record *c, const char *output, struct vp_guests *guests, struct vp_error *err)
+static int inject(struct record *c, const char *output, struct vp_guests *guests,
+		  struct vp_error *err)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open(c->raw, &reader, err));
-	const struct vp_load_options load = { .timebase = vp_recording_timebase(reader), .still_growing = !output };
+	const struct vp_load_options load = { .timebase = vp_recording_timebase(reader),
+					      .still_growing = !output };
 	VP_TRY(vp_capture_load(&c->capture, 1, &load, guests, err));
-	const struct vp_inject_options options = { output, c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY, output && c->perf.compresses, NULL };
+	const struct vp_inject_options options = { output,
+						   c->single_file ? VP_LAYOUT_FILE
+								  : VP_LAYOUT_DIRECTORY,
+						   output && c->perf.compresses, NULL };
 	VP_AUTO(vp_tally_freep) struct vp_tally *tally = NULL;
 	VP_TRY(vp_inject(reader, guests, &options, &tally, err));
 	if (output)
@@ -119,10 +134,12 @@ static bool has_samples(const char *path)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	struct vp_error ignored;
-	return vp_reader_open(path, &reader, &ignored) == 0 && vp_reader_each(reader, stop_at_sample, NULL, &ignored) == -EEXIST;
+	return vp_reader_open(path, &reader, &ignored) == 0 &&
+	       vp_reader_each(reader, stop_at_sample, NULL, &ignored) == -EEXIST;
 }
 
-static int run_perf(struct record *c, const char *perf, struct vp_collector *collector, struct vp_error *err)
+static int run_perf(struct record *c, const char *perf, struct vp_collector *collector,
+		    struct vp_error *err)
 {
 	if (vp_interrupted())
 		return vp_error_set(err, EINTR, "interrupted before the recording began");
@@ -134,14 +151,16 @@ static int run_perf(struct record *c, const char *perf, struct vp_collector *col
 	return vp_perf_record(argv, vp_is_stream(c->output), collector, &c->trouble, err);
 }
 
-static int collect_and_record(struct record *c, const char *perf, GPtrArray *vms, struct vp_error *err)
+static int collect_and_record(struct record *c, const char *perf, GPtrArray *vms,
+			      struct vp_error *err)
 {
 	struct vp_collect_options options = vp_reach_options(&c->reach);
 	options.follow = true;
 	options.kernel_only = c->kernel_only;
 	options.whole_files = c->whole_files;
 	options.stack_hz = c->guest_stacks ? VP_STACK_HZ : 0;
-	struct vp_collector *collector = vp_collector_start(vms, c->capture.fd, c->capture.name, &options);
+	struct vp_collector *collector =
+		vp_collector_start(vms, c->capture.fd, c->capture.name, &options);
 	int r = run_perf(c, perf, collector, err);
 	bool has_tasks = vp_collector_is_active(collector) && !c->kernel_only;
 	vp_collector_stop(collector);
@@ -159,7 +178,12 @@ static int collect_and_record(struct record *c, const char *perf, GPtrArray *vms
 	vp_set_verbosity(verbosity);
 	if (vp_collector_finish(collector, guests, &why) < 0)
 		vp_warn("%s", why.message);
-	return r == 0 && !c->has_recording ? vp_error_set(err, EIO, "%s, and recorded nothing; 'virt-perf doctor' checks the host", c->trouble) : r;
+	return r == 0 && !c->has_recording
+		       ? vp_error_set(
+				 err, EIO,
+				 "%s, and recorded nothing; 'virt-perf doctor' checks the host",
+				 c->trouble)
+		       : r;
 }
 
 static int print_reports(const struct record *c, struct vp_error *err)
@@ -181,9 +205,13 @@ static int make_profile(struct record *c, struct vp_error *err)
 	int r = inject(c, c->output, guests, err);
 	if (r == 0)
 		return 0;
-	g_autofree char *line = vp_shell_words((char *[]){ "virt-perf", "inject", "-i", c->raw, "--capture", c->capture_path, "-o", c->output, NULL });
+	g_autofree char *line =
+		vp_shell_words((char *[]){ "virt-perf", "inject", "-i", c->raw, "--capture",
+					   c->capture_path, "-o", c->output, NULL });
 	vp_say(VP_QUIET, "%s", err->message);
-	return vp_error_set(err, -r, "the recording and the capture are kept in %s. Finish with: %s", c->folder, line);
+	return vp_error_set(err, -r,
+			    "the recording and the capture are kept in %s. Finish with: %s",
+			    c->folder, line);
 }
 
 int vp_cmd_record(char ***arguments, struct vp_error *err)
@@ -211,5 +239,7 @@ int vp_cmd_record(char ***arguments, struct vp_error *err)
 		vp_remove_tree(c.folder);
 	VP_TRY(r);
 	VP_TRY(print_reports(&c, err));
-	return c.trouble ? vp_error_set(err, EIO, "%s; %s holds what was recorded until then", c.trouble, c.output) : 0;
+	return c.trouble ? vp_error_set(err, EIO, "%s; %s holds what was recorded until then",
+					c.trouble, c.output)
+			 : 0;
 }

@@ -7,7 +7,8 @@
 #include "host/report/script.h"
 #include "host/report/summary.h"
 
-#define INPUT_OPTION(place) VP_TEXT("input", 'i', place, "The profile (" VP_DEFAULT_PROFILE ")", "PROFILE")
+#define INPUT_OPTION(place) \
+	VP_TEXT("input", 'i', place, "The profile (" VP_DEFAULT_PROFILE ")", "PROFILE")
 #define EVENT_OPTION(place, help) VP_TEXT("event", 'e', place, help, "EVENT")
 
 static const char *or_default(const char *profile)
@@ -19,9 +20,15 @@ int vp_cmd_summary(char ***arguments, struct vp_error *err)
 {
 	g_autofree char *profile = NULL;
 	gboolean as_json = FALSE;
-	const GOptionEntry options[] = { INPUT_OPTION(&profile), VP_FLAG("json", 0, &as_json, "Print JSON"), { 0 } };
-	VP_TRY(vp_parse_options(&(struct vp_syntax){ NULL, "Ranks the VMs, and shows where their CPU time went.", options, NULL, 0 }, arguments, err));
-	return as_json ? vp_summary_print_json(or_default(profile), err) : vp_summary_print(or_default(profile), stdout, err);
+	const GOptionEntry options[] = { INPUT_OPTION(&profile),
+					 VP_FLAG("json", 0, &as_json, "Print JSON"),
+					 { 0 } };
+	VP_TRY(vp_parse_options(
+		&(struct vp_syntax){ NULL, "Ranks the VMs, and shows where their CPU time went.",
+				     options, NULL, 0 },
+		arguments, err));
+	return as_json ? vp_summary_print_json(or_default(profile), err)
+		       : vp_summary_print(or_default(profile), stdout, err);
 }
 
 int vp_cmd_exits(char ***arguments, struct vp_error *err)
@@ -29,16 +36,25 @@ int vp_cmd_exits(char ***arguments, struct vp_error *err)
 	g_autofree char *profile = NULL;
 	gboolean as_json = FALSE;
 	int top = 20;
-	const GOptionEntry options[] = { INPUT_OPTION(&profile), VP_FLAG("json", 0, &as_json, "Print every row as JSON"),
-					 { "top", 0, 0, G_OPTION_ARG_INT, &top, "How many rows to show (20); 0 for all", "N" }, { 0 } };
-	VP_TRY(vp_parse_options(&(struct vp_syntax){ NULL, "Ranks VM exits by reason, and by the guest function and process that caused them.", options, NULL, 0 }, arguments, err));
+	const GOptionEntry options[] = { INPUT_OPTION(&profile),
+					 VP_FLAG("json", 0, &as_json, "Print every row as JSON"),
+					 { "top", 0, 0, G_OPTION_ARG_INT, &top,
+					   "How many rows to show (20); 0 for all", "N" },
+					 { 0 } };
+	VP_TRY(vp_parse_options(&(struct vp_syntax){ NULL,
+						     "Ranks VM exits by reason, and by the guest "
+						     "function and process that caused them.",
+						     options, NULL, 0 },
+				arguments, err));
 	if (top < 0)
 		return vp_usage_error(err, "--top takes 0 or more rows");
-	return as_json ? vp_exits_print_json(or_default(profile), err) : vp_exits_print(or_default(profile), (unsigned)top, stdout, err);
+	return as_json ? vp_exits_print_json(or_default(profile), err)
+		       : vp_exits_print(or_default(profile), (unsigned)top, stdout, err);
 }
 
-static int read_stacks(const char *profile, const char *output, const char *event_name, struct vp_stack_tree **tree,
-		       struct vp_tree_event **event, struct vp_error *err)
+static int read_stacks(const char *profile, const char *output, const char *event_name,
+		       struct vp_stack_tree **tree, struct vp_tree_event **event,
+		       struct vp_error *err)
 {
 	g_autofree char *data = g_build_filename(profile, "data", NULL);
 	if (vp_same_file(profile, output) || vp_same_file(data, output))
@@ -53,9 +69,17 @@ int vp_cmd_flame(char ***arguments, struct vp_error *err)
 	g_autofree char *profile = NULL;
 	g_autofree char *output = NULL;
 	g_autofree char *event_name = NULL;
-	const GOptionEntry options[] = { INPUT_OPTION(&profile), VP_TEXT("output", 'o', &output, "The page (flame.html)", "FILE"),
-					 EVENT_OPTION(&event_name, "The event that the page opens on"), { 0 } };
-	VP_TRY(vp_parse_options(&(struct vp_syntax){ NULL, "Writes a flame graph of the host and its VMs as one HTML page.", options, NULL, 0 }, arguments, err));
+	const GOptionEntry options[] = {
+		INPUT_OPTION(&profile),
+		VP_TEXT("output", 'o', &output, "The page (flame.html)", "FILE"),
+		EVENT_OPTION(&event_name, "The event that the page opens on"),
+		{ 0 }
+	};
+	VP_TRY(vp_parse_options(
+		&(struct vp_syntax){
+			NULL, "Writes a flame graph of the host and its VMs as one HTML page.",
+			options, NULL, 0 },
+		arguments, err));
 	const char *path = output ? output : "flame.html";
 	VP_AUTO(vp_stack_tree_freep) struct vp_stack_tree *tree = NULL;
 	struct vp_tree_event *event = NULL;
@@ -74,10 +98,17 @@ int vp_cmd_export(char ***arguments, struct vp_error *err)
 	g_autofree char *output = NULL;
 	g_autofree char *format = NULL;
 	g_autofree char *event_name = NULL;
-	const GOptionEntry options[] = { INPUT_OPTION(&profile), VP_TEXT("output", 'o', &output, "The file (standard output)", "FILE"),
-					 VP_TEXT("format", 0, &format, "folded or pprof", "FORMAT"),
-					 EVENT_OPTION(&event_name, "The event (the one that samples the CPU)"), { 0 } };
-	VP_TRY(vp_parse_options(&(struct vp_syntax){ "--format FORMAT", "Writes a profile's stacks for other tools.", options, NULL, 0 }, arguments, err));
+	const GOptionEntry options[] = {
+		INPUT_OPTION(&profile),
+		VP_TEXT("output", 'o', &output, "The file (standard output)", "FILE"),
+		VP_TEXT("format", 0, &format, "folded or pprof", "FORMAT"),
+		EVENT_OPTION(&event_name, "The event (the one that samples the CPU)"),
+		{ 0 }
+	};
+	VP_TRY(vp_parse_options(&(struct vp_syntax){ "--format FORMAT",
+						     "Writes a profile's stacks for other tools.",
+						     options, NULL, 0 },
+				arguments, err));
 	const char *path = output ? output : "-";
 	bool is_pprof = !g_strcmp0(format, "pprof");
 	if (!is_pprof && g_strcmp0(format, "folded") != 0)

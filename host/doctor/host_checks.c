@@ -21,11 +21,16 @@ static bool check_perf(json_object *findings)
 	g_autofree char *version = NULL;
 	struct vp_error err;
 	if (vp_perf_run((const char *[]){ "--version", NULL }, &version, &err) < 0) {
-		vp_finding_add(findings, HOST, "perf", VP_FAILURE, "sudo apt install linux-perf    # Fedora, RHEL: sudo dnf install perf", "%s", err.message);
+		vp_finding_add(
+			findings, HOST, "perf", VP_FAILURE,
+			"sudo apt install linux-perf    # Fedora, RHEL: sudo dnf install perf",
+			"%s", err.message);
 		return false;
 	}
 	bool old = strtoul(version + strcspn(version, "0123456789"), NULL, 10) < 6;
-	vp_finding_add(findings, HOST, "perf", old ? VP_WARNING : VP_OK, "Showing guests takes perf 6.0, or a vendor's backport of it. Set PERF to a newer one.",
+	vp_finding_add(findings, HOST, "perf", old ? VP_WARNING : VP_OK,
+		       "Showing guests takes perf 6.0, or a vendor's backport of it. Set PERF to a "
+		       "newer one.",
 		       "%s", g_strstrip(version));
 	return true;
 }
@@ -34,20 +39,30 @@ static void check_settings(json_object *findings)
 {
 	g_autofree char *paranoid = setting("/proc/sys/kernel/perf_event_paranoid");
 	bool allowed = vp_perf_can_open(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK, 0);
-	vp_finding_add(findings, HOST, "permissions", allowed ? VP_OK : VP_FAILURE, "Run it with sudo, or: sudo sysctl kernel.perf_event_paranoid=-1",
-		       "all CPUs %s be sampled (kernel.perf_event_paranoid is %s)", allowed ? "may" : "may not", paranoid);
+	vp_finding_add(findings, HOST, "permissions", allowed ? VP_OK : VP_FAILURE,
+		       "Run it with sudo, or: sudo sysctl kernel.perf_event_paranoid=-1",
+		       "all CPUs %s be sampled (kernel.perf_event_paranoid is %s)",
+		       allowed ? "may" : "may not", paranoid);
 	bool has_kvm = !access("/dev/kvm", F_OK);
-	vp_finding_add(findings, HOST, "kvm", has_kvm ? VP_OK : VP_FAILURE, "Turn virtualization on in the firmware, then: sudo modprobe kvm_intel    # or kvm_amd",
-		       "/dev/kvm %s", has_kvm ? "exists" : "is missing, and only KVM guests give guest samples");
-	vp_finding_add(findings, HOST, "event", VP_OK, NULL, "the default is %s", vp_perf_default_event());
+	vp_finding_add(findings, HOST, "kvm", has_kvm ? VP_OK : VP_FAILURE,
+		       "Turn virtualization on in the firmware, then: sudo modprobe kvm_intel    # "
+		       "or kvm_amd",
+		       "/dev/kvm %s",
+		       has_kvm ? "exists" : "is missing, and only KVM guests give guest samples");
+	vp_finding_add(findings, HOST, "event", VP_OK, NULL, "the default is %s",
+		       vp_perf_default_event());
 	g_autofree char *clock = setting(CLOCKSOURCE);
 	bool precise = !strcmp(clock, "tsc") || !strcmp(clock, "arch_sys_counter");
-	vp_finding_add(findings, HOST, "clock", precise ? VP_OK : VP_WARNING, "echo tsc | sudo tee " CLOCKSOURCE, "the clocksource is %s%s", clock,
-		       precise ? "" : ", so guests get no ptp_kvm, and their clocks are joined by round trips");
+	vp_finding_add(
+		findings, HOST, "clock", precise ? VP_OK : VP_WARNING,
+		"echo tsc | sudo tee " CLOCKSOURCE, "the clocksource is %s%s", clock,
+		precise ? ""
+			: ", so guests get no ptp_kvm, and their clocks are joined by round trips");
 	g_autofree char *agent = NULL;
 	struct vp_error err;
 	bool found = vp_agent_find(&agent, &err) == 0 && !access(agent, R_OK);
-	vp_finding_add(findings, HOST, "agent", found ? VP_OK : VP_WARNING, "export VIRT_PERF_AGENT=/path/to/virt-perf-agent", "%s%s",
+	vp_finding_add(findings, HOST, "agent", found ? VP_OK : VP_WARNING,
+		       "export VIRT_PERF_AGENT=/path/to/virt-perf-agent", "%s%s",
 		       agent ? agent : err.message, agent && !found ? " cannot be read" : "");
 }
 
@@ -64,14 +79,17 @@ static int count_sample(const struct vp_record *record, void *context, struct vp
 		return 0;
 	const struct vp_sample_offsets *at = &vp_header_owner(samples->header, record)->event->at;
 	samples->count++;
-	samples->with_address += at->ip && record->size >= at->end && vp_load64(record->data + at->ip);
+	samples->with_address +=
+		at->ip && record->size >= at->end && vp_load64(record->data + at->ip);
 	return 0;
 }
 
 static int record_briefly(const char *path, struct guest_samples *samples, struct vp_error *err)
 {
-	VP_TRY(vp_perf_run((const char *[]){ "record", "-a", "-B", "-N", "-e", vp_perf_default_event(), "-k", "CLOCK_MONOTONIC_RAW",
-					     "-o", path, "--", "sleep", "1", NULL }, NULL, err));
+	VP_TRY(vp_perf_run((const char *[]){ "record", "-a", "-B", "-N", "-e",
+					     vp_perf_default_event(), "-k", "CLOCK_MONOTONIC_RAW",
+					     "-o", path, "--", "sleep", "1", NULL },
+			   NULL, err));
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open(path, &reader, err));
 	samples->header = vp_reader_header(reader);
@@ -81,19 +99,30 @@ static int record_briefly(const char *path, struct guest_samples *samples, struc
 static void check_recording(json_object *findings)
 {
 	g_autofree char *directory = g_dir_make_tmp("virt-perf.XXXXXX", NULL);
-	g_autofree char *path = g_build_filename(directory ? directory : "/nonexistent", "perf.data", NULL);
+	g_autofree char *path =
+		g_build_filename(directory ? directory : "/nonexistent", "perf.data", NULL);
 	struct guest_samples samples = { 0 };
 	struct vp_error err;
 	if (record_briefly(path, &samples, &err) < 0)
-		vp_finding_add(findings, HOST, "recording", VP_FAILURE, "sudo perf record -a -k CLOCK_MONOTONIC_RAW -- sleep 1    # shows perf's own advice", "%s", err.message);
+		vp_finding_add(findings, HOST, "recording", VP_FAILURE,
+			       "sudo perf record -a -k CLOCK_MONOTONIC_RAW -- sleep 1    # shows "
+			       "perf's own advice",
+			       "%s", err.message);
 	else if (!samples.count)
-		vp_finding_add(findings, HOST, "recording", VP_WARNING, "Run it again while a guest is busy. If one was, the PMU is passed through to guests; then:\n"
-			       "sudo virt-perf record --all -e cpu-clock", "one second gave no guest samples");
+		vp_finding_add(findings, HOST, "recording", VP_WARNING,
+			       "Run it again while a guest is busy. If one was, the PMU is passed "
+			       "through to guests; then:\n"
+			       "sudo virt-perf record --all -e cpu-clock",
+			       "one second gave no guest samples");
 	else
-		vp_finding_add(findings, HOST, "recording", samples.with_address * 2 > samples.count ? VP_OK : VP_FAILURE,
-			       "Protected guests (SEV-ES, SEV-SNP, TDX) hide their addresses. Let them sample themselves:\n"
+		vp_finding_add(findings, HOST, "recording",
+			       samples.with_address * 2 > samples.count ? VP_OK : VP_FAILURE,
+			       "Protected guests (SEV-ES, SEV-SNP, TDX) hide their addresses. Let "
+			       "them sample themselves:\n"
 			       "sudo virt-perf record --all --guest-stacks",
-			       "one second gave %" PRIu64 " guest samples, %" PRIu64 " with an address", samples.count, samples.with_address);
+			       "one second gave %" PRIu64 " guest samples, %" PRIu64
+			       " with an address",
+			       samples.count, samples.with_address);
 	if (directory)
 		vp_remove_tree(directory);
 }

@@ -3,7 +3,9 @@
 #define MAX_CANDIDATES 64
 
 static const struct vp_process idle_process = { .life = { 0, VP_FOREVER } };
-static const struct vp_task idle_task = { .life = { 0, VP_FOREVER }, .name = "swapper", .process = &idle_process };
+static const struct vp_task idle_task = { .life = { 0, VP_FOREVER },
+					  .name = "swapper",
+					  .process = &idle_process };
 
 struct question {
 	const struct vp_boot *boot;
@@ -12,7 +14,8 @@ struct question {
 	bool in_kernel;
 };
 
-const struct vp_task *vp_task_by_tid(const struct vp_boot *boot, uint32_t tid, uint64_t time, struct vp_span *same)
+const struct vp_task *vp_task_by_tid(const struct vp_boot *boot, uint32_t tid, uint64_t time,
+				     struct vp_span *same)
 {
 	return tid ? vp_tasks_find(boot->tasks, tid, time, same) : &idle_task;
 }
@@ -21,7 +24,8 @@ const struct vp_task *vp_task_by_tid(const struct vp_boot *boot, uint32_t tid, u
 static struct vp_attribution answer_at(const struct question *q, uint64_t time)
 {
 	struct vp_attribution a = { .same = VP_ALWAYS };
-	a.task = vp_task_by_tid(q->boot, vp_boot_running(q->boot, q->cpu, time, &a.same), time, &a.same);
+	a.task = vp_task_by_tid(q->boot, vp_boot_running(q->boot, q->cpu, time, &a.same), time,
+				&a.same);
 	if (!a.task) {
 		a.verdict = VP_TASK_NOT_FOLLOWED;
 	} else if (!q->in_kernel) {
@@ -36,17 +40,21 @@ static bool same_program(const struct vp_attribution *a, const struct vp_attribu
 	const struct vp_map *x = a->mapping.map, *y = b->mapping.map;
 	if (x && y && (x->file != y->file || x->start - x->offset != y->start - y->offset))
 		return false;
-	return a->task->process->pid == b->task->process->pid || (a->task->name && a->task->name == b->task->name);
+	return a->task->process->pid == b->task->process->pid ||
+	       (a->task->name && a->task->name == b->task->name);
 }
 
 static uint64_t distance(struct vp_span span, uint64_t time)
 {
-	return vp_span_has(span, time) ? 0 : time < span.from ? span.from - time : time - span.until + 1;
+	return vp_span_has(span, time) ? 0
+	       : time < span.from      ? span.from - time
+				       : time - span.until + 1;
 }
 
 /* Everything that ran within the error bound is a candidate, unless it has no code at the address.
  * Candidates that are one program give the nearest of them. */
-static struct vp_attribution weigh_candidates(const struct question *q, uint64_t time, uint64_t error)
+static struct vp_attribution weigh_candidates(const struct question *q, uint64_t time,
+					      uint64_t error)
 {
 	const struct vp_attribution undecided = { .verdict = VP_TASK_TOO_CLOSE };
 	struct vp_attribution nearest = undecided;
@@ -64,14 +72,16 @@ static struct vp_attribution weigh_candidates(const struct question *q, uint64_t
 			nearest = candidate;
 	}
 	/* perf looks the task and its map up at the sample's own time. */
-	if (!nearest.task || !vp_span_has(nearest.task->life, time) || !vp_span_has(nearest.task->process->life, time) ||
+	if (!nearest.task || !vp_span_has(nearest.task->life, time) ||
+	    !vp_span_has(nearest.task->process->life, time) ||
 	    (nearest.mapping.map && !vp_span_has(nearest.mapping.life, time)))
 		return undecided;
 	nearest.same = (struct vp_span){ 0, 0 };
 	return nearest;
 }
 
-struct vp_attribution vp_attribute(const struct vp_boot *boot, uint32_t cpu, uint64_t time, uint64_t address, bool in_kernel)
+struct vp_attribution vp_attribute(const struct vp_boot *boot, uint32_t cpu, uint64_t time,
+				   uint64_t address, bool in_kernel)
 {
 	const struct question q = { boot, cpu, address, in_kernel };
 	struct vp_attribution a = answer_at(&q, time);

@@ -13,9 +13,11 @@ struct vp_attribution {
 	enum vp_verdict verdict;
 	const struct vp_task *task;
 	struct vp_mapping mapping; /* of a user address */
-	struct vp_span same;	   /* holds then too, for any address of the mapping; may be empty */
+	struct vp_span same; /* holds then too, for any address of the mapping; may be empty */
 };
 
-struct vp_attribution vp_attribute(const struct vp_boot *boot, uint32_t cpu, uint64_t time, uint64_t address, bool in_kernel);
+struct vp_attribution vp_attribute(const struct vp_boot *boot, uint32_t cpu, uint64_t time,
+				   uint64_t address, bool in_kernel);
 /* For a sample that the guest took itself, and so knows its thread. NULL if unknown. */
-const struct vp_task *vp_task_by_tid(const struct vp_boot *boot, uint32_t tid, uint64_t time, struct vp_span *same);
+const struct vp_task *vp_task_by_tid(const struct vp_boot *boot, uint32_t tid, uint64_t time,
+				     struct vp_span *same);

@@ -44,7 +44,8 @@ void vp_boot_free(struct vp_boot *boot)
 void vp_boot_set_cpus(struct vp_boot *boot, uint32_t count)
 {
 	while (boot->cpus->len < count) {
-		struct vp_cpu cpu = { .switches = vp_spool_new(boot->scratch), .stacks = vp_spool_new(boot->scratch) };
+		struct vp_cpu cpu = { .switches = vp_spool_new(boot->scratch),
+				      .stacks = vp_spool_new(boot->scratch) };
 		g_array_append_val(boot->cpus, cpu);
 	}
 }
@@ -86,7 +87,8 @@ void vp_boot_add_stack(struct vp_boot *boot, struct vp_stack *stack)
 void vp_boot_apply(struct vp_boot *boot, const struct vp_task_event *event, struct vp_file *file)
 {
 	if (event->kind == VP_TASK_KSYMBOL_ADD)
-		vp_kernel_add_generated(boot->kernel, event->name, event->start, event->len, event->time);
+		vp_kernel_add_generated(boot->kernel, event->name, event->start, event->len,
+					event->time);
 	else if (event->kind == VP_TASK_KSYMBOL_REMOVE)
 		vp_kernel_remove_generated(boot->kernel, event->start, event->time);
 	else if (event->kind == VP_TASK_RESET)
@@ -107,25 +109,30 @@ void vp_boot_apply_up_to(struct vp_boot *boot, GArray *waiting, uint64_t time)
 
 void vp_boot_stop_following(struct vp_boot *boot, uint64_t time)
 {
-	vp_tasks_apply(boot->tasks, &(struct vp_task_event){ .kind = VP_TASK_RESET, .time = time }, NULL);
+	vp_tasks_apply(boot->tasks, &(struct vp_task_event){ .kind = VP_TASK_RESET, .time = time },
+		       NULL);
 	for (guint cpu = 0; cpu < boot->cpus->len; cpu++)
 		vp_boot_add_switch(boot, cpu, time, VP_TID_UNKNOWN);
 }
 
-uint32_t vp_boot_running(const struct vp_boot *boot, uint32_t cpu_number, uint64_t time, struct vp_span *same)
+uint32_t vp_boot_running(const struct vp_boot *boot, uint32_t cpu_number, uint64_t time,
+			 struct vp_span *same)
 {
 	const struct vp_cpu *cpu = cpu_at(boot, cpu_number);
 	if (!cpu)
 		return VP_TID_UNKNOWN;
 	size_t blocks = vp_spool_blocks_up_to(cpu->switches, time);
 	same->until = MIN(same->until, vp_spool_block_key(cpu->switches, blocks));
-	struct vp_cursor block = blocks ? vp_spool_block(cpu->switches, blocks - 1) : vp_cursor_over(NULL, 0);
+	struct vp_cursor block =
+		blocks ? vp_spool_block(cpu->switches, blocks - 1) : vp_cursor_over(NULL, 0);
 	size_t count = block.left / SWITCH_SIZE;
 	size_t earlier = vp_count_up_to(block.at, count, SWITCH_SIZE, time);
 	if (!earlier)
 		return VP_TID_UNKNOWN;
 	const uint8_t *entry = block.at + (earlier - 1) * SWITCH_SIZE;
-	vp_span_narrow(same, (struct vp_span){ vp_load64(entry), earlier < count ? vp_load64(entry + SWITCH_SIZE) : VP_FOREVER });
+	vp_span_narrow(same, (struct vp_span){ vp_load64(entry),
+					       earlier < count ? vp_load64(entry + SWITCH_SIZE)
+							       : VP_FOREVER });
 	return vp_load32(entry + 8);
 }
 

@@ -21,8 +21,8 @@ struct vp_boot {
 	struct vp_kernel *kernel;
 	struct vp_tasks *tasks;
 	GPtrArray *files;
-	GArray *cpus;	     /* vp_cpu; empty if tasks were not followed */
-	GHashTable *ran;     /* the tids that were ever on a CPU */
+	GArray *cpus;	       /* vp_cpu; empty if tasks were not followed */
+	GHashTable *ran;       /* the tids that were ever on a CPU */
 	uint64_t stack_period; /* ns between the guest's own samples; 0 if it took none */
 	struct vp_scratch *scratch;
 };
@@ -50,5 +50,6 @@ void vp_boot_apply_up_to(struct vp_boot *boot, GArray *waiting, uint64_t time);
 void vp_boot_stop_following(struct vp_boot *boot, uint64_t time);
 
 /* VP_TID_UNKNOWN if unknown. Narrows `*same` to the times with the same answer. */
-uint32_t vp_boot_running(const struct vp_boot *boot, uint32_t cpu, uint64_t time, struct vp_span *same);
+uint32_t vp_boot_running(const struct vp_boot *boot, uint32_t cpu, uint64_t time,
+			 struct vp_span *same);
 void vp_boot_want_files_that_ran(const struct vp_boot *boot);

@@ -42,5 +42,7 @@ int vp_budget_charge(struct vp_budget *budget, uint16_t type, size_t len, struct
 {
 	enum vp_budget_kind kind = kind_of(type);
 	budget->spent[kind] += VP_FRAME_HEADER_SIZE + len;
-	return budget->spent[kind] > limits[kind].mib * VP_MIB ? vp_past_limit(limits[kind].what, limits[kind].mib, err) : 0;
+	return budget->spent[kind] > limits[kind].mib * VP_MIB
+		       ? vp_past_limit(limits[kind].what, limits[kind].mib, err)
+		       : 0;
 }

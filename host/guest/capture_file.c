@@ -38,7 +38,10 @@ int vp_capture_status(struct vp_capture *capture, struct vp_error *err)
 	g_mutex_lock(&capture->lock);
 	int status = capture->status;
 	g_mutex_unlock(&capture->lock);
-	return status < 0 ? vp_error_set(err, -status, "cannot write %s: %s; it is good up to there", capture->name, g_strerror(-status)) : 0;
+	return status < 0
+		       ? vp_error_set(err, -status, "cannot write %s: %s; it is good up to there",
+				      capture->name, g_strerror(-status))
+		       : 0;
 }
 
 int vp_capture_close(struct vp_capture *capture, struct vp_error *err)
@@ -68,7 +71,8 @@ void vp_capture_put_frame(struct vp_capture *capture, uint32_t vm, const struct 
 	append(capture, &bytes);
 }
 
-void vp_capture_put(struct vp_capture *capture, uint32_t vm, uint16_t type, const void *payload, size_t len)
+void vp_capture_put(struct vp_capture *capture, uint32_t vm, uint16_t type, const void *payload,
+		    size_t len)
 {
 	VP_AUTO_BUFFER bytes = { 0 };
 	vp_frame_pack(&bytes, type, vm, payload, len);
@@ -80,7 +84,8 @@ void vp_capture_put_text(struct vp_capture *capture, uint32_t vm, uint16_t type,
 	vp_capture_put(capture, vm, type, text, strlen(text) + 1);
 }
 
-uint32_t vp_capture_add_vm(struct vp_capture *capture, uint32_t pid, const char *name, const GArray *vcpu_tids)
+uint32_t vp_capture_add_vm(struct vp_capture *capture, uint32_t pid, const char *name,
+			   const GArray *vcpu_tids)
 {
 	VP_AUTO_BUFFER payload = { 0 };
 	vp_buffer_le32(&payload, pid);
@@ -91,8 +96,8 @@ uint32_t vp_capture_add_vm(struct vp_capture *capture, uint32_t pid, const char 
 	return capture->vm_count;
 }
 
-void vp_capture_put_clock(struct vp_capture *capture, uint32_t vm, uint64_t guest_time, uint64_t host_time,
-			  uint64_t error, enum vp_clock_source source)
+void vp_capture_put_clock(struct vp_capture *capture, uint32_t vm, uint64_t guest_time,
+			  uint64_t host_time, uint64_t error, enum vp_clock_source source)
 {
 	const uint64_t payload[] = { guest_time, host_time, error, source };
 	vp_capture_put(capture, vm, VP_CAPTURE_CLOCK, payload, sizeof(payload));
@@ -123,11 +128,15 @@ int vp_capture_check(const struct vp_capture_input *input, uint64_t *began, stru
 	if (r < 0 && r != -ENODATA)
 		return vp_error_set(err, -r, "cannot read %s: %s", input->name, g_strerror(-r));
 	if (r < 0 || memcmp(header, MAGIC, 8) != 0)
-		return vp_error_set(err, EBADMSG, "%s is not a capture file: it has no capture header at "
-				    "offset 0. 'virt-perf capture' makes one", input->name);
+		return vp_error_set(err, EBADMSG,
+				    "%s is not a capture file: it has no capture header at "
+				    "offset 0. 'virt-perf capture' makes one",
+				    input->name);
 	if (vp_load32(header + 8) != VP_CAPTURE_VERSION)
-		return vp_error_set(err, ENOTSUP, "%s has capture format version %u, and this virt-perf reads "
-				    "version %u; upgrade it", input->name, vp_load32(header + 8), VP_CAPTURE_VERSION);
+		return vp_error_set(err, ENOTSUP,
+				    "%s has capture format version %u, and this virt-perf reads "
+				    "version %u; upgrade it",
+				    input->name, vp_load32(header + 8), VP_CAPTURE_VERSION);
 	*began = vp_load64(header + 16);
 	return 0;
 }
@@ -144,7 +153,8 @@ int vp_capture_read(const struct vp_capture_input *input, vp_capture_visitor vis
 	for (uint64_t offset = HEADER_SIZE; !vp_deframer_gave_up(d);) {
 		ssize_t n = pread(input->fd, block, sizeof(block), (off_t)offset);
 		if (n < 0)
-			return vp_error_errno(err, "cannot read %s at offset %" PRIu64, input->name, offset);
+			return vp_error_errno(err, "cannot read %s at offset %" PRIu64, input->name,
+					      offset);
 		if (n == 0)
 			break;
 		offset += (uint64_t)n;

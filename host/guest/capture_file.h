@@ -18,10 +18,17 @@ enum vp_capture_record {
 	VP_CAPTURE_END,
 };
 
-enum vp_clock_source { VP_CLOCK_ROUND_TRIPS, VP_CLOCK_PTP, VP_CLOCK_UPTIME };
+enum vp_clock_source {
+	VP_CLOCK_ROUND_TRIPS,
+	VP_CLOCK_PTP,
+	VP_CLOCK_UPTIME
+};
 
 /* In the order of a HOST_CLOCKS record. */
-#define VP_HOST_CLOCKS { CLOCK_MONOTONIC_RAW, CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_BOOTTIME, CLOCK_TAI }
+#define VP_HOST_CLOCKS                                                                          \
+	{                                                                                       \
+		CLOCK_MONOTONIC_RAW, CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_BOOTTIME, CLOCK_TAI \
+	}
 
 /* May be written from several threads. A failed write shows in vp_capture_status(). */
 struct vp_capture;
@@ -34,12 +41,14 @@ void vp_capture_free(struct vp_capture *capture);
 int vp_capture_status(struct vp_capture *capture, struct vp_error *err);
 
 /* Returns the VM's number in the file. */
-uint32_t vp_capture_add_vm(struct vp_capture *capture, uint32_t pid, const char *name, const GArray *vcpu_tids);
+uint32_t vp_capture_add_vm(struct vp_capture *capture, uint32_t pid, const char *name,
+			   const GArray *vcpu_tids);
 void vp_capture_put_frame(struct vp_capture *capture, uint32_t vm, const struct vp_frame *frame);
-void vp_capture_put(struct vp_capture *capture, uint32_t vm, uint16_t type, const void *payload, size_t len);
+void vp_capture_put(struct vp_capture *capture, uint32_t vm, uint16_t type, const void *payload,
+		    size_t len);
 void vp_capture_put_text(struct vp_capture *capture, uint32_t vm, uint16_t type, const char *text);
-void vp_capture_put_clock(struct vp_capture *capture, uint32_t vm, uint64_t guest_time, uint64_t host_time,
-			  uint64_t error, enum vp_clock_source source);
+void vp_capture_put_clock(struct vp_capture *capture, uint32_t vm, uint64_t guest_time,
+			  uint64_t host_time, uint64_t error, enum vp_clock_source source);
 void vp_capture_put_host_clocks(struct vp_capture *capture);
 
 struct vp_capture_input {
@@ -49,7 +58,8 @@ struct vp_capture_input {
 
 /* Checks the header. `*began` is the real time at which the capture began. */
 int vp_capture_check(const struct vp_capture_input *input, uint64_t *began, struct vp_error *err);
-typedef void (*vp_capture_visitor)(struct vp_deframer *d, const struct vp_frame *frame, void *context);
+typedef void (*vp_capture_visitor)(struct vp_deframer *d, const struct vp_frame *frame,
+				   void *context);
 /* Visits the frames up to the end or the first damage, whose offset goes to `*good_up_to`;
  * VP_FOREVER if the file is whole. */
 int vp_capture_read(const struct vp_capture_input *input, vp_capture_visitor visit, void *context,

@@ -40,7 +40,9 @@ static void drop(struct vm *vm, const char *why)
 
 static struct vm *vm_of(const struct loader *l, const struct vp_frame *frame)
 {
-	struct vm *vm = frame->channel && frame->channel <= l->numbered->len ? l->numbered->pdata[frame->channel - 1] : NULL;
+	struct vm *vm = frame->channel && frame->channel <= l->numbered->len
+				? l->numbered->pdata[frame->channel - 1]
+				: NULL;
 	return vm && !vm->dropped ? vm : NULL;
 }
 
@@ -95,7 +97,8 @@ static void on_first_welcome(struct loader *l, struct vm *vm, struct vp_cursor c
 {
 	struct vp_welcome welcome;
 	if (!vp_welcome_decode(&c, &welcome) || vm->guest->boots->len >= VP_MAX_BOOTS) {
-		drop(vm, "it was dropped: it sent a malformed WELCOME message, or is past the limit of 64 boots");
+		drop(vm, "it was dropped: it sent a malformed WELCOME message, or is past the "
+			 "limit of 64 boots");
 		return;
 	}
 	vm->boot = boot_of(vm->guest, &welcome);
@@ -124,7 +127,8 @@ static void gather_clocks(struct vp_deframer *d, const struct vp_frame *frame, v
 	struct vm *vm = vm_of(l, frame);
 	struct vp_cursor c;
 	struct vp_error err;
-	if ((frame->type < VP_CAPTURE_VM && frame->type != VP_MSG_WELCOME) || vp_deframer_unpack(d, frame, &c, &err) < 0)
+	if ((frame->type < VP_CAPTURE_VM && frame->type != VP_MSG_WELCOME) ||
+	    vp_deframer_unpack(d, frame, &c, &err) < 0)
 		return;
 	if (frame->type == VP_CAPTURE_VM)
 		on_vm(l, c);
@@ -138,7 +142,8 @@ static void gather_clocks(struct vp_deframer *d, const struct vp_frame *frame, v
 		drop(vm, vp_cursor_string(&c));
 }
 
-static int replay_frame(struct vm *vm, struct vp_deframer *d, const struct vp_frame *frame, struct vp_error *err)
+static int replay_frame(struct vm *vm, struct vp_deframer *d, const struct vp_frame *frame,
+			struct vp_error *err)
 {
 	struct vp_cursor c;
 	struct vp_welcome welcome;
@@ -154,7 +159,8 @@ static int replay_frame(struct vm *vm, struct vp_deframer *d, const struct vp_fr
 		vm->guest->event_bytes += VP_FRAME_HEADER_SIZE + frame->stored_len;
 	if (frame->type != VP_MSG_WELCOME)
 		return vp_replay_message(vm->replay, frame->type, c, err);
-	struct vp_boot *boot = vp_welcome_decode(&c, &welcome) ? boot_of(vm->guest, &welcome) : NULL;
+	struct vp_boot *boot =
+		vp_welcome_decode(&c, &welcome) ? boot_of(vm->guest, &welcome) : NULL;
 	if (boot)
 		vp_replay_connect(vm->replay, boot, &welcome);
 	return 0;
@@ -181,12 +187,16 @@ static bool is_other_host_boot(const struct loader *l)
 static void place_without_time(struct vm *vm)
 {
 	if (vm->guest->boots->len > 1)
-		drop(vm, "the capture has several boots of it, and is from another host or boot than the recording");
+		drop(vm, "the capture has several boots of it, and is from another host or boot "
+			 "than the recording");
 	VP_EACH(struct vp_boot, boot, vm->guest->boots) {
 		boot->life = VP_ALWAYS;
 		boot->watched = (struct vp_span){ 0, 0 };
-		vp_guest_set_problem(&vm->guest->task_problem, "the capture is from another host, or another boot of the host, "
-				     "than the recording. Only its kernel symbols are used, if the samples fit them");
+		vp_guest_set_problem(
+			&vm->guest->task_problem,
+			"the capture is from another host, or another boot of the host, "
+			"than the recording. Only its kernel symbols are used, if the samples fit "
+			"them");
 	}
 }
 
@@ -195,16 +205,20 @@ static void place_boots(const struct loader *l, struct vm *vm)
 {
 	const struct vp_timebase *t = &l->options->timebase;
 	if (!t->known && vm->guest->boots->len > 1)
-		drop(vm, "it rebooted, and the recording has no clock to tell when; give 'perf record' the option -k CLOCK_MONOTONIC_RAW");
+		drop(vm, "it rebooted, and the recording has no clock to tell when; give 'perf "
+			 "record' the option -k CLOCK_MONOTONIC_RAW");
 	VP_EACH(struct vp_boot, boot, vm->guest->boots) {
 		boot->life.from = vp_clock_is_empty(boot->clock) ? 0 : vp_clock_map(boot->clock, 0);
 		if (t->known)
 			continue;
-		if (t->written_at && boot->life.from && boot->life.from + l->real_now > t->written_at + l->recording_now)
-			drop(vm, "the guest has booted since the recording was written, so its symbols have moved");
+		if (t->written_at && boot->life.from &&
+		    boot->life.from + l->real_now > t->written_at + l->recording_now)
+			drop(vm, "the guest has booted since the recording was written, so its "
+				 "symbols have moved");
 		/* perf's default clock keeps only roughly in step with the raw one. */
 		uint64_t slack = 5 * VP_SECOND + l->recording_now / 1000;
-		boot->life = (struct vp_span){ vp_minus(boot->life.from, slack), vp_plus(boot->life.until, slack) };
+		boot->life = (struct vp_span){ vp_minus(boot->life.from, slack),
+					       vp_plus(boot->life.until, slack) };
 		boot->watched = (struct vp_span){ 0, 0 };
 	}
 }
@@ -228,7 +242,9 @@ static int read_all(struct loader *l, GArray *files, vp_capture_visitor visit, s
 		l->numbered = file->numbered;
 		VP_TRY(vp_capture_read(file->input, visit, l, &good_up_to, err));
 		if (visit == replay && good_up_to != VP_FOREVER && !l->options->still_growing)
-			vp_warn("%s is cut short or damaged at offset %" PRIu64 "; what comes before is used", file->input->name, good_up_to);
+			vp_warn("%s is cut short or damaged at offset %" PRIu64
+				"; what comes before is used",
+				file->input->name, good_up_to);
 	}
 	return 0;
 }
@@ -238,8 +254,9 @@ static void clear_dated_input(void *pointer)
 	g_ptr_array_unref(((struct dated_input *)pointer)->numbered);
 }
 
-int vp_capture_load(const struct vp_capture_input *inputs, size_t count, const struct vp_load_options *options,
-		    struct vp_guests *guests, struct vp_error *err)
+int vp_capture_load(const struct vp_capture_input *inputs, size_t count,
+		    const struct vp_load_options *options, struct vp_guests *guests,
+		    struct vp_error *err)
 {
 	g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(struct dated_input));
 	g_array_set_clear_func(files, clear_dated_input);
@@ -253,11 +270,14 @@ int vp_capture_load(const struct vp_capture_input *inputs, size_t count, const s
 
 	g_autoptr(GPtrArray) vms = g_ptr_array_new_with_free_func(free_vm);
 	VP_AUTO(vp_clock_freep) struct vp_clock *host_clock = vp_clock_new();
-	struct loader l = { .options = options, .guests = guests, .vms = vms, .raw_to_recording = host_clock };
+	struct loader l = {
+		.options = options, .guests = guests, .vms = vms, .raw_to_recording = host_clock
+	};
 	VP_TRY(read_all(&l, files, gather_clocks, err));
 	bool elsewhere = is_other_host_boot(&l);
 	VP_EACH(struct vm, vm, vms)
-		vm->replay = vp_replay_new(vm->guest, options->timebase.known && !elsewhere, options->keep_kallsyms);
+		vm->replay = vp_replay_new(vm->guest, options->timebase.known && !elsewhere,
+					   options->keep_kallsyms);
 	VP_TRY(read_all(&l, files, replay, err));
 	VP_EACH(struct vm, vm, vms) {
 		vp_replay_finish(vm->replay);

@@ -12,5 +12,6 @@ struct vp_load_options {
 
 /* A guest that breaks a limit or the protocol loses its boots and gets a problem; that is no
  * failure. Guests are added in the order of their VM records. */
-int vp_capture_load(const struct vp_capture_input *inputs, size_t count, const struct vp_load_options *options,
-		    struct vp_guests *guests, struct vp_error *err);
+int vp_capture_load(const struct vp_capture_input *inputs, size_t count,
+		    const struct vp_load_options *options, struct vp_guests *guests,
+		    struct vp_error *err);

@@ -33,12 +33,14 @@ void vp_clock_free(struct vp_clock *clock)
 void vp_clock_add(struct vp_clock *clock, uint64_t from, uint64_t to, uint64_t error)
 {
 	if (clock->pairs->len) {
-		const struct pair *last = &g_array_index(clock->pairs, struct pair, clock->pairs->len - 1);
+		const struct pair *last =
+			&g_array_index(clock->pairs, struct pair, clock->pairs->len - 1);
 		if (from <= last->from || to <= last->to)
 			return;
 		/* Where the clocks slipped, as in a pause, it is unknown when between the pairs. */
 		uint64_t a = from - last->from, b = to - last->to;
-		struct bound *bound = &g_array_index(clock->bounds, struct bound, clock->bounds->len - 1);
+		struct bound *bound =
+			&g_array_index(clock->bounds, struct bound, clock->bounds->len - 1);
 		bound->error = vp_plus(MAX(bound->error, error), MAX(a, b) - MIN(a, b));
 	}
 	struct pair pair = { from, to };
@@ -63,7 +65,8 @@ uint64_t vp_clock_map(const struct vp_clock *clock, uint64_t time)
 	const struct pair *a = &pairs[earlier - 1], *b = a + 1;
 	if (earlier == clock->pairs->len)
 		return vp_plus(a->to, time - a->from);
-	return a->to + (uint64_t)(__extension__(unsigned __int128)(time - a->from) * (b->to - a->to) / (b->from - a->from));
+	return a->to + (uint64_t)(__extension__(unsigned __int128)(time - a->from) *
+				  (b->to - a->to) / (b->from - a->from));
 }
 
 uint64_t vp_clock_error(const struct vp_clock *clock, uint64_t mapped, struct vp_span *same)
@@ -73,7 +76,8 @@ uint64_t vp_clock_error(const struct vp_clock *clock, uint64_t mapped, struct vp
 	const struct bound *bounds = &g_array_index(clock->bounds, struct bound, 0);
 	size_t earlier = vp_count_up_to(bounds, clock->bounds->len, sizeof(*bounds), mapped);
 	vp_span_narrow(same, (struct vp_span){ earlier ? bounds[earlier - 1].to : 0,
-					       earlier < clock->bounds->len ? bounds[earlier].to : VP_FOREVER });
+					       earlier < clock->bounds->len ? bounds[earlier].to
+									    : VP_FOREVER });
 	return bounds[earlier ? earlier - 1 : 0].error;
 }
 

@@ -42,7 +42,8 @@ static GArray *all_files(const struct vp_copied *copied)
 	for (size_t i = 0; i < VP_COUNT(lists); i++)
 		g_array_append_vals(all, lists[i]->data, lists[i]->len);
 	for (guint i = 0; i < copied->data->len; i++) {
-		const struct vp_guest_data *data = &g_array_index(copied->data, struct vp_guest_data, i);
+		const struct vp_guest_data *data =
+			&g_array_index(copied->data, struct vp_guest_data, i);
 		struct vp_file_for_vm file = { data->path, data->pid };
 		g_array_append_val(all, file);
 	}
@@ -75,12 +76,16 @@ const char *vp_copied_unassigned(const struct vp_copied *copied)
 int vp_copied_check(const struct vp_copied *copied, struct vp_error *err)
 {
 	if (copied->mount && !g_file_test(copied->mount, G_FILE_TEST_IS_DIR))
-		return vp_error_set(err, ENOTDIR, "--guestmount %s is not a directory; it should hold PID/proc/kallsyms "
-				    "for the pid of each VM's process", copied->mount);
+		return vp_error_set(
+			err, ENOTDIR,
+			"--guestmount %s is not a directory; it should hold PID/proc/kallsyms "
+			"for the pid of each VM's process",
+			copied->mount);
 	g_autoptr(GArray) all = all_files(copied);
 	for (guint i = 0; i < all->len; i++)
 		if (access(g_array_index(all, struct vp_file_for_vm, i).path, R_OK) < 0)
-			return vp_error_errno(err, "cannot read %s", g_array_index(all, struct vp_file_for_vm, i).path);
+			return vp_error_errno(err, "cannot read %s",
+					      g_array_index(all, struct vp_file_for_vm, i).path);
 	return 0;
 }
 
@@ -90,7 +95,8 @@ void vp_copied_warn_unused(const struct vp_copied *copied, const struct vp_guest
 	for (guint i = 0; i < all->len; i++) {
 		const struct vp_file_for_vm *file = &g_array_index(all, struct vp_file_for_vm, i);
 		if (file->pid && !vp_guests_find(guests, file->pid))
-			vp_warn("%s is not used: the recording has no guest samples of pid %u", file->path, file->pid);
+			vp_warn("%s is not used: the recording has no guest samples of pid %u",
+				file->path, file->pid);
 	}
 }
 
@@ -102,22 +108,26 @@ static const struct vp_guest_data *data_for(const struct vp_copied *copied, uint
 	return NULL;
 }
 
-static int load_tasks(const struct vp_guest_data *data, bool has_ticks, const struct vp_recording_facts *facts, struct vp_guest *guest,
+static int load_tasks(const struct vp_guest_data *data, bool has_ticks,
+		      const struct vp_recording_facts *facts, struct vp_guest *guest,
 		      struct vp_boot *boot, struct vp_error *err)
 {
 	if (!data)
 		return 0;
 	if (facts->has_clock || (facts->conv.multiplier && has_ticks))
 		return vp_guest_data_load(data, &facts->conv, guest, boot, err);
-	vp_guest_set_problem(&guest->task_problem, "the recording has no clock to join %s on; give 'perf record' "
-			     "the option -k CLOCK_MONOTONIC_RAW", data->path);
+	vp_guest_set_problem(&guest->task_problem,
+			     "the recording has no clock to join %s on; give 'perf record' "
+			     "the option -k CLOCK_MONOTONIC_RAW",
+			     data->path);
 	return 0;
 }
 
-int vp_copied_load(const struct vp_copied *copied, const struct vp_recording_facts *facts, struct vp_guests *guests,
-		   struct vp_guest *guest, struct vp_error *err)
+int vp_copied_load(const struct vp_copied *copied, const struct vp_recording_facts *facts,
+		   struct vp_guests *guests, struct vp_guest *guest, struct vp_error *err)
 {
-	g_autofree char *tree = copied->mount ? g_strdup_printf("%s/%u", copied->mount, guest->pid) : NULL;
+	g_autofree char *tree =
+		copied->mount ? g_strdup_printf("%s/%u", copied->mount, guest->pid) : NULL;
 	guest->mount_fd = tree ? open(tree, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
 	const struct vp_kernel_files files = { .kallsyms = file_for(copied->kallsyms, guest->pid),
 					       .modules = file_for(copied->modules, guest->pid),
@@ -135,7 +145,8 @@ int vp_copied_load(const struct vp_copied *copied, const struct vp_recording_fac
 	if (snapshot->core)
 		g_clear_pointer(&guest->problem, g_free);
 	else if (tree)
-		vp_guest_set_problem(&guest->problem, "there is no %s/proc/kallsyms; copy the guest's there", tree);
+		vp_guest_set_problem(&guest->problem,
+				     "there is no %s/proc/kallsyms; copy the guest's there", tree);
 	if (!snapshot->core && !snapshot->others->len && !data)
 		return 0;
 	struct vp_boot *boot = vp_guest_add_boot(guests, guest);

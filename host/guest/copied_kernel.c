@@ -19,15 +19,18 @@ static void clear_text_file(struct text_file *file)
 	vp_buffer_clear(&file->text);
 }
 
-static int read_in_tree(const struct vp_kernel_files *files, const char *path, size_t limit, struct vp_buffer *out)
+static int read_in_tree(const struct vp_kernel_files *files, const char *path, size_t limit,
+			struct vp_buffer *out)
 {
 	VP_AUTO(vp_closep) int fd = files->tree ? vp_open_in_root(files->tree_fd, path) : -ENOENT;
 	return fd < 0 ? fd : vp_read_fd(fd, limit, out);
 }
 
-static int read_text(const struct vp_kernel_files *files, const char *given, const char *in_tree, struct text_file *file, struct vp_error *err)
+static int read_text(const struct vp_kernel_files *files, const char *given, const char *in_tree,
+		     struct text_file *file, struct vp_error *err)
 {
-	int r = given ? vp_read_file(given, VP_MAX_KALLSYMS_BYTES, &file->text) : read_in_tree(files, in_tree, VP_MAX_KALLSYMS_BYTES, &file->text);
+	int r = given ? vp_read_file(given, VP_MAX_KALLSYMS_BYTES, &file->text)
+		      : read_in_tree(files, in_tree, VP_MAX_KALLSYMS_BYTES, &file->text);
 	if (r == -ENOENT && !given)
 		return 0;
 	file->name = given ? g_strdup(given) : g_build_filename(files->tree, in_tree, NULL);
@@ -44,19 +47,25 @@ static struct vp_buildid build_id_in_tree(const struct vp_kernel_files *files, c
 	return vp_buildid_from_notes(notes.data, notes.len);
 }
 
-static void list_modules(const struct vp_kernel_files *files, struct text_file *modules, GArray *parts)
+static void list_modules(const struct vp_kernel_files *files, struct text_file *modules,
+			 GArray *parts)
 {
 	char *text = vp_buffer_text(&modules->text);
 	bool blank = !text[strspn(text, " \t\n")];
-	for (struct vp_kernel_part part; parts->len < VP_MAX_REGIONS && vp_proc_modules_next(&text, &part);) {
-		g_autofree char *note = g_strdup_printf("sys/module/%s/notes/.note.gnu.build-id", part.name);
+	for (struct vp_kernel_part part;
+	     parts->len < VP_MAX_REGIONS && vp_proc_modules_next(&text, &part);) {
+		g_autofree char *note =
+			g_strdup_printf("sys/module/%s/notes/.note.gnu.build-id", part.name);
 		part.id = build_id_in_tree(files, note);
 		g_array_append_val(parts, part);
 	}
 	if (!parts->len && !blank)
-		vp_warn("%s has no line in the form of /proc/modules, so it is not used", modules->name);
+		vp_warn("%s has no line in the form of /proc/modules, so it is not used",
+			modules->name);
 	else if (parts->len && !g_array_index(parts, struct vp_kernel_part, 0).start)
-		vp_warn("%s has only zeros for addresses; read it as root, with kernel.kptr_restrict at 0 or 1", modules->name);
+		vp_warn("%s has only zeros for addresses; read it as root, with "
+			"kernel.kptr_restrict at 0 or 1",
+			modules->name);
 }
 
 /* A last line without a line end is whole if it is like the line before it. */
@@ -74,7 +83,8 @@ static bool ends_in_mid_line(const char *text)
 		before--;
 	char *rest = line;
 	struct vp_kallsyms_line parsed;
-	return !vp_kallsyms_next(&rest, &parsed) || (before > text && before[-1] == ']' && !parsed.owner);
+	return !vp_kallsyms_next(&rest, &parsed) ||
+	       (before > text && before[-1] == ']' && !parsed.owner);
 }
 
 static struct vp_region *module_named(const struct vp_snapshot *snapshot, const char *name)
@@ -89,45 +99,62 @@ static struct vp_region *module_named(const struct vp_snapshot *snapshot, const 
  * them missing, the others would cover their code. */
 static void drop_half_a_module(struct vp_snapshot *snapshot, const GArray *parts, const char *name)
 {
-	struct vp_region *last = snapshot->last_module ? module_named(snapshot, snapshot->last_module) : NULL;
+	struct vp_region *last =
+		snapshot->last_module ? module_named(snapshot, snapshot->last_module) : NULL;
 	for (guint i = 0; last && i + 1 < parts->len; i++) {
 		const struct vp_kernel_part *part = &g_array_index(parts, struct vp_kernel_part, i);
 		if (!strcmp(part->name, last->name) && !module_named(snapshot, part[1].name)) {
-			vp_warn("%s looks cut off in module %s; that and the modules after it stay unnamed. Copy it again", name, last->name);
+			vp_warn("%s looks cut off in module %s; that and the modules after it stay "
+				"unnamed. Copy it again",
+				name, last->name);
 			g_ptr_array_remove(snapshot->others, last);
 			return;
 		}
 	}
 }
 
-static void warn_of_moved_modules(const struct vp_snapshot *snapshot, const GArray *parts, const char *kallsyms)
+static void warn_of_moved_modules(const struct vp_snapshot *snapshot, const GArray *parts,
+				  const char *kallsyms)
 {
 	for (guint i = 0; i < parts->len; i++) {
 		const struct vp_kernel_part *part = &g_array_index(parts, struct vp_kernel_part, i);
-		const struct vp_region *region = i < 1024 ? module_named(snapshot, part->name) : NULL;
+		const struct vp_region *region =
+			i < 1024 ? module_named(snapshot, part->name) : NULL;
 		if (region && part->start && region->start - part->start >= part->size) {
-			vp_warn("%s and the list of modules disagree on where %s is: one of them is from another boot", kallsyms, region->name);
+			vp_warn("%s and the list of modules disagree on where %s is: one of them "
+				"is from another boot",
+				kallsyms, region->name);
 			return;
 		}
 	}
 }
 
-static int parse_kallsyms(struct text_file *file, const GArray *parts, bool only_for_base, struct vp_snapshot **out, struct vp_error *err)
+static int parse_kallsyms(struct text_file *file, const GArray *parts, bool only_for_base,
+			  struct vp_snapshot **out, struct vp_error *err)
 {
 	char *text = vp_buffer_text(&file->text);
 	if (!text[strspn(text, " \t\n")])
-		return vp_error_set(err, ENODATA, "%s is empty. scp and sshfs without direct_io copy /proc files "
-				    "that way; use: ssh GUEST sudo cat /proc/kallsyms", file->name);
+		return vp_error_set(err, ENODATA,
+				    "%s is empty. scp and sshfs without direct_io copy /proc files "
+				    "that way; use: ssh GUEST sudo cat /proc/kallsyms",
+				    file->name);
 	if (ends_in_mid_line(text))
-		return vp_error_set(err, EBADMSG, "%s is cut off in the middle of its last line; copy it again", file->name);
+		return vp_error_set(err, EBADMSG,
+				    "%s is cut off in the middle of its last line; copy it again",
+				    file->name);
 	int r = vp_kallsyms_parse(text, parts, out, err);
 	if (r < 0)
 		return vp_error_prefix(err, r, "%s", file->name);
 	if (!(*out)->core)
-		return vp_error_set(err, EBADMSG, "%s has no kernel function in the form of /proc/kallsyms: it is "
-				    "another file, or cut off near its start", file->name);
+		return vp_error_set(
+			err, EBADMSG,
+			"%s has no kernel function in the form of /proc/kallsyms: it is "
+			"another file, or cut off near its start",
+			file->name);
 	if (!(*out)->has_end && ((*out)->text || (*out)->stext) && !only_for_base)
-		vp_warn("%s looks cut off: it has no _etext. Code past its last symbol stays unnamed; copy it again", file->name);
+		vp_warn("%s looks cut off: it has no _etext. Code past its last symbol stays "
+			"unnamed; copy it again",
+			file->name);
 	drop_half_a_module(*out, parts, file->name);
 	warn_of_moved_modules(*out, parts, file->name);
 	return 0;
@@ -135,7 +162,8 @@ static int parse_kallsyms(struct text_file *file, const GArray *parts, bool only
 
 static int by_start(const void *a, const void *b)
 {
-	return vp_compare(((const struct vp_kernel_part *)a)->start, ((const struct vp_kernel_part *)b)->start);
+	return vp_compare(((const struct vp_kernel_part *)a)->start,
+			  ((const struct vp_kernel_part *)b)->start);
 }
 
 /* With no kallsyms, the list still says which module an address is in. */
@@ -144,9 +172,12 @@ static void add_modules_without_symbols(struct vp_snapshot *snapshot, GArray *pa
 	g_array_sort(parts, by_start);
 	for (guint i = 0; i < parts->len; i++) {
 		const struct vp_kernel_part *part = &g_array_index(parts, struct vp_kernel_part, i);
-		uint64_t end = MIN(vp_plus(part->start, part->size), i + 1 < parts->len ? part[1].start : VP_FOREVER);
+		uint64_t end = MIN(vp_plus(part->start, part->size),
+				   i + 1 < parts->len ? part[1].start : VP_FOREVER);
 		if (part->start)
-			g_ptr_array_add(snapshot->others, vp_region_new(VP_REGION_MODULE, part->name, part->start, end));
+			g_ptr_array_add(
+				snapshot->others,
+				vp_region_new(VP_REGION_MODULE, part->name, part->start, end));
 	}
 }
 
@@ -155,11 +186,16 @@ static bool differ(uint64_t a, uint64_t b)
 	return a && b && a != b;
 }
 
-static int check_against_hints(const struct vp_snapshot *snapshot, const struct vp_kernel_hints *hints, const char *name, struct vp_error *err)
+static int check_against_hints(const struct vp_snapshot *snapshot,
+			       const struct vp_kernel_hints *hints, const char *name,
+			       struct vp_error *err)
 {
 	if (differ(snapshot->text, hints->text) || differ(snapshot->stext, hints->stext))
-		return vp_error_set(err, ESTALE, "%s is from another boot of the guest: the recording has the kernel at %" PRIx64
-				    ". Copy it while the guest is up in the recorded boot", name, hints->text ? hints->text : hints->stext);
+		return vp_error_set(err, ESTALE,
+				    "%s is from another boot of the guest: the recording has the "
+				    "kernel at %" PRIx64
+				    ". Copy it while the guest is up in the recorded boot",
+				    name, hints->text ? hints->text : hints->stext);
 	return 0;
 }
 
@@ -186,15 +222,19 @@ int vp_copied_kernel_load(const struct vp_kernel_files *files, const struct vp_k
 		add_modules_without_symbols(snapshot, parts);
 	}
 	if (files->vmlinux)
-		VP_TRY(vp_vmlinux_load(files->vmlinux, snapshot->core ? &snapshot->core->symbols->id : &hints->id, snapshot, err));
+		VP_TRY(vp_vmlinux_load(files->vmlinux,
+				       snapshot->core ? &snapshot->core->symbols->id : &hints->id,
+				       snapshot, err));
 	*out = g_steal_pointer(&snapshot);
 	return 0;
 }
 
-bool vp_kernel_hints_from_mmap(const char *name, uint64_t reference_address, struct vp_kernel_hints *hints)
+bool vp_kernel_hints_from_mmap(const char *name, uint64_t reference_address,
+			       struct vp_kernel_hints *hints)
 {
 	const char *end = strchr(name, ']');
-	if (!end || (!g_str_has_prefix(name, "[kernel.kallsyms]") && !g_str_has_prefix(name, "[guest.kernel.kallsyms")))
+	if (!end || (!g_str_has_prefix(name, "[kernel.kallsyms]") &&
+		     !g_str_has_prefix(name, "[guest.kernel.kallsyms")))
 		return false;
 	if (!strcmp(end + 1, "_text"))
 		hints->text = reference_address;

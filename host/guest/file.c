@@ -41,7 +41,9 @@ static void try_place(struct vp_file *file, const char *path)
 	}
 	struct vp_buildid id = vp_buildid_from_elf(fd);
 	if (file->id.len ? !vp_buildid_equal(&id, &file->id) : id.len && file->must_lack_id) {
-		vp_warn("%s under --guestmount is not the file that the guest ran (its build-id differs), so it is not used", path);
+		vp_warn("%s under --guestmount is not the file that the guest ran (its build-id "
+			"differs), so it is not used",
+			path);
 		return;
 	}
 	struct vp_error err;

@@ -14,7 +14,8 @@ struct vp_file {
 
 	struct vp_file *twin; /* has the same build-id, and symbols that this one cannot get */
 
-	uint32_t agent_id; /* its number on the connection that announced it last, if that is still open */
+	uint32_t agent_id; /* its number on the connection that announced it last, if that is still
+			      open */
 	bool wanted;	   /* worth fetching */
 
 	/* For a file that is to be found in a --guestmount tree. */

@@ -6,15 +6,15 @@
 struct vp_guest {
 	uint32_t pid; /* of its VMM; 0 if unknown */
 	char *name;
-	GArray *vcpu_tids; /* uint32_t, by vCPU number; may be empty */
-	GPtrArray *boots;  /* oldest first */
-	char *route;	   /* how it was reached */
-	char *problem;	   /* why names are missing, with the remedy */
+	GArray *vcpu_tids;  /* uint32_t, by vCPU number; may be empty */
+	GPtrArray *boots;   /* oldest first */
+	char *route;	    /* how it was reached */
+	char *problem;	    /* why names are missing, with the remedy */
 	char *task_problem; /* the same, for the names of processes alone */
 	struct vp_agent_cost cost;
-	uint64_t event_bytes; /* on the wire, for switches and task events */
+	uint64_t event_bytes;	   /* on the wire, for switches and task events */
 	struct vp_buffer kallsyms; /* of the latest snapshot, if asked for */
-	int mount_fd;	      /* its --guestmount tree, or -1 */
+	int mount_fd;		   /* its --guestmount tree, or -1 */
 };
 
 struct vp_guests {

@@ -52,7 +52,8 @@ static void set_running(struct importer *im, uint32_t cpu, uint64_t time, uint32
 	state->last_time = MAX(time, 1);
 }
 
-static void on_switch(struct importer *im, const struct vp_record *record, const struct vp_origin *origin)
+static void on_switch(struct importer *im, const struct vp_record *record,
+		      const struct vp_origin *origin)
 {
 	struct vp_cursor c = vp_record_body(record);
 	bool out = record->misc & PERF_RECORD_MISC_SWITCH_OUT;
@@ -74,7 +75,8 @@ static void queue(struct importer *im, const struct vp_task_event *event, struct
 }
 
 /* The gap may hold an exec or a map, and perf does not read /proc again. */
-static void on_lost(struct importer *im, const struct vp_record *record, const struct vp_origin *origin)
+static void on_lost(struct importer *im, const struct vp_record *record,
+		    const struct vp_origin *origin)
 {
 	struct vp_cursor c = vp_record_body(record);
 	vp_cursor_le64(&c);
@@ -85,17 +87,23 @@ static void on_lost(struct importer *im, const struct vp_record *record, const s
 	queue(im, &(struct vp_task_event){ .kind = VP_TASK_RESET, .time = origin->time }, NULL);
 }
 
-static void on_sideband(struct importer *im, const struct vp_record *record, uint64_t time, bool made_up)
+static void on_sideband(struct importer *im, const struct vp_record *record, uint64_t time,
+			bool made_up)
 {
 	struct vp_task_event event;
 	struct vp_file_identity identity;
-	if (!vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event, &identity))
+	if (!vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
+			       &identity))
 		return;
 	event.time = time;
 	/* perf's own FORK records, for what already ran, hand no maps down. */
-	if ((event.kind == VP_TASK_MAP && vp_record_cpumode(record) != PERF_RECORD_MISC_USER) || (event.kind == VP_TASK_FORK && made_up))
+	if ((event.kind == VP_TASK_MAP && vp_record_cpumode(record) != PERF_RECORD_MISC_USER) ||
+	    (event.kind == VP_TASK_FORK && made_up))
 		return;
-	queue(im, &event, event.kind == VP_TASK_MAP ? vp_recorded_files_get(im->files, &event, &identity, made_up) : NULL);
+	queue(im, &event,
+	      event.kind == VP_TASK_MAP
+		      ? vp_recorded_files_get(im->files, &event, &identity, made_up)
+		      : NULL);
 }
 
 static int import_record(const struct vp_record *record, void *context, struct vp_error *err)
@@ -110,9 +118,11 @@ static int import_record(const struct vp_record *record, void *context, struct v
 	bool made_up = !origin.time, placed = !made_up && event->at.cpu && origin.cpu < VP_MAX_CPUS;
 	origin.time = host_time(im, origin.time);
 	if (!made_up)
-		im->covered = (struct vp_span){ MIN(im->covered.from, origin.time), MAX(im->covered.until, origin.time) };
+		im->covered = (struct vp_span){ MIN(im->covered.from, origin.time),
+						MAX(im->covered.until, origin.time) };
 
-	if (placed && (record->type == PERF_RECORD_SWITCH_CPU_WIDE || record->type == PERF_RECORD_SWITCH))
+	if (placed &&
+	    (record->type == PERF_RECORD_SWITCH_CPU_WIDE || record->type == PERF_RECORD_SWITCH))
 		on_switch(im, record, &origin);
 	else if (placed && record->type == PERF_RECORD_LOST)
 		on_lost(im, record, &origin);
@@ -125,23 +135,35 @@ static int import_record(const struct vp_record *record, void *context, struct v
 	return 0;
 }
 
-int vp_guest_data_load(const struct vp_guest_data *data, const struct vp_time_conv *host_conv, struct vp_guest *guest,
-		       struct vp_boot *boot, struct vp_error *err)
+int vp_guest_data_load(const struct vp_guest_data *data, const struct vp_time_conv *host_conv,
+		       struct vp_guest *guest, struct vp_boot *boot, struct vp_error *err)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open(data->path, &reader, err));
-	VP_AUTO(vp_recorded_files_freep) struct vp_recorded_files *files = vp_recorded_files_new(boot, guest->mount_fd);
+	VP_AUTO(vp_recorded_files_freep)
+	struct vp_recorded_files *files = vp_recorded_files_new(boot, guest->mount_fd);
 	g_autoptr(GArray) events = g_array_new(FALSE, FALSE, sizeof(struct vp_waiting_event));
 	g_autoptr(GArray) cpus = g_array_new(FALSE, TRUE, sizeof(struct cpu_state));
 	g_autoptr(GStringChunk) names = g_string_chunk_new(4096);
-	struct importer im = { .data = data, .host_conv = host_conv, .reader = reader, .boot = boot, .files = files,
-			       .events = events, .cpus = cpus, .names = names, .covered = { VP_FOREVER, 0 } };
+	struct importer im = { .data = data,
+			       .host_conv = host_conv,
+			       .reader = reader,
+			       .boot = boot,
+			       .files = files,
+			       .events = events,
+			       .cpus = cpus,
+			       .names = names,
+			       .covered = { VP_FOREVER, 0 } };
 	VP_TRY(vp_reader_each(reader, import_record, &im, err));
 	if (!im.switches)
-		return vp_error_set(err, ENODATA, "%s has no context switches with their CPU; record it in the guest with: "
-				    "perf record -a -e dummy --switch-events -k CLOCK_MONOTONIC_RAW", data->path);
+		return vp_error_set(
+			err, ENODATA,
+			"%s has no context switches with their CPU; record it in the guest with: "
+			"perf record -a -e dummy --switch-events -k CLOCK_MONOTONIC_RAW",
+			data->path);
 
-	struct vp_cursor cpu_counts = vp_header_feature(vp_reader_header(reader), VP_FEATURE_NRCPUS);
+	struct vp_cursor cpu_counts =
+		vp_header_feature(vp_reader_header(reader), VP_FEATURE_NRCPUS);
 	vp_cursor_le32(&cpu_counts);
 	uint32_t online = vp_cursor_le32(&cpu_counts);
 	vp_boot_set_cpus(boot, MIN(online, VP_MAX_CPUS));
@@ -157,15 +179,19 @@ static void scan_for_hints(struct vp_cursor batch, struct vp_kernel_hints *hints
 	for (struct vp_record record; vp_batch_next(&batch, &record);) {
 		struct vp_task_event event;
 		struct vp_file_identity identity;
-		*has_ticks |= record.type == VP_RECORD_TIME_CONV && vp_time_conv_parse(&record).multiplier;
+		*has_ticks |= record.type == VP_RECORD_TIME_CONV &&
+			      vp_time_conv_parse(&record).multiplier;
 		if (vp_record_cpumode(&record) == PERF_RECORD_MISC_KERNEL &&
-		    vp_sideband_parse(record.type, record.misc, vp_record_body(&record), &event, &identity) &&
-		    event.kind == VP_TASK_MAP && vp_kernel_hints_from_mmap(event.name, event.offset, hints))
+		    vp_sideband_parse(record.type, record.misc, vp_record_body(&record), &event,
+				      &identity) &&
+		    event.kind == VP_TASK_MAP &&
+		    vp_kernel_hints_from_mmap(event.name, event.offset, hints))
 			hints->id = identity.id;
 	}
 }
 
-int vp_guest_data_hints(const struct vp_guest_data *data, struct vp_kernel_hints *hints, bool *has_ticks, struct vp_error *err)
+int vp_guest_data_hints(const struct vp_guest_data *data, struct vp_kernel_hints *hints,
+			bool *has_ticks, struct vp_error *err)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open(data->path, &reader, err));

@@ -13,7 +13,8 @@ struct vp_guest_data {
 };
 
 /* Reads what the recording says about the kernel, and whether its times convert to TSC ticks. */
-int vp_guest_data_hints(const struct vp_guest_data *data, struct vp_kernel_hints *hints, bool *has_ticks, struct vp_error *err);
+int vp_guest_data_hints(const struct vp_guest_data *data, struct vp_kernel_hints *hints,
+			bool *has_ticks, struct vp_error *err);
 /* Files are looked for in the guest's --guestmount tree. */
-int vp_guest_data_load(const struct vp_guest_data *data, const struct vp_time_conv *host_conv, struct vp_guest *guest,
-		       struct vp_boot *boot, struct vp_error *err);
+int vp_guest_data_load(const struct vp_guest_data *data, const struct vp_time_conv *host_conv,
+		       struct vp_guest *guest, struct vp_boot *boot, struct vp_error *err);

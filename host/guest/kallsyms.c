@@ -26,7 +26,8 @@ static bool parse_line(char *text, struct vp_kallsyms_line *line)
 {
 	char *words[MAX_WORDS], *rest = NULL;
 	size_t count = 0;
-	for (char *word = strtok_r(text, " \t", &rest); word && count < MAX_WORDS; word = strtok_r(NULL, " \t", &rest))
+	for (char *word = strtok_r(text, " \t", &rest); word && count < MAX_WORDS;
+	     word = strtok_r(NULL, " \t", &rest))
 		words[count++] = word;
 	for (size_t i = 0; i + 2 < count; i++) {
 		if (words[i + 1][1] || !parse_address(words[i], line))
@@ -57,13 +58,15 @@ bool vp_kallsyms_next(char **text, struct vp_kallsyms_line *line)
 static bool is_code(const struct vp_kallsyms_line *line)
 {
 	/* '$' starts Arm's mapping symbols; a livepatch's ".klp.sym" ones point at others' code. */
-	return strchr("tTwW", line->type) && line->name[0] != '$' && !g_str_has_prefix(line->name, ".klp.sym");
+	return strchr("tTwW", line->type) && line->name[0] != '$' &&
+	       !g_str_has_prefix(line->name, ".klp.sym");
 }
 
 static bool is_marker(const char *name)
 {
-	return name[0] == '_' && (g_str_has_suffix(name, "text") || g_str_has_suffix(name, "_start") ||
-				  g_str_has_suffix(name, "_end") || g_str_has_suffix(name, "_begin"));
+	return name[0] == '_' &&
+	       (g_str_has_suffix(name, "text") || g_str_has_suffix(name, "_start") ||
+		g_str_has_suffix(name, "_end") || g_str_has_suffix(name, "_begin"));
 }
 
 /* Of several names for an address the last one stays, so markers go first. */
@@ -79,8 +82,8 @@ static int by_address(const void *left, const void *right)
 
 static void add_symbol(struct vp_region *region, const struct vp_kallsyms_line *line)
 {
-	vp_symtab_add(region->symbols, line->address, MAX(region->end - line->address, 1), line->name,
-		      strnlen(line->name, VP_MAX_KERNEL_NAME));
+	vp_symtab_add(region->symbols, line->address, MAX(region->end - line->address, 1),
+		      line->name, strnlen(line->name, VP_MAX_KERNEL_NAME));
 }
 
 /* The last symbol only marks the end: nothing says how far it reaches. */
@@ -101,7 +104,8 @@ static struct vp_region *build_core(const GArray *lines)
 		first++;
 	while (sorted[last]->address - sorted[middle]->address > MAX_IMAGE_SIZE)
 		last--;
-	struct vp_region *core = vp_region_new(VP_REGION_CORE, "kernel", sorted[first]->address, sorted[last]->address);
+	struct vp_region *core = vp_region_new(VP_REGION_CORE, "kernel", sorted[first]->address,
+					       sorted[last]->address);
 	for (guint i = first; i <= last; i++)
 		add_symbol(core, sorted[i]);
 	vp_symtab_finish(core->symbols);
@@ -117,7 +121,8 @@ struct builder {
 
 static uint64_t next_address(const struct builder *b, size_t index)
 {
-	size_t next = vp_count_up_to(b->lines, b->count, sizeof(*b->lines), b->lines[index].address);
+	size_t next =
+		vp_count_up_to(b->lines, b->count, sizeof(*b->lines), b->lines[index].address);
 	return next < b->count ? b->lines[next].address : VP_FOREVER;
 }
 
@@ -129,10 +134,14 @@ static bool is_generated(const char *owner)
 static void add_generated(struct builder *b, size_t index)
 {
 	const struct vp_kallsyms_line *line = &b->lines[index];
-	const struct vp_kernel_part *part = g_hash_table_lookup(b->parts_by_address, &line->address);
-	uint64_t size = part ? part->size : g_str_has_prefix(line->name, "bpf_prog_") ? MAX_UNSIZED_PROGRAM : PAGE;
-	struct vp_region *region = vp_region_new(VP_REGION_GENERATED, line->name, line->address,
-						 MIN(vp_plus(line->address, size), next_address(b, index)));
+	const struct vp_kernel_part *part =
+		g_hash_table_lookup(b->parts_by_address, &line->address);
+	uint64_t size = part					    ? part->size
+			: g_str_has_prefix(line->name, "bpf_prog_") ? MAX_UNSIZED_PROGRAM
+								    : PAGE;
+	struct vp_region *region =
+		vp_region_new(VP_REGION_GENERATED, line->name, line->address,
+			      MIN(vp_plus(line->address, size), next_address(b, index)));
 	region->life.from = part ? part->loaded_at : 0;
 	g_ptr_array_add(b->snapshot->others, region);
 }
@@ -143,10 +152,12 @@ static void add_module(struct builder *b, size_t first, size_t last)
 {
 	const char *name = b->lines[first].owner;
 	const struct vp_kernel_part *part = g_hash_table_lookup(b->parts_by_name, name);
-	uint64_t end = MIN(vp_plus(b->lines[last].address, 2 * PAGE - 1) & -PAGE, next_address(b, last));
+	uint64_t end =
+		MIN(vp_plus(b->lines[last].address, 2 * PAGE - 1) & -PAGE, next_address(b, last));
 	if (part && part->start && b->lines[last].address - part->start < part->size)
 		end = MIN(end, vp_plus(part->start, part->size));
-	struct vp_region *region = vp_region_new(VP_REGION_MODULE, name, b->lines[first].address, end);
+	struct vp_region *region =
+		vp_region_new(VP_REGION_MODULE, name, b->lines[first].address, end);
 	for (size_t i = first; i <= last; i++)
 		if (is_code(&b->lines[i]) && !g_strcmp0(b->lines[i].owner, name))
 			add_symbol(region, &b->lines[i]);
@@ -182,7 +193,8 @@ static void build_others(struct vp_snapshot *snapshot, const GArray *lines, cons
 {
 	g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
 	g_autoptr(GHashTable) by_start = g_hash_table_new(g_int64_hash, g_int64_equal);
-	g_autoptr(GHashTable) modules = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)vp_region_free);
+	g_autoptr(GHashTable) modules = g_hash_table_new_full(g_str_hash, g_str_equal, NULL,
+							      (GDestroyNotify)vp_region_free);
 	for (guint i = 0; i < parts->len; i++) {
 		struct vp_kernel_part *part = &g_array_index(parts, struct vp_kernel_part, i);
 		if (part->name[0])
@@ -190,8 +202,12 @@ static void build_others(struct vp_snapshot *snapshot, const GArray *lines, cons
 		else
 			g_hash_table_insert(by_start, &part->start, part);
 	}
-	struct builder b = { snapshot, (void *)lines->data, lines->len, by_name, by_start, modules };
-	for (size_t i = 0; i < b.count && snapshot->others->len + g_hash_table_size(modules) <= VP_MAX_REGIONS; i++) {
+	struct builder b = {
+		snapshot, (void *)lines->data, lines->len, by_name, by_start, modules
+	};
+	for (size_t i = 0;
+	     i < b.count && snapshot->others->len + g_hash_table_size(modules) <= VP_MAX_REGIONS;
+	     i++) {
 		if (!b.lines[i].owner || !is_code(&b.lines[i]))
 			continue;
 		if (is_generated(b.lines[i].owner)) {
@@ -204,7 +220,8 @@ static void build_others(struct vp_snapshot *snapshot, const GArray *lines, cons
 	}
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, modules);
-	for (void *region; g_hash_table_iter_next(&each, NULL, &region); g_hash_table_iter_steal(&each))
+	for (void *region; g_hash_table_iter_next(&each, NULL, &region);
+	     g_hash_table_iter_steal(&each))
 		g_ptr_array_add(snapshot->others, region);
 }
 
@@ -213,7 +230,8 @@ static void note_markers(struct vp_snapshot *snapshot, const GArray *lines)
 	bool ended = false;
 	const char *last_module = NULL;
 	for (guint i = 0; i < lines->len; i++) {
-		const struct vp_kallsyms_line *line = &g_array_index(lines, struct vp_kallsyms_line, i);
+		const struct vp_kallsyms_line *line =
+			&g_array_index(lines, struct vp_kallsyms_line, i);
 		if (line->owner) {
 			ended = true;
 			last_module = is_generated(line->owner) ? NULL : line->owner;
@@ -229,7 +247,8 @@ static void note_markers(struct vp_snapshot *snapshot, const GArray *lines)
 	snapshot->last_module = g_strdup(last_module);
 }
 
-int vp_kallsyms_parse(char *text, const GArray *parts, struct vp_snapshot **out, struct vp_error *err)
+int vp_kallsyms_parse(char *text, const GArray *parts, struct vp_snapshot **out,
+		      struct vp_error *err)
 {
 	g_autoptr(GArray) lines = g_array_new(FALSE, FALSE, sizeof(struct vp_kallsyms_line));
 	size_t hidden = 0;
@@ -243,7 +262,8 @@ int vp_kallsyms_parse(char *text, const GArray *parts, struct vp_snapshot **out,
 	}
 	/* kptr_restrict zeroes the addresses instead of failing the read. */
 	if (hidden > lines->len)
-		return vp_error_set(err, EPERM, "every address is zero: the guest hides them. Read it as "
+		return vp_error_set(err, EPERM,
+				    "every address is zero: the guest hides them. Read it as "
 				    "root, with sysctl kernel.kptr_restrict at 0 or 1");
 	struct vp_snapshot *snapshot = vp_snapshot_new();
 	note_markers(snapshot, lines);

@@ -15,4 +15,5 @@ struct vp_kallsyms_line {
 /* Takes the next symbol from `*text`, which it modifies and advances. Other lines are skipped. */
 bool vp_kallsyms_next(char **text, struct vp_kallsyms_line *line);
 /* `parts` holds the vp_kernel_part items that are known, and may be empty. Modifies `text`. */
-int vp_kallsyms_parse(char *text, const GArray *parts, struct vp_snapshot **out, struct vp_error *err);
+int vp_kallsyms_parse(char *text, const GArray *parts, struct vp_snapshot **out,
+		      struct vp_error *err);

@@ -1,7 +1,5 @@
 #include "host/guest/kernel.h"
 
-
-
 #define LARGEST_TEXT (32ULL << 20)
 #define X86_KASLR_STEP (2ULL << 20)
 #define X86_IMAGE_START 0xffffffff80000000ULL
@@ -47,15 +45,20 @@ static struct vp_region *last_starting_before(const struct vp_kernel *k, uint64_
 static void begin_region(struct vp_kernel *k, struct vp_region *region)
 {
 	if (region->end <= region->start ||
-	    (k->core && region->end > k->core->start && region->start < vp_plus(k->core->end, VP_CORE_OVERHANG))) {
+	    (k->core && region->end > k->core->start &&
+	     region->start < vp_plus(k->core->end, VP_CORE_OVERHANG))) {
 		vp_region_free(region);
 		return;
 	}
-	for (struct vp_region *old; (old = last_starting_before(k, region->end)) && old->end > region->start;) {
+	for (struct vp_region *old;
+	     (old = last_starting_before(k, region->end)) && old->end > region->start;) {
 		if (old->kind == VP_REGION_GENERATED && old->start < region->start)
 			vp_region_resize(old, region->start); /* its size was a guess */
 		else
-			end_region(k, old, old->kind == VP_REGION_MODULE ? MIN(k->confirmed, region->life.from) : region->life.from);
+			end_region(k, old,
+				   old->kind == VP_REGION_MODULE
+					   ? MIN(k->confirmed, region->life.from)
+					   : region->life.from);
 	}
 	g_tree_insert(k->present, &region->start, region);
 	g_ptr_array_add(k->regions, region);
@@ -80,7 +83,7 @@ void vp_kernel_apply(struct vp_kernel *k, struct vp_snapshot *snapshot, struct v
 {
 	if (!k->core && snapshot->core) {
 		k->core = g_steal_pointer(&snapshot->core);
-k->end_is_doubtful = !snapshot->has_end;
+		k->end_is_doubtful = !snapshot->has_end;
 		k->symbol_count += vp_symtab_count(k->core->symbols);
 	}
 	g_autoptr(GHashTable) still_there = g_hash_table_new(NULL, NULL);
@@ -88,7 +91,8 @@ k->end_is_doubtful = !snapshot->has_end;
 	for (guint i = 0; i < snapshot->others->len; i++) {
 		struct vp_region *seen = snapshot->others->pdata[i];
 		struct vp_region *known = g_tree_lookup(k->present, &seen->start);
-		if (known && known->kind == seen->kind && known->instance == seen->instance && !strcmp(known->name, seen->name))
+		if (known && known->kind == seen->kind && known->instance == seen->instance &&
+		    !strcmp(known->name, seen->name))
 			g_hash_table_add(still_there, known);
 		else
 			g_ptr_array_add(arrivals, g_steal_pointer(&snapshot->others->pdata[i]));
@@ -106,12 +110,15 @@ k->end_is_doubtful = !snapshot->has_end;
 	k->has_snapshot = true;
 }
 
-void vp_kernel_add_generated(struct vp_kernel *k, const char *name, uint64_t start, uint64_t len, uint64_t time)
+void vp_kernel_add_generated(struct vp_kernel *k, const char *name, uint64_t start, uint64_t len,
+			     uint64_t time)
 {
-	struct vp_region *region = vp_region_new(VP_REGION_GENERATED, name, start, vp_plus(start, len));
+	struct vp_region *region =
+		vp_region_new(VP_REGION_GENERATED, name, start, vp_plus(start, len));
 	/* A snapshot may have shown it already, as if it had always been there. */
 	struct vp_region *known = g_tree_lookup(k->present, &start);
-	if (known && known->kind == VP_REGION_GENERATED && !known->life.from && !strcmp(known->name, region->name))
+	if (known && known->kind == VP_REGION_GENERATED && !known->life.from &&
+	    !strcmp(known->name, region->name))
 		end_region(k, known, 0);
 	region->life.from = time;
 	begin_region(k, region);
@@ -139,7 +146,8 @@ bool vp_region_is_permanent(const struct vp_region *region)
 
 static int by_start(const void *a, const void *b)
 {
-	return vp_compare((*(struct vp_region *const *)a)->start, (*(struct vp_region *const *)b)->start);
+	return vp_compare((*(struct vp_region *const *)a)->start,
+			  (*(struct vp_region *const *)b)->start);
 }
 
 void vp_kernel_finish(struct vp_kernel *k, bool timed)
@@ -187,9 +195,11 @@ bool vp_kernel_contradicts(const struct vp_kernel *k, uint64_t address)
 	if (!k->core || k->core->start < X86_IMAGE_START)
 		return false;
 	/* A kernel that is built without KASLR has its modules lower. */
-	uint64_t image_end = k->core->start == X86_UNMOVED_TEXT ? X86_UNMOVED_IMAGE_END : X86_IMAGE_END;
+	uint64_t image_end =
+		k->core->start == X86_UNMOVED_TEXT ? X86_UNMOVED_IMAGE_END : X86_IMAGE_END;
 	uint64_t margin = k->end_is_doubtful ? LARGEST_TEXT : 0;
 	return address >= X86_IMAGE_START && address < image_end &&
-	       (address < (k->core->start & -X86_KASLR_STEP) || address >= vp_plus(k->core->end, margin)) &&
+	       (address < (k->core->start & -X86_KASLR_STEP) ||
+		address >= vp_plus(k->core->end, margin)) &&
 	       !vp_kernel_find(k, address, 0);
 }

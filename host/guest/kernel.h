@@ -14,7 +14,7 @@ struct vp_kernel {
 	uint64_t longest;
 	size_t symbol_count;
 	bool has_snapshot;
-bool end_is_doubtful; /* the core's symbols may be cut off */
+	bool end_is_doubtful; /* the core's symbols may be cut off */
 };
 
 struct vp_kernel *vp_kernel_new(void);
@@ -23,7 +23,8 @@ void vp_kernel_free(struct vp_kernel *k);
 /* Takes the regions of a snapshot that was read during `taken`. What the first snapshot shows is
  * assumed to have been there before. */
 void vp_kernel_apply(struct vp_kernel *k, struct vp_snapshot *snapshot, struct vp_span taken);
-void vp_kernel_add_generated(struct vp_kernel *k, const char *name, uint64_t start, uint64_t len, uint64_t time);
+void vp_kernel_add_generated(struct vp_kernel *k, const char *name, uint64_t start, uint64_t len,
+			     uint64_t time);
 void vp_kernel_remove_generated(struct vp_kernel *k, uint64_t start, uint64_t time);
 void vp_kernel_forget_generated(struct vp_kernel *k, uint64_t time);
 /* Without `timed`, samples cannot be placed in time, so only what never changed is kept. */

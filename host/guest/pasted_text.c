@@ -7,7 +7,8 @@ static const char *utf16_flavour(const struct vp_buffer *text)
 	const uint8_t *b = text->data;
 	if ((b[0] == 0xff && b[1] == 0xfe) || (b[0] && !b[1] && b[2] && !b[3]))
 		return "UTF-16LE";
-	return (b[0] == 0xfe && b[1] == 0xff) || (!b[0] && b[1] && !b[2] && b[3]) ? "UTF-16BE" : NULL;
+	return (b[0] == 0xfe && b[1] == 0xff) || (!b[0] && b[1] && !b[2] && b[3]) ? "UTF-16BE"
+										  : NULL;
 }
 
 static size_t escape_len(const uint8_t *at, size_t left)
@@ -35,7 +36,10 @@ void vp_text_normalise(struct vp_buffer *text)
 {
 	const char *flavour = utf16_flavour(text);
 	gsize converted_len = 0;
-	g_autofree char *converted = flavour ? g_convert((char *)text->data, (gssize)(text->len & ~1UL), "UTF-8", flavour, NULL, &converted_len, NULL) : NULL;
+	g_autofree char *converted =
+		flavour ? g_convert((char *)text->data, (gssize)(text->len & ~1UL), "UTF-8",
+				    flavour, NULL, &converted_len, NULL)
+			: NULL;
 	if (converted) {
 		text->len = 0;
 		vp_buffer_put(text, converted, converted_len);
@@ -49,7 +53,8 @@ void vp_text_normalise(struct vp_buffer *text)
 			text->data[kept++] = *at;
 		} else if (*at == '\033') {
 			step = escape_len(at, left);
-		} else if (starts_with(at, left, "\xef\xbb\xbf") || starts_with(at, left, "\xe2\x80\x8b")) {
+		} else if (starts_with(at, left, "\xef\xbb\xbf") ||
+			   starts_with(at, left, "\xe2\x80\x8b")) {
 			step = 3; /* a byte order mark, a zero-width space */
 		} else if (starts_with(at, left, "\xc2\xa0")) {
 			text->data[kept++] = ' ';

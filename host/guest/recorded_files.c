@@ -45,15 +45,19 @@ static char *key_of(const char *path, const struct vp_file_identity *identity)
 		padded.len = VP_BUILDID_MAX;
 		return g_strdup(vp_buildid_hex(&padded).text);
 	}
-	return identity->inode ? g_strdup_printf("%u:%u:%" PRIu64, identity->major, identity->minor, identity->inode) : g_strconcat("path ", path, NULL);
+	return identity->inode ? g_strdup_printf("%u:%u:%" PRIu64, identity->major, identity->minor,
+						 identity->inode)
+			       : g_strconcat("path ", path, NULL);
 }
 
-static struct entry *find_or_add(struct vp_recorded_files *files, enum vp_file_kind kind, const char *path, const struct vp_file_identity *identity)
+static struct entry *find_or_add(struct vp_recorded_files *files, enum vp_file_kind kind,
+				 const char *path, const struct vp_file_identity *identity)
 {
 	g_autofree char *key = key_of(path, identity);
 	struct entry *entry = g_hash_table_lookup(files->by_identity, key);
 	/* /proc gives no generation. Two different ones mean that the inode was reused. */
-	if (entry && (!entry->generation || !identity->generation || entry->generation == identity->generation)) {
+	if (entry && (!entry->generation || !identity->generation ||
+		      entry->generation == identity->generation)) {
 		entry->generation = entry->generation ? entry->generation : identity->generation;
 		return entry;
 	}
@@ -70,26 +74,32 @@ static struct entry *find_or_add(struct vp_recorded_files *files, enum vp_file_k
 	return entry;
 }
 
-struct vp_file *vp_recorded_files_get(struct vp_recorded_files *files, const struct vp_task_event *map,
+struct vp_file *vp_recorded_files_get(struct vp_recorded_files *files,
+				      const struct vp_task_event *map,
 				      const struct vp_file_identity *identity, bool from_proc)
 {
 	static const struct vp_file_identity nameless = { 0 };
 	bool anonymous = vp_map_is_anonymous(map->name);
-	g_autofree char *path = anonymous ? g_strdup_printf("/tmp/perf-%u.map", map->pid) : g_strndup(map->name, vp_path_len_undeleted(map->name));
-	struct entry *entry = find_or_add(files, anonymous ? VP_FILE_JIT : VP_FILE_ELF, path, anonymous ? &nameless : identity);
+	g_autofree char *path = anonymous ? g_strdup_printf("/tmp/perf-%u.map", map->pid)
+					  : g_strndup(map->name, vp_path_len_undeleted(map->name));
+	struct entry *entry = find_or_add(files, anonymous ? VP_FILE_JIT : VP_FILE_ELF, path,
+					  anonymous ? &nameless : identity);
 	if (!entry)
 		return NULL;
 	files->has_build_ids |= identity->id.len > 0;
 
 	bool claimed = g_hash_table_contains(files->claims, path);
-	g_hash_table_insert(files->claims, g_strdup(path), !claimed || g_hash_table_lookup(files->claims, path) == entry ? entry : NULL);
+	g_hash_table_insert(files->claims, g_strdup(path),
+			    !claimed || g_hash_table_lookup(files->claims, path) == entry ? entry
+											  : NULL);
 	GPtrArray *places = entry->file->places;
 	bool deleted = !anonymous && strcmp(path, map->name) != 0;
 	if (path[0] != '/' || (deleted && !identity->id.len) || files->root_fd < 0)
 		return entry->file;
 	if (!places->len)
 		entry->path_is_from_proc = from_proc;
-	if (places->len < MAX_PLACES && !g_ptr_array_find_with_equal_func(places, path, g_str_equal, NULL))
+	if (places->len < MAX_PLACES &&
+	    !g_ptr_array_find_with_equal_func(places, path, g_str_equal, NULL))
 		g_ptr_array_add(places, g_steal_pointer(&path));
 	return entry->file;
 }
@@ -106,9 +116,11 @@ void vp_recorded_files_finish(struct vp_recorded_files *files, const struct vp_h
 		struct vp_file *file = entry->file;
 		if (file->id.len || !file->places->len)
 			continue;
-		/* Nothing will vouch for the file, so only one path is tried, and only a safe one. */
+		/* Nothing will vouch for the file, so only one path is tried, and only a safe one.
+		 */
 		const char *path = file->places->pdata[0];
-		bool safe = entry->path_is_from_proc || g_hash_table_lookup(files->claims, path) == entry;
+		bool safe = entry->path_is_from_proc ||
+			    g_hash_table_lookup(files->claims, path) == entry;
 		const struct vp_buildid *id = g_hash_table_lookup(listed, path);
 		file->must_lack_id = files->has_build_ids;
 		if (id && !files->has_build_ids)

@@ -12,6 +12,7 @@ struct vp_recorded_files *vp_recorded_files_new(struct vp_boot *boot, int root_f
 void vp_recorded_files_free(struct vp_recorded_files *files);
 VP_DEFINE_FREEP(vp_recorded_files)
 /* `from_proc` says that perf read the map from /proc, where paths start at the real root. */
-struct vp_file *vp_recorded_files_get(struct vp_recorded_files *files, const struct vp_task_event *map,
+struct vp_file *vp_recorded_files_get(struct vp_recorded_files *files,
+				      const struct vp_task_event *map,
 				      const struct vp_file_identity *identity, bool from_proc);
 void vp_recorded_files_finish(struct vp_recorded_files *files, const struct vp_header *header);

@@ -5,15 +5,22 @@
 #define MODULE_NAME_MAX 64
 #define NAME_BYTES G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-"
 
-struct vp_region *vp_region_new(enum vp_region_kind kind, const char *name, uint64_t start, uint64_t end)
+struct vp_region *vp_region_new(enum vp_region_kind kind, const char *name, uint64_t start,
+				uint64_t end)
 {
 	struct vp_region *region = g_new(struct vp_region, 1);
-	*region = (struct vp_region){ .kind = kind, .start = start, .end = end, .life = VP_ALWAYS, .symbols = vp_symtab_new() };
+	*region = (struct vp_region){ .kind = kind,
+				      .start = start,
+				      .end = end,
+				      .life = VP_ALWAYS,
+				      .symbols = vp_symtab_new() };
 	/* Without dots, no module can pass for "[kernel.kallsyms]" with perf. */
-	region->name = kind == VP_REGION_MODULE ? g_strcanon(g_strndup(name, MODULE_NAME_MAX), NAME_BYTES, '_')
-						: vp_printable(name, VP_MAX_KERNEL_NAME);
+	region->name = kind == VP_REGION_MODULE
+			       ? g_strcanon(g_strndup(name, MODULE_NAME_MAX), NAME_BYTES, '_')
+			       : vp_printable(name, VP_MAX_KERNEL_NAME);
 	if (kind == VP_REGION_GENERATED)
-		vp_symtab_add(region->symbols, start, end - start, region->name, strlen(region->name));
+		vp_symtab_add(region->symbols, start, end - start, region->name,
+			      strlen(region->name));
 	return region;
 }
 
@@ -29,7 +36,9 @@ void vp_region_free(struct vp_region *region)
 void vp_region_resize(struct vp_region *region, uint64_t end)
 {
 	region->end = end;
-	size_t count = vp_count_up_to(region->symbols->symbols.data, vp_symtab_count(region->symbols), sizeof(struct vp_symbol), end - 1);
+	size_t count =
+		vp_count_up_to(region->symbols->symbols.data, vp_symtab_count(region->symbols),
+			       sizeof(struct vp_symbol), end - 1);
 	region->symbols->symbols.len = count * sizeof(struct vp_symbol);
 	if (count) {
 		struct vp_symbol *last = vp_symtab_at(region->symbols, count - 1);

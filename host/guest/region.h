@@ -24,11 +24,12 @@ struct vp_snapshot {
 	struct vp_region *core; /* NULL if the text had only modules */
 	GPtrArray *others;
 	uint64_t text, stext; /* the addresses of _text and _stext, or 0 */
-	bool has_end; /* something shows that the core's symbols are not cut off */
+	bool has_end;	      /* something shows that the core's symbols are not cut off */
 	char *last_module;    /* in the order of the text */
 };
 
-struct vp_region *vp_region_new(enum vp_region_kind kind, const char *name, uint64_t start, uint64_t end);
+struct vp_region *vp_region_new(enum vp_region_kind kind, const char *name, uint64_t start,
+				uint64_t end);
 void vp_region_free(struct vp_region *region);
 void vp_region_resize(struct vp_region *region, uint64_t end);
 struct vp_snapshot *vp_snapshot_new(void);

@@ -119,7 +119,8 @@ static int on_kernel(struct vp_replay *r, struct vp_cursor c, struct vp_error *e
 	int result = vp_kallsyms_parse(vp_buffer_text(&r->kallsyms), parts, &snapshot, err);
 	vp_buffer_clear(&r->kallsyms);
 	if (result == -EPERM) {
-		vp_guest_set_problem(&r->guest->problem, "the guest hides its kernel addresses; for kernel "
+		vp_guest_set_problem(&r->guest->problem,
+				     "the guest hides its kernel addresses; for kernel "
 				     "names, set sysctl kernel.kptr_restrict to 0 or 1 in it");
 		return 0;
 	}
@@ -127,13 +128,16 @@ static int on_kernel(struct vp_replay *r, struct vp_cursor c, struct vp_error *e
 	if (snapshot->core)
 		snapshot->core->symbols->id = report.id;
 	if (report.text_start) {
-		r->boot->reference_symbol = strcmp(report.reference_symbol, "_stext") ? "_text" : "_stext";
+		r->boot->reference_symbol =
+			strcmp(report.reference_symbol, "_stext") ? "_text" : "_stext";
 		r->boot->text = (struct vp_span){ report.text_start, report.text_end };
 	}
 	struct vp_span taken = { host_time(r, report.began), host_time(r, report.ended) };
 	apply_events_up_to(r, taken.from);
 	size_t before = r->boot->kernel->symbol_count;
 	vp_kernel_apply(r->boot->kernel, snapshot, taken);
+	if (r->task_events > VP_MAX_TASK_EVENTS)
+		vp_kernel_forget_generated(r->boot->kernel, taken.from);
 	r->symbols += r->boot->kernel->symbol_count - before;
 	return 0;
 }
@@ -160,7 +164,8 @@ static int on_started(struct vp_replay *r, struct vp_cursor c)
 	if (!(flags & VP_START_TASKS))
 		return 0;
 	if (!r->timed) {
-		vp_guest_set_problem(&r->guest->task_problem, "the recording has no clock to join the guest's "
+		vp_guest_set_problem(&r->guest->task_problem,
+				     "the recording has no clock to join the guest's "
 				     "on; give 'perf record' the option -k CLOCK_MONOTONIC_RAW");
 	} else if (!vp_clock_is_empty(r->boot->clock)) {
 		vp_boot_set_cpus(r->boot, r->cpus);
@@ -174,18 +179,36 @@ static struct vp_file *file_numbered(const struct vp_replay *r, uint32_t number)
 	return number && number <= r->files->len ? r->files->pdata[number - 1] : NULL;
 }
 
+/* An honest guest can get there too in a long recording, so its kernel keeps its names. */
+static bool has_room_for_tasks(struct vp_replay *r)
+{
+	if (r->task_events == VP_MAX_TASK_EVENTS) {
+		apply_events_up_to(r, r->heard);
+		g_array_set_size(r->waiting, 0);
+		vp_boot_apply(r->boot,
+			      &(struct vp_task_event){ .kind = VP_TASK_RESET, .time = r->heard },
+			      NULL);
+		vp_guest_set_problem(&r->guest->task_problem,
+				     "it is past the limit of %d forks, execs and maps, so its "
+				     "later processes stay unnamed; record for a shorter time",
+				     VP_MAX_TASK_EVENTS);
+	}
+	return r->task_events++ < VP_MAX_TASK_EVENTS;
+}
+
 static int on_tasks(struct vp_replay *r, struct vp_cursor c, struct vp_error *err)
 {
 	while (c.left) {
 		struct vp_waiting_event waiting;
 		if (!vp_task_event_decode(&c, &waiting.event))
 			return malformed("TASKS", err);
-		if (++r->task_events > VP_MAX_TASK_EVENTS)
-			return vp_past_limit("forks, execs and maps", VP_MAX_TASK_EVENTS, err);
+		if (!has_room_for_tasks(r))
+			continue;
 		waiting.time = waiting.event.time = host_time(r, waiting.event.time);
 		waiting.file = file_numbered(r, waiting.event.file);
-		waiting.event.name = g_string_chunk_insert_len(r->waiting_names, waiting.event.name,
-							       (gssize)strnlen(waiting.event.name, VP_MAX_KERNEL_NAME));
+		waiting.event.name = g_string_chunk_insert_len(
+			r->waiting_names, waiting.event.name,
+			(gssize)strnlen(waiting.event.name, VP_MAX_KERNEL_NAME));
 		g_array_append_val(r->waiting, waiting);
 	}
 	return 0;
@@ -254,7 +277,8 @@ static int on_stopped(struct vp_replay *r, struct vp_cursor c, struct vp_error *
 	return vp_agent_cost_decode(&c, &r->guest->cost) ? 0 : malformed("STOPPED", err);
 }
 
-static int collect(struct vp_buffer *into, struct vp_cursor c, uint64_t limit, const char *what, struct vp_error *err)
+static int collect(struct vp_buffer *into, struct vp_cursor c, uint64_t limit, const char *what,
+		   struct vp_error *err)
 {
 	if (into->len + c.left > limit)
 		return vp_past_limit(what, limit / VP_MIB, err);
@@ -282,7 +306,8 @@ static int dispatch(struct vp_replay *r, uint16_t type, struct vp_cursor c, stru
 	case VP_MSG_FILE:
 		return on_file(r, c, err);
 	case VP_MSG_SYMBOLS:
-		return collect(&r->fetched_symbols, c, VP_SYMTAB_MAX_BYTES, "MiB of symbols for a file", err);
+		return collect(&r->fetched_symbols, c, VP_SYMTAB_MAX_BYTES,
+			       "MiB of symbols for a file", err);
 	case VP_MSG_BINARY:
 		if (!r->fetched_content)
 			r->fetched_content = vp_spool_new(r->boot->scratch);
@@ -293,14 +318,16 @@ static int dispatch(struct vp_replay *r, uint16_t type, struct vp_cursor c, stru
 	case VP_MSG_STOPPED:
 		return on_stopped(r, c, err);
 	case VP_MSG_NOTICE:
-		vp_guest_set_problem(&r->guest->task_problem, "the agent says: %.200s", vp_cursor_string(&c));
+		vp_guest_set_problem(&r->guest->task_problem, "the agent says: %.200s",
+				     vp_cursor_string(&c));
 		return 0;
 	default:
 		return 0;
 	}
 }
 
-int vp_replay_message(struct vp_replay *r, uint16_t type, struct vp_cursor payload, struct vp_error *err)
+int vp_replay_message(struct vp_replay *r, uint16_t type, struct vp_cursor payload,
+		      struct vp_error *err)
 {
 	if (!r->boot)
 		return 0;
@@ -315,10 +342,13 @@ static void share_symbols_by_build_id(const struct vp_boot *boot)
 {
 	g_autoptr(GHashTable) by_id = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	VP_EACH(struct vp_file, file, boot->files)
-		if (file->id.len && file->kind == VP_FILE_ELF && (file->symbols || !g_hash_table_contains(by_id, vp_buildid_hex(&file->id).text)))
+		if (file->id.len && file->kind == VP_FILE_ELF &&
+		    (file->symbols ||
+		     !g_hash_table_contains(by_id, vp_buildid_hex(&file->id).text)))
 			g_hash_table_insert(by_id, g_strdup(vp_buildid_hex(&file->id).text), file);
 	VP_EACH(struct vp_file, file, boot->files)
-		if (file->id.len && !file->symbols && (file->kind == VP_FILE_GONE || !file->agent_id))
+		if (file->id.len && !file->symbols &&
+		    (file->kind == VP_FILE_GONE || !file->agent_id))
 			file->twin = g_hash_table_lookup(by_id, vp_buildid_hex(&file->id).text);
 }
 

@@ -11,5 +11,6 @@ void vp_replay_free(struct vp_replay *r);
 /* A new connection, to `boot`, whose clock must be complete. */
 void vp_replay_connect(struct vp_replay *r, struct vp_boot *boot, const struct vp_welcome *welcome);
 /* A failure means that the guest is broken or hostile. */
-int vp_replay_message(struct vp_replay *r, uint16_t type, struct vp_cursor payload, struct vp_error *err);
+int vp_replay_message(struct vp_replay *r, uint16_t type, struct vp_cursor payload,
+		      struct vp_error *err);
 void vp_replay_finish(struct vp_replay *r);

@@ -37,8 +37,10 @@ void vp_spool_free(struct vp_spool *s)
 static void note_result(struct vp_scratch *scratch, int result)
 {
 	if (result < 0)
-		scratch->status = vp_error_set(&scratch->error, -result,
-					       "cannot use the scratch file: %s; set TMPDIR to a disk with room", g_strerror(-result));
+		scratch->status = vp_error_set(
+			&scratch->error, -result,
+			"cannot use the scratch file: %s; set TMPDIR to a disk with room",
+			g_strerror(-result));
 }
 
 static void spill(struct vp_spool *s)
@@ -52,7 +54,8 @@ static void spill(struct vp_spool *s)
 	block->offset = scratch->size;
 	block->len = s->last.len;
 	if (!scratch->status)
-		note_result(scratch, vp_pwrite_all(scratch->fd, s->last.data, s->last.len, scratch->size));
+		note_result(scratch,
+			    vp_pwrite_all(scratch->fd, s->last.data, s->last.len, scratch->size));
 	scratch->size += s->last.len;
 	s->last.len = 0;
 }
@@ -82,7 +85,8 @@ size_t vp_spool_blocks_up_to(const struct vp_spool *s, uint64_t key)
 
 uint64_t vp_spool_block_key(const struct vp_spool *s, size_t block)
 {
-	return block < s->blocks->len ? g_array_index(s->blocks, struct block, block).key : VP_FOREVER;
+	return block < s->blocks->len ? g_array_index(s->blocks, struct block, block).key
+				      : VP_FOREVER;
 }
 
 struct vp_cursor vp_spool_block(struct vp_spool *s, size_t block)
@@ -93,7 +97,10 @@ struct vp_cursor vp_spool_block(struct vp_spool *s, size_t block)
 		const struct block *stored = &g_array_index(s->blocks, struct block, block);
 		s->cached.len = 0;
 		if (!s->scratch->status)
-			note_result(s->scratch, vp_pread_all(s->scratch->fd, vp_buffer_room(&s->cached, stored->len), stored->len, stored->offset));
+			note_result(s->scratch,
+				    vp_pread_all(s->scratch->fd,
+						 vp_buffer_room(&s->cached, stored->len),
+						 stored->len, stored->offset));
 		s->cached.len = s->scratch->status ? 0 : stored->len;
 		s->cached_block = block;
 	}

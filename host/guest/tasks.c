@@ -5,7 +5,6 @@
 /* Bounds the cost of a lookup. A deeper process loses only its inherited maps. */
 #define MAX_ANCESTORS 256
 
-
 struct history_entry {
 	uint64_t from;
 	struct vp_task *task;
@@ -72,7 +71,8 @@ static struct vp_process *running_process(struct vp_tasks *tasks, uint32_t pid)
 	return process ? process : start_process(tasks, pid, false);
 }
 
-static void start_task(struct vp_tasks *tasks, uint32_t tid, const char *name, const struct vp_process *process)
+static void start_task(struct vp_tasks *tasks, uint32_t tid, const char *name,
+		       const struct vp_process *process)
 {
 	GArray *history = g_hash_table_lookup(tasks->histories, GUINT_TO_POINTER(tid));
 	if (!history) {
@@ -80,7 +80,8 @@ static void start_task(struct vp_tasks *tasks, uint32_t tid, const char *name, c
 		g_hash_table_insert(tasks->histories, GUINT_TO_POINTER(tid), history);
 	}
 	if (history->len)
-		g_array_index(history, struct history_entry, history->len - 1).task->life.until = tasks->now;
+		g_array_index(history, struct history_entry, history->len - 1).task->life.until =
+			tasks->now;
 	struct history_entry entry = { tasks->now, g_new(struct vp_task, 1) };
 	*entry.task = (struct vp_task){ { tasks->now, VP_FOREVER }, tid, name, process };
 	g_array_append_val(history, entry);
@@ -95,7 +96,8 @@ static const char *keep_name(struct vp_tasks *tasks, const char *name)
 static void apply_fork(struct vp_tasks *tasks, const struct vp_task_event *event)
 {
 	struct vp_span ignored = VP_ALWAYS;
-	const struct vp_task *parent = vp_tasks_find(tasks, event->parent_tid, tasks->now, &ignored);
+	const struct vp_task *parent =
+		vp_tasks_find(tasks, event->parent_tid, tasks->now, &ignored);
 	struct vp_process *process;
 	if (event->pid == event->tid) {
 		process = start_process(tasks, event->pid, false);
@@ -119,15 +121,19 @@ static const struct vp_map *map_at(const struct vp_process *process, size_t inde
 	return (const struct vp_map *)(void *)process->maps.data + index;
 }
 
-static void apply_map(struct vp_tasks *tasks, const struct vp_task_event *event, struct vp_file *file)
+static void apply_map(struct vp_tasks *tasks, const struct vp_task_event *event,
+		      struct vp_file *file)
 {
 	struct vp_process *process = running_process(tasks, event->pid);
-	struct vp_map map = { tasks->now, event->start, vp_plus(event->start, event->len), event->offset, file };
+	struct vp_map map = { tasks->now, event->start, vp_plus(event->start, event->len),
+			      event->offset, file };
 	if (file && file->kind == VP_FILE_JIT)
 		map.offset = map.start; /* a perf map gives addresses */
 	/* A JIT announces the same range at every change of protection. */
-	const struct vp_map *last = map_count(process) ? map_at(process, map_count(process) - 1) : NULL;
-	if (last && last->start == map.start && last->end == map.end && last->offset == map.offset && last->file == file)
+	const struct vp_map *last =
+		map_count(process) ? map_at(process, map_count(process) - 1) : NULL;
+	if (last && last->start == map.start && last->end == map.end &&
+	    last->offset == map.offset && last->file == file)
 		return;
 	if (map_count(process) < VP_MAX_MAPS_OF_PROCESS) {
 		vp_buffer_put(&process->maps, &map, sizeof(map));
@@ -152,16 +158,19 @@ void vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event, s
 	if (!event->pid || event->pid >= VP_PID_LIMIT || event->tid >= VP_PID_LIMIT)
 		return;
 	if (event->kind == VP_TASK_EXEC)
-		start_task(tasks, event->pid, keep_name(tasks, event->name), start_process(tasks, event->pid, true));
+		start_task(tasks, event->pid, keep_name(tasks, event->name),
+			   start_process(tasks, event->pid, true));
 	else if (event->kind == VP_TASK_COMM)
-		start_task(tasks, event->tid, keep_name(tasks, event->name), running_process(tasks, event->pid));
+		start_task(tasks, event->tid, keep_name(tasks, event->name),
+			   running_process(tasks, event->pid));
 	else if (event->kind == VP_TASK_FORK)
 		apply_fork(tasks, event);
 	else if (event->kind == VP_TASK_MAP)
 		apply_map(tasks, event, file);
 }
 
-static const struct vp_task *task_at(const struct vp_tasks *tasks, uint32_t tid, uint64_t time, struct vp_span *same)
+static const struct vp_task *task_at(const struct vp_tasks *tasks, uint32_t tid, uint64_t time,
+				     struct vp_span *same)
 {
 	const GArray *history = g_hash_table_lookup(tasks->histories, GUINT_TO_POINTER(tid));
 	if (!history)
@@ -179,7 +188,8 @@ static const struct vp_task *task_at(const struct vp_tasks *tasks, uint32_t tid,
 	return task;
 }
 
-const struct vp_task *vp_tasks_find(const struct vp_tasks *tasks, uint32_t tid, uint64_t time, struct vp_span *same)
+const struct vp_task *vp_tasks_find(const struct vp_tasks *tasks, uint32_t tid, uint64_t time,
+				    struct vp_span *same)
 {
 	const struct vp_task *task = task_at(tasks, tid, time, same);
 	/* A thread that calls exec becomes the leader, without a context switch. */
@@ -196,7 +206,8 @@ struct map_walk {
 
 static struct map_walk walk_from(const struct vp_process *process, uint64_t time)
 {
-	return (struct map_walk){ process, vp_count_up_to(process->maps.data, map_count(process), sizeof(struct vp_map), time) };
+	return (struct map_walk){ process, vp_count_up_to(process->maps.data, map_count(process),
+							  sizeof(struct vp_map), time) };
 }
 
 static const struct vp_map *walk_next(struct map_walk *walk)
@@ -211,14 +222,16 @@ struct vp_mapping vp_process_find(const struct vp_process *process, uint64_t add
 	const struct map_walk start = walk_from(process, time);
 	struct vp_mapping found = { NULL, address, vp_plus(address, 1), process->life };
 	struct map_walk walk = start;
-	while ((found.map = walk_next(&walk)) && (address < found.map->start || address >= found.map->end))
+	while ((found.map = walk_next(&walk)) &&
+	       (address < found.map->start || address >= found.map->end))
 		continue;
 	if (found.map) {
 		found.start = found.map->start;
 		found.end = found.map->end;
 		found.life.from = MAX(found.life.from, found.map->from);
 		walk = start;
-		for (const struct vp_map *newer; (newer = walk_next(&walk)) && newer != found.map;) {
+		for (const struct vp_map *newer;
+		     (newer = walk_next(&walk)) && newer != found.map;) {
 			if (newer->end <= found.start || newer->start >= found.end)
 				continue;
 			if (newer->end <= address)
@@ -243,7 +256,8 @@ void vp_tasks_want_files(const struct vp_tasks *tasks, uint32_t tid)
 	const GArray *history = g_hash_table_lookup(tasks->histories, GUINT_TO_POINTER(tid));
 	const struct vp_process *done = NULL;
 	for (guint i = 0; history && i < history->len; i++) {
-		const struct vp_process *process = g_array_index(history, struct history_entry, i).task->process;
+		const struct vp_process *process =
+			g_array_index(history, struct history_entry, i).task->process;
 		struct map_walk walk = walk_from(process, VP_FOREVER);
 		for (const struct vp_map *map; process != done && (map = walk_next(&walk));)
 			if (map->file)

@@ -40,9 +40,12 @@ struct vp_tasks;
 struct vp_tasks *vp_tasks_new(void);
 void vp_tasks_free(struct vp_tasks *tasks);
 /* Events must come in the order of their times. `file` is a MAP event's, or NULL. */
-void vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event, struct vp_file *file);
+void vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
+		    struct vp_file *file);
 /* NULL if unknown. Narrows `*same` to the times with the same answer. */
-const struct vp_task *vp_tasks_find(const struct vp_tasks *tasks, uint32_t tid, uint64_t time, struct vp_span *same);
-struct vp_mapping vp_process_find(const struct vp_process *process, uint64_t address, uint64_t time);
+const struct vp_task *vp_tasks_find(const struct vp_tasks *tasks, uint32_t tid, uint64_t time,
+				    struct vp_span *same);
+struct vp_mapping vp_process_find(const struct vp_process *process, uint64_t address,
+				  uint64_t time);
 /* Marks as wanted the files of every process that thread `tid` ever belonged to. */
 void vp_tasks_want_files(const struct vp_tasks *tasks, uint32_t tid);

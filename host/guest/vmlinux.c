@@ -10,7 +10,8 @@ static bool agrees(const struct vp_symtab *linked, uint64_t shift, const struct 
 {
 	size_t count = vp_symtab_count(running), matches = 0;
 	for (size_t i = 0; i < count; i++) {
-		const struct vp_symbol *found = vp_symtab_find(linked, vp_symtab_at(running, i)->start - shift);
+		const struct vp_symbol *found =
+			vp_symtab_find(linked, vp_symtab_at(running, i)->start - shift);
 		matches += found && found->start + shift == vp_symtab_at(running, i)->start;
 	}
 	const size_t enough_to_judge = 100;
@@ -27,7 +28,8 @@ static struct vp_region *relocate(const struct vp_symtab *linked, uint64_t text,
 		if (symbol->start - text >= largest_image)
 			continue;
 		/* Up to the next symbol, as in kallsyms. */
-		vp_symtab_add(core->symbols, symbol->start + shift, UINT32_MAX / 4, name, strnlen(name, VP_MAX_KERNEL_NAME));
+		vp_symtab_add(core->symbols, symbol->start + shift, UINT32_MAX / 4, name,
+			      strnlen(name, VP_MAX_KERNEL_NAME));
 		core->start = core->start ? core->start : symbol->start + shift;
 		core->end = symbol->start + shift + symbol->size;
 	}
@@ -37,26 +39,36 @@ static struct vp_region *relocate(const struct vp_symtab *linked, uint64_t text,
 	return core;
 }
 
-int vp_vmlinux_load(const char *path, const struct vp_buildid *running, struct vp_snapshot *snapshot, struct vp_error *err)
+int vp_vmlinux_load(const char *path, const struct vp_buildid *running,
+		    struct vp_snapshot *snapshot, struct vp_error *err)
 {
 	VP_AUTO(vp_closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return vp_error_errno(err, "cannot open %s", path);
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *linked = NULL;
 	if (vp_elf_read_symbols(fd, NULL, &linked, err) < 0 || linked->partial)
-		return vp_error_set(err, ENOEXEC, "%s is not an ELF file with symbols; give the uncompressed "
-				    "vmlinux of the kernel's debug package, not vmlinuz", path);
+		return vp_error_set(err, ENOEXEC,
+				    "%s is not an ELF file with symbols; give the uncompressed "
+				    "vmlinux of the kernel's debug package, not vmlinuz",
+				    path);
 	uint64_t text = snapshot->text ? vp_elf_address_of(fd, "_text") : 0, base = snapshot->text;
 	if (!text) {
 		text = vp_elf_address_of(fd, "_stext");
 		base = snapshot->stext;
 	}
 	if (!text || !base)
-		return vp_error_set(err, ENODATA, "%s cannot be used: KASLR moves the kernel at each boot, and nothing says "
-				    "where its _text was. Add --guestkallsyms with the guest's /proc/kallsyms, or with just its _text line", path);
+		return vp_error_set(
+			err, ENODATA,
+			"%s cannot be used: KASLR moves the kernel at each boot, and nothing says "
+			"where its _text was. Add --guestkallsyms with the guest's /proc/kallsyms, "
+			"or with just its _text line",
+			path);
 	if ((running->len && linked->id.len && !vp_buildid_equal(running, &linked->id)) ||
 	    (snapshot->core && !agrees(linked, base - text, snapshot->core->symbols)))
-		return vp_error_set(err, ESTALE, "%s is not the kernel that the guest ran: its build-id or its symbols differ", path);
+		return vp_error_set(err, ESTALE,
+				    "%s is not the kernel that the guest ran: its build-id or its "
+				    "symbols differ",
+				    path);
 	vp_region_free(snapshot->core);
 	snapshot->core = relocate(linked, text, base - text);
 	snapshot->has_end = true;

@@ -31,7 +31,8 @@ void vp_announcement_end(const struct vp_occasion *o, uint32_t type, uint16_t mi
 	vp_writer_put_records(o->inj->writer, record->data, record->len);
 }
 
-void vp_announce_map_record(const struct vp_occasion *o, const struct vp_map_record *map, uint64_t from)
+void vp_announce_map_record(const struct vp_occasion *o, const struct vp_map_record *map,
+			    uint64_t from)
 {
 	struct vp_buffer *record = vp_announcement_begin(o->inj);
 	vp_buffer_le32(record, map->pid);
@@ -46,5 +47,6 @@ void vp_announce_map_record(const struct vp_occasion *o, const struct vp_map_rec
 		vp_buffer_le32(record, MAP_PRIVATE);
 	}
 	vp_announcement_name(record, map->name);
-	vp_announcement_end(o, map->id ? PERF_RECORD_MMAP2 : PERF_RECORD_MMAP, map->cpumode | (map->id ? PERF_RECORD_MISC_MMAP_BUILD_ID : 0), from);
+	vp_announcement_end(o, map->id ? PERF_RECORD_MMAP2 : PERF_RECORD_MMAP,
+			    map->cpumode | (map->id ? PERF_RECORD_MISC_MMAP_BUILD_ID : 0), from);
 }

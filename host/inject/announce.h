@@ -25,4 +25,5 @@ void vp_announcement_name(struct vp_buffer *record, const char *name);
 /* Times the record as early as it is true, `from`, and as perf's sorting allows. */
 void vp_announcement_end(const struct vp_occasion *o, uint32_t type, uint16_t misc, uint64_t from);
 uint64_t vp_announcement_time(const struct vp_occasion *o, uint64_t from);
-void vp_announce_map_record(const struct vp_occasion *o, const struct vp_map_record *map, uint64_t from);
+void vp_announce_map_record(const struct vp_occasion *o, const struct vp_map_record *map,
+			    uint64_t from);

@@ -13,7 +13,8 @@ int vp_companions_carry_over(const struct vp_injector *inj, struct vp_error *err
 			continue;
 		if (inj->output->layout != VP_LAYOUT_DIRECTORY) {
 			if (g_str_has_prefix(name, "kcore_dir") && !vp_injector_is_dry(inj))
-				vp_warn("%s/%s has a place only in a directory, and is left out", from, name);
+				vp_warn("%s/%s has a place only in a directory, and is left out",
+					from, name);
 			continue;
 		}
 		g_autofree char *source = g_build_filename(from, name, NULL);
@@ -27,7 +28,8 @@ static json_object *vcpu_tids(const struct vp_guest *guest)
 {
 	json_object *tids = json_object_new_array();
 	for (guint i = 0; i < guest->vcpu_tids->len; i++)
-		json_object_array_add(tids, json_object_new_uint64(g_array_index(guest->vcpu_tids, uint32_t, i)));
+		json_object_array_add(
+			tids, json_object_new_uint64(g_array_index(guest->vcpu_tids, uint32_t, i)));
 	return tids;
 }
 

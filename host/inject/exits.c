@@ -32,12 +32,16 @@ struct vp_exits *vp_exits_new(struct vp_injector *inj)
 	if (!trace)
 		return NULL;
 	VP_EACH(const struct vp_event, event, inj->header->events)
-		if (vp_kvm_trace_kind(trace, event) == VP_KVM_EXIT && (event->attr.freq || event->attr.sample_period > 1))
-			vp_warn("-F or -c made perf record only some of the exits, so their counts and times are off. "
-				"Give the rate to the CPU's event alone, as in -e cycles/freq=499/HG");
+		if (vp_kvm_trace_kind(trace, event) == VP_KVM_EXIT &&
+		    (event->attr.freq || event->attr.sample_period > 1))
+			vp_warn("-F or -c made perf record only some of the exits, so their counts "
+				"and times are off. "
+				"Give the rate to the CPU's event alone, as in -e "
+				"cycles/freq=499/HG");
 	struct vp_exits *exits = g_new(struct vp_exits, 1);
 	*exits = (struct vp_exits){ inj, trace, g_array_new(FALSE, FALSE, sizeof(struct crossing)),
-				    g_hash_table_new_full(NULL, NULL, NULL, g_free), vp_exit_table_new() };
+				    g_hash_table_new_full(NULL, NULL, NULL, g_free),
+				    vp_exit_table_new() };
 	return exits;
 }
 
@@ -52,13 +56,16 @@ void vp_exits_free(struct vp_exits *exits)
 	g_free(exits);
 }
 
-static void name_user_function(const struct vp_injector *inj, const struct vp_map *map, uint64_t address, struct vp_exit_key *key)
+static void name_user_function(const struct vp_injector *inj, const struct vp_map *map,
+			       uint64_t address, struct vp_exit_key *key)
 {
 	if (!map || !map->file)
 		return;
 	vp_file_want(map->file);
-	const struct vp_symtab *symbols = vp_injector_is_dry(inj) ? NULL : vp_file_symbols(map->file);
-	const struct vp_symbol *symbol = symbols ? vp_symtab_find_offset(symbols, address - map->start + map->offset) : NULL;
+	const struct vp_symtab *symbols =
+		vp_injector_is_dry(inj) ? NULL : vp_file_symbols(map->file);
+	const struct vp_symbol *symbol =
+		symbols ? vp_symtab_find_offset(symbols, address - map->start + map->offset) : NULL;
 	key->function = symbol ? vp_symtab_name(symbols, symbol) : NULL;
 }
 
@@ -67,18 +74,23 @@ static struct vp_exit_key describe(const struct vp_injector *inj, const struct c
 	const struct vp_vm_state *vm = exit->vcpu->vm;
 	struct vp_span same = VP_ALWAYS;
 	const struct vp_boot *boot = vp_vm_boot_at(vm, exit->time, &same);
-	struct vp_exit_key key = { .vm = vm->guest->name, .machine_pid = vm->guest->pid, .reason = exit->reason,
-				   .in_kernel = vp_is_kernel_address(boot ? boot->kernel : NULL, exit->address) };
+	struct vp_exit_key key = { .vm = vm->guest->name,
+				   .machine_pid = vm->guest->pid,
+				   .reason = exit->reason,
+				   .in_kernel = vp_is_kernel_address(boot ? boot->kernel : NULL,
+								     exit->address) };
 	if (!boot)
 		return key;
-	struct vp_attribution a = vp_vcpu_attribute(exit->vcpu, boot, exit->time, exit->address, key.in_kernel);
+	struct vp_attribution a =
+		vp_vcpu_attribute(exit->vcpu, boot, exit->time, exit->address, key.in_kernel);
 	key.process = a.task ? a.task->name : NULL;
 	if (!key.in_kernel) {
 		name_user_function(inj, a.mapping.map, exit->address, &key);
 		return key;
 	}
 	const struct vp_region *region = vp_kernel_find(boot->kernel, exit->address, exit->time);
-	const struct vp_symbol *symbol = region ? vp_symtab_find(region->symbols, exit->address) : NULL;
+	const struct vp_symbol *symbol =
+		region ? vp_symtab_find(region->symbols, exit->address) : NULL;
 	key.function = symbol ? vp_symtab_name(region->symbols, symbol) : NULL;
 	return key;
 }
@@ -94,7 +106,8 @@ static void cross(const void *item, void *context)
 	}
 	if (crossing->reason) {
 		struct vp_exit_key key = describe(exits->inj, crossing);
-		*absence = (struct absence){ crossing->time, vp_exit_table_count(exits->table, &key) };
+		*absence =
+			(struct absence){ crossing->time, vp_exit_table_count(exits->table, &key) };
 	} else if (absence->row) {
 		vp_exit_row_add_time(absence->row, vp_minus(crossing->time, absence->since));
 		absence->row = NULL;
@@ -106,7 +119,8 @@ void vp_exits_settle(struct vp_exits *exits, uint64_t time)
 	vp_rounds_deliver(exits->waiting, time, cross, exits);
 }
 
-int vp_exits_note(struct vp_exits *exits, const struct vp_event *event, const struct vp_record *sample, struct vp_error *err)
+int vp_exits_note(struct vp_exits *exits, const struct vp_event *event,
+		  const struct vp_record *sample, struct vp_error *err)
 {
 	enum vp_kvm_event kind = vp_kvm_trace_kind(exits->trace, event);
 	if (kind == VP_KVM_OTHER)

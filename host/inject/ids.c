@@ -6,7 +6,8 @@
 
 void vp_ids_start(struct vp_injector *inj)
 {
-	inj->ids = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, g_free);
+	inj->ids = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref,
+					 g_free);
 	inj->ids_used = g_array_new(FALSE, TRUE, sizeof(guint));
 }
 
@@ -36,21 +37,30 @@ void vp_ids_reserve(struct vp_injector *inj, struct vp_event *event)
 static int mint(struct vp_injector *inj, struct vp_event *event, uint64_t *id, struct vp_error *err)
 {
 	const char *input = vp_reader_info(inj->reader)->name;
-	if (!event->attr.sample_id_all || !(vp_header_output_type(inj->header, event) & (PERF_SAMPLE_ID | PERF_SAMPLE_IDENTIFIER)))
-		return vp_error_set(err, ENOTSUP, "%s has guest samples, but its records cannot carry ids; "
-				    "record it with 'perf record --sample-identifier'", input);
+	if (!event->attr.sample_id_all || !(vp_header_output_type(inj->header, event) &
+					    (PERF_SAMPLE_ID | PERF_SAMPLE_IDENTIFIER)))
+		return vp_error_set(err, ENOTSUP,
+				    "%s has guest samples, but its records cannot carry ids; "
+				    "record it with 'perf record --sample-identifier'",
+				    input);
 	if (inj->output->layout != VP_LAYOUT_STREAM) {
 		*id = vp_ids_append(inj->header, event);
 		return 0;
 	}
-	guint *used = event->index < inj->ids_used->len ? &g_array_index(inj->ids_used, guint, event->index) : NULL;
+	guint *used = event->index < inj->ids_used->len
+			      ? &g_array_index(inj->ids_used, guint, event->index)
+			      : NULL;
 	if (!used || *used == event->ids->len)
-		return vp_error_set(err, E2BIG, "%s has more vCPUs than a stream has ids for; write it with -o DIRECTORY", input);
+		return vp_error_set(
+			err, E2BIG,
+			"%s has more vCPUs than a stream has ids for; write it with -o DIRECTORY",
+			input);
 	*id = g_array_index(event->ids, uint64_t, (*used)++);
 	return 0;
 }
 
-static void bind(struct vp_injector *inj, uint64_t id, const struct vp_machine *machine, const struct vp_vcpu *vcpu)
+static void bind(struct vp_injector *inj, uint64_t id, const struct vp_machine *machine,
+		 const struct vp_vcpu *vcpu)
 {
 	/* perf files the thread under the machine's pid among the host's, so a made-up pid must not
 	 * come with a real thread. */

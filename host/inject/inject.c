@@ -23,7 +23,8 @@ struct vp_timebase vp_recording_timebase(const struct vp_reader *reader)
 	static const clockid_t readable[] = VP_HOST_CLOCKS;
 	const struct vp_header *h = vp_reader_header(reader);
 	const struct vp_event *first = h->events->pdata[0];
-	struct vp_timebase t = { .clock = first->attr.clockid, .written_at = vp_reader_info(reader)->mtime_ns };
+	struct vp_timebase t = { .clock = first->attr.clockid,
+				 .written_at = vp_reader_info(reader)->mtime_ns };
 	for (size_t i = 0; i < VP_COUNT(readable); i++)
 		t.known |= first->attr.use_clockid && first->at.time && readable[i] == t.clock;
 	struct vp_cursor c = vp_header_feature(h, VP_FEATURE_CLOCK_DATA);
@@ -56,8 +57,11 @@ static int copy_payload(struct vp_injector *inj, uint64_t size, struct vp_error 
 		size -= piece.left;
 	}
 	if (size > UINT32_MAX)
-		return vp_error_set(err, EBADMSG, "%s is damaged: a trace that ends at offset %" PRIu64 " claims to go on for gigabytes",
-				    vp_reader_info(inj->reader)->name, vp_reader_progress(inj->reader));
+		return vp_error_set(err, EBADMSG,
+				    "%s is damaged: a trace that ends at offset %" PRIu64
+				    " claims to go on for gigabytes",
+				    vp_reader_info(inj->reader)->name,
+				    vp_reader_progress(inj->reader));
 	/* The recording was cut inside the payload, whose size is already written. */
 	for (size_t step; size; size -= step) {
 		step = MIN(size, sizeof(zeros));
@@ -83,7 +87,8 @@ static int on_tool_record(struct run *run, const struct vp_record *record, struc
 	struct vp_injector *inj = &run->inj;
 	bool to_stream = inj->output->layout == VP_LAYOUT_STREAM;
 	/* The reader has put these into the header, which a file gets last. */
-	bool in_header = record->type == VP_RECORD_ATTR || record->type == VP_RECORD_FEATURE || record->type == VP_RECORD_BUILD_ID;
+	bool in_header = record->type == VP_RECORD_ATTR || record->type == VP_RECORD_FEATURE ||
+			 record->type == VP_RECORD_BUILD_ID;
 	if (in_header && inj->header->from_pipe && (!to_stream || record->type == VP_RECORD_ATTR)) {
 		if (to_stream)
 			write_new_events(run);
@@ -92,13 +97,15 @@ static int on_tool_record(struct run *run, const struct vp_record *record, struc
 	if (record->type == VP_RECORD_FINISHED_ROUND)
 		VP_TRY(end_round(run, err));
 	vp_writer_put_tool_record(inj->writer, record);
-	if (record->type == VP_RECORD_FINISHED_ROUND && to_stream && !vp_reader_info(inj->reader)->rereadable)
+	if (record->type == VP_RECORD_FINISHED_ROUND && to_stream &&
+	    !vp_reader_info(inj->reader)->rereadable)
 		vp_writer_flush(inj->writer);
 	return copy_payload(inj, vp_record_payload_size(record), err);
 }
 
 /* Returns 1 if the record has to be written anew or left out, and 0 if it stays as it is. */
-static inline int inspect(struct run *run, const struct vp_record *record, struct vp_event **event, struct vp_error *err)
+static inline int inspect(struct run *run, const struct vp_record *record, struct vp_event **event,
+			  struct vp_error *err)
 {
 	struct vp_injector *inj = &run->inj;
 	const struct vp_id_owner *owner = vp_header_owner(inj->header, record);
@@ -125,12 +132,14 @@ static inline int inspect(struct run *run, const struct vp_record *record, struc
 	return of_a_guest || inj->header->adds_identifier;
 }
 
-static int rewrite(struct vp_injector *inj, struct vp_event *event, const struct vp_record *record, struct vp_error *err)
+static int rewrite(struct vp_injector *inj, struct vp_event *event, const struct vp_record *record,
+		   struct vp_error *err)
 {
 	if (vp_record_is_guest(record) && record->type == PERF_RECORD_SAMPLE)
 		return vp_rewrite_guest_sample(inj, event, record, err);
 	/* The maps of `perf kvm record` would lead perf to the host's kallsyms. */
-	if (vp_record_is_guest(record) && (record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2))
+	if (vp_record_is_guest(record) &&
+	    (record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2))
 		return 0;
 	return vp_rewrite_with_identifier(inj, event, record, err);
 }
@@ -140,15 +149,19 @@ static int on_batch(struct run *run, struct vp_cursor batch, struct vp_error *er
 	const uint8_t *unchanged = batch.at;
 	for (struct vp_record record; vp_batch_next(&batch, &record);) {
 		struct vp_event *event = NULL;
-		int changes = record.type >= VP_RECORD_FIRST_OF_TOOL ? 1 : inspect(run, &record, &event, err);
+		int changes = record.type >= VP_RECORD_FIRST_OF_TOOL
+				      ? 1
+				      : inspect(run, &record, &event, err);
 		if (changes <= 0) {
 			VP_TRY(changes);
 			continue;
 		}
 		if (unchanged != record.data)
-			vp_writer_put_records(run->inj.writer, unchanged, (size_t)(record.data - unchanged));
+			vp_writer_put_records(run->inj.writer, unchanged,
+					      (size_t)(record.data - unchanged));
 		unchanged = batch.at;
-		VP_TRY(event ? rewrite(&run->inj, event, &record, err) : on_tool_record(run, &record, err));
+		VP_TRY(event ? rewrite(&run->inj, event, &record, err)
+			     : on_tool_record(run, &record, err));
 	}
 	vp_writer_put_records(run->inj.writer, unchanged, (size_t)(batch.at - unchanged));
 	return 0;
@@ -180,7 +193,8 @@ static int decide_on_identifier(struct run *run, struct vp_error *err)
 		return 0;
 	if (!inj->survey.has_guest_samples)
 		VP_TRY(vp_survey_complete(&inj->survey, inj->reader, err));
-	inj->header->adds_identifier = inj->survey.has_guest_samples || !inj->survey.complete || run->stacks;
+	inj->header->adds_identifier =
+		inj->survey.has_guest_samples || !inj->survey.complete || run->stacks;
 	VP_EACH(struct vp_event, event, inj->header->events)
 		if (inj->header->adds_identifier && !event->ids->len)
 			vp_ids_append(inj->header, event);
@@ -194,15 +208,20 @@ static int begin(struct run *run, struct vp_error *err)
 	VP_TRY(vp_survey_start(&inj->survey, inj->reader, err));
 	VP_TRY(vp_companions_carry_over(inj, err));
 	run->stacks = vp_stacks_new(inj);
-	run->exits = inj->output->layout == VP_LAYOUT_DIRECTORY || vp_injector_is_dry(inj) ? vp_exits_new(inj) : NULL;
+	run->exits = inj->output->layout == VP_LAYOUT_DIRECTORY || vp_injector_is_dry(inj)
+			     ? vp_exits_new(inj)
+			     : NULL;
 	VP_TRY(decide_on_identifier(run, err));
 	bool to_stream = inj->output->layout == VP_LAYOUT_STREAM;
 	VP_EACH(struct vp_event, event, inj->header->events)
 		if (to_stream)
 			vp_ids_reserve(inj, event);
 	run->events_written = inj->header->events->len;
-	const char *name = strcmp(inj->output->path, "-") != 0 ? inj->output->path : "standard output";
-	inj->writer = vp_writer_new(inj->header, &(struct vp_writer_options){ inj->output->fd, name, to_stream, inj->options->compress });
+	const char *name =
+		strcmp(inj->output->path, "-") != 0 ? inj->output->path : "standard output";
+	inj->writer = vp_writer_new(inj->header,
+				    &(struct vp_writer_options){ inj->output->fd, name, to_stream,
+								 inj->options->compress });
 	return 0;
 }
 
@@ -215,7 +234,8 @@ static int finish(struct run *run, struct vp_error *err)
 	VP_TRY(vp_writer_finish(inj->writer, err));
 	if (inj->output->layout == VP_LAYOUT_DIRECTORY) {
 		VP_TRY(vp_companions_save_vms(inj, err));
-		g_autofree char *earlier = g_build_filename(inj->output->staging, VP_EXITS_TABLE, NULL);
+		g_autofree char *earlier =
+			g_build_filename(inj->output->staging, VP_EXITS_TABLE, NULL);
 		if (run->exits && access(earlier, F_OK) < 0)
 			VP_TRY(vp_exits_save(run->exits, inj->output->staging, err));
 	}
@@ -238,14 +258,22 @@ static void clear_run(struct run *run)
 	vp_buffer_clear(&inj->scratch);
 }
 
-int vp_inject(struct vp_reader *reader, struct vp_guests *guests, const struct vp_inject_options *options,
-	      struct vp_tally **tally, struct vp_error *err)
+int vp_inject(struct vp_reader *reader, struct vp_guests *guests,
+	      const struct vp_inject_options *options, struct vp_tally **tally,
+	      struct vp_error *err)
 {
 	struct vp_output *output = NULL;
 	VP_TRY(vp_output_open(options->output, options->layout, &output, err));
-	VP_AUTO(clear_run) struct run run = {
-		.inj = { .options = options, .reader = reader, .header = vp_reader_header(reader), .output = output, .guests = guests,
-			 .tally = vp_tally_new(), .store = vp_symbol_store_new(output), .symbol_endings = vp_symbol_endings_new() },
+	VP_AUTO(clear_run)
+	struct run run = {
+		.inj = { .options = options,
+			 .reader = reader,
+			 .header = vp_reader_header(reader),
+			 .output = output,
+			 .guests = guests,
+			 .tally = vp_tally_new(),
+			 .store = vp_symbol_store_new(output),
+			 .symbol_endings = vp_symbol_endings_new() },
 		.first_sample = VP_FOREVER,
 	};
 	vp_machines_start(&run.inj);

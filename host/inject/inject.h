@@ -16,5 +16,6 @@ struct vp_inject_options {
 struct vp_timebase vp_recording_timebase(const struct vp_reader *reader);
 /* Reads the recording to its end. VMs that `guests` lacks are added to it. On success the caller
  * owns `*tally`, which points into `guests`. */
-int vp_inject(struct vp_reader *reader, struct vp_guests *guests, const struct vp_inject_options *options,
-	      struct vp_tally **tally, struct vp_error *err);
+int vp_inject(struct vp_reader *reader, struct vp_guests *guests,
+	      const struct vp_inject_options *options, struct vp_tally **tally,
+	      struct vp_error *err);

@@ -24,8 +24,8 @@ struct vp_injector {
 	GPtrArray *vms;
 	GHashTable *vcpus; /* by pid and tid */
 	struct vp_vcpu *recent_vcpus[VP_VCPU_CACHE_SIZE];
-	GHashTable *ids;       /* that were minted */
-	GArray *ids_used;      /* for each event of a stream, how many of its reserved ids */
+	GHashTable *ids;	/* that were minted */
+	GArray *ids_used;	/* for each event of a stream, how many of its reserved ids */
 	GArray *symbol_endings; /* KSYMBOL removals whose time has not come */
 	struct vp_buffer scratch;
 };

@@ -24,14 +24,19 @@ GArray *vp_symbol_endings_new(void)
 static bool has_own_map(const struct vp_occasion *o, const struct vp_region *region)
 {
 	return o->inj->output->layout == VP_LAYOUT_DIRECTORY &&
-	       (region->kind == VP_REGION_CORE || (region->kind == VP_REGION_MODULE && vp_region_is_permanent(region)));
+	       (region->kind == VP_REGION_CORE ||
+		(region->kind == VP_REGION_MODULE && vp_region_is_permanent(region)));
 }
 
-/* perf reads a module's name as a path if it has a slash, and as a kernel's if it starts like one. */
+/* perf reads a module's name as a path if it has a slash, and as a kernel's if it starts like one.
+ */
 static char *module_name(const struct vp_region *module)
 {
-	g_autofree char *plain = g_strcanon(g_strdup(module->name), G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_", '_');
-	return g_strdup_printf(g_str_has_prefix(plain, "vdso") || !strcmp(plain, "vsyscall") ? "[_%s]" : "[%s]", plain);
+	g_autofree char *plain = g_strcanon(g_strdup(module->name),
+					    G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_", '_');
+	return g_strdup_printf(
+		g_str_has_prefix(plain, "vdso") || !strcmp(plain, "vsyscall") ? "[_%s]" : "[%s]",
+		plain);
 }
 
 static void put_symbols(const struct vp_region *region, const char *owner, struct vp_buffer *text)
@@ -41,7 +46,9 @@ static void put_symbols(const struct vp_region *region, const char *owner, struc
 		const char *name = vp_symtab_name(region->symbols, symbol);
 		uint8_t *digits = vp_buffer_room(text, 16);
 		for (unsigned place = 0; place < 16; place++)
-			digits[place] = (uint8_t) "0123456789abcdef"[symbol->start >> (60 - 4 * place) & 15];
+			digits[place] =
+				(uint8_t) "0123456789abcdef"[symbol->start >> (60 - 4 * place) &
+							     15];
 		text->len += 16;
 		vp_buffer_put(text, " T ", 3);
 		vp_buffer_put(text, name, strlen(name));
@@ -58,7 +65,8 @@ static int write_kallsyms(const struct vp_occasion *o, struct vp_error *err)
 	const struct vp_kernel *k = o->machine->boot->kernel;
 	VP_AUTO_BUFFER text = { 0 };
 	/* First, because of two names for an address perf shows the later one. */
-	g_autofree char *reference = g_strdup_printf("%016" PRIx64 " T " REFERENCE_SYMBOL "\n", k->core->start, o->machine->pid);
+	g_autofree char *reference = g_strdup_printf("%016" PRIx64 " T " REFERENCE_SYMBOL "\n",
+						     k->core->start, o->machine->pid);
 	vp_buffer_put(&text, reference, strlen(reference));
 	put_symbols(k->core, NULL, &text);
 	VP_EACH(const struct vp_region, region, k->regions) {
@@ -66,7 +74,8 @@ static int write_kallsyms(const struct vp_occasion *o, struct vp_error *err)
 		if (has_own_map(o, region))
 			put_symbols(region, owner, &text);
 	}
-	g_autofree char *path = g_strdup_printf("%s/kcore_dir__%u/kallsyms", o->inj->output->staging, o->machine->pid);
+	g_autofree char *path = g_strdup_printf("%s/kcore_dir__%u/kallsyms",
+						o->inj->output->staging, o->machine->pid);
 	return vp_save_file(path, text.data, text.len, err);
 }
 
@@ -79,9 +88,11 @@ static bool table_has(struct vp_cursor table, const struct vp_build_id_entry *wa
 	return false;
 }
 
-static void list_build_id(const struct vp_occasion *o, const struct vp_region *region, const char *name, size_t recorded_len)
+static void list_build_id(const struct vp_occasion *o, const struct vp_region *region,
+			  const char *name, size_t recorded_len)
 {
-	const struct vp_build_id_entry entry = { PERF_RECORD_MISC_GUEST_KERNEL, o->machine->pid, region->symbols->id, name };
+	const struct vp_build_id_entry entry = { PERF_RECORD_MISC_GUEST_KERNEL, o->machine->pid,
+						 region->symbols->id, name };
 	if (!entry.id.len)
 		return;
 	struct vp_buffer *table = vp_header_edit_feature(o->inj->header, VP_FEATURE_BUILD_ID);
@@ -98,14 +109,16 @@ int vp_kernel_introduce(const struct vp_occasion *o, struct vp_error *err)
 {
 	const struct vp_kernel *k = o->machine->boot->kernel;
 	size_t recorded_len = vp_header_feature(o->inj->header, VP_FEATURE_BUILD_ID).left;
-	struct vp_map_record map = { .cpumode = PERF_RECORD_MISC_GUEST_KERNEL, .pid = o->machine->pid };
+	struct vp_map_record map = { .cpumode = PERF_RECORD_MISC_GUEST_KERNEL,
+				     .pid = o->machine->pid };
 	if (k->core) {
 		g_autofree char *name = g_strdup_printf(KERNEL_NAME, map.pid);
 		list_build_id(o, k->core, name, recorded_len);
 	}
 	if (k->core && has_own_map(o, k->core)) {
 		VP_TRY(write_kallsyms(o, err));
-		g_autofree char *name = g_strdup_printf(KERNEL_NAME REFERENCE_SYMBOL, map.pid, map.pid);
+		g_autofree char *name =
+			g_strdup_printf(KERNEL_NAME REFERENCE_SYMBOL, map.pid, map.pid);
 		map.start = map.offset = k->core->start;
 		map.end = k->core->end;
 		map.name = name;
@@ -118,30 +131,39 @@ int vp_kernel_introduce(const struct vp_occasion *o, struct vp_error *err)
 		list_build_id(o, region, name, recorded_len);
 		if (!has_own_map(o, region))
 			continue;
-		/* With its real id, perf would take any file of that id from its cache, at any address. */
+		/* With its real id, perf would take any file of that id from its cache, at any
+		 * address. */
 		struct vp_buildid id = vp_symbol_store_module_id(region);
-		vp_announce_map_record(o, &(struct vp_map_record){ map.cpumode, map.pid, region->start, region->end, 0, &id, name }, 0);
+		vp_announce_map_record(o,
+				       &(struct vp_map_record){ map.cpumode, map.pid, region->start,
+								region->end, 0, &id, name },
+				       0);
 	}
 	return 0;
 }
 
-static void put_ksymbol(const struct vp_occasion *o, const struct vp_region *region, const struct vp_symbol *symbol, uint16_t flags, uint64_t from)
+static void put_ksymbol(const struct vp_occasion *o, const struct vp_region *region,
+			const struct vp_symbol *symbol, uint16_t flags, uint64_t from)
 {
 	struct vp_buffer *record = vp_announcement_begin(o->inj);
 	vp_buffer_le64(record, symbol->start);
 	vp_buffer_le32(record, symbol->size);
-	vp_buffer_le16(record, region->kind == VP_REGION_GENERATED ? PERF_RECORD_KSYMBOL_TYPE_BPF : PERF_RECORD_KSYMBOL_TYPE_UNKNOWN);
+	vp_buffer_le16(record, region->kind == VP_REGION_GENERATED
+				       ? PERF_RECORD_KSYMBOL_TYPE_BPF
+				       : PERF_RECORD_KSYMBOL_TYPE_UNKNOWN);
 	vp_buffer_le16(record, flags);
 	vp_announcement_name(record, vp_symtab_name(region->symbols, symbol));
 	vp_announcement_end(o, PERF_RECORD_KSYMBOL, PERF_RECORD_MISC_GUEST_KERNEL, from);
 }
 
-int vp_kernel_announce(const struct vp_occasion *o, const struct vp_region *region, uint64_t address, bool *settled, struct vp_error *err)
+int vp_kernel_announce(const struct vp_occasion *o, const struct vp_region *region,
+		       uint64_t address, bool *settled, struct vp_error *err)
 {
 	*settled = has_own_map(o, region) || vp_injector_is_dry(o->inj);
 	if (*settled) {
 		/* perf drops part of a module's kallsyms if the module is hit before the kernel. */
-		if (region->kind == VP_REGION_MODULE && g_hash_table_add(o->machine->told, (void *)region))
+		if (region->kind == VP_REGION_MODULE &&
+		    g_hash_table_add(o->machine->told, (void *)region))
 			return vp_symbol_store_add_module(o->inj->store, region, err);
 		return 0;
 	}
@@ -163,7 +185,8 @@ static void put_ending(const void *item, void *context)
 {
 	(void)context;
 	const struct ending *e = item;
-	put_ksymbol(&e->occasion, e->region, &e->symbol, PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER, e->time);
+	put_ksymbol(&e->occasion, e->region, &e->symbol, PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER,
+		    e->time);
 }
 
 void vp_kernel_announce_endings(struct vp_injector *inj)

@@ -7,7 +7,8 @@
 int vp_kernel_introduce(const struct vp_occasion *o, struct vp_error *err);
 /* Makes sure that perf can name an address of a region. `*settled` says that no other address of
  * the region will need more. */
-int vp_kernel_announce(const struct vp_occasion *o, const struct vp_region *region, uint64_t address, bool *settled, struct vp_error *err);
+int vp_kernel_announce(const struct vp_occasion *o, const struct vp_region *region,
+		       uint64_t address, bool *settled, struct vp_error *err);
 /* Removes the symbols of the regions that have ended by now. Call it before a round ends. */
 void vp_kernel_announce_endings(struct vp_injector *inj);
 /* Whether perf would give the address to the kernel's last symbol, which only marks the end. */

@@ -36,8 +36,10 @@ void vp_machines_clear(struct vp_injector *inj)
 void vp_vm_reject_boot(struct vp_vm_state *vm, struct vp_boot *boot)
 {
 	g_hash_table_add(vm->foreign_boots, boot);
-	vp_guest_set_problem(&vm->guest->problem, "its kernel symbols are from another boot or another VM: samples "
-			     "lie outside that kernel. Take them while the guest is up in the recorded boot");
+	vp_guest_set_problem(
+		&vm->guest->problem,
+		"its kernel symbols are from another boot or another VM: samples "
+		"lie outside that kernel. Take them while the guest is up in the recorded boot");
 	VP_EACH(struct vp_vcpu, vcpu, vm->vcpus)
 		vcpu->same_machine = (struct vp_span){ 0, 0 };
 }
@@ -58,12 +60,17 @@ static int refuse_unassigned_file(struct vp_injector *inj, uint32_t new_pid, str
 	}
 	g_autoptr(GString) list = g_string_new(NULL);
 	for (guint i = 0; i < pids->len; i++)
-		g_string_append_printf(list, "%s%u", i ? ", " : "", g_array_index(pids, uint32_t, i));
-	return vp_error_set(err, EINVAL, "%s has several VMs, and %s is from one. Say which, as in %s,%u. Their pids: %s",
-			    vp_reader_info(inj->reader)->name, file, file, g_array_index(pids, uint32_t, 0), list->str);
+		g_string_append_printf(list, "%s%u", i ? ", " : "",
+				       g_array_index(pids, uint32_t, i));
+	return vp_error_set(
+		err, EINVAL,
+		"%s has several VMs, and %s is from one. Say which, as in %s,%u. Their pids: %s",
+		vp_reader_info(inj->reader)->name, file, file, g_array_index(pids, uint32_t, 0),
+		list->str);
 }
 
-static int vm_of(struct vp_injector *inj, uint32_t pid, struct vp_vm_state **out, struct vp_error *err)
+static int vm_of(struct vp_injector *inj, uint32_t pid, struct vp_vm_state **out,
+		 struct vp_error *err)
 {
 	VP_EACH(struct vp_vm_state, known, inj->vms) {
 		if (known->guest->pid == pid) {
@@ -76,11 +83,14 @@ static int vm_of(struct vp_injector *inj, uint32_t pid, struct vp_vm_state **out
 		guest = vp_guests_add(inj->guests, pid, NULL);
 	if (!guest->boots->len && inj->options->copied) {
 		VP_TRY(refuse_unassigned_file(inj, pid, err));
-		VP_TRY(vp_copied_load(inj->options->copied, &inj->survey.facts, inj->guests, guest, err));
+		VP_TRY(vp_copied_load(inj->options->copied, &inj->survey.facts, inj->guests, guest,
+				      err));
 	}
 	struct vp_vm_state *vm = g_new(struct vp_vm_state, 1);
-	*vm = (struct vp_vm_state){ guest, vp_tally_add(inj->tally, guest), g_ptr_array_new_with_free_func(free_machine),
-				    g_ptr_array_new_with_free_func(g_free), g_hash_table_new(NULL, NULL) };
+	*vm = (struct vp_vm_state){ guest, vp_tally_add(inj->tally, guest),
+				    g_ptr_array_new_with_free_func(free_machine),
+				    g_ptr_array_new_with_free_func(g_free),
+				    g_hash_table_new(NULL, NULL) };
 	g_ptr_array_add(inj->vms, vm);
 	VP_EACH(struct vp_boot, boot, guest->boots)
 		if (vp_survey_contradicts(&inj->survey, pid, boot))
@@ -113,7 +123,8 @@ static bool number_is_taken(const struct vp_vm_state *vm, uint32_t number)
 	return false;
 }
 
-/* A VMM starts its vCPU threads in order, so with all of them in view their rank is their number. */
+/* A VMM starts its vCPU threads in order, so with all of them in view their rank is their number.
+ */
 static int number_by_rank(struct vp_injector *inj, struct vp_vcpu *vcpu, struct vp_error *err)
 {
 	struct vp_guest *guest = vcpu->vm->guest;
@@ -123,32 +134,41 @@ static int number_by_rank(struct vp_injector *inj, struct vp_vcpu *vcpu, struct 
 	g_autoptr(GArray) tids = vp_survey_vcpus(&inj->survey, guest->pid);
 	vcpu->number = cpus == 1 ? 0 : position_in(tids, vcpu->tid);
 	vcpu->number_is_guess = cpus != 1 && (tids->len != cpus || vcpu->number == VP_NO_NUMBER);
-	if (vcpu->number_is_guess && (vcpu->number == VP_NO_NUMBER || number_is_taken(vcpu->vm, vcpu->number)))
-		for (vcpu->number = 0; vcpu->number < VP_MAX_CPUS && number_is_taken(vcpu->vm, vcpu->number);)
+	if (vcpu->number_is_guess &&
+	    (vcpu->number == VP_NO_NUMBER || number_is_taken(vcpu->vm, vcpu->number)))
+		for (vcpu->number = 0;
+		     vcpu->number < VP_MAX_CPUS && number_is_taken(vcpu->vm, vcpu->number);)
 			vcpu->number++;
 	if (vcpu->number_is_guess && cpus > 1)
-		vp_guest_set_problem(&guest->task_problem, "it is unknown which thread is which vCPU, so its processes "
+		vp_guest_set_problem(&guest->task_problem,
+				     "it is unknown which thread is which vCPU, so its processes "
 				     "stay unnamed; start QEMU with -name NAME,debug-threads=on");
 	return 0;
 }
 
-static struct vp_vcpu *add_vcpu(struct vp_injector *inj, struct vp_vm_state *vm, uint32_t tid, uint32_t number)
+static struct vp_vcpu *add_vcpu(struct vp_injector *inj, struct vp_vm_state *vm, uint32_t tid,
+				uint32_t number)
 {
 	struct vp_vcpu *vcpu = g_new(struct vp_vcpu, 1);
-	*vcpu = (struct vp_vcpu){ .key = (uint64_t)vm->guest->pid << 32 | tid, .tid = tid, .number = number, .vm = vm };
+	*vcpu = (struct vp_vcpu){
+		.key = (uint64_t)vm->guest->pid << 32 | tid, .tid = tid, .number = number, .vm = vm
+	};
 	g_ptr_array_add(vm->vcpus, vcpu);
 	g_hash_table_add(inj->vcpus, vcpu);
 	return vcpu;
 }
 
-int vp_vcpu_look_up(struct vp_injector *inj, uint32_t pid, uint32_t tid, struct vp_vcpu **out, struct vp_error *err)
+int vp_vcpu_look_up(struct vp_injector *inj, uint32_t pid, uint32_t tid, struct vp_vcpu **out,
+		    struct vp_error *err)
 {
 	uint64_t key = (uint64_t)pid << 32 | tid;
 	struct vp_vcpu *vcpu = g_hash_table_lookup(inj->vcpus, &key);
 	if (!vcpu) {
 		struct vp_vm_state *vm = NULL;
 		VP_TRY(vm_of(inj, pid, &vm, err));
-		struct vp_vcpu found = { .tid = tid, .vm = vm, .number = position_in(vm->guest->vcpu_tids, tid) };
+		struct vp_vcpu found = { .tid = tid,
+					 .vm = vm,
+					 .number = position_in(vm->guest->vcpu_tids, tid) };
 		if (found.number == VP_NO_NUMBER)
 			found.number = vp_survey_vcpu_number(&inj->survey, tid);
 		if (found.number == VP_NO_NUMBER)
@@ -160,7 +180,8 @@ int vp_vcpu_look_up(struct vp_injector *inj, uint32_t pid, uint32_t tid, struct 
 	return 0;
 }
 
-int vp_vcpu_numbered(struct vp_injector *inj, struct vp_guest *guest, uint32_t number, struct vp_vcpu **out, struct vp_error *err)
+int vp_vcpu_numbered(struct vp_injector *inj, struct vp_guest *guest, uint32_t number,
+		     struct vp_vcpu **out, struct vp_error *err)
 {
 	struct vp_vm_state *vm = NULL;
 	VP_TRY(vm_of(inj, guest->pid, &vm, err));
@@ -169,10 +190,12 @@ int vp_vcpu_numbered(struct vp_injector *inj, struct vp_guest *guest, uint32_t n
 	return 0;
 }
 
-struct vp_attribution vp_vcpu_attribute(const struct vp_vcpu *vcpu, const struct vp_boot *boot, uint64_t time, uint64_t address, bool in_kernel)
+struct vp_attribution vp_vcpu_attribute(const struct vp_vcpu *vcpu, const struct vp_boot *boot,
+					uint64_t time, uint64_t address, bool in_kernel)
 {
 	if (!boot || !boot->cpus->len || vcpu->number_is_guess)
-		return (struct vp_attribution){ .verdict = VP_TASK_NOT_FOLLOWED, .same = VP_ALWAYS };
+		return (struct vp_attribution){ .verdict = VP_TASK_NOT_FOLLOWED,
+						.same = VP_ALWAYS };
 	return vp_attribute(boot, vcpu->number, time, address, in_kernel);
 }
 
@@ -186,7 +209,10 @@ struct vp_boot *vp_vm_boot_at(const struct vp_vm_state *vm, uint64_t time, struc
 			found = boot;
 			claims++;
 		} else {
-			vp_span_narrow(same, time < boot->life.from ? (struct vp_span){ 0, boot->life.from } : (struct vp_span){ boot->life.until, VP_FOREVER });
+			vp_span_narrow(same,
+				       time < boot->life.from
+					       ? (struct vp_span){ 0, boot->life.from }
+					       : (struct vp_span){ boot->life.until, VP_FOREVER });
 		}
 	}
 	return claims == 1 && !g_hash_table_contains(vm->foreign_boots, found) ? found : NULL;
@@ -199,13 +225,15 @@ static bool pid_is_taken(const struct vp_injector *inj, const struct vp_vm_state
 			return true;
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, inj->header->owners);
-	for (void *owner; inj->header->has_guest_ids && g_hash_table_iter_next(&each, &owner, NULL);)
+	for (void *owner;
+	     inj->header->has_guest_ids && g_hash_table_iter_next(&each, &owner, NULL);)
 		if (((struct vp_id_owner *)owner)->machine_pid == pid)
 			return true;
 	return !pid;
 }
 
-struct vp_machine *vp_vm_machine(struct vp_injector *inj, struct vp_vm_state *vm, struct vp_boot *boot)
+struct vp_machine *vp_vm_machine(struct vp_injector *inj, struct vp_vm_state *vm,
+				 struct vp_boot *boot)
 {
 	VP_EACH(struct vp_machine, known, vm->machines)
 		if (known->boot == boot)
@@ -218,9 +246,12 @@ struct vp_machine *vp_vm_machine(struct vp_injector *inj, struct vp_vm_state *vm
 		pid += VP_PID_LIMIT;
 	struct vp_machine *machine = g_new(struct vp_machine, 1);
 	*machine = (struct vp_machine){
-		.vm = vm, .boot = boot, .pid = pid,
+		.vm = vm,
+		.boot = boot,
+		.pid = pid,
 		.told = g_hash_table_new(NULL, NULL),
-		.told_maps = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
+		.told_maps = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
+						   (GDestroyNotify)g_bytes_unref, NULL),
 		.dso_names = g_hash_table_new(NULL, NULL),
 		.dso_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
 	};

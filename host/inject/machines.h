@@ -10,7 +10,7 @@ struct vp_machine {
 	struct vp_boot *boot; /* NULL for the machine in which nothing has a name */
 	uint32_t pid;
 	bool introduced;
-	GHashTable *told;      /* the processes, tasks, regions and symbols that perf has heard of */
+	GHashTable *told; /* the processes, tasks, regions and symbols that perf has heard of */
 	GHashTable *told_maps; /* the same for pieces of maps */
 	GHashTable *dso_names; /* file to its name here */
 	GHashTable *dso_ids;   /* name to the id of what has it */
@@ -51,19 +51,26 @@ struct vp_vcpu {
 void vp_machines_start(struct vp_injector *inj);
 void vp_machines_clear(struct vp_injector *inj);
 
-int vp_vcpu_look_up(struct vp_injector *inj, uint32_t pid, uint32_t tid, struct vp_vcpu **out, struct vp_error *err);
-static inline int vp_vcpu_of(struct vp_injector *inj, uint32_t pid, uint32_t tid, struct vp_vcpu **out, struct vp_error *err)
+int vp_vcpu_look_up(struct vp_injector *inj, uint32_t pid, uint32_t tid, struct vp_vcpu **out,
+		    struct vp_error *err);
+static inline int vp_vcpu_of(struct vp_injector *inj, uint32_t pid, uint32_t tid,
+			     struct vp_vcpu **out, struct vp_error *err)
 {
 	*out = inj->recent_vcpus[tid % VP_VCPU_CACHE_SIZE];
-	return *out && (*out)->key == ((uint64_t)pid << 32 | tid) ? 0 : vp_vcpu_look_up(inj, pid, tid, out, err);
+	return *out && (*out)->key == ((uint64_t)pid << 32 | tid)
+		       ? 0
+		       : vp_vcpu_look_up(inj, pid, tid, out, err);
 }
 /* For what a guest says about its own CPU. */
-int vp_vcpu_numbered(struct vp_injector *inj, struct vp_guest *guest, uint32_t number, struct vp_vcpu **out, struct vp_error *err);
+int vp_vcpu_numbered(struct vp_injector *inj, struct vp_guest *guest, uint32_t number,
+		     struct vp_vcpu **out, struct vp_error *err);
 /* Who ran on the vCPU. Not followed if it is unsure which of the guest's CPUs that is. */
-struct vp_attribution vp_vcpu_attribute(const struct vp_vcpu *vcpu, const struct vp_boot *boot, uint64_t time, uint64_t address, bool in_kernel);
+struct vp_attribution vp_vcpu_attribute(const struct vp_vcpu *vcpu, const struct vp_boot *boot,
+					uint64_t time, uint64_t address, bool in_kernel);
 
 /* NULL if no boot is known for that time. Narrows `*same`. */
 struct vp_boot *vp_vm_boot_at(const struct vp_vm_state *vm, uint64_t time, struct vp_span *same);
 /* From now on the boot names nothing, and the user hears why. */
 void vp_vm_reject_boot(struct vp_vm_state *vm, struct vp_boot *boot);
-struct vp_machine *vp_vm_machine(struct vp_injector *inj, struct vp_vm_state *vm, struct vp_boot *boot);
+struct vp_machine *vp_vm_machine(struct vp_injector *inj, struct vp_vm_state *vm,
+				 struct vp_boot *boot);

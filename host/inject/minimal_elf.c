@@ -10,7 +10,13 @@
 #define MACHINE EM_X86_64
 #endif
 
-enum { NOTE_SECTION = 1, SYMBOL_SECTION, NAME_SECTION, SECTION_NAME_SECTION, FIRST_TEXT_SECTION };
+enum {
+	NOTE_SECTION = 1,
+	SYMBOL_SECTION,
+	NAME_SECTION,
+	SECTION_NAME_SECTION,
+	FIRST_TEXT_SECTION
+};
 
 static const char section_names[] = "\0.note.gnu.build-id\0.symtab\0.strtab\0.shstrtab\0.text";
 
@@ -23,26 +29,36 @@ static Elf64_Word name_of(unsigned section)
 	return (Elf64_Word)at;
 }
 
-static Elf64_Shdr section_since(size_t start, unsigned section, Elf64_Word type, struct vp_buffer *out)
+static Elf64_Shdr section_since(size_t start, unsigned section, Elf64_Word type,
+				struct vp_buffer *out)
 {
-	Elf64_Shdr header = { .sh_name = name_of(section), .sh_type = type, .sh_offset = start, .sh_size = out->len - start, .sh_addralign = 1 };
+	Elf64_Shdr header = { .sh_name = name_of(section),
+			      .sh_type = type,
+			      .sh_offset = start,
+			      .sh_size = out->len - start,
+			      .sh_addralign = 1 };
 	vp_buffer_align(out, 8);
 	return header;
 }
 
-static void put_symbols(const struct vp_symtab *t, uint64_t base, struct vp_buffer *out, struct vp_buffer *names)
+static void put_symbols(const struct vp_symtab *t, uint64_t base, struct vp_buffer *out,
+			struct vp_buffer *names)
 {
 	vp_buffer_zeros(out, sizeof(Elf64_Sym));
 	vp_buffer_u8(names, 0);
 	for (size_t i = 0; i < vp_symtab_count(t); i++) {
 		const struct vp_symbol *symbol = vp_symtab_at(t, i);
 		size_t segment = 0;
-		while (segment < t->segment_count && symbol->start - t->segments[segment].address >= t->segments[segment].size)
+		while (segment < t->segment_count &&
+		       symbol->start - t->segments[segment].address >= t->segments[segment].size)
 			segment++;
 		if (segment == t->segment_count)
 			continue;
-		const Elf64_Sym entry = { .st_name = (Elf64_Word)names->len, .st_info = ELF64_ST_INFO(STB_GLOBAL, STT_FUNC),
-					  .st_shndx = (Elf64_Section)(FIRST_TEXT_SECTION + segment), .st_value = symbol->start - base, .st_size = symbol->size };
+		const Elf64_Sym entry = { .st_name = (Elf64_Word)names->len,
+					  .st_info = ELF64_ST_INFO(STB_GLOBAL, STT_FUNC),
+					  .st_shndx = (Elf64_Section)(FIRST_TEXT_SECTION + segment),
+					  .st_value = symbol->start - base,
+					  .st_size = symbol->size };
 		vp_buffer_put(out, &entry, sizeof(entry));
 		vp_buffer_string(names, vp_symtab_name(t, symbol));
 	}
@@ -51,11 +67,18 @@ static void put_symbols(const struct vp_symtab *t, uint64_t base, struct vp_buff
 static void put_header(const struct vp_symtab *t, size_t section_table, struct vp_buffer *out)
 {
 	const Elf64_Ehdr header = {
-		.e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
-		.e_type = ET_DYN, .e_machine = MACHINE, .e_version = EV_CURRENT,
-		.e_phoff = sizeof(Elf64_Ehdr), .e_shoff = section_table, .e_ehsize = sizeof(Elf64_Ehdr),
-		.e_phentsize = sizeof(Elf64_Phdr), .e_phnum = (Elf64_Half)t->segment_count,
-		.e_shentsize = sizeof(Elf64_Shdr), .e_shnum = (Elf64_Half)(FIRST_TEXT_SECTION + t->segment_count),
+		.e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB,
+			     EV_CURRENT },
+		.e_type = ET_DYN,
+		.e_machine = MACHINE,
+		.e_version = EV_CURRENT,
+		.e_phoff = sizeof(Elf64_Ehdr),
+		.e_shoff = section_table,
+		.e_ehsize = sizeof(Elf64_Ehdr),
+		.e_phentsize = sizeof(Elf64_Phdr),
+		.e_phnum = (Elf64_Half)t->segment_count,
+		.e_shentsize = sizeof(Elf64_Shdr),
+		.e_shnum = (Elf64_Half)(FIRST_TEXT_SECTION + t->segment_count),
 		.e_shstrndx = SECTION_NAME_SECTION,
 	};
 	memcpy(out->data, &header, sizeof(header));
@@ -67,11 +90,22 @@ size_t vp_minimal_elf(const struct vp_symtab *t, uint64_t base, struct vp_buffer
 	vp_buffer_zeros(out, sizeof(Elf64_Ehdr));
 	for (size_t i = 0; i < t->segment_count; i++) {
 		const struct vp_segment *s = &t->segments[i];
-		const Elf64_Phdr load = { .p_type = PT_LOAD, .p_flags = PF_R | PF_X, .p_offset = s->offset, .p_vaddr = s->address - base,
-					  .p_filesz = s->size, .p_memsz = s->size, .p_align = 1 };
+		const Elf64_Phdr load = { .p_type = PT_LOAD,
+					  .p_flags = PF_R | PF_X,
+					  .p_offset = s->offset,
+					  .p_vaddr = s->address - base,
+					  .p_filesz = s->size,
+					  .p_memsz = s->size,
+					  .p_align = 1 };
 		vp_buffer_put(out, &load, sizeof(load));
-		sections[FIRST_TEXT_SECTION + i] = (Elf64_Shdr){ .sh_name = name_of(FIRST_TEXT_SECTION), .sh_type = SHT_NOBITS,
-			.sh_flags = SHF_ALLOC | SHF_EXECINSTR, .sh_addr = load.p_vaddr, .sh_offset = s->offset, .sh_size = s->size, .sh_addralign = 1 };
+		sections[FIRST_TEXT_SECTION + i] =
+			(Elf64_Shdr){ .sh_name = name_of(FIRST_TEXT_SECTION),
+				      .sh_type = SHT_NOBITS,
+				      .sh_flags = SHF_ALLOC | SHF_EXECINSTR,
+				      .sh_addr = load.p_vaddr,
+				      .sh_offset = s->offset,
+				      .sh_size = s->size,
+				      .sh_addralign = 1 };
 	}
 
 	size_t start = out->len;
@@ -96,7 +130,8 @@ size_t vp_minimal_elf(const struct vp_symtab *t, uint64_t base, struct vp_buffer
 	sections[NAME_SECTION] = section_since(start, NAME_SECTION, SHT_STRTAB, out);
 	start = out->len;
 	vp_buffer_put(out, section_names, sizeof(section_names));
-	sections[SECTION_NAME_SECTION] = section_since(start, SECTION_NAME_SECTION, SHT_STRTAB, out);
+	sections[SECTION_NAME_SECTION] =
+		section_since(start, SECTION_NAME_SECTION, SHT_STRTAB, out);
 
 	put_header(t, out->len, out);
 	vp_buffer_put(out, sections, (FIRST_TEXT_SECTION + t->segment_count) * sizeof(Elf64_Shdr));

@@ -7,7 +7,8 @@
 /* A guest that runs guests of its own has a stray one now and then. */
 #define CONTRADICTIONS_TO_REJECT 16
 
-int vp_occasion_prepare(struct vp_occasion *o, struct vp_event *event, const struct vp_vcpu *vcpu, struct vp_error *err)
+int vp_occasion_prepare(struct vp_occasion *o, struct vp_event *event, const struct vp_vcpu *vcpu,
+			struct vp_error *err)
 {
 	o->event = event;
 	VP_TRY(vp_ids_get(o->inj, event, o->machine, vcpu, &o->origin.id, err));
@@ -17,7 +18,8 @@ int vp_occasion_prepare(struct vp_occasion *o, struct vp_event *event, const str
 	return vp_kernel_introduce(o, err);
 }
 
-static void enter_machine(struct vp_injector *inj, struct vp_vcpu *vcpu, struct vp_boot *boot, struct vp_span same)
+static void enter_machine(struct vp_injector *inj, struct vp_vcpu *vcpu, struct vp_boot *boot,
+			  struct vp_span same)
 {
 	vcpu->machine = vp_vm_machine(inj, vcpu->vm, boot);
 	vcpu->same_machine = same;
@@ -40,8 +42,15 @@ static enum vp_outcome outcome_without_boot(const struct vp_vm_state *vm, bool i
 	return in_kernel ? VP_UNNAMED_NO_KERNEL : VP_UNNAMED_NO_TASKS;
 }
 
-static int find_task(const struct vp_occasion *o, const struct vp_vcpu *vcpu, uint64_t address, bool in_kernel,
-		     struct vp_recent_task *found, struct vp_error *err)
+/* `perf diff` ignores the ids, and finds a record's machine by its pid. */
+static void speak_for(struct vp_occasion *o, const struct vp_recent_task *task)
+{
+	o->origin.pid = task->pid;
+	o->origin.tid = task->tid;
+}
+
+static int find_task(struct vp_occasion *o, const struct vp_vcpu *vcpu, uint64_t address,
+		     bool in_kernel, struct vp_recent_task *found, struct vp_error *err)
 {
 	const struct vp_boot *boot = o->machine->boot;
 	struct vp_attribution a = vp_vcpu_attribute(vcpu, boot, o->origin.time, address, in_kernel);
@@ -53,12 +62,15 @@ static int find_task(const struct vp_occasion *o, const struct vp_vcpu *vcpu, ui
 		found->tid = followed ? VP_PID_LIMIT : o->origin.tid;
 		found->outcome = !boot ? outcome_without_boot(vcpu->vm, false)
 				 : !followed || vcpu->number_is_guess ? VP_UNNAMED_NO_TASKS
-				 : a.verdict == VP_TASK_TOO_CLOSE ? VP_UNNAMED_TOO_CLOSE : VP_UNNAMED_NOT_FOLLOWED;
+				 : a.verdict == VP_TASK_TOO_CLOSE     ? VP_UNNAMED_TOO_CLOSE
+								      : VP_UNNAMED_NOT_FOLLOWED;
+		speak_for(o, found);
 		vp_stand_in_announce(o, found->pid, found->tid);
 		return 0;
 	}
 	found->pid = a.task->process->pid;
 	found->tid = a.task->tid;
+	speak_for(o, found);
 	vp_task_announce(o, a.task);
 	if (in_kernel)
 		return 0;
@@ -75,12 +87,15 @@ static enum vp_outcome user_outcome(const struct vp_recent_task *task, uint64_t 
 {
 	if (!task->symbols)
 		return task->outcome;
-	return vp_symtab_find_offset(task->symbols, address + task->to_offset) ? VP_NAMED : VP_UNNAMED_NO_FUNCTION;
+	return vp_symtab_find_offset(task->symbols, address + task->to_offset)
+		       ? VP_NAMED
+		       : VP_UNNAMED_NO_FUNCTION;
 }
 
 static bool region_holds(const struct vp_region *region, uint64_t address, uint64_t time)
 {
-	return region && address >= region->start && address < region->end && vp_span_has(region->life, time);
+	return region && address >= region->start && address < region->end &&
+	       vp_span_has(region->life, time);
 }
 
 static int name_kernel_address(const struct vp_occasion *o, struct vp_vcpu *vcpu, uint64_t address,
@@ -103,7 +118,8 @@ static int name_kernel_address(const struct vp_occasion *o, struct vp_vcpu *vcpu
 		return 0;
 	}
 	*outcome = boot->kernel->core ? VP_UNNAMED_NO_REGION : VP_UNNAMED_NO_KERNEL;
-	if (!vp_span_has(boot->watched, o->origin.time) && vp_kernel_contradicts(boot->kernel, address) &&
+	if (!vp_span_has(boot->watched, o->origin.time) &&
+	    vp_kernel_contradicts(boot->kernel, address) &&
 	    ++vcpu->contradictions >= CONTRADICTIONS_TO_REJECT)
 		vp_vm_reject_boot(vcpu->vm, boot);
 	return 0;
@@ -112,7 +128,9 @@ static int name_kernel_address(const struct vp_occasion *o, struct vp_vcpu *vcpu
 int vp_place_sample(struct vp_injector *inj, struct vp_event *event, const struct vp_record *sample,
 		    struct vp_placement *placement, struct vp_error *err)
 {
-	struct vp_occasion o = { .inj = inj, .event = event, .origin = vp_sample_origin(event, sample->data) };
+	struct vp_occasion o = { .inj = inj,
+				 .event = event,
+				 .origin = vp_sample_origin(event, sample->data) };
 	uint64_t address = event->at.ip ? vp_load64(sample->data + event->at.ip) : 0;
 	struct vp_vcpu *vcpu;
 	VP_TRY(vp_vcpu_of(inj, o.origin.pid, o.origin.tid, &vcpu, err));
@@ -121,8 +139,10 @@ int vp_place_sample(struct vp_injector *inj, struct vp_event *event, const struc
 
 	/* Some hosts record the mode of an earlier moment, so the address decides. */
 	const struct vp_kernel *kernel = vcpu->machine->boot ? vcpu->machine->boot->kernel : NULL;
-	bool in_kernel = event->at.ip ? vp_is_kernel_address(kernel, address) : vp_record_cpumode(sample) == PERF_RECORD_MISC_GUEST_KERNEL;
-	bool overhangs = kernel && inj->output->layout == VP_LAYOUT_DIRECTORY && vp_in_core_overhang(kernel, address);
+	bool in_kernel = event->at.ip ? vp_is_kernel_address(kernel, address)
+				      : vp_record_cpumode(sample) == PERF_RECORD_MISC_GUEST_KERNEL;
+	bool overhangs = kernel && inj->output->layout == VP_LAYOUT_DIRECTORY &&
+			 vp_in_core_overhang(kernel, address);
 	if (overhangs)
 		enter_machine(inj, vcpu, NULL, (struct vp_span){ 0, 0 });
 
@@ -134,8 +154,11 @@ int vp_place_sample(struct vp_injector *inj, struct vp_event *event, const struc
 	}
 	o.origin.id = vcpu->id;
 	struct vp_recent_task *task = &vcpu->tasks[in_kernel];
-	if (!vp_span_has(task->same, o.origin.time) || address < task->start || address >= task->end)
+	if (!vp_span_has(task->same, o.origin.time) || address < task->start ||
+	    address >= task->end)
 		VP_TRY(find_task(&o, vcpu, address, in_kernel, task, err));
+
+	speak_for(&o, task);
 
 	enum vp_outcome outcome = VP_UNNAMED_NO_REGION;
 	if (!in_kernel)

@@ -13,4 +13,5 @@ struct vp_placement {
 int vp_place_sample(struct vp_injector *inj, struct vp_event *event, const struct vp_record *sample,
 		    struct vp_placement *placement, struct vp_error *err);
 /* Gives the occasion its id, and introduces its machine if that is new. */
-int vp_occasion_prepare(struct vp_occasion *o, struct vp_event *event, const struct vp_vcpu *vcpu, struct vp_error *err);
+int vp_occasion_prepare(struct vp_occasion *o, struct vp_event *event, const struct vp_vcpu *vcpu,
+			struct vp_error *err);

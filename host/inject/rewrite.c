@@ -4,12 +4,14 @@
 
 #define OF_THE_VMM (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
 
-static void put_range(struct vp_buffer *out, const struct vp_record *record, size_t from, size_t until)
+static void put_range(struct vp_buffer *out, const struct vp_record *record, size_t from,
+		      size_t until)
 {
 	vp_buffer_put(out, record->data + from, until - from);
 }
 
-static int write_scratch(struct vp_injector *inj, const struct vp_record *record, uint16_t misc, struct vp_error *err)
+static int write_scratch(struct vp_injector *inj, const struct vp_record *record, uint16_t misc,
+			 struct vp_error *err)
 {
 	struct vp_buffer *out = &inj->scratch;
 	if (out->len > VP_RECORD_MAX)
@@ -39,15 +41,18 @@ static void patch(uint8_t *sample, const struct vp_sample_offsets *at, const str
 }
 
 /* The host could unwind only the VMM, whose stack perf would show as the guest's callers. */
-static void put_without_vmm(struct vp_buffer *out, const struct vp_event *event, const struct vp_record *sample,
-			    const struct vp_sample_parts *parts, bool in_kernel)
+static void put_without_vmm(struct vp_buffer *out, const struct vp_event *event,
+			    const struct vp_record *sample, const struct vp_sample_parts *parts,
+			    bool in_kernel)
 {
 	uint64_t type = event->attr.sample_type;
 	put_range(out, sample, VP_RECORD_HEADER_SIZE, parts->chain);
 	if (type & PERF_SAMPLE_CALLCHAIN) {
-		/* Without its leaf the sample is missing from call graphs. perf discards a chain with a
-		 * guest marker, and resolves the ordinary ones in the sample's machine. */
-		const uint64_t chain[] = { 2, in_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER, event->at.ip ? vp_load64(sample->data + event->at.ip) : 0 };
+		/* Without its leaf the sample is missing from call graphs. perf discards a chain
+		 * with a guest marker, and resolves the ordinary ones in the sample's machine. */
+		const uint64_t chain[] = { 2, in_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER,
+					   event->at.ip ? vp_load64(sample->data + event->at.ip)
+							: 0 };
 		vp_buffer_put(out, chain, sizeof(chain));
 	}
 	put_range(out, sample, parts->raw, parts->user_regs);
@@ -58,11 +63,13 @@ static void put_without_vmm(struct vp_buffer *out, const struct vp_event *event,
 	put_range(out, sample, parts->user_end, sample->size);
 }
 
-int vp_rewrite_guest_sample(struct vp_injector *inj, struct vp_event *event, const struct vp_record *sample, struct vp_error *err)
+int vp_rewrite_guest_sample(struct vp_injector *inj, struct vp_event *event,
+			    const struct vp_record *sample, struct vp_error *err)
 {
 	struct vp_placement p;
 	VP_TRY(vp_place_sample(inj, event, sample, &p, err));
-	uint16_t misc = (sample->misc & ~PERF_RECORD_MISC_CPUMODE_MASK) | (p.in_kernel ? PERF_RECORD_MISC_GUEST_KERNEL : PERF_RECORD_MISC_GUEST_USER);
+	uint16_t misc = (sample->misc & ~PERF_RECORD_MISC_CPUMODE_MASK) |
+			(p.in_kernel ? PERF_RECORD_MISC_GUEST_KERNEL : PERF_RECORD_MISC_GUEST_USER);
 	size_t shift = inj->header->adds_identifier ? 8 : 0;
 	if (!(event->attr.sample_type & OF_THE_VMM) && sample->size + shift <= VP_RECORD_MAX) {
 		uint8_t *out = vp_writer_claim(inj->writer, sample->size + shift);
@@ -82,7 +89,8 @@ int vp_rewrite_guest_sample(struct vp_injector *inj, struct vp_event *event, con
 }
 
 /* The kernel cuts a DWARF stack to what fits a record, so the id takes its outermost word. */
-static bool put_with_shorter_stack(struct vp_buffer *out, const struct vp_event *event, const struct vp_record *sample)
+static bool put_with_shorter_stack(struct vp_buffer *out, const struct vp_event *event,
+				   const struct vp_record *sample)
 {
 	struct vp_sample_parts parts;
 	if (!vp_sample_split(event, sample, &parts) || parts.user_end - parts.user_stack < 32)
@@ -96,7 +104,8 @@ static bool put_with_shorter_stack(struct vp_buffer *out, const struct vp_event 
 	return true;
 }
 
-int vp_rewrite_with_identifier(struct vp_injector *inj, const struct vp_event *event, const struct vp_record *record, struct vp_error *err)
+int vp_rewrite_with_identifier(struct vp_injector *inj, const struct vp_event *event,
+			       const struct vp_record *record, struct vp_error *err)
 {
 	uint64_t id = event->ids->len ? g_array_index(event->ids, uint64_t, 0) : 0;
 	struct vp_buffer *out = begin_sample(inj, id);
@@ -104,7 +113,8 @@ int vp_rewrite_with_identifier(struct vp_injector *inj, const struct vp_event *e
 		out->len = 0;
 		put_range(out, record, 0, record->size);
 		vp_buffer_le64(out, id);
-	} else if (record->size + 8 <= VP_RECORD_MAX || !put_with_shorter_stack(out, event, record)) {
+	} else if (record->size + 8 <= VP_RECORD_MAX ||
+		   !put_with_shorter_stack(out, event, record)) {
 		put_range(out, record, VP_RECORD_HEADER_SIZE, record->size);
 	}
 	return write_scratch(inj, record, record->misc, err);

@@ -40,9 +40,11 @@ void vp_survey_note(struct vp_survey *s, const struct vp_record *record)
 		s->facts.conv = vp_time_conv_parse(record);
 	if (record->type != PERF_RECORD_COMM && !vp_record_is_guest(record))
 		return;
-	if (!vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event, &identity))
+	if (!vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
+			       &identity))
 		return;
-	if (event.kind == VP_TASK_COMM && !vp_record_is_guest(record) && vp_vcpu_name_parse(event.name, &number))
+	if (event.kind == VP_TASK_COMM && !vp_record_is_guest(record) &&
+	    vp_vcpu_name_parse(event.name, &number))
 		thread_of(s, event.pid, event.tid)->number = number;
 	/* `perf kvm record` took these from the files that it was given, for its default guest. */
 	else if (event.kind == VP_TASK_MAP && !event.pid)
@@ -58,13 +60,15 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 		vp_survey_note(s, record);
 		return 0;
 	}
-	const struct vp_id_owner *owner = vp_record_is_guest(record) ? vp_header_owner(pass->header, record) : NULL;
+	const struct vp_id_owner *owner =
+		vp_record_is_guest(record) ? vp_header_owner(pass->header, record) : NULL;
 	if (!owner || owner->machine_pid || record->size < owner->event->at.end)
 		return 0;
 	struct vp_origin origin = vp_sample_origin(owner->event, record->data);
 	thread_of(s, origin.pid, origin.tid)->has_guest_samples = s->has_guest_samples = true;
 	if (owner->event->at.ip && s->addresses->len < MAX_ADDRESSES) {
-		struct address address = { vp_load64(record->data + owner->event->at.ip), origin.time, origin.pid };
+		struct address address = { vp_load64(record->data + owner->event->at.ip),
+					   origin.time, origin.pid };
 		g_array_append_val(s->addresses, address);
 	}
 	return 0;
@@ -117,7 +121,8 @@ static GArray *list_sampled(const struct vp_survey *s, const uint32_t *only_pid)
 	for (void *tid, *value; g_hash_table_iter_next(&each, &tid, &value);) {
 		const struct thread *thread = value;
 		uint32_t item = only_pid ? GPOINTER_TO_UINT(tid) : thread->pid;
-		if (thread->has_guest_samples && (!only_pid || thread->pid == *only_pid) && g_hash_table_add(listed, GUINT_TO_POINTER(item)))
+		if (thread->has_guest_samples && (!only_pid || thread->pid == *only_pid) &&
+		    g_hash_table_add(listed, GUINT_TO_POINTER(item)))
 			g_array_append_val(list, item);
 	}
 	g_array_sort(list, by_number);
@@ -146,7 +151,8 @@ bool vp_survey_contradicts(const struct vp_survey *s, uint32_t pid, const struct
 	unsigned fitting = 0, foreign = 0;
 	for (guint i = 0; core && i < s->addresses->len; i++) {
 		const struct address *a = &g_array_index(s->addresses, struct address, i);
-		if (a->pid != pid || !vp_span_has(boot->life, a->time) || vp_span_has(boot->watched, a->time))
+		if (a->pid != pid || !vp_span_has(boot->life, a->time) ||
+		    vp_span_has(boot->watched, a->time))
 			continue;
 		fitting += a->ip >= core->start && a->ip < core->end;
 		foreign += vp_kernel_contradicts(boot->kernel, a->ip);

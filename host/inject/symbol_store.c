@@ -77,7 +77,8 @@ static int save_content(const char *path, struct vp_spool *content, struct vp_er
 static int save_in(const char *cache, const struct entry *entry, struct vp_error *err)
 {
 	struct vp_buildid_hex hex = vp_buildid_hex(&entry->id);
-	/* perf takes symbols from "debug" when the id of "elf" differs, and still annotates "elf". */
+	/* perf takes symbols from "debug" when the id of "elf" differs, and still annotates "elf".
+	 */
 	g_autofree char *elf = g_strdup_printf("%s/virt-perf/%s/elf", cache, hex.text);
 	g_autofree char *debug = g_strdup_printf("%s/virt-perf/%s/debug", cache, hex.text);
 	VP_TRY(vp_save_file(entry->content ? debug : elf, entry->elf.data, entry->elf.len, err));
@@ -93,14 +94,16 @@ static int save_in(const char *cache, const struct entry *entry, struct vp_error
 	g_autofree char *folder = g_strdup_printf("%s/.build-id/%.2s", cache, hex.text);
 	g_autofree char *link = g_build_filename(folder, hex.text + 2, NULL);
 	g_autofree char *target = g_strconcat("../../virt-perf/", hex.text, NULL);
-	if (g_mkdir_with_parents(folder, 0700) < 0 || (symlink(target, link) < 0 && errno != EEXIST))
+	if (g_mkdir_with_parents(folder, 0700) < 0 ||
+	    (symlink(target, link) < 0 && errno != EEXIST))
 		return vp_error_errno(err, "cannot create %s", link);
 	return 0;
 }
 
 static int save(struct vp_symbol_store *store, const struct entry *entry, struct vp_error *err)
 {
-	if (store->output->layout == VP_LAYOUT_NOWHERE || !g_hash_table_add(store->written, g_strdup(vp_buildid_hex(&entry->id).text)))
+	if (store->output->layout == VP_LAYOUT_NOWHERE ||
+	    !g_hash_table_add(store->written, g_strdup(vp_buildid_hex(&entry->id).text)))
 		return 0;
 	bool has_copy = store->output->layout == VP_LAYOUT_DIRECTORY;
 	if (has_copy) {
@@ -112,15 +115,19 @@ static int save(struct vp_symbol_store *store, const struct entry *entry, struct
 	struct vp_error why;
 	if (store->cache[0] && save_in(store->cache, entry, &why) < 0) {
 		if (has_copy)
-			vp_warn("%s. For all names, run: perf --buildid-dir %s/.debug report", why.message, store->output->path);
+			vp_warn("%s. For all names, run: perf --buildid-dir %s/.debug report",
+				why.message, store->output->path);
 		else
-			vp_warn("%s, so guest programs stay unnamed; write a directory, which needs no cache", why.message);
+			vp_warn("%s, so guest programs stay unnamed; write a directory, which "
+				"needs no cache",
+				why.message);
 		store->cache[0] = '\0';
 	}
 	return 0;
 }
 
-int vp_symbol_store_add_file(struct vp_symbol_store *store, struct vp_file *file, struct vp_buildid *id, struct vp_error *err)
+int vp_symbol_store_add_file(struct vp_symbol_store *store, struct vp_file *file,
+			     struct vp_buildid *id, struct vp_error *err)
 {
 	static const char nothing[VP_BUILDID_MAX] = "virt-perf:no-symbols";
 	const struct vp_symtab *symbols = file ? vp_file_symbols(file) : NULL;
@@ -129,9 +136,11 @@ int vp_symbol_store_add_file(struct vp_symbol_store *store, struct vp_file *file
 		*id = known ? *known : vp_buildid_of((const uint8_t *)nothing, sizeof(nothing));
 		return 0;
 	}
-	VP_AUTO(clear_entry) struct entry entry = { .content = (file->twin ? file->twin : file)->content };
+	VP_AUTO(clear_entry)
+	struct entry entry = { .content = (file->twin ? file->twin : file)->content };
 	build(&entry, symbols, 0);
-	g_hash_table_insert(store->file_ids, (void *)symbols, g_memdup2(&entry.id, sizeof(entry.id)));
+	g_hash_table_insert(store->file_ids, (void *)symbols,
+			    g_memdup2(&entry.id, sizeof(entry.id)));
 	*id = entry.id;
 	return save(store, &entry, err);
 }
@@ -153,7 +162,8 @@ struct vp_buildid vp_symbol_store_module_id(const struct vp_region *module)
 	return entry.id;
 }
 
-int vp_symbol_store_add_module(struct vp_symbol_store *store, const struct vp_region *module, struct vp_error *err)
+int vp_symbol_store_add_module(struct vp_symbol_store *store, const struct vp_region *module,
+			       struct vp_error *err)
 {
 	VP_AUTO(clear_entry) struct entry entry = { 0 };
 	build_module(&entry, module);

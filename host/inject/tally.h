@@ -33,6 +33,7 @@ void vp_tally_free(struct vp_tally *tally);
 VP_DEFINE_FREEP(vp_tally)
 struct vp_vm_tally *vp_tally_add(struct vp_tally *tally, const struct vp_guest *guest);
 /* Tells the user, on stderr. `remedy` is for a VM that nothing at all is known about. */
-void vp_tally_report(const struct vp_tally *tally, const struct vp_guests *guests, const char *input, const char *remedy);
+void vp_tally_report(const struct vp_tally *tally, const struct vp_guests *guests,
+		     const char *input, const char *remedy);
 /* How a guest was reached, its clock's error bound, and what its agent cost and dropped. */
 void vp_guest_report(const struct vp_guest *guest);

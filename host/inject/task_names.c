@@ -12,13 +12,16 @@ static void put_fork(const struct vp_occasion *o, uint32_t pid, uint32_t tid, ui
 	vp_buffer_le32(record, tid);
 	vp_buffer_le32(record, parent);
 	vp_buffer_le64(record, vp_announcement_time(o, from));
-	vp_announcement_end(o, PERF_RECORD_FORK, PERF_RECORD_MISC_GUEST_USER | PERF_RECORD_MISC_FORK_EXEC, from);
+	vp_announcement_end(o, PERF_RECORD_FORK,
+			    PERF_RECORD_MISC_GUEST_USER | PERF_RECORD_MISC_FORK_EXEC, from);
 }
 
 /* `perf report` cannot sort by machine, so the comm holds the VM's name. */
-static void put_comm(const struct vp_occasion *o, uint32_t pid, uint32_t tid, const char *name, uint64_t from)
+static void put_comm(const struct vp_occasion *o, uint32_t pid, uint32_t tid, const char *name,
+		     uint64_t from)
 {
-	g_autofree char *comm = g_strdup_printf("%s/%s", o->machine->vm->guest->name, name ? name : UNKNOWN_TASK);
+	g_autofree char *comm =
+		g_strdup_printf("%s/%s", o->machine->vm->guest->name, name ? name : UNKNOWN_TASK);
 	struct vp_buffer *record = vp_announcement_begin(o->inj);
 	vp_buffer_le32(record, pid);
 	vp_buffer_le32(record, tid);
@@ -53,7 +56,10 @@ void vp_stand_in_announce(const struct vp_occasion *o, uint32_t pid, uint32_t ti
 /* perf has rules for these that would lead it to the host's files. */
 static bool is_special_to_perf(const char *path)
 {
-	static const char *const prefixes[] = { "//", "/tmp/perf-", "/dev/zero", "/anon_hugepage", "/SYSV", "/data/app-lib/", "/system/lib/" };
+	static const char *const prefixes[] = { "//",	       "/tmp/perf-",
+						"/dev/zero",   "/anon_hugepage",
+						"/SYSV",       "/data/app-lib/",
+						"/system/lib/" };
 	for (size_t i = 0; i < VP_COUNT(prefixes); i++)
 		if (g_str_has_prefix(path, prefixes[i]))
 			return true;
@@ -66,11 +72,13 @@ static char *harmless_name(const struct vp_file *file)
 		return g_strdup("[guest.anon]");
 	if (file->path[0] == '[')
 		return g_strconcat("[guest.", file->path + 1, NULL);
-	return is_special_to_perf(file->path) ? g_build_filename("/[guest]", file->path, NULL) : g_strdup(file->path);
+	return is_special_to_perf(file->path) ? g_build_filename("/[guest]", file->path, NULL)
+					      : g_strdup(file->path);
 }
 
 /* perf keys a file by its name, so a second file at one path gets a directory in front. */
-static const char *name_in_machine(struct vp_machine *machine, const struct vp_file *file, const struct vp_buildid *id)
+static const char *name_in_machine(struct vp_machine *machine, const struct vp_file *file,
+				   const struct vp_buildid *id)
 {
 	char *name = g_hash_table_lookup(machine->dso_names, file);
 	if (name)
@@ -79,9 +87,11 @@ static const char *name_in_machine(struct vp_machine *machine, const struct vp_f
 	struct vp_buildid_hex hex = vp_buildid_hex(id);
 	g_autofree char *candidate = g_strdup(plain);
 	void *holder = NULL, *kept = NULL;
-	if (g_hash_table_lookup_extended(machine->dso_ids, candidate, &kept, &holder) && strcmp(holder, hex.text) != 0) {
+	if (g_hash_table_lookup_extended(machine->dso_ids, candidate, &kept, &holder) &&
+	    strcmp(holder, hex.text) != 0) {
 		g_free(candidate);
-		candidate = g_strdup_printf("/[%.8s]%s%s", hex.text, plain[0] == '/' ? "" : "/", plain);
+		candidate =
+			g_strdup_printf("/[%.8s]%s%s", hex.text, plain[0] == '/' ? "" : "/", plain);
 		if (!g_hash_table_lookup_extended(machine->dso_ids, candidate, &kept, NULL))
 			kept = NULL;
 	}
@@ -93,8 +103,9 @@ static const char *name_in_machine(struct vp_machine *machine, const struct vp_f
 	return kept;
 }
 
-int vp_mapping_announce(const struct vp_occasion *o, const struct vp_process *process, const struct vp_mapping *mapping,
-			const struct vp_symtab **symbols, struct vp_error *err)
+int vp_mapping_announce(const struct vp_occasion *o, const struct vp_process *process,
+			const struct vp_mapping *mapping, const struct vp_symtab **symbols,
+			struct vp_error *err)
 {
 	const struct vp_map *map = mapping->map;
 	*symbols = NULL;
@@ -104,14 +115,23 @@ int vp_mapping_announce(const struct vp_occasion *o, const struct vp_process *pr
 		return 0;
 	}
 	*symbols = map->file ? vp_file_symbols(map->file) : NULL;
-	const uint64_t key[] = { (uintptr_t)process, (uintptr_t)map, mapping->start, mapping->end, mapping->life.from };
+	const uint64_t key[] = { (uintptr_t)process, (uintptr_t)map, mapping->start, mapping->end,
+				 mapping->life.from };
 	if (!is_news(o->machine->told_maps, key, sizeof(key)))
 		return 0;
 	/* Even a file without symbols needs an id, or perf would open its path on the host. */
 	struct vp_buildid id;
 	VP_TRY(vp_symbol_store_add_file(o->inj->store, map->file, &id, err));
-	const struct vp_map_record record = { PERF_RECORD_MISC_GUEST_USER, process->pid, mapping->start, mapping->end,
-					      map->offset + (mapping->start - map->start), &id, name_in_machine(o->machine, map->file && map->file->twin ? map->file->twin : map->file, &id) };
+	const struct vp_map_record record = {
+		PERF_RECORD_MISC_GUEST_USER,
+		process->pid,
+		mapping->start,
+		mapping->end,
+		map->offset + (mapping->start - map->start),
+		&id,
+		name_in_machine(o->machine,
+				map->file && map->file->twin ? map->file->twin : map->file, &id)
+	};
 	vp_announce_map_record(o, &record, mapping->life.from);
 	return 0;
 }

@@ -14,7 +14,8 @@ struct vp_channel {
 int vp_channel_open_socket(const char *path, struct vp_channel **out, struct vp_error *err);
 /* Takes over a non-blocking socket. */
 struct vp_channel *vp_channel_of_socket(int fd);
-int vp_channel_open_domain(const struct vp_domain *d, struct vp_channel **out, struct vp_error *err);
+int vp_channel_open_domain(const struct vp_domain *d, struct vp_channel **out,
+			   struct vp_error *err);
 
 static inline void vp_channel_free(struct vp_channel *channel)
 {

@@ -25,17 +25,22 @@ bool vp_clock_probe_ping_is_due(struct vp_clock_probe *p)
 	return true;
 }
 
-/* A busy guest answers late. Such a pair is worth keeping only if it shows that the clocks slipped. */
+/* A busy guest answers late. Such a pair is worth keeping only if it shows that the clocks slipped.
+ */
 static bool adds_nothing(const struct vp_clock_pair *old, const struct vp_clock_pair *pair)
 {
-	uint64_t elapsed = pair->host_time - old->host_time, in_guest = pair->guest_time - old->guest_time;
+	uint64_t elapsed = pair->host_time - old->host_time,
+		 in_guest = pair->guest_time - old->guest_time;
 	uint64_t slip = MAX(elapsed, in_guest) - MIN(elapsed, in_guest);
-	return old->host_time && slip <= old->error + pair->error && pair->error > old->error + elapsed / DRIFT_DIVISOR;
+	return old->host_time && slip <= old->error + pair->error &&
+	       pair->error > old->error + elapsed / DRIFT_DIVISOR;
 }
 
-static void store(struct vp_clock_probe *p, const struct vp_clock_pair *pair, enum vp_clock_source source)
+static void store(struct vp_clock_probe *p, const struct vp_clock_pair *pair,
+		  enum vp_clock_source source)
 {
-	vp_capture_put_clock(p->capture, p->vm, pair->guest_time, pair->host_time, pair->error, source);
+	vp_capture_put_clock(p->capture, p->vm, pair->guest_time, pair->host_time, pair->error,
+			     source);
 	p->stored = *pair;
 }
 
@@ -45,7 +50,8 @@ void vp_clock_probe_on_pong(struct vp_clock_probe *p, struct vp_cursor payload)
 	if (!p->ping_sent || vp_cursor_le64(&payload) != p->ping_sent)
 		return;
 	if (half < p->best.error)
-		p->best = (struct vp_clock_pair){ vp_cursor_le64(&payload), p->ping_sent + half, half };
+		p->best = (struct vp_clock_pair){ vp_cursor_le64(&payload), p->ping_sent + half,
+						  half };
 	p->ping_sent = 0;
 	if (--p->pings_left)
 		return;
@@ -58,7 +64,8 @@ static uint64_t real_minus_raw(void)
 {
 	uint64_t offset = 0;
 	for (uint64_t attempt = 0, narrowest = UINT64_MAX; attempt < 3; attempt++) {
-		uint64_t before = vp_now(), real = vp_clock_ns(CLOCK_REALTIME), took = vp_now() - before;
+		uint64_t before = vp_now(), real = vp_clock_ns(CLOCK_REALTIME),
+			 took = vp_now() - before;
 		if (took < narrowest) {
 			narrowest = took;
 			offset = real - (before + took / 2);
@@ -74,7 +81,8 @@ void vp_clock_probe_on_ptp(struct vp_clock_probe *p, struct vp_cursor payload)
 	pair.host_time = vp_cursor_le64(&payload) - real_minus_raw();
 	pair.error = vp_cursor_le64(&payload);
 	/* Over a remote connection it is another host's clock, and then round trips go on. */
-	if (payload.overrun || vp_now() - pair.host_time > PTP_OLDEST || pair.host_time < p->stored.host_time + PTP_SPACING)
+	if (payload.overrun || vp_now() - pair.host_time > PTP_OLDEST ||
+	    pair.host_time < p->stored.host_time + PTP_SPACING)
 		return;
 	store(p, &pair, VP_CLOCK_PTP);
 	p->next_burst = vp_now() + 4 * BURST_INTERVAL;

@@ -17,9 +17,12 @@ struct vp_collector {
 	_Atomic enum vp_stage asked;
 };
 
-static void free_visit(void *visit)
+static void free_visit(void *pointer)
 {
-	g_array_unref(((struct vp_visit *)visit)->wanted_files);
+	struct vp_visit *visit = pointer;
+	if (visit->thread)
+		g_thread_join(visit->thread);
+	g_array_unref(visit->wanted_files);
 	g_free(visit);
 }
 
@@ -60,13 +63,19 @@ static bool await(struct vp_collector *c, enum vp_stage stage, uint64_t limit, b
 	return true;
 }
 
-static void begin_visit(struct vp_collector *c, const struct vp_vm *vm, const struct vp_collect_options *options)
+static void begin_visit(struct vp_collector *c, const struct vp_vm *vm,
+			const struct vp_collect_options *options)
 {
 	struct vp_visit *v = g_new0(struct vp_visit, 1);
-	uint32_t flags = !options->follow ? 0 : options->kernel_only ? VP_START_FOLLOW : VP_START_FOLLOW | VP_START_TASKS;
+	uint32_t flags = !options->follow	? 0
+			 : options->kernel_only ? VP_START_FOLLOW
+						: VP_START_FOLLOW | VP_START_TASKS;
 	uint32_t number = vp_capture_add_vm(c->capture, vm->pid, vm->name, vm->vcpu_tids);
-	v->contact = (struct vp_contact){ .vm = vm, .may_deploy = options->may_deploy, .lock = -1,
-					  .setup = { c->capture, number, &v->allowance, flags, options->stack_hz, options->timeout } };
+	v->contact = (struct vp_contact){ .vm = vm,
+					  .may_deploy = options->may_deploy,
+					  .lock = -1,
+					  .setup = { c->capture, number, &v->allowance, flags,
+						     options->stack_hz, options->timeout } };
 	v->allowance.since = vp_now();
 	v->asked = &c->asked;
 	v->wanted_files = g_array_new(FALSE, FALSE, sizeof(uint32_t));
@@ -77,10 +86,11 @@ static void begin_visit(struct vp_collector *c, const struct vp_vm *vm, const st
 	if (vm->refusal || vm->role == VP_VM_BYSTANDER)
 		v->stage = VP_STAGE_DONE;
 	else
-		g_thread_unref(g_thread_new("visit", vp_visit_run, v));
+		v->thread = g_thread_new("visit", vp_visit_run, v);
 }
 
-struct vp_collector *vp_collector_start(GPtrArray *vms, int fd, const char *name, const struct vp_collect_options *options)
+struct vp_collector *vp_collector_start(GPtrArray *vms, int fd, const char *name,
+					const struct vp_collect_options *options)
 {
 	struct vp_collector *c = g_new0(struct vp_collector, 1);
 	c->vms = g_ptr_array_ref(vms);
@@ -110,16 +120,19 @@ static void list_wanted_files(const struct vp_guest *guest, GArray *numbers)
 				g_array_append_val(numbers, file->agent_id);
 }
 
-int vp_collector_finish(struct vp_collector *c, const struct vp_guests *guests, struct vp_error *err)
+int vp_collector_finish(struct vp_collector *c, const struct vp_guests *guests,
+			struct vp_error *err)
 {
 	for (guint i = 0; guests && i < MIN(guests->list->len, c->visits->len); i++)
-		list_wanted_files(guests->list->pdata[i], ((struct vp_visit *)c->visits->pdata[i])->wanted_files);
+		list_wanted_files(guests->list->pdata[i],
+				  ((struct vp_visit *)c->visits->pdata[i])->wanted_files);
 	c->asked = VP_STAGE_DONE;
 	bool all_ended = await(c, VP_STAGE_DONE, TIME_TO_LEAVE * c->timeout, true);
 	VP_EACH(const struct vp_visit, v, c->visits)
 		if (v->stage != VP_STAGE_DONE)
 			vp_capture_put_text(c->capture, v->contact.setup.vm, VP_CAPTURE_PROBLEM,
-					    "it is stuck and was left behind; the next run clears what this one put into it");
+					    "it is stuck and was left behind; the next run clears "
+					    "what this one put into it");
 	int r = vp_capture_close(c->capture, err);
 	if (!all_ended)
 		return r; /* its thread still uses all this */

@@ -15,7 +15,8 @@ struct vp_collect_options {
 struct vp_collector;
 
 /* Writes the capture to a copy of `fd`. Returns once the guests report, or have had their time. */
-struct vp_collector *vp_collector_start(GPtrArray *vms, int fd, const char *name, const struct vp_collect_options *options);
+struct vp_collector *vp_collector_start(GPtrArray *vms, int fd, const char *name,
+					const struct vp_collect_options *options);
 /* Call it a few times a second while following. */
 void vp_collector_tick(struct vp_collector *c);
 /* Whether any guest is still being followed, or may yet be. */
@@ -24,4 +25,5 @@ bool vp_collector_is_active(const struct vp_collector *c);
 void vp_collector_stop(struct vp_collector *c);
 /* Fetches the files that are wanted in `guests`, which was loaded from this capture or is NULL.
  * Then leaves every guest as it was, and frees the collector. */
-int vp_collector_finish(struct vp_collector *c, const struct vp_guests *guests, struct vp_error *err);
+int vp_collector_finish(struct vp_collector *c, const struct vp_guests *guests,
+			struct vp_error *err);

@@ -10,7 +10,8 @@ struct vp_contact {
 	struct vp_conversation_setup setup;
 	bool may_deploy;
 
-	/* After vp_contact_reach(), either there is a conversation or files can be read by qemu-ga. */
+	/* After vp_contact_reach(), either there is a conversation or files can be read by qemu-ga.
+	 */
 	struct vp_conversation *conversation;
 	struct vp_qga *qga;
 	char *route;
@@ -29,4 +30,5 @@ void vp_contact_leave(struct vp_contact *c);
 /* The steps of vp_contact_reach() that change nothing. */
 int vp_contact_open(struct vp_contact *c, struct vp_domain_facts *facts, struct vp_error *err);
 int vp_contact_greet_agent(struct vp_contact *c, uint64_t limit_ns, struct vp_error *err);
-int vp_contact_greet_qga(struct vp_contact *c, const struct vp_domain_facts *facts, struct vp_error *err);
+int vp_contact_greet_qga(struct vp_contact *c, const struct vp_domain_facts *facts,
+			 struct vp_error *err);

@@ -24,7 +24,8 @@ struct vp_conversation {
 	unsigned fetches_open;
 };
 
-struct vp_conversation *vp_conversation_new(struct vp_channel *channel, const struct vp_conversation_setup *setup)
+struct vp_conversation *vp_conversation_new(struct vp_channel *channel,
+					    const struct vp_conversation_setup *setup)
 {
 	struct vp_conversation *c = g_new0(struct vp_conversation, 1);
 	c->setup = *setup;
@@ -41,14 +42,16 @@ static int channel_failed(int result, struct vp_error *err)
 				: vp_error_set(err, ETIMEDOUT, "its agent takes no requests");
 }
 
-static int request(struct vp_conversation *c, uint16_t type, const void *payload, size_t len, struct vp_error *err)
+static int request(struct vp_conversation *c, uint16_t type, const void *payload, size_t len,
+		   struct vp_error *err)
 {
 	VP_AUTO_BUFFER bytes = { 0 };
 	/* Completes whatever half of a request an earlier host left with the agent. */
 	if (type == VP_MSG_HELLO)
 		vp_buffer_zeros(&bytes, VP_FRAME_HEADER_SIZE + VP_REQUEST_MAX);
 	vp_frame_pack(&bytes, type, c->nonce, payload, len);
-	int r = c->channel->send(c->channel, bytes.data, bytes.len, vp_now() + (type == VP_MSG_BYE ? 0 : c->setup.timeout));
+	int r = c->channel->send(c->channel, bytes.data, bytes.len,
+				 vp_now() + (type == VP_MSG_BYE ? 0 : c->setup.timeout));
 	return r < 0 ? channel_failed(r, err) : 0;
 }
 
@@ -68,7 +71,8 @@ static int charge(struct vp_conversation *c, uint16_t type, size_t len, struct v
 {
 	struct vp_allowance *a = c->setup.allowance;
 	VP_TRY(vp_budget_charge(&a->budget, type, len, err));
-	if (a->budget.spent[VP_BUDGET_EVENTS] > EVENT_BYTES_AT_ONCE + (vp_now() - a->since) / VP_SECOND * EVENT_BYTES_A_SECOND)
+	if (a->budget.spent[VP_BUDGET_EVENTS] >
+	    EVENT_BYTES_AT_ONCE + (vp_now() - a->since) / VP_SECOND * EVENT_BYTES_A_SECOND)
 		return vp_past_limit("MiB of events a second", EVENT_BYTES_A_SECOND / VP_MIB, err);
 	return 0;
 }
@@ -118,7 +122,9 @@ static int take_in(struct vp_conversation *c, struct vp_error *err)
 	vp_deframer_feed(c->input, bytes, (size_t)n);
 	for (struct vp_frame frame; vp_deframer_next(c->input, &frame);)
 		VP_TRY(on_frame(c, &frame, err));
-	return vp_deframer_gave_up(c->input) ? vp_past_limit("MiB of bytes that are no frames", MAX_JUNK / VP_MIB, err) : 0;
+	return vp_deframer_gave_up(c->input)
+		       ? vp_past_limit("MiB of bytes that are no frames", MAX_JUNK / VP_MIB, err)
+		       : 0;
 }
 
 static int say_hello(struct vp_conversation *c, struct vp_error *err)
@@ -132,14 +138,19 @@ static int say_hello(struct vp_conversation *c, struct vp_error *err)
 
 static int ping(struct vp_conversation *c, struct vp_error *err)
 {
-	return vp_clock_probe_ping_is_due(&c->clock) ? request(c, VP_MSG_PING, &c->clock.ping_sent, sizeof(c->clock.ping_sent), err) : 0;
+	return vp_clock_probe_ping_is_due(&c->clock) ? request(c, VP_MSG_PING, &c->clock.ping_sent,
+							       sizeof(c->clock.ping_sent), err)
+						     : 0;
 }
 
 static int check_time(uint64_t deadline, const char *awaited, struct vp_error *err)
 {
 	if (vp_interrupted())
 		return vp_error_set(err, EINTR, "interrupted while waiting for %s", awaited);
-	return vp_now() > deadline ? vp_error_set(err, ETIMEDOUT, "timed out waiting for %s (--timeout allows more)", awaited) : 0;
+	return vp_now() > deadline
+		       ? vp_error_set(err, ETIMEDOUT,
+				      "timed out waiting for %s (--timeout allows more)", awaited)
+		       : 0;
 }
 
 int vp_conversation_greet(struct vp_conversation *c, uint64_t limit_ns, struct vp_error *err)
@@ -169,7 +180,8 @@ int vp_conversation_start(struct vp_conversation *c, struct vp_error *err)
 	const uint32_t start[] = { c->setup.start_flags, c->setup.stack_hz };
 	VP_TRY(request(c, VP_MSG_START, start, sizeof(start), err));
 	c->start_sent = true;
-	for (uint64_t deadline = vp_now() + TIMEOUTS_TO_START * c->setup.timeout; !c->started && c->start_sent;) {
+	for (uint64_t deadline = vp_now() + TIMEOUTS_TO_START * c->setup.timeout;
+	     !c->started && c->start_sent;) {
 		VP_TRY(check_time(deadline, "its kernel's symbols", err));
 		VP_TRY(take_in(c, err));
 	}
@@ -191,25 +203,32 @@ int vp_conversation_stop(struct vp_conversation *c, struct vp_error *err)
 	uint64_t began = vp_now();
 	c->heard_at = began;
 	while (!c->stopped) {
-		VP_TRY(check_time(MIN(c->heard_at + c->setup.timeout, began + TIMEOUTS_TO_START * c->setup.timeout), "its agent to finish; the VM may be paused or have rebooted", err));
+		VP_TRY(check_time(MIN(c->heard_at + c->setup.timeout,
+				      began + TIMEOUTS_TO_START * c->setup.timeout),
+				  "its agent to finish; the VM may be paused or have rebooted",
+				  err));
 		VP_TRY(take_in(c, err));
 	}
 	return 0;
 }
 
-int vp_conversation_fetch(struct vp_conversation *c, const GArray *files, bool whole, struct vp_error *err)
+int vp_conversation_fetch(struct vp_conversation *c, const GArray *files, bool whole,
+			  struct vp_error *err)
 {
 	uint64_t began = c->heard_at = vp_now();
 	c->received = 0;
 	for (guint next = 0; next < files->len || c->fetches_open;) {
-		for (; next < files->len && c->fetches_open < FETCHES_AHEAD; next++, c->fetches_open++) {
+		for (; next < files->len && c->fetches_open < FETCHES_AHEAD;
+		     next++, c->fetches_open++) {
 			uint8_t message[5] = { [4] = whole };
 			vp_store(message, g_array_index(files, uint32_t, next), 4);
 			VP_TRY(request(c, VP_MSG_FETCH, message, sizeof(message), err));
 		}
 		/* Bytes buy time, so that a large file passes and a trickle does not. */
-		uint64_t for_all = began + TIMEOUTS_FOR_ALL_FILES * c->setup.timeout + c->received / VP_MIB * VP_SECOND;
-		VP_TRY(check_time(MIN(c->heard_at + 2 * c->setup.timeout, for_all), "the symbols of its programs", err));
+		uint64_t for_all = began + TIMEOUTS_FOR_ALL_FILES * c->setup.timeout +
+				   c->received / VP_MIB * VP_SECOND;
+		VP_TRY(check_time(MIN(c->heard_at + 2 * c->setup.timeout, for_all),
+				  "the symbols of its programs", err));
 		VP_TRY(take_in(c, err));
 	}
 	return 0;

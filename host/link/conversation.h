@@ -22,7 +22,8 @@ struct vp_conversation_setup {
 struct vp_conversation;
 
 /* Takes over the channel. */
-struct vp_conversation *vp_conversation_new(struct vp_channel *channel, const struct vp_conversation_setup *setup);
+struct vp_conversation *vp_conversation_new(struct vp_channel *channel,
+					    const struct vp_conversation_setup *setup);
 /* Says goodbye. */
 void vp_conversation_free(struct vp_conversation *c);
 
@@ -30,8 +31,10 @@ void vp_conversation_free(struct vp_conversation *c);
  * and otherwise because the guest broke the protocol or a limit. */
 int vp_conversation_greet(struct vp_conversation *c, uint64_t limit_ns, struct vp_error *err);
 int vp_conversation_start(struct vp_conversation *c, struct vp_error *err);
-/* Takes in what comes for a moment. An agent that starts anew, as after a reboot, is put to work. */
+/* Takes in what comes for a moment. An agent that starts anew, as after a reboot, is put to work.
+ */
 int vp_conversation_listen(struct vp_conversation *c, struct vp_error *err);
 int vp_conversation_stop(struct vp_conversation *c, struct vp_error *err);
 /* `files` holds their numbers, as uint32_t. */
-int vp_conversation_fetch(struct vp_conversation *c, const GArray *files, bool whole, struct vp_error *err);
+int vp_conversation_fetch(struct vp_conversation *c, const GArray *files, bool whole,
+			  struct vp_error *err);

@@ -29,7 +29,8 @@ int vp_agent_find(char **path, struct vp_error *err)
 	}
 	g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
 	g_autofree char *folder = g_path_get_dirname(self ? self : ".");
-	static const char *const places[] = { "../guest-agent", "../libexec/virt-perf", VP_AGENT_DIR };
+	static const char *const places[] = { "../guest-agent", "../libexec/virt-perf",
+					      VP_AGENT_DIR };
 	for (size_t i = 0; i < VP_COUNT(places); i++) {
 		g_autofree char *place = g_canonicalize_filename(places[i], folder);
 		*path = g_build_filename(place, AGENT, NULL);
@@ -37,7 +38,9 @@ int vp_agent_find(char **path, struct vp_error *err)
 			return 0;
 		g_clear_pointer(path, g_free);
 	}
-	return vp_error_set(err, ENOENT, AGENT " is not in " VP_AGENT_DIR "; install virt-perf again, or set VIRT_PERF_AGENT to its path");
+	return vp_error_set(err, ENOENT,
+			    AGENT " is not in " VP_AGENT_DIR
+				  "; install virt-perf again, or set VIRT_PERF_AGENT to its path");
 }
 
 int vp_agent_deploy(struct vp_qga *qga, struct vp_error *err)
@@ -53,11 +56,13 @@ int vp_agent_deploy(struct vp_qga *qga, struct vp_error *err)
 	g_autofree char *directory = NULL;
 	VP_TRY(vp_qga_run_script(qga, make_directory, unique, &directory, err));
 	if (!g_str_has_suffix(directory, unique))
-		return vp_error_set(err, EBADMSG, "the guest's shell did not make a directory for the agent");
+		return vp_error_set(err, EBADMSG,
+				    "the guest's shell did not make a directory for the agent");
 	g_autofree char *path = g_build_filename(directory, AGENT, NULL);
 	r = vp_qga_write_file(qga, path, vp_buffer_cursor(&program), err);
 	if (r == 0)
-		r = vp_qga_run_script(qga, "chmod 700 \"$1\" && exec \"$1\" --ephemeral", path, NULL, err);
+		r = vp_qga_run_script(qga, "chmod 700 \"$1\" && exec \"$1\" --ephemeral", path,
+				      NULL, err);
 	struct vp_error ignored;
 	if (r < 0)
 		vp_qga_run_script(qga, "rm -rf \"$1\"", directory, NULL, &ignored);

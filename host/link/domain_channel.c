@@ -32,9 +32,12 @@ static void on_stream_event(virStreamPtr stream, int events, void *context)
 	struct domain_channel *c = context;
 	g_mutex_lock(&c->lock);
 	int n;
-	while ((n = virStreamRecv(stream, (char *)vp_buffer_room(&c->backlog, READ_SIZE), READ_SIZE)) > 0 && c->backlog.len < MAX_BACKLOG)
+	while ((n = virStreamRecv(stream, (char *)vp_buffer_room(&c->backlog, READ_SIZE),
+				  READ_SIZE)) > 0 &&
+	       c->backlog.len < MAX_BACKLOG)
 		c->backlog.len += (size_t)n;
-	bool ended = c->ended |= n != -2 || events & (VIR_STREAM_EVENT_ERROR | VIR_STREAM_EVENT_HANGUP);
+	bool ended = c->ended |=
+		n != -2 || events & (VIR_STREAM_EVENT_ERROR | VIR_STREAM_EVENT_HANGUP);
 	g_cond_signal(&c->changed);
 	g_mutex_unlock(&c->lock);
 	if (ended)
@@ -44,7 +47,9 @@ static void on_stream_event(virStreamPtr stream, int events, void *context)
 static int send_bytes(struct vp_channel *channel, const void *data, size_t len, uint64_t deadline)
 {
 	(void)deadline; /* requests are too small to fill libvirt's queue */
-	return virStreamSend(((struct domain_channel *)channel)->stream, data, len) == (int)len ? 0 : -EPIPE;
+	return virStreamSend(((struct domain_channel *)channel)->stream, data, len) == (int)len
+		       ? 0
+		       : -EPIPE;
 }
 
 static int receive_bytes(struct vp_channel *channel, void *data, size_t capacity, uint64_t deadline)
@@ -89,7 +94,8 @@ int vp_channel_open_domain(const struct vp_domain *d, struct vp_channel **out, s
 	c->channel = (struct vp_channel){ send_bytes, receive_bytes, free_channel };
 	c->connection = d->connection;
 	c->stream = stream;
-	if (virStreamEventAddCallback(stream, VIR_STREAM_EVENT_READABLE, on_stream_event, g_atomic_rc_box_acquire(c), release) < 0) {
+	if (virStreamEventAddCallback(stream, VIR_STREAM_EVENT_READABLE, on_stream_event,
+				      g_atomic_rc_box_acquire(c), release) < 0) {
 		int r = vp_libvirt_error(err, "cannot watch the agent's channel");
 		release(c);
 		free_channel(&c->channel);

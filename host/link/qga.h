@@ -1,4 +1,5 @@
-/* The QEMU guest agent's protocol, through libvirt or straight on its socket. Replies are untrusted. */
+/* The QEMU guest agent's protocol, through libvirt or straight on its socket. Replies are
+ * untrusted. */
 #pragma once
 
 #include "host/base/json.h"
@@ -19,8 +20,10 @@ uint64_t vp_qga_timeout(const struct vp_qga *qga);
 
 /* Takes over `arguments`, which may be NULL, as may `result`. Fails with -EACCES for a command that
  * the guest blocks, -EREMOTEIO for one that failed in it, and otherwise if it did not answer. */
-int vp_qga_execute(struct vp_qga *qga, const char *command, json_object *arguments, json_object **result, struct vp_error *err);
+int vp_qga_execute(struct vp_qga *qga, const char *command, json_object *arguments,
+		   json_object **result, struct vp_error *err);
 /* Asks what is allowed. */
 int vp_qga_greet(struct vp_qga *qga, struct vp_error *err);
-/* After vp_qga_greet(). Fails with -EACCES, naming those of the NULL-ended list that are blocked. */
+/* After vp_qga_greet(). Fails with -EACCES, naming those of the NULL-ended list that are blocked.
+ */
 int vp_qga_require(const struct vp_qga *qga, const char *const *commands, struct vp_error *err);

@@ -1,4 +1,5 @@
-/* Reads a guest kernel's files through qemu-ga alone, and stores them as an agent would send them. */
+/* Reads a guest kernel's files through qemu-ga alone, and stores them as an agent would send them.
+ */
 #pragma once
 
 #include "host/guest/capture_file.h"

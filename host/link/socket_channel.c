@@ -13,7 +13,8 @@ static bool wait_for(int fd, short events, uint64_t deadline)
 {
 	for (;;) {
 		uint64_t left = vp_minus(deadline, vp_now());
-		const struct timespec limit = { (time_t)(left / VP_SECOND), (long)(left % VP_SECOND) };
+		const struct timespec limit = { (time_t)(left / VP_SECOND),
+						(long)(left % VP_SECOND) };
 		int ready = ppoll(&(struct pollfd){ .fd = fd, .events = events }, 1, &limit, NULL);
 		if (ready >= 0 || errno != EINTR)
 			return ready > 0;

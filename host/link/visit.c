@@ -22,7 +22,8 @@ static bool pause_for(const struct vp_visit *v, uint64_t ns)
 
 static bool is_outage(int result)
 {
-	return result == -EPIPE || result == -ETIMEDOUT || result == -EIO || result == -EBUSY || result == -ECONNREFUSED;
+	return result == -EPIPE || result == -ETIMEDOUT || result == -EIO || result == -EBUSY ||
+	       result == -ECONNREFUSED;
 }
 
 static int follow_agent(struct vp_visit *v, struct vp_error *err)
@@ -36,7 +37,9 @@ static int follow_agent(struct vp_visit *v, struct vp_error *err)
 		else if (pause_for(v, RETRY_INTERVAL))
 			r = vp_contact_reconnect(c, &later);
 		if (r == -ENOENT)
-			return vp_error_set(err, ENOENT, "it stopped, was saved or migrated away; what it had sent by then is used");
+			return vp_error_set(err, ENOENT,
+					    "it stopped, was saved or migrated away; what it had "
+					    "sent by then is used");
 		/* The user's Ctrl-C is about to end the following, in order. */
 		if (r == -EINTR && !c->conversation)
 			r = -EPIPE;
@@ -44,7 +47,8 @@ static int follow_agent(struct vp_visit *v, struct vp_error *err)
 			g_usleep(TICK_US);
 	}
 	if (r < 0 && r != -EINTR)
-		return is_outage(r) ? vp_error_prefix(err, r, "what it had sent is used, but then") : r;
+		return is_outage(r) ? vp_error_prefix(err, r, "what it had sent is used, but then")
+				    : r;
 	return vp_conversation_stop(c->conversation, err);
 }
 
@@ -62,14 +66,18 @@ static int visit_agent(struct vp_visit *v, struct vp_error *err)
 static int visit_files(struct vp_visit *v, struct vp_error *err)
 {
 	struct vp_contact *c = &v->contact;
-	struct vp_qga_kernel kernel = { .qga = c->qga, .capture = c->setup.capture, .vm = c->setup.vm };
+	struct vp_qga_kernel kernel = { .qga = c->qga,
+					.capture = c->setup.capture,
+					.vm = c->setup.vm };
 	bool follows = c->setup.start_flags & VP_START_FOLLOW;
 	int r = vp_qga_kernel_snapshot(&kernel, !follows, err);
 	if (r < 0 || !follows)
 		return r < 0 ? vp_error_prefix(err, r, "cannot read its kernel's symbols") : 0;
 	v->stage = VP_STAGE_FOLLOWING;
 	for (vp_qga_release(c->qga); pause_for(v, QGA_CHECK_INTERVAL); vp_qga_release(c->qga))
-		if ((c->vm->uuid && vp_domain_connect(&c->domain, c->vm->uri, c->vm->uuid, err) < 0) || vp_qga_kernel_check(&kernel, err) < 0)
+		if ((c->vm->uuid &&
+		     vp_domain_connect(&c->domain, c->vm->uri, c->vm->uuid, err) < 0) ||
+		    vp_qga_kernel_check(&kernel, err) < 0)
 			vp_detail("%s: %s", c->vm->name, err->message);
 	/* Modules and BPF programs keep their names only if they are the same at both ends. */
 	r = vp_qga_kernel_snapshot(&kernel, true, err);
@@ -95,7 +103,9 @@ void *vp_visit_run(void *pointer)
 	if (misbehaved)
 		vp_error_prepend(&err, "it was dropped");
 	if (r < 0 && err.message[0])
-		vp_capture_put_text(v->contact.setup.capture, v->contact.setup.vm, misbehaved ? VP_CAPTURE_DROPPED : VP_CAPTURE_PROBLEM, err.message);
+		vp_capture_put_text(v->contact.setup.capture, v->contact.setup.vm,
+				    misbehaved ? VP_CAPTURE_DROPPED : VP_CAPTURE_PROBLEM,
+				    err.message);
 	v->stage = VP_STAGE_STOPPED;
 	vp_contact_leave(&v->contact);
 	v->stage = VP_STAGE_DONE;

@@ -1,6 +1,6 @@
 #include "host/perfdata/event.h"
 
-#define TRAILER_FIELDS \
+#define TRAILER_FIELDS                                                                 \
 	(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | \
 	 PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
 /* Newer than the oldest kernel headers that this builds with. */
@@ -47,7 +47,8 @@ struct vp_event *vp_event_new(const void *attr, size_t attr_size, struct vp_curs
 	g_array_append_vals(event->ids, ids.at, event->recorded_id_count);
 	event->at = vp_sample_offsets_of(event->attr.sample_type);
 	if (event->attr.sample_id_all)
-		event->trailer_size = (uint16_t)(8 * bits_set(event->attr.sample_type & TRAILER_FIELDS));
+		event->trailer_size =
+			(uint16_t)(8 * bits_set(event->attr.sample_type & TRAILER_FIELDS));
 	return event;
 }
 
@@ -65,7 +66,8 @@ struct vp_origin vp_trailer_origin(const struct vp_event *event, const struct vp
 	if (record->size < VP_RECORD_HEADER_SIZE + event->trailer_size)
 		return origin;
 	uint64_t type = event->attr.sample_type;
-	struct vp_cursor c = vp_cursor_over(record->data + record->size - event->trailer_size, event->trailer_size);
+	struct vp_cursor c = vp_cursor_over(record->data + record->size - event->trailer_size,
+					    event->trailer_size);
 	if (type & PERF_SAMPLE_TID) {
 		origin.pid = vp_cursor_le32(&c);
 		origin.tid = vp_cursor_le32(&c);
@@ -104,7 +106,10 @@ void vp_trailer_put(uint64_t sample_type, const struct vp_origin *origin, struct
 static void skip_read_values(struct vp_cursor *c, uint64_t format)
 {
 	uint64_t members = format & PERF_FORMAT_GROUP ? vp_cursor_le64(c) : 1;
-	vp_cursor_array(c, bits_set(format & (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)), 8);
+	vp_cursor_array(c,
+			bits_set(format &
+				 (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)),
+			8);
 	vp_cursor_array(c, members, 8 * (1 + bits_set(format & (PERF_FORMAT_ID | FORMAT_LOST))));
 }
 
@@ -116,7 +121,8 @@ static void skip_branches(struct vp_cursor *c, uint64_t branch_type)
 	vp_cursor_array(c, count, BRANCH_ENTRY_SIZE + (branch_type & BRANCH_COUNTERS ? 8 : 0));
 }
 
-bool vp_sample_split(const struct vp_event *event, const struct vp_record *sample, struct vp_sample_parts *parts)
+bool vp_sample_split(const struct vp_event *event, const struct vp_record *sample,
+		     struct vp_sample_parts *parts)
 {
 	uint64_t type = event->attr.sample_type;
 	struct vp_cursor c = vp_cursor_over(sample->data, sample->size);
@@ -149,5 +155,6 @@ bool vp_sample_split(const struct vp_event *event, const struct vp_record *sampl
 bool vp_event_is_clock(const struct vp_event *event)
 {
 	return event->attr.type == PERF_TYPE_SOFTWARE &&
-	       (event->attr.config == PERF_COUNT_SW_CPU_CLOCK || event->attr.config == PERF_COUNT_SW_TASK_CLOCK);
+	       (event->attr.config == PERF_COUNT_SW_CPU_CLOCK ||
+		event->attr.config == PERF_COUNT_SW_TASK_CLOCK);
 }

@@ -10,7 +10,7 @@ struct vp_sample_offsets {
 };
 
 struct vp_event {
-	struct perf_event_attr attr; /* the fields that this build knows */
+	struct perf_event_attr attr;  /* the fields that this build knows */
 	struct vp_buffer stored_attr; /* as in the input, whatever its size */
 	GArray *ids;		      /* uint64_t */
 	guint recorded_id_count;      /* the ids after these were added for guests */
@@ -47,14 +47,17 @@ static inline struct vp_origin vp_sample_origin(const struct vp_event *event, co
 }
 struct vp_origin vp_trailer_origin(const struct vp_event *event, const struct vp_record *record);
 /* For any kernel record. All zero if the record is too short. */
-static inline struct vp_origin vp_record_origin(const struct vp_event *event, const struct vp_record *record)
+static inline struct vp_origin vp_record_origin(const struct vp_event *event,
+						const struct vp_record *record)
 {
 	if (record->type != PERF_RECORD_SAMPLE)
 		return vp_trailer_origin(event, record);
-	return record->size < event->at.end ? (struct vp_origin){ 0 } : vp_sample_origin(event, record->data);
+	return record->size < event->at.end ? (struct vp_origin){ 0 }
+					    : vp_sample_origin(event, record->data);
 }
 void vp_trailer_put(uint64_t sample_type, const struct vp_origin *origin, struct vp_buffer *out);
 /* False if the sample is shorter than its fields claim. */
-bool vp_sample_split(const struct vp_event *event, const struct vp_record *sample, struct vp_sample_parts *parts);
+bool vp_sample_split(const struct vp_event *event, const struct vp_record *sample,
+		     struct vp_sample_parts *parts);
 /* Whether the event counts nanoseconds of CPU time. */
 bool vp_event_is_clock(const struct vp_event *event);

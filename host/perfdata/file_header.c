@@ -24,7 +24,8 @@ static bool read_section(struct file *file, uint64_t offset, uint64_t size, stru
 	return true;
 }
 
-static bool read_described_section(struct file *file, struct vp_cursor *description, struct vp_buffer *out)
+static bool read_described_section(struct file *file, struct vp_cursor *description,
+				   struct vp_buffer *out)
 {
 	uint64_t offset = vp_cursor_le64(description);
 	uint64_t size = vp_cursor_le64(description);
@@ -33,11 +34,14 @@ static bool read_described_section(struct file *file, struct vp_cursor *descript
 
 static int damaged(uint64_t offset, const char *what, struct vp_error *err)
 {
-	return vp_error_set(err, EBADMSG, "damaged or cut short at offset %" PRIu64 ", in %s; "
-			    "copy or record it again", offset, what);
+	return vp_error_set(err, EBADMSG,
+			    "damaged or cut short at offset %" PRIu64 ", in %s; "
+			    "copy or record it again",
+			    offset, what);
 }
 
-static int read_events(struct file *file, struct vp_cursor *header, struct vp_header *h, struct vp_error *err)
+static int read_events(struct file *file, struct vp_cursor *header, struct vp_header *h,
+		       struct vp_error *err)
 {
 	uint64_t entry_size = vp_cursor_le64(header);
 	VP_AUTO_BUFFER table = { 0 };
@@ -52,13 +56,15 @@ static int read_events(struct file *file, struct vp_cursor *header, struct vp_he
 		uint64_t offset = table_offset + table.len - c.left;
 		if (!read_described_section(file, &c, &ids))
 			return damaged(offset, "an event's ids", err);
-		vp_header_add_event(h, vp_event_new(attr, entry_size - SECTION_SIZE, vp_buffer_cursor(&ids)));
+		vp_header_add_event(
+			h, vp_event_new(attr, entry_size - SECTION_SIZE, vp_buffer_cursor(&ids)));
 	}
 	return 0;
 }
 
 /* Returns false if any of them is missing. */
-static bool read_features(struct file *file, const uint8_t *bitmap, uint64_t table_offset, struct vp_header *h)
+static bool read_features(struct file *file, const uint8_t *bitmap, uint64_t table_offset,
+			  struct vp_header *h)
 {
 	bool whole = true;
 	VP_AUTO_BUFFER entry = { 0 };
@@ -67,7 +73,8 @@ static bool read_features(struct file *file, const uint8_t *bitmap, uint64_t tab
 			continue;
 		bool listed = read_section(file, table_offset, SECTION_SIZE, &entry);
 		struct vp_cursor c = vp_buffer_cursor(&entry);
-		if (!listed || !read_described_section(file, &c, vp_header_edit_feature(h, feature))) {
+		if (!listed ||
+		    !read_described_section(file, &c, vp_header_edit_feature(h, feature))) {
 			vp_header_drop_feature(h, feature);
 			whole = false;
 		}
@@ -76,7 +83,8 @@ static bool read_features(struct file *file, const uint8_t *bitmap, uint64_t tab
 	return whole;
 }
 
-int vp_file_header_read(int fd, struct vp_header *h, struct vp_data_section *data, struct vp_error *err)
+int vp_file_header_read(int fd, struct vp_header *h, struct vp_data_section *data,
+			struct vp_error *err)
 {
 	struct stat st;
 	uint8_t bytes[VP_FILE_HEADER_SIZE];
@@ -97,6 +105,7 @@ int vp_file_header_read(int fd, struct vp_header *h, struct vp_data_section *dat
 	if (!data->size)
 		data->size = VP_FOREVER;
 	else if (header_size >= VP_FILE_HEADER_SIZE)
-		data->lost_features = !read_features(&file, c.at, vp_plus(data->offset, data->size), h);
+		data->lost_features =
+			!read_features(&file, c.at, vp_plus(data->offset, data->size), h);
 	return 0;
 }

@@ -8,4 +8,5 @@ struct vp_data_section {
 	bool lost_features;
 };
 
-int vp_file_header_read(int fd, struct vp_header *h, struct vp_data_section *data, struct vp_error *err);
+int vp_file_header_read(int fd, struct vp_header *h, struct vp_data_section *data,
+			struct vp_error *err);

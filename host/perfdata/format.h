@@ -54,7 +54,8 @@ struct vp_record {
 static inline struct vp_record vp_record_at(const uint8_t *data)
 {
 	uint64_t header = vp_load64(data);
-	return (struct vp_record){ data, (uint32_t)header, (uint16_t)(header >> 32), (uint16_t)(header >> 48) };
+	return (struct vp_record){ data, (uint32_t)header, (uint16_t)(header >> 32),
+				   (uint16_t)(header >> 48) };
 }
 
 /* A batch holds whole records only, so their sizes need no check. */
@@ -75,7 +76,8 @@ static inline uint64_t vp_record_header(uint32_t type, uint16_t misc, size_t siz
 
 static inline struct vp_cursor vp_record_body(const struct vp_record *record)
 {
-	return vp_cursor_over(record->data + VP_RECORD_HEADER_SIZE, record->size - VP_RECORD_HEADER_SIZE);
+	return vp_cursor_over(record->data + VP_RECORD_HEADER_SIZE,
+			      record->size - VP_RECORD_HEADER_SIZE);
 }
 
 static inline unsigned vp_record_cpumode(const struct vp_record *record)

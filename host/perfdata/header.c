@@ -28,7 +28,8 @@ void vp_header_add_event(struct vp_header *h, struct vp_event *event)
 	event->index = h->events->len;
 	g_ptr_array_add(h->events, event);
 	for (guint i = 0; i < event->ids->len; i++) {
-		struct vp_id_owner owner = { .id = g_array_index(event->ids, uint64_t, i), .event = event };
+		struct vp_id_owner owner = { .id = g_array_index(event->ids, uint64_t, i),
+					     .event = event };
 		g_hash_table_add(h->owners, g_memdup2(&owner, sizeof(owner)));
 		h->highest_id = MAX(h->highest_id, owner.id);
 		h->recent[owner.id % VP_ID_CACHE_SIZE].event = NULL;
@@ -52,7 +53,8 @@ struct vp_buffer *vp_header_edit_feature(struct vp_header *h, unsigned feature)
 
 struct vp_cursor vp_header_feature(const struct vp_header *h, unsigned feature)
 {
-	return h->features[feature] ? vp_buffer_cursor(h->features[feature]) : vp_cursor_over(NULL, 0);
+	return h->features[feature] ? vp_buffer_cursor(h->features[feature])
+				    : vp_cursor_over(NULL, 0);
 }
 
 void vp_header_drop_feature(struct vp_header *h, unsigned feature)
@@ -148,7 +150,8 @@ bool vp_header_absorb(struct vp_header *h, const struct vp_record *record)
 	case VP_RECORD_FEATURE:
 		return !h->from_pipe || absorb_feature(h, body);
 	case VP_RECORD_BUILD_ID:
-		vp_buffer_put(vp_header_edit_feature(h, VP_FEATURE_BUILD_ID), record->data, record->size);
+		vp_buffer_put(vp_header_edit_feature(h, VP_FEATURE_BUILD_ID), record->data,
+			      record->size);
 		return true;
 	case VP_RECORD_ID_INDEX:
 		return absorb_id_index(h, body);
@@ -160,7 +163,8 @@ bool vp_header_absorb(struct vp_header *h, const struct vp_record *record)
 	}
 }
 
-bool vp_build_id_next(struct vp_cursor *table, struct vp_build_id_entry *entry, struct vp_record *record)
+bool vp_build_id_next(struct vp_cursor *table, struct vp_build_id_entry *entry,
+		      struct vp_record *record)
 {
 	if (table->left < VP_RECORD_HEADER_SIZE)
 		return false;
@@ -181,7 +185,8 @@ void vp_build_id_put(const struct vp_build_id_entry *entry, struct vp_buffer *ou
 {
 	size_t name_size = strlen(entry->name) + 1, padding = -(name_size + 4) & 7;
 	size_t size = VP_RECORD_HEADER_SIZE + 4 + VP_BUILDID_MAX + 4 + name_size + padding;
-	vp_buffer_le64(out, vp_record_header(VP_RECORD_BUILD_ID, entry->cpumode | VP_MISC_BUILD_ID_SIZE, size));
+	vp_buffer_le64(out, vp_record_header(VP_RECORD_BUILD_ID,
+					     entry->cpumode | VP_MISC_BUILD_ID_SIZE, size));
 	vp_buffer_le32(out, entry->pid);
 	vp_buffer_put(out, entry->id.bytes, VP_BUILDID_MAX);
 	vp_buffer_le32(out, entry->id.len);

@@ -16,8 +16,8 @@ struct vp_id_owner {
 struct vp_header {
 	GPtrArray *events;
 	struct vp_buffer *features[VP_FEATURE_COUNT]; /* NULL where absent */
-	struct vp_buffer event_types;		      /* the records that name events in old pipes */
-	unsigned end_marker;  /* the empty feature that ends a pipe's features, or 0 */
+	struct vp_buffer event_types; /* the records that name events in old pipes */
+	unsigned end_marker;	      /* the empty feature that ends a pipe's features, or 0 */
 	bool from_pipe;
 	bool has_guest_ids;   /* guests were injected before */
 	bool adds_identifier; /* the output has PERF_SAMPLE_IDENTIFIER and the input does not */
@@ -48,7 +48,8 @@ bool vp_header_absorb(struct vp_header *h, const struct vp_record *record);
 
 const struct vp_id_owner *vp_header_find_owner(struct vp_header *h, uint64_t id);
 /* For any kernel record. As in perf, an unknown id means the first event, on the host. */
-static inline const struct vp_id_owner *vp_header_owner(struct vp_header *h, const struct vp_record *record)
+static inline const struct vp_id_owner *vp_header_owner(struct vp_header *h,
+							const struct vp_record *record)
 {
 	const struct vp_event *first = h->events->pdata[0];
 	uint64_t id = 0;
@@ -64,11 +65,13 @@ static inline const struct vp_id_owner *vp_header_owner(struct vp_header *h, con
 	return recent->id == id && recent->event ? recent : vp_header_find_owner(h, id);
 }
 
-static inline uint64_t vp_header_output_type(const struct vp_header *h, const struct vp_event *event)
+static inline uint64_t vp_header_output_type(const struct vp_header *h,
+					     const struct vp_event *event)
 {
 	return event->attr.sample_type | (h->adds_identifier ? PERF_SAMPLE_IDENTIFIER : 0);
 }
 
 /* Takes the next entry of a BUILD_ID feature; `record` is that entry as stored. */
-bool vp_build_id_next(struct vp_cursor *table, struct vp_build_id_entry *entry, struct vp_record *record);
+bool vp_build_id_next(struct vp_cursor *table, struct vp_build_id_entry *entry,
+		      struct vp_record *record);
 void vp_build_id_put(const struct vp_build_id_entry *entry, struct vp_buffer *out);

@@ -10,7 +10,8 @@ static size_t attr_size(const struct vp_header *h)
 	size_t size = 0;
 	VP_EACH(struct vp_event, event, h->events) {
 		size_t len = event->stored_attr.len;
-		while (h->from_pipe && len >= ATTR_SIZE_OF_6_1 + 8 && !vp_load64(event->stored_attr.data + len - 8))
+		while (h->from_pipe && len >= ATTR_SIZE_OF_6_1 + 8 &&
+		       !vp_load64(event->stored_attr.data + len - 8))
 			len -= 8;
 		size = MAX(size, len);
 	}
@@ -18,13 +19,15 @@ static size_t attr_size(const struct vp_header *h)
 }
 
 /* The size stays the input's: an older perf refuses a larger attr. */
-static void put_attr(const struct vp_header *h, const struct vp_event *event, size_t size, struct vp_buffer *out)
+static void put_attr(const struct vp_header *h, const struct vp_event *event, size_t size,
+		     struct vp_buffer *out)
 {
 	size_t start = out->len;
 	vp_buffer_put(out, event->stored_attr.data, MIN(size, event->stored_attr.len));
 	vp_buffer_zeros(out, vp_minus(size, event->stored_attr.len));
 	vp_store(out->data + start + offsetof(struct perf_event_attr, size), size, 4);
-	vp_store(out->data + start + offsetof(struct perf_event_attr, sample_type), vp_header_output_type(h, event), 8);
+	vp_store(out->data + start + offsetof(struct perf_event_attr, sample_type),
+		 vp_header_output_type(h, event), 8);
 }
 
 static void describe_events(struct vp_header *h, bool with_added_ids)
@@ -38,7 +41,9 @@ static void describe_events(struct vp_header *h, bool with_added_ids)
 	vp_buffer_le32(out, size);
 	VP_EACH(struct vp_event, event, h->events) {
 		const char *name = event->name ? event->name : "unknown";
-		size_t id_count = with_added_ids ? event->ids->len : MIN(event->ids->len, MAX(event->recorded_id_count, 1));
+		size_t id_count = with_added_ids
+					  ? event->ids->len
+					  : MIN(event->ids->len, MAX(event->recorded_id_count, 1));
 		size_t name_size = strlen(name) + 1, padding = -name_size & 7;
 		put_attr(h, event, size, out);
 		vp_buffer_le32(out, id_count);
@@ -51,13 +56,17 @@ static void describe_events(struct vp_header *h, bool with_added_ids)
 
 size_t vp_attr_record_room(const struct vp_event *event)
 {
-	return vp_minus(vp_minus(VP_RECORD_MAX - VP_RECORD_HEADER_SIZE, event->stored_attr.len) / 8, event->ids->len);
+	return vp_minus(vp_minus(VP_RECORD_MAX - VP_RECORD_HEADER_SIZE, event->stored_attr.len) / 8,
+			event->ids->len);
 }
 
-void vp_header_put_attr_record(const struct vp_header *h, const struct vp_event *event, struct vp_buffer *out)
+void vp_header_put_attr_record(const struct vp_header *h, const struct vp_event *event,
+			       struct vp_buffer *out)
 {
 	size_t ids_size = event->ids->len * sizeof(uint64_t);
-	vp_buffer_le64(out, vp_record_header(VP_RECORD_ATTR, 0, VP_RECORD_HEADER_SIZE + event->stored_attr.len + ids_size));
+	vp_buffer_le64(out,
+		       vp_record_header(VP_RECORD_ATTR, 0,
+					VP_RECORD_HEADER_SIZE + event->stored_attr.len + ids_size));
 	put_attr(h, event, event->stored_attr.len, out);
 	vp_buffer_put(out, event->ids->data, ids_size);
 }
@@ -73,7 +82,8 @@ static void put_feature_record(unsigned feature, struct vp_cursor data, struct v
 
 static bool fits_a_pipe(const struct vp_header *h, unsigned feature)
 {
-	if (feature == VP_FEATURE_TRACING_DATA || feature == VP_FEATURE_BUILD_ID || feature == VP_FEATURE_AUXTRACE)
+	if (feature == VP_FEATURE_TRACING_DATA || feature == VP_FEATURE_BUILD_ID ||
+	    feature == VP_FEATURE_AUXTRACE)
 		return false;
 	/* perf skips a feature that it does not know in a file, but stops at one in a pipe. */
 	bool fits = h->features[feature]->len <= VP_RECORD_MAX - FEATURE_RECORD_OVERHEAD &&
@@ -89,7 +99,8 @@ static void put_build_id_records(const struct vp_header *h, struct vp_buffer *ou
 	struct vp_build_id_entry entry;
 	for (struct vp_record record; vp_build_id_next(&table, &entry, &record);) {
 		vp_buffer_le64(out, vp_record_header(VP_RECORD_BUILD_ID, record.misc, record.size));
-		vp_buffer_put(out, record.data + VP_RECORD_HEADER_SIZE, record.size - VP_RECORD_HEADER_SIZE);
+		vp_buffer_put(out, record.data + VP_RECORD_HEADER_SIZE,
+			      record.size - VP_RECORD_HEADER_SIZE);
 	}
 }
 
@@ -123,7 +134,8 @@ uint64_t vp_header_data_offset(const struct vp_header *h)
 	return VP_FILE_HEADER_SIZE + h->events->len * (attr_size(h) + SECTION_SIZE);
 }
 
-static void put_features(const struct vp_header *h, uint64_t offset, uint8_t *bitmap, struct vp_buffer *back)
+static void put_features(const struct vp_header *h, uint64_t offset, uint8_t *bitmap,
+			 struct vp_buffer *back)
 {
 	for (unsigned feature = 0; feature < VP_FEATURE_COUNT; feature++)
 		if (h->features[feature])

@@ -5,7 +5,8 @@
 
 /* The magic and the records that start a pipe. */
 void vp_header_put_pipe(struct vp_header *h, struct vp_buffer *out);
-void vp_header_put_attr_record(const struct vp_header *h, const struct vp_event *event, struct vp_buffer *out);
+void vp_header_put_attr_record(const struct vp_header *h, const struct vp_event *event,
+			       struct vp_buffer *out);
 /* How many more ids the event's ATTR record can hold. */
 size_t vp_attr_record_room(const struct vp_event *event);
 /* Where a file's records start if the header has no more events than now. */

@@ -36,20 +36,23 @@ static void parse_formats(struct tep_handle *tep, struct vp_cursor c)
 		vp_cursor_string(&c);
 		take_text(&c);
 	}
-	for (uint32_t ftrace_formats = vp_cursor_le32(&c); ftrace_formats && !c.overrun; ftrace_formats--)
+	for (uint32_t ftrace_formats = vp_cursor_le32(&c); ftrace_formats && !c.overrun;
+	     ftrace_formats--)
 		take_text(&c);
 	for (uint32_t systems = vp_cursor_le32(&c); systems && !c.overrun; systems--) {
 		const char *system = vp_cursor_string(&c);
 		for (uint32_t formats = vp_cursor_le32(&c); formats && !c.overrun; formats--) {
 			struct vp_cursor text = take_text(&c);
-			if (!strcmp(system, "kvm") && (is_format_of(text, "name: kvm_exit\n") || is_format_of(text, "name: kvm_entry\n")))
+			if (!strcmp(system, "kvm") && (is_format_of(text, "name: kvm_exit\n") ||
+						       is_format_of(text, "name: kvm_entry\n")))
 				tep_parse_event(tep, (const char *)text.at, text.left, system);
 		}
 	}
 }
 
 /* x86 has the first name, arm64 the second. */
-static struct tep_format_field *field(struct tep_event *event, const char *name, const char *other_name)
+static struct tep_format_field *field(struct tep_event *event, const char *name,
+				      const char *other_name)
 {
 	struct tep_format_field *found = tep_find_field(event, name);
 	return found ? found : tep_find_field(event, other_name);
@@ -74,7 +77,8 @@ struct vp_kvm_trace *vp_kvm_trace_new(const struct vp_header *h)
 	trace->reason = field(trace->exit, "exit_reason", "esr_ec");
 	trace->family = field(trace->exit, "isa", "ret");
 	for (const struct tep_format_field *f = trace->exit->format.fields; f; f = f->next)
-		trace->raw_size = MAX(trace->raw_size, (size_t)(unsigned)f->offset + (unsigned)f->size);
+		trace->raw_size =
+			MAX(trace->raw_size, (size_t)(unsigned)f->offset + (unsigned)f->size);
 	return trace;
 }
 
@@ -93,7 +97,8 @@ enum vp_kvm_event vp_kvm_trace_kind(const struct vp_kvm_trace *trace, const stru
 		return VP_KVM_OTHER;
 	if (event->attr.config == (uint64_t)trace->exit->id)
 		return VP_KVM_EXIT;
-	return trace->entry && event->attr.config == (uint64_t)trace->entry->id ? VP_KVM_ENTRY : VP_KVM_OTHER;
+	return trace->entry && event->attr.config == (uint64_t)trace->entry->id ? VP_KVM_ENTRY
+										: VP_KVM_OTHER;
 }
 
 static uint64_t value_of(const struct tep_format_field *f, struct vp_cursor raw)
@@ -107,7 +112,8 @@ static uint64_t value_of(const struct tep_format_field *f, struct vp_cursor raw)
 /* The tracepoint's own print format holds the names of the reasons. */
 static char *printed_reason(struct vp_kvm_trace *trace, struct vp_cursor raw)
 {
-	static const char *const patterns[] = { "reason (.+?) *rip ", "^TRAP: .*\\((.+)\\), PC", "^(\\w+): HSR_EC" };
+	static const char *const patterns[] = { "reason (.+?) *rip ", "^TRAP: .*\\((.+)\\), PC",
+						"^(\\w+): HSR_EC" };
 	if (raw.left < trace->raw_size || raw.left < 8 || trace->exit->flags & TEP_EVENT_FL_FAILED)
 		return NULL;
 	struct trace_seq line;
@@ -135,7 +141,8 @@ const char *vp_kvm_trace_exit(struct vp_kvm_trace *trace, struct vp_cursor raw, 
 	if (name)
 		return name;
 	g_autofree char *printed = printed_reason(trace, raw);
-	g_autofree char *text = printed ? vp_printable(printed, MAX_REASON) : g_strdup_printf("0x%" PRIx64, reason);
+	g_autofree char *text =
+		printed ? vp_printable(printed, MAX_REASON) : g_strdup_printf("0x%" PRIx64, reason);
 	name = g_intern_string(text);
 	g_hash_table_insert(trace->names, g_memdup2(&key, sizeof(key)), (char *)name);
 	return name;

@@ -81,7 +81,8 @@ static int add_part(struct vp_merge *m, const char *path, struct vp_header *h, s
 	m->size += vp_stream_offset(scan, NULL);
 	struct batch_times *times = (struct batch_times *)(void *)part->times->data;
 	for (guint i = part->times->len; i > 1; i--)
-		times[i - 2].oldest_from_here = MIN(times[i - 2].oldest_from_here, times[i - 1].oldest_from_here);
+		times[i - 2].oldest_from_here =
+			MIN(times[i - 2].oldest_from_here, times[i - 1].oldest_from_here);
 	return open_stream(path, &part->stream, err);
 }
 
@@ -90,7 +91,8 @@ static int by_version(const void *a, const void *b)
 	return strverscmp(*(char *const *)a, *(char *const *)b);
 }
 
-int vp_merge_open(const char *directory, struct vp_header *h, struct vp_merge **out, struct vp_error *err)
+int vp_merge_open(const char *directory, struct vp_header *h, struct vp_merge **out,
+		  struct vp_error *err)
 {
 	g_autoptr(GDir) dir = g_dir_open(directory, 0, NULL);
 	if (!dir)
@@ -120,17 +122,20 @@ static const struct batch_times *upcoming(const struct part *part)
 	return &g_array_index(part->times, struct batch_times, part->next);
 }
 
-int vp_merge_next(struct vp_merge *m, struct vp_cursor *batch, struct vp_stream **source, struct vp_error *err)
+int vp_merge_next(struct vp_merge *m, struct vp_cursor *batch, struct vp_stream **source,
+		  struct vp_error *err)
 {
 	struct part *oldest = NULL;
 	VP_EACH(struct part, part, m->parts)
 		if (part->next < part->times->len &&
-		    (!oldest || upcoming(part)->oldest_from_here < upcoming(oldest)->oldest_from_here))
+		    (!oldest ||
+		     upcoming(part)->oldest_from_here < upcoming(oldest)->oldest_from_here))
 			oldest = part;
 	*batch = vp_cursor_over(NULL, 0);
 	if (!oldest)
 		return 0;
-	if (m->rounds.newest > m->rounds.newest_before && upcoming(oldest)->oldest_from_here > m->rounds.newest_before) {
+	if (m->rounds.newest > m->rounds.newest_before &&
+	    upcoming(oldest)->oldest_from_here > m->rounds.newest_before) {
 		vp_rounds_finish(&m->rounds);
 		*batch = vp_cursor_over(&m->round_record, sizeof(m->round_record));
 		return 0;

@@ -17,15 +17,18 @@ char *vp_path_without_slash(const char *path)
 
 bool vp_is_companion(const char *name)
 {
-	return g_str_has_prefix(name, "kcore_dir") || !strcmp(name, ".debug") || !strcmp(name, VP_EXITS_TABLE) || !strcmp(name, VP_VMS_TABLE);
+	return g_str_has_prefix(name, "kcore_dir") || !strcmp(name, ".debug") ||
+	       !strcmp(name, VP_EXITS_TABLE) || !strcmp(name, VP_VMS_TABLE);
 }
 
 /* The name of something in a directory that no profile would hold, or NULL. */
 static char *stranger_in(const char *path)
 {
-	g_autoptr(GDir) dir = g_file_test(path, G_FILE_TEST_IS_SYMLINK) ? NULL : g_dir_open(path, 0, NULL);
+	g_autoptr(GDir) dir =
+		g_file_test(path, G_FILE_TEST_IS_SYMLINK) ? NULL : g_dir_open(path, 0, NULL);
 	for (const char *name; dir && (name = g_dir_read_name(dir));)
-		if (!vp_is_companion(name) && !g_regex_match_simple("^data(\\.[0-9]+)?$", name, 0, 0))
+		if (!vp_is_companion(name) &&
+		    !g_regex_match_simple("^data(\\.[0-9]+)?$", name, 0, 0))
 			return g_strdup(name);
 	return NULL;
 }
@@ -42,9 +45,13 @@ int vp_output_check(const char *given, const char *input, struct vp_error *err)
 		if (strcmp(given, "-") != 0)
 			return 0;
 		if (isatty(STDOUT_FILENO))
-			return vp_error_set(err, EINVAL, "standard output is a terminal; pipe it into 'perf report -i -'");
-		if (input && g_file_test(input, G_FILE_TEST_IS_REGULAR) && vp_same_file(input, "/dev/stdout"))
-			return vp_error_set(err, EINVAL, "standard output is the input %s; use -o FILE", input);
+			return vp_error_set(
+				err, EINVAL,
+				"standard output is a terminal; pipe it into 'perf report -i -'");
+		if (input && g_file_test(input, G_FILE_TEST_IS_REGULAR) &&
+		    vp_same_file(input, "/dev/stdout"))
+			return vp_error_set(err, EINVAL,
+					    "standard output is the input %s; use -o FILE", input);
 		return 0;
 	}
 	g_autofree char *path = vp_path_without_slash(given);
@@ -55,14 +62,18 @@ int vp_output_check(const char *given, const char *input, struct vp_error *err)
 	if (!g_file_test(path, G_FILE_TEST_EXISTS))
 		return 0;
 	if (input && holds(old, input) && !holds(path, input))
-		return vp_error_set(err, EEXIST, "keeping the present %s as %s would replace the input; "
-				    "choose another name with -o", path, old);
+		return vp_error_set(err, EEXIST,
+				    "keeping the present %s as %s would replace the input; "
+				    "choose another name with -o",
+				    path, old);
 	const char *const replaced[] = { path, old };
 	for (size_t i = 0; i < VP_COUNT(replaced); i++) {
 		g_autofree char *stranger = stranger_in(replaced[i]);
 		if (stranger)
-			return vp_error_set(err, EEXIST, "%s holds '%s', so it is not a profile that can be "
-					    "replaced; choose another name with -o", replaced[i], stranger);
+			return vp_error_set(err, EEXIST,
+					    "%s holds '%s', so it is not a profile that can be "
+					    "replaced; choose another name with -o",
+					    replaced[i], stranger);
 	}
 	return 0;
 }
@@ -86,7 +97,8 @@ static int create(struct vp_output *o, struct vp_error *err)
 	return o->fd < 0 ? vp_error_errno(err, "cannot create %s", o->path) : 0;
 }
 
-int vp_output_open(const char *path, enum vp_layout layout, struct vp_output **out, struct vp_error *err)
+int vp_output_open(const char *path, enum vp_layout layout, struct vp_output **out,
+		   struct vp_error *err)
 {
 	struct vp_output *o = g_new0(struct vp_output, 1);
 	o->fd = -1;

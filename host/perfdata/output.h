@@ -24,10 +24,12 @@ struct vp_output {
 /* Whether a profile directory may hold this name beside its data. */
 bool vp_is_companion(const char *name);
 
-/* Checks, before any work, that `path` can be replaced without harm to `input`, which may be NULL. */
+/* Checks, before any work, that `path` can be replaced without harm to `input`, which may be NULL.
+ */
 int vp_output_check(const char *path, const char *input, struct vp_error *err);
 /* "-", devices and pipes are streams whatever `layout` says. A NULL path discards everything. */
-int vp_output_open(const char *path, enum vp_layout layout, struct vp_output **out, struct vp_error *err);
+int vp_output_open(const char *path, enum vp_layout layout, struct vp_output **out,
+		   struct vp_error *err);
 /* Moves the profile into place. What was there becomes PATH.old. */
 int vp_output_commit(struct vp_output *o, struct vp_error *err);
 /* Removes what was not committed. */

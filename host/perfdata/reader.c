@@ -57,12 +57,16 @@ void vp_reader_free(struct vp_reader *r)
 	g_free(r);
 }
 
-int vp_reader_damaged(const struct vp_reader *r, const struct vp_record *record, struct vp_error *err)
+int vp_reader_damaged(const struct vp_reader *r, const struct vp_record *record,
+		      struct vp_error *err)
 {
 	uint64_t offset = vp_stream_offset(r->source, record->data);
 	if (r->replayed)
-		offset = r->replayed->offset + (size_t)(record->data - (const uint8_t *)g_bytes_get_data(r->replayed->records, NULL));
-	return vp_error_set(err, EBADMSG, "%s is damaged at offset %" PRIu64
+		offset = r->replayed->offset +
+			 (size_t)(record->data -
+				  (const uint8_t *)g_bytes_get_data(r->replayed->records, NULL));
+	return vp_error_set(err, EBADMSG,
+			    "%s is damaged at offset %" PRIu64
 			    ": the fields of a record of type %u do not fit its %u bytes",
 			    r->info.name, offset, record->type, record->size);
 }
@@ -99,8 +103,8 @@ static int read_batch(struct vp_reader *r, struct vp_cursor *batch, struct vp_er
 	r->progress = r->merge ? r->progress + batch->left : vp_stream_offset(r->main, NULL);
 
 	struct vp_record last = vp_stream_tool_record(r->source);
-	if (last.data && batch->left >= last.size && last.data == batch->at + batch->left - last.size &&
-	    !vp_header_absorb(r->header, &last))
+	if (last.data && batch->left >= last.size &&
+	    last.data == batch->at + batch->left - last.size && !vp_header_absorb(r->header, &last))
 		return vp_reader_damaged(r, &last, err);
 	return 0;
 }
@@ -112,7 +116,8 @@ int vp_reader_next(struct vp_reader *r, struct vp_cursor *batch, struct vp_error
 	r->peek_ended = true;
 	if (!r->replayed)
 		return read_batch(r, batch, err);
-	*batch = vp_cursor_over(g_bytes_get_data(r->replayed->records, NULL), g_bytes_get_size(r->replayed->records));
+	*batch = vp_cursor_over(g_bytes_get_data(r->replayed->records, NULL),
+				g_bytes_get_size(r->replayed->records));
 	return 0;
 }
 
@@ -125,7 +130,8 @@ int vp_reader_peek(struct vp_reader *r, struct vp_cursor *batch, struct vp_error
 	if (!batch->left)
 		return 0;
 	struct peeked *peeked = g_new(struct peeked, 1);
-	*peeked = (struct peeked){ g_bytes_new(batch->at, batch->left), vp_stream_offset(r->source, batch->at) };
+	*peeked = (struct peeked){ g_bytes_new(batch->at, batch->left),
+				   vp_stream_offset(r->source, batch->at) };
 	g_queue_push_tail(&r->peeked, peeked);
 
 	struct vp_record last = last_record(*batch);
@@ -162,7 +168,9 @@ static int read_tracing_data(struct vp_reader *r, struct vp_error *err)
 		VP_TRY(vp_reader_payload(r, &piece, err));
 		vp_buffer_put(data, piece.at, piece.left);
 		if (data->len > MAX_TRACING_DATA)
-			return vp_error_set(err, EBADMSG, "%s is damaged: its tracing data has no end", r->info.name);
+			return vp_error_set(err, EBADMSG,
+					    "%s is damaged: its tracing data has no end",
+					    r->info.name);
 	} while (piece.left);
 	return 0;
 }
@@ -173,18 +181,22 @@ static int read_preamble(struct vp_reader *r, struct vp_error *err)
 	for (;;) {
 		struct vp_cursor batch;
 		VP_TRY(read_batch(r, &batch, err));
-		struct vp_record first = batch.left ? vp_record_at(batch.at) : (struct vp_record){ 0 };
+		struct vp_record first =
+			batch.left ? vp_record_at(batch.at) : (struct vp_record){ 0 };
 		if (first.type == VP_RECORD_TRACING_DATA) {
 			VP_TRY(read_tracing_data(r, err));
 		} else if (first.type == VP_RECORD_EVENT_TYPE) {
 			vp_buffer_put(&r->header->event_types, first.data, first.size);
-		} else if (first.type != VP_RECORD_ATTR && first.type != VP_RECORD_FEATURE && first.type != VP_RECORD_BUILD_ID) {
+		} else if (first.type != VP_RECORD_ATTR && first.type != VP_RECORD_FEATURE &&
+			   first.type != VP_RECORD_BUILD_ID) {
 			r->after_preamble = batch;
 			break;
 		}
 	}
 	if (!r->header->events->len)
-		return vp_error_set(err, EBADMSG, "%s describes no event before offset %" PRIu64 "; did perf record fail?",
+		return vp_error_set(err, EBADMSG,
+				    "%s describes no event before offset %" PRIu64
+				    "; did perf record fail?",
 				    r->info.name, r->progress);
 	return 0;
 }
@@ -198,18 +210,24 @@ static int read_magic(struct vp_reader *r, uint8_t start[VP_PIPE_HEADER_SIZE], s
 			return vp_error_errno(err, "cannot read %s", r->info.name);
 	}
 	if (!len)
-		return vp_error_set(err, ENODATA, "%s is empty; did perf record fail?", r->info.name);
+		return vp_error_set(err, ENODATA, "%s is empty; did perf record fail?",
+				    r->info.name);
 	if (!memcmp(start, "2ELIFREP", 8))
-		return vp_error_set(err, ENOTSUP, "%s has the other byte order: it is from a big-endian "
-				    "machine, and virt-perf reads only little-endian recordings", r->info.name);
+		return vp_error_set(err, ENOTSUP,
+				    "%s has the other byte order: it is from a big-endian "
+				    "machine, and virt-perf reads only little-endian recordings",
+				    r->info.name);
 	if (len < VP_PIPE_HEADER_SIZE || memcmp(start, VP_PERF_MAGIC, 8) != 0)
-		return vp_error_set(err, EBADMSG, "%s is not a perf.data file: it has no perf header at "
-				    "offset 0. Give the output of 'perf record'", r->info.name);
+		return vp_error_set(err, EBADMSG,
+				    "%s is not a perf.data file: it has no perf header at "
+				    "offset 0. Give the output of 'perf record'",
+				    r->info.name);
 	return 0;
 }
 
 /* A file's features are at its end, so one that comes down a pipe has to be stored first. */
-static int store_piped_file(struct vp_reader *r, const uint8_t start[VP_PIPE_HEADER_SIZE], struct vp_error *err)
+static int store_piped_file(struct vp_reader *r, const uint8_t start[VP_PIPE_HEADER_SIZE],
+			    struct vp_error *err)
 {
 	VP_AUTO(vp_closep) int scratch = vp_scratch_file(err);
 	if (scratch < 0)
@@ -227,7 +245,8 @@ static int store_piped_file(struct vp_reader *r, const uint8_t start[VP_PIPE_HEA
 
 static void start_stream(struct vp_reader *r, uint64_t offset, uint64_t size)
 {
-	r->main = r->source = vp_stream_new(fcntl(r->fd, F_DUPFD_CLOEXEC, 3), r->info.name, offset, size);
+	r->main = r->source =
+		vp_stream_new(fcntl(r->fd, F_DUPFD_CLOEXEC, 3), r->info.name, offset, size);
 }
 
 static int open_file_form(struct vp_reader *r, struct vp_error *err)
@@ -239,9 +258,13 @@ static int open_file_form(struct vp_reader *r, struct vp_error *err)
 	lseek(r->fd, (off_t)data.offset, SEEK_SET);
 	start_stream(r, data.offset, data.size);
 	if (data.size == VP_FOREVER)
-		warn_cut(r, r->info.name, " was cut short: its data size is 0, as when perf is killed; every whole record is kept");
+		warn_cut(r, r->info.name,
+			 " was cut short: its data size is 0, as when perf is killed; every whole "
+			 "record is kept");
 	else if (data.lost_features)
-		warn_cut(r, r->info.name, " is cut short and lacks its closing sections; every whole record is kept");
+		warn_cut(
+			r, r->info.name,
+			" is cut short and lacks its closing sections; every whole record is kept");
 	if (!r->info.directory)
 		return 0;
 	VP_TRY(vp_merge_open(r->info.directory, r->header, &r->merge, err));
@@ -255,11 +278,14 @@ static int start(struct vp_reader *r, struct vp_error *err)
 	if (r->fd < 0 || fstat(r->fd, &st) < 0)
 		return vp_error_errno(err, "cannot open %s", r->data_path);
 	if (isatty(r->fd))
-		return vp_error_set(err, EINVAL, "%s is a terminal; pipe 'perf record -o -' into it", r->info.name);
+		return vp_error_set(err, EINVAL,
+				    "%s is a terminal; pipe 'perf record -o -' into it",
+				    r->info.name);
 	r->info.rereadable = S_ISREG(st.st_mode);
 	if (r->info.rereadable) {
 		r->info.size = (uint64_t)st.st_size;
-		r->info.mtime_ns = (uint64_t)st.st_mtim.tv_sec * VP_SECOND + (uint64_t)st.st_mtim.tv_nsec;
+		r->info.mtime_ns =
+			(uint64_t)st.st_mtim.tv_sec * VP_SECOND + (uint64_t)st.st_mtim.tv_nsec;
 	}
 	uint8_t magic[VP_PIPE_HEADER_SIZE] = { 0 };
 	VP_TRY(read_magic(r, magic, err));
@@ -283,7 +309,9 @@ static char *directory_of(const char *path)
 		return g_strdup(path);
 	g_autofree char *name = g_path_get_basename(path);
 	g_autofree char *first_part = g_strconcat(path, ".0", NULL);
-	return !strcmp(name, "data") && g_file_test(first_part, G_FILE_TEST_EXISTS) ? g_path_get_dirname(path) : NULL;
+	return !strcmp(name, "data") && g_file_test(first_part, G_FILE_TEST_EXISTS)
+		       ? g_path_get_dirname(path)
+		       : NULL;
 }
 
 static struct vp_reader *new_reader(const char *name, char *directory)
@@ -309,8 +337,10 @@ static int start_or_free(struct vp_reader *r, struct vp_reader **out, struct vp_
 int vp_reader_open(const char *path, struct vp_reader **out, struct vp_error *err)
 {
 	bool from_stdin = !strcmp(path, "-");
-	struct vp_reader *r = from_stdin ? new_reader("standard input", NULL) : new_reader(path, directory_of(path));
-	r->fd = from_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3) : open(r->data_path, O_RDONLY | O_CLOEXEC);
+	struct vp_reader *r = from_stdin ? new_reader("standard input", NULL)
+					 : new_reader(path, directory_of(path));
+	r->fd = from_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3)
+			   : open(r->data_path, O_RDONLY | O_CLOEXEC);
 	return start_or_free(r, out, err);
 }
 

@@ -6,10 +6,10 @@
 struct vp_reader;
 
 struct vp_reader_info {
-	char *name;	  /* for messages */
-	char *directory;  /* NULL unless the recording is one */
+	char *name;	 /* for messages */
+	char *directory; /* NULL unless the recording is one */
 	bool rereadable;
-	uint64_t size;	  /* of the records as stored; 0 if unknown */
+	uint64_t size;	   /* of the records as stored; 0 if unknown */
 	uint64_t mtime_ns; /* 0 if unknown */
 };
 
@@ -35,6 +35,7 @@ typedef int (*vp_record_fn)(const struct vp_record *record, void *context, struc
 int vp_reader_each(struct vp_reader *r, vp_record_fn visit, void *context, struct vp_error *err);
 
 /* The error for a record of the last batch whose fields do not fit it. */
-int vp_reader_damaged(const struct vp_reader *r, const struct vp_record *record, struct vp_error *err);
+int vp_reader_damaged(const struct vp_reader *r, const struct vp_record *record,
+		      struct vp_error *err);
 uint64_t vp_reader_progress(const struct vp_reader *r);
 bool vp_reader_was_cut(const struct vp_reader *r);

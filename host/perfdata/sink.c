@@ -32,7 +32,8 @@ static void *write_blocks(void *pointer)
 		}
 		g_mutex_unlock(&s->lock);
 		if (!s->status && s->fd >= 0)
-			s->status = vp_write_all(s->fd, block_at(s, s->written), s->lens[s->written % BLOCKS]);
+			s->status = vp_write_all(s->fd, block_at(s, s->written),
+						 s->lens[s->written % BLOCKS]);
 		g_mutex_lock(&s->lock);
 		s->written++;
 		/* Waking the producer for every block would cost a switch each. */

@@ -92,7 +92,8 @@ static int refill(struct vp_stream *s, struct vp_error *err)
 
 static bool plausible(const struct vp_record *record)
 {
-	return record->size >= VP_RECORD_HEADER_SIZE && record->type && record->type <= HIGHEST_PLAUSIBLE_TYPE;
+	return record->size >= VP_RECORD_HEADER_SIZE && record->type &&
+	       record->type <= HIGHEST_PLAUSIBLE_TYPE;
 }
 
 static bool is_packed(const struct vp_record *record)
@@ -100,7 +101,11 @@ static bool is_packed(const struct vp_record *record)
 	return record->type == VP_RECORD_COMPRESSED || record->type == VP_RECORD_COMPRESSED2;
 }
 
-enum stop { NEEDS_MORE, DAMAGED, PACKED };
+enum stop {
+	NEEDS_MORE,
+	DAMAGED,
+	PACKED
+};
 
 /* Takes the whole records at the front of a window. If there are none, says what is there. */
 static enum stop take_batch(struct vp_stream *s, struct window *w, struct vp_cursor *batch)
@@ -121,7 +126,7 @@ static enum stop take_batch(struct vp_stream *s, struct window *w, struct vp_cur
 			} else {
 				end += record.size;
 				s->tool_record = record;
-s->payload_left = vp_record_payload_size(&record);
+				s->payload_left = vp_record_payload_size(&record);
 			}
 			break;
 		}
@@ -132,18 +137,21 @@ s->payload_left = vp_record_payload_size(&record);
 	return stop;
 }
 
-static int damaged(const struct vp_stream *s, uint64_t offset, const char *what, struct vp_error *err)
+static int damaged(const struct vp_stream *s, uint64_t offset, const char *what,
+		   struct vp_error *err)
 {
 	return vp_error_set(err, EBADMSG,
 			    "%s is damaged at offset %" PRIu64 ": %s. To keep what comes before, "
-			    "cut a copy there with 'head -c %" PRIu64 "'", s->name, offset, what, offset);
+			    "cut a copy there with 'head -c %" PRIu64 "'",
+			    s->name, offset, what, offset);
 }
 
 static void end_early(struct vp_stream *s, uint64_t offset, const char *why)
 {
 	s->ended = true;
 	if (!s->cut)
-		s->cut = g_strdup_printf("%s %s at offset %" PRIu64 "; every whole record is kept", s->name, why, offset);
+		s->cut = g_strdup_printf("%s %s at offset %" PRIu64 "; every whole record is kept",
+					 s->name, why, offset);
 }
 
 /* perf's own messages, or the zeros of a crash, may end a recording. Anything else is damage. */
@@ -182,14 +190,16 @@ static int next_unpacked(struct vp_stream *s, struct vp_cursor *batch, struct vp
 	for (;;) {
 		enum stop stop = take_batch(s, &s->unpacked, batch);
 		if (s->payload_left || (!batch->left && stop != NEEDS_MORE))
-			return damaged(s, vp_stream_offset(s, NULL), "compressed data holds no record", err);
+			return damaged(s, vp_stream_offset(s, NULL),
+				       "compressed data holds no record", err);
 		if (batch->left || (s->packed.pos == s->packed.size && !s->zstd_holds_more))
 			return 0;
 		slide(&s->unpacked);
 		ZSTD_outBuffer out = { s->unpacked.data, WINDOW_SIZE, s->unpacked.len };
 		size_t status = ZSTD_decompressStream(s->zstd, &out, &s->packed);
 		if (ZSTD_isError(status))
-			return damaged(s, vp_stream_offset(s, NULL), ZSTD_getErrorName(status), err);
+			return damaged(s, vp_stream_offset(s, NULL), ZSTD_getErrorName(status),
+				       err);
 		s->unpacked.len = out.pos;
 		s->zstd_holds_more = out.pos == out.size;
 	}

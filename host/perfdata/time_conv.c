@@ -18,10 +18,14 @@ struct vp_time_conv vp_time_conv_parse(const struct vp_record *record)
 
 uint64_t vp_time_to_ticks(const struct vp_time_conv *conv, uint64_t time)
 {
-	return conv->multiplier ? (uint64_t)(((wide)(time - conv->zero) << conv->shift) / conv->multiplier) : time;
+	return conv->multiplier
+		       ? (uint64_t)(((wide)(time - conv->zero) << conv->shift) / conv->multiplier)
+		       : time;
 }
 
 uint64_t vp_time_from_ticks(const struct vp_time_conv *conv, uint64_t ticks)
 {
-	return conv->multiplier ? conv->zero + (uint64_t)((wide)ticks * conv->multiplier >> conv->shift) : ticks;
+	return conv->multiplier
+		       ? conv->zero + (uint64_t)((wide)ticks * conv->multiplier >> conv->shift)
+		       : ticks;
 }

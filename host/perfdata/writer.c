@@ -178,8 +178,11 @@ void vp_writer_flush(struct vp_writer *writer)
 
 static int write_failed(const struct writer *w, int result, struct vp_error *err)
 {
-	const char *remedy = result == -ENOSPC || result == -EDQUOT ? "; make room, or write elsewhere with -o" : "";
-	return vp_error_set(err, -result, "cannot write %s: %s%s", w->options.name, g_strerror(-result), remedy);
+	const char *remedy = result == -ENOSPC || result == -EDQUOT
+				     ? "; make room, or write elsewhere with -o"
+				     : "";
+	return vp_error_set(err, -result, "cannot write %s: %s%s", w->options.name,
+			    g_strerror(-result), remedy);
 }
 
 int vp_writer_check(const struct vp_writer *writer, struct vp_error *err)
@@ -213,7 +216,8 @@ int vp_writer_finish(struct vp_writer *writer, struct vp_error *err)
 	vp_writer_flush(writer);
 	if (w->given == w->data_offset && !w->options.stream) {
 		/* perf takes a data size of 0 for a crashed recording. */
-		uint64_t round = vp_record_header(VP_RECORD_FINISHED_ROUND, 0, VP_RECORD_HEADER_SIZE);
+		uint64_t round =
+			vp_record_header(VP_RECORD_FINISHED_ROUND, 0, VP_RECORD_HEADER_SIZE);
 		vp_writer_put_payload(writer, &round, sizeof(round));
 		vp_writer_flush(writer);
 	}

@@ -23,7 +23,9 @@ struct vp_exit_table {
 static guint hash_key(const void *pointer)
 {
 	const struct vp_exit_key *key = pointer;
-	return key->machine_pid + 31 * (g_str_hash(key->reason) + 31 * (g_str_hash(key->function ? key->function : "") + 31 * g_str_hash(key->process ? key->process : "")));
+	return key->machine_pid + 31 * (g_str_hash(key->reason) +
+					31 * (g_str_hash(key->function ? key->function : "") +
+					      31 * g_str_hash(key->process ? key->process : "")));
 }
 
 static int compare_keys(const struct vp_exit_key *a, const struct vp_exit_key *b)
@@ -64,7 +66,9 @@ struct vp_exit_row *vp_exit_table_count(struct vp_exit_table *table, const struc
 	struct vp_exit_row *row = g_hash_table_lookup(table->rows, key);
 	if (!row) {
 		row = g_new(struct vp_exit_row, 1);
-		*row = (struct vp_exit_row){ .key = *key, .buckets = g_array_new(FALSE, FALSE, sizeof(struct bucket)) };
+		*row = (struct vp_exit_row){
+			.key = *key, .buckets = g_array_new(FALSE, FALSE, sizeof(struct bucket))
+		};
 		g_hash_table_add(table->rows, row);
 	}
 	row->count++;
@@ -76,8 +80,11 @@ void vp_exit_row_add_time(struct vp_exit_row *row, uint64_t ns)
 	row->timed++;
 	row->total = vp_plus(row->total, ns);
 	row->longest = MAX(row->longest, ns);
-	struct bucket bucket = { ns | (ns ? UINT64_MAX >> __builtin_clzll(ns) >> SIGNIFICANT_BITS : 0), 1 };
-	size_t place = vp_count_up_to(row->buckets->data, row->buckets->len, sizeof(bucket), bucket.up_to);
+	struct bucket bucket = {
+		ns | (ns ? UINT64_MAX >> __builtin_clzll(ns) >> SIGNIFICANT_BITS : 0), 1
+	};
+	size_t place =
+		vp_count_up_to(row->buckets->data, row->buckets->len, sizeof(bucket), bucket.up_to);
 	if (place && g_array_index(row->buckets, struct bucket, place - 1).up_to == bucket.up_to)
 		g_array_index(row->buckets, struct bucket, place - 1).count++;
 	else
@@ -99,7 +106,8 @@ static uint64_t percentile_99(const struct vp_exit_row *row)
 /* After these the guest has nothing to do, so the time is idleness and no cost. */
 static bool is_halt(const char *reason)
 {
-	static const char *const halts[] = { "hlt", "idle-halt", "mwait", "mwait_instruction", "wfx" };
+	static const char *const halts[] = { "hlt", "idle-halt", "mwait", "mwait_instruction",
+					     "wfx" };
 	for (size_t i = 0; i < VP_COUNT(halts); i++)
 		if (!g_ascii_strcasecmp(reason, halts[i]))
 			return true;
@@ -133,7 +141,8 @@ static json_object *to_json(const struct vp_exit_row *row)
 	return json;
 }
 
-int vp_exit_table_save(const struct vp_exit_table *table, const char *directory, struct vp_error *err)
+int vp_exit_table_save(const struct vp_exit_table *table, const char *directory,
+		       struct vp_error *err)
 {
 	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(table->rows), by_cost);
 	json_object *rows = json_object_new_array();

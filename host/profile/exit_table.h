@@ -19,4 +19,5 @@ void vp_exit_table_free(struct vp_exit_table *table);
 struct vp_exit_row *vp_exit_table_count(struct vp_exit_table *table, const struct vp_exit_key *key);
 void vp_exit_row_add_time(struct vp_exit_row *row, uint64_t ns);
 /* Real cost first, then halts; each by time. */
-int vp_exit_table_save(const struct vp_exit_table *table, const char *directory, struct vp_error *err);
+int vp_exit_table_save(const struct vp_exit_table *table, const char *directory,
+		       struct vp_error *err);

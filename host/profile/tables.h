@@ -8,4 +8,5 @@
 /* Takes over `rows`. */
 int vp_table_save(const char *directory, const char *name, json_object *rows, struct vp_error *err);
 /* On success the caller owns `*rows`, an array. Fails with -ENOENT if there is no such table. */
-int vp_table_load(const char *directory, const char *name, json_object **rows, struct vp_error *err);
+int vp_table_load(const char *directory, const char *name, json_object **rows,
+		  struct vp_error *err);

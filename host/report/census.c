@@ -77,7 +77,8 @@ static void note_vcpu(struct vp_census *census, uint32_t pid, uint32_t tid)
 
 static bool samples_the_cpu(const struct vp_event *event)
 {
-	return event->attr.type != PERF_TYPE_TRACEPOINT && event->attr.sample_period && g_strcmp0(event->name, VP_STACKS_EVENT) != 0 &&
+	return event->attr.type != PERF_TYPE_TRACEPOINT && event->attr.sample_period &&
+	       g_strcmp0(event->name, VP_STACKS_EVENT) != 0 &&
 	       (event->attr.type != PERF_TYPE_SOFTWARE || vp_event_is_clock(event));
 }
 
@@ -85,8 +86,10 @@ static bool samples_the_cpu(const struct vp_event *event)
 static bool is_counted(const struct pass *pass, const struct vp_event *event)
 {
 	const struct vp_event *counted = pass->counted;
-	return event == counted || (counted && event->attr.type == PERF_TYPE_HARDWARE && counted->attr.type == PERF_TYPE_HARDWARE &&
-				    event->attr.config != counted->attr.config && (uint32_t)event->attr.config == (uint32_t)counted->attr.config);
+	return event == counted || (counted && event->attr.type == PERF_TYPE_HARDWARE &&
+				    counted->attr.type == PERF_TYPE_HARDWARE &&
+				    event->attr.config != counted->attr.config &&
+				    (uint32_t)event->attr.config == (uint32_t)counted->attr.config);
 }
 
 static uint64_t nanoseconds_of(const struct vp_event *event, const struct vp_record *sample)
@@ -104,12 +107,14 @@ static void add_use(struct vp_use *to, struct vp_use use)
 	to->ns += use.ns;
 }
 
-static void on_sample(struct pass *pass, const struct vp_id_owner *owner, const struct vp_record *sample)
+static void on_sample(struct pass *pass, const struct vp_id_owner *owner,
+		      const struct vp_record *sample)
 {
 	struct vp_census *census = pass->census;
 	const struct vp_event *event = owner->event;
 	struct vp_origin origin = vp_sample_origin(event, sample->data);
-	bool in_guest = vp_record_is_guest(sample), in_kernel = vp_record_cpumode(sample) == PERF_RECORD_MISC_GUEST_KERNEL;
+	bool in_guest = vp_record_is_guest(sample),
+	     in_kernel = vp_record_cpumode(sample) == PERF_RECORD_MISC_GUEST_KERNEL;
 	if (in_guest && !owner->machine_pid) {
 		census->not_injected++;
 		note_vcpu(census, origin.pid, origin.tid);
@@ -120,12 +125,15 @@ static void on_sample(struct pass *pass, const struct vp_id_owner *owner, const 
 	struct vp_use use = { 1, nanoseconds_of(event, sample) };
 	add_use(&census->all, use);
 	if (in_guest)
-		add_use(&vm_of(census, owner->machine_pid ? owner->machine_pid : origin.pid)->use[in_kernel ? VP_SHARE_GUEST_KERNEL : VP_SHARE_GUEST_USER], use);
+		add_use(&vm_of(census, owner->machine_pid ? owner->machine_pid : origin.pid)
+				 ->use[in_kernel ? VP_SHARE_GUEST_KERNEL : VP_SHARE_GUEST_USER],
+			use);
 	else
 		add_use(&thread_of(census, origin.pid, origin.tid)->use, use);
 }
 
-static void on_comm(struct vp_census *census, uint32_t machine_pid, const struct vp_task_event *comm)
+static void on_comm(struct vp_census *census, uint32_t machine_pid,
+		    const struct vp_task_event *comm)
 {
 	uint32_t number;
 	if (machine_pid) {
@@ -148,12 +156,15 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 	const struct vp_id_owner *owner = vp_header_owner(pass->header, record);
 	struct vp_task_event event;
 	struct vp_file_identity identity;
-	pass->census->has_switches |= record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE;
+	pass->census->has_switches |=
+		record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE;
 	if (record->type == PERF_RECORD_SAMPLE) {
 		if (record->size < owner->event->at.end)
 			return vp_reader_damaged(pass->reader, record, err);
 		on_sample(pass, owner, record);
-	} else if (record->type == PERF_RECORD_COMM && vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event, &identity)) {
+	} else if (record->type == PERF_RECORD_COMM &&
+		   vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
+				     &identity)) {
 		on_comm(pass->census, owner->machine_pid, &event);
 	}
 	return 0;
@@ -164,19 +175,23 @@ static int read_vm_table(struct vp_census *census, const char *directory, struct
 	g_autoptr(json_object) rows = NULL;
 	int r = directory ? vp_table_load(directory, VP_VMS_TABLE, &rows, err) : 0;
 	for (size_t i = 0; i < vp_json_length(rows); i++) {
-		json_object *row = json_object_array_get_idx(rows, i), *tids = vp_json_member(row, "vcpu_tids", json_type_array);
+		json_object *row = json_object_array_get_idx(rows, i),
+			    *tids = vp_json_member(row, "vcpu_tids", json_type_array);
 		uint32_t pid = (uint32_t)vp_json_number(row, "pid");
 		if (!pid || !vp_json_text(row, "vm") || vp_census_machine(census, pid))
 			continue;
 		vm_of(census, pid)->name = vp_printable(vp_json_text(row, "vm"), 255);
 		for (size_t vcpu = 0; vcpu < vp_json_length(tids); vcpu++)
-			note_vcpu(census, pid, (uint32_t)json_object_get_uint64(json_object_array_get_idx(tids, vcpu)));
+			note_vcpu(census, pid,
+				  (uint32_t)json_object_get_uint64(
+					  json_object_array_get_idx(tids, vcpu)));
 	}
 	return r == -ENOENT ? 0 : r;
 }
 
 /* The kernel names its helpers after the thread that set them up. */
-static struct vp_census_vm *vm_helped_by(const struct vp_census *census, const struct vp_census_thread *thread, const char *prefix)
+static struct vp_census_vm *vm_helped_by(const struct vp_census *census,
+					 const struct vp_census_thread *thread, const char *prefix)
 {
 	if (!g_str_has_prefix(thread->name, prefix))
 		return NULL;
@@ -193,18 +208,26 @@ static void assign_threads(struct vp_census *census, const struct vp_header *hea
 		if (owner->machine_pid)
 			note_vcpu(census, owner->machine_pid, owner->tid);
 	g_hash_table_iter_init(&each, census->threads);
-	for (struct vp_census_thread *thread; g_hash_table_iter_next(&each, NULL, (void **)&thread);) {
+	for (struct vp_census_thread *thread;
+	     g_hash_table_iter_next(&each, NULL, (void **)&thread);) {
 		struct vp_census_vm *vhost_of = vm_helped_by(census, thread, "vhost-");
-		thread->vm = vhost_of ? vhost_of : thread->pid && thread->pid < VP_PID_LIMIT ? vp_census_machine(census, thread->pid) : NULL;
+		thread->vm = vhost_of ? vhost_of
+			     : thread->pid && thread->pid < VP_PID_LIMIT
+				     ? vp_census_machine(census, thread->pid)
+				     : NULL;
 		thread->vm = thread->vm ? thread->vm : vm_helped_by(census, thread, "kvm-pit/");
 		if (thread->vm)
-			add_use(&thread->vm->use[vhost_of ? VP_SHARE_VHOST : thread->is_vcpu ? VP_SHARE_VCPU : VP_SHARE_OTHER], thread->use);
+			add_use(&thread->vm->use[vhost_of	   ? VP_SHARE_VHOST
+						 : thread->is_vcpu ? VP_SHARE_VCPU
+								   : VP_SHARE_OTHER],
+				thread->use);
 	}
 }
 
 static int by_use(const void *left, const void *right)
 {
-	const struct vp_census_vm *a = *(struct vp_census_vm *const *)left, *b = *(struct vp_census_vm *const *)right;
+	const struct vp_census_vm *a = *(struct vp_census_vm *const *)left,
+				  *b = *(struct vp_census_vm *const *)right;
 	int order = vp_compare(b->total.ns, a->total.ns);
 	order = order ? order : vp_compare(b->total.samples, a->total.samples);
 	return order ? order : vp_compare(a->pid, b->pid);
@@ -222,7 +245,8 @@ int vp_census_take(struct vp_reader *reader, struct vp_census **out, struct vp_e
 	VP_TRY(read_vm_table(census, vp_reader_info(reader)->directory, err));
 	VP_TRY(vp_reader_each(reader, visit, &pass, err));
 	if (pass.counted) {
-		census->event = vp_printable(pass.counted->name ? pass.counted->name : "the first event", 255);
+		census->event = vp_printable(
+			pass.counted->name ? pass.counted->name : "the first event", 255);
 		census->has_time = pass.counted->attr.freq || vp_event_is_clock(pass.counted);
 	}
 	assign_threads(census, pass.header);

@@ -3,7 +3,14 @@
 
 #include "host/perfdata/reader.h"
 
-enum vp_share { VP_SHARE_GUEST_KERNEL, VP_SHARE_GUEST_USER, VP_SHARE_VCPU, VP_SHARE_VHOST, VP_SHARE_OTHER, VP_SHARES };
+enum vp_share {
+	VP_SHARE_GUEST_KERNEL,
+	VP_SHARE_GUEST_USER,
+	VP_SHARE_VCPU,
+	VP_SHARE_VHOST,
+	VP_SHARE_OTHER,
+	VP_SHARES
+};
 
 struct vp_use {
 	uint64_t samples, ns;
@@ -28,8 +35,8 @@ struct vp_census_thread {
 struct vp_census {
 	GPtrArray *vms; /* the busiest first */
 	GHashTable *threads;
-	struct vp_use all;  /* idle time included */
-	char *event;	    /* that was counted; NULL if none samples the CPU */
+	struct vp_use all; /* idle time included */
+	char *event;	   /* that was counted; NULL if none samples the CPU */
 	bool has_time, has_switches;
 	uint64_t not_injected; /* guest samples without a machine */
 };

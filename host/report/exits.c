@@ -10,8 +10,11 @@ static int load(const char *profile, json_object **rows, struct vp_error *err)
 		return vp_error_errno(err, "cannot open %s", profile);
 	int r = vp_table_load(profile, VP_EXITS_TABLE, rows, err);
 	if (r == -ENOENT)
-		return vp_error_set(err, ENOENT, "%s has no table of exits. Use 'virt-perf record --exits', or record "
-				    "kvm:kvm_exit and kvm:kvm_entry and inject into a directory", profile);
+		return vp_error_set(
+			err, ENOENT,
+			"%s has no table of exits. Use 'virt-perf record --exits', or record "
+			"kvm:kvm_exit and kvm:kvm_entry and inject into a directory",
+			profile);
 	return r;
 }
 
@@ -22,7 +25,9 @@ static const char *text_or(json_object *row, const char *name, const char *other
 
 static void print_part(json_object *rows, bool halts, unsigned top, FILE *to)
 {
-	VP_AUTO(vp_table_freep) struct vp_table *table = vp_table_new("VM\tREASON\t>COUNT\t>TOTAL\t>MEAN\t>P99\tPROCESS\tFUNCTION");
+	VP_AUTO(vp_table_freep)
+	struct vp_table *table =
+		vp_table_new("VM\tREASON\t>COUNT\t>TOTAL\t>MEAN\t>P99\tPROCESS\tFUNCTION");
 	uint64_t count = 0, ns = 0, listed = 0;
 	for (size_t i = 0; i < vp_json_length(rows); i++) {
 		json_object *row = json_object_array_get_idx(rows, i);
@@ -42,14 +47,19 @@ static void print_part(json_object *rows, bool halts, unsigned top, FILE *to)
 			else
 				vp_table_add(table, "-");
 		vp_table_add(table, "%s", text_or(row, "process", "-"));
-		vp_table_add(table, "[%c] %s", strcmp(text_or(row, "mode", ""), "user") ? 'k' : '.', text_or(row, "function", "[unknown]"));
+		vp_table_add(table, "[%c] %s", strcmp(text_or(row, "mode", ""), "user") ? 'k' : '.',
+			     text_or(row, "function", "[unknown]"));
 	}
 	if (halts && !listed)
 		return;
-	fprintf(to, halts ? "\nHalts, which are idle time: %" PRIu64 ", %.1f ms\n" : "Exits: %" PRIu64 ", %.1f ms out of the guest\n", count, (double)ns / 1e6);
+	fprintf(to,
+		halts ? "\nHalts, which are idle time: %" PRIu64 ", %.1f ms\n"
+		      : "Exits: %" PRIu64 ", %.1f ms out of the guest\n",
+		count, (double)ns / 1e6);
 	vp_table_print(table, to);
 	if (top && listed > top)
-		fprintf(to, "and %" PRIu64 " more rows; 'virt-perf exits --top 0' shows all\n", listed - top);
+		fprintf(to, "and %" PRIu64 " more rows; 'virt-perf exits --top 0' shows all\n",
+			listed - top);
 }
 
 int vp_exits_print(const char *profile, unsigned top, FILE *to, struct vp_error *err)

@@ -24,10 +24,12 @@ static void separate(GString *json)
 static void append_node(const struct vp_tree_node *node, unsigned depth, void *json)
 {
 	separate(json);
-	g_string_append_printf(json, "%u,%u,%" PRIu64, node->frame->index, depth, node->own_samples);
+	g_string_append_printf(json, "%u,%u,%" PRIu64, node->frame->index, depth,
+			       node->own_samples);
 }
 
-void vp_write_flame(const struct vp_stack_tree *tree, const struct vp_tree_event *first, const char *title, struct vp_buffer *out)
+void vp_write_flame(const struct vp_stack_tree *tree, const struct vp_tree_event *first,
+		    const char *title, struct vp_buffer *out)
 {
 	g_autoptr(GString) json = g_string_new("{\"title\":");
 	g_autofree char *printable = vp_printable(title, 255);

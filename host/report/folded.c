@@ -25,7 +25,8 @@ static void add_line(const struct vp_tree_node *node, unsigned depth, void *line
 
 static gboolean put_line(void *stack, void *samples, void *out)
 {
-	g_autofree char *line = g_strdup_printf("%s %zu\n", (char *)stack, GPOINTER_TO_SIZE(samples));
+	g_autofree char *line =
+		g_strdup_printf("%s %zu\n", (char *)stack, GPOINTER_TO_SIZE(samples));
 	vp_buffer_put(out, line, strlen(line));
 	return FALSE;
 }

@@ -3,13 +3,42 @@
 #include <zlib.h>
 
 /* Field numbers of pprof's profile.proto. */
-enum { PROFILE_SAMPLE_TYPE = 1, PROFILE_SAMPLE, PROFILE_MAPPING, PROFILE_LOCATION, PROFILE_FUNCTION, PROFILE_STRING, PROFILE_COMMENT = 13 };
-enum { SAMPLE_LOCATIONS = 1, SAMPLE_VALUES, SAMPLE_LABEL };
-enum { FIELD_ID = 1, LOCATION_MAPPING = 2, LOCATION_LINE = 4, FUNCTION_NAME = 2, FUNCTION_FILE = 4, MAPPING_HAS_FUNCTIONS = 7 };
+enum {
+	PROFILE_SAMPLE_TYPE = 1,
+	PROFILE_SAMPLE,
+	PROFILE_MAPPING,
+	PROFILE_LOCATION,
+	PROFILE_FUNCTION,
+	PROFILE_STRING,
+	PROFILE_COMMENT = 13
+};
+enum {
+	SAMPLE_LOCATIONS = 1,
+	SAMPLE_VALUES,
+	SAMPLE_LABEL
+};
+enum {
+	FIELD_ID = 1,
+	LOCATION_MAPPING = 2,
+	LOCATION_LINE = 4,
+	FUNCTION_NAME = 2,
+	FUNCTION_FILE = 4,
+	MAPPING_HAS_FUNCTIONS = 7
+};
 
 /* The table of strings starts with these. The event's name and the frames' names follow. */
-static const char *const fixed_strings[] = { "", "[host kernel]", "[host user]", "[guest kernel]", "[guest user]", "samples", "count", "vm", "process" };
-enum { STRING_SAMPLES = 5, STRING_COUNT, STRING_VM, STRING_PROCESS, STRING_EVENT, STRING_FIRST_FRAME };
+static const char *const fixed_strings[] = {
+	"",	   "[host kernel]", "[host user]", "[guest kernel]", "[guest user]",
+	"samples", "count",	    "vm",	   "process"
+};
+enum {
+	STRING_SAMPLES = 5,
+	STRING_COUNT,
+	STRING_VM,
+	STRING_PROCESS,
+	STRING_EVENT,
+	STRING_FIRST_FRAME
+};
 
 #define GZIP_WINDOW (15 + 16)
 
@@ -76,7 +105,8 @@ static void put_frame(const struct vp_tree_frame *frame, struct vp_buffer *out)
 static void gzip(const struct vp_buffer *plain, struct vp_buffer *out)
 {
 	z_stream z = { .next_in = plain->data, .avail_in = (uInt)plain->len };
-	if (deflateInit2(&z, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY) != Z_OK)
+	if (deflateInit2(&z, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, 8,
+			 Z_DEFAULT_STRATEGY) != Z_OK)
 		g_error("out of memory");
 	z.avail_out = (uInt)deflateBound(&z, plain->len);
 	z.next_out = vp_buffer_room(out, z.avail_out);
@@ -85,7 +115,8 @@ static void gzip(const struct vp_buffer *plain, struct vp_buffer *out)
 	deflateEnd(&z);
 }
 
-void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event, struct vp_buffer *out)
+void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
+		    struct vp_buffer *out)
 {
 	VP_AUTO_BUFFER profile = { 0 };
 	VP_AUTO_BUFFER mapping = { 0 };

@@ -24,15 +24,28 @@ static char *cache_to_use(const char *directory)
 	return NULL;
 }
 
-static int start_perf(const char *profile, const struct vp_reader *reader, bool has_time, int complaints, GPid *pid, int *output, struct vp_error *err)
+static int start_perf(const char *profile, const struct vp_reader *reader, bool has_time,
+		      int complaints, GPid *pid, int *output, struct vp_error *err)
 {
 	g_autofree char *perf = NULL;
 	VP_TRY(vp_perf_find(&perf, err));
 	g_autofree char *cache = cache_to_use(vp_reader_info(reader)->directory);
-	const char *argv[] = { perf, cache ? "--buildid-dir" : "--no-pager", cache ? cache : "--no-pager", "script", "--force", "--ns", "--no-inline", "-i", profile,
-			       "-F", has_time ? VP_SCRIPT_FIELDS ",time" : VP_SCRIPT_FIELDS, NULL };
+	const char *argv[] = { perf,
+			       cache ? "--buildid-dir" : "--no-pager",
+			       cache ? cache : "--no-pager",
+			       "script",
+			       "--force",
+			       "--ns",
+			       "--no-inline",
+			       "-i",
+			       profile,
+			       "-F",
+			       has_time ? VP_SCRIPT_FIELDS ",time" : VP_SCRIPT_FIELDS,
+			       NULL };
 	g_autoptr(GError) error = NULL;
-	if (!g_spawn_async_with_pipes_and_fds(NULL, argv, NULL, G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL, -1, -1, complaints, NULL, NULL, 0, pid, NULL, output, NULL, &error))
+	if (!g_spawn_async_with_pipes_and_fds(NULL, argv, NULL, G_SPAWN_DO_NOT_REAP_CHILD, NULL,
+					      NULL, -1, -1, complaints, NULL, NULL, 0, pid, NULL,
+					      output, NULL, &error))
 		return vp_error_set(err, ENOEXEC, "%s", error->message);
 	return 0;
 }
@@ -51,7 +64,8 @@ static void parse_output(int fd, struct vp_script_parser *parser)
 
 static int by_first(const void *a, const void *b, void *name)
 {
-	return !g_strcmp0((*(struct vp_tree_event *const *)b)->name, name) - !g_strcmp0((*(struct vp_tree_event *const *)a)->name, name);
+	return !g_strcmp0((*(struct vp_tree_event *const *)b)->name, name) -
+	       !g_strcmp0((*(struct vp_tree_event *const *)a)->name, name);
 }
 
 int vp_script_read(const char *profile, struct vp_stack_tree **out, struct vp_error *err)
@@ -59,11 +73,15 @@ int vp_script_read(const char *profile, struct vp_stack_tree **out, struct vp_er
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_AUTO(vp_census_freep) struct vp_census *census = NULL;
 	if (vp_is_stream(profile))
-		return vp_error_set(err, ESPIPE, "%s can be read only once; save the profile first", profile);
+		return vp_error_set(err, ESPIPE, "%s can be read only once; save the profile first",
+				    profile);
 	VP_TRY(vp_reader_open(profile, &reader, err));
 	VP_TRY(vp_census_take(reader, &census, err));
 	if (census->not_injected)
-		return vp_error_set(err, EINVAL, "%s has guest samples that perf would drop; run 'virt-perf inject' on it first", profile);
+		return vp_error_set(err, EINVAL,
+				    "%s has guest samples that perf would drop; run 'virt-perf "
+				    "inject' on it first",
+				    profile);
 	bool has_time = true;
 	VP_EACH(const struct vp_event, event, vp_reader_header(reader)->events)
 		has_time &= event->at.time != 0;
@@ -80,7 +98,9 @@ int vp_script_read(const char *profile, struct vp_stack_tree **out, struct vp_er
 		char text[400] = "";
 		if (pread(complaints, text, sizeof(text) - 1, 0) <= 0)
 			g_strlcpy(text, "it gave no reason", sizeof(text));
-		return vp_error_set(err, EIO, "perf script cannot read %s (it takes perf 6.0 or later): %s", profile, g_strstrip(g_strdelimit(text, "\n", ' ')));
+		return vp_error_set(err, EIO,
+				    "perf script cannot read %s (it takes perf 6.0 or later): %s",
+				    profile, g_strstrip(g_strdelimit(text, "\n", ' ')));
 	}
 	g_ptr_array_sort_with_data(tree->events, by_first, census->event);
 	*out = g_steal_pointer(&tree);

@@ -7,9 +7,16 @@
 #define MAX_DEPTH 1024
 #define UNKNOWN "[unknown]"
 /* With the time in it, what follows the comm is too long for a comm to imitate. */
-#define SAMPLE_PATTERN(time) "^(?:VM: *([0-9]+) )? *(.*?) +-?[0-9]+/(-?[0-9]+) +" time "(\\S+):(?: +|$)(.*)"
+#define SAMPLE_PATTERN(time) \
+	"^(?:VM: *([0-9]+) )? *(.*?) +-?[0-9]+/(-?[0-9]+) +" time "(\\S+):(?: +|$)(.*)"
 
-enum { MACHINE = 1, COMM, TID, EVENT, REST };
+enum {
+	MACHINE = 1,
+	COMM,
+	TID,
+	EVENT,
+	REST
+};
 
 struct vp_script_parser {
 	const struct vp_census *census;
@@ -20,12 +27,17 @@ struct vp_script_parser {
 	GPtrArray *frames; /* leaf first */
 };
 
-struct vp_script_parser *vp_script_parser_new(const struct vp_census *census, bool has_time, struct vp_stack_tree *tree)
+struct vp_script_parser *vp_script_parser_new(const struct vp_census *census, bool has_time,
+					      struct vp_stack_tree *tree)
 {
 	struct vp_script_parser *p = g_new(struct vp_script_parser, 1);
-	const char *pattern = has_time ? SAMPLE_PATTERN("[0-9]+\\.[0-9]{9}: +") : SAMPLE_PATTERN("");
-	*p = (struct vp_script_parser){ .census = census, .tree = tree, .frames = g_ptr_array_new(),
-					.sample_line = g_regex_new(pattern, G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL) };
+	const char *pattern =
+		has_time ? SAMPLE_PATTERN("[0-9]+\\.[0-9]{9}: +") : SAMPLE_PATTERN("");
+	*p = (struct vp_script_parser){ .census = census,
+					.tree = tree,
+					.frames = g_ptr_array_new(),
+					.sample_line = g_regex_new(
+						pattern, G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL) };
 	return p;
 }
 
@@ -54,25 +66,38 @@ static void add_frame(struct vp_script_parser *p, char *text)
 		file += 2;
 		file[vp_minus(strlen(file), 1)] = '\0';
 	}
-	bool in_kernel = address >> 63 || (file && (g_str_has_prefix(file, "[guest.kernel") || g_str_has_prefix(file, "[kernel")));
+	bool in_kernel = address >> 63 || (file && (g_str_has_prefix(file, "[guest.kernel") ||
+						    g_str_has_prefix(file, "[kernel")));
 	g_autofree char *by_file = NULL;
 	if (file && !strcmp(name, UNKNOWN))
-		name = strrchr(file, '/') ? by_file = g_strdup_printf("[%s]", strrchr(file, '/') + 1) : file;
-	enum vp_frame_kind kind = p->in_guest ? (in_kernel ? VP_FRAME_GUEST_KERNEL : VP_FRAME_GUEST_USER)
-					      : (in_kernel ? VP_FRAME_HOST_KERNEL : VP_FRAME_HOST_USER);
-	g_ptr_array_add(p->frames, (void *)vp_stack_tree_frame(p->tree, kind, name[0] ? name : UNKNOWN));
+		name = strrchr(file, '/')
+			       ? by_file = g_strdup_printf("[%s]", strrchr(file, '/') + 1)
+			       : file;
+	enum vp_frame_kind kind =
+		p->in_guest ? (in_kernel ? VP_FRAME_GUEST_KERNEL : VP_FRAME_GUEST_USER)
+			    : (in_kernel ? VP_FRAME_HOST_KERNEL : VP_FRAME_HOST_USER);
+	g_ptr_array_add(p->frames,
+			(void *)vp_stack_tree_frame(p->tree, kind, name[0] ? name : UNKNOWN));
 }
 
-static struct vp_tree_node *enter_group(struct vp_script_parser *p, struct vp_tree_node *parent, const char *name)
+static struct vp_tree_node *enter_group(struct vp_script_parser *p, struct vp_tree_node *parent,
+					const char *name)
 {
-	return vp_stack_tree_child(p->tree, parent, vp_stack_tree_frame(p->tree, VP_FRAME_GROUP, name[0] ? name : UNKNOWN));
+	return vp_stack_tree_child(
+		p->tree, parent,
+		vp_stack_tree_frame(p->tree, VP_FRAME_GROUP, name[0] ? name : UNKNOWN));
 }
 
 static void begin_sample(struct vp_script_parser *p, char **fields)
 {
 	p->in_guest = fields[MACHINE][0];
-	const struct vp_census_thread *thread = vp_census_thread(p->census, (uint32_t)strtoul(fields[TID], NULL, 10));
-	const struct vp_census_vm *vm = p->in_guest ? vp_census_machine(p->census, (uint32_t)strtoul(fields[MACHINE], NULL, 10)) : thread ? thread->vm : NULL;
+	const struct vp_census_thread *thread =
+		vp_census_thread(p->census, (uint32_t)strtoul(fields[TID], NULL, 10));
+	const struct vp_census_vm *vm =
+		p->in_guest
+			? vp_census_machine(p->census, (uint32_t)strtoul(fields[MACHINE], NULL, 10))
+		: thread ? thread->vm
+			 : NULL;
 	const char *comm = fields[COMM];
 	if (p->in_guest && strchr(comm, '/'))
 		comm = strchr(comm, '/') + 1;

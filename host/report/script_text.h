@@ -9,7 +9,8 @@
 struct vp_script_parser;
 
 /* With `has_time`, the fields also hold the time, in nanoseconds. */
-struct vp_script_parser *vp_script_parser_new(const struct vp_census *census, bool has_time, struct vp_stack_tree *tree);
+struct vp_script_parser *vp_script_parser_new(const struct vp_census *census, bool has_time,
+					      struct vp_stack_tree *tree);
 /* Modifies the line. */
 void vp_script_parser_line(struct vp_script_parser *p, char *line);
 /* Counts the last sample, and frees the parser. */

@@ -51,8 +51,11 @@ static void free_event(void *pointer)
 struct vp_stack_tree *vp_stack_tree_new(void)
 {
 	struct vp_stack_tree *tree = g_new(struct vp_stack_tree, 1);
-	*tree = (struct vp_stack_tree){ g_ptr_array_new_with_free_func(free_event), g_ptr_array_new_with_free_func(free_frame),
-					g_hash_table_new(hash_frame, same_frame), g_hash_table_new_full(hash_node, same_node, free_node, NULL) };
+	*tree = (struct vp_stack_tree){ g_ptr_array_new_with_free_func(free_event),
+					g_ptr_array_new_with_free_func(free_frame),
+					g_hash_table_new(hash_frame, same_frame),
+					g_hash_table_new_full(hash_node, same_node, free_node,
+							      NULL) };
 	return tree;
 }
 
@@ -78,9 +81,11 @@ struct vp_tree_event *vp_stack_tree_event(struct vp_stack_tree *tree, const char
 	return event;
 }
 
-const struct vp_tree_frame *vp_stack_tree_frame(struct vp_stack_tree *tree, enum vp_frame_kind kind, const char *name)
+const struct vp_tree_frame *vp_stack_tree_frame(struct vp_stack_tree *tree, enum vp_frame_kind kind,
+						const char *name)
 {
-	struct vp_tree_frame *frame = g_hash_table_lookup(tree->frame_set, &(struct vp_tree_frame){ .kind = kind, .name = (char *)name });
+	struct vp_tree_frame *frame = g_hash_table_lookup(
+		tree->frame_set, &(struct vp_tree_frame){ .kind = kind, .name = (char *)name });
 	if (frame)
 		return frame;
 	frame = g_new(struct vp_tree_frame, 1);
@@ -90,7 +95,8 @@ const struct vp_tree_frame *vp_stack_tree_frame(struct vp_stack_tree *tree, enum
 	return frame;
 }
 
-struct vp_tree_node *vp_stack_tree_child(struct vp_stack_tree *tree, struct vp_tree_node *parent, const struct vp_tree_frame *frame)
+struct vp_tree_node *vp_stack_tree_child(struct vp_stack_tree *tree, struct vp_tree_node *parent,
+					 const struct vp_tree_frame *frame)
 {
 	const struct vp_tree_node wanted = { .parent = parent, .frame = frame };
 	struct vp_tree_node *node = g_hash_table_lookup(tree->nodes, &wanted);
@@ -102,27 +108,34 @@ struct vp_tree_node *vp_stack_tree_child(struct vp_stack_tree *tree, struct vp_t
 	return node;
 }
 
-int vp_stack_tree_choose(const struct vp_stack_tree *tree, const char *name, struct vp_tree_event **out, struct vp_error *err)
+int vp_stack_tree_choose(const struct vp_stack_tree *tree, const char *name,
+			 struct vp_tree_event **out, struct vp_error *err)
 {
 	*out = NULL;
 	g_autoptr(GString) all = g_string_new(NULL);
 	VP_EACH(struct vp_tree_event, event, tree->events) {
-		bool with_modifiers = name && g_str_has_prefix(event->name, name) && strchr(":/", event->name[strlen(name)]);
+		bool with_modifiers = name && g_str_has_prefix(event->name, name) &&
+				      strchr(":/", event->name[strlen(name)]);
 		if ((!*out && (!name || with_modifiers)) || !g_strcmp0(event->name, name))
 			*out = event;
 		g_string_append_printf(all, "%s%s", all->len ? ", " : "", event->name);
 	}
 	if (!tree->events->len)
 		return vp_error_set(err, ENODATA, "it has no samples");
-	return *out ? 0 : vp_error_set(err, ENOENT, "it has no samples of '%s'; give --event one of: %s", name, all->str);
+	return *out ? 0
+		    : vp_error_set(err, ENOENT,
+				   "it has no samples of '%s'; give --event one of: %s", name,
+				   all->str);
 }
 
 static int by_name(const void *a, const void *b)
 {
-	return compare_frames(((const struct vp_tree_node *)a)->frame, ((const struct vp_tree_node *)b)->frame);
+	return compare_frames(((const struct vp_tree_node *)a)->frame,
+			      ((const struct vp_tree_node *)b)->frame);
 }
 
-static void walk(struct vp_tree_node *node, unsigned depth, vp_node_fn visit, void *context) /* NOLINT(misc-no-recursion) */
+static void walk(struct vp_tree_node *node, unsigned depth, vp_node_fn visit,
+		 void *context) /* NOLINT(misc-no-recursion) */
 {
 	if (depth)
 		visit(node, depth, context);

@@ -6,7 +6,8 @@
 
 #define CULPRITS_SHOWN 3
 
-static const char *const share_names[VP_SHARES] = { "guest_kernel", "guest_user", "vcpu_host", "vhost", "other" };
+static const char *const share_names[VP_SHARES] = { "guest_kernel", "guest_user", "vcpu_host",
+						    "vhost", "other" };
 
 static int take(const char *profile, struct vp_census **census, struct vp_error *err)
 {
@@ -42,8 +43,12 @@ static void add_waits(struct vp_table *table, const struct vp_census_vm *vm)
 	g_autoptr(GList) culprits = culprits_of(vm);
 	g_autoptr(GString) text = g_string_new(NULL);
 	unsigned shown = 0;
-	for (const GList *c = culprits; c && shown < CULPRITS_SHOWN && (!shown || percent(waited_for(vm, c->data), vm->waited_ns) >= 1); c = c->next)
-		g_string_append_printf(text, "%s%s %.0f%%", shown++ ? ", " : "", (char *)c->data, percent(waited_for(vm, c->data), vm->waited_ns));
+	for (const GList *c = culprits;
+	     c && shown < CULPRITS_SHOWN &&
+	     (!shown || percent(waited_for(vm, c->data), vm->waited_ns) >= 1);
+	     c = c->next)
+		g_string_append_printf(text, "%s%s %.0f%%", shown++ ? ", " : "", (char *)c->data,
+				       percent(waited_for(vm, c->data), vm->waited_ns));
 	vp_table_add_duration(table, vm->waited_ns);
 	vp_table_add(table, "%s", text->len ? text->str : "-");
 }
@@ -57,9 +62,11 @@ int vp_summary_print(const char *profile, FILE *to, struct vp_error *err)
 		return 0;
 	}
 	if (!census->event)
-		vp_warn("%s has no event that samples the CPU; record cycles or cpu-clock too", profile);
-	g_autofree char *headings = g_strconcat("VM\t>PID\t>SAMPLES\t>CPU\t>GUEST-KERNEL\t>GUEST-USER\t>VCPU-HOST\t>VHOST\t>OTHER",
-						census->has_switches ? "\t>WAITED\tBEHIND" : "", NULL);
+		vp_warn("%s has no event that samples the CPU; record cycles or cpu-clock too",
+			profile);
+	g_autofree char *headings = g_strconcat(
+		"VM\t>PID\t>SAMPLES\t>CPU\t>GUEST-KERNEL\t>GUEST-USER\t>VCPU-HOST\t>VHOST\t>OTHER",
+		census->has_switches ? "\t>WAITED\tBEHIND" : "", NULL);
 	VP_AUTO(vp_table_freep) struct vp_table *table = vp_table_new(headings);
 	VP_EACH(const struct vp_census_vm, vm, census->vms) {
 		vp_table_add(table, "%s", vm->name);
@@ -70,7 +77,8 @@ int vp_summary_print(const char *profile, FILE *to, struct vp_error *err)
 		else
 			vp_table_add(table, "-");
 		for (unsigned share = 0; share < VP_SHARES; share++)
-			vp_table_add(table, "%.1f%%", percent(vm->use[share].samples, vm->total.samples));
+			vp_table_add(table, "%.1f%%",
+				     percent(vm->use[share].samples, vm->total.samples));
 		if (census->has_switches)
 			add_waits(table, vm);
 	}
@@ -83,7 +91,8 @@ static json_object *shares_json(const struct vp_census_vm *vm, bool as_time)
 	json_object *shares = json_object_new_object();
 	vp_json_set_number(shares, "total", as_time ? vm->total.ns : vm->total.samples);
 	for (unsigned share = 0; share < VP_SHARES; share++)
-		vp_json_set_number(shares, share_names[share], as_time ? vm->use[share].ns : vm->use[share].samples);
+		vp_json_set_number(shares, share_names[share],
+				   as_time ? vm->use[share].ns : vm->use[share].samples);
 	return shares;
 }
 
@@ -113,8 +122,10 @@ int vp_summary_print_json(const char *profile, struct vp_error *err)
 		vp_json_set_number(row, "machine_pid", vm->pid);
 		vp_json_set_text(row, "event", census->event);
 		json_object_object_add(row, "samples", shares_json(vm, false));
-		json_object_object_add(row, "time_ns", census->has_time ? shares_json(vm, true) : NULL);
-		json_object_object_add(row, "waiting", census->has_switches ? waits_json(vm) : NULL);
+		json_object_object_add(row, "time_ns",
+				       census->has_time ? shares_json(vm, true) : NULL);
+		json_object_object_add(row, "waiting",
+				       census->has_switches ? waits_json(vm) : NULL);
 		json_object_array_add(rows, row);
 	}
 	vp_json_print(rows);

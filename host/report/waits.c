@@ -28,8 +28,12 @@ struct pass {
 static void charge(const struct pass *pass, struct waiter *waiter, uint64_t time)
 {
 	const struct vp_census_thread *culprit = vp_census_thread(pass->census, waiter->behind);
-	g_autofree char *comm = vp_printable(!waiter->behind ? "idle" : culprit && culprit->name[0] ? culprit->name : "unknown", 15);
-	g_autofree char *name = culprit && culprit->vm ? g_strdup(culprit->vm->name) : g_strconcat("host/", comm, NULL);
+	g_autofree char *comm = vp_printable(!waiter->behind		   ? "idle"
+					     : culprit && culprit->name[0] ? culprit->name
+									   : "unknown",
+					     15);
+	g_autofree char *name = culprit && culprit->vm ? g_strdup(culprit->vm->name)
+						       : g_strconcat("host/", comm, NULL);
 	uint64_t *ns = g_hash_table_lookup(waiter->vm->waited_for, name);
 	if (!ns) {
 		ns = g_new0(uint64_t, 1);
@@ -58,7 +62,8 @@ static void on_switch(const void *item, void *context)
 		}
 	}
 	const struct vp_census_thread *thread = vp_census_thread(pass->census, s->tid);
-	if (out && s->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT && thread && thread->is_vcpu && thread->vm) {
+	if (out && s->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT && thread && thread->is_vcpu &&
+	    thread->vm) {
 		struct waiter waiter = { s->tid, s->cpu, s->next_tid, s->time, thread->vm };
 		g_array_append_val(pass->waiters, waiter);
 	}
@@ -74,10 +79,14 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 	}
 	if (record->type != PERF_RECORD_SWITCH && record->type != PERF_RECORD_SWITCH_CPU_WIDE)
 		return 0;
-	struct vp_origin origin = vp_trailer_origin(vp_header_owner(pass->header, record)->event, record);
+	struct vp_origin origin =
+		vp_trailer_origin(vp_header_owner(pass->header, record)->event, record);
 	struct vp_cursor body = vp_record_body(record);
 	vp_cursor_le32(&body);
-	struct context_switch s = { origin.time, origin.cpu, origin.tid, record->type == PERF_RECORD_SWITCH ? UNKNOWN_TID : vp_cursor_le32(&body), record->misc };
+	struct context_switch s = { origin.time, origin.cpu, origin.tid,
+				    record->type == PERF_RECORD_SWITCH ? UNKNOWN_TID
+								       : vp_cursor_le32(&body),
+				    record->misc };
 	vp_rounds_see(&pass->rounds, origin.time);
 	g_array_append_val(pass->queue, s);
 	return 0;
@@ -92,7 +101,10 @@ int vp_waits_add(const struct vp_reader *reader, struct vp_census *census, struc
 	VP_TRY(vp_reader_reopen(reader, &again, err));
 	g_autoptr(GArray) queue = g_array_new(FALSE, FALSE, sizeof(struct context_switch));
 	g_autoptr(GArray) waiters = g_array_new(FALSE, FALSE, sizeof(struct waiter));
-	struct pass pass = { .census = census, .header = vp_reader_header(again), .queue = queue, .waiters = waiters };
+	struct pass pass = { .census = census,
+			     .header = vp_reader_header(again),
+			     .queue = queue,
+			     .waiters = waiters };
 	VP_TRY(vp_reader_each(again, visit, &pass, err));
 	vp_rounds_deliver(queue, VP_FOREVER, on_switch, &pass);
 	for (guint i = 0; i < waiters->len; i++)

@@ -40,7 +40,8 @@ int vp_libvirt_connect(const char *uri, virConnectPtr *out, struct vp_error *err
 {
 	static GOnce once = G_ONCE_INIT;
 	g_once(&once, start_libvirt, NULL);
-	*out = virConnectOpenAuth(uri ? uri : g_getenv("VIRSH_DEFAULT_CONNECT_URI"), virConnectAuthPtrDefault, 0);
+	*out = virConnectOpenAuth(uri ? uri : g_getenv("VIRSH_DEFAULT_CONNECT_URI"),
+				  virConnectAuthPtrDefault, 0);
 	if (!*out)
 		return vp_libvirt_error(err, "cannot connect to libvirt");
 	virConnectSetKeepAlive(*out, 5, 5);
@@ -86,30 +87,60 @@ static enum vp_channel_state channel_state(xmlXPathContextPtr context, const cha
 		return VP_CHANNEL_ABSENT;
 	if (!has(context, channel, "[@type='unix']"))
 		return VP_CHANNEL_UNUSABLE;
-	return has(context, channel, "/target[@state='disconnected']") ? VP_CHANNEL_CLOSED : VP_CHANNEL_OPEN;
+	return has(context, channel, "/target[@state='disconnected']") ? VP_CHANNEL_CLOSED
+								       : VP_CHANNEL_OPEN;
+}
+
+static xmlXPathContextPtr read_xml(virDomainPtr domain)
+{
+	g_autofree char *text = virDomainGetXMLDesc(domain, 0);
+	xmlDocPtr xml = text ? xmlReadMemory(text, (int)strlen(text), NULL, NULL,
+					     XML_PARSE_NONET | XML_PARSE_NOERROR)
+			     : NULL;
+	return xml ? xmlXPathNewContext(xml) : NULL;
+}
+
+static void free_xml(xmlXPathContextPtr *context)
+{
+	if (*context)
+		xmlFreeDoc((*context)->doc);
+	xmlXPathFreeContext(*context);
+}
+
+char *vp_domain_channel_path(const struct vp_domain *d)
+{
+	VP_AUTO(free_xml) xmlXPathContextPtr context = read_xml(d->domain);
+	xmlXPathObjectPtr result =
+		context ? xmlXPathEvalExpression((const xmlChar *)"string(" AGENT_CHANNEL
+								  "/source/@path)",
+						 context)
+			: NULL;
+	char *path = result ? g_strdup((const char *)result->stringval) : NULL;
+	xmlXPathFreeObject(result);
+	return path;
 }
 
 int vp_domain_inspect(virDomainPtr domain, struct vp_domain_facts *facts, struct vp_error *err)
 {
 	int state = 0;
-	char *text = virDomainGetState(domain, &state, NULL, 0) < 0 ? NULL : virDomainGetXMLDesc(domain, 0);
-	if (!text)
+	VP_AUTO(free_xml)
+	xmlXPathContextPtr context =
+		virDomainGetState(domain, &state, NULL, 0) < 0 ? NULL : read_xml(domain);
+	if (!context)
 		return vp_libvirt_error(err, "cannot read the domain");
-	xmlDocPtr xml = xmlReadMemory(text, (int)strlen(text), NULL, NULL, XML_PARSE_NONET | XML_PARSE_NOERROR);
-	free(text);
-	xmlXPathContextPtr context = xmlXPathNewContext(xml);
 	*facts = (struct vp_domain_facts){
 		.paused = state != VIR_DOMAIN_RUNNING && state != VIR_DOMAIN_BLOCKED,
 		.uses_kvm = has(context, "/domain", "[@type='kvm']"),
 		.protected_guest = has(context, "/domain", "/launchSecurity"),
-		.vcpus = evaluate(context, "sum(/domain/vcpu/@current | /domain/vcpu[not(@current)])"),
+		.vcpus = evaluate(context,
+				  "sum(/domain/vcpu/@current | /domain/vcpu[not(@current)])"),
 		.agent = channel_state(context, AGENT_CHANNEL),
 		.qga = channel_state(context, CHANNEL_NAMED("org.qemu.guest_agent.0")),
-		.agent_channel_is_ours = has(context, AGENT_CHANNEL, "/alias[@name='" VP_CHANNEL_ALIAS "']"),
+		.agent_channel_is_ours =
+			has(context, AGENT_CHANNEL, "/alias[@name='" VP_CHANNEL_ALIAS "']"),
 	};
-	xmlXPathFreeContext(context);
-	xmlFreeDoc(xml);
-	return state == VIR_DOMAIN_SHUTOFF ? vp_error_set(err, ENOENT, "the domain has stopped") : 0;
+	return state == VIR_DOMAIN_SHUTOFF ? vp_error_set(err, ENOENT, "the domain has stopped")
+					   : 0;
 }
 
 bool vp_domain_is_migrating(const struct vp_domain *d)
@@ -124,9 +155,12 @@ bool vp_domain_is_migrating(const struct vp_domain *d)
 
 int vp_domain_plug_channel(const struct vp_domain *d, struct vp_error *err)
 {
-	static const char xml[] = "<channel type='unix'><target type='virtio' name='" VP_CHANNEL_NAME "'/>"
-				  "<alias name='" VP_CHANNEL_ALIAS "'/></channel>";
-	return virDomainAttachDeviceFlags(d->domain, xml, VIR_DOMAIN_AFFECT_LIVE) < 0 ? vp_libvirt_error(err, "cannot hot-plug a channel") : 0;
+	static const char xml[] =
+		"<channel type='unix'><target type='virtio' name='" VP_CHANNEL_NAME "'/>"
+		"<alias name='" VP_CHANNEL_ALIAS "'/></channel>";
+	return virDomainAttachDeviceFlags(d->domain, xml, VIR_DOMAIN_AFFECT_LIVE) < 0
+		       ? vp_libvirt_error(err, "cannot hot-plug a channel")
+		       : 0;
 }
 
 int vp_domain_unplug_channel(const struct vp_domain *d, uint64_t limit_ns, struct vp_error *err)
@@ -139,7 +173,8 @@ int vp_domain_unplug_channel(const struct vp_domain *d, uint64_t limit_ns, struc
 	for (uint64_t deadline = vp_now() + limit_ns;; g_usleep(20000)) {
 		struct vp_domain_facts facts = { 0 };
 		int r = vp_domain_inspect(d->domain, &facts, err);
-		if (r == -ENOENT || (r == 0 && !facts.agent_channel_is_ours) || virGetLastErrorCode() == VIR_ERR_NO_DOMAIN)
+		if (r == -ENOENT || (r == 0 && !facts.agent_channel_is_ours) ||
+		    virGetLastErrorCode() == VIR_ERR_NO_DOMAIN)
 			return 0;
 		if (r < 0 || vp_now() >= deadline)
 			return vp_error_set(err, EBUSY, "%s", refusal.message);

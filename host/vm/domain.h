@@ -13,7 +13,12 @@ struct vp_domain {
 	virDomainPtr domain;
 };
 
-enum vp_channel_state { VP_CHANNEL_ABSENT, VP_CHANNEL_UNUSABLE, VP_CHANNEL_CLOSED, VP_CHANNEL_OPEN };
+enum vp_channel_state {
+	VP_CHANNEL_ABSENT,
+	VP_CHANNEL_UNUSABLE,
+	VP_CHANNEL_CLOSED,
+	VP_CHANNEL_OPEN
+};
 
 struct vp_domain_facts {
 	bool paused, uses_kvm, protected_guest;
@@ -31,6 +36,8 @@ int vp_libvirt_error(struct vp_error *err, const char *what);
 int vp_domain_connect(struct vp_domain *d, const char *uri, const char *uuid, struct vp_error *err);
 void vp_domain_disconnect(struct vp_domain *d);
 int vp_domain_inspect(virDomainPtr domain, struct vp_domain_facts *facts, struct vp_error *err);
+/* The path of the agent channel's socket, or NULL. */
+char *vp_domain_channel_path(const struct vp_domain *d);
 bool vp_domain_is_migrating(const struct vp_domain *d);
 /* These change the running domain, never its saved definition. */
 int vp_domain_plug_channel(const struct vp_domain *d, struct vp_error *err);

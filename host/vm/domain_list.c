@@ -28,7 +28,8 @@ static uint32_t pid_in_file(const char *folder, const char *name, const char *uu
  * line, so that counts only where it is the only one. */
 static uint32_t pid_of(const char *name, const char *uuid)
 {
-	g_autofree char *session = g_build_filename(g_get_user_runtime_dir(), "libvirt/qemu/run", NULL);
+	g_autofree char *session =
+		g_build_filename(g_get_user_runtime_dir(), "libvirt/qemu/run", NULL);
 	uint32_t pid = pid_in_file("/run/libvirt/qemu", name, uuid);
 	pid = pid ? pid : pid_in_file(session, name, uuid);
 	return pid ? pid : vp_process_with_option("-uuid", uuid);
@@ -42,7 +43,8 @@ static void add_domain(struct listing *l, virDomainPtr domain, const char *uri)
 	virDomainGetUUIDString(domain, uuid);
 	if (vp_domain_inspect(domain, &facts, &ignored) < 0)
 		return;
-	struct vp_vm *vm = vp_vm_new(virDomainGetName(domain), pid_of(virDomainGetName(domain), uuid), l->usual_role);
+	struct vp_vm *vm = vp_vm_new(virDomainGetName(domain),
+				     pid_of(virDomainGetName(domain), uuid), l->usual_role);
 	vm->uri = g_strdup(uri);
 	vm->uuid = g_strdup(uuid);
 	vm->facts = facts;
@@ -54,7 +56,9 @@ static void add_domain(struct listing *l, virDomainPtr domain, const char *uri)
 static virDomainPtr look_up(virConnectPtr connection, const char *wanted)
 {
 	guint64 id;
-	virDomainPtr domain = g_ascii_string_to_unsigned(wanted, 10, 0, INT32_MAX, &id, NULL) ? virDomainLookupByID(connection, (int)id) : NULL;
+	virDomainPtr domain = g_ascii_string_to_unsigned(wanted, 10, 0, INT32_MAX, &id, NULL)
+				      ? virDomainLookupByID(connection, (int)id)
+				      : NULL;
 	if (!domain && strlen(wanted) == VIR_UUID_STRING_BUFLEN - 1)
 		domain = virDomainLookupByUUIDString(connection, wanted);
 	return domain ? domain : virDomainLookupByName(connection, wanted);
@@ -64,7 +68,9 @@ static int choose(struct listing *l, virConnectPtr connection, const char *uri, 
 {
 	virDomainPtr domain = look_up(connection, wanted);
 	if (!domain)
-		return vp_error_set(&l->error, ENOENT, "%s has no VM '%s'; 'virt-perf list' shows those that run", uri, wanted);
+		return vp_error_set(&l->error, ENOENT,
+				    "%s has no VM '%s'; 'virt-perf list' shows those that run", uri,
+				    wanted);
 	char uuid[VIR_UUID_STRING_BUFLEN] = "";
 	virDomainGetUUIDString(domain, uuid);
 	virDomainFree(domain);
@@ -74,7 +80,9 @@ static int choose(struct listing *l, virConnectPtr connection, const char *uri, 
 			return 0;
 		}
 	}
-	return vp_error_set(&l->error, ESRCH, "VM '%s' is not running; start it with: virsh -c %s start %s", wanted, uri, wanted);
+	return vp_error_set(&l->error, ESRCH,
+			    "VM '%s' is not running; start it with: virsh -c %s start %s", wanted,
+			    uri, wanted);
 }
 
 static int by_name(const void *a, const void *b)
@@ -88,7 +96,10 @@ static void list(void *pointer)
 	virConnectPtr connection = NULL;
 	l->result = vp_libvirt_connect(l->uri, &connection, &l->error);
 	if (l->result < 0) {
-		g_strlcat(l->error.message, ". Start libvirtd, choose it with --connect URI, or use --socket or --qga", sizeof(l->error.message));
+		g_strlcat(
+			l->error.message,
+			". Start libvirtd, choose it with --connect URI, or use --socket or --qga",
+			sizeof(l->error.message));
 		return;
 	}
 	g_autofree char *uri = virConnectGetURI(connection);
@@ -109,17 +120,21 @@ static void list(void *pointer)
 	virConnectClose(connection);
 }
 
-int vp_domains_list(const struct vp_targets *targets, uint64_t limit_ns, GPtrArray *vms, struct vp_error *err)
+int vp_domains_list(const struct vp_targets *targets, uint64_t limit_ns, GPtrArray *vms,
+		    struct vp_error *err)
 {
 	struct listing *l = g_new0(struct listing, 1);
 	l->uri = g_strdup(targets->uri);
 	l->wanted = g_strdupv(targets->domains);
-	l->usual_role = targets->all ? VP_VM_CHOSEN : vp_targets_given(targets) ? VP_VM_BYSTANDER : VP_VM_IF_AGENT;
+	l->usual_role = targets->all		    ? VP_VM_CHOSEN
+			: vp_targets_given(targets) ? VP_VM_BYSTANDER
+						    : VP_VM_IF_AGENT;
 	l->vms = g_ptr_array_new();
 	bool finished;
 	vp_each_within(3 * limit_ns, list, (void *[]){ l }, 1, &finished);
 	if (!finished)
-		return vp_error_set(err, ETIMEDOUT, "libvirt does not answer; see whether 'virsh list' works");
+		return vp_error_set(err, ETIMEDOUT,
+				    "libvirt does not answer; see whether 'virsh list' works");
 	int result = l->result;
 	*err = l->error;
 	g_ptr_array_extend_and_steal(vms, l->vms);

@@ -24,7 +24,8 @@ static unsigned count_descriptors(uint32_t pid, const char *prefix)
 	g_autoptr(GArray) fds = numbers_in(directory);
 	unsigned count = 0;
 	for (guint i = 0; i < fds->len; i++) {
-		g_autofree char *link = g_strdup_printf("%s/%u", directory, g_array_index(fds, uint32_t, i));
+		g_autofree char *link =
+			g_strdup_printf("%s/%u", directory, g_array_index(fds, uint32_t, i));
 		g_autofree char *target = g_file_read_link(link, NULL);
 		count += target && g_str_has_prefix(target, prefix);
 	}
@@ -113,6 +114,7 @@ uint64_t vp_process_started(uint32_t pid)
 		field = strchr(field + 1, ' ');
 	if (!field)
 		return 0;
-	uint64_t since_boot = strtoull(field, NULL, 10) * (VP_SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
+	uint64_t since_boot =
+		strtoull(field, NULL, 10) * (VP_SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
 	return vp_clock_ns(CLOCK_REALTIME) - vp_clock_ns(CLOCK_BOOTTIME) + since_boot;
 }

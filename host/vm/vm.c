@@ -21,7 +21,10 @@ char *vp_split_pid(const char *argument, uint32_t *pid)
 {
 	const char *comma = strrchr(argument, ',');
 	guint64 number = 0;
-	bool has_pid = comma && g_ascii_string_to_unsigned(comma + 1, 10, 1, VP_PID_LIMIT - 1, &number, NULL) && access(argument, F_OK) < 0;
+	bool has_pid =
+		comma &&
+		g_ascii_string_to_unsigned(comma + 1, 10, 1, VP_PID_LIMIT - 1, &number, NULL) &&
+		access(argument, F_OK) < 0;
 	*pid = has_pid ? (uint32_t)number : 0;
 	return has_pid ? g_strndup(argument, (size_t)(comma - argument)) : g_strdup(argument);
 }
@@ -29,7 +32,10 @@ char *vp_split_pid(const char *argument, uint32_t *pid)
 struct vp_vm *vp_vm_new(const char *name, uint32_t pid, enum vp_vm_role role)
 {
 	struct vp_vm *vm = g_new(struct vp_vm, 1);
-	*vm = (struct vp_vm){ .name = vp_printable(name, 255), .pid = pid, .role = role, .vcpu_tids = g_array_new(FALSE, TRUE, sizeof(uint32_t)) };
+	*vm = (struct vp_vm){ .name = vp_printable(name, 255),
+			      .pid = pid,
+			      .role = role,
+			      .vcpu_tids = g_array_new(FALSE, TRUE, sizeof(uint32_t)) };
 	vm->pid_is_local = vp_process_started(pid) != 0;
 	vp_process_vcpu_tids(pid, vm->vcpu_tids);
 	vm->vcpus = vp_process_vcpu_count(pid);
@@ -38,7 +44,9 @@ struct vp_vm *vp_vm_new(const char *name, uint32_t pid, enum vp_vm_role role)
 
 void vp_vm_free(struct vp_vm *vm)
 {
-	char *const texts[] = { vm->name, vm->refusal, vm->socket, vm->qga_socket, vm->uri, vm->uuid };
+	char *const texts[] = {
+		vm->name, vm->refusal, vm->socket, vm->qga_socket, vm->uri, vm->uuid
+	};
 	for (size_t i = 0; i < VP_COUNT(texts); i++)
 		g_free(texts[i]);
 	g_array_unref(vm->vcpu_tids);
@@ -69,7 +77,10 @@ static int add_socket(GPtrArray *vms, const char *argument, bool is_qga, struct 
 	}
 	char **slot = is_qga ? &vm->qga_socket : &vm->socket;
 	if (*slot && strcmp(*slot, path) != 0)
-		return vp_error_set(err, EINVAL, "%s and %s both belong to pid %u; give each its VM's pid, as in %s,PID", *slot, path, pid, path);
+		return vp_error_set(
+			err, EINVAL,
+			"%s and %s both belong to pid %u; give each its VM's pid, as in %s,PID",
+			*slot, path, pid, path);
 	g_free(*slot);
 	*slot = g_steal_pointer(&path);
 	vm->role = VP_VM_CHOSEN;
@@ -87,12 +98,14 @@ static void add_other_processes(GPtrArray *vms, bool all_were_chosen)
 		g_autofree char *by_pid = g_strdup_printf("vm-%u", pid);
 		struct vp_vm *vm = vp_vm_new(name ? name : by_pid, pid, VP_VM_BYSTANDER);
 		if (all_were_chosen)
-			vm->refusal = g_strdup("libvirt does not know this VM; give --socket PATH or --qga PATH for it");
+			vm->refusal = g_strdup("libvirt does not know this VM; give --socket PATH "
+					       "or --qga PATH for it");
 		g_ptr_array_add(vms, vm);
 	}
 }
 
-int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t limit_ns, GPtrArray **out, struct vp_error *err)
+int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t limit_ns,
+		GPtrArray **out, struct vp_error *err)
 {
 	g_autoptr(GPtrArray) vms = g_ptr_array_new_with_free_func((GDestroyNotify)vp_vm_free);
 	if (targets->all || targets->domains || targets->uri)

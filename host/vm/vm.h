@@ -11,7 +11,7 @@ enum vp_vm_role {
 
 struct vp_vm {
 	char *name;
-	uint32_t pid; /* 0 if unknown */
+	uint32_t pid;	   /* 0 if unknown */
 	bool pid_is_local; /* such a process runs here */
 	GArray *vcpu_tids;
 	unsigned vcpus;
@@ -35,6 +35,7 @@ void vp_targets_clear(struct vp_targets *targets);
 /* Splits "PATH[,PID]". `*pid` is 0 without one. */
 char *vp_split_pid(const char *argument, uint32_t *pid);
 /* Touches no guest. On success the caller owns `*vms`. */
-int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t limit_ns, GPtrArray **vms, struct vp_error *err);
+int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t limit_ns,
+		GPtrArray **vms, struct vp_error *err);
 struct vp_vm *vp_vm_new(const char *name, uint32_t pid, enum vp_vm_role role);
 void vp_vm_free(struct vp_vm *vm);

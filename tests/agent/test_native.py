@@ -75,7 +75,9 @@ def test_a_snapshot_is_the_kernels_own_kallsyms(tool, agent):
 
 
 def test_threads_workers_and_short_lived_processes(profile):
-    found = profile("bin/alpha 300 threads; bin/beta 300 workers; for i in $(seq 20); do bin/alpha 10; bin/beta 10; done")
+    found = profile(
+        "bin/alpha 300 threads; bin/beta 300 workers; for i in $(seq 20); do bin/alpha 10; bin/beta 10; done"
+    )
     assert_spinners_are_named(found)
     assert any(s.pid != s.tid for s in found if s.symbol == "spin_alpha")
     assert len({s.pid for s in found if s.symbol == "spin_beta"}) > 10
@@ -95,7 +97,9 @@ def test_a_chroot_shows_one_path_whenever_its_process_started(profile, here):
 
 def test_containers_and_replaced_files_share_a_path_but_no_names(profile):
     contained = "unshare -mpf sh -c 'mount -t tmpfs none box; cp bin/{} box/alpha; box/alpha 300'"
-    replaced = "cp bin/alpha alpha; ./alpha 500 & sleep 0.2; cp bin/jailed new; mv new alpha; ./alpha 300; rm alpha; wait"
+    replaced = (
+        "cp bin/alpha alpha; ./alpha 500 & sleep 0.2; cp bin/jailed new; mv new alpha; ./alpha 300; rm alpha; wait"
+    )
     found = profile(f"mkdir box; {contained.format('alpha')}; {contained.format('jailed')}; {replaced}")
     assert_spinners_are_named(found)
     assert functions(found, "alpha") == {"spin_alpha", "spin_jailed"}
@@ -120,7 +124,10 @@ def test_the_vdso_and_jit_code_also_in_a_container(profile):
 STRIPPED = {
     "nothing": ("strip load", "[unknown]"),
     "a debug file": ("objcopy --only-keep-debug load l.dbg; objcopy -S --add-gnu-debuglink=l.dbg load", "chain_inner"),
-    "MiniDebugInfo": ("objcopy --only-keep-debug load mini; xz mini; objcopy -S --add-section .gnu_debugdata=mini.xz load", "chain_inner"),
+    "MiniDebugInfo": (
+        "objcopy --only-keep-debug load mini; xz mini; objcopy -S --add-section .gnu_debugdata=mini.xz load",
+        "chain_inner",
+    ),
 }
 
 
@@ -131,7 +138,11 @@ def test_a_stripped_program_is_named_from(profile, source):
 
 
 def test_debuginfod_names_a_stripped_program(profile, tool, here, monkeypatch):
-    subprocess.run(f"cc -g -D_GNU_SOURCE -Wl,--build-id {ROOT}/tests/programs/load.c -o full; strip full -o load", shell=True, check=True)
+    subprocess.run(
+        f"cc -g -D_GNU_SOURCE -Wl,--build-id {ROOT}/tests/programs/load.c -o full; strip full -o load",
+        shell=True,
+        check=True,
+    )
     assert functions(profile("./load chain 300"), "load") == {"[unknown]"}
     build_id = subprocess.check_output(["readelf", "-n", "full"], text=True).split("Build ID: ")[1].split()[0]
     Path(f"server/buildid/{build_id}").mkdir(parents=True)
@@ -168,7 +179,9 @@ def test_a_user_cannot_have_another_file_read_as_a_perf_map(profile, trick):
     profile(f"sh -c 'echo $$ >pid; {trick} /tmp/perf-$$.map; exec {AS_NOBODY} bin/load jit 300'; touch secret")
     Path(f"/tmp/perf-{Path('pid').read_text().strip()}.map").unlink()
     assert f"/tmp/perf-{Path('pid').read_text().strip()}.map".encode() in Path("out/data").read_bytes()
-    assert "perf-" not in subprocess.check_output([AGENT.parents[1] / "host/virt-perf", "show", "capture"], text=True).replace("virt-perf-", "")
+    assert "perf-" not in subprocess.check_output(
+        [AGENT.parents[1] / "host/virt-perf", "show", "capture"], text=True
+    ).replace("virt-perf-", "")
 
 
 def test_a_damaged_program_costs_only_its_own_names(profile):
@@ -183,12 +196,27 @@ def test_a_damaged_program_costs_only_its_own_names(profile):
 def test_the_agent_serves_only_what_it_announced_and_outlives_its_host(tool, agent):
     with socket.socket(socket.AF_UNIX) as host, host.makefile("rb") as answers:
         host.connect("vm.sock")
-        requests = [(p.HELLO, b"\1\0"), (0x55, b"later"), (p.START, bytes(8)), (p.STOP, b""), (p.FETCH, b"\1\0\0\0\1"), (p.PING, bytes(8))]
+        requests = [
+            (p.HELLO, b"\1\0"),
+            (0x55, b"later"),
+            (p.START, bytes(8)),
+            (p.STOP, b""),
+            (p.FETCH, b"\1\0\0\0\1"),
+            (p.PING, bytes(8)),
+        ]
         host.sendall(b"junk" + b"".join(p.frame(kind, 7, payload) for kind, payload in requests))
         kinds = []
         while p.PONG not in kinds:
             kinds.append(p.read_frame(answers)[0])
-        assert list(dict.fromkeys(kinds)) == [p.WELCOME, p.KALLSYMS, p.KERNEL, p.STARTED, p.HEARTBEAT, p.STOPPED, p.PONG]
+        assert list(dict.fromkeys(kinds)) == [
+            p.WELCOME,
+            p.KALLSYMS,
+            p.KERNEL,
+            p.STARTED,
+            p.HEARTBEAT,
+            p.STOPPED,
+            p.PONG,
+        ]
         host.sendall(p.frame(p.HELLO, 8, b"\1\0") + p.frame(p.START, 8, bytes(8)))
         assert answers.read(1000)
     tool("capture --socket vm.sock --duration 0 -o capture")

@@ -14,7 +14,9 @@ BOTH = f"{INJECT} --guestkallsyms kallsyms --guestmodules modules"
 SAVED = {
     "ssh -t": lambda text: text.replace("\n", "\r\n").encode() + b"Connection to vm closed.\r\n",
     "sudo": lambda text: b"[sudo] password for me: " + text.encode(),
-    "pasted": lambda text: b"me@vm:~$ cat it\n" + text.replace("\t", "    ").replace("\n", "  \n").encode() + b"me@vm:~$ ",
+    "pasted": lambda text: (
+        b"me@vm:~$ cat it\n" + text.replace("\t", "    ").replace("\n", "  \n").encode() + b"me@vm:~$ "
+    ),
     "no last line end": lambda text: text.rstrip().encode(),
     "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
@@ -54,7 +56,12 @@ def test_a_32_bit_guest_is_named(tool):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("", "empty"), (examples.kallsyms()[:95], "cut off"), ("0000000000000000 T _text\n" * 9, "kptr_restrict"), (examples.MODULES, "another file")],
+    [
+        ("", "empty"),
+        (examples.kallsyms()[:95], "cut off"),
+        ("0000000000000000 T _text\n" * 9, "kptr_restrict"),
+        (examples.MODULES, "another file"),
+    ],
 )
 def test_a_useless_kallsyms_is_refused_with_its_cause(tool, content, cause):
     Path("kallsyms").write_text(content)
@@ -99,7 +106,10 @@ def test_a_link_in_a_guests_tree_does_not_lead_to_the_host(tool):
 
 
 def test_a_vmlinux_is_relocated_or_refused(tool):
-    functions = "".join(f".globl {name}\n.type {name},@function\n{name}: .fill 0x100\n.size {name},0x100\n" for name in examples.CORE_FUNCTIONS)
+    functions = "".join(
+        f".globl {name}\n.type {name},@function\n{name}: .fill 0x100\n.size {name},0x100\n"
+        for name in examples.CORE_FUNCTIONS
+    )
     Path("k.s").write_text(f".globl _text,_stext,_etext\n_text:\n_stext:\n{functions}.fill 0xc00\n_etext: nop\n")
     subprocess.run("as k.s -o k.o && ld -e _text -Ttext=0xffffffff81000000 k.o -o vmlinux", shell=True, check=True)
     tool.fails(f"{INJECT} --guestvmlinux vmlinux", "vmlinux", "KASLR")

@@ -17,7 +17,19 @@ NAMES = list(examples.KERNEL_TRUTH.values())
 pytestmark = pytest.mark.usefixtures("guest_files")
 
 
-@pytest.mark.parametrize("line", ["", "frobnicate", "inject", "inject -i a -o b --nope", "show", "capture --all", "export --format x", "inject -i a -o b --guest-data x"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "",
+        "frobnicate",
+        "inject",
+        "inject -i a -o b --nope",
+        "show",
+        "capture --all",
+        "export --format x",
+        "inject -i a -o b --guest-data x",
+    ],
+)
 def test_wrong_usage_has_status_2(tool, line):
     assert "--help" in tool(line, status=2).stderr
 
@@ -70,7 +82,9 @@ def fake_perf(here, monkeypatch):
     """A `perf record` that hands over in.data and then does as it is told."""
 
     def install(ending):
-        Path("perf").write_text(f'#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done\nout=$2\ncp in.data "$out"\n{ending}\n')
+        Path("perf").write_text(
+            f'#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done\nout=$2\ncp in.data "$out"\n{ending}\n'
+        )
         Path("perf").chmod(0o755)
         monkeypatch.setenv("PERF", str(here / "perf"))
 
@@ -100,7 +114,9 @@ def test_a_perf_that_is_killed_still_gives_its_samples(tool, fake_perf):
 
 def test_a_failure_after_perf_gives_the_command_that_finishes(tool, fake_perf):
     fake_perf("mkdir -p out/a out.old/b")
-    command = re.search("Finish with: virt-perf (.*)", tool("record --socket web.sock,100 -o out -- true", status=1).stderr)[1]
+    command = re.search(
+        "Finish with: virt-perf (.*)", tool("record --socket web.sock,100 -o out -- true", status=1).stderr
+    )[1]
     subprocess.run(["rm", "-r", "out", "out.old"], check=True)
     tool(command)
     assert judge.names("out") == ["startup_64"]

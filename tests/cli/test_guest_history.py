@@ -54,7 +54,9 @@ def test_workers_threads_exec_and_pid_reuse(inject):
 
 
 def test_two_files_at_one_path_keep_their_own_names(inject):
-    messages = guest(*program(5, "app", 1, ["first"]), *program(6, "app", 2, ["second"]), p.switches(0, (100, 5), (200, 6)))
+    messages = guest(
+        *program(5, "app", 1, ["first"]), *program(6, "app", 2, ["second"]), p.switches(0, (100, 5), (200, 6))
+    )
     assert symbols(inject(messages, [(150, PROGRAM), (250, PROGRAM)])) == ["first", "second"]
 
 
@@ -62,7 +64,12 @@ def test_two_files_at_one_path_keep_their_own_names(inject):
 def test_a_guest_path_never_opens_a_host_file(inject, path):
     hosts = Path("/tmp/perf-5.map")
     hosts.write_text(f"{PROGRAM:x} 1000 host_function\n")
-    messages = guest(p.file(1, path), p.task(p.EXEC, 10, 5, "x"), p.task(p.MAP, 10, 5, file=1, start=PROGRAM, size=1 << 24), p.switches(0, (50, 5)))
+    messages = guest(
+        p.file(1, path),
+        p.task(p.EXEC, 10, 5, "x"),
+        p.task(p.MAP, 10, 5, file=1, start=PROGRAM, size=1 << 24),
+        p.switches(0, (50, 5)),
+    )
     found = inject(messages, [(100 + i, PROGRAM + offset) for i, offset in enumerate(range(0x800, 0x400000, 0x10000))])
     hosts.unlink()
     assert set(symbols(found)) == {UNKNOWN}
@@ -70,9 +77,18 @@ def test_a_guest_path_never_opens_a_host_file(inject, path):
 
 def test_dropped_records_and_close_switches_are_counted_and_not_guessed(inject):
     messages = guest(
-        *program(5, "one", 1, ["in_one"]), *program(6, "two", 2, ["in_two"]), p.task(p.RESET, 3000), p.switches(0, (100, 5), (2000, 6)), error=50
+        *program(5, "one", 1, ["in_one"]),
+        *program(6, "two", 2, ["in_two"]),
+        p.task(p.RESET, 3000),
+        p.switches(0, (100, 5), (2000, 6)),
+        error=50,
     )
-    assert symbols(inject(messages, [(1000, PROGRAM), (1990, PROGRAM), (2500, PROGRAM), (3500, PROGRAM)])) == ["in_one", UNKNOWN, "in_two", UNKNOWN]
+    assert symbols(inject(messages, [(1000, PROGRAM), (1990, PROGRAM), (2500, PROGRAM), (3500, PROGRAM)])) == [
+        "in_one",
+        UNKNOWN,
+        "in_two",
+        UNKNOWN,
+    ]
     assert "1 unnamed: too close" in inject.said
     assert "1 unnamed: the guest dropped" in inject.said
 
@@ -93,12 +109,31 @@ def test_code_that_comes_and_goes_has_the_right_name_or_none(inject):
         p.heartbeat(500),
         *p.snapshot(examples.module_lines("other"), 700),
     )
-    rounds = [(350, new), (50, new), (150, new), (250, new)], [(450, MODULE), (460, new)], [(600, MODULE)], [(800, MODULE)]
-    assert symbols(inject(messages, *rounds)) == [UNKNOWN, "bpf_one", UNKNOWN, "bpf_two", "zram_first", UNKNOWN, UNKNOWN, "other_first"]
+    rounds = (
+        [(350, new), (50, new), (150, new), (250, new)],
+        [(450, MODULE), (460, new)],
+        [(600, MODULE)],
+        [(800, MODULE)],
+    )
+    assert symbols(inject(messages, *rounds)) == [
+        UNKNOWN,
+        "bpf_one",
+        UNKNOWN,
+        "bpf_two",
+        "zram_first",
+        UNKNOWN,
+        UNKNOWN,
+        "other_first",
+    ]
 
 
 def test_each_boot_has_its_own_names(inject):
-    second = [p.welcome(100, "boot-2"), p.clock(100, 2100), *p.snapshot(examples.kallsyms(prefix="new_"), 100), p.heartbeat(900, p.LAST)]
+    second = [
+        p.welcome(100, "boot-2"),
+        p.clock(100, 2100),
+        *p.snapshot(examples.kallsyms(prefix="new_"), 100),
+        p.heartbeat(900, p.LAST),
+    ]
     found = inject([*guest()[:-1], p.heartbeat(1000), *second], [(500, TEXT), (1500, TEXT), (2500, TEXT)])
     assert symbols(found) == ["startup_64", UNKNOWN, "new_startup_64"]
     assert found[0].machine == 100
@@ -107,7 +142,9 @@ def test_each_boot_has_its_own_names(inject):
 
 def test_guest_stacks_are_an_event_of_their_own(inject, perf):
     stack = p.stack(200, 5, TEXT + 0x210, TEXT + 0x110, PROGRAM + 0x110, PROGRAM + 0x10)
-    messages = guest(*program(5, "app", 1, ["main", "ask"]), p.switches(0, (50, 5)), stack, p.stack(9000, 5, TEXT), stack_period=1000)
+    messages = guest(
+        *program(5, "app", 1, ["main", "ask"]), p.switches(0, (50, 5)), stack, p.stack(9000, 5, TEXT), stack_period=1000
+    )
     found = inject(messages, [(100, PROGRAM)], [(300, PROGRAM)])
     assert [s.event == "guest-stacks" for s in found] == [False, True, False]
     report = judge.run_perf("report", "-i", "out", "--stdio", "--no-children", "-g", "folded,0,caller", perf=perf)
@@ -138,7 +175,12 @@ def test_perf_diff_compares_across_a_restart(tool, perf):
         for time, address in enumerate([text + 0x210] * weights[0] + [PROGRAM] * weights[1], 100):
             recording.sample(address, time, pid)
         tool(f"inject -i {recording.save(Path('in.data'))} -o {name} --capture capture --single-file")
-    rows = [line.split() for line in judge.run_perf("kvm", "--guest", "diff", "--sort", "comm,symbol", "before", "after", perf=perf).splitlines()]
+    rows = [
+        line.split()
+        for line in judge.run_perf(
+            "kvm", "--guest", "diff", "--sort", "comm,symbol", "before", "after", perf=perf
+        ).splitlines()
+    ]
     assert ["75.00%", "-50.00%", "web/app", "[g]", "schedule"] in rows
     assert ["25.00%", "+50.00%", "web/app", "[u]", "main"] in rows
 

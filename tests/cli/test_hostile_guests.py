@@ -50,8 +50,8 @@ def after_kernel(*messages):
 
 def many_forks(agent):
     agent.send_kernel()
-    events = b"".join(p.task(p.FORK, now(), pid, parent=pid - 1)[1] for pid in range(2, 30002))
-    agent.send(*[(p.TASKS, packed(events), True)] * 100)
+    events = b"".join(p.task(p.FORK, 1, pid, parent=pid - 1)[1] for pid in range(2, 30002))
+    agent.send(*[(p.TASKS, packed(events), True)] * 110)
 
 
 AGENTS = {
@@ -59,7 +59,6 @@ AGENTS = {
     "floods switches": (flood(p.SWITCHES, bytes(999999)), "past the limit"),
     "floods unknown messages": (flood(0x777, bytes(999999)), "past the limit"),
     "floods junk": (junk, "past the limit"),
-    "forks without end": (many_forks, "past the limit"),
     "sends a zip bomb": (lambda agent: agent.send((p.KALLSYMS, packed(bytes(1 << 26)), True)), "1 MiB"),
     "trickles": (trickle, "timed out"),
     "goes silent": (lambda _: time.sleep(600), "timed out"),
@@ -111,8 +110,18 @@ def test_a_qemu_ga_that(tool, behaviour):
     assert names == ["[unknown]"] * len(NAMES)
 
 
+def test_a_guest_that_forks_without_end_keeps_its_kernels_names(tool):
+    FakeAgent("bad.sock", many_forks)
+    said, names = inject_beside_a_good_guest(tool, "--socket bad.sock", 30)
+    assert re.search("warning: bad: .*past the limit", said)
+    assert names[:5] == NAMES[:5]
+
+
 def test_a_guest_cannot_write_the_hosts_records(tool):
-    FakeAgent("bad.sock", after_kernel(p.vm(100, "good"), (p.DROPPED, b"forged\0"), (p.END, b""), (0x7FF, b"from a later version")))
+    FakeAgent(
+        "bad.sock",
+        after_kernel(p.vm(100, "good"), (p.DROPPED, b"forged\0"), (p.END, b""), (0x7FF, b"from a later version")),
+    )
     said, names = inject_beside_a_good_guest(tool, "--socket bad.sock", 30)
     assert "warning" not in said
     assert names == NAMES
@@ -128,8 +137,19 @@ def test_what_an_earlier_client_left_is_passed_over(tool):
 
 def test_names_from_a_guest_stay_text(tool):
     kallsyms = examples.kallsyms().encode().replace(b"schedule", b"s\x1b[2J").replace(b"[zram]", b"[../../z\x1b]")
-    messages = [p.vm(100, "web"), p.welcome(boot=EVIL), p.clock(1, 1), *p.snapshot(kallsyms), p.started(), (p.NOTICE, p.text(EVIL))]
-    messages += [*examples.program(5, EVIL, 1, [EVIL], path=b"/../../" + EVIL), p.switches(0, (50, 5)), p.heartbeat(1000, p.LAST)]
+    messages = [
+        p.vm(100, "web"),
+        p.welcome(boot=EVIL),
+        p.clock(1, 1),
+        *p.snapshot(kallsyms),
+        p.started(),
+        (p.NOTICE, p.text(EVIL)),
+    ]
+    messages += [
+        *examples.program(5, EVIL, 1, [EVIL], path=b"/../../" + EVIL),
+        p.switches(0, (50, 5)),
+        p.heartbeat(1000, p.LAST),
+    ]
     Path("capture").write_bytes(p.capture_file(messages))
     recording = perfdata.Recording()
     for moment, address in enumerate((examples.PROGRAM, examples.TEXT + 0x200, examples.MODULE), 100):
@@ -137,11 +157,21 @@ def test_names_from_a_guest_stay_text(tool):
     said = tool(f"inject -i {recording.save(Path('in.data'))} -o out --capture capture").stderr
     folded = tool("export -i out --format folded").stdout
     kallsyms = Path("out/kcore_dir__100/kallsyms").read_text()
-    printed = [said, folded, kallsyms, tool("show capture").stdout, tool("show capture --kallsyms web").stdout, judge.run_perf("report", "-i", "out", "--stdio")]
+    printed = [
+        said,
+        folded,
+        kallsyms,
+        tool("show capture").stdout,
+        tool("show capture --kallsyms web").stdout,
+        judge.run_perf("report", "-i", "out", "--stdio"),
+    ]
     assert not re.search("[\x00-\x08\x0b-\x1f]|^1 T y", "\n".join(printed), re.MULTILINE)
     assert [line.count(";") for line in folded.splitlines()] == [2, 2, 2]
     assert {path.name for path in Path("home").iterdir()} == {".debug"}
-    assert all(re.fullmatch(r"[0-9a-f]+|elf|kallsyms|virt-perf|\.build-id", path.name) for path in Path("out/.debug").rglob("*"))
+    assert all(
+        re.fullmatch(r"[0-9a-f]+|elf|kallsyms|virt-perf|\.build-id", path.name)
+        for path in Path("out/.debug").rglob("*")
+    )
 
 
 def test_a_second_run_says_that_the_vm_is_busy(tool):

@@ -63,7 +63,9 @@ def test_a_guest_sample_loses_only_what_belongs_to_the_vmm(tool):
     recording.sample(examples.TEXT, 5, 100, mode=pd.GUEST_USER, rest=rest)
     recording.sample(0x5000, 6, 7, mode=pd.USER, rest=rest)
     tool(f"{INJECT} -i {recording.save(Path('in.data'))} -o out")
-    guest, host = ((misc, body) for kind, misc, body in pd.records_of(Path("out/data").read_bytes()) if kind == pd.SAMPLE)
+    guest, host = (
+        (misc, body) for kind, misc, body in pd.records_of(Path("out/data").read_bytes()) if kind == pd.SAMPLE
+    )
     assert guest[0] == pd.GUEST_KERNEL
     assert guest[1][48:] == pd.words(2, 2**64 - 128, examples.TEXT) + kept + pd.words(0, 0, 99)
     assert host[1] == recording.records[1][8:]
@@ -115,13 +117,19 @@ def test_threads_without_known_names_get_vcpu_numbers(tool):
 def test_a_recording_cut_short_gives_every_whole_record(tool, damage):
     whole = Path("in.data").read_bytes()
     pipe = examples.kernel_recording().as_pipe()
-    versions = {"no size": whole[:48] + bytes(8) + whole[56:], "cut": whole[:-20], "text": pipe + b"[ perf record: Woken up 1 times ]\n"}
+    versions = {
+        "no size": whole[:48] + bytes(8) + whole[56:],
+        "cut": whole[:-20],
+        "text": pipe + b"[ perf record: Woken up 1 times ]\n",
+    }
     Path("in.data").write_bytes(versions[damage])
     assert "warning: in.data" in tool(f"{INJECT} -i in.data -o out").stderr
     assert judge.names("out") == NAMES[: -1 if damage == "cut" else None]
 
 
-@pytest.mark.parametrize(("content", "cause"), [(b"", "empty"), (b"2ELIFREP" + bytes(200), "byte order"), (b"some text\n" * 20, "offset 0")])
+@pytest.mark.parametrize(
+    ("content", "cause"), [(b"", "empty"), (b"2ELIFREP" + bytes(200), "byte order"), (b"some text\n" * 20, "offset 0")]
+)
 def test_what_is_no_recording_is_refused(tool, content, cause):
     Path("in.data").write_bytes(content)
     tool.fails(f"{INJECT} -i in.data -o out", "in.data", cause)
@@ -158,7 +166,9 @@ def test_the_result_suits_perfs_other_commands(tool, perf):
 
 def test_data_without_its_directory_takes_no_name_from_this_machine(tool, perf):
     own = [line.split() for line in Path("/proc/kallsyms").read_text().splitlines()[:3000]]
-    starts = sorted({int(address, 16) for address, kind, *_ in own if kind in "tT"} - {0}) or pytest.skip("addresses are hidden")
+    starts = sorted({int(address, 16) for address, kind, *_ in own if kind in "tT"} - {0}) or pytest.skip(
+        "addresses are hidden"
+    )
     Path("kallsyms").write_text("".join(f"{start:016x} T guest_{i}\n" for i, start in enumerate(starts)))
     recording = pd.Recording()
     for time, start in enumerate([start for start in starts if start + 1 not in starts][:200], 1):
@@ -173,7 +183,10 @@ def test_data_without_its_directory_takes_no_name_from_this_machine(tool, perf):
 def test_recordings_of_a_real_host(tool, shared, perf, case, layout, monkeypatch):
     corpus = shared / "two-guests"
     guests = json.loads((corpus / "guests.json").read_text())
-    data = " ".join(f"--guest-data {corpus}/guests/{name}.data,{facts['pid']},{facts['guest_minus_host_ns']}" for name, facts in guests.items())
+    data = " ".join(
+        f"--guest-data {corpus}/guests/{name}.data,{facts['pid']},{facts['guest_minus_host_ns']}"
+        for name, facts in guests.items()
+    )
     said = tool(f"inject -i {corpus}/host/{case}.data -o out {layout} --guestmount {corpus}/guests {data}").stderr
     has_clock = case not in ("plain", "one-process")
     assert has_clock == ("-k CLOCK_MONOTONIC_RAW" not in said)

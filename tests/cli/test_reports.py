@@ -25,7 +25,13 @@ def profile(tool):
     messages = examples.guest(*examples.program(5, "my app", 1, ["main", MARKUP]), p.switches(0, (50, 5)))
     Path("capture").write_bytes(p.capture_file(messages))
     recording = pd.Recording()
-    for pid, tid, name in ((100, 100, "qemu"), (100, 101, "CPU 0/KVM"), (200, 201, "CPU 0/KVM"), (300, 300, "vhost-101"), (9, 9, "backup")):
+    for pid, tid, name in (
+        (100, 100, "qemu"),
+        (100, 101, "CPU 0/KVM"),
+        (200, 201, "CPU 0/KVM"),
+        (300, 300, "vhost-101"),
+        (9, 9, "backup"),
+    ):
         recording.comm(pid, tid, name)
     in_guest = [(TEXT + 0x110, 100)] * 4 + [(PROGRAM, 100)] * 2 + [(PROGRAM + 0x100, 100), (TEXT, 200)]
     for time, (address, pid) in enumerate(in_guest, 100):
@@ -45,7 +51,10 @@ def test_summary_splits_each_vms_time_and_waiting(tool):
     web, other = json.loads(tool("summary --json").stdout)
     assert web["samples"] == {"total": 10, "guest_kernel": 4, "guest_user": 3, "vcpu_host": 1, "vhost": 1, "other": 1}
     assert (web["vm"], web["time_ns"]["total"]) == ("web", 10 * pd.PERIOD_NS)
-    assert web["waiting"] == {"time_ns": 400, "behind": [{"name": "vm-200", "time_ns": 300}, {"name": "host/backup", "time_ns": 100}]}
+    assert web["waiting"] == {
+        "time_ns": 400,
+        "behind": [{"name": "vm-200", "time_ns": 300}, {"name": "host/backup", "time_ns": 100}],
+    }
     assert (other["vm"], other["waiting"]["behind"][0]) == ("vm-200", {"name": "web", "time_ns": 600})
     assert re.search(r"web +100 +10 +10.0 ms +40.0% +30.0% +10.0% +10.0% +10.0% .* vm-200 75%", tool("summary").stdout)
 
@@ -84,7 +93,9 @@ def test_exits_add_up_to_the_raw_tracepoints(tool, shared):
         if part.name != "exits.json":
             subprocess.run(["rm", "-r", part], check=True)
     raw, left, spent = collections.Counter(), {}, 0
-    for line in judge.run_perf("script", "-f", "--ns", "-i", f"{corpus}/host/exits.data", "-F", "trace:pid,time,event,trace").splitlines():
+    for line in judge.run_perf(
+        "script", "-f", "--ns", "-i", f"{corpus}/host/exits.data", "-F", "trace:pid,time,event,trace"
+    ).splitlines():
         if match := re.match(r" *(\d+) +([\d.]+): +kvm:kvm_(exit|entry): (?:.*reason (.*?) rip)?", line):
             pid, time = int(match[1]), int(match[2].replace(".", ""))
             if match[3] == "exit":
@@ -105,7 +116,13 @@ def browser(here):
     from selenium import webdriver
 
     options = webdriver.ChromeOptions()
-    for option in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--window-size=1200,700", "--host-resolver-rules=MAP * ~NOTFOUND"):
+    for option in (
+        "--headless",
+        "--no-sandbox",
+        "--disable-dev-shm-usage",
+        "--window-size=1200,700",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    ):
         options.add_argument(option)
     driver = webdriver.Chrome(service=webdriver.chrome.service.Service(shutil.which("chromedriver")), options=options)
     yield driver
@@ -121,7 +138,15 @@ def test_the_flame_graph_zooms_and_searches(tool, browser, here):
     tool("flame")
     browser.get(f"file://{here}/flame.html")
     assert browser.title == "perf.data"
-    assert len({boxes(browser)[name].value_of_css_property("background-color") for name in ("do_syscall_64", "main", "[unknown]", "web")}) == 4
+    assert (
+        len(
+            {
+                boxes(browser)[name].value_of_css_property("background-color")
+                for name in ("do_syscall_64", "main", "[unknown]", "web")
+            }
+        )
+        == 4
+    )
     browser.find_element("id", "search").send_keys("SYSCALL")
     assert browser.find_element("id", "matched").text == "4 samples match (33.33%)"
     boxes(browser)["my app"].click()
@@ -135,9 +160,18 @@ def test_the_flame_graph_zooms_and_searches(tool, browser, here):
 
 def test_a_flame_graph_of_100000_stacks_draws_only_what_can_be_seen(tool, browser, here):
     chance = random.Random(1)
-    stacks = [p.stack(100 + i, 5, *(PROGRAM + 4 * chance.randrange(depth * 10) for depth in range(12, 0, -1))) for i in range(100000)]
-    messages = examples.guest(p.file(1, "/app"), p.task(p.EXEC, 10, 5, "app"), p.task(p.MAP, 10, 5, file=1, start=PROGRAM, size=4096, offset=4096),
-                              *p.symbols(1, [f"f{i}" for i in range(120)], size=4), *stacks, stack_period=1000)
+    stacks = [
+        p.stack(100 + i, 5, *(PROGRAM + 4 * chance.randrange(depth * 10) for depth in range(12, 0, -1)))
+        for i in range(100000)
+    ]
+    messages = examples.guest(
+        p.file(1, "/app"),
+        p.task(p.EXEC, 10, 5, "app"),
+        p.task(p.MAP, 10, 5, file=1, start=PROGRAM, size=4096, offset=4096),
+        *p.symbols(1, [f"f{i}" for i in range(120)], size=4),
+        *stacks,
+        stack_period=1000,
+    )
     Path("capture").write_bytes(p.capture_file(messages))
     recording = pd.Recording()
     for time in (50, 200000):

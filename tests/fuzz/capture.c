@@ -20,7 +20,8 @@ static void question(struct vp_boot *boot)
 	}
 }
 
-/* The input is items of type, length and payload, which get the checksums that a fuzzer cannot guess. */
+/* The input is items of type, length and payload, which get the checksums that a fuzzer cannot
+ * guess. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	VP_AUTO_BUFFER bytes = { 0 };
@@ -29,13 +30,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (struct vp_cursor c = vp_cursor_over(data, size); c.left;) {
 		uint16_t type = vp_cursor_le16(&c), len = vp_cursor_le16(&c);
 		len = (uint16_t)MIN(len, c.left);
-		vp_frame_put(&bytes, &(struct vp_frame){ .type = type, .channel = 1, .stored = vp_cursor_bytes(&c, len), .stored_len = len });
+		vp_frame_put(&bytes, &(struct vp_frame){ .type = type,
+							 .channel = 1,
+							 .stored = vp_cursor_bytes(&c, len),
+							 .stored_len = len });
 	}
 	VP_AUTO(memory_file_close) struct memory_file file = memory_file_of(bytes.data, bytes.len);
 	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
-	const struct vp_load_options options = { .timebase = { .known = size % 4, .clock = CLOCK_MONOTONIC_RAW }, .keep_kallsyms = true };
+	const struct vp_load_options options = { .timebase = { .known = size % 4,
+							       .clock = CLOCK_MONOTONIC_RAW },
+						 .keep_kallsyms = true };
 	struct vp_error err;
-	g_assert(vp_capture_load(&(struct vp_capture_input){ file.fd, "input" }, 1, &options, guests, &err) == 0);
+	g_assert(vp_capture_load(&(struct vp_capture_input){ file.fd, "input" }, 1, &options,
+				 guests, &err) == 0);
 	VP_EACH(const struct vp_guest, guest, guests->list) {
 		assert_harmless(guest->name);
 		VP_EACH(struct vp_boot, boot, guest->boots)

@@ -1,7 +1,8 @@
 #include "common/frame.h"
 #include "tests/fuzz/fuzz.h"
 
-static void frames_in_pieces(const uint8_t *data, size_t size, size_t piece, struct vp_buffer *found)
+static void frames_in_pieces(const uint8_t *data, size_t size, size_t piece,
+			     struct vp_buffer *found)
 {
 	VP_AUTO(vp_deframer_freep) struct vp_deframer *d = vp_deframer_new(VP_FRAME_MAX, 0);
 	for (size_t at = 0; at < size; at += piece) {
@@ -20,7 +21,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	/* The input also goes into a frame with good checksums, to reach the decompressor. */
 	VP_AUTO_BUFFER stream = { 0 };
-	vp_frame_put(&stream, &(struct vp_frame){ .type = 1, .compressed = true, .stored = data, .stored_len = size });
+	vp_frame_put(&stream,
+		     &(struct vp_frame){
+			     .type = 1, .compressed = true, .stored = data, .stored_len = size });
 	vp_buffer_put(&stream, data, size);
 	VP_AUTO_BUFFER whole = { 0 };
 	VP_AUTO_BUFFER split = { 0 };

@@ -16,7 +16,9 @@ static void check(const struct vp_symtab *t)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	VP_AUTO(memory_file_close) struct memory_file file = memory_file_of(data, size);
-	const struct vp_kernel_files files = { .kallsyms = size % 8 ? file.path : NULL, .modules = file.path, .tree_fd = -1 };
+	const struct vp_kernel_files files = { .kallsyms = size % 8 ? file.path : NULL,
+					       .modules = file.path,
+					       .tree_fd = -1 };
 	VP_AUTO(vp_snapshot_freep) struct vp_snapshot *snapshot = NULL;
 	struct vp_error err;
 	if (vp_copied_kernel_load(&files, &(struct vp_kernel_hints){ 0 }, &snapshot, &err) == 0) {

@@ -2,6 +2,14 @@
 #include "host/report/waits.h"
 #include "tests/fuzz/fuzz.h"
 
+const char *__lsan_default_suppressions(void); /* NOLINT */
+
+/* It leaks parts of a format that it cannot parse. */
+const char *__lsan_default_suppressions(void) /* NOLINT */
+{
+	return "leak:libtraceevent.so";
+}
+
 static int inject(const char *input, const char *output, enum vp_layout layout, bool compress)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
@@ -9,7 +17,9 @@ static int inject(const char *input, const char *output, enum vp_layout layout, 
 	VP_AUTO(vp_tally_freep) struct vp_tally *tally = NULL;
 	struct vp_error err;
 	VP_TRY(vp_reader_open(input, &reader, &err));
-	return vp_inject(reader, guests, &(struct vp_inject_options){ output, layout, compress, NULL }, &tally, &err);
+	return vp_inject(reader, guests,
+			 &(struct vp_inject_options){ output, layout, compress, NULL }, &tally,
+			 &err);
 }
 
 static void summarise(const char *input)
@@ -26,7 +36,8 @@ static void read_as_guest_data(char *input)
 	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
 	struct vp_guest *guest = vp_guests_add(guests, 1, NULL);
 	struct vp_error err;
-	vp_guest_data_load(&(struct vp_guest_data){ input, 1, -5, 1 }, &(struct vp_time_conv){ 0 }, guest, vp_guest_add_boot(guests, guest), &err);
+	vp_guest_data_load(&(struct vp_guest_data){ input, 1, -5, 1 }, &(struct vp_time_conv){ 0 },
+			   guest, vp_guest_add_boot(guests, guest), &err);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -17,7 +17,8 @@ static int take_request(struct vp_channel *channel, const void *data, size_t len
 	struct scripted *s = (struct scripted *)channel;
 	const char *id = memmem(data, len, "\"id\":", 5);
 	if (id)
-		snprintf(s->synchronised, sizeof(s->synchronised), "\xff{\"return\":%lu}\n", strtoul(id + 5, NULL, 10));
+		snprintf(s->synchronised, sizeof(s->synchronised), "\xff{\"return\":%lu}\n",
+			 strtoul(id + 5, NULL, 10));
 	return 0;
 }
 
@@ -42,7 +43,9 @@ static void keep(struct vp_channel *channel)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct scripted guest = { { take_request, give_reply, keep }, vp_cursor_over(data, size), "" };
+	struct scripted guest = { { take_request, give_reply, keep },
+				  vp_cursor_over(data, size),
+				  "" };
 	VP_AUTO(vp_qga_freep) struct vp_qga *qga = vp_qga_on_channel(&guest.channel, 10 * VP_MS);
 	struct vp_qga_kernel kernel = { .qga = qga, .capture = vp_capture_new(-1, ""), .vm = 1 };
 	struct vp_error err = { "" };
@@ -50,7 +53,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (vp_qga_greet(qga, &err) == 0 && !vp_qga_is_windows(qga)) {
 		if (vp_qga_require(qga, vp_qga_deploying, &err) < 0)
 			vp_qga_kernel_snapshot(&kernel, true, &err);
-		else if (vp_qga_write_file(qga, "/x", vp_cursor_over("abc", 3), &err) == 0 && vp_qga_run_script(qga, "", "", &output, &err) == 0)
+		else if (vp_qga_write_file(qga, "/x", vp_cursor_over("abc", 3), &err) == 0 &&
+			 vp_qga_run_script(qga, "", "", &output, &err) == 0)
 			assert_harmless(output);
 	}
 	assert_harmless(err.message);

@@ -35,7 +35,12 @@ def recordings(scratch):
         recording.comm(100, 101, "CPU 0/KVM")
         recording.switch(5, (100, 101), (7, 7))
         yield from (recording.as_file(), recording.as_pipe())
-    variants = (["-z"], ["--call-graph=dwarf,64"], ["-e", "{cpu-clock,cs}:S"], ["-e", "kvm:kvm_exit", "-e", "kvm:kvm_entry"])
+    variants = (
+        ["-z"],
+        ["--call-graph=dwarf,64"],
+        ["-e", "{cpu-clock,cs}:S"],
+        ["-e", "kvm:kvm_exit", "-e", "kvm:kvm_entry"],
+    )
     for options in variants:
         output = scratch / "perf.data"
         command = ["perf", "record", "-qN", "--synth=no", "--no-bpf-event", *options, "-o", output, "true"]
@@ -45,10 +50,17 @@ def recordings(scratch):
 
 def programs(scratch):
     (scratch / "a.c").write_text("static int hidden(void) { return 1; } int shown(void) { return hidden(); }")
-    subprocess.run("cc -shared -nostdlib -Wl,--build-id,-z,noseparate-code,-z,norelro a.c -o a", shell=True, cwd=scratch, check=True)
+    subprocess.run(
+        "cc -shared -nostdlib -Wl,--build-id,-z,noseparate-code,-z,norelro a.c -o a",
+        shell=True,
+        cwd=scratch,
+        check=True,
+    )
     whole = (scratch / "a").read_bytes()
     (scratch / "mini").write_bytes(lzma.compress(whole, preset=0))
-    subprocess.run("objcopy -S --add-gnu-debuglink=a --add-section .gnu_debugdata=mini a b", shell=True, cwd=scratch, check=True)
+    subprocess.run(
+        "objcopy -S --add-gnu-debuglink=a --add-section .gnu_debugdata=mini a b", shell=True, cwd=scratch, check=True
+    )
     return [whole, (scratch / "b").read_bytes()]
 
 
@@ -60,7 +72,15 @@ def qga_replies():
     reading = [{"supported_commands": [{"name": name, "enabled": True} for name in names]}]
     for content in ("12.5 3", "boot", examples.kallsyms(), examples.MODULES, "", "", "6.1"):
         reading += file(content)
-    running = [{}, {"id": "debian"}, 1000, {"count": 3}, {}, {"pid": 5}, {"exited": True, "exitcode": 0, "out-data": "L3J1bg=="}]
+    running = [
+        {},
+        {"id": "debian"},
+        1000,
+        {"count": 3},
+        {},
+        {"pid": 5},
+        {"exited": True, "exitcode": 0, "out-data": "L3J1bg=="},
+    ]
     for replies in (reading, running):
         yield "".join(json.dumps({"return": reply}) + "\n" for reply in replies).encode()
     yield b'{"error": {"class": "CommandNotFound", "desc": "has been disabled"}}\n'
@@ -72,7 +92,11 @@ def write_seeds(directory):
             "frames": [p.capture_file(conversation()), bytes.fromhex("28b52ffd2003190000616263")],
             "capture": [b"".join(struct.pack("<HH", kind, len(body)) + body for kind, body in conversation())],
             "perfdata": list(recordings(Path(scratch))),
-            "kallsyms": [(examples.MODULES + examples.kallsyms()).encode(), b"1000 20 jitted\n", examples.kallsyms().encode("utf-16")],
+            "kallsyms": [
+                (examples.MODULES + examples.kallsyms()).encode(),
+                b"1000 20 jitted\n",
+                examples.kallsyms().encode("utf-16"),
+            ],
             "elf": programs(Path(scratch)),
             "qga": list(qga_replies()),
         }

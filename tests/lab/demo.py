@@ -21,7 +21,11 @@ def main():
         host.start_demo_load()
         show(host, "virt-perf record --all --exits -F 499 -- sleep 5", "sed '/^Exits/,/^VM .*SAMPLES/{/SAMPLES/!d}'")
         host.run("guest web calm; guest db calm")
-        show(host, "perf report --stdio", "awk '/^# Samples/ { events++ } events == 1 && /^ +[0-9]/ && ++rows <= 12' | sed 's/ *$//'")
+        show(
+            host,
+            "perf report --stdio",
+            "awk '/^# Samples/ { events++ } events == 1 && /^ +[0-9]/ && ++rows <= 12' | sed 's/ *$//'",
+        )
         show(host, "virt-perf exits --top 6")
         host.run("virt-perf flame -q")
         results = BUILD / "demo"

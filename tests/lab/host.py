@@ -58,7 +58,9 @@ class Host:
         except TimeoutError:
             line = ""
         logs = (self.folder / "console.log", self.folder / f"job{self.jobs}.log")
-        assert line, "the emulated host hangs or has died:\n" + "".join(log.read_text(errors="replace")[-3000:] for log in logs if log.exists())
+        assert line, "the emulated host hangs or has died:\n" + "".join(
+            log.read_text(errors="replace")[-3000:] for log in logs if log.exists()
+        )
         return line.strip()
 
     def run(self, script, seconds=400):

@@ -20,12 +20,16 @@ def is_available(package):
     return bool(re.search(r"Candidate: \d", apt_cache("policy", package)))
 
 
-def unpack(name, *packages):
+def unpack(name, *packages, options=()):
     folder = CACHE / name
     if not folder.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            subprocess.run(["apt-get", "-qq", "-o", "APT::Sandbox::User=root", "download", *packages], cwd=scratch, check=True)
+            subprocess.run(
+                ["apt-get", "-qq", "-o", "APT::Sandbox::User=root", *options, "download", *packages],
+                cwd=scratch,
+                check=True,
+            )
             for archive in Path(scratch).glob("*.deb"):
                 subprocess.run(["dpkg", "-x", archive, f"{scratch}/root"], check=True)
             Path(scratch, "root").rename(folder)
@@ -48,7 +52,18 @@ class Kernel:
 
     def module_files(self, names):
         """With what they depend on."""
-        command = ["/sbin/modprobe", "-C", "/dev/null", "-d", self.root, "-S", self.release, "--show-depends", "-a", *names]
+        command = [
+            "/sbin/modprobe",
+            "-C",
+            "/dev/null",
+            "-d",
+            self.root,
+            "-S",
+            self.release,
+            "--show-depends",
+            "-a",
+            *names,
+        ]
         listing = subprocess.run(command, capture_output=True, text=True, check=False).stdout
         return {Path(line.split()[1]) for line in listing.splitlines() if line.startswith("insmod")}
 
@@ -64,6 +79,24 @@ def qemu_ga():
     return next(unpack("qemu-ga", "qemu-guest-agent").glob("**/*bin/qemu-ga"))
 
 
+def arm64_libraries():
+    """A root with what the agent links to. None if the archive lacks them, as Ubuntu's main one does."""
+    with tempfile.TemporaryDirectory() as lists:
+        settings = [
+            "APT::Architecture=arm64",
+            "APT::Architectures=arm64",
+            f"Dir::State::Lists={lists}",
+            f"Dir::Cache={lists}",
+        ]
+        options = [f"-o{setting}" for setting in (*settings, "Dir::State::status=/dev/null", "APT::Sandbox::User=root")]
+        if (
+            not (CACHE / "arm64").exists()
+            and subprocess.run(["apt-get", "-qq", *options, "update"], check=False).returncode
+        ):
+            return None
+        return unpack("arm64", "libelf-dev", "libzstd-dev", "liblzma-dev", "zlib1g-dev", options=options)
+
+
 @functools.cache
 def newer_perf():
     """perf 6.12, built from the distribution's source. None if it has none."""
@@ -74,7 +107,12 @@ def newer_perf():
         subprocess.run(["tar", "xf", "usr/src/linux-source-6.12.tar.xz", "--wildcards", *parts], cwd=source, check=True)
         folder = source / "linux-source-6.12/tools/perf"
         options = [f"NO_{feature}=1" for feature in PERF_LEFT_OUT.split()]
-        subprocess.run(["make", "-s", "-j4", "WERROR=0", "DEBUG=1", "EXTRA_CFLAGS=-O0 -g0", *options, "perf"], cwd=folder, check=True, capture_output=True)
+        subprocess.run(
+            ["make", "-s", "-j4", "WERROR=0", "DEBUG=1", "EXTRA_CFLAGS=-O0 -g0", *options, "perf"],
+            cwd=folder,
+            check=True,
+            capture_output=True,
+        )
         (folder / "perf").rename(perf)
         shutil.rmtree(source)
     return str(perf) if perf.exists() else None

@@ -53,14 +53,18 @@ def test_one_command_names_two_unprepared_guests(host, capsys):
     said = host.run(f"{KEEP_RAW} PERF=./keep-raw {RECORD} --all -- sleep 8")
     assert said.count("deployed by qemu-ga") == said.count("clock: ptp_kvm") == 2
     found = fetch_samples(host)
-    assert judge.times_and_addresses(host.folder / "perf.data") == judge.times_and_addresses(host.fetch("raw.data"), "--guest-code")
+    assert judge.times_and_addresses(host.folder / "perf.data") == judge.times_and_addresses(
+        host.fetch("raw.data"), "--guest-code"
+    )
     users = judge.spinner_verdicts(found)
     report_figure(capsys, "user samples with ptp_kvm", users)
     assert users["right"] >= 0.99 * users.total() > 100
     assert users["wrong"] <= 0.002 * users.total()
     assert {s.file for s in found if s.symbol == "spin_jailed"} == {"/jail/bin/alpha"}
 
-    host.run("guest web calm; guest db 'rm /run/busy'; virt-perf capture -q --all --no-deploy --timeout 90 --duration 0 -o capture")
+    host.run(
+        "guest web calm; guest db 'rm /run/busy'; virt-perf capture -q --all --no-deploy --timeout 90 --duration 0 -o capture"
+    )
     kernel = collections.Counter()
     for name in ("web", "db"):
         kallsyms = host.run(f"virt-perf show capture --kallsyms {name}")
@@ -74,7 +78,9 @@ def test_one_command_names_two_unprepared_guests(host, capsys):
 
 
 def test_user_samples_without_ptp_kvm(host, capsys):
-    host.run("guest web 'rm /lib/modules/*/ptp_kvm.ko; keep alpha 600000; keep beta 600000 naps; keep chroot /jail /bin/alpha 600000'")
+    host.run(
+        "guest web 'rm /lib/modules/*/ptp_kvm.ko; keep alpha 600000; keep beta 600000 naps; keep chroot /jail /bin/alpha 600000'"
+    )
     said = host.run(f"{RECORD} --vm web -- sleep 6")
     users = judge.spinner_verdicts(fetch_samples(host))
     report_figure(capsys, "user samples with " + re.search("clock: (round trips.*)", said)[1], users)
@@ -95,20 +101,32 @@ def test_modules_and_bpf_programs_that_come_and_go(host):
 
 def test_stacks_exits_and_waiting(host):
     pin = "for name in web db; do taskset -apc {} $(cat /run/libvirt/qemu/$name.pid) >/dev/null; done"
-    commands = f"{pin.format(1)}; guest web \"keep load chain 600000\"; guest db \"load cpuid 3000; load chain 3000\"; guest web calm; {pin.format('1,2')}"
+    commands = f'{pin.format(1)}; guest web "keep load chain 600000"; guest db "load cpuid 3000; load chain 3000"; guest web calm; {pin.format("1,2")}'
     said = host.run(f"{RECORD} --all --exits --guest-stacks -m 2048 -- bash -c '. {HELPERS}; {commands}'")
-    assert "main;chain;repeat;chain_outer;chain_middle;chain_inner" in host.run("perf report --stdio --no-children -g folded,0,caller 2>&1")
+    assert "main;chain;repeat;chain_outer;chain_middle;chain_inner" in host.run(
+        "perf report --stdio --no-children -g folded,0,caller 2>&1"
+    )
     exits = json.loads(host.run("virt-perf exits --json"))
-    assert [(row["vm"], row["process"], row["count"]) for row in exits if (row["reason"], row["function"]) == ("cpuid", "cpuid_loop")] == [("db", "load", 3000)], said
+    assert [
+        (row["vm"], row["process"], row["count"])
+        for row in exits
+        if (row["reason"], row["function"]) == ("cpuid", "cpuid_loop")
+    ] == [("db", "load", 3000)], said
     assert any(row["halt"] for row in exits)
-    waiting = {row["vm"]: row["waiting"]["behind"][0]["name"] for row in json.loads(host.run("virt-perf summary --json"))}
+    waiting = {
+        row["vm"]: row["waiting"]["behind"][0]["name"] for row in json.loads(host.run("virt-perf summary --json"))
+    }
     assert waiting == {"web": "db", "db": "web"}
 
 
 def test_a_pipeline_and_a_capture_beside_perf_on_plain_qemu(host):
-    host.run("start_plain_qemu plain; await_guest plain; guest plain '(virt-perf-agent >/dev/null 2>&1 &); keep beta 600000; keep load bpf 600000 piped'")
+    host.run(
+        "start_plain_qemu plain; await_guest plain; guest plain '(virt-perf-agent >/dev/null 2>&1 &); keep beta 600000; keep load bpf 600000 piped'"
+    )
     perf = "perf record -q -a -e cpu-clock -F 499 -k CLOCK_MONOTONIC_RAW"
-    piped = host.run(f"{perf} -o - -- sleep 3 | virt-perf inject --timeout 90 --socket plain.sock -i - -o - | perf report -i - --stdio")
+    piped = host.run(
+        f"{perf} -o - -- sleep 3 | virt-perf inject --timeout 90 --socket plain.sock -i - -o - | perf report -i - --stdio"
+    )
     assert re.search(r"plain/\[guest\] .*_piped", piped)
     host.run(f"""virt-perf capture --timeout 90 --socket plain.sock -o capture 2>capture.log & capture=$!
         until grep -q capturing capture.log; do sleep 0.2; done

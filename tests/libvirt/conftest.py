@@ -19,7 +19,12 @@ class Session:
     def __init__(self, folder):
         self.folder, self.daemon = folder, None
         self.user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"] if os.geteuid() == 0 else []
-        settings = [f"HOME={folder}", f"XDG_RUNTIME_DIR={folder}", "LIBVIRT_DEFAULT_URI=qemu:///session", "LIBVIRT_AUTOSTART=0"]
+        settings = [
+            f"HOME={folder}",
+            f"XDG_RUNTIME_DIR={folder}",
+            "LIBVIRT_DEFAULT_URI=qemu:///session",
+            "LIBVIRT_AUTOSTART=0",
+        ]
         self.prefix = ["env", "-u", "XDG_CONFIG_HOME", "-u", "XDG_CACHE_HOME", *settings, *self.user]
         (folder / ".config/libvirt").mkdir(parents=True)
         (folder / ".config/libvirt/qemu.conf").write_text('stdio_handler = "file"\n')

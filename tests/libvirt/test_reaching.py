@@ -86,13 +86,17 @@ def test_no_deploy_reads_the_kernels_files(tool, session):
 
 def test_blocked_commands_are_reported_as_blocked(tool, session):
     session.restart_qga("bare", "-b guest-exec")
-    assert re.search("qemu-ga alone.*blocked.*guest-exec", tool("capture --duration 0 -o capture --vm bare --timeout 20").stderr)
+    assert re.search(
+        "qemu-ga alone.*blocked.*guest-exec", tool("capture --duration 0 -o capture --vm bare --timeout 20").stderr
+    )
     session.restart_qga("bare", "-b guest-exec,guest-file-open")
     said = tool("capture --duration 0 -o capture --all --timeout 20").stderr
     assert re.search("bare: .*blocked.*guest-file-open.*virt-perf-agent", said)
     assert_has_kallsyms(tool, session, "ready")
     findings = json.loads(tool(f"doctor --vm bare --json {PATIENT}", status=1).stdout)
-    assert any(f["subject"] == "bare" and "guest-exec" in f["detail"] and "--allow-rpcs" in f["remedy"] for f in findings)
+    assert any(
+        f["subject"] == "bare" and "guest-exec" in f["detail"] and "--allow-rpcs" in f["remedy"] for f in findings
+    )
     session.restart_qga("bare")
     assert "virt-perf" not in session.shell("virsh dumpxml bare")
 

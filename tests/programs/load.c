@@ -100,10 +100,13 @@ static int jit(char **name)
 
 static int bpf(char **name)
 {
-	enum { LENGTH = 2000 };
+	enum {
+		LENGTH = 2000
+	};
 	static struct bpf_insn code[LENGTH];
 	for (int i = 0; i < LENGTH; i++)
-		code[i] = (struct bpf_insn){ .code = BPF_ALU64 | BPF_K | (i ? BPF_MUL : BPF_MOV), .imm = 7 };
+		code[i] = (struct bpf_insn){ .code = BPF_ALU64 | BPF_K | (i ? BPF_MUL : BPF_MOV),
+					     .imm = 7 };
 	code[LENGTH - 1] = (struct bpf_insn){ .code = BPF_JMP | BPF_EXIT };
 	static union bpf_attr load, run;
 	load.prog_type = BPF_PROG_TYPE_SOCKET_FILTER;
@@ -116,7 +119,8 @@ static int bpf(char **name)
 	run.test.data_in = (uintptr_t)packet;
 	run.test.data_size_in = sizeof(packet);
 	run.test.repeat = 1000;
-	for (long deadline = now_us() + amount * 1000; now_us() < deadline; run.test.data_size_out = 0)
+	for (long deadline = now_us() + amount * 1000; now_us() < deadline;
+	     run.test.data_size_out = 0)
 		if (syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof(run)) < 0)
 			return 1;
 	return 0;
@@ -137,7 +141,8 @@ static int switches(char **rate)
 	}
 	long began = now_us(), a_second = strtol(*rate, NULL, 10);
 	for (long done = 0, now; (now = now_us() - began) < amount * 1000;) {
-		for (; done < now * a_second / 1000000 && now_us() - began < amount * 1000; done += 2)
+		for (; done < now * a_second / 1000000 && now_us() - began < amount * 1000;
+		     done += 2)
 			if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1)
 				return 1;
 		usleep(5000);
@@ -150,8 +155,9 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		int (*run)(char **arguments);
-	} kinds[] = { { "chain", chain }, { "cpuid", cpuid_loop }, { "vdso", vdso }, { "plugins", plugins },
-		      { "jit", jit }, { "bpf", bpf }, { "switches", switches } };
+	} kinds[] = { { "chain", chain },      { "cpuid", cpuid_loop }, { "vdso", vdso },
+		      { "plugins", plugins },  { "jit", jit },		{ "bpf", bpf },
+		      { "switches", switches } };
 	amount = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
 	for (size_t i = 0; amount && i < sizeof(kinds) / sizeof(kinds[0]); i++)
 		if (!strcmp(argv[1], kinds[i].name))

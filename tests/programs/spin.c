@@ -14,11 +14,11 @@
 #define THIRD never_runs_2
 #endif
 
-#define DEFINE_SLOT(name) \
+#define DEFINE_SLOT(name)                                              \
 	__attribute__((noinline, aligned(256))) static void name(void) \
-	{ \
-		for (volatile int i = 0; i < 300000; i++) \
-			continue; \
+	{                                                              \
+		for (volatile int i = 0; i < 300000; i++)              \
+			continue;                                      \
 	}
 
 DEFINE_SLOT(FIRST)

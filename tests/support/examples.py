@@ -53,5 +53,10 @@ def program(pid, name, number, functions, path=None, time=10):
 
 def guest(*messages, pid=100, name="web", error=0, stack_period=0):
     """A VM's part of a capture, on a clock that equals the host's."""
-    opening = [p.vm(pid, name), p.welcome(), p.clock(1, 1, error), *p.snapshot(kallsyms(), modules=[("zram", MODULE, 16384, 1)])]
+    opening = [
+        p.vm(pid, name),
+        p.welcome(),
+        p.clock(1, 1, error),
+        *p.snapshot(kallsyms(), modules=[("zram", MODULE, 16384, 1)]),
+    ]
     return [*opening, p.started(stack_period=stack_period), *messages, p.heartbeat(10**12, p.SAME_KERNEL | p.LAST)]

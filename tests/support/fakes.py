@@ -75,7 +75,9 @@ class FakeQga(Server):
             return {"return": 1000}
         if command == "guest-file-read":
             piece, self.unread = self.unread[:100], self.unread[100:]
-            return {"return": {"count": len(piece), "buf-b64": base64.b64encode(piece).decode(), "eof": not self.unread}}
+            return {
+                "return": {"count": len(piece), "buf-b64": base64.b64encode(piece).decode(), "eof": not self.unread}
+            }
         return {"return": arguments.get("id", {"id": self.system})}
 
     def serve(self, stream):

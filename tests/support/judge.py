@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from support import programs
 
-LINE = re.compile(r"(?:VM: *(\d+) +VCPU: *(\d+))? *(.*?) +(-?\d+)/(-?\d+) +(\d+)\.(\d{9}): +(\S+): +([0-9a-f]+) (.*?) \((.*)\)")
+LINE = re.compile(
+    r"(?:VM: *(\d+) +VCPU: *(\d+))? *(.*?) +(-?\d+)/(-?\d+) +(\d+)\.(\d{9}): +(\S+): +([0-9a-f]+) (.*?) \((.*)\)"
+)
 
 
 class Sample(NamedTuple):
@@ -25,7 +27,9 @@ class Sample(NamedTuple):
 
 
 def run_perf(*arguments, perf="perf", **options):
-    done = subprocess.run([perf, *map(str, arguments)], capture_output=True, text=True, errors="replace", check=False, **options)
+    done = subprocess.run(
+        [perf, *map(str, arguments)], capture_output=True, text=True, errors="replace", check=False, **options
+    )
     assert done.returncode == 0, done.stderr
     assert "out of order" not in done.stderr
     assert "unprocessable" not in done.stderr
@@ -37,7 +41,9 @@ def samples(profile, *options, perf="perf", portable=False):
     cache = ["--buildid-dir", f"{profile}/.debug"] if portable else []
     fields = "machine_pid,vcpu,comm,pid,tid,time,event,ip,sym,dso"
     found = []
-    for line in run_perf(*cache, "script", "-f", "-G", "--ns", "-i", profile, "-F", fields, *options, perf=perf).splitlines():
+    for line in run_perf(
+        *cache, "script", "-f", "-G", "--ns", "-i", profile, "-F", fields, *options, perf=perf
+    ).splitlines():
         match = LINE.fullmatch(line.rstrip())
         assert match, line
         machine, vcpu, comm, pid, tid, seconds, nanoseconds, event, ip, symbol, file = match.groups()
@@ -66,7 +72,9 @@ def kernel_verdicts(found, kallsyms):
         if kind in "tTwW":
             at[int(address, 16)].add(name)
     starts = sorted(at)
-    return collections.Counter(verdict(s.symbol, at[starts[bisect.bisect(starts, s.ip) - 1]]) for s in found if s.ip >> 63)
+    return collections.Counter(
+        verdict(s.symbol, at[starts[bisect.bisect(starts, s.ip) - 1]]) for s in found if s.ip >> 63
+    )
 
 
 def spinner_verdicts(found):

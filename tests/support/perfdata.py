@@ -47,13 +47,21 @@ class Recording:
     def sample(self, ip, time, pid, tid=None, mode=GUEST_KERNEL, rest=b""):
         tid = pid + 1 if tid is None else tid
         fixed = self.fields(
-            (IDENTIFIER, EVENT_ID), (IP, ip), (TID, pid | tid << 32), (TIME, time), (ADDR, 0xADD),
-            (ID, EVENT_ID), (CPU, 0), (PERIOD, PERIOD_NS),
+            (IDENTIFIER, EVENT_ID),
+            (IP, ip),
+            (TID, pid | tid << 32),
+            (TIME, time),
+            (ADDR, 0xADD),
+            (ID, EVENT_ID),
+            (CPU, 0),
+            (PERIOD, PERIOD_NS),
         )
         self.records.append(record(SAMPLE, mode, fixed + rest))
 
     def comm(self, pid, tid, name, time=0, misc=0):
-        self.records.append(record(COMM, misc, struct.pack("<II", pid, tid) + padded(name) + self.trailer(pid, tid, time)))
+        self.records.append(
+            record(COMM, misc, struct.pack("<II", pid, tid) + padded(name) + self.trailer(pid, tid, time))
+        )
 
     def switch(self, time, leaving, arriving, preempted=True):
         """The threads are (pid, tid)."""

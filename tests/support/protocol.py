@@ -4,7 +4,24 @@ import struct
 import zlib
 
 HELLO, START, PING, STOP, FETCH, BYE = range(1, 7)
-(WELCOME, KALLSYMS, KERNEL, STARTED, PONG, PTP, HEARTBEAT, TASKS, SWITCHES, STACKS, FILE, SYMBOLS, BINARY, FETCHED, STOPPED, NOTICE) = range(0x101, 0x111)
+(
+    WELCOME,
+    KALLSYMS,
+    KERNEL,
+    STARTED,
+    PONG,
+    PTP,
+    HEARTBEAT,
+    TASKS,
+    SWITCHES,
+    STACKS,
+    FILE,
+    SYMBOLS,
+    BINARY,
+    FETCHED,
+    STOPPED,
+    NOTICE,
+) = range(0x101, 0x111)
 VM, CLOCK, HOST_CLOCKS, ROUTE, PROBLEM, DROPPED, END = range(0x8001, 0x8008)
 EXEC, FORK, COMM, MAP, KSYMBOL_ADD, KSYMBOL_REMOVE, RESET = range(1, 8)
 FOLLOW, WITH_TASKS = 1, 2
@@ -97,7 +114,9 @@ def clock(guest_time, host_time, error=0):
 
 
 def vm(pid, name, vcpus=1):
-    return VM, struct.pack("<I", pid) + text(name) + struct.pack(f"<{vcpus + 1}I", vcpus, *range(pid + 1, pid + 1 + vcpus))
+    return VM, struct.pack("<I", pid) + text(name) + struct.pack(
+        f"<{vcpus + 1}I", vcpus, *range(pid + 1, pid + 1 + vcpus)
+    )
 
 
 def capture_file(*vms):

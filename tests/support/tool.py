@@ -9,7 +9,12 @@ import time
 from support.paths import SANITIZED, TOOL
 
 # A finding of a sanitizer must not pass for the tool's own failure.
-ENVIRONMENT = {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "exitcode=99", "G_SLICE": "always-malloc", "G_DEBUG": "fatal-criticals"}
+ENVIRONMENT = {
+    "ASAN_OPTIONS": "exitcode=99",
+    "UBSAN_OPTIONS": "exitcode=99",
+    "G_SLICE": "always-malloc",
+    "G_DEBUG": "fatal-criticals",
+}
 
 
 def wait_until(condition, seconds=60):
@@ -38,7 +43,9 @@ class Tool:
 
     def finish(self, process, status=0, data=None):
         raw, said = process.communicate(data, timeout=240)
-        done = subprocess.CompletedProcess(process.args, process.returncode, (raw or b"").decode(errors="replace"), said.decode(errors="replace"))
+        done = subprocess.CompletedProcess(
+            process.args, process.returncode, (raw or b"").decode(errors="replace"), said.decode(errors="replace")
+        )
         done.raw = raw
         assert done.returncode == status, done.stderr
         return done

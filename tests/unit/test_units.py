@@ -20,7 +20,9 @@ FUZZ_TARGETS = sorted(source.stem for source in (ROOT / "tests/fuzz").glob("*.c"
 
 
 def run(*command):
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | ENVIRONMENT, timeout=120, check=False)
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | ENVIRONMENT, timeout=120, check=False
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
 

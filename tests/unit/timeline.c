@@ -13,20 +13,36 @@ static struct vp_boot *new_boot(struct vp_guests *guests, uint64_t clock_error)
 	return boot;
 }
 
-static void map(struct vp_boot *boot, uint64_t time, uint32_t pid, const char *path, uint64_t start, uint64_t len)
+static void map(struct vp_boot *boot, uint64_t time, uint32_t pid, const char *path, uint64_t start,
+		uint64_t len)
 {
-	vp_boot_apply(boot, &(struct vp_task_event){ .kind = VP_TASK_MAP, .time = time, .pid = pid, .start = start, .len = len }, vp_boot_add_file(boot, VP_FILE_ELF, path));
+	vp_boot_apply(
+		boot,
+		&(struct vp_task_event){
+			.kind = VP_TASK_MAP, .time = time, .pid = pid, .start = start, .len = len },
+		vp_boot_add_file(boot, VP_FILE_ELF, path));
 }
 
 static void run_program(struct vp_boot *boot, uint64_t time, uint32_t pid, const char *name)
 {
-	vp_boot_apply(boot, &(struct vp_task_event){ .kind = VP_TASK_EXEC, .time = time, .pid = pid, .tid = pid, .name = name }, NULL);
+	vp_boot_apply(
+		boot,
+		&(struct vp_task_event){
+			.kind = VP_TASK_EXEC, .time = time, .pid = pid, .tid = pid, .name = name },
+		NULL);
 	map(boot, time, pid, name, CODE, 0x3000);
 }
 
-static void start_child(struct vp_boot *boot, uint64_t time, uint32_t parent, uint32_t pid, uint32_t tid)
+static void start_child(struct vp_boot *boot, uint64_t time, uint32_t parent, uint32_t pid,
+			uint32_t tid)
 {
-	vp_boot_apply(boot, &(struct vp_task_event){ .kind = VP_TASK_FORK, .time = time, .pid = pid, .tid = tid, .parent_tid = parent }, NULL);
+	vp_boot_apply(boot,
+		      &(struct vp_task_event){ .kind = VP_TASK_FORK,
+					       .time = time,
+					       .pid = pid,
+					       .tid = tid,
+					       .parent_tid = parent },
+		      NULL);
 }
 
 static const char *file_at(const struct vp_boot *boot, uint64_t time, uint64_t address)
@@ -69,7 +85,8 @@ static void a_map_in_the_middle_of_another_leaves_both_ends(void **state)
 	assert_string_equal(file_at(boot, 29, CODE + 0x1000), "outer");
 	assert_string_equal(file_at(boot, 30, CODE + 0x1000), "inner");
 	assert_int_equal(vp_attribute(boot, 0, 40, CODE, false).mapping.end, CODE + 0x1000);
-	assert_int_equal(vp_attribute(boot, 0, 40, CODE + 0x2000, false).mapping.start, CODE + 0x2000);
+	assert_int_equal(vp_attribute(boot, 0, 40, CODE + 0x2000, false).mapping.start,
+			 CODE + 0x2000);
 }
 
 static void no_guess_is_made_within_the_error_bound_of_a_switch(void **state)
@@ -121,12 +138,17 @@ static void the_clock_follows_drift_and_doubts_a_pause(void **state)
 
 static void ticks_convert_to_time_and_back(void **state)
 {
-	const struct vp_time_conv conv = { .shift = 31, .multiplier = 1ULL << 30, .zero = (uint64_t)-1000 };
+	const struct vp_time_conv conv = { .shift = 31,
+					   .multiplier = 1ULL << 30,
+					   .zero = (uint64_t)-1000 };
 	assert_int_equal(vp_time_from_ticks(&conv, 8000000000000), 4000000000000 - 1000);
 	assert_int_equal(vp_time_to_ticks(&conv, 4000000000000 - 1000), 8000000000000);
 }
 
-RUN_TESTS(cmocka_unit_test(a_child_keeps_the_maps_that_its_parent_had_at_the_fork), cmocka_unit_test(a_thread_that_calls_exec_runs_the_new_program),
-	  cmocka_unit_test(a_map_in_the_middle_of_another_leaves_both_ends), cmocka_unit_test(no_guess_is_made_within_the_error_bound_of_a_switch),
-	  cmocka_unit_test(a_long_timeline_gives_back_every_switch), cmocka_unit_test(the_clock_follows_drift_and_doubts_a_pause),
+RUN_TESTS(cmocka_unit_test(a_child_keeps_the_maps_that_its_parent_had_at_the_fork),
+	  cmocka_unit_test(a_thread_that_calls_exec_runs_the_new_program),
+	  cmocka_unit_test(a_map_in_the_middle_of_another_leaves_both_ends),
+	  cmocka_unit_test(no_guess_is_made_within_the_error_bound_of_a_switch),
+	  cmocka_unit_test(a_long_timeline_gives_back_every_switch),
+	  cmocka_unit_test(the_clock_follows_drift_and_doubts_a_pause),
 	  cmocka_unit_test(ticks_convert_to_time_and_back))

@@ -11,12 +11,12 @@
 #define SEED 20240229
 
 /* An argument runs only the test of that name. */
-#define RUN_TESTS(...) \
-	int main(int argc, char **argv) \
-	{ \
+#define RUN_TESTS(...)                                             \
+	int main(int argc, char **argv)                            \
+	{                                                          \
 		const struct CMUnitTest tests[] = { __VA_ARGS__ }; \
 		cmocka_set_test_filter(argc > 1 ? argv[1] : NULL); \
-		return cmocka_run_group_tests(tests, NULL, NULL); \
+		return cmocka_run_group_tests(tests, NULL, NULL);  \
 	}
 
 static inline void put_random(GRand *random, size_t len, int alphabet, struct vp_buffer *out)

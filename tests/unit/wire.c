@@ -13,7 +13,8 @@ static void any_split_of_the_stream_gives_the_same_frames(void **state)
 	VP_AUTO_BUFFER sent = { 0 };
 	for (uint16_t type = 0; type < 60; type++) {
 		size_t start = sent.len;
-		put_random(random, (size_t)g_rand_int_range(random, 1, 3000), type % 2 ? 4 : 256, &sent);
+		put_random(random, (size_t)g_rand_int_range(random, 1, 3000), type % 2 ? 4 : 256,
+			   &sent);
 		vp_frame_pack(&stream, type, 9, sent.data + start, sent.len - start);
 		put_random(random, type % 5, 256, &stream);
 	}
@@ -27,7 +28,9 @@ static void any_split_of_the_stream_gives_the_same_frames(void **state)
 			for (struct vp_frame frame; vp_deframer_next(d, &frame);) {
 				struct vp_cursor payload;
 				assert_int_equal(frame.type, next_type++);
-				assert_int_equal(vp_deframer_unpack(d, &frame, &payload, &(struct vp_error){ "" }), 0);
+				assert_int_equal(vp_deframer_unpack(d, &frame, &payload,
+								    &(struct vp_error){ "" }),
+						 0);
 				vp_buffer_put(&received, payload.at, payload.left);
 			}
 		}
@@ -71,7 +74,10 @@ static void a_frame_that_unpacks_past_the_limit_is_refused(void **state)
 {
 	g_autofree void *zeros = g_malloc0(VP_FRAME_MAX + 1);
 	uint8_t packed[1024];
-	struct vp_frame frame = { .compressed = true, .stored = packed, .stored_len = ZSTD_compress(packed, sizeof(packed), zeros, VP_FRAME_MAX + 1, 1) };
+	struct vp_frame frame = { .compressed = true,
+				  .stored = packed,
+				  .stored_len = ZSTD_compress(packed, sizeof(packed), zeros,
+							      VP_FRAME_MAX + 1, 1) };
 	VP_AUTO(vp_deframer_freep) struct vp_deframer *d = vp_deframer_new(VP_FRAME_MAX, 0);
 	struct vp_error err;
 	assert_int_equal(vp_deframer_unpack(d, &frame, &(struct vp_cursor){ 0 }, &err), -EBADMSG);
@@ -105,28 +111,36 @@ static void a_symbol_table_reads_back_as_it_was_written(void **state)
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *read = NULL;
 	for (int i = 0; i < 2000; i++) {
 		g_autofree char *name = g_strdup_printf("f%d", i);
-		vp_symtab_add(written, g_rand_int(random) % 100000, g_rand_int(random) % 200, name, strlen(name));
+		vp_symtab_add(written, g_rand_int(random) % 100000, g_rand_int(random) % 200, name,
+			      strlen(name));
 	}
 	vp_symtab_finish(written);
 	VP_AUTO_BUFFER wire = { 0 };
 	vp_symtab_encode(written, &wire);
-	assert_int_equal(vp_symtab_decode(vp_buffer_cursor(&wire), &read, &(struct vp_error){ "" }), 0);
+	assert_int_equal(vp_symtab_decode(vp_buffer_cursor(&wire), &read, &(struct vp_error){ "" }),
+			 0);
 	assert_true(vp_symtab_count(read) > 1900);
 	for (uint64_t address = 0; address < 100300; address++) {
-		const struct vp_symbol *a = vp_symtab_find(written, address), *b = vp_symtab_find(read, address);
-		assert_string_equal(a ? vp_symtab_name(written, a) : "", b ? vp_symtab_name(read, b) : "");
+		const struct vp_symbol *a = vp_symtab_find(written, address),
+				       *b = vp_symtab_find(read, address);
+		assert_string_equal(a ? vp_symtab_name(written, a) : "",
+				    b ? vp_symtab_name(read, b) : "");
 	}
 }
 
 static void a_task_event_that_is_cut_anywhere_is_refused(void **state)
 {
-	const struct vp_task_event sent = { VP_TASK_MAP, 1, 2, 3, 4, UINT64_MAX, 1ULL << 47, 4096, 8192, "name" };
+	const struct vp_task_event sent = { VP_TASK_MAP, 1,	     2,	   3,	 4,
+					    UINT64_MAX,	 1ULL << 47, 4096, 8192, "name" };
 	VP_AUTO_BUFFER wire = { 0 };
 	vp_task_event_encode(&sent, &wire);
 	struct vp_task_event got;
 	for (size_t len = 0; len <= wire.len; len++)
-		assert_int_equal(vp_task_event_decode(&(struct vp_cursor){ .at = wire.data, .left = len }, &got), len == wire.len);
-	assert_true(got.time == sent.time && got.start == sent.start && got.parent_tid == 3 && got.file == 4);
+		assert_int_equal(vp_task_event_decode(
+					 &(struct vp_cursor){ .at = wire.data, .left = len }, &got),
+				 len == wire.len);
+	assert_true(got.time == sent.time && got.start == sent.start && got.parent_tid == 3 &&
+		    got.file == 4);
 }
 
 static void terminal_controls_are_defused_and_text_is_kept(void **state)
@@ -136,7 +150,11 @@ static void terminal_controls_are_defused_and_text_is_kept(void **state)
 	assert_string_equal(text, "caf\xc3\xa9 ?[2J?????.");
 }
 
-RUN_TESTS(cmocka_unit_test(any_split_of_the_stream_gives_the_same_frames), cmocka_unit_test(any_flipped_bit_loses_only_its_own_frame),
-	  cmocka_unit_test(half_a_frame_of_an_earlier_connection_is_not_waited_for), cmocka_unit_test(a_frame_that_unpacks_past_the_limit_is_refused),
-	  cmocka_unit_test(build_ids_keep_their_length), cmocka_unit_test(a_symbol_table_reads_back_as_it_was_written),
-	  cmocka_unit_test(a_task_event_that_is_cut_anywhere_is_refused), cmocka_unit_test(terminal_controls_are_defused_and_text_is_kept))
+RUN_TESTS(cmocka_unit_test(any_split_of_the_stream_gives_the_same_frames),
+	  cmocka_unit_test(any_flipped_bit_loses_only_its_own_frame),
+	  cmocka_unit_test(half_a_frame_of_an_earlier_connection_is_not_waited_for),
+	  cmocka_unit_test(a_frame_that_unpacks_past_the_limit_is_refused),
+	  cmocka_unit_test(build_ids_keep_their_length),
+	  cmocka_unit_test(a_symbol_table_reads_back_as_it_was_written),
+	  cmocka_unit_test(a_task_event_that_is_cut_anywhere_is_refused),
+	  cmocka_unit_test(terminal_controls_are_defused_and_text_is_kept))

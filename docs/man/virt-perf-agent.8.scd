@@ -1,0 +1,39 @@
+virt-perf-agent(8)
+
+# NAME
+
+virt-perf-agent - serve a guest's symbols and tasks to its host
+
+# SYNOPSIS
+
+*virt-perf-agent* [*--port* _device_ | *--listen* _path_] [*--ephemeral*]
+
+# DESCRIPTION
+
+Runs as root in a Linux guest, and answers *virt-perf*(1) on the virtio-serial
+port *org.virt-perf.agent.0*. It waits 30 seconds for that port, uses no CPU
+until a host asks, and exits when the port is unplugged. Its udev rule and
+systemd unit start it when the port appears.
+
+A guest with qemu-ga needs no installed agent, unless it blocks qemu-ga's
+commands.
+
+While the host records, the agent runs at nice -10, loads *ptp_kvm* if need be,
+and holds every mapped program open, so their filesystems cannot be unmounted.
+It undoes all that afterwards, and changes no setting.
+
+# OPTIONS
+
+*--port* _device_
+	Use this port instead of looking for one by name.
+
+*--listen* _path_
+	Serve a unix socket instead of a port.
+
+*--ephemeral*
+	Delete this program, and its directory if that is then empty. Detach, and
+	exit when the host has said goodbye or has been gone for five seconds. The
+	host starts a deployed agent this way.
+
+*--version*
+	Print the version.

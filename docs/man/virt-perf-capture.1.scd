@@ -1,0 +1,35 @@
+virt-perf-capture(1)
+
+# NAME
+
+virt-perf-capture - save what guests report, to inject it later
+
+# SYNOPSIS
+
+*virt-perf capture* [_target_]... [_option_]... *-o* _file_
+
+# EXAMPLES
+
+```
+sudo virt-perf capture --all --duration 0 -o kernels.capture
+sudo virt-perf capture --vm web --duration 15 -o web.capture
+```
+
+# DESCRIPTION
+
+Run it beside your own *perf record -k CLOCK_MONOTONIC_RAW*, from the moment
+that it prints "capturing". At the end it fetches the symbols of every program
+that ran. It fails if no guest gave symbols. The targets are described in
+*virt-perf*(1).
+
+# OPTIONS
+
+*-o*, *--output* _file_
+	The capture. What was there becomes _file_.old.
+
+*--duration* _seconds_
+	How long to follow the guests. 0 takes one snapshot of their kernels.
+	Without it, the capture ends at Ctrl-C.
+
+*--kernel-only*, *--guest-stacks*, *--fetch-binaries*
+	As in *virt-perf-record*(1).

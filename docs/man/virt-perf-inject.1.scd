@@ -1,0 +1,72 @@
+virt-perf-inject(1)
+
+# NAME
+
+virt-perf-inject - add guest names to a perf.data
+
+# SYNOPSIS
+
+*virt-perf inject* *-i* _in_ *-o* _out_ [_target_]... [_option_]...
+
+# EXAMPLES
+
+```
+sudo virt-perf inject -i own.data -o profile --capture web.capture
+sudo virt-perf inject -i own.data -o profile --all
+```
+
+# DESCRIPTION
+
+Every sample of _in_ is in _out_ once. Host samples do not change. The output
+appears whole or not at all, only its owner can read it, and what was there
+becomes _out_.old. A recording that was injected before passes through.
+
+Targets, described in *virt-perf*(1), give one snapshot of each guest's kernel,
+which is taken to hold for the whole recording. A VM that was started or has
+booted since the recording is not used. Process names take a capture that ran
+during the recording, or *--guest-data*.
+
+# OPTIONS
+
+*-i*, *--input* _in_
+	A file, a directory from *--threads* or *--kcore*, or - for a pipe.
+
+*-o*, *--output* _out_
+	A directory, or - for a pipe.
+
+*--single-file*
+	Write one file. In it, as in a pipe, the Shared Object column shows a guest
+	kernel function's own name, there is no table of exits, and the names of
+	guest programs live only in perf's build-id cache.
+
+*-z*, *--compress*
+	Compress the records with zstd.
+
+*-f*, *--force*
+	Accepted as in perf. A file's owner is never checked.
+
+*--capture* _file_
+	A file from *virt-perf-capture*(1). May be repeated.
+
+# GUESTS WITHOUT AN AGENT
+
+_pid_ is that of the VM's process. It may be left out if the recording has one
+VM. Text files may have been through ssh, sudo, a terminal or an editor.
+
+*--guestmount* _dir_
+	Reads _dir_/_pid_/proc/kallsyms and proc/modules, build-ids from sys/, and
+	the programs that *--guest-data* names. No link leads out of _dir_/_pid_.
+
+*--guestkallsyms* _file_[,_pid_], *--guestmodules* _file_[,_pid_]
+	A guest's /proc/kallsyms and /proc/modules.
+
+*--guestvmlinux* _file_[,_pid_]
+	A guest's vmlinux. KASLR moves it, so the address of *\_text* or *\_stext*
+	has to come from the recording or from *--guestkallsyms*, where that one
+	line is enough.
+
+*--guest-data* _file_,_pid_[,_offset_[,_scale_]]
+	Takes tasks and maps from a recording made in the guest with *-a
+	--switch-events*, once for each VM. Host time is (guest time - _offset_) /
+	_scale_. The offset is in nanoseconds if both recordings were made with
+	*-k*, else in TSC ticks. The guest's own samples are not copied.

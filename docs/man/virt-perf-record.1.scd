@@ -1,0 +1,55 @@
+virt-perf-record(1)
+
+# NAME
+
+virt-perf-record - profile a host and its VMs, with guest code named
+
+# SYNOPSIS
+
+*virt-perf record* [_target_]... [_option_]... [_perf option_]... [-- _command_]
+
+# EXAMPLES
+
+```
+sudo virt-perf record --all -- sleep 10
+sudo virt-perf record --vm web --guest-stacks --exits -F 999 -g -- sleep 10
+```
+
+# DESCRIPTION
+
+Reaches the guests, runs *perf record*, fetches the symbols of the programs that
+samples hit, and writes the profile. The recording ends with the command, or at
+Ctrl-C. The targets are described in *virt-perf*(1).
+
+Options that are not listed here go to *perf record*. Unless they say otherwise,
+it gets *-a*, *-k CLOCK_MONOTONIC_RAW* and the event *cycles:HG*, or
+*cpu-clock:HG* without a PMU. A hardware event without *H*, *G* or *p* among its
+modifiers gets *HG*. *-v* shows the whole command.
+
+Until the profile is written, the raw recording and the capture lie in
+_out_.raw-XXXXXX. If anything fails they stay there, and the message gives the
+command that finishes the job. If perf or the command fails after samples were
+taken, the profile is written and the exit status is 1.
+
+# OPTIONS
+
+*-o*, *--output* _out_
+	The profile; _perf.data_ by default. What was there becomes _out_.old.
+
+*--kernel-only*
+	Do not follow the guests' processes.
+
+*--guest-stacks*
+	Let each guest sample its own call stacks, 997 times a second on each busy
+	vCPU. They become the event *guest-stacks*. User stacks need frame pointers.
+
+*--exits*
+	Also record VM exits and context switches, for *virt-perf-exits*(1) and the
+	waiting time in *virt-perf-summary*(1). *-F* and *-c* then become terms of
+	the other events, so that every exit is recorded.
+
+*--fetch-binaries*
+	Bring whole programs, so that *perf annotate* works.
+
+*--single-file*
+	Write one file instead of a directory; see *virt-perf-inject*(1).

@@ -1,0 +1,99 @@
+virt-perf(1)
+
+# NAME
+
+virt-perf - make perf name the code that runs inside KVM guests
+
+# SYNOPSIS
+
+*virt-perf* _command_ [_option_]...
+
+# EXAMPLES
+
+```
+sudo virt-perf record --all -- sleep 10
+sudo perf report
+```
+
+# DESCRIPTION
+
+virt-perf fetches the symbols and tasks of Linux guests, and adds them to a
+recording of their host. Stock perf 6.0 or later then shows guest code by name,
+with the VM in the command column, as in _web/nginx_. Where the right name is
+not known, a sample stays unnamed, and the summary says why.
+
+The commands are *record*, *capture*, *inject*, *show*, *list*, *doctor*,
+*summary*, *exits*, *flame* and *export*. Each has a page, such as
+*virt-perf-record*(1).
+
+# TARGETS
+
+These choose guests for *record*, *capture*, *inject*, *list* and *doctor*.
+Without any, only agents that already run under libvirt are asked. A guest is
+changed, or sent qemu-ga commands, only if *--all*, *--vm* or *--qga* names it.
+
+*--all*
+	Every running libvirt VM.
+
+*--vm* _name_
+	A libvirt VM, by name, UUID or id. May be repeated.
+
+*--connect* _uri_
+	The libvirt daemon, as for *virsh*(1).
+
+*--socket* _path_[,_pid_]
+	The socket of a VM's agent channel. The pid is that of the VM's process,
+	by default the one that listens on the socket. May be repeated.
+
+*--qga* _path_[,_pid_]
+	The socket of a VM's qemu-ga. Alone it gives kernel names. With *--socket*
+	for the same VM, the agent is deployed through it. May be repeated.
+
+*--no-deploy*
+	Put no channel or agent into any guest.
+
+*--dry-run*
+	Only say what would be done to each guest, and what would last.
+
+*--timeout* _seconds_
+	How long a guest may take to answer; 10 by default. Every other wait is a
+	multiple of it.
+
+# OPTIONS
+
+Long options take their value as the next word or after *=*.
+
+*-v*, *--verbose*
+	Say more.
+
+*-q*, *--quiet*
+	Print only errors.
+
+*-h*, *--help*
+	List a command's options.
+
+# ENVIRONMENT
+
+*PERF*
+	The perf to run, instead of the one in PATH.
+
+*VIRT_PERF_AGENT*
+	The agent to deploy, instead of the installed one.
+
+*LIBVIRT_DEFAULT_URI*, *VIRSH_DEFAULT_CONNECT_URI*
+	The default for *--connect*.
+
+*DEBUGINFOD_URLS*
+	Servers to ask, from the host, for the symbols of stripped guest programs.
+
+*TMPDIR*
+	Where scratch files go; _/var/tmp_ by default.
+
+# EXIT STATUS
+
+0 for success, 2 for wrong usage, and 1 for any other failure. A VM that cannot
+be reached gives a warning, not a failure. Messages go to standard error.
+
+# SEE ALSO
+
+*perf-report*(1), *virt-perf-agent*(8)

@@ -1,0 +1,51 @@
+# The agent that the host deploys runs in any guest only if it is static, which takes static
+# libelf, libzstd, liblzma and zlib. Where they are to be had: rpmbuild --with static
+%bcond_with static
+
+Name:           virt-perf
+Version:        0.1.0
+Release:        1%{?dist}
+Summary:        Makes perf name the code that runs inside KVM guests
+License:        MIT
+Source0:        %{name}-%{version}.tar.xz
+
+BuildRequires:  gcc meson scdoc
+BuildRequires:  pkgconfig(glib-2.0) pkgconfig(json-c) pkgconfig(libelf) pkgconfig(liblzma)
+BuildRequires:  pkgconfig(libtraceevent) pkgconfig(libvirt) pkgconfig(libxml-2.0)
+BuildRequires:  pkgconfig(libzstd) pkgconfig(zlib)
+Recommends:     perf
+
+%description
+Records a KVM host, and adds its guests' symbols to the profile.
+
+%package agent
+Summary:        Guest agent of virt-perf
+
+%description agent
+Serves a guest's symbols and tasks to virt-perf on the host. udev starts it
+when its virtio-serial port appears.
+
+%prep
+%setup -q
+
+%build
+meson setup build --prefix=%{_prefix} --libexecdir=%{_libexecdir} \
+    -Dstatic_agent=%{?with_static:true}%{!?with_static:false}
+meson compile -C build
+
+%install
+meson install -C build --destdir %{buildroot}
+
+%files
+%license LICENSE
+%{_bindir}/virt-perf
+%{_libexecdir}/virt-perf/
+%{_datadir}/bash-completion/completions/virt-perf
+%{_mandir}/man1/virt-perf*.1*
+
+%files agent
+%license LICENSE
+%{_bindir}/virt-perf-agent
+%{_prefix}/lib/systemd/system/virt-perf-agent.service
+%{_prefix}/lib/udev/rules.d/60-virt-perf-agent.rules
+%{_mandir}/man8/virt-perf-agent.8*

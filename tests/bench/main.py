@@ -1,0 +1,18 @@
+"""main.py [inject|agent|scale]...: the figures of docs/performance.md."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import agent, inject, scale
+
+PARTS = {"inject": inject.run, "agent": agent.run, "scale": scale.run}
+
+for part in sys.argv[1:] or PARTS:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        os.chdir(folder)
+        os.environ |= {"HOME": folder, "TMPDIR": folder}
+        print(f"\n== {part}", flush=True)
+        PARTS[part]()
+        os.chdir(Path(folder).parent)

@@ -1,0 +1,19 @@
+"""Wall time and peak memory of a command."""
+
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+
+def measure(command, runs=1):
+    """The median seconds and the most MiB. What the command writes is called out."""
+    seconds, peak = [], 0
+    for _ in range(runs):
+        subprocess.run("rm -rf out out.old", shell=True, check=True)
+        began = time.perf_counter()
+        # Through time(1), since a child of this process would start at this process's size.
+        subprocess.run(["time", "-f", "%M", "-o", "peak", *command.split()], check=True, stdout=subprocess.DEVNULL)
+        seconds.append(time.perf_counter() - began)
+        peak = max(peak, int(Path("peak").read_text()))
+    return statistics.median(seconds), peak / 1024

@@ -1,0 +1,41 @@
+"""The docs agree with the program."""
+
+import re
+
+import pytest
+
+from support.paths import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), *sorted((ROOT / "docs/man").glob("*.scd"))]
+
+
+def test_every_option_is_in_its_man_page(tool):
+    commands = re.findall(r"^  (\w+)  +[A-Z]", tool("--help").stdout, re.MULTILINE)
+    assert len(commands) == 10
+    for command in commands:
+        pages = "".join((ROOT / f"docs/man/{page}.1.scd").read_text() for page in ("virt-perf", f"virt-perf-{command}"))
+        for option in re.findall(r"^  (?:-\w, )?(--[\w-]+)", tool(f"{command} --help").stdout, re.MULTILINE):
+            assert f"*{option}*" in pages, (command, option)
+
+
+def test_every_command_in_the_docs_parses(tool):
+    text = "".join(page.read_text() for page in PAGES).replace("\\\n", " ")
+    commands = re.findall(r"(?:^|\| +)(?:sudo )?virt-perf (\w+) (-[^|&\n>]*)", text, re.MULTILINE)
+    assert len(commands) > 20
+    for command, options in commands:
+        tool(f"{command} --help {options}")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.suffix == ".md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    assert not [link for link in re.findall(r"\]\(([^)#]+)", page.read_text()) if not (page.parent / link).exists()]
+
+
+def test_every_message_under_troubleshooting_is_in_the_source():
+    source = "".join(
+        path.read_text() for folder in ("host", "common", "guest-agent") for path in (ROOT / folder).rglob("*.c")
+    )
+    source = re.sub(r'"\s+"', "", source)
+    messages = re.findall(r"^\| `(.+?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    assert len(messages) > 20
+    assert not [message for message in messages if message not in source]

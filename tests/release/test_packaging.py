@@ -1,0 +1,81 @@
+"""Installed outside the checkout, the tool does its main job."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from lab import packages
+from support import examples, judge
+from support.paths import ROOT, TOOL
+from support.tool import Tool, wait_until
+
+
+def shell(script, **environment):
+    done = subprocess.run(
+        ["bash", "-ec", script], capture_output=True, text=True, env=os.environ | environment, check=False
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+def assert_works(prefix):
+    tool = Tool(prefix / "bin/virt-perf")
+    tool("inject -i in.data -o out --guestkallsyms kallsyms")
+    assert judge.names("out") == list(examples.KERNEL_TRUTH.values())
+    assert f"agent: {prefix}/libexec/virt-perf/virt-perf-agent" in tool.start("doctor").communicate()[0].decode()
+    assert "statically linked" in shell(f"file {prefix}/libexec/virt-perf/virt-perf-agent")
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    shell(f"{ROOT}/host/packaging/make-packages {folder}")
+    return folder
+
+
+@pytest.mark.usefixtures("guest_files")
+def test_the_debian_packages(dist, here):
+    shell(f"dpkg -x {dist}/virt-perf_*.deb host; dpkg -x {dist}/virt-perf-agent_*.deb guest")
+    assert_works(here / "host/usr")
+    host, guest = (
+        {path.relative_to(root) for path in Path(root).rglob("*") if path.is_file()} for root in ("host", "guest")
+    )
+    assert not host & guest
+    assert (
+        "ExecStart=/usr/bin/virt-perf-agent" in Path("guest/usr/lib/systemd/system/virt-perf-agent.service").read_text()
+    )
+    assert {"virt-perf-agent", "60-virt-perf-agent.rules", "virt-perf-agent.8.gz"} <= {path.name for path in guest}
+    assert "libvirt0" in shell(f"dpkg -f {dist}/virt-perf_*.deb Depends")
+
+
+@pytest.mark.usefixtures("guest_files")
+def test_the_rpm_spec_builds_the_tarball(dist, here):
+    shell(
+        f"rpmbuild --nodeps --with static -D '_topdir {here}/rpm' -D '_libexecdir /usr/libexec' -tb {dist}/virt-perf-*.tar.xz"
+    )
+    assert len(list(Path("rpm/RPMS").rglob("virt-perf-*.rpm"))) >= 2
+    shell("rpm2cpio rpm/RPMS/*/virt-perf-[0-9]*.rpm | cpio -id")
+    assert_works(here / "usr")
+
+
+def test_the_agent_cross_builds_for_arm64(here, tool):
+    root = packages.arm64_libraries() or pytest.skip("the distribution's archive has no arm64")
+    Path("paths.ini").write_text(f"[constants]\nsysroot = '{root}'\n[properties]\nsys_root = '{root}'\n")
+    shell(
+        f"meson setup arm {ROOT} -Dhost=false -Dwerror=true --cross-file {ROOT}/guest-agent/arm64.ini --cross-file paths.ini; ninja -C arm"
+    )
+    with subprocess.Popen(["qemu-aarch64", "arm/guest-agent/virt-perf-agent", "--listen", "vm.sock"]) as agent:
+        wait_until(Path("vm.sock").exists)
+        tool.start("capture --socket vm.sock --duration 0 -o capture --timeout 60").wait()
+        agent.terminate()
+    assert os.geteuid() or " aarch64" in tool("show capture").stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "completed"), [("rec", "record"), ("inject --guestk", "--guestkallsyms"), ("export --format p", "pprof")]
+)
+def test_bash_completes(line, completed):
+    script = f"COMP_WORDS=(virt-perf {line}); COMP_CWORD={len(line.split())}; _virt_perf {TOOL}; echo ${{COMPREPLY[@]}}"
+    assert shell(f". {ROOT}/host/packaging/completion.bash; {script}") == f"{completed}\n"
