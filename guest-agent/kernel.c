@@ -20,7 +20,8 @@ static struct vp_buildid build_id_in(const char *notes_path)
 	return vp_buildid_from_notes(notes.data, notes.len);
 }
 
-static void put_modules(struct vp_buffer *out)
+/* A module that is also in `earlier`, a list that was taken at `since`, is dated to then. */
+static void put_modules(struct vp_buffer *out, const struct vp_buffer *earlier, uint64_t since)
 {
 	VP_AUTO_BUFFER list = { 0 };
 	vp_read_file("/proc/modules", VP_FRAME_MAX, &list);
@@ -36,14 +37,21 @@ static void put_modules(struct vp_buffer *out)
 		snprintf(path, sizeof(path), "/sys/module/%s/notes/.note.gnu.build-id",
 			 module.name);
 		module.id = build_id_in(path);
+		size_t start = out->len;
 		vp_kernel_part_encode(&module, out);
+		if (earlier && earlier->len &&
+		    memmem(earlier->data, earlier->len, out->data + start, out->len - start)) {
+			out->len = start;
+			module.loaded_at = since;
+			vp_kernel_part_encode(&module, out);
+		}
 	}
 }
 
 static void take_fingerprint(const struct vp_kernel_watch *watch, struct vp_buffer *out)
 {
 	out->len = 0;
-	put_modules(out);
+	put_modules(out, NULL, 0);
 	if (watch->polls_bpf)
 		vp_bpf_put_ids(out);
 }
@@ -87,6 +95,7 @@ void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*
 	/* Taken first, so that a change during the long read is noticed afterwards. */
 	vp_read_small(watch->uevents, sizeof(watch->uevents), UEVENT_COUNTER);
 	take_fingerprint(watch, &watch->parts);
+	uint64_t listed_at = vp_now();
 
 	VP_AUTO_BUFFER payload = { 0 };
 	FILE *kallsyms = fopen("/proc/kallsyms", "re");
@@ -113,7 +122,7 @@ void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*
 	vp_port_flush(port, VP_MSG_KALLSYMS, &payload);
 
 	VP_AUTO_BUFFER parts = { 0 };
-	put_modules(&parts);
+	put_modules(&parts, watch->sent_core ? &watch->parts : NULL, listed_at);
 	vp_bpf_put_functions(&parts, VP_FRAME_MAX - 4096);
 	report.ended = vp_now();
 	vp_kernel_report_encode(&report, &payload);

@@ -80,6 +80,7 @@ static int run(const struct options *options, struct vp_error *err)
 	     vp_port_await_host(&port, options->ephemeral ? wait_ms : -1); wait_ms = RETURN_WAIT_MS)
 		if (vp_serve(&port) && options->ephemeral)
 			break;
+	vp_buffer_clear(&port.outbox);
 	if (options->socket)
 		unlink(options->socket);
 	return 0;

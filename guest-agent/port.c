@@ -14,6 +14,7 @@
 #include <sys/un.h>
 
 #define PORT_WAIT (30 * VP_SECOND)
+#define LARGEST_WRITE (32U << 10) /* that the driver takes at once */
 
 static int catch_signals(struct vp_port *port, struct vp_error *err)
 {
@@ -127,7 +128,8 @@ static void wait_for(struct vp_port *port, short events, struct pollfd *fds, siz
 void vp_port_poll(struct vp_port *port, struct pollfd *fds, size_t count, int timeout_ms,
 		  struct vp_deframer *input)
 {
-	wait_for(port, POLLIN, fds, count, timeout_ms);
+	vp_port_push(port);
+	wait_for(port, POLLIN, fds, count, port->host_left ? 0 : timeout_ms);
 	if (!(fds[0].revents & POLLIN))
 		return;
 	uint8_t bytes[4096];
@@ -138,10 +140,10 @@ void vp_port_poll(struct vp_port *port, struct pollfd *fds, size_t count, int ti
 		port->host_left = true;
 }
 
-static void write_frame(struct vp_port *port, const struct vp_buffer *frame)
+void vp_port_push(struct vp_port *port)
 {
-	for (size_t done = 0; done < frame->len && !port->host_left;) {
-		ssize_t n = write(port->fd, frame->data + done, frame->len - done);
+	for (size_t done = 0; done < port->outbox.len && !port->host_left;) {
+		ssize_t n = write(port->fd, port->outbox.data + done, port->outbox.len - done);
 		struct pollfd fds[VP_PORT_POLL_SLOTS];
 		if (n > 0)
 			done += (size_t)n;
@@ -150,24 +152,29 @@ static void write_frame(struct vp_port *port, const struct vp_buffer *frame)
 		else
 			port->host_left = true;
 	}
+	port->outbox.len = 0;
+}
+
+static void push_if_full(struct vp_port *port)
+{
+	if (port->outbox.len >= LARGEST_WRITE)
+		vp_port_push(port);
 }
 
 void vp_port_send(struct vp_port *port, uint16_t type, const void *payload, size_t len)
 {
-	VP_AUTO_BUFFER frame = { 0 };
 	if (!port->host_left)
-		vp_frame_pack(&frame, type, port->nonce, payload, len);
-	write_frame(port, &frame);
+		vp_frame_pack(&port->outbox, type, port->nonce, payload, len);
+	push_if_full(port);
 }
 
 void vp_port_send_uncompressed(struct vp_port *port, uint16_t type, const void *payload, size_t len)
 {
-	VP_AUTO_BUFFER frame = { 0 };
-	vp_frame_put(&frame, &(struct vp_frame){ .type = type,
-						 .channel = port->nonce,
-						 .stored = payload,
-						 .stored_len = len });
-	write_frame(port, &frame);
+	vp_frame_put(&port->outbox, &(struct vp_frame){ .type = type,
+							.channel = port->nonce,
+							.stored = payload,
+							.stored_len = len });
+	push_if_full(port);
 }
 
 void vp_port_flush(struct vp_port *port, uint16_t type, struct vp_buffer *payload)

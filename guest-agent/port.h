@@ -10,8 +10,9 @@ struct vp_port {
 	int listener; /* -1 for a real port */
 	int signals;
 	uint32_t nonce;
-	bool host_left; /* since the last vp_port_await_host() */
-	bool ended;	/* the port is unplugged, or the agent was told to exit */
+	struct vp_buffer outbox; /* every write is an exit to the host, so frames go out together */
+	bool host_left;		 /* since the last vp_port_await_host() */
+	bool ended;		 /* the port is unplugged, or the agent was told to exit */
 };
 
 /* With a NULL `path`, waits a while for a port with the channel's name. */
@@ -25,7 +26,8 @@ bool vp_port_await_host(struct vp_port *port, int timeout_ms);
 /* Polls `fds`, whose first slots it fills itself, and feeds `input` what the host has sent. */
 void vp_port_poll(struct vp_port *port, struct pollfd *fds, size_t count, int timeout_ms,
 		  struct vp_deframer *input);
-/* These wait for room, and do nothing once the host has left. */
+/* Writes the outbox, as every poll does. Waits for room, unless the host has left. */
+void vp_port_push(struct vp_port *port);
 void vp_port_send(struct vp_port *port, uint16_t type, const void *payload, size_t len);
 void vp_port_send_uncompressed(struct vp_port *port, uint16_t type, const void *payload,
 			       size_t len);

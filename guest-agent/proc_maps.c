@@ -89,8 +89,7 @@ static bool copy_if_vdso(struct vp_task_event *map, void *fd)
 {
 	if (strcmp(map->name, "[vdso]") != 0)
 		return true;
-	vp_write_all(*(int *)fd, (const void *)(uintptr_t)map->start,
-		     map->len); /* NOLINT(performance-no-int-to-ptr) */
+	vp_write_all(*(int *)fd, (const void *)(uintptr_t)map->start, map->len);
 	return false;
 }
 

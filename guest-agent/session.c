@@ -164,6 +164,7 @@ static void pong(struct session *s, struct vp_cursor request)
 {
 	const uint64_t message[] = { vp_cursor_le64(&request), vp_now() };
 	vp_port_send(s->port, VP_MSG_PONG, message, sizeof(message));
+	vp_port_push(s->port);
 }
 
 static void fetch(struct session *s, struct vp_cursor request)
@@ -172,6 +173,7 @@ static void fetch(struct session *s, struct vp_cursor request)
 		s->files ? vp_files_get(s->files, vp_cursor_le32(&request)) : NULL;
 	if (file && !file->fetched)
 		vp_fetch(s->port, file, vp_cursor_u8(&request), &s->fetched);
+	vp_port_push(s->port);
 }
 
 /* Requests that are unknown, out of turn or from an earlier connection are skipped. */

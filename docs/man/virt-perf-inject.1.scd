@@ -66,7 +66,7 @@ VM. Text files may have been through ssh, sudo, a terminal or an editor.
 	line is enough.
 
 *--guest-data* _file_,_pid_[,_offset_[,_scale_]]
-	Takes tasks and maps from a recording made in the guest with *-a
-	--switch-events*, once for each VM. Host time is (guest time - _offset_) /
+	Takes tasks and maps from a recording made in the guest with
+	*-a --switch-events*, once for each VM. Host time is (guest time - _offset_) /
 	_scale_. The offset is in nanoseconds if both recordings were made with
 	*-k*, else in TSC ticks. The guest's own samples are not copied.

@@ -46,7 +46,7 @@ void vp_table_add_duration(struct vp_table *table, uint64_t ns)
 void vp_table_print(const struct vp_table *table, FILE *to)
 {
 	guint columns = MAX(g_strv_length(table->headings), 1);
-	g_autofree long *widths = g_new0(long, columns);
+	long *widths = g_new0(long, columns);
 	for (guint i = 0; i < table->cells->len; i++)
 		widths[i % columns] =
 			MAX(widths[i % columns], g_utf8_strlen(table->cells->pdata[i], -1));
@@ -58,4 +58,5 @@ void vp_table_print(const struct vp_table *table, FILE *to)
 		fprintf(to, "%*s%s%*s%s", right ? padding : 0, "", cell,
 			right || last ? 0 : padding, "", last ? "\n" : "  ");
 	}
+	g_free(widths);
 }

@@ -98,6 +98,8 @@ static int report(const struct vp_capture_input *file, struct vp_error *err)
 			guest->boots->len ? guest->boots->pdata[guest->boots->len - 1] : NULL;
 		any |= boot && (boot->kernel->core || boot->cpus->len);
 		troubled = guest->problem && !troubled ? guest : troubled;
+		if (!boot && !guest->problem)
+			continue;
 		vp_note("%s (pid %u): %zu kernel symbols, %u files", guest->name, guest->pid,
 			boot ? boot->kernel->symbol_count : 0, boot ? boot->files->len : 0);
 		vp_guest_report(guest);

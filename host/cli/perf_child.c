@@ -4,7 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-char *vp_shell_words(char *const *words)
+char *vp_shell_words(const char *const *words)
 {
 	GString *line = g_string_new(NULL);
 	for (; *words; words++) {

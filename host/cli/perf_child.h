@@ -7,4 +7,4 @@
  * did. */
 int vp_perf_record(char **argv, bool keep_stdout_free, struct vp_collector *collector,
 		   char **trouble, struct vp_error *err);
-char *vp_shell_words(char *const *words);
+char *vp_shell_words(const char *const *words);

@@ -144,7 +144,7 @@ static int run_perf(struct record *c, const char *perf, struct vp_collector *col
 	if (vp_interrupted())
 		return vp_error_set(err, EINTR, "interrupted before the recording began");
 	g_auto(GStrv) argv = vp_perf_command_argv(&c->perf, perf, c->raw, c->exits);
-	g_autofree char *line = vp_shell_words(argv);
+	g_autofree char *line = vp_shell_words((const char *const *)argv);
 	vp_detail("running: %s", line);
 	if (!c->perf.workload->len)
 		vp_note("recording; Ctrl-C ends it");
@@ -206,8 +206,8 @@ static int make_profile(struct record *c, struct vp_error *err)
 	if (r == 0)
 		return 0;
 	g_autofree char *line =
-		vp_shell_words((char *[]){ "virt-perf", "inject", "-i", c->raw, "--capture",
-					   c->capture_path, "-o", c->output, NULL });
+		vp_shell_words((const char *[]){ "virt-perf", "inject", "-i", c->raw, "--capture",
+						 c->capture_path, "-o", c->output, NULL });
 	vp_say(VP_QUIET, "%s", err->message);
 	return vp_error_set(err, -r,
 			    "the recording and the capture are kept in %s. Finish with: %s",
@@ -225,7 +225,7 @@ int vp_cmd_record(char ***arguments, struct vp_error *err)
 	VP_TRY(vp_reach_find(&c.reach, true, &vms, err));
 	if (c.reach.dry_run) {
 		g_auto(GStrv) argv = vp_perf_command_argv(&c.perf, perf, "RAW", c.exits);
-		g_autofree char *line = vp_shell_words(argv);
+		g_autofree char *line = vp_shell_words((const char *const *)argv);
 		vp_reach_print_plans(&c.reach, vms);
 		printf("The host would run: %s\n", line);
 		return 0;

@@ -163,6 +163,7 @@ static void add_module(struct builder *b, size_t first, size_t last)
 			add_symbol(region, &b->lines[i]);
 	vp_symtab_finish(region->symbols);
 	if (part) {
+		region->life.from = part->loaded_at;
 		region->instance = part->instance;
 		region->symbols->id = part->id;
 	}

@@ -102,7 +102,8 @@ void vp_kernel_apply(struct vp_kernel *k, struct vp_snapshot *snapshot, struct v
 		if (!g_hash_table_contains(still_there, region))
 			end_region(k, region, k->confirmed);
 	VP_EACH(struct vp_region, region, arrivals) {
-		if (k->has_snapshot)
+		if (k->has_snapshot &&
+		    !(region->kind == VP_REGION_MODULE && region->life.from >= MAX(taken.from, 1)))
 			region->life.from = MAX(region->life.from, taken.until);
 		begin_region(k, region);
 	}

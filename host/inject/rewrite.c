@@ -68,7 +68,7 @@ int vp_rewrite_guest_sample(struct vp_injector *inj, struct vp_event *event,
 {
 	struct vp_placement p;
 	VP_TRY(vp_place_sample(inj, event, sample, &p, err));
-	uint16_t misc = (sample->misc & ~PERF_RECORD_MISC_CPUMODE_MASK) |
+	uint16_t misc = (uint16_t)(sample->misc - vp_record_cpumode(sample)) |
 			(p.in_kernel ? PERF_RECORD_MISC_GUEST_KERNEL : PERF_RECORD_MISC_GUEST_USER);
 	size_t shift = inj->header->adds_identifier ? 8 : 0;
 	if (!(event->attr.sample_type & OF_THE_VMM) && sample->size + shift <= VP_RECORD_MAX) {

@@ -5,7 +5,6 @@
 #define MAX_BACKLOG (128U << 20)
 #define READ_SIZE (256U << 10)
 
-/* Counted, since libvirt's event thread lets go of it later than its owner does. */
 struct domain_channel {
 	struct vp_channel channel;
 	virConnectPtr connection;
@@ -16,16 +15,6 @@ struct domain_channel {
 	size_t taken;
 	bool ended;
 };
-
-static void clear_channel(void *pointer)
-{
-	vp_buffer_clear(&((struct domain_channel *)pointer)->backlog);
-}
-
-static void release(void *c)
-{
-	g_atomic_rc_box_release_full(c, clear_channel);
-}
 
 static void on_stream_event(virStreamPtr stream, int events, void *context)
 {
@@ -72,13 +61,25 @@ static int receive_bytes(struct vp_channel *channel, void *data, size_t capacity
 	return len ? (int)len : ended || virConnectIsAlive(c->connection) != 1 ? -EPIPE : 0;
 }
 
+/* Runs in the event thread, so no callback is under way. libvirt's remote driver never calls the
+ * function that it is given for this. */
+static void destroy(int timer, void *pointer)
+{
+	struct domain_channel *c = pointer;
+	virEventRemoveTimeout(timer);
+	vp_buffer_clear(&c->backlog);
+	g_mutex_clear(&c->lock);
+	g_cond_clear(&c->changed);
+	g_free(c);
+}
+
 static void free_channel(struct vp_channel *channel)
 {
 	struct domain_channel *c = (struct domain_channel *)channel;
 	virStreamEventRemoveCallback(c->stream);
 	virStreamAbort(c->stream);
 	virStreamFree(c->stream);
-	release(c);
+	virEventAddTimeout(0, destroy, c, NULL);
 }
 
 int vp_channel_open_domain(const struct vp_domain *d, struct vp_channel **out, struct vp_error *err)
@@ -90,14 +91,15 @@ int vp_channel_open_domain(const struct vp_domain *d, struct vp_channel **out, s
 			virStreamFree(stream);
 		return r;
 	}
-	struct domain_channel *c = g_atomic_rc_box_new0(struct domain_channel);
+	struct domain_channel *c = g_new0(struct domain_channel, 1);
+	g_mutex_init(&c->lock);
+	g_cond_init(&c->changed);
 	c->channel = (struct vp_channel){ send_bytes, receive_bytes, free_channel };
 	c->connection = d->connection;
 	c->stream = stream;
-	if (virStreamEventAddCallback(stream, VIR_STREAM_EVENT_READABLE, on_stream_event,
-				      g_atomic_rc_box_acquire(c), release) < 0) {
+	if (virStreamEventAddCallback(stream, VIR_STREAM_EVENT_READABLE, on_stream_event, c, NULL) <
+	    0) {
 		int r = vp_libvirt_error(err, "cannot watch the agent's channel");
-		release(c);
 		free_channel(&c->channel);
 		return r;
 	}

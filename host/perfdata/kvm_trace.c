@@ -114,7 +114,8 @@ static char *printed_reason(struct vp_kvm_trace *trace, struct vp_cursor raw)
 {
 	static const char *const patterns[] = { "reason (.+?) *rip ", "^TRAP: .*\\((.+)\\), PC",
 						"^(\\w+): HSR_EC" };
-	if (raw.left < trace->raw_size || raw.left < 8 || trace->exit->flags & TEP_EVENT_FL_FAILED)
+	if (raw.left < trace->raw_size || raw.left < 8 ||
+	    (unsigned)trace->exit->flags & TEP_EVENT_FL_FAILED)
 		return NULL;
 	struct trace_seq line;
 	trace_seq_init(&line);

@@ -233,11 +233,8 @@ static int by_use(const void *left, const void *right)
 	return order ? order : vp_compare(a->pid, b->pid);
 }
 
-int vp_census_take(struct vp_reader *reader, struct vp_census **out, struct vp_error *err)
+static int fill(struct vp_census *census, struct vp_reader *reader, struct vp_error *err)
 {
-	VP_AUTO(vp_census_freep) struct vp_census *census = g_new0(struct vp_census, 1);
-	census->vms = g_ptr_array_new_with_free_func(free_vm);
-	census->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	struct pass pass = { census, reader, vp_reader_header(reader), NULL };
 	VP_EACH(const struct vp_event, event, pass.header->events)
 		if (!pass.counted && samples_the_cpu(event))
@@ -256,6 +253,18 @@ int vp_census_take(struct vp_reader *reader, struct vp_census **out, struct vp_e
 			add_use(&vm->total, vm->use[share]);
 	}
 	g_ptr_array_sort(census->vms, by_use);
-	*out = g_steal_pointer(&census);
 	return 0;
+}
+
+int vp_census_take(struct vp_reader *reader, struct vp_census **out, struct vp_error *err)
+{
+	struct vp_census *census = g_new0(struct vp_census, 1);
+	census->vms = g_ptr_array_new_with_free_func(free_vm);
+	census->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	int r = fill(census, reader, err);
+	if (r < 0)
+		vp_census_free(census);
+	else
+		*out = census;
+	return r;
 }

@@ -68,11 +68,10 @@ static void add_frame(struct vp_script_parser *p, char *text)
 	}
 	bool in_kernel = address >> 63 || (file && (g_str_has_prefix(file, "[guest.kernel") ||
 						    g_str_has_prefix(file, "[kernel")));
-	g_autofree char *by_file = NULL;
+	const char *slash = file ? strrchr(file, '/') : NULL;
+	g_autofree char *by_file = slash ? g_strdup_printf("[%s]", slash + 1) : NULL;
 	if (file && !strcmp(name, UNKNOWN))
-		name = strrchr(file, '/')
-			       ? by_file = g_strdup_printf("[%s]", strrchr(file, '/') + 1)
-			       : file;
+		name = by_file ? by_file : file;
 	enum vp_frame_kind kind =
 		p->in_guest ? (in_kernel ? VP_FRAME_GUEST_KERNEL : VP_FRAME_GUEST_USER)
 			    : (in_kernel ? VP_FRAME_HOST_KERNEL : VP_FRAME_HOST_USER);

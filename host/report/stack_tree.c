@@ -134,8 +134,7 @@ static int by_name(const void *a, const void *b)
 			      ((const struct vp_tree_node *)b)->frame);
 }
 
-static void walk(struct vp_tree_node *node, unsigned depth, vp_node_fn visit,
-		 void *context) /* NOLINT(misc-no-recursion) */
+static void walk(struct vp_tree_node *node, unsigned depth, vp_node_fn visit, void *context)
 {
 	if (depth)
 		visit(node, depth, context);

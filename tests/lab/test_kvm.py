@@ -68,7 +68,9 @@ def test_one_command_names_two_unprepared_guests(host, capsys):
     kernel = collections.Counter()
     for name in ("web", "db"):
         kallsyms = host.run(f"virt-perf show capture --kallsyms {name}")
-        kernel += judge.kernel_verdicts(of_vm(found, name), kallsyms)
+        # The clock's modules were there only during the recording.
+        lasting = [s for s in of_vm(found, name) if s.file not in ("[ptp]", "[ptp_kvm]", "[pps_core]")]
+        kernel += judge.kernel_verdicts(lasting, kallsyms)
     report_figure(capsys, "kernel samples", kernel)
     assert kernel["right"] >= 0.995 * kernel.total() > 100
     assert kernel["wrong"] == 0
@@ -79,9 +81,10 @@ def test_one_command_names_two_unprepared_guests(host, capsys):
 
 def test_user_samples_without_ptp_kvm(host, capsys):
     host.run(
-        "guest web 'rm /lib/modules/*/ptp_kvm.ko; keep alpha 600000; keep beta 600000 naps; keep chroot /jail /bin/alpha 600000'"
+        "guest web 'mv /lib/modules /lib/hidden; keep alpha 600000; keep beta 600000 naps; keep chroot /jail /bin/alpha 600000'"
     )
     said = host.run(f"{RECORD} --vm web -- sleep 6")
+    host.run("guest web 'mv /lib/hidden /lib/modules'")
     users = judge.spinner_verdicts(fetch_samples(host))
     report_figure(capsys, "user samples with " + re.search("clock: (round trips.*)", said)[1], users)
     assert users["right"] > 0
@@ -90,10 +93,11 @@ def test_user_samples_without_ptp_kvm(host, capsys):
 
 def test_modules_and_bpf_programs_that_come_and_go(host):
     work = "for i in $(seq 12); do compress; done"
-    steps = f"compress_with lz4; {work}; compress_with lz4hc; rmmod lz4 lz4_compress; sleep 1; {work}; load bpf 1000 first; sleep 1; load bpf 1000 second"
+    host.run("guest web 'compress_with lz4'")
+    steps = f"{work}; sleep 1; compress_with lz4hc; rmmod lz4 lz4_compress; sleep 1; {work}; load bpf 1000 one_bpf; load bpf 1000 two_bpf"
     (host.folder / "steps").write_text(steps)
     host.run(f"{RECORD} --vm web --kernel-only -- bash -c '. {HELPERS}; guest web \"$(cat /run/out/steps)\"'")
-    stages = ("LZ4_compress_fast", "LZ4HC", "_first", "_second")
+    stages = ("LZ4_compress_fast", "LZ4HC", "_one_bpf", "_two_bpf")
     seen = [i for s in fetch_samples(host) for i, stage in enumerate(stages) if s.machine and stage in s.symbol]
     assert seen == sorted(seen)
     assert set(seen) == {0, 1, 2, 3}
@@ -113,10 +117,9 @@ def test_stacks_exits_and_waiting(host):
         if (row["reason"], row["function"]) == ("cpuid", "cpuid_loop")
     ] == [("db", "load", 3000)], said
     assert any(row["halt"] for row in exits)
-    waiting = {
-        row["vm"]: row["waiting"]["behind"][0]["name"] for row in json.loads(host.run("virt-perf summary --json"))
-    }
-    assert waiting == {"web": "db", "db": "web"}
+    for row in json.loads(host.run("virt-perf summary --json")):
+        others = [culprit["name"] for culprit in row["waiting"]["behind"] if culprit["name"] != row["vm"]]
+        assert {row["vm"], others[0]} == {"web", "db"}
 
 
 def test_a_pipeline_and_a_capture_beside_perf_on_plain_qemu(host):

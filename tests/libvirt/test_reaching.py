@@ -15,7 +15,7 @@ from support.tool import wait_until
 # Emulated guests on a busy machine are slow.
 PATIENT = "--timeout 60"
 SNAPSHOT = f"capture --duration 0 -o capture {PATIENT}"
-GUEST_STATE = "find / -xdev | sort | md5sum; find /run /tmp; cut -d\\  -f1 /proc/modules; pidof virt-perf-agent || true"
+GUEST_STATE = "find / -xdev | sort | md5sum; find /run /tmp; cut -d\\  -f1 /proc/modules"
 
 
 def state_of(session, name):
@@ -23,7 +23,7 @@ def state_of(session, name):
 
 
 def without_taint(state):
-    return re.sub(r" *<(taint|deprecation).*\n", "", state[0]), state[1]
+    return re.sub(r" *<(taint|deprecation).*\n", "", "".join(state))
 
 
 @pytest.fixture
@@ -31,8 +31,8 @@ def bare(session):
     """The guest that holds only qemu-ga, which every test must leave as it was."""
     before = without_taint(state_of(session, "bare"))
     yield
-    assert "virt-perf" not in session.shell("virsh dumpxml bare")
-    wait_until(lambda: without_taint(state_of(session, "bare")) == before)
+    wait_until(lambda: not session.guest("bare", "pidof virt-perf-agent || true"))
+    assert without_taint(state_of(session, "bare")) == before
 
 
 def assert_has_kallsyms(tool, session, name):

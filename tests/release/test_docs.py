@@ -39,3 +39,14 @@ def test_every_message_under_troubleshooting_is_in_the_source():
     messages = re.findall(r"^\| `(.+?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     assert len(messages) > 20
     assert not [message for message in messages if message not in source]
+
+
+def test_folders_depend_on_each_other_as_the_architecture_says():
+    order = re.findall(
+        r"^\| `((?:common|guest-agent|host/\w+)/)`", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE
+    )
+    for rank, folder in enumerate(order):
+        allowed = {folder, *order[:rank]} - ({"guest-agent/"} if folder.startswith("host") else set())
+        for source in (ROOT / folder).glob("*.[ch]"):
+            assert set(re.findall(r'#include "(.+/)', source.read_text())) <= allowed, source
+    assert len(order) == 12
