@@ -15,6 +15,7 @@ void vp_symtab_free(struct vp_symtab *t)
 		return;
 	vp_buffer_clear(&t->symbols);
 	vp_buffer_clear(&t->names);
+	vp_buffer_clear(&t->slices);
 	free(t);
 }
 
@@ -42,13 +43,39 @@ static int by_start_then_arrival(const void *left, const void *right)
 	return a->name < b->name ? -1 : a->name > b->name;
 }
 
+static void index_slices(struct vp_symtab *t)
+{
+	const struct vp_symbol *symbols = vp_symtab_at(t, 0);
+	size_t count = vp_symtab_count(t);
+	uint64_t span = symbols[count - 1].start - symbols->start;
+	for (t->slice_shift = 0; span >> t->slice_shift > count;)
+		t->slice_shift++;
+	t->slices.len = 0;
+	for (size_t slice = 0, last = 0; slice <= span >> t->slice_shift; slice++) {
+		while (last + 1 < count && symbols[last + 1].start - symbols->start <=
+						   (uint64_t)slice << t->slice_shift)
+			last++;
+		vp_buffer_le32(&t->slices, last);
+	}
+	vp_buffer_le32(&t->slices, count - 1);
+}
+
+static bool is_sorted(const struct vp_symbol *symbols, size_t count)
+{
+	for (size_t i = 1; i < count; i++)
+		if (by_start_then_arrival(&symbols[i - 1], &symbols[i]) > 0)
+			return false;
+	return true;
+}
+
 void vp_symtab_finish(struct vp_symtab *t)
 {
 	size_t count = vp_symtab_count(t), kept = 0;
 	if (!count)
 		return;
 	struct vp_symbol *symbols = vp_symtab_at(t, 0);
-	qsort(symbols, count, sizeof(*symbols), by_start_then_arrival);
+	if (!is_sorted(symbols, count))
+		qsort(symbols, count, sizeof(*symbols), by_start_then_arrival);
 	for (size_t i = 0; i < count; i++) {
 		struct vp_symbol symbol = symbols[i];
 		if (i + 1 < count && symbols[i + 1].start - symbol.start < symbol.size)
@@ -57,15 +84,20 @@ void vp_symtab_finish(struct vp_symtab *t)
 			symbols[kept++] = symbol;
 	}
 	t->symbols.len = kept * sizeof(*symbols);
+	if (kept)
+		index_slices(t);
 }
 
 const struct vp_symbol *vp_symtab_find(const struct vp_symtab *t, uint64_t address)
 {
-	size_t count = vp_symtab_count(t);
-	if (!count)
+	if (!t->symbols.len || address < vp_symtab_at(t, 0)->start)
 		return NULL;
-	const struct vp_symbol *found = vp_symtab_at(t, 0);
-	for (; count > 1; count -= count / 2)
+	uint64_t slice = (address - vp_symtab_at(t, 0)->start) >> t->slice_shift,
+		 last_slice = t->slices.len / 4 - 2;
+	const uint8_t *bounds = t->slices.data + 4 * (slice < last_slice ? slice : last_slice);
+	const struct vp_symbol *found = vp_symtab_at(t, vp_load32(bounds));
+	for (size_t count = vp_load32(bounds + 4) - vp_load32(bounds) + 1; count > 1;
+	     count -= count / 2)
 		found += found[count / 2].start <= address ? count / 2 : 0;
 	return address - found->start < found->size ? found : NULL;
 }

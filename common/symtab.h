@@ -23,6 +23,10 @@ struct vp_segment {
 
 struct vp_symtab {
 	struct vp_buffer symbols, names;
+	/* For each equal slice of the addresses, the last symbol that starts by its start. A search
+	 * through a whole kernel would miss the cache at every step. */
+	struct vp_buffer slices;
+	unsigned slice_shift;
 	struct vp_segment segments[VP_SYMTAB_MAX_SEGMENTS];
 	size_t segment_count;
 	struct vp_buildid id;
@@ -36,7 +40,8 @@ VP_DEFINE_FREEP(vp_symtab)
 /* Returns false once the table is at its limit. Bytes that a terminal would act on become '?'. */
 bool vp_symtab_add(struct vp_symtab *t, uint64_t start, uint64_t size, const char *name,
 		   size_t len);
-/* Sorts, keeps the last added of several names for one address, and ends overlaps. */
+/* Sorts, keeps the last added of several names for one address, and ends overlaps. Any change
+ * needs it before the next search. */
 void vp_symtab_finish(struct vp_symtab *t);
 const struct vp_symbol *vp_symtab_find(const struct vp_symtab *t, uint64_t address);
 const struct vp_symbol *vp_symtab_find_offset(const struct vp_symtab *t, uint64_t file_offset);

@@ -7,6 +7,7 @@
 #include "guest-agent/sysfs.h"
 #include "guest-agent/tracer.h"
 
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 
@@ -148,11 +149,13 @@ static void heartbeat(struct session *s, uint8_t flags)
 static void stop(struct session *s)
 {
 	heartbeat(s, VP_HEARTBEAT_LAST);
-	struct rusage usage = { 0 };
-	getrusage(RUSAGE_SELF, &usage);
+	/* getrusage() would count the parent's memory from before the exec. */
+	char status[4096];
+	vp_read_small(status, sizeof(status), "/proc/self/status");
+	const char *peak = strstr(status, "VmHWM:");
 	s->cost.cpu_ns = vp_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - s->cost.cpu_ns;
 	s->cost.wall_ns = s->next_heartbeat ? vp_now() - s->cost.wall_ns : 0;
-	s->cost.peak_resident_kib = (uint64_t)usage.ru_maxrss;
+	s->cost.peak_resident_kib = peak ? strtoull(peak + strlen("VmHWM:"), NULL, 10) : 0;
 	stop_following(s);
 	s->stage = STOPPED;
 	VP_AUTO_BUFFER message = { 0 };

@@ -11,7 +11,7 @@
 #define ONLINE_CPUS "/sys/devices/system/cpu/online"
 #define RINGS_PER_CPU 3
 #define RING_MEMORY (6U << 20) /* for each kind, over all CPUs */
-#define LARGEST_RING (1U << 20)
+#define LARGEST_RING (2U << 20)
 #define SMALLEST_RING (64U << 10)
 #define RESCAN_INTERVAL VP_SECOND
 

@@ -115,18 +115,31 @@ void vp_boot_stop_following(struct vp_boot *boot, uint64_t time)
 		vp_boot_add_switch(boot, cpu, time, VP_TID_UNKNOWN);
 }
 
+static size_t switches_up_to(struct vp_cursor block, uint64_t time, size_t guess)
+{
+	size_t count = block.left / SWITCH_SIZE;
+	if (guess && guess < count && vp_load64(block.at + (guess - 1) * SWITCH_SIZE) <= time)
+		for (size_t at = guess; at < MIN(count, guess + 4); at++)
+			if (vp_load64(block.at + at * SWITCH_SIZE) > time)
+				return at;
+	return vp_count_up_to(block.at, count, SWITCH_SIZE, time);
+}
+
 uint32_t vp_boot_running(const struct vp_boot *boot, uint32_t cpu_number, uint64_t time,
 			 struct vp_span *same)
 {
-	const struct vp_cpu *cpu = cpu_at(boot, cpu_number);
+	struct vp_cpu *cpu = cpu_at(boot, cpu_number);
 	if (!cpu)
 		return VP_TID_UNKNOWN;
-	size_t blocks = vp_spool_blocks_up_to(cpu->switches, time);
+	size_t blocks = cpu->recent_blocks;
+	if (!blocks || time < vp_spool_block_key(cpu->switches, blocks - 1) ||
+	    time >= vp_spool_block_key(cpu->switches, blocks))
+		blocks = cpu->recent_blocks = vp_spool_blocks_up_to(cpu->switches, time);
 	same->until = MIN(same->until, vp_spool_block_key(cpu->switches, blocks));
 	struct vp_cursor block =
 		blocks ? vp_spool_block(cpu->switches, blocks - 1) : vp_cursor_over(NULL, 0);
 	size_t count = block.left / SWITCH_SIZE;
-	size_t earlier = vp_count_up_to(block.at, count, SWITCH_SIZE, time);
+	size_t earlier = cpu->recent_switches = switches_up_to(block, time, cpu->recent_switches);
 	if (!earlier)
 		return VP_TID_UNKNOWN;
 	const uint8_t *entry = block.at + (earlier - 1) * SWITCH_SIZE;

@@ -8,6 +8,8 @@
 struct vp_cpu {
 	struct vp_spool *switches, *stacks;
 	uint64_t last_switch, last_stack;
+	size_t recent_blocks,
+		recent_switches; /* where the last search ended; the next is mostly near */
 };
 
 struct vp_boot {

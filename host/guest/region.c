@@ -21,6 +21,7 @@ struct vp_region *vp_region_new(enum vp_region_kind kind, const char *name, uint
 	if (kind == VP_REGION_GENERATED)
 		vp_symtab_add(region->symbols, start, end - start, region->name,
 			      strlen(region->name));
+	vp_symtab_finish(region->symbols);
 	return region;
 }
 
@@ -44,6 +45,7 @@ void vp_region_resize(struct vp_region *region, uint64_t end)
 		struct vp_symbol *last = vp_symtab_at(region->symbols, count - 1);
 		last->size = (uint32_t)MIN(end - last->start, UINT32_MAX);
 	}
+	vp_symtab_finish(region->symbols);
 }
 
 struct vp_snapshot *vp_snapshot_new(void)

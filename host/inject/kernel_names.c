@@ -28,15 +28,11 @@ static bool has_own_map(const struct vp_occasion *o, const struct vp_region *reg
 		(region->kind == VP_REGION_MODULE && vp_region_is_permanent(region)));
 }
 
-/* perf reads a module's name as a path if it has a slash, and as a kernel's if it starts like one.
- */
 static char *module_name(const struct vp_region *module)
 {
-	g_autofree char *plain = g_strcanon(g_strdup(module->name),
-					    G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_", '_');
-	return g_strdup_printf(
-		g_str_has_prefix(plain, "vdso") || !strcmp(plain, "vsyscall") ? "[_%s]" : "[%s]",
-		plain);
+	bool special_to_perf = g_str_has_prefix(module->name, "vdso") ||
+			       g_str_has_prefix(module->name, "vsyscall");
+	return g_strdup_printf(special_to_perf ? "[_%s]" : "[%s]", module->name);
 }
 
 static void put_symbols(const struct vp_region *region, const char *owner, struct vp_buffer *text)
@@ -156,6 +152,20 @@ static void put_ksymbol(const struct vp_occasion *o, const struct vp_region *reg
 	vp_announcement_end(o, PERF_RECORD_KSYMBOL, PERF_RECORD_MISC_GUEST_KERNEL, from);
 }
 
+static bool is_news(struct vp_machine *machine, const struct vp_region *region,
+		    const struct vp_symbol *symbol)
+{
+	bool *told = g_hash_table_lookup(machine->told_symbols, region);
+	if (!told) {
+		told = g_new0(bool, vp_symtab_count(region->symbols));
+		g_hash_table_insert(machine->told_symbols, (void *)region, told);
+	}
+	told += symbol - vp_symtab_at(region->symbols, 0);
+	bool was_told = *told;
+	*told = true;
+	return !was_told;
+}
+
 int vp_kernel_announce(const struct vp_occasion *o, const struct vp_region *region,
 		       uint64_t address, bool *settled, struct vp_error *err)
 {
@@ -169,7 +179,7 @@ int vp_kernel_announce(const struct vp_occasion *o, const struct vp_region *regi
 	}
 	const struct vp_symbol *symbol = vp_symtab_find(region->symbols, address);
 	*settled = symbol && vp_symtab_count(region->symbols) == 1;
-	if (!symbol || !g_hash_table_add(o->machine->told, (void *)symbol))
+	if (!symbol || !is_news(o->machine, region, symbol))
 		return 0;
 	put_ksymbol(o, region, symbol, 0, region->life.from);
 	if (region->life.until != VP_FOREVER) {

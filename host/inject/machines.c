@@ -2,11 +2,25 @@
 
 #include "host/guest/budget.h"
 
+static guint hash_told_map(const void *pointer)
+{
+	const struct vp_told_map *m = pointer;
+	return (guint)((((uintptr_t)m->process + m->start + m->from) * 0x9e3779b97f4a7c15) >> 32);
+}
+
+static gboolean same_told_map(const void *left, const void *right)
+{
+	const struct vp_told_map *a = left, *b = right;
+	return a->process == b->process && a->map == b->map && a->start == b->start &&
+	       a->end == b->end && a->from == b->from;
+}
+
 static void free_machine(void *pointer)
 {
 	struct vp_machine *machine = pointer;
 	g_hash_table_unref(machine->told);
 	g_hash_table_unref(machine->told_maps);
+	g_hash_table_unref(machine->told_symbols);
 	g_hash_table_unref(machine->dso_names);
 	g_hash_table_unref(machine->dso_ids);
 	g_free(machine);
@@ -250,8 +264,8 @@ struct vp_machine *vp_vm_machine(struct vp_injector *inj, struct vp_vm_state *vm
 		.boot = boot,
 		.pid = pid,
 		.told = g_hash_table_new(NULL, NULL),
-		.told_maps = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
-						   (GDestroyNotify)g_bytes_unref, NULL),
+		.told_maps = g_hash_table_new_full(hash_told_map, same_told_map, g_free, NULL),
+		.told_symbols = g_hash_table_new_full(NULL, NULL, NULL, g_free),
 		.dso_names = g_hash_table_new(NULL, NULL),
 		.dso_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
 	};

@@ -4,16 +4,23 @@
 #include "host/guest/attribute.h"
 #include "host/inject/injector.h"
 
+/* A piece of a map in one process; or with only `start` set, the tid of a stand-in thread. */
+struct vp_told_map {
+	const void *process, *map;
+	uint64_t start, end, from;
+};
+
 /* perf has one kernel symbol table for a machine, so each boot is one. */
 struct vp_machine {
 	struct vp_vm_state *vm;
 	struct vp_boot *boot; /* NULL for the machine in which nothing has a name */
 	uint32_t pid;
 	bool introduced;
-	GHashTable *told; /* the processes, tasks, regions and symbols that perf has heard of */
-	GHashTable *told_maps; /* the same for pieces of maps */
-	GHashTable *dso_names; /* file to its name here */
-	GHashTable *dso_ids;   /* name to the id of what has it */
+	GHashTable *told;	  /* the processes, tasks and modules that perf has heard of */
+	GHashTable *told_maps;	  /* the same for vp_told_map */
+	GHashTable *told_symbols; /* region to a byte for each of its symbols */
+	GHashTable *dso_names;	  /* file to its name here */
+	GHashTable *dso_ids;	  /* name to the id of what has it */
 };
 
 struct vp_vm_state {

@@ -41,15 +41,15 @@ void vp_task_announce(const struct vp_occasion *o, const struct vp_task *task)
 	put_comm(o, process->pid, task->tid, task->name, task->life.from);
 }
 
-static bool is_news(GHashTable *told, const void *fields, size_t len)
+static bool is_news(const struct vp_machine *machine, struct vp_told_map map)
 {
-	g_autoptr(GBytes) key = g_bytes_new(fields, len);
-	return !g_hash_table_contains(told, key) && g_hash_table_add(told, g_bytes_ref(key));
+	return !g_hash_table_contains(machine->told_maps, &map) &&
+	       g_hash_table_add(machine->told_maps, g_memdup2(&map, sizeof(map)));
 }
 
 void vp_stand_in_announce(const struct vp_occasion *o, uint32_t pid, uint32_t tid)
 {
-	if (is_news(o->machine->told_maps, &tid, sizeof(tid)))
+	if (is_news(o->machine, (struct vp_told_map){ .start = tid }))
 		put_comm(o, pid, tid, NULL, 0);
 }
 
@@ -115,9 +115,8 @@ int vp_mapping_announce(const struct vp_occasion *o, const struct vp_process *pr
 		return 0;
 	}
 	*symbols = map->file ? vp_file_symbols(map->file) : NULL;
-	const uint64_t key[] = { (uintptr_t)process, (uintptr_t)map, mapping->start, mapping->end,
-				 mapping->life.from };
-	if (!is_news(o->machine->told_maps, key, sizeof(key)))
+	if (!is_news(o->machine, (struct vp_told_map){ process, map, mapping->start, mapping->end,
+						       mapping->life.from }))
 		return 0;
 	/* Even a file without symbols needs an id, or perf would open its path on the host. */
 	struct vp_buildid id;

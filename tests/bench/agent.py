@@ -12,6 +12,7 @@ from support.tool import Tool, wait_until
 
 def run():
     tool = Tool(TOOL)
+    programs()
     with subprocess.Popen([AGENT, "--listen", "vm.sock"]) as agent:
         wait_until(Path("vm.sock").exists)
         tool("capture --socket vm.sock --duration 0 -o snapshot")
@@ -20,7 +21,9 @@ def run():
         for rate in (10_000, 500_000):
             capture = tool.start("capture --socket vm.sock -o capture")
             tool.until_said(capture, "capturing")
-            subprocess.run(["taskset", "-c", "0", programs() / "load", "switches", "10000", str(rate)], check=True)
+            load = [programs() / "load", "switches", "10000", str(rate // 2)]
+            for process in [subprocess.Popen(["taskset", "-c", str(cpu), *load]) for cpu in (0, 1)]:
+                process.wait()
             capture.send_signal(signal.SIGINT)
             tool.finish(capture)
             line = re.search("agent: (.*dropped)", tool("show capture").stdout)[1]

@@ -2,6 +2,7 @@
 #include <cpuid.h>
 #include <dlfcn.h>
 #include <linux/bpf.h>
+#include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -126,28 +127,21 @@ static int bpf(char **name)
 	return 0;
 }
 
-/* Two processes wake each other, so many times a second. */
+/* Two processes on one CPU yield to each other, so many times a second. */
 static int switches(char **rate)
 {
-	int there[2], back[2];
-	char byte = 0;
-	if (pipe(there) < 0 || pipe(back) < 0)
-		return 1;
-	if (!fork()) {
-		close(there[1]);
-		while (read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1)
-			continue;
-		return 0;
+	long began = now_us(), each = strtol(*rate, NULL, 10) / 2, done = 0;
+	pid_t child = fork();
+	for (long now; (now = now_us() - began) < amount * 1000;) {
+		for (long due = now * each / 1000000, turn = 0; done < due && turn < 10000;
+		     done++, turn++)
+			sched_yield();
+		/* Both wake at the same moment. */
+		long wake = began + now - now % 10000 + 10000;
+		clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME,
+				&(struct timespec){ wake / 1000000, wake % 1000000 * 1000 }, NULL);
 	}
-	long began = now_us(), a_second = strtol(*rate, NULL, 10);
-	for (long done = 0, now; (now = now_us() - began) < amount * 1000;) {
-		for (; done < now * a_second / 1000000 && now_us() - began < amount * 1000;
-		     done += 2)
-			if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1)
-				return 1;
-		usleep(5000);
-	}
-	return 0;
+	return child < 0;
 }
 
 int main(int argc, char **argv)
