@@ -6,6 +6,7 @@
 #define VP_DEFAULT_PROFILE "perf.data"
 #define VP_STACK_HZ 997 /* out of step with timers */
 #define VP_EUSAGE 4096	/* no errno; it gives exit status 2 */
+#define VP_EHELPED 4097 /* --help has ended the command, with status 0 */
 #define vp_usage_error(err, ...) vp_error_set(err, VP_EUSAGE, __VA_ARGS__)
 
 #define VP_FLAG(name, letter, place, help)                            \
@@ -36,7 +37,7 @@ struct vp_syntax {
 	unsigned operands;
 };
 
-/* Leaves the command's name and its operands in `*arguments`. --help prints and exits. */
+/* Leaves the command's name and its operands in `*arguments`. */
 int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct vp_error *err);
 /* 0 for another command's option, 1 for a flag, 2 for one that takes a value. */
 unsigned vp_option_words(const struct vp_syntax *syntax, const char *word);

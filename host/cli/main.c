@@ -39,6 +39,8 @@ static int run(const struct command *command, char **argv)
 	g_auto(GStrv) arguments = g_strdupv(argv);
 	struct vp_error err = { "" };
 	int r = command->run(&arguments, &err);
+	if (r == -VP_EHELPED)
+		r = 0;
 	if (r == 0 && (fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE)
 		r = vp_error_errno(&err, "cannot write to standard output");
 	if (r == -VP_EUSAGE)

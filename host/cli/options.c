@@ -2,7 +2,6 @@
 #include "host/link/plan.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #define DEFAULT_TIMEOUT 10
 
@@ -74,7 +73,8 @@ int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct v
 		return vp_usage_error(err, "%s", error->message);
 	if (wants_help) {
 		g_autofree char *help = g_option_context_get_help(context, FALSE, NULL);
-		exit(fputs(help, stdout) < 0);
+		fputs(help, stdout);
+		return -VP_EHELPED;
 	}
 	vp_set_verbosity(quiet ? VP_QUIET : verbose ? VP_VERBOSE : VP_NORMAL);
 	if (syntax->reach && !(syntax->reach->timeout >= 0.1 && syntax->reach->timeout <= 3600))

@@ -135,7 +135,9 @@ int vp_copied_load(const struct vp_copied *copied, const struct vp_recording_fac
 					       .tree = guest->mount_fd >= 0 ? tree : NULL,
 					       .tree_fd = guest->mount_fd };
 	const struct vp_guest_data *data = data_for(copied, guest->pid);
-	struct vp_kernel_hints hints = facts->hints;
+	/* `perf kvm record` only copied these from some kallsyms, so they cannot overrule one. */
+	struct vp_kernel_hints hints =
+		files.kallsyms || files.tree ? (struct vp_kernel_hints){ 0 } : facts->hints;
 	bool has_ticks = false;
 	if (data)
 		VP_TRY(vp_guest_data_hints(data, &hints, &has_ticks, err));

@@ -97,8 +97,8 @@ static int vm_of(struct vp_injector *inj, uint32_t pid, struct vp_vm_state **out
 		guest = vp_guests_add(inj->guests, pid, NULL);
 	if (!guest->boots->len && inj->options->copied) {
 		VP_TRY(refuse_unassigned_file(inj, pid, err));
-		VP_TRY(vp_copied_load(inj->options->copied, &inj->survey.facts, inj->guests, guest,
-				      err));
+		const struct vp_recording_facts facts = vp_survey_facts(&inj->survey, pid);
+		VP_TRY(vp_copied_load(inj->options->copied, &facts, inj->guests, guest, err));
 	}
 	struct vp_vm_state *vm = g_new(struct vp_vm_state, 1);
 	*vm = (struct vp_vm_state){ guest, vp_tally_add(inj->tally, guest),

@@ -31,6 +31,25 @@ static struct thread *thread_of(struct vp_survey *s, uint32_t pid, uint32_t tid)
 	return thread;
 }
 
+static void note_kernel(struct vp_survey *s, const struct vp_task_event *map)
+{
+	struct vp_kernel_hints hints = { 0 };
+	if (vp_kernel_hints_from_mmap(map->name, map->offset, &hints))
+		g_hash_table_insert(s->kernels, GUINT_TO_POINTER(map->pid),
+				    g_memdup2(&hints, sizeof(hints)));
+}
+
+struct vp_recording_facts vp_survey_facts(const struct vp_survey *s, uint32_t pid)
+{
+	struct vp_recording_facts facts = s->facts;
+	const struct vp_kernel_hints *hints =
+		g_hash_table_lookup(s->kernels, GUINT_TO_POINTER(pid));
+	hints = hints ? hints : g_hash_table_lookup(s->kernels, GUINT_TO_POINTER(0));
+	if (hints)
+		facts.hints = *hints;
+	return facts;
+}
+
 void vp_survey_note(struct vp_survey *s, const struct vp_record *record)
 {
 	struct vp_task_event event;
@@ -46,9 +65,8 @@ void vp_survey_note(struct vp_survey *s, const struct vp_record *record)
 	if (event.kind == VP_TASK_COMM && !vp_record_is_guest(record) &&
 	    vp_vcpu_name_parse(event.name, &number))
 		thread_of(s, event.pid, event.tid)->number = number;
-	/* `perf kvm record` took these from the files that it was given, for its default guest. */
-	else if (event.kind == VP_TASK_MAP && !event.pid)
-		vp_kernel_hints_from_mmap(event.name, event.offset, &s->facts.hints);
+	else if (event.kind == VP_TASK_MAP)
+		note_kernel(s, &event);
 }
 
 static int visit(const struct vp_record *record, void *context, struct vp_error *err)
@@ -77,6 +95,7 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 int vp_survey_start(struct vp_survey *s, struct vp_reader *reader, struct vp_error *err)
 {
 	s->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	s->kernels = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	s->addresses = g_array_new(FALSE, FALSE, sizeof(struct address));
 	struct pass pass = { s, vp_reader_header(reader) };
 	for (;;) {
@@ -92,6 +111,7 @@ int vp_survey_start(struct vp_survey *s, struct vp_reader *reader, struct vp_err
 void vp_survey_clear(struct vp_survey *s)
 {
 	g_clear_pointer(&s->threads, g_hash_table_unref);
+	g_clear_pointer(&s->kernels, g_hash_table_unref);
 	g_clear_pointer(&s->addresses, g_array_unref);
 }
 

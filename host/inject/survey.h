@@ -9,8 +9,10 @@
 struct vp_survey {
 	struct vp_recording_facts facts;
 	GHashTable *threads; /* tid to surveyed thread */
-	GArray *addresses;   /* of the first guest samples */
-	bool complete;	     /* the whole recording was read */
+	GHashTable *
+		kernels; /* the pid that `perf kvm record` gave a guest, or 0, to vp_kernel_hints */
+	GArray *addresses; /* of the first guest samples */
+	bool complete;	   /* the whole recording was read */
 	bool has_guest_samples;
 };
 
@@ -22,6 +24,8 @@ int vp_survey_complete(struct vp_survey *s, const struct vp_reader *reader, stru
 /* For any record but a sample. */
 void vp_survey_note(struct vp_survey *s, const struct vp_record *record);
 
+/* What the recording says that bears on one VM. */
+struct vp_recording_facts vp_survey_facts(const struct vp_survey *s, uint32_t pid);
 /* The sorted pids that have guest samples, as uint32_t. */
 GArray *vp_survey_vms(const struct vp_survey *s);
 /* The sorted tids of one of them. */

@@ -71,13 +71,12 @@ void vp_header_put_attr_record(const struct vp_header *h, const struct vp_event 
 	vp_buffer_put(out, event->ids->data, ids_size);
 }
 
+/* Without padding: perf tells the older forms of a feature by their size. */
 static void put_feature_record(unsigned feature, struct vp_cursor data, struct vp_buffer *out)
 {
-	size_t padding = -data.left & 7;
-	vp_buffer_le64(out, vp_record_header(VP_RECORD_FEATURE, 0, 16 + data.left + padding));
+	vp_buffer_le64(out, vp_record_header(VP_RECORD_FEATURE, 0, 16 + data.left));
 	vp_buffer_le64(out, feature);
 	vp_buffer_put(out, data.at, data.left);
-	vp_buffer_zeros(out, padding);
 }
 
 static bool fits_a_pipe(const struct vp_header *h, unsigned feature)
@@ -85,6 +84,8 @@ static bool fits_a_pipe(const struct vp_header *h, unsigned feature)
 	if (feature == VP_FEATURE_TRACING_DATA || feature == VP_FEATURE_BUILD_ID ||
 	    feature == VP_FEATURE_AUXTRACE)
 		return false;
+	if (!h->features[feature]->len)
+		return feature == VP_FEATURE_BRANCH_STACK || feature == VP_FEATURE_STAT;
 	/* perf skips a feature that it does not know in a file, but stops at one in a pipe. */
 	bool fits = h->features[feature]->len <= VP_RECORD_MAX - FEATURE_RECORD_OVERHEAD &&
 		    (h->from_pipe || feature < VP_FEATURE_FIRST_AFTER_6_1);

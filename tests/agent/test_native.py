@@ -121,6 +121,32 @@ def test_the_vdso_and_jit_code_also_in_a_container(profile):
     assert any("time" in s.symbol for s in found if s.comm == "vm/clock" and s.file == "[guest.vdso]")
 
 
+def test_a_guests_own_perf_data_names_its_processes(tool, perf):
+    Path("guests").mkdir()
+    Path(f"guests/{VMM}").symlink_to("/")
+    record = f"{perf} record -qaN -k CLOCK_MONOTONIC_RAW"
+    load = f"{programs()}/alpha 300 naps & {programs()}/beta 300 workers; wait"
+    subprocess.run(
+        f"{record} -e dummy --switch-events -o guest.data {record} -e cpu-clock -o native sh -c '{load}'",
+        shell=True,
+        check=True,
+    )
+    perfdata.as_if_in_a_guest(Path("native").read_bytes(), VMM, os.cpu_count()).save(Path("host.data"))
+    tool(f"inject -i host.data -o out --guestmount guests --guest-data guest.data,{VMM}")
+    assert_spinners_are_named(judge.samples("out"))
+
+
+def test_a_guest_without_perf_events_still_gives_its_kernel(tool):
+    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) < 1:
+        pytest.skip("anyone may open perf events here")
+    with subprocess.Popen(["setpriv", "--bounding-set=-perfmon,-sys_admin", AGENT, "--listen", "vm.sock"]) as agent:
+        wait_until(Path("vm.sock").exists)
+        said = tool("capture --socket vm.sock --duration 0.3 -o capture").stderr
+        agent.terminate()
+    assert "no usable perf events" in said
+    assert " schedule\n" in tool("show capture --kallsyms vm").stdout
+
+
 STRIPPED = {
     "nothing": ("strip load", "[unknown]"),
     "a debug file": ("objcopy --only-keep-debug load l.dbg; objcopy -S --add-gnu-debuglink=l.dbg load", "chain_inner"),

@@ -194,17 +194,35 @@ def test_recordings_of_a_real_host(tool, shared, perf, case, layout, monkeypatch
     subprocess.run([SHARED / "corpus/check", corpus, f"{case}.data", "out", *["--user"] * has_clock], check=True)
 
 
+def test_the_maps_of_perfs_default_guest_overrule_no_vm(tool, shared):
+    corpus = shared / "two-guests"
+    tool(f"inject -i {corpus}/host/guest-only.data -o out --guestmount {corpus}/guests")
+    subprocess.run([SHARED / "corpus/check", corpus, "guest-only.data", "out"], check=True)
+
+
+@pytest.mark.usefixtures("_can_record")
+@pytest.mark.parametrize("options", ["--kcore", "--threads -z", "--call-graph dwarf -W -d", "-e sched:sched_switch"])
+def test_a_recording_of_this_machine_comes_through(tool, perf, options):
+    if options == "--kcore" and not Path("/proc/kcore").exists():
+        pytest.skip("this kernel has no /proc/kcore")
+    judge.run_perf("record", "-a", "-e", "cpu-clock", *options.split(), "-o", "native", "sleep", "0.1", perf=perf)
+    tool("inject -i native -o out")
+    assert listing("out", perf) == listing("native", perf) != []
+    assert Path("out/kcore_dir/kcore").exists() == (options == "--kcore")
+
+
 def listing(path, perf):
     command = [perf, "script", "-f", "-G", "-i", path, "-F", "pid,time,ip"]
     done = subprocess.run(command, capture_output=True, check=False)
     return None if done.returncode else sorted(done.stdout.splitlines())
 
 
-@pytest.mark.parametrize("output", ["-o out", "-o out --single-file"])
+@pytest.mark.parametrize("output", ["-o out", "-o out --single-file", "-o -"])
 def test_recordings_of_other_perf_versions(tool, shared, perf, output):
     compared = 0
     for path in sorted(shared.glob("perf-data/*/*.data*")):
-        tool(f"inject -i {path} {output}")
+        if stream := tool(f"inject -i {path} {output}").raw:
+            Path("out").write_bytes(stream)
         if before := listing(path, perf):
             assert listing("out", perf) == before, path.name
             compared += 1

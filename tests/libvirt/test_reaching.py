@@ -173,9 +173,27 @@ def test_a_reboot_gives_a_second_boot(tool, session):
     assert_has_kallsyms(tool, session, "ready")
 
 
+def test_a_vm_whose_memory_is_on_the_move_is_skipped(tool, session):
+    # A live dump is a migration into a file, and this one has no reader.
+    session.shell("mkfifo work/dump; (exec 3<>work/dump; virsh dump --live bare work/dump) >/dev/null 2>&1 &")
+    wait_until(lambda: "Unbounded" in session.shell("virsh domjobinfo bare || true"))
+    assert "bare: it is migrating" in tool(f"{SNAPSHOT} --all").stderr
+    session.shell("timeout 20 cat work/dump >/dev/null || true")
+
+
 def test_a_vm_that_is_saved_or_destroyed_keeps_what_it_sent(tool, session):
     process = start_capture(tool, "--all")
     session.shell("virsh destroy bare; virsh save ready ready.state")
     said = tool.finish(process).stderr
     assert said.count("it stopped, was saved or migrated away") == 2
     assert " T schedule\n" in tool("show capture --kallsyms bare").stdout
+
+
+def test_an_installed_agent_serves_a_guest_that_blocks_everything(tool, session):
+    session.shell("virsh managedsave-remove ready; virsh undefine ready; sed -i /virt-perf.agent/d ready.xml")
+    session.boot("ready")
+    session.restart_qga("ready", "-b guest-exec,guest-file-open")
+    # It waits for its port, in place of udev.
+    session.guest("ready", "(virt-perf-agent >/dev/null 2>&1 &)")
+    assert "its installed agent, on a hot-plugged channel" in tool(f"{SNAPSHOT} --vm ready").stderr
+    wait_until(lambda: not session.guest("ready", "pidof virt-perf-agent || true"))

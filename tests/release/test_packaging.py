@@ -64,7 +64,7 @@ def test_the_agent_cross_builds_for_arm64(here, tool):
     root = packages.arm64_libraries() or pytest.skip("the distribution's archive has no arm64")
     Path("paths.ini").write_text(f"[constants]\nsysroot = '{root}'\n[properties]\nsys_root = '{root}'\n")
     shell(
-        f"meson setup arm {ROOT} -Dhost=false -Dwerror=true --cross-file {ROOT}/guest-agent/arm64.ini --cross-file paths.ini; ninja -C arm"
+        f"meson setup arm {ROOT} -Dc_link_args=-L{root}/usr/lib/aarch64-linux-gnu -Dhost=false -Dwerror=true --cross-file {ROOT}/guest-agent/arm64.ini --cross-file paths.ini; ninja -C arm"
     )
     with subprocess.Popen(["qemu-aarch64", "arm/guest-agent/virt-perf-agent", "--listen", "vm.sock"]) as agent:
         wait_until(Path("vm.sock").exists)

@@ -52,7 +52,7 @@ def test_the_host_understands_that_agent(tool):
 
     FakeAgent("vm.sock", replay)
     tool("capture --socket vm.sock --duration 0 -o capture")
-    assert " T do_syscall_64\n" in tool("show capture --kallsyms vm").stdout
+    assert " T _stext\n" in tool("show capture --kallsyms vm").stdout
 
 
 def test_the_agent_understands_that_host(here):

@@ -98,16 +98,17 @@ def records_of(data):
 
 
 def as_if_in_a_guest(native, pid, cpus):
-    """What a host would have recorded if this machine were its guest.
-
-    `native` has the sample type IP, TID, TIME, ID and CPU."""
+    """What a host would have recorded if this machine were its guest."""
+    sample_type = struct.unpack_from("<Q", native, struct.unpack_from("<Q", native, 24)[0] + 24)[0]
+    present = [field for field in (IDENTIFIER, IP, TID, TIME, ID, CPU) if sample_type & field]
     host = Recording()
     for cpu in range(cpus):
         host.comm(pid, pid + 1 + cpu, f"CPU {cpu}/KVM")
     for kind, misc, body in records_of(native):
         if kind == SAMPLE:
-            ip, _, time, _, cpu = struct.unpack_from("<5Q", body)
-            host.sample(ip, time, pid, pid + 1 + cpu, GUEST_KERNEL if misc & 7 == KERNEL else GUEST_USER)
+            fields = dict(zip(present, struct.unpack_from(f"<{len(present)}Q", body), strict=True))
+            mode = GUEST_KERNEL if misc & 7 == KERNEL else GUEST_USER
+            host.sample(fields[IP], fields[TIME], pid, pid + 1 + fields[CPU], mode)
         elif kind == FINISHED_ROUND:
             host.end_round()
     return host
