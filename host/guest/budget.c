@@ -3,6 +3,10 @@
 #include "common/frame.h"
 #include "common/protocol.h"
 
+/* These messages are small, and costly to take in. */
+#define MAX_CONNECTIONS 1024
+#define MAX_SNAPSHOTS 10000
+
 static const struct {
 	const char *what;
 	uint64_t mib;
@@ -40,6 +44,10 @@ int vp_past_limit(const char *what, uint64_t limit, struct vp_error *err)
 
 int vp_budget_charge(struct vp_budget *budget, uint16_t type, size_t len, struct vp_error *err)
 {
+	if (type == VP_MSG_WELCOME && ++budget->connections > MAX_CONNECTIONS)
+		return vp_past_limit("connections", MAX_CONNECTIONS, err);
+	if (type == VP_MSG_KERNEL && ++budget->snapshots > MAX_SNAPSHOTS)
+		return vp_past_limit("snapshots of its kernel", MAX_SNAPSHOTS, err);
 	enum vp_budget_kind kind = kind_of(type);
 	budget->spent[kind] += VP_FRAME_HEADER_SIZE + len;
 	return budget->spent[kind] > limits[kind].mib * VP_MIB

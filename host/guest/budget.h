@@ -27,6 +27,7 @@ enum vp_budget_kind {
 
 struct vp_budget {
 	uint64_t spent[VP_BUDGET_KINDS];
+	unsigned connections, snapshots;
 };
 
 /* Counts a message with `len` unpacked bytes. */

@@ -33,7 +33,7 @@ struct vp_capture *vp_capture_new(int fd, const char *name)
 	return capture;
 }
 
-int vp_capture_status(struct vp_capture *capture, struct vp_error *err)
+static int status_of(struct vp_capture *capture, struct vp_error *err)
 {
 	g_mutex_lock(&capture->lock);
 	int status = capture->status;
@@ -52,7 +52,7 @@ int vp_capture_close(struct vp_capture *capture, struct vp_error *err)
 	if (capture->fd >= 0 && close(vp_take_fd(&capture->fd)) < 0 && !capture->status)
 		capture->status = -errno;
 	g_mutex_unlock(&capture->lock);
-	return vp_capture_status(capture, err);
+	return status_of(capture, err);
 }
 
 void vp_capture_free(struct vp_capture *capture)

@@ -30,7 +30,7 @@ enum vp_clock_source {
 		CLOCK_MONOTONIC_RAW, CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_BOOTTIME, CLOCK_TAI \
 	}
 
-/* May be written from several threads. A failed write shows in vp_capture_status(). */
+/* May be written from several threads. A failed write shows in vp_capture_close(). */
 struct vp_capture;
 
 /* Takes over `fd`. */
@@ -38,7 +38,6 @@ struct vp_capture *vp_capture_new(int fd, const char *name);
 /* Later writes are ignored, so that a thread which is stuck can be left behind. */
 int vp_capture_close(struct vp_capture *capture, struct vp_error *err);
 void vp_capture_free(struct vp_capture *capture);
-int vp_capture_status(struct vp_capture *capture, struct vp_error *err);
 
 /* Returns the VM's number in the file. */
 uint32_t vp_capture_add_vm(struct vp_capture *capture, uint32_t pid, const char *name,

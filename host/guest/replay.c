@@ -3,6 +3,8 @@
 #include "host/guest/budget.h"
 #include "host/guest/kallsyms.h"
 
+#define MAX_LEFT_WAITING 16384
+
 struct vp_replay {
 	struct vp_guest *guest;
 	bool timed, keep_kallsyms;
@@ -15,6 +17,7 @@ struct vp_replay {
 	bool ended_well;
 	GPtrArray *files;
 	GArray *waiting;
+	guint left_waiting; /* after they were last put in order */
 	GStringChunk *waiting_names;
 	struct vp_buffer kallsyms, fetched_symbols;
 	struct vp_spool *fetched_content;
@@ -55,7 +58,9 @@ static uint64_t host_time(const struct vp_replay *r, uint64_t guest_time)
 
 static void apply_events_up_to(struct vp_replay *r, uint64_t time)
 {
-	vp_boot_apply_up_to(r->boot, r->waiting, time);
+	vp_boot_apply_up_to(r->boot, r->waiting,
+			    r->left_waiting > MAX_LEFT_WAITING ? VP_FOREVER : time);
+	r->left_waiting = r->waiting->len;
 	if (!r->waiting->len)
 		g_string_chunk_clear(r->waiting_names);
 }
@@ -64,6 +69,7 @@ static void disconnect(struct vp_replay *r)
 {
 	if (!r->boot)
 		return;
+	apply_events_up_to(r, r->heard);
 	g_array_set_size(r->waiting, 0);
 	vp_boot_stop_following(r->boot, r->heard);
 	r->boot->watched.until = MAX(r->boot->watched.until, r->heard);
@@ -149,8 +155,9 @@ static int on_heartbeat(struct vp_replay *r, struct vp_cursor c, struct vp_error
 	if (c.overrun)
 		return malformed("HEARTBEAT", err);
 	r->heard = MAX(r->heard, time);
-	/* Events far ahead of the heartbeats would be sorted again at each one. */
-	apply_events_up_to(r, r->waiting->len > 65536 ? VP_FOREVER : time);
+	/* Events far ahead of the heartbeats must not be sorted again at each one. */
+	if (r->waiting->len >= 2 * r->left_waiting)
+		apply_events_up_to(r, r->heard);
 	if (flags & VP_HEARTBEAT_SAME_KERNEL)
 		r->boot->kernel->confirmed = time;
 	r->ended_well = flags & VP_HEARTBEAT_LAST;

@@ -93,6 +93,21 @@ static const char *keep_name(struct vp_tasks *tasks, const char *name)
 	return g_string_chunk_insert_const(tasks->names, printable);
 }
 
+static size_t map_count(const struct vp_process *process)
+{
+	return process->maps.len / sizeof(struct vp_map);
+}
+
+static void inherit(struct vp_process *child, struct vp_process *parent)
+{
+	size_t maps = parent->inherited_maps + map_count(parent);
+	if (parent->ancestors >= MAX_ANCESTORS || maps > VP_MAX_MAPS_OF_PROCESS)
+		return;
+	child->parent = parent;
+	child->ancestors = parent->ancestors + 1;
+	child->inherited_maps = (uint32_t)maps;
+}
+
 static void apply_fork(struct vp_tasks *tasks, const struct vp_task_event *event)
 {
 	struct vp_span ignored = VP_ALWAYS;
@@ -101,19 +116,12 @@ static void apply_fork(struct vp_tasks *tasks, const struct vp_task_event *event
 	struct vp_process *process;
 	if (event->pid == event->tid) {
 		process = start_process(tasks, event->pid, false);
-		if (parent && parent->process->ancestors < MAX_ANCESTORS) {
-			process->parent = parent->process;
-			process->ancestors = parent->process->ancestors + 1;
-		}
+		if (parent)
+			inherit(process, (struct vp_process *)parent->process);
 	} else {
 		process = running_process(tasks, event->pid);
 	}
 	start_task(tasks, event->tid, parent ? parent->name : NULL, process);
-}
-
-static size_t map_count(const struct vp_process *process)
-{
-	return process->maps.len / sizeof(struct vp_map);
 }
 
 static const struct vp_map *map_at(const struct vp_process *process, size_t index)
@@ -251,17 +259,20 @@ struct vp_mapping vp_process_find(const struct vp_process *process, uint64_t add
 	return found;
 }
 
-void vp_tasks_want_files(const struct vp_tasks *tasks, uint32_t tid)
+static void want_files(struct vp_process *process)
+{
+	for (uint64_t time = VP_FOREVER; process;
+	     time = process->life.from, process = process->parent)
+		for (size_t count = walk_from(process, time).left; process->wanted_maps < count;
+		     process->wanted_maps++)
+			if (map_at(process, process->wanted_maps)->file)
+				vp_file_want(map_at(process, process->wanted_maps)->file);
+}
+
+void vp_tasks_want_files(struct vp_tasks *tasks, uint32_t tid)
 {
 	const GArray *history = g_hash_table_lookup(tasks->histories, GUINT_TO_POINTER(tid));
-	const struct vp_process *done = NULL;
-	for (guint i = 0; history && i < history->len; i++) {
-		const struct vp_process *process =
-			g_array_index(history, struct history_entry, i).task->process;
-		struct map_walk walk = walk_from(process, VP_FOREVER);
-		for (const struct vp_map *map; process != done && (map = walk_next(&walk));)
-			if (map->file)
-				vp_file_want(map->file);
-		done = process;
-	}
+	for (guint i = 0; history && i < history->len; i++)
+		want_files((struct vp_process *)g_array_index(history, struct history_entry, i)
+				   .task->process);
 }

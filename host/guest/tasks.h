@@ -16,8 +16,10 @@ struct vp_process {
 	uint32_t pid;
 	uint16_t ancestors;
 	bool ended_by_exec;
-	const struct vp_process *parent; /* whose maps it inherited at life.from */
+	struct vp_process *parent; /* whose maps it inherited at life.from */
 	struct vp_buffer maps;
+	uint32_t inherited_maps;
+	uint32_t wanted_maps; /* how many of its own have had their files marked */
 };
 
 /* One thread while it has one name. */
@@ -48,4 +50,4 @@ const struct vp_task *vp_tasks_find(const struct vp_tasks *tasks, uint32_t tid, 
 struct vp_mapping vp_process_find(const struct vp_process *process, uint64_t address,
 				  uint64_t time);
 /* Marks as wanted the files of every process that thread `tid` ever belonged to. */
-void vp_tasks_want_files(const struct vp_tasks *tasks, uint32_t tid);
+void vp_tasks_want_files(struct vp_tasks *tasks, uint32_t tid);

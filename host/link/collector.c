@@ -5,7 +5,7 @@
 #include <fcntl.h>
 
 /* In timeouts. A guest that is later than this joins when it can. */
-#define TIME_TO_START 3
+#define TIME_TO_START 8
 #define TIME_TO_STOP 8
 #define TIME_TO_LEAVE 4
 
@@ -102,6 +102,11 @@ struct vp_collector *vp_collector_start(GPtrArray *vms, int fd, const char *name
 	VP_EACH(const struct vp_vm, vm, vms)
 		begin_visit(c, vm, options);
 	await(c, VP_STAGE_FOLLOWING, TIME_TO_START * c->timeout, false);
+	VP_EACH(const struct vp_visit, visit, c->visits)
+		if (visit->stage == VP_STAGE_REACHING && options->follow)
+			vp_warn("%s is not ready yet, and joins when it can; --timeout waits "
+				"longer",
+				visit->contact.vm->name);
 	return c;
 }
 

@@ -9,7 +9,8 @@
 #define MAX_JUNK (64 * VP_MIB)
 #define EVENT_BYTES_AT_ONCE (64 * VP_MIB)
 #define EVENT_BYTES_A_SECOND (16 * VP_MIB)
-#define TIMEOUTS_TO_START 3
+#define TIMEOUTS_TO_START 6
+#define TIMEOUTS_TO_STOP 3
 #define TIMEOUTS_FOR_ALL_FILES 12
 #define FETCHES_AHEAD 8
 
@@ -182,7 +183,8 @@ int vp_conversation_start(struct vp_conversation *c, struct vp_error *err)
 	c->start_sent = true;
 	for (uint64_t deadline = vp_now() + TIMEOUTS_TO_START * c->setup.timeout;
 	     !c->started && c->start_sent;) {
-		VP_TRY(check_time(deadline, "its kernel's symbols", err));
+		VP_TRY(check_time(MIN(deadline, c->heard_at + 2 * c->setup.timeout),
+				  "its kernel's symbols", err));
 		VP_TRY(take_in(c, err));
 	}
 	return 0;
@@ -204,7 +206,7 @@ int vp_conversation_stop(struct vp_conversation *c, struct vp_error *err)
 	c->heard_at = began;
 	while (!c->stopped) {
 		VP_TRY(check_time(MIN(c->heard_at + c->setup.timeout,
-				      began + TIMEOUTS_TO_START * c->setup.timeout),
+				      began + TIMEOUTS_TO_STOP * c->setup.timeout),
 				  "its agent to finish; the VM may be paused or have rebooted",
 				  err));
 		VP_TRY(take_in(c, err));

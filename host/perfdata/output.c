@@ -112,7 +112,7 @@ int vp_output_open(const char *path, enum vp_layout layout, struct vp_output **o
 	return r;
 }
 
-int vp_output_keep_old(const char *path, struct vp_error *err)
+static int keep_old(const char *path, struct vp_error *err)
 {
 	struct stat st;
 	if (lstat(path, &st) < 0)
@@ -130,7 +130,7 @@ int vp_output_commit(struct vp_output *o, struct vp_error *err)
 		return vp_error_errno(err, "cannot write %s", o->path);
 	if (!o->staging)
 		return 0;
-	VP_TRY(vp_output_keep_old(o->path, err));
+	VP_TRY(keep_old(o->path, err));
 	if (rename(o->staging, o->path) < 0)
 		return vp_error_errno(err, "cannot create %s", o->path);
 	g_clear_pointer(&o->staging, g_free);

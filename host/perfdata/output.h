@@ -35,6 +35,4 @@ int vp_output_commit(struct vp_output *o, struct vp_error *err);
 /* Removes what was not committed. */
 void vp_output_free(struct vp_output *o);
 VP_DEFINE_FREEP(vp_output)
-/* Renames an existing `path` to PATH.old. */
-int vp_output_keep_old(const char *path, struct vp_error *err);
 char *vp_path_without_slash(const char *path);

@@ -366,8 +366,3 @@ uint64_t vp_reader_progress(const struct vp_reader *r)
 {
 	return r->progress;
 }
-
-bool vp_reader_was_cut(const struct vp_reader *r)
-{
-	return r->cut;
-}

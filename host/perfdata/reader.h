@@ -38,4 +38,3 @@ int vp_reader_each(struct vp_reader *r, vp_record_fn visit, void *context, struc
 int vp_reader_damaged(const struct vp_reader *r, const struct vp_record *record,
 		      struct vp_error *err);
 uint64_t vp_reader_progress(const struct vp_reader *r);
-bool vp_reader_was_cut(const struct vp_reader *r);

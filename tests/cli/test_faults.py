@@ -60,6 +60,15 @@ def test_a_full_disk_leaves_nothing_behind(tool, room):
     tool.fails(f"{INJECT} -i in.data -o /dev/full", "No space left")
 
 
+def test_a_capture_on_a_full_disk_is_kept_but_not_under_its_name(tool):
+    fakes.FakeAgent("web.sock")
+    tool.fails(
+        "capture --socket web.sock --duration 0 -o capture", "capture.partial-", limits={resource.RLIMIT_FSIZE: 400}
+    )
+    assert not Path("capture").exists()
+    assert "cut short" in tool(f"show {next(Path().glob('capture.partial-*'))}").stderr
+
+
 @pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_kill_leaves_no_profile(tool, signal_number):
     recording = examples.kernel_recording()

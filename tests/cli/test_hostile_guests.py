@@ -66,6 +66,8 @@ AGENTS = {
     "cuts a message short": (after_kernel((p.TASKS, b"\x80")), "malformed TASKS"),
     "sends files unasked": (after_kernel((p.BINARY, b"x")), "not asked for"),
     "reboots without end": (after_kernel(*(p.welcome(now(), f"boot{i}") for i in range(100))), "64 boots"),
+    "reconnects without end": (after_kernel(*[p.welcome(now(), cpus=4096), p.started()] * 1100), "1024 connections"),
+    "floods snapshots": (flood(*p.snapshot("")[0]), "10000 snapshots"),
     "hides its addresses": (lambda agent: agent.send_kernel("0000000000000000 T _text\n"), "kernel.kptr_restrict"),
 }
 FULL_READ = json.dumps({"return": {"count": 49152, "buf-b64": "A" * 65536, "eof": False}}).encode() + b"\n"

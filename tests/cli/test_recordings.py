@@ -211,9 +211,9 @@ def test_a_recording_of_this_machine_comes_through(tool, perf, options):
     assert Path("out/kcore_dir/kcore").exists() == (options == "--kcore")
 
 
-def listing(path, perf):
-    command = [perf, "script", "-f", "-G", "-i", path, "-F", "pid,time,ip"]
-    done = subprocess.run(command, capture_output=True, check=False)
+def listing(path, perf, stream=b""):
+    command = [perf, "script", "-f", "-G", "-i", "-" if stream else path, "-F", "pid,time,ip"]
+    done = subprocess.run(command, input=stream, capture_output=True, check=False)
     return None if done.returncode else sorted(done.stdout.splitlines())
 
 
@@ -221,9 +221,8 @@ def listing(path, perf):
 def test_recordings_of_other_perf_versions(tool, shared, perf, output):
     compared = 0
     for path in sorted(shared.glob("perf-data/*/*.data*")):
-        if stream := tool(f"inject -i {path} {output}").raw:
-            Path("out").write_bytes(stream)
+        stream = tool(f"inject -i {path} {output}").raw
         if before := listing(path, perf):
-            assert listing("out", perf) == before, path.name
+            assert listing("out", perf, stream) == before, path.name
             compared += 1
     assert compared >= 12
