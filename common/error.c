@@ -1,5 +1,7 @@
 #include "common/error.h"
 
+#include "common/text.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,9 +11,11 @@ static void join(struct vp_error *err, const char *tail, const char *format, va_
 	struct vp_error joined;
 	vsnprintf(joined.message, sizeof(joined.message), format, args);
 	size_t used = strlen(joined.message);
-	if (tail && used + 3 < sizeof(joined.message))
+	if (tail[0] && used + 3 < sizeof(joined.message))
 		snprintf(joined.message + used, sizeof(joined.message) - used, ": %.*s",
 			 (int)(sizeof(joined.message) - used - 3), tail);
+	/* It may quote a guest, or be cut in the middle of a character. */
+	vp_text_defuse(joined.message, strlen(joined.message));
 	*err = joined;
 }
 
@@ -19,7 +23,7 @@ void vp_error_format(struct vp_error *err, const char *format, ...)
 {
 	va_list args;
 	va_start(args, format);
-	join(err, NULL, format, args);
+	join(err, "", format, args);
 	va_end(args);
 }
 

@@ -7,10 +7,11 @@
 static const struct {
 	const char *before, *after;
 } forms[] = {
-	{ "CPU ", "/KVM" },			    /* QEMU with debug-threads=on */
-	{ "fc_vcpu ", "" },			    /* Firecracker */
-	{ "vcpu", "" },				    /* Cloud Hypervisor */
-	{ "crosvm_vcpu", "" }, { "kvm-vcpu-", "" }, /* kvmtool */
+	{ "CPU ", "/KVM" },    /* QEMU with debug-threads=on */
+	{ "fc_vcpu ", "" },    /* Firecracker */
+	{ "vcpu", "" },	       /* Cloud Hypervisor */
+	{ "crosvm_vcpu", "" }, /* crosvm */
+	{ "kvm-vcpu-", "" },   /* kvmtool */
 };
 
 bool vp_vcpu_name_parse(const char *thread_name, uint32_t *number)

@@ -191,7 +191,7 @@ def test_the_guests_own_stacks_show_a_known_chain(profile):
 
 
 def test_records_that_the_guest_drops_give_no_wrong_name(profile, agent):
-    stalled = f"kill -STOP {agent.pid}; for i in $(seq 4000); do /bin/true; done; bin/beta 200; kill -CONT {agent.pid}"
+    stalled = f"kill -STOP {agent.pid}; taskset -c 0 sh -c 'for i in $(seq 6000); do /bin/true; done'; bin/beta 200; kill -CONT {agent.pid}"
     found = profile(f"bin/alpha 200; {stalled}; sleep 0.3; bin/alpha 1500")
     assert judge.spinner_verdicts(found)["wrong"] == 0
     assert functions(found, "alpha") == {"spin_alpha"}

@@ -19,13 +19,12 @@ def main():
         host.start_libvirt_guests()
         show(host, "virt-perf list")
         host.start_demo_load()
-        show(host, "virt-perf record --all --exits -F 499 -- sleep 5", "sed '/^Exits/,/^VM .*SAMPLES/{/SAMPLES/!d}'")
+        # Busy guests inside an emulator are slow to answer.
+        show(host, "virt-perf record --all --timeout 60 -F 499 -- sleep 5")
+        show(host, "perf report --stdio", "awk '/^ +[0-9]/ && ++rows <= 12' | sed 's/ *$//'")
+        show(host, "virt-perf record --all --timeout 60 -F 499 -q -g --exits --guest-stacks -- sleep 5")
         host.run("guest web calm; guest db calm")
-        show(
-            host,
-            "perf report --stdio",
-            "awk '/^# Samples/ { events++ } events == 1 && /^ +[0-9]/ && ++rows <= 12' | sed 's/ *$//'",
-        )
+        show(host, "virt-perf summary")
         show(host, "virt-perf exits --top 6")
         host.run("virt-perf flame -q")
         results = BUILD / "demo"
