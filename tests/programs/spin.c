@@ -55,8 +55,10 @@ int main(int argc, char **argv)
 		return pthread_join(thread, NULL);
 	}
 	/* The parent only waits, so it has no samples of its own. */
-	if (!strcmp(mode, "workers") && fork() && fork())
-		return wait(NULL) < 0 || wait(NULL) < 0;
+	if (!strcmp(mode, "workers") && fork() && fork()) {
+		wait(NULL);
+		return wait(NULL) < 0;
+	}
 	work(strcmp(mode, "naps") ? NULL : argv);
 	return 0;
 }
