@@ -23,6 +23,7 @@ static int catch_signals(struct vp_port *port, struct vp_error *err)
 	sigaddset(&caught, SIGIO);
 	sigaddset(&caught, SIGTERM);
 	sigaddset(&caught, SIGINT);
+	sigaddset(&caught, SIGHUP);
 	sigprocmask(SIG_BLOCK, &caught, NULL);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);

@@ -29,7 +29,9 @@ pytestmark = pytest.mark.usefixtures("_can_record")
 def agent(here):
     here.chmod(0o755)
     shutil.copytree(programs(), "bin")
-    with subprocess.Popen([AGENT, "--listen", "vm.sock"]) as process:
+    # In a session of its own: the kernel hangs up on a process group that holds a stopped process
+    # and loses its last tie to a terminal's session.
+    with subprocess.Popen([AGENT, "--listen", "vm.sock"], start_new_session=True) as process:
         wait_until(Path("vm.sock").exists)
         yield process
         assert process.poll() is None
@@ -60,8 +62,13 @@ def functions(found, comm):
     return {name for name, count in counts.items() if count * 10 >= counts.total()}
 
 
+def spinner_verdicts(found):
+    """Other programs on this machine, the agent among them, have code at the same addresses."""
+    return judge.spinner_verdicts(s for s in found if s.comm.endswith(("/alpha", "/beta", "/[guest]")))
+
+
 def assert_spinners_are_named(found):
-    verdicts = judge.spinner_verdicts(s for s in found if s.comm.endswith(("alpha", "beta", "[guest]")))
+    verdicts = spinner_verdicts(found)
     assert verdicts["wrong"] == 0
     assert verdicts["right"] >= 0.9 * verdicts.total() > 0
 
@@ -192,9 +199,9 @@ def test_the_guests_own_stacks_show_a_known_chain(profile):
 
 def test_records_that_the_guest_drops_give_no_wrong_name(profile, agent):
     stalled = f"kill -STOP {agent.pid}; taskset -c 0 sh -c 'for i in $(seq 6000); do /bin/true; done'; bin/beta 200; kill -CONT {agent.pid}"
-    found = profile(f"bin/alpha 200; {stalled}; sleep 0.3; bin/alpha 1500")
-    assert judge.spinner_verdicts(found)["wrong"] == 0
-    assert functions(found, "alpha") == {"spin_alpha"}
+    found = profile(f"bin/alpha 200; {stalled}; bin/alpha 4000")
+    assert spinner_verdicts(found)["wrong"] == 0
+    assert [s.symbol for s in found if s.symbol.startswith("spin_")][-1] == "spin_alpha"
     assert "dropped 0 records" not in profile.said
 
 

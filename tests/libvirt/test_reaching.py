@@ -138,7 +138,6 @@ def test_an_idle_agent_uses_no_cpu(session):
     assert len(set(session.guest("ready", f"sleep 1; {switches}; sleep 2; {switches}").splitlines())) == 2
 
 
-@pytest.mark.usefixtures("bare")
 def test_a_capture_outlives_a_restart_of_libvirtd_and_a_pause(tool, session):
     process = start_capture(tool, "--all")
     session.stop_daemon()
@@ -147,6 +146,9 @@ def test_a_capture_outlives_a_restart_of_libvirtd_and_a_pause(tool, session):
     session.guest("ready", "alpha 5000")
     interrupt(tool, process)
     assert re.search(r"file +\d+ symbols .* /bin/alpha", tool("show capture").stdout)
+    # libvirtd writes the rest of the XML anew when it restarts.
+    assert "virt-perf" not in session.shell("virsh dumpxml bare")
+    wait_until(lambda: not session.guest("bare", "pidof virt-perf-agent || true"))
     assert_has_kallsyms(tool, session, "bare")
 
 
