@@ -40,7 +40,7 @@ taken, the profile is written and the exit status is 1.
 	Do not follow the guests' processes.
 
 *--guest-stacks*
-	Let each guest sample its own call stacks, 997 times a second on each busy
+	Let each guest sample its own call stacks, 199 times a second on each busy
 	vCPU. They become the event *guest-stacks*. User stacks need frame pointers.
 
 *--exits*

@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 
 from lab import domains, images
-from support.paths import AGENT, ROOT
+from support.paths import ROOT
 from support.tool import Tool, wait_until
 
 NOBODY = 65534
+# Never a coverage build's, which would leave its counts in the guest.
+AGENT = ROOT / "build/guest-agent/virt-perf-agent"
 
 
 class Session:

@@ -37,8 +37,11 @@ class Tool:
                 resource.setrlimit(kind, (value, value))
 
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        # A tiny limit on file size would cut the counts of a coverage build.
+        cramped = (limits or {}).get(resource.RLIMIT_FSIZE, 1 << 30) < 1 << 20
+        environment = os.environ | ENVIRONMENT | ({"GCOV_PREFIX": "/dev/null"} if cramped else {})
         command = [*self.prefix, TOOL if limits else self.program, *shlex.split(line)]
-        self.started.append(subprocess.Popen(command, env=os.environ | ENVIRONMENT, preexec_fn=limit, **streams))  # noqa: PLW1509
+        self.started.append(subprocess.Popen(command, env=environment, preexec_fn=limit, **streams))  # noqa: PLW1509
         return self.started[-1]
 
     def finish(self, process, status=0, data=None):
