@@ -1,13 +1,12 @@
 """Wall time and peak memory of a command."""
 
-import statistics
 import subprocess
 import time
 from pathlib import Path
 
 
 def measure(command, runs=1):
-    """The median seconds and the most MiB. What the command writes is called out."""
+    """The least seconds and the most MiB. What the command writes is called out."""
     seconds, peak = [], 0
     for _ in range(runs):
         subprocess.run("rm -rf out out.old", shell=True, check=True)
@@ -16,4 +15,4 @@ def measure(command, runs=1):
         subprocess.run(["time", "-f", "%M", "-o", "peak", *command.split()], check=True, stdout=subprocess.DEVNULL)
         seconds.append(time.perf_counter() - began)
         peak = max(peak, int(Path("peak").read_text()))
-    return statistics.median(seconds), peak / 1024
+    return min(seconds), peak / 1024
