@@ -4,6 +4,7 @@ A native recording is relabelled as a host's recording of that guest."""
 
 import collections
 import os
+import re
 import shutil
 import signal
 import socket
@@ -17,7 +18,7 @@ from support import judge, perfdata
 from support import protocol as p
 from support.paths import AGENT, ROOT
 from support.programs import programs
-from support.tool import wait_until
+from support.tool import await_listener
 
 VMM = 4_000_000
 AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
@@ -32,7 +33,7 @@ def agent(here):
     # In a session of its own: the kernel hangs up on a process group that holds a stopped process
     # and loses its last tie to a terminal's session.
     with subprocess.Popen([AGENT, "--listen", "vm.sock"], start_new_session=True) as process:
-        wait_until(Path("vm.sock").exists)
+        await_listener("vm.sock")
         yield process
         assert process.poll() is None
         process.terminate()
@@ -75,7 +76,9 @@ def assert_spinners_are_named(found):
 
 def test_a_snapshot_is_the_kernels_own_kallsyms(tool, agent):
     tool("capture --socket vm.sock --duration 0 -o capture")
-    assert tool("show capture --kallsyms vm").stdout == Path("/proc/kallsyms").read_text()
+    # Any program on this machine may load BPF code meanwhile.
+    lasting = re.compile(r"^(?!.*\[bpf\]).*", re.MULTILINE).findall
+    assert lasting(tool("show capture --kallsyms vm").stdout) == lasting(Path("/proc/kallsyms").read_text())
     shown = tool("show capture").stdout
     for fact in (f"pid {agent.pid}", os.uname().release, Path("/proc/sys/kernel/random/boot_id").read_text().strip()):
         assert fact in shown
@@ -147,7 +150,7 @@ def test_a_guest_without_perf_events_still_gives_its_kernel(tool):
     if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) < 1:
         pytest.skip("anyone may open perf events here")
     with subprocess.Popen(["setpriv", "--bounding-set=-perfmon,-sys_admin", AGENT, "--listen", "vm.sock"]) as agent:
-        wait_until(Path("vm.sock").exists)
+        await_listener("vm.sock")
         said = tool("capture --socket vm.sock --duration 0.3 -o capture").stderr
         agent.terminate()
     assert "no usable perf events" in said

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from support.paths import AGENT, TOOL
 from support.programs import programs
-from support.tool import Tool, wait_until
+from support.tool import Tool, await_listener
 
 
 def run():
     tool = Tool(TOOL)
     programs()
     with subprocess.Popen([AGENT, "--listen", "vm.sock"]) as agent:
-        wait_until(Path("vm.sock").exists)
+        await_listener("vm.sock")
         tool("capture --socket vm.sock --duration 0 -o snapshot")
         print(f"on disk: {AGENT.stat().st_size} bytes; this kernel's snapshot: {Path('snapshot').stat().st_size} bytes")
         print(f"{'switches/s':>10}{'% of a CPU':>12}{'bytes/switch':>14}{'dropped':>9}{'MiB':>6}")

@@ -25,6 +25,11 @@ guest() {
 	await_guest "$1"
 }
 
+# await_port NAME PORT STATE: libvirt hears a moment later that the guest has opened or closed it.
+await_port() {
+	until [[ $(virsh dumpxml "$1") == *"name='$2' state='$3'"* ]]; do sleep 0.1; done
+}
+
 start_libvirt() {
 	grep -q '^kvm:' /etc/group || echo kvm:x:64054: >>/etc/group
 	grep -q '^libvirt-qemu:' /etc/group || echo libvirt-qemu:x:64055: >>/etc/group

@@ -85,7 +85,7 @@ class Host:
         self.run("""start_libvirt
             for name in web db; do make_control_pipes $name; done
             virsh -q 'create /run/out/web.xml; create /run/out/db.xml'
-            for name in web db; do await_guest $name; done""")
+            for name in web db; do await_guest $name; await_port $name org.qemu.guest_agent.0 connected; done""")
 
     def start_demo_load(self):
         self.run("""guest db 'compress_with lz4; keep compress; keep load bpf 600000 filter; keep load cpuid 2000'

@@ -10,7 +10,7 @@ import pytest
 
 from lab import domains, images
 from support.paths import ROOT
-from support.tool import Tool, wait_until
+from support.tool import Tool, await_listener, wait_until
 
 NOBODY = 65534
 # Never a coverage build's, which would leave its counts in the guest.
@@ -49,7 +49,7 @@ class Session:
     def start_daemon(self):
         (self.folder / "libvirt/libvirt-sock").unlink(missing_ok=True)
         self.daemon = subprocess.Popen([*self.prefix, "/usr/sbin/libvirtd"], cwd=self.folder, stderr=subprocess.DEVNULL)
-        wait_until((self.folder / "libvirt/libvirt-sock").exists)
+        await_listener(self.folder / "libvirt/libvirt-sock")
 
     def stop_daemon(self):
         self.daemon.terminate()
@@ -63,7 +63,11 @@ class Session:
             self.await_port(name, "org.qemu.guest_agent.0", "connected")
 
     def await_port(self, name, port, state):
-        wait_until(lambda: f"name='{port}' state='{state}'" in self.shell(f"virsh dumpxml {name}"))
+        self.shell(f"await_port {name} {port} {state}")
+
+    def await_following(self, name):
+        """An agent has perf events open only while it follows the guest."""
+        wait_until(lambda: "perf_event" in self.guest(name, "ls -l /proc/$(pidof virt-perf-agent)/fd 2>&1 || true"))
 
     def guest(self, name, command):
         return self.shell(f"guest {name} '{command}'")

@@ -143,7 +143,8 @@ def test_a_capture_outlives_a_restart_of_libvirtd_and_a_pause(tool, session):
     session.stop_daemon()
     session.start_daemon()
     session.shell("virsh suspend bare; sleep 3; virsh resume bare")
-    session.guest("ready", "alpha 5000")
+    session.await_following("ready")
+    session.guest("ready", "alpha 3000")
     interrupt(tool, process)
     assert re.search(r"file +\d+ symbols .* /bin/alpha", tool("show capture").stdout)
     # libvirtd writes the rest of the XML anew when it restarts.
@@ -169,8 +170,7 @@ def test_a_reboot_gives_a_second_boot(tool, session):
     process = start_capture(tool, "--vm ready")
     session.guest("ready", "reboot -f")
     session.start_agent("ready")
-    # An agent has perf events open only while it follows the guest.
-    wait_until(lambda: "perf_event" in session.guest("ready", "ls -l /proc/$(pidof virt-perf-agent)/fd"))
+    session.await_following("ready")
     assert "seen in 2 boots" in interrupt(tool, process)
     assert_has_kallsyms(tool, session, "ready")
 

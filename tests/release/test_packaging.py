@@ -9,7 +9,7 @@ import pytest
 from lab import packages
 from support import examples, judge
 from support.paths import ROOT, TOOL
-from support.tool import Tool, wait_until
+from support.tool import Tool, await_listener
 
 
 def shell(script, **environment):
@@ -67,7 +67,7 @@ def test_the_agent_cross_builds_for_arm64(here, tool):
         f"meson setup arm {ROOT} -Dc_link_args=-L{root}/usr/lib/aarch64-linux-gnu -Dhost=false -Dwerror=true --cross-file {ROOT}/guest-agent/arm64.ini --cross-file paths.ini; ninja -C arm"
     )
     with subprocess.Popen(["qemu-aarch64", "arm/guest-agent/virt-perf-agent", "--listen", "vm.sock"]) as agent:
-        wait_until(Path("vm.sock").exists)
+        await_listener("vm.sock")
         tool.start("capture --socket vm.sock --duration 0 -o capture --timeout 60").wait()
         agent.terminate()
     assert os.geteuid() or " aarch64" in tool("show capture").stdout

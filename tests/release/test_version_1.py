@@ -13,7 +13,7 @@ from support import judge
 from support import protocol as p
 from support.fakes import FakeAgent
 from support.paths import AGENT
-from support.tool import wait_until
+from support.tool import await_listener
 
 V1 = Path(__file__).parent / "v1"
 
@@ -57,7 +57,7 @@ def test_the_host_understands_that_agent(tool):
 
 def test_the_agent_understands_that_host(here):
     with subprocess.Popen([AGENT, "--listen", "vm.sock"]) as agent, socket.socket(socket.AF_UNIX) as host:
-        wait_until(Path("vm.sock").exists)
+        await_listener("vm.sock")
         host.connect("vm.sock")
         host.settimeout(60)
         host.sendall(lzma.decompress((V1 / "host-to-agent.xz").read_bytes()))

@@ -3,6 +3,7 @@
 import os
 import resource
 import shlex
+import socket
 import subprocess
 import time
 
@@ -22,6 +23,16 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
+
+
+def await_listener(path):
+    """A socket's file is there a moment before it takes connections."""
+
+    def answers():
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(path)) == 0
+
+    wait_until(answers)
 
 
 class Tool:
