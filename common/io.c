@@ -93,13 +93,19 @@ static int walk_without_links(int root_fd, const char *path)
 	return vp_take_fd(&at);
 }
 
-int vp_open_in_root(int root_fd, const char *path)
+int vp_find_in_root(int root_fd, const char *path)
 {
 	struct open_how how = { .flags = O_PATH | O_CLOEXEC,
 				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
-	VP_AUTO(vp_closep) int fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+	int fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
 	if (fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN))
 		fd = walk_without_links(root_fd, path);
+	return fd;
+}
+
+int vp_open_in_root(int root_fd, const char *path)
+{
+	VP_AUTO(vp_closep) int fd = vp_find_in_root(root_fd, path);
 	return fd < 0 ? -ENOENT : vp_reopen_regular(fd);
 }
 

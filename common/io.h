@@ -17,7 +17,9 @@ int vp_read_fd(int fd, size_t limit, struct vp_buffer *out);
 int vp_read_file(const char *path, size_t limit, struct vp_buffer *out);
 /* Opens what an O_PATH descriptor refers to, if that is a regular file. Never blocks. */
 int vp_reopen_regular(int path_fd);
-/* Opens a regular file as if `root_fd` were the root: no link or ".." leads out of it. */
+/* An O_PATH descriptor, or -1, as if `root_fd` were the root: no link or ".." leads out of it. */
+int vp_find_in_root(int root_fd, const char *path);
+/* Opens what that finds, if it is a regular file. */
 int vp_open_in_root(int root_fd, const char *path);
 uint64_t vp_clock_ns(clockid_t clock);
 

@@ -8,6 +8,7 @@ common_sources = files(
   'messages.c',
   'perf_map.c',
   'proc_modules.c',
+  'proc_stat.c',
   'sideband.c',
   'symtab.c',
   'text.c',

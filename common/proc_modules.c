@@ -1,5 +1,7 @@
 #include "common/proc_modules.h"
 
+#include "common/text.h"
+
 #include <stdlib.h>
 
 #define MAX_WORDS 16
@@ -8,11 +10,8 @@
  * password prompt that shares the first line. */
 static bool parse_line(char *line, struct vp_kernel_part *module)
 {
-	char *words[MAX_WORDS], *rest = NULL;
-	size_t count = 0;
-	for (char *word = strtok_r(line, " \t", &rest); word && count < MAX_WORDS;
-	     word = strtok_r(NULL, " \t", &rest))
-		words[count++] = word;
+	char *words[MAX_WORDS];
+	size_t count = vp_text_split(line, words, MAX_WORDS);
 	for (size_t state = 4; state + 1 < count; state++) {
 		if (strcmp(words[state], "Live") != 0)
 			continue;

@@ -2,6 +2,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 static bool moves_text(uint32_t point)
 {
@@ -27,6 +28,16 @@ static size_t character_len(const uint8_t *at, size_t left)
 	}
 	bool surrogate = point >= 0xd800 && point <= 0xdfff;
 	return point < lowest[len] || point > 0x10ffff || surrogate || moves_text(point) ? 0 : len;
+}
+
+size_t vp_text_split(char *line, char **words, size_t capacity)
+{
+	char *rest = NULL;
+	size_t count = 0;
+	for (char *word = strtok_r(line, " \t", &rest); word && count < capacity;
+	     word = strtok_r(NULL, " \t", &rest))
+		words[count++] = word;
+	return count;
 }
 
 void vp_text_defuse(char *text, size_t len)

@@ -4,7 +4,7 @@
 #include "common/io.h"
 #include "common/perf_map.h"
 #include "guest-agent/child.h"
-#include "guest-agent/jit.h"
+#include "guest-agent/patience.h"
 
 #include <fcntl.h>
 #include <grp.h>
@@ -21,13 +21,38 @@
 
 struct job {
 	const struct vp_held_file *file;
-	int input, result; /* the result is a count, then the encoded table */
+	int result; /* the result is a count, then the encoded table */
 };
+
+/* A file that was written over in place is no longer the one that ran. */
+static bool is_unchanged(const struct vp_held_file *file, int input)
+{
+	struct stat now;
+	if (fstat(input, &now) < 0 || now.st_size != file->state.st_size)
+		return false;
+	struct vp_buildid id = vp_buildid_from_elf(input);
+	return vp_buildid_equal(&id, &file->id) ||
+	       (now.st_mtim.tv_sec == file->state.st_mtim.tv_sec &&
+		now.st_mtim.tv_nsec == file->state.st_mtim.tv_nsec);
+}
+
+static int open_input(const struct vp_held_file *file)
+{
+	bool is_jit = file->kind == VP_FILE_JIT;
+	VP_AUTO(vp_closep)
+	int late_map =
+		is_jit && file->fd < 0 ? vp_jit_map_open(&file->process, file->directory) : -1;
+	VP_AUTO(vp_closep) int input = vp_reopen_regular(file->fd < 0 ? late_map : file->fd);
+	return input >= 0 && (is_jit || is_unchanged(file, input)) ? vp_take_fd(&input) : -1;
+}
 
 /* Any guest user can choose the bytes that are parsed here. */
 static int parse_without_privilege(void *context)
 {
 	const struct job *job = context;
+	VP_AUTO(vp_closep) int input = open_input(job->file);
+	if (input < 0)
+		return 1;
 	setrlimit(RLIMIT_AS, &(struct rlimit){ PARSE_MEMORY, PARSE_MEMORY });
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
 	if (!getuid() && (setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 || setuid(NOBODY) < 0) &&
@@ -39,8 +64,8 @@ static int parse_without_privilege(void *context)
 	const struct vp_debug_search search = { job->file->path, { job->file->directory, root } };
 	struct vp_error err;
 	if (job->file->kind != VP_FILE_JIT)
-		vp_elf_read_symbols(job->input, &search, &symbols, &err);
-	else if (vp_read_fd(job->input, VP_SYMTAB_MAX_BYTES, &bytes) == 0)
+		vp_elf_read_symbols(input, &search, &symbols, &err);
+	else if (vp_read_fd(input, VP_SYMTAB_MAX_BYTES, &bytes) == 0)
 		symbols = vp_perf_map_parse(vp_buffer_text(&bytes));
 	if (!symbols)
 		return 1;
@@ -71,15 +96,24 @@ static bool fits(uint64_t *total, uint64_t more, uint64_t limit)
 	return true;
 }
 
-static bool send_symbols(struct vp_port *port, const struct vp_held_file *file, int input,
+static bool parse(const struct vp_held_file *file, int result)
+{
+	uid_t owner = file->kind == VP_FILE_JIT ? file->process.owner : file->state.st_uid;
+	if (!vp_has_patience_for(owner))
+		return false;
+	uint64_t began = vp_now();
+	bool parsed =
+		vp_run_child(parse_without_privilege, &(struct job){ file, result }, PARSE_LIMIT);
+	vp_patience_spend(owner, vp_now() - began);
+	return parsed;
+}
+
+static bool send_symbols(struct vp_port *port, const struct vp_held_file *file,
 			 struct vp_fetch_totals *totals)
 {
 	VP_AUTO(vp_closep) int result = memfd_create("symbols", MFD_CLOEXEC);
 	uint64_t count = 0;
-	if (result < 0 ||
-	    !vp_run_child(parse_without_privilege, &(struct job){ file, input, result },
-			  PARSE_LIMIT) ||
-	    vp_pread_all(result, &count, COUNT_SIZE, 0) < 0)
+	if (result < 0 || !parse(file, result) || vp_pread_all(result, &count, COUNT_SIZE, 0) < 0)
 		return false;
 	uint64_t size = (uint64_t)lseek(result, 0, SEEK_END);
 	return size < VP_SYMTAB_MAX_BYTES / 2 && fits(&totals->symbols, count, MAX_SYMBOLS) &&
@@ -87,31 +121,21 @@ static bool send_symbols(struct vp_port *port, const struct vp_held_file *file, 
 	       send_range(port, VP_MSG_SYMBOLS, result, COUNT_SIZE, size);
 }
 
-/* A file that was written over in place is no longer the one that ran. */
-static bool is_unchanged(const struct vp_held_file *file, int input)
+static bool send_binary(struct vp_port *port, const struct vp_held_file *file,
+			struct vp_fetch_totals *totals)
 {
-	struct stat now;
-	if (fstat(input, &now) < 0 || now.st_size != file->state.st_size)
-		return false;
-	struct vp_buildid id = vp_buildid_from_elf(input);
-	return vp_buildid_equal(&id, &file->id) ||
-	       (now.st_mtim.tv_sec == file->state.st_mtim.tv_sec &&
-		now.st_mtim.tv_nsec == file->state.st_mtim.tv_nsec);
+	VP_AUTO(vp_closep) int input = open_input(file);
+	uint64_t size = (uint64_t)file->state.st_size;
+	return input >= 0 && fits(&totals->binary_bytes, size, MAX_BINARY_BYTES) &&
+	       send_range(port, VP_MSG_BINARY, input, 0, size);
 }
 
 void vp_fetch(struct vp_port *port, struct vp_held_file *file, bool whole,
 	      struct vp_fetch_totals *totals)
 {
 	file->fetched = true;
-	if (file->kind == VP_FILE_JIT && file->fd < 0)
-		file->fd = vp_jit_map_open(file);
-	VP_AUTO(vp_closep) int input = vp_reopen_regular(file->fd);
-	bool is_elf = file->kind == VP_FILE_ELF;
-	bool sent = input >= 0 && (!is_elf || is_unchanged(file, input)) &&
-		    send_symbols(port, file, input, totals);
-	uint64_t size = (uint64_t)file->state.st_size;
-	whole = whole && sent && is_elf && fits(&totals->binary_bytes, size, MAX_BINARY_BYTES) &&
-		send_range(port, VP_MSG_BINARY, input, 0, size);
+	bool sent = send_symbols(port, file, totals);
+	whole = whole && sent && file->kind == VP_FILE_ELF && send_binary(port, file, totals);
 	VP_AUTO_BUFFER message = { 0 };
 	vp_buffer_le32(&message, file->number);
 	vp_buffer_u8(&message, whole);

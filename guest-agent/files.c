@@ -1,11 +1,9 @@
 #include "guest-agent/files.h"
 
 #include "common/io.h"
-#include "guest-agent/jit.h"
 #include "guest-agent/proc_maps.h"
+#include "guest-agent/sighting.h"
 
-#include <fcntl.h>
-#include <limits.h>
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,7 +25,6 @@ struct vp_files {
 	struct vp_port *port;
 	void *by_key;
 	struct vp_buffer numbered; /* pointers */
-	int root;
 };
 
 static int by_key(const void *a, const void *b)
@@ -47,7 +44,6 @@ struct vp_files *vp_files_new(struct vp_port *port)
 {
 	struct vp_files *files = vp_alloc(sizeof(*files));
 	files->port = port;
-	files->root = open("/", O_PATH | O_CLOEXEC);
 	return files;
 }
 
@@ -57,7 +53,6 @@ void vp_files_free(struct vp_files *files)
 		return;
 	tdestroy(files->by_key, free_file);
 	vp_buffer_clear(&files->numbered);
-	vp_closep(&files->root);
 	free(files);
 }
 
@@ -107,43 +102,47 @@ static struct vp_held_file *announce(struct vp_files *files, const struct vp_hel
 	return kept;
 }
 
-/* Many files share one directory, and so one descriptor. Takes over `fd`. */
-static int hold_directory(struct vp_files *files, int fd)
+/* Many files share one directory, and so one descriptor. */
+static int hold_directory(struct vp_files *files, struct vp_sighting *seen)
 {
-	struct stat st;
-	if (fd < 0 || fstat(fd, &st) < 0) {
-		vp_closep(&fd);
+	if (seen->directory < 0)
 		return -1;
-	}
-	const struct vp_held_file directory = { .key = { KEY_DIRECTORY, st.st_dev, st.st_ino },
-						.fd = fd };
+	struct vp_held_file directory = { .key = { KEY_DIRECTORY, seen->directory_state.st_dev,
+						   seen->directory_state.st_ino } };
 	const struct vp_held_file *known = find(files, &directory);
 	if (known)
-		close(fd);
-	return known ? known->fd : keep(files, &directory)->fd;
+		return known->fd;
+	directory.fd = vp_take_fd(&seen->directory);
+	return keep(files, &directory)->fd;
 }
 
-static struct vp_held_file *jit_file(struct vp_files *files, uint32_t pid)
+static struct vp_sighting sighting_of(const struct vp_task_event *map)
 {
-	struct vp_jit_process process;
-	if (!vp_jit_process_read(pid, &process))
+	struct vp_sighting seen = { .pid = map->pid,
+				    .start = map->start,
+				    .end = map->start + map->len,
+				    .fd = -1,
+				    .directory = -1 };
+	snprintf(seen.path, sizeof(seen.path), "%s", map->name);
+	return seen;
+}
+
+static struct vp_held_file *jit_file(struct vp_files *files, const struct vp_task_event *map)
+{
+	VP_AUTO(vp_sighting_clear) struct vp_sighting seen = sighting_of(map);
+	if (!vp_sight_jit(&seen))
 		return NULL;
-	struct vp_held_file wanted = { .key = { KEY_JIT, pid, process.start_ticks },
+	struct vp_held_file wanted = { .key = { KEY_JIT, map->pid, seen.process.start.ticks },
 				       .kind = VP_FILE_JIT,
-				       .fd = -1 };
+				       .fd = -1,
+				       .process = seen.process };
 	struct vp_held_file *file = find(files, &wanted);
 	if (!file) {
-		char path[32];
-		snprintf(path, sizeof(path), "/tmp/perf-%u.map", process.own_pid);
-		VP_AUTO(vp_closep) int root = vp_proc_open_root(pid);
-		wanted.directory = hold_directory(
-			files, openat(root, "tmp", O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-		wanted.state =
-			(struct stat){ .st_uid = process.owner, .st_mtime = process.started };
-		file = announce(files, &wanted, path);
+		wanted.directory = hold_directory(files, &seen);
+		file = announce(files, &wanted, seen.path);
 	}
 	if (file->fd < 0)
-		file->fd = vp_jit_map_open(file);
+		file->fd = vp_take_fd(&seen.fd);
 	return file;
 }
 
@@ -171,34 +170,28 @@ static bool is_the_mapped_file(const struct vp_held_file *file,
 	       (!by_path || makedev(identity->major, identity->minor) == file->state.st_dev);
 }
 
-/* Takes over `fd`. A file that was found by its path must be one that anybody may read. */
-static struct vp_held_file *elf_file(struct vp_files *files, int fd,
-				     const struct vp_task_event *map,
+static struct vp_held_file *elf_file(struct vp_files *files, const struct vp_task_event *map,
 				     const struct vp_file_identity *identity, bool by_path)
 {
-	VP_AUTO(vp_closep) int owned = fd;
-	struct stat st;
-	if (fd < 0 || fstat(fd, &st) < 0 || !S_ISREG(st.st_mode) ||
-	    (by_path && !(st.st_mode & S_IROTH)))
+	VP_AUTO(vp_sighting_clear) struct vp_sighting seen = sighting_of(map);
+	if (!(by_path ? vp_sight_by_path(&seen) : vp_sight_mapped(&seen)))
 		return NULL;
-	struct vp_held_file wanted = { .key = { KEY_INODE, st.st_dev, st.st_ino,
-						(uint64_t)st.st_size, (uint64_t)st.st_mtim.tv_sec,
-						(uint64_t)st.st_mtim.tv_nsec },
-				       .state = st };
+	const struct stat *st = &seen.state;
+	struct vp_held_file wanted = { .key = { KEY_INODE, st->st_dev, st->st_ino,
+						(uint64_t)st->st_size, (uint64_t)st->st_mtim.tv_sec,
+						(uint64_t)st->st_mtim.tv_nsec },
+				       .state = *st };
 	struct vp_held_file *known = find(files, &wanted);
 	if (known)
 		return is_the_mapped_file(known, identity, by_path) ? known : NULL;
-	VP_AUTO(vp_closep) int readable = vp_reopen_regular(fd);
-	wanted.id = vp_buildid_from_elf(readable);
+	if (!vp_sight_details(&seen))
+		return NULL;
+	wanted.id = seen.id;
 	if (!is_the_mapped_file(&wanted, identity, by_path))
 		return NULL;
-	/* As the agent sees it, so that it does not matter how the map was learnt of. */
-	char link[32], path[PATH_MAX] = "";
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-	bool has_path = readlink(link, path, sizeof(path) - 1) > 0;
-	wanted.fd = vp_take_fd(&owned);
-	wanted.directory = hold_directory(files, vp_proc_open_root(map->pid));
-	return announce(files, &wanted, has_path ? path : map->name);
+	wanted.fd = vp_take_fd(&seen.fd);
+	wanted.directory = hold_directory(files, &seen);
+	return announce(files, &wanted, seen.path);
 }
 
 static struct vp_held_file *held_with_inode(const struct vp_files *files,
@@ -228,34 +221,20 @@ static struct vp_held_file *unreached_file(struct vp_files *files, const struct 
 	return known ? known : announce(files, &wanted, map->name);
 }
 
-static int open_by_path(int root, const char *path)
-{
-	VP_AUTO(vp_closep) int readable = root < 0 ? -1 : vp_open_in_root(root, path);
-	char link[32];
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", readable);
-	return readable < 0 ? -1 : open(link, O_PATH | O_CLOEXEC);
-}
-
 static struct vp_held_file *file_of(struct vp_files *files, const struct vp_task_event *map,
 				    const struct vp_file_identity *identity)
 {
 	if (vp_map_is_anonymous(map->name))
-		return jit_file(files, map->pid);
+		return jit_file(files, map);
 	/* A 32-bit process has another vDSO than the agent. */
 	if (!strcmp(map->name, "[vdso]") && (map->start > UINT32_MAX) == (UINTPTR_MAX > UINT32_MAX))
 		return vdso_file(files);
 	if (map->name[0] != '/')
 		return unreached_file(files, map, NULL);
-	struct vp_held_file *file =
-		elf_file(files, vp_proc_open_mapped(map->pid, map->start, map->start + map->len),
-			 map, identity, false);
-	/* A short-lived process is gone by now. Its path is only a hint, which the identity checks.
-	 */
-	if (!file && identity) {
-		VP_AUTO(vp_closep) int root = vp_proc_open_root(map->pid);
-		file = elf_file(files, open_by_path(root < 0 ? files->root : root, map->name), map,
-				identity, true);
-	}
+	struct vp_held_file *file = elf_file(files, map, identity, false);
+	/* A short-lived process is gone by now. Its path is a hint, which the identity checks. */
+	if (!file && identity)
+		file = elf_file(files, map, identity, true);
 	file = file ? file : held_with_inode(files, identity);
 	return file ? file : unreached_file(files, map, identity);
 }

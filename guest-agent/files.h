@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/sideband.h"
+#include "guest-agent/jit.h"
 #include "guest-agent/port.h"
 
 #include <sys/stat.h>
@@ -15,7 +16,8 @@ struct vp_held_file {
 	struct vp_buildid id;
 	int fd;		   /* O_PATH; -1 if there is none, or none yet */
 	int directory;	   /* the root of its process, or for a JIT that root's /tmp; borrowed */
-	struct stat state; /* when it was mapped. For a JIT: its process's owner and start */
+	struct stat state; /* when it was mapped */
+	struct vp_jit_process process; /* of a JIT */
 	bool fetched;
 };
 

@@ -1,7 +1,7 @@
 # The sanitizers cannot be linked statically.
 agent_is_static = get_option('static_agent') and get_option('b_sanitize') == 'none'
 
-agent_dependencies = []
+agent_dependencies = [dependency('threads')]
 foreach library : common_libraries
   agent_dependencies += dependency(library, static: agent_is_static)
 endforeach
@@ -13,15 +13,18 @@ agent = executable(
     'child.c',
     'fetch.c',
     'files.c',
+    'guard.c',
     'jit.c',
     'kernel.c',
     'main.c',
+    'patience.c',
     'port.c',
     'proc_maps.c',
     'proc_scan.c',
     'ptp.c',
     'ring.c',
     'session.c',
+    'sighting.c',
     'stacks.c',
     'switches.c',
     'sysfs.c',

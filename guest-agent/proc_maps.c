@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -38,6 +39,8 @@ void vp_proc_maps_each(uint32_t pid, bool (*visit)(struct vp_task_event *map, vo
 	FILE *maps = fopen(path, "re");
 	if (!maps)
 		return;
+	/* Or exit() would wait for a thread that is stuck in here. */
+	__fsetlocking(maps, FSETLOCKING_BYCALLER);
 	size_t capacity = 0;
 	for (unsigned count = 0; count < MAX_LINES && getline(&line, &capacity, maps) > 0;
 	     count++) {

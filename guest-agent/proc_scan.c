@@ -1,12 +1,14 @@
 #include "guest-agent/proc_scan.h"
 
 #include "common/io.h"
+#include "guest-agent/guard.h"
 #include "guest-agent/proc_maps.h"
 #include "guest-agent/sysfs.h"
 
 #include <stdio.h>
 
 #define COMM_SIZE 16
+#define MAX_LISTING_BYTES (8U << 20)
 
 struct scan {
 	struct vp_files *files;
@@ -14,14 +16,43 @@ struct scan {
 	uint64_t time;
 };
 
-static bool put_map(struct vp_task_event *map, void *context)
+struct listing {
+	uint32_t pid;
+	struct vp_buffer maps;
+};
+
+static bool list_map(struct vp_task_event *map, void *maps)
 {
-	struct scan *scan = context;
-	map->time = scan->time;
-	map->file = vp_files_identify(scan->files, map, NULL);
-	map->name = "";
-	vp_task_event_encode(map, scan->out);
-	return true;
+	vp_task_event_encode(map, maps);
+	return ((struct vp_buffer *)maps)->len < MAX_LISTING_BYTES;
+}
+
+static void list_maps(void *job)
+{
+	struct listing *listing = job;
+	vp_proc_maps_each(listing->pid, list_map, &listing->maps);
+}
+
+static void clear_listing(void *job)
+{
+	vp_buffer_clear(&((struct listing *)job)->maps);
+}
+
+static void put_maps(const struct scan *scan, uint32_t pid)
+{
+	struct listing listing = { .pid = pid };
+	if (!vp_guard_run(pid, (struct vp_look){ list_maps, clear_listing, sizeof(listing) },
+			  &listing))
+		return;
+	struct vp_task_event map;
+	for (struct vp_cursor c = vp_buffer_cursor(&listing.maps);
+	     c.left && vp_task_event_decode(&c, &map);) {
+		map.time = scan->time;
+		map.file = vp_files_identify(scan->files, &map, NULL);
+		map.name = "";
+		vp_task_event_encode(&map, scan->out);
+	}
+	clear_listing(&listing);
 }
 
 static void put_thread(const struct scan *scan, uint32_t pid, uint32_t tid)
@@ -51,7 +82,7 @@ static void put_process(struct scan *scan, uint32_t pid)
 		if (tid && tid != pid)
 			put_thread(scan, pid, tid);
 	}
-	vp_proc_maps_each(pid, put_map, scan);
+	put_maps(scan, pid);
 }
 
 void vp_proc_scan(struct vp_files *files, struct vp_buffer *out, void (*after_each)(void *),

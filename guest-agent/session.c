@@ -2,6 +2,7 @@
 
 #include "common/io.h"
 #include "guest-agent/fetch.h"
+#include "guest-agent/guard.h"
 #include "guest-agent/kernel.h"
 #include "guest-agent/ptp.h"
 #include "guest-agent/sysfs.h"
@@ -47,6 +48,7 @@ static void stop_following(struct session *s)
 static void end_session(struct session *s)
 {
 	stop_following(s);
+	vp_guard_take_skipped();
 	vp_files_free(s->files);
 	vp_buffer_clear(&s->kernel.parts);
 	*s = (struct session){ .port = s->port, .ptp.fd = -1 };
@@ -149,6 +151,12 @@ static void heartbeat(struct session *s, uint8_t flags)
 static void stop(struct session *s)
 {
 	heartbeat(s, VP_HEARTBEAT_LAST);
+	uint32_t skipped = vp_guard_take_skipped();
+	if (skipped)
+		vp_port_notice(s->port,
+			       "some processes, such as %u, stay unnamed: they or others of their "
+			       "user kept the agent waiting",
+			       skipped);
 	/* getrusage() would count the parent's memory from before the exec. */
 	char status[4096];
 	vp_read_small(status, sizeof(status), "/proc/self/status");

@@ -16,4 +16,4 @@ foreach target : ['capture', 'elf', 'frames', 'kallsyms', 'perfdata', 'qga']
 endforeach
 
 # The tests compile these themselves, in several variants. This is for the linter.
-static_library('programs', files('programs/load.c', 'programs/plugin.c', 'programs/spin.c'), build_by_default: false)
+static_library('programs', files('programs/load.c', 'programs/plugin.c', 'programs/spin.c', 'programs/stall.c'), build_by_default: false)

@@ -93,7 +93,7 @@ static void refuse_newer_processes(const struct vp_reader *reader, const GPtrArr
 					     "the recording is from the host %s, so this is not "
 					     "the VM that was recorded",
 					     host_name);
-		else if (vm->uuid && recorded && vp_process_started(vm->pid) > recorded)
+		else if (vm->uuid && recorded && vm->started.real_time > recorded)
 			vp_guest_set_problem(&vm->refusal, "it was started after the recording, so "
 							   "it is not the VM that was recorded");
 		if (vm->role != VP_VM_CHOSEN && vm->refusal)

@@ -4,8 +4,6 @@
 
 #include <stdlib.h>
 
-#define START_TIME_FIELD 22
-
 static GArray *numbers_in(const char *directory)
 {
 	GArray *numbers = g_array_new(FALSE, FALSE, sizeof(uint32_t));
@@ -39,9 +37,11 @@ unsigned vp_process_vcpu_count(uint32_t pid)
 
 GArray *vp_kvm_processes(void)
 {
-	g_autoptr(GArray) all = numbers_in("/proc");
 	GArray *found = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-	for (guint i = 0; i < all->len && !access("/sys/module/kvm", F_OK); i++)
+	if (access("/sys/module/kvm", F_OK) < 0)
+		return found;
+	g_autoptr(GArray) all = numbers_in("/proc");
+	for (guint i = 0; i < all->len; i++)
 		if (count_descriptors(g_array_index(all, uint32_t, i), "anon_inode:kvm-vm"))
 			g_array_append_val(found, g_array_index(all, uint32_t, i));
 	return found;
@@ -102,19 +102,4 @@ void vp_process_vcpu_tids(uint32_t pid, GArray *tids)
 		if (!g_array_index(tids, uint32_t, number))
 			g_array_index(tids, uint32_t, number) = tid;
 	}
-}
-
-uint64_t vp_process_started(uint32_t pid)
-{
-	g_autofree char *path = g_strdup_printf("/proc/%u/stat", pid);
-	VP_AUTO_BUFFER text = { 0 };
-	vp_read_file(path, 4096, &text);
-	const char *field = strrchr(vp_buffer_text(&text), ')');
-	for (int number = 2; field && number < START_TIME_FIELD; number++)
-		field = strchr(field + 1, ' ');
-	if (!field)
-		return 0;
-	uint64_t since_boot =
-		strtoull(field, NULL, 10) * (VP_SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
-	return vp_clock_ns(CLOCK_REALTIME) - vp_clock_ns(CLOCK_BOOTTIME) + since_boot;
 }

@@ -14,5 +14,3 @@ char *vp_process_vm_name(uint32_t pid);
 /* Fills the array by vCPU number, if the threads' names tell. */
 void vp_process_vcpu_tids(uint32_t pid, GArray *tids);
 unsigned vp_process_vcpu_count(uint32_t pid);
-/* Real time in ns, or 0. */
-uint64_t vp_process_started(uint32_t pid);

@@ -36,7 +36,7 @@ struct vp_vm *vp_vm_new(const char *name, uint32_t pid, enum vp_vm_role role)
 			      .pid = pid,
 			      .role = role,
 			      .vcpu_tids = g_array_new(FALSE, TRUE, sizeof(uint32_t)) };
-	vm->pid_is_local = vp_process_started(pid) != 0;
+	vm->pid_is_local = vp_process_start_read(pid, &vm->started);
 	vp_process_vcpu_tids(pid, vm->vcpu_tids);
 	vm->vcpus = vp_process_vcpu_count(pid);
 	return vm;

@@ -1,6 +1,7 @@
 /* The VMs that a command is about. */
 #pragma once
 
+#include "common/proc_stat.h"
 #include "host/vm/domain.h"
 
 enum vp_vm_role {
@@ -11,8 +12,9 @@ enum vp_vm_role {
 
 struct vp_vm {
 	char *name;
-	uint32_t pid;	   /* 0 if unknown */
-	bool pid_is_local; /* such a process runs here */
+	uint32_t pid;			 /* 0 if unknown */
+	bool pid_is_local;		 /* such a process runs here */
+	struct vp_process_start started; /* zero unless it does */
 	GArray *vcpu_tids;
 	unsigned vcpus;
 	enum vp_vm_role role;

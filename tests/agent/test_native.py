@@ -220,6 +220,20 @@ def test_a_user_cannot_have_another_file_read_as_a_perf_map(profile, trick):
     ).replace("virt-perf-", "")
 
 
+@pytest.mark.skipif(not Path("/dev/fuse").exists(), reason="no FUSE")
+def test_a_user_whose_process_blocks_in_the_kernel_costs_only_its_own_names(profile):
+    with subprocess.Popen(["bin/stall", "home"], stdout=subprocess.PIPE) as stall:
+        try:
+            assert stall.stdout.readline() == b"stalled\n"
+            found = profile("bin/alpha 200; setpriv --reuid=1 bin/beta 200")
+        finally:
+            stall.kill()
+    assert (functions(found, "alpha"), functions(found, "beta")) == ({"spin_alpha"}, {"spin_beta"})
+    assert "kept the agent waiting" in profile.said
+    assert functions(profile(f"{AS_NOBODY} bin/beta 200"), "beta") == {"spin_beta"}
+    assert "warning" not in profile.said
+
+
 def test_a_damaged_program_costs_only_its_own_names(profile):
     program = bytearray(Path("bin/load").read_bytes())
     table = struct.unpack_from("<Q", program, 40)[0]

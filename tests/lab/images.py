@@ -11,7 +11,7 @@ from support.programs import programs
 
 HERE = Path(__file__).parent
 HOST_MODULES = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "kvm_amd"]
-GUEST_MODULES = ["virtio_pci", "virtio_console", "ptp_kvm", "zram", "lz4", "lz4hc"]
+GUEST_MODULES = ["virtio_pci", "virtio_console", "ptp_kvm", "zram", "lz4", "lz4hc", "fuse"]
 UNPACKERS = {".xz": ["xz", "-d"], ".zst": ["zstd", "-qd", "--rm"]}
 
 
@@ -53,7 +53,7 @@ def build_host(path):
 
 def build_guest(folder, name, newer=False, agent=None):
     """Writes NAME.cpio and NAME.vmlinuz. The guest has qemu-ga, and no agent unless one is given."""
-    files = {f"bin/{program}": programs() / program for program in ("alpha", "beta", "load")}
+    files = {f"bin/{program}": programs() / program for program in ("alpha", "beta", "load", "stall")}
     files |= {"jail/bin/alpha": programs() / "jailed", "bin/qemu-ga": packages.qemu_ga()}
     if agent:
         files["bin/virt-perf-agent"] = agent

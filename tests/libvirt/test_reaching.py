@@ -133,6 +133,14 @@ def test_the_agent_of_a_killed_run_exits_and_the_next_run_clears_the_rest(tool, 
     assert "deployed by qemu-ga" in tool(f"{SNAPSHOT} --vm bare").stderr
 
 
+def test_a_process_that_holds_its_memory_lock_does_not_block_the_agent(tool, session):
+    session.guest("bare", "modprobe fuse; (stall /jail >/run/said &); until [ -s /run/said ]; do sleep 0.1; done")
+    said = tool(f"capture --vm bare --duration 1 -o capture {PATIENT}").stderr
+    session.guest("bare", "killall -9 stall; rm /run/said")
+    assert re.findall("warning: (.*)", said)[0].endswith("kept the agent waiting")
+    assert re.search(r"file +\d+ symbols .* /bin/qemu-ga|file +\d+ symbols .*libc", tool("show capture").stdout)
+
+
 def test_an_idle_agent_uses_no_cpu(session):
     switches = "grep ctxt_switches /proc/$(pidof virt-perf-agent)/status"
     assert len(set(session.guest("ready", f"sleep 1; {switches}; sleep 2; {switches}").splitlines())) == 2
