@@ -1,5 +1,5 @@
 #include "host/base/files.h"
-#include "host/cli/cli.h"
+#include "host/cli/depth_options.h"
 #include "host/guest/capture_load.h"
 #include "host/inject/tally.h"
 #include "host/perfdata/output.h"
@@ -10,7 +10,7 @@ struct capture {
 	struct vp_reach reach;
 	char *path;
 	double duration;
-	gboolean kernel_only, guest_stacks, whole_files;
+	struct vp_depth depth;
 };
 
 static void clear_capture(struct capture *c)
@@ -25,11 +25,7 @@ static int parse(struct capture *c, char ***arguments, struct vp_error *err)
 		VP_TEXT("output", 'o', &c->path, "The capture file", "FILE"),
 		{ "duration", 0, 0, G_OPTION_ARG_DOUBLE, &c->duration,
 		  "How long; 0 takes one snapshot. Without it, until Ctrl-C", "SECONDS" },
-		VP_FLAG("kernel-only", 0, &c->kernel_only, "Do not follow the guests' processes"),
-		VP_FLAG("guest-stacks", 0, &c->guest_stacks,
-			"Let the guests sample their own call stacks"),
-		VP_FLAG("fetch-binaries", 0, &c->whole_files,
-			"Bring whole programs, for perf annotate"),
+		VP_DEPTH_OPTIONS(&c->depth),
 		{ 0 },
 	};
 	VP_TRY(vp_parse_options(
@@ -39,9 +35,7 @@ static int parse(struct capture *c, char ***arguments, struct vp_error *err)
 		arguments, err));
 	if (!(c->duration >= 0))
 		return vp_usage_error(err, "--duration takes 0 or more seconds");
-	if (c->kernel_only && (c->guest_stacks || c->whole_files))
-		return vp_usage_error(err, "--kernel-only leaves out the processes that "
-					   "--guest-stacks and --fetch-binaries need");
+	VP_TRY(vp_depth_check(&c->depth, err));
 	if (!c->path && !c->reach.dry_run)
 		return vp_usage_error(err, "give the capture file with -o");
 	if (c->path && (vp_is_stream(c->path) || g_file_test(c->path, G_FILE_TEST_IS_DIR)))
@@ -55,25 +49,22 @@ static int load(const struct vp_capture_input *input, bool still_growing, struct
 {
 	const struct vp_load_options options = { .timebase = { .known = true,
 							       .clock = CLOCK_MONOTONIC_RAW },
-						 .still_growing = still_growing };
+						 .growing = still_growing ? input : NULL };
 	return vp_capture_load(input, 1, &options, guests, err);
 }
 
 static int collect(const struct capture *c, GPtrArray *vms, const struct vp_capture_input *file,
 		   struct vp_error *err)
 {
-	struct vp_collect_options options = vp_reach_options(&c->reach);
+	struct vp_collect_options options = vp_depth_options(&c->depth, &c->reach);
 	options.follow = c->duration > 0;
-	options.kernel_only = c->kernel_only;
-	options.whole_files = c->whole_files;
-	options.stack_hz = c->guest_stacks ? VP_STACK_HZ : 0;
 	struct vp_collector *collector = vp_collector_start(vms, file->fd, file->name, &options);
 	if (options.follow && vp_collector_is_active(collector))
 		vp_note("capturing; Ctrl-C ends it");
-	for (uint64_t began = vp_now(); (double)(vp_now() - began) < c->duration * 1e9 &&
-					!vp_interrupted() && vp_collector_is_active(collector);
-	     g_usleep(20000))
-		vp_collector_tick(collector);
+	uint64_t began = vp_now();
+	while ((double)(vp_now() - began) < c->duration * 1e9 && !vp_interrupted() &&
+	       vp_collector_is_active(collector))
+		g_usleep(20000);
 	vp_forget_interrupts();
 	vp_collector_stop(collector);
 
@@ -81,9 +72,7 @@ static int collect(const struct capture *c, GPtrArray *vms, const struct vp_capt
 	struct vp_error why;
 	if (options.follow && !options.kernel_only && load(file, true, guests, &why) < 0)
 		vp_warn("%s", why.message);
-	VP_EACH(const struct vp_guest, guest, guests->list)
-		VP_EACH(const struct vp_boot, boot, guest->boots)
-			vp_boot_want_files_that_ran(boot);
+	vp_guests_want_files_that_ran(guests);
 	return vp_collector_finish(collector, guests, err);
 }
 
@@ -94,8 +83,7 @@ static int report(const struct vp_capture_input *file, struct vp_error *err)
 	bool any = false;
 	const struct vp_guest *troubled = NULL;
 	VP_EACH(const struct vp_guest, guest, guests->list) {
-		const struct vp_boot *boot =
-			guest->boots->len ? guest->boots->pdata[guest->boots->len - 1] : NULL;
+		const struct vp_boot *boot = vp_guest_last_boot(guest);
 		any |= boot && (boot->kernel->core || boot->cpus->len);
 		troubled = guest->problem && !troubled ? guest : troubled;
 		if (!boot && !guest->problem)

@@ -4,7 +4,6 @@
 #include "host/link/collector.h"
 
 #define VP_DEFAULT_PROFILE "perf.data"
-#define VP_STACK_HZ 199 /* out of step with timers; each one costs the guest an exit */
 #define VP_EUSAGE 4096	/* no errno; it gives exit status 2 */
 #define VP_EHELPED 4097 /* --help has ended the command, with status 0 */
 #define vp_usage_error(err, ...) vp_error_set(err, VP_EUSAGE, __VA_ARGS__)

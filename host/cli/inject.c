@@ -5,11 +5,13 @@
 #include "host/cli/cli.h"
 #include "host/cli/copied_options.h"
 #include "host/guest/capture_load.h"
-#include "host/vm/process.h"
 
 #include <fcntl.h>
 
 #define REMEDY VP_REMEDY_TARGETS ", or give its files with --capture or --guestmount"
+
+/* Longer than the pause between two questions to qemu-ga. */
+#define LEAST_PATIENCE (4 * VP_SECOND)
 
 struct inject {
 	struct vp_reach reach;
@@ -17,7 +19,8 @@ struct inject {
 	char *input, *output, **capture_paths;
 	gboolean single_file, compress, force;
 	struct vp_reader *reader;
-	GArray *captures; /* vp_capture_input */
+	GArray *captures;		/* vp_capture_input */
+	struct vp_collector *collector; /* while it writes the last of them */
 };
 
 static void clear_inject(struct inject *c)
@@ -103,19 +106,24 @@ static void refuse_newer_processes(const struct vp_reader *reader, const GPtrArr
 	}
 }
 
-static int ask_guests(struct inject *c, GPtrArray *vms, struct vp_error *err)
+static int leave_guests(struct inject *c, struct vp_error *err)
+{
+	vp_collector_stop(c->collector);
+	return vp_collector_finish(g_steal_pointer(&c->collector), NULL, err);
+}
+
+/* A recording that is still being made needs to hear of changes, so its guests are followed. */
+static int ask_guests(struct inject *c, GPtrArray *vms, bool is_live, struct vp_error *err)
 {
 	struct vp_capture_input input = { vp_scratch_file(err), "the guests' answers" };
 	VP_TRY(input.fd);
 	g_array_append_val(c->captures, input);
-	if (!c->reader)
+	if (is_live)
 		VP_TRY(vp_stdin_hold(err));
 	struct vp_collect_options options = vp_reach_options(&c->reach);
-	struct vp_collector *collector = vp_collector_start(vms, input.fd, input.name, &options);
-	vp_collector_stop(collector);
-	int r = vp_collector_finish(collector, NULL, err);
-	vp_stdin_release();
-	return r;
+	options.follow = options.kernel_only = is_live;
+	c->collector = vp_collector_start(vms, input.fd, input.name, &options);
+	return is_live ? 0 : leave_guests(c, err);
 }
 
 static int find_vms(struct inject *c, const struct vp_copied *copied, GPtrArray **vms,
@@ -138,8 +146,16 @@ static int find_vms(struct inject *c, const struct vp_copied *copied, GPtrArray 
 static int inject(struct inject *c, const struct vp_copied *copied, struct vp_error *err)
 {
 	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
-	const struct vp_load_options load = { .timebase = vp_recording_timebase(c->reader) };
-	VP_TRY(vp_capture_load((void *)c->captures->data, c->captures->len, &load, guests, err));
+	const struct vp_capture_input *captures = (void *)c->captures->data;
+	const struct vp_load_options load = { .timebase = vp_recording_timebase(c->reader),
+					      .growing = c->collector
+								 ? &captures[c->captures->len - 1]
+								 : NULL };
+	VP_TRY(vp_capture_load(captures, c->captures->len, &load, guests, err));
+	uint64_t patience = MAX(vp_reach_options(&c->reach).timeout / 2, LEAST_PATIENCE);
+	VP_AUTO(vp_watch_freep)
+	struct vp_watch *watch =
+		load.growing ? vp_watch_new(load.growing, guests, &load.timebase, patience) : NULL;
 	VP_EACH(struct vp_guest, guest, guests->list)
 		if (!guest->pid && !guest->problem)
 			vp_guest_set_problem(
@@ -149,7 +165,7 @@ static int inject(struct inject *c, const struct vp_copied *copied, struct vp_er
 	const struct vp_inject_options options = { c->output,
 						   c->single_file ? VP_LAYOUT_FILE
 								  : VP_LAYOUT_DIRECTORY,
-						   c->compress, copied };
+						   c->compress, copied, watch };
 	VP_AUTO(vp_tally_freep) struct vp_tally *tally = NULL;
 	VP_TRY(vp_inject(c->reader, guests, &options, &tally, err));
 	vp_tally_report(tally, guests, vp_reader_info(c->reader)->name, REMEDY);
@@ -183,8 +199,13 @@ int vp_cmd_inject(char ***arguments, struct vp_error *err)
 		return 0;
 	}
 	if (vms->len)
-		VP_TRY(ask_guests(&c, vms, err));
-	if (is_live)
-		VP_TRY(vp_reader_open(c.input, &c.reader, err));
-	return inject(&c, copied, err);
+		VP_TRY(ask_guests(&c, vms, is_live, err));
+	vp_stdin_release();
+	int r = is_live ? vp_reader_open(c.input, &c.reader, err) : 0;
+	r = r < 0 ? r : inject(&c, copied, err);
+	struct vp_error why;
+	vp_forget_interrupts();
+	if (c.collector && leave_guests(&c, &why) < 0)
+		vp_warn("%s", why.message);
+	return r;
 }

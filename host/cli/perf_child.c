@@ -25,8 +25,7 @@ static void prepare_child(void *keep_stdout_free)
 		dup2(STDERR_FILENO, STDOUT_FILENO);
 }
 
-int vp_perf_record(char **argv, bool keep_stdout_free, struct vp_collector *collector,
-		   char **trouble, struct vp_error *err)
+int vp_perf_record(char **argv, bool keep_stdout_free, char **trouble, struct vp_error *err)
 {
 	GPid pid;
 	g_autoptr(GError) error = NULL;
@@ -38,7 +37,6 @@ int vp_perf_record(char **argv, bool keep_stdout_free, struct vp_collector *coll
 	int status = 0;
 	bool interrupted = false;
 	for (; waitpid(pid, &status, WNOHANG) == 0; g_usleep(20000)) {
-		vp_collector_tick(collector);
 		if (vp_interrupted()) {
 			interrupted = true;
 			vp_forget_interrupts();

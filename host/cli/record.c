@@ -1,6 +1,6 @@
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
-#include "host/cli/cli.h"
+#include "host/cli/depth_options.h"
 #include "host/cli/perf_child.h"
 #include "host/cli/perf_command.h"
 #include "host/guest/capture_load.h"
@@ -17,12 +17,12 @@ struct record {
 	struct vp_reach reach;
 	struct vp_perf_command perf;
 	char *output;
-	gboolean kernel_only, guest_stacks, exits, whole_files, single_file;
+	struct vp_depth depth;
+	gboolean exits, single_file;
 
 	char *folder, *raw, *capture_path; /* kept if anything fails after perf has run */
 	struct vp_capture_input capture;
 	char *trouble;
-	bool has_recording;
 };
 
 static void clear_record(struct record *c)
@@ -59,12 +59,8 @@ static int parse(struct record *c, char **arguments, struct vp_error *err)
 {
 	const GOptionEntry options[] = {
 		VP_TEXT("output", 'o', &c->output, "The profile (" VP_DEFAULT_PROFILE ")", "OUT"),
-		VP_FLAG("kernel-only", 0, &c->kernel_only, "Do not follow the guests' processes"),
-		VP_FLAG("guest-stacks", 0, &c->guest_stacks,
-			"Let the guests sample their own call stacks"),
+		VP_DEPTH_OPTIONS(&c->depth),
 		VP_FLAG("exits", 0, &c->exits, "Record VM exits and context switches"),
-		VP_FLAG("fetch-binaries", 0, &c->whole_files,
-			"Bring whole programs, for perf annotate"),
 		VP_FLAG("single-file", 0, &c->single_file, "Write one file instead of a directory"),
 		{ 0 },
 	};
@@ -75,9 +71,7 @@ static int parse(struct record *c, char **arguments, struct vp_error *err)
 	g_auto(GStrv) own = split_arguments(c, &syntax, arguments);
 	VP_TRY(vp_parse_options(&syntax, &own, err));
 	c->output = c->output ? c->output : g_strdup(VP_DEFAULT_PROFILE);
-	if (c->kernel_only && (c->guest_stacks || c->whole_files))
-		return vp_usage_error(err, "--kernel-only leaves out the processes that "
-					   "--guest-stacks and --fetch-binaries need");
+	VP_TRY(vp_depth_check(&c->depth, err));
 	if (c->exits && (c->single_file || vp_is_stream(c->output)))
 		return vp_usage_error(err, "the table of --exits has a place only in a directory");
 	VP_EACH(const char, option, c->perf.options)
@@ -111,12 +105,13 @@ static int inject(struct record *c, const char *output, struct vp_guests *guests
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open(c->raw, &reader, err));
 	const struct vp_load_options load = { .timebase = vp_recording_timebase(reader),
-					      .still_growing = !output };
+					      .growing = output ? NULL : &c->capture };
 	VP_TRY(vp_capture_load(&c->capture, 1, &load, guests, err));
-	const struct vp_inject_options options = { output,
-						   c->single_file ? VP_LAYOUT_FILE
-								  : VP_LAYOUT_DIRECTORY,
-						   output && c->perf.compresses, NULL };
+	const struct vp_inject_options options = {
+		.output = output,
+		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
+		.compress = output && c->perf.compresses,
+	};
 	VP_AUTO(vp_tally_freep) struct vp_tally *tally = NULL;
 	VP_TRY(vp_inject(reader, guests, &options, &tally, err));
 	if (output)
@@ -138,8 +133,7 @@ static bool has_samples(const char *path)
 	       vp_reader_each(reader, stop_at_sample, NULL, &ignored) == -EEXIST;
 }
 
-static int run_perf(struct record *c, const char *perf, struct vp_collector *collector,
-		    struct vp_error *err)
+static int run_perf(struct record *c, const char *perf, struct vp_error *err)
 {
 	if (vp_interrupted())
 		return vp_error_set(err, EINTR, "interrupted before the recording began");
@@ -148,42 +142,35 @@ static int run_perf(struct record *c, const char *perf, struct vp_collector *col
 	vp_detail("running: %s", line);
 	if (!c->perf.workload->len)
 		vp_note("recording; Ctrl-C ends it");
-	return vp_perf_record(argv, vp_is_stream(c->output), collector, &c->trouble, err);
+	return vp_perf_record(argv, vp_is_stream(c->output), &c->trouble, err);
 }
 
 static int collect_and_record(struct record *c, const char *perf, GPtrArray *vms,
 			      struct vp_error *err)
 {
-	struct vp_collect_options options = vp_reach_options(&c->reach);
-	options.follow = true;
-	options.kernel_only = c->kernel_only;
-	options.whole_files = c->whole_files;
-	options.stack_hz = c->guest_stacks ? VP_STACK_HZ : 0;
+	const struct vp_collect_options options = vp_depth_options(&c->depth, &c->reach);
 	struct vp_collector *collector =
 		vp_collector_start(vms, c->capture.fd, c->capture.name, &options);
-	int r = run_perf(c, perf, collector, err);
-	bool has_tasks = vp_collector_is_active(collector) && !c->kernel_only;
+	int r = run_perf(c, perf, err);
+	bool has_tasks = vp_collector_is_active(collector) && !options.kernel_only;
 	vp_collector_stop(collector);
 
 	/* The final pass has the same things to say. */
 	enum vp_verbosity verbosity = vp_verbosity();
 	vp_set_verbosity(VP_QUIET);
-	c->has_recording = r == 0 && (!c->trouble || has_samples(c->raw));
+	bool has_recording = r == 0 && (!c->trouble || has_samples(c->raw));
 	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
 	struct vp_error why;
-	if (c->has_recording && has_tasks && inject(c, NULL, guests, &why) < 0)
-		VP_EACH(const struct vp_guest, guest, guests->list)
-			VP_EACH(const struct vp_boot, boot, guest->boots)
-				vp_boot_want_files_that_ran(boot);
+	if (has_recording && has_tasks && inject(c, NULL, guests, &why) < 0)
+		vp_guests_want_files_that_ran(guests);
 	vp_set_verbosity(verbosity);
 	if (vp_collector_finish(collector, guests, &why) < 0)
 		vp_warn("%s", why.message);
-	return r == 0 && !c->has_recording
-		       ? vp_error_set(
-				 err, EIO,
-				 "%s, and recorded nothing; 'virt-perf doctor' checks the host",
-				 c->trouble)
-		       : r;
+	if (r < 0 || has_recording)
+		return r;
+	return vp_error_set(err, EIO,
+			    "%s, and recorded nothing; 'virt-perf doctor' checks the host",
+			    c->trouble);
 }
 
 static int print_reports(const struct record *c, struct vp_error *err)

@@ -76,8 +76,8 @@ static int print_kallsyms(const struct vp_guests *guests, const char *path, cons
 		g_string_append_printf(names, "%s%s", names->len ? ", " : "", guest->name);
 		if (strcmp(wanted, guest->name) != 0 && strcmp(wanted, pid) != 0)
 			continue;
-		if (!guest->boots->len ||
-		    !((struct vp_boot *)guest->boots->pdata[guest->boots->len - 1])->kernel->core)
+		const struct vp_boot *boot = vp_guest_last_boot(guest);
+		if (!boot || !boot->kernel->core)
 			return vp_error_set(err, ENODATA, "%s has no kernel symbols of %s: %s",
 					    path, guest->name,
 					    guest->problem ? guest->problem : "it was not reached");

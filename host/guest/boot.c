@@ -2,12 +2,15 @@
 
 #include "host/perfdata/rounds.h"
 
+#include "host/guest/budget.h"
+
 #define SWITCH_SIZE 12 /* time, tid */
 
 struct vp_boot *vp_boot_new(struct vp_scratch *scratch)
 {
 	struct vp_boot *boot = g_new0(struct vp_boot, 1);
 	boot->life = VP_ALWAYS;
+	boot->trusted_until = VP_FOREVER;
 	boot->clock = vp_clock_new();
 	boot->kernel = vp_kernel_new();
 	boot->tasks = vp_tasks_new();
@@ -39,6 +42,18 @@ void vp_boot_free(struct vp_boot *boot)
 	g_free(boot->release);
 	g_free(boot->arch);
 	g_free(boot);
+}
+
+bool vp_boot_has_id(const struct vp_boot *boot, const char *id)
+{
+	g_autofree char *printable = vp_printable(id, VP_MAX_ID);
+	return !g_strcmp0(boot->id, printable);
+}
+
+bool vp_boot_trusts(const struct vp_boot *boot, uint64_t address, uint64_t time)
+{
+	const struct vp_region *region = vp_kernel_find(boot->kernel, address, time);
+	return time < boot->trusted_until && (!region || time < region->trusted_until);
 }
 
 void vp_boot_set_cpus(struct vp_boot *boot, uint32_t count)

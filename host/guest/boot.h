@@ -15,6 +15,7 @@ struct vp_cpu {
 struct vp_boot {
 	struct vp_span life;
 	struct vp_span watched; /* outside this, the symbols are only assumed to fit */
+	uint64_t trusted_until; /* of a guest that is lost while its samples still come */
 	char *id, *release, *arch;
 	const char *reference_symbol; /* at which `text` starts; NULL if the guest named none */
 	struct vp_span text;	      /* addresses */
@@ -38,6 +39,10 @@ struct vp_waiting_event {
 
 struct vp_boot *vp_boot_new(struct vp_scratch *scratch);
 void vp_boot_free(struct vp_boot *boot);
+/* `id` is as the guest sent it. */
+bool vp_boot_has_id(const struct vp_boot *boot, const char *id);
+/* Whether a watch has left the name of a kernel address standing. */
+bool vp_boot_trusts(const struct vp_boot *boot, uint64_t address, uint64_t time);
 void vp_boot_set_cpus(struct vp_boot *boot, uint32_t count);
 struct vp_file *vp_boot_add_file(struct vp_boot *boot, enum vp_file_kind kind, const char *path);
 

@@ -13,6 +13,7 @@
 #define VP_MAX_SYMBOLS 16000000
 #define VP_MAX_KALLSYMS_BYTES (256 * VP_MIB)
 #define VP_MAX_COMM 15
+#define VP_MAX_ID 64 /* of a boot, a release or an architecture */
 #define VP_MAX_PATH 1024
 #define VP_MAX_KERNEL_NAME 255 /* perf cuts longer ones */
 

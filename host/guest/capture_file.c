@@ -141,31 +141,62 @@ int vp_capture_check(const struct vp_capture_input *input, uint64_t *began, stru
 	return 0;
 }
 
-int vp_capture_read(const struct vp_capture_input *input, vp_capture_visitor visit, void *context,
-		    uint64_t *good_up_to, struct vp_error *err)
+struct vp_host_times vp_host_times_decode(struct vp_cursor payload, clockid_t chosen)
 {
-	VP_AUTO(vp_deframer_freep) struct vp_deframer *d = vp_deframer_new(VP_FRAME_MAX, 0);
+	static const clockid_t clocks[] = VP_HOST_CLOCKS;
+	uint64_t times[VP_COUNT(clocks)];
+	size_t wanted = 0;
+	for (size_t i = 0; i < VP_COUNT(clocks); i++) {
+		times[i] = vp_cursor_le64(&payload);
+		wanted = clocks[i] == chosen ? i : wanted;
+	}
+	return (struct vp_host_times){ times[0], times[1], times[wanted] };
+}
+
+struct vp_capture_reader {
+	struct vp_capture_input input;
+	struct vp_deframer *deframer;
+	uint64_t offset, good_up_to;
+	bool ended;
+};
+
+struct vp_capture_reader *vp_capture_reader_new(const struct vp_capture_input *input)
+{
+	struct vp_capture_reader *r = g_new(struct vp_capture_reader, 1);
+	*r = (struct vp_capture_reader){ *input, vp_deframer_new(VP_FRAME_MAX, 0), HEADER_SIZE,
+					 HEADER_SIZE, false };
 	/* What follows a lost frame could give wrong names. */
-	vp_deframer_tolerate(d, 0);
+	vp_deframer_tolerate(r->deframer, 0);
+	return r;
+}
+
+void vp_capture_reader_free(struct vp_capture_reader *r)
+{
+	vp_deframer_free(r->deframer);
+	g_free(r);
+}
+
+int vp_capture_reader_read(struct vp_capture_reader *r, vp_capture_visitor visit, void *context,
+			   struct vp_error *err)
+{
 	uint8_t block[1 << 16];
-	bool ended = false;
-	*good_up_to = HEADER_SIZE;
-	for (uint64_t offset = HEADER_SIZE; !vp_deframer_gave_up(d);) {
-		ssize_t n = pread(input->fd, block, sizeof(block), (off_t)offset);
+	for (ssize_t n = 1; n && !vp_deframer_gave_up(r->deframer);) {
+		n = pread(r->input.fd, block, sizeof(block), (off_t)r->offset);
 		if (n < 0)
-			return vp_error_errno(err, "cannot read %s at offset %" PRIu64, input->name,
-					      offset);
-		if (n == 0)
-			break;
-		offset += (uint64_t)n;
-		vp_deframer_feed(d, block, (size_t)n);
-		for (struct vp_frame frame; vp_deframer_next(d, &frame);) {
-			*good_up_to += VP_FRAME_HEADER_SIZE + frame.stored_len;
-			ended = frame.type == VP_CAPTURE_END;
-			visit(d, &frame, context);
+			return vp_error_errno(err, "cannot read %s at offset %" PRIu64,
+					      r->input.name, r->offset);
+		r->offset += (uint64_t)n;
+		vp_deframer_feed(r->deframer, block, (size_t)n);
+		for (struct vp_frame frame; vp_deframer_next(r->deframer, &frame);) {
+			r->good_up_to += VP_FRAME_HEADER_SIZE + frame.stored_len;
+			r->ended = frame.type == VP_CAPTURE_END;
+			visit(r->deframer, &frame, context);
 		}
 	}
-	if (ended)
-		*good_up_to = VP_FOREVER;
 	return 0;
+}
+
+uint64_t vp_capture_reader_good_up_to(const struct vp_capture_reader *r)
+{
+	return r->ended ? VP_FOREVER : r->good_up_to;
 }

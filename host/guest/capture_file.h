@@ -59,7 +59,22 @@ struct vp_capture_input {
 int vp_capture_check(const struct vp_capture_input *input, uint64_t *began, struct vp_error *err);
 typedef void (*vp_capture_visitor)(struct vp_deframer *d, const struct vp_frame *frame,
 				   void *context);
-/* Visits the frames up to the end or the first damage, whose offset goes to `*good_up_to`;
- * VP_FOREVER if the file is whole. */
-int vp_capture_read(const struct vp_capture_input *input, vp_capture_visitor visit, void *context,
-		    uint64_t *good_up_to, struct vp_error *err);
+
+struct vp_capture_reader;
+
+struct vp_capture_reader *vp_capture_reader_new(const struct vp_capture_input *input);
+void vp_capture_reader_free(struct vp_capture_reader *r);
+VP_DEFINE_FREEP(vp_capture_reader)
+/* Visits the frames up to the present end of the file, or its first damage. It can be called again
+ * when the file has grown. */
+int vp_capture_reader_read(struct vp_capture_reader *r, vp_capture_visitor visit, void *context,
+			   struct vp_error *err);
+/* The offset after the last good frame; VP_FOREVER if the file is whole. */
+uint64_t vp_capture_reader_good_up_to(const struct vp_capture_reader *r);
+
+struct vp_host_times {
+	uint64_t raw, real, chosen;
+};
+
+/* Reads a HOST_CLOCKS record. A `chosen` clock that it lacks reads as the raw one. */
+struct vp_host_times vp_host_times_decode(struct vp_cursor payload, clockid_t chosen);

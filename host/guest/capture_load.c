@@ -4,7 +4,6 @@
 #include "host/guest/replay.h"
 
 #define MAX_VMS 4096
-#define MAX_ID_LEN 64
 /* More than a host's clocks drift apart in a year, less than most uptimes. */
 #define SAME_HOST_BOOT (600 * VP_SECOND)
 
@@ -14,6 +13,7 @@ struct vm {
 	struct vp_replay *replay;
 	struct vp_budget budget;
 	bool dropped;
+	bool is_growing; /* its last connection is in a capture that is still being written */
 };
 
 /* Two passes: the first gathers the clocks, which the second needs for every other message. */
@@ -22,6 +22,7 @@ struct loader {
 	struct vp_guests *guests;
 	GPtrArray *vms;
 	GPtrArray *numbered; /* of the present file */
+	bool in_growing_file;
 	struct vp_clock *raw_to_recording;
 	uint64_t real_now, recording_now; /* one moment of the capture on both clocks */
 };
@@ -71,24 +72,18 @@ static void on_vm(struct loader *l, struct vp_cursor c)
 
 static void on_host_clocks(struct loader *l, struct vp_cursor c)
 {
-	static const clockid_t clocks[] = VP_HOST_CLOCKS;
-	uint64_t times[VP_COUNT(clocks)];
-	size_t wanted = 0;
-	for (size_t i = 0; i < VP_COUNT(clocks); i++) {
-		times[i] = vp_cursor_le64(&c);
-		if (l->options->timebase.known && clocks[i] == l->options->timebase.clock)
-			wanted = i;
-	}
-	vp_clock_add(l->raw_to_recording, times[0], times[wanted], 0);
-	l->real_now = times[1];
-	l->recording_now = times[wanted];
+	const struct vp_timebase *t = &l->options->timebase;
+	struct vp_host_times now =
+		vp_host_times_decode(c, t->known ? t->clock : CLOCK_MONOTONIC_RAW);
+	vp_clock_add(l->raw_to_recording, now.raw, now.chosen, 0);
+	l->real_now = now.real;
+	l->recording_now = now.chosen;
 }
 
 static struct vp_boot *boot_of(const struct vp_guest *guest, const struct vp_welcome *welcome)
 {
-	g_autofree char *id = vp_printable(welcome->boot_id, MAX_ID_LEN);
 	VP_EACH(struct vp_boot, boot, guest->boots)
-		if (!strcmp(boot->id, id))
+		if (vp_boot_has_id(boot, welcome->boot_id))
 			return boot;
 	return NULL;
 }
@@ -101,13 +96,14 @@ static void on_first_welcome(struct loader *l, struct vm *vm, struct vp_cursor c
 			 "limit of 64 boots");
 		return;
 	}
+	vm->is_growing = l->in_growing_file;
 	vm->boot = boot_of(vm->guest, &welcome);
 	if (vm->boot)
 		return;
 	vm->boot = vp_guest_add_boot(l->guests, vm->guest);
-	vm->boot->id = vp_printable(welcome.boot_id, MAX_ID_LEN);
-	vm->boot->release = vp_printable(welcome.release, MAX_ID_LEN);
-	vm->boot->arch = vp_printable(welcome.arch, MAX_ID_LEN);
+	vm->boot->id = vp_printable(welcome.boot_id, VP_MAX_ID);
+	vm->boot->release = vp_printable(welcome.release, VP_MAX_ID);
+	vm->boot->arch = vp_printable(welcome.arch, VP_MAX_ID);
 }
 
 static void on_clock(struct loader *l, struct vp_boot *boot, struct vp_cursor c)
@@ -238,10 +234,13 @@ static int read_all(struct loader *l, GArray *files, vp_capture_visitor visit, s
 {
 	for (guint i = 0; i < files->len; i++) {
 		const struct dated_input *file = &g_array_index(files, struct dated_input, i);
-		uint64_t good_up_to = 0;
+		VP_AUTO(vp_capture_reader_freep)
+		struct vp_capture_reader *reader = vp_capture_reader_new(file->input);
 		l->numbered = file->numbered;
-		VP_TRY(vp_capture_read(file->input, visit, l, &good_up_to, err));
-		if (visit == replay && good_up_to != VP_FOREVER && !l->options->still_growing)
+		l->in_growing_file = file->input == l->options->growing;
+		VP_TRY(vp_capture_reader_read(reader, visit, l, err));
+		uint64_t good_up_to = vp_capture_reader_good_up_to(reader);
+		if (visit == replay && good_up_to != VP_FOREVER && !l->in_growing_file)
 			vp_warn("%s is cut short or damaged at offset %" PRIu64
 				"; what comes before is used",
 				file->input->name, good_up_to);
@@ -280,7 +279,7 @@ int vp_capture_load(const struct vp_capture_input *inputs, size_t count,
 					   options->keep_kallsyms);
 	VP_TRY(read_all(&l, files, replay, err));
 	VP_EACH(struct vm, vm, vms) {
-		vp_replay_finish(vm->replay);
+		vp_replay_finish(vm->replay, vm->is_growing);
 		if (!vm->dropped && elsewhere)
 			place_without_time(vm);
 		else if (!vm->dropped)

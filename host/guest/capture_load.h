@@ -7,7 +7,7 @@
 struct vp_load_options {
 	struct vp_timebase timebase;
 	bool keep_kallsyms;
-	bool still_growing; /* so a missing end is no cause for a warning */
+	const struct vp_capture_input *growing; /* the input that is still being written, or NULL */
 };
 
 /* A guest that breaks a limit or the protocol loses its boots and gets a problem; that is no

@@ -72,6 +72,18 @@ int vp_guests_check(const struct vp_guests *guests, struct vp_error *err)
 	return guests->scratch.status;
 }
 
+void vp_guests_want_files_that_ran(const struct vp_guests *guests)
+{
+	VP_EACH(const struct vp_guest, guest, guests->list)
+		VP_EACH(const struct vp_boot, boot, guest->boots)
+			vp_boot_want_files_that_ran(boot);
+}
+
+struct vp_boot *vp_guest_last_boot(const struct vp_guest *guest)
+{
+	return guest->boots->len ? guest->boots->pdata[guest->boots->len - 1] : NULL;
+}
+
 struct vp_boot *vp_guest_add_boot(struct vp_guests *guests, struct vp_guest *guest)
 {
 	struct vp_boot *boot = vp_boot_new(&guests->scratch);

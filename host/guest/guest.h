@@ -39,5 +39,8 @@ struct vp_guest *vp_guests_add(struct vp_guests *guests, uint32_t pid, const cha
 /* Whether the scratch file has worked so far. */
 int vp_guests_check(const struct vp_guests *guests, struct vp_error *err);
 
+void vp_guests_want_files_that_ran(const struct vp_guests *guests);
+/* NULL if it has none. */
+struct vp_boot *vp_guest_last_boot(const struct vp_guest *guest);
 struct vp_boot *vp_guest_add_boot(struct vp_guests *guests, struct vp_guest *guest);
 void vp_guest_set_problem(char **problem, const char *format, ...) VP_PRINTF(2);

@@ -1,5 +1,6 @@
 #include "host/guest/kallsyms.h"
 
+#include "common/text.h"
 #include "host/guest/budget.h"
 
 #include <stdlib.h>
@@ -24,11 +25,8 @@ static bool parse_address(const char *word, struct vp_kallsyms_line *line)
 /* Words before the address are a prompt that ssh or sudo left on the line. */
 static bool parse_line(char *text, struct vp_kallsyms_line *line)
 {
-	char *words[MAX_WORDS], *rest = NULL;
-	size_t count = 0;
-	for (char *word = strtok_r(text, " \t", &rest); word && count < MAX_WORDS;
-	     word = strtok_r(NULL, " \t", &rest))
-		words[count++] = word;
+	char *words[MAX_WORDS];
+	size_t count = vp_text_split(text, words, MAX_WORDS);
 	for (size_t i = 0; i + 2 < count; i++) {
 		if (words[i + 1][1] || !parse_address(words[i], line))
 			continue;
@@ -246,6 +244,14 @@ static void note_markers(struct vp_snapshot *snapshot, const GArray *lines)
 	}
 	snapshot->has_end = ended;
 	snapshot->last_module = g_strdup(last_module);
+}
+
+GArray *vp_kernel_parts_decode(struct vp_cursor c)
+{
+	GArray *parts = g_array_new(FALSE, FALSE, sizeof(struct vp_kernel_part));
+	for (struct vp_kernel_part part; c.left && vp_kernel_part_decode(&c, &part);)
+		g_array_append_val(parts, part);
+	return parts;
 }
 
 int vp_kallsyms_parse(char *text, const GArray *parts, struct vp_snapshot **out,

@@ -41,6 +41,12 @@ static struct vp_region *last_starting_before(const struct vp_kernel *k, uint64_
 	return node ? g_tree_node_value(node) : NULL;
 }
 
+struct vp_region *vp_kernel_present_at(const struct vp_kernel *k, uint64_t address)
+{
+	struct vp_region *region = last_starting_before(k, vp_plus(address, 1));
+	return region && address < region->end ? region : NULL;
+}
+
 /* Keeps the rule that regions which are present together never overlap. */
 static void begin_region(struct vp_kernel *k, struct vp_region *region)
 {
@@ -91,8 +97,7 @@ void vp_kernel_apply(struct vp_kernel *k, struct vp_snapshot *snapshot, struct v
 	for (guint i = 0; i < snapshot->others->len; i++) {
 		struct vp_region *seen = snapshot->others->pdata[i];
 		struct vp_region *known = g_tree_lookup(k->present, &seen->start);
-		if (known && known->kind == seen->kind && known->instance == seen->instance &&
-		    !strcmp(known->name, seen->name))
+		if (known && vp_region_is_same(known, seen))
 			g_hash_table_add(still_there, known);
 		else
 			g_ptr_array_add(arrivals, g_steal_pointer(&snapshot->others->pdata[i]));

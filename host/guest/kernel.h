@@ -9,7 +9,7 @@
 struct vp_kernel {
 	struct vp_region *core; /* NULL if its symbols are unknown */
 	GPtrArray *regions;	/* all others; sorted by address after vp_kernel_finish() */
-	GTree *present;		/* while building: the regions that have not ended */
+	GTree *present;		/* the regions that have not ended */
 	uint64_t confirmed;	/* the last time at which the modules were seen unchanged */
 	uint64_t longest;
 	size_t symbol_count;
@@ -31,6 +31,8 @@ void vp_kernel_forget_generated(struct vp_kernel *k, uint64_t time);
 void vp_kernel_finish(struct vp_kernel *k, bool timed);
 
 const struct vp_region *vp_kernel_find(const struct vp_kernel *k, uint64_t address, uint64_t time);
+/* Among the regions that have not ended, the core apart. */
+struct vp_region *vp_kernel_present_at(const struct vp_kernel *k, uint64_t address);
 bool vp_region_is_permanent(const struct vp_region *region);
 /* Whether an address belongs to the kernel rather than to a process. `k` may be NULL. */
 bool vp_is_kernel_address(const struct vp_kernel *k, uint64_t address);

@@ -13,6 +13,7 @@ struct vp_region *vp_region_new(enum vp_region_kind kind, const char *name, uint
 				      .start = start,
 				      .end = end,
 				      .life = VP_ALWAYS,
+				      .trusted_until = VP_FOREVER,
 				      .symbols = vp_symtab_new() };
 	/* Without dots, no module can pass for "[kernel.kallsyms]" with perf. */
 	region->name = kind == VP_REGION_MODULE
@@ -32,6 +33,11 @@ void vp_region_free(struct vp_region *region)
 	vp_symtab_free(region->symbols);
 	g_free(region->name);
 	g_free(region);
+}
+
+bool vp_region_is_same(const struct vp_region *a, const struct vp_region *b)
+{
+	return a->kind == b->kind && a->instance == b->instance && !strcmp(a->name, b->name);
 }
 
 void vp_region_resize(struct vp_region *region, uint64_t end)

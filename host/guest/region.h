@@ -16,6 +16,7 @@ struct vp_region {
 	uint64_t start, end;
 	uint64_t instance;
 	struct vp_span life;
+	uint64_t trusted_until;	   /* an end that was learnt after perf may have been told of it */
 	struct vp_symtab *symbols; /* its id is the region's build-id */
 };
 
@@ -31,6 +32,8 @@ struct vp_snapshot {
 struct vp_region *vp_region_new(enum vp_region_kind kind, const char *name, uint64_t start,
 				uint64_t end);
 void vp_region_free(struct vp_region *region);
+/* For two regions at one address. */
+bool vp_region_is_same(const struct vp_region *a, const struct vp_region *b);
 void vp_region_resize(struct vp_region *region, uint64_t end);
 struct vp_snapshot *vp_snapshot_new(void);
 void vp_snapshot_free(struct vp_snapshot *snapshot);

@@ -114,11 +114,11 @@ static int on_kernel(struct vp_replay *r, struct vp_cursor c, struct vp_error *e
 	struct vp_kernel_report report;
 	if (!vp_kernel_report_decode(&c, &report))
 		return malformed("KERNEL", err);
-	g_autoptr(GArray) parts = g_array_new(FALSE, FALSE, sizeof(struct vp_kernel_part));
-	for (struct vp_kernel_part part; c.left && vp_kernel_part_decode(&c, &part);) {
+	g_autoptr(GArray) parts = vp_kernel_parts_decode(c);
+	for (guint i = 0; i < parts->len; i++) {
+		struct vp_kernel_part *part = &g_array_index(parts, struct vp_kernel_part, i);
 		/* A load before the capture began needs no clock to be placed. */
-		part.loaded_at = part.loaded_at && r->timed ? host_time(r, part.loaded_at) : 0;
-		g_array_append_val(parts, part);
+		part->loaded_at = part->loaded_at && r->timed ? host_time(r, part->loaded_at) : 0;
 	}
 	keep_kallsyms(r);
 	VP_AUTO(vp_snapshot_freep) struct vp_snapshot *snapshot = NULL;
@@ -359,11 +359,11 @@ static void share_symbols_by_build_id(const struct vp_boot *boot)
 			file->twin = g_hash_table_lookup(by_id, vp_buildid_hex(&file->id).text);
 }
 
-void vp_replay_finish(struct vp_replay *r)
+void vp_replay_finish(struct vp_replay *r, bool goes_on)
 {
 	disconnect(r);
 	/* A capture that ended in order is taken to hold afterwards too. */
-	if (r->boot && r->ended_well)
+	if (r->boot && (r->ended_well || goes_on))
 		r->boot->life.until = VP_FOREVER;
 	VP_EACH(struct vp_boot, boot, r->guest->boots) {
 		vp_kernel_finish(boot->kernel, r->timed);

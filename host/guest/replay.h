@@ -13,4 +13,5 @@ void vp_replay_connect(struct vp_replay *r, struct vp_boot *boot, const struct v
 /* A failure means that the guest is broken or hostile. */
 int vp_replay_message(struct vp_replay *r, uint16_t type, struct vp_cursor payload,
 		      struct vp_error *err);
-void vp_replay_finish(struct vp_replay *r);
+/* `goes_on` says that the last connection is still open. */
+void vp_replay_finish(struct vp_replay *r, bool goes_on);

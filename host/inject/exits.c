@@ -88,6 +88,8 @@ static struct vp_exit_key describe(const struct vp_injector *inj, const struct c
 		name_user_function(inj, a.mapping.map, exit->address, &key);
 		return key;
 	}
+	if (!vp_boot_trusts(boot, exit->address, exit->time))
+		return key;
 	const struct vp_region *region = vp_kernel_find(boot->kernel, exit->address, exit->time);
 	const struct vp_symbol *symbol =
 		region ? vp_symtab_find(region->symbols, exit->address) : NULL;

@@ -177,6 +177,8 @@ static int read_to_end(struct run *run, struct vp_error *err)
 		VP_TRY(vp_reader_next(inj->reader, &batch, err));
 		if (!batch.left)
 			return end_round(run, err);
+		if (inj->options->watch)
+			VP_TRY(vp_watch_update(inj->options->watch, err));
 		VP_TRY(on_batch(run, batch, err));
 		VP_TRY(vp_writer_check(inj->writer, err));
 		if (input->rereadable)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/guest/copied.h"
+#include "host/guest/watch.h"
 #include "host/inject/tally.h"
 #include "host/perfdata/output.h"
 #include "host/perfdata/reader.h"
@@ -11,6 +12,7 @@ struct vp_inject_options {
 	enum vp_layout layout;
 	bool compress;
 	const struct vp_copied *copied; /* may be NULL */
+	struct vp_watch *watch;		/* likewise */
 };
 
 struct vp_timebase vp_recording_timebase(const struct vp_reader *reader);

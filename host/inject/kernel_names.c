@@ -66,9 +66,10 @@ static int write_kallsyms(const struct vp_occasion *o, struct vp_error *err)
 	vp_buffer_put(&text, reference, strlen(reference));
 	put_symbols(k->core, NULL, &text);
 	VP_EACH(const struct vp_region, region, k->regions) {
+		if (!has_own_map(o, region))
+			continue;
 		g_autofree char *owner = module_name(region);
-		if (has_own_map(o, region))
-			put_symbols(region, owner, &text);
+		put_symbols(region, owner, &text);
 	}
 	g_autofree char *path = g_strdup_printf("%s/kcore_dir__%u/kallsyms",
 						o->inj->output->staging, o->machine->pid);

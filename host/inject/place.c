@@ -125,6 +125,18 @@ static int name_kernel_address(const struct vp_occasion *o, struct vp_vcpu *vcpu
 	return 0;
 }
 
+/* Whether perf would give the address a name that is not its own. VP_NAMED if not, else why. */
+static enum vp_outcome reason_to_hide(const struct vp_injector *inj, const struct vp_boot *boot,
+				      uint64_t address, uint64_t time)
+{
+	if (inj->output->layout == VP_LAYOUT_DIRECTORY &&
+	    vp_in_core_overhang(boot->kernel, address))
+		return VP_UNNAMED_NO_REGION;
+	if (!inj->options->watch || vp_boot_trusts(boot, address, time))
+		return VP_NAMED;
+	return time < boot->trusted_until ? VP_UNNAMED_NO_REGION : VP_UNNAMED_NO_BOOT;
+}
+
 int vp_place_sample(struct vp_injector *inj, struct vp_event *event, const struct vp_record *sample,
 		    struct vp_placement *placement, struct vp_error *err)
 {
@@ -141,9 +153,11 @@ int vp_place_sample(struct vp_injector *inj, struct vp_event *event, const struc
 	const struct vp_kernel *kernel = vcpu->machine->boot ? vcpu->machine->boot->kernel : NULL;
 	bool in_kernel = event->at.ip ? vp_is_kernel_address(kernel, address)
 				      : vp_record_cpumode(sample) == PERF_RECORD_MISC_GUEST_KERNEL;
-	bool overhangs = kernel && inj->output->layout == VP_LAYOUT_DIRECTORY &&
-			 vp_in_core_overhang(kernel, address);
-	if (overhangs)
+	enum vp_outcome outcome = kernel && in_kernel ? reason_to_hide(inj, vcpu->machine->boot,
+								       address, o.origin.time)
+						      : VP_NAMED;
+	bool is_hidden = outcome != VP_NAMED;
+	if (is_hidden)
 		enter_machine(inj, vcpu, NULL, (struct vp_span){ 0, 0 });
 
 	o.machine = vcpu->machine;
@@ -160,12 +174,11 @@ int vp_place_sample(struct vp_injector *inj, struct vp_event *event, const struc
 
 	speak_for(&o, task);
 
-	enum vp_outcome outcome = VP_UNNAMED_NO_REGION;
 	if (!in_kernel)
 		outcome = user_outcome(task, address);
 	else if (o.machine->boot)
 		VP_TRY(name_kernel_address(&o, vcpu, address, &outcome, err));
-	else if (!overhangs)
+	else if (!is_hidden)
 		outcome = outcome_without_boot(vcpu->vm, true);
 	vcpu->vm->tally->samples[in_kernel][outcome]++;
 	vcpu->vm->tally->kernel_without_task += in_kernel && task->pid == VP_PID_LIMIT;

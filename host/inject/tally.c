@@ -46,8 +46,7 @@ static uint64_t sum(const uint64_t counts[VP_OUTCOMES])
 void vp_guest_report(const struct vp_guest *guest)
 {
 	const struct vp_agent_cost *cost = &guest->cost;
-	const struct vp_boot *boot =
-		guest->boots->len ? guest->boots->pdata[guest->boots->len - 1] : NULL;
+	const struct vp_boot *boot = vp_guest_last_boot(guest);
 	if (guest->route)
 		vp_note("  reached through %s", guest->route);
 	if (guest->boots->len > 1)

@@ -12,7 +12,8 @@
 struct vp_collector {
 	GPtrArray *vms, *visits;
 	struct vp_capture *capture;
-	uint64_t timeout, next_clocks;
+	GThread *timekeeper;
+	uint64_t timeout;
 	int fd;
 	_Atomic enum vp_stage asked;
 };
@@ -26,12 +27,16 @@ static void free_visit(void *pointer)
 	g_free(visit);
 }
 
-void vp_collector_tick(struct vp_collector *c)
+static void *keep_time(void *pointer)
 {
-	if (vp_now() < c->next_clocks)
-		return;
-	c->next_clocks = vp_now() + VP_SECOND;
-	vp_capture_put_host_clocks(c->capture);
+	struct vp_collector *c = pointer;
+	for (uint64_t last = vp_now(); c->asked == VP_STAGE_FOLLOWING; g_usleep(10000)) {
+		if (vp_now() - last < VP_SECOND)
+			continue;
+		last = vp_now();
+		vp_capture_put_host_clocks(c->capture);
+	}
+	return NULL;
 }
 
 static bool all_at(const struct vp_collector *c, enum vp_stage stage)
@@ -99,6 +104,7 @@ struct vp_collector *vp_collector_start(GPtrArray *vms, int fd, const char *name
 	c->capture = vp_capture_new(c->fd, name);
 	c->timeout = options->timeout;
 	c->asked = VP_STAGE_FOLLOWING;
+	c->timekeeper = g_thread_new("timekeeper", keep_time, c);
 	VP_EACH(const struct vp_vm, vm, vms)
 		begin_visit(c, vm, options);
 	await(c, VP_STAGE_FOLLOWING, TIME_TO_START * c->timeout, false);
@@ -113,6 +119,7 @@ struct vp_collector *vp_collector_start(GPtrArray *vms, int fd, const char *name
 void vp_collector_stop(struct vp_collector *c)
 {
 	c->asked = VP_STAGE_STOPPED;
+	g_thread_join(c->timekeeper);
 	await(c, VP_STAGE_STOPPED, TIME_TO_STOP * c->timeout, false);
 	vp_capture_put_host_clocks(c->capture);
 }

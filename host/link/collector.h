@@ -17,8 +17,6 @@ struct vp_collector;
 /* Writes the capture to a copy of `fd`. Returns once the guests report, or have had their time. */
 struct vp_collector *vp_collector_start(GPtrArray *vms, int fd, const char *name,
 					const struct vp_collect_options *options);
-/* Call it a few times a second while following. */
-void vp_collector_tick(struct vp_collector *c);
 /* Whether any guest is still being followed, or may yet be. */
 bool vp_collector_is_active(const struct vp_collector *c);
 /* Afterwards the capture holds everything but the programs' symbols. */

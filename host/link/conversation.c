@@ -201,6 +201,9 @@ int vp_conversation_listen(struct vp_conversation *c, struct vp_error *err)
 
 int vp_conversation_stop(struct vp_conversation *c, struct vp_error *err)
 {
+	/* An agent that has only just come back was never put to work, and would not answer. */
+	if (!c->start_sent)
+		return 0;
 	VP_TRY(request(c, VP_MSG_STOP, NULL, 0, err));
 	uint64_t began = vp_now();
 	c->heard_at = began;

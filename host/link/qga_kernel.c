@@ -95,6 +95,15 @@ static int read_modules(struct vp_qga *qga, bool with_ids, struct vp_buffer *par
 	return 0;
 }
 
+static int hash_modules(struct vp_qga *qga, uint32_t *hash, struct vp_error *err)
+{
+	VP_AUTO_BUFFER parts = { 0 };
+	VP_TRY(read_modules(qga, false, &parts, err));
+	g_autoptr(GBytes) bytes = g_bytes_new(parts.data, parts.len);
+	*hash = g_bytes_hash(bytes);
+	return 0;
+}
+
 static int store_welcome(struct vp_qga_kernel *k, const struct moment *m, struct vp_error *err)
 {
 	VP_AUTO_BUFFER release = { 0 };
@@ -112,6 +121,9 @@ int vp_qga_kernel_snapshot(struct vp_qga_kernel *k, bool last, struct vp_error *
 {
 	struct moment m;
 	VP_TRY(read_moment(k->qga, &m, err));
+	/* Taken first, so that a change during the long read is noticed afterwards. */
+	uint32_t modules_hash = 0;
+	VP_TRY(hash_modules(k->qga, &modules_hash, err));
 	bool is_new = strcmp(m.boot_id, k->boot_id) != 0;
 	struct vp_kernel_report report = { .began = guest_time(&m), .reference_symbol = "" };
 	VP_AUTO_BUFFER kallsyms = { 0 };
@@ -131,6 +143,7 @@ int vp_qga_kernel_snapshot(struct vp_qga_kernel *k, bool last, struct vp_error *
 	vp_kernel_report_encode(&report, &payload);
 	vp_buffer_put(&payload, parts.data, parts.len);
 	store(k, VP_MSG_KERNEL, &payload);
+	k->modules_hash = modules_hash;
 	store_heartbeat(k, report.ended, last ? VP_HEARTBEAT_LAST : 0);
 	return 0;
 }
@@ -139,7 +152,9 @@ int vp_qga_kernel_check(struct vp_qga_kernel *k, struct vp_error *err)
 {
 	struct moment m;
 	VP_TRY(read_moment(k->qga, &m, err));
-	if (strcmp(m.boot_id, k->boot_id) != 0)
+	uint32_t modules_hash = 0;
+	VP_TRY(hash_modules(k->qga, &modules_hash, err));
+	if (strcmp(m.boot_id, k->boot_id) != 0 || modules_hash != k->modules_hash)
 		return vp_qga_kernel_snapshot(k, false, err);
 	store_clock(k, &m);
 	store_heartbeat(k, guest_time(&m), 0);

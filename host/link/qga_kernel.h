@@ -9,10 +9,11 @@ struct vp_qga_kernel {
 	struct vp_qga *qga;
 	struct vp_capture *capture;
 	uint32_t vm;
-	char boot_id[64]; /* empty before the first snapshot */
+	char boot_id[64];      /* empty before the first snapshot */
+	uint32_t modules_hash; /* of that snapshot */
 };
 
 /* `last` says that the capture ends in order. */
 int vp_qga_kernel_snapshot(struct vp_qga_kernel *k, bool last, struct vp_error *err);
-/* Notes that the guest is still in the same boot, or takes a snapshot of the new one. */
+/* Notes that the guest is still in the same boot, with the same modules, or takes a snapshot. */
 int vp_qga_kernel_check(struct vp_qga_kernel *k, struct vp_error *err);

@@ -1,4 +1,4 @@
-/* VM exits, added up by what caused them. docs/formats.md gives the file's fields. */
+/* VM exits, added up by what caused them. virt-perf-exits(1) gives the fields. */
 #pragma once
 
 #include "host/base/base.h"

@@ -30,18 +30,11 @@ static int start_perf(const char *profile, const struct vp_reader *reader, bool 
 	g_autofree char *perf = NULL;
 	VP_TRY(vp_perf_find(&perf, err));
 	g_autofree char *cache = cache_to_use(vp_reader_info(reader)->directory);
-	const char *argv[] = { perf,
-			       cache ? "--buildid-dir" : "--no-pager",
-			       cache ? cache : "--no-pager",
-			       "script",
-			       "--force",
-			       "--ns",
-			       "--no-inline",
-			       "-i",
-			       profile,
-			       "-F",
-			       has_time ? VP_SCRIPT_FIELDS ",time" : VP_SCRIPT_FIELDS,
-			       NULL };
+	const char *fields = has_time ? VP_SCRIPT_FIELDS ",time" : VP_SCRIPT_FIELDS;
+	const char *const script[] = { "script", "--force", "--ns", "--no-inline", "-i",
+				       profile,	 "-F",	    fields, NULL };
+	const char *argv[3 + VP_COUNT(script)] = { perf, "--buildid-dir", cache };
+	memcpy(&argv[cache ? 3 : 1], script, sizeof(script));
 	g_autoptr(GError) error = NULL;
 	if (!g_spawn_async_with_pipes_and_fds(NULL, argv, NULL, G_SPAWN_DO_NOT_REAP_CHILD, NULL,
 					      NULL, -1, -1, complaints, NULL, NULL, 0, pid, NULL,

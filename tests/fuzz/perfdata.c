@@ -18,8 +18,8 @@ static int inject(const char *input, const char *output, enum vp_layout layout, 
 	struct vp_error err;
 	VP_TRY(vp_reader_open(input, &reader, &err));
 	return vp_inject(reader, guests,
-			 &(struct vp_inject_options){ output, layout, compress, NULL }, &tally,
-			 &err);
+			 &(struct vp_inject_options){ output, layout, compress, NULL, NULL },
+			 &tally, &err);
 }
 
 static void summarise(const char *input)

@@ -10,6 +10,7 @@ import time
 
 from support import examples
 from support import protocol as p
+from support.tool import wait_until
 
 
 def now():
@@ -36,7 +37,14 @@ class FakeAgent(Server):
 
     def __init__(self, path, on_start=None, before_welcome=b""):
         self.on_start, self.before_welcome, self.nonce = on_start, before_welcome, 0
+        self.beats, self.pings = False, 0
         super().__init__(path)
+
+    def tell(self, *messages):
+        """From any thread. Returns once the host has taken them in, which its next questions show."""
+        self.send(*messages)
+        awaited = self.pings + 3
+        wait_until(lambda: self.pings >= awaited)
 
     def send(self, *messages):
         self.connection.sendall(b"".join(p.frame(kind, self.nonce, *rest) for kind, *rest in messages))
@@ -52,7 +60,8 @@ class FakeAgent(Server):
                 self.connection.sendall(self.before_welcome)
                 self.send(p.welcome(now()))
             elif kind == p.PING:
-                self.send((p.PONG, payload + struct.pack("<Q", now())))
+                self.send(*[p.heartbeat(now())] * self.beats, (p.PONG, payload + struct.pack("<Q", now())))
+                self.pings += 1
             elif kind == p.START:
                 (self.on_start or FakeAgent.send_kernel)(self)
             elif kind == p.STOP:

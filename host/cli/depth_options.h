@@ -1,0 +1,20 @@
+/* The options of `record` and `capture` that say how much the guests report. */
+#pragma once
+
+#include "host/cli/cli.h"
+
+struct vp_depth {
+	gboolean kernel_only, guest_stacks, whole_files;
+};
+
+#define VP_DEPTH_OPTIONS(depth)                                                                  \
+	VP_FLAG("kernel-only", 0, &(depth)->kernel_only, "Do not follow the guests' processes"), \
+		VP_FLAG("guest-stacks", 0, &(depth)->guest_stacks,                               \
+			"Let the guests sample their own call stacks"),                          \
+		VP_FLAG("fetch-binaries", 0, &(depth)->whole_files,                              \
+			"Bring whole programs, for perf annotate")
+
+int vp_depth_check(const struct vp_depth *depth, struct vp_error *err);
+/* For following the guests. */
+struct vp_collect_options vp_depth_options(const struct vp_depth *depth,
+					   const struct vp_reach *reach);
