@@ -1,5 +1,6 @@
 """A real KVM host on QEMU's emulation of AMD's virtualization. It needs no /dev/kvm."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -10,7 +11,9 @@ from support.paths import AGENT, TOOL
 
 KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable clocksource=tsc no_timer_check"
 HELPERS = Path(__file__).parent / "helpers.sh"
-PREAMBLE = f"""export PATH={TOOL.parent}:/usr/sbin:/usr/bin:/sbin:/bin
+# The host's kernel and perf are the distribution's, or with this set, 6.12.
+NEWER = bool(os.environ.get("VIRT_PERF_LAB_NEWER"))
+PREAMBLE = f"""export PATH={TOOL.parent}:/run/out/bin:/usr/sbin:/usr/bin:/sbin:/bin
 set -o pipefail
 . {HELPERS}
 cd /run/lab
@@ -25,14 +28,16 @@ class Host:
         images.build_guest(folder, "web")
         images.build_guest(folder, "db", newer=True)
         images.build_guest(folder, "plain", agent=AGENT)
-        images.build_host(folder / "host.initramfs")
+        images.build_host(folder / "host.initramfs", NEWER)
+        if NEWER:
+            images.add(folder, packages.newer_perf(), "bin/perf")
         self.control, theirs = socket.socketpair()
         shares = "security_model=none,multidevs=remap"
         command = f"""qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 3 -m 3072 -nodefaults -display none -no-reboot
             -serial file:console.log -initrd host.initramfs
             -device virtio-serial -chardev socket,id=c,fd={theirs.fileno()} -device virtserialport,chardev=c
             -virtfs local,path=/,mount_tag=root,readonly=on,{shares} -virtfs local,path=.,mount_tag=out,{shares}"""
-        kernel = ["-kernel", packages.kernel().image, "-append", KERNEL_OPTIONS]
+        kernel = ["-kernel", packages.kernel(NEWER).image, "-append", KERNEL_OPTIONS]
         with theirs:
             self.qemu = subprocess.Popen([*command.split(), *kernel], cwd=folder, pass_fds=[theirs.fileno()])
         self.replies = self.control.makefile()

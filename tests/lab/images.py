@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from lab import packages
+from support.paths import ROOT
 from support.programs import programs
 
 HERE = Path(__file__).parent
@@ -29,7 +30,23 @@ def add_program(root, program, place):
         add(root, library, library)
 
 
-def build(path, init, kernel, modules, files):
+def add_systemd(root):
+    """This machine's systemd and udev, with the agent's unit and rule as they are installed."""
+    for program in ("/lib/systemd/systemd", "/lib/systemd/systemd-udevd", "/bin/systemctl"):
+        add_program(root, program, program)
+    # systemd 255 starts every service through this.
+    for helper in Path("/usr/lib/systemd").glob("systemd-executor"):
+        add_program(root, helper, helper)
+    for rules in ("/lib/udev/rules.d/50-udev-default.rules", ROOT / "guest-agent/60-virt-perf-agent.rules"):
+        add(root, rules, f"etc/udev/rules.d/{Path(rules).name}")
+    units = add(root, ROOT / "build/guest-agent/virt-perf-agent.service", "etc/systemd/system/virt-perf-agent.service")
+    (units.parent / "sysinit.target").write_text("[Unit]\nWants=udev.service\n")
+    (units.parent / "udev.service").write_text(
+        "[Unit]\nDefaultDependencies=no\n[Service]\nType=notify\nExecStart=/lib/systemd/systemd-udevd\n"
+    )
+
+
+def build(path, init, kernel, modules, files, systemd=False):
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         root.chmod(0o755)
@@ -38,6 +55,8 @@ def build(path, init, kernel, modules, files):
         (root / "bin/sh").symlink_to("busybox")
         for place, program in files.items():
             add_program(root, program, place)
+        if systemd:
+            add_systemd(root)
         for module in kernel.module_files(modules):
             copy = add(root, module, f"lib/modules/{kernel.release}/{module.name}")
             if copy.suffix in UNPACKERS:
@@ -47,15 +66,15 @@ def build(path, init, kernel, modules, files):
             subprocess.run("find . | cpio --quiet -o -H newc -R 0:0", shell=True, cwd=root, stdout=archive, check=True)
 
 
-def build_host(path):
-    build(path, "host-init", packages.kernel(), HOST_MODULES, {})
+def build_host(path, newer):
+    build(path, "host-init", packages.kernel(newer), HOST_MODULES, {})
 
 
-def build_guest(folder, name, newer=False, agent=None):
+def build_guest(folder, name, newer=False, agent=None, systemd=False):
     """Writes NAME.cpio and NAME.vmlinuz. The guest has qemu-ga, and no agent unless one is given."""
     files = {f"bin/{program}": programs() / program for program in ("alpha", "beta", "load", "stall")}
     files |= {"jail/bin/alpha": programs() / "jailed", "bin/qemu-ga": packages.qemu_ga()}
     if agent:
-        files["bin/virt-perf-agent"] = agent
-    build(folder / f"{name}.cpio", "guest-init", packages.kernel(newer), GUEST_MODULES, files)
+        files["usr/local/bin/virt-perf-agent" if systemd else "bin/virt-perf-agent"] = agent
+    build(folder / f"{name}.cpio", "guest-init", packages.kernel(newer), GUEST_MODULES, files, systemd)
     shutil.copyfile(packages.kernel(newer).image, folder / f"{name}.vmlinuz")

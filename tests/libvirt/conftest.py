@@ -17,6 +17,9 @@ NOBODY = 65534
 AGENT = ROOT / "build/guest-agent/virt-perf-agent"
 
 
+GUESTS = {"bare": {}, "ready": {"newer": True, "agent": AGENT}, "packaged": {"agent": AGENT, "systemd": True}}
+
+
 class Session:
     def __init__(self, folder):
         self.folder, self.daemon = folder, None
@@ -34,9 +37,10 @@ class Session:
         images.add(folder, Tool().program, "bin/virt-perf")
         images.add(folder, AGENT, "libexec/virt-perf/virt-perf-agent")
         images.add(folder, ROOT / "tests/lab/helpers.sh", "helpers.sh")
-        for name, has_agent in (("bare", False), ("ready", True)):
-            images.build_guest(folder, name, newer=has_agent, agent=AGENT if has_agent else None)
-            (folder / f"{name}.xml").write_text(domains.domain_xml(name, folder, kvm=False, agent_channel=has_agent))
+        for name, contents in GUESTS.items():
+            images.build_guest(folder, name, **contents)
+            xml = domains.domain_xml(name, folder, kvm=False, agent_channel=name == "ready")
+            (folder / f"{name}.xml").write_text(xml)
         if self.user:
             subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", folder], check=True)
 
@@ -93,7 +97,7 @@ def session():
             session.start_agent("ready")
             yield session
         finally:
-            for pid_file in Path(folder).glob("libvirt/qemu/run/[br]*.pid"):
+            for pid_file in (path for path in Path(folder).glob("libvirt/qemu/run/*.pid") if path.stem in GUESTS):
                 subprocess.run(["kill", "-9", pid_file.read_text().strip()], check=False)
             session.stop_daemon()
 

@@ -134,11 +134,12 @@ def test_the_agent_of_a_killed_run_exits_and_the_next_run_clears_the_rest(tool, 
 
 
 def test_a_process_that_holds_its_memory_lock_does_not_block_the_agent(tool, session):
-    session.guest("bare", "modprobe fuse; (stall /jail >/run/said &); until [ -s /run/said ]; do sleep 0.1; done")
+    start = "modprobe fuse; stall /jail >/run/said & until [ -s /run/said ]; do sleep 0.1; done; echo $!"
+    pid = int(session.guest("bare", start))
     said = tool(f"capture --vm bare --duration 1 -o capture {PATIENT}").stderr
-    session.guest("bare", "killall -9 stall; rm /run/said")
+    session.guest("bare", f"kill -9 {pid}; rm /run/said")
     assert re.findall("warning: (.*)", said)[0].endswith("kept the agent waiting")
-    assert re.search(r"file +\d+ symbols .* /bin/qemu-ga|file +\d+ symbols .*libc", tool("show capture").stdout)
+    assert re.search(r"file +\d+ symbols .*libc", tool("show capture").stdout)
 
 
 def test_an_idle_agent_uses_no_cpu(session):
@@ -199,11 +200,10 @@ def test_a_vm_that_is_saved_or_destroyed_keeps_what_it_sent(tool, session):
     assert " T schedule\n" in tool("show capture --kallsyms bare").stdout
 
 
-def test_an_installed_agent_serves_a_guest_that_blocks_everything(tool, session):
-    session.shell("virsh managedsave-remove ready; virsh undefine ready; sed -i /virt-perf.agent/d ready.xml")
-    session.boot("ready")
-    session.restart_qga("ready", "-b guest-exec,guest-file-open")
-    # It waits for its port, in place of udev.
-    session.guest("ready", "(virt-perf-agent >/dev/null 2>&1 &)")
-    assert "its installed agent, on a hot-plugged channel" in tool(f"{SNAPSHOT} --vm ready").stderr
-    wait_until(lambda: not session.guest("ready", "pidof virt-perf-agent || true"))
+def test_udev_starts_the_installed_agent_of_a_guest_that_blocks_everything(tool, session):
+    session.boot("packaged")
+    session.restart_qga("packaged", "-b guest-exec,guest-file-open")
+    wait_until(lambda: session.guest("packaged", "systemctl is-active udev || true") == "active\n")
+    for _ in range(2):
+        assert "its installed agent, on a hot-plugged channel" in tool(f"{SNAPSHOT} --vm packaged").stderr
+        wait_until(lambda: session.guest("packaged", "systemctl is-active virt-perf-agent || true") == "inactive\n")
