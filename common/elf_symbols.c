@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <lzma.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 #define MAX_MINI_DEBUG_BYTES (64U << 20)
@@ -166,8 +167,11 @@ static bool try_debug_path(struct vp_symtab *t, const struct vp_debug_search *se
 	for (size_t i = 0; i < VP_COUNT(search->roots); i++) {
 		VP_AUTO(vp_closep)
 		int fd = search->roots[i] < 0 ? -1 : vp_open_in_root(search->roots[i], path);
-		if (fd >= 0 && (t->id.len ? vp_elf_add_debug_file(t, fd)
-					  : file_checksum(fd) == checksum && add_full_table(t, fd)))
+		struct stat st;
+		if (fd < 0 || fstat(fd, &st) < 0 || (uint64_t)st.st_size > VP_ELF_MAX_BYTES)
+			continue;
+		if (t->id.len ? vp_elf_add_debug_file(t, fd)
+			      : file_checksum(fd) == checksum && add_full_table(t, fd))
 			return true;
 	}
 	return false;

@@ -3,6 +3,9 @@
 
 #include "common/symtab.h"
 
+/* A sparse file can be of any size, and libelf allocates what its sections claim. */
+#define VP_ELF_MAX_BYTES (4096ULL << 20)
+
 /* Where to look for the debug file of a stripped program. */
 struct vp_debug_search {
 	const char *path; /* the program's own */

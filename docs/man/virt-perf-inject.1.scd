@@ -23,8 +23,11 @@ becomes _out_.old. A recording that was injected before passes through.
 
 Targets, described in *virt-perf*(1), give one snapshot of each guest's kernel,
 which is taken to hold for the whole recording. A VM that was started or has
-booted since the recording is not used. Process names take a capture that ran
-during the recording, or *--guest-data*.
+booted since the recording is not used. While a pipe is read, the guests are
+followed: a module or BPF program that comes or goes stays unnamed from then
+on, as does a guest that reboots or is silent for half of *--timeout*.
+
+Process names take a capture that ran during the recording, or *--guest-data*.
 
 # OPTIONS
 

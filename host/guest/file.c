@@ -7,8 +7,6 @@
 
 #include <sys/stat.h>
 
-#define MAX_ELF_BYTES (4096 * VP_MIB)
-
 struct vp_file *vp_file_new(enum vp_file_kind kind, const char *path)
 {
 	struct vp_file *file = g_new0(struct vp_file, 1);
@@ -31,7 +29,7 @@ static void try_place(struct vp_file *file, const char *path)
 {
 	struct stat st;
 	VP_AUTO(vp_closep) int fd = vp_open_in_root(file->root_fd, path);
-	if (fd < 0 || fstat(fd, &st) < 0 || (uint64_t)st.st_size > MAX_ELF_BYTES)
+	if (fd < 0 || fstat(fd, &st) < 0 || (uint64_t)st.st_size > VP_ELF_MAX_BYTES)
 		return;
 	if (file->kind == VP_FILE_JIT) {
 		VP_AUTO_BUFFER text = { 0 };

@@ -39,7 +39,11 @@ static int follow_agent(struct vp_visit *v, struct vp_error *err)
 		if (r == -ENOENT)
 			return vp_error_set(err, ENOENT,
 					    "it stopped, was saved or migrated away; what it had "
-					    "sent by then is used");
+					    "sent by then is used%s",
+					    c->plugged
+						    ? ". If it lives on, so does the hot-plugged "
+						      "channel, until the next run removes it"
+						    : "");
 		/* The user's Ctrl-C is about to end the following, in order. */
 		if (r == -EINTR && !c->conversation)
 			r = -EPIPE;

@@ -131,19 +131,26 @@ def test_the_vdso_and_jit_code_also_in_a_container(profile):
     assert any("time" in s.symbol for s in found if s.comm == "vm/clock" and s.file == "[guest.vdso]")
 
 
-def test_a_guests_own_perf_data_names_its_processes(tool, perf):
+def inject_with_guest_data(tool, script, perf="perf"):
     Path("guests").mkdir()
     Path(f"guests/{VMM}").symlink_to("/")
     record = f"{perf} record -qaN -k CLOCK_MONOTONIC_RAW"
-    load = f"{programs()}/alpha 300 naps & {programs()}/beta 300 workers; wait"
-    subprocess.run(
-        f"{record} -e dummy --switch-events -o guest.data {record} -e cpu-clock -o native sh -c '{load}'",
-        shell=True,
-        check=True,
-    )
+    both = f"{record} -e dummy --switch-events -o guest.data {record} -e cpu-clock -o native sh -ec"
+    subprocess.run([*both.split(), script], check=True)
     perfdata.as_if_in_a_guest(Path("native").read_bytes(), VMM, os.cpu_count()).save(Path("host.data"))
     tool(f"inject -i host.data -o out --guestmount guests --guest-data guest.data,{VMM}")
-    assert_spinners_are_named(judge.samples("out"))
+    return judge.samples("out")
+
+
+def test_a_guests_own_perf_data_names_its_processes(tool, perf):
+    load = f"{programs()}/alpha 300 naps & {programs()}/beta 300 workers; wait"
+    assert_spinners_are_named(inject_with_guest_data(tool, load, perf))
+
+
+def test_an_endless_debug_file_under_guestmount_is_passed_over(tool, here):
+    strip = f"touch l.dbg; objcopy -S -R .note.gnu.build-id --add-gnu-debuglink=l.dbg {programs()}/load load"
+    found = inject_with_guest_data(tool, f"{strip}; truncate -s 1T l.dbg; ./load chain 200")
+    assert {s.symbol for s in found if s.file == f"{here}/load"} == {"[unknown]"}
 
 
 def test_a_guest_without_perf_events_still_gives_its_kernel(tool):

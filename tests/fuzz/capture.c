@@ -1,5 +1,6 @@
 #include "host/guest/attribute.h"
 #include "host/guest/capture_load.h"
+#include "host/guest/watch.h"
 #include "host/inject/minimal_elf.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -41,8 +42,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 							       .clock = CLOCK_MONOTONIC_RAW },
 						 .keep_kallsyms = true };
 	struct vp_error err;
-	g_assert(vp_capture_load(&(struct vp_capture_input){ file.fd, "input" }, 1, &options,
-				 guests, &err) == 0);
+	const struct vp_capture_input input = { file.fd, "input" };
+	g_assert(vp_capture_load(&input, 1, &options, guests, &err) == 0);
+	VP_AUTO(vp_watch_freep)
+	struct vp_watch *watch = vp_watch_new(&input, guests, &options.timebase, VP_SECOND);
+	g_assert(vp_watch_update(watch, &err) == 0);
 	VP_EACH(const struct vp_guest, guest, guests->list) {
 		assert_harmless(guest->name);
 		VP_EACH(struct vp_boot, boot, guest->boots)

@@ -1,5 +1,6 @@
 """A private libvirt session daemon, with emulated guests that run the real qemu-ga."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -18,6 +19,12 @@ AGENT = ROOT / "build/guest-agent/virt-perf-agent"
 
 
 GUESTS = {"bare": {}, "ready": {"newer": True, "agent": AGENT}, "packaged": {"agent": AGENT, "systemd": True}}
+
+
+def kill_guests(home):
+    for pid_file in home.glob("libvirt/qemu/run/*.pid"):
+        if pid_file.stem in GUESTS:
+            subprocess.run(["kill", "-9", pid_file.read_text().strip()], check=False)
 
 
 class Session:
@@ -59,6 +66,22 @@ class Session:
         self.daemon.terminate()
         self.daemon.wait()
 
+    @contextlib.contextmanager
+    def second_host(self):
+        """Another daemon of the same user, which libvirt takes for another host. Gives its URI."""
+        home = self.folder / "2"
+        self.shell(
+            "mkdir 2; cp -r .config 2; echo \"host_uuid = '$(cat /proc/sys/kernel/random/uuid)'\" >2/.config/libvirt/libvirtd.conf"
+        )
+        command = [*self.prefix, "env", f"HOME={home}", f"XDG_RUNTIME_DIR={home}", "/usr/sbin/libvirtd"]
+        with subprocess.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL) as daemon:
+            try:
+                await_listener(home / "libvirt/libvirt-sock")
+                yield f"qemu+unix:///session?socket={home}/libvirt/libvirt-sock"
+            finally:
+                kill_guests(home)
+                daemon.terminate()
+
     def boot(self, *names):
         for name in names:
             self.shell(f"make_control_pipes {name}; virsh define {name}.xml; virsh start {name}")
@@ -97,8 +120,7 @@ def session():
             session.start_agent("ready")
             yield session
         finally:
-            for pid_file in (path for path in Path(folder).glob("libvirt/qemu/run/*.pid") if path.stem in GUESTS):
-                subprocess.run(["kill", "-9", pid_file.read_text().strip()], check=False)
+            kill_guests(Path(folder))
             session.stop_daemon()
 
 

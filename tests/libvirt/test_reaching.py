@@ -139,7 +139,7 @@ def test_a_process_that_holds_its_memory_lock_does_not_block_the_agent(tool, ses
     said = tool(f"capture --vm bare --duration 1 -o capture {PATIENT}").stderr
     session.guest("bare", f"kill -9 {pid}; rm /run/said")
     assert re.findall("warning: (.*)", said)[0].endswith("kept the agent waiting")
-    assert re.search(r"file +\d+ symbols .*libc", tool("show capture").stdout)
+    assert re.search(r"file +\d+ symbols .*/virt-perf-agent", tool("show capture").stdout)
 
 
 def test_an_idle_agent_uses_no_cpu(session):
@@ -207,3 +207,15 @@ def test_udev_starts_the_installed_agent_of_a_guest_that_blocks_everything(tool,
     for _ in range(2):
         assert "its installed agent, on a hot-plugged channel" in tool(f"{SNAPSHOT} --vm packaged").stderr
         wait_until(lambda: session.guest("packaged", "systemctl is-active virt-perf-agent || true") == "inactive\n")
+
+
+def test_a_vm_that_migrates_away_keeps_what_it_sent_and_is_cleared_over_there(tool, session):
+    session.shell("virsh destroy bare || true; virsh undefine bare")
+    session.boot("bare")
+    with session.second_host() as there:
+        process = start_capture(tool, "--vm bare")
+        session.shell(f"virsh migrate --p2p --tunnelled bare '{there}'")
+        assert re.search("migrated away.*the next run removes it", tool.finish(process).stderr)
+        assert " T schedule\n" in tool("show capture --kallsyms bare").stdout
+        assert "deployed by qemu-ga" in tool(f"{SNAPSHOT} --connect {there} --vm bare").stderr
+        assert "virt-perf" not in session.shell(f"virsh -c '{there}' dumpxml bare")
