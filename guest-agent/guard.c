@@ -26,8 +26,8 @@ enum state {
 };
 
 struct worker {
-	enum state state;
 	pthread_cond_t changed;
+	enum state state;
 	pid_t tid;
 	struct vp_look look;
 	void *job;
