@@ -18,13 +18,15 @@ enum key_kind {
 	KEY_UNREACHED,
 	KEY_JIT,
 	KEY_VDSO,
-	KEY_DIRECTORY
+	KEY_DIRECTORY,
+	KEY_SHORTCUT
 };
 
 struct vp_files {
 	struct vp_port *port;
 	void *by_key;
 	struct vp_buffer numbered; /* pointers */
+	size_t shortcuts;
 };
 
 static int by_key(const void *a, const void *b)
@@ -206,11 +208,15 @@ static struct vp_held_file *held_with_inode(const struct vp_files *files,
 	return NULL;
 }
 
+static uint64_t hash_of(const char *name)
+{
+	return crc32(0, (const Bytef *)name, (uInt)strlen(name));
+}
+
 static struct vp_held_file *unreached_file(struct vp_files *files, const struct vp_task_event *map,
 					   const struct vp_file_identity *identity)
 {
-	struct vp_held_file wanted = { .key = { KEY_UNREACHED, crc32(0, (const Bytef *)map->name,
-								     (uInt)strlen(map->name)) },
+	struct vp_held_file wanted = { .key = { KEY_UNREACHED, hash_of(map->name) },
 				       .kind = VP_FILE_GONE,
 				       .fd = -1 };
 	if (identity) {
@@ -219,6 +225,36 @@ static struct vp_held_file *unreached_file(struct vp_files *files, const struct 
 	}
 	struct vp_held_file *known = find(files, &wanted);
 	return known ? known : announce(files, &wanted, map->name);
+}
+
+static struct vp_held_file *look_for_elf_file(struct vp_files *files,
+					      const struct vp_task_event *map,
+					      const struct vp_file_identity *identity)
+{
+	struct vp_held_file *file = elf_file(files, map, identity, false);
+	/* A short-lived process is gone by now. Its path is a hint, which the identity checks. */
+	if (!file && identity)
+		file = elf_file(files, map, identity, true);
+	return file ? file : held_with_inode(files, identity);
+}
+
+/* Most maps are of a build that was seen before, at the same path under the same root. */
+static struct vp_held_file *file_with_build_id(struct vp_files *files,
+					       const struct vp_task_event *map,
+					       const struct vp_file_identity *identity)
+{
+	struct vp_held_file shortcut = {
+		.key = { KEY_SHORTCUT, vp_proc_root_key(map->pid), hash_of(map->name) }, .fd = -1
+	};
+	memcpy(&shortcut.key[3], identity->id.bytes, sizeof(identity->id.bytes));
+	const struct vp_held_file *known = find(files, &shortcut);
+	struct vp_held_file *file = known ? vp_files_get(files, known->number)
+					  : look_for_elf_file(files, map, identity);
+	if (file && !known && files->shortcuts++ < MAX_FILES) {
+		shortcut.number = file->number;
+		keep(files, &shortcut);
+	}
+	return file;
 }
 
 static struct vp_held_file *file_of(struct vp_files *files, const struct vp_task_event *map,
@@ -231,11 +267,9 @@ static struct vp_held_file *file_of(struct vp_files *files, const struct vp_task
 		return vdso_file(files);
 	if (map->name[0] != '/')
 		return unreached_file(files, map, NULL);
-	struct vp_held_file *file = elf_file(files, map, identity, false);
-	/* A short-lived process is gone by now. Its path is a hint, which the identity checks. */
-	if (!file && identity)
-		file = elf_file(files, map, identity, true);
-	file = file ? file : held_with_inode(files, identity);
+	struct vp_held_file *file = identity && identity->id.len
+					    ? file_with_build_id(files, map, identity)
+					    : look_for_elf_file(files, map, identity);
 	return file ? file : unreached_file(files, map, identity);
 }
 

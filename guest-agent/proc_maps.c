@@ -9,6 +9,7 @@
 #include <stdio_ext.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #define MAX_LINES 200000
 
@@ -86,6 +87,17 @@ int vp_proc_open_root(uint32_t pid)
 	char path[32];
 	snprintf(path, sizeof(path), "/proc/%u/root", pid);
 	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+uint64_t vp_proc_root_key(uint32_t pid)
+{
+	char path[32];
+	snprintf(path, sizeof(path), "/proc/%u/root", pid);
+	struct statx root;
+	if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_INO, &root) < 0)
+		return 0;
+	return root.stx_ino ^ (uint64_t)root.stx_dev_major << 52 ^
+	       (uint64_t)root.stx_dev_minor << 32;
 }
 
 static bool copy_if_vdso(struct vp_task_event *map, void *fd)

@@ -10,3 +10,5 @@ void vp_proc_maps_each(uint32_t pid, bool (*visit)(struct vp_task_event *map, vo
 int vp_proc_open_mapped(uint32_t pid, uint64_t start, uint64_t end);
 int vp_proc_open_root(uint32_t pid);
 int vp_proc_copy_vdso(void);
+/* Tells the roots of processes apart; 0 if the process is gone. It cannot block. */
+uint64_t vp_proc_root_key(uint32_t pid);
