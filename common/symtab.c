@@ -102,12 +102,18 @@ const struct vp_symbol *vp_symtab_find(const struct vp_symtab *t, uint64_t addre
 	return address - found->start < found->size ? found : NULL;
 }
 
-const struct vp_symbol *vp_symtab_find_offset(const struct vp_symtab *t, uint64_t file_offset)
+const struct vp_segment *vp_symtab_segment_of(const struct vp_symtab *t, uint64_t file_offset)
 {
 	for (const struct vp_segment *s = t->segments; s < t->segments + t->segment_count; s++)
 		if (file_offset - s->offset < s->size)
-			return vp_symtab_find(t, file_offset - s->offset + s->address);
+			return s;
 	return NULL;
+}
+
+const struct vp_symbol *vp_symtab_find_offset(const struct vp_symtab *t, uint64_t file_offset)
+{
+	const struct vp_segment *s = vp_symtab_segment_of(t, file_offset);
+	return s ? vp_symtab_find(t, file_offset - s->offset + s->address) : NULL;
 }
 
 void vp_symtab_encode(const struct vp_symtab *t, struct vp_buffer *out)

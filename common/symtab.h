@@ -44,6 +44,7 @@ bool vp_symtab_add(struct vp_symtab *t, uint64_t start, uint64_t size, const cha
  * needs it before the next search. */
 void vp_symtab_finish(struct vp_symtab *t);
 const struct vp_symbol *vp_symtab_find(const struct vp_symtab *t, uint64_t address);
+const struct vp_segment *vp_symtab_segment_of(const struct vp_symtab *t, uint64_t file_offset);
 const struct vp_symbol *vp_symtab_find_offset(const struct vp_symtab *t, uint64_t file_offset);
 void vp_symtab_encode(const struct vp_symtab *t, struct vp_buffer *out);
 int vp_symtab_decode(struct vp_cursor c, struct vp_symtab **out, struct vp_error *err);

@@ -47,6 +47,11 @@ static inline uint64_t vp_plus(uint64_t a, uint64_t b)
 	return a + b < a ? UINT64_MAX : a + b;
 }
 
+static inline struct vp_span vp_span_shrunk(struct vp_span span, uint64_t margin)
+{
+	return (struct vp_span){ vp_plus(span.from, margin), vp_minus(span.until, margin) };
+}
+
 static inline int vp_compare(uint64_t a, uint64_t b)
 {
 	return (a > b) - (a < b);

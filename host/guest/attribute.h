@@ -13,7 +13,9 @@ struct vp_attribution {
 	enum vp_verdict verdict;
 	const struct vp_task *task;
 	struct vp_mapping mapping; /* of a user address */
-	struct vp_span same; /* holds then too, for any address of the mapping; may be empty */
+	/* Of the task and the mapping, whether or not it runs. Empty if the answer was a close
+	 * call. */
+	struct vp_span lasts;
 };
 
 struct vp_attribution vp_attribute(const struct vp_boot *boot, uint32_t cpu, uint64_t time,

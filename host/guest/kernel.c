@@ -185,11 +185,16 @@ const struct vp_region *vp_kernel_find(const struct vp_kernel *k, uint64_t addre
 	return NULL;
 }
 
+bool vp_kernel_is_32_bit(const struct vp_kernel *k)
+{
+	return k->core && k->core->start <= UINT32_MAX;
+}
+
 bool vp_is_kernel_address(const struct vp_kernel *k, uint64_t address)
 {
 	if (address >> 63)
 		return true;
-	if (!k || !k->core || k->core->start > UINT32_MAX || address > UINT32_MAX)
+	if (!k || !vp_kernel_is_32_bit(k) || address > UINT32_MAX)
 		return false;
 	/* A 32-bit kernel starts at a round address, except that Arm puts modules just below. */
 	const struct vp_region *lowest = k->regions->len ? k->regions->pdata[0] : k->core;

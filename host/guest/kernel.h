@@ -34,6 +34,7 @@ const struct vp_region *vp_kernel_find(const struct vp_kernel *k, uint64_t addre
 /* Among the regions that have not ended, the core apart. */
 struct vp_region *vp_kernel_present_at(const struct vp_kernel *k, uint64_t address);
 bool vp_region_is_permanent(const struct vp_region *region);
+bool vp_kernel_is_32_bit(const struct vp_kernel *k);
 /* Whether an address belongs to the kernel rather than to a process. `k` may be NULL. */
 bool vp_is_kernel_address(const struct vp_kernel *k, uint64_t address);
 /* Whether only a kernel image at another base, which means another boot, could have code there. */

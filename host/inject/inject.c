@@ -4,6 +4,7 @@
 #include "host/guest/capture_file.h"
 #include "host/inject/companions.h"
 #include "host/inject/exits.h"
+#include "host/inject/fast_lane.h"
 #include "host/inject/ids.h"
 #include "host/inject/kernel_names.h"
 #include "host/inject/rewrite.h"
@@ -14,7 +15,6 @@ struct run {
 	struct vp_injector inj;
 	struct vp_stacks *stacks;
 	struct vp_exits *exits;
-	uint64_t first_sample;
 	guint events_written;
 };
 
@@ -37,7 +37,7 @@ struct vp_timebase vp_recording_timebase(const struct vp_reader *reader)
 static int end_round(struct run *run, struct vp_error *err)
 {
 	if (run->stacks)
-		VP_TRY(vp_stacks_write(run->stacks, run->first_sample, err));
+		VP_TRY(vp_stacks_write(run->stacks, run->inj.first_sample, err));
 	vp_kernel_announce_endings(&run->inj);
 	vp_rounds_finish(&run->inj.rounds);
 	if (run->exits)
@@ -122,7 +122,7 @@ static inline int inspect(struct run *run, const struct vp_record *record, struc
 		return vp_reader_damaged(inj->reader, record, err);
 	uint64_t time = (*event)->at.time ? vp_load64(record->data + (*event)->at.time) : 0;
 	vp_rounds_see(&inj->rounds, time);
-	run->first_sample = MIN(run->first_sample, time);
+	inj->first_sample = MIN(inj->first_sample, time);
 	if (owner->machine_pid) {
 		inj->tally->injected_before++;
 		return 0;
@@ -147,7 +147,8 @@ static int rewrite(struct vp_injector *inj, struct vp_event *event, const struct
 static int on_batch(struct run *run, struct vp_cursor batch, struct vp_error *err)
 {
 	const uint8_t *unchanged = batch.at;
-	for (struct vp_record record; vp_batch_next(&batch, &record);) {
+	for (struct vp_record record; vp_batch_next(&batch, &record);
+	     vp_fast_lane(&run->inj, &batch)) {
 		struct vp_event *event = NULL;
 		int changes = record.type >= VP_RECORD_FIRST_OF_TOOL
 				      ? 1
@@ -275,8 +276,8 @@ int vp_inject(struct vp_reader *reader, struct vp_guests *guests,
 			 .guests = guests,
 			 .tally = vp_tally_new(),
 			 .store = vp_symbol_store_new(output),
-			 .symbol_endings = vp_symbol_endings_new() },
-		.first_sample = VP_FOREVER,
+			 .symbol_endings = vp_symbol_endings_new(),
+			 .first_sample = VP_FOREVER },
 	};
 	vp_machines_start(&run.inj);
 	vp_ids_start(&run.inj);

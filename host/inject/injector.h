@@ -16,6 +16,7 @@ struct vp_injector {
 	struct vp_output *output;
 	struct vp_writer *writer;
 	struct vp_rounds rounds;
+	uint64_t first_sample; /* the earliest time so far */
 	struct vp_survey survey;
 	struct vp_guests *guests;
 	struct vp_tally *tally;

@@ -23,6 +23,8 @@ static void free_machine(void *pointer)
 	g_hash_table_unref(machine->told_symbols);
 	g_hash_table_unref(machine->dso_names);
 	g_hash_table_unref(machine->dso_ids);
+	g_hash_table_unref(machine->known_symbols);
+	g_free(machine->recent_tasks);
 	g_free(machine);
 }
 
@@ -55,7 +57,7 @@ void vp_vm_reject_boot(struct vp_vm_state *vm, struct vp_boot *boot)
 		"its kernel symbols are from another boot or another VM: samples "
 		"lie outside that kernel. Take them while the guest is up in the recorded boot");
 	VP_EACH(struct vp_vcpu, vcpu, vm->vcpus)
-		vcpu->same_machine = (struct vp_span){ 0, 0 };
+		vcpu->same_machine = vcpu->stint.span = (struct vp_span){ 0, 0 };
 }
 
 static int refuse_unassigned_file(struct vp_injector *inj, uint32_t new_pid, struct vp_error *err)
@@ -172,11 +174,12 @@ static struct vp_vcpu *add_vcpu(struct vp_injector *inj, struct vp_vm_state *vm,
 	return vcpu;
 }
 
-int vp_vcpu_look_up(struct vp_injector *inj, uint32_t pid, uint32_t tid, struct vp_vcpu **out,
-		    struct vp_error *err)
+int vp_vcpu_of(struct vp_injector *inj, uint32_t pid, uint32_t tid, struct vp_vcpu **out,
+	       struct vp_error *err)
 {
 	uint64_t key = (uint64_t)pid << 32 | tid;
-	struct vp_vcpu *vcpu = g_hash_table_lookup(inj->vcpus, &key);
+	struct vp_vcpu *vcpu = vp_recent_vcpu(inj, pid, tid);
+	vcpu = vcpu ? vcpu : g_hash_table_lookup(inj->vcpus, &key);
 	if (!vcpu) {
 		struct vp_vm_state *vm = NULL;
 		VP_TRY(vm_of(inj, pid, &vm, err));
@@ -204,12 +207,17 @@ int vp_vcpu_numbered(struct vp_injector *inj, struct vp_guest *guest, uint32_t n
 	return 0;
 }
 
+bool vp_vcpu_is_followed(const struct vp_vcpu *vcpu, const struct vp_boot *boot)
+{
+	return boot && boot->cpus->len && !vcpu->number_is_guess;
+}
+
 struct vp_attribution vp_vcpu_attribute(const struct vp_vcpu *vcpu, const struct vp_boot *boot,
 					uint64_t time, uint64_t address, bool in_kernel)
 {
-	if (!boot || !boot->cpus->len || vcpu->number_is_guess)
+	if (!vp_vcpu_is_followed(vcpu, boot))
 		return (struct vp_attribution){ .verdict = VP_TASK_NOT_FOLLOWED,
-						.same = VP_ALWAYS };
+						.lasts = VP_ALWAYS };
 	return vp_attribute(boot, vcpu->number, time, address, in_kernel);
 }
 
@@ -266,6 +274,7 @@ struct vp_machine *vp_vm_machine(struct vp_injector *inj, struct vp_vm_state *vm
 		.told = g_hash_table_new(NULL, NULL),
 		.told_maps = g_hash_table_new_full(hash_told_map, same_told_map, g_free, NULL),
 		.told_symbols = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+		.known_symbols = vp_known_symbols_new(),
 		.dso_names = g_hash_table_new(NULL, NULL),
 		.dso_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
 	};

@@ -23,9 +23,7 @@ static void enter_machine(struct vp_injector *inj, struct vp_vcpu *vcpu, struct 
 {
 	vcpu->machine = vp_vm_machine(inj, vcpu->vm, boot);
 	vcpu->same_machine = same;
-	vcpu->event = NULL;
-	vcpu->region = NULL;
-	memset(vcpu->tasks, 0, sizeof(vcpu->tasks));
+	vp_recall_forget(vcpu);
 }
 
 static void choose_machine(struct vp_injector *inj, struct vp_vcpu *vcpu, uint64_t time)
@@ -54,7 +52,9 @@ static int find_task(struct vp_occasion *o, const struct vp_vcpu *vcpu, uint64_t
 {
 	const struct vp_boot *boot = o->machine->boot;
 	struct vp_attribution a = vp_vcpu_attribute(vcpu, boot, o->origin.time, address, in_kernel);
-	*found = (struct vp_recent_task){ .same = a.same, .end = UINT64_MAX };
+	*found = (struct vp_recent_task){ .runner = vcpu->stint.runner,
+					  .lasts = a.lasts,
+					  .end = UINT64_MAX };
 	if (!a.task) {
 		bool followed = boot && boot->cpus->len;
 		/* The VMM's pid could be that of a guest process, too. */
@@ -83,44 +83,82 @@ static int find_task(struct vp_occasion *o, const struct vp_vcpu *vcpu, uint64_t
 	return vp_mapping_announce(o, a.task->process, &a.mapping, &found->symbols, err);
 }
 
-static enum vp_outcome user_outcome(const struct vp_recent_task *task, uint64_t address)
+/* vp_recall() tells kernel from user by the top bit, and does not ask the watch. */
+static bool may_be_recalled(const struct vp_occasion *o)
 {
-	if (!task->symbols)
-		return task->outcome;
-	return vp_symtab_find_offset(task->symbols, address + task->to_offset)
-		       ? VP_NAMED
-		       : VP_UNNAMED_NO_FUNCTION;
+	const struct vp_boot *boot = o->machine->boot;
+	return !o->inj->options->watch && !(boot && vp_kernel_is_32_bit(boot->kernel));
 }
 
-static bool region_holds(const struct vp_region *region, uint64_t address, uint64_t time)
+static uint64_t *counter(const struct vp_occasion *o, bool in_kernel, enum vp_outcome outcome)
 {
-	return region && address >= region->start && address < region->end &&
-	       vp_span_has(region->life, time);
+	return &o->machine->vm->tally->samples[in_kernel][outcome];
+}
+
+static enum vp_outcome name_user_address(const struct vp_occasion *o, struct vp_recent_task *task,
+					 uint64_t address)
+{
+	if (!task->symbols) {
+		task->code = vp_known_range(task->start, task->end, VP_ALWAYS,
+					    counter(o, false, task->outcome));
+		return task->outcome;
+	}
+	uint64_t offset = address + task->to_offset;
+	const struct vp_segment *segment = vp_symtab_segment_of(task->symbols, offset);
+	uint64_t into = segment ? offset - segment->offset : 0;
+	const struct vp_symbol *symbol =
+		segment ? vp_symtab_find(task->symbols, segment->address + into) : NULL;
+	if (!symbol)
+		return VP_UNNAMED_NO_FUNCTION;
+	task->code = vp_known_range(MAX(task->start, vp_minus(address, into)),
+				    MIN(task->end, vp_plus(address, segment->size - into)),
+				    VP_ALWAYS, counter(o, false, VP_NAMED));
+	vp_known_code_narrow(&task->code, o->machine->known_symbols, task->symbols, symbol, address,
+			     segment->address + into - address);
+	return VP_NAMED;
+}
+
+static int name_in_region(const struct vp_occasion *o, struct vp_vcpu *vcpu,
+			  const struct vp_region *region, uint64_t address,
+			  enum vp_outcome *outcome, struct vp_error *err)
+{
+	bool settled = false;
+	VP_TRY(vp_kernel_announce(o, region, address, &settled, err));
+	/* A region's symbols leave no gaps. */
+	*outcome = vp_symtab_count(region->symbols) ? VP_NAMED : VP_UNNAMED_NO_KERNEL;
+	const struct vp_symbol *symbol = settled ? NULL : vp_symtab_find(region->symbols, address);
+	bool is_core = region->kind == VP_REGION_CORE;
+	if (settled || symbol) {
+		struct vp_known_code *code = is_core ? &vcpu->core : &vcpu->other_region;
+		*code = vp_known_range(region->start, region->end, region->life,
+				       counter(o, true, *outcome));
+		if (symbol)
+			vp_known_code_narrow(code, o->machine->known_symbols, region->symbols,
+					     symbol, address, 0);
+	}
+	vcpu->contradictions = is_core ? 0 : vcpu->contradictions;
+	return 0;
 }
 
 static int name_kernel_address(const struct vp_occasion *o, struct vp_vcpu *vcpu, uint64_t address,
 			       enum vp_outcome *outcome, struct vp_error *err)
 {
 	struct vp_boot *boot = o->machine->boot;
-	const struct vp_region *region = vcpu->region;
-	if (!region_holds(region, address, o->origin.time)) {
-		region = vp_kernel_find(boot->kernel, address, o->origin.time);
-		bool settled = false;
-		if (region)
-			VP_TRY(vp_kernel_announce(o, region, address, &settled, err));
-		if (settled)
-			vcpu->region = region;
-	}
-	if (region) {
-		/* A region's symbols leave no gaps. */
-		*outcome = vp_symtab_count(region->symbols) ? VP_NAMED : VP_UNNAMED_NO_KERNEL;
-		vcpu->contradictions = region->kind == VP_REGION_CORE ? 0 : vcpu->contradictions;
+	if (!boot || (!boot->kernel->core && !boot->kernel->regions->len)) {
+		*outcome = boot ? VP_UNNAMED_NO_KERNEL : outcome_without_boot(vcpu->vm, true);
+		vcpu->core = vp_known_range(0, UINT64_MAX, VP_ALWAYS, counter(o, true, *outcome));
 		return 0;
 	}
+	const struct vp_region *region = vp_kernel_find(boot->kernel, address, o->origin.time);
+	if (region)
+		return name_in_region(o, vcpu, region, address, outcome, err);
 	*outcome = boot->kernel->core ? VP_UNNAMED_NO_REGION : VP_UNNAMED_NO_KERNEL;
-	if (!vp_span_has(boot->watched, o->origin.time) &&
-	    vp_kernel_contradicts(boot->kernel, address) &&
-	    ++vcpu->contradictions >= CONTRADICTIONS_TO_REJECT)
+	if (vp_span_has(boot->watched, o->origin.time) ||
+	    !vp_kernel_contradicts(boot->kernel, address))
+		return 0;
+	/* So that the next sample in the core comes here, and ends the row. */
+	vcpu->core.size = 0;
+	if (++vcpu->contradictions >= CONTRADICTIONS_TO_REJECT)
 		vp_vm_reject_boot(vcpu->vm, boot);
 	return 0;
 }
@@ -137,6 +175,52 @@ static enum vp_outcome reason_to_hide(const struct vp_injector *inj, const struc
 	return time < boot->trusted_until ? VP_UNNAMED_NO_REGION : VP_UNNAMED_NO_BOOT;
 }
 
+static int find_id(struct vp_occasion *o, struct vp_event *event, struct vp_vcpu *vcpu,
+		   struct vp_error *err)
+{
+	struct vp_recent_id *recent = &vcpu->ids[event->index % VP_RECENT_IDS];
+	if (recent->event != event) {
+		VP_TRY(vp_occasion_prepare(o, event, vcpu, err));
+		*recent = (struct vp_recent_id){ event, o->origin.id };
+	}
+	o->origin.id = recent->id;
+	return 0;
+}
+
+static int work_out(struct vp_occasion *o, struct vp_event *event, struct vp_vcpu *vcpu,
+		    uint64_t address, struct vp_placement *placement, struct vp_error *err)
+{
+	uint64_t time = o->origin.time;
+	bool in_kernel = placement->in_kernel;
+	const struct vp_boot *boot = vcpu->machine->boot;
+	enum vp_outcome outcome =
+		boot && in_kernel ? reason_to_hide(o->inj, boot, address, time) : VP_NAMED;
+	bool is_hidden = outcome != VP_NAMED;
+	if (is_hidden)
+		enter_machine(o->inj, vcpu, NULL, (struct vp_span){ 0, 0 });
+	o->machine = vcpu->machine;
+	VP_TRY(find_id(o, event, vcpu, err));
+
+	struct vp_recent_task for_this_sample, *task = vp_recall_slot(vcpu, time, in_kernel);
+	if (!task || !vp_recall_holds(vcpu, task, time) || address < task->start ||
+	    address >= task->end) {
+		task = task ? task : &for_this_sample;
+		VP_TRY(find_task(o, vcpu, address, in_kernel, task, err));
+	}
+	speak_for(o, task);
+
+	if (!in_kernel)
+		outcome = name_user_address(o, task, address);
+	else if (!is_hidden)
+		VP_TRY(name_kernel_address(o, vcpu, address, &outcome, err));
+	if (!may_be_recalled(o))
+		task->code.size = vcpu->core.size = vcpu->other_region.size = 0;
+	++*counter(o, in_kernel, outcome);
+	vcpu->vm->tally->kernel_without_task += in_kernel && task->pid == VP_PID_LIMIT;
+	*placement = (struct vp_placement){ o->origin.id, task->pid, task->tid, in_kernel };
+	return 0;
+}
+
 int vp_place_sample(struct vp_injector *inj, struct vp_event *event, const struct vp_record *sample,
 		    struct vp_placement *placement, struct vp_error *err)
 {
@@ -144,44 +228,16 @@ int vp_place_sample(struct vp_injector *inj, struct vp_event *event, const struc
 				 .event = event,
 				 .origin = vp_sample_origin(event, sample->data) };
 	uint64_t address = event->at.ip ? vp_load64(sample->data + event->at.ip) : 0;
-	struct vp_vcpu *vcpu;
+	struct vp_vcpu *vcpu = vp_recent_vcpu(inj, o.origin.pid, o.origin.tid);
+	if (vcpu && event->at.ip && vp_recall(vcpu, event, o.origin.time, address, placement))
+		return 0;
 	VP_TRY(vp_vcpu_of(inj, o.origin.pid, o.origin.tid, &vcpu, err));
 	if (!vp_span_has(vcpu->same_machine, o.origin.time))
 		choose_machine(inj, vcpu, o.origin.time);
-
 	/* Some hosts record the mode of an earlier moment, so the address decides. */
-	const struct vp_kernel *kernel = vcpu->machine->boot ? vcpu->machine->boot->kernel : NULL;
-	bool in_kernel = event->at.ip ? vp_is_kernel_address(kernel, address)
-				      : vp_record_cpumode(sample) == PERF_RECORD_MISC_GUEST_KERNEL;
-	enum vp_outcome outcome = kernel && in_kernel ? reason_to_hide(inj, vcpu->machine->boot,
-								       address, o.origin.time)
-						      : VP_NAMED;
-	bool is_hidden = outcome != VP_NAMED;
-	if (is_hidden)
-		enter_machine(inj, vcpu, NULL, (struct vp_span){ 0, 0 });
-
-	o.machine = vcpu->machine;
-	if (vcpu->event != event) {
-		VP_TRY(vp_occasion_prepare(&o, event, vcpu, err));
-		vcpu->event = event;
-		vcpu->id = o.origin.id;
-	}
-	o.origin.id = vcpu->id;
-	struct vp_recent_task *task = &vcpu->tasks[in_kernel];
-	if (!vp_span_has(task->same, o.origin.time) || address < task->start ||
-	    address >= task->end)
-		VP_TRY(find_task(&o, vcpu, address, in_kernel, task, err));
-
-	speak_for(&o, task);
-
-	if (!in_kernel)
-		outcome = user_outcome(task, address);
-	else if (o.machine->boot)
-		VP_TRY(name_kernel_address(&o, vcpu, address, &outcome, err));
-	else if (!is_hidden)
-		outcome = outcome_without_boot(vcpu->vm, true);
-	vcpu->vm->tally->samples[in_kernel][outcome]++;
-	vcpu->vm->tally->kernel_without_task += in_kernel && task->pid == VP_PID_LIMIT;
-	*placement = (struct vp_placement){ vcpu->id, task->pid, task->tid, in_kernel };
-	return 0;
+	const struct vp_boot *boot = vcpu->machine->boot;
+	placement->in_kernel = event->at.ip
+				       ? vp_is_kernel_address(boot ? boot->kernel : NULL, address)
+				       : vp_record_cpumode(sample) == PERF_RECORD_MISC_GUEST_KERNEL;
+	return work_out(&o, event, vcpu, address, placement, err);
 }

@@ -2,12 +2,7 @@
 #pragma once
 
 #include "host/inject/announce.h"
-
-struct vp_placement {
-	uint64_t id;
-	uint32_t pid, tid;
-	bool in_kernel;
-};
+#include "host/inject/recall.h"
 
 /* Also counts the sample. */
 int vp_place_sample(struct vp_injector *inj, struct vp_event *event, const struct vp_record *sample,

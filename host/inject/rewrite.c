@@ -2,8 +2,6 @@
 
 #include "host/inject/place.h"
 
-#define OF_THE_VMM (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
-
 static void put_range(struct vp_buffer *out, const struct vp_record *record, size_t from,
 		      size_t until)
 {
@@ -28,16 +26,6 @@ static struct vp_buffer *begin_sample(struct vp_injector *inj, uint64_t id)
 	if (inj->header->adds_identifier)
 		vp_buffer_le64(&inj->scratch, id);
 	return &inj->scratch;
-}
-
-static void patch(uint8_t *sample, const struct vp_sample_offsets *at, const struct vp_placement *p)
-{
-	if (at->identifier)
-		vp_store(sample + at->identifier, p->id, 8);
-	if (at->id)
-		vp_store(sample + at->id, p->id, 8);
-	if (at->tid)
-		vp_store(sample + at->tid, p->pid | (uint64_t)p->tid << 32, 8);
 }
 
 /* The host could unwind only the VMM, whose stack perf would show as the guest's callers. */
@@ -68,13 +56,12 @@ int vp_rewrite_guest_sample(struct vp_injector *inj, struct vp_event *event,
 {
 	struct vp_placement p;
 	VP_TRY(vp_place_sample(inj, event, sample, &p, err));
-	uint16_t misc = (uint16_t)(sample->misc - vp_record_cpumode(sample)) |
-			(p.in_kernel ? PERF_RECORD_MISC_GUEST_KERNEL : PERF_RECORD_MISC_GUEST_USER);
+	uint16_t misc = vp_placed_misc(sample, &p);
 	size_t shift = inj->header->adds_identifier ? 8 : 0;
-	if (!(event->attr.sample_type & OF_THE_VMM) && sample->size + shift <= VP_RECORD_MAX) {
+	if (!(event->attr.sample_type & VP_OF_THE_VMM) && sample->size + shift <= VP_RECORD_MAX) {
 		uint8_t *out = vp_writer_claim(inj->writer, sample->size + shift);
 		memcpy(out + shift, sample->data, sample->size);
-		patch(out + shift, &event->at, &p);
+		vp_sample_patch(out + shift, &event->at, &p);
 		vp_store(out + shift, p.id, 8);
 		vp_store(out, vp_record_header(PERF_RECORD_SAMPLE, misc, sample->size + shift), 8);
 		return 0;
@@ -84,7 +71,7 @@ int vp_rewrite_guest_sample(struct vp_injector *inj, struct vp_event *event,
 		return vp_reader_damaged(inj->reader, sample, err);
 	struct vp_buffer *out = begin_sample(inj, p.id);
 	put_without_vmm(out, event, sample, &parts, p.in_kernel);
-	patch(out->data + shift, &event->at, &p);
+	vp_sample_patch(out->data + shift, &event->at, &p);
 	return write_scratch(inj, sample, misc, err);
 }
 

@@ -23,8 +23,10 @@ def prepare(size):
 
 def run():
     prepare(500 * 10**6)
-    results = {"cp": measure("cp in.data out", 5), "perf inject": measure("perf inject -i in.data -o out", 3)}
-    results |= {name: measure(command, 5) for name, command in CASES.items()}
+    commands = {"cp": "cp in.data out", "perf inject": "perf inject -i in.data -o out"} | CASES
+    # In turns, so that a slow spell of the machine falls on all of them.
+    turns = [{name: measure(command) for name, command in commands.items()} for _ in range(5)]
+    results = {name: (min(t[name][0] for t in turns), max(t[name][1] for t in turns)) for name in commands}
     print(f"{'500 MB':36}{'seconds':>8}{'MiB':>7}{'/ cp':>7}{'perf inject /':>15}")
     for name, (seconds, peak) in results.items():
         print(

@@ -1,5 +1,6 @@
 """What a capture says happened in a guest over time, and the names that follow from it."""
 
+import random
 import shutil
 from pathlib import Path
 
@@ -51,6 +52,39 @@ def test_workers_threads_exec_and_pid_reuse(inject):
         ("web/sort", 6, 6, "sort_main"),
         ("web/nginx", 6, 6, "main"),
     ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_answers_that_are_kept_for_later_samples_never_go_stale(inject, seed):
+    """Few addresses, hit again and again, while everything behind them changes."""
+    chance, error, size, new = random.Random(seed), 5, 0x28, BPF + 0x100000
+    # Tids that are 512 apart share a place in the injector's memory.
+    tids, changes_at = (5, 517, 6), 20000
+    switches = [(time, chance.choice(tids)) for time in range(100, 40000, 200)]
+    messages = [p.switches(0, *switches), p.task(p.KSYMBOL_ADD, 50, name="jit", start=new, size=size)]
+    for number, (tid, name, time) in enumerate([(5, "a", 10), (517, "b", 10), (6, "c", 10), (6, "d", changes_at)], 1):
+        messages += [p.file(number, f"/bin/{name}"), p.task(p.EXEC, time, tid, name)]
+        messages += [p.task(p.MAP, time, tid, file=number, start=PROGRAM, size=0x1000, offset=0x1000)]
+        messages += p.symbols(number, [f"{name}{i}" for i in range(3)], size=size)
+    messages.append(p.task(p.KSYMBOL_REMOVE, changes_at, start=new))
+
+    def program_at(time):
+        return {5: "a", 517: "b", 6: "c" if time < changes_at else "d"}[switches[(time - 100) // 200][1]]
+
+    def truth(time, address):
+        if address >> 63:
+            is_jit = address - new in range(size) and time < changes_at
+            return "jit" if is_jit else examples.KERNEL_TRUTH.get(address, UNKNOWN)
+        is_sure = program_at(time - error) == program_at(time + error)
+        slot = (address - PROGRAM) // size
+        return f"{program_at(time)}{slot}" if is_sure and slot < 3 else UNKNOWN
+
+    addresses = [*examples.KERNEL_TRUTH, new, new + size - 1, new + size, *range(PROGRAM, PROGRAM + 4 * size, 7)]
+    samples = [(time, chance.choice(addresses)) for time in range(200, 39000, 7)]
+    rounds = [samples[at : at + 500] for at in range(0, len(samples), 500)]
+    expected = [truth(*sample) for sample in samples]
+    assert symbols(inject(guest(*messages, error=error), *(r[::2] + r[1::2] for r in rounds))) == expected
+    assert f"{len(samples)} samples, {len(samples) - expected.count(UNKNOWN)} named" in inject.said
 
 
 def test_two_files_at_one_path_keep_their_own_names(inject):
