@@ -57,7 +57,7 @@ def test_workers_threads_exec_and_pid_reuse(inject):
 @pytest.mark.parametrize("seed", range(3))
 def test_answers_that_are_kept_for_later_samples_never_go_stale(inject, seed):
     """Few addresses, hit again and again, while everything behind them changes."""
-    chance, error, size, new = random.Random(seed), 5, 0x28, BPF + 0x100000
+    chance, error, size, gap, new = random.Random(seed), 5, 0x28, 0xC, BPF + 0x100000
     # Tids that are 512 apart share a place in the injector's memory.
     tids, changes_at = (5, 517, 6), 20000
     switches = [(time, chance.choice(tids)) for time in range(100, 40000, 200)]
@@ -65,7 +65,7 @@ def test_answers_that_are_kept_for_later_samples_never_go_stale(inject, seed):
     for number, (tid, name, time) in enumerate([(5, "a", 10), (517, "b", 10), (6, "c", 10), (6, "d", changes_at)], 1):
         messages += [p.file(number, f"/bin/{name}"), p.task(p.EXEC, time, tid, name)]
         messages += [p.task(p.MAP, time, tid, file=number, start=PROGRAM, size=0x1000, offset=0x1000)]
-        messages += p.symbols(number, [f"{name}{i}" for i in range(3)], size=size)
+        messages += p.symbols(number, [f"{name}{i}" for i in range(3)], size=size, gap=gap)
     messages.append(p.task(p.KSYMBOL_REMOVE, changes_at, start=new))
 
     def program_at(time):
@@ -76,10 +76,10 @@ def test_answers_that_are_kept_for_later_samples_never_go_stale(inject, seed):
             is_jit = address - new in range(size) and time < changes_at
             return "jit" if is_jit else examples.KERNEL_TRUTH.get(address, UNKNOWN)
         is_sure = program_at(time - error) == program_at(time + error)
-        slot = (address - PROGRAM) // size
-        return f"{program_at(time)}{slot}" if is_sure and slot < 3 else UNKNOWN
+        slot, offset = divmod(address - PROGRAM, size + gap)
+        return f"{program_at(time)}{slot}" if is_sure and slot < 3 and offset < size else UNKNOWN
 
-    addresses = [*examples.KERNEL_TRUTH, new, new + size - 1, new + size, *range(PROGRAM, PROGRAM + 4 * size, 7)]
+    addresses = [*examples.KERNEL_TRUTH, new, new + size - 1, new + size, *range(PROGRAM, PROGRAM + 5 * size, 7)]
     samples = [(time, chance.choice(addresses)) for time in range(200, 39000, 7)]
     rounds = [samples[at : at + 500] for at in range(0, len(samples), 500)]
     expected = [truth(*sample) for sample in samples]

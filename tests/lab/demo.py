@@ -18,12 +18,10 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Host(Path(folder)) as host:
         host.start_libvirt_guests()
         show(host, "virt-perf list")
-        host.start_demo_load()
-        # Busy guests inside an emulator are slow to answer.
-        show(host, "virt-perf record --all --timeout 60 -F 499 -- sleep 5")
+        # Guests inside an emulator are slow to answer.
+        show(host, "virt-perf record --all --timeout 60 -F 499 -- busy-guests 5")
         show(host, "perf report --stdio", "awk '/^ +[0-9]/ && ++rows <= 12' | sed 's/ *$//'")
-        show(host, "virt-perf record --all --timeout 60 -F 499 -q -g --exits --guest-stacks -- sleep 5")
-        host.run("guest web calm; guest db calm")
+        show(host, "virt-perf record --all --timeout 60 -F 499 -q -g --exits --guest-stacks -- busy-guests 5")
         show(host, "virt-perf summary")
         show(host, "virt-perf exits --top 6")
         host.run("virt-perf flame -q")

@@ -35,6 +35,8 @@ start_libvirt() {
 	grep -q '^libvirt-qemu:' /etc/group || echo libvirt-qemu:x:64055: >>/etc/group
 	grep -q '^libvirt-qemu:' /etc/passwd || echo libvirt-qemu:x:64055:64055::/:/bin/false >>/etc/passwd
 	chmod 666 /dev/kvm
+	# libvirtd would start each of these several times, to learn what it can do.
+	find /usr/bin -name 'qemu-system-*' ! -name qemu-system-x86_64 -delete
 	mkdir -p /etc/libvirt /var/log/libvirt
 	printf '%s\n' 'stdio_handler = "file"' 'security_driver = "none"' 'namespaces = []' 'cgroup_controllers = []' \
 		'remember_owner = 0' >/etc/libvirt/qemu.conf

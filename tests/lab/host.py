@@ -16,6 +16,7 @@ NEWER = bool(os.environ.get("VIRT_PERF_LAB_NEWER"))
 PREAMBLE = f"""export PATH={TOOL.parent}:/run/out/bin:/usr/sbin:/usr/bin:/sbin:/bin
 set -o pipefail
 . {HELPERS}
+export -f guest await_guest
 cd /run/lab
 """
 
@@ -25,6 +26,7 @@ class Host:
 
     def __init__(self, folder):
         self.folder, self.jobs = folder, 0
+        images.add(folder, HELPERS.with_name("busy-guests"), "bin/busy-guests")
         images.build_guest(folder, "web")
         images.build_guest(folder, "db", newer=True)
         images.build_guest(folder, "plain", agent=AGENT)
@@ -44,7 +46,7 @@ class Host:
 
     def __enter__(self):
         try:
-            self.reply(300)
+            self.reply(600)
         except BaseException:
             self.__exit__()
             raise
@@ -68,7 +70,7 @@ class Host:
         )
         return line.strip()
 
-    def run(self, script, seconds=400):
+    def run(self, script, seconds=900):
         """Runs a shell script, and returns all that it prints."""
         self.jobs += 1
         (self.folder / f"job{self.jobs}.sh").write_text(PREAMBLE + script)
@@ -90,8 +92,5 @@ class Host:
         self.run("""start_libvirt
             for name in web db; do make_control_pipes $name; done
             virsh -q 'create /run/out/web.xml; create /run/out/db.xml'
-            for name in web db; do await_guest $name; await_port $name org.qemu.guest_agent.0 connected; done""")
-
-    def start_demo_load(self):
-        self.run("""guest db 'compress_with lz4; keep compress; keep load bpf 600000 filter; keep load cpuid 2000'
-            guest web 'keep alpha 600000; keep beta 600000 naps; keep chroot /jail /bin/alpha 600000'""")
+            for name in web db; do await_guest $name; await_port $name org.qemu.guest_agent.0 connected; done
+            guest db 'compress_with lz4'""")

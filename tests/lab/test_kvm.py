@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from lab.host import HELPERS, Host
+from lab.host import Host
 from support import judge
 
 # Emulated guests that are busy answer slowly.
@@ -50,8 +50,8 @@ def report_figure(capsys, what, verdicts):
 
 def test_one_command_names_two_unprepared_guests(host, capsys):
     modules = host.run("guest web 'cat /proc/modules'")
-    host.start_demo_load()
-    said = host.run(f"{KEEP_RAW} PERF=./keep-raw {RECORD} --all -- sleep 8")
+    host.run("guest web 'keep chroot /jail /bin/alpha 600000; until pidof alpha; do sleep 0.1; done; freeze'")
+    said = host.run(f"{KEEP_RAW} PERF=./keep-raw {RECORD} --all -- busy-guests 6")
     assert said.count("deployed by qemu-ga") == said.count("clock: ptp_kvm") == 2
     found = fetch_samples(host)
     assert judge.times_and_addresses(host.folder / "perf.data") == judge.times_and_addresses(
@@ -63,9 +63,7 @@ def test_one_command_names_two_unprepared_guests(host, capsys):
     assert users["wrong"] <= 0.002 * users.total()
     assert {s.file for s in found if s.symbol == "spin_jailed"} == {"/jail/bin/alpha"}
 
-    host.run(
-        "guest web calm; guest db 'rm /run/busy'; virt-perf capture -q --all --no-deploy --timeout 90 --duration 0 -o capture"
-    )
+    host.run("virt-perf capture -q --all --no-deploy --timeout 90 --duration 0 -o capture")
     kernel = collections.Counter()
     for name in ("web", "db"):
         kallsyms = host.run(f"virt-perf show capture --kallsyms {name}")
@@ -81,11 +79,10 @@ def test_one_command_names_two_unprepared_guests(host, capsys):
 
 
 def test_user_samples_without_ptp_kvm(host, capsys):
-    host.run(
-        "guest web 'mv /lib/modules /lib/hidden; keep alpha 600000; keep beta 600000 naps; keep chroot /jail /bin/alpha 600000'"
-    )
+    host.run("guest web 'mv /lib/modules /lib/hidden'")
     # However wide the error bound is, a program that runs alone at the end gets its names.
-    said = host.run(f"{RECORD} --vm web -- bash -c '. {HELPERS}; sleep 6; guest web \"calm; alpha 3000\"'")
+    load = "keep alpha 600000; keep beta 600000 naps; keep chroot /jail /bin/alpha 600000; sleep 6; calm; alpha 2000"
+    said = host.run(f"{RECORD} --vm web -- bash -c 'guest web \"{load}\"'")
     host.run("guest web 'mv /lib/hidden /lib/modules'")
     found = fetch_samples(host)
     contended = judge.spinner_verdicts(s for s in found if s.time < found[0].time + 6e9)
@@ -100,7 +97,7 @@ def test_modules_and_bpf_programs_that_come_and_go(host):
     host.run("guest web 'compress_with lz4'")
     steps = f"{work}; sleep 1; compress_with lz4hc; rmmod lz4 lz4_compress; sleep 1; {work}; load bpf 1000 one_bpf; load bpf 1000 two_bpf"
     (host.folder / "steps").write_text(steps)
-    host.run(f"{RECORD} --vm web --kernel-only -- bash -c '. {HELPERS}; guest web \"$(cat /run/out/steps)\"'")
+    host.run(f"{RECORD} --vm web --kernel-only -- bash -c 'guest web \"$(cat /run/out/steps)\"'")
     stages = ("LZ4_compress_fast", "LZ4HC", "_one_bpf", "_two_bpf")
     seen = [i for s in fetch_samples(host) for i, stage in enumerate(stages) if s.machine and stage in s.symbol]
     assert seen == sorted(seen)
@@ -110,7 +107,7 @@ def test_modules_and_bpf_programs_that_come_and_go(host):
 def test_stacks_exits_and_waiting(host):
     pin = "for name in web db; do taskset -apc {} $(cat /run/libvirt/qemu/$name.pid) >/dev/null; done"
     commands = f'{pin.format(1)}; guest web "keep load chain 600000"; guest db "load cpuid 3000; load chain 3000"; guest web calm; {pin.format("1,2")}'
-    said = host.run(f"{RECORD} --all --exits --guest-stacks -m 2048 -- bash -c '. {HELPERS}; {commands}'")
+    said = host.run(f"{RECORD} --all --exits --guest-stacks -m 2048 -- bash -c '{commands}'")
     assert "main;chain;repeat;chain_outer;chain_middle;chain_inner" in host.run(
         "perf report --stdio --no-children -g folded,0,caller 2>&1"
     )
@@ -127,24 +124,25 @@ def test_stacks_exits_and_waiting(host):
 
 
 def test_a_pipeline_and_a_capture_beside_perf_on_plain_qemu(host):
-    host.run(
-        "start_plain_qemu plain; await_guest plain; guest plain '(virt-perf-agent >/dev/null 2>&1 &); keep beta 600000; keep load bpf 600000 piped'"
-    )
+    load = "keep beta 600000; keep load bpf 600000 piped; until grep -q _piped /proc/kallsyms; do sleep 1; done; freeze"
+    host.run(f"start_plain_qemu plain; await_guest plain; guest plain '(virt-perf-agent >/dev/null 2>&1 &); {load}'")
+    busy = """bash -c 'guest plain "killall -CONT beta load; sleep 3; freeze"'"""
     perf = "perf record -q -a -e cpu-clock -F 499 -k CLOCK_MONOTONIC_RAW"
     piped = host.run(
-        f"{perf} -o - -- sleep 3 | virt-perf inject --timeout 90 --socket plain.sock -i - -o - | perf report -i - --stdio"
+        f"{perf} -o - -- {busy} | virt-perf inject --timeout 90 --socket plain.sock -i - -o - | perf report -i - --stdio"
     )
     assert re.search(r"plain/\[guest\] .*_piped", piped)
     host.run(f"""virt-perf capture --timeout 90 --socket plain.sock -o capture 2>capture.log & capture=$!
         until grep -q capturing capture.log; do sleep 0.2; done
-        {perf} -o own.data -- sleep 3; kill $capture; wait $capture
+        {perf} -o own.data -- {busy}; kill $capture; wait $capture
         virt-perf inject -i own.data -o beside --capture capture
         virt-perf inject --timeout 90 -i own.data -o by-qga --qga plain.qga""")
     beside, by_qga = (of_vm(fetch_samples(host, name), "plain") for name in ("beside", "by-qga"))
     assert any((s.comm, s.symbol) == ("plain/beta", "spin_beta") for s in beside)
     assert any(s.symbol.endswith("_piped") for s in by_qga)
-    host.run(f"{perf} --kcore -o with-kcore -- sleep 2; virt-perf inject -i with-kcore -o kept --capture capture")
+    host.run(f"{perf} --kcore -o with-kcore -- {busy}; virt-perf inject -i with-kcore -o kept --capture capture")
     assert "_piped" in host.run("cmp with-kcore/kcore_dir/kcore kept/kcore_dir/kcore; perf report -i kept --stdio")
     assert "plain" in host.run("virt-perf list")
-    assert re.search(r"ok +host: recording: .* guest samples", host.run("virt-perf doctor --timeout 90 --vm db"))
+    findings = host.run("guest plain 'killall -CONT beta'; virt-perf doctor --timeout 90 --vm db")
+    assert re.search(r"ok +host: recording: .* guest samples", findings)
     host.run("kill $(cat plain.pid)")

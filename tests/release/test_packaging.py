@@ -12,6 +12,10 @@ from support.paths import ROOT, TOOL
 from support.tool import Tool, await_listener
 
 
+# Optimising takes most of a build's time, and has no bearing on what is packaged where.
+QUICK = "-O0 -g0 -fno-lto"
+
+
 def shell(script, **environment):
     done = subprocess.run(
         ["bash", "-ec", script], capture_output=True, text=True, env=os.environ | environment, check=False
@@ -31,7 +35,7 @@ def assert_works(prefix):
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    shell(f"{ROOT}/host/packaging/make-packages {folder}")
+    shell(f"{ROOT}/host/packaging/make-packages {folder}", CFLAGS=QUICK)
     return folder
 
 
@@ -53,7 +57,8 @@ def test_the_debian_packages(dist, here):
 @pytest.mark.usefixtures("guest_files")
 def test_the_rpm_spec_builds_the_tarball(dist, here):
     shell(
-        f"rpmbuild --nodeps --with static -D '_topdir {here}/rpm' -D '_libexecdir /usr/libexec' -tb {dist}/virt-perf-*.tar.xz"
+        f"rpmbuild --nodeps --with static -D '_topdir {here}/rpm' -D '_libexecdir /usr/libexec' -tb {dist}/virt-perf-*.tar.xz",
+        CFLAGS=QUICK,
     )
     assert len(list(Path("rpm/RPMS").rglob("virt-perf-*.rpm"))) >= 2
     shell("rpm2cpio rpm/RPMS/*/virt-perf-[0-9]*.rpm | cpio -id")

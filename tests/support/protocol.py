@@ -102,10 +102,10 @@ def file(number, path):
     return FILE, struct.pack("<IBB", number, 0, 0) + text(path)
 
 
-def symbols(number, names, start=0x401000, size=0x100):
+def symbols(number, names, start=0x401000, size=0x100, gap=0):
     """The answer to a FETCH: functions in a row, in a segment at file offset 0x1000."""
-    table = b"\0\0\1" + varints(start, 0x1000, size * len(names))
-    table += b"".join(varints(size if i else start, size) + text(name) for i, name in enumerate(names))
+    table = b"\0\0\1" + varints(start, 0x1000, (size + gap) * len(names))
+    table += b"".join(varints(size + gap if i else start, size) + text(name) for i, name in enumerate(names))
     pieces = [(SYMBOLS, table[at : at + CHUNK]) for at in range(0, len(table), CHUNK)]
     return [*pieces, (FETCHED, struct.pack("<IB", number, 0))]
 
