@@ -1,6 +1,7 @@
 /* load KIND AMOUNT [ARGUMENT]...: work with a known answer. AMOUNT is milliseconds, or a count. */
 #include <cpuid.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <linux/bpf.h>
 #include <sched.h>
 #include <stdint.h>
@@ -122,7 +123,7 @@ static int bpf(char **name)
 	run.test.repeat = 1000;
 	for (long deadline = now_us() + amount * 1000; now_us() < deadline;
 	     run.test.data_size_out = 0)
-		if (syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof(run)) < 0)
+		if (syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof(run)) < 0 && errno != EINTR)
 			return 1;
 	return 0;
 }
