@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from support.paths import CACHE
+from support.paths import CACHE, cache_entry
 
 PERF_LEFT_OUT = "LIBPYTHON LIBPERL JVMTI JEVENTS LIBBPF SLANG SHELLCHECK LIBPFM4 CAPSTONE LIBLLVM"
 
@@ -21,9 +21,9 @@ def is_available(package):
 
 
 def unpack(name, *packages, options=()):
-    folder = CACHE / name
-    if not folder.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
+    with cache_entry(name) as folder:
+        if folder.exists():
+            return folder
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             subprocess.run(
                 ["apt-get", "-qq", "-o", "APT::Sandbox::User=root", *options, "download", *packages],
@@ -47,8 +47,9 @@ class Kernel:
         self.image = next(root.glob("boot/vmlinuz-*"))
         self.release = self.image.name.removeprefix("vmlinuz-")
         self.root = root if (root / "lib/modules").exists() else root / "usr"
-        if not (self.root / "lib/modules" / self.release / "modules.dep").exists():
-            subprocess.run(["/sbin/depmod", "-b", self.root, self.release], check=True)
+        with cache_entry(package):
+            if not (self.root / "lib/modules" / self.release / "modules.dep").exists():
+                subprocess.run(["/sbin/depmod", "-b", self.root, self.release], check=True)
 
     def module_files(self, names):
         """With what they depend on."""

@@ -11,7 +11,6 @@ from support import examples, judge
 from support.paths import ROOT, TOOL
 from support.tool import Tool, await_listener
 
-
 # Optimising takes most of a build's time, and has no bearing on what is packaged where.
 QUICK = "-O0 -g0 -fno-lto"
 

@@ -1,5 +1,7 @@
 """Where things are."""
 
+import contextlib
+import fcntl
 import os
 from pathlib import Path
 
@@ -11,3 +13,12 @@ CACHE = ROOT / "build/cache"
 SANITIZED = ROOT / "build/sanitized"
 # Recordings made by others. The tests that need them skip without them.
 SHARED = Path(os.environ.get("VIRT_PERF_SHARED", ROOT.parent / "shared"))
+
+
+@contextlib.contextmanager
+def cache_entry(name):
+    """A path in the cache, which no other test process fills meanwhile."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield CACHE / name

@@ -2,6 +2,8 @@
 
 import functools
 import subprocess
+import tempfile
+from pathlib import Path
 
 from support.paths import CACHE, ROOT
 
@@ -11,8 +13,13 @@ SPINNERS = {"alpha": "sha1", "beta": "md5", "jailed": "none"}
 
 
 def compile_to(output, source, *options):
-    command = ["cc", "-O0", "-D_GNU_SOURCE", "-fno-omit-frame-pointer", SOURCES / source, "-o", output, *options]
-    subprocess.run(command, check=True)
+    """Another test process may be using the output, so it is replaced only if it differs."""
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        fresh = Path(scratch, output.name)
+        command = ["cc", "-O0", "-D_GNU_SOURCE", "-fno-omit-frame-pointer", SOURCES / source, "-o", fresh, *options]
+        subprocess.run(command, check=True)
+        if not output.exists() or output.read_bytes() != fresh.read_bytes():
+            fresh.replace(output)
 
 
 @functools.cache
