@@ -37,19 +37,19 @@ static inline void vp_span_narrow(struct vp_span *span, struct vp_span bound)
 	span->until = MIN(span->until, bound.until);
 }
 
-static inline uint64_t vp_minus(uint64_t a, uint64_t b)
+static inline uint64_t vp_sub_sat(uint64_t a, uint64_t b)
 {
 	return a > b ? a - b : 0;
 }
 
-static inline uint64_t vp_plus(uint64_t a, uint64_t b)
+static inline uint64_t vp_add_sat(uint64_t a, uint64_t b)
 {
 	return a + b < a ? UINT64_MAX : a + b;
 }
 
 static inline struct vp_span vp_span_shrunk(struct vp_span span, uint64_t margin)
 {
-	return (struct vp_span){ vp_plus(span.from, margin), vp_minus(span.until, margin) };
+	return (struct vp_span){ vp_add_sat(span.from, margin), vp_sub_sat(span.until, margin) };
 }
 
 static inline int vp_compare(uint64_t a, uint64_t b)
@@ -59,7 +59,7 @@ static inline int vp_compare(uint64_t a, uint64_t b)
 
 /* How many items of a sorted array have a key of at most `key`. The key is an item's first field.
  */
-static inline size_t vp_count_up_to(const void *items, size_t count, size_t item_size, uint64_t key)
+static inline size_t vp_upper_bound(const void *items, size_t count, size_t item_size, uint64_t key)
 {
 	size_t low = 0;
 	while (low < count) {

@@ -2,7 +2,7 @@
 #include "host/cli/depth_options.h"
 #include "host/guest/capture_load.h"
 #include "host/inject/tally.h"
-#include "host/perfdata/output.h"
+#include "host/profile/output.h"
 
 #include <math.h>
 

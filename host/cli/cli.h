@@ -1,7 +1,7 @@
 /* What the subcommands share. Each takes the arguments from its own name on. */
 #pragma once
 
-#include "host/link/collector.h"
+#include "host/source/collector.h"
 
 #define VP_DEFAULT_PROFILE "perf.data"
 #define VP_EUSAGE 4096	/* no errno; it gives exit status 2 */

@@ -1,7 +1,7 @@
 #include "host/base/json.h"
 #include "host/base/table.h"
 #include "host/cli/cli.h"
-#include "host/link/plan.h"
+#include "host/source/plan.h"
 
 static json_object *to_json(const struct vp_vm *vm, const struct vp_plan *plan)
 {

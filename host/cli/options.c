@@ -1,5 +1,5 @@
 #include "host/cli/cli.h"
-#include "host/link/plan.h"
+#include "host/source/plan.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* The subcommands that read a profile. */
 #include "host/base/files.h"
 #include "host/cli/cli.h"
-#include "host/perfdata/output.h"
+#include "host/profile/output.h"
 #include "host/report/exits.h"
 #include "host/report/formats.h"
 #include "host/report/script.h"

@@ -1,9 +1,9 @@
 #include "common/protocol.h"
 #include "host/base/within.h"
 #include "host/doctor/checks.h"
-#include "host/link/contact.h"
-#include "host/link/plan.h"
-#include "host/link/qga_commands.h"
+#include "host/source/contact.h"
+#include "host/source/plan.h"
+#include "host/source/qga_commands.h"
 
 #define CHANNEL_XML(name) "<channel type='unix'><target type='virtio' name='" name "'/></channel>"
 #define UNBLOCK                                                                       \

@@ -1,8 +1,8 @@
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
 #include "host/doctor/checks.h"
-#include "host/link/deploy.h"
 #include "host/perfdata/reader.h"
+#include "host/source/deploy.h"
 
 #include <stdlib.h>
 

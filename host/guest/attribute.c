@@ -61,8 +61,8 @@ static struct vp_attribution weigh_candidates(const struct question *q, uint64_t
 {
 	const struct vp_attribution undecided = { .verdict = VP_TASK_TOO_CLOSE };
 	struct vp_attribution nearest = undecided;
-	uint64_t at = vp_minus(time, error), least_distance = 0;
-	for (unsigned count = 0; at <= vp_plus(time, error) && at != VP_FOREVER; count++) {
+	uint64_t at = vp_sub_sat(time, error), least_distance = 0;
+	for (unsigned count = 0; at <= vp_add_sat(time, error) && at != VP_FOREVER; count++) {
 		struct vp_span same;
 		struct vp_attribution candidate = answer_at(q, at, &same);
 		at = same.until;

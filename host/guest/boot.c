@@ -137,7 +137,7 @@ static size_t switches_up_to(struct vp_cursor block, uint64_t time, size_t guess
 		for (size_t at = guess; at < MIN(count, guess + 4); at++)
 			if (vp_load64(block.at + at * SWITCH_SIZE) > time)
 				return at;
-	return vp_count_up_to(block.at, count, SWITCH_SIZE, time);
+	return vp_upper_bound(block.at, count, SWITCH_SIZE, time);
 }
 
 uint32_t vp_boot_running(const struct vp_boot *boot, uint32_t cpu_number, uint64_t time,

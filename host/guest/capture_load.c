@@ -213,8 +213,8 @@ static void place_boots(const struct loader *l, struct vm *vm)
 				 "symbols have moved");
 		/* perf's default clock keeps only roughly in step with the raw one. */
 		uint64_t slack = 5 * VP_SECOND + l->recording_now / 1000;
-		boot->life = (struct vp_span){ vp_minus(boot->life.from, slack),
-					       vp_plus(boot->life.until, slack) };
+		boot->life = (struct vp_span){ vp_sub_sat(boot->life.from, slack),
+					       vp_add_sat(boot->life.until, slack) };
 		boot->watched = (struct vp_span){ 0, 0 };
 	}
 }

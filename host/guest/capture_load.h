@@ -1,7 +1,7 @@
 /* Turns capture files into guest models, on the clock of a recording. */
 #pragma once
 
-#include "host/guest/capture_file.h"
+#include "host/capture/file.h"
 #include "host/guest/guest.h"
 
 struct vp_load_options {

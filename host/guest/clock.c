@@ -41,7 +41,7 @@ void vp_clock_add(struct vp_clock *clock, uint64_t from, uint64_t to, uint64_t e
 		uint64_t a = from - last->from, b = to - last->to;
 		struct bound *bound =
 			&g_array_index(clock->bounds, struct bound, clock->bounds->len - 1);
-		bound->error = vp_plus(MAX(bound->error, error), MAX(a, b) - MIN(a, b));
+		bound->error = vp_add_sat(MAX(bound->error, error), MAX(a, b) - MIN(a, b));
 	}
 	struct pair pair = { from, to };
 	struct bound bound = { to, error };
@@ -59,12 +59,12 @@ uint64_t vp_clock_map(const struct vp_clock *clock, uint64_t time)
 	if (!clock->pairs->len)
 		return time;
 	const struct pair *pairs = &g_array_index(clock->pairs, struct pair, 0);
-	size_t earlier = vp_count_up_to(pairs, clock->pairs->len, sizeof(*pairs), time);
+	size_t earlier = vp_upper_bound(pairs, clock->pairs->len, sizeof(*pairs), time);
 	if (!earlier)
-		return vp_minus(pairs->to, pairs->from - time);
+		return vp_sub_sat(pairs->to, pairs->from - time);
 	const struct pair *a = &pairs[earlier - 1], *b = a + 1;
 	if (earlier == clock->pairs->len)
-		return vp_plus(a->to, time - a->from);
+		return vp_add_sat(a->to, time - a->from);
 	return a->to + (uint64_t)(__extension__(unsigned __int128)(time - a->from) *
 				  (b->to - a->to) / (b->from - a->from));
 }
@@ -74,7 +74,7 @@ uint64_t vp_clock_error(const struct vp_clock *clock, uint64_t mapped, struct vp
 	if (!clock->bounds->len)
 		return 0;
 	const struct bound *bounds = &g_array_index(clock->bounds, struct bound, 0);
-	size_t earlier = vp_count_up_to(bounds, clock->bounds->len, sizeof(*bounds), mapped);
+	size_t earlier = vp_upper_bound(bounds, clock->bounds->len, sizeof(*bounds), mapped);
 	vp_span_narrow(same, (struct vp_span){ earlier ? bounds[earlier - 1].to : 0,
 					       earlier < clock->bounds->len ? bounds[earlier].to
 									    : VP_FOREVER });

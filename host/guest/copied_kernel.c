@@ -172,7 +172,7 @@ static void add_modules_without_symbols(struct vp_snapshot *snapshot, GArray *pa
 	g_array_sort(parts, by_start);
 	for (guint i = 0; i < parts->len; i++) {
 		const struct vp_kernel_part *part = &g_array_index(parts, struct vp_kernel_part, i);
-		uint64_t end = MIN(vp_plus(part->start, part->size),
+		uint64_t end = MIN(vp_add_sat(part->start, part->size),
 				   i + 1 < parts->len ? part[1].start : VP_FOREVER);
 		if (part->start)
 			g_ptr_array_add(

@@ -120,7 +120,7 @@ struct builder {
 static uint64_t next_address(const struct builder *b, size_t index)
 {
 	size_t next =
-		vp_count_up_to(b->lines, b->count, sizeof(*b->lines), b->lines[index].address);
+		vp_upper_bound(b->lines, b->count, sizeof(*b->lines), b->lines[index].address);
 	return next < b->count ? b->lines[next].address : VP_FOREVER;
 }
 
@@ -139,7 +139,7 @@ static void add_generated(struct builder *b, size_t index)
 								    : PAGE;
 	struct vp_region *region =
 		vp_region_new(VP_REGION_GENERATED, line->name, line->address,
-			      MIN(vp_plus(line->address, size), next_address(b, index)));
+			      MIN(vp_add_sat(line->address, size), next_address(b, index)));
 	region->life.from = part ? part->loaded_at : 0;
 	g_ptr_array_add(b->snapshot->others, region);
 }
@@ -150,10 +150,10 @@ static void add_module(struct builder *b, size_t first, size_t last)
 {
 	const char *name = b->lines[first].owner;
 	const struct vp_kernel_part *part = g_hash_table_lookup(b->parts_by_name, name);
-	uint64_t end =
-		MIN(vp_plus(b->lines[last].address, 2 * PAGE - 1) & -PAGE, next_address(b, last));
+	uint64_t end = MIN(vp_add_sat(b->lines[last].address, 2 * PAGE - 1) & -PAGE,
+			   next_address(b, last));
 	if (part && part->start && b->lines[last].address - part->start < part->size)
-		end = MIN(end, vp_plus(part->start, part->size));
+		end = MIN(end, vp_add_sat(part->start, part->size));
 	struct vp_region *region =
 		vp_region_new(VP_REGION_MODULE, name, b->lines[first].address, end);
 	for (size_t i = first; i <= last; i++)

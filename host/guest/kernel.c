@@ -43,7 +43,7 @@ static struct vp_region *last_starting_before(const struct vp_kernel *k, uint64_
 
 struct vp_region *vp_kernel_present_at(const struct vp_kernel *k, uint64_t address)
 {
-	struct vp_region *region = last_starting_before(k, vp_plus(address, 1));
+	struct vp_region *region = last_starting_before(k, vp_add_sat(address, 1));
 	return region && address < region->end ? region : NULL;
 }
 
@@ -52,7 +52,7 @@ static void begin_region(struct vp_kernel *k, struct vp_region *region)
 {
 	if (region->end <= region->start ||
 	    (k->core && region->end > k->core->start &&
-	     region->start < vp_plus(k->core->end, VP_CORE_OVERHANG))) {
+	     region->start < vp_add_sat(k->core->end, VP_CORE_OVERHANG))) {
 		vp_region_free(region);
 		return;
 	}
@@ -120,7 +120,7 @@ void vp_kernel_add_generated(struct vp_kernel *k, const char *name, uint64_t sta
 			     uint64_t time)
 {
 	struct vp_region *region =
-		vp_region_new(VP_REGION_GENERATED, name, start, vp_plus(start, len));
+		vp_region_new(VP_REGION_GENERATED, name, start, vp_add_sat(start, len));
 	/* A snapshot may have shown it already, as if it had always been there. */
 	struct vp_region *known = g_tree_lookup(k->present, &start);
 	if (known && known->kind == VP_REGION_GENERATED && !known->life.from &&
@@ -211,6 +211,6 @@ bool vp_kernel_contradicts(const struct vp_kernel *k, uint64_t address)
 	uint64_t margin = k->end_is_doubtful ? LARGEST_TEXT : 0;
 	return address >= X86_IMAGE_START && address < image_end &&
 	       (address < (k->core->start & -X86_KASLR_STEP) ||
-		address >= vp_plus(k->core->end, margin)) &&
+		address >= vp_add_sat(k->core->end, margin)) &&
 	       !vp_kernel_find(k, address, 0);
 }

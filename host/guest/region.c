@@ -44,7 +44,7 @@ void vp_region_resize(struct vp_region *region, uint64_t end)
 {
 	region->end = end;
 	size_t count =
-		vp_count_up_to(region->symbols->symbols.data, vp_symtab_count(region->symbols),
+		vp_upper_bound(region->symbols->symbols.data, vp_symtab_count(region->symbols),
 			       sizeof(struct vp_symbol), end - 1);
 	region->symbols->symbols.len = count * sizeof(struct vp_symbol);
 	if (count) {

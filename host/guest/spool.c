@@ -80,7 +80,7 @@ size_t vp_spool_block_count(const struct vp_spool *s)
 
 size_t vp_spool_blocks_up_to(const struct vp_spool *s, uint64_t key)
 {
-	return vp_count_up_to(s->blocks->data, s->blocks->len, sizeof(struct block), key);
+	return vp_upper_bound(s->blocks->data, s->blocks->len, sizeof(struct block), key);
 }
 
 uint64_t vp_spool_block_key(const struct vp_spool *s, size_t block)

@@ -133,7 +133,7 @@ static void apply_map(struct vp_tasks *tasks, const struct vp_task_event *event,
 		      struct vp_file *file)
 {
 	struct vp_process *process = running_process(tasks, event->pid);
-	struct vp_map map = { tasks->now, event->start, vp_plus(event->start, event->len),
+	struct vp_map map = { tasks->now, event->start, vp_add_sat(event->start, event->len),
 			      event->offset, file };
 	if (file && file->kind == VP_FILE_JIT)
 		map.offset = map.start; /* a perf map gives addresses */
@@ -184,7 +184,7 @@ static const struct vp_task *task_at(const struct vp_tasks *tasks, uint32_t tid,
 	if (!history)
 		return NULL;
 	const struct history_entry *entries = &g_array_index(history, struct history_entry, 0);
-	size_t earlier = vp_count_up_to(entries, history->len, sizeof(*entries), time);
+	size_t earlier = vp_upper_bound(entries, history->len, sizeof(*entries), time);
 	if (!earlier) {
 		same->until = MIN(same->until, entries->from);
 		return NULL;
@@ -214,7 +214,7 @@ struct map_walk {
 
 static struct map_walk walk_from(const struct vp_process *process, uint64_t time)
 {
-	return (struct map_walk){ process, vp_count_up_to(process->maps.data, map_count(process),
+	return (struct map_walk){ process, vp_upper_bound(process->maps.data, map_count(process),
 							  sizeof(struct vp_map), time) };
 }
 
@@ -228,7 +228,7 @@ static const struct vp_map *walk_next(struct map_walk *walk)
 struct vp_mapping vp_process_find(const struct vp_process *process, uint64_t address, uint64_t time)
 {
 	const struct map_walk start = walk_from(process, time);
-	struct vp_mapping found = { NULL, address, vp_plus(address, 1), process->life };
+	struct vp_mapping found = { NULL, address, vp_add_sat(address, 1), process->life };
 	struct map_walk walk = start;
 	while ((found.map = walk_next(&walk)) &&
 	       (address < found.map->start || address >= found.map->end))

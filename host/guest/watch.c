@@ -131,7 +131,7 @@ static void on_message(struct vp_watch *w, struct watched *vm, uint16_t type, st
 		on_tasks(vm, c);
 	if (type == VP_MSG_HEARTBEAT || type == VP_MSG_STARTED) {
 		vm->heard_at = w->raw_now;
-		vm->vouched_until = vp_minus(w->recording_now, MARGIN);
+		vm->vouched_until = vp_sub_sat(w->recording_now, MARGIN);
 	}
 }
 

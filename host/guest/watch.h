@@ -2,7 +2,7 @@
  * goes, or a guest that reboots or falls silent, loses its names from then on. */
 #pragma once
 
-#include "host/guest/capture_file.h"
+#include "host/capture/file.h"
 #include "host/guest/guest.h"
 
 struct vp_watch;

@@ -111,7 +111,7 @@ static void cross(const void *item, void *context)
 		*absence =
 			(struct absence){ crossing->time, vp_exit_table_count(exits->table, &key) };
 	} else if (absence->row) {
-		vp_exit_row_add_time(absence->row, vp_minus(crossing->time, absence->since));
+		vp_exit_row_add_time(absence->row, vp_sub_sat(crossing->time, absence->since));
 		absence->row = NULL;
 	}
 }

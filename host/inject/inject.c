@@ -1,7 +1,7 @@
 #include "host/inject/inject.h"
 
 #include "host/base/progress.h"
-#include "host/guest/capture_file.h"
+#include "host/capture/file.h"
 #include "host/inject/companions.h"
 #include "host/inject/exits.h"
 #include "host/inject/fast_lane.h"

@@ -4,8 +4,8 @@
 #include "host/guest/copied.h"
 #include "host/guest/watch.h"
 #include "host/inject/tally.h"
-#include "host/perfdata/output.h"
 #include "host/perfdata/reader.h"
+#include "host/profile/output.h"
 
 struct vp_inject_options {
 	const char *output; /* NULL only marks the files that samples hit as wanted */

@@ -44,7 +44,7 @@ static struct bitmap *bitmap_of(GHashTable *known_symbols, const struct vp_symta
 static void mark(struct bitmap *bitmap, const struct vp_symbol *symbol, uint64_t distance)
 {
 	uint64_t word_start = bitmap->start + (distance & -WORD_SPAN);
-	uint64_t first = (vp_minus(symbol->start, word_start) + GRANULE - 1) / GRANULE;
+	uint64_t first = (vp_sub_sat(symbol->start, word_start) + GRANULE - 1) / GRANULE;
 	uint64_t end = MIN(symbol->start + symbol->size - word_start, WORD_SPAN) / GRANULE;
 	if (first < end)
 		bitmap->words[distance / WORD_SPAN] |= UINT64_MAX >> (64 - (end - first)) << first;

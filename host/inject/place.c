@@ -110,8 +110,8 @@ static enum vp_outcome name_user_address(const struct vp_occasion *o, struct vp_
 		segment ? vp_symtab_find(task->symbols, segment->address + into) : NULL;
 	if (!symbol)
 		return VP_UNNAMED_NO_FUNCTION;
-	task->code = vp_known_range(MAX(task->start, vp_minus(address, into)),
-				    MIN(task->end, vp_plus(address, segment->size - into)),
+	task->code = vp_known_range(MAX(task->start, vp_sub_sat(address, into)),
+				    MIN(task->end, vp_add_sat(address, segment->size - into)),
 				    VP_ALWAYS, counter(o, false, VP_NAMED));
 	vp_known_code_narrow(&task->code, o->machine->known_symbols, task->symbols, symbol, address,
 			     segment->address + into - address);

@@ -214,7 +214,7 @@ static int write_source(struct vp_stacks *stacks, struct source *source, struct 
 
 int vp_stacks_write(struct vp_stacks *stacks, uint64_t recording_start, struct vp_error *err)
 {
-	struct vp_span due = { recording_start, vp_plus(stacks->inj->rounds.newest, 1) };
+	struct vp_span due = { recording_start, vp_add_sat(stacks->inj->rounds.newest, 1) };
 	for (guint i = 0; i < stacks->sources->len; i++)
 		VP_TRY(write_source(stacks, &g_array_index(stacks->sources, struct source, i), due,
 				    err));

@@ -4,7 +4,7 @@
 
 #include "host/guest/file.h"
 #include "host/guest/region.h"
-#include "host/perfdata/output.h"
+#include "host/profile/output.h"
 
 struct vp_symbol_store;
 

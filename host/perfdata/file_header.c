@@ -78,7 +78,7 @@ static bool read_features(struct file *file, const uint8_t *bitmap, uint64_t tab
 			vp_header_drop_feature(h, feature);
 			whole = false;
 		}
-		table_offset = vp_plus(table_offset, SECTION_SIZE);
+		table_offset = vp_add_sat(table_offset, SECTION_SIZE);
 	}
 	return whole;
 }
@@ -106,6 +106,6 @@ int vp_file_header_read(int fd, struct vp_header *h, struct vp_data_section *dat
 		data->size = VP_FOREVER;
 	else if (header_size >= VP_FILE_HEADER_SIZE)
 		data->lost_features =
-			!read_features(&file, c.at, vp_plus(data->offset, data->size), h);
+			!read_features(&file, c.at, vp_add_sat(data->offset, data->size), h);
 	return 0;
 }

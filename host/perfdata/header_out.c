@@ -24,7 +24,7 @@ static void put_attr(const struct vp_header *h, const struct vp_event *event, si
 {
 	size_t start = out->len;
 	vp_buffer_put(out, event->stored_attr.data, MIN(size, event->stored_attr.len));
-	vp_buffer_zeros(out, vp_minus(size, event->stored_attr.len));
+	vp_buffer_zeros(out, vp_sub_sat(size, event->stored_attr.len));
 	vp_store(out->data + start + offsetof(struct perf_event_attr, size), size, 4);
 	vp_store(out->data + start + offsetof(struct perf_event_attr, sample_type),
 		 vp_header_output_type(h, event), 8);
@@ -56,8 +56,9 @@ static void describe_events(struct vp_header *h, bool with_added_ids)
 
 size_t vp_attr_record_room(const struct vp_event *event)
 {
-	return vp_minus(vp_minus(VP_RECORD_MAX - VP_RECORD_HEADER_SIZE, event->stored_attr.len) / 8,
-			event->ids->len);
+	return vp_sub_sat(
+		vp_sub_sat(VP_RECORD_MAX - VP_RECORD_HEADER_SIZE, event->stored_attr.len) / 8,
+		event->ids->len);
 }
 
 void vp_header_put_attr_record(const struct vp_header *h, const struct vp_event *event,

@@ -9,7 +9,7 @@ void vp_rounds_deliver(GArray *queue, uint64_t up_to, vp_deliver_fn deliver, voi
 {
 	size_t item_size = g_array_get_element_size(queue);
 	g_array_sort(queue, by_time);
-	size_t ready = vp_count_up_to(queue->data, queue->len, item_size, up_to);
+	size_t ready = vp_upper_bound(queue->data, queue->len, item_size, up_to);
 	for (size_t i = 0; i < ready; i++)
 		deliver(queue->data + i * item_size, context);
 	if (ready)

@@ -1,6 +1,6 @@
 #include "host/profile/exit_table.h"
 
-#include "host/perfdata/output.h"
+#include "host/profile/output.h"
 #include "host/profile/tables.h"
 
 /* Times are kept to their leading bits, which bounds a row's size and errs by under 2%. */
@@ -78,13 +78,13 @@ struct vp_exit_row *vp_exit_table_count(struct vp_exit_table *table, const struc
 void vp_exit_row_add_time(struct vp_exit_row *row, uint64_t ns)
 {
 	row->timed++;
-	row->total = vp_plus(row->total, ns);
+	row->total = vp_add_sat(row->total, ns);
 	row->longest = MAX(row->longest, ns);
 	struct bucket bucket = {
 		ns | (ns ? UINT64_MAX >> __builtin_clzll(ns) >> SIGNIFICANT_BITS : 0), 1
 	};
 	size_t place =
-		vp_count_up_to(row->buckets->data, row->buckets->len, sizeof(bucket), bucket.up_to);
+		vp_upper_bound(row->buckets->data, row->buckets->len, sizeof(bucket), bucket.up_to);
 	if (place && g_array_index(row->buckets, struct bucket, place - 1).up_to == bucket.up_to)
 		g_array_index(row->buckets, struct bucket, place - 1).count++;
 	else

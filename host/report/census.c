@@ -2,7 +2,7 @@
 
 #include "common/sideband.h"
 #include "host/base/vcpu_name.h"
-#include "host/perfdata/output.h"
+#include "host/profile/output.h"
 #include "host/profile/tables.h"
 
 #include <stdlib.h>

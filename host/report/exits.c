@@ -1,7 +1,7 @@
 #include "host/report/exits.h"
 
 #include "host/base/table.h"
-#include "host/perfdata/output.h"
+#include "host/profile/output.h"
 #include "host/profile/tables.h"
 
 static int load(const char *profile, json_object **rows, struct vp_error *err)

@@ -64,7 +64,7 @@ static void add_frame(struct vp_script_parser *p, char *text)
 	if (file) {
 		*file = '\0';
 		file += 2;
-		file[vp_minus(strlen(file), 1)] = '\0';
+		file[vp_sub_sat(strlen(file), 1)] = '\0';
 	}
 	bool in_kernel = address >> 63 || (file && (g_str_has_prefix(file, "[guest.kernel") ||
 						    g_str_has_prefix(file, "[kernel")));

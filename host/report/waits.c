@@ -39,8 +39,8 @@ static void charge(const struct pass *pass, struct waiter *waiter, uint64_t time
 		ns = g_new0(uint64_t, 1);
 		g_hash_table_insert(waiter->vm->waited_for, g_steal_pointer(&name), ns);
 	}
-	*ns += vp_minus(time, waiter->since);
-	waiter->vm->waited_ns += vp_minus(time, waiter->since);
+	*ns += vp_sub_sat(time, waiter->since);
+	waiter->vm->waited_ns += vp_sub_sat(time, waiter->since);
 	waiter->since = time;
 }
 

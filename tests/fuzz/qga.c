@@ -1,5 +1,5 @@
-#include "host/link/qga_commands.h"
-#include "host/link/qga_kernel.h"
+#include "host/source/qga_commands.h"
+#include "host/source/qga_kernel.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>

@@ -49,4 +49,4 @@ def test_folders_depend_on_each_other_as_the_architecture_says():
         allowed = {folder, *order[:rank]} - ({"guest-agent/"} if folder.startswith("host") else set())
         for source in (ROOT / folder).glob("*.[ch]"):
             assert set(re.findall(r'#include "(.+/)', source.read_text())) <= allowed, source
-    assert len(order) == 12
+    assert len(order) == len([*ROOT.glob("host/*/meson.build")]) + 2

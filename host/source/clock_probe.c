@@ -1,4 +1,4 @@
-#include "host/link/clock_probe.h"
+#include "host/source/clock_probe.h"
 
 #define BURST_PINGS 8
 #define BURST_INTERVAL (250 * VP_MS)

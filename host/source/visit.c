@@ -1,7 +1,7 @@
-#include "host/link/visit.h"
+#include "host/source/visit.h"
 
 #include "common/protocol.h"
-#include "host/link/qga_kernel.h"
+#include "host/source/qga_kernel.h"
 
 #define TICK_US 10000
 #define RETRY_INTERVAL (500 * VP_MS)

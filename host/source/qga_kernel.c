@@ -1,8 +1,8 @@
-#include "host/link/qga_kernel.h"
+#include "host/source/qga_kernel.h"
 
 #include "common/proc_modules.h"
 #include "host/guest/budget.h"
-#include "host/link/qga_commands.h"
+#include "host/source/qga_commands.h"
 
 #include <sys/utsname.h>
 

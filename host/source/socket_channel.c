@@ -1,5 +1,5 @@
 #include "host/base/unix_socket.h"
-#include "host/link/channel.h"
+#include "host/source/channel.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -12,7 +12,7 @@ struct socket_channel {
 static bool wait_for(int fd, short events, uint64_t deadline)
 {
 	for (;;) {
-		uint64_t left = vp_minus(deadline, vp_now());
+		uint64_t left = vp_sub_sat(deadline, vp_now());
 		const struct timespec limit = { (time_t)(left / VP_SECOND),
 						(long)(left % VP_SECOND) };
 		int ready = ppoll(&(struct pollfd){ .fd = fd, .events = events }, 1, &limit, NULL);

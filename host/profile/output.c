@@ -1,4 +1,4 @@
-#include "host/perfdata/output.h"
+#include "host/profile/output.h"
 
 #include "host/base/files.h"
 

@@ -1,7 +1,7 @@
-#include "host/link/conversation.h"
+#include "host/source/conversation.h"
 
 #include "common/messages.h"
-#include "host/link/clock_probe.h"
+#include "host/source/clock_probe.h"
 
 #define MOMENT (50 * VP_MS)
 #define HELLO_INTERVAL VP_SECOND

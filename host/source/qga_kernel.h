@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "host/guest/capture_file.h"
-#include "host/link/qga.h"
+#include "host/capture/file.h"
+#include "host/source/qga.h"
 
 struct vp_qga_kernel {
 	struct vp_qga *qga;

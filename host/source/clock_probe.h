@@ -1,7 +1,7 @@
 /* Turns an agent's answers about time into the clock pairs of a capture. */
 #pragma once
 
-#include "host/guest/capture_file.h"
+#include "host/capture/file.h"
 
 struct vp_clock_pair {
 	uint64_t guest_time, host_time, error;

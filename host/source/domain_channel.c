@@ -1,5 +1,5 @@
 #include "common/protocol.h"
-#include "host/link/channel.h"
+#include "host/source/channel.h"
 
 /* libvirt queues whatever a guest sends, without limit, so it is taken out at once. */
 #define MAX_BACKLOG (128U << 20)
@@ -44,7 +44,7 @@ static int send_bytes(struct vp_channel *channel, const void *data, size_t len, 
 static int receive_bytes(struct vp_channel *channel, void *data, size_t capacity, uint64_t deadline)
 {
 	struct domain_channel *c = (struct domain_channel *)channel;
-	gint64 until = g_get_monotonic_time() + (gint64)(vp_minus(deadline, vp_now()) / 1000);
+	gint64 until = g_get_monotonic_time() + (gint64)(vp_sub_sat(deadline, vp_now()) / 1000);
 	g_mutex_lock(&c->lock);
 	while (!c->backlog.len && !c->ended && g_cond_wait_until(&c->changed, &c->lock, until))
 		continue;

@@ -1,6 +1,6 @@
-#include "host/link/collector.h"
+#include "host/source/collector.h"
 
-#include "host/link/visit.h"
+#include "host/source/visit.h"
 
 #include <fcntl.h>
 

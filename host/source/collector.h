@@ -1,7 +1,7 @@
 /* Captures from all VMs at once, so that none of them can hold up the others. */
 #pragma once
 
-#include "host/guest/capture_file.h"
+#include "host/capture/file.h"
 #include "host/guest/guest.h"
 #include "host/vm/vm.h"
 

@@ -1,9 +1,9 @@
-#include "host/link/contact.h"
+#include "host/source/contact.h"
 
 #include "common/protocol.h"
 #include "host/base/unix_socket.h"
-#include "host/link/deploy.h"
-#include "host/link/qga_commands.h"
+#include "host/source/deploy.h"
+#include "host/source/qga_commands.h"
 
 #include <signal.h>
 #include <sys/stat.h>

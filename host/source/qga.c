@@ -1,4 +1,4 @@
-#include "host/link/qga.h"
+#include "host/source/qga.h"
 
 #include <libvirt/libvirt-qemu.h>
 #include <libvirt/virterror.h>

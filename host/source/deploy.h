@@ -1,7 +1,7 @@
 /* Pushes the agent into a guest and starts it. The agent deletes itself as it starts. */
 #pragma once
 
-#include "host/link/qga.h"
+#include "host/source/qga.h"
 
 /* On success the caller owns `*path`. */
 int vp_agent_find(char **path, struct vp_error *err);

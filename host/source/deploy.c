@@ -1,6 +1,6 @@
-#include "host/link/deploy.h"
+#include "host/source/deploy.h"
 
-#include "host/link/qga_commands.h"
+#include "host/source/qga_commands.h"
 
 #define AGENT "virt-perf-agent"
 #define MAX_AGENT_BYTES (64U << 20)

@@ -1,7 +1,7 @@
 /* Files and programs in a guest, through qemu-ga. */
 #pragma once
 
-#include "host/link/qga.h"
+#include "host/source/qga.h"
 
 extern const char *const vp_qga_reading[];   /* the commands that it takes to read a file */
 extern const char *const vp_qga_deploying[]; /* and to push and start a program */

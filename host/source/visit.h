@@ -1,7 +1,7 @@
 /* One VM's part in a capture, from reaching it to leaving it. It runs in a thread of its own. */
 #pragma once
 
-#include "host/link/contact.h"
+#include "host/source/contact.h"
 
 #include <stdatomic.h>
 

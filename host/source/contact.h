@@ -1,8 +1,8 @@
 /* Reaches one guest in the least intrusive way that works, and undoes what that took. */
 #pragma once
 
-#include "host/link/conversation.h"
-#include "host/link/qga.h"
+#include "host/source/conversation.h"
+#include "host/source/qga.h"
 #include "host/vm/vm.h"
 
 struct vp_contact {

@@ -1,9 +1,9 @@
 /* The host's side of the agent protocol. What the agent reports goes into the capture. */
 #pragma once
 
+#include "host/capture/file.h"
 #include "host/guest/budget.h"
-#include "host/guest/capture_file.h"
-#include "host/link/channel.h"
+#include "host/source/channel.h"
 
 /* What a VM has used up, over all its connections. */
 struct vp_allowance {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "host/base/json.h"
-#include "host/link/channel.h"
+#include "host/source/channel.h"
 
 struct vp_qga;
 

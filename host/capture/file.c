@@ -1,4 +1,4 @@
-#include "host/guest/capture_file.h"
+#include "host/capture/file.h"
 
 #define MAGIC "VPCAPTUR"
 #define HEADER_SIZE 24

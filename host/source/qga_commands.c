@@ -1,4 +1,4 @@
-#include "host/link/qga_commands.h"
+#include "host/source/qga_commands.h"
 
 #define READ_CHUNK (64U << 10)
 #define WRITE_CHUNK (48U << 10) /* much larger ones arrive garbled */

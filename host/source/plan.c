@@ -1,4 +1,4 @@
-#include "host/link/plan.h"
+#include "host/source/plan.h"
 
 #define TAINT                                                                                      \
 	" libvirt marks the domain as tainted (custom-ga-command) in its log until the VM stops; " \

@@ -1,0 +1,12 @@
+host_sources += files(
+  'base.c',
+  'files.c',
+  'json.c',
+  'perf_tool.c',
+  'progress.c',
+  'stdin_relay.c',
+  'table.c',
+  'unix_socket.c',
+  'vcpu_name.c',
+  'within.c',
+)

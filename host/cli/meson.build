@@ -1,0 +1,15 @@
+host_sources += files(
+  'capture.c',
+  'copied_options.c',
+  'depth_options.c',
+  'doctor.c',
+  'inject.c',
+  'list.c',
+  'options.c',
+  'perf_child.c',
+  'perf_command.c',
+  'perf_events.c',
+  'record.c',
+  'reports.c',
+  'show.c',
+)

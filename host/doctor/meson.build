@@ -1,0 +1,5 @@
+host_sources += files(
+  'findings.c',
+  'guest_checks.c',
+  'host_checks.c',
+)

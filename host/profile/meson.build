@@ -1,0 +1,5 @@
+host_sources += files(
+  'exit_table.c',
+  'output.c',
+  'tables.c',
+)
