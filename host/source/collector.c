@@ -15,6 +15,9 @@ struct vp_collector {
 	GThread *timekeeper;
 	uint64_t timeout;
 	int fd;
+	GMutex lock;
+	GCond grown;
+	off_t size_seen;
 	_Atomic enum vp_stage asked;
 };
 
@@ -23,8 +26,36 @@ static void free_visit(void *pointer)
 	struct vp_visit *visit = pointer;
 	if (visit->thread)
 		g_thread_join(visit->thread);
+	vp_fetch_queue_free(visit->contact.setup.fetches);
 	g_array_unref(visit->wanted_files);
 	g_free(visit);
+}
+
+static void on_growth(void *pointer)
+{
+	struct vp_collector *c = pointer;
+	g_mutex_lock(&c->lock);
+	g_cond_broadcast(&c->grown);
+	g_mutex_unlock(&c->lock);
+}
+
+void vp_collector_wait(struct vp_collector *c, uint64_t deadline)
+{
+	gint64 until = g_get_monotonic_time() + (gint64)(vp_sub_sat(deadline, vp_now()) / 1000);
+	g_mutex_lock(&c->lock);
+	while (lseek(c->fd, 0, SEEK_END) == c->size_seen &&
+	       g_cond_wait_until(&c->grown, &c->lock, until))
+		continue;
+	c->size_seen = lseek(c->fd, 0, SEEK_END);
+	g_mutex_unlock(&c->lock);
+}
+
+void vp_collector_fetch(struct vp_collector *c, const struct vp_fetch_request *request)
+{
+	if (request->vm - 1 >= c->visits->len)
+		return;
+	const struct vp_visit *visit = c->visits->pdata[request->vm - 1];
+	vp_fetch_queue_put(visit->contact.setup.fetches, request);
 }
 
 static void *keep_time(void *pointer)
@@ -35,6 +66,7 @@ static void *keep_time(void *pointer)
 			continue;
 		last = vp_now();
 		vp_capture_put_host_clocks(c->capture);
+		on_growth(c);
 	}
 	return NULL;
 }
@@ -79,7 +111,8 @@ static void begin_visit(struct vp_collector *c, const struct vp_vm *vm,
 	v->contact = (struct vp_contact){ .vm = vm,
 					  .may_deploy = options->may_deploy,
 					  .lock = -1,
-					  .setup = { c->capture, number, &v->allowance, flags,
+					  .setup = { c->capture, number, &v->allowance,
+						     vp_fetch_queue_new(), on_growth, c, flags,
 						     options->stack_hz, options->timeout } };
 	v->allowance.since = vp_now();
 	v->asked = &c->asked;

@@ -83,6 +83,7 @@ static int on_welcome(struct vp_conversation *c, struct vp_cursor payload, struc
 	struct vp_welcome welcome;
 	if (!vp_welcome_decode(&payload, &welcome) || !welcome.version)
 		return vp_error_set(err, EBADMSG, "it sent a malformed WELCOME message");
+	vp_fetch_queue_next_connection(c->setup.fetches);
 	c->welcomed = true;
 	c->start_sent = c->started = c->stopped = false;
 	c->clock = (struct vp_clock_probe){ .capture = c->setup.capture, .vm = c->setup.vm };
@@ -97,7 +98,7 @@ static int on_frame(struct vp_conversation *c, const struct vp_frame *frame, str
 	c->heard_at = vp_now();
 	if (frame->type == VP_MSG_WELCOME)
 		VP_TRY(on_welcome(c, payload, err));
-	if (!c->welcomed || frame->type < VP_MSG_WELCOME || frame->type >= VP_MSG_AGENT_END)
+	if (!c->welcomed || frame->type < VP_MSG_WELCOME || frame->type > 0x1ff)
 		return 0;
 	if (frame->type == VP_MSG_PONG)
 		vp_clock_probe_on_pong(&c->clock, payload);
@@ -123,6 +124,8 @@ static int take_in(struct vp_conversation *c, struct vp_error *err)
 	vp_deframer_feed(c->input, bytes, (size_t)n);
 	for (struct vp_frame frame; vp_deframer_next(c->input, &frame);)
 		VP_TRY(on_frame(c, &frame, err));
+	if (n)
+		c->setup.on_growth(c->setup.context);
 	return vp_deframer_gave_up(c->input)
 		       ? vp_past_limit("MiB of bytes that are no frames", MAX_JUNK / VP_MIB, err)
 		       : 0;

@@ -4,6 +4,7 @@
 #include "host/capture/file.h"
 #include "host/guest/budget.h"
 #include "host/source/channel.h"
+#include "host/source/fetch_queue.h"
 
 /* What a VM has used up, over all its connections. */
 struct vp_allowance {
@@ -15,6 +16,9 @@ struct vp_conversation_setup {
 	struct vp_capture *capture;
 	uint32_t vm;
 	struct vp_allowance *allowance;
+	struct vp_fetch_queue *fetches;
+	void (*on_growth)(void *context);
+	void *context;
 	uint32_t start_flags, stack_hz;
 	uint64_t timeout;
 };

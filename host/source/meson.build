@@ -5,6 +5,7 @@ host_sources += files(
   'conversation.c',
   'deploy.c',
   'domain_channel.c',
+  'fetch_queue.c',
   'plan.c',
   'qga.c',
   'qga_commands.c',

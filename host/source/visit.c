@@ -64,6 +64,8 @@ static int visit_agent(struct vp_visit *v, struct vp_error *err)
 	v->stage = VP_STAGE_STOPPED;
 	while (*v->asked != VP_STAGE_DONE)
 		g_usleep(TICK_US);
+	for (struct vp_fetch_request next; vp_fetch_queue_take(v->contact.setup.fetches, &next);)
+		g_array_append_val(v->wanted_files, next.file);
 	return vp_conversation_fetch(v->contact.conversation, v->wanted_files, v->whole_files, err);
 }
 

@@ -1,0 +1,29 @@
+/* The files that one VM's agent is still to be asked for. Any thread may use a queue. */
+#pragma once
+
+#include "host/base/base.h"
+
+struct vp_fetch_request {
+	uint32_t vm;	     /* its number in the capture */
+	uint32_t connection; /* 1 for that VM's first WELCOME in the capture, and so on */
+	uint32_t file;	     /* the agent's number for it */
+	uint64_t priority;   /* higher goes first */
+	bool has_digest;     /* the host has symbols with this digest, and needs no second copy */
+	uint8_t digest[32];
+};
+
+struct vp_fetch_queue;
+
+/* Returns an empty queue, which the caller frees with vp_fetch_queue_free(). */
+struct vp_fetch_queue *vp_fetch_queue_new(void);
+void vp_fetch_queue_free(struct vp_fetch_queue *queue);
+/* Adds a request, or updates the one that is queued for the same file. A request for an earlier
+ * connection is dropped, since its file number means nothing to today's agent. */
+void vp_fetch_queue_put(struct vp_fetch_queue *queue, const struct vp_fetch_request *request);
+/* Notes that the VM's next WELCOME is about to be stored, and drops all that is queued. */
+void vp_fetch_queue_next_connection(struct vp_fetch_queue *queue);
+/* Takes out the request of the highest priority, the oldest among equals. Returns false if there
+ * is none. */
+bool vp_fetch_queue_take(struct vp_fetch_queue *queue, struct vp_fetch_request *out);
+/* Returns the number of queued requests. */
+unsigned vp_fetch_queue_length(struct vp_fetch_queue *queue);
