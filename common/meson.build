@@ -1,6 +1,7 @@
 common_sources = files(
   'buffer.c',
   'buildid.c',
+  'digest.c',
   'elf_symbols.c',
   'error.c',
   'frame.c',
@@ -13,7 +14,7 @@ common_sources = files(
   'symtab.c',
   'text.c',
 )
-common_libraries = ['libelf', 'libzstd', 'liblzma', 'zlib']
+common_libraries = ['libelf', 'libzstd', 'liblzma', 'zlib', 'libmd']
 
 common_headers = []
 foreach library : common_libraries

@@ -32,17 +32,38 @@ enum vp_message {
 	VP_MSG_FETCHED,
 	VP_MSG_STOPPED,
 	VP_MSG_NOTICE,
+	VP_MSG_CPUS,
+	VP_MSG_RELEASED,
+	VP_MSG_STACK_PERIOD,
+	VP_MSG_PROGRESS,
 	VP_MSG_AGENT_END,
+};
+
+/* What an agent says of itself in WELCOME. */
+enum vp_agent_features {
+	VP_AGENT_SERVES_EARLY = 1, /* it answers FETCH while it follows */
 };
 
 enum vp_start_flags {
 	VP_START_FOLLOW = 1, /* report changes until STOP */
 	VP_START_TASKS = 2,
+	VP_START_FETCH_EARLY = 4, /* the host fetches a file soon after its use */
 };
 
 enum vp_heartbeat_flags {
 	VP_HEARTBEAT_SAME_KERNEL = 1, /* the last KERNEL message still holds */
 	VP_HEARTBEAT_LAST = 2,
+};
+
+enum vp_fetched_flags {
+	VP_FETCHED_SAME = 1, /* the table has the digest in the request, and was not sent */
+	VP_FETCHED_CUT = 2,  /* the table was cut at a limit */
+};
+
+/* What an agent is doing between START and STARTED. */
+enum vp_start_phase {
+	VP_PHASE_KERNEL = 1, /* counts kernel symbols */
+	VP_PHASE_PROCESSES,
 };
 
 enum vp_file_kind {

@@ -95,7 +95,7 @@ def arm64_libraries():
             and subprocess.run(["apt-get", "-qq", *options, "update"], check=False).returncode
         ):
             return None
-        return unpack("arm64", "libelf-dev", "libzstd-dev", "liblzma-dev", "zlib1g-dev", options=options)
+        return unpack("arm64", "libelf-dev", "libzstd-dev", "liblzma-dev", "libmd-dev", "zlib1g-dev", options=options)
 
 
 @functools.cache

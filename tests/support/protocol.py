@@ -21,10 +21,16 @@ HELLO, START, PING, STOP, FETCH, BYE = range(1, 7)
     FETCHED,
     STOPPED,
     NOTICE,
-) = range(0x101, 0x111)
+    CPUS,
+    RELEASED,
+    STACK_PERIOD,
+    PROGRESS,
+) = range(0x101, 0x115)
 VM, CLOCK, HOST_CLOCKS, ROUTE, PROBLEM, DROPPED, END = range(0x8001, 0x8008)
-EXEC, FORK, COMM, MAP, KSYMBOL_ADD, KSYMBOL_REMOVE, RESET = range(1, 8)
-FOLLOW, WITH_TASKS = 1, 2
+EXEC, FORK, COMM, MAP, KSYMBOL_ADD, KSYMBOL_REMOVE, RESET, EXIT = range(1, 9)
+FOLLOW, WITH_TASKS, FETCH_EARLY = 1, 2, 4
+SERVES_EARLY = 1
+SAME_TABLE, CUT = 1, 2
 SAME_KERNEL, LAST = 1, 2
 MAGIC, HEADER_SIZE, CHUNK = b"\x89VPF", 24, 512 << 10
 
@@ -61,8 +67,10 @@ def varints(*numbers):
     return bytes(out)
 
 
-def welcome(now=0, boot="boot-1", cpus=1):
-    return WELCOME, struct.pack("<HIQ", 1, cpus, now) + b"".join(map(text, ("test", "x86_64", "6.1.0", boot)))
+def welcome(now=0, boot="boot-1", cpus=1, features=None):
+    """Without `features`, as the first release sends it."""
+    payload = struct.pack("<HIQ", 1, cpus, now) + b"".join(map(text, ("test", "x86_64", "6.1.0", boot)))
+    return WELCOME, payload + (b"" if features is None else struct.pack("<I", features))
 
 
 def snapshot(kallsyms, time=0, modules=()):
@@ -108,6 +116,19 @@ def symbols(number, names, start=0x401000, size=0x100, gap=0):
     table += b"".join(varints(size + gap if i else start, size) + text(name) for i, name in enumerate(names))
     pieces = [(SYMBOLS, table[at : at + CHUNK]) for at in range(0, len(table), CHUNK)]
     return [*pieces, (FETCHED, struct.pack("<IB", number, 0))]
+
+
+def cpus(*entries):
+    """An entry is (guest CPU, firmware index, APIC id), with -1 for unknown."""
+    return CPUS, b"".join(varints(cpu, index + 1, apic_id + 1) for cpu, index, apic_id in entries)
+
+
+def released(*numbers):
+    return RELEASED, varints(*numbers)
+
+
+def stack_period(time, period):
+    return STACK_PERIOD, struct.pack("<QQ", time, period)
 
 
 def clock(guest_time, host_time, error=0):
