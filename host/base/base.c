@@ -4,9 +4,7 @@
 
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 
-static enum vp_verbosity verbosity = VP_NORMAL;
 static atomic_bool interrupted, spares_one;
 
 char *vp_printable(const char *text, size_t max_len)
@@ -14,28 +12,6 @@ char *vp_printable(const char *text, size_t max_len)
 	char *copy = g_strndup(text, strnlen(text, max_len));
 	vp_text_defuse(copy, strlen(copy));
 	return copy;
-}
-
-void vp_set_verbosity(enum vp_verbosity level)
-{
-	verbosity = level;
-}
-
-enum vp_verbosity vp_verbosity(void)
-{
-	return verbosity;
-}
-
-void vp_say(enum vp_verbosity level, const char *format, ...)
-{
-	if (level > verbosity)
-		return;
-	va_list args;
-	va_start(args, format);
-	g_autofree char *line = g_strdup_vprintf(format, args);
-	va_end(args);
-	vp_text_defuse(line, strlen(line));
-	fprintf(stderr, "virt-perf: %s\n", line);
 }
 
 static void on_interrupt(int signal_number)

@@ -5,6 +5,7 @@
 #include "common/cleanup.h"
 #include "common/error.h"
 #include "common/io.h"
+#include "host/base/diagnostic.h"
 
 #include <glib.h>
 #include <inttypes.h>
@@ -74,20 +75,6 @@ static inline size_t vp_upper_bound(const void *items, size_t count, size_t item
 
 /* A printable copy of at most `max_len` bytes of untrusted text. */
 char *vp_printable(const char *text, size_t max_len);
-
-enum vp_verbosity {
-	VP_QUIET,
-	VP_NORMAL,
-	VP_VERBOSE
-};
-
-void vp_set_verbosity(enum vp_verbosity level);
-enum vp_verbosity vp_verbosity(void);
-/* One line on stderr, with nothing in it that a terminal would act on. */
-void vp_say(enum vp_verbosity level, const char *format, ...) VP_PRINTF(2);
-#define vp_note(...) vp_say(VP_NORMAL, __VA_ARGS__)
-#define vp_warn(...) vp_say(VP_NORMAL, "warning: " __VA_ARGS__)
-#define vp_detail(...) vp_say(VP_VERBOSE, __VA_ARGS__)
 
 /* After this, SIGINT, SIGTERM and SIGHUP are counted instead of ending the program. */
 void vp_catch_interrupts(void);

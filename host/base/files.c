@@ -20,22 +20,25 @@ int vp_scratch_file(struct vp_error *err)
 	return fd;
 }
 
-static int write_and_close(int fd, const char *path, const void *data, size_t len,
+static int write_and_close(int fd, const char *path, vp_piece_fn piece_at, void *context,
 			   struct vp_error *err)
 {
-	int r = vp_write_all(fd, data, len);
+	int r = 0;
+	struct vp_cursor piece;
+	for (size_t i = 0; r == 0 && piece_at(context, i, &piece); i++)
+		r = vp_write_all(fd, piece.at, piece.left);
 	if (close(fd) < 0 && r == 0)
 		r = -errno;
 	return r < 0 ? vp_error_set(err, -r, "cannot write %s: %s", path, g_strerror(-r)) : 0;
 }
 
-static int replace_file(const char *path, const void *data, size_t len, struct vp_error *err)
+static int replace_file(const char *path, vp_piece_fn piece_at, void *context, struct vp_error *err)
 {
 	g_autofree char *partial = g_strconcat(path, ".XXXXXX", NULL);
 	int fd = g_mkstemp_full(partial, O_WRONLY | O_CLOEXEC, 0600);
 	if (fd < 0)
 		return vp_error_errno(err, "cannot create %s", path);
-	int r = write_and_close(fd, path, data, len, err);
+	int r = write_and_close(fd, path, piece_at, context, err);
 	if (r == 0 && rename(partial, path) < 0)
 		r = vp_error_errno(err, "cannot create %s", path);
 	if (r < 0)
@@ -43,20 +46,33 @@ static int replace_file(const char *path, const void *data, size_t len, struct v
 	return r;
 }
 
-int vp_save_file(const char *path, const void *data, size_t len, struct vp_error *err)
+int vp_save_pieces(const char *path, vp_piece_fn piece_at, void *context, struct vp_error *err)
 {
 	g_autofree char *dir = g_path_get_dirname(path);
 	if (g_mkdir_with_parents(dir, 0700) < 0)
 		return vp_error_errno(err, "cannot create %s", dir);
-	return replace_file(path, data, len, err);
+	return replace_file(path, piece_at, context, err);
+}
+
+static bool only_piece(void *whole, size_t index, struct vp_cursor *piece)
+{
+	*piece = *(struct vp_cursor *)whole;
+	return index == 0;
+}
+
+int vp_save_file(const char *path, const void *data, size_t len, struct vp_error *err)
+{
+	struct vp_cursor whole = vp_cursor_over(data, len);
+	return vp_save_pieces(path, only_piece, &whole, err);
 }
 
 int vp_save_output(const char *path, const void *data, size_t len, struct vp_error *err)
 {
+	struct vp_cursor whole = vp_cursor_over(data, len);
 	if (!vp_is_stream(path))
-		return replace_file(path, data, len, err);
+		return replace_file(path, only_piece, &whole, err);
 	int fd = vp_open_stream(path, err);
-	return fd < 0 ? fd : write_and_close(fd, path, data, len, err);
+	return fd < 0 ? fd : write_and_close(fd, path, only_piece, &whole, err);
 }
 
 static int copy_file(const char *from, const char *to, struct vp_error *err)

@@ -3,17 +3,26 @@
 
 #include "host/base/base.h"
 
-/* An unnamed file for data too large for memory. Returns a descriptor. */
+/* Returns the descriptor of an unnamed file, for data too large for memory. */
 int vp_scratch_file(struct vp_error *err);
-/* Writes a file with mode 0600, creating its directories with mode 0700. */
+
+/* Gives the piece of a file's content with that index, or returns false if there are no more. */
+typedef bool (*vp_piece_fn)(void *context, size_t index, struct vp_cursor *piece);
+/* Writes a file with mode 0600 under another name, and renames it once it is whole. Missing
+ * directories are created with mode 0700. */
+int vp_save_pieces(const char *path, vp_piece_fn piece_at, void *context, struct vp_error *err);
+/* Does the same for content that is in one piece. */
 int vp_save_file(const char *path, const void *data, size_t len, struct vp_error *err);
-/* Like vp_save_file, but "-" is stdout and a device or pipe is written in place. */
+/* Saves a file that the user named: "-" is stdout, a device or pipe is written in place, and no
+ * directory is created. */
 int vp_save_output(const char *path, const void *data, size_t len, struct vp_error *err);
 /* Copies a file, or a tree with its symbolic links as they are. */
 int vp_copy_tree(const char *from, const char *to, struct vp_error *err);
+/* Removes a file or a tree as far as it can, and follows no link. */
 void vp_remove_tree(const char *path);
+/* Returns whether both paths exist and lead to one file. */
 bool vp_same_file(const char *a, const char *b);
-/* Whether `path` is "-", a device or a pipe. */
+/* Returns whether `path` is "-", a device or a pipe. */
 bool vp_is_stream(const char *path);
-/* Opens such a path for writing. Returns a descriptor. */
+/* Opens such a path for writing, and returns the descriptor. */
 int vp_open_stream(const char *path, struct vp_error *err);

@@ -1,7 +1,5 @@
 #include "host/base/json.h"
 
-#include <stdio.h>
-
 json_object *vp_json_member(json_object *object, const char *name, json_type type)
 {
 	json_object *member = json_object_object_get(object, name);
@@ -41,11 +39,4 @@ void vp_json_set_number(json_object *object, const char *name, uint64_t number)
 void vp_json_set_flag(json_object *object, const char *name, bool flag)
 {
 	json_object_object_add(object, name, json_object_new_boolean(flag));
-}
-
-void vp_json_print(json_object *json)
-{
-	puts(json_object_to_json_string_ext(json, JSON_C_TO_STRING_PRETTY |
-							  JSON_C_TO_STRING_SPACED |
-							  JSON_C_TO_STRING_NOSLASHESCAPE));
 }

@@ -20,4 +20,3 @@ size_t vp_json_length(json_object *array);
 void vp_json_set_text(json_object *object, const char *name, const char *text);
 void vp_json_set_number(json_object *object, const char *name, uint64_t number);
 void vp_json_set_flag(json_object *object, const char *name, bool flag);
-void vp_json_print(json_object *json);

@@ -1,9 +1,9 @@
 host_sources += files(
   'base.c',
+  'diagnostic.c',
   'files.c',
   'json.c',
   'perf_tool.c',
-  'progress.c',
   'stdin_relay.c',
   'table.c',
   'unix_socket.c',

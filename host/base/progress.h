@@ -1,14 +1,26 @@
-/* A line on the terminal that shows how far a long job is. */
+/* The progress of an injection, for code that does not call vp_progress() itself. */
 #pragma once
 
 #include "host/base/base.h"
 
 struct vp_progress {
-	uint64_t next_update; /* VP_FOREVER where nobody would see it */
 	bool shown;
 };
 
-struct vp_progress vp_progress_start(void);
-/* A `total` of 0 is unknown. */
-void vp_progress_show(struct vp_progress *p, uint64_t bytes, uint64_t total);
-void vp_progress_end(struct vp_progress *p);
+static inline struct vp_progress vp_progress_start(void)
+{
+	return (struct vp_progress){ false };
+}
+
+static inline void vp_progress_show(struct vp_progress *p, uint64_t bytes, uint64_t total)
+{
+	p->shown = true;
+	if (total)
+		vp_progress(NULL, "reading the recording", bytes, total, VP_UNIT_BYTES);
+}
+
+static inline void vp_progress_end(struct vp_progress *p)
+{
+	if (p->shown)
+		vp_progress_done(NULL);
+}

@@ -43,7 +43,7 @@ void vp_table_add_duration(struct vp_table *table, uint64_t ns)
 			     (double)ns / (ns >= VP_MS ? 1e6 : 1e3));
 }
 
-void vp_table_print(const struct vp_table *table, FILE *to)
+void vp_table_format(const struct vp_table *table, GString *out)
 {
 	guint columns = MAX(g_strv_length(table->headings), 1);
 	long *widths = g_new0(long, columns);
@@ -55,8 +55,8 @@ void vp_table_print(const struct vp_table *table, FILE *to)
 		guint column = i % columns;
 		int padding = (int)(widths[column] - g_utf8_strlen(cell, -1));
 		bool last = column + 1 == columns, right = table->headings[column][0] == '>';
-		fprintf(to, "%*s%s%*s%s", right ? padding : 0, "", cell,
-			right || last ? 0 : padding, "", last ? "\n" : "  ");
+		g_string_append_printf(out, "%*s%s%*s%s", right ? padding : 0, "", cell,
+				       right || last ? 0 : padding, "", last ? "\n" : "  ");
 	}
 	g_free(widths);
 }

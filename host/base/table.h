@@ -3,8 +3,6 @@
 
 #include "host/base/base.h"
 
-#include <stdio.h>
-
 struct vp_table;
 
 /* Headings are separated by tabs. One that starts with '>' has its column aligned to the right. */
@@ -14,4 +12,5 @@ VP_DEFINE_FREEP(vp_table)
 /* Adds the next cell; rows wrap by themselves. */
 void vp_table_add(struct vp_table *table, const char *format, ...) VP_PRINTF(2);
 void vp_table_add_duration(struct vp_table *table, uint64_t ns);
-void vp_table_print(const struct vp_table *table, FILE *to);
+/* Appends the table's lines to `out`. */
+void vp_table_format(const struct vp_table *table, GString *out);

@@ -1,6 +1,7 @@
 /* What the subcommands share. Each takes the arguments from its own name on. */
 #pragma once
 
+#include "host/cli/console.h"
 #include "host/source/collector.h"
 
 #define VP_DEFAULT_PROFILE "perf.data"

@@ -39,19 +39,21 @@ static int run(const struct command *command, char **argv)
 	g_auto(GStrv) arguments = g_strdupv(argv);
 	struct vp_error err = { "" };
 	int r = command->run(&arguments, &err);
+	vp_console_end_progress();
 	if (r == -VP_EHELPED)
 		r = 0;
 	if (r == 0 && (fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE)
 		r = vp_error_errno(&err, "cannot write to standard output");
 	if (r == -VP_EUSAGE)
-		vp_say(VP_QUIET, "%s; see 'virt-perf %s --help'", err.message, command->name);
+		vp_complain("%s; see 'virt-perf %s --help'", err.message, command->name);
 	else if (r < 0)
-		vp_say(VP_QUIET, "%s", err.message);
+		vp_complain("%s", err.message);
 	return r == -VP_EUSAGE ? 2 : r < 0;
 }
 
 int main(int argc, char **argv)
 {
+	vp_console_open();
 	const char *wanted = argc > 1 ? argv[1] : "";
 	if (!strcmp(wanted, "--version") || !strcmp(wanted, "version"))
 		return puts("virt-perf " VP_VERSION) < 0;
@@ -63,7 +65,7 @@ int main(int argc, char **argv)
 		if (!strcmp(wanted, commands[i].name))
 			return run(&commands[i], argv + 1);
 	if (argc > 1)
-		vp_say(VP_QUIET, "'%s' is not a command", wanted);
+		vp_complain("'%s' is not a command", wanted);
 	print_usage(stderr);
 	return 2;
 }

@@ -1,5 +1,6 @@
 host_sources += files(
   'capture.c',
+  'console.c',
   'copied_options.c',
   'depth_options.c',
   'doctor.c',

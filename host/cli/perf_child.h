@@ -3,7 +3,9 @@
 
 #include "host/base/base.h"
 
-/* Passes an interrupt on to perf. `*trouble` becomes NULL if perf ended in order, else says how it
- * did. */
+/* Runs `argv`, which starts with perf and "record", and waits for it. Meanwhile it passes an
+ * interrupt on, and has perf write what it has sampled twice a second, unless `argv` has --control.
+ * `*trouble` becomes NULL if perf ended in order, or else a text for the caller to free. */
 int vp_perf_record(char **argv, bool keep_stdout_free, char **trouble, struct vp_error *err);
+/* Returns the NULL-ended words as a line for a shell, which the caller frees. */
 char *vp_shell_words(const char *const *words);

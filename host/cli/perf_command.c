@@ -1,6 +1,7 @@
 #include "host/cli/perf_command.h"
 
 #include "host/base/perf_tool.h"
+#include "host/cli/console.h"
 #include "host/cli/perf_events.h"
 
 #define LETTERS_WITH_VALUE "cCDeFGjkmoprtu"

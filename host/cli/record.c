@@ -178,12 +178,14 @@ static int print_reports(const struct record *c, struct vp_error *err)
 	if (vp_verbosity() == VP_QUIET || vp_is_stream(c->output))
 		return 0;
 	vp_note("wrote %s; see it with: perf report -i %s", c->output, c->output);
+	g_autoptr(GString) text = g_string_new("\n");
 	if (c->exits) {
-		fputc('\n', stderr);
-		VP_TRY(vp_exits_print(c->output, EXITS_SHOWN, stderr, err));
+		VP_TRY(vp_exits_format(c->output, EXITS_SHOWN, text, err));
+		g_string_append_c(text, '\n');
 	}
-	fputc('\n', stderr);
-	return vp_summary_print(c->output, stderr, err);
+	VP_TRY(vp_summary_format(c->output, text, err));
+	fputs(text->str, stderr);
+	return 0;
 }
 
 static int make_profile(struct record *c, struct vp_error *err)
@@ -195,7 +197,7 @@ static int make_profile(struct record *c, struct vp_error *err)
 	g_autofree char *line =
 		vp_shell_words((const char *[]){ "virt-perf", "inject", "-i", c->raw, "--capture",
 						 c->capture_path, "-o", c->output, NULL });
-	vp_say(VP_QUIET, "%s", err->message);
+	vp_complain("%s", err->message);
 	return vp_error_set(err, -r,
 			    "the recording and the capture are kept in %s. Finish with: %s",
 			    c->folder, line);

@@ -16,6 +16,14 @@ static const char *or_default(const char *profile)
 	return profile ? profile : VP_DEFAULT_PROFILE;
 }
 
+static void print_either(json_object *rows, const GString *text)
+{
+	if (rows)
+		vp_json_print(rows);
+	else
+		fputs(text->str, stdout);
+}
+
 int vp_cmd_summary(char ***arguments, struct vp_error *err)
 {
 	g_autofree char *profile = NULL;
@@ -27,8 +35,12 @@ int vp_cmd_summary(char ***arguments, struct vp_error *err)
 		&(struct vp_syntax){ NULL, "Ranks the VMs, and shows where their CPU time went.",
 				     options, NULL, 0 },
 		arguments, err));
-	return as_json ? vp_summary_print_json(or_default(profile), err)
-		       : vp_summary_print(or_default(profile), stdout, err);
+	g_autoptr(json_object) rows = NULL;
+	g_autoptr(GString) text = g_string_new(NULL);
+	VP_TRY(as_json ? vp_summary_json(or_default(profile), &rows, err)
+		       : vp_summary_format(or_default(profile), text, err));
+	print_either(rows, text);
+	return 0;
 }
 
 int vp_cmd_exits(char ***arguments, struct vp_error *err)
@@ -48,8 +60,12 @@ int vp_cmd_exits(char ***arguments, struct vp_error *err)
 				arguments, err));
 	if (top < 0)
 		return vp_usage_error(err, "--top takes 0 or more rows");
-	return as_json ? vp_exits_print_json(or_default(profile), err)
-		       : vp_exits_print(or_default(profile), (unsigned)top, stdout, err);
+	g_autoptr(json_object) rows = NULL;
+	g_autoptr(GString) text = g_string_new(NULL);
+	VP_TRY(as_json ? vp_exits_json(or_default(profile), &rows, err)
+		       : vp_exits_format(or_default(profile), (unsigned)top, text, err));
+	print_either(rows, text);
+	return 0;
 }
 
 static int read_stacks(const char *profile, const char *output, const char *event_name,

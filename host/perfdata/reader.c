@@ -5,6 +5,7 @@
 #include "host/perfdata/merge.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #define PEEK_BYTES (4U << 20)
@@ -342,6 +343,50 @@ int vp_reader_open(const char *path, struct vp_reader **out, struct vp_error *er
 	r->fd = from_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3)
 			   : open(r->data_path, O_RDONLY | O_CLOEXEC);
 	return start_or_free(r, out, err);
+}
+
+int vp_reader_open_memory(const char *name, struct vp_cursor bytes, struct vp_reader **out,
+			  struct vp_error *err)
+{
+	VP_AUTO(vp_closep) int fd = memfd_create("recording", MFD_CLOEXEC);
+	if (fd < 0 || vp_pwrite_all(fd, bytes.at, bytes.left, 0) < 0)
+		return vp_error_errno(err, "cannot hold %s in memory", name);
+	struct vp_reader *r = new_reader(name, NULL);
+	r->fd = vp_take_fd(&fd);
+	return start_or_free(r, out, err);
+}
+
+/* perf writes the events first and the magic last, so a header that can be read is whole. */
+static int open_growing(const char *path, struct vp_reader **out, struct vp_error *err)
+{
+	/* --kcore makes a directory too, but with all records in one file. */
+	g_autofree char *data = g_file_test(path, G_FILE_TEST_IS_DIR)
+					? g_build_filename(path, "data", NULL)
+					: g_strdup(path);
+	struct vp_reader *r = new_reader(data, NULL);
+	r->quiet = true;
+	r->fd = open(data, O_RDONLY | O_CLOEXEC);
+	return start_or_free(r, out, err);
+}
+
+int vp_reader_follow(const char *path, bool (*wait)(void *context), void *context,
+		     struct vp_reader **out, struct vp_error *err)
+{
+	VP_AUTO(vp_reader_freep) struct vp_reader *r = NULL;
+	bool may_grow = true;
+	while (open_growing(path, &r, err) < 0) {
+		if (!may_grow)
+			return -ENODATA;
+		may_grow = wait(context);
+	}
+	g_autofree char *first_part = g_build_filename(path, "data.0", NULL);
+	if (g_file_test(first_part, G_FILE_TEST_EXISTS))
+		return vp_error_set(err, ENOTSUP, "%s is written by several threads", path);
+	r->info.size = 0;
+	r->info.rereadable = false;
+	vp_stream_follow(r->main, may_grow ? wait : NULL, context);
+	*out = g_steal_pointer(&r);
+	return 0;
 }
 
 int vp_reader_reopen(const struct vp_reader *r, struct vp_reader **out, struct vp_error *err)

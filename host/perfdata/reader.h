@@ -15,6 +15,16 @@ struct vp_reader_info {
 
 /* "-" is stdin. On success the header is complete, with at least one event. */
 int vp_reader_open(const char *path, struct vp_reader **out, struct vp_error *err);
+/* Reads a recording of either form from a copy of `bytes`. `name` is for messages. */
+int vp_reader_open_memory(const char *name, struct vp_cursor bytes, struct vp_reader **out,
+			  struct vp_error *err);
+/* Reads the file that `perf record` is writing, or is about to. Wherever the file ends for now,
+ * this call and later reads call `wait`. Once that returns false, the reader gives what has been
+ * written by then, and ends. It raises no warnings and ignores interrupts. The header has no
+ * features, which perf writes last. Fails with -ENODATA if no header came, and with -ENOTSUP for a
+ * recording made with --threads. */
+int vp_reader_follow(const char *path, bool (*wait)(void *context), void *context,
+		     struct vp_reader **out, struct vp_error *err);
 /* A second reader on a rereadable recording, from its start. It repeats no warnings. */
 int vp_reader_reopen(const struct vp_reader *r, struct vp_reader **out, struct vp_error *err);
 void vp_reader_free(struct vp_reader *r);

@@ -8,6 +8,10 @@ struct vp_stream;
 /* Reads `size` bytes from the descriptor's position, which is `offset`, or with VP_FOREVER all
  * that comes. Takes over `fd`. */
 struct vp_stream *vp_stream_new(int fd, const char *name, uint64_t offset, uint64_t size);
+/* Waits for a file to grow, and returns false once no more is to be waited for. */
+typedef bool (*vp_wait_fn)(void *context);
+/* Makes the stream call `wait` where the records of a file that is being written end for now. */
+void vp_stream_follow(struct vp_stream *s, vp_wait_fn wait, void *context);
 void vp_stream_free(struct vp_stream *s);
 VP_DEFINE_FREEP(vp_stream)
 

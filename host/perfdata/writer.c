@@ -17,6 +17,7 @@ struct writer {
 	struct vp_header *header;
 	struct vp_writer_options options;
 	struct vp_sink *sink;
+	struct vp_buffer *buffer; /* takes the bytes in place of the sink; may be NULL */
 	uint8_t *block, *staged;
 	size_t block_used; /* lags behind `hot` unless compressing */
 	uint64_t given, data_offset;
@@ -32,6 +33,8 @@ static struct writer *self(const struct vp_writer *w)
 
 static void next_block(struct writer *w)
 {
+	if (w->buffer)
+		vp_buffer_put(w->buffer, w->block, w->block_used);
 	vp_sink_give(w->sink, w->block_used);
 	w->given += w->block_used;
 	w->block = vp_sink_take(w->sink);
@@ -92,12 +95,14 @@ static void describe_compression(struct writer *w)
 	vp_buffer_le32(feature, UNPACK_BUFFER);
 }
 
-struct vp_writer *vp_writer_new(struct vp_header *h, const struct vp_writer_options *options)
+struct vp_writer *vp_writer_new_memory(struct vp_header *h, const struct vp_writer_options *options,
+				       struct vp_buffer *buffer)
 {
 	struct writer *w = g_new0(struct writer, 1);
 	w->header = h;
 	w->options = *options;
-	w->sink = vp_sink_new(options->fd);
+	w->buffer = buffer;
+	w->sink = vp_sink_new(buffer ? -1 : options->fd);
 	w->block = vp_sink_take(w->sink);
 	vp_header_drop_feature(h, VP_FEATURE_DIR_FORMAT);
 	vp_header_drop_feature(h, VP_FEATURE_COMPRESSED);
@@ -116,6 +121,11 @@ struct vp_writer *vp_writer_new(struct vp_header *h, const struct vp_writer_opti
 	put_bytes(w, front.data, front.len);
 	enter_hot_path(w);
 	return &w->hot;
+}
+
+struct vp_writer *vp_writer_new(struct vp_header *h, const struct vp_writer_options *options)
+{
+	return vp_writer_new_memory(h, options, NULL);
 }
 
 void vp_writer_free(struct vp_writer *writer)
@@ -204,6 +214,11 @@ static int write_file_header(struct writer *w, struct vp_error *err)
 	VP_AUTO_BUFFER front = { 0 };
 	VP_AUTO_BUFFER back = { 0 };
 	vp_header_put_file(w->header, w->data_offset, w->given - w->data_offset, &front, &back);
+	if (w->buffer) {
+		vp_buffer_put(w->buffer, back.data, back.len);
+		memcpy(w->buffer->data, front.data, front.len);
+		return 0;
+	}
 	int r = vp_pwrite_all(w->options.fd, back.data, back.len, w->given);
 	if (r == 0)
 		r = vp_pwrite_all(w->options.fd, front.data, front.len, 0);
@@ -223,5 +238,6 @@ int vp_writer_finish(struct vp_writer *writer, struct vp_error *err)
 	}
 	vp_sink_drain(w->sink);
 	VP_TRY(vp_writer_check(writer, err));
-	return w->options.stream || w->options.fd < 0 ? 0 : write_file_header(w, err);
+	bool discards = !w->buffer && w->options.fd < 0;
+	return w->options.stream || discards ? 0 : write_file_header(w, err);
 }

@@ -16,6 +16,9 @@ struct vp_writer {
 
 /* A stream gets the header as it is now, a file as it is at vp_writer_finish(). */
 struct vp_writer *vp_writer_new(struct vp_header *h, const struct vp_writer_options *options);
+/* Creates a writer that fills the caller's empty `buffer`, and ignores the options' descriptor. */
+struct vp_writer *vp_writer_new_memory(struct vp_header *h, const struct vp_writer_options *options,
+				       struct vp_buffer *buffer);
 void vp_writer_free(struct vp_writer *w);
 VP_DEFINE_FREEP(vp_writer)
 

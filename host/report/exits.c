@@ -4,7 +4,7 @@
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
 
-static int load(const char *profile, json_object **rows, struct vp_error *err)
+int vp_exits_json(const char *profile, json_object **rows, struct vp_error *err)
 {
 	if (access(profile, R_OK) < 0)
 		return vp_error_errno(err, "cannot open %s", profile);
@@ -23,7 +23,7 @@ static const char *text_or(json_object *row, const char *name, const char *other
 	return vp_json_text(row, name) ? vp_json_text(row, name) : otherwise;
 }
 
-static void print_part(json_object *rows, bool halts, unsigned top, FILE *to)
+static void format_part(json_object *rows, bool halts, unsigned top, GString *out)
 {
 	VP_AUTO(vp_table_freep)
 	struct vp_table *table =
@@ -52,29 +52,22 @@ static void print_part(json_object *rows, bool halts, unsigned top, FILE *to)
 	}
 	if (halts && !listed)
 		return;
-	fprintf(to,
-		halts ? "\nHalts, which are idle time: %" PRIu64 ", %.1f ms\n"
-		      : "Exits: %" PRIu64 ", %.1f ms out of the guest\n",
-		count, (double)ns / 1e6);
-	vp_table_print(table, to);
+	g_string_append_printf(out,
+			       halts ? "\nHalts, which are idle time: %" PRIu64 ", %.1f ms\n"
+				     : "Exits: %" PRIu64 ", %.1f ms out of the guest\n",
+			       count, (double)ns / 1e6);
+	vp_table_format(table, out);
 	if (top && listed > top)
-		fprintf(to, "and %" PRIu64 " more rows; 'virt-perf exits --top 0' shows all\n",
+		g_string_append_printf(
+			out, "and %" PRIu64 " more rows; 'virt-perf exits --top 0' shows all\n",
 			listed - top);
 }
 
-int vp_exits_print(const char *profile, unsigned top, FILE *to, struct vp_error *err)
+int vp_exits_format(const char *profile, unsigned top, GString *out, struct vp_error *err)
 {
 	g_autoptr(json_object) rows = NULL;
-	VP_TRY(load(profile, &rows, err));
-	print_part(rows, false, top, to);
-	print_part(rows, true, top, to);
-	return 0;
-}
-
-int vp_exits_print_json(const char *profile, struct vp_error *err)
-{
-	g_autoptr(json_object) rows = NULL;
-	VP_TRY(load(profile, &rows, err));
-	vp_json_print(rows);
+	VP_TRY(vp_exits_json(profile, &rows, err));
+	format_part(rows, false, top, out);
+	format_part(rows, true, top, out);
 	return 0;
 }

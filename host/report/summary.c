@@ -53,7 +53,7 @@ static void add_waits(struct vp_table *table, const struct vp_census_vm *vm)
 	vp_table_add(table, "%s", text->len ? text->str : "-");
 }
 
-int vp_summary_print(const char *profile, FILE *to, struct vp_error *err)
+int vp_summary_format(const char *profile, GString *out, struct vp_error *err)
 {
 	VP_AUTO(vp_census_freep) struct vp_census *census = NULL;
 	VP_TRY(take(profile, &census, err));
@@ -82,7 +82,7 @@ int vp_summary_print(const char *profile, FILE *to, struct vp_error *err)
 		if (census->has_switches)
 			add_waits(table, vm);
 	}
-	vp_table_print(table, to);
+	vp_table_format(table, out);
 	return 0;
 }
 
@@ -111,7 +111,7 @@ static json_object *waits_json(const struct vp_census_vm *vm)
 	return waits;
 }
 
-int vp_summary_print_json(const char *profile, struct vp_error *err)
+int vp_summary_json(const char *profile, json_object **out, struct vp_error *err)
 {
 	VP_AUTO(vp_census_freep) struct vp_census *census = NULL;
 	VP_TRY(take(profile, &census, err));
@@ -128,6 +128,6 @@ int vp_summary_print_json(const char *profile, struct vp_error *err)
 				       census->has_switches ? waits_json(vm) : NULL);
 		json_object_array_add(rows, row);
 	}
-	vp_json_print(rows);
+	*out = g_steal_pointer(&rows);
 	return 0;
 }

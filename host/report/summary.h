@@ -1,9 +1,9 @@
 /* Where each VM's CPU time went. */
 #pragma once
 
-#include "host/base/base.h"
+#include "host/base/json.h"
 
-#include <stdio.h>
-
-int vp_summary_print(const char *profile, FILE *to, struct vp_error *err);
-int vp_summary_print_json(const char *profile, struct vp_error *err);
+/* Appends a table with one row for each VM to `out`. */
+int vp_summary_format(const char *profile, GString *out, struct vp_error *err);
+/* Gives an array with one object for each VM. On success the caller owns `*out`. */
+int vp_summary_json(const char *profile, json_object **out, struct vp_error *err);

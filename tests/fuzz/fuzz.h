@@ -16,7 +16,6 @@ struct memory_file {
 static inline struct memory_file memory_file_of(const void *data, size_t size)
 {
 	struct memory_file file = { .fd = memfd_create("input", MFD_CLOEXEC) };
-	vp_set_verbosity(VP_QUIET);
 	g_assert(vp_pwrite_all(file.fd, data, size, 0) == 0);
 	snprintf(file.path, sizeof(file.path), "/proc/self/fd/%d", file.fd);
 	return file;
