@@ -1,15 +1,21 @@
 """Unpacks distribution packages into the cache, without installing them."""
 
+import contextlib
 import functools
 import re
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 from support.paths import CACHE, cache_entry
 
-PERF_LEFT_OUT = "LIBPYTHON LIBPERL JVMTI JEVENTS LIBBPF SLANG SHELLCHECK LIBPFM4 CAPSTONE LIBLLVM"
+APT_GET = ["apt-get", "-qq", "-oAPT::Sandbox::User=root"]
+# Runs a program of another suite on that suite's libraries. Its children get none of them.
+LAUNCHER = """#!/bin/sh
+root=${{0%/*/*}}
+lib=$root/{lib}
+PATH=$root/launchers:$PATH exec "$lib/{loader}" --library-path "$lib" "$root/usr/bin/{program}" "$@"
+"""
 
 
 def apt_cache(*arguments):
@@ -20,19 +26,19 @@ def is_available(package):
     return bool(re.search(r"Candidate: \d", apt_cache("policy", package)))
 
 
-def unpack(name, *packages, options=()):
+def download_into(folder, packages, options=()):
+    """The folder appears whole or not at all."""
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        subprocess.run([*APT_GET, *options, "download", *packages], cwd=scratch, check=True)
+        for archive in Path(scratch).glob("*.deb"):
+            subprocess.run(["dpkg", "-x", archive, f"{scratch}/root"], check=True)
+        Path(scratch, "root").rename(folder)
+
+
+def unpack(name, *packages):
     with cache_entry(name) as folder:
-        if folder.exists():
-            return folder
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            subprocess.run(
-                ["apt-get", "-qq", "-o", "APT::Sandbox::User=root", *options, "download", *packages],
-                cwd=scratch,
-                check=True,
-            )
-            for archive in Path(scratch).glob("*.deb"):
-                subprocess.run(["dpkg", "-x", archive, f"{scratch}/root"], check=True)
-            Path(scratch, "root").rename(folder)
+        if not folder.exists():
+            download_into(folder, packages)
     return folder
 
 
@@ -80,40 +86,61 @@ def qemu_ga():
     return next(unpack("qemu-ga", "qemu-guest-agent").glob("**/*bin/qemu-ga"))
 
 
+@contextlib.contextmanager
+def private_lists(*settings):
+    """Gives apt's options for a machine with nothing installed, or None if the archive has no such lists."""
+    with tempfile.TemporaryDirectory() as lists:
+        state = (f"Dir::State::Lists={lists}", f"Dir::Cache={lists}", "Dir::State::status=/dev/null")
+        options = [f"-o{setting}" for setting in (*settings, *state, "Acquire::Languages=none")]
+        yield None if subprocess.run([*APT_GET, *options, "update"], check=False).returncode else options
+
+
+def debian_archive():
+    """The address of the Debian archive that apt uses here. None on other distributions."""
+    command = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+    return next(iter(subprocess.run(command, capture_output=True, text=True, check=False).stdout.split()), None)
+
+
 def arm64_libraries():
     """A root with what the agent links to. None if the archive lacks them, as Ubuntu's main one does."""
-    with tempfile.TemporaryDirectory() as lists:
-        settings = [
-            "APT::Architecture=arm64",
-            "APT::Architectures=arm64",
-            f"Dir::State::Lists={lists}",
-            f"Dir::Cache={lists}",
-        ]
-        options = [f"-o{setting}" for setting in (*settings, "Dir::State::status=/dev/null", "APT::Sandbox::User=root")]
-        if (
-            not (CACHE / "arm64").exists()
-            and subprocess.run(["apt-get", "-qq", *options, "update"], check=False).returncode
-        ):
-            return None
-        return unpack("arm64", "libelf-dev", "libzstd-dev", "liblzma-dev", "libmd-dev", "zlib1g-dev", options=options)
+    with cache_entry("arm64") as root:
+        if not root.exists():
+            with private_lists("APT::Architecture=arm64", "APT::Architectures=arm64") as options:
+                if not options:
+                    return None
+                download_into(root, ["libelf-dev", "libzstd-dev", "liblzma-dev", "libmd-dev", "zlib1g-dev"], options)
+    return root
+
+
+def download_perf(root, archive, suite):
+    """Unpacks the suite's perf and addr2line, with their libraries."""
+    with tempfile.NamedTemporaryFile("w", suffix=".list") as sources:
+        print(f"deb {archive} {suite} main", file=sources, flush=True)
+        with private_lists(f"Dir::Etc::SourceList={sources.name}", "Dir::Etc::SourceParts=/dev/null") as options:
+            assert options, f"apt cannot read the suite {suite} of {archive}"
+            command = [*APT_GET, *options, "--simulate", "--no-install-recommends", "install", "linux-perf", "binutils"]
+            plan = subprocess.check_output(command, text=True)
+            download_into(root, re.findall(r"^Inst ((?:lib|zlib|binutils|linux-perf)\S*)", plan, re.MULTILINE), options)
 
 
 @functools.cache
+def suite_perf(suite):
+    """A command that runs the perf of a Debian suite on this machine's files. None outside Debian."""
+    with cache_entry(f"perf-{suite}") as root:
+        if not root.exists():
+            if not (archive := debian_archive()):
+                return None
+            download_perf(root, archive, suite)
+        if not (root / "launchers/perf").exists():
+            loader = next(root.glob("usr/lib/*-linux-*/ld-linux*.so*")).relative_to(root)
+            (root / "launchers").mkdir(exist_ok=True)
+            for program in ("addr2line", "perf"):
+                launcher = root / "launchers" / program
+                launcher.write_text(LAUNCHER.format(lib=loader.parent, loader=loader.name, program=program))
+                launcher.chmod(0o755)
+    return str(root / "launchers/perf")
+
+
 def newer_perf():
-    """perf 6.12, built from the distribution's source. None if it has none."""
-    perf = CACHE / "perf-6.12"
-    if not perf.exists() and is_available("linux-source-6.12"):
-        source = unpack("linux-source", "linux-source-6.12")
-        parts = ["*/tools", "*/scripts", "*/include", "*/arch", "*/lib", "*/kernel/bpf", "linux-source-6.12/Makefile"]
-        subprocess.run(["tar", "xf", "usr/src/linux-source-6.12.tar.xz", "--wildcards", *parts], cwd=source, check=True)
-        folder = source / "linux-source-6.12/tools/perf"
-        options = [f"NO_{feature}=1" for feature in PERF_LEFT_OUT.split()]
-        subprocess.run(
-            ["make", "-s", "-j4", "WERROR=0", "DEBUG=1", "EXTRA_CFLAGS=-O0 -g0", *options, "perf"],
-            cwd=folder,
-            check=True,
-            capture_output=True,
-        )
-        (folder / "perf").rename(perf)
-        shutil.rmtree(source)
-    return str(perf) if perf.exists() else None
+    """perf 6.12, from Debian 13."""
+    return suite_perf("trixie")
