@@ -6,32 +6,41 @@ foreach library : common_libraries
   agent_dependencies += dependency(library, static: agent_is_static)
 endforeach
 
+agent_sources = files(
+  'bpf_programs.c',
+  'child.c',
+  'fetch.c',
+  'files.c',
+  'guard.c',
+  'jit.c',
+  'kernel.c',
+  'patience.c',
+  'port.c',
+  'proc_maps.c',
+  'proc_scan.c',
+  'ptp.c',
+  'ring.c',
+  'session.c',
+  'sighting.c',
+  'stacks.c',
+  'switches.c',
+  'sysfs.c',
+  'tracer.c',
+)
+
+agent_library = static_library(
+  'agent',
+  agent_sources,
+  include_directories: root,
+  dependencies: agent_dependencies,
+  c_args: strict,
+)
+
 agent = executable(
   'virt-perf-agent',
-  files(
-    'bpf_programs.c',
-    'child.c',
-    'fetch.c',
-    'files.c',
-    'guard.c',
-    'jit.c',
-    'kernel.c',
-    'main.c',
-    'patience.c',
-    'port.c',
-    'proc_maps.c',
-    'proc_scan.c',
-    'ptp.c',
-    'ring.c',
-    'session.c',
-    'sighting.c',
-    'stacks.c',
-    'switches.c',
-    'sysfs.c',
-    'tracer.c',
-  ),
+  'main.c',
   include_directories: root,
-  link_with: common,
+  link_with: [agent_library, common],
   dependencies: agent_dependencies,
   # Stripped, since it is pushed into guests 48 KiB at a time.
   link_args: agent_is_static ? ['-static', '-s', '-Wl,--gc-sections'] : [],

@@ -1,5 +1,6 @@
 """Fixtures for every test."""
 
+import os
 import shutil
 import subprocess
 import tarfile
@@ -46,7 +47,15 @@ def guest_files(here):
 
 @pytest.fixture(params=["system perf", "perf 6.12"])
 def perf(request):
-    return "perf" if request.param == "system perf" else packages.newer_perf() or pytest.skip("no linux-source-6.12")
+    return "perf" if request.param == "system perf" else packages.newer_perf() or pytest.skip("it takes Debian")
+
+
+@pytest.fixture
+def latest_perf():
+    """The perf of Debian unstable. That changes daily, so a test has it only where somebody asks for it."""
+    if not os.environ.get("VIRT_PERF_UNSTABLE"):
+        pytest.skip("it takes the perf of Debian unstable; set VIRT_PERF_UNSTABLE=1")
+    return packages.suite_perf("sid") or pytest.skip("it takes Debian")
 
 
 @pytest.fixture(scope="session")

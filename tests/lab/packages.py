@@ -10,11 +10,9 @@ from pathlib import Path
 from support.paths import CACHE, cache_entry
 
 APT_GET = ["apt-get", "-qq", "-oAPT::Sandbox::User=root"]
-# Runs a program of another suite on that suite's libraries. Its children get none of them.
+# Runs a program of another suite on that suite's libraries. perf looks for addr2line beside its argv[0].
 LAUNCHER = """#!/bin/sh
-root=${{0%/*/*}}
-lib=$root/{lib}
-PATH=$root/launchers:$PATH exec "$lib/{loader}" --library-path "$lib" "$root/usr/bin/{program}" "$@"
+exec '{loader}' --library-path '{loader.parent}' --argv0 '{launcher}' '{program}' "$@"
 """
 
 
@@ -131,12 +129,14 @@ def suite_perf(suite):
             if not (archive := debian_archive()):
                 return None
             download_perf(root, archive, suite)
-        if not (root / "launchers/perf").exists():
-            loader = next(root.glob("usr/lib/*-linux-*/ld-linux*.so*")).relative_to(root)
-            (root / "launchers").mkdir(exist_ok=True)
-            for program in ("addr2line", "perf"):
-                launcher = root / "launchers" / program
-                launcher.write_text(LAUNCHER.format(lib=loader.parent, loader=loader.name, program=program))
+        root = root.resolve()
+        loader = next(root.glob("usr/lib/*-linux-*/ld-linux*.so*"))
+        (root / "launchers").mkdir(exist_ok=True)
+        for name in ("addr2line", "perf"):
+            launcher = root / "launchers" / name
+            script = LAUNCHER.format(loader=loader, launcher=launcher, program=root / "usr/bin" / name)
+            if not launcher.exists() or launcher.read_text() != script:
+                launcher.write_text(script)
                 launcher.chmod(0o755)
     return str(root / "launchers/perf")
 
