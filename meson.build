@@ -39,6 +39,8 @@ subdir('common')
 subdir('guest-agent')
 if get_option('host')
   subdir('host')
+endif
+if get_option('host') and get_option('tests')
   subdir('tests')
 endif
 subdir('docs')

@@ -20,14 +20,14 @@ subdir('report')
 subdir('doctor')
 subdir('cli')
 
-host = declare_dependency(
-  link_with: [
-    static_library('host', host_sources, c_args: strict, include_directories: root, dependencies: host_dependencies),
-    common,
-  ],
+host_library = static_library(
+  'host',
+  host_sources,
+  c_args: strict,
   include_directories: root,
   dependencies: host_dependencies,
 )
+host = declare_dependency(link_with: [host_library, common], include_directories: root, dependencies: host_dependencies)
 
 executable('virt-perf', 'cli/main.c', c_args: strict, dependencies: host, install: true)
 

@@ -1,16 +1,27 @@
-cmocka = dependency('cmocka', required: false, disabler: true)
-foreach unit : ['commands', 'symbols', 'timeline', 'wire']
-  test(
-    unit,
-    executable('unit-' + unit, 'unit' / unit + '.c', c_args: '-Wno-unused-parameter', dependencies: [host, cmocka]),
-  )
-endforeach
+# The product is linked once, into these, and every test program loads it. A link with LTO for each
+# program would take longer than all their tests.
+host_shared = shared_library('host-under-test', link_whole: [host_library, common], dependencies: host_dependencies)
+agent_shared = shared_library(
+  'agent-under-test',
+  objects: agent_library.extract_all_objects(recursive: false),
+  link_with: host_shared,
+  dependencies: host_dependencies,
+)
+host_under_test = declare_dependency(
+  compile_args: '-fno-lto',
+  link_args: '-fno-lto',
+  link_with: host_shared,
+  include_directories: root,
+  dependencies: host_dependencies,
+)
+
+subdir('unit')
 
 foreach target : ['capture', 'elf', 'frames', 'kallsyms', 'perfdata', 'qga']
   executable(
     'fuzz-' + target,
     ['fuzz' / target + '.c'] + (get_option('fuzzers') ? [] : ['fuzz/replay.c']),
-    dependencies: host,
+    dependencies: get_option('fuzzers') ? host : host_under_test,
     link_args: get_option('fuzzers') ? ['-fsanitize=fuzzer'] : [],
   )
 endforeach

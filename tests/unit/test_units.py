@@ -1,5 +1,6 @@
 """Runs each cmocka test, also under the sanitizers, and replays the fuzzers' inputs."""
 
+import functools
 import os
 import re
 import subprocess
@@ -11,26 +12,47 @@ from fuzz.seeds import write_seeds
 from support.paths import BUILD, ROOT, SANITIZED
 from support.tool import ENVIRONMENT
 
-UNITS = [
-    (source.stem, name)
-    for source in sorted(Path(__file__).parent.glob("*.c"))
-    for name in re.findall(r"cmocka_unit_test\(\s*(\w+)\)", source.read_text())
-]
+HERE = Path(__file__).parent
+CASES = {
+    "-".join(source.relative_to(HERE).with_suffix("").parts): re.findall(
+        r"cmocka_unit_test\w*\(\s*(\w+)", source.read_text()
+    )
+    for source in sorted(HERE.rglob("*.c"))
+}
+BUILDS = [BUILD] if "VIRT_PERF_BUILD" in os.environ else [BUILD, SANITIZED]
 FUZZ_TARGETS = sorted(source.stem for source in (ROOT / "tests/fuzz").glob("*.c") if source.stem != "replay")
 
 
+@functools.cache
 def run(*command):
-    done = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | ENVIRONMENT, timeout=120, check=False
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout + done.stderr
+    """A program runs once for all its cases, since the sanitizers are slow to start and to end."""
+    assert command[0].exists(), f"{command[0]} is not built; is it in its folder's meson.build?"
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
+    return subprocess.run(command, env=os.environ | ENVIRONMENT, timeout=300, check=False, **streams)
 
 
-@pytest.mark.parametrize(("program", "name"), UNITS)
-def test_unit(program, name):
-    for build in (BUILD, SANITIZED):
-        assert "[  PASSED  ] 1 test(s)" in run(build / f"tests/unit-{program}", name)
+def of_program(program, *values):
+    return pytest.param(program, *values, marks=pytest.mark.xdist_group(program))
+
+
+@pytest.mark.parametrize(("program", "case"), [of_program(name, case) for name in CASES for case in CASES[name]])
+def test_unit(program, case):
+    for build in BUILDS:
+        done = run(build / "tests/unit" / program)
+        if done.returncode:
+            done = run(build / "tests/unit" / program, case)
+        assert done.returncode == 0, done.stdout
+        if f"[  SKIPPED ] {case}\n" in done.stdout:
+            pytest.skip("the case skipped itself")
+        assert f"[       OK ] {case}\n" in done.stdout
+
+
+@pytest.mark.parametrize("program", [of_program(name) for name in CASES])
+def test_the_cases_of_a_program_pass_together(program):
+    for build in BUILDS:
+        done = run(build / "tests/unit" / program)
+        assert done.returncode == 0, done.stdout
+        assert done.stdout.count("[ RUN      ]") == len(CASES[program])
 
 
 @pytest.fixture(scope="module")
@@ -44,4 +66,6 @@ def seeds(tmp_path_factory):
 def test_fuzz_inputs_do_no_harm(target, seeds):
     for folder in (seeds / target, ROOT / "tests/fuzz/found" / target):
         if folder.exists() and any(folder.iterdir()):
-            assert run(SANITIZED / f"tests/fuzz-{target}", folder)
+            done = run(BUILDS[-1] / f"tests/fuzz-{target}", folder)
+            assert done.returncode == 0, done.stdout
+            assert done.stdout
