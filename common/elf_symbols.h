@@ -1,4 +1,13 @@
-/* Reads the function symbols of an ELF file with libelf. */
+/* Names the code of an ELF file. These are the sources, and each fills only what those before it
+ * left unnamed:
+ *
+ *   a debug file, if .symtab is missing or partial   elf_debug.c
+ *   .symtab, then .dynsym                            elf_symtab.c
+ *   MiniDebugInfo                                    elf_debug.c
+ *   the Go runtime's table                           go_pclntab.c
+ *   PLT stubs, as NAME@plt                           elf_plt.c
+ *   the bounds in .eh_frame, as fun_HEX              eh_frame.c
+ */
 #pragma once
 
 #include "common/symtab.h"
@@ -12,10 +21,12 @@ struct vp_debug_search {
 	int roots[2];	  /* directory descriptors, or -1 */
 };
 
-/* Uses .symtab; without one a debug file, else MiniDebugInfo and .dynsym. `search` may be NULL. */
+/* Reads the functions of a file. On success the caller owns *out, which is finished. With `search`
+ * NULL, no debug file is looked for. */
 int vp_elf_read_symbols(int fd, const struct vp_debug_search *search, struct vp_symtab **out,
 			struct vp_error *err);
-/* The value of a symbol of any kind in .symtab, or 0. */
+/* Returns the value of a symbol of any kind in .symtab, or 0. */
 uint64_t vp_elf_address_of(int fd, const char *name);
-/* Adds the symbols of a debug file to a partial table, if its build-id is the table's. */
+/* Lets the symbols of a debug file replace those of a partial table, if its build-id is the
+ * table's. Otherwise returns false, and t->debug_problem says why. */
 bool vp_elf_add_debug_file(struct vp_symtab *t, int fd);

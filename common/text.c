@@ -1,7 +1,8 @@
 #include "common/text.h"
 
+#include <inttypes.h>
 #include <stdbool.h>
-#include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 static bool moves_text(uint32_t point)
@@ -40,10 +41,36 @@ size_t vp_text_split(char *line, char **words, size_t capacity)
 	return count;
 }
 
+size_t vp_text_shorten(char *out, size_t limit, const char *name, size_t len, uint64_t address)
+{
+	if (len <= limit) {
+		memcpy(out, name, len);
+		return len;
+	}
+	char ending[32];
+	size_t ending_len = (size_t)snprintf(ending, sizeof(ending), "...%" PRIx64, address);
+	memcpy(out, name, limit - ending_len);
+	memcpy(out + limit - ending_len, ending, ending_len);
+	return limit;
+}
+
+/* Whether eight bytes are all printable ASCII, as those of nearly every name are. */
+static bool is_plain_word(const uint8_t *at)
+{
+	const uint64_t ones = 0x0101010101010101;
+	uint64_t word;
+	memcpy(&word, at, sizeof(word));
+	return !((word | (word + ones) | (word - ' ' * ones)) & 0x80 * ones);
+}
+
 void vp_text_defuse(char *text, size_t len)
 {
 	uint8_t *bytes = (uint8_t *)text;
 	for (size_t at = 0; at < len;) {
+		if (len - at >= 8 && is_plain_word(bytes + at)) {
+			at += 8;
+			continue;
+		}
 		size_t step = bytes[at] >= ' ' && bytes[at] < 0x7f
 				      ? 1
 				      : character_len(bytes + at, len - at);

@@ -1,0 +1,168 @@
+#include "common/elf_debug.h"
+
+#include "common/io.h"
+#include "common/text.h"
+
+#include <limits.h>
+#include <lzma.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#define MAX_MINI_DEBUG_BYTES (64U << 20)
+
+struct hunt {
+	struct vp_symtab *t;
+	const struct vp_symtab *bounds;
+	const struct vp_debug_search *search;
+	struct stat program;
+	uint32_t checksum; /* from .gnu_debuglink, for a program without a build-id */
+};
+
+void vp_elf_add_mini_debug_info(struct vp_symtab *t, Elf *elf, const struct vp_symtab *bounds)
+{
+	GElf_Shdr header;
+	struct vp_cursor packed =
+		vp_elf_section_bytes(vp_elf_section_named(elf, ".gnu_debugdata", &header));
+	lzma_stream xz = { .next_in = packed.at, .avail_in = packed.left };
+	if (!packed.left ||
+	    lzma_stream_decoder(&xz, 2 * (uint64_t)MAX_MINI_DEBUG_BYTES, 0) != LZMA_OK)
+		return;
+	VP_AUTO_BUFFER image = { 0 };
+	lzma_ret status = LZMA_OK;
+	while (status == LZMA_OK && image.len < MAX_MINI_DEBUG_BYTES) {
+		xz.avail_out = 1 << 16;
+		xz.next_out = vp_buffer_room(&image, xz.avail_out);
+		status = lzma_code(&xz, LZMA_FINISH);
+		image.len = xz.total_out;
+	}
+	lzma_end(&xz);
+	if (status != LZMA_STREAM_END)
+		return;
+	VP_AUTO(vp_elf_endp) Elf *mini = elf_memory((char *)image.data, image.len);
+	vp_elf_add_symtab(t, mini, SHT_SYMTAB, bounds);
+}
+
+/* Keeps the first problem, since the likeliest place is tried first. */
+static void note_problem(struct vp_symtab *t, const char *which, const char *reason)
+{
+	if (t->debug_problem)
+		return;
+	if (asprintf(&t->debug_problem, "the debug file %s cannot be used: %s", which, reason) < 0)
+		t->debug_problem = NULL;
+	else
+		vp_text_defuse(t->debug_problem, strlen(t->debug_problem));
+}
+
+static uint32_t file_checksum(int fd)
+{
+	uint8_t block[1 << 15];
+	uint32_t sum = 0;
+	for (ssize_t n; (n = read(fd, block, sizeof(block))) > 0;)
+		sum = lzma_crc32(block, (size_t)n, sum);
+	return sum;
+}
+
+static void swap_buffers(struct vp_buffer *a, struct vp_buffer *b)
+{
+	struct vp_buffer first = *a;
+	*a = *b;
+	*b = first;
+}
+
+/* Puts a debug file's symbols before those of the table. Returns NULL, or why it cannot. */
+static const char *use_debug_file(struct vp_symtab *t, int fd, uint32_t checksum,
+				  const struct vp_symtab *bounds)
+{
+	VP_AUTO(vp_elf_endp) Elf *elf = vp_elf_open(fd);
+	if (elf_kind(elf) != ELF_K_ELF)
+		return "it is not an ELF file";
+	struct vp_buildid id = vp_buildid_from_elf(fd);
+	if (t->id.len ? !vp_buildid_equal(&id, &t->id) : file_checksum(fd) != checksum)
+		return "it is damaged, or belongs to another build";
+	VP_AUTO(vp_symtab_freep) struct vp_symtab *full = vp_symtab_new();
+	enum vp_elf_coverage coverage = vp_elf_add_symtab(full, elf, SHT_SYMTAB, bounds);
+	if (!vp_symtab_count(full))
+		return "it is damaged, or has no symbols";
+	vp_symtab_fill_gaps(full, t);
+	swap_buffers(&t->symbols, &full->symbols);
+	swap_buffers(&t->names, &full->names);
+	swap_buffers(&t->slices, &full->slices);
+	t->slice_shift = full->slice_shift;
+	t->truncated = full->truncated;
+	t->partial = coverage == VP_ELF_STRIPPED;
+	free(t->debug_problem);
+	t->debug_problem = NULL;
+	return NULL;
+}
+
+bool vp_elf_add_debug_file(struct vp_symtab *t, int fd)
+{
+	if (!t->id.len)
+		return false;
+	const char *problem = use_debug_file(t, fd, 0, t);
+	if (problem)
+		note_problem(t, vp_buildid_hex(&t->id).text, problem);
+	return !problem;
+}
+
+/* Returns NULL if the file was used or is not there, and otherwise why it cannot be used. */
+static const char *try_file(const struct hunt *h, int root, const char *path)
+{
+	VP_AUTO(vp_closep) int found = vp_find_in_root(root, path);
+	if (found < 0)
+		return errno == EACCES || errno == EIO ? strerror(errno) : NULL;
+	struct stat st;
+	/* A link often has the program's own name, and so leads to the program first. */
+	if (fstat(found, &st) < 0 ||
+	    (st.st_dev == h->program.st_dev && st.st_ino == h->program.st_ino))
+		return NULL;
+	if (!S_ISREG(st.st_mode))
+		return "it is not a regular file";
+	if ((uint64_t)st.st_size > VP_ELF_MAX_BYTES)
+		return "it is larger than 4 GiB";
+	VP_AUTO(vp_closep) int fd = vp_reopen_regular(found);
+	return fd < 0 ? strerror(-fd) : use_debug_file(h->t, fd, h->checksum, h->bounds);
+}
+
+static void try_path(const struct hunt *h, const char *path)
+{
+	for (size_t i = 0; i < VP_COUNT(h->search->roots) && h->t->partial; i++) {
+		const char *problem =
+			h->search->roots[i] < 0 ? NULL : try_file(h, h->search->roots[i], path);
+		if (problem)
+			note_problem(h->t, path, problem);
+	}
+}
+
+void vp_elf_search_debug_file(struct vp_symtab *t, Elf *elf, int fd,
+			      const struct vp_debug_search *search, const struct vp_symtab *bounds)
+{
+	struct hunt h = { .t = t, .bounds = bounds, .search = search };
+	fstat(fd, &h.program);
+	char path[PATH_MAX];
+	if (t->id.len) {
+		struct vp_buildid_hex hex = vp_buildid_hex(&t->id);
+		snprintf(path, sizeof(path), "/usr/lib/debug/.build-id/%.2s/%s.debug", hex.text,
+			 hex.text + 2);
+		try_path(&h, path);
+	}
+
+	GElf_Shdr header;
+	struct vp_cursor link =
+		vp_elf_section_bytes(vp_elf_section_named(elf, ".gnu_debuglink", &header));
+	const char *name = vp_cursor_string(&link);
+	vp_cursor_bytes(&link, -(strlen(name) + 1) & 3);
+	h.checksum = vp_cursor_le32(&link);
+	const char *slash = strrchr(search->path, '/');
+	if (link.overrun || !slash || !*name || strchr(name, '/'))
+		return;
+	static const char *const places[][2] = { { "", "" },
+						 { "", "/.debug" },
+						 { "/usr/lib/debug", "" } };
+	for (size_t i = 0; i < VP_COUNT(places); i++) {
+		snprintf(path, sizeof(path), "%s%.*s%s/%s", places[i][0],
+			 (int)(slash - search->path), search->path, places[i][1], name);
+		try_path(&h, path);
+	}
+}

@@ -1,0 +1,142 @@
+#include "common/go_pclntab.h"
+
+#define GO_1_2 0xfffffffbU
+#define GO_1_16 0xfffffffaU
+#define GO_1_18 0xfffffff0U
+#define GO_1_20 0xfffffff1U
+
+#define PREAMBLE_SIZE 8
+/* The words of the header, and of the runtime's moduledata, that say where Go's code starts. */
+#define HEADER_TEXT_WORD 2
+#define MODULE_TEXT_WORD 22
+
+struct header {
+	size_t word_size;
+	size_t field_size; /* of an address or offset in the list of functions */
+	bool relative;	   /* whether addresses count from the start of Go's code */
+	uint64_t count;
+	struct vp_cursor list; /* pairs of an address and an offset into `records`, and an end */
+	struct vp_cursor records, names;
+};
+
+static struct vp_cursor from_offset(struct vp_cursor c, uint64_t offset)
+{
+	vp_cursor_bytes(&c, offset);
+	return c;
+}
+
+static bool read_header(struct vp_cursor table, struct header *h)
+{
+	struct vp_cursor c = table;
+	uint32_t magic = vp_cursor_le32(&c);
+	h->relative = magic == GO_1_18 || magic == GO_1_20;
+	if ((!h->relative && magic != GO_1_16 && magic != GO_1_2) || vp_cursor_le16(&c))
+		return false;
+	uint8_t quantum = vp_cursor_u8(&c);
+	h->word_size = vp_cursor_u8(&c);
+	if ((quantum != 1 && quantum != 2 && quantum != 4) ||
+	    (h->word_size != 4 && h->word_size != 8))
+		return false;
+	h->field_size = h->relative ? 4 : h->word_size;
+	h->count = vp_cursor_uint(&c, h->word_size);
+	h->list = c;
+	h->records = h->names = table;
+	if (magic != GO_1_2) {
+		vp_cursor_array(&c, h->relative ? 2 : 1,
+				h->word_size); /* files, start of the code */
+		h->names = from_offset(table, vp_cursor_uint(&c, h->word_size));
+		vp_cursor_array(&c, 3, h->word_size); /* units, files and lines */
+		h->list = h->records = from_offset(table, vp_cursor_uint(&c, h->word_size));
+	}
+	if (c.overrun || !h->count || h->count >= h->list.left / (2 * h->field_size))
+		return false;
+	/* A function's record repeats its address, which other bytes are unlikely to do. */
+	c = h->list;
+	uint64_t first = vp_cursor_uint(&c, h->field_size);
+	c = from_offset(h->records, vp_cursor_uint(&c, h->field_size));
+	return vp_cursor_uint(&c, h->field_size) == first && !c.overrun;
+}
+
+bool vp_go_parse_pclntab(struct vp_symtab *t, struct vp_cursor table, uint64_t text)
+{
+	struct header h;
+	if (!read_header(table, &h))
+		return false;
+	uint64_t start = vp_cursor_uint(&h.list, h.field_size), base = h.relative ? text : 0;
+	for (uint64_t i = 0; i < h.count && !t->truncated; i++) {
+		struct vp_cursor record =
+			from_offset(h.records, vp_cursor_uint(&h.list, h.field_size));
+		uint64_t end = vp_cursor_uint(&h.list, h.field_size);
+		bool agrees = vp_cursor_uint(&record, h.field_size) == start;
+		size_t len;
+		const char *name =
+			vp_elf_string(h.names, vp_cursor_le32(&record), VP_SYMBOL_NAME_MAX, &len);
+		if (agrees && !record.overrun && end > start)
+			vp_symtab_add(t, base + start, end - start, name, len);
+		start = end;
+	}
+	return true;
+}
+
+/* Reads a pointer. In a position-independent file, it may stand only in its relocation. */
+static uint64_t pointer_at(Elf *elf, uint64_t address)
+{
+	size_t word = vp_elf_word_size(elf);
+	struct vp_cursor c = vp_elf_bytes_at(elf, address, word);
+	uint64_t value = vp_cursor_uint(&c, word);
+	if (value)
+		return value;
+	c = vp_elf_bytes_at(elf, vp_elf_dynamic_value(elf, DT_RELA),
+			    vp_elf_dynamic_value(elf, DT_RELASZ));
+	while (c.left) {
+		uint64_t place = vp_cursor_uint(&c, word);
+		vp_cursor_bytes(&c, word);
+		value = vp_cursor_uint(&c, word);
+		if (place == address)
+			return value;
+	}
+	return 0;
+}
+
+/* With cgo, Go's code does not start where .text does. Since Go 1.26 the table's header no longer
+ * says where, and the moduledata that does has a section of its own. */
+static uint64_t text_start(Elf *elf, uint64_t table_address)
+{
+	size_t word = vp_elf_word_size(elf);
+	GElf_Shdr module;
+	if (vp_elf_section_named(elf, ".go.module", &module) &&
+	    pointer_at(elf, module.sh_addr) == table_address)
+		return pointer_at(elf, module.sh_addr + MODULE_TEXT_WORD * word);
+	return pointer_at(elf, table_address + PREAMBLE_SIZE + HEADER_TEXT_WORD * word);
+}
+
+/* Returns the section that holds the table. An external linker merges that of a
+ * position-independent file into .data.rel.ro. */
+static Elf_Scn *find_section(Elf *elf, GElf_Shdr *header)
+{
+	Elf_Scn *section = vp_elf_section_named(elf, ".gopclntab", header);
+	if (!section)
+		section = vp_elf_section_named(elf, ".data.rel.ro.gopclntab", header);
+	if (!section && (vp_elf_section_named(elf, ".go.buildinfo", header) ||
+			 vp_elf_section_named(elf, ".note.go.buildid", header)))
+		section = vp_elf_section_named(elf, ".data.rel.ro", header);
+	return section;
+}
+
+void vp_go_add_functions(struct vp_symtab *t, Elf *elf)
+{
+	GElf_Shdr section = { 0 };
+	struct vp_cursor c = vp_elf_section_bytes(find_section(elf, &section));
+	uint64_t address = section.sh_addr;
+	struct header h;
+	for (; c.left && !read_header(c, &h); address += 4)
+		vp_cursor_bytes(&c, 4);
+	if (!c.left)
+		return;
+	uint64_t text = h.relative ? text_start(elf, address) : 0;
+	VP_AUTO(vp_symtab_freep) struct vp_symtab *functions = vp_symtab_new();
+	if (text || !h.relative)
+		vp_go_parse_pclntab(functions, c, text);
+	vp_symtab_finish(functions);
+	vp_symtab_fill_gaps(t, functions);
+}
