@@ -124,12 +124,12 @@ def download_perf(root, archive, suite):
 @functools.cache
 def suite_perf(suite):
     """A command that runs the perf of a Debian suite on this machine's files. None outside Debian."""
-    with cache_entry(f"perf-{suite}") as root:
+    with cache_entry(f"perf-{suite}") as entry:
+        root = entry.resolve()
         if not root.exists():
             if not (archive := debian_archive()):
                 return None
             download_perf(root, archive, suite)
-        root = root.resolve()
         loader = next(root.glob("usr/lib/*-linux-*/ld-linux*.so*"))
         (root / "launchers").mkdir(exist_ok=True)
         for name in ("addr2line", "perf"):
