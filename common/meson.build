@@ -20,7 +20,8 @@ common_sources = files(
   'symtab.c',
   'text.c',
 )
-common_libraries = ['libelf', 'libzstd', 'liblzma', 'zlib', 'libmd']
+# libelf.a has a crc32 of its own, which clashes with zlib's unless zlib comes first.
+common_libraries = ['zlib', 'libelf', 'libzstd', 'liblzma', 'libmd']
 
 common_headers = []
 foreach library : common_libraries

@@ -29,7 +29,7 @@ when its virtio-serial port appears.
 %setup -q
 
 %build
-meson setup build --prefix=%{_prefix} --libexecdir=%{_libexecdir} \
+meson setup build --prefix=%{_prefix} --libexecdir=%{_libexecdir} -Dtests=false \
     -Dstatic_agent=%{?with_static:true}%{!?with_static:false}
 meson compile -C build
 
