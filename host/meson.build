@@ -2,7 +2,7 @@ host_dependencies = [dependency('glib-2.0', version: '>= 2.68', include_type: 's
 foreach library : common_libraries + ['json-c', 'libtraceevent', 'libvirt', 'libvirt-qemu', 'libxml-2.0']
   host_dependencies += dependency(library, include_type: 'system')
 endforeach
-host_dependencies += cc.find_library('dl', required: false)
+host_dependencies += [cc.find_library('dl', required: false), cc.find_library('iberty')]
 
 flame_page = fs.read('report/flame.html').replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')
 configure_file(output: 'flame_page.h', configuration: {'VP_FLAME_PAGE': '"' + flame_page + '"'})

@@ -1,5 +1,6 @@
 host_sources += files(
   'base.c',
+  'demangle.c',
   'diagnostic.c',
   'files.c',
   'json.c',

@@ -1,6 +1,9 @@
 #include "host/inject/minimal_elf.h"
 
+#include "host/base/demangle.h"
+
 #include <elf.h>
+#include <glib.h>
 
 #if defined(__aarch64__)
 #define MACHINE EM_AARCH64
@@ -41,6 +44,13 @@ static Elf64_Shdr section_since(size_t start, unsigned section, Elf64_Word type,
 	return header;
 }
 
+/* perf demangles a symbol's name, but would lose the ending of a stub's or leave it mangled. */
+static void put_name(const char *name, struct vp_buffer *names)
+{
+	g_autofree char *stub = g_str_has_suffix(name, "@plt") ? vp_demangle(name) : NULL;
+	vp_buffer_string(names, stub ? stub : name);
+}
+
 static void put_symbols(const struct vp_symtab *t, uint64_t base, struct vp_buffer *out,
 			struct vp_buffer *names)
 {
@@ -60,7 +70,7 @@ static void put_symbols(const struct vp_symtab *t, uint64_t base, struct vp_buff
 					  .st_value = symbol->start - base,
 					  .st_size = symbol->size };
 		vp_buffer_put(out, &entry, sizeof(entry));
-		vp_buffer_string(names, vp_symtab_name(t, symbol));
+		put_name(vp_symtab_name(t, symbol), names);
 	}
 }
 

@@ -9,7 +9,7 @@ Summary:        Makes perf name the code that runs inside KVM guests
 License:        MIT
 Source0:        %{name}-%{version}.tar.xz
 
-BuildRequires:  gcc meson scdoc
+BuildRequires:  binutils-devel gcc meson scdoc
 BuildRequires:  pkgconfig(glib-2.0) pkgconfig(json-c) pkgconfig(libelf) pkgconfig(liblzma) pkgconfig(libmd)
 BuildRequires:  pkgconfig(libtraceevent) pkgconfig(libvirt) pkgconfig(libxml-2.0)
 BuildRequires:  pkgconfig(libzstd) pkgconfig(zlib)

@@ -1,0 +1,117 @@
+/* libiberty demangles, as it does for perf. It is not made for hostile names: a few hundred bytes
+ * can keep it busy for years, or crash it. So it runs in a child process, which has a little CPU
+ * time for each name and is replaced if it dies. The child ends when this process does. */
+#include "host/base/demangle.h"
+
+#include "common/cleanup.h"
+#include "common/text.h"
+
+#include <errno.h>
+#include <glib.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+
+#define HAVE_DECL_BASENAME 1 /* or libiberty.h declares its own */
+#if __has_include(<libiberty/demangle.h>)
+#include <libiberty/demangle.h>
+#else
+#include <demangle.h>
+#endif
+
+#define MAX_NAME 16384
+#define CPU_MICROSECONDS_PER_NAME 100000
+/* After so many deaths names stay mangled, which bounds the time that a guest can waste. */
+#define MAX_DEATHS 32
+#define PLT_SUFFIX "@plt"
+
+static struct {
+	GMutex lock;
+	pid_t pid; /* 0 if there is no child */
+	int socket;
+	unsigned deaths;
+} child;
+
+/* Answers each name with the demangled one, or with an empty one. Both end in a NUL. */
+static void serve(int socket)
+{
+	sigset_t signals;
+	sigfillset(&signals);
+	sigdelset(&signals, SIGPROF);
+	sigprocmask(SIG_SETMASK, &signals, NULL);
+	signal(SIGPROF, SIG_DFL);
+	prctl(PR_SET_DUMPABLE, 0);
+	/* A pipe that stayed open here would keep its reader from seeing the end. */
+	dup2(socket, STDIN_FILENO);
+	if (syscall(SYS_close_range, STDOUT_FILENO, ~0U, 0) < 0)
+		for (int fd = STDOUT_FILENO, end = getdtablesize(); fd < end; fd++)
+			close(fd);
+
+	char name[MAX_NAME];
+	while (recv(STDIN_FILENO, name, sizeof(name), 0) > 0) {
+		setitimer(ITIMER_PROF, &(struct itimerval){ .it_value.tv_usec = CPU_MICROSECONDS_PER_NAME }, NULL);
+		char *plain = cplus_demangle(name, DMGL_NO_OPTS);
+		const char *answer = plain && strlen(plain) < MAX_NAME ? plain : "";
+		send(STDIN_FILENO, answer, strlen(answer) + 1, MSG_NOSIGNAL);
+		free(plain);
+	}
+}
+
+static bool start_child(void)
+{
+	int ends[2];
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return false;
+	VP_AUTO(vp_closep) int ours = ends[0];
+	VP_AUTO(vp_closep) int theirs = ends[1];
+	pid_t pid = fork();
+	if (pid == 0) {
+		serve(theirs);
+		_exit(0);
+	}
+	if (pid < 0)
+		return false;
+	child.pid = pid;
+	child.socket = vp_take_fd(&ours);
+	return true;
+}
+
+/* Returns the demangled name, or NULL. */
+static char *ask_child(const char *name)
+{
+	g_autoptr(GMutexLocker) locked G_GNUC_UNUSED = g_mutex_locker_new(&child.lock);
+	if (child.deaths >= MAX_DEATHS || (!child.pid && !start_child()))
+		return NULL;
+	char answer[MAX_NAME];
+	ssize_t len = TEMP_FAILURE_RETRY(send(child.socket, name, strlen(name) + 1, MSG_NOSIGNAL));
+	if (len > 0)
+		len = TEMP_FAILURE_RETRY(recv(child.socket, answer, sizeof(answer), 0));
+	if (len > 0)
+		return len > 1 ? g_strndup(answer, (size_t)len - 1) : NULL;
+	vp_closep(&child.socket);
+	TEMP_FAILURE_RETRY(waitpid(child.pid, NULL, 0));
+	child.pid = 0;
+	child.deaths++;
+	return NULL;
+}
+
+char *vp_demangle(const char *name)
+{
+	bool mangled = g_str_has_prefix(name, "_Z") || g_str_has_prefix(name, "_R") ||
+		       g_str_has_prefix(name, "_GLOBAL_");
+	if (!mangled || strlen(name) >= MAX_NAME)
+		return g_strdup(name);
+	/* libiberty would drop the ending, and the stub would pass for the function. */
+	const char *suffix = g_str_has_suffix(name, PLT_SUFFIX) ? PLT_SUFFIX : "";
+	g_autofree char *stem = g_strndup(name, strlen(name) - strlen(suffix));
+	g_autofree char *plain = ask_child(stem);
+	if (!plain)
+		return g_strdup(name);
+	vp_text_defuse(plain, strlen(plain));
+	return g_strconcat(plain, suffix, NULL);
+}
