@@ -94,9 +94,7 @@ static uint64_t code_end(struct reader *r, const GElf_Sym *symbol)
  * last added stays, so the public ones are read second. */
 static void read_symbols(struct reader *r, bool public)
 {
-	/* Hidden symbols become local in the link and outlive `ld -x`. GNU ld lists them under a
-	 * file without a name. */
-	bool in_source_file = true;
+	bool in_source_file = false;
 	GElf_Sym symbol;
 	for (int i = 0; gelf_getsym(r->symbols, i, &symbol) && !r->sized->truncated; i++) {
 		int type = GELF_ST_TYPE(symbol.st_info);

@@ -54,7 +54,9 @@ static void serve(int socket)
 
 	char name[MAX_NAME];
 	while (recv(STDIN_FILENO, name, sizeof(name), 0) > 0) {
-		setitimer(ITIMER_PROF, &(struct itimerval){ .it_value.tv_usec = CPU_MICROSECONDS_PER_NAME }, NULL);
+		setitimer(ITIMER_PROF,
+			  &(struct itimerval){ .it_value.tv_usec = CPU_MICROSECONDS_PER_NAME },
+			  NULL);
 		char *plain = cplus_demangle(name, DMGL_NO_OPTS);
 		const char *answer = plain && strlen(plain) < MAX_NAME ? plain : "";
 		send(STDIN_FILENO, answer, strlen(answer) + 1, MSG_NOSIGNAL);

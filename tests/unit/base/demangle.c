@@ -37,10 +37,10 @@ static void a_name_that_would_take_years_stays_mangled(void **state)
 		g_string_append_printf(name, "S0_IS%c_S%c_E", *last, *last);
 	g_string_append(name, "Evv");
 	assert_demangled(name->str, name->str);
-	assert_demangled("_Z1fI1AIiiES0_IS1_S1_EEvv", "f<A<int, int>, A<A<int, int>, A<int, int> > >");
+	assert_demangled("_Z1fI1AIiiES0_IS1_S1_EEvv",
+			 "f<A<int, int>, A<A<int, int>, A<int, int> > >");
 }
 
 RUN_TESTS(cmocka_unit_test(names_get_the_form_that_perf_shows),
-	  cmocka_unit_test(a_stub_keeps_its_ending),
-	  cmocka_unit_test(other_names_stay_as_they_are),
+	  cmocka_unit_test(a_stub_keeps_its_ending), cmocka_unit_test(other_names_stay_as_they_are),
 	  cmocka_unit_test(a_name_that_would_take_years_stays_mangled))

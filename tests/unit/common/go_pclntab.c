@@ -1,0 +1,102 @@
+#include "common/go_pclntab.h"
+
+#include "tests/unit/common/elf_fixture.h"
+
+#define NAMES "main.hot\0main.cold"
+#define FUNCTIONS "1010+20 main.hot, 1030+10 main.cold"
+
+/* Two functions at 0x1010. The parts are at fixed offsets, and each version finds them its way. */
+static void put_table(uint32_t magic, size_t word, struct vp_buffer *out)
+{
+	const size_t names = 96, list = 128, records = 192, record_size = 16;
+	bool oldest = magic == 0xfffffffb, relative = magic < 0xfffffffa;
+	size_t field = relative ? 4 : word, base = relative ? 0 : 0x1010;
+	vp_buffer_le32(out, magic);
+	vp_buffer_le32(out, 1 << 16 | word << 24);
+	vp_buffer_uint(out, 2, word);
+	if (!oldest) {
+		vp_buffer_zeros(out, word * (relative ? 2 : 1));
+		vp_buffer_uint(out, names, word);
+		vp_buffer_zeros(out, 3 * word);
+		vp_buffer_uint(out, list, word);
+	}
+	size_t list_at = oldest ? out->len : list;
+	vp_buffer_zeros(out, records + 2 * record_size - out->len);
+	memcpy(out->data + names, NAMES, sizeof(NAMES));
+	for (size_t i = 0; i < 2; i++) {
+		size_t record = records + i * record_size;
+		vp_store(out->data + list_at + 2 * i * field, base + 0x20 * i, field);
+		vp_store(out->data + list_at + (2 * i + 1) * field, record - (oldest ? 0 : list),
+			 field);
+		vp_store(out->data + record, base + 0x20 * i, field);
+		vp_store(out->data + record + field, (oldest ? names : 0) + i * sizeof("main.hot"),
+			 4);
+	}
+	vp_store(out->data + list_at + 4 * field, base + 0x30, field);
+}
+
+static void every_version_of_the_table_is_read(void **state)
+{
+	const uint32_t magics[] = { 0xfffffffb, 0xfffffffa, 0xfffffff0, 0xfffffff1 };
+	for (size_t i = 0; i < 2 * VP_COUNT(magics); i++) {
+		VP_AUTO_BUFFER table = { 0 };
+		put_table(magics[i / 2], i % 2 ? 4 : 8, &table);
+		SYMTAB t = vp_symtab_new();
+		assert_true(vp_go_parse_pclntab(t, vp_buffer_cursor(&table), 0x1010));
+		vp_symtab_finish(t);
+		assert_table(t, FUNCTIONS);
+		assert_false(vp_go_parse_pclntab(t, vp_cursor_over(table.data, 150), 0x1010));
+		table.data[0] = 0xf2;
+		assert_false(vp_go_parse_pclntab(t, vp_buffer_cursor(&table), 0x1010));
+	}
+}
+
+/* Go's code follows that of a C function. */
+static void link_with_table(const char *data, const char *options)
+{
+	VP_AUTO_BUFFER table = { 0 };
+	put_table(0xfffffff1, 8, &table);
+	assert_true(g_file_set_contents_full("table", (char *)table.data, (gssize)table.len,
+					     G_FILE_SET_CONTENTS_NONE, 0600, NULL));
+	g_autofree char *source = g_strconcat(FRAME(16) "text: .skip 48\n", data, "\n", NULL);
+	link_library(source, options, "strip a");
+}
+
+#define TABLE_WITH_TEXT ".incbin \"table\",0,24; .quad text; .incbin \"table\",32"
+
+static void the_table_is_found_where_each_linker_puts_it(void **state)
+{
+	const char *const places[] = {
+		".section .gopclntab,\"aw\";" TABLE_WITH_TEXT,
+		".section .go.buildinfo,\"aw\"; .quad 0; .section .data.rel.ro,\"aw\"; .quad 1, "
+		"2;" TABLE_WITH_TEXT,
+		".section .gopclntab,\"a\"; table: .incbin \"table\"; .section .go.module,\"aw\"; "
+		".quad table; .skip 21 * 8; .quad text",
+	};
+	for (size_t i = 0; i < VP_COUNT(places); i++) {
+		link_with_table(places[i], "");
+		assert_file("a", true, "1000+10 fun_1000, " FUNCTIONS);
+	}
+}
+
+static void the_start_of_the_code_is_taken_from_its_relocation(void **state)
+{
+	link_with_table(".section .gopclntab,\"aw\";" TABLE_WITH_TEXT, "");
+	shell("objcopy --update-section .gopclntab=table a");
+	assert_file("a", true, "1000+10 fun_1000, " FUNCTIONS);
+}
+
+static void the_start_of_the_code_is_not_guessed(void **state)
+{
+	link_with_table(".section .gopclntab,\"a\"; .incbin \"table\"", "");
+	assert_file("a", true, "1000+10 fun_1000");
+}
+
+RUN_TESTS(cmocka_unit_test_setup_teardown(every_version_of_the_table_is_read, enter_scratch,
+					  leave_scratch),
+	  cmocka_unit_test_setup_teardown(the_table_is_found_where_each_linker_puts_it,
+					  enter_scratch, leave_scratch),
+	  cmocka_unit_test_setup_teardown(the_start_of_the_code_is_taken_from_its_relocation,
+					  enter_scratch, leave_scratch),
+	  cmocka_unit_test_setup_teardown(the_start_of_the_code_is_not_guessed, enter_scratch,
+					  leave_scratch))
