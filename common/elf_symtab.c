@@ -21,6 +21,9 @@ struct reader {
 	struct vp_symtab *sized;
 	struct vp_buffer labels;
 	bool has_sections, has_locals, is_kernel;
+	/* Hidden symbols become local in the link and outlive `ld -x`. Only a local symbol that is
+	 * listed under its source file shows that the static functions were kept. */
+	bool has_statics;
 	/* Most symbols are in the section of the one before. */
 	size_t section_index;
 	GElf_Shdr section;
@@ -112,8 +115,9 @@ static void read_symbols(struct reader *r, bool public)
 			named && public == (!local && first != '_') ? code_end(r, &symbol) : 0;
 		if (end <= symbol.st_value)
 			continue;
-		r->has_locals |= local && in_source_file &&
-				 GELF_ST_VISIBILITY(symbol.st_other) == STV_DEFAULT;
+		r->has_locals |= local;
+		r->has_statics |= local && in_source_file &&
+				  GELF_ST_VISIBILITY(symbol.st_other) == STV_DEFAULT;
 		r->is_kernel |= symbol.st_value >> 63;
 		if (symbol.st_size) {
 			size_t len;
@@ -223,8 +227,9 @@ enum vp_elf_coverage vp_elf_add_symtab(struct vp_symtab *t, Elf *elf, uint32_t s
 	enum vp_elf_coverage coverage = VP_ELF_STRIPPED;
 	/* A kernel's symbols reach to the next one by definition, as they do in kallsyms. */
 	if (section_type == SHT_SYMTAB && (r.has_locals || r.is_kernel))
-		coverage = r.is_kernel || names_every_function(&r, labels, count) ? VP_ELF_COMPLETE
-										  : VP_ELF_HOLES;
+		coverage = r.is_kernel || (r.has_statics && names_every_function(&r, labels, count))
+				   ? VP_ELF_COMPLETE
+				   : VP_ELF_HOLES;
 	/* MiniDebugInfo has local functions, but leaves out those of .dynsym. */
 	bool stands_alone = !own && !r.sized->truncated;
 	add_labels(&r, labels, count, coverage == VP_ELF_COMPLETE && stands_alone);

@@ -7,7 +7,7 @@
 /* How much of a file's code its table of symbols names. */
 enum vp_elf_coverage {
 	VP_ELF_STRIPPED, /* the local functions are gone, or there is no table */
-	VP_ELF_HOLES,	 /* there are local functions, but some function has no symbol */
+	VP_ELF_HOLES,	 /* there are local functions, but some may lack a symbol */
 	VP_ELF_COMPLETE,
 };
 

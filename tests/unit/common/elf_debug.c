@@ -72,7 +72,7 @@ static void a_debug_file_without_permission_is_named(void **state)
 
 static void a_debug_file_added_later_replaces_generated_names(void **state)
 {
-	link_library(SOURCE "sizeless: " FRAME(16) SIZED(lost, 16), "",
+	link_library(SOURCE ".type sizeless,%function; sizeless: " FRAME(16) SIZED(lost, 16), "",
 		     "strip -N lost a;" SPLIT "strip a; ld -shared --build-id a.o -o other");
 	SYMTAB sent = read_file("a");
 	VP_AUTO_BUFFER wire = { 0 };

@@ -51,44 +51,47 @@ static void every_version_of_the_table_is_read(void **state)
 	}
 }
 
-/* Go's code follows that of a C function. */
-static void link_with_table(const char *data, const char *options)
+/* Go's code follows that of a C function. In `data`, "table START" stands for the table. */
+static void link_with_table(const char *data)
 {
 	VP_AUTO_BUFFER table = { 0 };
 	put_table(0xfffffff1, 8, &table);
 	assert_true(g_file_set_contents_full("table", (char *)table.data, (gssize)table.len,
 					     G_FILE_SET_CONTENTS_NONE, 0600, NULL));
-	g_autofree char *source = g_strconcat(FRAME(16) "text: .skip 48\n", data, "\n", NULL);
-	link_library(source, options, "strip a");
+	g_autoptr(GString) source = g_string_new(".macro table start\n");
+	for (size_t at = 0; at < table.len; at += 8)
+		g_string_append_printf(
+			source, at == 24 ? ".quad \\start\n" : ".quad %" G_GUINT64_FORMAT "\n",
+			vp_load64(table.data + at));
+	g_string_append_printf(source, ".endm\n" FRAME(16) "text: .skip 48\n%s\n", data);
+	link_library(source->str, "", "strip a");
 }
-
-#define TABLE_WITH_TEXT ".incbin \"table\",0,24; .quad text; .incbin \"table\",32"
 
 static void the_table_is_found_where_each_linker_puts_it(void **state)
 {
 	const char *const places[] = {
-		".section .gopclntab,\"aw\";" TABLE_WITH_TEXT,
-		".section .go.buildinfo,\"aw\"; .quad 0; .section .data.rel.ro,\"aw\"; .quad 1, "
-		"2;" TABLE_WITH_TEXT,
-		".section .gopclntab,\"a\"; table: .incbin \"table\"; .section .go.module,\"aw\"; "
-		".quad table; .skip 21 * 8; .quad text",
+		".section .gopclntab,\"aw\"; table text",
+		".section .go.buildinfo,\"aw\"; .quad 0; .section .data.rel.ro,\"aw\"; .quad 1, 2; "
+		"table text",
+		".section .gopclntab,\"a\"; header: table 0\n.section .go.module,\"aw\"; .quad "
+		"header; .skip 21 * 8; .quad text",
 	};
 	for (size_t i = 0; i < VP_COUNT(places); i++) {
-		link_with_table(places[i], "");
+		link_with_table(places[i]);
 		assert_file("a", true, "1000+10 fun_1000, " FUNCTIONS);
 	}
 }
 
 static void the_start_of_the_code_is_taken_from_its_relocation(void **state)
 {
-	link_with_table(".section .gopclntab,\"aw\";" TABLE_WITH_TEXT, "");
+	link_with_table(".section .gopclntab,\"aw\"; table text");
 	shell("objcopy --update-section .gopclntab=table a");
 	assert_file("a", true, "1000+10 fun_1000, " FUNCTIONS);
 }
 
 static void the_start_of_the_code_is_not_guessed(void **state)
 {
-	link_with_table(".section .gopclntab,\"a\"; .incbin \"table\"", "");
+	link_with_table(".section .gopclntab,\"a\"; table 0");
 	assert_file("a", true, "1000+10 fun_1000");
 }
 
