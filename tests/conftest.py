@@ -78,6 +78,22 @@ def _can_record(tmp_path_factory):
         pytest.skip("it takes root to record all CPUs")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that watch this machine's kernel see each other's programs, so they run one after the other."""
+    for item in items:
+        if "_can_record" in item.fixturenames and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group("kernel"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Prints the figures that tests gave to record_property, since a parallel worker cannot print."""
+    for kind in ("passed", "failed"):
+        for report in terminalreporter.stats.get(kind, []):
+            for name, value in getattr(report, "user_properties", []):
+                terminalreporter.write_line(f"{name}: {value}")
+
+
 def pytest_unconfigure(config):
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     if reporter:

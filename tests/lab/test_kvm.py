@@ -43,12 +43,15 @@ def fetch_samples(host, name="perf.data"):
     return judge.samples(host.fetch(name), portable=True)
 
 
-def report_figure(capsys, what, verdicts):
-    with capsys.disabled():
-        print(f"\n{what}: {verdicts['right']} right and {verdicts['wrong']} wrong of {verdicts.total()}")
+@pytest.fixture
+def report_figure(record_property):
+    def report(what, verdicts):
+        record_property(what, f"{verdicts['right']} right and {verdicts['wrong']} wrong of {verdicts.total()}")
+
+    return report
 
 
-def test_one_command_names_two_unprepared_guests(host, capsys):
+def test_one_command_names_two_unprepared_guests(host, report_figure):
     modules = host.run("guest web 'cat /proc/modules'")
     host.run("guest web 'keep chroot /jail /bin/alpha 600000; until pidof alpha; do sleep 0.1; done; freeze'")
     said = host.run(f"{KEEP_RAW} PERF=./keep-raw {RECORD} --all -- busy-guests 6")
@@ -58,7 +61,7 @@ def test_one_command_names_two_unprepared_guests(host, capsys):
         host.fetch("raw.data"), "--guest-code"
     )
     users = judge.spinner_verdicts(found)
-    report_figure(capsys, "user samples with ptp_kvm", users)
+    report_figure("user samples with ptp_kvm", users)
     assert users["right"] >= 0.99 * users.total() > 100
     assert users["wrong"] <= 0.002 * users.total()
     assert {s.file for s in found if s.symbol == "spin_jailed"} == {"/jail/bin/alpha"}
@@ -70,7 +73,7 @@ def test_one_command_names_two_unprepared_guests(host, capsys):
         # The clock's modules were there only during the recording.
         lasting = [s for s in of_vm(found, name) if s.file not in ("[ptp]", "[ptp_kvm]", "[pps_core]")]
         kernel += judge.kernel_verdicts(lasting, kallsyms)
-    report_figure(capsys, "kernel samples", kernel)
+    report_figure("kernel samples", kernel)
     assert kernel["right"] >= 0.995 * kernel.total() > 100
     assert kernel["wrong"] == 0
     assert any(s.symbol.endswith("_filter") for s in found)
@@ -78,7 +81,7 @@ def test_one_command_names_two_unprepared_guests(host, capsys):
     assert host.run("guest web 'cat /proc/modules'") == modules
 
 
-def test_user_samples_without_ptp_kvm(host, capsys):
+def test_user_samples_without_ptp_kvm(host, report_figure):
     host.run("guest web 'mv /lib/modules /lib/hidden'")
     # However wide the error bound is, a program that runs alone at the end gets its names.
     load = "keep alpha 600000; keep beta 600000 naps; keep chroot /jail /bin/alpha 600000; sleep 6; calm; alpha 2000"
@@ -86,7 +89,7 @@ def test_user_samples_without_ptp_kvm(host, capsys):
     host.run("guest web 'mv /lib/hidden /lib/modules'")
     found = fetch_samples(host)
     contended = judge.spinner_verdicts(s for s in found if s.time < found[0].time + 6e9)
-    report_figure(capsys, "user samples with " + re.search("clock: (round trips.*)", said)[1], contended)
+    report_figure("user samples with " + re.search("clock: (round trips.*)", said)[1], contended)
     users = judge.spinner_verdicts(found)
     assert users["right"] > 0
     assert users["wrong"] <= 0.002 * users.total()

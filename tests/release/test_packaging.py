@@ -14,6 +14,9 @@ from support.tool import Tool, await_listener
 # Optimising takes most of a build's time, and has no bearing on what is packaged where.
 QUICK = "-O0 -g0 -fno-lto"
 
+# These tests share the packages.
+uses_dist = pytest.mark.xdist_group("packaging")
+
 
 def shell(script, **environment):
     done = subprocess.run(
@@ -34,10 +37,11 @@ def assert_works(prefix):
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    shell(f"{ROOT}/host/packaging/make-packages {folder}", CFLAGS=QUICK)
+    shell(f"{ROOT}/host/packaging/make-packages {folder}", CFLAGS=QUICK, XZ_OPT="-0", DPKG_DEB_COMPRESSOR_TYPE="none")
     return folder
 
 
+@uses_dist
 @pytest.mark.usefixtures("guest_files")
 def test_the_debian_packages(dist, here):
     shell(f"dpkg -x {dist}/virt-perf_*.deb host; dpkg -x {dist}/virt-perf-agent_*.deb guest")
@@ -53,6 +57,7 @@ def test_the_debian_packages(dist, here):
     assert "libvirt0" in shell(f"dpkg -f {dist}/virt-perf_*.deb Depends")
 
 
+@uses_dist
 @pytest.mark.usefixtures("guest_files")
 def test_the_rpm_spec_builds_the_tarball(dist, here):
     shell(
@@ -68,7 +73,7 @@ def test_the_agent_cross_builds_for_arm64(here, tool):
     root = packages.arm64_libraries() or pytest.skip("the distribution's archive has no arm64")
     Path("paths.ini").write_text(f"[constants]\nsysroot = '{root}'\n[properties]\nsys_root = '{root}'\n")
     shell(
-        f"meson setup arm {ROOT} -Dc_link_args=-L{root}/usr/lib/aarch64-linux-gnu -Dhost=false -Dwerror=true --cross-file {ROOT}/guest-agent/arm64.ini --cross-file paths.ini; ninja -C arm"
+        f"meson setup arm {ROOT} -Dc_link_args=-L{root}/usr/lib/aarch64-linux-gnu -Dhost=false -Dwerror=true -Dbuildtype=plain -Db_lto=false --cross-file {ROOT}/guest-agent/arm64.ini --cross-file paths.ini; ninja -C arm"
     )
     with subprocess.Popen(["qemu-aarch64", "arm/guest-agent/virt-perf-agent", "--listen", "vm.sock"]) as agent:
         await_listener("vm.sock")
