@@ -66,7 +66,9 @@ def record(host, agent_program):
 
 def assert_names_are_right(profile, pids):
     found = judge.samples(profile)
-    for pid, comm, function in zip(pids, ("alpha", "beta", "load"), ("spin_alpha", "spin_beta", "chain_inner"), strict=True):
+    for pid, comm, function in zip(
+        pids, ("alpha", "beta", "load"), ("spin_alpha", "spin_beta", "chain_inner"), strict=True
+    ):
         names = [(s.comm, s.symbol) for s in found if s.pid == pid and not s.ip >> 63]
         assert names.count((f"vm/{comm}", function)) > 0.8 * len(names) > 0
     assert judge.spinner_verdicts(s for s in found if s.pid in pids)["wrong"] == 0
