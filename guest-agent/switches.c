@@ -4,7 +4,7 @@
 
 #include <sys/ioctl.h>
 
-#define PROBE_DELAY 200000 /* ns */
+#define PROBE_PERIOD 2000000 /* ns */
 
 int vp_switches_open(struct vp_switches *s, int cpu, size_t ring_size)
 {
@@ -16,7 +16,7 @@ int vp_switches_open(struct vp_switches *s, int cpu, size_t ring_size)
 
 	attr = vp_ring_attr(PERF_COUNT_SW_CPU_CLOCK);
 	attr.sample_type |= PERF_SAMPLE_TID;
-	attr.sample_period = PROBE_DELAY;
+	attr.sample_period = PROBE_PERIOD;
 	attr.disabled = 1;
 	s->probe = vp_event_open(&attr, cpu);
 	ioctl(s->probe, PERF_EVENT_IOC_SET_OUTPUT, s->ring.fd);
@@ -31,10 +31,11 @@ void vp_switches_close(struct vp_switches *s)
 	vp_buffer_clear(&s->pending);
 }
 
-void vp_switches_probe(const struct vp_switches *s)
+/* PERF_EVENT_IOC_REFRESH would stop the timer after one sample. On Linux 6.16 and 6.17 that makes
+ * the timer's handler wait for itself, and hangs the guest. */
+void vp_switches_probe(struct vp_switches *s)
 {
-	if (s->ring.fd >= 0)
-		ioctl(s->probe, PERF_EVENT_IOC_REFRESH, 1);
+	s->probing = s->ring.fd >= 0 && ioctl(s->probe, PERF_EVENT_IOC_ENABLE, 0) == 0;
 }
 
 static void put(struct vp_switches *s, uint64_t time, uint32_t tid)
@@ -65,6 +66,8 @@ uint64_t vp_switches_send(struct vp_switches *s, struct vp_port *port)
 {
 	bool was_full;
 	uint64_t lost = vp_ring_drain(&s->ring, visit, s, &was_full);
+	if (s->probing && s->pending.len)
+		s->probing = ioctl(s->probe, PERF_EVENT_IOC_DISABLE, 0) < 0;
 	if (was_full) {
 		lost += vp_ring_drain(&s->ring, visit, s, &(bool){ false });
 		put(s, s->last_time, VP_TID_UNKNOWN);

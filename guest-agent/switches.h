@@ -7,6 +7,7 @@
 struct vp_switches {
 	struct vp_ring ring;
 	int cpu, probe;
+	bool probing; /* a timer samples the CPU until it has said who runs */
 	uint64_t last_time, count;
 	struct vp_buffer pending;
 };
@@ -14,6 +15,6 @@ struct vp_switches {
 int vp_switches_open(struct vp_switches *s, int cpu, size_t ring_size);
 void vp_switches_close(struct vp_switches *s);
 /* Learns who runs now: a busy CPU may never switch. */
-void vp_switches_probe(const struct vp_switches *s);
+void vp_switches_probe(struct vp_switches *s);
 /* Returns the number of records that were dropped. */
 uint64_t vp_switches_send(struct vp_switches *s, struct vp_port *port);

@@ -234,7 +234,7 @@ void vp_tracer_flush(struct vp_tracer *t)
 
 void vp_tracer_probe(const struct vp_tracer *t)
 {
-	for (const struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
+	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
 		vp_switches_probe(&cpu->switches);
 }
 
