@@ -11,7 +11,11 @@
 struct vp_frame {
 	uint16_t type;
 	bool compressed;
-	uint32_t channel; /* on the wire the connection's nonce, in a capture the VM's number */
+	union {
+		uint32_t nonce; /* on the wire: the host picks one for each connection */
+		uint32_t vm;	/* in a capture: the VM's number */
+		uint32_t channel;
+	};
 	const uint8_t *stored;
 	size_t stored_len;
 };

@@ -60,10 +60,11 @@ enum vp_fetched_flags {
 	VP_FETCHED_CUT = 2,  /* the table was cut at a limit */
 };
 
-/* What an agent is doing between START and STARTED. */
+/* What an agent is busy with while it has nothing else to send. */
 enum vp_start_phase {
 	VP_PHASE_KERNEL = 1, /* counts kernel symbols */
-	VP_PHASE_PROCESSES,
+	VP_PHASE_PROCESSES,  /* counts processes */
+	VP_PHASE_FILE,	     /* gives the number of the file that is being parsed */
 };
 
 enum vp_file_kind {

@@ -1,5 +1,6 @@
 #include "guest-agent/session.h"
 
+#include <fcntl.h>
 #include <getopt.h>
 #include <libgen.h>
 #include <limits.h>
@@ -9,6 +10,7 @@
 #define FIRST_HOST_WAIT_MS 30000
 #define RETURN_WAIT_MS 5000
 #define OPEN_FILES 70000
+#define NICENESS (-15)
 
 static const char usage[] =
 	"Usage: virt-perf-agent [OPTION]...\n"
@@ -65,12 +67,28 @@ static void allow_many_files(void)
 	}
 }
 
+/* An overloaded guest is the one that people want to look at, and a short-lived process has to be
+ * looked at before it ends. A nice value only weighs the agent against other tasks: unlike a
+ * real-time policy, it cannot keep them off a CPU. */
+static void raise_priority(void)
+{
+	if (getpriority(PRIO_PROCESS, 0) > NICENESS)
+		setpriority(PRIO_PROCESS, 0, NICENESS);
+	/* With autogroups, a nice value counts only within a session, which has one of its own. */
+	VP_AUTO(vp_closep)
+	int group = getsid(0) == getpid() ? open("/proc/self/autogroup", O_WRONLY | O_CLOEXEC) : -1;
+	if (group >= 0)
+		dprintf(group, "%d", NICENESS);
+}
+
 static int run(const struct options *options, struct vp_error *err)
 {
+	raise_priority();
 	if (options->ephemeral) {
 		remove_self();
 		if (daemon(0, 0) < 0)
 			return vp_error_errno(err, "cannot detach");
+		raise_priority(); /* of its new session */
 	}
 	allow_many_files();
 	struct vp_port port;

@@ -42,8 +42,8 @@ agent = executable(
   include_directories: root,
   link_with: [agent_library, common],
   dependencies: agent_dependencies,
-  # Stripped, since it is pushed into guests 48 KiB at a time.
-  link_args: agent_is_static ? ['-static', '-s', '-Wl,--gc-sections'] : [],
+  # Stripped, since it is pushed into guests.
+  link_args: agent_is_static ? ['-static', '-s', '-Wl,--gc-sections', '-Wl,-z,noseparate-code'] : [],
   c_args: strict,
   install: true,
 )

@@ -14,8 +14,6 @@
 
 #define HEARTBEAT_INTERVAL (100 * VP_MS)
 #define MAX_STACK_HZ 10000
-/* So that a short-lived process is still there when the agent looks at it. */
-#define FOLLOWING_NICENESS (-10)
 
 enum stage {
 	NO_HOST,
@@ -42,7 +40,6 @@ static void stop_following(struct session *s)
 	s->tracer = NULL;
 	s->next_heartbeat = 0;
 	vp_ptp_close(&s->ptp);
-	setpriority(PRIO_PROCESS, 0, 0);
 }
 
 static void end_session(struct session *s)
@@ -65,8 +62,8 @@ static void greet(struct session *s, uint32_t nonce)
 	vp_read_small(boot_id, sizeof(boot_id), "/proc/sys/kernel/random/boot_id");
 	VP_AUTO_BUFFER message = { 0 };
 	vp_welcome_encode(&(struct vp_welcome){ VP_PROTOCOL_VERSION, vp_cpu_count(), vp_now(),
-						VP_VERSION, system.machine, system.release,
-						boot_id },
+						VP_VERSION, system.machine, system.release, boot_id,
+						0 },
 			  &message);
 	vp_port_flush(s->port, VP_MSG_WELCOME, &message);
 }
@@ -86,7 +83,6 @@ static void send_kernel(struct session *s)
 /* Returns the flags that could be honoured. */
 static uint32_t follow(struct session *s, uint32_t flags, uint64_t stack_period)
 {
-	setpriority(PRIO_PROCESS, 0, FOLLOWING_NICENESS);
 	if (flags & VP_START_TASKS) {
 		vp_ptp_open(&s->ptp);
 		s->files = vp_files_new(s->port);

@@ -110,7 +110,8 @@ static int store_welcome(struct vp_qga_kernel *k, const struct moment *m, struct
 	VP_AUTO_BUFFER payload = { 0 };
 	VP_TRY(read_optional(k->qga, "/proc/sys/kernel/osrelease", SMALL_FILE, &release, err));
 	vp_welcome_encode(&(struct vp_welcome){ VP_PROTOCOL_VERSION, 0, guest_time(m), "", "",
-						g_strstrip(vp_buffer_text(&release)), m->boot_id },
+						g_strstrip(vp_buffer_text(&release)), m->boot_id,
+						0 },
 			  &payload);
 	store(k, VP_MSG_WELCOME, &payload);
 	memcpy(k->boot_id, m->boot_id, sizeof(k->boot_id));
