@@ -16,7 +16,7 @@ import pytest
 
 from support import judge, perfdata
 from support import protocol as p
-from support.paths import AGENT, ROOT
+from support.paths import AGENT, CACHE, ROOT
 from support.programs import programs
 from support.tool import await_listener
 
@@ -61,6 +61,12 @@ def functions(found, comm):
     """Those that have a tenth or more of a program's user samples."""
     counts = collections.Counter(s.symbol for s in found if s.comm == f"vm/{comm}" and not s.ip >> 63)
     return {name for name, count in counts.items() if count * 10 >= counts.total()}
+
+
+def generated_name(path, function):
+    """What a function is called once its program is stripped."""
+    address = re.search(rf"(\w+) [tT] {function}\n", subprocess.check_output(["nm", path], text=True))[1]
+    return f"fun_{int(address, 16):x}"
 
 
 def spinner_verdicts(found):
@@ -150,7 +156,7 @@ def test_a_guests_own_perf_data_names_its_processes(tool, perf):
 def test_an_endless_debug_file_under_guestmount_is_passed_over(tool, here):
     strip = f"touch l.dbg; objcopy -S -R .note.gnu.build-id --add-gnu-debuglink=l.dbg {programs()}/load load"
     found = inject_with_guest_data(tool, f"{strip}; truncate -s 1T l.dbg; ./load chain 200")
-    assert {s.symbol for s in found if s.file == f"{here}/load"} == {"[unknown]"}
+    assert generated_name(f"{programs()}/load", "chain_inner") in {s.symbol for s in found if s.file == f"{here}/load"}
 
 
 def test_a_guest_without_perf_events_still_gives_its_kernel(tool):
@@ -165,7 +171,11 @@ def test_a_guest_without_perf_events_still_gives_its_kernel(tool):
 
 
 STRIPPED = {
-    "nothing": ("strip load", "[unknown]"),
+    "its unwind table": ("strip load", None),
+    "a debug file beside a partial table": (
+        "objcopy --only-keep-debug load l.dbg; objcopy -S -K main --add-gnu-debuglink=l.dbg load",
+        "chain_inner",
+    ),
     "a debug file": ("objcopy --only-keep-debug load l.dbg; objcopy -S --add-gnu-debuglink=l.dbg load", "chain_inner"),
     "MiniDebugInfo": (
         "objcopy --only-keep-debug load mini; xz mini; objcopy -S --add-section .gnu_debugdata=mini.xz load",
@@ -177,7 +187,17 @@ STRIPPED = {
 @pytest.mark.parametrize("source", STRIPPED)
 def test_a_stripped_program_is_named_from(profile, source):
     prepare, name = STRIPPED[source]
+    name = name or generated_name("bin/load", "chain_inner")
     assert functions(profile(f"cp bin/load .; {prepare}; ./load chain 300"), "load") == {name}
+
+
+def test_a_stripped_go_program_is_named(profile):
+    Path("hot.go").write_text(
+        "package main\nvar sum int\n//go:noinline\nfunc hot() { for i := 0; i < 1000000; i++ { sum += i } }\n"
+        "func main() { for i := 0; i < 300; i++ { hot() } }\n"
+    )
+    subprocess.run(f"GOCACHE={CACHE}/go go build -ldflags='-s -w' hot.go", shell=True, check=True)
+    assert functions(profile("./hot"), "hot") == {"main.hot"}
 
 
 def test_debuginfod_names_a_stripped_program(profile, tool, here, monkeypatch):
@@ -186,7 +206,7 @@ def test_debuginfod_names_a_stripped_program(profile, tool, here, monkeypatch):
         shell=True,
         check=True,
     )
-    assert functions(profile("./load chain 300"), "load") == {"[unknown]"}
+    assert functions(profile("./load chain 300"), "load") == {generated_name("full", "chain_inner")}
     build_id = subprocess.check_output(["readelf", "-n", "full"], text=True).split("Build ID: ")[1].split()[0]
     Path(f"server/buildid/{build_id}").mkdir(parents=True)
     shutil.copy("full", f"server/buildid/{build_id}/debuginfo")
@@ -247,7 +267,8 @@ def test_a_damaged_program_costs_only_its_own_names(profile):
     program[table:] = b"\xff" * (len(program) - table)
     Path("bin/load").write_bytes(program)
     found = profile("bin/load chain 200; bin/alpha 200")
-    assert (functions(found, "load"), functions(found, "alpha")) == ({"[unknown]"}, {"spin_alpha"})
+    assert functions(found, "load") == {generated_name(f"{programs()}/load", "chain_inner")}
+    assert functions(found, "alpha") == {"spin_alpha"}
 
 
 def test_the_agent_serves_only_what_it_announced_and_outlives_its_host(tool, agent):

@@ -1,6 +1,18 @@
 #include "common/elf_symbols.h"
 #include "tests/fuzz/fuzz.h"
 
+/* Each symbol of a finished table can be found at both its ends, and has a name that is harmless.
+ */
+static void assert_sound(const struct vp_symtab *t)
+{
+	for (size_t i = 0; i < vp_symtab_count(t); i++) {
+		const struct vp_symbol *symbol = vp_symtab_at(t, i);
+		g_assert(vp_symtab_find(t, symbol->start) == symbol);
+		g_assert(vp_symtab_find(t, symbol->start + symbol->size - 1) == symbol);
+		assert_harmless(vp_symtab_name(t, symbol));
+	}
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	VP_AUTO(memory_file_close) struct memory_file file = memory_file_of(data, size);
@@ -16,7 +28,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	vp_symtab_encode(read, &encoded);
 	g_assert(vp_symtab_decode(vp_buffer_cursor(&encoded), &received, &err) == 0);
 	g_assert(vp_symtab_count(received) == vp_symtab_count(read));
-	for (size_t i = 0; i < vp_symtab_count(received); i++)
-		assert_harmless(vp_symtab_name(received, vp_symtab_at(received, i)));
+	assert_sound(read);
+	/* Any file with a build-id passes for its own debug file. */
+	vp_elf_add_debug_file(received, file.fd);
+	assert_sound(received);
 	return 0;
 }

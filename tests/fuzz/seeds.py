@@ -61,7 +61,31 @@ def programs(scratch):
     subprocess.run(
         "objcopy -S --add-gnu-debuglink=a --add-section .gnu_debugdata=mini a b", shell=True, cwd=scratch, check=True
     )
-    return [whole, (scratch / "b").read_bytes()]
+    without_sections = whole[:40] + bytes(8) + whole[48:60] + bytes(4) + whole[64:]
+    return [whole, (scratch / "b").read_bytes(), without_sections, *callers(scratch), *go_programs(scratch)]
+
+
+def callers(scratch):
+    """Libraries with each kind of PLT stub, for the architectures whose compiler is installed."""
+    (scratch / "c.c").write_text(
+        "int lazy(void), taken(void); static void *pick(void) { return taken; }"
+        'static int indirect(void) __attribute__((ifunc("pick")));'
+        "int all(void) { return lazy() + taken() + indirect(); }"
+    )
+    for compiler in ("cc", "cc -Wl,-z,ibtplt", "cc -m32", "cc -m32 -Wl,-z,ibtplt", "aarch64-linux-gnu-gcc"):
+        command = f"{compiler} -shared -fPIC -nostdlib -Wl,-z,noseparate-code,-z,norelro c.c -o c"
+        if subprocess.run(command, shell=True, cwd=scratch, capture_output=True, check=False).returncode == 0:
+            yield (scratch / "c").read_bytes()
+
+
+def go_programs(scratch):
+    """The library "b", with a table of one Go function in the oldest and in the newest form."""
+    oldest = struct.pack("<I2xBB5QI", 0xFFFFFFFB, 1, 8, 1, 0x100, 40, 0x110, 0x100, 52)
+    newest = struct.pack("<I2xBB8Q5I", 0xFFFFFFF1, 1, 8, 1, 0, 0x100, 92, 0, 0, 0, 72, 0, 12, 16, 0, 0)
+    for table in (oldest, newest):
+        (scratch / "table").write_bytes(table + b"main.hot\0")
+        subprocess.run(["objcopy", "--add-section", ".gopclntab=table", "b", "go"], cwd=scratch, check=True)
+        yield (scratch / "go").read_bytes()
 
 
 def qga_replies():
