@@ -23,8 +23,12 @@ Ctrl-C. The targets are described in *virt-perf*(1).
 
 Options that are not listed here go to *perf record*. Unless they say otherwise,
 it gets *-a*, *-k CLOCK_MONOTONIC_RAW* and the event *cycles:HG*, or
-*cpu-clock:HG* without a PMU. A hardware event without *H*, *G* or *p* among its
-modifiers gets *HG*. *-v* shows the whole command.
+*cpu-clock:HG* without a PMU. Every event but a tracepoint, a breakpoint or a
+hardware trace gets *HG*, unless it has *H*, *G* or *p* among its modifiers. *-v*
+shows the whole command. perf checks the options before any guest is touched.
+
+Where KVM gives the PMU to its guests (*enable_mediated_pmu*), the default is
+*cpu-clock:HG*, and hardware events get *H*, since they cannot sample guests.
 
 Until the profile is written, the raw recording and the capture lie in
 _out_.raw-XXXXXX. If anything fails they stay there, and the message gives the

@@ -17,12 +17,26 @@ bool vp_perf_can_open(uint32_t type, uint64_t config, int cpu)
 	return fd >= 0;
 }
 
+bool vp_pmu_is_mediated(const char *modules)
+{
+	static const char *const names[] = { "kvm", "kvm_amd", "kvm_intel" };
+	for (size_t i = 0; i < VP_COUNT(names); i++) {
+		g_autofree char *path =
+			g_build_filename(modules, names[i], "parameters/enable_mediated_pmu", NULL);
+		VP_AUTO_BUFFER value = { 0 };
+		if (vp_read_file(path, 16, &value) == 0 && value.len &&
+		    (value.data[0] == 'Y' || value.data[0] == '1'))
+			return true;
+	}
+	return false;
+}
+
 const char *vp_perf_default_event(void)
 {
-	/* perf's own default is precise and for the host only, and either hides guests from a PMU.
-	 */
-	return vp_perf_can_open(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES, -1) ? "cycles:HG"
-										  : "cpu-clock:HG";
+	/* perf's own default is precise and for the host only, and either hides guests. */
+	bool has_pmu = !vp_pmu_is_mediated(VP_SYS_MODULE) &&
+		       vp_perf_can_open(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES, -1);
+	return has_pmu ? "cycles:HG" : "cpu-clock:HG";
 }
 
 int vp_perf_find(char **path, struct vp_error *err)
@@ -39,7 +53,9 @@ int vp_perf_find(char **path, struct vp_error *err)
 	return 0;
 }
 
-int vp_perf_run(const char *const *arguments, char **output, struct vp_error *err)
+/* Returns perf's wait status. */
+static int spawn(const char *const *arguments, char **printed, char **complaint,
+		 struct vp_error *err)
 {
 	g_autofree char *perf = NULL;
 	VP_TRY(vp_perf_find(&perf, err));
@@ -49,18 +65,67 @@ int vp_perf_run(const char *const *arguments, char **output, struct vp_error *er
 		g_ptr_array_add(argv, (char *)*arguments);
 	while (*arguments++);
 	g_autoptr(GError) error = NULL;
+	int status = 0;
+	if (!g_spawn_sync(NULL, (char **)argv->pdata, NULL, G_SPAWN_DEFAULT, NULL, NULL, printed,
+			  complaint, &status, &error))
+		return vp_error_set(err, ENOEXEC, "%s", error->message);
+	return status;
+}
+
+int vp_perf_run(const char *const *arguments, char **output, struct vp_error *err)
+{
 	g_autofree char *printed = NULL;
 	g_autofree char *complaint = NULL;
-	int status = 0;
-	if (!g_spawn_sync(NULL, (char **)argv->pdata, NULL, G_SPAWN_DEFAULT, NULL, NULL, &printed,
-			  &complaint, &status, &error))
-		return vp_error_set(err, ENOEXEC, "%s", error->message);
-	if (status)
-		return vp_error_set(err, EIO, "perf failed: %.300s",
-				    g_strstrip(g_strdelimit(complaint, "\n\t", ' ')));
+	int status = spawn(arguments, &printed, &complaint, err);
+	VP_TRY(status);
+	if (status) {
+		/* perf gives its reason first, and may go on with pages of usage. */
+		g_autoptr(GRegex) filler =
+			g_regex_new("(?s)\\s+(Usage: .*)?", G_REGEX_RAW, 0, NULL);
+		g_autofree char *reason =
+			g_regex_replace_literal(filler, complaint, -1, 0, " ", 0, NULL);
+		return vp_error_set(err, EIO, "perf failed: %.400s", g_strstrip(reason));
+	}
 	if (output)
 		*output = g_steal_pointer(&printed);
 	return 0;
+}
+
+char *vp_perf_record_usage(void)
+{
+	g_autofree char *printed = NULL;
+	g_autofree char *complaint = NULL;
+	struct vp_error ignored;
+	if (spawn((const char *[]){ "record", "-h", NULL }, &printed, &complaint, &ignored) < 0)
+		return NULL;
+	return g_strconcat(printed, complaint, NULL);
+}
+
+unsigned vp_perf_release_of(const char *version)
+{
+	char *end;
+	guint64 major = g_ascii_strtoull(version, &end, 10);
+	guint64 minor = *end == '.' ? g_ascii_strtoull(end + 1, NULL, 10) : 0;
+	return major < 1000 && minor < 1000 ? VP_PERF_RELEASE((unsigned)major, (unsigned)minor) : 0;
+}
+
+static void *ask_version(void *unused)
+{
+	(void)unused;
+	static char version[64];
+	static const char start[] = "perf version ";
+	g_autofree char *text = NULL;
+	struct vp_error ignored;
+	if (vp_perf_run((const char *[]){ "--version", NULL }, &text, &ignored) == 0 &&
+	    g_str_has_prefix(text, start))
+		g_strlcpy(version, g_strchomp(text) + strlen(start), sizeof(version));
+	return version;
+}
+
+const char *vp_perf_version(void)
+{
+	static GOnce once = G_ONCE_INIT;
+	return g_once(&once, ask_version, NULL);
 }
 
 static bool has_config(void)

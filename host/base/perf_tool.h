@@ -1,16 +1,30 @@
-/* The system's perf. */
+/* The system's perf, and what the host lets it sample. */
 #pragma once
 
 #include "host/base/base.h"
 
-/* $PERF, else the one in PATH. On success the caller owns `*path`. */
+#define VP_PERF_RELEASE(major, minor) ((major)*1000U + (minor))
+/* The first release that can show the samples of several guests. */
+#define VP_PERF_WITH_GUESTS VP_PERF_RELEASE(6, 0)
+
+/* Finds $PERF, or else the perf in PATH. On success the caller owns `*path`. */
 int vp_perf_find(char **path, struct vp_error *err);
-/* Runs perf and waits for it. `output`, which may be NULL, gets its stdout; an error holds its
- * stderr. */
+/* Runs perf and waits for it. On success the caller owns `*output`, which is perf's stdout, unless
+ * `output` is NULL. If perf fails, the error holds the start of its stderr. */
 int vp_perf_run(const char *const *arguments, char **output, struct vp_error *err);
-/* Whether an event may be sampled on a whole CPU, or with `cpu` at -1 in this process. */
+/* Returns the text of `perf record -h`, or NULL if perf cannot be run. The caller frees it. */
+char *vp_perf_record_usage(void);
+/* Returns the VP_PERF_RELEASE() that a version such as "6.12.9" starts with, or 0. */
+unsigned vp_perf_release_of(const char *version);
+/* Returns perf's version, such as "6.12.9", or "" if it gives none. perf is asked only once. */
+const char *vp_perf_version(void);
+/* Returns whether an event may be sampled on a whole CPU, or with `cpu` at -1 in this process. */
 bool vp_perf_can_open(uint32_t type, uint64_t config, int cpu);
-/* An event that samples the CPU, in guests too. */
+/* Returns whether KVM hands the PMU to its guests. The kernel then refuses a hardware event that
+ * includes guests, or refuses to start a VM while one is open. `modules` is VP_SYS_MODULE. */
+bool vp_pmu_is_mediated(const char *modules);
+#define VP_SYS_MODULE "/sys/module"
+/* Returns the best event that samples the CPU in guests too. */
 const char *vp_perf_default_event(void);
-/* Where perf keeps its build-id cache. */
+/* Returns the directory of perf's build-id cache, which the caller frees. */
 char *vp_perf_cache_dir(void);

@@ -174,6 +174,28 @@ static int inject(struct inject *c, const struct vp_copied *copied, struct vp_er
 	return 0;
 }
 
+/* Fails if writing the profile would delete any of the inputs. */
+static int check_output(const struct inject *c, struct vp_error *err)
+{
+	VP_TRY(vp_output_check(c->output, strcmp(c->input, "-") ? c->input : "/dev/stdin", err));
+	VP_TRY(vp_output_check(c->output, c->files.mount, err));
+	for (char **path = c->capture_paths; path && *path; path++)
+		VP_TRY(vp_output_check(c->output, *path, err));
+	char **const lists[] = { c->files.kallsyms, c->files.modules, c->files.vmlinux,
+				 c->files.data };
+	for (size_t i = 0; i < VP_COUNT(lists); i++) {
+		for (char **argument = lists[i]; argument && *argument; argument++) {
+			uint32_t pid;
+			g_autofree char *path =
+				lists[i] == c->files.data
+					? g_strndup(*argument, strcspn(*argument, ","))
+					: vp_split_pid(*argument, &pid);
+			VP_TRY(vp_output_check(c->output, path, err));
+		}
+	}
+	return 0;
+}
+
 int vp_cmd_inject(char ***arguments, struct vp_error *err)
 {
 	VP_AUTO(clear_inject)
@@ -184,7 +206,7 @@ int vp_cmd_inject(char ***arguments, struct vp_error *err)
 	VP_TRY(vp_copied_options_parse(&c.files, copied, err));
 	VP_TRY(open_captures(&c, err));
 	bool from_stdin = !strcmp(c.input, "-");
-	VP_TRY(vp_output_check(c.output, from_stdin ? NULL : c.input, err));
+	VP_TRY(check_output(&c, err));
 	vp_catch_interrupts();
 	bool is_live = from_stdin && lseek(STDIN_FILENO, 0, SEEK_CUR) < 0 && !isatty(STDIN_FILENO);
 	if (is_live)

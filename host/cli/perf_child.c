@@ -1,11 +1,14 @@
 #include "host/cli/perf_child.h"
 
+#include "host/base/perf_tool.h"
+
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
 #define FLUSH_INTERVAL (500 * VP_MS)
+#define PERF_WITH_PING VP_PERF_RELEASE(6, 0)
 
 char *vp_shell_words(const char *const *words)
 {
@@ -54,10 +57,12 @@ static bool has_control(char **argv)
  * its control descriptor wakes it, and it then empties every ring into the file. */
 static char **add_control(char **argv, struct child *child)
 {
+	bool is_possible =
+		vp_perf_release_of(vp_perf_version()) >= PERF_WITH_PING && !has_control(argv);
 	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
 	for (size_t i = 0; argv[i]; i++) {
 		g_strv_builder_add(words, argv[i]);
-		if (i != 1 || has_control(argv) || pipe2(child->control, O_CLOEXEC) < 0)
+		if (i != 1 || !is_possible || pipe2(child->control, O_CLOEXEC) < 0)
 			continue;
 		fcntl(child->control[1], F_SETFL, O_NONBLOCK);
 		g_autofree char *option = g_strdup_printf("--control=fd:%d", child->control[0]);

@@ -7,38 +7,60 @@
 #define LETTERS_WITH_VALUE "cCDeFGjkmoprtu"
 #define LETTERS_WITH_OPTIONAL_VALUE "ISz"
 
-/* The long options that take a value or bear on the defaults, with the letter that means the same.
- */
-static const struct {
+struct long_option {
 	const char *name;
-	char letter;
+	char letter; /* that means the same, or 0 */
 	bool has_value;
-} long_options[] = {
-	{ "all-cpus", 'a', false },   { "clockid", 'k', true },
-	{ "count", 'c', true },	      { "cpu", 'C', true },
-	{ "event", 'e', true },	      { "freq", 'F', true },
-	{ "pid", 'p', true },	      { "tid", 't', true },
-	{ "uid", 'u', true },	      { "affinity", 0, true },
-	{ "branch-filter", 0, true }, { "call-graph", 0, true },
-	{ "cgroup", 0, true },	      { "control", 0, true },
-	{ "delay", 0, true },	      { "filter", 0, true },
-	{ "max-size", 0, true },      { "mmap-flush", 0, true },
-	{ "mmap-pages", 0, true },    { "num-thread-synthesize", 0, true },
-	{ "pfm-events", 0, true },    { "proc-map-timeout", 0, true },
-	{ "realtime", 0, true },      { "setup-filter", 0, true },
-	{ "synth", 0, true },	      { "vmlinux", 0, true },
+};
+
+/* The options of perf 6.0 to 7.2 that take a value or bear on the defaults. */
+static const struct long_option long_options[] = {
+	{ "affinity", 0, true },
+	{ "all-cpus", 'a', false },
+	{ "branch-filter", 0, true },
+	{ "call-graph", 0, true },
+	{ "cgroup", 0, true },
+	{ "clang-opt", 0, true },
+	{ "clang-path", 0, true },
+	{ "clockid", 'k', true },
+	{ "control", 0, true },
+	{ "count", 'c', true },
+	{ "cpu", 'C', true },
+	{ "delay", 0, true },
+	{ "event", 'e', true },
+	{ "filter", 0, true },
+	{ "freq", 'F', true },
+	{ "max-size", 0, true },
+	{ "mmap-flush", 0, true },
+	{ "mmap-pages", 0, true },
+	{ "num-thread-synthesize", 0, true },
+	{ "off-cpu-thresh", 0, true },
+	{ "output", 'o', true },
+	{ "pfm-events", 0, true },
+	{ "pid", 'p', true },
+	{ "proc-map-timeout", 0, true },
+	{ "realtime", 0, true },
+	{ "setup-filter", 0, true },
+	{ "switch-max-files", 0, true },
+	{ "switch-output-event", 0, true },
+	{ "synth", 0, true },
+	{ "tid", 't', true },
+	{ "uid", 'u', true },
+	{ "vmlinux", 0, true },
 };
 
 struct vp_perf_command vp_perf_command_new(void)
 {
 	return (struct vp_perf_command){ .options = g_ptr_array_new_with_free_func(g_free),
-					 .workload = g_ptr_array_new_with_free_func(g_free) };
+					 .workload = g_ptr_array_new_with_free_func(g_free),
+					 .mediated_pmu = vp_pmu_is_mediated(VP_SYS_MODULE) };
 }
 
 void vp_perf_command_clear(struct vp_perf_command *command)
 {
 	g_ptr_array_unref(command->options);
 	g_ptr_array_unref(command->workload);
+	g_free(command->output);
 }
 
 static void add_letter(struct vp_perf_command *command, char letter, const char *attached)
@@ -50,34 +72,73 @@ static void add_letter(struct vp_perf_command *command, char letter, const char 
 	g_ptr_array_add(command->options, g_strdup_printf("-%c%s", letter, attached));
 }
 
-/* Returns how many words the option took. */
+/* Adds the value of the option that was added last, and returns how many words the two took. */
 static unsigned add_value(struct vp_perf_command *command, const char *attached,
 			  const char *next_word)
 {
-	if (attached || next_word)
-		g_ptr_array_add(command->options, g_strdup(attached ? attached : next_word));
+	GPtrArray *options = command->options;
+	char *value = g_strdup(attached ? attached : next_word);
+	if (value && !strcmp(options->pdata[options->len - 1], "-o")) {
+		g_ptr_array_remove_index(options, options->len - 1);
+		g_free(command->output);
+		command->output = value;
+	} else if (value) {
+		g_ptr_array_add(options, value);
+	}
 	return !attached && next_word ? 2 : 1;
+}
+
+static const struct long_option *known_option(const char *name)
+{
+	for (size_t i = 0; i < VP_COUNT(long_options); i++)
+		if (!strcmp(name, long_options[i].name))
+			return &long_options[i];
+	return NULL;
+}
+
+/* The installed perf may be newer than the table, and it takes any unique start of a name for the
+ * name. Returns the whole name, or `given` if perf's usage has none, for the caller to free. */
+static char *look_up_in_usage(const char *given, bool *has_value)
+{
+	g_autofree char *usage = vp_perf_record_usage();
+	g_autofree char *start = g_regex_escape_string(given, -1);
+	g_autofree char *pattern = g_strdup_printf("^    (?:-\\w, |    )--(%s[\\w-]*)( <|)", start);
+	g_autoptr(GRegex) line = g_regex_new(pattern, G_REGEX_RAW | G_REGEX_MULTILINE, 0, NULL);
+	g_autoptr(GMatchInfo) match = NULL;
+	g_autofree char *name = NULL;
+	unsigned count = 0;
+	for (bool found = usage && line && g_regex_match(line, usage, 0, &match); found;
+	     found = g_match_info_next(match, NULL)) {
+		g_autofree char *value = g_match_info_fetch(match, 2);
+		g_free(name);
+		name = g_match_info_fetch(match, 1);
+		*has_value = value[0];
+		if (!strcmp(name, given))
+			return g_steal_pointer(&name);
+		count++;
+	}
+	*has_value &= count == 1;
+	return count == 1 ? g_steal_pointer(&name) : g_strdup(given);
 }
 
 static unsigned take_long(struct vp_perf_command *command, char *const *words)
 {
 	const char *equals = strchr(words[0], '=');
-	g_autofree char *name = g_strndup(words[0], strcspn(words[0], "="));
-	command->has_target |= !strcmp(name, "--per-thread");
-	command->has_event |= !strcmp(name, "--pfm-events");
-	command->compresses |= !strcmp(name, "--compression-level");
-	for (size_t i = 0; i < VP_COUNT(long_options); i++) {
-		if (strcmp(name + 2, long_options[i].name) != 0)
-			continue;
-		if (long_options[i].letter)
-			add_letter(command, long_options[i].letter, "");
-		else
-			g_ptr_array_add(command->options, g_strdup(name));
-		return long_options[i].has_value
-			       ? add_value(command, equals ? equals + 1 : NULL, words[1])
-			       : 1;
-	}
-	return add_value(command, words[0], NULL);
+	g_autofree char *given = g_strndup(words[0] + 2, strcspn(words[0] + 2, "="));
+	bool has_value = false;
+	g_autofree char *name =
+		known_option(given) ? g_strdup(given) : look_up_in_usage(given, &has_value);
+	const struct long_option *known = known_option(name);
+	has_value = known ? known->has_value : has_value;
+	command->has_target |= !strcmp(name, "per-thread");
+	command->has_event |= !strcmp(name, "pfm-events");
+	command->compresses |= !strcmp(name, "compression-level");
+	if (known && known->letter)
+		add_letter(command, known->letter, "");
+	else
+		g_ptr_array_add(command->options,
+				g_strconcat("--", name, has_value ? NULL : equals, NULL));
+	return has_value ? add_value(command, equals ? equals + 1 : NULL, words[1]) : 1;
 }
 
 unsigned vp_perf_command_take(struct vp_perf_command *command, char *const *words)
@@ -106,6 +167,8 @@ static char *take_out_rate(GPtrArray *argv)
 {
 	char *term = NULL;
 	for (guint i = argv->len - 1; i--;) {
+		if (i + 1 == argv->len)
+			continue;
 		const char *option = argv->pdata[i], *value = argv->pdata[i + 1];
 		if ((strcmp(option, "-F") != 0 && strcmp(option, "-c") != 0) ||
 		    !g_ascii_isdigit(value[0]))
@@ -117,12 +180,9 @@ static char *take_out_rate(GPtrArray *argv)
 	return term;
 }
 
-char **vp_perf_command_argv(const struct vp_perf_command *command, const char *perf,
-			    const char *output, bool with_exits)
+/* Adds the user's options and the defaults. Returns whether they hold a hardware event. */
+static bool add_options(const struct vp_perf_command *command, bool with_exits, GPtrArray *argv)
 {
-	GPtrArray *argv = g_ptr_array_new_with_free_func(g_free);
-	add(argv, true, (const char *[]){ perf, "record", NULL });
-	add(argv, vp_verbosity() == VP_QUIET, (const char *[]){ "-q", NULL });
 	add(argv, !command->has_target, (const char *[]){ "-a", NULL });
 	add(argv, !command->has_event, (const char *[]){ "-e", vp_perf_default_event(), NULL });
 	/* Hardware events refuse the real-time clock, and this one is never slewed. */
@@ -130,15 +190,54 @@ char **vp_perf_command_argv(const struct vp_perf_command *command, const char *p
 	VP_EACH(const char, option, command->options)
 		g_ptr_array_add(argv, g_strdup(option));
 	g_autofree char *rate = with_exits ? take_out_rate(argv) : NULL;
+	const struct vp_event_policy policy = { rate, command->mediated_pmu };
+	bool has_hardware = false;
 	for (guint i = 1; i < argv->len; i++) {
 		if (strcmp(argv->pdata[i - 1], "-e") != 0)
 			continue;
 		g_autofree char *given = argv->pdata[i];
-		argv->pdata[i] = vp_events_for_guests(given, rate);
+		argv->pdata[i] = vp_events_for_guests(given, &policy, &has_hardware);
 	}
 	add(argv, with_exits,
 	    (const char *[]){ "-e", "kvm:kvm_exit/call-graph=no/", "-e",
 			      "kvm:kvm_entry/call-graph=no/", "--switch-events", NULL });
+	return has_hardware;
+}
+
+int vp_perf_command_check(const struct vp_perf_command *command, bool with_exits,
+			  struct vp_error *err)
+{
+	g_autoptr(GPtrArray) argv = g_ptr_array_new_with_free_func(g_free);
+	add(argv, true, (const char *[]){ "record", "--dry-run", NULL });
+	if (add_options(command, with_exits, argv) && command->mediated_pmu)
+		vp_warn("KVM gives the PMU to its guests (enable_mediated_pmu), so hardware events "
+			"cannot sample them, and one with G keeps VMs from starting. Use "
+			"-e cpu-clock:HG");
+	g_ptr_array_add(argv, NULL);
+	unsigned release = vp_perf_release_of(vp_perf_version());
+	if (release && release < VP_PERF_WITH_GUESTS)
+		vp_warn("perf %s can record guests but shows none of them, unless its vendor has "
+			"backported that. Read the profile with perf 6.0 or later",
+			vp_perf_version());
+	/* Every perf takes the defaults, and a program that is no perf has no --dry-run. */
+	if (!release || (!command->options->len && !with_exits) ||
+	    vp_perf_run((const char *const *)argv->pdata, NULL, err) == 0)
+		return 0;
+	return vp_error_prefix(
+		err, -EINVAL, "perf record refuses its options, and recorded nothing%s",
+		with_exits && strstr(err->message, "kvm")
+			? " (--exits takes root, the kvm module, and a perf that was "
+			  "built with libtraceevent)"
+			: "");
+}
+
+char **vp_perf_command_argv(const struct vp_perf_command *command, const char *perf,
+			    const char *output, bool with_exits)
+{
+	GPtrArray *argv = g_ptr_array_new_with_free_func(g_free);
+	add(argv, true, (const char *[]){ perf, "record", NULL });
+	add(argv, vp_verbosity() == VP_QUIET, (const char *[]){ "-q", NULL });
+	add_options(command, with_exits, argv);
 	add(argv, true,
 	    (const char *[]){ "-o", output, command->workload->len ? "--" : NULL, NULL });
 	VP_EACH(const char, word, command->workload)

@@ -2,35 +2,81 @@
 
 #include "host/base/base.h"
 
-/* NAME, NAME:MODIFIERS or NAME/TERMS/MODIFIERS, as an item of a list or a group. */
-#define EVENT \
-	"(?<![^,{])([\\w.-]+)(?:/([^/]*)/|:(?=[ukhHGpPSDI]+(?:[,}]|$)))?([ukhHGpPSDI]*)(?![^,}])"
-#define SOFTWARE "clock|faults|switches|migrations|^cs$|^dummy$|^bpf-output$"
+#define MODIFIERS "[ukhpPGHSDIWebRX]"
+/* NAME, NAME:MODIFIERS or NAME/TERMS/MODIFIERS. No tracepoint or breakpoint matches. */
+#define EVENT "^\\s*(\\w[\\w.-]*)(?:/(.+)/:?|:(?=.)|(?=\\s*$))(" MODIFIERS "*)\\s*$"
+#define NOT_SAMPLED "^(intel_pt|intel_bts|cs_etm|arm_spe(_\\d+)?|tracepoint|[ku]probe)$|\\.[co]$"
+#define SOFTWARE                                                                         \
+	"^((cpu|task)-clock|([a-z]+-)?(faults|switches|migrations)|cs|dummy|bpf-output|" \
+	"software)$"
 
-static gboolean adjust(const GMatchInfo *match, GString *out, void *term)
+/* Returns the length of the list's first event. Terms hold commas, and quoted ones anything. */
+static size_t event_length(const char *list)
 {
-	g_autofree char *name = g_match_info_fetch(match, 1);
-	g_autofree char *terms = g_match_info_fetch(match, 2);
-	g_autofree char *modifiers = g_match_info_fetch(match, 3);
-	/* perf leaves guests out of a hardware event unless told otherwise. Software events ignore
-	 * that. */
-	bool needs_guests = !terms[0] && !strpbrk(modifiers, "HGpP") &&
-			    !g_regex_match_simple(SOFTWARE, name, 0, 0);
-	g_string_append(out, name);
-	if (term || terms[0])
-		g_string_append_printf(out, "/%s%s%s/", term ? (char *)term : "",
-				       term && terms[0] ? "," : "", terms);
-	else if (modifiers[0] || needs_guests)
-		g_string_append_c(out, ':');
-	g_string_append_printf(out, "%s%s", modifiers, needs_guests ? "HG" : "");
-	return FALSE;
+	/* The slash in mem:ADDRESS/LENGTH has no partner. */
+	bool is_breakpoint = g_str_has_prefix(list, "mem:"), in_terms = false, in_quotes = false;
+	size_t len = 0;
+	for (; list[len] && (in_terms || !strchr(",{}", list[len])); len++) {
+		in_quotes ^= list[len] == '\'';
+		in_terms ^= list[len] == '/' && !in_quotes &&
+			    (in_terms || !is_breakpoint || !g_ascii_isdigit(list[len + 1]));
+	}
+	return len;
 }
 
-char *vp_events_for_guests(const char *events, const char *term)
+/* Returns whether the modifiers of a group, which follow its '}', say where it counts. */
+static bool group_chooses(const char *members)
 {
-	g_autoptr(GRegex) event = g_regex_new(EVENT, G_REGEX_RAW, 0, NULL);
-	/* An empty list of terms, as in intel_pt//, names a PMU whose events are not for this. */
-	return strstr(events, "//")
-		       ? g_strdup(events)
-		       : g_regex_replace_eval(event, events, -1, 0, 0, adjust, (void *)term, NULL);
+	while (*members && *members != '}')
+		members += MAX(event_length(members), 1);
+	return strcspn(members, "HGpP") < strcspn(members, ",");
+}
+
+static void adjust(const char *event, bool group_has_chosen, const struct vp_event_policy *policy,
+		   bool *has_hardware, GString *out)
+{
+	g_autoptr(GRegex) pattern = g_regex_new(EVENT, G_REGEX_RAW, 0, NULL);
+	g_autoptr(GMatchInfo) match = NULL;
+	g_autofree char *name =
+		g_regex_match(pattern, event, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
+	if (!name || g_regex_match_simple(NOT_SAMPLED, name, G_REGEX_RAW, 0)) {
+		g_string_append(out, event);
+		return;
+	}
+	g_autofree char *terms = g_match_info_fetch(match, 2);
+	g_autofree char *modifiers = g_match_info_fetch(match, 3);
+	bool is_hardware = !g_regex_match_simple(SOFTWARE, name, G_REGEX_RAW, 0);
+	*has_hardware |= is_hardware;
+	/* A precise event cannot follow the CPU into a guest. */
+	const char *where = group_has_chosen || strpbrk(modifiers, "HGpP") ? ""
+			    : is_hardware && policy->mediated_pmu	   ? "H"
+									   : "HG";
+	g_string_append(out, name);
+	if (policy->rate || terms[0])
+		g_string_append_printf(out, "/%s%s%s/", policy->rate ? policy->rate : "",
+				       policy->rate && terms[0] ? "," : "", terms);
+	else if (modifiers[0] || where[0])
+		g_string_append_c(out, ':');
+	g_string_append_printf(out, "%s%s", modifiers, where);
+}
+
+char *vp_events_for_guests(const char *events, const struct vp_event_policy *policy,
+			   bool *has_hardware)
+{
+	GString *out = g_string_new(NULL);
+	bool group_has_chosen = false;
+	while (*events) {
+		size_t len = event_length(events);
+		g_autofree char *event = g_strndup(events, len);
+		events += len;
+		if (*events == '{') /* What comes before is the group's name. */
+			g_string_append(out, event);
+		else
+			adjust(event, group_has_chosen, policy, has_hardware, out);
+		if (*events == '{' || *events == '}')
+			group_has_chosen = *events == '{' && group_chooses(events + 1);
+		if (*events)
+			g_string_append_c(out, *events++);
+	}
+	return g_string_free(out, FALSE);
 }

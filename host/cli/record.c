@@ -42,10 +42,11 @@ static char **split_arguments(struct record *c, const struct vp_syntax *syntax, 
 	g_ptr_array_add(own, g_strdup(*words++));
 	while (*words && (*words)[0] == '-' && (*words)[1] && strcmp(*words, "--") != 0) {
 		unsigned count = vp_option_words(syntax, *words);
-		if (!count && (*words)[1] == 'o')
-			g_ptr_array_add(own, g_strconcat("--output=", *words++ + 2, NULL));
-		else if (!count)
+		if (!count)
 			words += vp_perf_command_take(&c->perf, words);
+		g_autofree char *output = g_steal_pointer(&c->perf.output);
+		if (output)
+			g_ptr_array_add(own, g_strconcat("--output=", output, NULL));
 		for (; count && *words; count--)
 			g_ptr_array_add(own, g_strdup(*words++));
 	}
@@ -211,6 +212,8 @@ int vp_cmd_record(char ***arguments, struct vp_error *err)
 	VP_TRY(parse(&c, *arguments, err));
 	VP_TRY(vp_perf_find(&perf, err));
 	VP_TRY(vp_output_check(c.output, NULL, err));
+	if (!c.reach.dry_run)
+		VP_TRY(vp_perf_command_check(&c.perf, c.exits, err));
 	VP_TRY(vp_reach_find(&c.reach, true, &vms, err));
 	if (c.reach.dry_run) {
 		g_auto(GStrv) argv = vp_perf_command_argv(&c.perf, perf, "RAW", c.exits);

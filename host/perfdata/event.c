@@ -158,3 +158,11 @@ bool vp_event_is_clock(const struct vp_event *event)
 	       (event->attr.config == PERF_COUNT_SW_CPU_CLOCK ||
 		event->attr.config == PERF_COUNT_SW_TASK_CLOCK);
 }
+
+bool vp_event_samples_cpu(const struct vp_event *event)
+{
+	uint32_t type = event->attr.type;
+	return event->attr.sample_period && type != PERF_TYPE_TRACEPOINT &&
+	       type != PERF_TYPE_BREAKPOINT &&
+	       (type != PERF_TYPE_SOFTWARE || vp_event_is_clock(event));
+}

@@ -59,5 +59,9 @@ void vp_trailer_put(uint64_t sample_type, const struct vp_origin *origin, struct
 /* False if the sample is shorter than its fields claim. */
 bool vp_sample_split(const struct vp_event *event, const struct vp_record *sample,
 		     struct vp_sample_parts *parts);
-/* Whether the event counts nanoseconds of CPU time. */
+/* Returns whether the event counts nanoseconds of CPU time. */
 bool vp_event_is_clock(const struct vp_event *event);
+/* Returns whether the event's samples show where the CPU was: it is a clock or a counter of a PMU,
+ * and no tracepoint, breakpoint or other software event. Those can bear a guest's cpumode too, when
+ * they fire in the host just after an exit. */
+bool vp_event_samples_cpu(const struct vp_event *event);

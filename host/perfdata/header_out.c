@@ -30,7 +30,13 @@ static void put_attr(const struct vp_header *h, const struct vp_event *event, si
 		 vp_header_output_type(h, event), 8);
 }
 
-static void describe_events(struct vp_header *h, bool with_added_ids)
+enum listed_ids {
+	ALL_IDS,
+	RECORDED_IDS,
+	FIRST_ID /* which is all that perf needs to find the event that a name belongs to */
+};
+
+static void describe_events(struct vp_header *h, enum listed_ids listed)
 {
 	if (!h->features[VP_FEATURE_EVENT_DESC])
 		return;
@@ -41,9 +47,9 @@ static void describe_events(struct vp_header *h, bool with_added_ids)
 	vp_buffer_le32(out, size);
 	VP_EACH(struct vp_event, event, h->events) {
 		const char *name = event->name ? event->name : "unknown";
-		size_t id_count = with_added_ids
-					  ? event->ids->len
-					  : MIN(event->ids->len, MAX(event->recorded_id_count, 1));
+		size_t wanted = listed == RECORDED_IDS ? MAX(event->recorded_id_count, 1) : 1;
+		size_t id_count =
+			listed == ALL_IDS ? event->ids->len : MIN(event->ids->len, wanted);
 		size_t name_size = strlen(name) + 1, padding = -name_size & 7;
 		put_attr(h, event, size, out);
 		vp_buffer_le32(out, id_count);
@@ -59,6 +65,20 @@ size_t vp_attr_record_room(const struct vp_event *event)
 	return vp_sub_sat(
 		vp_sub_sat(VP_RECORD_MAX - VP_RECORD_HEADER_SIZE, event->stored_attr.len) / 8,
 		event->ids->len);
+}
+
+int vp_header_check_pipe(const struct vp_header *h, struct vp_error *err)
+{
+	VP_EACH(const struct vp_event, event, h->events)
+		if (VP_RECORD_HEADER_SIZE + event->stored_attr.len +
+			    event->ids->len * sizeof(uint64_t) >
+		    VP_RECORD_MAX)
+			return vp_error_set(
+				err, E2BIG,
+				"an event has %u ids, which is more than a stream can hold; "
+				"write a profile with -o DIRECTORY",
+				event->ids->len);
+	return 0;
 }
 
 void vp_header_put_attr_record(const struct vp_header *h, const struct vp_event *event,
@@ -113,7 +133,10 @@ void vp_header_put_pipe(struct vp_header *h, struct vp_buffer *out)
 	VP_EACH(struct vp_event, event, h->events)
 		vp_header_put_attr_record(h, event, out);
 	vp_buffer_put(out, h->event_types.data, h->event_types.len);
-	describe_events(h, false);
+	describe_events(h, RECORDED_IDS);
+	if (vp_header_feature(h, VP_FEATURE_EVENT_DESC).left >
+	    VP_RECORD_MAX - FEATURE_RECORD_OVERHEAD)
+		describe_events(h, FIRST_ID);
 	for (unsigned feature = 1; feature < VP_FEATURE_COUNT; feature++)
 		if (h->features[feature] && fits_a_pipe(h, feature))
 			put_feature_record(feature, vp_header_feature(h, feature), out);
@@ -159,7 +182,7 @@ void vp_header_put_file(struct vp_header *h, uint64_t data_offset, uint64_t data
 {
 	uint64_t back_offset = data_offset + data_size;
 	uint8_t bitmap[VP_FEATURE_COUNT / 8] = { 0 };
-	describe_events(h, true);
+	describe_events(h, ALL_IDS);
 	put_features(h, back_offset, bitmap, back);
 
 	/* The ids go last, since their number is known only now. */

@@ -5,10 +5,19 @@
 #define MAGIC_SIZE 10
 #define MAX_REASON 64
 
+/* What x86's kvm_exit holds for an NMI. Intel gives exceptions the same reason. */
+#define ISA_VMX 1
+#define ISA_SVM 2
+#define VMX_EXIT_EXCEPTION_NMI 0
+#define VMX_INTERRUPT_TYPE_MASK 0x700
+#define VMX_INTERRUPT_TYPE_NMI 0x200
+#define SVM_EXIT_NMI 0x61
+
 struct vp_kvm_trace {
 	struct tep_handle *tep;
 	struct tep_event *exit, *entry;
-	struct tep_format_field *address, *reason, *family;
+	struct tep_format_field *address, *reason, *family, *interrupt;
+	bool samples_by_nmi;
 	size_t raw_size;
 	GHashTable *names; /* by reason and family */
 };
@@ -50,7 +59,7 @@ static void parse_formats(struct tep_handle *tep, struct vp_cursor c)
 	}
 }
 
-/* x86 has the first name, arm64 the second. */
+/* A field's name differs between architectures, and between kernels. */
 static struct tep_format_field *field(struct tep_event *event, const char *name,
 				      const char *other_name)
 {
@@ -76,6 +85,11 @@ struct vp_kvm_trace *vp_kvm_trace_new(const struct vp_header *h)
 	trace->address = field(trace->exit, "guest_rip", "vcpu_pc");
 	trace->reason = field(trace->exit, "exit_reason", "esr_ec");
 	trace->family = field(trace->exit, "isa", "ret");
+	trace->interrupt = field(trace->exit, "intr_info", "info2");
+	VP_EACH(const struct vp_event, event, h->events)
+		trace->samples_by_nmi |= vp_event_samples_cpu(event) && !vp_event_is_clock(event) &&
+					 !event->attr.exclude_guest &&
+					 tep_find_field(trace->exit, "isa");
 	for (const struct tep_format_field *f = trace->exit->format.fields; f; f = f->next)
 		trace->raw_size =
 			MAX(trace->raw_size, (size_t)(unsigned)f->offset + (unsigned)f->size);
@@ -147,4 +161,16 @@ const char *vp_kvm_trace_exit(struct vp_kvm_trace *trace, struct vp_cursor raw, 
 	name = g_intern_string(text);
 	g_hash_table_insert(trace->names, g_memdup2(&key, sizeof(key)), (char *)name);
 	return name;
+}
+
+bool vp_kvm_trace_is_profiler_exit(const struct vp_kvm_trace *trace, struct vp_cursor raw)
+{
+	if (!trace->samples_by_nmi)
+		return false;
+	uint64_t isa = value_of(trace->family, raw), reason = value_of(trace->reason, raw);
+	if (isa == ISA_SVM)
+		return reason == SVM_EXIT_NMI;
+	return isa == ISA_VMX && (reason & 0xffff) == VMX_EXIT_EXCEPTION_NMI &&
+	       (value_of(trace->interrupt, raw) & VMX_INTERRUPT_TYPE_MASK) ==
+		       VMX_INTERRUPT_TYPE_NMI;
 }

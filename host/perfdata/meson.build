@@ -1,6 +1,7 @@
 host_sources += files(
   'event.c',
   'file_header.c',
+  'gaps.c',
   'header.c',
   'header_out.c',
   'kvm_trace.c',

@@ -24,6 +24,8 @@ struct writer {
 	ZSTD_CCtx *zstd;
 	uint64_t staged_total, packed_total;
 	struct vp_buffer aux_index;
+	int refused; /* the header has no form as a stream, so all is discarded */
+	struct vp_error refusal;
 };
 
 static struct writer *self(const struct vp_writer *w)
@@ -101,8 +103,9 @@ struct vp_writer *vp_writer_new_memory(struct vp_header *h, const struct vp_writ
 	struct writer *w = g_new0(struct writer, 1);
 	w->header = h;
 	w->options = *options;
-	w->buffer = buffer;
-	w->sink = vp_sink_new(buffer ? -1 : options->fd);
+	w->refused = options->stream ? vp_header_check_pipe(h, &w->refusal) : 0;
+	w->buffer = w->refused ? NULL : buffer;
+	w->sink = vp_sink_new(buffer || w->refused ? -1 : options->fd);
 	w->block = vp_sink_take(w->sink);
 	vp_header_drop_feature(h, VP_FEATURE_DIR_FORMAT);
 	vp_header_drop_feature(h, VP_FEATURE_COMPRESSED);
@@ -113,7 +116,7 @@ struct vp_writer *vp_writer_new_memory(struct vp_header *h, const struct vp_writ
 		describe_compression(w);
 	}
 	VP_AUTO_BUFFER front = { 0 };
-	if (options->stream)
+	if (options->stream && !w->refused)
 		vp_header_put_pipe(h, &front);
 	else /* The header comes last, so that half a file never passes for a whole one. */
 		vp_buffer_zeros(&front, vp_header_data_offset(h));
@@ -197,6 +200,9 @@ static int write_failed(const struct writer *w, int result, struct vp_error *err
 
 int vp_writer_check(const struct vp_writer *writer, struct vp_error *err)
 {
+	if (self(writer)->refused)
+		return vp_error_set(err, -self(writer)->refused, "cannot write %s: %s",
+				    self(writer)->options.name, self(writer)->refusal.message);
 	int status = vp_sink_status(self(writer)->sink);
 	return status < 0 ? write_failed(self(writer), status, err) : 0;
 }

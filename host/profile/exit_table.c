@@ -12,12 +12,13 @@ struct bucket {
 
 struct vp_exit_row {
 	struct vp_exit_key key;
-	uint64_t count, timed, total, longest;
+	uint64_t count, timed, in_gaps, total, longest;
 	GArray *buckets; /* sorted */
 };
 
 struct vp_exit_table {
 	GHashTable *rows;
+	uint64_t lost_records;
 };
 
 static guint hash_key(const void *pointer)
@@ -34,6 +35,7 @@ static int compare_keys(const struct vp_exit_key *a, const struct vp_exit_key *b
 	order = order ? order : strcmp(a->reason, b->reason);
 	order = order ? order : g_strcmp0(a->function, b->function);
 	order = order ? order : g_strcmp0(a->process, b->process);
+	order = order ? order : a->by_profiler - b->by_profiler;
 	return order ? order : a->in_kernel - b->in_kernel;
 }
 
@@ -50,7 +52,7 @@ static void free_row(void *row)
 
 struct vp_exit_table *vp_exit_table_new(void)
 {
-	struct vp_exit_table *table = g_new(struct vp_exit_table, 1);
+	struct vp_exit_table *table = g_new0(struct vp_exit_table, 1);
 	table->rows = g_hash_table_new_full(hash_key, same_key, free_row, NULL);
 	return table;
 }
@@ -91,6 +93,16 @@ void vp_exit_row_add_time(struct vp_exit_row *row, uint64_t ns)
 		g_array_insert_val(row->buckets, (guint)place, bucket);
 }
 
+void vp_exit_row_add_gap(struct vp_exit_row *row)
+{
+	row->in_gaps++;
+}
+
+void vp_exit_table_set_lost(struct vp_exit_table *table, uint64_t records)
+{
+	table->lost_records = records;
+}
+
 static uint64_t percentile_99(const struct vp_exit_row *row)
 {
 	uint64_t seen = 0;
@@ -123,7 +135,7 @@ static int by_cost(const void *left, const void *right)
 	return order ? order : compare_keys(&a->key, &b->key);
 }
 
-static json_object *to_json(const struct vp_exit_row *row)
+static json_object *to_json(const struct vp_exit_row *row, uint64_t lost_records)
 {
 	json_object *json = json_object_new_object();
 	vp_json_set_text(json, "vm", row->key.vm);
@@ -138,6 +150,9 @@ static json_object *to_json(const struct vp_exit_row *row)
 	vp_json_set_number(json, "time_ns", row->total);
 	vp_json_set_number(json, "mean_ns", row->timed ? row->total / row->timed : 0);
 	vp_json_set_number(json, "p99_ns", percentile_99(row));
+	vp_json_set_flag(json, "profiler", row->key.by_profiler);
+	vp_json_set_number(json, "in_gaps", row->in_gaps);
+	vp_json_set_number(json, "lost_records", lost_records);
 	return json;
 }
 
@@ -147,6 +162,6 @@ int vp_exit_table_save(const struct vp_exit_table *table, const char *directory,
 	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(table->rows), by_cost);
 	json_object *rows = json_object_new_array();
 	for (const GList *row = sorted; row; row = row->next)
-		json_object_array_add(rows, to_json(row->data));
+		json_object_array_add(rows, to_json(row->data, table->lost_records));
 	return vp_table_save(directory, VP_EXITS_TABLE, rows, err);
 }

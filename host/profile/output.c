@@ -1,6 +1,7 @@
 #include "host/profile/output.h"
 
 #include "host/base/files.h"
+#include "host/perfdata/format.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -15,28 +16,61 @@ char *vp_path_without_slash(const char *path)
 	return g_strndup(path, len);
 }
 
-bool vp_is_companion(const char *name)
+bool vp_is_sidecar(const char *name)
 {
-	return g_str_has_prefix(name, "kcore_dir") || !strcmp(name, ".debug") ||
-	       !strcmp(name, VP_EXITS_TABLE) || !strcmp(name, VP_VMS_TABLE);
+	return g_regex_match_simple("^kcore_dir(__.*)?$", name, G_REGEX_RAW, 0) ||
+	       !strcmp(name, ".debug") || !strcmp(name, VP_EXITS_TABLE) ||
+	       !strcmp(name, VP_VMS_TABLE);
 }
 
-/* The name of something in a directory that no profile would hold, or NULL. */
-static char *stranger_in(const char *path)
+static bool is_regular(const char *directory, const char *name)
 {
-	g_autoptr(GDir) dir =
-		g_file_test(path, G_FILE_TEST_IS_SYMLINK) ? NULL : g_dir_open(path, 0, NULL);
-	for (const char *name; dir && (name = g_dir_read_name(dir));)
-		if (!vp_is_companion(name) &&
-		    !g_regex_match_simple("^data(\\.[0-9]+)?$", name, 0, 0))
+	g_autofree char *path = g_build_filename(directory, name, NULL);
+	struct stat st;
+	return lstat(path, &st) == 0 && S_ISREG(st.st_mode);
+}
+
+static bool has_perf_data(const char *directory)
+{
+	if (!is_regular(directory, "data"))
+		return false;
+	g_autofree char *path = g_build_filename(directory, "data", NULL);
+	VP_AUTO(vp_closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
+	char magic[8];
+	return fd >= 0 && vp_pread_all(fd, magic, sizeof(magic), 0) == 0 &&
+	       !memcmp(magic, VP_PERF_MAGIC, sizeof(magic));
+}
+
+/* Returns the name of something in a directory that shows it to be no profile, or NULL. Names
+ * alone prove nothing, since "data" is a common one. */
+static char *foreign_entry(const char *path)
+{
+	struct stat st;
+	if (lstat(path, &st) < 0 || !S_ISDIR(st.st_mode))
+		return NULL;
+	g_autoptr(GDir) dir = g_dir_open(path, 0, NULL);
+	if (!dir)
+		return g_strdup("files that cannot be listed");
+	bool has_data = has_perf_data(path);
+	for (const char *name; (name = g_dir_read_name(dir));) {
+		bool is_data = g_regex_match_simple("^data(\\.[0-9]+)?$", name, G_REGEX_RAW, 0);
+		bool belongs = is_data || g_str_has_suffix(name, ".json")
+				       ? (is_data || vp_is_sidecar(name)) && is_regular(path, name)
+				       : vp_is_sidecar(name);
+		if (!has_data || !belongs)
 			return g_strdup(name);
+	}
 	return NULL;
 }
 
+/* Returns whether `inner` is `outer`, or lies anywhere below it. */
 static bool holds(const char *outer, const char *inner)
 {
-	g_autofree char *parent = g_path_get_dirname(inner);
-	return vp_same_file(outer, inner) || vp_same_file(outer, parent);
+	g_autofree char *path = realpath(inner, NULL);
+	for (char *slash; path && (slash = strrchr(path, '/')); *slash = '\0')
+		if (vp_same_file(outer, path))
+			return true;
+	return false;
 }
 
 int vp_output_check(const char *given, const char *input, struct vp_error *err)
@@ -59,21 +93,22 @@ int vp_output_check(const char *given, const char *input, struct vp_error *err)
 	g_autofree char *parent = g_path_get_dirname(path);
 	if (access(parent, W_OK | X_OK) < 0)
 		return vp_error_errno(err, "cannot create %s in %s", path, parent);
-	if (!g_file_test(path, G_FILE_TEST_EXISTS))
+	struct stat st;
+	if (lstat(path, &st) < 0)
 		return 0;
-	if (input && holds(old, input) && !holds(path, input))
+	if (input && holds(old, input))
 		return vp_error_set(err, EEXIST,
-				    "keeping the present %s as %s would replace the input; "
+				    "keeping the present %s as %s would replace the input %s; "
 				    "choose another name with -o",
-				    path, old);
+				    path, old, input);
 	const char *const replaced[] = { path, old };
 	for (size_t i = 0; i < VP_COUNT(replaced); i++) {
-		g_autofree char *stranger = stranger_in(replaced[i]);
-		if (stranger)
+		g_autofree char *foreign = foreign_entry(replaced[i]);
+		if (foreign)
 			return vp_error_set(err, EEXIST,
 					    "%s holds '%s', so it is not a profile that can be "
 					    "replaced; choose another name with -o",
-					    replaced[i], stranger);
+					    replaced[i], foreign);
 	}
 	return 0;
 }
@@ -118,8 +153,8 @@ static int keep_old(const char *path, struct vp_error *err)
 	if (lstat(path, &st) < 0)
 		return 0;
 	g_autofree char *old = g_strconcat(path, ".old", NULL);
-	g_autofree char *stranger = stranger_in(old);
-	if (!stranger)
+	g_autofree char *foreign = foreign_entry(old);
+	if (!foreign)
 		vp_remove_tree(old);
 	return rename(path, old) < 0 ? vp_error_errno(err, "cannot keep %s as %s", path, old) : 0;
 }

@@ -21,18 +21,31 @@ struct vp_output {
 #define VP_VMS_TABLE "vms.json"
 #define VP_STACKS_EVENT "guest-stacks"
 
-/* Whether a profile directory may hold this name beside its data. */
-bool vp_is_companion(const char *name);
+/* A VM's first machine in a profile has the pid of its VMM. Each further one, as for a later boot,
+ * adds this step, which no Linux pid reaches. */
+#define VP_MACHINE_PID_STEP (1U << 22)
 
-/* Checks, before any work, that `path` can be replaced without harm to `input`, which may be NULL.
- */
+/* Returns the pid of the VMM that a machine of a profile belongs to. */
+static inline uint32_t vp_vmm_pid_of(uint32_t machine_pid)
+{
+	return machine_pid % VP_MACHINE_PID_STEP;
+}
+
+/* Returns whether `name` is that of a sidecar file, which a profile may hold beside its data. */
+bool vp_is_sidecar(const char *name);
+#define vp_is_companion vp_is_sidecar
+
+/* Fails if a profile cannot be written to `path`, or if that would delete `input` or anything that
+ * is no profile. Call it before any work, once for each input. `input` may be NULL. */
 int vp_output_check(const char *path, const char *input, struct vp_error *err);
-/* "-", devices and pipes are streams whatever `layout` says. A NULL path discards everything. */
+/* Starts a profile, which the caller frees. "-", devices and pipes are streams whatever `layout`
+ * says. A NULL path discards everything. */
 int vp_output_open(const char *path, enum vp_layout layout, struct vp_output **out,
 		   struct vp_error *err);
 /* Moves the profile into place. What was there becomes PATH.old. */
 int vp_output_commit(struct vp_output *o, struct vp_error *err);
-/* Removes what was not committed. */
+/* Removes what was not committed, and frees the output. It accepts NULL. */
 void vp_output_free(struct vp_output *o);
 VP_DEFINE_FREEP(vp_output)
+/* Returns a copy of `path` without its final slashes, which the caller frees. */
 char *vp_path_without_slash(const char *path);

@@ -92,7 +92,7 @@ def fake_perf(here, monkeypatch):
 
     def install(ending):
         Path("perf").write_text(
-            f'#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done\nout=$2\ncp in.data "$out"\n{ending}\n'
+            f'#!/bin/sh\n[ "$1" = record ] || exit\nwhile [ "$1" != -o ]; do shift; done\nout=$2\ncp in.data "$out"\n{ending}\n'
         )
         Path("perf").chmod(0o755)
         monkeypatch.setenv("PERF", str(here / "perf"))

@@ -1,6 +1,6 @@
 cmocka = dependency('cmocka', required: false, disabler: true)
 
-programs = ['commands', 'symbols', 'timeline', 'wire']
+programs = ['symbols', 'timeline', 'wire']
 # The folders mirror the source's. Each lists its programs in `units`.
 foreach folder : [
   'common',

@@ -1,3 +1,7 @@
 units = [
   'demangle',
+  'diagnostic',
+  'files',
+  'perf_tool',
+  'vcpu_name',
 ]

@@ -1,2 +1,4 @@
 units = [
+  'perf_command',
+  'perf_events',
 ]

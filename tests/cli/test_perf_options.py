@@ -1,0 +1,76 @@
+"""What `record` makes of perf's options, and what it asks perf before it starts."""
+
+import re
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import judge
+from support.tool import wait_until
+
+
+def planned(tool, options):
+    return re.search("would run: .*", tool(f"record --dry-run {options}").stdout)[0]
+
+
+def wrap_perf(monkeypatch, script):
+    Path("wrapper").write_text(f'#!/bin/sh\n{script}\nexec perf "$@"\n')
+    Path("wrapper").chmod(0o755)
+    monkeypatch.setenv("PERF", str(Path("wrapper").absolute()))
+
+
+def test_no_value_of_an_option_becomes_the_workload(tool, perf, monkeypatch):
+    usage = subprocess.run([perf, "record", "-h"], capture_output=True, text=True, check=False).stderr
+    options = re.findall(r"^    (?:(-\w), |    )(--[\w-]+) <", usage, re.MULTILINE)
+    words = {word for pair in options for word in pair} - {"", "--switch-output-event"} | {"--off-cpu-thresh"}
+    assert len(words) > 30
+    assert planned(tool, " ".join(f"{word} 7" for word in sorted(words)) + " sleep 1").endswith("RAW -- sleep 1")
+    monkeypatch.setenv("PERF", perf)
+    assert planned(tool, "--call-g dwarf --eve cs --aio --all-user true").endswith(
+        "--call-graph dwarf -e cs:HG --aio --all-user -o RAW -- true"
+    )
+
+
+def test_an_option_of_a_later_perf_is_learnt_from_its_usage(tool, monkeypatch):
+    wrap_perf(monkeypatch, '[ "$2" = -h ] && echo "        --future <n>   does more" >&2')
+    assert planned(tool, "--future 3 true").endswith("--future 3 -o RAW -- true")
+
+
+@pytest.mark.usefixtures("_can_record")
+def test_an_output_among_other_letters_names_the_profile(tool):
+    tool("record -BNe cpu-clock/freq=99/ -ago out -- true")
+    assert "cpu-clock/freq=99/HG" in judge.run_perf("evlist", "-i", "out")
+    assert not Path("perf.data").exists()
+
+
+@pytest.mark.usefixtures("_can_record")
+def test_perf_writes_rare_samples_while_it_records(tool):
+    process = tool.start("record -BN -e cpu-clock -F 10 -o out -- sh -c 'touch began; cat'", stdin=subprocess.PIPE)
+    wait_until(Path("began").exists)
+    raw = next(Path().glob("out.raw-*/perf.data"))
+    for _ in range(2):
+        wait_until(lambda before=raw.stat().st_size: raw.stat().st_size > before)
+    tool.finish(process)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [("--no-such-option", "unknown option"), ("-e no-such-event", "no-such-event"), ("--exits", "libtraceevent")],
+)
+def test_what_perf_refuses_touches_no_guest(tool, monkeypatch, options, words):
+    wrap_perf(monkeypatch, 'case "$*" in *kvm:*) echo "kvm:kvm_exit: unsupported tracepoint" >&2; exit 129;; esac')
+    with socket.socket(socket.AF_UNIX) as guest:
+        guest.bind("web.sock")
+        guest.listen()
+        guest.setblocking(False)
+        tool.fails(f"record --socket web.sock,100 {options} -- true", words)
+        with pytest.raises(BlockingIOError):
+            guest.accept()
+
+
+def test_a_perf_that_shows_no_guests_is_named_first(tool, monkeypatch):
+    wrap_perf(monkeypatch, '[ "$1" = --version ] && echo perf version 5.15.1 && exit\necho "$@" >called; exit 1')
+    assert "perf 5.15.1 can record guests but shows none" in tool("record -- true", status=1).stderr.splitlines()[0]
+    assert "--control" not in Path("called").read_text()
