@@ -1,0 +1,1 @@
+"""The field lab: a Debian host and guests as their packages set them up."""

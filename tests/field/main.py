@@ -1,0 +1,95 @@
+"""./dev lab field: a Debian host with two guests that run real services. Without a command, it runs the field tests."""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from field import builds
+from field.machines import ADDRESSES, Lab
+from support.paths import BUILD, ROOT
+
+
+def status(lab, _):
+    print(f"the {lab.suite} lab is {lab.status()}")
+
+
+def run(lab, options):
+    words = options.words
+    # One word is a script for the shell, and several are a command with its arguments.
+    script = words if len(words) < 2 else [shlex.join(words)]
+    command = [*lab.command_line(options.machine), *script]
+    os.execvp(command[0], command)
+
+
+def put(lab, options):
+    path = options.path.resolve()
+    lab.copy_in(options.machine, path.parent, [path.name], options.directory)
+
+
+def get(lab, options):
+    archive = shlex.join(["tar", "-C", str(options.path.parent), "-c", options.path.name])
+    with subprocess.Popen([*lab.command_line(options.machine), archive], stdout=subprocess.PIPE) as remote:
+        local = subprocess.run(["tar", "-C", options.directory, "-x"], stdin=remote.stdout, check=False)
+    return remote.returncode or local.returncode
+
+
+def load(lab, options):
+    return lab.start_loads() if options.state == "on" else lab.stop_loads()
+
+
+def test(lab, options):
+    settings = {"VIRT_PERF_FIELD_HOST": lab.suite, "VIRT_PERF_FIELD_BUILD": str(options.build.resolve())}
+    if options.against:
+        settings["VIRT_PERF_FIELD_AGAINST"] = str(options.against.resolve())
+    command = [sys.executable, "-m", "pytest", "tests/field/saturated_guests.py"]
+    return subprocess.run(command, cwd=ROOT, env=os.environ | settings, check=False).returncode
+
+
+def make_parser():
+    parser = argparse.ArgumentParser(prog="./dev lab field", description=__doc__.split(": ", 1)[1])
+    parser.add_argument("--host", default="13", metavar="SUITE", help="the host's Debian: 13 (default) or unstable")
+    parser.add_argument("--build", type=Path, default=BUILD, metavar="DIR", help="the build to test or to install")
+    parser.add_argument("--against", type=Path, metavar="DIR", help="another build, whose times the tests report too")
+    parser.set_defaults(action=test, enters=False)
+    commands = parser.add_subparsers(metavar="COMMAND")
+
+    def command(name, summary, action, enters=True):
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(action=action, enters=enters)
+        return subparser
+
+    command("up", "start the lab, and install the build", lambda lab, o: lab.up() or builds.install(lab, o.build), False)
+    command("down", "end the lab, and drop all that changed in it", lambda lab, _: lab.down(), False)
+    command("status", "say whether the lab is up", status, False)
+    command("pause", "stop the emulator until the next command", lambda lab, _: lab.pause())
+    command("resume", "let the emulator run again", lambda *_: None)
+    command("load", "start or stop wrk and pgbench", load).add_argument("state", choices=["on", "off"])
+    install = command("install", "copy the build to the host", lambda lab, o: builds.install(lab, o.build, o.name))
+    install.add_argument("name", nargs="?", default="virt-perf", help="its command there (default: virt-perf)")
+    runner = command("run", "run a command, or open a shell, as root", run)
+    runner.add_argument("machine", choices=ADDRESSES)
+    runner.add_argument("words", nargs=argparse.REMAINDER)
+    for copy in (command("put", "copy a file or tree in", put), command("get", "copy a file or tree out", get)):
+        copy.add_argument("machine", choices=ADDRESSES)
+        copy.add_argument("path", type=Path)
+        copy.add_argument("directory", nargs="?", default=".")
+    return parser
+
+
+def main():
+    options = make_parser().parse_args()
+    if os.geteuid():
+        sys.exit("field lab: its disks are made and kept by root; run it with sudo")
+    lab = Lab(options.host)
+    if options.enters:
+        if lab.status() == "down":
+            sys.exit(f"field lab: the {lab.suite} lab is down; run './dev lab field --host {options.host} up'")
+        lab.resume()
+    return options.action(lab, options)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,178 @@
+"""Records guests that are already saturated. The file's name keeps it out of every run but ./dev lab field."""
+
+import collections
+import os
+import shlex
+from typing import NamedTuple
+
+import pytest
+
+from field import builds
+from field.machines import ADDRESSES, GUESTS, Lab
+from support import judge
+
+WORK = "/root/field-test"
+PROFILE = f"{WORK}/perf.data"
+RECORD = "record --all -- sleep 5"
+# Profiles are in this clock.
+NOW = "python3 -Sc 'import time; print(time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW))'"
+PROGRAMS = {"web": {"nginx", "wrk"}, "db": {"postgres", "pgbench"}}
+# The agent loads these for its clock, and they are gone when the guest's kallsyms is read.
+CLOCK_MODULES = ("[ptp]", "[ptp_kvm]", "[pps_core]")
+OUR_FILES = "find / /run /run/lock /tmp /dev /dev/shm -xdev {} -name '*virt-perf*' -print | sort -u"
+GUEST_STATE = {
+    "files": OUR_FILES.format("-path /usr -prune -o"),
+    "processes": "pgrep -l virt-perf || true",
+    "modules": "cut -d ' ' -f 1 /proc/modules | sort",
+    "ports": "ls /dev/virtio-ports",
+}
+HOST_STATE = {
+    # The builds are in /opt, and perf's cache of build-ids is meant to last.
+    "files": OUR_FILES.format(r"\( -path /usr -o -path /opt -o -path /root \) -prune -o"),
+    "processes": "pgrep -l 'virt-perf|^perf$' || true",
+    "domains": f"for name in {' '.join(GUESTS)}; do virsh -q dumpxml $name; virsh -q dumpxml --inactive $name; done",
+    "sockets": "find /run/libvirt/qemu -type s | sort",
+    "AppArmor profiles": "cat /etc/apparmor.d/libvirt/libvirt-* | sort",
+}
+
+
+class Recording(NamedTuple):
+    messages: str
+    started: int
+    ended: int
+    samples: list
+    left_behind: dict
+    denials: list
+
+    def times(self):
+        first, last = (pick(sample.time for sample in self.samples) for pick in (min, max))
+        return f"{(first - self.started) / 1e9:.1f} s to the first sample, {(self.ended - last) / 1e9:.1f} s after the last"
+
+
+def state(lab):
+    """All that a run has to leave as it was, as sets of lines."""
+    found = {}
+    for machine in ADDRESSES:
+        parts = HOST_STATE if machine == "host" else GUEST_STATE
+        texts = lab.output(machine, "; echo @; ".join(parts.values())).split("@\n")
+        found |= {f"{machine}'s {part}": set(text.splitlines()) for part, text in zip(parts, texts, strict=True)}
+    return found
+
+
+def denials(lab):
+    script = "journalctl --sync; journalctl -b -o short-monotonic _TRANSPORT=kernel + _TRANSPORT=audit"
+    lines = (f"{machine}: {line}" for machine in ADDRESSES for line in lab.output(machine, script).splitlines())
+    return {line for line in lines if 'apparmor="DENIED"' in line}
+
+
+def record(lab, command, perf):
+    before, denied_before = state(lab), denials(lab)
+    # A warm cache of symbols would spare the second build work that the first one did.
+    lab.output("host", f"rm -rf {WORK} /root/.debug; mkdir {WORK}")
+    lab.start_loads()
+    try:
+        printed = lab.output("host", f"cd {WORK}; set +e; {NOW}; {command} {RECORD} 2>&1; echo $?; {NOW}")
+    finally:
+        lab.stop_loads()
+    started, *messages, status, ended = printed.splitlines()
+    assert status == "0", printed
+    changes = {part: lines ^ before[part] for part, lines in state(lab).items() if lines != before[part]}
+    if others := set(lab.output("host", f"ls -A {WORK}").split()) - {"perf.data"}:
+        changes["working directory"] = others
+    samples = judge.samples(PROFILE, perf=perf)
+    denied = sorted(denials(lab) - denied_before)
+    return Recording("\n".join(messages), int(started), int(ended), samples, changes, denied)
+
+
+@pytest.fixture(scope="module")
+def lab():
+    lab = Lab(os.environ["VIRT_PERF_FIELD_HOST"])
+    found = lab.status()
+    lab.up()
+    yield lab
+    if found == "down":
+        lab.down()
+    elif found == "paused":
+        lab.pause()
+
+
+@pytest.fixture(scope="module")
+def host_perf(lab, tmp_path_factory):
+    """A program that runs the host's stock perf."""
+    program = tmp_path_factory.mktemp("field") / "perf"
+    program.write_text(f'#!/bin/bash\nexec {shlex.join(lab.command_line("host"))} perf "${{@@Q}}"\n')
+    program.chmod(0o755)
+    return program
+
+
+@pytest.fixture(scope="module")
+def recording(lab, host_perf):
+    builds.install(lab, os.environ["VIRT_PERF_FIELD_BUILD"])
+    return record(lab, "virt-perf", host_perf)
+
+
+@pytest.fixture
+def report(capsys):
+    def show(text):
+        with capsys.disabled():
+            print(f"\n{text}")
+
+    return show
+
+
+def samples_of(lab, recording, name):
+    pid = int(lab.output("host", f"cat /run/libvirt/qemu/{name}.pid"))
+    return [sample for sample in recording.samples if sample.machine == pid]
+
+
+def kernel_verdicts(lab, recording, name):
+    lasting = [sample for sample in samples_of(lab, recording, name) if sample.file not in CLOCK_MODULES]
+    return judge.kernel_verdicts(lasting, lab.output(name, "cat /proc/kallsyms"))
+
+
+@pytest.mark.parametrize("name", GUESTS)
+def test_libvirt_confines_the_guest(lab, name):
+    def of_qemu(command):
+        return lab.output("host", f"cd /proc/$(cat /run/libvirt/qemu/{name}.pid); {command}").strip()
+
+    label = of_qemu("cat attr/current")
+    assert label.startswith("libvirt-")
+    assert label.endswith("(enforce)")
+    assert of_qemu("stat -c %U .") == "libvirt-qemu"
+    assert of_qemu("readlink ns/mnt") != of_qemu("readlink /proc/1/ns/mnt")
+    assert "/machine.slice/" in of_qemu("cat cgroup")
+
+
+@pytest.mark.parametrize("name", GUESTS)
+def test_kernel_samples_are_named(lab, recording, name, report):
+    verdicts = kernel_verdicts(lab, recording, name)
+    report(f"{name}: kernel samples {dict(verdicts)}")
+    assert verdicts["right"] >= 0.99 * verdicts.total() > 100, recording.messages
+    assert verdicts["wrong"] == 0
+
+
+@pytest.mark.parametrize("name", GUESTS)
+def test_samples_have_their_processes(lab, recording, name, report):
+    comms = collections.Counter(s.comm.removeprefix(f"{name}/") for s in samples_of(lab, recording, name))
+    report(f"{name}: {comms.total()} samples, by process {dict(comms.most_common(6))}")
+    assert PROGRAMS[name] <= comms.keys(), recording.messages
+    assert sum(comms[program] for program in PROGRAMS[name]) > comms.total() / 2, recording.messages
+
+
+def test_apparmor_denies_nothing(recording):
+    assert recording.denials == []
+
+
+def test_nothing_is_left_behind(recording):
+    assert recording.left_behind == {}
+
+
+def test_the_samples_span_the_workload(lab, recording, host_perf, report):
+    report(f"{recording.messages}\nthis build: {recording.times()}")
+    if other := os.environ.get("VIRT_PERF_FIELD_AGAINST"):
+        builds.install(lab, other, "virt-perf-other")
+        theirs = record(lab, "virt-perf-other", host_perf)
+        named = {name: dict(kernel_verdicts(lab, theirs, name)) for name in GUESTS}
+        report(f"{theirs.messages}\n{other}: {theirs.times()}; kernel samples {named}")
+    times = [sample.time for sample in recording.samples]
+    assert recording.started < min(times) < max(times) - 4.9e9 < max(times) < recording.ended
