@@ -1,6 +1,5 @@
 """Copies a build of virt-perf to the field lab's host."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from field import disks
 from field.machines import say
 from lab import suites
+from support.paths import BUILD, ROOT
 
 TOOL, AGENT = "host/virt-perf", "guest-agent/virt-perf-agent"
 
@@ -19,14 +19,13 @@ def links_in(root, build):
 
 
 def rebuild(suite, build):
-    """Builds the same source in a tree of `suite`, and returns the new build directory."""
-    source, target = build.parent, build / f"field-{suite}"
-    say(f"the {suite} host lacks libraries that {build / TOOL} needs, so it is built in {target}")
-    root = suites.tree(suite, os.environ["VIRT_PERF_BUILD_PACKAGES"].split())
-    if not (target / "build.ninja").exists():
-        suites.run(root, ["meson", "setup", "-Db_lto=false", target], [source], source, stdout=subprocess.DEVNULL)
-    suites.run(root, ["ninja", "--quiet", "-C", target, TOOL], [source], stdout=sys.stderr)
-    return target
+    """Builds this checkout in a tree of `suite`, and returns that build's directory."""
+    problem = f"the {suite} host lacks libraries that {build / TOOL} needs"
+    if build != BUILD.resolve():
+        sys.exit(f"field lab: {problem}; give a build that was made on {suite}")
+    say(f"{problem}, so it is built in a tree of that suite")
+    subprocess.run([sys.executable, "-m", "lab.on_suite", suite, "./dev", "build"], cwd=ROOT / "tests", check=True)
+    return ROOT / "build/on" / suite
 
 
 def install(lab, build, command="virt-perf"):
@@ -34,8 +33,8 @@ def install(lab, build, command="virt-perf"):
     build = Path(build).resolve()
     if not (build / TOOL).exists():
         sys.exit(f"field lab: {build} has no {TOOL}; give a build directory")
-    native = build if links_in(disks.host_tree(lab.suite), build) else rebuild(lab.suite, build)
+    if not links_in(disks.host_tree(lab.suite), build):
+        build = rebuild(lab.suite, build)
     place = f"/opt/{command}"
-    lab.copy_in("host", native, [TOOL], place)
-    lab.copy_in("host", build, [AGENT], place)
+    lab.copy_in("host", build, [TOOL, AGENT], place)
     lab.output("host", f"ln -sf {place}/{TOOL} /usr/local/bin/{command}")

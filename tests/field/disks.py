@@ -11,7 +11,9 @@ SETUP = Path(__file__).parent / "setup"
 GUEST_SUITE = "trixie"
 # The kernel's package wants a maker of initramfs images, and tiny-initramfs is the quickest.
 SYSTEM = "systemd systemd-sysv udev dbus kmod procps iproute2 apparmor openssh-server linux-image-amd64 tiny-initramfs"
-HOST = "libvirt-daemon-system libvirt-clients qemu-system-x86 linux-perf libjson-c5 libtraceevent1 python3-minimal strace"
+HOST = (
+    "libvirt-daemon-system libvirt-clients qemu-system-x86 linux-perf libjson-c5 libtraceevent1 python3-minimal strace"
+)
 GUEST = "qemu-guest-agent nginx-light wrk postgresql python3 nodejs fio"
 # ext4 asks for crc32c at run time, so modprobe does not list it.
 BOOT_MODULES = ["virtio_pci", "virtio_blk", "crc32c_generic", "ext4"]

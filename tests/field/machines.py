@@ -44,7 +44,10 @@ GUEST_KERNEL_OPTIONS = " ".join(
         # The emulated XSAVE is inconsistent under KVM, and the kernel would turn it off with a long warning.
         "noxsave",
         "modprobe.blacklist=ahci,i2c_i801,lpc_ich,kvm_amd,ccp,pcspkr,psmouse,serio_raw,joydev,evdev,button,qemu_fw_cfg",
-        *(f"systemd.mask={unit}.service" for unit in ("apparmor", "systemd-logind", "modprobe@drm", "modprobe@efi_pstore")),
+        *(
+            f"systemd.mask={unit}.service"
+            for unit in ("apparmor", "systemd-logind", "modprobe@drm", "modprobe@efi_pstore")
+        ),
     ]
 )
 # Five-level page tables only slow the emulation.

@@ -61,7 +61,9 @@ def make_parser():
         subparser.set_defaults(action=action, enters=enters)
         return subparser
 
-    command("up", "start the lab, and install the build", lambda lab, o: lab.up() or builds.install(lab, o.build), False)
+    command(
+        "up", "start the lab, and install the build", lambda lab, o: lab.up() or builds.install(lab, o.build), False
+    )
     command("down", "end the lab, and drop all that changed in it", lambda lab, _: lab.down(), False)
     command("status", "say whether the lab is up", status, False)
     command("pause", "stop the emulator until the next command", lambda lab, _: lab.pause())
