@@ -113,6 +113,8 @@ class Lab:
     def __init__(self, suite):
         self.suite = suites.codename(suite)
         self.folder = CACHE.resolve() / f"field-{self.suite}"
+        # As a daemon, the emulator moves to the root directory, so files that it opens later need full paths.
+        self._state = shlex.quote(str(self.folder / "state.zst"))
 
     def qmp(self, command, **arguments):
         # A socket's path is limited to 107 bytes, which a relative one never exceeds.
@@ -151,7 +153,7 @@ class Lab:
             if self.status() == "down":
                 self._prepare()
                 say(f"restoring the {self.suite} host and its guests")
-                self._start_emulator("-snapshot", "-incoming", "exec:zstd -dc state.zst")
+                self._start_emulator("-snapshot", "-incoming", f"exec:zstd -dc {self._state}")
                 wait_until(lambda: self.status() != "inmigrate", "the saved state to load")
             if self.status() == "down":
                 sys.exit(f"field lab: the saved state does not load; delete {self.folder}")
@@ -183,7 +185,7 @@ class Lab:
         command = [*EMULATOR.split(), "-append", HOST_KERNEL_OPTIONS, *options]
         command += ["-netdev", f"user,id=net,restrict=on,ipv6=off,{forwards}"]
         for name in ADDRESSES:
-            command += ["-drive", f"file={name}.img,format=raw,if=virtio,cache=unsafe"]
+            command += ["-drive", f"file={self.folder}/{name}.img,format=raw,if=virtio,cache=unsafe"]
         subprocess.run(command, cwd=self.folder, stdin=subprocess.DEVNULL, check=True)
 
     def _boot(self):
@@ -209,8 +211,14 @@ class Lab:
             subprocess.run(self._ssh(machine, "-O", "exit"), cwd=self.folder, capture_output=True, check=False)
         self.pause()
         self.qmp("migrate-set-parameters", **{"max-bandwidth": 1 << 40})
-        self.qmp("migrate", uri="exec:zstd -q1 -o state.part && mv state.part state.zst")
-        wait_until((self.folder / "state.zst").exists, "the state to be saved", 600)
+        self.qmp("migrate", uri=f"exec:zstd -q -1 >{self._state}.part && mv {self._state}.part {self._state}")
+        wait_until(self._is_saved, "the state to be saved", 600)
+
+    def _is_saved(self):
+        migration = self.qmp("query-migrate")
+        if migration["status"] == "failed":
+            sys.exit(f"field lab: QEMU cannot save its state: {migration.get('error-desc', 'it gives no reason')}")
+        return migration["status"] == "completed" and (self.folder / "state.zst").exists()
 
     def _ssh(self, machine, *options):
         port = json.loads((self.folder / "ports.json").read_text())[machine]
