@@ -6,6 +6,8 @@
 
 #include <stdlib.h>
 
+#define IPLT_STUB_SIZE 16
+
 struct label {
 	uint64_t start, section_end;
 	uint32_t name;
@@ -24,6 +26,7 @@ struct reader {
 	/* Hidden symbols become local in the link and outlive `ld -x`. Only a local symbol that is
 	 * listed under its source file shows that the static functions were kept. */
 	bool has_statics;
+	size_t iplt_index; /* of the section .iplt, or 0 */
 	/* Most symbols are in the section of the one before. */
 	size_t section_index;
 	GElf_Shdr section;
@@ -62,6 +65,7 @@ static uint64_t count_dynamic_symbols(Elf *elf)
 static void locate(struct reader *r, uint32_t section_type)
 {
 	GElf_Shdr header;
+	r->iplt_index = elf_ndxscn(vp_elf_section_named(r->elf, ".iplt", &header));
 	Elf_Scn *section = vp_elf_section_of_type(r->elf, section_type, &header);
 	r->has_sections = elf_nextscn(r->elf, NULL);
 	if (section && header.sh_size <= VP_ELF_MAX_PART) {
@@ -90,6 +94,9 @@ static uint64_t code_end(struct reader *r, const GElf_Sym *symbol)
 	r->section_index = symbol->st_shndx;
 	bool inside = r->section.sh_flags & SHF_EXECINSTR &&
 		      symbol->st_value - r->section.sh_addr < r->section.sh_size;
+	/* LLD moves the symbol of an indirect function to its stub, but leaves it its old size. */
+	if (inside && symbol->st_shndx == r->iplt_index)
+		return symbol->st_value + IPLT_STUB_SIZE;
 	return inside ? r->section.sh_addr + r->section.sh_size : 0;
 }
 

@@ -50,6 +50,16 @@ static void a_function_goes_on_after_one_inside_it(void **state)
 	assert_file("a", false, "1000+10 outer, 1010+10 inner, 1020+10 outer");
 }
 
+static void a_symbol_that_was_moved_to_a_stub_covers_only_that(void **state)
+{
+	link_library(SIZED(first, 16), "",
+		     "head -c 64 /dev/zero >stubs;"
+		     "objcopy --add-section .iplt=stubs --set-section-flags .iplt=code a");
+	shell("objcopy --add-symbol moved=.iplt:16,function a");
+	SYMTAB t = read_file("a");
+	assert_table(t, "10+10 moved, 1000+10 first");
+}
+
 static void the_public_name_of_a_function_is_preferred(void **state)
 {
 	link_library(GLOBAL(shown) GLOBAL(__shown)
@@ -102,6 +112,8 @@ RUN_TESTS(cmocka_unit_test_setup_teardown(a_sizeless_symbol_does_not_cover_a_dis
 					  enter_scratch, leave_scratch),
 	  cmocka_unit_test_setup_teardown(a_function_goes_on_after_one_inside_it, enter_scratch,
 					  leave_scratch),
+	  cmocka_unit_test_setup_teardown(a_symbol_that_was_moved_to_a_stub_covers_only_that,
+					  enter_scratch, leave_scratch),
 	  cmocka_unit_test_setup_teardown(the_public_name_of_a_function_is_preferred, enter_scratch,
 					  leave_scratch),
 	  cmocka_unit_test_setup_teardown(a_kernels_labels_reach_to_the_next_symbol, enter_scratch,
