@@ -48,14 +48,3 @@ uint32_t vp_socket_owner(const char *path)
 		       ? (uint32_t)peer.pid
 		       : 0;
 }
-
-int vp_lock_name(const char *name)
-{
-	/* An abstract socket needs no shared directory, and dies with its process. */
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "virt-perf/%s", name);
-	VP_AUTO(vp_closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
-		return errno == EADDRINUSE ? -EBUSY : -EIO;
-	return vp_take_fd(&fd);
-}

@@ -3,11 +3,9 @@
 
 #include "host/base/base.h"
 
+/* Fails, with advice, unless `path` is a socket. */
 int vp_socket_check(const char *path, struct vp_error *err);
-/* Returns a non-blocking descriptor. */
+/* Connects, and returns a non-blocking descriptor that the caller closes. */
 int vp_socket_connect(const char *path, struct vp_error *err);
-/* The pid of the process that listens, or 0. */
+/* Returns the pid of the process that listens, or 0. */
 uint32_t vp_socket_owner(const char *path);
-/* Holds a name, for all processes, until the returned descriptor is closed. -EBUSY if it is held.
- */
-int vp_lock_name(const char *name);

@@ -3,6 +3,7 @@
 
 #include "host/cli/console.h"
 #include "host/source/collector.h"
+#include "host/vm/find.h"
 
 #define VP_DEFAULT_PROFILE "perf.data"
 #define VP_EUSAGE 4096	/* no errno; it gives exit status 2 */

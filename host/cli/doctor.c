@@ -24,8 +24,9 @@ int vp_cmd_doctor(char ***arguments, struct vp_error *err)
 			"%s", err->message);
 	for (guint i = 0; vms && reach.dry_run && i < vms->len; i++)
 		((struct vp_vm *)vms->pdata[i])->role = VP_VM_BYSTANDER;
+	const struct vp_collect_options collect = vp_reach_options(&reach);
 	if (vms)
-		vp_check_guests(vms, vp_reach_options(&reach).timeout, findings);
+		vp_check_guests(vms, &collect, findings);
 	if (as_json)
 		vp_json_print(findings);
 	else

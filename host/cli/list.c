@@ -1,7 +1,6 @@
 #include "host/base/json.h"
 #include "host/base/table.h"
 #include "host/cli/cli.h"
-#include "host/source/plan.h"
 
 static json_object *to_json(const struct vp_vm *vm, const struct vp_plan *plan)
 {
@@ -11,7 +10,7 @@ static json_object *to_json(const struct vp_vm *vm, const struct vp_plan *plan)
 	json_object_object_add(row, "pid", vm->pid ? json_object_new_uint64(vm->pid) : NULL);
 	vp_json_set_number(row, "vcpus", vm->vcpus);
 	vp_json_set_flag(row, "libvirt", vm->uuid);
-	vp_json_set_text(row, "way", plan->way);
+	vp_json_set_text(row, "way", plan->source ? plan->source->name : "none");
 	vp_json_set_text(row, "detail", plan->summary);
 	return row;
 }
@@ -38,8 +37,7 @@ int vp_cmd_list(char ***arguments, struct vp_error *err)
 		vp_table_add(table, "%s", vm->name);
 		vp_table_add(table, "%u", vm->pid);
 		vp_table_add(table, "%u", vm->vcpus);
-		vp_table_add(table, "%s%s",
-			     strcmp(plan.way, "none") ? "" : "nothing: ", plan.summary);
+		vp_table_add(table, "%s%s", plan.source ? "" : "nothing: ", plan.summary);
 	}
 	if (as_json)
 		vp_json_print(rows);

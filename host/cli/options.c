@@ -1,5 +1,4 @@
 #include "host/cli/cli.h"
-#include "host/source/plan.h"
 
 #include <stdio.h>
 
@@ -108,12 +107,12 @@ int vp_reach_find(const struct vp_reach *reach, bool with_bystanders, GPtrArray 
 void vp_reach_print_plans(const struct vp_reach *reach, const GPtrArray *vms)
 {
 	VP_EACH(const struct vp_vm, vm, vms) {
-		struct vp_plan plan = vp_plan_for(vm, !reach->no_deploy);
+		struct vp_plan plan =
+			vp_plan_for(vm, !reach->no_deploy && vm->role == VP_VM_CHOSEN);
 		if (vm->refusal)
 			printf("%s (pid %u): nothing would be done: %s\n", vm->name, vm->pid,
 			       vm->refusal);
-		else if (vm->role == VP_VM_CHOSEN ||
-			 (vm->role == VP_VM_IF_AGENT && !strcmp(plan.way, "agent")))
+		else if (vp_vm_is_asked(vm))
 			printf("%s (pid %u): %s\n  %s\n", vm->name, vm->pid, plan.summary,
 			       plan.steps);
 		else

@@ -1,20 +1,20 @@
 #include "common/protocol.h"
 #include "host/base/within.h"
 #include "host/doctor/checks.h"
-#include "host/source/contact.h"
-#include "host/source/plan.h"
-#include "host/source/qga_commands.h"
+#include "host/source/deploy.h"
+#include "host/source/qga_files.h"
 
 #define CHANNEL_XML(name) "<channel type='unix'><target type='virtio' name='" name "'/></channel>"
-#define UNBLOCK                                                                       \
-	"In the guest, allow these in qemu-ga's --allow-rpcs or --block-rpcs (RHEL: " \
-	"FILTER_RPC_ARGS in\n"                                                        \
-	"/etc/sysconfig/qemu-ga), then: sudo systemctl restart qemu-guest-agent\n"    \
-	"Or install the package virt-perf-agent there, which needs none of them."
+#define INSTALL "Install the package virt-perf-agent in the guest, which needs nothing of qemu-ga."
+#define UNBLOCK                                                                                  \
+	INSTALL "\nOr allow these in qemu-ga's --allow-rpcs or --block-rpcs there, and then "    \
+		"run:\n"                                                                         \
+		"sudo systemctl restart qemu-guest-agent    # this does not help where SELinux " \
+		"confines it"
+#define CONFINED INSTALL "\nAllowing qemu-ga's commands does not help, since SELinux confines it."
 
 struct examination {
-	struct vp_contact contact;
-	struct vp_allowance allowance;
+	struct vp_source_context context;
 	GPtrArray *vms; /* keeps the VM alive if the examination is given up on */
 	json_object *findings;
 };
@@ -22,30 +22,84 @@ struct examination {
 static void add(struct examination *e, const char *check, enum vp_health health, const char *remedy,
 		const char *detail)
 {
-	vp_finding_add(e->findings, e->contact.vm->name, check, health, remedy, "%s", detail);
+	vp_finding_add(e->findings, e->context.vm->name, check, health, remedy, "%s", detail);
 }
 
-static void check_inside(struct examination *e)
+static struct vp_probe probe(const struct examination *e, const struct vp_source *source)
 {
-	struct vp_qga *qga = e->contact.qga;
-	struct vp_error err;
-	bool can_deploy = vp_qga_require(qga, vp_qga_deploying, &err) == 0;
-	add(e, "deployment", can_deploy ? VP_OK : VP_WARNING, UNBLOCK,
-	    can_deploy ? "qemu-ga allows it" : err.message);
-	if (can_deploy && !e->contact.vm->uuid && !e->contact.vm->socket)
+	return source->probe(e->context.vm, vp_connection_facts(e->context.connection),
+			     e->context.options.may_deploy);
+}
+
+static bool opens(struct examination *e, const struct vp_source *source, struct vp_failure *failure)
+{
+	void *state = NULL;
+	if (source->open(&e->context, &state, failure) < 0)
+		return false;
+	source->close(state);
+	return true;
+}
+
+/* Returns the commands that add a channel to the VM for good, for the caller to free. */
+static char *attach_commands(const struct examination *e, const char *channel_xml)
+{
+	const struct vp_vm *vm = e->context.vm;
+	const char *const devices[] = { vm->facts.has_virtio_serial
+						? NULL
+						: "<controller type='virtio-serial'/>",
+					channel_xml };
+	GString *commands = g_string_new(NULL);
+	for (size_t i = 0; i < VP_COUNT(devices); i++)
+		if (devices[i])
+			g_string_append_printf(commands,
+					       "echo \"%s\" |\n  virsh -c %s attach-device %s "
+					       "/dev/stdin --persistent\n",
+					       devices[i], vm->uri, vm->name);
+	return g_string_free(commands, FALSE);
+}
+
+/* A qemu-ga that may read files says so itself. Otherwise its distribution is the best sign. */
+static bool is_confined(struct vp_qga *qga)
+{
+	static const char *const enforcing[] = { "rhel",      "centos", "fedora", "rocky",
+						 "almalinux", "ol",	NULL };
+	struct vp_failure ignored;
+	VP_AUTO_BUFFER label = { 0 };
+	if (vp_qga_require(qga, vp_qga_reading, &ignored) == 0 &&
+	    vp_qga_read_file(qga, "/proc/self/attr/current", 256, &label, &ignored) == 0)
+		return strstr(vp_buffer_text(&label), ":virt_qemu_ga_t:");
+	g_autofree char *system = vp_qga_system(qga);
+	return system && g_strv_contains(enforcing, system);
+}
+
+static void check_channel(struct examination *e, struct vp_probe deployment)
+{
+	if (deployment.availability == VP_UNSAFE) {
+		g_autofree char *attach = attach_commands(e, CHANNEL_XML(VP_CHANNEL_NAME));
+		vp_finding_add(e->findings, e->context.vm->name, "channel", VP_WARNING,
+			       g_strchomp(attach),
+			       "only the kernel is named: no channel is hot-plugged, since %s",
+			       deployment.reason);
+	} else if (deployment.availability == VP_NO_CHANNEL && !e->context.vm->uuid) {
 		add(e, "channel", VP_WARNING,
 		    "Add to QEMU's command line, and give --socket vm.sock too:\n"
 		    "-chardev socket,id=vp,path=vm.sock,server=on,wait=off -device "
 		    "virtserialport,chardev=vp,name=" VP_CHANNEL_NAME,
 		    "without a channel for the agent, only the kernel is named");
+	}
+}
+
+static void check_files(struct examination *e, struct vp_qga *qga, bool can_deploy,
+			const char *remedy)
+{
+	struct vp_failure failure;
 	VP_AUTO_BUFFER level = { 0 };
-	if (vp_qga_require(qga, vp_qga_reading, &err) < 0)
-		add(e, "files", can_deploy ? VP_WARNING : VP_FAILURE, UNBLOCK, err.message);
-	else if (vp_qga_read_file(qga, "/proc/sys/kernel/kptr_restrict", 64, &level, &err) < 0)
-		add(e, "files", VP_WARNING,
-		    "If SELinux confines qemu-ga, install the package virt-perf-agent in the "
-		    "guest.",
-		    err.message);
+	vp_watchdog_begin(e->context.watchdog, "waiting for qemu-ga", 1);
+	if (vp_qga_require(qga, vp_qga_reading, &failure) < 0)
+		add(e, "files", can_deploy ? VP_WARNING : VP_FAILURE, remedy,
+		    failure.error.message);
+	else if (vp_qga_read_file(qga, "/proc/sys/kernel/kptr_restrict", 64, &level, &failure) < 0)
+		add(e, "files", VP_WARNING, INSTALL, failure.error.message);
 	else if (vp_buffer_text(&level)[0] == '2')
 		add(e, "addresses", VP_FAILURE, "In the guest: sudo sysctl kernel.kptr_restrict=1",
 		    "kernel.kptr_restrict hides the kernel's addresses");
@@ -53,92 +107,138 @@ static void check_inside(struct examination *e)
 		add(e, "addresses", VP_OK, NULL, "the kernel shows them to root");
 }
 
-static void check_ways(struct examination *e, const struct vp_domain_facts *facts)
+static void check_inside(struct examination *e, struct vp_qga *qga)
 {
-	struct vp_contact *c = &e->contact;
-	struct vp_error err;
-	if (facts->agent == VP_CHANNEL_OPEN) {
-		bool answers = vp_contact_greet_agent(c, c->setup.timeout, &err) == 0;
+	struct vp_failure blocked, ignored;
+	struct vp_probe deployment = probe(e, &vp_deployed_agent_source);
+	bool confined = is_confined(qga),
+	     allowed = vp_qga_require(qga, vp_qga_deploying, &blocked) == 0;
+	/* An installed agent shows only once it has a channel. */
+	if ((confined || !allowed) && deployment.availability == VP_AVAILABLE &&
+	    opens(e, &vp_deployed_agent_source, &ignored)) {
+		vp_finding_add(e->findings, e->context.vm->name, "agent", VP_OK, NULL,
+			       "reached through %s", e->context.route);
+		return;
+	}
+	const char *remedy = confined ? CONFINED : UNBLOCK;
+	add(e, "deployment", allowed && !confined ? VP_OK : VP_WARNING, remedy,
+	    !allowed   ? blocked.error.message
+	    : confined ? "SELinux confines qemu-ga"
+		       : "qemu-ga allows it");
+	check_channel(e, deployment);
+	check_files(e, qga, allowed && !confined, remedy);
+}
+
+static void check_qga(struct examination *e, enum vp_availability availability)
+{
+	struct vp_qga *qga = NULL;
+	struct vp_failure failure;
+	if (availability != VP_AVAILABLE) {
+		g_autofree char *attach =
+			availability == VP_NO_CHANNEL
+				? attach_commands(e, CHANNEL_XML("org.qemu.guest_agent.0"))
+				: g_strdup("");
+		g_autofree char *remedy =
+			g_strconcat(attach,
+				    "In the guest: sudo apt install qemu-guest-agent && sudo "
+				    "systemctl start qemu-guest-agent",
+				    NULL);
+		add(e, "qemu-ga", VP_FAILURE, remedy,
+		    attach[0] ? "the VM has no channel for it" : "qemu-ga does not run in it");
+	} else if (vp_connection_qga(e->context.connection, &qga, &failure) < 0) {
+		add(e, "qemu-ga", VP_FAILURE,
+		    failure.recovery == VP_RETRY
+			    ? "If this lasts, in the guest: sudo systemctl status qemu-guest-agent"
+			    : NULL,
+		    failure.error.message);
+	} else {
+		add(e, "qemu-ga", VP_OK, NULL, "it answers");
+		check_inside(e, qga);
+	}
+}
+
+static void check_sources(struct examination *e)
+{
+	enum vp_availability qga = probe(e, &vp_qga_source).availability;
+	if (probe(e, &vp_running_agent_source).availability == VP_AVAILABLE) {
+		struct vp_failure failure;
+		bool answers = opens(e, &vp_running_agent_source, &failure);
 		add(e, "agent",
-		    answers			    ? VP_OK
-		    : facts->qga == VP_CHANNEL_OPEN ? VP_WARNING
-						    : VP_FAILURE,
+		    answers		  ? VP_OK
+		    : qga == VP_AVAILABLE ? VP_WARNING
+					  : VP_FAILURE,
 		    "In the guest: sudo systemctl start virt-perf-agent",
-		    answers ? "it answers" : err.message);
-		if (answers || facts->qga != VP_CHANNEL_OPEN)
+		    answers ? "it answers" : failure.error.message);
+		if (answers || qga != VP_AVAILABLE)
 			return;
 	}
-	int r = vp_contact_greet_qga(c, facts, &err);
-	g_autofree char *attach = g_strdup_printf(
-		"echo \"" CHANNEL_XML("org.qemu.guest_agent.0") "\" |\n"
-								"  virsh -c %s attach-device %s "
-								"/dev/stdin --persistent\n",
-		c->vm->uri, c->vm->name);
-	g_autofree char *remedy = g_strconcat(facts->qga == VP_CHANNEL_ABSENT ? attach : "",
-					      "In the guest: sudo apt install qemu-guest-agent && "
-					      "sudo systemctl start qemu-guest-agent",
-					      NULL);
-	add(e, "qemu-ga", r < 0 ? VP_FAILURE : VP_OK, r == -ENOTSUP ? NULL : remedy,
-	    facts->qga == VP_CHANNEL_ABSENT ? "the VM has no channel for it"
-	    : r < 0			    ? err.message
-					    : "it answers");
-	if (r == 0)
-		check_inside(e);
+	check_qga(e, qga);
 }
 
 static void examine(void *pointer)
 {
 	struct examination *e = pointer;
-	const struct vp_vm *vm = e->contact.vm;
-	struct vp_domain_facts facts;
-	struct vp_error err;
+	struct vp_source_context *context = &e->context;
+	const struct vp_vm *vm = context->vm;
+	struct vp_failure failure;
 	if (vm->uuid && !vm->facts.uses_kvm)
 		add(e, "kvm", VP_WARNING, "Set <domain type='kvm'> with: virsh edit",
 		    "it is emulated, so it can be captured but gives no guest samples");
 	if (vm->facts.protected_guest)
 		add(e, "protection", VP_WARNING, "sudo virt-perf record --all --guest-stacks",
 		    "it has <launchSecurity>, which may hide its addresses from the host");
-	if (vp_contact_open(&e->contact, &facts, &err) < 0)
-		add(e, "state", VP_FAILURE, NULL, err.message);
+	if (vm->refusal)
+		add(e, "state", VP_FAILURE, NULL, vm->refusal);
+	else if (vp_connection_open(vm, context->watchdog, &context->connection, &failure) < 0)
+		add(e, "state", VP_FAILURE, NULL, failure.error.message);
 	else
-		check_ways(e, &facts);
-	vp_contact_leave(&e->contact);
+		check_sources(e);
+	vp_connection_close(context->connection);
+	vp_watchdog_rest(context->watchdog);
 }
 
-void vp_check_guests(GPtrArray *vms, uint64_t timeout, json_object *findings)
+static struct examination *new_examination(const struct vp_vm *vm, GPtrArray *vms,
+					   const struct vp_collect_options *options)
+{
+	struct examination *e = g_new0(struct examination, 1);
+	vp_source_context_init(&e->context, vm, options, vp_capture_new(-1, ""), 1);
+	e->vms = g_ptr_array_ref(vms);
+	e->findings = json_object_new_array();
+	return e;
+}
+
+static void end_examination(struct examination *e, json_object *findings)
+{
+	for (size_t i = 0; i < vp_json_length(e->findings); i++)
+		json_object_array_add(findings,
+				      json_object_get(json_object_array_get_idx(e->findings, i)));
+	json_object_put(e->findings);
+	vp_capture_free(e->context.capture);
+	vp_source_context_clear(&e->context);
+	g_ptr_array_unref(e->vms);
+	g_free(e);
+}
+
+void vp_check_guests(GPtrArray *vms, const struct vp_collect_options *options,
+		     json_object *findings)
 {
 	g_autoptr(GPtrArray) examinations = g_ptr_array_new();
 	VP_EACH(const struct vp_vm, vm, vms) {
-		if (vm->role != VP_VM_CHOSEN) {
+		if (vm->role == VP_VM_CHOSEN)
+			g_ptr_array_add(examinations, new_examination(vm, vms, options));
+		else
 			vp_finding_add(findings, vm->name, "route", VP_OK, NULL, "%s; not asked",
-				       vp_plan_for(vm, true).summary);
-			continue;
-		}
-		struct examination *e = g_new0(struct examination, 1);
-		e->contact = (struct vp_contact){ .vm = vm,
-						  .lock = -1,
-						  .setup = { .capture = vp_capture_new(-1, ""),
-							     .allowance = &e->allowance,
-							     .timeout = timeout } };
-		e->vms = g_ptr_array_ref(vms);
-		e->findings = json_object_new_array();
-		g_ptr_array_add(examinations, e);
+				       vp_plan_for(vm, options->may_deploy).summary);
 	}
 	g_autofree bool *finished = g_new0(bool, examinations->len + 1);
-	vp_each_within(4 * timeout, examine, examinations->pdata, examinations->len, finished);
+	vp_each_within(2 * VP_BUSY_FACTOR * options->timeout, examine, examinations->pdata,
+		       examinations->len, finished);
 	for (guint i = 0; i < examinations->len; i++) {
 		struct examination *e = examinations->pdata[i];
-		if (!finished[i]) {
-			vp_finding_add(findings, e->contact.vm->name, "state", VP_FAILURE, NULL,
+		if (finished[i])
+			end_examination(e, findings);
+		else
+			vp_finding_add(findings, e->context.vm->name, "state", VP_FAILURE, NULL,
 				       "it does not answer in time");
-			continue;
-		}
-		for (size_t j = 0; j < vp_json_length(e->findings); j++)
-			json_object_array_add(findings, json_object_get(json_object_array_get_idx(
-								e->findings, j)));
-		json_object_put(e->findings);
-		vp_capture_free(e->contact.setup.capture);
-		g_ptr_array_unref(e->vms);
-		g_free(e);
 	}
 }

@@ -1,28 +1,36 @@
 #include "host/source/clock_probe.h"
 
+#include "common/messages.h"
+
 #define BURST_PINGS 8
 #define BURST_INTERVAL (250 * VP_MS)
+#define BURST_LIMIT (250 * VP_MS) /* a slow guest gets fewer */
 #define PING_GIVEN_UP (2 * VP_SECOND)
 #define PTP_SPACING (20 * VP_MS)
 #define PTP_OLDEST (10 * VP_SECOND)
 #define DRIFT_DIVISOR 10000 /* clocks drift apart by less than 100 ppm */
 
-void vp_clock_probe_start_burst(struct vp_clock_probe *p)
+uint64_t vp_clock_probe_due_at(const struct vp_clock_probe *p)
 {
-	p->pings_left = BURST_PINGS;
-	p->ping_sent = 0;
-	p->best.error = UINT64_MAX;
+	if (!p->pings_left)
+		return p->next_burst;
+	if (!p->ping_sent)
+		return 0;
+	/* The first answer is awaited however late it is, since nothing starts without it. */
+	return p->stored.host_time ? p->ping_sent + PING_GIVEN_UP : VP_FOREVER;
 }
 
-bool vp_clock_probe_ping_is_due(struct vp_clock_probe *p)
+uint64_t vp_clock_probe_next_ping(struct vp_clock_probe *p)
 {
 	uint64_t now = vp_now();
-	if (!p->pings_left && now >= p->next_burst)
-		vp_clock_probe_start_burst(p);
-	if (!p->pings_left || (p->ping_sent && now - p->ping_sent < PING_GIVEN_UP))
-		return false;
-	p->ping_sent = now;
-	return true;
+	if (now < vp_clock_probe_due_at(p))
+		return 0;
+	if (!p->pings_left) {
+		p->pings_left = BURST_PINGS;
+		p->burst_began = now;
+		p->best.error = UINT64_MAX;
+	}
+	return p->ping_sent = now;
 }
 
 /* A busy guest answers late. Such a pair is worth keeping only if it shows that the clocks slipped.
@@ -47,14 +55,15 @@ static void store(struct vp_clock_probe *p, const struct vp_clock_pair *pair,
 void vp_clock_probe_on_pong(struct vp_clock_probe *p, struct vp_cursor payload)
 {
 	uint64_t half = (vp_now() - p->ping_sent) / 2;
-	if (!p->ping_sent || vp_cursor_le64(&payload) != p->ping_sent)
+	struct vp_pong pong;
+	if (!p->ping_sent || !vp_pong_decode(&payload, &pong) || pong.token != p->ping_sent)
 		return;
 	if (half < p->best.error)
-		p->best = (struct vp_clock_pair){ vp_cursor_le64(&payload), p->ping_sent + half,
-						  half };
+		p->best = (struct vp_clock_pair){ pong.now, p->ping_sent + half, half };
 	p->ping_sent = 0;
-	if (--p->pings_left)
+	if (--p->pings_left && vp_now() - p->burst_began < BURST_LIMIT)
 		return;
+	p->pings_left = 0;
 	p->next_burst = vp_now() + BURST_INTERVAL;
 	if (!adds_nothing(&p->stored, &p->best))
 		store(p, &p->best, VP_CLOCK_ROUND_TRIPS);
@@ -76,12 +85,14 @@ static uint64_t real_minus_raw(void)
 
 void vp_clock_probe_on_ptp(struct vp_clock_probe *p, struct vp_cursor payload)
 {
-	struct vp_clock_pair pair;
-	pair.guest_time = vp_cursor_le64(&payload);
-	pair.host_time = vp_cursor_le64(&payload) - real_minus_raw();
-	pair.error = vp_cursor_le64(&payload);
+	struct vp_ptp_reading reading;
+	if (!vp_ptp_reading_decode(&payload, &reading))
+		return;
+	const struct vp_clock_pair pair = { reading.guest_time,
+					    reading.host_real_time - real_minus_raw(),
+					    reading.error };
 	/* Over a remote connection it is another host's clock, and then round trips go on. */
-	if (payload.overrun || vp_now() - pair.host_time > PTP_OLDEST ||
+	if (vp_now() - pair.host_time > PTP_OLDEST ||
 	    pair.host_time < p->stored.host_time + PTP_SPACING)
 		return;
 	store(p, &pair, VP_CLOCK_PTP);

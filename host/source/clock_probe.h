@@ -12,12 +12,15 @@ struct vp_clock_probe {
 	uint32_t vm;
 	struct vp_clock_pair stored, best; /* `best` is of the present burst of round trips */
 	uint64_t ping_sent;		   /* 0 if none is under way */
-	uint64_t next_burst;
+	uint64_t burst_began, next_burst;
 	unsigned pings_left;
 };
 
-void vp_clock_probe_start_burst(struct vp_clock_probe *p);
-/* Whether a PING should go out now. Its payload is `p->ping_sent`. */
-bool vp_clock_probe_ping_is_due(struct vp_clock_probe *p);
+/* Returns the time at which the next PING is due. */
+uint64_t vp_clock_probe_due_at(const struct vp_clock_probe *p);
+/* Returns the token of a PING that is to go out now, or 0 if none is due. */
+uint64_t vp_clock_probe_next_ping(struct vp_clock_probe *p);
+/* Takes in a PONG, and stores the best pair when a burst ends. */
 void vp_clock_probe_on_pong(struct vp_clock_probe *p, struct vp_cursor payload);
+/* Takes in a PTP reading, which makes round trips unnecessary for a while. */
 void vp_clock_probe_on_ptp(struct vp_clock_probe *p, struct vp_cursor payload);

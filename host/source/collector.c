@@ -1,189 +1,245 @@
 #include "host/source/collector.h"
 
-#include "host/source/visit.h"
+#include "host/base/within.h"
+#include "host/source/worker.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
-/* In timeouts. A guest that is later than this joins when it can. */
-#define TIME_TO_START 8
-#define TIME_TO_STOP 8
-#define TIME_TO_LEAVE 4
+/* In timeouts. A worker has limits of its own. This one is for a libvirt call that never returns.
+ */
+#define TIMEOUTS_IF_STUCK 8
+/* The other VMs are not kept waiting for longer. A guest that is later joins when it can. */
+#define TIMEOUTS_TO_START VP_TIMEOUTS_FOR_A_PHASE
+
+struct member {
+	const struct vp_vm *vm;
+	struct vp_worker *worker; /* NULL for a VM that is not asked */
+	bool left_behind;
+};
 
 struct vp_collector {
-	GPtrArray *vms, *visits;
+	GPtrArray *vms;
+	struct member *members; /* by the VM's number, less one */
 	struct vp_capture *capture;
 	GThread *timekeeper;
 	uint64_t timeout;
 	int fd;
+	bool drained;
+
 	GMutex lock;
-	GCond grown;
+	GCond changed, stopping;
+	bool stopped;
 	off_t size_seen;
-	_Atomic enum vp_stage asked;
 };
 
-static void free_visit(void *pointer)
-{
-	struct vp_visit *visit = pointer;
-	if (visit->thread)
-		g_thread_join(visit->thread);
-	vp_fetch_queue_free(visit->contact.setup.fetches);
-	g_array_unref(visit->wanted_files);
-	g_free(visit);
-}
-
-static void on_growth(void *pointer)
+static void on_change(void *pointer)
 {
 	struct vp_collector *c = pointer;
 	g_mutex_lock(&c->lock);
-	g_cond_broadcast(&c->grown);
+	g_cond_broadcast(&c->changed);
 	g_mutex_unlock(&c->lock);
 }
 
-void vp_collector_wait(struct vp_collector *c, uint64_t deadline)
+static bool sleep_unless_stopped(struct vp_collector *c, uint64_t deadline)
 {
-	gint64 until = g_get_monotonic_time() + (gint64)(vp_sub_sat(deadline, vp_now()) / 1000);
 	g_mutex_lock(&c->lock);
-	while (lseek(c->fd, 0, SEEK_END) == c->size_seen &&
-	       g_cond_wait_until(&c->grown, &c->lock, until))
+	while (!c->stopped && vp_cond_wait_until(&c->stopping, &c->lock, deadline))
 		continue;
-	c->size_seen = lseek(c->fd, 0, SEEK_END);
+	bool stopped = c->stopped;
 	g_mutex_unlock(&c->lock);
-}
-
-void vp_collector_fetch(struct vp_collector *c, const struct vp_fetch_request *request)
-{
-	if (request->vm - 1 >= c->visits->len)
-		return;
-	const struct vp_visit *visit = c->visits->pdata[request->vm - 1];
-	vp_fetch_queue_put(visit->contact.setup.fetches, request);
+	return !stopped;
 }
 
 static void *keep_time(void *pointer)
 {
 	struct vp_collector *c = pointer;
-	for (uint64_t last = vp_now(); c->asked == VP_STAGE_FOLLOWING; g_usleep(10000)) {
-		if (vp_now() - last < VP_SECOND)
-			continue;
-		last = vp_now();
+	while (sleep_unless_stopped(c, vp_now() + VP_SECOND)) {
 		vp_capture_put_host_clocks(c->capture);
-		on_growth(c);
+		on_change(c);
 	}
 	return NULL;
 }
 
-static bool all_at(const struct vp_collector *c, enum vp_stage stage)
+static bool is_before(const struct member *m, enum vp_stage stage)
 {
-	VP_EACH(const struct vp_visit, visit, c->visits)
-		if (visit->stage < stage)
-			return false;
-	return true;
+	return m->worker && !m->left_behind && vp_worker_stage(m->worker) < stage;
 }
 
-bool vp_collector_is_active(const struct vp_collector *c)
+/* Returns when the last of the workers before `stage` would count as stuck, or 0 if there is none.
+ */
+static uint64_t stuck_at(const struct vp_collector *c, enum vp_stage stage, uint64_t since)
 {
-	return !all_at(c, VP_STAGE_STOPPED);
-}
-
-/* A visit has limits of its own. This one is for a call into libvirt that never returns. */
-static bool await(struct vp_collector *c, enum vp_stage stage, uint64_t limit, bool patient)
-{
-	off_t size = 0;
-	for (uint64_t deadline = vp_now() + limit; !all_at(c, stage); g_usleep(5000)) {
-		if (vp_now() < deadline)
+	uint64_t last = 0;
+	for (guint i = 0; i < c->vms->len; i++) {
+		if (!is_before(&c->members[i], stage))
 			continue;
-		off_t now = lseek(c->fd, 0, SEEK_END);
-		if (!patient || now == size)
-			return false;
-		size = now;
-		deadline = vp_now() + limit / 2;
+		uint64_t alive_at = vp_worker_alive_at(c->members[i].worker);
+		last = MAX(last, MAX(alive_at, since) + TIMEOUTS_IF_STUCK * c->timeout);
 	}
-	return true;
+	return last;
 }
 
-static void begin_visit(struct vp_collector *c, const struct vp_vm *vm,
-			const struct vp_collect_options *options)
+static void await(struct vp_collector *c, enum vp_stage stage, uint64_t deadline)
 {
-	struct vp_visit *v = g_new0(struct vp_visit, 1);
-	uint32_t flags = !options->follow	? 0
-			 : options->kernel_only ? VP_START_FOLLOW
-						: VP_START_FOLLOW | VP_START_TASKS;
+	g_mutex_lock(&c->lock);
+	for (uint64_t since = vp_now();;) {
+		uint64_t until = stuck_at(c, stage, since);
+		until = MIN(until, deadline);
+		if (until <= vp_now())
+			break;
+		vp_cond_wait_until(&c->changed, &c->lock, until);
+	}
+	g_mutex_unlock(&c->lock);
+}
+
+static void ask_all(struct vp_collector *c, enum vp_stage stage)
+{
+	for (guint i = 0; i < c->vms->len; i++)
+		if (c->members[i].worker)
+			vp_worker_ask(c->members[i].worker, stage);
+}
+
+static void add_member(struct vp_collector *c, struct member *m,
+		       const struct vp_collect_options *options)
+{
+	const struct vp_vm *vm = m->vm;
 	uint32_t number = vp_capture_add_vm(c->capture, vm->pid, vm->name, vm->vcpu_tids);
-	v->contact = (struct vp_contact){ .vm = vm,
-					  .may_deploy = options->may_deploy,
-					  .lock = -1,
-					  .setup = { c->capture, number, &v->allowance,
-						     vp_fetch_queue_new(), on_growth, c, flags,
-						     options->stack_hz, options->timeout } };
-	v->allowance.since = vp_now();
-	v->asked = &c->asked;
-	v->wanted_files = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-	v->whole_files = options->whole_files;
-	g_ptr_array_add(c->visits, v);
 	if (vm->refusal)
 		vp_capture_put_text(c->capture, number, VP_CAPTURE_PROBLEM, vm->refusal);
-	if (vm->refusal || vm->role == VP_VM_BYSTANDER)
-		v->stage = VP_STAGE_DONE;
-	else
-		v->thread = g_thread_new("visit", vp_visit_run, v);
+	if (vm->refusal && vm->role == VP_VM_CHOSEN && options->follow)
+		vp_note("going on without %s: %s", vm->name, vm->refusal);
+	if (vp_vm_is_asked(vm))
+		m->worker = vp_worker_start(vm, c->capture, number, options, on_change, c);
 }
 
 struct vp_collector *vp_collector_start(GPtrArray *vms, int fd, const char *name,
 					const struct vp_collect_options *options)
 {
 	struct vp_collector *c = g_new0(struct vp_collector, 1);
+	g_mutex_init(&c->lock);
+	g_cond_init(&c->changed);
+	g_cond_init(&c->stopping);
 	c->vms = g_ptr_array_ref(vms);
-	c->visits = g_ptr_array_new_with_free_func(free_visit);
+	c->members = g_new0(struct member, vms->len + 1);
 	c->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
 	c->capture = vp_capture_new(c->fd, name);
 	c->timeout = options->timeout;
-	c->asked = VP_STAGE_FOLLOWING;
 	c->timekeeper = g_thread_new("timekeeper", keep_time, c);
-	VP_EACH(const struct vp_vm, vm, vms)
-		begin_visit(c, vm, options);
-	await(c, VP_STAGE_FOLLOWING, TIME_TO_START * c->timeout, false);
-	VP_EACH(const struct vp_visit, visit, c->visits)
-		if (visit->stage == VP_STAGE_REACHING && options->follow)
+	for (guint i = 0; i < vms->len; i++) {
+		c->members[i].vm = vms->pdata[i];
+		add_member(c, &c->members[i], options);
+	}
+	await(c, VP_STAGE_FOLLOWING, vp_now() + TIMEOUTS_TO_START * c->timeout);
+	for (guint i = 0; i < vms->len && options->follow; i++)
+		if (is_before(&c->members[i], VP_STAGE_FOLLOWING))
 			vp_warn("%s is not ready yet, and joins when it can; --timeout waits "
 				"longer",
-				visit->contact.vm->name);
+				c->members[i].vm->name);
 	return c;
+}
+
+bool vp_collector_is_active(const struct vp_collector *c)
+{
+	return stuck_at(c, VP_STAGE_STOPPED, 0) != 0;
+}
+
+void vp_collector_fetch(struct vp_collector *c, const struct vp_fetch_request *request)
+{
+	if (request->vm - 1 < c->vms->len && c->members[request->vm - 1].worker)
+		vp_worker_fetch(c->members[request->vm - 1].worker, request);
+}
+
+static bool has_grown(struct vp_collector *c)
+{
+	struct stat st;
+	if (fstat(c->fd, &st) < 0 || st.st_size == c->size_seen)
+		return false;
+	c->size_seen = st.st_size;
+	return true;
+}
+
+void vp_collector_wait(struct vp_collector *c, uint64_t deadline)
+{
+	g_mutex_lock(&c->lock);
+	while (!has_grown(c) && vp_cond_wait_until(&c->changed, &c->lock, deadline))
+		continue;
+	g_mutex_unlock(&c->lock);
 }
 
 void vp_collector_stop(struct vp_collector *c)
 {
-	c->asked = VP_STAGE_STOPPED;
-	g_thread_join(c->timekeeper);
-	await(c, VP_STAGE_STOPPED, TIME_TO_STOP * c->timeout, false);
+	if (!c->timekeeper)
+		return;
+	ask_all(c, VP_STAGE_STOPPED);
+	g_mutex_lock(&c->lock);
+	c->stopped = true;
+	g_cond_signal(&c->stopping);
+	g_mutex_unlock(&c->lock);
+	g_thread_join(g_steal_pointer(&c->timekeeper));
+	await(c, VP_STAGE_STOPPED, VP_FOREVER);
 	vp_capture_put_host_clocks(c->capture);
 }
 
-static void list_wanted_files(const struct vp_guest *guest, GArray *numbers)
+#define STUCK "it is stuck and was left behind; the next run clears what this one put into it"
+
+int vp_collector_drain(struct vp_collector *c, struct vp_error *err)
+{
+	if (c->drained)
+		return 0;
+	vp_collector_stop(c);
+	ask_all(c, VP_STAGE_DRAINED);
+	await(c, VP_STAGE_DRAINED, VP_FOREVER);
+	for (guint i = 0; i < c->vms->len; i++) {
+		if (!is_before(&c->members[i], VP_STAGE_DRAINED))
+			continue;
+		c->members[i].left_behind = true;
+		vp_capture_put_text(c->capture, i + 1, VP_CAPTURE_PROBLEM, STUCK);
+		vp_progress_done(c->members[i].vm->name);
+	}
+	c->drained = true;
+	c->fd = -1;
+	return vp_capture_close(c->capture, err);
+}
+
+static void fetch_wanted_files(struct vp_collector *c, uint32_t vm, const struct vp_guest *guest)
 {
 	VP_EACH(const struct vp_boot, boot, guest->boots)
 		VP_EACH(const struct vp_file, file, boot->files)
 			if (file->wanted && file->agent_id && file->kind != VP_FILE_GONE)
-				g_array_append_val(numbers, file->agent_id);
+				vp_collector_fetch(c, &(struct vp_fetch_request){
+							      .vm = vm,
+							      .connection = VP_PRESENT_CONNECTION,
+							      .file = file->agent_id });
 }
 
 int vp_collector_finish(struct vp_collector *c, const struct vp_guests *guests,
 			struct vp_error *err)
 {
-	for (guint i = 0; guests && i < MIN(guests->list->len, c->visits->len); i++)
-		list_wanted_files(guests->list->pdata[i],
-				  ((struct vp_visit *)c->visits->pdata[i])->wanted_files);
-	c->asked = VP_STAGE_DONE;
-	bool all_ended = await(c, VP_STAGE_DONE, TIME_TO_LEAVE * c->timeout, true);
-	VP_EACH(const struct vp_visit, v, c->visits)
-		if (v->stage != VP_STAGE_DONE)
-			vp_capture_put_text(c->capture, v->contact.setup.vm, VP_CAPTURE_PROBLEM,
-					    "it is stuck and was left behind; the next run clears "
-					    "what this one put into it");
-	int r = vp_capture_close(c->capture, err);
-	if (!all_ended)
-		return r; /* its thread still uses all this */
+	for (guint i = 0; guests && i < guests->list->len; i++)
+		fetch_wanted_files(c, i + 1, guests->list->pdata[i]);
+	int r = vp_collector_drain(c, err);
+	await(c, VP_STAGE_DONE, VP_FOREVER);
+	bool in_use = false;
+	for (guint i = 0; i < c->vms->len; i++) {
+		struct member *m = &c->members[i];
+		if (is_before(m, VP_STAGE_DONE)) {
+			vp_progress_done(m->vm->name);
+			vp_warn_vm(m->vm->name, STUCK);
+		}
+		if (m->worker && vp_worker_stage(m->worker) != VP_STAGE_DONE)
+			in_use = true;
+		else
+			vp_worker_free(m->worker);
+	}
+	if (in_use)
+		return r; /* by the thread that is stuck */
 	vp_capture_free(c->capture);
-	g_ptr_array_unref(c->visits);
+	g_free(c->members);
 	g_ptr_array_unref(c->vms);
+	g_mutex_clear(&c->lock);
+	g_cond_clear(&c->changed);
+	g_cond_clear(&c->stopping);
 	g_free(c);
 	return r;
 }

@@ -1,24 +1,95 @@
 #include "host/source/deploy.h"
 
-#include "host/source/qga_commands.h"
+#include "common/protocol.h"
+#include "host/source/qga_files.h"
 
 #define AGENT "virt-perf-agent"
 #define MAX_AGENT_BYTES (64U << 20)
+#define OFFER_INTERVAL (500 * VP_MS)
+#define STATUS_INTERVAL VP_SECOND
+#define SCRIPT_PAUSE (200 * VP_MS)
+#define EXIT_PORT_TAKEN 3
+#define EXIT_INSTALLED 4
 
-/* Clears what a killed run left, and prints a new private directory that allows programs. qemu-ga
- * creates files for all to write, so the directory has to come first. */
-static const char make_directory[] =
-	"places='/run /dev/shm /tmp /var/tmp /dev /root /'\n"
-	"for place in $places; do rm -rf $place/.virt-perf-deploy.*; done\n"
-	"for place in $places; do\n"
-	"  dir=$place/.virt-perf-deploy.$1\n"
-	"  mkdir -m 700 $dir 2>/dev/null || continue\n"
-	"  if echo '#!/bin/sh' >$dir/try && chmod 700 $dir/try && $dir/try 2>/dev/null; then\n"
-	"    rm $dir/try; echo $dir; exit 0\n"
-	"  fi\n"
-	"  rm -rf $dir\n"
+const char *const vp_qga_deploying[] = { "guest-exec", "guest-exec-status", NULL };
+
+/* Its arguments are the token, the program's size, how often to look for the host, and where to
+ * look for the package's udev rule. A saturated guest is slow to start programs, so it uses the
+ * shell's own commands where it can.
+ *
+ * A port without a host reads as empty but blocks writes, so the script reads first. Tokens grow
+ * with time, which lets the script of a killed run give way. A directory that is mounted noexec
+ * shows only when the program fails to start, and it is then moved to the next. */
+/* clang-format off */
+static const char script[] =
+	"PATH=$PATH:/usr/bin:/bin LC_ALL=C token=$1 size=$2 tries=$3 refusals=0 dir=\n"
+	"fail() { echo \"$2\" >&2; exit $1; }\n"
+	"for lib in $4; do\n"
+	"  [ ! -e $lib/udev/rules.d/60-virt-perf-agent.rules ] || fail 4 'its installed agent does not answer'\n"
 	"done\n"
-	"echo \"no directory in the guest allows a program; tried $places\" >&2; exit 1";
+	"renice -n -19 -p $$ >/dev/null 2>&1\n"
+	"find_port() {\n"
+	"  for port in /sys/class/virtio-ports/*; do\n"
+	"    read -r name <$port/name && [ \"$name\" = " VP_CHANNEL_NAME " ] && port=/dev/${port##*/} && [ -c $port ] && return\n"
+	"  done 2>/dev/null\n"
+	"  return 1\n"
+	"}\n"
+	"await() {\n"
+	"  while read -r line; do\n"
+	"    case $line in\n"
+	"    \"virt-perf-$1 $token\") return ;;\n"
+	"    \"virt-perf-offer \"*) [ \"${line#* }\" -gt $token ] && fail 1 'a later run has taken over' ;;\n"
+	"    esac\n"
+	"  done <&3 2>/dev/null\n"
+	"  return 1\n"
+	"}\n"
+	"while :; do\n"
+	"  if find_port; then\n"
+	"    if { command exec 3<>$port; } 2>/dev/null; then\n"
+	"      await offer && break\n"
+	"      exec 3<&-\n"
+	"    else\n"
+	"      [ $((refusals += 1)) -lt 4 ] || fail 3 \"qemu-ga cannot open $port; SELinux may confine it\"\n"
+	"    fi\n"
+	"  fi\n"
+	"  [ $((tries -= 1)) -gt 0 ] || fail 1 'the channel does not appear in the guest'\n"
+	"  sleep 0.2 2>/dev/null || sleep 1\n"
+	"done\n"
+	"echo \"virt-perf-ready $token\" >&3 && await agent || fail 1 'the host has left'\n"
+	"trap '[ ! -d \"$dir\" ] || rm -rf \"$dir\"' EXIT\n"
+	"trap 'exit 1' HUP INT TERM PIPE\n"
+	"places='/dev/shm /run /tmp /var/tmp /dev /root /'\n"
+	"for place in $places; do\n"
+	"  for old in $place/.virt-perf-deploy.*; do [ ! -O \"$old\" ] || rm -rf \"$old\"; done\n"
+	"done\n"
+	"for place in $places; do\n"
+	"  old=$dir\n"
+	"  mkdir -m 700 $place/.virt-perf-deploy.$token.$$ 2>/dev/null || continue\n"
+	"  dir=$place/.virt-perf-deploy.$token.$$\n"
+	"  agent=$dir/" AGENT "\n"
+	"  if [ -z \"$old\" ]; then\n"
+	"    head -c $size <&3 >$agent\n"
+	"    exec 3<&-\n"
+	"  else\n"
+	"    cat $old/" AGENT " >$agent\n"
+	"    rm -rf $old\n"
+	"  fi\n"
+	"  [ $(wc -c <$agent) = $size ] || fail 1 \"only a part of the agent could be written to $place\"\n"
+	"  chmod 700 $agent && $agent --ephemeral 2>/dev/null && exit\n"
+	"done\n"
+	"fail 1 \"no directory in the guest allows a program; tried $places\"\n";
+/* clang-format on */
+
+struct vp_deployment {
+	struct vp_qga *qga;
+	struct vp_buffer program;
+	char token[24];
+	enum vp_deployment_state state;
+	struct vp_error complaint;
+	uint64_t pid;	 /* of the script; 0 until guest-exec has answered */
+	uint64_t ask_at; /* when to ask for its status; 0 while a command is under way */
+	bool sent;
+};
 
 int vp_agent_find(char **path, struct vp_error *err)
 {
@@ -43,28 +114,205 @@ int vp_agent_find(char **path, struct vp_error *err)
 				  "; install virt-perf again, or set VIRT_PERF_AGENT to its path");
 }
 
-int vp_agent_deploy(struct vp_qga *qga, struct vp_error *err)
+static int read_program(struct vp_buffer *program, struct vp_error *err)
 {
-	g_autofree char *agent = NULL;
-	VP_TRY(vp_agent_find(&agent, err));
-	VP_AUTO_BUFFER program = { 0 };
-	int r = vp_read_file(agent, MAX_AGENT_BYTES, &program);
-	if (r < 0)
-		return vp_error_set(err, -r, "cannot read %s: %s", agent, g_strerror(-r));
+	g_autofree char *path = NULL;
+	VP_TRY(vp_agent_find(&path, err));
+	int r = vp_read_file(path, MAX_AGENT_BYTES, program);
+	return r < 0 ? vp_error_set(err, -r, "cannot read %s: %s", path, g_strerror(-r)) : 0;
+}
 
-	g_autofree char *unique = g_strdup_printf("%08x%08x", g_random_int(), g_random_int());
-	g_autofree char *directory = NULL;
-	VP_TRY(vp_qga_run_script(qga, make_directory, unique, &directory, err));
-	if (!g_str_has_suffix(directory, unique))
-		return vp_error_set(err, EBADMSG,
-				    "the guest's shell did not make a directory for the agent");
-	g_autofree char *path = g_build_filename(directory, AGENT, NULL);
-	r = vp_qga_write_file(qga, path, vp_buffer_cursor(&program), err);
-	if (r == 0)
-		r = vp_qga_run_script(qga, "chmod 700 \"$1\" && exec \"$1\" --ephemeral", path,
-				      NULL, err);
-	struct vp_error ignored;
-	if (r < 0)
-		vp_qga_run_script(qga, "rm -rf \"$1\"", directory, NULL, &ignored);
-	return r;
+static int run_script(struct vp_deployment *d, bool prefer_installed, struct vp_failure *failure)
+{
+	uint64_t patience = VP_BUSY_FACTOR * vp_watchdog_timeout(vp_qga_watchdog(d->qga));
+	g_autofree char *size = g_strdup_printf("%zu", d->program.len);
+	g_autofree char *tries = g_strdup_printf("%llu", patience / SCRIPT_PAUSE);
+	const char *const words[] = { "-c",
+				      script,
+				      "virt-perf-deploy",
+				      d->token,
+				      size,
+				      tries,
+				      prefer_installed ? "/usr/lib /lib /usr/local/lib /etc" : "" };
+	json_object *arguments = json_object_new_object(), *list = json_object_new_array();
+	for (size_t i = 0; i < VP_COUNT(words); i++)
+		json_object_array_add(list, json_object_new_string(words[i]));
+	vp_json_set_text(arguments, "path", "/bin/sh");
+	json_object_object_add(arguments, "arg", list);
+	vp_json_set_flag(arguments, "capture-output", true);
+	return vp_qga_send(d->qga, "guest-exec", arguments, failure);
+}
+
+int vp_deployment_start(struct vp_qga *qga, bool prefer_installed, struct vp_deployment **out,
+			struct vp_failure *failure)
+{
+	struct vp_deployment *d = g_new0(struct vp_deployment, 1);
+	d->qga = qga;
+	g_snprintf(d->token, sizeof(d->token), "%" PRId64, g_get_real_time());
+	if (read_program(&d->program, &failure->error) < 0 ||
+	    run_script(d, prefer_installed, failure) < 0) {
+		vp_deployment_free(d);
+		return vp_failure_set(failure, VP_DEGRADE);
+	}
+	*out = d;
+	return 0;
+}
+
+static void end(struct vp_deployment *d, enum vp_deployment_state state, const char *complaint)
+{
+	d->state = state;
+	vp_error_format(&d->complaint, "%s",
+			complaint[0] ? complaint : "a command failed in the guest");
+	vp_qga_release(d->qga);
+}
+
+static void on_exit_of_script(struct vp_deployment *d, json_object *status)
+{
+	VP_AUTO_BUFFER text = { 0 };
+	vp_qga_decode(vp_json_text(status, "err-data"), &text);
+	g_autofree char *complaint =
+		vp_printable(g_strstrip(g_strdelimit(vp_buffer_text(&text), "\n", ' ')), 200);
+	uint64_t code = vp_json_number(status, "signal") ? 1 : vp_json_number(status, "exitcode");
+	end(d,
+	    code == 0		      ? VP_DEPLOYMENT_DONE
+	    : code == EXIT_INSTALLED  ? VP_DEPLOYMENT_INSTALLED
+	    : code == EXIT_PORT_TAKEN ? VP_DEPLOYMENT_PORT_TAKEN
+				      : VP_DEPLOYMENT_FAILED,
+	    complaint);
+}
+
+static int ask_about_script(struct vp_deployment *d, uint64_t deadline, struct vp_failure *failure)
+{
+	if (d->ask_at > vp_now())
+		return 0;
+	if (d->ask_at) {
+		json_object *arguments = json_object_new_object();
+		vp_json_set_number(arguments, "pid", d->pid);
+		d->ask_at = 0;
+		VP_TRY(vp_qga_send(d->qga, "guest-exec-status", arguments, failure));
+	}
+	g_autoptr(json_object) result = NULL;
+	int r = vp_qga_receive(d->qga, deadline, &result, failure);
+	if (r <= 0)
+		return r;
+	d->ask_at = vp_now() + (d->pid ? STATUS_INTERVAL : 0);
+	if (d->pid && vp_json_flag(result, "exited"))
+		on_exit_of_script(d, result);
+	if (d->pid)
+		return 0;
+	d->pid = vp_json_number(result, "pid");
+	vp_watchdog_feed(vp_qga_watchdog(d->qga));
+	return d->pid ? 0
+		      : vp_fail(failure, VP_DEGRADE, "qemu-ga's reply to guest-exec is malformed");
+}
+
+static enum vp_deployment_state poll_until(struct vp_deployment *d, uint64_t deadline)
+{
+	struct vp_failure failure;
+	if (d->state == VP_DEPLOYMENT_RUNNING && ask_about_script(d, deadline, &failure) < 0)
+		end(d, VP_DEPLOYMENT_FAILED, failure.error.message);
+	return d->state;
+}
+
+enum vp_deployment_state vp_deployment_poll(struct vp_deployment *d)
+{
+	return poll_until(d, 0);
+}
+
+const char *vp_deployment_complaint(const struct vp_deployment *d)
+{
+	return d->complaint.message;
+}
+
+static int broke(struct vp_failure *failure)
+{
+	return vp_fail(failure, VP_DEGRADE, "the agent's channel broke");
+}
+
+static int send_all(struct vp_deployment *d, struct vp_transport *transport, const void *data,
+		    size_t len, struct vp_failure *failure)
+{
+	struct vp_watchdog *watchdog = vp_qga_watchdog(d->qga);
+	for (size_t done = 0; done < len;) {
+		VP_TRY(vp_watchdog_check(watchdog, failure));
+		int n = transport->send(transport, (const uint8_t *)data + done, len - done,
+					vp_now() + VP_WATCHDOG_TICK);
+		if (n < 0)
+			return broke(failure);
+		if (n == 0 && vp_deployment_poll(d) != VP_DEPLOYMENT_RUNNING)
+			return vp_fail(failure, VP_DEGRADE, "%s", d->complaint.message);
+		if (n && d->sent)
+			vp_watchdog_feed(watchdog);
+		done += (size_t)n;
+	}
+	return 0;
+}
+
+/* The newlines end whatever an earlier host has left in the channel. */
+static int send_word(struct vp_deployment *d, struct vp_transport *transport, const char *word,
+		     struct vp_failure *failure)
+{
+	g_autofree char *line = g_strdup_printf("\n\nvirt-perf-%s %s\n", word, d->token);
+	return send_all(d, transport, line, strlen(line), failure);
+}
+
+/* Returns 1 when the script is ready, and 0 if it has ended. */
+static int await_script(struct vp_deployment *d, struct vp_transport *transport,
+			struct vp_failure *failure)
+{
+	struct vp_watchdog *watchdog = vp_qga_watchdog(d->qga);
+	g_autofree char *ready = g_strdup_printf("virt-perf-ready %s\n", d->token);
+	const size_t step = 4096, len = strlen(ready);
+	VP_AUTO_BUFFER heard = { 0 };
+	vp_watchdog_begin(watchdog, "waiting for qemu-ga to start a shell", 2);
+	for (uint64_t offer_at = 0; vp_deployment_poll(d) == VP_DEPLOYMENT_RUNNING;) {
+		VP_TRY(vp_watchdog_check(watchdog, failure));
+		if (vp_now() >= offer_at) {
+			VP_TRY(send_word(d, transport, "offer", failure));
+			offer_at = vp_now() + OFFER_INTERVAL;
+		}
+		int n = transport->receive(transport, vp_buffer_room(&heard, step), step,
+					   vp_now() + VP_WATCHDOG_TICK, -1);
+		if (n < 0)
+			return broke(failure);
+		heard.len += (size_t)n;
+		if (memmem(heard.data, heard.len, ready, len))
+			return 1;
+		vp_buffer_drop_front(&heard, vp_sub_sat(heard.len, len));
+	}
+	return 0;
+}
+
+int vp_deployment_send(struct vp_deployment *d, struct vp_transport *transport,
+		       struct vp_failure *failure)
+{
+	int r = await_script(d, transport, failure);
+	if (r <= 0)
+		return r;
+	vp_watchdog_begin(vp_qga_watchdog(d->qga), "starting the agent in it", 2);
+	d->sent = true;
+	VP_TRY(send_word(d, transport, "agent", failure));
+	VP_TRY(send_all(d, transport, d->program.data, d->program.len, failure));
+	vp_buffer_clear(&d->program);
+	return 1;
+}
+
+void vp_deployment_free(struct vp_deployment *d)
+{
+	if (!d)
+		return;
+	struct vp_watchdog *watchdog = vp_qga_watchdog(d->qga);
+	struct vp_failure ignored;
+	if (d->sent && d->state == VP_DEPLOYMENT_RUNNING)
+		vp_watchdog_begin(watchdog, "waiting for qemu-ga", 1);
+	while (d->sent && d->state == VP_DEPLOYMENT_RUNNING &&
+	       vp_watchdog_check_silence(watchdog, &ignored) == 0) {
+		d->ask_at = MIN(d->ask_at, 1);
+		if (poll_until(d, vp_now() + VP_WATCHDOG_TICK) == VP_DEPLOYMENT_RUNNING &&
+		    d->ask_at)
+			g_usleep(VP_WATCHDOG_TICK / 1000);
+	}
+	vp_qga_release(d->qga);
+	vp_buffer_clear(&d->program);
+	g_free(d);
 }

@@ -1,8 +1,45 @@
-/* Pushes the agent into a guest and starts it. The agent deletes itself as it starts. */
+/* Puts the agent into a guest and starts it, with one command to qemu-ga.
+ *
+ * qemu-ga is slow to take bytes: it parses them as JSON, at ordinary priority, in pieces that each
+ * cost a round trip. So it only runs a short shell script, which raises its own priority and reads
+ * the program from the agent's channel. The host repeats "virt-perf-offer TOKEN" there until the
+ * script answers "virt-perf-ready TOKEN", and then sends "virt-perf-agent TOKEN" and the program.
+ *
+ * The script deletes what it has made however it ends, also if the host is killed, and the agent
+ * deletes itself as it starts. */
 #pragma once
 
 #include "host/source/qga.h"
 
-/* On success the caller owns `*path`. */
+/* The commands that a deployment takes, ending with NULL. */
+extern const char *const vp_qga_deploying[];
+
+enum vp_deployment_state {
+	VP_DEPLOYMENT_RUNNING,
+	VP_DEPLOYMENT_DONE,	  /* the script has started the agent */
+	VP_DEPLOYMENT_INSTALLED,  /* the guest has the package, which will start an agent */
+	VP_DEPLOYMENT_PORT_TAKEN, /* the port cannot be opened, as when an agent has it */
+	VP_DEPLOYMENT_FAILED,
+};
+
+struct vp_deployment;
+
+/* Finds the agent's program on the host. On success the caller owns `*path`. */
 int vp_agent_find(char **path, struct vp_error *err);
-int vp_agent_deploy(struct vp_qga *qga, struct vp_error *err);
+
+/* Sends the command, and returns without waiting. The script waits for the channel, so that can be
+ * plugged meanwhile. With `prefer_installed` it does nothing in a guest that has the package. On
+ * success the caller frees `*out`, and leaves `qga` to it until then. */
+int vp_deployment_start(struct vp_qga *qga, bool prefer_installed, struct vp_deployment **out,
+			struct vp_failure *failure);
+/* Waits for the script, and sends it the program. Returns 1 if it has, and 0 if the script has
+ * ended without asking for it. */
+int vp_deployment_send(struct vp_deployment *d, struct vp_transport *transport,
+		       struct vp_failure *failure);
+/* Goes on asking qemu-ga about the script, without blocking, and returns what is known. */
+enum vp_deployment_state vp_deployment_poll(struct vp_deployment *d);
+/* Returns why the script has not started the agent. The text belongs to the deployment. */
+const char *vp_deployment_complaint(const struct vp_deployment *d);
+/* Frees the deployment, which may be NULL. If the script was sent the program, this first waits
+ * for its status, which qemu-ga would otherwise keep for ever. */
+void vp_deployment_free(struct vp_deployment *d);

@@ -1,5 +1,7 @@
 #include "host/source/qga.h"
 
+#include "host/base/within.h"
+
 #include <libvirt/libvirt-qemu.h>
 #include <libvirt/virterror.h>
 #include <stdlib.h>
@@ -8,15 +10,34 @@
 #define MAX_STALE (16U << 20)
 #define MAX_DEPTH 16
 #define SENTINEL 0xff
+#define SYNC_INTERVAL VP_SECOND
+#define THAW_INTERVAL (250 * VP_MS)
+
+/* One command through libvirt, whose call blocks. It owns all that its thread uses. */
+struct call {
+	virDomainPtr domain;
+	char *request, *reply, *error;
+	int seconds, error_code;
+	uint64_t began;
+};
 
 struct vp_qga {
-	char *path;
-	const struct vp_domain *domain;
-	struct vp_channel *channel;
-	bool in_step;
-	struct vp_buffer input;
-	uint64_t timeout;
+	struct vp_watchdog *watchdog;
 	json_object *commands; /* from guest-info; NULL if that is blocked too */
+	const char *command;   /* the one that is under way, or NULL */
+	char *request;
+
+	const struct vp_domain *domain;
+	struct vp_job *job;
+	struct call *call;
+
+	char *path;
+	struct vp_transport *transport;
+	struct vp_buffer input;
+	size_t searched; /* bytes of the input that hold no end of line */
+	bool in_step, sync_heard;
+	uint32_t first_sync, last_sync;
+	uint64_t sync_at;
 };
 
 static struct vp_qga *new_qga(struct vp_qga fields)
@@ -24,26 +45,30 @@ static struct vp_qga *new_qga(struct vp_qga fields)
 	return g_memdup2(&fields, sizeof(fields));
 }
 
-struct vp_qga *vp_qga_on_socket(const char *path, uint64_t timeout_ns)
+struct vp_qga *vp_qga_on_socket(const char *path, struct vp_watchdog *watchdog)
 {
-	return new_qga((struct vp_qga){ .path = g_strdup(path), .timeout = timeout_ns });
+	return new_qga((struct vp_qga){ .path = g_strdup(path), .watchdog = watchdog });
 }
 
-struct vp_qga *vp_qga_on_domain(const struct vp_domain *d, uint64_t timeout_ns)
+struct vp_qga *vp_qga_on_domain(const struct vp_domain *d, struct vp_watchdog *watchdog)
 {
-	return new_qga((struct vp_qga){ .domain = d, .timeout = timeout_ns });
+	return new_qga((struct vp_qga){ .domain = d, .watchdog = watchdog });
 }
 
-struct vp_qga *vp_qga_on_channel(struct vp_channel *channel, uint64_t timeout_ns)
+struct vp_qga *vp_qga_on_transport(struct vp_transport *transport, struct vp_watchdog *watchdog)
 {
-	return new_qga(
-		(struct vp_qga){ .path = g_strdup(""), .channel = channel, .timeout = timeout_ns });
+	return new_qga((struct vp_qga){
+		.path = g_strdup(""), .transport = transport, .watchdog = watchdog });
 }
 
 void vp_qga_release(struct vp_qga *qga)
 {
-	g_clear_pointer(&qga->channel, vp_channel_free);
+	g_clear_pointer(&qga->job, vp_job_release);
+	g_clear_pointer(&qga->transport, vp_transport_free);
+	g_clear_pointer(&qga->request, g_free);
 	vp_buffer_clear(&qga->input);
+	qga->searched = 0;
+	qga->command = NULL;
 	qga->in_step = false;
 }
 
@@ -57,9 +82,9 @@ void vp_qga_free(struct vp_qga *qga)
 	g_free(qga);
 }
 
-uint64_t vp_qga_timeout(const struct vp_qga *qga)
+struct vp_watchdog *vp_qga_watchdog(const struct vp_qga *qga)
 {
-	return qga->timeout;
+	return qga->watchdog;
 }
 
 static json_object *parse(const char *text, size_t len)
@@ -70,145 +95,259 @@ static json_object *parse(const char *text, size_t len)
 	return json;
 }
 
-static int no_answer(const struct vp_qga *qga, int result, struct vp_error *err)
+/* qemu-ga never translates these words, and libvirt passes them on. */
+static int failed_in_guest(const char *command, const char *why, struct vp_failure *failure)
 {
-	if (result == -EFBIG)
-		return vp_error_set(err, EFBIG,
-				    "qemu-ga sent a reply that is past the limit of 1 MiB");
-	if (result == -EPIPE)
-		return vp_error_set(err, EPIPE, "%s was closed; has the VM stopped?", qga->path);
-	return vp_error_set(err, ETIMEDOUT,
-			    "qemu-ga does not answer on %s: it is not running, the VM is paused "
-			    "or booting, or another program holds the socket",
-			    qga->path);
+	g_autofree char *text = vp_printable(why ? why : "no reason given", 300);
+	if (strstr(text, "frozen state"))
+		return vp_fail(failure, VP_RETRY,
+			       "its filesystems are frozen, as for a backup; try again afterwards");
+	if (strstr(text, "has been disabled") || strstr(text, "is not allowed"))
+		return vp_fail(failure, VP_DROP, "qemu-ga's command %s is blocked in the guest",
+			       command);
+	return vp_fail(failure, VP_DEGRADE, "%s failed in the guest: %s", command, text);
 }
 
-/* Takes what comes before the next `end`, if that is no more than `limit` bytes. */
-static int read_until(struct vp_qga *qga, uint8_t end, size_t limit, uint64_t deadline,
-		      json_object **json)
+/* On a socket. */
+
+static int closed(const struct vp_qga *qga, struct vp_failure *failure)
 {
-	const size_t step = 1 << 16;
-	for (size_t searched = 0;;) {
-		const uint8_t *found =
-			searched < qga->input.len
-				? memchr(qga->input.data + searched, end, qga->input.len - searched)
-				: NULL;
-		if (found) {
-			size_t len = (size_t)(found - qga->input.data);
-			if (json)
-				*json = parse((const char *)qga->input.data, len);
-			vp_buffer_drop_front(&qga->input, len + 1);
-			return 0;
-		}
-		searched = qga->input.len;
-		if (searched > limit)
-			return -EFBIG;
-		if (vp_now() >= deadline)
-			return -ETIMEDOUT;
-		int n = qga->channel->receive(qga->channel, vp_buffer_room(&qga->input, step), step,
-					      deadline);
-		VP_TRY(n);
-		qga->input.len += (size_t)n;
-	}
+	return vp_fail(failure, VP_RETRY, "%s was closed; has the VM stopped?", qga->path);
 }
 
-/* An earlier client may have left half a command, which the sentinel ends, and replies, which
- * the sentinel before our own reply sets apart. */
-static int synchronise(struct vp_qga *qga, uint64_t deadline)
+static int send_line(struct vp_qga *qga, const char *text, struct vp_failure *failure)
 {
-	uint32_t id = (uint32_t)g_random_int_range(1, INT32_MAX);
-	g_autofree char *request = g_strdup_printf(
-		"%c{\"execute\":\"guest-sync-delimited\",\"arguments\":{\"id\":%u}}\n", SENTINEL,
-		id);
-	VP_TRY(qga->channel->send(qga->channel, request, strlen(request), deadline));
-	while (!qga->in_step) {
-		g_autoptr(json_object) reply = NULL;
-		VP_TRY(read_until(qga, SENTINEL, MAX_STALE, deadline, NULL));
-		VP_TRY(read_until(qga, '\n', MAX_STALE, deadline, &reply));
-		qga->in_step = vp_json_number(reply, "return") == id;
-		if (!qga->in_step && vp_now() >= deadline)
-			return -ETIMEDOUT;
+	g_autofree char *line = g_strconcat(text, "\n", NULL);
+	for (size_t done = 0, len = strlen(line); done < len;) {
+		int n = qga->transport->send(qga->transport, line + done, len - done,
+					     vp_now() + VP_WATCHDOG_TICK);
+		if (n < 0)
+			return closed(qga, failure);
+		if (n == 0)
+			VP_TRY(vp_watchdog_check_silence(qga->watchdog, failure));
+		done += (size_t)n;
 	}
 	return 0;
 }
 
-static int exchange_on_socket(struct vp_qga *qga, const char *request, json_object **reply,
-			      struct vp_error *err)
+/* An earlier client may have left half a command, which the sentinel ends, and replies, which the
+ * sentinel before our own reply sets apart. A qemu-ga that is starting loses what it is sent, so
+ * this is repeated until it is heard from. Only the reply to the last one ends the stale bytes. */
+static int send_sync(struct vp_qga *qga, struct vp_failure *failure)
 {
-	if (!qga->channel)
-		VP_TRY(vp_channel_open_socket(qga->path, &qga->channel, err));
-	uint64_t deadline = vp_now() + qga->timeout;
-	g_autofree char *line = g_strconcat(request, "\n", NULL);
-	int r = qga->in_step ? 0 : synchronise(qga, deadline);
-	r = r < 0 ? r : qga->channel->send(qga->channel, line, strlen(line), deadline);
-	r = r < 0 ? r : read_until(qga, '\n', MAX_REPLY, deadline, reply);
-	if (r == 0)
-		return 0;
-	vp_qga_release(qga);
-	return no_answer(qga, r, err);
+	g_autofree char *request = g_strdup_printf(
+		"%c{\"execute\":\"guest-sync-delimited\",\"arguments\":{\"id\":%u}}", SENTINEL,
+		++qga->last_sync);
+	qga->sync_at = vp_now();
+	return send_line(qga, request, failure);
 }
 
-static int failed_in_guest(const char *command, const char *why, struct vp_error *err)
+static int send_on_socket(struct vp_qga *qga, struct vp_failure *failure)
 {
-	g_autofree char *text = vp_printable(why ? why : "no reason given", 300);
-	if (strstr(text, "has been disabled") || strstr(text, "is not allowed"))
-		return vp_error_set(err, EACCES, "qemu-ga's command %s is blocked in the guest",
-				    command);
-	return vp_error_set(err, EREMOTEIO, "%s failed in the guest: %s", command, text);
+	if (!qga->transport)
+		VP_TRY(vp_transport_open_socket(qga->path, &qga->transport, failure));
+	if (qga->in_step)
+		return send_line(qga, qga->request, failure);
+	qga->first_sync = qga->last_sync = (uint32_t)g_random_int_range(1, INT32_MAX / 2);
+	qga->sync_heard = false;
+	return send_sync(qga, failure);
 }
 
-static int exchange_through_libvirt(struct vp_qga *qga, const char *command, const char *request,
-				    json_object **reply, struct vp_error *err)
+/* Returns 1 and the length of the first line, or 0 if there is none by the deadline. */
+static int read_line(struct vp_qga *qga, uint64_t deadline, size_t *len, struct vp_failure *failure)
 {
-	int seconds = (int)((qga->timeout + VP_SECOND - 1) / VP_SECOND);
-	char *text = qga->domain->domain
-			     ? virDomainQemuAgentCommand(qga->domain->domain, request, seconds, 0)
-			     : NULL;
-	if (text) {
-		*reply = parse(text, strlen(text));
-		free(text);
-		return 0;
+	const size_t step = 1 << 16;
+	struct vp_buffer *input = &qga->input;
+	for (;;) {
+		const uint8_t *end = qga->searched < input->len
+					     ? memchr(input->data + qga->searched, '\n',
+						      input->len - qga->searched)
+					     : NULL;
+		qga->searched = end ? 0 : input->len;
+		if (end) {
+			*len = (size_t)(end - input->data);
+			return 1;
+		}
+		if (input->len > (qga->in_step ? MAX_REPLY : MAX_STALE))
+			return vp_fail(failure, VP_DROP,
+				       "qemu-ga sent a reply that is past the limit of 1 MiB");
+		int n = qga->transport->receive(qga->transport, vp_buffer_room(input, step), step,
+						deadline, -1);
+		if (n <= 0)
+			return n < 0 ? closed(qga, failure) : 0;
+		input->len += (size_t)n;
 	}
-	/* libvirt turns the agent's errors into its own. */
-	const char *quoted =
-		strstr(virGetLastErrorMessage(), "unable to execute QEMU agent command");
-	const char *why = quoted ? strstr(quoted, "': ") : NULL;
-	return why ? failed_in_guest(command, why + 3, err)
-		   : vp_libvirt_error(err, "qemu-ga does not answer");
 }
 
-int vp_qga_execute(struct vp_qga *qga, const char *command, json_object *arguments,
-		   json_object **result, struct vp_error *err)
+static void take_stale_line(struct vp_qga *qga, size_t len)
 {
+	const uint8_t *line = qga->input.data, *sentinel = memrchr(line, SENTINEL, len);
+	g_autoptr(json_object) reply =
+		sentinel ? parse((const char *)sentinel + 1, len - (size_t)(sentinel + 1 - line))
+			 : NULL;
+	uint64_t id = vp_json_number(reply, "return");
+	qga->sync_heard |= id > qga->first_sync && id <= qga->last_sync;
+	qga->in_step = id == qga->last_sync;
+	vp_buffer_drop_front(&qga->input, len + 1);
+}
+
+static int receive_on_socket(struct vp_qga *qga, uint64_t deadline, json_object **reply,
+			     struct vp_failure *failure)
+{
+	size_t len = 0;
+	while (!qga->in_step) {
+		int r = read_line(qga, deadline, &len, failure);
+		VP_TRY(r);
+		if (r)
+			take_stale_line(qga, len);
+		if (qga->in_step)
+			VP_TRY(send_line(qga, qga->request, failure));
+		else if (!r && !qga->sync_heard && vp_now() - qga->sync_at > SYNC_INTERVAL)
+			return send_sync(qga, failure);
+		else if (!r || vp_now() > deadline)
+			return 0;
+	}
+	int r = read_line(qga, deadline, &len, failure);
+	if (r > 0) {
+		*reply = parse((const char *)qga->input.data, len);
+		vp_buffer_drop_front(&qga->input, len + 1);
+	}
+	return r;
+}
+
+/* Through libvirt. */
+
+static void run_call(void *pointer)
+{
+	struct call *call = pointer;
+	call->reply = virDomainQemuAgentCommand(call->domain, call->request, call->seconds, 0);
+	call->error_code = virGetLastErrorCode();
+	call->error = g_strdup(virGetLastErrorMessage());
+}
+
+static void free_call(void *pointer)
+{
+	struct call *call = pointer;
+	virDomainFree(call->domain);
+	free(call->reply);
+	g_free(call->request);
+	g_free(call->error);
+	g_free(call);
+}
+
+static int send_through_libvirt(struct vp_qga *qga, struct vp_failure *failure)
+{
+	if (!qga->domain->domain || virDomainRef(qga->domain->domain) < 0)
+		return vp_fail(failure, VP_RETRY, "the connection to libvirt broke");
+	qga->call = g_new(struct call, 1);
+	*qga->call = (struct call){
+		.domain = qga->domain->domain,
+		.request = g_strdup(qga->request),
+		.seconds =
+			(int)(VP_BUSY_FACTOR * vp_watchdog_timeout(qga->watchdog) / VP_SECOND) + 1,
+		.began = vp_now(),
+	};
+	qga->job = vp_job_start(run_call, qga->call, free_call);
+	return 0;
+}
+
+/* Before a command libvirt waits for its turn and synchronises, which it gives up after five
+ * seconds whatever the timeout. A call that ends so, before its own time, has sent no command. */
+static bool was_not_sent(const struct call *call)
+{
+	uint64_t took = vp_now() - call->began;
+	return (call->error_code == VIR_ERR_AGENT_UNRESPONSIVE ||
+		call->error_code == VIR_ERR_AGENT_UNSYNCED ||
+		call->error_code == VIR_ERR_OPERATION_TIMEOUT) &&
+	       took > SYNC_INTERVAL && took / VP_SECOND + 1 < (unsigned)call->seconds;
+}
+
+static int receive_through_libvirt(struct vp_qga *qga, uint64_t deadline, json_object **reply,
+				   struct vp_failure *failure)
+{
+	if (!vp_job_wait(qga->job, deadline))
+		return 0;
+	const struct call *call = qga->call;
+	if (call->reply) {
+		*reply = parse(call->reply, strlen(call->reply));
+		return 1;
+	}
+	if (was_not_sent(call)) {
+		g_clear_pointer(&qga->job, vp_job_release);
+		return send_through_libvirt(qga, failure);
+	}
+	/* libvirt turns qemu-ga's errors into its own. In every language they name the command,
+	 * which no other error of this call does, and end with qemu-ga's words. */
+	const char *named = strstr(call->error, qga->command);
+	const char *why = named ? strstr(named, ": ") : NULL;
+	if (named)
+		return failed_in_guest(qga->command, why ? why + 2 : call->error, failure);
+	g_autofree char *text = vp_printable(call->error, 400);
+	return vp_fail(failure, VP_RETRY, "qemu-ga does not answer: %s", text);
+}
+
+/* Either way. */
+
+int vp_qga_send(struct vp_qga *qga, const char *command, json_object *arguments,
+		struct vp_failure *failure)
+{
+	if (qga->command)
+		vp_qga_release(qga);
 	g_autoptr(json_object) request = json_object_new_object();
 	vp_json_set_text(request, "execute", command);
 	if (arguments)
 		json_object_object_add(request, "arguments", arguments);
-	const char *text = json_object_to_json_string_ext(
-		request, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
+	qga->command = command;
+	qga->request = g_strdup(json_object_to_json_string_ext(
+		request, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE));
+	int r = qga->domain ? send_through_libvirt(qga, failure) : send_on_socket(qga, failure);
+	if (r < 0)
+		vp_qga_release(qga);
+	return r;
+}
+
+int vp_qga_receive(struct vp_qga *qga, uint64_t deadline, json_object **result,
+		   struct vp_failure *failure)
+{
 	g_autoptr(json_object) reply = NULL;
-	VP_TRY(qga->domain ? exchange_through_libvirt(qga, command, text, &reply, err)
-			   : exchange_on_socket(qga, text, &reply, err));
-	json_object *failure = vp_json_member(reply, "error", json_type_object), *value = NULL;
-	if (failure)
-		return failed_in_guest(command, vp_json_text(failure, "desc"), err);
+	int r = qga->domain ? receive_through_libvirt(qga, deadline, &reply, failure)
+			    : receive_on_socket(qga, deadline, &reply, failure);
+	if (r < 0)
+		vp_qga_release(qga);
+	if (r <= 0)
+		return r;
+	const char *command = g_steal_pointer(&qga->command);
+	g_clear_pointer(&qga->job, vp_job_release);
+	g_clear_pointer(&qga->request, g_free);
+	json_object *error = vp_json_member(reply, "error", json_type_object), *value = NULL;
+	if (error)
+		return failed_in_guest(command, vp_json_text(error, "desc"), failure);
 	if (!json_object_object_get_ex(reply, "return", &value)) {
 		vp_qga_release(qga);
-		return vp_error_set(err, EBADMSG, "qemu-ga's reply to %s is malformed", command);
+		return vp_fail(failure, VP_DISCARD, "qemu-ga's reply to %s is malformed", command);
 	}
 	if (result)
 		*result = json_object_get(value);
-	return 0;
+	return 1;
 }
 
-int vp_qga_greet(struct vp_qga *qga, struct vp_error *err)
+int vp_qga_execute(struct vp_qga *qga, const char *command, json_object *arguments,
+		   json_object **result, struct vp_failure *failure)
 {
-	g_autoptr(json_object) info = NULL;
-	int r = vp_qga_execute(qga, "guest-info", NULL, &info, err);
-	json_object_put(qga->commands);
-	qga->commands =
-		json_object_get(vp_json_member(info, "supported_commands", json_type_array));
-	return r == -EACCES || r == -EREMOTEIO ? 0 : r;
+	VP_TRY(vp_qga_send(qga, command, arguments, failure));
+	int r;
+	while (!(r = vp_qga_receive(qga, vp_now() + VP_WATCHDOG_TICK, result, failure))) {
+		if (vp_watchdog_check_silence(qga->watchdog, failure) == 0)
+			continue;
+		vp_qga_release(qga);
+		return vp_fail(
+			failure, VP_RETRY,
+			"qemu-ga does not answer%s%s: it is not running, the VM is paused, "
+			"hung or booting, or another program holds it (--timeout allows more)",
+			qga->path ? " on " : "", qga->path ? qga->path : "");
+	}
+	vp_watchdog_feed(qga->watchdog);
+	return MIN(r, 0);
 }
 
 static bool is_allowed(const struct vp_qga *qga, const char *command)
@@ -221,14 +360,69 @@ static bool is_allowed(const struct vp_qga *qga, const char *command)
 	return !qga->commands;
 }
 
-int vp_qga_require(const struct vp_qga *qga, const char *const *commands, struct vp_error *err)
+static int list_commands(struct vp_qga *qga, struct vp_failure *failure)
+{
+	g_autoptr(json_object) info = NULL;
+	int r = vp_qga_execute(qga, "guest-info", NULL, &info, failure);
+	json_object_put(qga->commands);
+	qga->commands =
+		json_object_get(vp_json_member(info, "supported_commands", json_type_array));
+	return r < 0 && (failure->recovery == VP_RETRY || failure->recovery == VP_DISCARD) ? r : 0;
+}
+
+/* guest-info shows the commands of a frozen guest as blocked. */
+static bool is_frozen(struct vp_qga *qga)
+{
+	struct vp_failure ignored;
+	g_autoptr(json_object) status = NULL;
+	return !is_allowed(qga, "guest-file-open") && !is_allowed(qga, "guest-fsfreeze-freeze") &&
+	       is_allowed(qga, "guest-fsfreeze-status") &&
+	       vp_qga_execute(qga, "guest-fsfreeze-status", NULL, &status, &ignored) == 0 &&
+	       !g_strcmp0(json_object_get_string(status), "frozen");
+}
+
+int vp_qga_greet(struct vp_qga *qga, struct vp_failure *failure)
+{
+	vp_watchdog_begin(qga->watchdog, "waiting for qemu-ga", 1);
+	VP_TRY(list_commands(qga, failure));
+	for (uint64_t deadline = vp_now() + vp_watchdog_timeout(qga->watchdog); is_frozen(qga);) {
+		vp_watchdog_begin(qga->watchdog, "waiting for its frozen filesystems to thaw", 1);
+		/* Whoever froze it needs the socket to thaw it. */
+		vp_qga_release(qga);
+		if (vp_now() > deadline)
+			return failed_in_guest("guest-info", "frozen state", failure);
+		VP_TRY(vp_watchdog_check(qga->watchdog, failure));
+		g_usleep(THAW_INTERVAL / 1000);
+		VP_TRY(list_commands(qga, failure));
+	}
+	/* Only Linux has this command, which spares a round trip. */
+	if (qga->commands && is_allowed(qga, "guest-get-memory-blocks"))
+		return 0;
+	g_autofree char *system = vp_qga_system(qga);
+	return g_strcmp0(system, "mswindows")
+		       ? 0
+		       : vp_fail(failure, VP_DROP,
+				 "it runs Windows, and only Linux guests can be named");
+}
+
+int vp_qga_require(const struct vp_qga *qga, const char *const *commands,
+		   struct vp_failure *failure)
 {
 	g_autoptr(GString) blocked = g_string_new(NULL);
 	for (; *commands; commands++)
 		if (!is_allowed(qga, *commands))
 			g_string_append_printf(blocked, "%s%s", blocked->len ? ", " : "",
 					       *commands);
-	return blocked->len ? vp_error_set(err, EACCES, "blocked in the guest's qemu-ga: %s",
-					   blocked->str)
+	return blocked->len ? vp_fail(failure, VP_DEGRADE, "blocked in the guest's qemu-ga: %s",
+				      blocked->str)
 			    : 0;
+}
+
+char *vp_qga_system(struct vp_qga *qga)
+{
+	struct vp_failure ignored;
+	g_autoptr(json_object) system = NULL;
+	if (is_allowed(qga, "guest-get-osinfo"))
+		vp_qga_execute(qga, "guest-get-osinfo", NULL, &system, &ignored);
+	return g_strdup(vp_json_text(system, "id"));
 }

@@ -1,29 +1,49 @@
 /* The QEMU guest agent's protocol, through libvirt or straight on its socket. Replies are
- * untrusted. */
+ * untrusted.
+ *
+ * A command fails with VP_DEGRADE if it ran in the guest and failed there, with VP_RETRY if it got
+ * no answer or the guest is frozen, with VP_DROP if it is blocked or the reply is too large, and
+ * with VP_DISCARD if the reply is malformed. */
 #pragma once
 
 #include "host/base/json.h"
-#include "host/source/channel.h"
+#include "host/source/transport.h"
+#include "host/source/watchdog.h"
 
 struct vp_qga;
 
-/* A socket is connected at the first command, and held until vp_qga_release(). */
-struct vp_qga *vp_qga_on_socket(const char *path, uint64_t timeout_ns);
-struct vp_qga *vp_qga_on_domain(const struct vp_domain *d, uint64_t timeout_ns);
-/* Takes over a channel that is connected already. */
-struct vp_qga *vp_qga_on_channel(struct vp_channel *channel, uint64_t timeout_ns);
-/* Others, such as backups, need the socket too. */
+/* Returns a client that connects at the first command, and holds the socket until it is released.
+ * The watchdog bounds its waits, and must outlive it. */
+struct vp_qga *vp_qga_on_socket(const char *path, struct vp_watchdog *watchdog);
+/* Returns a client that goes through libvirt. `d` must outlive it. */
+struct vp_qga *vp_qga_on_domain(const struct vp_domain *d, struct vp_watchdog *watchdog);
+/* Returns a client that takes over a transport which is connected already. */
+struct vp_qga *vp_qga_on_transport(struct vp_transport *transport, struct vp_watchdog *watchdog);
+/* Gives up any command that is under way, and frees the socket for others, such as backups. */
 void vp_qga_release(struct vp_qga *qga);
+/* Frees the client, which may be NULL. */
 void vp_qga_free(struct vp_qga *qga);
 VP_DEFINE_FREEP(vp_qga)
-uint64_t vp_qga_timeout(const struct vp_qga *qga);
+/* Returns the client's watchdog. */
+struct vp_watchdog *vp_qga_watchdog(const struct vp_qga *qga);
 
-/* Takes over `arguments`, which may be NULL, as may `result`. Fails with -EACCES for a command that
- * the guest blocks, -EREMOTEIO for one that failed in it, and otherwise if it did not answer. */
+/* Sends a command without waiting for its reply. It takes over `arguments`, which may be NULL.
+ * `command` is a literal. */
+int vp_qga_send(struct vp_qga *qga, const char *command, json_object *arguments,
+		struct vp_failure *failure);
+/* Returns 1 when the reply has come, and 0 if it has not by `deadline`. The caller owns `*result`,
+ * unless `result` is NULL. */
+int vp_qga_receive(struct vp_qga *qga, uint64_t deadline, json_object **result,
+		   struct vp_failure *failure);
+/* Sends a command, and waits for its reply for as long as the watchdog's present phase allows. */
 int vp_qga_execute(struct vp_qga *qga, const char *command, json_object *arguments,
-		   json_object **result, struct vp_error *err);
-/* Asks what is allowed. */
-int vp_qga_greet(struct vp_qga *qga, struct vp_error *err);
-/* After vp_qga_greet(). Fails with -EACCES, naming those of the NULL-ended list that are blocked.
- */
-int vp_qga_require(const struct vp_qga *qga, const char *const *commands, struct vp_error *err);
+		   json_object **result, struct vp_failure *failure);
+
+/* Asks what is allowed. It waits out a short freeze of the guest's filesystems, during which
+ * qemu-ga refuses nearly everything, and fails with VP_DROP for a Windows guest. */
+int vp_qga_greet(struct vp_qga *qga, struct vp_failure *failure);
+/* Fails with VP_DEGRADE if the greeting showed any of a NULL-ended list to be blocked. */
+int vp_qga_require(const struct vp_qga *qga, const char *const *commands,
+		   struct vp_failure *failure);
+/* Returns a copy of the ID in the guest's os-release, such as "rhel", or NULL. */
+char *vp_qga_system(struct vp_qga *qga);

@@ -5,15 +5,13 @@
 #include "host/capture/file.h"
 #include "host/source/qga.h"
 
-struct vp_qga_kernel {
-	struct vp_qga *qga;
-	struct vp_capture *capture;
-	uint32_t vm;
-	char boot_id[64];      /* empty before the first snapshot */
-	uint32_t modules_hash; /* of that snapshot */
-};
+struct vp_qga_kernel;
 
-/* `last` says that the capture ends in order. */
-int vp_qga_kernel_snapshot(struct vp_qga_kernel *k, bool last, struct vp_error *err);
+/* Returns a reader for the VM of that number in the capture. The caller frees it before `qga`. */
+struct vp_qga_kernel *vp_qga_kernel_new(struct vp_qga *qga, struct vp_capture *capture,
+					uint32_t vm);
+void vp_qga_kernel_free(struct vp_qga_kernel *k);
+/* Stores the kernel's symbols and modules. `last` says that the capture ends in order. */
+int vp_qga_kernel_snapshot(struct vp_qga_kernel *k, bool last, struct vp_failure *failure);
 /* Notes that the guest is still in the same boot, with the same modules, or takes a snapshot. */
-int vp_qga_kernel_check(struct vp_qga_kernel *k, struct vp_error *err);
+int vp_qga_kernel_check(struct vp_qga_kernel *k, struct vp_failure *failure);

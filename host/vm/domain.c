@@ -8,6 +8,8 @@
 
 #define CHANNEL_NAMED(name) "/domain/devices/channel[target/@name='" name "']"
 #define AGENT_CHANNEL CHANNEL_NAMED(VP_CHANNEL_NAME)
+/* libvirt opens the device of such an interface, and passes QEMU the descriptor. */
+#define PASSED_INTERFACE "[@type='direct' or @type='vdpa' or target/@managed='no']"
 
 static void ignore_error(void *context, virErrorPtr error)
 {
@@ -120,37 +122,84 @@ char *vp_domain_channel_path(const struct vp_domain *d)
 	return path;
 }
 
-int vp_domain_inspect(virDomainPtr domain, struct vp_domain_facts *facts, struct vp_error *err)
+static struct vp_domain_facts facts_of(xmlXPathContextPtr context)
 {
-	int state = 0;
-	VP_AUTO(free_xml)
-	xmlXPathContextPtr context =
-		virDomainGetState(domain, &state, NULL, 0) < 0 ? NULL : read_xml(domain);
-	if (!context)
-		return vp_libvirt_error(err, "cannot read the domain");
-	*facts = (struct vp_domain_facts){
-		.paused = state != VIR_DOMAIN_RUNNING && state != VIR_DOMAIN_BLOCKED,
+	return (struct vp_domain_facts){
 		.uses_kvm = has(context, "/domain", "[@type='kvm']"),
 		.protected_guest = has(context, "/domain", "/launchSecurity"),
 		.vcpus = evaluate(context,
 				  "sum(/domain/vcpu/@current | /domain/vcpu[not(@current)])"),
 		.agent = channel_state(context, AGENT_CHANNEL),
 		.qga = channel_state(context, CHANNEL_NAMED("org.qemu.guest_agent.0")),
+		.has_virtio_serial =
+			has(context, "/domain/devices/controller", "[@type='virtio-serial']"),
+		.under_apparmor = has(context, "/domain/seclabel",
+				      "[@model='apparmor' and not(@type='none')]"),
+		.has_passed_interface = has(context, "/domain/devices/interface", PASSED_INTERFACE),
 		.agent_channel_is_ours =
 			has(context, AGENT_CHANNEL, "/alias[@name='" VP_CHANNEL_ALIAS "']"),
 	};
+}
+
+int vp_domain_inspect(virDomainPtr domain, struct vp_domain_facts *facts, struct vp_error *err)
+{
+	int state = 0;
+	VP_AUTO(free_xml)
+	xmlXPathContextPtr context =
+		virDomainGetState(domain, &state, NULL, 0) < 0 ? NULL : read_xml(domain);
+	if (!context && virGetLastErrorCode() == VIR_ERR_NO_DOMAIN)
+		return vp_error_set(err, ENOENT, "the domain is gone");
+	if (!context)
+		return vp_libvirt_error(err, "cannot read the domain");
+	*facts = facts_of(context);
+	facts->paused = state != VIR_DOMAIN_RUNNING && state != VIR_DOMAIN_BLOCKED;
 	return state == VIR_DOMAIN_SHUTOFF ? vp_error_set(err, ENOENT, "the domain has stopped")
 					   : 0;
 }
 
-bool vp_domain_is_migrating(const struct vp_domain *d)
+enum vp_domain_job vp_domain_job(const struct vp_domain *d)
 {
 	virTypedParameterPtr parameters = NULL;
 	int type = VIR_DOMAIN_JOB_NONE, count = 0, operation = 0;
 	virDomainGetJobStats(d->domain, &type, &parameters, &count, 0);
 	virTypedParamsGetInt(parameters, count, VIR_DOMAIN_JOB_OPERATION, &operation);
 	virTypedParamsFree(parameters, count);
-	return type != VIR_DOMAIN_JOB_NONE && operation != VIR_DOMAIN_JOB_OPERATION_BACKUP;
+	if (type == VIR_DOMAIN_JOB_NONE)
+		return VP_JOB_NONE;
+	return operation == VIR_DOMAIN_JOB_OPERATION_BACKUP ? VP_JOB_BACKUP : VP_JOB_MIGRATION;
+}
+
+bool vp_domain_has_block_job(const struct vp_domain *d)
+{
+	VP_AUTO(free_xml) xmlXPathContextPtr context = read_xml(d->domain);
+	xmlXPathObjectPtr disks =
+		context ? xmlXPathEvalExpression(
+				  (const xmlChar *)"/domain/devices/disk/target/@dev", context)
+			: NULL;
+	bool found = false;
+	for (int i = 0; disks && disks->nodesetval && i < disks->nodesetval->nodeNr && !found;
+	     i++) {
+		xmlChar *disk = xmlNodeGetContent(disks->nodesetval->nodeTab[i]);
+		virDomainBlockJobInfo info;
+		found = virDomainGetBlockJobInfo(d->domain, (const char *)disk, &info, 0) == 1;
+		xmlFree(disk);
+	}
+	xmlXPathFreeObject(disks);
+	return found;
+}
+
+/* On any unplug libvirt writes the VM's AppArmor profile anew from its XML. The rules that it had
+ * added for descriptors and for the files of jobs are then gone. */
+const char *vp_domain_unplug_hazard(const struct vp_domain_facts *facts)
+{
+	if (!facts->under_apparmor)
+		return NULL;
+	if (facts->has_passed_interface)
+		return "an unplug would make libvirt drop the AppArmor rule for its macvtap or "
+		       "vDPA interface";
+	return facts->has_job ? "an unplug would make libvirt drop the AppArmor rules for its "
+				"running backup or block job"
+			      : NULL;
 }
 
 int vp_domain_plug_channel(const struct vp_domain *d, struct vp_error *err)
@@ -173,8 +222,7 @@ int vp_domain_unplug_channel(const struct vp_domain *d, uint64_t limit_ns, struc
 	for (uint64_t deadline = vp_now() + limit_ns;; g_usleep(20000)) {
 		struct vp_domain_facts facts = { 0 };
 		int r = vp_domain_inspect(d->domain, &facts, err);
-		if (r == -ENOENT || (r == 0 && !facts.agent_channel_is_ours) ||
-		    virGetLastErrorCode() == VIR_ERR_NO_DOMAIN)
+		if (r == -ENOENT || (r == 0 && !facts.agent_channel_is_ours))
 			return 0;
 		if (r < 0 || vp_now() >= deadline)
 			return vp_error_set(err, EBUSY, "%s", refusal.message);

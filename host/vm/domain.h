@@ -25,20 +25,37 @@ struct vp_domain_facts {
 	unsigned vcpus;
 	enum vp_channel_state agent, qga; /* open means that something in the guest has opened it */
 	bool agent_channel_is_ours;	  /* hot-plugged by a run of virt-perf */
+	bool has_virtio_serial, under_apparmor;
+	bool has_passed_interface; /* macvtap or vDPA */
+	bool has_job; /* a backup or a block job; vp_domain_inspect() leaves it false */
 };
 
-/* A NULL `uri` means what it means to virsh. */
+enum vp_domain_job {
+	VP_JOB_NONE,
+	VP_JOB_BACKUP,
+	VP_JOB_MIGRATION, /* to a host or to a file */
+};
+
+/* Opens a connection, which the caller closes. A NULL `uri` means what it means to virsh. */
 int vp_libvirt_connect(const char *uri, virConnectPtr *out, struct vp_error *err);
-/* The error of this thread's last libvirt call, after `what`. */
+/* Fills `err` with `what` and the error of this thread's last libvirt call, and returns -EIO. */
 int vp_libvirt_error(struct vp_error *err, const char *what);
 
-/* Does nothing while the connection is alive. */
+/* Connects, unless the connection is still alive. Fails with -ENOENT if the domain is gone. */
 int vp_domain_connect(struct vp_domain *d, const char *uri, const char *uuid, struct vp_error *err);
+/* Closes the connection, if there is one. */
 void vp_domain_disconnect(struct vp_domain *d);
+/* Reads the domain's state and XML. Fails with -ENOENT if it has stopped or is gone. */
 int vp_domain_inspect(virDomainPtr domain, struct vp_domain_facts *facts, struct vp_error *err);
-/* The path of the agent channel's socket, or NULL. */
+/* Returns a copy of the path of the agent channel's socket, or NULL. */
 char *vp_domain_channel_path(const struct vp_domain *d);
-bool vp_domain_is_migrating(const struct vp_domain *d);
-/* These change the running domain, never its saved definition. */
+/* Returns the long job that libvirt is running on the domain. */
+enum vp_domain_job vp_domain_job(const struct vp_domain *d);
+/* Returns true if a disk is being copied, pulled or committed. */
+bool vp_domain_has_block_job(const struct vp_domain *d);
+/* Returns why unplugging a device would harm the VM, or NULL if it would not. */
+const char *vp_domain_unplug_hazard(const struct vp_domain_facts *facts);
+/* Adds the agent's channel to the running domain, and never to its saved definition. */
 int vp_domain_plug_channel(const struct vp_domain *d, struct vp_error *err);
+/* Removes that channel, and waits up to `limit_ns` for it to go. */
 int vp_domain_unplug_channel(const struct vp_domain *d, uint64_t limit_ns, struct vp_error *err);

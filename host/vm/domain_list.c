@@ -120,18 +120,18 @@ static void list(void *pointer)
 	virConnectClose(connection);
 }
 
-int vp_domains_list(const struct vp_targets *targets, uint64_t limit_ns, GPtrArray *vms,
-		    struct vp_error *err)
+int vp_domains_list(const char *uri, char **chosen, enum vp_vm_role usual_role, uint64_t limit_ns,
+		    GPtrArray *vms, struct vp_error *err)
 {
 	struct listing *l = g_new0(struct listing, 1);
-	l->uri = g_strdup(targets->uri);
-	l->wanted = g_strdupv(targets->domains);
-	l->usual_role = targets->all		    ? VP_VM_CHOSEN
-			: vp_targets_given(targets) ? VP_VM_BYSTANDER
-						    : VP_VM_IF_AGENT;
+	l->uri = g_strdup(uri);
+	l->wanted = g_strdupv(chosen);
+	l->usual_role = usual_role;
 	l->vms = g_ptr_array_new();
 	bool finished;
+	vp_progress(NULL, "waiting for libvirt's list of VMs", 0, 0, NULL);
 	vp_each_within(3 * limit_ns, list, (void *[]){ l }, 1, &finished);
+	vp_progress_done(NULL);
 	if (!finished)
 		return vp_error_set(err, ETIMEDOUT,
 				    "libvirt does not answer; see whether 'virsh list' works");

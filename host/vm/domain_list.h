@@ -3,6 +3,7 @@
 
 #include "host/vm/vm.h"
 
-/* Adds every running domain, with the role that the targets give it. */
-int vp_domains_list(const struct vp_targets *targets, uint64_t limit_ns, GPtrArray *vms,
-		    struct vp_error *err);
+/* Adds every running domain to `vms`. Those in `chosen`, a list of names, UUIDs and ids that may be
+ * NULL, become VP_VM_CHOSEN, and the others get `usual_role`. */
+int vp_domains_list(const char *uri, char **chosen, enum vp_vm_role usual_role, uint64_t limit_ns,
+		    GPtrArray *vms, struct vp_error *err);

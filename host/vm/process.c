@@ -103,3 +103,18 @@ void vp_process_vcpu_tids(uint32_t pid, GArray *tids)
 			g_array_index(tids, uint32_t, number) = tid;
 	}
 }
+
+uint64_t vp_process_demand(uint32_t pid, const GArray *tids)
+{
+	uint64_t sum = 0;
+	for (guint i = 0; i < tids->len; i++) {
+		g_autofree char *path = g_strdup_printf("/proc/%u/task/%u/schedstat", pid,
+							g_array_index(tids, uint32_t, i));
+		VP_AUTO_BUFFER text = { 0 };
+		vp_read_file(path, 256, &text);
+		char *waited;
+		sum += strtoull(vp_buffer_text(&text), &waited, 10);
+		sum += strtoull(waited, NULL, 10);
+	}
+	return sum;
+}

@@ -100,7 +100,8 @@ def test_an_agent_that(tool, behaviour):
     FakeAgent("bad.sock", behave)
     said, names = inject_beside_a_good_guest(tool, "--socket bad.sock", 2 if message == "timed out" else 30)
     assert re.search(f"warning: bad: .*{message}", said), said
-    assert names == ["[unknown]"] * len(NAMES)
+    # A breach of a limit keeps what came before it.
+    assert names == (NAMES if behaviour == "reconnects without end" else ["[unknown]"] * len(NAMES))
 
 
 @pytest.mark.parametrize("behaviour", QGAS)

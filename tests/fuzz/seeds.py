@@ -94,16 +94,13 @@ def qga_replies():
 
     names = ["guest-file-open", "guest-file-read", "guest-file-close"]
     reading = [{"supported_commands": [{"name": name, "enabled": True} for name in names]}]
-    for content in ("12.5 3", "boot", examples.kallsyms(), examples.MODULES, "", "", "6.1"):
+    for content in ("12.5 3", "boot", examples.MODULES, "", examples.kallsyms(), examples.MODULES, "", "", "6.1"):
         reading += file(content)
     running = [
         {},
         {"id": "debian"},
-        1000,
-        {"count": 3},
-        {},
         {"pid": 5},
-        {"exited": True, "exitcode": 0, "out-data": "L3J1bg=="},
+        {"exited": True, "exitcode": 1, "err-data": "L3J1bg=="},
     ]
     for replies in (reading, running):
         yield "".join(json.dumps({"return": reply}) + "\n" for reply in replies).encode()

@@ -79,6 +79,20 @@ def test_noexec_directories_are_passed_over(tool, session):
 
 
 @pytest.mark.usefixtures("bare")
+def test_a_run_that_is_killed_while_it_deploys_leaves_nothing_in_the_guest(tool, session):
+    # This head takes a part of the agent, and goes on only when the host is gone.
+    held = "#!/bin/sh\\nbusybox head -c 9; touch /run/held; busybox cat\\n"
+    session.guest("bare", f'rm /bin/head; printf "{held}" >/bin/head; chmod +x /bin/head')
+    process = tool.start(f"{SNAPSHOT} --vm bare")
+    wait_until(lambda: "held" in session.guest("bare", "ls /run"))
+    assert "-19" in session.guest("bare", "cut -d\\  -f19 /proc/$(pidof head)/stat")
+    process.kill()
+    wait_until(lambda: "virt-perf-deploy" not in session.guest("bare", "ls -a /run; ps"))
+    session.guest("bare", "ln -sf busybox /bin/head; rm /run/held")
+    assert "deployed by qemu-ga" in tool(f"{SNAPSHOT} --vm bare").stderr
+
+
+@pytest.mark.usefixtures("bare")
 def test_no_deploy_reads_the_kernels_files(tool, session):
     assert "qemu-ga alone" in tool(f"{SNAPSHOT} --vm bare --no-deploy").stderr
     assert_has_kallsyms(tool, session, "bare")
@@ -184,6 +198,14 @@ def test_a_reboot_gives_a_second_boot(tool, session):
     assert_has_kallsyms(tool, session, "ready")
 
 
+def test_a_deployed_agent_is_deployed_again_after_a_reboot(tool, session):
+    process = start_capture(tool, "--vm bare")
+    session.guest("bare", "reboot -f")
+    session.await_following("bare")
+    assert "seen in 2 boots" in interrupt(tool, process)
+    assert_has_kallsyms(tool, session, "bare")
+
+
 def test_a_vm_whose_memory_is_on_the_move_is_skipped(tool, session):
     # A live dump is a migration into a file, and this one has no reader.
     session.shell("mkfifo work/dump; (exec 3<>work/dump; virsh dump --live bare work/dump) >/dev/null 2>&1 &")
@@ -207,6 +229,13 @@ def test_udev_starts_the_installed_agent_of_a_guest_that_blocks_everything(tool,
     for _ in range(2):
         assert "its installed agent, on a hot-plugged channel" in tool(f"{SNAPSHOT} --vm packaged").stderr
         wait_until(lambda: session.guest("packaged", "systemctl is-active virt-perf-agent || true") == "inactive\n")
+    # The host's own checks may fail here.
+    findings = json.loads(tool.start(f"doctor --vm packaged --json {PATIENT}").communicate()[0])
+    checks = {f["check"]: f["status"] for f in findings if f["subject"] == "packaged"}
+    assert checks == {"kvm": "warning", "qemu-ga": "ok", "agent": "ok"}
+    session.restart_qga("packaged")
+    wait_until(lambda: session.guest("packaged", "systemctl is-active virt-perf-agent || true") == "inactive\n")
+    assert "its installed agent, on a hot-plugged channel" in tool(f"{SNAPSHOT} --vm packaged").stderr
 
 
 def test_a_vm_that_migrates_away_keeps_what_it_sent_and_is_cleared_over_there(tool, session):

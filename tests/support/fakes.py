@@ -73,11 +73,13 @@ class FakeQga(Server):
 
     def __init__(self, path, on_read=None, stale=b"", system="debian"):
         self.on_read, self.stale, self.system, self.unread = on_read, stale, system, b""
+        self.opened = []
         self.files = {"/proc/kallsyms": examples.kallsyms(), "/proc/modules": examples.MODULES}
         super().__init__(path)
 
     def answer(self, command, arguments):
         if command == "guest-file-open":
+            self.opened.append(arguments["path"])
             if arguments["path"] not in self.files:
                 return {"error": {"class": "GenericError", "desc": "No such file"}}
             self.unread = self.files[arguments["path"]].encode()
@@ -97,4 +99,7 @@ class FakeQga(Server):
             reply = json.dumps(self.answer(command, request.get("arguments", {}))).encode() + b"\n"
             if command == "guest-file-read" and self.on_read:
                 reply = self.on_read()
-            self.connection.sendall(b"\xff" * (command == "guest-sync-delimited") + reply)
+            # The real one complains of the sentinel, and sends one of its own.
+            if command == "guest-sync-delimited":
+                reply = b'{"error": {"desc": "JSON parse error, stray byte"}}\n\xff' + reply
+            self.connection.sendall(reply)

@@ -1,2 +1,4 @@
 units = [
+  'agent_client',
+  'rate_limits',
 ]

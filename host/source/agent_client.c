@@ -1,0 +1,335 @@
+#include "host/source/agent_client.h"
+
+#include "common/messages.h"
+#include "host/source/clock_probe.h"
+
+#define MIB (1ULL << 20)
+#define LAST_AGENT_TYPE 0x1ff
+#define GREETING_INTERVAL (250 * VP_MS)
+#define HELLO_INTERVAL VP_SECOND
+#define SILENCE (2 * VP_SECOND)
+#define MAX_JUNK (64 * MIB)
+#define JUNK_PERIOD (60 * VP_SECOND)
+#define FETCHES_AHEAD 4
+/* Each MiB of files buys a second, so that a large file passes and a trickle does not. */
+#define MAX_BOUGHT_SECONDS 4096
+
+/* What holds from one WELCOME to the next. */
+struct session {
+	bool welcomed, serves_early, start_sent, started, stop_sent, stopped;
+	struct vp_clock_probe clock;
+	struct vp_start_progress progress;
+	uint64_t kallsyms_bytes, file_bytes;
+	unsigned fetches_open, fetches_done;
+};
+
+struct vp_agent_client {
+	const struct vp_source_context *context;
+	struct vp_transport *transport;
+	struct vp_deframer *input;
+	uint32_t nonce;
+	uint64_t heard_at, hello_at, junk_since;
+	struct session session;
+	GHashTable *asked; /* the files asked of an agent that serves each only once */
+};
+
+struct vp_agent_client *vp_agent_client_new(struct vp_transport *transport,
+					    const struct vp_source_context *context)
+{
+	struct vp_agent_client *c = g_new0(struct vp_agent_client, 1);
+	c->context = context;
+	c->transport = transport;
+	c->nonce = (uint32_t)g_random_int_range(1, INT32_MAX);
+	c->input = vp_deframer_new(VP_FRAME_MAX, c->nonce);
+	vp_deframer_tolerate(c->input, MAX_JUNK);
+	c->junk_since = vp_now();
+	c->asked = g_hash_table_new(NULL, NULL);
+	return c;
+}
+
+static int broke(struct vp_failure *failure)
+{
+	return vp_fail(failure, VP_RETRY, "the connection to its agent broke");
+}
+
+/* `payload` may be NULL. */
+static int request(struct vp_agent_client *c, uint16_t type, const struct vp_buffer *payload,
+		   struct vp_failure *failure)
+{
+	VP_AUTO_BUFFER bytes = { 0 };
+	/* Completes whatever half of a request an earlier host left with the agent. */
+	if (type == VP_MSG_HELLO)
+		vp_buffer_zeros(&bytes, VP_FRAME_HEADER_SIZE + VP_REQUEST_MAX);
+	vp_frame_pack(&bytes, type, c->nonce, payload ? payload->data : NULL,
+		      payload ? payload->len : 0);
+	uint64_t deadline = vp_now() + (type == VP_MSG_BYE ? 0 : c->context->options.timeout);
+	for (size_t done = 0; done < bytes.len;) {
+		int n = c->transport->send(c->transport, bytes.data + done, bytes.len - done,
+					   deadline);
+		if (n < 0)
+			return broke(failure);
+		if (n == 0 && vp_now() >= deadline)
+			return vp_fail(failure, VP_RETRY, "its agent takes no requests");
+		done += (size_t)n;
+	}
+	return 0;
+}
+
+void vp_agent_client_free(struct vp_agent_client *c)
+{
+	if (!c)
+		return;
+	struct vp_failure ignored;
+	if (c->session.welcomed)
+		request(c, VP_MSG_BYE, NULL, &ignored);
+	vp_transport_free(c->transport);
+	vp_deframer_free(c->input);
+	g_hash_table_unref(c->asked);
+	g_free(c);
+}
+
+static int on_welcome(struct vp_agent_client *c, struct vp_cursor payload,
+		      struct vp_failure *failure)
+{
+	struct vp_welcome welcome;
+	if (!vp_welcome_decode(&payload, &welcome) || !welcome.version)
+		return vp_fail(failure, VP_DISCARD, "it sent a malformed WELCOME message");
+	vp_fetch_queue_next_connection(c->context->fetches);
+	g_hash_table_remove_all(c->asked);
+	c->session = (struct session){
+		.welcomed = true,
+		.serves_early = welcome.features & VP_AGENT_SERVES_EARLY,
+		.clock = { .capture = c->context->capture, .vm = c->context->number },
+	};
+	return 0;
+}
+
+static void note_message(struct session *s, uint16_t type, struct vp_cursor payload)
+{
+	s->started |= type == VP_MSG_STARTED && s->start_sent;
+	s->stopped |= type == VP_MSG_STOPPED;
+	if (type == VP_MSG_KALLSYMS)
+		s->kallsyms_bytes += payload.left;
+	if (type == VP_MSG_SYMBOLS || type == VP_MSG_BINARY)
+		s->file_bytes += payload.left;
+	if (type == VP_MSG_PROGRESS)
+		vp_start_progress_decode(&payload, &s->progress);
+	if (type == VP_MSG_FETCHED) {
+		s->fetches_open--;
+		s->fetches_done++;
+	}
+}
+
+static int on_frame(struct vp_agent_client *c, const struct vp_frame *frame,
+		    struct vp_failure *failure)
+{
+	const struct vp_source_context *context = c->context;
+	struct session *s = &c->session;
+	struct vp_cursor payload;
+	if (vp_deframer_unpack(c->input, frame, &payload, &failure->error) < 0)
+		return vp_failure_set(failure, VP_DISCARD);
+	c->heard_at = vp_now();
+	VP_TRY(vp_rate_limits_charge(context->limits, frame->type, payload.left, c->heard_at,
+				     failure));
+	vp_watchdog_feed(context->watchdog);
+	if (frame->type == VP_MSG_WELCOME)
+		VP_TRY(on_welcome(c, payload, failure));
+	if (!s->welcomed || frame->type < VP_MSG_WELCOME || frame->type > LAST_AGENT_TYPE)
+		return 0;
+	if (frame->type == VP_MSG_PONG)
+		vp_clock_probe_on_pong(&s->clock, payload);
+	else if (frame->type == VP_MSG_PTP)
+		vp_clock_probe_on_ptp(&s->clock, payload);
+	else if (frame->type >= VP_MSG_SYMBOLS && frame->type <= VP_MSG_FETCHED && !s->fetches_open)
+		return vp_fail(failure, VP_DISCARD, "it sent a file that was not asked for");
+	else
+		vp_capture_put_frame(context->capture, context->number, frame);
+	note_message(s, frame->type, payload);
+	return 0;
+}
+
+static int take_in(struct vp_agent_client *c, uint64_t deadline, int wake_fd,
+		   struct vp_failure *failure)
+{
+	uint8_t bytes[1 << 16];
+	int n = c->transport->receive(c->transport, bytes, sizeof(bytes), deadline, wake_fd);
+	if (n < 0)
+		return broke(failure);
+	if (vp_now() - c->junk_since > JUNK_PERIOD) {
+		c->junk_since = vp_now();
+		vp_deframer_tolerate(c->input, MAX_JUNK);
+	}
+	vp_deframer_feed(c->input, bytes, (size_t)n);
+	for (struct vp_frame frame; vp_deframer_next(c->input, &frame);)
+		VP_TRY(on_frame(c, &frame, failure));
+	if (vp_deframer_gave_up(c->input))
+		return vp_fail(failure, VP_DROP,
+			       "it is past the limit of %llu MiB a minute of bytes that are no "
+			       "frames, so only what it had sent before is used",
+			       MAX_JUNK / MIB);
+	return 0;
+}
+
+/* Takes in what comes while somebody is waiting for it. */
+static int await(struct vp_agent_client *c, struct vp_failure *failure)
+{
+	VP_TRY(vp_watchdog_check(c->context->watchdog, failure));
+	return take_in(c, vp_now() + VP_WATCHDOG_TICK, c->context->wake_fd, failure);
+}
+
+static int say_hello(struct vp_agent_client *c, uint64_t interval, struct vp_failure *failure)
+{
+	if (vp_now() - c->hello_at < interval)
+		return 0;
+	c->hello_at = vp_now();
+	VP_AUTO_BUFFER payload = { 0 };
+	vp_hello_encode(VP_PROTOCOL_VERSION, &payload);
+	return request(c, VP_MSG_HELLO, &payload, failure);
+}
+
+int vp_agent_client_greet(struct vp_agent_client *c, struct vp_failure *failure)
+{
+	VP_TRY(say_hello(c, GREETING_INTERVAL, failure));
+	VP_TRY(await(c, failure));
+	return c->session.welcomed;
+}
+
+static int ping(struct vp_agent_client *c, struct vp_failure *failure)
+{
+	uint64_t token = vp_clock_probe_next_ping(&c->session.clock);
+	if (!token)
+		return 0;
+	VP_AUTO_BUFFER payload = { 0 };
+	vp_ping_encode(token, &payload);
+	return request(c, VP_MSG_PING, &payload, failure);
+}
+
+/* The clock comes first, since the times in the snapshot mean nothing without it. */
+static int put_to_work(struct vp_agent_client *c, struct vp_failure *failure)
+{
+	if (!c->session.clock.stored.host_time)
+		return ping(c, failure);
+	const struct vp_collect_options *options = &c->context->options;
+	struct vp_start start = { .stack_hz = options->stack_hz };
+	if (options->follow)
+		start.flags = VP_START_FOLLOW |
+			      (options->kernel_only ? 0 : VP_START_TASKS | VP_START_FETCH_EARLY);
+	VP_AUTO_BUFFER payload = { 0 };
+	vp_start_encode(&start, &payload);
+	c->session.start_sent = true;
+	return request(c, VP_MSG_START, &payload, failure);
+}
+
+int vp_agent_client_start(struct vp_agent_client *c, struct vp_failure *failure)
+{
+	struct vp_watchdog *watchdog = c->context->watchdog;
+	const struct session *s = &c->session;
+	bool lists_processes = false;
+	vp_watchdog_begin(watchdog, "reading its kernel's symbols", 2);
+	while (!s->started) {
+		if (!s->start_sent)
+			VP_TRY(put_to_work(c, failure));
+		if (s->progress.phase == VP_PHASE_PROCESSES && !lists_processes) {
+			vp_watchdog_begin(watchdog, "listing its processes", 2);
+			lists_processes = true;
+		}
+		if (s->progress.phase == VP_PHASE_KERNEL || s->progress.phase == VP_PHASE_PROCESSES)
+			vp_watchdog_count(watchdog, s->progress.done, 0,
+					  s->progress.phase == VP_PHASE_PROCESSES ? "processes"
+										  : "symbols");
+		else if (s->kallsyms_bytes)
+			vp_watchdog_count(watchdog, s->kallsyms_bytes, 0, VP_UNIT_BYTES);
+		VP_TRY(await(c, failure));
+	}
+	return 0;
+}
+
+/* Only a few are sent ahead, so that a hot file which is found later can still go first. */
+static int send_fetches(struct vp_agent_client *c, struct vp_failure *failure)
+{
+	const struct vp_source_context *context = c->context;
+	struct session *s = &c->session;
+	struct vp_fetch_request next;
+	while (s->started && (s->serves_early || s->stopped) && s->fetches_open < FETCHES_AHEAD &&
+	       vp_rate_limits_allow_fetch(context->limits, vp_now()) &&
+	       vp_fetch_queue_take(context->fetches, &next)) {
+		if (!s->serves_early && !g_hash_table_add(c->asked, GUINT_TO_POINTER(next.file)))
+			continue;
+		struct vp_fetch fetch = { .file = next.file,
+					  .whole = context->options.whole_files,
+					  .has_digest = next.has_digest };
+		memcpy(fetch.digest.bytes, next.digest, sizeof(fetch.digest.bytes));
+		VP_AUTO_BUFFER payload = { 0 };
+		vp_fetch_encode(&fetch, &payload);
+		VP_TRY(request(c, VP_MSG_FETCH, &payload, failure));
+		s->fetches_open++;
+	}
+	return 0;
+}
+
+uint64_t vp_agent_client_silence(const struct vp_agent_client *c)
+{
+	return vp_now() - c->heard_at;
+}
+
+int vp_agent_client_poll(struct vp_agent_client *c, struct vp_failure *failure)
+{
+	const struct session *s = &c->session;
+	uint64_t deadline = vp_now() + HELLO_INTERVAL;
+	/* A paused guest's agent ignores a HELLO when it wakes, and a rebooted guest's answers it.
+	 */
+	if (vp_agent_client_silence(c) > SILENCE) {
+		VP_TRY(say_hello(c, HELLO_INTERVAL, failure));
+	} else if (!s->start_sent) {
+		VP_TRY(put_to_work(c, failure));
+	} else if (s->started) {
+		VP_TRY(ping(c, failure));
+		deadline = MIN(deadline, vp_clock_probe_due_at(&s->clock));
+	}
+	VP_TRY(send_fetches(c, failure));
+	return take_in(c, deadline, c->context->wake_fd, failure);
+}
+
+int vp_agent_client_stop(struct vp_agent_client *c, struct vp_failure *failure)
+{
+	struct session *s = &c->session;
+	/* An agent that has only just come back was never put to work, and would not answer. */
+	if (!s->start_sent)
+		return 0;
+	vp_watchdog_begin(c->context->watchdog, "waiting for its agent to finish", 1);
+	s->stop_sent = true;
+	VP_TRY(request(c, VP_MSG_STOP, NULL, failure));
+	while (s->stop_sent && !s->stopped) {
+		VP_TRY(send_fetches(c, failure));
+		int r = await(c, failure);
+		if (r < 0)
+			return failure->recovery == VP_RETRY
+				       ? vp_error_prefix(&failure->error, r,
+							 "the VM may be paused or have rebooted")
+				       : r;
+	}
+	return 0;
+}
+
+int vp_agent_client_fetch(struct vp_agent_client *c, struct vp_failure *failure)
+{
+	struct vp_watchdog *watchdog = c->context->watchdog;
+	struct session *s = &c->session;
+	s->file_bytes = s->fetches_done = 0;
+	for (bool begun = false; s->stopped; begun = true) {
+		VP_TRY(send_fetches(c, failure));
+		unsigned left = s->fetches_open + vp_fetch_queue_length(c->context->fetches);
+		if (!left)
+			break;
+		if (!begun)
+			vp_watchdog_begin(watchdog, "fetching the symbols of its programs", 2);
+		/* With nothing asked, it is the host that holds back. */
+		if (!s->fetches_open)
+			vp_watchdog_feed(watchdog);
+		vp_watchdog_count(watchdog, s->fetches_done, s->fetches_done + left, "files");
+		vp_watchdog_extend(watchdog,
+				   MIN(s->file_bytes / MIB, MAX_BOUGHT_SECONDS) * VP_SECOND);
+		VP_TRY(await(c, failure));
+	}
+	return 0;
+}

@@ -1,0 +1,143 @@
+#include "host/source/source.h"
+
+#include <sys/eventfd.h>
+
+const struct vp_source *const vp_sources[] = {
+	&vp_running_agent_source,
+	&vp_deployed_agent_source,
+	&vp_qga_source,
+	NULL,
+};
+
+void vp_source_context_init(struct vp_source_context *context, const struct vp_vm *vm,
+			    const struct vp_collect_options *options, struct vp_capture *capture,
+			    uint32_t number)
+{
+	*context = (struct vp_source_context){
+		.vm = vm,
+		.options = *options,
+		.watchdog = vp_watchdog_new(vm, options->timeout),
+		.capture = capture,
+		.number = number,
+		.limits = vp_rate_limits_new(),
+		.fetches = vp_fetch_queue_new(),
+		.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+	};
+}
+
+void vp_source_context_clear(struct vp_source_context *context)
+{
+	vp_watchdog_free(context->watchdog);
+	vp_rate_limits_free(context->limits);
+	vp_fetch_queue_free(context->fetches);
+	vp_closep(&context->wake_fd);
+}
+
+struct vp_probe vp_probe_qga(const struct vp_vm *vm, const struct vp_domain_facts *facts)
+{
+	if (vm->qga_socket || facts->qga == VP_CHANNEL_OPEN)
+		return (struct vp_probe){ .availability = VP_AVAILABLE, .taints = !vm->qga_socket };
+	if (facts->qga == VP_CHANNEL_CLOSED)
+		return (struct vp_probe){ .availability = VP_NOT_RUNNING,
+					  .reason = "no agent, and qemu-ga is not running" };
+	return (struct vp_probe){ .availability = VP_NO_CHANNEL,
+				  .reason = vm->uuid
+						    ? "no agent and no qemu-ga channel"
+						    : "not under libvirt: give --socket or --qga" };
+}
+
+bool vp_vm_is_asked(const struct vp_vm *vm)
+{
+	if (vm->refusal || vm->role == VP_VM_BYSTANDER)
+		return false;
+	return vm->role == VP_VM_CHOSEN ||
+	       vp_sources[0]->probe(vm, &vm->facts, false).availability == VP_AVAILABLE;
+}
+
+static int none_is_available(const struct vp_vm *vm, const struct vp_probe *last,
+			     struct vp_failure *failure)
+{
+	if (last->availability == VP_NOT_RUNNING)
+		return vp_fail(failure, VP_DEGRADE,
+			       "qemu-ga does not run in it. Wait if it is booting, else install "
+			       "and start qemu-guest-agent there");
+	return vp_fail(failure, VP_DEGRADE,
+		       "it has %s; 'virt-perf doctor --vm %s' shows how to add one", last->reason,
+		       vm->name);
+}
+
+int vp_sources_open(struct vp_source_context *context, const struct vp_source *last,
+		    const struct vp_source **source, void **state, struct vp_failure *failure)
+{
+	const struct vp_vm *vm = context->vm;
+	struct vp_error why = { "" };
+	struct vp_probe probe = { 0 };
+	bool tried = false;
+	last = vm->role == VP_VM_CHOSEN ? last : vp_sources[0];
+	for (const struct vp_source *const *row = vp_sources; *row; row++) {
+		probe = (*row)->probe(vm, vp_connection_facts(context->connection),
+				      context->options.may_deploy);
+		if (probe.availability == VP_AVAILABLE) {
+			context->why_no_better = why.message;
+			int r = (*row)->open(context, state, failure);
+			context->why_no_better = NULL;
+			if (r == 0)
+				*source = *row;
+			if (r == 0 || failure->recovery != VP_DEGRADE)
+				return r;
+			why = failure->error;
+			tried = true;
+		} else {
+			vp_error_format(&why, "%s", probe.reason);
+		}
+		if (*row == last)
+			return tried ? vp_failure_set(failure, VP_DEGRADE)
+				     : vp_fail(failure, VP_DEGRADE, "%s", why.message);
+	}
+	return tried ? vp_failure_set(failure, VP_DEGRADE) : none_is_available(vm, &probe, failure);
+}
+
+static void add_step(struct vp_plan *plan, const char *steps)
+{
+	bool first = !plan->steps[0];
+	g_strlcat(plan->steps, first ? "" : " If that fails, ", sizeof(plan->steps));
+	g_strlcat(plan->steps, steps, sizeof(plan->steps));
+	plan->steps[0] = g_ascii_toupper(plan->steps[0]);
+}
+
+struct vp_plan vp_plan_for(const struct vp_vm *vm, bool may_deploy)
+{
+	struct vp_plan plan = { 0 };
+	const char *reason = vm->refusal && vm->role == VP_VM_CHOSEN ? vm->refusal
+			     : vm->facts.paused			     ? "paused"
+								     : NULL;
+	const char *hazard = NULL;
+	bool taints = false;
+	for (const struct vp_source *const *row = reason ? NULL : vp_sources; row && *row; row++) {
+		struct vp_probe probe = (*row)->probe(vm, &vm->facts, may_deploy);
+		reason = plan.source ? reason : probe.reason;
+		hazard = probe.availability == VP_UNSAFE ? probe.reason : hazard;
+		if (probe.availability != VP_AVAILABLE)
+			continue;
+		plan.source = plan.source ? plan.source : *row;
+		taints |= probe.taints;
+		add_step(&plan, probe.steps);
+		if (vm->role == VP_VM_IF_AGENT && row == vp_sources)
+			break;
+	}
+	g_strlcpy(plan.summary, reason, sizeof(plan.summary));
+	if (!plan.source)
+		add_step(&plan, "nothing. Its samples stay unnamed.");
+	size_t len = strlen(plan.steps);
+	if (hazard)
+		len += (size_t)g_snprintf(plan.steps + len, sizeof(plan.steps) - len,
+					  " No channel is hot-plugged, since %s.", hazard);
+	if (plan.source)
+		g_strlcpy(plan.steps + len,
+			  taints ? " Through qemu-ga, libvirt marks the domain as tainted "
+				   "(custom-ga-command) in its log until the VM stops; nothing "
+				   "else lasts."
+				 : " Nothing lasts.",
+			  sizeof(plan.steps) - len);
+	return plan;
+}

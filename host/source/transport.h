@@ -1,0 +1,40 @@
+/* A byte stream to a guest: a unix socket, or a libvirt stream. Deadlines are in vp_now()'s time.
+ */
+#pragma once
+
+#include "host/source/failure.h"
+#include "host/vm/domain.h"
+
+struct vp_transport {
+	/* Sends some of the bytes, and returns how many. That is 0 at the deadline, and -EPIPE once
+	 * the other end has gone. */
+	int (*send)(struct vp_transport *transport, const void *data, size_t len,
+		    uint64_t deadline);
+	/* Receives bytes, and returns as `send` does. It also returns 0 as soon as `wake_fd`, an
+	 * eventfd or -1, is signalled. */
+	int (*receive)(struct vp_transport *transport, void *data, size_t capacity,
+		       uint64_t deadline, int wake_fd);
+	void (*free)(struct vp_transport *transport);
+};
+
+/* Connects to a unix socket. On success the caller frees `*out`. */
+int vp_transport_open_socket(const char *path, struct vp_transport **out,
+			     struct vp_failure *failure);
+/* Opens the agent's channel through libvirt. On success the caller frees `*out`. Fails with
+ * VP_DEGRADE if libvirt itself is unable to, and with VP_RETRY otherwise. */
+int vp_transport_open_domain(const struct vp_domain *d, struct vp_transport **out,
+			     struct vp_failure *failure);
+/* Returns true if libvirt says that another client has the agent's channel open. */
+bool vp_transport_domain_is_taken(const struct vp_domain *d);
+
+/* Closes the transport, which may be NULL. */
+static inline void vp_transport_free(struct vp_transport *transport)
+{
+	if (transport)
+		transport->free(transport);
+}
+VP_DEFINE_FREEP(vp_transport)
+
+/* Waits until `fd` has one of the poll `events`, and returns true then. Returns false at the
+ * deadline, or when the eventfd `wake_fd` is signalled, which it resets. Either may be -1. */
+bool vp_wait_for_fd(int fd, short events, uint64_t deadline, int wake_fd);
