@@ -18,7 +18,9 @@ sudo virt-perf doctor --all
 
 Checks perf, permissions, KVM and the clock, and records for one second to see
 whether guest samples arrive with addresses. For each target it asks the agent
-or qemu-ga what is allowed, and changes nothing. Each problem comes with the
+or qemu-ga what is allowed. Where qemu-ga cannot deploy the agent, it hot-plugs a
+channel for a moment to look for an installed one, unless *--no-deploy* is given.
+Nothing else is changed. Each problem comes with the
 command or XML that mends it. The exit status is 1 if a check fails.
 
 # OPTIONS

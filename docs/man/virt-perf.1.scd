@@ -31,6 +31,7 @@ The commands are *record*, *capture*, *inject*, *show*, *list*, *doctor*,
 These choose guests for *record*, *capture*, *inject*, *list* and *doctor*.
 Without any, only agents that already run under libvirt are asked. A guest is
 changed, or sent qemu-ga commands, only if *--all*, *--vm* or *--qga* names it.
+A missing socket gives a warning, unless no other VM is chosen.
 
 *--all*
 	Every running libvirt VM.
@@ -56,8 +57,8 @@ changed, or sent qemu-ga commands, only if *--all*, *--vm* or *--qga* names it.
 	Only say what would be done to each guest, and what would last.
 
 *--timeout* _seconds_
-	How long a guest may take to answer; 10 by default. Every other wait is a
-	multiple of it.
+	How long an idle guest may take to answer; 10 by default. One whose vCPUs
+	are busy gets six times as long. Every other wait is a multiple of it.
 
 # OPTIONS
 
