@@ -6,7 +6,7 @@ virt-perf-flame - write a flame graph as one HTML page
 
 # SYNOPSIS
 
-*virt-perf flame* [*-i* _profile_] [*-o* _file_] [*-e* _event_]
+*virt-perf flame* [*-i* _profile_] [*-o* _file_] [*-e* _event_] [*--weight* samples|period]
 
 # EXAMPLES
 
@@ -30,4 +30,9 @@ it.
 	_flame.html_ by default.
 
 *-e*, *--event* _event_
-	The event that the page opens on. It holds all of them.
+	The event that the page opens on. It holds all of them, named as in
+	*virt-perf-export*(1).
+
+*--weight* samples|period
+	What a box's width stands for. By default it is the period where periods vary,
+	as in *perf report*.

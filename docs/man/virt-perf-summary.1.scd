@@ -18,12 +18,15 @@ sudo virt-perf summary
 
 Ranks the VMs by the first event that samples the CPU, and splits each one's
 share into the guest's kernel, its user code, its vCPU threads on the host, its
-vhost workers, and its other threads. For a hardware event, CPU time is samples
-divided by their frequency.
+vhost workers, and its other threads. Samples weigh as much as their periods, as
+in *perf report*, and the events of a hybrid CPU's kinds of core count as one.
+For a hardware event, the CPU time of all samples is their number divided by
+their frequency, and it is shared out by period.
 
 With switch events it adds how long vCPUs were preempted, and who ran on their
 CPU meanwhile. The delay between a wake-up and running is not in switch events,
-and is not counted.
+and is not counted. Nor is a wait during which perf lost records; a warning says
+how many it lost.
 
 # OPTIONS
 
@@ -32,7 +35,8 @@ and is not counted.
 
 *--json*
 	Print an array of objects with *vm*, *machine_pid*, *event*, *samples*,
-	*time_ns* and *waiting*. *samples* and *time_ns* each hold *total*,
-	*guest_kernel*, *guest_user*, *vcpu_host*, *vhost* and *other*. *waiting*
-	holds *time_ns* and *behind*, a list of *name* and *time_ns*. What the
-	recording cannot tell is null.
+	*period*, *time_ns*, *waiting* and *lost_records*. *samples*, *period* and
+	*time_ns* each hold *total*, *guest_kernel*, *guest_user*, *vcpu_host*, *vhost*
+	and *other*. *waiting* holds *time_ns* and *behind*, a list of *name* and
+	*time_ns*. *lost_records* is the whole recording's. What the recording cannot
+	tell is null.

@@ -10,6 +10,8 @@
 #define INPUT_OPTION(place) \
 	VP_TEXT("input", 'i', place, "The profile (" VP_DEFAULT_PROFILE ")", "PROFILE")
 #define EVENT_OPTION(place, help) VP_TEXT("event", 'e', place, help, "EVENT")
+#define WEIGHT_OPTION(place) \
+	VP_TEXT("weight", 0, place, "samples or period (period, where periods vary)", "WEIGHT")
 
 static const char *or_default(const char *profile)
 {
@@ -68,6 +70,14 @@ int vp_cmd_exits(char ***arguments, struct vp_error *err)
 	return 0;
 }
 
+static int parse_weight(const char *name, enum vp_weight *weight, struct vp_error *err)
+{
+	if (name && strcmp(name, "samples") != 0 && strcmp(name, "period") != 0)
+		return vp_usage_error(err, "--weight takes samples or period, not '%s'", name);
+	*weight = !name ? VP_WEIGHT_AUTO : name[0] == 's' ? VP_WEIGHT_SAMPLES : VP_WEIGHT_PERIOD;
+	return 0;
+}
+
 static int read_stacks(const char *profile, const char *output, const char *event_name,
 		       struct vp_stack_tree **tree, struct vp_tree_event **event,
 		       struct vp_error *err)
@@ -85,10 +95,12 @@ int vp_cmd_flame(char ***arguments, struct vp_error *err)
 	g_autofree char *profile = NULL;
 	g_autofree char *output = NULL;
 	g_autofree char *event_name = NULL;
+	g_autofree char *weight_name = NULL;
 	const GOptionEntry options[] = {
 		INPUT_OPTION(&profile),
 		VP_TEXT("output", 'o', &output, "The page (flame.html)", "FILE"),
 		EVENT_OPTION(&event_name, "The event that the page opens on"),
+		WEIGHT_OPTION(&weight_name),
 		{ 0 }
 	};
 	VP_TRY(vp_parse_options(
@@ -96,13 +108,15 @@ int vp_cmd_flame(char ***arguments, struct vp_error *err)
 			NULL, "Writes a flame graph of the host and its VMs as one HTML page.",
 			options, NULL, 0 },
 		arguments, err));
+	enum vp_weight weight;
+	VP_TRY(parse_weight(weight_name, &weight, err));
 	const char *path = output ? output : "flame.html";
 	VP_AUTO(vp_stack_tree_freep) struct vp_stack_tree *tree = NULL;
 	struct vp_tree_event *event = NULL;
 	VP_TRY(read_stacks(or_default(profile), path, event_name, &tree, &event, err));
 	VP_AUTO_BUFFER page = { 0 };
 	g_autofree char *title = g_path_get_basename(or_default(profile));
-	vp_write_flame(tree, event, title, &page);
+	vp_write_flame(tree, event, weight, title, &page);
 	VP_TRY(vp_save_output(path, page.data, page.len, err));
 	vp_note("wrote %s", path);
 	return 0;
@@ -114,17 +128,21 @@ int vp_cmd_export(char ***arguments, struct vp_error *err)
 	g_autofree char *output = NULL;
 	g_autofree char *format = NULL;
 	g_autofree char *event_name = NULL;
+	g_autofree char *weight_name = NULL;
 	const GOptionEntry options[] = {
 		INPUT_OPTION(&profile),
 		VP_TEXT("output", 'o', &output, "The file (standard output)", "FILE"),
 		VP_TEXT("format", 0, &format, "folded or pprof", "FORMAT"),
 		EVENT_OPTION(&event_name, "The event (the one that samples the CPU)"),
+		WEIGHT_OPTION(&weight_name),
 		{ 0 }
 	};
 	VP_TRY(vp_parse_options(&(struct vp_syntax){ "--format FORMAT",
 						     "Writes a profile's stacks for other tools.",
 						     options, NULL, 0 },
 				arguments, err));
+	enum vp_weight weight;
+	VP_TRY(parse_weight(weight_name, &weight, err));
 	const char *path = output ? output : "-";
 	bool is_pprof = !g_strcmp0(format, "pprof");
 	if (!is_pprof && g_strcmp0(format, "folded") != 0)
@@ -134,11 +152,14 @@ int vp_cmd_export(char ***arguments, struct vp_error *err)
 	VP_AUTO(vp_stack_tree_freep) struct vp_stack_tree *tree = NULL;
 	struct vp_tree_event *event = NULL;
 	VP_TRY(read_stacks(or_default(profile), path, event_name, &tree, &event, err));
+	if (!event_name && tree->events->len > 1)
+		vp_note("exporting %s; --event chooses another of the profile's %u events",
+			event->name, tree->events->len);
 	VP_AUTO_BUFFER bytes = { 0 };
 	if (is_pprof)
-		vp_write_pprof(tree, event, &bytes);
+		vp_write_pprof(tree, event, weight, &bytes);
 	else
-		vp_write_folded(event, &bytes);
+		vp_write_folded(event, weight, &bytes);
 	int r = vp_save_output(path, bytes.data, bytes.len, err);
 	return r == -EPIPE ? 0 : r;
 }

@@ -152,6 +152,24 @@ bool vp_sample_split(const struct vp_event *event, const struct vp_record *sampl
 	return !c.overrun;
 }
 
+bool vp_sample_count_at(const struct vp_event *event, const struct vp_record *sample,
+			uint64_t index, uint64_t *id, uint64_t *value)
+{
+	uint64_t format = event->attr.read_format;
+	if (!(event->attr.sample_type & PERF_SAMPLE_READ) || !(format & PERF_FORMAT_ID))
+		return false;
+	struct vp_cursor c = vp_cursor_over(sample->data, sample->size);
+	vp_cursor_bytes(&c, event->at.end);
+	uint64_t times = bits_set(
+		format & (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING));
+	uint64_t first = vp_cursor_le64(&c), members = format & PERF_FORMAT_GROUP ? first : 1;
+	vp_cursor_array(&c, times, 8);
+	vp_cursor_array(&c, index, 8 * (2 + bits_set(format & FORMAT_LOST)));
+	*value = format & PERF_FORMAT_GROUP ? vp_cursor_le64(&c) : first;
+	*id = vp_cursor_le64(&c);
+	return index < members && !c.overrun;
+}
+
 bool vp_event_is_clock(const struct vp_event *event)
 {
 	return event->attr.type == PERF_TYPE_SOFTWARE &&

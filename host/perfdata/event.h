@@ -59,6 +59,10 @@ void vp_trailer_put(uint64_t sample_type, const struct vp_origin *origin, struct
 /* False if the sample is shorter than its fields claim. */
 bool vp_sample_split(const struct vp_event *event, const struct vp_record *sample,
 		     struct vp_sample_parts *parts);
+/* Gives the id and the value of one of the counters that a sample with PERF_SAMPLE_READ holds.
+ * Returns false if it holds none with that index. */
+bool vp_sample_count_at(const struct vp_event *event, const struct vp_record *sample,
+			uint64_t index, uint64_t *id, uint64_t *value);
 /* Returns whether the event counts nanoseconds of CPU time. */
 bool vp_event_is_clock(const struct vp_event *event);
 /* Returns whether the event's samples show where the CPU was: it is a clock or a counter of a PMU,

@@ -1,61 +1,64 @@
 #include "flame_page.h"
+#include "host/base/json.h"
 #include "host/report/formats.h"
 
 #define DATA_MARK "PROFILE_DATA"
 
-/* For JSON inside a script element, which any '<' could end. The text has no control characters. */
-static void append_string(GString *json, const char *text)
+struct nodes {
+	json_object *numbers;
+	bool by_period;
+};
+
+static void add_number(json_object *array, uint64_t number)
 {
-	g_string_append_c(json, '"');
-	for (; *text; text++)
-		if (strchr("\"\\<>&", *text))
-			g_string_append_printf(json, "\\u%04x", *text);
-		else
-			g_string_append_c(json, *text);
-	g_string_append_c(json, '"');
+	json_object_array_add(array, json_object_new_uint64(number));
 }
 
-static void separate(GString *json)
+static void add_node(const struct vp_tree_node *node, unsigned depth, void *context)
 {
-	if (json->str[json->len - 1] != '[')
-		g_string_append_c(json, ',');
+	const struct nodes *nodes = context;
+	add_number(nodes->numbers, node->frame->index);
+	add_number(nodes->numbers, depth);
+	add_number(nodes->numbers, node->own_samples);
+	if (nodes->by_period)
+		add_number(nodes->numbers, node->own_period);
 }
 
-static void append_node(const struct vp_tree_node *node, unsigned depth, void *json)
+static json_object *event_json(struct vp_tree_event *event, enum vp_weight weight)
 {
-	separate(json);
-	g_string_append_printf(json, "%u,%u,%" PRIu64, node->frame->index, depth,
-			       node->own_samples);
+	json_object *json = json_object_new_object();
+	struct nodes nodes = { json_object_new_array(), vp_weighs_periods(event, weight) };
+	vp_stack_tree_walk(event, add_node, &nodes);
+	vp_json_set_text(json, "name", event->name);
+	vp_json_set_flag(json, "byPeriod", nodes.by_period);
+	json_object_object_add(json, "nodes", nodes.numbers);
+	return json;
 }
 
 void vp_write_flame(const struct vp_stack_tree *tree, const struct vp_tree_event *first,
-		    const char *title, struct vp_buffer *out)
+		    enum vp_weight weight, const char *title, struct vp_buffer *out)
 {
-	g_autoptr(GString) json = g_string_new("{\"title\":");
+	g_autoptr(json_object) data = json_object_new_object();
+	json_object *frames = json_object_new_array(), *events = json_object_new_array();
 	g_autofree char *printable = vp_printable(title, 255);
-	append_string(json, printable);
-	g_string_append(json, ",\"first\":");
-	append_string(json, first->name);
-	g_string_append(json, ",\"frames\":[");
+	vp_json_set_text(data, "title", printable);
+	vp_json_set_text(data, "first", first->name);
+	json_object_object_add(data, "frames", frames);
+	json_object_object_add(data, "events", events);
 	VP_EACH(const struct vp_tree_frame, frame, tree->frames) {
-		separate(json);
-		g_string_append_printf(json, "%u,", frame->kind);
-		append_string(json, frame->name);
+		add_number(frames, frame->kind);
+		json_object_array_add(frames, json_object_new_string(frame->name));
 	}
-	g_string_append(json, "],\"events\":[");
-	VP_EACH(struct vp_tree_event, event, tree->events) {
-		separate(json);
-		g_string_append(json, "{\"name\":");
-		append_string(json, event->name);
-		g_string_append(json, ",\"nodes\":[");
-		vp_stack_tree_walk(event, append_node, json);
-		g_string_append(json, "]}");
-	}
-	g_string_append(json, "]}");
+	VP_EACH(struct vp_tree_event, event, tree->events)
+		json_object_array_add(events, event_json(event, weight));
 
+	/* The JSON stands in a script element, which any '<' could end. */
+	g_auto(GStrv) pieces =
+		g_strsplit(json_object_to_json_string_ext(data, JSON_C_TO_STRING_PLAIN), "<", -1);
+	g_autofree char *json = g_strjoinv("\\u003c", pieces);
 	static const char page[] = VP_FLAME_PAGE;
 	const char *mark = strstr(page, DATA_MARK), *rest = mark + strlen(DATA_MARK);
 	vp_buffer_put(out, page, (size_t)(mark - page));
-	vp_buffer_put(out, json->str, json->len);
+	vp_buffer_put(out, json, strlen(json));
 	vp_buffer_put(out, rest, strlen(rest));
 }

@@ -3,9 +3,11 @@
 
 #include "host/report/stack_tree.h"
 
-void vp_write_folded(struct vp_tree_event *event, struct vp_buffer *out);
+/* Appends one line for each stack of the event, which ends with its weight. */
+void vp_write_folded(struct vp_tree_event *event, enum vp_weight weight, struct vp_buffer *out);
+/* Appends a gzipped pprof profile. It holds periods beside the counts where they say more. */
 void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
-		    struct vp_buffer *out);
-/* The page holds every event, and opens on `first`. */
+		    enum vp_weight weight, struct vp_buffer *out);
+/* Appends a page that holds every event, and opens on `first`. */
 void vp_write_flame(const struct vp_stack_tree *tree, const struct vp_tree_event *first,
-		    const char *title, struct vp_buffer *out);
+		    enum vp_weight weight, const char *title, struct vp_buffer *out);

@@ -10,7 +10,8 @@ enum {
 	PROFILE_LOCATION,
 	PROFILE_FUNCTION,
 	PROFILE_STRING,
-	PROFILE_COMMENT = 13
+	PROFILE_COMMENT = 13,
+	PROFILE_DEFAULT_SAMPLE_TYPE
 };
 enum {
 	SAMPLE_LOCATIONS = 1,
@@ -28,19 +29,26 @@ enum {
 
 /* The table of strings starts with these. The event's name and the frames' names follow. */
 static const char *const fixed_strings[] = {
-	"",	   "[host kernel]", "[host user]", "[guest kernel]", "[guest user]",
-	"samples", "count",	    "vm",	   "process"
+	"",   "[host kernel]", "[host user]", "[guest kernel]", "[guest user]", "samples", "count",
+	"vm", "process",       "period",      "nanoseconds"
 };
 enum {
 	STRING_SAMPLES = 5,
 	STRING_COUNT,
 	STRING_VM,
 	STRING_PROCESS,
+	STRING_PERIOD,
+	STRING_NANOSECONDS,
 	STRING_EVENT,
 	STRING_FIRST_FRAME
 };
 
 #define GZIP_WINDOW (15 + 16)
+
+struct samples {
+	struct vp_buffer *out;
+	bool with_periods;
+};
 
 static void put_number(struct vp_buffer *out, unsigned field, uint64_t number)
 {
@@ -69,8 +77,9 @@ static void put_pair(struct vp_buffer *out, unsigned field, uint64_t first, uint
 	put_message(out, field, &pair);
 }
 
-static void put_sample(const struct vp_tree_node *node, unsigned depth, void *out)
+static void put_sample(const struct vp_tree_node *node, unsigned depth, void *context)
 {
+	const struct samples *samples = context;
 	if (!node->own_samples)
 		return;
 	VP_AUTO_BUFFER sample = { 0 };
@@ -83,9 +92,11 @@ static void put_sample(const struct vp_tree_node *node, unsigned depth, void *ou
 		vp_buffer_varint(&locations, at->frame->index + 1);
 	put_message(&sample, SAMPLE_LOCATIONS, &locations);
 	put_number(&sample, SAMPLE_VALUES, node->own_samples);
+	if (samples->with_periods)
+		put_number(&sample, SAMPLE_VALUES, MIN(node->own_period, INT64_MAX));
 	put_pair(&sample, SAMPLE_LABEL, STRING_VM, STRING_FIRST_FRAME + at->parent->frame->index);
 	put_pair(&sample, SAMPLE_LABEL, STRING_PROCESS, STRING_FIRST_FRAME + at->frame->index);
-	put_message(out, PROFILE_SAMPLE, &sample);
+	put_message(samples->out, PROFILE_SAMPLE, &sample);
 }
 
 static void put_frame(const struct vp_tree_frame *frame, struct vp_buffer *out)
@@ -116,11 +127,19 @@ static void gzip(const struct vp_buffer *plain, struct vp_buffer *out)
 }
 
 void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
-		    struct vp_buffer *out)
+		    enum vp_weight weight, struct vp_buffer *out)
 {
 	VP_AUTO_BUFFER profile = { 0 };
 	VP_AUTO_BUFFER mapping = { 0 };
 	put_pair(&profile, PROFILE_SAMPLE_TYPE, STRING_SAMPLES, STRING_COUNT);
+	bool by_period = vp_weighs_periods(event, weight);
+	struct samples samples = { &profile, by_period || event->periods_vary };
+	if (samples.with_periods) {
+		put_pair(&profile, PROFILE_SAMPLE_TYPE, STRING_PERIOD,
+			 event->counts_time ? STRING_NANOSECONDS : STRING_COUNT);
+		put_number(&profile, PROFILE_DEFAULT_SAMPLE_TYPE,
+			   by_period ? STRING_PERIOD : STRING_SAMPLES);
+	}
 	put_number(&profile, PROFILE_COMMENT, STRING_EVENT);
 	put_number(&mapping, FIELD_ID, 1);
 	put_number(&mapping, MAPPING_HAS_FUNCTIONS, 1);
@@ -130,6 +149,6 @@ void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *even
 	put_bytes(&profile, PROFILE_STRING, event->name, strlen(event->name));
 	VP_EACH(const struct vp_tree_frame, frame, tree->frames)
 		put_frame(frame, &profile);
-	vp_stack_tree_walk(event, put_sample, &profile);
+	vp_stack_tree_walk(event, put_sample, &samples);
 	gzip(&profile, out);
 }

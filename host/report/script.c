@@ -1,12 +1,277 @@
 #include "host/report/script.h"
 
+#include "common/text.h"
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
-#include "host/report/script_text.h"
+#include "host/report/accounting.h"
+#include "host/report/events.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
+
+#define FIELDS "machine_pid,comm,pid,tid,period,event,ip,sym,dso"
+/* With the time in it, what follows the comm is too long for a comm to imitate. */
+#define SAMPLE_PATTERN(time)                                                                \
+	"^(?:VM: *([0-9]+) )? *(.*?) +-?[0-9]+/(-?[0-9]+) +" time "([0-9]+) +(\\S.*?):(?: " \
+								  "+|$)(.*)"
+#define MAX_DEPTH 1024
+#define UNKNOWN "[unknown]"
+#define HOST_MARK "[host] "
+
+/* The groups of SAMPLE_PATTERN. */
+enum {
+	MACHINE = 1,
+	COMM,
+	TID,
+	SECONDS,
+	NANOSECONDS,
+	PERIOD,
+	EVENT,
+	REST
+};
+
+/* Where the samples of one of the recording's events go. */
+struct target {
+	const struct vp_event *event; /* NULL for a name that only perf knows */
+	struct vp_tree_event *own;
+	struct vp_tree_event *all_cores; /* NULL unless the CPU is hybrid */
+	bool is_ambiguous;		 /* its name does not tell it from the others */
+};
+
+/* perf prints only the name of a sample's event. Where that is ambiguous, the time tells. */
+struct sample_time {
+	uint64_t time;
+	struct target *target; /* NULL once the sample has been printed */
+};
+
+struct parser {
+	struct vp_header *header;
+	const struct vp_accounting *accounting;
+	struct vp_stack_tree *tree;
+	GPtrArray *targets; /* starts with those of the header's events, in their order */
+	GArray *sample_times;
+	size_t next_untimed; /* where samples without a time go on, which come in the file's order
+			      */
+	bool has_time;
+	GRegex *sample_line;
+
+	struct target *target; /* of the present sample, or NULL */
+	uint64_t period;
+	bool in_guest;
+	GPtrArray *frames;
+};
+
+static void clear_parser(struct parser *p)
+{
+	g_ptr_array_unref(p->targets);
+	g_array_unref(p->sample_times);
+	g_regex_unref(p->sample_line);
+	g_ptr_array_unref(p->frames);
+}
+
+static struct target *add_target(struct parser *p, const struct vp_event *event, const char *name)
+{
+	struct target *target = g_new0(struct target, 1);
+	target->event = event;
+	target->own = vp_stack_tree_add_event(p->tree, name);
+	target->own->counts_time = event && vp_event_is_clock(event);
+	g_ptr_array_add(p->targets, target);
+	return target;
+}
+
+static void add_targets(struct parser *p)
+{
+	VP_EACH(const struct vp_event, event, p->header->events) {
+		const struct vp_event *first = vp_event_on_first_core(p->header, event);
+		struct vp_tree_event *all_cores = NULL;
+		if (first != event) {
+			all_cores = ((struct target *)p->targets->pdata[first->index])->all_cores;
+		} else if (vp_event_is_hybrid(p->header, event)) {
+			g_autofree char *name = vp_event_name_without_core(event->name);
+			all_cores = vp_stack_tree_add_event(p->tree, name);
+		}
+		struct target *target = add_target(p, event, event->name);
+		target->all_cores = all_cores;
+		VP_EACH(const struct vp_event, other, p->header->events)
+			target->is_ambiguous |=
+				other != event && !g_strcmp0(other->name, event->name);
+	}
+}
+
+static int note_time(const struct vp_record *record, void *context, struct vp_error *err)
+{
+	(void)err;
+	struct parser *p = context;
+	if (record->type != PERF_RECORD_SAMPLE)
+		return 0;
+	const struct vp_event *event = vp_header_owner(p->header, record)->event;
+	struct sample_time sample = { p->has_time ? vp_record_origin(event, record).time : 0,
+				      p->targets->pdata[event->index] };
+	if (sample.target->is_ambiguous)
+		g_array_append_val(p->sample_times, sample);
+	return 0;
+}
+
+static int by_time(const void *a, const void *b)
+{
+	return vp_compare(vp_load64(a), vp_load64(b));
+}
+
+static int note_ambiguous_samples(struct parser *p, const struct vp_reader *reader,
+				  struct vp_error *err)
+{
+	bool has_any = false;
+	VP_EACH(const struct target, target, p->targets)
+		has_any |= target->is_ambiguous;
+	if (!has_any)
+		return 0;
+	VP_AUTO(vp_reader_freep) struct vp_reader *again = NULL;
+	VP_TRY(vp_reader_reopen(reader, &again, err));
+	VP_TRY(vp_reader_each(again, note_time, p, err));
+	g_array_sort(p->sample_times, by_time); /* which is stable, as perf's own sorting is */
+	return 0;
+}
+
+static struct target *target_by_time(struct parser *p, const char *name, uint64_t time)
+{
+	struct sample_time *samples = (void *)p->sample_times->data;
+	size_t count = p->sample_times->len;
+	size_t i =
+		time ? vp_upper_bound(samples, count, sizeof(*samples), time - 1) : p->next_untimed;
+	for (; i < count && samples[i].time == time; i++) {
+		const char *known = samples[i].target ? samples[i].target->event->name : NULL;
+		if (!samples[i].target || (known && strcmp(known, name) != 0))
+			continue;
+		p->next_untimed += i == p->next_untimed;
+		return g_steal_pointer(&samples[i].target);
+	}
+	return NULL;
+}
+
+static struct target *find_target(struct parser *p, const char *name, uint64_t time)
+{
+	struct target *named = NULL, *unnamed = NULL;
+	VP_EACH(struct target, target, p->targets) {
+		if (!g_strcmp0(target->event ? target->event->name : target->own->name, name))
+			named = target;
+		else if (target->event && !target->event->name && !target->is_ambiguous)
+			unnamed = target;
+	}
+	if (named && named->event && !named->is_ambiguous)
+		return named;
+	/* With :S, perf makes up samples for a group's later members, which are in no record. */
+	struct target *target = target_by_time(p, name, time);
+	target = target ? target : named ? named : unnamed ? unnamed : add_target(p, NULL, name);
+	if (!target->own->name)
+		target->own->name = g_strdup(name);
+	if (target->all_cores && !target->all_cores->name)
+		target->all_cores->name = vp_event_name_without_core(name);
+	return target;
+}
+
+/* Returns the " (" before the file's name. The symbol may hold one too, as Node.js's
+ * "JS:*handler (/app/x.js:3)" does, and so may the file, as in "/opt/a (x86)/b (deleted)". */
+static char *find_file(char *text)
+{
+	char *nearest = NULL;
+	int depth = 0;
+	for (char *at = text + strlen(text); at-- > text + 1;) {
+		depth += (*at == ')') - (*at == '(');
+		if (at[-1] != ' ' || *at != '(' || (at[1] != '/' && at[1] != '['))
+			continue;
+		if (depth <= 0)
+			return at - 1;
+		nearest = nearest ? nearest : at - 1;
+	}
+	return nearest ? nearest : g_strrstr(text, " (");
+}
+
+/* "ADDRESS SYMBOL (FILE)", where both names may hold spaces and brackets. */
+static void add_frame(struct parser *p, char *text)
+{
+	char *name;
+	uint64_t address = strtoull(text, &name, 16);
+	if (*name++ != ' ' || p->frames->len >= VP_TREE_GROUP_LEVELS + MAX_DEPTH)
+		return;
+	char *file = find_file(name);
+	if (file) {
+		*file = '\0';
+		file += 2;
+		file[vp_sub_sat(strlen(file), 1)] = '\0';
+	}
+	bool in_kernel = address >> 63 || (file && (g_str_has_prefix(file, "[guest.kernel") ||
+						    g_str_has_prefix(file, "[kernel")));
+	const char *slash = file ? strrchr(file, '/') : NULL;
+	g_autofree char *by_file = slash ? g_strdup_printf("[%s]", slash + 1) : NULL;
+	if (file && !strcmp(name, UNKNOWN))
+		name = by_file ? by_file : file;
+	enum vp_frame_kind kind =
+		p->in_guest ? (in_kernel ? VP_FRAME_GUEST_KERNEL : VP_FRAME_GUEST_USER)
+			    : (in_kernel ? VP_FRAME_HOST_KERNEL : VP_FRAME_HOST_USER);
+	/* perf prints the leaf first. */
+	g_ptr_array_insert(p->frames, VP_TREE_GROUP_LEVELS,
+			   (void *)vp_stack_tree_frame(p->tree, kind, name[0] ? name : UNKNOWN));
+}
+
+static void add_group(struct parser *p, const char *name)
+{
+	g_ptr_array_add(p->frames, (void *)vp_stack_tree_frame(p->tree, VP_FRAME_GROUP,
+							       name[0] ? name : UNKNOWN));
+}
+
+static void begin_sample(struct parser *p, char **fields)
+{
+	p->in_guest = fields[MACHINE][0];
+	const struct vp_thread_account *thread =
+		vp_accounting_thread(p->accounting, (uint32_t)strtoul(fields[TID], NULL, 10));
+	const struct vp_vm_account *vm = thread ? thread->vm : NULL;
+	const char *comm = fields[COMM], *mark = vm ? HOST_MARK : "";
+	if (p->in_guest) {
+		vm = vp_accounting_machine(p->accounting,
+					   (uint32_t)strtoul(fields[MACHINE], NULL, 10));
+		comm = strchr(comm, '/') ? strchr(comm, '/') + 1 : comm;
+		/* A guest chooses its own names, and must not pass for the host. */
+		mark = g_str_has_prefix(comm, HOST_MARK) ? "[guest] " : "";
+	}
+	g_autofree char *process = g_strconcat(mark, comm, NULL);
+	uint64_t time = strtoull(fields[SECONDS], NULL, 10) * VP_SECOND +
+			strtoull(fields[NANOSECONDS], NULL, 10);
+	p->target = find_target(p, fields[EVENT], time);
+	p->period = strtoull(fields[PERIOD], NULL, 10);
+	add_group(p, vm ? vm->label : VP_HOST_LABEL);
+	add_group(p, process);
+	if (fields[REST])
+		add_frame(p, fields[REST]);
+}
+
+static void end_sample(struct parser *p)
+{
+	if (p->target)
+		vp_stack_tree_add(p->tree, p->target->own, p->frames, p->period);
+	if (p->target && p->target->all_cores)
+		vp_stack_tree_add(p->tree, p->target->all_cores, p->frames, p->period);
+	p->target = NULL;
+	g_ptr_array_set_size(p->frames, 0);
+}
+
+static void parse_line(struct parser *p, char *line)
+{
+	bool is_frame = line[0] == '\t';
+	g_strchomp(line);
+	vp_text_defuse(line, strlen(line));
+	if (is_frame && line[0]) {
+		if (p->target)
+			add_frame(p, line + 1);
+		return;
+	}
+	end_sample(p);
+	g_autoptr(GMatchInfo) match = NULL;
+	if (!line[0] || !g_regex_match(p->sample_line, line, 0, &match))
+		return;
+	g_auto(GStrv) fields = g_match_info_fetch_all(match);
+	begin_sample(p, fields);
+}
 
 /* The profile's own copy lacks the host's programs, so it is used only where it has to be. */
 static char *cache_to_use(const char *directory)
@@ -30,7 +295,7 @@ static int start_perf(const char *profile, const struct vp_reader *reader, bool 
 	g_autofree char *perf = NULL;
 	VP_TRY(vp_perf_find(&perf, err));
 	g_autofree char *cache = cache_to_use(vp_reader_info(reader)->directory);
-	const char *fields = has_time ? VP_SCRIPT_FIELDS ",time" : VP_SCRIPT_FIELDS;
+	const char *fields = has_time ? FIELDS ",time" : FIELDS;
 	const char *const script[] = { "script", "--force", "--ns", "--no-inline", "-i",
 				       profile,	 "-F",	    fields, NULL };
 	const char *argv[3 + VP_COUNT(script)] = { perf, "--buildid-dir", cache };
@@ -43,59 +308,96 @@ static int start_perf(const char *profile, const struct vp_reader *reader, bool 
 	return 0;
 }
 
-static void parse_output(int fd, struct vp_script_parser *parser)
+static void parse_output(int fd, const char *profile, struct parser *p)
 {
 	FILE *text = fdopen(fd, "r");
 	char *line = NULL;
+	vp_progress(profile, "naming stacks with perf script", 0, 0, NULL);
 	for (size_t capacity = 0; text && getline(&line, &capacity, text) > 0;)
-		vp_script_parser_line(parser, line);
+		parse_line(p, line);
+	vp_progress_done(profile);
 	free(line);
-	vp_script_parser_finish(parser);
+	end_sample(p);
 	if (text)
 		fclose(text);
 }
 
-static int by_first(const void *a, const void *b, void *name)
+static int explain_failure(const char *profile, const struct vp_header *header, int complaints,
+			   struct vp_error *err)
 {
-	return !g_strcmp0((*(struct vp_tree_event *const *)b)->name, name) -
-	       !g_strcmp0((*(struct vp_tree_event *const *)a)->name, name);
+	char text[400] = "";
+	if (pread(complaints, text, sizeof(text) - 1, 0) <= 0)
+		g_strlcpy(text, "it gave no reason", sizeof(text));
+	g_strstrip(g_strdelimit(text, "\n", ' '));
+	struct vp_cursor feature = vp_header_feature(header, VP_FEATURE_VERSION);
+	vp_cursor_le32(&feature);
+	g_autofree char *recorder = vp_printable(vp_cursor_string(&feature), 40);
+	const char *own = vp_perf_version();
+	unsigned release = vp_perf_release_of(own);
+	if (release && release < VP_PERF_WITH_GUESTS)
+		return vp_error_set(err, EIO,
+				    "perf %s cannot read %s, which takes perf 6.0 or later: %s",
+				    own, profile, text);
+	if (release &&
+	    (vp_perf_release_of(recorder) > release || strstr(text, "incompatible file")))
+		return vp_error_set(
+			err, EIO,
+			"perf %s cannot read %s, which is from a newer perf%s%s; set PERF "
+			"to one at least as new: %s",
+			own, profile, recorder[0] ? ", " : "", recorder, text);
+	return vp_error_set(err, EIO, "perf script cannot read %s: %s", profile, text);
 }
 
-int vp_script_read(const char *profile, struct vp_stack_tree **out, struct vp_error *err)
+static int run_script(const char *profile, const struct vp_reader *reader,
+		      const struct vp_accounting *accounting, struct vp_stack_tree *tree,
+		      struct vp_error *err)
 {
-	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_AUTO(vp_census_freep) struct vp_census *census = NULL;
-	if (vp_is_stream(profile))
-		return vp_error_set(err, ESPIPE, "%s can be read only once; save the profile first",
-				    profile);
-	VP_TRY(vp_reader_open(profile, &reader, err));
-	VP_TRY(vp_census_take(reader, &census, err));
-	if (census->not_injected)
-		return vp_error_set(err, EINVAL,
-				    "%s has guest samples that perf would drop; run 'virt-perf "
-				    "inject' on it first",
-				    profile);
-	bool has_time = true;
-	VP_EACH(const struct vp_event, event, vp_reader_header(reader)->events)
-		has_time &= event->at.time != 0;
+	VP_AUTO(clear_parser)
+	struct parser p = { .header = vp_reader_header(reader),
+			    .accounting = accounting,
+			    .tree = tree,
+			    .targets = g_ptr_array_new_with_free_func(g_free),
+			    .sample_times = g_array_new(FALSE, FALSE, sizeof(struct sample_time)),
+			    .has_time = true,
+			    .frames = g_ptr_array_new() };
+	VP_EACH(const struct vp_event, event, p.header->events)
+		p.has_time &= event->at.time != 0;
+	p.sample_line = g_regex_new(p.has_time ? SAMPLE_PATTERN("([0-9]+)\\.([0-9]{9}): +")
+					       : SAMPLE_PATTERN("()()"),
+				    G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL);
+	add_targets(&p);
+	VP_TRY(note_ambiguous_samples(&p, reader, err));
 
 	VP_AUTO(vp_closep) int complaints = vp_scratch_file(err);
 	VP_TRY(complaints);
 	GPid pid;
 	int output, status = -1;
-	VP_TRY(start_perf(profile, reader, has_time, complaints, &pid, &output, err));
-	VP_AUTO(vp_stack_tree_freep) struct vp_stack_tree *tree = vp_stack_tree_new();
-	parse_output(output, vp_script_parser_new(census, has_time, tree));
+	VP_TRY(start_perf(profile, reader, p.has_time, complaints, &pid, &output, err));
+	parse_output(output, profile, &p);
 	waitpid(pid, &status, 0);
-	if (status) {
-		char text[400] = "";
-		if (pread(complaints, text, sizeof(text) - 1, 0) <= 0)
-			g_strlcpy(text, "it gave no reason", sizeof(text));
-		return vp_error_set(err, EIO,
-				    "perf script cannot read %s (it takes perf 6.0 or later): %s",
-				    profile, g_strstrip(g_strdelimit(text, "\n", ' ')));
-	}
-	g_ptr_array_sort_with_data(tree->events, by_first, census->event);
+	if (status)
+		return explain_failure(profile, p.header, complaints, err);
+	const struct target *counted = p.targets->pdata[accounting->event_index];
+	vp_stack_tree_finish(tree, counted->all_cores ? counted->all_cores : counted->own);
+	return 0;
+}
+
+int vp_script_read(const char *profile, struct vp_stack_tree **out, struct vp_error *err)
+{
+	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
+	VP_AUTO(vp_accounting_freep) struct vp_accounting *accounting = NULL;
+	if (vp_is_stream(profile))
+		return vp_error_set(err, ESPIPE, "%s can be read only once; save the profile first",
+				    profile);
+	VP_TRY(vp_reader_open(profile, &reader, err));
+	VP_TRY(vp_accounting_read(reader, &accounting, err));
+	if (accounting->not_injected)
+		return vp_error_set(err, EINVAL,
+				    "%s has guest samples that perf would drop; run 'virt-perf "
+				    "inject' on it first",
+				    profile);
+	VP_AUTO(vp_stack_tree_freep) struct vp_stack_tree *tree = vp_stack_tree_new();
+	VP_TRY(run_script(profile, reader, accounting, tree, err));
 	*out = g_steal_pointer(&tree);
 	return 0;
 }

@@ -70,13 +70,10 @@ void vp_stack_tree_free(struct vp_stack_tree *tree)
 	g_free(tree);
 }
 
-struct vp_tree_event *vp_stack_tree_event(struct vp_stack_tree *tree, const char *name)
+struct vp_tree_event *vp_stack_tree_add_event(struct vp_stack_tree *tree, const char *name)
 {
-	VP_EACH(struct vp_tree_event, known, tree->events)
-		if (!strcmp(known->name, name))
-			return known;
 	struct vp_tree_event *event = g_new0(struct vp_tree_event, 1);
-	event->name = g_strdup(name);
+	event->name = name ? vp_printable(name, SIZE_MAX) : NULL;
 	g_ptr_array_add(tree->events, event);
 	return event;
 }
@@ -95,8 +92,8 @@ const struct vp_tree_frame *vp_stack_tree_frame(struct vp_stack_tree *tree, enum
 	return frame;
 }
 
-struct vp_tree_node *vp_stack_tree_child(struct vp_stack_tree *tree, struct vp_tree_node *parent,
-					 const struct vp_tree_frame *frame)
+static struct vp_tree_node *child_of(struct vp_stack_tree *tree, struct vp_tree_node *parent,
+				     const struct vp_tree_frame *frame)
 {
 	const struct vp_tree_node wanted = { .parent = parent, .frame = frame };
 	struct vp_tree_node *node = g_hash_table_lookup(tree->nodes, &wanted);
@@ -106,6 +103,45 @@ struct vp_tree_node *vp_stack_tree_child(struct vp_stack_tree *tree, struct vp_t
 	parent->children = g_slist_prepend(parent->children, node);
 	g_hash_table_add(tree->nodes, node);
 	return node;
+}
+
+void vp_stack_tree_add(struct vp_stack_tree *tree, struct vp_tree_event *event,
+		       const GPtrArray *frames, uint64_t period)
+{
+	struct vp_tree_node *node = &event->root;
+	VP_EACH(const struct vp_tree_frame, frame, frames)
+		node = child_of(tree, node, frame);
+	node->own_samples++;
+	node->own_period = vp_add_sat(node->own_period, period);
+	if (!event->samples++)
+		event->first_period = period;
+	event->periods_vary |= period != event->first_period;
+}
+
+void vp_stack_tree_finish(struct vp_stack_tree *tree, struct vp_tree_event *first)
+{
+	g_autoptr(GHashTable) uses = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	VP_EACH(struct vp_tree_event, event, tree->events) {
+		if (!event->name)
+			continue;
+		unsigned number = GPOINTER_TO_UINT(g_hash_table_lookup(uses, event->name)) + 1;
+		g_hash_table_insert(uses, g_strdup(event->name), GUINT_TO_POINTER(number));
+		if (number > 1) {
+			g_autofree char *name = event->name;
+			event->name = g_strdup_printf("%s#%u", name, number);
+		}
+	}
+	guint place;
+	if (g_ptr_array_find(tree->events, first, &place))
+		g_ptr_array_insert(tree->events, 0, g_ptr_array_steal_index(tree->events, place));
+	for (guint i = tree->events->len; i--;)
+		if (!((struct vp_tree_event *)tree->events->pdata[i])->samples)
+			g_ptr_array_remove_index(tree->events, i);
+}
+
+bool vp_weighs_periods(const struct vp_tree_event *event, enum vp_weight weight)
+{
+	return weight == VP_WEIGHT_AUTO ? event->periods_vary : weight == VP_WEIGHT_PERIOD;
 }
 
 int vp_stack_tree_choose(const struct vp_stack_tree *tree, const char *name,

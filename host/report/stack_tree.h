@@ -23,13 +23,22 @@ struct vp_tree_frame {
 struct vp_tree_node {
 	const struct vp_tree_node *parent;
 	const struct vp_tree_frame *frame; /* NULL at the root */
-	uint64_t own_samples;
+	uint64_t own_samples, own_period;
 	GSList *children;
 };
 
 struct vp_tree_event {
 	char *name;
 	struct vp_tree_node root;
+	uint64_t samples, first_period;
+	bool periods_vary, counts_time;
+};
+
+/* What makes one stack wider than another. */
+enum vp_weight {
+	VP_WEIGHT_AUTO, /* the period where periods vary, and else samples, which rank the same */
+	VP_WEIGHT_SAMPLES,
+	VP_WEIGHT_PERIOD
 };
 
 struct vp_stack_tree {
@@ -37,18 +46,28 @@ struct vp_stack_tree {
 	GHashTable *frame_set, *nodes;
 };
 
+/* Returns a tree without events, which the caller frees. */
 struct vp_stack_tree *vp_stack_tree_new(void);
+/* Frees the tree with its events, frames and nodes. It accepts NULL. */
 void vp_stack_tree_free(struct vp_stack_tree *tree);
 VP_DEFINE_FREEP(vp_stack_tree)
-struct vp_tree_event *vp_stack_tree_event(struct vp_stack_tree *tree, const char *name);
+/* Adds an event without samples. Its name may be NULL until it has some. */
+struct vp_tree_event *vp_stack_tree_add_event(struct vp_stack_tree *tree, const char *name);
+/* Returns the tree's one frame of that kind and name. */
 const struct vp_tree_frame *vp_stack_tree_frame(struct vp_stack_tree *tree, enum vp_frame_kind kind,
 						const char *name);
-struct vp_tree_node *vp_stack_tree_child(struct vp_stack_tree *tree, struct vp_tree_node *parent,
-					 const struct vp_tree_frame *frame);
-/* An event by its name, with or without modifiers. NULL means the first. */
+/* Counts one sample, whose frames are given from the root on. */
+void vp_stack_tree_add(struct vp_stack_tree *tree, struct vp_tree_event *event,
+		       const GPtrArray *frames, uint64_t period);
+/* Drops the events without samples, calls the second of one name NAME#2 and so on, and moves
+ * `first` to the front. */
+void vp_stack_tree_finish(struct vp_stack_tree *tree, struct vp_tree_event *first);
+/* Finds an event by its name, with or without modifiers. NULL means the first. */
 int vp_stack_tree_choose(const struct vp_stack_tree *tree, const char *name,
 			 struct vp_tree_event **event, struct vp_error *err);
+/* Returns whether the event's stacks are weighed by their periods. */
+bool vp_weighs_periods(const struct vp_tree_event *event, enum vp_weight weight);
 
-/* Parents before children, and children by name. The root, at depth 0, is left out. */
 typedef void (*vp_node_fn)(const struct vp_tree_node *node, unsigned depth, void *context);
+/* Visits parents before children, and children by name. The root, at depth 0, is left out. */
 void vp_stack_tree_walk(struct vp_tree_event *event, vp_node_fn visit, void *context);

@@ -15,25 +15,30 @@ struct context_switch {
 struct waiter {
 	uint32_t tid, cpu, behind;
 	uint64_t since;
-	struct vp_census_vm *vm;
+	struct vp_vm_account *vm;
 };
 
 struct pass {
-	struct vp_census *census;
+	struct vp_accounting *accounting;
 	struct vp_header *header;
 	struct vp_rounds rounds;
 	GArray *queue, *waiters;
 };
 
-static void charge(const struct pass *pass, struct waiter *waiter, uint64_t time)
+/* Charges the time since the last switch to whoever ran. Returns false instead if records are
+ * missing there, since the vCPU may then have run. */
+static bool charge(const struct pass *pass, struct waiter *waiter, uint64_t time)
 {
-	const struct vp_census_thread *culprit = vp_census_thread(pass->census, waiter->behind);
+	if (vp_gaps_between(pass->accounting->gaps, waiter->since, time))
+		return false;
+	const struct vp_thread_account *culprit =
+		vp_accounting_thread(pass->accounting, waiter->behind);
 	g_autofree char *comm = vp_printable(!waiter->behind		   ? "idle"
 					     : culprit && culprit->name[0] ? culprit->name
 									   : "unknown",
 					     15);
-	g_autofree char *name = culprit && culprit->vm ? g_strdup(culprit->vm->name)
-						       : g_strconcat("host/", comm, NULL);
+	g_autofree char *name = culprit && culprit->vm ? g_strdup(culprit->vm->label)
+						       : g_strconcat(VP_HOST_LABEL "/", comm, NULL);
 	uint64_t *ns = g_hash_table_lookup(waiter->vm->waited_for, name);
 	if (!ns) {
 		ns = g_new0(uint64_t, 1);
@@ -42,6 +47,7 @@ static void charge(const struct pass *pass, struct waiter *waiter, uint64_t time
 	*ns += vp_sub_sat(time, waiter->since);
 	waiter->vm->waited_ns += vp_sub_sat(time, waiter->since);
 	waiter->since = time;
+	return true;
 }
 
 static void on_switch(const void *item, void *context)
@@ -57,11 +63,13 @@ static void on_switch(const void *item, void *context)
 				charge(pass, waiter, s->time);
 			g_array_remove_index_fast(pass->waiters, i);
 		} else if (out && waiter->cpu == s->cpu && s->next_tid != UNKNOWN_TID) {
-			charge(pass, waiter, s->time);
-			waiter->behind = s->next_tid;
+			if (charge(pass, waiter, s->time))
+				waiter->behind = s->next_tid;
+			else
+				g_array_remove_index_fast(pass->waiters, i);
 		}
 	}
-	const struct vp_census_thread *thread = vp_census_thread(pass->census, s->tid);
+	const struct vp_thread_account *thread = vp_accounting_thread(pass->accounting, s->tid);
 	if (out && s->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT && thread && thread->is_vcpu &&
 	    thread->vm) {
 		struct waiter waiter = { s->tid, s->cpu, s->next_tid, s->time, thread->vm };
@@ -92,16 +100,17 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 	return 0;
 }
 
-int vp_waits_add(const struct vp_reader *reader, struct vp_census *census, struct vp_error *err)
+int vp_waits_add(const struct vp_reader *reader, struct vp_accounting *accounting,
+		 struct vp_error *err)
 {
-	census->has_switches &= vp_reader_info(reader)->rereadable;
-	if (!census->has_switches)
+	accounting->has_switches &= vp_reader_info(reader)->rereadable;
+	if (!accounting->has_switches)
 		return 0;
 	VP_AUTO(vp_reader_freep) struct vp_reader *again = NULL;
 	VP_TRY(vp_reader_reopen(reader, &again, err));
 	g_autoptr(GArray) queue = g_array_new(FALSE, FALSE, sizeof(struct context_switch));
 	g_autoptr(GArray) waiters = g_array_new(FALSE, FALSE, sizeof(struct waiter));
-	struct pass pass = { .census = census,
+	struct pass pass = { .accounting = accounting,
 			     .header = vp_reader_header(again),
 			     .queue = queue,
 			     .waiters = waiters };

@@ -51,7 +51,8 @@ def test_perf_writes_rare_samples_while_it_records(tool):
     wait_until(Path("began").exists)
     raw = next(Path().glob("out.raw-*/perf.data"))
     for _ in range(2):
-        wait_until(lambda before=raw.stat().st_size: raw.stat().st_size > before)
+        size = raw.stat().st_size
+        wait_until(lambda before=size: raw.stat().st_size > before)
     tool.finish(process)
 
 

@@ -25,10 +25,11 @@ static int inject(const char *input, const char *output, enum vp_layout layout, 
 static void summarise(const char *input)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_AUTO(vp_census_freep) struct vp_census *census = NULL;
+	VP_AUTO(vp_accounting_freep) struct vp_accounting *accounting = NULL;
 	struct vp_error err;
-	if (vp_reader_open(input, &reader, &err) == 0 && vp_census_take(reader, &census, &err) == 0)
-		vp_waits_add(reader, census, &err);
+	if (vp_reader_open(input, &reader, &err) == 0 &&
+	    vp_accounting_read(reader, &accounting, &err) == 0)
+		vp_waits_add(reader, accounting, &err);
 }
 
 static void read_as_guest_data(char *input)

@@ -1,0 +1,85 @@
+#include "host/report/events.h"
+
+#define NAME_WITH_CORE "^(cpu_(?:core|atom|lowpower)|armv[789]_\\w+|apple_\\w+_pmu)/(.+)/(\\w*)$"
+
+/* Returns the whole name, its PMU, its terms and its modifiers, or NULL if it names no core. */
+static char **split_name(const char *name)
+{
+	g_autoptr(GRegex) pattern = g_regex_new(NAME_WITH_CORE, G_REGEX_RAW, 0, NULL);
+	g_autoptr(GMatchInfo) match = NULL;
+	return name && g_regex_match(pattern, name, 0, &match) ? g_match_info_fetch_all(match)
+							       : NULL;
+}
+
+char *vp_event_name_without_core(const char *name)
+{
+	g_auto(GStrv) parts = split_name(name);
+	if (!parts)
+		return g_strdup(name);
+	if (strpbrk(parts[2], "=,"))
+		return g_strdup_printf("cpu/%s/%s", parts[2], parts[3]);
+	return g_strconcat(parts[2], parts[3][0] && !strchr(parts[2], ':') ? ":" : "", parts[3],
+			   NULL);
+}
+
+static bool is_generic(const struct vp_event *event)
+{
+	return event->attr.type == PERF_TYPE_HARDWARE || event->attr.type == PERF_TYPE_HW_CACHE;
+}
+
+/* A generic event has the type of its PMU in the high half of its config. */
+static uint32_t pmu_of(const struct vp_event *event)
+{
+	return is_generic(event) ? (uint32_t)(event->attr.config >> 32) : event->attr.type;
+}
+
+static bool count_the_same(const struct vp_event *a, const struct vp_event *b)
+{
+	const struct perf_event_attr *x = &a->attr, *y = &b->attr;
+	if (x->exclude_user != y->exclude_user || x->exclude_kernel != y->exclude_kernel ||
+	    x->exclude_host != y->exclude_host || x->exclude_guest != y->exclude_guest)
+		return false;
+	if (is_generic(a) && is_generic(b))
+		return x->type == y->type && (uint32_t)x->config == (uint32_t)y->config;
+	/* Other events can have another number on each kind of core, so their names decide. */
+	if (!a->name || !b->name || !strchr(a->name, '/') ||
+	    g_strcmp0(strchr(a->name, '/'), strchr(b->name, '/')) != 0)
+		return false;
+	g_auto(GStrv) first = split_name(a->name);
+	g_auto(GStrv) second = split_name(b->name);
+	return first && second;
+}
+
+/* Returns how many earlier events repeat this one on its own PMU. */
+static unsigned repetition_of(const struct vp_header *h, const struct vp_event *event)
+{
+	unsigned count = 0;
+	for (unsigned i = 0; i < event->index; i++)
+		count += pmu_of(h->events->pdata[i]) == pmu_of(event) &&
+			 count_the_same(h->events->pdata[i], event);
+	return count;
+}
+
+static bool differ_only_in_core(const struct vp_header *h, const struct vp_event *a,
+				const struct vp_event *b)
+{
+	return pmu_of(a) != pmu_of(b) && count_the_same(a, b) &&
+	       repetition_of(h, a) == repetition_of(h, b);
+}
+
+const struct vp_event *vp_event_on_first_core(const struct vp_header *h,
+					      const struct vp_event *event)
+{
+	for (unsigned i = 0; i < event->index; i++)
+		if (differ_only_in_core(h, h->events->pdata[i], event))
+			return h->events->pdata[i];
+	return event;
+}
+
+bool vp_event_is_hybrid(const struct vp_header *h, const struct vp_event *event)
+{
+	VP_EACH(const struct vp_event, other, h->events)
+		if (differ_only_in_core(h, other, event))
+			return true;
+	return false;
+}

@@ -1,0 +1,15 @@
+/* The events of a recording as a user thinks of them. On a hybrid CPU perf turns one event into one
+ * for each kind of core, and the reports put those together again. */
+#pragma once
+
+#include "host/perfdata/header.h"
+
+/* Returns the first event of the recording that is `event` or differs from it only in the kind of
+ * core that it counts on. */
+const struct vp_event *vp_event_on_first_core(const struct vp_header *h,
+					      const struct vp_event *event);
+/* Returns whether the recording has this event for several kinds of core. */
+bool vp_event_is_hybrid(const struct vp_header *h, const struct vp_event *event);
+/* Returns "cycles:HG" for "cpu_core/cycles/HG", and a copy of any name without a kind of core. The
+ * caller frees it. */
+char *vp_event_name_without_core(const char *name);
