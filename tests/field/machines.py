@@ -191,8 +191,8 @@ class Lab:
     def _boot(self):
         say(f"booting the host, which is done once and takes minutes; its console is {self.folder}/console.log")
         self._await_system("host")
-        # udev may load KVM only after systemd has called the boot finished.
-        self.output("host", "udevadm settle -t 900")
+        # On a slow machine udev loads KVM late, or gives up on it.
+        self.output("host", "modprobe kvm_amd; udevadm settle -t 900")
         say("booting the guests")
         for name in GUESTS:
             self.output("host", f"virsh -q 'define /dev/stdin; start {name}'", input=domain_xml(name))

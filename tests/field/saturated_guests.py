@@ -41,7 +41,7 @@ class Recording(NamedTuple):
     started: int
     ended: int
     samples: list
-    left_behind: dict
+    left_behind: list
     denials: list
 
     def times(self):
@@ -76,9 +76,11 @@ def record(lab, command, perf):
         lab.stop_loads()
     started, *messages, status, ended = printed.splitlines()
     assert status == "0", printed
-    changes = {part: lines ^ before[part] for part, lines in state(lab).items() if lines != before[part]}
-    if others := set(lab.output("host", f"ls -A {WORK}").split()) - {"perf.data"}:
-        changes["working directory"] = others
+    changes = []
+    for part, lines in state(lab).items():
+        changes += [f"{part} gained {line.strip()}" for line in sorted(lines - before[part])]
+        changes += [f"{part} lost {line.strip()}" for line in sorted(before[part] - lines)]
+    changes += [f"{WORK} gained {name}" for name in lab.output("host", f"ls -A -I perf.data {WORK}").split()]
     samples = judge.samples(PROFILE, perf=perf)
     denied = sorted(denials(lab) - denied_before)
     return Recording("\n".join(messages), int(started), int(ended), samples, changes, denied)
@@ -147,7 +149,7 @@ def test_libvirt_confines_the_guest(lab, name):
 def test_kernel_samples_are_named(lab, recording, name, report):
     verdicts = kernel_verdicts(lab, recording, name)
     report(f"{name}: kernel samples {dict(verdicts)}")
-    assert verdicts["right"] >= 0.99 * verdicts.total() > 100, recording.messages
+    assert verdicts["right"] >= 0.99 * verdicts.total() > 100
     assert verdicts["wrong"] == 0
 
 
@@ -155,16 +157,16 @@ def test_kernel_samples_are_named(lab, recording, name, report):
 def test_samples_have_their_processes(lab, recording, name, report):
     comms = collections.Counter(s.comm.removeprefix(f"{name}/") for s in samples_of(lab, recording, name))
     report(f"{name}: {comms.total()} samples, by process {dict(comms.most_common(6))}")
-    assert PROGRAMS[name] <= comms.keys(), recording.messages
-    assert sum(comms[program] for program in PROGRAMS[name]) > comms.total() / 2, recording.messages
+    assert PROGRAMS[name] <= comms.keys()
+    assert sum(comms[program] for program in PROGRAMS[name]) > comms.total() / 2
 
 
 def test_apparmor_denies_nothing(recording):
-    assert recording.denials == []
+    assert not recording.denials, "\n".join(recording.denials)
 
 
 def test_nothing_is_left_behind(recording):
-    assert recording.left_behind == {}
+    assert not recording.left_behind, "\n".join(recording.left_behind)
 
 
 def test_the_samples_span_the_workload(lab, recording, host_perf, report):
