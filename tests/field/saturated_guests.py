@@ -32,7 +32,9 @@ HOST_STATE = {
     "processes": "pgrep -l 'virt-perf|^perf$' || true",
     "domains": f"for name in {' '.join(GUESTS)}; do virsh -q dumpxml $name; virsh -q dumpxml --inactive $name; done",
     "sockets": "find /run/libvirt/qemu -type s | sort",
-    "AppArmor profiles": "cat /etc/apparmor.d/libvirt/libvirt-* | sort",
+    # After an unplug, libvirt writes the profile anew. It then lists the console's terminal, and omits two rules that a
+    # running VM can spare: the common abstraction allows the tap device, and userfaultfd serves incoming migration.
+    "AppArmor profiles": "grep -hvE '/dev/(pts/|net/tun|userfaultfd)' /etc/apparmor.d/libvirt/libvirt-*",
 }
 
 
@@ -140,6 +142,7 @@ def test_libvirt_confines_the_guest(lab, name):
     label = of_qemu("cat attr/current")
     assert label.startswith("libvirt-")
     assert label.endswith("(enforce)")
+    assert "/dev/net/tun rw" in lab.output("host", "cat /etc/apparmor.d/abstractions/libvirt-qemu")
     assert of_qemu("stat -c %U .") == "libvirt-qemu"
     assert of_qemu("readlink ns/mnt") != of_qemu("readlink /proc/1/ns/mnt")
     assert "/machine.slice/" in of_qemu("cat cgroup")
