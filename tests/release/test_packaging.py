@@ -8,11 +8,12 @@ import pytest
 
 from lab import packages
 from support import examples, judge
-from support.paths import ROOT, TOOL
+from support.paths import CACHE, ROOT, TOOL
 from support.tool import Tool, await_listener
 
 # Optimising takes most of a build's time, and has no bearing on what is packaged where.
-QUICK = "-O0 -g0 -fno-lto"
+# Both packages compile the same files with the same flags, so ccache compiles each once.
+QUICK = {"CFLAGS": "-O0 -g0 -fno-lto", "CCACHE_DIR": str(CACHE / "ccache"), "CCACHE_MAXSIZE": "200M"}
 
 # These tests share the packages.
 uses_dist = pytest.mark.xdist_group("packaging")
@@ -37,7 +38,7 @@ def assert_works(prefix):
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    shell(f"{ROOT}/host/packaging/make-packages {folder}", CFLAGS=QUICK, XZ_OPT="-0", DPKG_DEB_COMPRESSOR_TYPE="none")
+    shell(f"{ROOT}/host/packaging/make-packages {folder}", **QUICK, XZ_OPT="-0", DPKG_DEB_COMPRESSOR_TYPE="none")
     return folder
 
 
@@ -61,8 +62,8 @@ def test_the_debian_packages(dist, here):
 @pytest.mark.usefixtures("guest_files")
 def test_the_rpm_spec_builds_the_tarball(dist, here):
     shell(
-        f"rpmbuild --nodeps --with static -D '_topdir {here}/rpm' -D '_libexecdir /usr/libexec' -tb {dist}/virt-perf-*.tar.xz",
-        CFLAGS=QUICK,
+        f"rpmbuild --nodeps --with static -D '_binary_payload w.ufdio' -D '_topdir {here}/rpm' -D '_libexecdir /usr/libexec' -tb {dist}/virt-perf-*.tar.xz",
+        **QUICK,
     )
     assert len(list(Path("rpm/RPMS").rglob("virt-perf-*.rpm"))) >= 2
     shell("rpm2cpio rpm/RPMS/*/virt-perf-[0-9]*.rpm | cpio -id")
