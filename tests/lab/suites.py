@@ -81,7 +81,9 @@ def chrooted(root, command, binds=(), cwd="/"):
         source, place = bind if isinstance(bind, tuple) else (bind, bind)
         target = f"{root}/{str(place).lstrip('/')}"
         steps += [["mkdir", "-p", target], ["mount", "--rbind", str(source), target]]
-    enter = ["exec", "chroot", str(root), "/usr/bin/env", "-C", str(cwd), f"PATH={PATH}", "LC_ALL=C.UTF-8"]
+    # perf visits other mount namespaces. It comes back to the root of this one, so that must be the tree.
+    steps += [["cd", str(root)], ["mount", "--no-mtab", "--move", ".", "/"]]
+    enter = ["exec", "chroot", ".", "/usr/bin/env", "-C", str(cwd), f"PATH={PATH}", "LC_ALL=C.UTF-8"]
     script = " && ".join(map(shlex.join, [["mount", "--bind", str(root), str(root)], *steps, enter]))
     return ["unshare", "--mount", "sh", "-c", f'{script} "$@"', "sh", *map(str, command)]
 
