@@ -1,2 +1,8 @@
 units = [
+  'event',
+  'gaps',
+  'kvm_trace',
+  'reader',
+  'time_conv',
+  'writer',
 ]

@@ -1,2 +1,3 @@
 units = [
+  'exit_table',
 ]
