@@ -73,7 +73,7 @@ static inline size_t vp_upper_bound(const void *items, size_t count, size_t item
 	return low;
 }
 
-/* A printable copy of at most `max_len` bytes of untrusted text. */
+/* Returns a printable copy of at most `max_len` bytes of untrusted text, which the caller frees. */
 char *vp_printable(const char *text, size_t max_len);
 
 /* After this, SIGINT, SIGTERM and SIGHUP are counted instead of ending the program. */
@@ -81,6 +81,7 @@ void vp_catch_interrupts(void);
 /* In a pipeline the first Ctrl-C is meant for `perf record`, whose last records are still to come.
  */
 void vp_spare_one_interrupt(void);
+/* Returns whether an interrupt has come and has not been forgotten. */
 bool vp_interrupted(void);
-/* The work that an interrupt was meant to end has ended. */
+/* Forgets interrupts, once the work that they were meant to end has ended. */
 void vp_forget_interrupts(void);

@@ -112,7 +112,7 @@ static void check_recording(json_object *findings)
 		vp_finding_add(findings, HOST, "recording", VP_WARNING,
 			       "Run it again while a guest is busy. If one was, the PMU is passed "
 			       "through to guests; then:\n"
-			       "sudo virt-perf record --all -e cpu-clock",
+			       "sudo virt-perf record --all -e cpu-clock:HG",
 			       "one second gave no guest samples");
 	else
 		vp_finding_add(findings, HOST, "recording",

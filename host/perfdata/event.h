@@ -31,8 +31,11 @@ struct vp_sample_parts {
 	size_t read, chain, raw, raw_end, user_regs, user_stack, user_end;
 };
 
+/* Returns an event with copies of the attr and the ids, which the caller frees. */
 struct vp_event *vp_event_new(const void *attr, size_t attr_size, struct vp_cursor ids);
+/* Frees the event. */
 void vp_event_free(struct vp_event *event);
+/* Returns where a sample of that type has its fields of fixed size. */
 struct vp_sample_offsets vp_sample_offsets_of(uint64_t sample_type);
 /* The sample must have at least event->at.end bytes. */
 static inline struct vp_origin vp_sample_origin(const struct vp_event *event, const uint8_t *sample)
@@ -45,6 +48,7 @@ static inline struct vp_origin vp_sample_origin(const struct vp_event *event, co
 				   .tid = at->tid ? vp_load32(sample + at->tid + 4) : 0,
 				   .cpu = at->cpu ? vp_load32(sample + at->cpu) : 0 };
 }
+/* Returns the fields that end a kernel record other than a sample, or zeros if it is too short. */
 struct vp_origin vp_trailer_origin(const struct vp_event *event, const struct vp_record *record);
 /* For any kernel record. All zero if the record is too short. */
 static inline struct vp_origin vp_record_origin(const struct vp_event *event,
@@ -55,8 +59,9 @@ static inline struct vp_origin vp_record_origin(const struct vp_event *event,
 	return record->size < event->at.end ? (struct vp_origin){ 0 }
 					    : vp_sample_origin(event, record->data);
 }
+/* Appends the fields that end a kernel record other than a sample. */
 void vp_trailer_put(uint64_t sample_type, const struct vp_origin *origin, struct vp_buffer *out);
-/* False if the sample is shorter than its fields claim. */
+/* Finds the variable parts of a sample. Returns false if it is shorter than its fields claim. */
 bool vp_sample_split(const struct vp_event *event, const struct vp_record *sample,
 		     struct vp_sample_parts *parts);
 /* Gives the id and the value of one of the counters that a sample with PERF_SAMPLE_READ holds.

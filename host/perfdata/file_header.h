@@ -8,5 +8,6 @@ struct vp_data_section {
 	bool lost_features;
 };
 
+/* Adds a file's events and features to `h`, and gives the place of its records. */
 int vp_file_header_read(int fd, struct vp_header *h, struct vp_data_section *data,
 			struct vp_error *err);

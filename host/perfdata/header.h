@@ -33,19 +33,24 @@ struct vp_build_id_entry {
 	const char *name;
 };
 
+/* Returns a header without events, which the caller frees. */
 struct vp_header *vp_header_new(void);
+/* Frees the header with its events and features. */
 void vp_header_free(struct vp_header *h);
-/* Takes over the event. */
+/* Adds an event, which the header then owns. */
 void vp_header_add_event(struct vp_header *h, struct vp_event *event);
-/* The feature's bytes, created empty if it is absent. */
+/* Returns the buffer of a feature, which is created empty if it is absent. */
 struct vp_buffer *vp_header_edit_feature(struct vp_header *h, unsigned feature);
+/* Returns the bytes of a feature, or none if it is absent. */
 struct vp_cursor vp_header_feature(const struct vp_header *h, unsigned feature);
+/* Removes a feature, if it is there. */
 void vp_header_drop_feature(struct vp_header *h, unsigned feature);
 /* Takes the events' names from the EVENT_DESC feature. */
 void vp_header_name_events(struct vp_header *h);
 /* Learns what a record written by perf itself says about the header. False if it is damaged. */
 bool vp_header_absorb(struct vp_header *h, const struct vp_record *record);
 
+/* Returns what an id stands for. The result lasts until the next lookup. */
 const struct vp_id_owner *vp_header_find_owner(struct vp_header *h, uint64_t id);
 /* For any kernel record. As in perf, an unknown id means the first event, on the host. */
 static inline const struct vp_id_owner *vp_header_owner(struct vp_header *h,
@@ -74,4 +79,5 @@ static inline uint64_t vp_header_output_type(const struct vp_header *h,
 /* Takes the next entry of a BUILD_ID feature; `record` is that entry as stored. */
 bool vp_build_id_next(struct vp_cursor *table, struct vp_build_id_entry *entry,
 		      struct vp_record *record);
+/* Appends an entry in the form of a BUILD_ID feature. */
 void vp_build_id_put(const struct vp_build_id_entry *entry, struct vp_buffer *out);

@@ -13,7 +13,8 @@ struct vp_reader_info {
 	uint64_t mtime_ns; /* 0 if unknown */
 };
 
-/* "-" is stdin. On success the header is complete, with at least one event. */
+/* Opens a recording, or stdin for "-". On success the caller owns `*out`, whose header has at least
+ * one event. */
 int vp_reader_open(const char *path, struct vp_reader **out, struct vp_error *err);
 /* Reads a recording of either form from a copy of `bytes`. `name` is for messages. */
 int vp_reader_open_memory(const char *name, struct vp_cursor bytes, struct vp_reader **out,
@@ -25,12 +26,15 @@ int vp_reader_open_memory(const char *name, struct vp_cursor bytes, struct vp_re
  * recording made with --threads. */
 int vp_reader_follow(const char *path, bool (*wait)(void *context), void *context,
 		     struct vp_reader **out, struct vp_error *err);
-/* A second reader on a rereadable recording, from its start. It repeats no warnings. */
+/* Opens a second reader on a rereadable recording, from its start. It repeats no warnings. */
 int vp_reader_reopen(const struct vp_reader *r, struct vp_reader **out, struct vp_error *err);
+/* Frees the reader and its header. It accepts NULL. */
 void vp_reader_free(struct vp_reader *r);
 VP_DEFINE_FREEP(vp_reader)
 
+/* Returns the header, which stays the reader's. */
 struct vp_header *vp_reader_header(const struct vp_reader *r);
+/* Returns what is known of the recording as a file. */
 const struct vp_reader_info *vp_reader_info(const struct vp_reader *r);
 /* Gives records for vp_batch_next(), valid until the next call; none at the end. */
 int vp_reader_next(struct vp_reader *r, struct vp_cursor *batch, struct vp_error *err);
@@ -44,7 +48,8 @@ typedef int (*vp_record_fn)(const struct vp_record *record, void *context, struc
 /* Calls `visit` for each remaining record, until it fails. */
 int vp_reader_each(struct vp_reader *r, vp_record_fn visit, void *context, struct vp_error *err);
 
-/* The error for a record of the last batch whose fields do not fit it. */
+/* Sets and returns the error for a record of the last batch whose fields do not fit it. */
 int vp_reader_damaged(const struct vp_reader *r, const struct vp_record *record,
 		      struct vp_error *err);
+/* Returns about how many bytes of the recording have been read. */
 uint64_t vp_reader_progress(const struct vp_reader *r);

@@ -9,11 +9,13 @@ struct vp_sink;
 
 /* With a negative `fd` the bytes are discarded. The caller keeps the descriptor. */
 struct vp_sink *vp_sink_new(int fd);
+/* Frees the sink. Blocks that have not been written by then are dropped. */
 void vp_sink_free(struct vp_sink *s);
-/* An empty block of VP_SINK_BLOCK bytes. Waits if all of them are in use. */
+/* Returns an empty block of VP_SINK_BLOCK bytes, and waits if all of them are in use. */
 uint8_t *vp_sink_take(struct vp_sink *s);
 /* Hands over the block that was taken last. */
 void vp_sink_give(struct vp_sink *s, size_t len);
+/* Waits until every block that was given has been written. */
 void vp_sink_drain(struct vp_sink *s);
-/* The first write error as a negative errno, or 0. Blocks after it are discarded. */
+/* Returns the first write error as a negative errno, or 0. Blocks after it are discarded. */
 int vp_sink_status(const struct vp_sink *s);

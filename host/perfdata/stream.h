@@ -12,6 +12,7 @@ struct vp_stream *vp_stream_new(int fd, const char *name, uint64_t offset, uint6
 typedef bool (*vp_wait_fn)(void *context);
 /* Makes the stream call `wait` where the records of a file that is being written end for now. */
 void vp_stream_follow(struct vp_stream *s, vp_wait_fn wait, void *context);
+/* Frees the stream and closes its descriptor. It accepts NULL. */
 void vp_stream_free(struct vp_stream *s);
 VP_DEFINE_FREEP(vp_stream)
 
@@ -24,5 +25,5 @@ struct vp_record vp_stream_tool_record(const struct vp_stream *s);
 int vp_stream_payload(struct vp_stream *s, struct vp_cursor *piece, struct vp_error *err);
 /* Where in the file a byte of the last batch is, or the compressed record that held it ends. */
 uint64_t vp_stream_offset(const struct vp_stream *s, const uint8_t *at);
-/* Why the stream ended early, or NULL. */
+/* Returns why the stream ended early, or NULL. */
 const char *vp_stream_cut(const struct vp_stream *s);

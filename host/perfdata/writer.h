@@ -19,9 +19,11 @@ struct vp_writer *vp_writer_new(struct vp_header *h, const struct vp_writer_opti
 /* Creates a writer that fills the caller's empty `buffer`, and ignores the options' descriptor. */
 struct vp_writer *vp_writer_new_memory(struct vp_header *h, const struct vp_writer_options *options,
 				       struct vp_buffer *buffer);
+/* Frees the writer, without finishing it. It accepts NULL. */
 void vp_writer_free(struct vp_writer *w);
 VP_DEFINE_FREEP(vp_writer)
 
+/* Hands on what has been written, so that the largest record fits. */
 void vp_writer_make_room(struct vp_writer *w);
 /* Room for one kernel record, which the caller must fill. */
 static inline uint8_t *vp_writer_claim(struct vp_writer *w, size_t size)
@@ -32,12 +34,15 @@ static inline uint8_t *vp_writer_claim(struct vp_writer *w, size_t size)
 	return w->at - size;
 }
 
-/* Whole kernel records, any number. */
+/* Writes any number of whole kernel records. */
 void vp_writer_put_records(struct vp_writer *w, const uint8_t *data, size_t len);
-/* One of perf's own records. */
+/* Writes one of perf's own records, which is never compressed. */
 void vp_writer_put_tool_record(struct vp_writer *w, const struct vp_record *record);
+/* Writes bytes that follow the last of perf's own records. */
 void vp_writer_put_payload(struct vp_writer *w, const void *data, size_t len);
 /* Lets the reader of a stream see all that was written. */
 void vp_writer_flush(struct vp_writer *w);
+/* Fails if any write so far has failed. */
 int vp_writer_check(const struct vp_writer *w, struct vp_error *err);
+/* Writes all that is left, and a file's header. It fails if any write has. */
 int vp_writer_finish(struct vp_writer *w, struct vp_error *err);

@@ -3,13 +3,16 @@
 static void the_variable_parts_of_a_sample_are_found(void **state)
 {
 	const struct perf_event_attr attr = {
-		.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_READ | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW |
-			       PERF_SAMPLE_BRANCH_STACK | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER,
+		.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_READ | PERF_SAMPLE_CALLCHAIN |
+			       PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK | PERF_SAMPLE_REGS_USER |
+			       PERF_SAMPLE_STACK_USER,
 		.read_format = PERF_FORMAT_GROUP | PERF_FORMAT_ID | PERF_FORMAT_TOTAL_TIME_ENABLED,
-		.sample_regs_user = 3 };
+		.sample_regs_user = 3
+	};
 	struct vp_event *event = vp_event_new(&attr, sizeof(attr), vp_cursor_over(NULL, 0));
 	struct vp_record sample = RECORD(PERF_RECORD_SAMPLE, 0, /* read */ 2, 0, 50, 7, 60, 8,
-		/* chain */ 1, 0, /* raw */ 4, /* branches */ 0, /* registers */ 2, 0, 0, /* stack */ 8, 0, 8);
+					 /* chain */ 1, 0, /* raw */ 4, /* branches */ 0,
+					 /* registers */ 2, 0, 0, /* stack */ 8, 0, 8);
 	const struct vp_sample_parts expected = { 16, 64, 80, 88, 96, 120, 144 };
 	struct vp_sample_parts parts;
 	assert_true(vp_sample_split(event, &sample, &parts));
@@ -24,8 +27,9 @@ static void the_variable_parts_of_a_sample_are_found(void **state)
 
 static void a_trailer_reads_back(void **state)
 {
-	const struct perf_event_attr attr = {
-		.sample_type = USUAL_FIELDS | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_IDENTIFIER, .sample_id_all = 1 };
+	const struct perf_event_attr attr = { .sample_type = USUAL_FIELDS | PERF_SAMPLE_STREAM_ID |
+							     PERF_SAMPLE_IDENTIFIER,
+					      .sample_id_all = 1 };
 	struct vp_event *event = vp_event_new(&attr, sizeof(attr), vp_cursor_over(NULL, 0));
 	VP_AUTO_BUFFER bytes = { 0 };
 	vp_buffer_le64(&bytes, vp_record_header(PERF_RECORD_SWITCH, 0, 8U + event->trailer_size));
@@ -37,4 +41,4 @@ static void a_trailer_reads_back(void **state)
 }
 
 RUN_TESTS(cmocka_unit_test(the_variable_parts_of_a_sample_are_found),
-cmocka_unit_test(a_trailer_reads_back))
+	  cmocka_unit_test(a_trailer_reads_back))

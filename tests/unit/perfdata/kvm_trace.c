@@ -6,11 +6,13 @@
 #define EXIT(reason, isa, interrupt) \
 	vp_cursor_over((uint64_t[]){ 9, reason, 0x1234, isa, interrupt }, 5 * sizeof(uint64_t))
 
-static const char format[] = "name: kvm_exit\nID: 9\nformat:\n"
-	"\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\n"
-	FIELD("exit_reason", 8) FIELD("guest_rip", 16) FIELD("isa", 24) FIELD("intr_info", 32)
-	"\nprint fmt: \"reason %s rip %lx\", "
-	"__print_symbolic(REC->exit_reason, { 12, \"HLT\" }), REC->guest_rip\n";
+static const char format[] =
+	"name: kvm_exit\nID: 9\nformat:\n"
+	"\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\n" FIELD(
+		"exit_reason", 8) FIELD("guest_rip", 16) FIELD("isa", 24)
+		FIELD("intr_info",
+		      32) "\nprint fmt: \"reason %s rip %lx\", "
+			  "__print_symbolic(REC->exit_reason, { 12, \"HLT\" }), REC->guest_rip\n";
 
 static struct vp_kvm_trace *trace_of(struct vp_header *h)
 {
@@ -32,7 +34,8 @@ static void an_exit_is_named_by_the_recordings_own_format(void **state)
 	VP_AUTO(vp_header_freep) struct vp_header *h = made_up_header(1);
 	assert_null(vp_kvm_trace_new(h));
 	struct vp_kvm_trace *trace = trace_of(h);
-	const struct vp_event tracepoint = { .attr = { .type = PERF_TYPE_TRACEPOINT, .config = 9 } };
+	const struct vp_event tracepoint = { .attr = { .type = PERF_TYPE_TRACEPOINT,
+						       .config = 9 } };
 	assert_int_equal(vp_kvm_trace_kind(trace, &tracepoint), VP_KVM_EXIT);
 	assert_int_equal(vp_kvm_trace_kind(trace, h->events->pdata[0]), VP_KVM_OTHER);
 	uint64_t address;
@@ -56,4 +59,4 @@ static void nmis_are_the_profilers_only_with_a_pmu(void **state)
 }
 
 RUN_TESTS(cmocka_unit_test(an_exit_is_named_by_the_recordings_own_format),
-cmocka_unit_test(nmis_are_the_profilers_only_with_a_pmu))
+	  cmocka_unit_test(nmis_are_the_profilers_only_with_a_pmu))

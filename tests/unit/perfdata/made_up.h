@@ -13,8 +13,10 @@ VP_DEFINE_FREEP(vp_header)
 /* Returns a header with the one event "clock", whose ids start at FIRST_ID. */
 static inline struct vp_header *made_up_header(unsigned id_count)
 {
-	const struct perf_event_attr attr = { .size = sizeof(attr), .sample_period = 1,
-					      .sample_type = USUAL_FIELDS, .sample_id_all = 1 };
+	const struct perf_event_attr attr = { .size = sizeof(attr),
+					      .sample_period = 1,
+					      .sample_type = USUAL_FIELDS,
+					      .sample_id_all = 1 };
 	VP_AUTO_BUFFER ids = { 0 };
 	for (unsigned i = 0; i < id_count; i++)
 		vp_buffer_le64(&ids, FIRST_ID + i);
@@ -57,7 +59,8 @@ static inline struct vp_reader *open_bytes(const struct vp_buffer *bytes)
 	return r;
 }
 
-static inline int expect_next_time(const struct vp_record *record, void *count, struct vp_error *err)
+static inline int expect_next_time(const struct vp_record *record, void *count,
+				   struct vp_error *err)
 {
 	if (record->type == PERF_RECORD_SAMPLE)
 		assert_int_equal(vp_load64(record->data + 16), ++*(unsigned *)count);

@@ -19,7 +19,8 @@ static void what_is_no_recording_is_explained(void **state)
 	static const char *const cases[][2] = { { "", "is empty" },
 						{ "2ELIFREP12345678", "byte order" },
 						{ "some text, and more", "not a perf.data" },
-						{ "PERFILE2 and no header", "damaged or cut short" } };
+						{ "PERFILE2 and no header",
+						  "damaged or cut short" } };
 	for (size_t i = 0; i < VP_COUNT(cases); i++) {
 		struct vp_reader *r = NULL;
 		struct vp_error err;
@@ -82,7 +83,8 @@ static void perfs_own_records_bind_ids_and_name_events(void **state)
 	VP_AUTO(vp_header_freep) struct vp_header *h = made_up_header(1);
 	const struct vp_record index = RECORD(VP_RECORD_ID_INDEX, 1, FIRST_ID, 0, 0, 101, 100, 0),
 			       update = RECORD(VP_RECORD_EVENT_UPDATE, 2, FIRST_ID, 'x'),
-			       damaged = RECORD(VP_RECORD_ID_INDEX, 2, FIRST_ID), sample = SAMPLE(1, 0);
+			       damaged = RECORD(VP_RECORD_ID_INDEX, 2, FIRST_ID),
+			       sample = SAMPLE(1, 0);
 	assert_true(vp_header_absorb(h, &index) && vp_header_absorb(h, &update));
 	assert_false(vp_header_absorb(h, &damaged));
 	assert_int_equal(vp_header_owner(h, &sample)->machine_pid, 100);
@@ -104,7 +106,8 @@ static void the_files_of_several_threads_come_in_order(void **state)
 	for (unsigned i = 0; i < VP_COUNT(names); i++) {
 		g_autofree char *path = g_build_filename(directory, names[i], NULL);
 		assert_int_equal(vp_save_file(path, i ? SAMPLE(4 - i, i).data : bytes.data,
-					      i ? SAMPLE_SIZE : bytes.len, &err), 0);
+					      i ? SAMPLE_SIZE : bytes.len, &err),
+				 0);
 	}
 	VP_AUTO(vp_reader_freep) struct vp_reader *r = NULL;
 	assert_int_equal(vp_reader_follow(directory, never, NULL, &r, &err), -ENOTSUP);
@@ -122,7 +125,8 @@ struct growing {
 static bool grow(void *context)
 {
 	struct growing *file = context;
-	VP_AUTO(vp_closep) int fd = open(file->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+	VP_AUTO(vp_closep)
+	int fd = open(file->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 	size_t len = MIN(file->rest.left, 37);
 	assert_int_equal(vp_write_all(fd, vp_cursor_bytes(&file->rest, len), len), 0);
 	return file->rest.left;
@@ -153,9 +157,9 @@ static void a_growing_file_is_followed_to_its_features(void **state)
 }
 
 RUN_TESTS(cmocka_unit_test(what_is_no_recording_is_explained),
-cmocka_unit_test(a_cut_recording_keeps_its_whole_records),
-cmocka_unit_test(damage_is_named_by_its_offset),
-cmocka_unit_test(peeking_and_reopening_take_nothing_away),
-cmocka_unit_test(perfs_own_records_bind_ids_and_name_events),
-cmocka_unit_test(the_files_of_several_threads_come_in_order),
-cmocka_unit_test(a_growing_file_is_followed_to_its_features))
+	  cmocka_unit_test(a_cut_recording_keeps_its_whole_records),
+	  cmocka_unit_test(damage_is_named_by_its_offset),
+	  cmocka_unit_test(peeking_and_reopening_take_nothing_away),
+	  cmocka_unit_test(perfs_own_records_bind_ids_and_name_events),
+	  cmocka_unit_test(the_files_of_several_threads_come_in_order),
+	  cmocka_unit_test(a_growing_file_is_followed_to_its_features))

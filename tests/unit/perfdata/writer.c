@@ -5,18 +5,23 @@ static void every_form_reads_back_whole(void **state)
 	for (unsigned form = 0; form < 4; form++) {
 		VP_AUTO(vp_header_freep) struct vp_header *h = made_up_header(2);
 		VP_AUTO_BUFFER bytes = { 0 };
-		const struct vp_build_id_entry given = { .pid = 5, .name = "/bin/a",
-			.id = vp_buildid_of((const uint8_t *)"0123456789abcdef", 16) };
+		const struct vp_build_id_entry given = {
+			.pid = 5,
+			.name = "/bin/a",
+			.id = vp_buildid_of((const uint8_t *)"0123456789abcdef", 16)
+		};
 		vp_build_id_put(&given, vp_header_edit_feature(h, VP_FEATURE_BUILD_ID));
 		vp_buffer_put(vp_header_edit_feature(h, VP_FEATURE_TRACING_DATA), "formats.", 8);
-		write_samples(h, (struct vp_writer_options){ .stream = form & 1, .compress = form & 2 },
-			      20000, &bytes);
+		write_samples(
+			h, (struct vp_writer_options){ .stream = form & 1, .compress = form & 2 },
+			20000, &bytes);
 		assert_int_equal(bytes.len < 20000UL * SAMPLE_SIZE, form >= 2);
 
 		VP_AUTO(vp_reader_freep) struct vp_reader *r = open_bytes(&bytes);
 		const struct vp_header *read = vp_reader_header(r);
 		assert_string_equal(((struct vp_event *)read->events->pdata[0])->name, "clock");
-		assert_memory_equal(vp_header_feature(read, VP_FEATURE_TRACING_DATA).at, "formats.", 8);
+		assert_memory_equal(vp_header_feature(read, VP_FEATURE_TRACING_DATA).at, "formats.",
+				    8);
 		struct vp_cursor table = vp_header_feature(read, VP_FEATURE_BUILD_ID);
 		struct vp_build_id_entry entry;
 		struct vp_record stored;
@@ -63,7 +68,8 @@ static void too_many_ids_for_a_stream_are_refused(void **state)
 
 static void a_stream_with_the_most_ids_keeps_its_names(void **state)
 {
-	unsigned most = (VP_RECORD_MAX - VP_RECORD_HEADER_SIZE - sizeof(struct perf_event_attr)) / 8;
+	unsigned most =
+		(VP_RECORD_MAX - VP_RECORD_HEADER_SIZE - sizeof(struct perf_event_attr)) / 8;
 	VP_AUTO(vp_header_freep) struct vp_header *h = made_up_header(most);
 	VP_AUTO_BUFFER bytes = { 0 };
 	write_samples(h, (struct vp_writer_options){ .stream = true }, 1, &bytes);
@@ -74,6 +80,6 @@ static void a_stream_with_the_most_ids_keeps_its_names(void **state)
 }
 
 RUN_TESTS(cmocka_unit_test(every_form_reads_back_whole),
-cmocka_unit_test(trace_data_keeps_its_payload_and_gets_an_index),
-cmocka_unit_test(too_many_ids_for_a_stream_are_refused),
-cmocka_unit_test(a_stream_with_the_most_ids_keeps_its_names))
+	  cmocka_unit_test(trace_data_keeps_its_payload_and_gets_an_index),
+	  cmocka_unit_test(too_many_ids_for_a_stream_are_refused),
+	  cmocka_unit_test(a_stream_with_the_most_ids_keeps_its_names))

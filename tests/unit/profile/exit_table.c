@@ -26,7 +26,8 @@ static void the_profilers_exits_and_gaps_are_shown(void **state)
 	assert_int_equal(vp_exits_format(directory, 0, text, &err), 0);
 	vp_diagnostic_set_handler(NULL, NULL);
 	assert_true(g_regex_match_simple("lost 40 records.* 1 have no time.*nmi +2 +2.0 us +2.0 us"
-					 ".*nmi\\* +1 +1.0 us.*profiler's own", text->str, G_REGEX_DOTALL, 0));
+					 ".*nmi\\* +1 +1.0 us.*profiler's own",
+					 text->str, G_REGEX_DOTALL, 0));
 	vp_exit_table_free(table);
 	vp_remove_tree(directory);
 }
