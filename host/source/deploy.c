@@ -8,29 +8,60 @@
 #define OFFER_INTERVAL (500 * VP_MS)
 #define STATUS_INTERVAL VP_SECOND
 #define SCRIPT_PAUSE (200 * VP_MS)
+#define READ_AHEAD (16U << 10)
 #define EXIT_PORT_TAKEN 3
 #define EXIT_INSTALLED 4
 
 const char *const vp_qga_deploying[] = { "guest-exec", "guest-exec-status", NULL };
 
 /* Its arguments are the token, the program's size, how often to look for the host, and where to
- * look for the package's udev rule. A saturated guest is slow to start programs, so it uses the
- * shell's own commands where it can.
+ * look for the package's udev rule.
+ *
+ * A saturated guest takes seconds to start a program, so the script uses the shell's own commands
+ * where it can, and makes its directory while the channel is being plugged. With autogroups a nice
+ * value counts only within a session, so qemu-ga's group is raised too, until the script ends.
  *
  * A port without a host reads as empty but blocks writes, so the script reads first. Tokens grow
- * with time, which lets the script of a killed run give way. A directory that is mounted noexec
- * shows only when the program fails to start, and it is then moved to the next. */
+ * with time, which lets the script of a killed run give way. The line after the program shows that
+ * all of it came. Some shells cannot tell that a directory is mounted noexec, and a program that
+ * fails to start is then moved to the next. */
 /* clang-format off */
 static const char script[] =
-	"PATH=$PATH:/usr/bin:/bin LC_ALL=C token=$1 size=$2 tries=$3 refusals=0 dir=\n"
+	"PATH=$PATH:/usr/bin:/bin LC_ALL=C token=$1 size=$2 tries=$3 refusals=0 dir= nice=\n"
 	"fail() { echo \"$2\" >&2; exit $1; }\n"
 	"for lib in $4; do\n"
-	"  [ ! -e $lib/udev/rules.d/60-virt-perf-agent.rules ] || fail 4 'its installed agent does not answer'\n"
+	"  [ ! -e $lib/udev/rules.d/60-virt-perf-agent.rules ] ||\n"
+	"    fail 4 'its installed agent does not answer'\n"
 	"done\n"
-	"renice -n -19 -p $$ >/dev/null 2>&1\n"
+	"leave() {\n"
+	"  [ ! -d \"$dir\" ] || rm -rf \"$dir\"\n"
+	"  [ -z \"$nice\" ] || echo $nice >/proc/self/autogroup\n"
+	"}\n"
+	"trap leave EXIT\n"
+	"trap 'exit 1' HUP INT TERM PIPE\n"
+	"{\n"
+	"  read -r group word nice </proc/self/autogroup &&\n"
+	"    [ $nice -gt -19 ] && echo -19 >/proc/self/autogroup || nice=\n"
+	"  renice -n -19 -p $$\n"
+	"} >/dev/null 2>&1\n"
+	"places='/dev/shm /run /tmp /var/tmp /dev /root /'\n"
+	"next_directory() {\n"
+	"  while [ $# -gt 0 ]; do\n"
+	"    dir=$1/.virt-perf-deploy.$token.$$\n"
+	"    agent=$dir/" AGENT "\n"
+	"    shift\n"
+	"    left=$*\n"
+	"    mkdir -m 700 $dir 2>/dev/null || continue\n"
+	"    true >$agent && chmod 700 $agent && [ -x $agent ] && return\n"
+	"    rm -rf $dir\n"
+	"  done\n"
+	"  dir=$old\n"
+	"  fail 1 \"no directory in the guest allows a program; tried $places\"\n"
+	"}\n"
 	"find_port() {\n"
 	"  for port in /sys/class/virtio-ports/*; do\n"
-	"    read -r name <$port/name && [ \"$name\" = " VP_CHANNEL_NAME " ] && port=/dev/${port##*/} && [ -c $port ] && return\n"
+	"    read -r name <$port/name && [ \"$name\" = " VP_CHANNEL_NAME " ] &&\n"
+	"      port=/dev/${port##*/} && [ -c $port ] && return\n"
 	"  done 2>/dev/null\n"
 	"  return 1\n"
 	"}\n"
@@ -38,46 +69,40 @@ static const char script[] =
 	"  while read -r line; do\n"
 	"    case $line in\n"
 	"    \"virt-perf-$1 $token\") return ;;\n"
-	"    \"virt-perf-offer \"*) [ \"${line#* }\" -gt $token ] && fail 1 'a later run has taken over' ;;\n"
+	"    \"virt-perf-offer \"*) [ \"${line#* }\" -gt $token ] && fail 1 'a later run took over' ;;\n"
 	"    esac\n"
 	"  done <&3 2>/dev/null\n"
 	"  return 1\n"
 	"}\n"
+	"old=\n"
+	"next_directory $places\n"
 	"while :; do\n"
 	"  if find_port; then\n"
 	"    if { command exec 3<>$port; } 2>/dev/null; then\n"
 	"      await offer && break\n"
 	"      exec 3<&-\n"
-	"    else\n"
-	"      [ $((refusals += 1)) -lt 4 ] || fail 3 \"qemu-ga cannot open $port; SELinux may confine it\"\n"
+	"    elif [ $((refusals += 1)) -gt 3 ]; then\n"
+	"      fail 3 \"qemu-ga cannot open $port; SELinux may confine it\"\n"
 	"    fi\n"
 	"  fi\n"
 	"  [ $((tries -= 1)) -gt 0 ] || fail 1 'the channel does not appear in the guest'\n"
 	"  sleep 0.2 2>/dev/null || sleep 1\n"
 	"done\n"
 	"echo \"virt-perf-ready $token\" >&3 && await agent || fail 1 'the host has left'\n"
-	"trap '[ ! -d \"$dir\" ] || rm -rf \"$dir\"' EXIT\n"
-	"trap 'exit 1' HUP INT TERM PIPE\n"
-	"places='/dev/shm /run /tmp /var/tmp /dev /root /'\n"
 	"for place in $places; do\n"
-	"  for old in $place/.virt-perf-deploy.*; do [ ! -O \"$old\" ] || rm -rf \"$old\"; done\n"
+	"  for stale in $place/.virt-perf-deploy.*; do\n"
+	"    [ \"$stale\" = $dir ] || [ ! -O \"$stale\" ] || rm -rf \"$stale\"\n"
+	"  done\n"
 	"done\n"
-	"for place in $places; do\n"
+	"head -c $size <&3 >$agent && await end || fail 1 \"the agent could not be written to $dir\"\n"
+	"exec 3<&-\n"
+	"until $agent --ephemeral 2>/dev/null; do\n"
 	"  old=$dir\n"
-	"  mkdir -m 700 $place/.virt-perf-deploy.$token.$$ 2>/dev/null || continue\n"
-	"  dir=$place/.virt-perf-deploy.$token.$$\n"
-	"  agent=$dir/" AGENT "\n"
-	"  if [ -z \"$old\" ]; then\n"
-	"    head -c $size <&3 >$agent\n"
-	"    exec 3<&-\n"
-	"  else\n"
-	"    cat $old/" AGENT " >$agent\n"
-	"    rm -rf $old\n"
-	"  fi\n"
-	"  [ $(wc -c <$agent) = $size ] || fail 1 \"only a part of the agent could be written to $place\"\n"
-	"  chmod 700 $agent && $agent --ephemeral 2>/dev/null && exit\n"
-	"done\n"
-	"fail 1 \"no directory in the guest allows a program; tried $places\"\n";
+	"  next_directory $left\n"
+	"  cat $old/" AGENT " >$agent || : >$agent\n"
+	"  rm -rf $old\n"
+	"  [ -s $agent ] || fail 1 \"the agent could not be written to $dir\"\n"
+	"done\n";
 /* clang-format on */
 
 struct vp_deployment {
@@ -292,6 +317,11 @@ int vp_deployment_send(struct vp_deployment *d, struct vp_transport *transport,
 	vp_watchdog_begin(vp_qga_watchdog(d->qga), "starting the agent in it", 2);
 	d->sent = true;
 	VP_TRY(send_word(d, transport, "agent", failure));
+	/* Some versions of head read past what they are asked for, and swallow the first of these.
+	 */
+	g_autofree char *last = g_strdup_printf("\nvirt-perf-end %s\n", d->token);
+	for (size_t end = d->program.len + READ_AHEAD; d->program.len < end;)
+		vp_buffer_put(&d->program, last, strlen(last));
 	VP_TRY(send_all(d, transport, d->program.data, d->program.len, failure));
 	vp_buffer_clear(&d->program);
 	return 1;

@@ -3,7 +3,8 @@
  * qemu-ga is slow to take bytes: it parses them as JSON, at ordinary priority, in pieces that each
  * cost a round trip. So it only runs a short shell script, which raises its own priority and reads
  * the program from the agent's channel. The host repeats "virt-perf-offer TOKEN" there until the
- * script answers "virt-perf-ready TOKEN", and then sends "virt-perf-agent TOKEN" and the program.
+ * script answers "virt-perf-ready TOKEN", and then sends "virt-perf-agent TOKEN", the program
+ * and "virt-perf-end TOKEN".
  *
  * The script deletes what it has made however it ends, also if the host is killed, and the agent
  * deletes itself as it starts. */

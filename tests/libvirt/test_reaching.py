@@ -10,12 +10,14 @@ import pytest
 
 from support import examples, judge, perfdata
 from support.fakes import now
-from support.tool import wait_until
+from support.tool import Tool, wait_until
 
 # Emulated guests on a busy machine are slow.
 PATIENT = "--timeout 60"
 SNAPSHOT = f"capture --duration 0 -o capture {PATIENT}"
-GUEST_STATE = "find / -xdev | sort | md5sum; find /run /tmp; cut -d\\  -f1 /proc/modules"
+GUEST_STATE = (
+    "find / -xdev | sort | md5sum; find /run /tmp; cut -d\\  -f1 /proc/modules; cut -d\\  -f3 /proc/self/autogroup"
+)
 
 
 def state_of(session, name):
@@ -80,15 +82,13 @@ def test_noexec_directories_are_passed_over(tool, session):
 
 @pytest.mark.usefixtures("bare")
 def test_a_run_that_is_killed_while_it_deploys_leaves_nothing_in_the_guest(tool, session):
-    # This head takes a part of the agent, and goes on only when the host is gone.
-    held = "#!/bin/sh\\nbusybox head -c 9; touch /run/held; busybox cat\\n"
-    session.guest("bare", f'rm /bin/head; printf "{held}" >/bin/head; chmod +x /bin/head')
-    process = tool.start(f"{SNAPSHOT} --vm bare")
-    wait_until(lambda: "held" in session.guest("bare", "ls /run"))
-    assert "-19" in session.guest("bare", "cut -d\\  -f19 /proc/$(pidof head)/stat")
-    process.kill()
+    # It is so large that it is still on its way when the host is killed.
+    session.shell("truncate -s 60M work/large")
+    killed = Tool(tool.program, [*tool.prefix, "env", "VIRT_PERF_AGENT=large"]).start(f"{SNAPSHOT} --vm bare")
+    session.guest("bare", "until [ -s /run/.virt-perf-deploy.*/virt-perf-agent ]; do sleep 0.1; done")
+    killed.kill()
+    killed.communicate()
     wait_until(lambda: "virt-perf-deploy" not in session.guest("bare", "ls -a /run; ps"))
-    session.guest("bare", "ln -sf busybox /bin/head; rm /run/held")
     assert "deployed by qemu-ga" in tool(f"{SNAPSHOT} --vm bare").stderr
 
 
