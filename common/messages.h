@@ -121,6 +121,7 @@ struct vp_task_event {
 	uint32_t file; /* 0 if the map has no file */
 	uint64_t time, start, len, offset;
 	const char *name;
+	uint32_t parent_pid; /* of a fork in the kernel's record; it is not encoded */
 };
 
 #define VP_TID_UNKNOWN UINT32_MAX

@@ -50,9 +50,10 @@ bool vp_sideband_parse(uint32_t type, uint16_t misc, struct vp_cursor body,
 		event->name = vp_cursor_string(&body);
 		break;
 	case PERF_RECORD_FORK:
-		event->kind = VP_TASK_FORK;
+	case PERF_RECORD_EXIT:
+		event->kind = type == PERF_RECORD_FORK ? VP_TASK_FORK : VP_TASK_EXIT;
 		event->pid = vp_cursor_le32(&body);
-		vp_cursor_le32(&body);
+		event->parent_pid = vp_cursor_le32(&body);
 		event->tid = vp_cursor_le32(&body);
 		event->parent_tid = vp_cursor_le32(&body);
 		break;

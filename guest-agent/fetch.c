@@ -1,143 +1,246 @@
 #include "guest-agent/fetch.h"
 
-#include "common/elf_symbols.h"
 #include "common/io.h"
-#include "common/perf_map.h"
-#include "guest-agent/child.h"
-#include "guest-agent/patience.h"
+#include "common/symtab.h"
+#include "guest-agent/parser.h"
+#include "guest-agent/token_bucket.h"
 
-#include <fcntl.h>
-#include <grp.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
+#include <stdlib.h>
 
-#define NOBODY 65534
-#define PARSE_LIMIT (15 * VP_SECOND)
-#define PARSE_MEMORY (1ULL << 30)
-#define MAX_SYMBOLS 10000000
-#define MAX_SYMBOL_BYTES (480ULL << 20)
-#define MAX_BINARY_BYTES (4000ULL << 20)
-#define COUNT_SIZE 8
+#define PIECE_SIZE (128U << 10)
+#define TICK (500 * VP_MS)
+#define BLOCKED_TICKS 30
+/* Below those at which a host of the first release drops the whole VM. */
+#define OLD_HOST_SYMBOLS 10000000
+#define OLD_HOST_TABLE_BYTES (VP_SYMTAB_MAX_BYTES / 2)
+#define OLD_HOST_SYMBOL_BYTES (480ULL << 20)
+#define OLD_HOST_BINARY_BYTES (4000ULL << 20)
 
-struct job {
-	const struct vp_held_file *file;
-	int result; /* the result is a count, then the encoded table */
+enum stage {
+	IDLE,
+	PARSING,
+	SENDING_TABLE,
+	SENDING_BINARY,
 };
 
-/* A file that was written over in place is no longer the one that ran. */
-static bool is_unchanged(const struct vp_held_file *file, int input)
+struct request {
+	struct vp_fetch fetch;
+	struct vp_held_file *file; /* NULL if there is no such file */
+};
+
+struct vp_fetcher {
+	struct vp_port *port;
+	struct vp_files *files;
+	bool fetches_early;
+	struct vp_buffer queue, piece;
+	uint64_t symbols, symbol_bytes, binary_bytes; /* in all */
+
+	enum stage stage;
+	struct request current;
+	struct vp_parser parser;
+	struct vp_parse_report report;
+	struct vp_fetched answer;
+	uint64_t began, next_tick, sent;
+	unsigned blocked_ticks;
+};
+
+struct vp_fetcher *vp_fetcher_new(struct vp_port *port, struct vp_files *files, bool fetches_early)
 {
-	struct stat now;
-	if (fstat(input, &now) < 0 || now.st_size != file->state.st_size)
+	struct vp_fetcher *f = vp_alloc(sizeof(*f));
+	*f = (struct vp_fetcher){ .port = port,
+				  .files = files,
+				  .fetches_early = fetches_early,
+				  .parser = { .table = -1, .pipe = -1 } };
+	return f;
+}
+
+void vp_fetcher_free(struct vp_fetcher *f)
+{
+	if (!f)
+		return;
+	vp_parser_stop(&f->parser);
+	vp_buffer_clear(&f->queue);
+	vp_buffer_clear(&f->piece);
+	free(f);
+}
+
+void vp_fetcher_add(struct vp_fetcher *f, const struct vp_fetch *request)
+{
+	struct request queued = { *request, f->files ? vp_files_get(f->files, request->file) : NULL };
+	vp_file_ref(queued.file);
+	vp_buffer_put(&f->queue, &queued, sizeof(queued));
+}
+
+static uid_t owner_of(const struct vp_held_file *file)
+{
+	return file->perf_map ? file->perf_map->owner : file->state.owner;
+}
+
+static void finish(struct vp_fetcher *f)
+{
+	vp_parser_stop(&f->parser);
+	if (f->current.file && f->report.table_size)
+		vp_files_mark_served(f->files, f->current.file);
+	vp_file_unref(f->current.file);
+	f->piece.len = 0;
+	vp_fetched_encode(&f->answer, &f->piece);
+	vp_port_flush(f->port, VP_MSG_FETCHED, &f->piece);
+	f->stage = IDLE;
+}
+
+static void give_up(struct vp_fetcher *f, const char *reason)
+{
+	vp_port_notice(f->port, "%.100s is left out: %s", f->current.file->path, reason);
+	finish(f);
+}
+
+static void enter(struct vp_fetcher *f, enum stage stage)
+{
+	f->stage = stage;
+	f->sent = f->blocked_ticks = 0;
+	f->next_tick = vp_now() + TICK;
+}
+
+static void begin(struct vp_fetcher *f)
+{
+	memcpy(&f->current, f->queue.data, sizeof(f->current));
+	vp_buffer_drop_front(&f->queue, sizeof(f->current));
+	const struct vp_held_file *file = f->current.file;
+	f->answer = (struct vp_fetched){ .file = f->current.fetch.file };
+	f->report = (struct vp_parse_report){ 0 };
+	f->began = vp_now();
+	f->current.fetch.whole &= file && file->kind == VP_FILE_ELF;
+	if (!file || file->kind == VP_FILE_GONE)
+		finish(f);
+	else if (!vp_token_bucket_allows(owner_of(file), f->began))
+		give_up(f, "the files of its owner have taken too much of the agent's time");
+	else if (!vp_parser_start(&f->parser, file, f->current.fetch.whole,
+				  f->fetches_early ? VP_SYMTAB_MAX_BYTES : OLD_HOST_TABLE_BYTES))
+		give_up(f, "the agent cannot start a process to parse it");
+	else
+		enter(f, PARSING);
+}
+
+/* A child that is only kept off the CPU, as in an overloaded VM, is waited for. */
+static bool has_stalled(struct vp_fetcher *f)
+{
+	if (vp_now() < f->next_tick)
 		return false;
-	struct vp_buildid id = vp_buildid_from_elf(input);
-	return vp_buildid_equal(&id, &file->id) ||
-	       (now.st_mtim.tv_sec == file->state.st_mtim.tv_sec &&
-		now.st_mtim.tv_nsec == file->state.st_mtim.tv_nsec);
+	f->next_tick = vp_now() + TICK;
+	f->piece.len = 0;
+	vp_start_progress_encode(&(struct vp_start_progress){ VP_PHASE_FILE, f->answer.file }, &f->piece);
+	vp_port_flush(f->port, VP_MSG_PROGRESS, &f->piece);
+	f->blocked_ticks += !vp_parser_is_running(&f->parser);
+	return f->blocked_ticks >= BLOCKED_TICKS;
 }
 
-static int open_input(const struct vp_held_file *file)
+static bool fits(const struct vp_fetcher *f, uint64_t *total, uint64_t more, uint64_t limit)
 {
-	bool is_jit = file->kind == VP_FILE_JIT;
-	VP_AUTO(vp_closep)
-	int late_map =
-		is_jit && file->fd < 0 ? vp_jit_map_open(&file->process, file->directory) : -1;
-	VP_AUTO(vp_closep) int input = vp_reopen_regular(file->fd < 0 ? late_map : file->fd);
-	return input >= 0 && (is_jit || is_unchanged(file, input)) ? vp_take_fd(&input) : -1;
-}
-
-/* Any guest user can choose the bytes that are parsed here. */
-static int parse_without_privilege(void *context)
-{
-	const struct job *job = context;
-	VP_AUTO(vp_closep) int input = open_input(job->file);
-	if (input < 0)
-		return 1;
-	setrlimit(RLIMIT_AS, &(struct rlimit){ PARSE_MEMORY, PARSE_MEMORY });
-	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
-	if (!getuid() && (setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 || setuid(NOBODY) < 0) &&
-	    errno != EINVAL && errno != EPERM)
-		return 1;
-	VP_AUTO(vp_symtab_freep) struct vp_symtab *symbols = NULL;
-	VP_AUTO_BUFFER bytes = { 0 };
-	VP_AUTO(vp_closep) int root = open("/", O_PATH | O_CLOEXEC);
-	const struct vp_debug_search search = { job->file->path, { job->file->directory, root } };
-	struct vp_error err;
-	if (job->file->kind != VP_FILE_JIT)
-		vp_elf_read_symbols(input, &search, &symbols, &err);
-	else if (vp_read_fd(input, VP_SYMTAB_MAX_BYTES, &bytes) == 0)
-		symbols = vp_perf_map_parse(vp_buffer_text(&bytes));
-	if (!symbols)
-		return 1;
-	bytes.len = 0;
-	vp_buffer_le64(&bytes, vp_symtab_count(symbols));
-	vp_symtab_encode(symbols, &bytes);
-	return vp_write_all(job->result, bytes.data, bytes.len) < 0;
-}
-
-static bool send_range(struct vp_port *port, uint16_t type, int fd, uint64_t from, uint64_t until)
-{
-	VP_AUTO_BUFFER chunk = { 0 };
-	while (from < until && !port->host_left) {
-		size_t len = until - from < VP_CHUNK_SIZE ? (size_t)(until - from) : VP_CHUNK_SIZE;
-		if (vp_pread_all(fd, vp_buffer_room(&chunk, len), len, from) < 0)
-			return false;
-		vp_port_send(port, type, chunk.data, len);
-		from += len;
-	}
-	return true;
-}
-
-static bool fits(uint64_t *total, uint64_t more, uint64_t limit)
-{
-	if (more > limit - *total)
+	if (!f->fetches_early && more > limit - *total)
 		return false;
 	*total += more;
 	return true;
 }
 
-static bool parse(const struct vp_held_file *file, int result)
+static void after_table(struct vp_fetcher *f)
 {
-	uid_t owner = file->kind == VP_FILE_JIT ? file->process.owner : file->state.st_uid;
-	if (!vp_has_patience_for(owner))
-		return false;
-	uint64_t began = vp_now();
-	bool parsed =
-		vp_run_child(parse_without_privilege, &(struct job){ file, result }, PARSE_LIMIT);
-	vp_patience_spend(owner, vp_now() - began);
-	return parsed;
+	if (!f->current.fetch.whole)
+		finish(f);
+	else if (fits(f, &f->binary_bytes, f->current.file->state.size, OLD_HOST_BINARY_BYTES))
+		enter(f, SENDING_BINARY);
+	else
+		give_up(f, "it is past the limit of 4000 MiB of whole files");
 }
 
-static bool send_symbols(struct vp_port *port, const struct vp_held_file *file,
-			 struct vp_fetch_totals *totals)
+static void on_report(struct vp_fetcher *f)
 {
-	VP_AUTO(vp_closep) int result = memfd_create("symbols", MFD_CLOEXEC);
-	uint64_t count = 0;
-	if (result < 0 || !parse(file, result) || vp_pread_all(result, &count, COUNT_SIZE, 0) < 0)
-		return false;
-	uint64_t size = (uint64_t)lseek(result, 0, SEEK_END);
-	return size < VP_SYMTAB_MAX_BYTES / 2 && fits(&totals->symbols, count, MAX_SYMBOLS) &&
-	       fits(&totals->symbol_bytes, size, MAX_SYMBOL_BYTES) &&
-	       send_range(port, VP_MSG_SYMBOLS, result, COUNT_SIZE, size);
+	struct vp_parse_report *report = &f->report;
+	if (report->problem[0])
+		vp_port_notice(f->port, "%.*s", (int)sizeof(report->problem), report->problem);
+	if (report->cut) {
+		f->answer.flags |= VP_FETCHED_CUT;
+		vp_port_notice(f->port, "%.100s has more symbols than fit the limit, so some of its code stays unnamed",
+			       f->current.file->path);
+	}
+	if (!report->table_size || report->table_size > VP_SYMTAB_MAX_BYTES) {
+		finish(f);
+	} else if (f->current.fetch.has_digest && vp_digest_equal(&report->digest, &f->current.fetch.digest)) {
+		f->answer.flags |= VP_FETCHED_SAME;
+		f->answer.digest = report->digest;
+		after_table(f);
+	} else if (fits(f, &f->symbols, report->symbols, OLD_HOST_SYMBOLS) &&
+		   fits(f, &f->symbol_bytes, report->table_size, OLD_HOST_SYMBOL_BYTES)) {
+		enter(f, SENDING_TABLE);
+	} else {
+		give_up(f, "it is past the limit of 10 million symbols, or 480 MiB, for all programs");
+	}
 }
 
-static bool send_binary(struct vp_port *port, const struct vp_held_file *file,
-			struct vp_fetch_totals *totals)
+static void await_report(struct vp_fetcher *f)
 {
-	VP_AUTO(vp_closep) int input = open_input(file);
-	uint64_t size = (uint64_t)file->state.st_size;
-	return input >= 0 && fits(&totals->binary_bytes, size, MAX_BINARY_BYTES) &&
-	       send_range(port, VP_MSG_BINARY, input, 0, size);
+	/* It is smaller than PIPE_BUF, so it comes in one piece. */
+	ssize_t n = read(f->parser.pipe, &f->report, sizeof(f->report));
+	bool waiting = n < 0 && errno == EAGAIN;
+	if (waiting && !has_stalled(f))
+		return;
+	vp_token_bucket_charge(owner_of(f->current.file), f->began, vp_now());
+	if (n == (ssize_t)sizeof(f->report))
+		on_report(f);
+	else
+		give_up(f, waiting ? "reading it has blocked for 15 s"
+				   : "parsing it failed, or took more than 2 GiB or 60 s");
 }
 
-void vp_fetch(struct vp_port *port, struct vp_held_file *file, bool whole,
-	      struct vp_fetch_totals *totals)
+static size_t piece_of(uint64_t left)
 {
-	file->fetched = true;
-	bool sent = send_symbols(port, file, totals);
-	whole = whole && sent && file->kind == VP_FILE_ELF && send_binary(port, file, totals);
-	VP_AUTO_BUFFER message = { 0 };
-	vp_buffer_le32(&message, file->number);
-	vp_buffer_u8(&message, whole);
-	vp_port_flush(port, VP_MSG_FETCHED, &message);
+	return left < PIECE_SIZE ? (size_t)left : PIECE_SIZE;
+}
+
+static void send_table(struct vp_fetcher *f)
+{
+	size_t len = piece_of(f->report.table_size - f->sent);
+	if (vp_pread_all(f->parser.table, vp_buffer_room(&f->piece, len), len, f->sent) < 0) {
+		give_up(f, "its symbols cannot be read back");
+		return;
+	}
+	vp_port_send(f->port, VP_MSG_SYMBOLS, f->piece.data, len);
+	f->sent += len;
+	if (f->sent == f->report.table_size)
+		after_table(f);
+}
+
+static void send_binary(struct vp_fetcher *f)
+{
+	uint64_t size = f->current.file->state.size;
+	ssize_t n = read(f->parser.pipe, vp_buffer_room(&f->piece, PIECE_SIZE), piece_of(size - f->sent));
+	if (n > 0) {
+		vp_port_send(f->port, VP_MSG_BINARY, f->piece.data, (size_t)n);
+		f->sent += (uint64_t)n;
+	}
+	f->answer.whole = f->sent == size;
+	if (f->answer.whole)
+		finish(f);
+	else if (n == 0 || (n < 0 && has_stalled(f)))
+		give_up(f, "it changed or blocked while it was copied");
+}
+
+void vp_fetcher_step(struct vp_fetcher *f)
+{
+	if (f->stage == IDLE && f->queue.len)
+		begin(f);
+	else if (f->stage == PARSING)
+		await_report(f);
+	else if (f->stage == SENDING_TABLE)
+		send_table(f);
+	else if (f->stage == SENDING_BINARY)
+		send_binary(f);
+}
+
+uint64_t vp_fetcher_next_step(const struct vp_fetcher *f, int *fd)
+{
+	bool reads_pipe = f->stage == PARSING || f->stage == SENDING_BINARY;
+	*fd = reads_pipe ? f->parser.pipe : -1;
+	if (reads_pipe)
+		return f->next_tick;
+	return f->stage == IDLE && !f->queue.len ? UINT64_MAX : 0;
 }

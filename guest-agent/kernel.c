@@ -2,16 +2,72 @@
 
 #include "common/io.h"
 #include "common/proc_modules.h"
-#include "guest-agent/bpf_programs.h"
 #include "guest-agent/sysfs.h"
 
 #include <limits.h>
+#include <linux/bpf.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #define UEVENT_COUNTER "/sys/kernel/uevent_seqnum"
 #define LINES_BETWEEN_BREAKS 1024
+#define MAX_FUNCTIONS 256 /* the kernel's limit for one BPF program */
+
+static int bpf(int command, union bpf_attr *attr)
+{
+	return (int)syscall(SYS_bpf, command, attr, sizeof(*attr));
+}
+
+static uint32_t next_id(uint32_t after)
+{
+	union bpf_attr attr;
+	memset(&attr, 0, sizeof(attr));
+	attr.start_id = after;
+	return bpf(BPF_PROG_GET_NEXT_ID, &attr) < 0 ? 0 : attr.next_id;
+}
+
+static void put_bpf_ids(struct vp_buffer *out)
+{
+	for (uint32_t id = 0; (id = next_id(id));)
+		vp_buffer_le32(out, id);
+}
+
+static void put_program(uint32_t id, struct vp_buffer *out, size_t limit)
+{
+	union bpf_attr attr;
+	memset(&attr, 0, sizeof(attr));
+	attr.prog_id = id;
+	VP_AUTO(vp_closep) int fd = bpf(BPF_PROG_GET_FD_BY_ID, &attr);
+	uint64_t starts[MAX_FUNCTIONS] = { 0 };
+	uint32_t sizes[MAX_FUNCTIONS] = { 0 };
+	struct bpf_prog_info info = { .nr_jited_ksyms = MAX_FUNCTIONS,
+				      .jited_ksyms = (uintptr_t)starts,
+				      .nr_jited_func_lens = MAX_FUNCTIONS,
+				      .jited_func_lens = (uintptr_t)sizes };
+	memset(&attr, 0, sizeof(attr));
+	attr.info.bpf_fd = (uint32_t)fd;
+	attr.info.info_len = sizeof(info);
+	attr.info.info = (uintptr_t)&info;
+	if (fd < 0 || bpf(BPF_OBJ_GET_INFO_BY_FD, &attr) < 0)
+		return;
+	uint64_t age = vp_clock_ns(CLOCK_BOOTTIME) - info.load_time, now = vp_now();
+	for (size_t i = 0; i < MAX_FUNCTIONS && starts[i] && sizes[i] && out->len < limit; i++)
+		vp_kernel_part_encode(
+			&(struct vp_kernel_part){ .name = "",
+						  .start = starts[i],
+						  .size = sizes[i],
+						  .loaded_at = age < now ? now - age : 0 },
+			out);
+}
+
+/* bpf(2) knows the sizes and ages that kallsyms lacks. */
+static void put_bpf_functions(struct vp_buffer *out, size_t limit)
+{
+	for (uint32_t id = 0; (id = next_id(id));)
+		put_program(id, out, limit);
+}
 
 static struct vp_buildid build_id_in(const char *notes_path)
 {
@@ -53,7 +109,7 @@ static void take_fingerprint(const struct vp_kernel_watch *watch, struct vp_buff
 	out->len = 0;
 	put_modules(out, NULL, 0);
 	if (watch->polls_bpf)
-		vp_bpf_put_ids(out);
+		put_bpf_ids(out);
 }
 
 bool vp_kernel_has_changed(struct vp_kernel_watch *watch)
@@ -86,7 +142,7 @@ static void note_marker(const char *line, struct vp_kernel_report *report)
 	}
 }
 
-void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*meanwhile)(void *),
+void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*meanwhile)(void *context, uint64_t lines),
 		    void *context)
 {
 	struct vp_kernel_report report = { .began = vp_now(),
@@ -108,7 +164,7 @@ void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*
 		if (!watch->sent_core || strchr(line, '['))
 			vp_buffer_put(&payload, line, strlen(line));
 		if (count % LINES_BETWEEN_BREAKS == 0)
-			meanwhile(context);
+			meanwhile(context, count);
 	}
 	if (kallsyms)
 		fclose(kallsyms);
@@ -123,7 +179,7 @@ void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*
 
 	VP_AUTO_BUFFER parts = { 0 };
 	put_modules(&parts, watch->sent_core ? &watch->parts : NULL, listed_at);
-	vp_bpf_put_functions(&parts, VP_FRAME_MAX - 4096);
+	put_bpf_functions(&parts, VP_FRAME_MAX - 4096);
 	report.ended = vp_now();
 	vp_kernel_report_encode(&report, &payload);
 	vp_buffer_put(&payload, parts.data, parts.len);

@@ -10,7 +10,8 @@ struct vp_kernel_watch {
 	struct vp_buffer parts; /* as of the last snapshot */
 };
 
-/* `meanwhile` is called often, since reading kallsyms takes long. */
-void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*meanwhile)(void *),
+/* Sends a snapshot. `meanwhile` is called often, since reading kallsyms takes long. */
+void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*meanwhile)(void *context, uint64_t lines),
 		    void *context);
+/* Returns true if the modules, or the BPF programs that it polls, differ from the last snapshot. */
 bool vp_kernel_has_changed(struct vp_kernel_watch *watch);

@@ -7,25 +7,26 @@ foreach library : common_libraries
 endforeach
 
 agent_sources = files(
-  'bpf_programs.c',
-  'child.c',
+  'cpus.c',
   'fetch.c',
+  'file_lookup.c',
   'files.c',
-  'guard.c',
   'jit.c',
   'kernel.c',
-  'patience.c',
+  'parser.c',
   'port.c',
   'proc_maps.c',
-  'proc_scan.c',
+  'process.c',
   'ptp.c',
   'ring.c',
   'session.c',
-  'sighting.c',
   'stacks.c',
   'switches.c',
   'sysfs.c',
+  'tasks.c',
+  'token_bucket.c',
   'tracer.c',
+  'watchdog.c',
 )
 
 agent_library = static_library(

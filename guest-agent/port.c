@@ -172,7 +172,7 @@ void vp_port_send(struct vp_port *port, uint16_t type, const void *payload, size
 void vp_port_send_uncompressed(struct vp_port *port, uint16_t type, const void *payload, size_t len)
 {
 	vp_frame_put(&port->outbox, &(struct vp_frame){ .type = type,
-							.channel = port->nonce,
+							.nonce = port->nonce,
 							.stored = payload,
 							.stored_len = len });
 	push_if_full(port);
@@ -193,5 +193,7 @@ void vp_port_notice(struct vp_port *port, const char *format, ...)
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
 	fprintf(stderr, "virt-perf-agent: %s\n", text);
-	vp_port_send(port, VP_MSG_NOTICE, text, strlen(text) + 1);
+	VP_AUTO_BUFFER message = { 0 };
+	vp_notice_encode(text, &message);
+	vp_port_flush(port, VP_MSG_NOTICE, &message);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/frame.h"
+#include "common/messages.h"
 
 #include <poll.h>
 
@@ -15,10 +16,11 @@ struct vp_port {
 	bool ended;		 /* the port is unplugged, or the agent was told to exit */
 };
 
-/* With a NULL `path`, waits a while for a port with the channel's name. */
+/* Opens a virtio-serial port. With a NULL `path`, it waits a while for a port with the channel's name. */
 int vp_port_open(struct vp_port *port, const char *path, struct vp_error *err);
+/* Listens on a unix socket. */
 int vp_port_listen(struct vp_port *port, const char *path, struct vp_error *err);
-/* Sleeps until a host is there. False after `timeout_ms`, if that is not negative, or at the end.
+/* Sleeps until a host is there. Returns false after `timeout_ms`, if that is not negative, or at the end.
  */
 bool vp_port_await_host(struct vp_port *port, int timeout_ms);
 
@@ -28,9 +30,12 @@ void vp_port_poll(struct vp_port *port, struct pollfd *fds, size_t count, int ti
 		  struct vp_deframer *input);
 /* Writes the outbox, as every poll does. Waits for room, unless the host has left. */
 void vp_port_push(struct vp_port *port);
+/* Queues a message, compressed where that is worth the time. */
 void vp_port_send(struct vp_port *port, uint16_t type, const void *payload, size_t len);
+/* Queues a message as it is. */
 void vp_port_send_uncompressed(struct vp_port *port, uint16_t type, const void *payload,
 			       size_t len);
 /* Sends the buffer if it holds anything, and empties it. */
 void vp_port_flush(struct vp_port *port, uint16_t type, struct vp_buffer *payload);
+/* Sends the user a NOTICE, and logs it in the guest. */
 void vp_port_notice(struct vp_port *port, const char *format, ...) VP_PRINTF(2);

@@ -1,14 +1,18 @@
 /* A process's executable maps, and the files behind them, through /proc. */
 #pragma once
 
-#include "common/messages.h"
+#include "common/sideband.h"
 
-/* Visits them until `visit` returns false. The events have no time or file. */
-void vp_proc_maps_each(uint32_t pid, bool (*visit)(struct vp_task_event *map, void *context),
-		       void *context);
-/* These return a descriptor, or -1. The first is right also for a deleted file, or in a chroot. */
-int vp_proc_open_mapped(uint32_t pid, uint64_t start, uint64_t end);
-int vp_proc_open_root(uint32_t pid);
+typedef bool vp_map_visitor(struct vp_task_event *map, const struct vp_file_identity *identity,
+			    void *context);
+
+/* Visits the maps of a thread's process until `visit` returns false. The events have no time or
+ * file. Returns true if it visited them all. */
+bool vp_proc_maps_each(uint32_t tid, vp_map_visitor *visit, void *context);
+/* Returns an O_PATH descriptor of the file that is mapped at `start`, or -1. It is right also for a
+ * deleted file, or in a chroot. */
+int vp_proc_open_mapped(uint32_t tid, uint64_t start, uint64_t end);
+/* Returns an O_PATH descriptor of a thread's root directory, or -1. */
+int vp_proc_open_root(uint32_t tid);
+/* Returns a descriptor of a copy of the agent's own vDSO, or -1. */
 int vp_proc_copy_vdso(void);
-/* Tells the roots of processes apart; 0 if the process is gone. It cannot block. */
-uint64_t vp_proc_root_key(uint32_t pid);

@@ -2,14 +2,15 @@
 
 #include "common/io.h"
 #include "common/protocol.h"
-#include "guest-agent/child.h"
 #include "guest-agent/sysfs.h"
 
 #include <fcntl.h>
 #include <linux/ptp_clock.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #define PRECISE_ERROR 5000 /* ns */
 #define MODPROBE_LIMIT (10 * VP_SECOND)
@@ -36,22 +37,33 @@ static int open_clock(void)
 		       : -1;
 }
 
-static int run_modprobe(void *unused)
-{
-	(void)unused;
-	setenv("PATH", "/usr/sbin:/sbin:/usr/bin:/bin", 1);
-	execlp("modprobe", "modprobe", "-q", modules[0], (char *)NULL);
-	return 1;
-}
-
 void vp_ptp_open(struct vp_ptp *ptp)
 {
 	*ptp = (struct vp_ptp){ .fd = open_clock() };
 	if (ptp->fd >= 0)
 		return;
-	unsigned before = loaded_modules();
-	vp_run_child(run_modprobe, NULL, MODPROBE_LIMIT);
-	ptp->loaded = loaded_modules() & ~before;
+	ptp->present = loaded_modules();
+	ptp->modprobe = fork();
+	if (ptp->modprobe == 0) {
+		setenv("PATH", "/usr/sbin:/sbin:/usr/bin:/bin", 1);
+		execlp("modprobe", "modprobe", "-q", modules[0], (char *)NULL);
+		_exit(1);
+	}
+}
+
+void vp_ptp_await(struct vp_ptp *ptp, void (*meanwhile)(void *context), void *context)
+{
+	if (ptp->modprobe <= 0)
+		return;
+	for (uint64_t deadline = vp_now() + MODPROBE_LIMIT; !waitpid(ptp->modprobe, NULL, WNOHANG); usleep(10000)) {
+		if (vp_now() > deadline) {
+			kill(ptp->modprobe, SIGKILL);
+			break;
+		}
+		meanwhile(context);
+	}
+	ptp->modprobe = 0;
+	ptp->loaded = loaded_modules() & ~ptp->present;
 	ptp->fd = open_clock();
 }
 
@@ -69,20 +81,16 @@ static uint64_t nanoseconds(const struct ptp_clock_time *time)
 	return (uint64_t)time->sec * VP_SECOND + time->nsec;
 }
 
-struct pair {
-	uint64_t guest_time, host_real_time, error;
-};
-
 /* The precise call works only while the guest's clocksource is kvm-clock. */
-static struct pair read_between_own_clock(int fd)
+static struct vp_ptp_reading read_between_own_clock(int fd)
 {
 	clockid_t clock = (clockid_t)(~(unsigned)fd << 3 | 3);
-	struct pair best = { .error = UINT64_MAX };
+	struct vp_ptp_reading best = { .error = UINT64_MAX };
 	for (int attempt = 0; attempt < 4; attempt++) {
 		uint64_t before = vp_now(), host = vp_clock_ns(clock),
 			 half = (vp_now() - before) / 2;
 		if (half < best.error)
-			best = (struct pair){ before + half, host, half };
+			best = (struct vp_ptp_reading){ before + half, host, half };
 	}
 	return best;
 }
@@ -92,10 +100,12 @@ void vp_ptp_send(const struct vp_ptp *ptp, struct vp_port *port)
 	if (ptp->fd < 0)
 		return;
 	struct ptp_sys_offset_precise precise = { 0 };
-	struct pair pair = ioctl(ptp->fd, PTP_SYS_OFFSET_PRECISE, &precise) == 0
-				   ? (struct pair){ nanoseconds(&precise.sys_monoraw),
+	struct vp_ptp_reading pair = ioctl(ptp->fd, PTP_SYS_OFFSET_PRECISE, &precise) == 0
+				   ? (struct vp_ptp_reading){ nanoseconds(&precise.sys_monoraw),
 						    nanoseconds(&precise.device), PRECISE_ERROR }
 				   : read_between_own_clock(ptp->fd);
+	VP_AUTO_BUFFER message = { 0 };
 	if (pair.host_real_time)
-		vp_port_send(port, VP_MSG_PTP, &pair, sizeof(pair));
+		vp_ptp_reading_encode(&pair, &message);
+	vp_port_flush(port, VP_MSG_PTP, &message);
 }

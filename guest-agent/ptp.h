@@ -5,11 +5,15 @@
 
 struct vp_ptp {
 	int fd;		 /* -1 if the guest has no such clock */
-	unsigned loaded; /* a bit for each module that the agent loaded */
+	pid_t modprobe;
+	unsigned present, loaded; /* a bit for each module that was there, and that the agent loaded */
 };
 
-/* Loads the module if need be. */
+/* Opens the clock, or else starts to load its module. */
 void vp_ptp_open(struct vp_ptp *ptp);
+/* Waits until that is done, and calls `meanwhile` often. */
+void vp_ptp_await(struct vp_ptp *ptp, void (*meanwhile)(void *context), void *context);
 /* Unloads what vp_ptp_open() loaded. */
 void vp_ptp_close(struct vp_ptp *ptp);
+/* Sends a PTP message, if the guest has the clock. */
 void vp_ptp_send(const struct vp_ptp *ptp, struct vp_port *port);

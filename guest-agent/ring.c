@@ -45,7 +45,7 @@ void vp_ring_close(struct vp_ring *ring)
 	vp_closep(&ring->fd);
 }
 
-uint64_t vp_ring_drain(struct vp_ring *ring, void (*visit)(const struct vp_ring_record *, void *),
+uint64_t vp_ring_drain(struct vp_ring *ring, bool (*visit)(const struct vp_ring_record *, void *),
 		       void *context, bool *was_full)
 {
 	static uint8_t joined[1 << 16];
@@ -56,12 +56,15 @@ uint64_t vp_ring_drain(struct vp_ring *ring, void (*visit)(const struct vp_ring_
 	const uint64_t start = ring->page->data_tail,
 		       head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
 	uint64_t lost = 0;
-	for (uint64_t tail = start; tail < head;) {
+	uint64_t tail = start;
+	while (tail < head) {
 		size_t at = tail & (ring->size - 1), until_wrap = ring->size - at;
 		struct perf_event_header header;
 		memcpy(&header, data + at, sizeof(header));
-		if (header.size < sizeof(header))
+		if (header.size < sizeof(header)) {
+			tail = head;
 			break;
+		}
 		const uint8_t *bytes = data + at;
 		if (header.size > until_wrap) {
 			memcpy(joined, bytes, until_wrap);
@@ -71,13 +74,14 @@ uint64_t vp_ring_drain(struct vp_ring *ring, void (*visit)(const struct vp_ring_
 		struct vp_ring_record record = { header.type, header.misc,
 						 vp_cursor_over(bytes + sizeof(header),
 								header.size - sizeof(header)) };
+		if (!visit(&record, context))
+			break;
 		if (header.type == PERF_RECORD_LOST && record.body.left >= 16)
 			lost += vp_load64(record.body.at + 8);
-		visit(&record, context);
 		tail += header.size;
 	}
 	*was_full = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE) - start >
 		    ring->size - LARGEST_RECORD;
-	__atomic_store_n(&ring->page->data_tail, head, __ATOMIC_RELEASE);
+	__atomic_store_n(&ring->page->data_tail, tail, __ATOMIC_RELEASE);
 	return lost;
 }

@@ -17,13 +17,16 @@ struct vp_ring_record {
 	struct vp_cursor body;
 };
 
-/* A software event on the protocol's clock, with the time at the end of every record. */
+/* Returns a software event on the protocol's clock, with the time at the end of every record. */
 struct perf_event_attr vp_ring_attr(uint64_t config);
+/* Opens an event for all tasks on a CPU. Returns its descriptor, or -1. */
 int vp_event_open(struct perf_event_attr *attr, int cpu);
-/* `size` is a power of two. Returns a negative errno. */
+/* Opens an event with a ring of `size` bytes, a power of two. Returns a negative errno. */
 int vp_ring_open(struct vp_ring *ring, struct perf_event_attr *attr, int cpu, size_t size);
+/* Closes a ring, if it is open. */
 void vp_ring_close(struct vp_ring *ring);
-/* Visits what is there, and returns how many records the kernel says it dropped. It says so only
- * with its next record, so `*was_full` tells at once that it may have. */
-uint64_t vp_ring_drain(struct vp_ring *ring, void (*visit)(const struct vp_ring_record *, void *),
+/* Visits the records, until `visit` returns false for one, which then stays in the ring. Returns how
+ * many records the kernel says it dropped. It says so only with its next record, so `*was_full`
+ * tells at once that it may have. */
+uint64_t vp_ring_drain(struct vp_ring *ring, bool (*visit)(const struct vp_ring_record *, void *),
 		       void *context, bool *was_full);

@@ -1,19 +1,20 @@
 #include "guest-agent/session.h"
 
 #include "common/io.h"
+#include "guest-agent/cpus.h"
 #include "guest-agent/fetch.h"
-#include "guest-agent/guard.h"
 #include "guest-agent/kernel.h"
 #include "guest-agent/ptp.h"
+#include "guest-agent/stacks.h"
 #include "guest-agent/sysfs.h"
 #include "guest-agent/tracer.h"
+#include "guest-agent/watchdog.h"
 
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/utsname.h>
 
 #define HEARTBEAT_INTERVAL (100 * VP_MS)
-#define MAX_STACK_HZ 10000
+#define PROGRESS_INTERVAL (500 * VP_MS)
 
 enum stage {
 	NO_HOST,
@@ -26,12 +27,16 @@ struct session {
 	struct vp_port *port;
 	enum stage stage;
 	uint64_t next_heartbeat; /* 0 while not following */
+	uint64_t watermark;	 /* the time in the last heartbeat */
+	uint64_t flowed_at, reported_at;
+	struct vp_start_progress progress;
 	struct vp_kernel_watch kernel;
+	bool in_snapshot;
 	struct vp_ptp ptp;
 	struct vp_files *files;
 	struct vp_tracer *tracer;
+	struct vp_fetcher *fetcher;
 	struct vp_agent_cost cost;
-	struct vp_fetch_totals fetched;
 };
 
 static void stop_following(struct session *s)
@@ -45,7 +50,9 @@ static void stop_following(struct session *s)
 static void end_session(struct session *s)
 {
 	stop_following(s);
-	vp_guard_take_skipped();
+	vp_watchdog_take_skipped();
+	vp_watchdog_set_idle_work(NULL, NULL);
+	vp_fetcher_free(s->fetcher);
 	vp_files_free(s->files);
 	vp_buffer_clear(&s->kernel.parts);
 	*s = (struct session){ .port = s->port, .ptp.fd = -1 };
@@ -61,23 +68,71 @@ static void greet(struct session *s, uint32_t nonce)
 	char boot_id[64];
 	vp_read_small(boot_id, sizeof(boot_id), "/proc/sys/kernel/random/boot_id");
 	VP_AUTO_BUFFER message = { 0 };
-	vp_welcome_encode(&(struct vp_welcome){ VP_PROTOCOL_VERSION, vp_cpu_count(), vp_now(),
-						VP_VERSION, system.machine, system.release, boot_id,
-						0 },
+	vp_welcome_encode(&(struct vp_welcome){ .version = VP_PROTOCOL_VERSION,
+						.cpus = vp_cpu_count(),
+						.now = vp_now(),
+						.agent_version = VP_VERSION,
+						.arch = system.machine,
+						.release = system.release,
+						.boot_id = boot_id,
+						.features = VP_AGENT_SERVES_EARLY },
 			  &message);
 	vp_port_flush(s->port, VP_MSG_WELCOME, &message);
 }
 
-static void keep_up(void *context)
+static void send_heartbeat(struct session *s, uint64_t time, uint8_t flags)
+{
+	s->watermark = time > s->watermark ? time : s->watermark;
+	VP_AUTO_BUFFER message = { 0 };
+	vp_heartbeat_encode(&(struct vp_heartbeat){ s->watermark, flags }, &message);
+	vp_port_flush(s->port, VP_MSG_HEARTBEAT, &message);
+}
+
+/* Keeps the rings empty and the host informed during long work. A heartbeat repeats the last one's
+ * time, since a scan or a check of perf maps may yet add events after it. */
+static void keep_flowing(void *context)
 {
 	struct session *s = context;
+	uint64_t now = vp_now();
+	if (now < s->flowed_at + HEARTBEAT_INTERVAL / 4)
+		return;
+	s->flowed_at = now;
 	if (s->tracer)
-		vp_tracer_flush(s->tracer);
+		vp_tracer_keep_flowing(s->tracer);
+	if (s->stage == GREETED && now >= s->reported_at + PROGRESS_INTERVAL) {
+		VP_AUTO_BUFFER message = { 0 };
+		vp_start_progress_encode(&s->progress, &message);
+		vp_port_flush(s->port, VP_MSG_PROGRESS, &message);
+		s->reported_at = now;
+	} else if (s->stage == STARTED && s->watermark && !s->in_snapshot &&
+		   now >= s->reported_at + 2 * HEARTBEAT_INTERVAL) {
+		send_heartbeat(s, s->watermark, 0);
+		s->reported_at = now;
+	}
+	vp_port_push(s->port);
+}
+
+static void during_scan(void *context, uint64_t processes)
+{
+	struct session *s = context;
+	s->progress = (struct vp_start_progress){ VP_PHASE_PROCESSES, processes };
+	keep_flowing(s);
+}
+
+static void during_snapshot(void *context, uint64_t symbols)
+{
+	struct session *s = context;
+	s->progress = (struct vp_start_progress){ VP_PHASE_KERNEL, symbols };
+	if (s->tracer)
+		vp_tracer_serve(s->tracer);
+	keep_flowing(s);
 }
 
 static void send_kernel(struct session *s)
 {
-	vp_kernel_send(&s->kernel, s->port, keep_up, s);
+	s->in_snapshot = true;
+	vp_kernel_send(&s->kernel, s->port, during_snapshot, s);
+	s->in_snapshot = false;
 }
 
 /* Returns the flags that could be honoured. */
@@ -85,7 +140,7 @@ static uint32_t follow(struct session *s, uint32_t flags, uint64_t stack_period)
 {
 	if (flags & VP_START_TASKS) {
 		vp_ptp_open(&s->ptp);
-		s->files = vp_files_new(s->port);
+		s->files = vp_files_new(s->port, flags & VP_START_FETCH_EARLY);
 	}
 	int r = vp_tracer_new(
 		&(struct vp_tracer_options){ s->port, s->files, stack_period, &s->cost },
@@ -96,28 +151,36 @@ static uint32_t follow(struct session *s, uint32_t flags, uint64_t stack_period)
 			"the guest has no usable perf events (%s), so only its kernel is named. "
 			"It takes root and Linux 4.3 with CONFIG_PERF_EVENTS",
 			strerror(-r));
-	return r < 0 ? VP_START_FOLLOW : flags & (VP_START_FOLLOW | VP_START_TASKS);
+	return r < 0 ? VP_START_FOLLOW : flags & (VP_START_FOLLOW | VP_START_TASKS | VP_START_FETCH_EARLY);
 }
 
-static void start(struct session *s, struct vp_cursor request)
+static void start(struct session *s, struct vp_cursor payload)
 {
-	uint32_t flags = vp_cursor_le32(&request);
-	uint32_t stack_hz = vp_cursor_le32(&request);
-	uint64_t stack_period =
-		stack_hz && flags & VP_START_TASKS
-			? VP_SECOND / (stack_hz < MAX_STACK_HZ ? stack_hz : MAX_STACK_HZ)
-			: 0;
-	flags = flags & VP_START_FOLLOW ? follow(s, flags, stack_period) : 0;
+	struct vp_start request;
+	vp_start_decode(&payload, &request);
+	uint64_t period = 0;
+	if (request.stack_hz && request.flags & VP_START_TASKS) {
+		period = vp_stacks_shortest_period();
+		period = VP_SECOND / request.stack_hz > period ? VP_SECOND / request.stack_hz : period;
+	}
+	s->reported_at = vp_now();
+	s->progress.phase = VP_PHASE_PROCESSES;
+	vp_watchdog_set_idle_work(keep_flowing, s);
+	uint32_t flags = request.flags & VP_START_FOLLOW ? follow(s, request.flags, period) : 0;
+	s->fetcher = vp_fetcher_new(s->port, s->files, request.flags & VP_START_FETCH_EARLY);
+	vp_cpus_send(s->port);
+	/* ptp_kvm loads during the scan, and before the snapshot, which it would outdate. */
+	if (s->tracer)
+		vp_tracer_scan(s->tracer, during_scan, s);
+	vp_ptp_await(&s->ptp, keep_flowing, s);
 	s->kernel.polls_bpf = !vp_tracer_sees_bpf(s->tracer);
 	send_kernel(s);
 	if (s->tracer)
-		vp_tracer_catch_up(s->tracer);
-	keep_up(s);
+		vp_tracer_flush(s->tracer);
 	vp_ptp_send(&s->ptp, s->port);
 
 	VP_AUTO_BUFFER message = { 0 };
-	vp_buffer_le32(&message, flags);
-	vp_buffer_le64(&message, s->tracer ? stack_period : 0);
+	vp_started_encode(&(struct vp_started){ flags, s->tracer ? period : 0 }, &message);
 	vp_port_flush(s->port, VP_MSG_STARTED, &message);
 	if (s->tracer)
 		vp_tracer_probe(s->tracer);
@@ -129,25 +192,30 @@ static void start(struct session *s, struct vp_cursor request)
 
 static void heartbeat(struct session *s, uint8_t flags)
 {
+	uint64_t now = s->reported_at = vp_now();
+	if (s->tracer)
+		vp_tracer_review(s->tracer, flags & VP_HEARTBEAT_LAST);
 	/* Dropped records may have been about BPF programs. */
-	bool rescanned = s->tracer && vp_tracer_catch_up(s->tracer);
-	uint64_t now = vp_now();
+	bool rescanned = s->tracer && vp_tracer_scan(s->tracer, during_scan, s);
 	if (rescanned || vp_kernel_has_changed(&s->kernel))
 		send_kernel(s);
 	else
 		flags |= VP_HEARTBEAT_SAME_KERNEL;
-	keep_up(s);
+	if (s->tracer)
+		vp_tracer_flush(s->tracer);
 	vp_ptp_send(&s->ptp, s->port);
-	VP_AUTO_BUFFER message = { 0 };
-	vp_buffer_le64(&message, now);
-	vp_buffer_u8(&message, flags);
-	vp_port_flush(s->port, VP_MSG_HEARTBEAT, &message);
+	send_heartbeat(s, now, flags);
+	/* After the flush, so that no event that is still to be sent mentions them. */
+	VP_AUTO_BUFFER released = { 0 };
+	if (s->files && !(flags & VP_HEARTBEAT_LAST))
+		vp_files_sweep(s->files, now, &released);
+	vp_port_flush(s->port, VP_MSG_RELEASED, &released);
 }
 
 static void stop(struct session *s)
 {
 	heartbeat(s, VP_HEARTBEAT_LAST);
-	uint32_t skipped = vp_guard_take_skipped();
+	uint32_t skipped = vp_watchdog_take_skipped();
 	if (skipped)
 		vp_port_notice(s->port,
 			       "some processes, such as %u, stay unnamed: they or others of their "
@@ -167,29 +235,30 @@ static void stop(struct session *s)
 	vp_port_flush(s->port, VP_MSG_STOPPED, &message);
 }
 
-static void pong(struct session *s, struct vp_cursor request)
+static void pong(struct session *s, struct vp_cursor payload)
 {
-	const uint64_t message[] = { vp_cursor_le64(&request), vp_now() };
-	vp_port_send(s->port, VP_MSG_PONG, message, sizeof(message));
+	struct vp_pong answer = { .now = vp_now() };
+	vp_ping_decode(&payload, &answer.token);
+	VP_AUTO_BUFFER message = { 0 };
+	vp_pong_encode(&answer, &message);
+	vp_port_flush(s->port, VP_MSG_PONG, &message);
 	vp_port_push(s->port);
 }
 
-static void fetch(struct session *s, struct vp_cursor request)
+static void fetch(struct session *s, struct vp_cursor payload)
 {
-	struct vp_held_file *file =
-		s->files ? vp_files_get(s->files, vp_cursor_le32(&request)) : NULL;
-	if (file && !file->fetched)
-		vp_fetch(s->port, file, vp_cursor_u8(&request), &s->fetched);
-	vp_port_push(s->port);
+	struct vp_fetch request;
+	vp_fetch_decode(&payload, &request);
+	vp_fetcher_add(s->fetcher, &request);
 }
 
 /* Requests that are unknown, out of turn or from an earlier connection are skipped. */
 static bool answer(struct session *s, const struct vp_frame *frame)
 {
 	struct vp_cursor request = vp_cursor_over(frame->stored, frame->stored_len);
-	bool from_present_host = s->stage != NO_HOST && frame->channel == s->port->nonce;
+	bool from_present_host = s->stage != NO_HOST && frame->nonce == s->port->nonce;
 	if (frame->type == VP_MSG_HELLO && !from_present_host)
-		greet(s, frame->channel);
+		greet(s, frame->nonce);
 	else if (!from_present_host || frame->compressed)
 		return false;
 	else if (frame->type == VP_MSG_START && s->stage == GREETED)
@@ -198,20 +267,23 @@ static bool answer(struct session *s, const struct vp_frame *frame)
 		pong(s, request);
 	else if (frame->type == VP_MSG_STOP && s->stage == STARTED)
 		stop(s);
-	else if (frame->type == VP_MSG_FETCH && s->stage == STOPPED)
+	else if (frame->type == VP_MSG_FETCH && s->fetcher)
 		fetch(s, request);
 	return frame->type == VP_MSG_BYE;
 }
 
 static void wait_for_work(struct session *s, struct vp_deframer *input)
 {
-	struct pollfd own[VP_PORT_POLL_SLOTS];
-	size_t count = VP_PORT_POLL_SLOTS;
-	struct pollfd *fds = s->tracer ? vp_tracer_poll_set(s->tracer, &count) : own;
+	struct pollfd own[VP_TRACER_FREE_SLOTS];
+	size_t count = VP_COUNT(own);
+	int parser = -1;
+	uint64_t deadline = s->fetcher ? vp_fetcher_next_step(s->fetcher, &parser) : UINT64_MAX;
+	if (s->next_heartbeat && s->next_heartbeat < deadline)
+		deadline = s->next_heartbeat;
+	struct pollfd *fds = s->tracer ? vp_tracer_poll_set(s->tracer, &count, &deadline) : own;
+	fds[VP_PORT_POLL_SLOTS] = (struct pollfd){ .fd = parser, .events = POLLIN };
 	uint64_t now = vp_now();
-	int timeout = !s->next_heartbeat	? -1
-		      : now < s->next_heartbeat ? (int)((s->next_heartbeat - now) / VP_MS) + 1
-						: 0;
+	int timeout = deadline == UINT64_MAX ? -1 : now < deadline ? (int)((deadline - now) / VP_MS) + 1 : 0;
 	vp_port_poll(s->port, fds, count, timeout, input);
 }
 
@@ -229,6 +301,8 @@ bool vp_serve(struct vp_port *port)
 		}
 		if (s.tracer)
 			vp_tracer_serve(s.tracer);
+		if (s.fetcher)
+			vp_fetcher_step(s.fetcher);
 		if (s.next_heartbeat && vp_now() >= s.next_heartbeat) {
 			heartbeat(&s, 0);
 			s.next_heartbeat = vp_now() + HEARTBEAT_INTERVAL;

@@ -3,5 +3,5 @@
 
 #include "guest-agent/port.h"
 
-/* Returns when the host has left. True if it said that it is done. */
+/* Serves until the host has left. Returns true if it said that it is done. */
 bool vp_serve(struct vp_port *port);

@@ -43,13 +43,12 @@ static void put(struct vp_switches *s, uint64_t time, uint32_t tid)
 	time = time > s->last_time ? time : s->last_time;
 	bool first = !s->pending.len;
 	if (first)
-		vp_buffer_varint(&s->pending, (uint64_t)s->cpu);
-	vp_buffer_varint(&s->pending, first ? time : time - s->last_time);
-	vp_buffer_varint(&s->pending, (uint32_t)(tid + 1));
+		vp_switches_cpu_encode((uint64_t)s->cpu, &s->pending);
+	vp_switch_encode(&(struct vp_switch){ time, tid }, first ? 0 : s->last_time, &s->pending);
 	s->last_time = time;
 }
 
-static void visit(const struct vp_ring_record *record, void *context)
+static bool visit(const struct vp_ring_record *record, void *context)
 {
 	struct vp_switches *s = context;
 	/* A switch out names the next thread, and has the layout of the probe's sample. */
@@ -60,6 +59,7 @@ static void visit(const struct vp_ring_record *record, void *context)
 	else if (record->type == PERF_RECORD_LOST)
 		put(s, s->last_time, VP_TID_UNKNOWN);
 	s->count += is_switch;
+	return true;
 }
 
 uint64_t vp_switches_send(struct vp_switches *s, struct vp_port *port)

@@ -13,5 +13,5 @@ bool vp_read_small(char *text, size_t size, const char *path_format, ...) VP_PRI
 /* Finds the device of a class that has an attribute, without the help of udev. */
 bool vp_find_device(const char *class_name, const char *attribute, const char *value,
 		    char path[VP_DEVICE_PATH_SIZE]);
-/* A directory entry's name as a pid, or 0. */
+/* Returns a directory entry's name as a pid, or 0. */
 unsigned vp_pid_of_entry(const char *name);

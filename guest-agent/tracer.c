@@ -1,11 +1,13 @@
 #include "guest-agent/tracer.h"
 
 #include "common/io.h"
-#include "guest-agent/proc_scan.h"
+#include "guest-agent/cpus.h"
 #include "guest-agent/stacks.h"
 #include "guest-agent/switches.h"
 #include "guest-agent/sysfs.h"
+#include "guest-agent/tasks.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 
 #define ONLINE_CPUS "/sys/devices/system/cpu/online"
@@ -14,10 +16,24 @@
 #define LARGEST_RING (2U << 20)
 #define SMALLEST_RING (64U << 10)
 #define RESCAN_INTERVAL VP_SECOND
+#define SAMPLING_REVIEW_INTERVAL (500 * VP_MS)
+/* Every record wakes the agent, so that it gets hold of a file before its process ends. While the
+ * records bring no new file, it takes them in batches instead. */
+#define BATCH_INTERVAL (20 * VP_MS)
+#define ALERT_AFTER_LOOKUP (50 * VP_MS)
+#define RECORDS_BEFORE_BATCHING 64
 
 struct cpu {
-	struct vp_ring sideband, stacks;
+	struct vp_ring sideband;
+	struct vp_stacks stacks;
 	struct vp_switches switches;
+};
+
+/* A sideband record that waits in `bodies`. */
+struct queued {
+	uint64_t time;
+	uint32_t offset, type;
+	uint16_t len, misc;
 };
 
 struct vp_tracer {
@@ -25,37 +41,31 @@ struct vp_tracer {
 	uint32_t cpu_count;
 	struct cpu *cpus;
 	struct pollfd *poll_set;
+	int online_fd;
 	char online[256];
 	bool sees_bpf, dropped;
-	struct vp_buffer events;
-	uint64_t complete_until; /* no task event before this time is missing */
+	struct vp_tasks *tasks; /* NULL if only the kernel's code is followed */
+	struct vp_buffer queue, bodies, events;
+	uint64_t queued_until;
+	uint64_t complete_until; /* no task event before this time is missing from `events` */
 	uint64_t rescan_at;	 /* 0 if none is needed */
+	uint64_t batch_at;	 /* 0 while every record is taken in at once */
+	uint64_t looked_up_at, window_began, window_records;
+	uint64_t stack_period, sampling_reviewed_at;
+	bool said_slower;
 };
-
-uint32_t vp_cpu_count(void)
-{
-	/* The highest number that is present, as in "0-3,8-11". */
-	char list[256];
-	vp_read_small(list, sizeof(list), "/sys/devices/system/cpu/present");
-	const char *last = list + strlen(list);
-	while (last > list && last[-1] >= '0' && last[-1] <= '9')
-		last--;
-	return *last ? (uint32_t)strtoul(last, NULL, 10) + 1
-		     : (uint32_t)sysconf(_SC_NPROCESSORS_CONF);
-}
 
 static int open_sideband(struct vp_tracer *t, int number, size_t size)
 {
 	struct perf_event_attr attr = vp_ring_attr(PERF_COUNT_SW_DUMMY);
-	/* Woken for each record, to get hold of a file before its process ends. */
 	attr.wakeup_watermark = 1;
 	attr.ksymbol = 1;
+	/* Not build_id: many kernels leave its flag set in the records of other perf sessions, which
+	 * then take a device and inode for a build-id. */
 	if (t->options.files)
-		attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = attr.build_id = 1;
+		attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
 	struct vp_ring *ring = &t->cpus[number].sideband;
 	int r = vp_ring_open(ring, &attr, number, size);
-	attr.build_id = 0; /* since Linux 5.12 */
-	r = r == -EINVAL ? vp_ring_open(ring, &attr, number, size) : r;
 	t->sees_bpf |= r == 0;
 	attr.ksymbol = 0; /* since Linux 5.1 */
 	return r == -EINVAL ? vp_ring_open(ring, &attr, number, size) : r;
@@ -65,17 +75,34 @@ static void close_cpus(struct vp_tracer *t)
 {
 	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
 		vp_ring_close(&cpu->sideband);
-		vp_ring_close(&cpu->stacks);
+		vp_ring_close(&cpu->stacks.ring);
 		vp_switches_close(&cpu->switches);
 	}
 }
 
+/* Returns true if the list of online CPUs has changed. */
+static bool read_online(struct vp_tracer *t)
+{
+	char online[sizeof(t->online)] = "";
+	if (pread(t->online_fd, online, sizeof(online) - 1, 0) < 0 || !strcmp(online, t->online))
+		return false;
+	memcpy(t->online, online, sizeof(online));
+	return true;
+}
+
 static int open_cpus(struct vp_tracer *t)
 {
+	free(t->cpus);
+	free(t->poll_set);
+	t->cpu_count = vp_cpu_count();
+	t->cpus = vp_alloc(t->cpu_count * sizeof(*t->cpus));
+	t->poll_set = vp_alloc((VP_TRACER_FREE_SLOTS + RINGS_PER_CPU * (size_t)t->cpu_count) *
+			       sizeof(*t->poll_set));
+	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
+		cpu->sideband.fd = cpu->stacks.ring.fd = cpu->switches.ring.fd = -1;
 	size_t size = LARGEST_RING;
 	while (size > SMALLEST_RING && size * t->cpu_count > RING_MEMORY)
 		size /= 2;
-	vp_read_small(t->online, sizeof(t->online), ONLINE_CPUS);
 	for (int number = 0; number < (int)t->cpu_count; number++) {
 		struct cpu *cpu = &t->cpus[number];
 		int r = open_sideband(t, number, size);
@@ -84,8 +111,8 @@ static int open_cpus(struct vp_tracer *t)
 		VP_TRY(r);
 		if (t->options.files)
 			VP_TRY(vp_switches_open(&cpu->switches, number, size));
-		if (t->options.stack_period)
-			VP_TRY(vp_stacks_open(&cpu->stacks, number, size, t->options.stack_period));
+		if (t->stack_period)
+			VP_TRY(vp_stacks_open(&cpu->stacks, number, size, t->stack_period));
 	}
 	return 0;
 }
@@ -94,14 +121,12 @@ int vp_tracer_new(const struct vp_tracer_options *options, struct vp_tracer **ou
 {
 	struct vp_tracer *t = vp_alloc(sizeof(*t));
 	*t = (struct vp_tracer){ .options = *options,
-				 .cpu_count = vp_cpu_count(),
+				 .online_fd = open(ONLINE_CPUS, O_RDONLY | O_CLOEXEC),
 				 .complete_until = vp_now(),
+				 .stack_period = options->stack_period,
 				 .rescan_at = 1 };
-	t->cpus = vp_alloc(t->cpu_count * sizeof(*t->cpus));
-	t->poll_set = vp_alloc((VP_PORT_POLL_SLOTS + RINGS_PER_CPU * (size_t)t->cpu_count) *
-			       sizeof(*t->poll_set));
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
-		cpu->sideband.fd = cpu->stacks.fd = cpu->switches.ring.fd = -1;
+	t->tasks = options->files ? vp_tasks_new(options->files, &t->events) : NULL;
+	read_online(t);
 	int r = open_cpus(t);
 	if (r < 0)
 		vp_tracer_free(t);
@@ -115,6 +140,10 @@ void vp_tracer_free(struct vp_tracer *t)
 	if (!t)
 		return;
 	close_cpus(t);
+	vp_closep(&t->online_fd);
+	vp_tasks_free(t->tasks);
+	vp_buffer_clear(&t->queue);
+	vp_buffer_clear(&t->bodies);
 	vp_buffer_clear(&t->events);
 	free(t->cpus);
 	free(t->poll_set);
@@ -126,68 +155,122 @@ bool vp_tracer_sees_bpf(const struct vp_tracer *t)
 	return t && t->sees_bpf;
 }
 
-struct pollfd *vp_tracer_poll_set(struct vp_tracer *t, size_t *count)
+struct pollfd *vp_tracer_poll_set(struct vp_tracer *t, size_t *count, uint64_t *deadline)
 {
-	struct pollfd *slot = t->poll_set + VP_PORT_POLL_SLOTS;
+	struct pollfd *slot = t->poll_set + VP_TRACER_FREE_SLOTS;
 	for (const struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
 		*slot++ = (struct pollfd){ .fd = cpu->switches.ring.fd, .events = POLLIN };
-		*slot++ = (struct pollfd){ .fd = cpu->stacks.fd, .events = POLLIN };
-		*slot++ = (struct pollfd){ .fd = cpu->sideband.fd, .events = POLLIN };
+		*slot++ = (struct pollfd){ .fd = cpu->stacks.ring.fd, .events = POLLIN };
+		*slot++ = (struct pollfd){ .fd = t->batch_at ? -1 : cpu->sideband.fd, .events = POLLIN };
 	}
 	*count = (size_t)(slot - t->poll_set);
+	if (t->batch_at && t->batch_at < *deadline)
+		*deadline = t->batch_at;
 	return t->poll_set;
 }
 
-static void on_sideband(const struct vp_ring_record *record, void *context)
+/* A record from after the start of this round stays, since its cause may be in a ring that has
+ * been read already. */
+static bool enqueue(const struct vp_ring_record *record, void *context)
 {
 	struct vp_tracer *t = context;
-	struct vp_task_event event;
-	struct vp_file_identity identity;
-	if (t->dropped || record->body.left < 8 ||
-	    !vp_sideband_parse(record->type, record->misc, record->body, &event, &identity))
-		return;
-	event.time = vp_load64(record->body.at + record->body.left - 8);
-	if (event.kind == VP_TASK_MAP) {
-		event.file = vp_files_identify(t->options.files, &event, &identity);
-		event.name = "";
+	if (record->body.left < sizeof(uint64_t))
+		return true;
+	/* Another session's build_id can leave its flag in the agent's records too. */
+	const struct queued queued = { vp_load64(record->body.at + record->body.left - sizeof(uint64_t)),
+				       (uint32_t)t->bodies.len, record->type, (uint16_t)record->body.left,
+				       record->type == PERF_RECORD_MMAP2
+					       ? (uint16_t)(record->misc & ~PERF_RECORD_MISC_MMAP_BUILD_ID)
+					       : record->misc };
+	if (queued.time > t->queued_until)
+		return false;
+	t->dropped |= t->bodies.len > RING_MEMORY;
+	if (!t->dropped) {
+		vp_buffer_put(&t->queue, &queued, sizeof(queued));
+		vp_buffer_put(&t->bodies, record->body.at, record->body.left);
 	}
-	vp_task_event_encode(&event, &t->events);
+	return true;
+}
+
+static void fill_queue(struct vp_tracer *t)
+{
+	t->queued_until = vp_now();
+	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
+		bool was_full;
+		t->options.cost->lost_records += vp_ring_drain(&cpu->sideband, enqueue, t, &was_full);
+		t->dropped |= was_full;
+	}
 }
 
 static void start_over(struct vp_tracer *t)
 {
-	vp_task_event_encode(&(struct vp_task_event){ .kind = VP_TASK_RESET,
-						      .time = t->complete_until,
-						      .name = "" },
+	vp_task_event_encode(&(struct vp_task_event){ .kind = VP_TASK_RESET, .time = t->complete_until },
 			     &t->events);
+	if (t->tasks)
+		vp_tasks_reset(t->tasks);
 	/* Not at once, or a guest that keeps overflowing the rings would be scanned without end. */
 	if (!t->rescan_at)
 		t->rescan_at = vp_now() + RESCAN_INTERVAL;
 }
 
-static void drain_sideband_once(struct vp_tracer *t)
+static int by_time(const void *left, const void *right)
 {
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
-		bool was_full;
-		t->options.cost->lost_records +=
-			vp_ring_drain(&cpu->sideband, on_sideband, t, &was_full);
-		t->dropped |= was_full;
-	}
+	const struct queued *a = left, *b = right;
+	if (a->time != b->time)
+		return a->time < b->time ? -1 : 1;
+	return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
-/* With one exec missing, the events around it would give a process another program's names. */
-static void drain_sideband(struct vp_tracer *t)
+static void apply(struct vp_tracer *t, const struct queued *record, const uint8_t *bodies)
 {
-	uint64_t began = vp_now();
-	size_t kept = t->events.len;
-	drain_sideband_once(t);
+	struct vp_task_event event;
+	struct vp_file_identity identity;
+	if (!vp_sideband_parse(record->type, record->misc, vp_cursor_over(bodies + record->offset, record->len),
+			       &event, &identity))
+		return;
+	event.time = record->time;
+	if (!t->tasks)
+		vp_task_event_encode(&event, &t->events);
+	else if (vp_tasks_apply(t->tasks, &event, &identity))
+		t->looked_up_at = vp_now();
+}
+
+static void choose_pace(struct vp_tracer *t, size_t records, uint64_t now)
+{
+	if (now - t->window_began > 5 * BATCH_INTERVAL) {
+		t->window_began = now;
+		t->window_records = t->batch_at && records ? RECORDS_BEFORE_BATCHING : 0;
+	}
+	t->window_records += records;
+	bool batches = t->window_records >= RECORDS_BEFORE_BATCHING && now > t->looked_up_at + ALERT_AFTER_LOOKUP;
+	t->batch_at = batches ? now + BATCH_INTERVAL : 0;
+}
+
+static void take_in_sideband(struct vp_tracer *t)
+{
+	fill_queue(t);
+	/* With one exec missing, the events around it would give a process another program's names. */
 	if (t->dropped) {
-		drain_sideband_once(t);
-		t->events.len = kept;
+		fill_queue(t);
+		t->queue.len = t->bodies.len = 0;
 		start_over(t);
 		t->dropped = false;
 	}
-	t->complete_until = began;
+	/* The queue fills anew while a lookup waits. */
+	VP_AUTO_BUFFER queue = t->queue;
+	VP_AUTO_BUFFER bodies = t->bodies;
+	t->queue = t->bodies = (struct vp_buffer){ 0 };
+	uint64_t until = t->queued_until;
+	struct queued *records = (void *)queue.data;
+	size_t count = queue.len / sizeof(*records);
+	if (count)
+		qsort(records, count, sizeof(*records), by_time);
+	for (size_t i = 0; i < count; i++)
+		apply(t, &records[i], bodies.data);
+	t->complete_until = until;
+	choose_pace(t, count, vp_now());
+	if (t->queue.len)
+		t->batch_at = until;
 }
 
 /* Cuts between events, so that no message exceeds a frame. */
@@ -196,6 +279,8 @@ static void send_events(struct vp_tracer *t)
 	struct vp_cursor c = vp_buffer_cursor(&t->events);
 	while (c.left) {
 		const uint8_t *start = c.at;
+		if (c.left <= VP_CHUNK_SIZE)
+			vp_cursor_bytes(&c, c.left);
 		for (struct vp_task_event event; c.left && (size_t)(c.at - start) < VP_CHUNK_SIZE;)
 			vp_task_event_decode(&c, &event);
 		vp_port_send(t->options.port, VP_MSG_TASKS, start, (size_t)(c.at - start));
@@ -203,20 +288,17 @@ static void send_events(struct vp_tracer *t)
 	t->events.len = 0;
 }
 
-static void drain(struct vp_tracer *t, bool everything)
+static void send_rings(struct vp_tracer *t, bool everything)
 {
 	struct vp_agent_cost *cost = t->options.cost;
-	drain_sideband(t);
 	if (everything || t->events.len > VP_CHUNK_SIZE / 4)
 		send_events(t);
-	const struct pollfd *slot = t->poll_set + VP_PORT_POLL_SLOTS;
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count;
-	     cpu++, slot += RINGS_PER_CPU) {
-		if (everything || slot[0].revents)
+	const struct pollfd *slot = t->poll_set + VP_TRACER_FREE_SLOTS;
+	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++, slot += RINGS_PER_CPU) {
+		if (everything || slot[0].revents || cpu->switches.probing)
 			cost->lost_records += vp_switches_send(&cpu->switches, t->options.port);
 		if (everything || slot[1].revents)
-			cost->lost_stacks +=
-				vp_stacks_send(&cpu->stacks, (int)(cpu - t->cpus), t->options.port);
+			cost->lost_stacks += vp_stacks_send(&cpu->stacks, t->options.port);
 		cost->switches += cpu->switches.count;
 		cpu->switches.count = 0;
 	}
@@ -224,41 +306,89 @@ static void drain(struct vp_tracer *t, bool everything)
 
 void vp_tracer_serve(struct vp_tracer *t)
 {
-	drain(t, false);
+	if (vp_now() >= t->batch_at)
+		take_in_sideband(t);
+	send_rings(t, false);
 }
 
 void vp_tracer_flush(struct vp_tracer *t)
 {
-	drain(t, true);
+	take_in_sideband(t);
+	send_rings(t, true);
 }
 
-void vp_tracer_probe(const struct vp_tracer *t)
+void vp_tracer_keep_flowing(struct vp_tracer *t)
+{
+	fill_queue(t);
+	send_rings(t, true);
+}
+
+void vp_tracer_probe(struct vp_tracer *t)
 {
 	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
 		vp_switches_probe(&cpu->switches);
 }
 
-static void serve_during_scan(void *t)
+/* All CPUs share the period of the one on which sampling costs most. */
+static void review_sampling(struct vp_tracer *t)
 {
-	vp_tracer_serve(t);
+	uint64_t wanted = vp_stacks_shortest_period(), period = 0;
+	wanted = wanted > t->options.stack_period ? wanted : t->options.stack_period;
+	send_rings(t, true);
+	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
+		struct vp_sampling_cost cost = vp_stacks_take_cost(&cpu->stacks);
+		uint64_t next = vp_stacks_next_period(t->stack_period, wanted, &cost);
+		period = next > period ? next : period;
+	}
+	if (period == t->stack_period)
+		return;
+	VP_AUTO_BUFFER message = { 0 };
+	vp_stack_period_encode(&(struct vp_stack_period){ vp_now(), period }, &message);
+	vp_port_flush(t->options.port, VP_MSG_STACK_PERIOD, &message);
+	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
+		vp_stacks_set_period(&cpu->stacks, period);
+		vp_stacks_take_cost(&cpu->stacks);
+	}
+	if (!t->said_slower)
+		vp_port_notice(t->options.port, "sampling stacks costs the guest too much, so it takes fewer of them for a while");
+	t->said_slower = true;
+	t->stack_period = period;
 }
 
-bool vp_tracer_catch_up(struct vp_tracer *t)
+void vp_tracer_review(struct vp_tracer *t, bool last)
 {
+	take_in_sideband(t);
 	/* The events of a CPU stay dead once it has been offline. */
-	char online[sizeof(t->online)];
-	vp_read_small(online, sizeof(online), ONLINE_CPUS);
-	if (strcmp(online, t->online) != 0) {
+	if (read_online(t)) {
+		send_rings(t, true);
 		close_cpus(t);
 		start_over(t);
+		vp_cpus_send(t->options.port);
 		if (open_cpus(t) < 0)
 			close_cpus(t);
 		vp_tracer_probe(t);
 	}
+	if (t->tasks)
+		vp_tasks_check_jits(t->tasks, last);
+	if (t->stack_period && vp_now() > t->sampling_reviewed_at + SAMPLING_REVIEW_INTERVAL) {
+		review_sampling(t);
+		t->sampling_reviewed_at = vp_now();
+	}
+}
+
+bool vp_tracer_scan(struct vp_tracer *t, void (*progress)(void *context, uint64_t done), void *context)
+{
 	if (!t->rescan_at || vp_now() < t->rescan_at)
 		return false;
 	t->rescan_at = 0;
-	if (t->options.files)
-		vp_proc_scan(t->options.files, &t->events, serve_during_scan, t);
+	VP_AUTO(vp_closedirp) DIR *processes = t->tasks ? opendir("/proc") : NULL;
+	uint64_t done = 0;
+	for (const struct dirent *entry; processes && (entry = readdir(processes));) {
+		if (!vp_pid_of_entry(entry->d_name))
+			continue;
+		take_in_sideband(t);
+		vp_tasks_scan(t->tasks, vp_pid_of_entry(entry->d_name));
+		progress(context, ++done);
+	}
 	return true;
 }

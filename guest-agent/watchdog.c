@@ -1,8 +1,8 @@
-#include "guest-agent/guard.h"
+#include "guest-agent/watchdog.h"
 
 #include "common/io.h"
-#include "guest-agent/patience.h"
 #include "guest-agent/sysfs.h"
+#include "guest-agent/token_bucket.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -16,7 +16,6 @@
 #define STACK_SIZE (256U << 10)
 #define TICK (50 * VP_MS)
 #define BLOCKED_TICKS 20
-#define OWNER_UNKNOWN ((uid_t)-1)
 
 enum state {
 	UNSTARTED,
@@ -29,16 +28,17 @@ struct worker {
 	pthread_cond_t changed;
 	enum state state;
 	pid_t tid;
-	struct vp_look look;
+	const struct vp_job_type *type;
 	void *job;
-	uid_t owner;
-	uint32_t pid;
+	struct vp_account account;
 };
 
 /* A thread that is left behind outlives any session. */
 static struct worker workers[WORKERS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint32_t skipped;
+static void (*idle_work)(void *context);
+static void *idle_context;
 
 static void *work(void *pointer)
 {
@@ -49,11 +49,11 @@ static void *work(void *pointer)
 		while (w->state == IDLE)
 			pthread_cond_wait(&w->changed, &lock);
 		pthread_mutex_unlock(&lock);
-		w->look.run(w->job);
+		w->type->run(w->job);
 		pthread_mutex_lock(&lock);
 		if (w->state == LEFT_BEHIND) {
 			pthread_mutex_unlock(&lock);
-			w->look.discard(w->job);
+			w->type->discard(w->job);
 			free(w->job);
 			pthread_mutex_lock(&lock);
 		}
@@ -85,15 +85,15 @@ static bool start(struct worker *w)
 	return w->state == IDLE;
 }
 
-static struct worker *worker_for(uid_t owner, uint32_t pid)
+static struct worker *worker_for(const struct vp_account *account)
 {
 	struct worker *found = NULL;
 	for (size_t i = 0; i < WORKERS; i++) {
 		struct worker *w = &workers[i];
 		/* Root is not held to account for one process on a hung filesystem. */
-		if (w->state == LEFT_BEHIND && w->owner == owner && (owner || w->pid == pid))
+		if (w->state == LEFT_BEHIND && w->account.user == account->user && (account->user || w->account.scope == account->scope))
 			return NULL;
-		if (!found && w->state != LEFT_BEHIND && (!owner || i < WORKERS_FOR_USERS))
+		if (!found && w->state != LEFT_BEHIND && ((!account->user && !account->exited) || i < WORKERS_FOR_USERS))
 			found = w;
 	}
 	return found && (found->state == IDLE || start(found)) ? found : NULL;
@@ -113,16 +113,21 @@ static bool await(struct worker *w)
 		uint64_t until = vp_clock_ns(CLOCK_MONOTONIC) + TICK;
 		const struct timespec limit = { (time_t)(until / VP_SECOND),
 						(long)(until % VP_SECOND) };
-		if (pthread_cond_timedwait(&w->changed, &lock, &limit) != 0)
-			blocked += is_blocked(w->tid);
+		if (pthread_cond_timedwait(&w->changed, &lock, &limit) == 0)
+			continue;
+		blocked += is_blocked(w->tid);
+		pthread_mutex_unlock(&lock);
+		if (idle_work)
+			idle_work(idle_context);
+		pthread_mutex_lock(&lock);
 	}
 	return w->state == IDLE;
 }
 
-static bool hand_over(struct worker *w, struct vp_look look, void *job)
+static bool hand_over(struct worker *w, const struct vp_job_type *type, void *job)
 {
-	w->look = look;
-	w->job = memcpy(vp_alloc(look.job_size), job, look.job_size);
+	w->type = type;
+	w->job = memcpy(vp_alloc(type->size), job, type->size);
 	w->state = BUSY;
 	pthread_mutex_unlock(&lock);
 	pthread_cond_broadcast(&w->changed);
@@ -131,40 +136,44 @@ static bool hand_over(struct worker *w, struct vp_look look, void *job)
 		w->state = LEFT_BEHIND;
 		return false;
 	}
-	memcpy(job, w->job, look.job_size);
+	memcpy(job, w->job, type->size);
 	free(w->job);
 	return true;
 }
 
-static uid_t owner_of(uint32_t pid)
+struct vp_account vp_account_of(uint32_t pid)
 {
 	char path[32];
 	struct stat st;
 	snprintf(path, sizeof(path), "/proc/%u", pid);
-	return stat(path, &st) == 0 ? st.st_uid : OWNER_UNKNOWN;
+	bool exited = stat(path, &st) < 0;
+	return (struct vp_account){ exited ? 0 : st.st_uid, pid, pid, exited };
 }
 
-bool vp_guard_run(uint32_t pid, struct vp_look look, void *job)
+void vp_watchdog_set_idle_work(void (*work_to_do)(void *context), void *context)
 {
-	uid_t owner = owner_of(pid);
+	idle_work = work_to_do;
+	idle_context = context;
+}
+
+bool vp_watchdog_run(struct vp_account account, const struct vp_job_type *type, void *job)
+{
 	uint64_t began = vp_now();
 	pthread_mutex_lock(&lock);
-	struct worker *w = vp_has_patience_for(owner) ? worker_for(owner, pid) : NULL;
-	if (w) {
-		w->owner = owner;
-		w->pid = pid;
-	}
-	bool done = w && hand_over(w, look, job);
+	struct worker *w = vp_token_bucket_allows(account.user, began) ? worker_for(&account) : NULL;
+	if (w)
+		w->account = account;
+	bool done = w && hand_over(w, type, job);
 	pthread_mutex_unlock(&lock);
 	if (w)
-		vp_patience_spend(owner, vp_now() - began);
+		vp_token_bucket_charge(account.user, began, vp_now());
 	else
-		look.discard(job);
-	skipped = done ? skipped : pid;
+		type->discard(job);
+	skipped = done ? skipped : account.pid;
 	return done;
 }
 
-uint32_t vp_guard_take_skipped(void)
+uint32_t vp_watchdog_take_skipped(void)
 {
 	uint32_t pid = skipped;
 	skipped = 0;

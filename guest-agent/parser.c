@@ -1,0 +1,206 @@
+#include "guest-agent/parser.h"
+
+#include "common/elf_symbols.h"
+#include "common/io.h"
+#include "common/perf_map.h"
+#include "guest-agent/sysfs.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#define NOBODY 65534
+#define MEMORY_LIMIT (2ULL << 30)
+#define CPU_SECONDS 60
+#define PIPE_SIZE (256 << 10)
+
+/* The descriptors that the child keeps. */
+enum {
+	FILE_FD,
+	DIRECTORY_FD,
+	TABLE_FD,
+	PIPE_FD,
+	KEPT_FDS
+};
+
+static void close_between(int first, int last)
+{
+	if (first > last || syscall(SYS_close_range, first, last, 0) == 0)
+		return;
+	/* Before Linux 5.9. */
+	for (long fd = first, end = sysconf(_SC_OPEN_MAX); fd <= last && fd < end; fd++)
+		close((int)fd);
+}
+
+static int ascending(const void *a, const void *b)
+{
+	return *(const int *)a - *(const int *)b;
+}
+
+static void close_all_but(const int kept[KEPT_FDS])
+{
+	int sorted[KEPT_FDS], next = 0;
+	qsort(memcpy(sorted, kept, sizeof(sorted)), KEPT_FDS, sizeof(int), ascending);
+	for (size_t i = 0; i < KEPT_FDS; i++) {
+		close_between(next, sorted[i] - 1);
+		next = sorted[i] + 1;
+	}
+	close_between(next, INT_MAX);
+}
+
+static bool drop_privilege(void)
+{
+	VP_AUTO(vp_closep) int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+	if (score >= 0)
+		dprintf(score, "1000"); /* if memory runs out, this is the process to kill */
+	setrlimit(RLIMIT_AS, &(struct rlimit){ MEMORY_LIMIT, MEMORY_LIMIT });
+	setrlimit(RLIMIT_CPU, &(struct rlimit){ CPU_SECONDS, CPU_SECONDS });
+	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
+	setrlimit(RLIMIT_NPROC, &(struct rlimit){ 0, 0 });
+	if (!geteuid() && ((setgroups(0, NULL) < 0 && getgroups(0, NULL) != 0) ||
+			   setresgid(NOBODY, NOBODY, NOBODY) < 0 ||
+			   setresuid(NOBODY, NOBODY, NOBODY) < 0))
+		return false;
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
+}
+
+/* A file whose descriptor was given up is looked for at its path. */
+static int open_input(const struct vp_held_file *file, int root)
+{
+	if (file->fd >= 0)
+		return vp_reopen_regular(file->fd);
+	VP_AUTO(vp_closep)
+	int found = file->perf_map ? vp_perf_map_open(file->perf_map, vp_file_directory(file))
+				   : vp_find_in_root(root, file->path);
+	struct vp_file_state state;
+	return vp_file_state_read(found, &state) &&
+			       (file->perf_map || (state.device == file->state.device &&
+						   state.inode == file->state.inode))
+		       ? vp_reopen_regular(found)
+		       : -1;
+}
+
+/* A file that was written over in place is no longer the one that ran. */
+static bool is_what_ran(const struct vp_held_file *file, int input)
+{
+	if (file->perf_map)
+		return vp_perf_map_has_only_grown(file->perf_map, input);
+	struct vp_file_state now;
+	struct vp_file_content content = vp_file_content_read(input, file->state.size);
+	return vp_file_state_read(input, &now) &&
+	       vp_file_is_unchanged(&file->state, &file->content, &now, &content);
+}
+
+static struct vp_symtab *read_symbols(const struct vp_held_file *file, int input, int root)
+{
+	struct vp_symtab *symbols = NULL;
+	VP_AUTO_BUFFER text = { 0 };
+	const struct vp_debug_search search = { file->path, { vp_file_directory(file), root } };
+	struct vp_error err;
+	if (!file->perf_map) {
+		vp_elf_read_symbols(input, &search, &symbols, &err);
+		return symbols;
+	}
+	int r = vp_read_fd(input, VP_SYMTAB_MAX_BYTES, &text);
+	/* The rest of a map could contest any name in its start, so that is of no use. */
+	symbols = r == 0 ? vp_perf_map_parse(vp_buffer_text(&text)) : vp_symtab_new();
+	symbols->truncated |= r == -EFBIG;
+	return symbols;
+}
+
+static void write_table(const struct vp_symtab *symbols, size_t limit, int table,
+			struct vp_parse_report *report)
+{
+	VP_AUTO_BUFFER bytes = { 0 };
+	vp_symtab_encode_up_to(symbols, limit, &bytes);
+	if (vp_write_all(table, bytes.data, bytes.len) < 0)
+		return;
+	report->symbols = vp_symtab_count(symbols);
+	report->table_size = bytes.len;
+	report->digest = vp_digest_of(bytes.data, bytes.len);
+	report->cut = symbols->truncated || bytes.len + 2 * (size_t)VP_SYMBOL_NAME_MAX > limit;
+	if (symbols->debug_problem)
+		snprintf(report->problem, sizeof(report->problem), "%s", symbols->debug_problem);
+}
+
+/* The last block is held back if the file has changed, so that the copy does not count as whole. */
+static void write_binary(const struct vp_held_file *file, int input, int output)
+{
+	static uint8_t block[1 << 16];
+	for (uint64_t at = 0, size = file->state.size, len; at < size; at += len) {
+		len = size - at < sizeof(block) ? size - at : sizeof(block);
+		if (vp_pread_all(input, block, len, at) < 0 ||
+		    (at + len == size && !is_what_ran(file, input)) ||
+		    vp_write_all(output, block, len) < 0)
+			return;
+	}
+}
+
+static void serve(const struct vp_held_file *file, bool whole, size_t limit, const int fds[KEPT_FDS])
+{
+	close_all_but(fds);
+	struct vp_parse_report report = { 0 };
+	VP_AUTO(vp_closep) int root = open("/", O_PATH | O_CLOEXEC);
+	VP_AUTO(vp_closep) int input = open_input(file, root);
+	VP_AUTO(vp_symtab_freep) struct vp_symtab *symbols = NULL;
+	if (!drop_privilege())
+		snprintf(report.problem, sizeof(report.problem),
+			 "programs stay unnamed, since the agent cannot become user %d to parse them",
+			 NOBODY);
+	else if (input >= 0 && is_what_ran(file, input))
+		symbols = read_symbols(file, input, root);
+	if (symbols && is_what_ran(file, input))
+		write_table(symbols, limit, fds[TABLE_FD], &report);
+	if (vp_write_all(fds[PIPE_FD], &report, sizeof(report)) == 0 && whole && report.table_size)
+		write_binary(file, input, fds[PIPE_FD]);
+}
+
+bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file, bool whole,
+		     size_t limit)
+{
+	VP_AUTO(vp_closep) int table = memfd_create("symbols", MFD_CLOEXEC);
+	int ends[2];
+	if (table < 0 || pipe2(ends, O_CLOEXEC) < 0)
+		return false;
+	fcntl(ends[0], F_SETFL, O_NONBLOCK);
+	if (whole)
+		fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE);
+	pid_t child = fork();
+	if (child == 0) {
+		serve(file, whole, limit, (int[]){ file->fd, vp_file_directory(file), table, ends[1] });
+		_exit(0);
+	}
+	close(ends[1]);
+	if (child < 0)
+		close(ends[0]);
+	else
+		*parser = (struct vp_parser){ child, vp_take_fd(&table), ends[0] };
+	return child > 0;
+}
+
+bool vp_parser_is_running(const struct vp_parser *parser)
+{
+	char stat[128];
+	vp_read_small(stat, sizeof(stat), "/proc/%d/stat", parser->pid);
+	return strstr(stat, ") R ");
+}
+
+void vp_parser_stop(struct vp_parser *parser)
+{
+	if (parser->pipe < 0)
+		return;
+	/* Children are reaped only here, so the pid is still the child's. */
+	kill(parser->pid, SIGKILL);
+	vp_closep(&parser->pipe);
+	vp_closep(&parser->table);
+	while (waitpid(-1, NULL, WNOHANG) > 0)
+		continue;
+}

@@ -1,0 +1,48 @@
+/* The threads and executable maps of one process, as far as the agent needs them: to know when a
+ * file is no longer in use, and where a JIT's code lies. */
+#pragma once
+
+#include "guest-agent/files.h"
+
+struct vp_process_map {
+	uint64_t start, end, time;
+	/* If another map replaces it before this time, the agent may have read that one's file. */
+	uint64_t unsure_until;
+	struct vp_held_file *file; /* counted as a user; NULL if unknown */
+	bool anonymous;
+};
+
+struct vp_process {
+	uint32_t pid, parent;
+	uint64_t started;	  /* the fork or exec; 0 if it came before the agent */
+	uint64_t scanned_at;	  /* /proc has told all that happened before */
+	struct vp_buffer threads; /* u32 */
+	struct vp_buffer maps;	  /* in the order of their addresses, without overlaps */
+	struct vp_held_file *jit; /* counted as a user */
+	uint64_t jit_checked_at;
+};
+
+/* Returns the number of maps. */
+static inline size_t vp_process_map_count(const struct vp_process *p)
+{
+	return p->maps.len / sizeof(struct vp_process_map);
+}
+
+/* Returns a map by its index. It is valid until the maps change. */
+static inline struct vp_process_map *vp_process_map_at(const struct vp_process *p, size_t index)
+{
+	return (struct vp_process_map *)(void *)p->maps.data + index;
+}
+
+/* Returns the index of the first map that ends above an address, or the number of maps. */
+size_t vp_process_find_map(const struct vp_process *p, uint64_t address);
+/* Adds a map in place of whatever lay at its addresses. */
+void vp_process_add_map(struct vp_process *p, const struct vp_process_map *map);
+/* Adds a thread, unless it is known. */
+void vp_process_add_thread(struct vp_process *p, uint32_t tid);
+/* Removes a thread, if it is known. */
+void vp_process_remove_thread(struct vp_process *p, uint32_t tid);
+/* Returns a thread other than `tid`, or 0. */
+uint32_t vp_process_other_thread(const struct vp_process *p, uint32_t tid);
+/* Drops all threads and maps, and with them the use of their files. */
+void vp_process_clear(struct vp_process *p);

@@ -1,0 +1,386 @@
+#include "guest-agent/tasks.h"
+
+#include "common/io.h"
+#include "guest-agent/proc_maps.h"
+#include "guest-agent/process.h"
+#include "guest-agent/sysfs.h"
+#include "guest-agent/watchdog.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define KTHREADD 2
+#define PF_KTHREAD 0x200000
+#define COMM_SIZE 16
+#define MAX_LISTING_BYTES (8U << 20)
+#define JITS_AT_ONCE 32
+
+struct vp_tasks {
+	struct vp_files *files;
+	struct vp_buffer *out;
+	void *by_pid;
+	struct vp_buffer jit_pids; /* u32, with the one to check next in front */
+};
+
+static int by_pid(const void *a, const void *b)
+{
+	uint32_t left = *(const uint32_t *)a, right = *(const uint32_t *)b;
+	return (left > right) - (left < right);
+}
+
+static struct vp_process *find(const struct vp_tasks *tasks, uint32_t pid)
+{
+	struct vp_process **found = tfind(&pid, &tasks->by_pid, by_pid);
+	return found ? *found : NULL;
+}
+
+static struct vp_process *find_or_add(struct vp_tasks *tasks, uint32_t pid)
+{
+	struct vp_process *p = find(tasks, pid);
+	if (p)
+		return p;
+	p = vp_alloc(sizeof(*p));
+	p->pid = pid;
+	if (!tsearch(p, &tasks->by_pid, by_pid))
+		abort();
+	return p;
+}
+
+static void free_process(void *p)
+{
+	vp_process_clear(p);
+	free(p);
+}
+
+struct vp_tasks *vp_tasks_new(struct vp_files *files, struct vp_buffer *out)
+{
+	struct vp_tasks *tasks = vp_alloc(sizeof(*tasks));
+	*tasks = (struct vp_tasks){ .files = files, .out = out };
+	return tasks;
+}
+
+void vp_tasks_reset(struct vp_tasks *tasks)
+{
+	tdestroy(tasks->by_pid, free_process);
+	tasks->by_pid = NULL;
+	vp_buffer_clear(&tasks->jit_pids);
+}
+
+void vp_tasks_free(struct vp_tasks *tasks)
+{
+	if (tasks)
+		vp_tasks_reset(tasks);
+	free(tasks);
+}
+
+static void emit_map(struct vp_tasks *tasks, uint32_t pid, const struct vp_process_map *map,
+		     uint64_t offset)
+{
+	vp_task_event_encode(&(struct vp_task_event){ .kind = VP_TASK_MAP,
+						      .time = map->time,
+						      .pid = pid,
+						      .tid = pid,
+						      .file = map->file ? map->file->number : 0,
+						      .start = map->start,
+						      .len = map->end - map->start,
+						      .offset = offset },
+			     tasks->out);
+}
+
+/* Gives all of a process's anonymous code to `file`, from `time` on. */
+static void remap_jit(struct vp_tasks *tasks, struct vp_process *p, struct vp_held_file *file,
+		      uint64_t time)
+{
+	for (size_t i = 0; i < vp_process_map_count(p); i++) {
+		struct vp_process_map *map = vp_process_map_at(p, i);
+		if (!map->anonymous)
+			continue;
+		vp_file_unref(map->file);
+		map->file = vp_file_ref(file);
+		map->time = time > map->time ? time : map->time + 1;
+		emit_map(tasks, p->pid, map, map->start);
+	}
+}
+
+static bool jit_was_replaced(struct vp_held_file *jit)
+{
+	return vp_perf_map_check(jit->perf_map, vp_file_directory(jit), &jit->fd) == VP_PERF_MAP_REPLACED;
+}
+
+/* It is not known when, since the last check, the map was replaced. That time gets no names. */
+static void check_jit(struct vp_tasks *tasks, struct vp_process *p, bool goes_on)
+{
+	uint64_t now = vp_now();
+	if (p->jit && jit_was_replaced(p->jit)) {
+		remap_jit(tasks, p, NULL, p->jit_checked_at);
+		struct vp_held_file *old = p->jit;
+		p->jit = goes_on ? vp_file_ref(vp_files_renew_jit(tasks->files, old)) : NULL;
+		vp_file_unref(old);
+		if (p->jit && !jit_was_replaced(p->jit))
+			remap_jit(tasks, p, p->jit, vp_now());
+	}
+	p->jit_checked_at = now;
+}
+
+static void start_jit(struct vp_tasks *tasks, struct vp_process *p, uint32_t tid)
+{
+	p->jit = vp_file_ref(vp_files_add_jit(tasks->files, p->pid, tid, p->started));
+	if (!p->jit)
+		return;
+	check_jit(tasks, p, true);
+	for (size_t at = 0; at < tasks->jit_pids.len; at += sizeof(p->pid))
+		if (vp_load32(tasks->jit_pids.data + at) == p->pid)
+			return;
+	vp_buffer_le32(&tasks->jit_pids, p->pid);
+}
+
+void vp_tasks_check_jits(struct vp_tasks *tasks, bool all)
+{
+	size_t count = tasks->jit_pids.len / sizeof(uint32_t);
+	count = all || count < JITS_AT_ONCE ? count : JITS_AT_ONCE;
+	for (size_t i = 0; i < count; i++) {
+		struct vp_process *p = find(tasks, vp_load32(tasks->jit_pids.data + i * sizeof(uint32_t)));
+		if (!p || !p->jit)
+			continue;
+		check_jit(tasks, p, true);
+		vp_buffer_le32(&tasks->jit_pids, p->pid);
+	}
+	vp_buffer_drop_front(&tasks->jit_pids, count * sizeof(uint32_t));
+}
+
+/* Takes back the names of maps that were replaced while their files were being looked up. */
+static void retract(struct vp_tasks *tasks, const struct vp_process *p, uint64_t start,
+		    uint64_t end, uint64_t time)
+{
+	for (size_t i = vp_process_find_map(p, start); i < vp_process_map_count(p); i++) {
+		struct vp_process_map map = *vp_process_map_at(p, i);
+		if (map.start >= end)
+			break;
+		map.file = NULL;
+		map.time++;
+		if (time < map.unsure_until)
+			emit_map(tasks, p->pid, &map, 0);
+	}
+}
+
+/* Ends a process's program, by an exec or its last exit. */
+static void end_program(struct vp_tasks *tasks, struct vp_process *p)
+{
+	check_jit(tasks, p, false);
+	vp_process_clear(p);
+}
+
+/* A JIT makes a record at every change of protection, which mostly tells nothing new. */
+static bool is_known_jit_range(const struct vp_process *p, const struct vp_process_map *map)
+{
+	size_t index = vp_process_find_map(p, map->start);
+	if (index == vp_process_map_count(p))
+		return false;
+	const struct vp_process_map *known = vp_process_map_at(p, index);
+	return known->anonymous && known->file == p->jit && known->start <= map->start && known->end >= map->end;
+}
+
+static bool on_map(struct vp_tasks *tasks, struct vp_process *p, const struct vp_task_event *event,
+		   const struct vp_file_identity *identity)
+{
+	struct vp_process_map map = { .start = event->start,
+				      .end = event->start + event->len,
+				      .time = event->time,
+				      .anonymous = vp_map_is_anonymous(event->name) };
+	bool looked_up = false;
+	if (map.anonymous && is_known_jit_range(p, &map))
+		return false;
+	if (map.anonymous) {
+		looked_up = !p->jit;
+		if (looked_up)
+			start_jit(tasks, p, event->tid);
+		map.file = p->jit;
+	} else {
+		const struct vp_process *parent = find(tasks, p->parent);
+		const struct vp_map_query query = { *event,
+						    *identity,
+						    { event->tid, vp_process_other_thread(p, event->tid),
+						      p->parent, parent ? parent->parent : 0 } };
+		map.file = vp_files_identify(tasks->files, &query, &looked_up);
+		if (looked_up && map.file && !vp_file_settled_by(&map.file->state, map.time))
+			map.unsure_until = vp_now();
+	}
+	retract(tasks, p, map.start, map.end, map.time);
+	vp_process_add_map(p, &map);
+	emit_map(tasks, p->pid, &map, event->offset);
+	return looked_up;
+}
+
+static bool emit_name(struct vp_tasks *tasks, struct vp_task_event event)
+{
+	char name[COMM_SIZE];
+	bool found = vp_read_small(name, sizeof(name), "/proc/%u/task/%u/comm", event.pid, event.tid);
+	event.name = found ? name : event.name;
+	if (event.name)
+		vp_task_event_encode(&event, tasks->out);
+	return found;
+}
+
+static bool on_fork(struct vp_tasks *tasks, const struct vp_task_event *event, uint32_t parent_pid)
+{
+	struct vp_process *child = find_or_add(tasks, event->pid);
+	const struct vp_process *parent = find(tasks, parent_pid);
+	end_program(tasks, child);
+	child->parent = parent_pid;
+	child->started = event->time;
+	vp_process_add_thread(child, event->tid);
+	bool has_jit = false;
+	for (size_t i = 0; parent && i < vp_process_map_count(parent); i++) {
+		struct vp_process_map map = *vp_process_map_at(parent, i);
+		map.unsure_until = 0;
+		has_jit |= map.anonymous;
+		vp_process_add_map(child, &map);
+	}
+	/* The child can put other code at its parent's addresses, and has a perf map of its own. */
+	if (has_jit) {
+		start_jit(tasks, child, event->tid);
+		remap_jit(tasks, child, child->jit, event->time + 1);
+	}
+	/* Newer kernels name a kernel thread as they make it, and write no record of that. */
+	if (parent_pid == KTHREADD && !(parent && vp_process_map_count(parent)))
+		emit_name(tasks, (struct vp_task_event){ .kind = VP_TASK_COMM,
+							 .time = event->time + 1,
+							 .pid = event->pid,
+							 .tid = event->tid,
+							 .name = "kthread" });
+	return has_jit;
+}
+
+bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
+		    const struct vp_file_identity *identity)
+{
+	if (event->kind == VP_TASK_MAP)
+		return on_map(tasks, find_or_add(tasks, event->pid), event, identity);
+	vp_task_event_encode(event, tasks->out);
+	struct vp_process *p = find(tasks, event->pid);
+	if (event->kind == VP_TASK_EXIT && p) {
+		vp_process_remove_thread(p, event->tid);
+		if (!p->threads.len) {
+			end_program(tasks, p);
+			tdelete(p, &tasks->by_pid, by_pid);
+			free(p);
+		}
+	} else if (p && event->time < p->scanned_at) {
+		return false;
+	} else if (event->kind == VP_TASK_EXEC) {
+		p = find_or_add(tasks, event->pid);
+		retract(tasks, p, 0, UINT64_MAX, event->time);
+		end_program(tasks, p);
+		p->started = event->time;
+		vp_process_add_thread(p, event->pid);
+	} else if (event->kind == VP_TASK_FORK && event->pid == event->tid) {
+		return on_fork(tasks, event, event->parent_pid);
+	} else if (event->kind == VP_TASK_FORK) {
+		vp_process_add_thread(find_or_add(tasks, event->pid), event->tid);
+	}
+	return false;
+}
+
+struct listing {
+	uint32_t tid;
+	bool whole;
+	struct vp_buffer maps; /* each a vp_file_identity and an encoded event */
+};
+
+static bool list_map(struct vp_task_event *map, const struct vp_file_identity *identity, void *maps)
+{
+	vp_buffer_put(maps, identity, sizeof(*identity));
+	vp_task_event_encode(map, maps);
+	return ((struct vp_buffer *)maps)->len < MAX_LISTING_BYTES;
+}
+
+static void list_maps(void *job)
+{
+	struct listing *listing = job;
+	listing->whole = vp_proc_maps_each(listing->tid, list_map, &listing->maps);
+}
+
+static void clear_listing(void *job)
+{
+	vp_buffer_clear(&((struct listing *)job)->maps);
+}
+
+static bool has_memory(uint32_t tid)
+{
+	char path[32], target;
+	snprintf(path, sizeof(path), "/proc/%u/exe", tid);
+	return readlink(path, &target, 1) >= 0 || errno != ENOENT;
+}
+
+/* Only for a task without memory: one that is in the middle of an exec can block this read. */
+static bool is_kernel_thread(uint32_t pid)
+{
+	char stat[256];
+	vp_read_small(stat, sizeof(stat), "/proc/%u/stat", pid);
+	const char *field = strrchr(stat, ')');
+	for (int number = 2; field && number < 9; number++)
+		field = strchr(field + 1, ' ');
+	return field && strtoul(field, NULL, 10) & PF_KTHREAD;
+}
+
+/* Returns a thread through which the maps can be read, or 0. A main thread that has exited stays in
+ * the list, without them. */
+static uint32_t list_threads(struct vp_process *p, bool leader_has_memory)
+{
+	char path[32];
+	snprintf(path, sizeof(path), "/proc/%u/task", p->pid);
+	VP_AUTO(vp_closedirp) DIR *threads = opendir(path);
+	for (const struct dirent *entry; threads && (entry = readdir(threads));) {
+		uint32_t tid = vp_pid_of_entry(entry->d_name);
+		if (tid && (tid != p->pid || leader_has_memory))
+			vp_buffer_le32(&p->threads, tid);
+	}
+	return vp_process_other_thread(p, 0);
+}
+
+void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid)
+{
+	static const struct vp_job_type type = { list_maps, clear_listing, sizeof(struct listing) };
+	/* Timed before the reading, so that the kernel's record of any change meanwhile comes on
+	 * top. */
+	struct vp_task_event event = { .kind = VP_TASK_EXEC, .time = vp_now(), .pid = pid, .tid = pid };
+	bool leader_has_memory = has_memory(pid);
+	if (!leader_has_memory && is_kernel_thread(pid)) {
+		event.parent_tid = KTHREADD;
+		emit_name(tasks, event);
+		return;
+	}
+	struct vp_process *p = find_or_add(tasks, pid);
+	vp_buffer_clear(&p->threads);
+	struct listing listing = { .tid = list_threads(p, leader_has_memory) };
+	if (!listing.tid || !vp_watchdog_run(vp_account_of(pid), &type, &listing))
+		listing = (struct listing){ 0 };
+	/* An exec would tell the host that the process has no other maps. */
+	event.kind = listing.whole ? VP_TASK_EXEC : VP_TASK_COMM;
+	emit_name(tasks, event);
+	event.kind = VP_TASK_COMM;
+	for (size_t at = 0; at < p->threads.len; at += sizeof(uint32_t))
+		if ((event.tid = vp_load32(p->threads.data + at)) != pid)
+			emit_name(tasks, event);
+
+	struct vp_buffer threads = p->threads;
+	p->threads = (struct vp_buffer){ 0 };
+	end_program(tasks, p);
+	p->threads = threads;
+	p->scanned_at = event.time;
+	for (struct vp_cursor c = vp_buffer_cursor(&listing.maps); c.left;) {
+		struct vp_file_identity identity;
+		struct vp_task_event map;
+		memcpy(&identity, c.at, sizeof(identity));
+		vp_cursor_bytes(&c, sizeof(identity));
+		vp_task_event_decode(&c, &map);
+		map.time = event.time;
+		on_map(tasks, p, &map, &identity);
+	}
+	clear_listing(&listing);
+	if (!p->threads.len) {
+		tdelete(p, &tasks->by_pid, by_pid);
+		free_process(p);
+	}
+}

@@ -1,0 +1,23 @@
+/* Turns the kernel's records about tasks, and what /proc says of those that already run, into the
+ * task events that the host gets. It gives each map its file, and adds what the kernel leaves out:
+ * the names of new kernel threads, and new maps where a JIT's names change. */
+#pragma once
+
+#include "guest-agent/files.h"
+
+struct vp_tasks;
+
+/* Returns a set without processes, which the caller frees. Events are appended to `out`. */
+struct vp_tasks *vp_tasks_new(struct vp_files *files, struct vp_buffer *out);
+/* Frees the set, and ends its use of files. It accepts NULL. */
+void vp_tasks_free(struct vp_tasks *tasks);
+/* Takes in a record. They must come in the order of their times. Returns true if it needed a
+ * process to be still there. */
+bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
+		    const struct vp_file_identity *identity);
+/* Describes a running process from /proc. */
+void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid);
+/* Looks for perf maps that have been replaced: at some of them in turn, or at `all`. */
+void vp_tasks_check_jits(struct vp_tasks *tasks, bool all);
+/* Forgets every process, after records were dropped. */
+void vp_tasks_reset(struct vp_tasks *tasks);

@@ -1,0 +1,35 @@
+/* Runs a job about a process on another thread, since the process's user can make the kernel block
+ * on its maps and files for good. A thread that stays blocked is left behind, and jobs for the same
+ * account are refused until it is back. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* Who answers for a job. One blocked job stops all of its user's, but of root's only those with
+ * the same `scope`. */
+struct vp_account {
+	uid_t user;
+	uint32_t pid;
+	uint64_t scope;
+	bool exited; /* the process is gone, so `user` is a guess */
+};
+
+/* The functions get a copy of the job, and must use nothing else of the agent's. */
+struct vp_job_type {
+	void (*run)(void *job);
+	void (*discard)(void *job);
+	size_t size;
+};
+
+/* Returns the account of a running process, or one of root's with `exited` set if it is gone. */
+struct vp_account vp_account_of(uint32_t pid);
+/* Sets what the caller's thread does, twenty times a second, while it waits for a job. */
+void vp_watchdog_set_idle_work(void (*work_to_do)(void *context), void *context);
+/* Runs a job and waits for it. On false the job is, or will be, discarded, and the caller must not
+ * free what it holds. */
+bool vp_watchdog_run(struct vp_account account, const struct vp_job_type *type, void *job);
+/* Returns the last process whose job failed since the previous call, or 0. */
+uint32_t vp_watchdog_take_skipped(void);
