@@ -23,7 +23,8 @@ uint32_t vp_cpu_count(void)
 uint32_t vp_cpu_index_in_acpi_path(const char *path)
 {
 	const char *name = strrchr(path, '.');
-	return name && name[1] == 'C' && strlen(name) == 5 && strspn(name + 2, "0123456789ABCDEF") == 3
+	return name && name[1] == 'C' && strlen(name) == 5 &&
+			       strspn(name + 2, "0123456789ABCDEF") == 3
 		       ? (uint32_t)strtoul(name + 2, NULL, 16)
 		       : VP_CPU_ID_UNKNOWN;
 }
@@ -35,8 +36,8 @@ static uint32_t firmware_index(uint32_t cpu)
 	vp_read_small(text, sizeof(text), CPUS "/cpu%u/firmware_node/path", cpu);
 	uint32_t index = vp_cpu_index_in_acpi_path(text);
 	if (index == VP_CPU_ID_UNKNOWN &&
-	    vp_read_small(text, sizeof(text), CPUS "/cpu%u/firmware_node/uid", cpu) &&
-	    text[0] && !text[strspn(text, "0123456789")])
+	    vp_read_small(text, sizeof(text), CPUS "/cpu%u/firmware_node/uid", cpu) && text[0] &&
+	    !text[strspn(text, "0123456789")])
 		index = (uint32_t)strtoul(text, NULL, 10);
 	return index;
 }
@@ -60,9 +61,10 @@ void vp_cpus_send(struct vp_port *port)
 		char path[64];
 		snprintf(path, sizeof(path), CPUS "/cpu%u", cpu);
 		if (!access(path, F_OK))
-			vp_cpu_report_encode(&(struct vp_cpu_report){ cpu, firmware_index(cpu),
-								      apic_id(vp_buffer_text(&cpuinfo), cpu) },
-					     &message);
+			vp_cpu_report_encode(
+				&(struct vp_cpu_report){ cpu, firmware_index(cpu),
+							 apic_id(vp_buffer_text(&cpuinfo), cpu) },
+				&message);
 	}
 	vp_port_flush(port, VP_MSG_CPUS, &message);
 }

@@ -66,7 +66,8 @@ void vp_fetcher_free(struct vp_fetcher *f)
 
 void vp_fetcher_add(struct vp_fetcher *f, const struct vp_fetch *request)
 {
-	struct request queued = { *request, f->files ? vp_files_get(f->files, request->file) : NULL };
+	struct request queued = { *request,
+				  f->files ? vp_files_get(f->files, request->file) : NULL };
 	vp_file_ref(queued.file);
 	vp_buffer_put(&f->queue, &queued, sizeof(queued));
 }
@@ -128,7 +129,8 @@ static bool has_stalled(struct vp_fetcher *f)
 		return false;
 	f->next_tick = vp_now() + TICK;
 	f->piece.len = 0;
-	vp_start_progress_encode(&(struct vp_start_progress){ VP_PHASE_FILE, f->answer.file }, &f->piece);
+	vp_start_progress_encode(&(struct vp_start_progress){ VP_PHASE_FILE, f->answer.file },
+				 &f->piece);
 	vp_port_flush(f->port, VP_MSG_PROGRESS, &f->piece);
 	f->blocked_ticks += !vp_parser_is_running(&f->parser);
 	return f->blocked_ticks >= BLOCKED_TICKS;
@@ -159,12 +161,15 @@ static void on_report(struct vp_fetcher *f)
 		vp_port_notice(f->port, "%.*s", (int)sizeof(report->problem), report->problem);
 	if (report->cut) {
 		f->answer.flags |= VP_FETCHED_CUT;
-		vp_port_notice(f->port, "%.100s has more symbols than fit the limit, so some of its code stays unnamed",
+		vp_port_notice(f->port,
+			       "%.100s has more symbols than fit the limit, so some of its code "
+			       "stays unnamed",
 			       f->current.file->path);
 	}
 	if (!report->table_size || report->table_size > VP_SYMTAB_MAX_BYTES) {
 		finish(f);
-	} else if (f->current.fetch.has_digest && vp_digest_equal(&report->digest, &f->current.fetch.digest)) {
+	} else if (f->current.fetch.has_digest &&
+		   vp_digest_equal(&report->digest, &f->current.fetch.digest)) {
 		f->answer.flags |= VP_FETCHED_SAME;
 		f->answer.digest = report->digest;
 		after_table(f);
@@ -172,7 +177,8 @@ static void on_report(struct vp_fetcher *f)
 		   fits(f, &f->symbol_bytes, report->table_size, OLD_HOST_SYMBOL_BYTES)) {
 		enter(f, SENDING_TABLE);
 	} else {
-		give_up(f, "it is past the limit of 10 million symbols, or 480 MiB, for all programs");
+		give_up(f,
+			"it is past the limit of 10 million symbols, or 480 MiB, for all programs");
 	}
 }
 
@@ -212,7 +218,8 @@ static void send_table(struct vp_fetcher *f)
 static void send_binary(struct vp_fetcher *f)
 {
 	uint64_t size = f->current.file->state.size;
-	ssize_t n = read(f->parser.pipe, vp_buffer_room(&f->piece, PIECE_SIZE), piece_of(size - f->sent));
+	ssize_t n = read(f->parser.pipe, vp_buffer_room(&f->piece, PIECE_SIZE),
+			 piece_of(size - f->sent));
 	if (n > 0) {
 		vp_port_send(f->port, VP_MSG_BINARY, f->piece.data, (size_t)n);
 		f->sent += (uint64_t)n;

@@ -67,7 +67,8 @@ static bool lies_after(uint64_t real_time, uint64_t lag, uint64_t time)
 bool vp_file_settled_by(const struct vp_file_state *state, uint64_t time)
 {
 	/* Some filesystems keep whole seconds. */
-	return !lies_after(state->ctime, state->ctime % VP_SECOND ? VP_FILE_TIME_LAG : VP_SECOND, time);
+	return !lies_after(state->ctime, state->ctime % VP_SECOND ? VP_FILE_TIME_LAG : VP_SECOND,
+			   time);
 }
 
 static uLong add_range(uLong sum, int fd, uint64_t from, uint64_t until)

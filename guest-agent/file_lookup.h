@@ -37,7 +37,7 @@ struct vp_found_file {
 	int fd, root; /* O_PATH, or -1 */
 	struct vp_file_state state;
 	struct vp_file_content content;
-	uint32_t generation; /* 0 if unknown */
+	uint32_t generation;  /* 0 if unknown */
 	uint64_t tmpfs_bytes; /* in use on its filesystem, if that is a container's tmpfs */
 	bool foreign;	      /* it is in another mount namespace than the agent */
 	char path[PATH_MAX];  /* as the agent sees it */

@@ -177,7 +177,8 @@ void vp_files_free(struct vp_files *files)
 
 static int by_number(const void *number, const void *element)
 {
-	uint32_t a = *(const uint32_t *)number, b = (*(struct vp_held_file *const *)element)->number;
+	uint32_t a = *(const uint32_t *)number,
+		 b = (*(struct vp_held_file *const *)element)->number;
 	return (a > b) - (a < b);
 }
 
@@ -216,7 +217,8 @@ static size_t path_len(const char *path)
 static uint64_t hash_of(const char *path)
 {
 	uInt len = (uInt)path_len(path);
-	return (uint64_t)crc32(0, (const Bytef *)path, len) << 32 | adler32(1, (const Bytef *)path, len);
+	return (uint64_t)crc32(0, (const Bytef *)path, len) << 32 |
+	       adler32(1, (const Bytef *)path, len);
 }
 
 static struct vp_held_file *announce(struct vp_files *files, enum vp_file_kind kind,
@@ -339,7 +341,8 @@ static struct vp_held_file *look_up(struct vp_files *files, const struct vp_map_
 	VP_AUTO(vp_found_file_clear) struct vp_found_file found = { .fd = -1, .root = -1 };
 	if (!vp_file_lookup(query, &found))
 		return NULL;
-	const struct key key = { KEY_FILE, found.state.device, found.state.inode, hash_of(found.path) };
+	const struct key key = { KEY_FILE, found.state.device, found.state.inode,
+				 hash_of(found.path) };
 	struct vp_held_file *file = file_with(files, &key);
 	if (!file || file->generation != found.generation ||
 	    !vp_file_is_unchanged(&file->state, &file->content, &found.state, &found.content))
@@ -407,7 +410,8 @@ static bool holds_anything(const struct vp_held_file *file)
 static bool is_in_place(const struct vp_held_file *file)
 {
 	struct vp_file_state now;
-	return file->kind == VP_FILE_ELF && !file->foreign && vp_file_state_read(file->fd, &now) && now.links;
+	return file->kind == VP_FILE_ELF && !file->foreign && vp_file_state_read(file->fd, &now) &&
+	       now.links;
 }
 
 static int newest_first(const void *left, const void *right)
@@ -447,10 +451,11 @@ static void enforce_bounds(struct vp_files *files, struct vp_held_file **idle, s
 		if (!too_large && descriptors++ < files->max_descriptors)
 			continue;
 		if (!in_place && !file->served && !files->said_evicted) {
-			vp_port_notice(files->port,
-				       "some deleted programs or ended containers, such as %.100s, "
-				       "stay unnamed: the agent holds at most %zu of them, in %llu MiB",
-				       file->path, files->max_descriptors, MAX_PINNED_BYTES >> 20);
+			vp_port_notice(
+				files->port,
+				"some deleted programs or ended containers, such as %.100s, "
+				"stay unnamed: the agent holds at most %zu of them, in %llu MiB",
+				file->path, files->max_descriptors, MAX_PINNED_BYTES >> 20);
 			files->said_evicted = true;
 		}
 		close_file(files, file);

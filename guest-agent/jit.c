@@ -53,7 +53,9 @@ bool vp_perf_map_locate(uint32_t pid, uint32_t tid, uint64_t started, struct vp_
 			int *directory)
 {
 	static const struct vp_job_type type = { locate, discard, sizeof(struct job) };
-	struct job job = { .map = { .pid = pid, .missing = true }, .tid = tid, .directory = -1, .fd = -1 };
+	struct job job = {
+		.map = { .pid = pid, .missing = true }, .tid = tid, .directory = -1, .fd = -1
+	};
 	if (started)
 		job.map.not_before = vp_clock_ns(CLOCK_REALTIME) - (vp_now() - started);
 	struct vp_account account = vp_account_of(tid);
@@ -76,7 +78,8 @@ int vp_perf_map_open(const struct vp_perf_map *map, int directory)
 	 * one. */
 	bool its_own = state.owner == map->owner || (state.owner == 0 && state.mode & S_IROTH);
 	uint64_t lag = state.mtime % VP_SECOND ? VP_FILE_TIME_LAG : CLOCK_SLACK;
-	return its_own && state.links == 1 && state.mtime + lag >= map->not_before ? vp_take_fd(&fd) : -1;
+	return its_own && state.links == 1 && state.mtime + lag >= map->not_before ? vp_take_fd(&fd)
+										   : -1;
 }
 
 bool vp_perf_map_has_only_grown(const struct vp_perf_map *map, int readable)
@@ -111,9 +114,8 @@ static void look(void *pointer)
 static bool may_have_changed(int fd, const struct vp_file_state *before)
 {
 	struct vp_file_state now;
-	return vp_file_state_read(fd, &now) &&
-	       (!vp_file_state_equal(&now, before) ||
-		!vp_file_settled_by(&now, vp_now() - 200 * VP_MS));
+	return vp_file_state_read(fd, &now) && (!vp_file_state_equal(&now, before) ||
+						!vp_file_settled_by(&now, vp_now() - 200 * VP_MS));
 }
 
 enum vp_perf_map_change vp_perf_map_check(struct vp_perf_map *map, int directory, int *fd)
@@ -123,8 +125,11 @@ enum vp_perf_map_change vp_perf_map_check(struct vp_perf_map *map, int directory
 			   : may_have_changed(*fd, &map->state)))
 		return VP_PERF_MAP_KEPT;
 	/* A job that is left behind must not use a descriptor that the agent may close. */
-	struct job job = { .map = *map, .directory = fcntl(directory, F_DUPFD_CLOEXEC, 0), .fd = -1 };
-	if (!vp_watchdog_run((struct vp_account){ map->owner, map->pid, map->pid, false }, &type, &job))
+	struct job job = { .map = *map,
+			   .directory = fcntl(directory, F_DUPFD_CLOEXEC, 0),
+			   .fd = -1 };
+	if (!vp_watchdog_run((struct vp_account){ map->owner, map->pid, map->pid, false }, &type,
+			     &job))
 		return VP_PERF_MAP_KEPT;
 	if (!job.replaced) {
 		*map = job.map;

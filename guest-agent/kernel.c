@@ -142,8 +142,8 @@ static void note_marker(const char *line, struct vp_kernel_report *report)
 	}
 }
 
-void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*meanwhile)(void *context, uint64_t lines),
-		    void *context)
+void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port,
+		    void (*meanwhile)(void *context, uint64_t lines), void *context)
 {
 	struct vp_kernel_report report = { .began = vp_now(),
 					   .reference_symbol = "",

@@ -11,7 +11,7 @@ struct vp_kernel_watch {
 };
 
 /* Sends a snapshot. `meanwhile` is called often, since reading kallsyms takes long. */
-void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port, void (*meanwhile)(void *context, uint64_t lines),
-		    void *context);
+void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port,
+		    void (*meanwhile)(void *context, uint64_t lines), void *context);
 /* Returns true if the modules, or the BPF programs that it polls, differ from the last snapshot. */
 bool vp_kernel_has_changed(struct vp_kernel_watch *watch);

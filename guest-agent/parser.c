@@ -64,9 +64,9 @@ static bool drop_privilege(void)
 	setrlimit(RLIMIT_CPU, &(struct rlimit){ CPU_SECONDS, CPU_SECONDS });
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
 	setrlimit(RLIMIT_NPROC, &(struct rlimit){ 0, 0 });
-	if (!geteuid() && ((setgroups(0, NULL) < 0 && getgroups(0, NULL) != 0) ||
-			   setresgid(NOBODY, NOBODY, NOBODY) < 0 ||
-			   setresuid(NOBODY, NOBODY, NOBODY) < 0))
+	if (!geteuid() &&
+	    ((setgroups(0, NULL) < 0 && getgroups(0, NULL) != 0) ||
+	     setresgid(NOBODY, NOBODY, NOBODY) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0))
 		return false;
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
@@ -144,7 +144,8 @@ static void write_binary(const struct vp_held_file *file, int input, int output)
 	}
 }
 
-static void serve(const struct vp_held_file *file, bool whole, size_t limit, const int fds[KEPT_FDS])
+static void serve(const struct vp_held_file *file, bool whole, size_t limit,
+		  const int fds[KEPT_FDS])
 {
 	close_all_but(fds);
 	struct vp_parse_report report = { 0 };
@@ -153,7 +154,8 @@ static void serve(const struct vp_held_file *file, bool whole, size_t limit, con
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *symbols = NULL;
 	if (!drop_privilege())
 		snprintf(report.problem, sizeof(report.problem),
-			 "programs stay unnamed, since the agent cannot become user %d to parse them",
+			 "programs stay unnamed, since the agent cannot become user %d to parse "
+			 "them",
 			 NOBODY);
 	else if (input >= 0 && is_what_ran(file, input))
 		symbols = read_symbols(file, input, root);
@@ -175,7 +177,8 @@ bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file, 
 		fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE);
 	pid_t child = fork();
 	if (child == 0) {
-		serve(file, whole, limit, (int[]){ file->fd, vp_file_directory(file), table, ends[1] });
+		serve(file, whole, limit,
+		      (int[]){ file->fd, vp_file_directory(file), table, ends[1] });
 		_exit(0);
 	}
 	close(ends[1]);

@@ -16,11 +16,13 @@ struct vp_port {
 	bool ended;		 /* the port is unplugged, or the agent was told to exit */
 };
 
-/* Opens a virtio-serial port. With a NULL `path`, it waits a while for a port with the channel's name. */
+/* Opens a virtio-serial port. With a NULL `path`, it waits a while for a port with the channel's
+ * name. */
 int vp_port_open(struct vp_port *port, const char *path, struct vp_error *err);
 /* Listens on a unix socket. */
 int vp_port_listen(struct vp_port *port, const char *path, struct vp_error *err);
-/* Sleeps until a host is there. Returns false after `timeout_ms`, if that is not negative, or at the end.
+/* Sleeps until a host is there. Returns false after `timeout_ms`, if that is not negative, or at
+ * the end.
  */
 bool vp_port_await_host(struct vp_port *port, int timeout_ms);
 

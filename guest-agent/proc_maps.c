@@ -66,7 +66,8 @@ struct search {
 	int fd;
 };
 
-static bool open_if_it_holds(struct vp_task_event *map, const struct vp_file_identity *identity, void *context)
+static bool open_if_it_holds(struct vp_task_event *map, const struct vp_file_identity *identity,
+			     void *context)
 {
 	(void)identity;
 	struct search *search = context;
@@ -91,7 +92,8 @@ int vp_proc_open_root(uint32_t tid)
 	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
-static bool copy_if_vdso(struct vp_task_event *map, const struct vp_file_identity *identity, void *fd)
+static bool copy_if_vdso(struct vp_task_event *map, const struct vp_file_identity *identity,
+			 void *fd)
 {
 	(void)identity;
 	if (strcmp(map->name, "[vdso]") != 0)

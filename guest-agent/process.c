@@ -15,10 +15,12 @@ size_t vp_process_find_map(const struct vp_process *p, uint64_t address)
 
 void vp_process_add_map(struct vp_process *p, const struct vp_process_map *map)
 {
-	size_t count = vp_process_map_count(p), first = vp_process_find_map(p, map->start), after = first;
+	size_t count = vp_process_map_count(p), first = vp_process_find_map(p, map->start),
+	       after = first;
 	while (after < count && vp_process_map_at(p, after)->start < map->end)
 		after++;
-	/* The maps from `first` to `after` give way to the new one and to what is left at its sides. */
+	/* The maps from `first` to `after` give way to the new one and to what is left at its
+	 * sides. */
 	struct vp_process_map pieces[3];
 	size_t used = 0;
 	if (first < after && vp_process_map_at(p, first)->start < map->start) {
@@ -35,7 +37,8 @@ void vp_process_add_map(struct vp_process *p, const struct vp_process_map *map)
 	for (size_t i = first; i < after; i++)
 		vp_file_unref(vp_process_map_at(p, i)->file);
 	vp_buffer_room(&p->maps, used * sizeof(*map));
-	memmove(vp_process_map_at(p, first + used), vp_process_map_at(p, after), (count - after) * sizeof(*map));
+	memmove(vp_process_map_at(p, first + used), vp_process_map_at(p, after),
+		(count - after) * sizeof(*map));
 	memcpy(vp_process_map_at(p, first), pieces, used * sizeof(*map));
 	p->maps.len = (count - (after - first) + used) * sizeof(*map);
 }

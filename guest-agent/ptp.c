@@ -55,7 +55,8 @@ void vp_ptp_await(struct vp_ptp *ptp, void (*meanwhile)(void *context), void *co
 {
 	if (ptp->modprobe <= 0)
 		return;
-	for (uint64_t deadline = vp_now() + MODPROBE_LIMIT; !waitpid(ptp->modprobe, NULL, WNOHANG); usleep(10000)) {
+	for (uint64_t deadline = vp_now() + MODPROBE_LIMIT; !waitpid(ptp->modprobe, NULL, WNOHANG);
+	     usleep(10000)) {
 		if (vp_now() > deadline) {
 			kill(ptp->modprobe, SIGKILL);
 			break;
@@ -100,10 +101,11 @@ void vp_ptp_send(const struct vp_ptp *ptp, struct vp_port *port)
 	if (ptp->fd < 0)
 		return;
 	struct ptp_sys_offset_precise precise = { 0 };
-	struct vp_ptp_reading pair = ioctl(ptp->fd, PTP_SYS_OFFSET_PRECISE, &precise) == 0
-				   ? (struct vp_ptp_reading){ nanoseconds(&precise.sys_monoraw),
-						    nanoseconds(&precise.device), PRECISE_ERROR }
-				   : read_between_own_clock(ptp->fd);
+	struct vp_ptp_reading pair =
+		ioctl(ptp->fd, PTP_SYS_OFFSET_PRECISE, &precise) == 0
+			? (struct vp_ptp_reading){ nanoseconds(&precise.sys_monoraw),
+						   nanoseconds(&precise.device), PRECISE_ERROR }
+			: read_between_own_clock(ptp->fd);
 	VP_AUTO_BUFFER message = { 0 };
 	if (pair.host_real_time)
 		vp_ptp_reading_encode(&pair, &message);

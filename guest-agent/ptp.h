@@ -4,9 +4,10 @@
 #include "guest-agent/port.h"
 
 struct vp_ptp {
-	int fd;		 /* -1 if the guest has no such clock */
+	int fd; /* -1 if the guest has no such clock */
 	pid_t modprobe;
-	unsigned present, loaded; /* a bit for each module that was there, and that the agent loaded */
+	unsigned present,
+		loaded; /* a bit for each module that was there, and that the agent loaded */
 };
 
 /* Opens the clock, or else starts to load its module. */

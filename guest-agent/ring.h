@@ -25,8 +25,8 @@ int vp_event_open(struct perf_event_attr *attr, int cpu);
 int vp_ring_open(struct vp_ring *ring, struct perf_event_attr *attr, int cpu, size_t size);
 /* Closes a ring, if it is open. */
 void vp_ring_close(struct vp_ring *ring);
-/* Visits the records, until `visit` returns false for one, which then stays in the ring. Returns how
- * many records the kernel says it dropped. It says so only with its next record, so `*was_full`
+/* Visits the records, until `visit` returns false for one, which then stays in the ring. Returns
+ * how many records the kernel says it dropped. It says so only with its next record, so `*was_full`
  * tells at once that it may have. */
 uint64_t vp_ring_drain(struct vp_ring *ring, bool (*visit)(const struct vp_ring_record *, void *),
 		       void *context, bool *was_full);

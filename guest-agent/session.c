@@ -151,7 +151,8 @@ static uint32_t follow(struct session *s, uint32_t flags, uint64_t stack_period)
 			"the guest has no usable perf events (%s), so only its kernel is named. "
 			"It takes root and Linux 4.3 with CONFIG_PERF_EVENTS",
 			strerror(-r));
-	return r < 0 ? VP_START_FOLLOW : flags & (VP_START_FOLLOW | VP_START_TASKS | VP_START_FETCH_EARLY);
+	return r < 0 ? VP_START_FOLLOW
+		     : flags & (VP_START_FOLLOW | VP_START_TASKS | VP_START_FETCH_EARLY);
 }
 
 static void start(struct session *s, struct vp_cursor payload)
@@ -161,7 +162,8 @@ static void start(struct session *s, struct vp_cursor payload)
 	uint64_t period = 0;
 	if (request.stack_hz && request.flags & VP_START_TASKS) {
 		period = vp_stacks_shortest_period();
-		period = VP_SECOND / request.stack_hz > period ? VP_SECOND / request.stack_hz : period;
+		period = VP_SECOND / request.stack_hz > period ? VP_SECOND / request.stack_hz
+							       : period;
 	}
 	s->reported_at = vp_now();
 	s->progress.phase = VP_PHASE_PROCESSES;
@@ -283,7 +285,9 @@ static void wait_for_work(struct session *s, struct vp_deframer *input)
 	struct pollfd *fds = s->tracer ? vp_tracer_poll_set(s->tracer, &count, &deadline) : own;
 	fds[VP_PORT_POLL_SLOTS] = (struct pollfd){ .fd = parser, .events = POLLIN };
 	uint64_t now = vp_now();
-	int timeout = deadline == UINT64_MAX ? -1 : now < deadline ? (int)((deadline - now) / VP_MS) + 1 : 0;
+	int timeout = deadline == UINT64_MAX ? -1
+		      : now < deadline	     ? (int)((deadline - now) / VP_MS) + 1
+					     : 0;
 	vp_port_poll(s->port, fds, count, timeout, input);
 }
 

@@ -27,7 +27,8 @@ uint64_t vp_stacks_shortest_period(void)
 	return VP_SECOND / (hz && hz < MAX_HZ ? hz : MAX_HZ);
 }
 
-uint64_t vp_stacks_next_period(uint64_t period, uint64_t wanted, const struct vp_sampling_cost *cost)
+uint64_t vp_stacks_next_period(uint64_t period, uint64_t wanted,
+			       const struct vp_sampling_cost *cost)
 {
 	uint64_t each = cost->samples >= ENOUGH_SAMPLES ? cost->handler_ns / cost->samples : 0;
 	if (cost->overloaded || each > period / COSTLY_SHARE)
@@ -40,8 +41,8 @@ uint64_t vp_stacks_next_period(uint64_t period, uint64_t wanted, const struct vp
 int vp_stacks_open(struct vp_stacks *s, int cpu, size_t ring_size, uint64_t period_ns)
 {
 	struct perf_event_attr attr = vp_ring_attr(PERF_COUNT_SW_CPU_CLOCK);
-	/* The kernel reads the count as the timer fires, and the time enabled after it has walked the
-	 * stack. Their difference is what the sample cost. */
+	/* The kernel reads the count as the timer fires, and the time enabled after it has walked
+	 * the stack. Their difference is what the sample cost. */
 	attr.sample_type |= PERF_SAMPLE_TID | PERF_SAMPLE_READ | PERF_SAMPLE_CALLCHAIN;
 	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
 	attr.sample_period = period_ns;
@@ -102,7 +103,8 @@ uint64_t vp_stacks_send(struct vp_stacks *s, struct vp_port *port)
 {
 	VP_AUTO_BUFFER pending = { 0 };
 	bool was_full;
-	uint64_t lost = vp_ring_drain(&s->ring, visit, &(struct batch){ s, port, &pending }, &was_full);
+	uint64_t lost =
+		vp_ring_drain(&s->ring, visit, &(struct batch){ s, port, &pending }, &was_full);
 	vp_port_flush(port, VP_MSG_STACKS, &pending);
 	s->cost.overloaded |= was_full;
 	return lost;

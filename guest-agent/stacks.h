@@ -22,7 +22,8 @@ struct vp_stacks {
 uint64_t vp_stacks_shortest_period(void);
 /* Returns the period to go on with: longer if sampling took over 5% of the time, and back towards
  * `wanted` if it took under 1%. */
-uint64_t vp_stacks_next_period(uint64_t period, uint64_t wanted, const struct vp_sampling_cost *cost);
+uint64_t vp_stacks_next_period(uint64_t period, uint64_t wanted,
+			       const struct vp_sampling_cost *cost);
 /* Starts sampling a CPU. Returns a negative errno. */
 int vp_stacks_open(struct vp_stacks *s, int cpu, size_t ring_size, uint64_t period_ns);
 /* Returns what sampling has cost since the last call. */

@@ -105,7 +105,8 @@ static void remap_jit(struct vp_tasks *tasks, struct vp_process *p, struct vp_he
 
 static bool jit_was_replaced(struct vp_held_file *jit)
 {
-	return vp_perf_map_check(jit->perf_map, vp_file_directory(jit), &jit->fd) == VP_PERF_MAP_REPLACED;
+	return vp_perf_map_check(jit->perf_map, vp_file_directory(jit), &jit->fd) ==
+	       VP_PERF_MAP_REPLACED;
 }
 
 /* It is not known when, since the last check, the map was replaced. That time gets no names. */
@@ -140,7 +141,8 @@ void vp_tasks_check_jits(struct vp_tasks *tasks, bool all)
 	size_t count = tasks->jit_pids.len / sizeof(uint32_t);
 	count = all || count < JITS_AT_ONCE ? count : JITS_AT_ONCE;
 	for (size_t i = 0; i < count; i++) {
-		struct vp_process *p = find(tasks, vp_load32(tasks->jit_pids.data + i * sizeof(uint32_t)));
+		struct vp_process *p =
+			find(tasks, vp_load32(tasks->jit_pids.data + i * sizeof(uint32_t)));
 		if (!p || !p->jit)
 			continue;
 		check_jit(tasks, p, true);
@@ -178,7 +180,8 @@ static bool is_known_jit_range(const struct vp_process *p, const struct vp_proce
 	if (index == vp_process_map_count(p))
 		return false;
 	const struct vp_process_map *known = vp_process_map_at(p, index);
-	return known->anonymous && known->file == p->jit && known->start <= map->start && known->end >= map->end;
+	return known->anonymous && known->file == p->jit && known->start <= map->start &&
+	       known->end >= map->end;
 }
 
 static bool on_map(struct vp_tasks *tasks, struct vp_process *p, const struct vp_task_event *event,
@@ -200,7 +203,8 @@ static bool on_map(struct vp_tasks *tasks, struct vp_process *p, const struct vp
 		const struct vp_process *parent = find(tasks, p->parent);
 		const struct vp_map_query query = { *event,
 						    *identity,
-						    { event->tid, vp_process_other_thread(p, event->tid),
+						    { event->tid,
+						      vp_process_other_thread(p, event->tid),
 						      p->parent, parent ? parent->parent : 0 } };
 		map.file = vp_files_identify(tasks->files, &query, &looked_up);
 		if (looked_up && map.file && !vp_file_settled_by(&map.file->state, map.time))
@@ -215,7 +219,8 @@ static bool on_map(struct vp_tasks *tasks, struct vp_process *p, const struct vp
 static bool emit_name(struct vp_tasks *tasks, struct vp_task_event event)
 {
 	char name[COMM_SIZE];
-	bool found = vp_read_small(name, sizeof(name), "/proc/%u/task/%u/comm", event.pid, event.tid);
+	bool found =
+		vp_read_small(name, sizeof(name), "/proc/%u/task/%u/comm", event.pid, event.tid);
 	event.name = found ? name : event.name;
 	if (event.name)
 		vp_task_event_encode(&event, tasks->out);
@@ -344,7 +349,9 @@ void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid)
 	static const struct vp_job_type type = { list_maps, clear_listing, sizeof(struct listing) };
 	/* Timed before the reading, so that the kernel's record of any change meanwhile comes on
 	 * top. */
-	struct vp_task_event event = { .kind = VP_TASK_EXEC, .time = vp_now(), .pid = pid, .tid = pid };
+	struct vp_task_event event = {
+		.kind = VP_TASK_EXEC, .time = vp_now(), .pid = pid, .tid = pid
+	};
 	bool leader_has_memory = has_memory(pid);
 	if (!leader_has_memory && is_kernel_thread(pid)) {
 		event.parent_tid = KTHREADD;

@@ -60,8 +60,8 @@ static int open_sideband(struct vp_tracer *t, int number, size_t size)
 	struct perf_event_attr attr = vp_ring_attr(PERF_COUNT_SW_DUMMY);
 	attr.wakeup_watermark = 1;
 	attr.ksymbol = 1;
-	/* Not build_id: many kernels leave its flag set in the records of other perf sessions, which
-	 * then take a device and inode for a build-id. */
+	/* Not build_id: many kernels leave its flag set in the records of other perf sessions,
+	 * which then take a device and inode for a build-id. */
 	if (t->options.files)
 		attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
 	struct vp_ring *ring = &t->cpus[number].sideband;
@@ -161,7 +161,8 @@ struct pollfd *vp_tracer_poll_set(struct vp_tracer *t, size_t *count, uint64_t *
 	for (const struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
 		*slot++ = (struct pollfd){ .fd = cpu->switches.ring.fd, .events = POLLIN };
 		*slot++ = (struct pollfd){ .fd = cpu->stacks.ring.fd, .events = POLLIN };
-		*slot++ = (struct pollfd){ .fd = t->batch_at ? -1 : cpu->sideband.fd, .events = POLLIN };
+		*slot++ = (struct pollfd){ .fd = t->batch_at ? -1 : cpu->sideband.fd,
+					   .events = POLLIN };
 	}
 	*count = (size_t)(slot - t->poll_set);
 	if (t->batch_at && t->batch_at < *deadline)
@@ -177,11 +178,13 @@ static bool enqueue(const struct vp_ring_record *record, void *context)
 	if (record->body.left < sizeof(uint64_t))
 		return true;
 	/* Another session's build_id can leave its flag in the agent's records too. */
-	const struct queued queued = { vp_load64(record->body.at + record->body.left - sizeof(uint64_t)),
-				       (uint32_t)t->bodies.len, record->type, (uint16_t)record->body.left,
-				       record->type == PERF_RECORD_MMAP2
-					       ? (uint16_t)(record->misc & ~PERF_RECORD_MISC_MMAP_BUILD_ID)
-					       : record->misc };
+	const struct queued queued = {
+		vp_load64(record->body.at + record->body.left - sizeof(uint64_t)),
+		(uint32_t)t->bodies.len, record->type, (uint16_t)record->body.left,
+		record->type == PERF_RECORD_MMAP2
+			? (uint16_t)(record->misc & ~PERF_RECORD_MISC_MMAP_BUILD_ID)
+			: record->misc
+	};
 	if (queued.time > t->queued_until)
 		return false;
 	t->dropped |= t->bodies.len > RING_MEMORY;
@@ -197,15 +200,17 @@ static void fill_queue(struct vp_tracer *t)
 	t->queued_until = vp_now();
 	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
 		bool was_full;
-		t->options.cost->lost_records += vp_ring_drain(&cpu->sideband, enqueue, t, &was_full);
+		t->options.cost->lost_records +=
+			vp_ring_drain(&cpu->sideband, enqueue, t, &was_full);
 		t->dropped |= was_full;
 	}
 }
 
 static void start_over(struct vp_tracer *t)
 {
-	vp_task_event_encode(&(struct vp_task_event){ .kind = VP_TASK_RESET, .time = t->complete_until },
-			     &t->events);
+	vp_task_event_encode(
+		&(struct vp_task_event){ .kind = VP_TASK_RESET, .time = t->complete_until },
+		&t->events);
 	if (t->tasks)
 		vp_tasks_reset(t->tasks);
 	/* Not at once, or a guest that keeps overflowing the rings would be scanned without end. */
@@ -225,8 +230,9 @@ static void apply(struct vp_tracer *t, const struct queued *record, const uint8_
 {
 	struct vp_task_event event;
 	struct vp_file_identity identity;
-	if (!vp_sideband_parse(record->type, record->misc, vp_cursor_over(bodies + record->offset, record->len),
-			       &event, &identity))
+	if (!vp_sideband_parse(record->type, record->misc,
+			       vp_cursor_over(bodies + record->offset, record->len), &event,
+			       &identity))
 		return;
 	event.time = record->time;
 	if (!t->tasks)
@@ -242,14 +248,16 @@ static void choose_pace(struct vp_tracer *t, size_t records, uint64_t now)
 		t->window_records = t->batch_at && records ? RECORDS_BEFORE_BATCHING : 0;
 	}
 	t->window_records += records;
-	bool batches = t->window_records >= RECORDS_BEFORE_BATCHING && now > t->looked_up_at + ALERT_AFTER_LOOKUP;
+	bool batches = t->window_records >= RECORDS_BEFORE_BATCHING &&
+		       now > t->looked_up_at + ALERT_AFTER_LOOKUP;
 	t->batch_at = batches ? now + BATCH_INTERVAL : 0;
 }
 
 static void take_in_sideband(struct vp_tracer *t)
 {
 	fill_queue(t);
-	/* With one exec missing, the events around it would give a process another program's names. */
+	/* With one exec missing, the events around it would give a process another program's names.
+	 */
 	if (t->dropped) {
 		fill_queue(t);
 		t->queue.len = t->bodies.len = 0;
@@ -294,7 +302,8 @@ static void send_rings(struct vp_tracer *t, bool everything)
 	if (everything || t->events.len > VP_CHUNK_SIZE / 4)
 		send_events(t);
 	const struct pollfd *slot = t->poll_set + VP_TRACER_FREE_SLOTS;
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++, slot += RINGS_PER_CPU) {
+	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count;
+	     cpu++, slot += RINGS_PER_CPU) {
 		if (everything || slot[0].revents || cpu->switches.probing)
 			cost->lost_records += vp_switches_send(&cpu->switches, t->options.port);
 		if (everything || slot[1].revents)
@@ -350,7 +359,8 @@ static void review_sampling(struct vp_tracer *t)
 		vp_stacks_take_cost(&cpu->stacks);
 	}
 	if (!t->said_slower)
-		vp_port_notice(t->options.port, "sampling stacks costs the guest too much, so it takes fewer of them for a while");
+		vp_port_notice(t->options.port, "sampling stacks costs the guest too much, so it "
+						"takes fewer of them for a while");
 	t->said_slower = true;
 	t->stack_period = period;
 }
@@ -376,7 +386,8 @@ void vp_tracer_review(struct vp_tracer *t, bool last)
 	}
 }
 
-bool vp_tracer_scan(struct vp_tracer *t, void (*progress)(void *context, uint64_t done), void *context)
+bool vp_tracer_scan(struct vp_tracer *t, void (*progress)(void *context, uint64_t done),
+		    void *context)
 {
 	if (!t->rescan_at || vp_now() < t->rescan_at)
 		return false;

@@ -34,6 +34,7 @@ void vp_tracer_keep_flowing(struct vp_tracer *t);
 void vp_tracer_review(struct vp_tracer *t, bool last);
 /* Describes every process anew if that is due: at the start, and after records were dropped. Calls
  * `progress` with the count so far. Returns whether it did. */
-bool vp_tracer_scan(struct vp_tracer *t, void (*progress)(void *context, uint64_t done), void *context);
+bool vp_tracer_scan(struct vp_tracer *t, void (*progress)(void *context, uint64_t done),
+		    void *context);
 /* Learns which thread runs on each CPU now. */
 void vp_tracer_probe(struct vp_tracer *t);

@@ -91,9 +91,11 @@ static struct worker *worker_for(const struct vp_account *account)
 	for (size_t i = 0; i < WORKERS; i++) {
 		struct worker *w = &workers[i];
 		/* Root is not held to account for one process on a hung filesystem. */
-		if (w->state == LEFT_BEHIND && w->account.user == account->user && (account->user || w->account.scope == account->scope))
+		if (w->state == LEFT_BEHIND && w->account.user == account->user &&
+		    (account->user || w->account.scope == account->scope))
 			return NULL;
-		if (!found && w->state != LEFT_BEHIND && ((!account->user && !account->exited) || i < WORKERS_FOR_USERS))
+		if (!found && w->state != LEFT_BEHIND &&
+		    ((!account->user && !account->exited) || i < WORKERS_FOR_USERS))
 			found = w;
 	}
 	return found && (found->state == IDLE || start(found)) ? found : NULL;
@@ -160,7 +162,8 @@ bool vp_watchdog_run(struct vp_account account, const struct vp_job_type *type, 
 {
 	uint64_t began = vp_now();
 	pthread_mutex_lock(&lock);
-	struct worker *w = vp_token_bucket_allows(account.user, began) ? worker_for(&account) : NULL;
+	struct worker *w =
+		vp_token_bucket_allows(account.user, began) ? worker_for(&account) : NULL;
 	if (w)
 		w->account = account;
 	bool done = w && hand_over(w, type, job);

@@ -18,9 +18,10 @@ systemd unit start it when the port appears.
 A guest with qemu-ga needs no installed agent, unless it blocks qemu-ga's
 commands.
 
-While the host records, the agent runs at nice -10, loads *ptp_kvm* if need be,
-and holds every mapped program open, so their filesystems cannot be unmounted.
-It undoes all that afterwards, and changes no setting.
+The agent runs at nice -15. While the host records, it loads *ptp_kvm* if need
+be, and holds mapped programs open until the host has their symbols, or for 20
+seconds after their last process has ended. Their filesystems cannot be
+unmounted meanwhile. It undoes all that afterwards, and changes no setting.
 
 # OPTIONS
 

@@ -284,10 +284,11 @@ def test_the_agent_serves_only_what_it_announced_and_outlives_its_host(tool, age
         ]
         host.sendall(b"junk" + b"".join(p.frame(kind, 7, payload) for kind, payload in requests))
         kinds = []
-        while p.PONG not in kinds:
+        while p.PONG not in kinds or p.FETCHED not in kinds:
             kinds.append(p.read_frame(answers)[0])
-        assert list(dict.fromkeys(kinds)) == [
+        assert [kind for kind in dict.fromkeys(kinds) if kind not in (p.PROGRESS, p.FETCHED)] == [
             p.WELCOME,
+            p.CPUS,
             p.KALLSYMS,
             p.KERNEL,
             p.STARTED,

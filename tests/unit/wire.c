@@ -130,8 +130,8 @@ static void a_symbol_table_reads_back_as_it_was_written(void **state)
 
 static void a_task_event_that_is_cut_anywhere_is_refused(void **state)
 {
-	const struct vp_task_event sent = { VP_TASK_MAP, 1,	     2,	   3,	 4,
-					    UINT64_MAX,	 1ULL << 47, 4096, 8192, "name", 0 };
+	const struct vp_task_event sent = { VP_TASK_MAP, 1,    2,    3,	     4, UINT64_MAX,
+					    1ULL << 47,	 4096, 8192, "name", 0 };
 	VP_AUTO_BUFFER wire = { 0 };
 	vp_task_event_encode(&sent, &wire);
 	struct vp_task_event got;
