@@ -23,11 +23,17 @@ becomes _out_.old. A recording that was injected before passes through.
 
 Targets, described in *virt-perf*(1), give one snapshot of each guest's kernel,
 which is taken to hold for the whole recording. A VM that was started or has
-booted since the recording is not used. While a pipe is read, the guests are
-followed: a module or BPF program that comes or goes stays unnamed from then
-on, as does a guest that reboots or is silent for half of *--timeout*.
+booted since the recording is not used. Process names then take a capture that
+ran during the recording, or *--guest-data*.
 
-Process names take a capture that ran during the recording, or *--guest-data*.
+While a pipe is read, the guests are followed as in *virt-perf-record*(1), with
+their processes, modules and reboots. That takes a recording made with
+*-k CLOCK_MONOTONIC_RAW*; without it, only kernel code that does not change is
+named. A sample waits for its guest for half of *--timeout*, and then stays
+unnamed.
+
+Modules and BPF programs are named for an hour after a capture has ended, with
+a warning after the first minute. Later samples in them stay unnamed.
 
 # OPTIONS
 
@@ -48,8 +54,15 @@ Process names take a capture that ran during the recording, or *--guest-data*.
 *-f*, *--force*
 	Accepted as in perf. A file's owner is never checked.
 
+*--kernel-only*
+	In a pipeline, do not follow the guests' processes.
+
+*--strict*
+	Exit with status 1 if a VM has samples and no names. With targets, only the
+	chosen VMs count. The profile is still written.
+
 *--capture* _file_
-	A file from *virt-perf-capture*(1). May be repeated.
+	A file from *virt-perf-capture*(1). It may be repeated, in any order.
 
 # GUESTS WITHOUT AN AGENT
 

@@ -17,8 +17,8 @@ sudo virt-perf record --vm web --guest-stacks --exits -F 999 -g -- sleep 10
 
 # DESCRIPTION
 
-Reaches the guests, runs *perf record*, fetches the symbols of the programs that
-samples hit, and writes the profile. The recording ends with the command, or at
+Reaches the guests, runs *perf record*, meanwhile fetches the symbols of the
+programs that samples hit, and writes the profile. The recording ends with the command, or at
 Ctrl-C. The targets are described in *virt-perf*(1).
 
 Options that are not listed here go to *perf record*. Unless they say otherwise,
@@ -31,8 +31,9 @@ Where KVM gives the PMU to its guests (*enable_mediated_pmu*), the default is
 *cpu-clock:HG*, and hardware events get *H*, since they cannot sample guests.
 
 Until the profile is written, the raw recording and the capture lie in
-_out_.raw-XXXXXX. If anything fails they stay there, and the message gives the
-command that finishes the job. If perf or the command fails after samples were
+_out_.raw-XXXXXX. If anything fails, or a chosen VM has samples and no names,
+they stay there, and the message gives the command that finishes the job.
+If perf or the command fails after samples were
 taken, the profile is written and the exit status is 1.
 
 # OPTIONS
@@ -54,6 +55,10 @@ taken, the profile is written and the exit status is 1.
 
 *--fetch-binaries*
 	Bring whole programs, so that *perf annotate* works.
+
+*--strict*
+	Exit with status 1 if a chosen VM has samples and no names. The profile is
+	still written.
 
 *--single-file*
 	Write one file instead of a directory; see *virt-perf-inject*(1).

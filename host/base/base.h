@@ -38,6 +38,15 @@ static inline void vp_span_narrow(struct vp_span *span, struct vp_span bound)
 	span->until = MIN(span->until, bound.until);
 }
 
+/* Returns whether `span` has `time`, and narrows `*same` to the times with the same answer. */
+static inline bool vp_span_divide(struct vp_span *same, struct vp_span span, uint64_t time)
+{
+	vp_span_narrow(same, time < span.from	  ? (struct vp_span){ 0, span.from }
+			     : time >= span.until ? (struct vp_span){ span.until, VP_FOREVER }
+						  : span);
+	return vp_span_has(span, time);
+}
+
 static inline uint64_t vp_sub_sat(uint64_t a, uint64_t b)
 {
 	return a > b ? a - b : 0;

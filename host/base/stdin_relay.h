@@ -1,10 +1,9 @@
-/* Keeps reading a pipe on standard input while the program is busy, so that its writer never has
- * to wait: `perf record` would drop samples. */
+/* Keeps reading a pipe on standard input while the program waits for a guest, so that its writer
+ * never has to wait: `perf record` would drop samples. */
 #pragma once
 
 #include "host/base/base.h"
 
-/* Does nothing unless standard input is a pipe. */
-int vp_stdin_hold(struct vp_error *err);
-/* Standard input now gives what was held, and then the rest. */
-void vp_stdin_release(void);
+/* From now on, what is not read at once waits in a scratch file. Does nothing unless standard input
+ * is a pipe. */
+int vp_stdin_relay_start(struct vp_error *err);

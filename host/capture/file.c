@@ -141,6 +141,27 @@ int vp_capture_check(const struct vp_capture_input *input, uint64_t *began, stru
 	return 0;
 }
 
+struct vp_vm_record vp_vm_record_decode(struct vp_cursor payload)
+{
+	struct vp_vm_record vm;
+	vm.pid = vp_cursor_le32(&payload);
+	vm.name = vp_cursor_string(&payload);
+	vm.vcpus = vp_cursor_le32(&payload);
+	vm.tids = vp_cursor_array(&payload, vm.vcpus, sizeof(uint32_t));
+	vm.vcpus = vm.tids ? vm.vcpus : 0;
+	return vm;
+}
+
+struct vp_clock_record vp_clock_record_decode(struct vp_cursor payload)
+{
+	struct vp_clock_record pair;
+	pair.guest_time = vp_cursor_le64(&payload);
+	pair.host_time = vp_cursor_le64(&payload);
+	pair.error = vp_cursor_le64(&payload);
+	pair.source = vp_cursor_le64(&payload);
+	return pair;
+}
+
 struct vp_host_times vp_host_times_decode(struct vp_cursor payload, clockid_t chosen)
 {
 	static const clockid_t clocks[] = VP_HOST_CLOCKS;
@@ -157,14 +178,15 @@ struct vp_capture_reader {
 	struct vp_capture_input input;
 	struct vp_deframer *deframer;
 	uint64_t offset, good_up_to;
-	bool ended;
+	bool ended, stopped;
 };
 
 struct vp_capture_reader *vp_capture_reader_new(const struct vp_capture_input *input)
 {
 	struct vp_capture_reader *r = g_new(struct vp_capture_reader, 1);
-	*r = (struct vp_capture_reader){ *input, vp_deframer_new(VP_FRAME_MAX, 0), HEADER_SIZE,
-					 HEADER_SIZE, false };
+	*r = (struct vp_capture_reader){ *input,      vp_deframer_new(VP_FRAME_MAX, 0),
+					 HEADER_SIZE, HEADER_SIZE,
+					 false,	      false };
 	/* What follows a lost frame could give wrong names. */
 	vp_deframer_tolerate(r->deframer, 0);
 	return r;
@@ -180,20 +202,25 @@ int vp_capture_reader_read(struct vp_capture_reader *r, vp_capture_visitor visit
 			   struct vp_error *err)
 {
 	uint8_t block[1 << 16];
-	for (ssize_t n = 1; n && !vp_deframer_gave_up(r->deframer);) {
+	for (ssize_t n = 1; n && !r->stopped && !vp_deframer_gave_up(r->deframer);) {
 		n = pread(r->input.fd, block, sizeof(block), (off_t)r->offset);
 		if (n < 0)
 			return vp_error_errno(err, "cannot read %s at offset %" PRIu64,
 					      r->input.name, r->offset);
 		r->offset += (uint64_t)n;
 		vp_deframer_feed(r->deframer, block, (size_t)n);
-		for (struct vp_frame frame; vp_deframer_next(r->deframer, &frame);) {
+		for (struct vp_frame frame; !r->stopped && vp_deframer_next(r->deframer, &frame);) {
 			r->good_up_to += VP_FRAME_HEADER_SIZE + frame.stored_len;
 			r->ended = frame.type == VP_CAPTURE_END;
 			visit(r->deframer, &frame, context);
 		}
 	}
 	return 0;
+}
+
+void vp_capture_reader_stop(struct vp_capture_reader *r)
+{
+	r->stopped = true;
 }
 
 uint64_t vp_capture_reader_good_up_to(const struct vp_capture_reader *r)

@@ -69,8 +69,25 @@ VP_DEFINE_FREEP(vp_capture_reader)
  * when the file has grown. */
 int vp_capture_reader_read(struct vp_capture_reader *r, vp_capture_visitor visit, void *context,
 			   struct vp_error *err);
-/* The offset after the last good frame; VP_FOREVER if the file is whole. */
+/* From within a visitor, makes this and later reads end soon. */
+void vp_capture_reader_stop(struct vp_capture_reader *r);
+/* Returns the offset after the last good frame, or VP_FOREVER if the file is whole. */
 uint64_t vp_capture_reader_good_up_to(const struct vp_capture_reader *r);
+
+struct vp_vm_record {
+	uint32_t pid, vcpus;
+	const char *name;
+	const uint8_t *tids; /* `vcpus` little-endian 32-bit numbers */
+};
+
+struct vp_clock_record {
+	uint64_t guest_time, host_time, error;
+	uint64_t source; /* a vp_clock_source, or one of a later release */
+};
+
+/* These read a VM record and a CLOCK record. Fields that are cut off read as 0. */
+struct vp_vm_record vp_vm_record_decode(struct vp_cursor payload);
+struct vp_clock_record vp_clock_record_decode(struct vp_cursor payload);
 
 struct vp_host_times {
 	uint64_t raw, real, chosen;

@@ -1,7 +1,7 @@
 #include "host/base/files.h"
 #include "host/cli/depth_options.h"
-#include "host/guest/capture_load.h"
-#include "host/inject/tally.h"
+#include "host/cli/naming.h"
+#include "host/live/live.h"
 #include "host/profile/output.h"
 
 #include <math.h>
@@ -44,58 +44,75 @@ static int parse(struct capture *c, char ***arguments, struct vp_error *err)
 	return 0;
 }
 
-static int load(const struct vp_capture_input *input, bool still_growing, struct vp_guests *guests,
-		struct vp_error *err)
+static int follow(const struct capture *c, struct vp_collector *collector, struct vp_live *live,
+		  struct vp_error *err)
 {
-	const struct vp_load_options options = { .timebase = { .known = true,
-							       .clock = CLOCK_MONOTONIC_RAW },
-						 .growing = still_growing ? input : NULL };
-	return vp_capture_load(input, 1, &options, guests, err);
+	if (c->duration > 0 && vp_collector_is_active(collector))
+		vp_note("capturing; Ctrl-C ends it");
+	/* No samples tell here which files will be hit. */
+	vp_live_want_all_that_run(live, NULL);
+	uint64_t began = vp_now();
+	while ((double)(vp_now() - began) < c->duration * 1e9 && !vp_interrupted() &&
+	       vp_collector_is_active(collector)) {
+		VP_TRY(vp_live_wait(live, err));
+		vp_live_prune(live, vp_now());
+	}
+	return 0;
 }
 
+/* Leaves in `model` what is known of the guests at the end. */
 static int collect(const struct capture *c, GPtrArray *vms, const struct vp_capture_input *file,
-		   struct vp_error *err)
+		   struct vp_model *model, struct vp_error *err)
 {
 	struct vp_collect_options options = vp_depth_options(&c->depth, &c->reach);
 	options.follow = c->duration > 0;
 	struct vp_collector *collector = vp_collector_start(vms, file->fd, file->name, &options);
-	if (options.follow && vp_collector_is_active(collector))
-		vp_note("capturing; Ctrl-C ends it");
-	uint64_t began = vp_now();
-	while ((double)(vp_now() - began) < c->duration * 1e9 && !vp_interrupted() &&
-	       vp_collector_is_active(collector))
-		g_usleep(20000);
+	VP_AUTO(vp_decoder_freep)
+	struct vp_decoder *decoder =
+		vp_decoder_new(model, &(struct vp_decoder_options){ .timebase = VP_RAW_TIMEBASE });
+	VP_AUTO(vp_live_freep)
+	struct vp_live *live = vp_live_new(&(struct vp_live_setup){ .collector = collector,
+								    .capture = file,
+								    .model = model,
+								    .decoder = decoder,
+								    .timebase = VP_RAW_TIMEBASE,
+								    .timeout = options.timeout });
+	struct vp_error why;
+	int r = follow(c, collector, live, &why);
 	vp_forget_interrupts();
 	vp_collector_stop(collector);
-
-	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
-	struct vp_error why;
-	if (options.follow && !options.kernel_only && load(file, true, guests, &why) < 0)
-		vp_warn("%s", why.message);
-	vp_guests_want_files_that_ran(guests);
-	return vp_collector_finish(collector, guests, err);
+	r = r < 0 ? r : vp_live_finish(live, &why);
+	VP_TRY(vp_collector_finish(collector, err));
+	if (r < 0) {
+		*err = why;
+		return r;
+	}
+	return vp_live_end(live, err);
 }
 
-static int report(const struct vp_capture_input *file, struct vp_error *err)
+static int report(const struct vp_capture_input *file, const struct vp_model *model,
+		  struct vp_error *err)
 {
-	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
-	VP_TRY(load(file, false, guests, err));
 	bool any = false;
 	const struct vp_guest *troubled = NULL;
-	VP_EACH(const struct vp_guest, guest, guests->list) {
+	VP_EACH(const struct vp_guest, guest, vp_model_guests(model)) {
 		const struct vp_boot *boot = vp_guest_last_boot(guest);
-		any |= boot && (boot->kernel->core || boot->cpus->len);
-		troubled = guest->problem && !troubled ? guest : troubled;
-		if (!boot && !guest->problem)
+		any |= boot && (vp_kernel_core(vp_boot_kernel(boot)) ||
+				vp_timeline_cpus(vp_boot_timeline(boot)));
+		troubled = vp_guest_problem(guest) && !troubled ? guest : troubled;
+		if (!boot && !vp_guest_problem(guest))
 			continue;
-		vp_note("%s (pid %u): %zu kernel symbols, %u files", guest->name, guest->pid,
-			boot ? boot->kernel->symbol_count : 0, boot ? boot->files->len : 0);
-		vp_guest_report(guest);
+		vp_note("%s (pid %u): %zu kernel symbols, %" PRIu64 " files",
+			vp_guest_info(guest)->name, vp_guest_info(guest)->pid,
+			boot ? vp_kernel_symbol_count(vp_boot_kernel(boot)) : 0,
+			boot ? vp_dsos_added(vp_boot_dsos(boot)) : 0);
+		vp_say_guest(guest);
 	}
 	if (any)
 		return 0;
 	if (troubled && vp_verbosity() == VP_QUIET)
-		return vp_error_set(err, ENODATA, "%s: %s", troubled->name, troubled->problem);
+		return vp_error_set(err, ENODATA, "%s: %s", vp_guest_info(troubled)->name,
+				    vp_guest_problem(troubled));
 	return vp_error_set(err, ENODATA, "no guest gave its symbols, so %s is not written%s",
 			    file->name, troubled ? "" : "; choose a VM: " VP_REMEDY_TARGETS);
 }
@@ -115,11 +132,12 @@ int vp_cmd_capture(char ***arguments, struct vp_error *err)
 	VP_AUTO(vp_output_freep) struct vp_output *output = NULL;
 	VP_TRY(vp_output_open(c.path, VP_LAYOUT_FILE, &output, err));
 	const struct vp_capture_input file = { output->fd, c.path };
-	int r = collect(&c, vms, &file, err);
+	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
+	int r = collect(&c, vms, &file, model, err);
 	if (r < 0) {
 		g_autofree char *kept = g_steal_pointer(&output->staging);
 		return vp_error_prefix(err, r, "what was captured is kept as %s", kept);
 	}
-	VP_TRY(report(&file, err));
+	VP_TRY(report(&file, model, err));
 	return vp_output_commit(output, err);
 }

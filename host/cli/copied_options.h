@@ -1,7 +1,7 @@
 /* perf's own options for guests that have no agent. */
 #pragma once
 
-#include "host/guest/copied.h"
+#include "host/import/copied.h"
 
 struct vp_copied_options {
 	char *mount;

@@ -4,20 +4,18 @@
 #include "host/base/stdin_relay.h"
 #include "host/cli/cli.h"
 #include "host/cli/copied_options.h"
-#include "host/guest/capture_load.h"
+#include "host/cli/naming.h"
+#include "host/live/live.h"
 
 #include <fcntl.h>
 
 #define REMEDY VP_REMEDY_TARGETS ", or give its files with --capture or --guestmount"
 
-/* Longer than the pause between two questions to qemu-ga. */
-#define LEAST_PATIENCE (4 * VP_SECOND)
-
 struct inject {
 	struct vp_reach reach;
 	struct vp_copied_options files;
 	char *input, *output, **capture_paths;
-	gboolean single_file, compress, force;
+	gboolean single_file, compress, force, kernel_only, strict;
 	struct vp_reader *reader;
 	GArray *captures;		/* vp_capture_input */
 	struct vp_collector *collector; /* while it writes the last of them */
@@ -47,6 +45,9 @@ static int parse(struct inject *c, char ***arguments, struct vp_error *err)
 		VP_FLAG("compress", 'z', &c->compress, "Compress the records with zstd"),
 		VP_FLAG("force", 'f', &c->force,
 			"Accepted as in perf; a file's owner is never checked"),
+		VP_FLAG("kernel-only", 0, &c->kernel_only,
+			"In a pipeline, do not follow processes"),
+		VP_STRICT_OPTION(&c->strict),
 		VP_TEXTS("capture", &c->capture_paths, "A file from 'virt-perf capture'", "FILE"),
 		VP_TEXT("guestmount", 0, &c->files.mount,
 			"Guests' files, as DIR/PID/proc/kallsyms and so on", "DIR"),
@@ -91,14 +92,16 @@ static void refuse_newer_processes(const struct vp_reader *reader, const GPtrArr
 	vp_cursor_le32(&host);
 	const char *host_name = vp_cursor_string(&host);
 	VP_EACH(struct vp_vm, vm, vms) {
-		if (vm->uuid && host_name[0] && strcmp(host_name, g_get_host_name()) != 0)
-			vp_guest_set_problem(&vm->refusal,
-					     "the recording is from the host %s, so this is not "
-					     "the VM that was recorded",
-					     host_name);
-		else if (vm->uuid && recorded && vm->started.real_time > recorded)
-			vp_guest_set_problem(&vm->refusal, "it was started after the recording, so "
-							   "it is not the VM that was recorded");
+		bool can_refuse = vm->uuid && !vm->refusal;
+		if (can_refuse && host_name[0] && strcmp(host_name, g_get_host_name()) != 0)
+			vm->refusal =
+				g_strdup_printf("the recording is from the host %.64s, so this "
+						"is not the VM that was recorded",
+						host_name);
+		else if (can_refuse && recorded && vm->started.real_time > recorded)
+			vm->refusal =
+				g_strdup("it was started after the recording, so it is not the "
+					 "VM that was recorded");
 		if (vm->role != VP_VM_CHOSEN && vm->refusal)
 			vm->role = VP_VM_BYSTANDER;
 		if (vm->role == VP_VM_BYSTANDER)
@@ -109,7 +112,7 @@ static void refuse_newer_processes(const struct vp_reader *reader, const GPtrArr
 static int leave_guests(struct inject *c, struct vp_error *err)
 {
 	vp_collector_stop(c->collector);
-	return vp_collector_finish(g_steal_pointer(&c->collector), NULL, err);
+	return vp_collector_finish(g_steal_pointer(&c->collector), err);
 }
 
 /* A recording that is still being made needs to hear of changes, so its guests are followed. */
@@ -119,9 +122,10 @@ static int ask_guests(struct inject *c, GPtrArray *vms, bool is_live, struct vp_
 	VP_TRY(input.fd);
 	g_array_append_val(c->captures, input);
 	if (is_live)
-		VP_TRY(vp_stdin_hold(err));
+		VP_TRY(vp_stdin_relay_start(err));
 	struct vp_collect_options options = vp_reach_options(&c->reach);
-	options.follow = options.kernel_only = is_live;
+	options.follow = is_live;
+	options.kernel_only = c->kernel_only;
 	c->collector = vp_collector_start(vms, input.fd, input.name, &options);
 	return is_live ? 0 : leave_guests(c, err);
 }
@@ -143,35 +147,62 @@ static int find_vms(struct inject *c, const struct vp_copied *copied, GPtrArray 
 	return 0;
 }
 
-static int inject(struct inject *c, const struct vp_copied *copied, struct vp_error *err)
+/* Feeds the finished captures. For one that is still being written, gives the means to follow it.
+ */
+static int load_captures(struct inject *c, struct vp_model *model, struct vp_decoder *decoder,
+			 struct vp_live **live, struct vp_error *err)
 {
-	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
 	const struct vp_capture_input *captures = (void *)c->captures->data;
-	const struct vp_load_options load = { .timebase = vp_recording_timebase(c->reader),
-					      .growing = c->collector
-								 ? &captures[c->captures->len - 1]
-								 : NULL };
-	VP_TRY(vp_capture_load(captures, c->captures->len, &load, guests, err));
-	uint64_t patience = MAX(vp_reach_options(&c->reach).timeout / 2, LEAST_PATIENCE);
-	VP_AUTO(vp_watch_freep)
-	struct vp_watch *watch =
-		load.growing ? vp_watch_new(load.growing, guests, &load.timebase, patience) : NULL;
-	VP_EACH(struct vp_guest, guest, guests->list)
-		if (!guest->pid && !guest->problem)
-			vp_guest_set_problem(
-				&guest->problem,
+	size_t finished = c->captures->len - (c->collector != NULL);
+	VP_TRY(vp_decoder_load(decoder, captures, finished, err));
+	if (c->collector) {
+		*live = vp_live_new(&(struct vp_live_setup){
+			.collector = c->collector,
+			.capture = &captures[finished],
+			.model = model,
+			.decoder = decoder,
+			.timebase = vp_recording_timebase(c->reader),
+			.timeout = vp_reach_options(&c->reach).timeout,
+			.is_pipeline = true,
+		});
+		VP_TRY(vp_live_poll(*live, err));
+	}
+	VP_EACH(struct vp_guest, guest, vp_model_guests(model))
+		if (!vp_guest_info(guest)->pid && !vp_guest_problem(guest))
+			vp_guest_add_problem(
+				guest, VP_PROBLEM_SYMBOLS,
 				"the pid of its process is unknown, so no sample can be told to be "
 				"its own; capture it with --socket PATH,PID");
-	const struct vp_inject_options options = { c->output,
-						   c->single_file ? VP_LAYOUT_FILE
-								  : VP_LAYOUT_DIRECTORY,
-						   c->compress, copied, watch };
-	VP_AUTO(vp_tally_freep) struct vp_tally *tally = NULL;
-	VP_TRY(vp_inject(c->reader, guests, &options, &tally, err));
-	vp_tally_report(tally, guests, vp_reader_info(c->reader)->name, REMEDY);
-	if (!tally->injected_before)
-		vp_copied_warn_unused(copied, guests);
 	return 0;
+}
+
+static int inject(struct inject *c, const struct vp_copied *copied, const GPtrArray *vms,
+		  struct vp_error *err)
+{
+	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
+	VP_AUTO(vp_decoder_freep)
+	struct vp_decoder *decoder = vp_decoder_new(
+		model,
+		&(struct vp_decoder_options){ .timebase = vp_recording_timebase(c->reader) });
+	VP_AUTO(vp_live_freep) struct vp_live *live = NULL;
+	VP_TRY(load_captures(c, model, decoder, &live, err));
+	const struct vp_inject_options options = {
+		.output = c->output,
+		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
+		.compress = c->compress,
+		.copied = copied,
+		.feed = live ? vp_live_feed(live) : NULL,
+	};
+	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
+	VP_TRY(vp_inject(c->reader, model, &options, stats, err));
+
+	bool chose_some = vp_targets_given(&c->reach.targets) && !c->reach.targets.all;
+	vp_say_naming(stats, model, vp_reader_info(c->reader)->name, chose_some ? NULL : REMEDY);
+	if (!vp_stats_injected(stats))
+		vp_copied_warn_unused(copied, model);
+	g_autofree char *nameless = vp_chosen_without_names(
+		stats, model, vp_targets_given(&c->reach.targets) ? vms : NULL);
+	return c->strict && nameless ? vp_strict_error(nameless, err) : 0;
 }
 
 /* Fails if writing the profile would delete any of the inputs. */
@@ -222,9 +253,8 @@ int vp_cmd_inject(char ***arguments, struct vp_error *err)
 	}
 	if (vms->len)
 		VP_TRY(ask_guests(&c, vms, is_live, err));
-	vp_stdin_release();
 	int r = is_live ? vp_reader_open(c.input, &c.reader, err) : 0;
-	r = r < 0 ? r : inject(&c, copied, err);
+	r = r < 0 ? r : inject(&c, copied, vms, err);
 	struct vp_error why;
 	vp_forget_interrupts();
 	if (c.collector && leave_guests(&c, &why) < 0)

@@ -1,10 +1,12 @@
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
+#include "host/capture/decoder.h"
 #include "host/cli/depth_options.h"
+#include "host/cli/naming.h"
 #include "host/cli/perf_child.h"
 #include "host/cli/perf_command.h"
-#include "host/guest/capture_load.h"
 #include "host/inject/inject.h"
+#include "host/live/tail.h"
 #include "host/report/exits.h"
 #include "host/report/summary.h"
 
@@ -18,11 +20,12 @@ struct record {
 	struct vp_perf_command perf;
 	char *output;
 	struct vp_depth depth;
-	gboolean exits, single_file;
+	gboolean exits, single_file, strict;
 
 	char *folder, *raw, *capture_path; /* kept if anything fails after perf has run */
 	struct vp_capture_input capture;
 	char *trouble;
+	char *nameless; /* the chosen VMs that got no names */
 };
 
 static void clear_record(struct record *c)
@@ -30,7 +33,8 @@ static void clear_record(struct record *c)
 	vp_reach_clear(&c->reach);
 	vp_perf_command_clear(&c->perf);
 	vp_closep(&c->capture.fd);
-	char *const texts[] = { c->output, c->folder, c->raw, c->capture_path, c->trouble };
+	char *const texts[] = { c->output,	 c->folder,  c->raw,
+				c->capture_path, c->trouble, c->nameless };
 	for (size_t i = 0; i < VP_COUNT(texts); i++)
 		g_free(texts[i]);
 }
@@ -63,6 +67,7 @@ static int parse(struct record *c, char **arguments, struct vp_error *err)
 		VP_DEPTH_OPTIONS(&c->depth),
 		VP_FLAG("exits", 0, &c->exits, "Record VM exits and context switches"),
 		VP_FLAG("single-file", 0, &c->single_file, "Write one file instead of a directory"),
+		VP_STRICT_OPTION(&c->strict),
 		{ 0 },
 	};
 	const struct vp_syntax syntax = { "[PERF RECORD OPTION]... [-- COMMAND]",
@@ -99,24 +104,23 @@ static int make_folder(struct record *c, struct vp_error *err)
 	return c->capture.fd < 0 ? vp_error_errno(err, "cannot create %s", c->capture_path) : 0;
 }
 
-/* With a NULL output this only finds the files that samples hit. */
-static int inject(struct record *c, const char *output, struct vp_guests *guests,
-		  struct vp_error *err)
+static int inject(struct record *c, const GPtrArray *vms, struct vp_error *err)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open(c->raw, &reader, err));
-	const struct vp_load_options load = { .timebase = vp_recording_timebase(reader),
-					      .growing = output ? NULL : &c->capture };
-	VP_TRY(vp_capture_load(&c->capture, 1, &load, guests, err));
+	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
+	const struct vp_decoder_options decoding = { .timebase = vp_recording_timebase(reader) };
+	VP_TRY(vp_capture_load(&c->capture, 1, &decoding, model, err));
 	const struct vp_inject_options options = {
-		.output = output,
+		.output = c->output,
 		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
-		.compress = output && c->perf.compresses,
+		.compress = c->perf.compresses,
 	};
-	VP_AUTO(vp_tally_freep) struct vp_tally *tally = NULL;
-	VP_TRY(vp_inject(reader, guests, &options, &tally, err));
-	if (output)
-		vp_tally_report(tally, guests, "the recording", VP_REMEDY_TARGETS);
+	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
+	VP_TRY(vp_inject(reader, model, &options, stats, err));
+	bool chose_some = vp_targets_given(&c->reach.targets) && !c->reach.targets.all;
+	vp_say_naming(stats, model, "the recording", chose_some ? NULL : VP_REMEDY_TARGETS);
+	c->nameless = vp_chosen_without_names(stats, model, vms);
 	return 0;
 }
 
@@ -146,27 +150,24 @@ static int run_perf(struct record *c, const char *perf, struct vp_error *err)
 	return vp_perf_record(argv, vp_is_stream(c->output), &c->trouble, err);
 }
 
-static int collect_and_record(struct record *c, const char *perf, GPtrArray *vms,
+static int record_with_guests(struct record *c, const char *perf, struct vp_collector *collector,
 			      struct vp_error *err)
 {
-	const struct vp_collect_options options = vp_depth_options(&c->depth, &c->reach);
-	struct vp_collector *collector =
-		vp_collector_start(vms, c->capture.fd, c->capture.name, &options);
+	struct vp_tail *tail = vp_collector_is_active(collector) && !c->depth.kernel_only
+				       ? vp_tail_start(c->raw, collector, &c->capture,
+						       vp_reach_options(&c->reach).timeout)
+				       : NULL;
 	int r = run_perf(c, perf, err);
-	bool has_tasks = vp_collector_is_active(collector) && !options.kernel_only;
+	if (tail)
+		vp_tail_end_recording(tail);
 	vp_collector_stop(collector);
-
-	/* The final pass has the same things to say. */
-	enum vp_verbosity verbosity = vp_verbosity();
-	vp_set_verbosity(VP_QUIET);
-	bool has_recording = r == 0 && (!c->trouble || has_samples(c->raw));
-	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
 	struct vp_error why;
-	if (has_recording && has_tasks && inject(c, NULL, guests, &why) < 0)
-		vp_guests_want_files_that_ran(guests);
-	vp_set_verbosity(verbosity);
-	if (vp_collector_finish(collector, guests, &why) < 0)
+	if (tail && vp_tail_finish(tail, &why) < 0)
 		vp_warn("%s", why.message);
+	if (vp_collector_drain(collector, &why) < 0)
+		vp_warn("%s", why.message);
+
+	bool has_recording = r == 0 && (!c->trouble || has_samples(c->raw));
 	if (r < 0 || has_recording)
 		return r;
 	return vp_error_set(err, EIO,
@@ -189,19 +190,74 @@ static int print_reports(const struct record *c, struct vp_error *err)
 	return 0;
 }
 
-static int make_profile(struct record *c, struct vp_error *err)
+static void add_option(GPtrArray *words, const char *option, char **values)
 {
-	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
-	int r = inject(c, c->output, guests, err);
-	if (r == 0)
-		return 0;
-	g_autofree char *line =
-		vp_shell_words((const char *[]){ "virt-perf", "inject", "-i", c->raw, "--capture",
-						 c->capture_path, "-o", c->output, NULL });
-	vp_complain("%s", err->message);
-	return vp_error_set(err, -r,
-			    "the recording and the capture are kept in %s. Finish with: %s",
-			    c->folder, line);
+	for (; values && *values; values++) {
+		g_ptr_array_add(words, (char *)option);
+		g_ptr_array_add(words, *values);
+	}
+}
+
+/* With `asks_again`, the command also takes a snapshot of the chosen guests. */
+static char *command_to_finish(const struct record *c, bool asks_again)
+{
+	const struct vp_targets *targets = &c->reach.targets;
+	g_autoptr(GPtrArray) words = g_ptr_array_new();
+	const char *const start[] = { "virt-perf", "inject",	    "-i", c->raw,
+				      "--capture", c->capture_path, "-o", c->output };
+	for (size_t i = 0; i < VP_COUNT(start); i++)
+		g_ptr_array_add(words, (char *)start[i]);
+	if (c->single_file)
+		g_ptr_array_add(words, (char *)"--single-file");
+	if (asks_again) {
+		if (targets->all)
+			g_ptr_array_add(words, (char *)"--all");
+		if (c->reach.no_deploy)
+			g_ptr_array_add(words, (char *)"--no-deploy");
+		add_option(words, "--connect", (char *[]){ targets->uri, NULL });
+		add_option(words, "--vm", targets->domains);
+		add_option(words, "--socket", targets->sockets);
+		add_option(words, "--qga", targets->qga_sockets);
+	}
+	g_ptr_array_add(words, NULL);
+	return vp_shell_words((const char *const *)words->pdata);
+}
+
+/* Removes the raw recording, unless more could be made of it. */
+static int make_profile(struct record *c, const GPtrArray *vms, struct vp_error *err)
+{
+	int r = inject(c, vms, err);
+	g_autofree char *command = command_to_finish(c, r == 0);
+	if (r < 0) {
+		vp_complain("%s", err->message);
+		return vp_error_set(err, -r,
+				    "the recording and the capture are kept in %s. Finish with: %s",
+				    c->folder, command);
+	}
+	if (c->nameless)
+		vp_complain(
+			"no sample of %s has a name, so the raw recording is kept in %s. Mend the "
+			"cause, and before the guest reboots, finish with: %s",
+			c->nameless, c->folder, command);
+	else
+		vp_remove_tree(c->folder);
+	return print_reports(c, err);
+}
+
+static int record(struct record *c, const char *perf, GPtrArray *vms, struct vp_error *err)
+{
+	const struct vp_collect_options options = vp_depth_options(&c->depth, &c->reach);
+	struct vp_collector *collector =
+		vp_collector_start(vms, c->capture.fd, c->capture.name, &options);
+	int r = record_with_guests(c, perf, collector, err);
+	if (r < 0)
+		vp_remove_tree(c->folder);
+	else
+		r = make_profile(c, vms, err);
+	/* Leaving a guest can take seconds, and goes on while the profile is made. */
+	struct vp_error said_already;
+	vp_collector_finish(collector, &said_already);
+	return r;
 }
 
 int vp_cmd_record(char ***arguments, struct vp_error *err)
@@ -224,14 +280,12 @@ int vp_cmd_record(char ***arguments, struct vp_error *err)
 	}
 	vp_catch_interrupts();
 	int r = make_folder(&c, err);
-	r = r < 0 ? r : collect_and_record(&c, perf, vms, err);
-	if (r == 0)
-		VP_TRY(make_profile(&c, err));
-	if (c.folder)
+	if (r < 0 && c.folder)
 		vp_remove_tree(c.folder);
 	VP_TRY(r);
-	VP_TRY(print_reports(&c, err));
-	return c.trouble ? vp_error_set(err, EIO, "%s; %s holds what was recorded until then",
-					c.trouble, c.output)
-			 : 0;
+	VP_TRY(record(&c, perf, vms, err));
+	if (c.trouble)
+		return vp_error_set(err, EIO, "%s; %s holds what was recorded until then",
+				    c.trouble, c.output);
+	return c.strict && c.nameless ? vp_strict_error(c.nameless, err) : 0;
 }

@@ -1,6 +1,6 @@
+#include "host/capture/decoder.h"
 #include "host/cli/cli.h"
-#include "host/guest/capture_load.h"
-#include "host/guest/kallsyms.h"
+#include "host/symbols/kallsyms.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -16,72 +16,95 @@ static void print_region(const struct vp_region *region)
 	static const char *const kinds[] = { "kernel", "module", "code" };
 	struct vp_buildid_hex hex;
 	printf("    %-6s %016" PRIx64 "-%016" PRIx64 " %6zu symbols  %-40s %s%s\n",
-	       kinds[region->kind], region->start, region->end, vp_symtab_count(region->symbols),
-	       id_text(&region->symbols->id, &hex), region->name,
+	       kinds[region->kind], region->start, region->end, vp_region_symbol_count(region),
+	       region->symbols ? id_text(&region->symbols->id, &hex) : "-", region->name,
 	       region->life.until == VP_FOREVER ? "" : " (gone)");
+}
+
+static unsigned threads_that_ran(const struct vp_timeline *timeline)
+{
+	g_autoptr(GHashTable) tids = g_hash_table_new(NULL, NULL);
+	for (uint32_t cpu = 0; cpu < vp_timeline_cpus(timeline); cpu++) {
+		VP_AUTO(vp_timeline_cursor_clear) struct vp_timeline_cursor cursor = { 0 };
+		for (uint64_t time = 0; time != VP_FOREVER;) {
+			struct vp_span same = VP_ALWAYS;
+			uint32_t tid = vp_timeline_running(timeline, cpu, time, &cursor, &same);
+			if (tid < VP_PID_LIMIT)
+				g_hash_table_add(tids, GUINT_TO_POINTER(tid));
+			time = same.until;
+		}
+	}
+	return g_hash_table_size(tids);
 }
 
 static void print_boot(const struct vp_boot *boot)
 {
-	printf("  boot %s: Linux %s %s\n", boot->id, boot->release, boot->arch);
-	if (boot->reference_symbol)
-		printf("    text   %016" PRIx64 "-%016" PRIx64 " from %s\n", boot->text.from,
-		       boot->text.until, boot->reference_symbol);
-	if (boot->clock_source)
-		printf("    clock  %s, error bound %.0f us\n", boot->clock_source,
-		       (double)vp_clock_median_error(boot->clock) / 1e3);
-	if (boot->cpus->len)
+	const struct vp_boot_info *info = vp_boot_info(boot);
+	const struct vp_timeline *timeline = vp_boot_timeline(boot);
+	printf("  boot %s: Linux %s %s\n", info->boot_id, info->release, info->arch);
+	if (info->reference_symbol)
+		printf("    text   %016" PRIx64 "-%016" PRIx64 " from %s\n", info->text.from,
+		       info->text.until, info->reference_symbol);
+	if (info->clock_source)
+		printf("    clock  %s, error bound %.0f us\n", info->clock_source,
+		       (double)vp_clock_median_error(vp_boot_clock(boot)) / 1e3);
+	if (vp_timeline_cpus(timeline))
 		printf("    tasks  %u threads ran on %u CPUs in %.1f s\n",
-		       g_hash_table_size(boot->ran), boot->cpus->len,
-		       (double)(boot->watched.until - boot->watched.from) / 1e9);
-	if (boot->kernel->core)
-		print_region(boot->kernel->core);
-	VP_EACH(const struct vp_region, region, boot->kernel->regions)
+		       threads_that_ran(timeline), vp_timeline_cpus(timeline),
+		       (double)(info->watched.until - info->watched.from) / 1e9);
+	if (vp_kernel_core(vp_boot_kernel(boot)))
+		print_region(vp_kernel_core(vp_boot_kernel(boot)));
+	g_autoptr(GPtrArray) regions = vp_kernel_regions(vp_boot_kernel(boot));
+	VP_EACH(const struct vp_region, region, regions)
 		print_region(region);
-	VP_EACH(const struct vp_file, file, boot->files) {
+	VP_EACH(const struct vp_dso, dso, vp_dsos_list(vp_boot_dsos(boot))) {
 		struct vp_buildid_hex hex;
-		if (file->symbols)
+		if (dso->symbols)
 			printf("    file   %6zu symbols  %-40s %s\n",
-			       vp_symtab_count(file->symbols), id_text(&file->id, &hex),
-			       file->path);
+			       vp_symtab_count(dso->symbols->table), id_text(&dso->build_id, &hex),
+			       dso->path);
 	}
 }
 
 static void print_guest(const struct vp_guest *guest)
 {
-	printf("%s (pid %u)\n", guest->name, guest->pid);
-	const char *const notes[][2] = { { "reached through", guest->route },
-					 { "problem:", guest->problem },
-					 { "problem:", guest->task_problem } };
-	for (size_t i = 0; i < VP_COUNT(notes); i++)
-		if (notes[i][1])
-			printf("  %s %s\n", notes[i][0], notes[i][1]);
-	const struct vp_agent_cost *cost = &guest->cost;
+	const struct vp_guest_info *info = vp_guest_info(guest);
+	printf("%s (pid %u)\n", info->name, info->pid);
+	if (info->route)
+		printf("  reached through %s\n", info->route);
+	if (vp_guest_problem(guest))
+		printf("  problem: %s\n", vp_guest_problem(guest));
+	VP_EACH(const char, problem, vp_guest_task_problems(guest))
+		printf("  problem: %s\n", problem);
+	const struct vp_agent_cost *cost = &info->cost;
 	if (cost->peak_resident_kib)
 		printf("  agent: %" PRIu64 " KiB resident, %" PRIu64 " us of CPU in %" PRIu64
 		       " us, %" PRIu64 " switches in %" PRIu64 " bytes, %" PRIu64
 		       " records dropped\n",
 		       cost->peak_resident_kib, cost->cpu_ns / 1000, cost->wall_ns / 1000,
-		       cost->switches, guest->event_bytes, cost->lost_records);
-	VP_EACH(const struct vp_boot, boot, guest->boots)
-		print_boot(boot);
+		       cost->switches, info->event_bytes, cost->lost_records);
+	VP_EACH(const struct vp_boot, boot, vp_guest_boots(guest))
+		if (!vp_boot_info(boot)->is_rejected)
+			print_boot(boot);
 }
 
-static int print_kallsyms(const struct vp_guests *guests, const char *path, const char *wanted,
+static int print_kallsyms(const struct vp_model *model, const char *path, const char *wanted,
 			  struct vp_error *err)
 {
 	g_autoptr(GString) names = g_string_new(NULL);
-	VP_EACH(struct vp_guest, guest, guests->list) {
-		g_autofree char *pid = g_strdup_printf("%u", guest->pid);
-		g_string_append_printf(names, "%s%s", names->len ? ", " : "", guest->name);
-		if (strcmp(wanted, guest->name) != 0 && strcmp(wanted, pid) != 0)
+	VP_EACH(struct vp_guest, guest, vp_model_guests(model)) {
+		struct vp_guest_info *info = vp_guest_info(guest);
+		g_autofree char *pid = g_strdup_printf("%u", info->pid);
+		g_string_append_printf(names, "%s%s", names->len ? ", " : "", info->name);
+		if (strcmp(wanted, info->name) != 0 && strcmp(wanted, pid) != 0)
 			continue;
 		const struct vp_boot *boot = vp_guest_last_boot(guest);
-		if (!boot || !boot->kernel->core)
+		if (!boot || !vp_kernel_core(vp_boot_kernel(boot)))
 			return vp_error_set(err, ENODATA, "%s has no kernel symbols of %s: %s",
-					    path, guest->name,
-					    guest->problem ? guest->problem : "it was not reached");
-		char *text = vp_buffer_text(&guest->kallsyms);
+					    path, info->name,
+					    vp_guest_problem(guest) ? vp_guest_problem(guest)
+								    : "it was not reached");
+		char *text = vp_buffer_text(&info->kallsyms);
 		for (struct vp_kallsyms_line line; vp_kallsyms_next(&text, &line);) {
 			g_autofree char *symbol = g_strdup_printf("%c %s", line.type, line.name);
 			g_autofree char *shown = vp_printable(symbol, VP_SYMBOL_NAME_MAX);
@@ -110,15 +133,14 @@ int vp_cmd_show(char ***arguments, struct vp_error *err)
 	VP_AUTO(vp_closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return vp_error_errno(err, "cannot open %s", path);
-	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
-	const struct vp_load_options load = { .timebase = { .known = true,
-							    .clock = CLOCK_MONOTONIC_RAW },
-					      .keep_kallsyms = kallsyms_of };
-	VP_TRY(vp_capture_load(&(struct vp_capture_input){ fd, path }, 1, &load, guests, err));
+	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
+	const struct vp_decoder_options decoding = { .timebase = VP_RAW_TIMEBASE,
+						     .keep_kallsyms = kallsyms_of };
+	VP_TRY(vp_capture_load(&(struct vp_capture_input){ fd, path }, 1, &decoding, model, err));
 	if (kallsyms_of)
-		return print_kallsyms(guests, path, kallsyms_of, err);
-	printf("capture format %d, %u VMs\n", VP_CAPTURE_VERSION, guests->list->len);
-	VP_EACH(const struct vp_guest, guest, guests->list)
+		return print_kallsyms(model, path, kallsyms_of, err);
+	printf("capture format %d, %u VMs\n", VP_CAPTURE_VERSION, vp_model_guests(model)->len);
+	VP_EACH(const struct vp_guest, guest, vp_model_guests(model))
 		print_guest(guest);
 	return 0;
 }

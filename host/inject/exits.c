@@ -1,6 +1,7 @@
 #include "host/inject/exits.h"
 
-#include "host/inject/machines.h"
+#include "host/base/demangle.h"
+#include "host/perfdata/gaps.h"
 #include "host/perfdata/kvm_trace.h"
 #include "host/profile/exit_table.h"
 
@@ -8,30 +9,41 @@
 
 /* A vCPU moves between CPUs, so its exits and entries have to be put in order. */
 struct crossing {
-	uint64_t time, address;
-	struct vp_vcpu *vcpu;
+	uint64_t time, ip;
+	struct vp_vcpu_thread *thread;
 	const char *reason; /* NULL for an entry */
+	bool by_profiler;
 };
 
-struct absence {
-	uint64_t since;
+struct last_exit {
+	uint64_t time;
 	struct vp_exit_row *row; /* NULL while the vCPU is in the guest */
 };
 
 struct vp_exits {
-	struct vp_injector *inj;
+	const struct vp_reader *reader;
+	const struct vp_placer *placer;
 	struct vp_kvm_trace *trace;
+	struct vp_gaps *gaps;
 	GArray *waiting;
-	GHashTable *absences; /* by vCPU */
+	GHashTable *last_exits; /* by thread */
 	struct vp_exit_table *table;
+	/* The table outlasts the model's names, so it gets copies, and demangled ones of symbols.
+	 */
+	GStringChunk *names;
+	GHashTable *demangled;
+
+	int status; /* of the exits that are being counted */
+	struct vp_error *err;
 };
 
-struct vp_exits *vp_exits_new(struct vp_injector *inj)
+struct vp_exits *vp_exits_new(const struct vp_reader *reader, const struct vp_placer *placer)
 {
-	struct vp_kvm_trace *trace = vp_kvm_trace_new(inj->header);
+	const struct vp_header *h = vp_reader_header(reader);
+	struct vp_kvm_trace *trace = vp_kvm_trace_new(h);
 	if (!trace)
 		return NULL;
-	VP_EACH(const struct vp_event, event, inj->header->events)
+	VP_EACH(const struct vp_event, event, h->events)
 		if (vp_kvm_trace_kind(trace, event) == VP_KVM_EXIT &&
 		    (event->attr.freq || event->attr.sample_period > 1))
 			vp_warn("-F or -c made perf record only some of the exits, so their counts "
@@ -39,9 +51,17 @@ struct vp_exits *vp_exits_new(struct vp_injector *inj)
 				"Give the rate to the CPU's event alone, as in -e "
 				"cycles/freq=499/HG");
 	struct vp_exits *exits = g_new(struct vp_exits, 1);
-	*exits = (struct vp_exits){ inj, trace, g_array_new(FALSE, FALSE, sizeof(struct crossing)),
-				    g_hash_table_new_full(NULL, NULL, NULL, g_free),
-				    vp_exit_table_new() };
+	*exits = (struct vp_exits){
+		.reader = reader,
+		.placer = placer,
+		.trace = trace,
+		.gaps = vp_gaps_new(),
+		.waiting = g_array_new(FALSE, FALSE, sizeof(struct crossing)),
+		.last_exits = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+		.table = vp_exit_table_new(),
+		.names = g_string_chunk_new(4096),
+		.demangled = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+	};
 	return exits;
 }
 
@@ -50,100 +70,99 @@ void vp_exits_free(struct vp_exits *exits)
 	if (!exits)
 		return;
 	vp_kvm_trace_free(exits->trace);
+	vp_gaps_free(exits->gaps);
 	g_array_unref(exits->waiting);
-	g_hash_table_unref(exits->absences);
+	g_hash_table_unref(exits->last_exits);
 	vp_exit_table_free(exits->table);
+	g_string_chunk_free(exits->names);
+	g_hash_table_unref(exits->demangled);
 	g_free(exits);
 }
 
-static void name_user_function(const struct vp_injector *inj, const struct vp_map *map,
-			       uint64_t address, struct vp_exit_key *key)
+static const char *function_of(struct vp_exits *exits, const struct vp_location *l)
 {
-	if (!map || !map->file)
-		return;
-	vp_file_want(map->file);
-	const struct vp_symtab *symbols =
-		vp_injector_is_dry(inj) ? NULL : vp_file_symbols(map->file);
-	const struct vp_symbol *symbol =
-		symbols ? vp_symtab_find_offset(symbols, address - map->start + map->offset) : NULL;
-	key->function = symbol ? vp_symtab_name(symbols, symbol) : NULL;
+	if (!l->function || l->in_kernel)
+		return l->function ? g_string_chunk_insert_const(exits->names, l->function) : NULL;
+	char *name = g_hash_table_lookup(exits->demangled, l->function);
+	if (!name) {
+		name = vp_demangle(l->function);
+		g_hash_table_insert(exits->demangled, g_strdup(l->function), name);
+	}
+	return name;
 }
 
-static struct vp_exit_key describe(const struct vp_injector *inj, const struct crossing *exit)
+static int count_exit(struct vp_exits *exits, const struct crossing *exit, struct last_exit *last)
 {
-	const struct vp_vm_state *vm = exit->vcpu->vm;
-	struct vp_span same = VP_ALWAYS;
-	const struct vp_boot *boot = vp_vm_boot_at(vm, exit->time, &same);
-	struct vp_exit_key key = { .vm = vm->guest->name,
-				   .machine_pid = vm->guest->pid,
-				   .reason = exit->reason,
-				   .in_kernel = vp_is_kernel_address(boot ? boot->kernel : NULL,
-								     exit->address) };
-	if (!boot)
-		return key;
-	struct vp_attribution a =
-		vp_vcpu_attribute(exit->vcpu, boot, exit->time, exit->address, key.in_kernel);
-	key.process = a.task ? a.task->name : NULL;
-	if (!key.in_kernel) {
-		name_user_function(inj, a.mapping.map, exit->address, &key);
-		return key;
-	}
-	if (!vp_boot_trusts(boot, exit->address, exit->time))
-		return key;
-	const struct vp_region *region = vp_kernel_find(boot->kernel, exit->address, exit->time);
-	const struct vp_symbol *symbol =
-		region ? vp_symtab_find(region->symbols, exit->address) : NULL;
-	key.function = symbol ? vp_symtab_name(region->symbols, symbol) : NULL;
-	return key;
+	struct vp_location l;
+	VP_TRY(vp_resolve_sample(exits->placer, exit->thread, exit->time, exit->ip, &l,
+				 exits->err));
+	const struct vp_guest_info *guest = vp_guest_info(exit->thread->guest);
+	const struct vp_exit_key key = {
+		.vm = guest->name,
+		.machine_pid = guest->pid,
+		.reason = exit->reason,
+		.function = function_of(exits, &l),
+		.process = l.task && l.task->name[0]
+				   ? g_string_chunk_insert_const(exits->names, l.task->name)
+				   : NULL,
+		.in_kernel = l.in_kernel,
+		.by_profiler = exit->by_profiler,
+	};
+	*last = (struct last_exit){ exit->time, vp_exit_table_count(exits->table, &key) };
+	return 0;
 }
 
 static void cross(const void *item, void *context)
 {
 	struct vp_exits *exits = context;
 	const struct crossing *crossing = item;
-	struct absence *absence = g_hash_table_lookup(exits->absences, crossing->vcpu);
-	if (!absence) {
-		absence = g_new0(struct absence, 1);
-		g_hash_table_insert(exits->absences, crossing->vcpu, absence);
+	struct last_exit *last = g_hash_table_lookup(exits->last_exits, crossing->thread);
+	if (!last) {
+		last = g_new0(struct last_exit, 1);
+		g_hash_table_insert(exits->last_exits, crossing->thread, last);
 	}
 	if (crossing->reason) {
-		struct vp_exit_key key = describe(exits->inj, crossing);
-		*absence =
-			(struct absence){ crossing->time, vp_exit_table_count(exits->table, &key) };
-	} else if (absence->row) {
-		vp_exit_row_add_time(absence->row, vp_sub_sat(crossing->time, absence->since));
-		absence->row = NULL;
+		exits->status = exits->status ? exits->status : count_exit(exits, crossing, last);
+		return;
 	}
+	if (last->row && vp_gaps_between(exits->gaps, last->time, crossing->time))
+		vp_exit_row_add_gap(last->row);
+	else if (last->row)
+		vp_exit_row_add_time(last->row, vp_sub_sat(crossing->time, last->time));
+	last->row = NULL;
 }
 
-void vp_exits_settle(struct vp_exits *exits, uint64_t time)
+int vp_exits_settle(struct vp_exits *exits, uint64_t time, struct vp_error *err)
 {
+	exits->err = err;
 	vp_rounds_deliver(exits->waiting, time, cross, exits);
+	return exits->status;
 }
 
 int vp_exits_note(struct vp_exits *exits, const struct vp_event *event,
-		  const struct vp_record *sample, struct vp_error *err)
+		  const struct vp_record *record, struct vp_error *err)
 {
+	vp_gaps_see(exits->gaps, event, record);
 	enum vp_kvm_event kind = vp_kvm_trace_kind(exits->trace, event);
-	if (kind == VP_KVM_OTHER)
+	if (record->type != PERF_RECORD_SAMPLE || kind == VP_KVM_OTHER)
 		return 0;
-	struct vp_sample_parts parts;
-	if (!vp_sample_split(event, sample, &parts))
-		return vp_reader_damaged(exits->inj->reader, sample, err);
-	struct vp_origin origin = vp_sample_origin(event, sample->data);
+	struct vp_cursor raw;
+	if (!vp_sample_raw(event, record, &raw))
+		return vp_reader_damaged(exits->reader, record, err);
+	struct vp_origin origin = vp_sample_origin(event, record->data);
 	struct crossing crossing = { .time = origin.time };
-	VP_TRY(vp_vcpu_of(exits->inj, origin.pid, origin.tid, &crossing.vcpu, err));
-	struct vp_cursor raw = vp_cursor_over(sample->data + parts.raw, parts.raw_end - parts.raw);
-	vp_cursor_le32(&raw);
-	if (kind == VP_KVM_EXIT)
-		crossing.reason = vp_kvm_trace_exit(exits->trace, raw, &crossing.address);
+	VP_TRY(vp_threads_get(exits->placer->threads, origin.pid, origin.tid, &crossing.thread,
+			      err));
+	if (kind == VP_KVM_EXIT) {
+		crossing.reason = vp_kvm_trace_exit(exits->trace, raw, &crossing.ip);
+		crossing.by_profiler = vp_kvm_trace_is_profiler_exit(exits->trace, raw);
+	}
 	g_array_append_val(exits->waiting, crossing);
-	if (exits->waiting->len >= MAX_WAITING)
-		vp_exits_settle(exits, VP_FOREVER);
-	return 0;
+	return exits->waiting->len >= MAX_WAITING ? vp_exits_settle(exits, VP_FOREVER, err) : 0;
 }
 
 int vp_exits_save(struct vp_exits *exits, const char *directory, struct vp_error *err)
 {
+	vp_exit_table_set_lost(exits->table, vp_gaps_lost(exits->gaps));
 	return vp_exit_table_save(exits->table, directory, err);
 }

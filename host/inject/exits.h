@@ -1,16 +1,19 @@
 /* Finds the guest task and function behind each VM exit, and how long it kept the vCPU out. */
 #pragma once
 
-#include "host/inject/injector.h"
+#include "host/inject/samples.h"
 
 struct vp_exits;
 
-/* NULL if the recording has no exits. */
-struct vp_exits *vp_exits_new(struct vp_injector *inj);
+/* Returns NULL if the recording has no exits. The arguments are borrowed. The caller owns the
+ * result; vp_exits_free() accepts NULL. */
+struct vp_exits *vp_exits_new(const struct vp_reader *reader, const struct vp_placer *placer);
 void vp_exits_free(struct vp_exits *exits);
-/* For any sample of a tracepoint. */
+
+/* Takes a tracepoint's sample, or a record of lost ones. */
 int vp_exits_note(struct vp_exits *exits, const struct vp_event *event,
-		  const struct vp_record *sample, struct vp_error *err);
-/* No more samples up to `time` will come. */
-void vp_exits_settle(struct vp_exits *exits, uint64_t time);
+		  const struct vp_record *record, struct vp_error *err);
+/* Counts the exits up to a time before which no more samples will come. */
+int vp_exits_settle(struct vp_exits *exits, uint64_t time, struct vp_error *err);
+/* Writes the table into a profile directory. */
 int vp_exits_save(struct vp_exits *exits, const char *directory, struct vp_error *err);

@@ -1,14 +1,18 @@
-/* The sample ids that lead perf to a guest's machine: one for each event, machine and vCPU. */
+/* The sample ids that lead perf to a guest's machine. */
 #pragma once
 
-#include "host/inject/machines.h"
+#include "host/perfdata/header.h"
 
-void vp_ids_start(struct vp_injector *inj);
-void vp_ids_clear(struct vp_injector *inj);
 /* Gives the event a further id, and returns it. */
 uint64_t vp_ids_append(struct vp_header *h, struct vp_event *event);
-/* A stream cannot add ids after an event's ATTR record, so that must hold spare ones. */
-void vp_ids_reserve(struct vp_injector *inj, struct vp_event *event);
-/* On first use this writes the ID_INDEX record that binds the id. */
-int vp_ids_get(struct vp_injector *inj, struct vp_event *event, const struct vp_machine *machine,
-	       const struct vp_vcpu *vcpu, uint64_t *id, struct vp_error *err);
+
+/* A stream cannot add ids after an event's ATTR record, so that record holds spare ones. */
+struct vp_spare_ids;
+
+/* The caller owns the result; vp_spare_ids_free() accepts NULL. */
+struct vp_spare_ids *vp_spare_ids_new(void);
+void vp_spare_ids_free(struct vp_spare_ids *spares);
+/* Gives the event its spare ids. */
+void vp_spare_ids_reserve(struct vp_spare_ids *spares, struct vp_header *h, struct vp_event *event);
+/* Returns one of the event's spare ids, or 0 if it has no more. */
+uint64_t vp_spare_ids_take(struct vp_spare_ids *spares, const struct vp_event *event);

@@ -1,21 +1,36 @@
+/* The one pass over a recording. A record that needs no change is copied out with its neighbours.
+ */
 #include "host/inject/inject.h"
 
-#include "host/base/progress.h"
 #include "host/capture/file.h"
-#include "host/inject/companions.h"
 #include "host/inject/exits.h"
-#include "host/inject/fast_lane.h"
-#include "host/inject/ids.h"
-#include "host/inject/kernel_names.h"
-#include "host/inject/rewrite.h"
+#include "host/inject/sidecar.h"
 #include "host/inject/stacks.h"
 #include "host/perfdata/header_out.h"
+#include "host/symbols/loader.h"
 
-struct run {
-	struct vp_injector inj;
-	struct vp_stacks *stacks;
-	struct vp_exits *exits;
+struct injector {
+	const struct vp_inject_options *options;
+	struct vp_reader *reader;
+	struct vp_header *header;
+	struct vp_model *model;
+	struct vp_stats *stats;
+
+	struct vp_prescan *prescan;
+	struct vp_resolver *resolver;
+	struct vp_placer placer;
+	struct vp_stacks *stacks; /* NULL if there are none */
+	struct vp_exits *exits;	  /* likewise */
+
+	struct vp_output *output;
+	struct vp_writer *writer;
+	struct vp_rewriter rewriter;
+	struct vp_spare_ids *spare_ids; /* NULL unless the output is a stream */
 	guint events_written;
+
+	struct vp_rounds rounds;
+	uint64_t first_sample; /* the earliest time so far */
+	uint64_t pruned;
 };
 
 struct vp_timebase vp_recording_timebase(const struct vp_reader *reader)
@@ -34,18 +49,32 @@ struct vp_timebase vp_recording_timebase(const struct vp_reader *reader)
 	return t;
 }
 
-static int end_round(struct run *run, struct vp_error *err)
+static int keep_up_with_guests(struct injector *inj, struct vp_error *err)
 {
-	if (run->stacks)
-		VP_TRY(vp_stacks_write(run->stacks, run->inj.first_sample, err));
-	vp_kernel_announce_endings(&run->inj);
-	vp_rounds_finish(&run->inj.rounds);
-	if (run->exits)
-		vp_exits_settle(run->exits, run->inj.rounds.delivered);
-	return 0;
+	uint64_t before = vp_sub_sat(inj->rounds.delivered, VP_PRUNING_LAG);
+	if (before >= vp_add_sat(inj->pruned, VP_PRUNING_LAG)) {
+		vp_emitter_prune(inj->placer.emitter, before);
+		vp_model_prune(inj->model, before);
+		inj->pruned = before;
+	}
+	return inj->options->feed->poll(inj->options->feed, err);
 }
 
-static int copy_payload(struct vp_injector *inj, uint64_t size, struct vp_error *err)
+static int end_round(struct injector *inj, struct vp_error *err)
+{
+	struct vp_span due = { inj->first_sample, vp_add_sat(inj->rounds.newest, 1) };
+	if (inj->stacks)
+		VP_TRY(vp_stacks_write(inj->stacks, inj->placer.emitter, inj->writer, due, err));
+	/* Before the emitter's turn, since counting can feed the model, and so end kernel code. */
+	if (inj->exits)
+		VP_TRY(vp_exits_settle(inj->exits, inj->rounds.newest_before, err));
+	if (vp_emitter_end_round(inj->placer.emitter))
+		vp_model_touch(inj->model);
+	vp_rounds_finish(&inj->rounds);
+	return inj->options->feed ? keep_up_with_guests(inj, err) : 0;
+}
+
+static int copy_payload(struct injector *inj, uint64_t size, struct vp_error *err)
 {
 	static const uint8_t zeros[4096];
 	while (size) {
@@ -70,32 +99,31 @@ static int copy_payload(struct vp_injector *inj, uint64_t size, struct vp_error 
 	return 0;
 }
 
-static void write_new_events(struct run *run)
+static void write_new_events(struct injector *inj)
 {
-	struct vp_injector *inj = &run->inj;
-	for (; run->events_written < inj->header->events->len; run->events_written++) {
-		struct vp_event *event = inj->header->events->pdata[run->events_written];
-		vp_ids_reserve(inj, event);
+	for (; inj->events_written < inj->header->events->len; inj->events_written++) {
+		struct vp_event *event = inj->header->events->pdata[inj->events_written];
+		vp_spare_ids_reserve(inj->spare_ids, inj->header, event);
 		VP_AUTO_BUFFER bytes = { 0 };
 		vp_header_put_attr_record(inj->header, event, &bytes);
 		vp_writer_put_payload(inj->writer, bytes.data, bytes.len);
 	}
 }
 
-static int on_tool_record(struct run *run, const struct vp_record *record, struct vp_error *err)
+static int on_tool_record(struct injector *inj, const struct vp_record *record,
+			  struct vp_error *err)
 {
-	struct vp_injector *inj = &run->inj;
 	bool to_stream = inj->output->layout == VP_LAYOUT_STREAM;
 	/* The reader has put these into the header, which a file gets last. */
 	bool in_header = record->type == VP_RECORD_ATTR || record->type == VP_RECORD_FEATURE ||
 			 record->type == VP_RECORD_BUILD_ID;
 	if (in_header && inj->header->from_pipe && (!to_stream || record->type == VP_RECORD_ATTR)) {
 		if (to_stream)
-			write_new_events(run);
+			write_new_events(inj);
 		return 0;
 	}
 	if (record->type == VP_RECORD_FINISHED_ROUND)
-		VP_TRY(end_round(run, err));
+		VP_TRY(end_round(inj, err));
 	vp_writer_put_tool_record(inj->writer, record);
 	if (record->type == VP_RECORD_FINISHED_ROUND && to_stream &&
 	    !vp_reader_info(inj->reader)->rereadable)
@@ -103,187 +131,216 @@ static int on_tool_record(struct run *run, const struct vp_record *record, struc
 	return copy_payload(inj, vp_record_payload_size(record), err);
 }
 
-/* Returns 1 if the record has to be written anew or left out, and 0 if it stays as it is. */
-static inline int inspect(struct run *run, const struct vp_record *record, struct vp_event **event,
-			  struct vp_error *err)
+enum fate {
+	COPY,
+	DROP,
+	ADD_FIELDS,
+	PLACE, /* into a guest */
+};
+
+static int fate_of_sample(struct injector *inj, const struct vp_id_owner *owner,
+			  const struct vp_record *sample, struct vp_error *err)
 {
-	struct vp_injector *inj = &run->inj;
-	const struct vp_id_owner *owner = vp_header_owner(inj->header, record);
-	*event = owner->event;
-	bool of_a_guest = vp_record_is_guest(record);
-	if (record->type != PERF_RECORD_SAMPLE) {
-		vp_rounds_see(&inj->rounds, vp_trailer_origin(*event, record).time);
-		if (record->type == PERF_RECORD_COMM)
-			vp_survey_note(&inj->survey, record);
-		of_a_guest &= record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2;
-		return inj->header->adds_identifier || (of_a_guest && !owner->machine_pid);
-	}
-	if (record->size < (*event)->at.end)
-		return vp_reader_damaged(inj->reader, record, err);
-	uint64_t time = (*event)->at.time ? vp_load64(record->data + (*event)->at.time) : 0;
+	const struct vp_event *event = owner->event;
+	if (sample->size < event->at.end)
+		return vp_reader_damaged(inj->reader, sample, err);
+	uint64_t time = event->at.time ? vp_load64(sample->data + event->at.time) : 0;
 	vp_rounds_see(&inj->rounds, time);
 	inj->first_sample = MIN(inj->first_sample, time);
-	if (owner->machine_pid) {
-		inj->tally->injected_before++;
-		return 0;
-	}
-	if (run->exits && (*event)->attr.type == PERF_TYPE_TRACEPOINT)
-		VP_TRY(vp_exits_note(run->exits, *event, record, err));
-	return of_a_guest || inj->header->adds_identifier;
+
+	bool has_machine = owner->machine_pid;
+	if (has_machine)
+		vp_stats_add_injected(inj->stats);
+	else if (inj->exits && event->attr.type == PERF_TYPE_TRACEPOINT)
+		VP_TRY(vp_exits_note(inj->exits, event, sample, err));
+	if (vp_record_is_guest(sample) && !has_machine)
+		return PLACE;
+	return vp_header_output_type(inj->header, event) != event->attr.sample_type ? ADD_FIELDS
+										    : COPY;
 }
 
-static int rewrite(struct vp_injector *inj, struct vp_event *event, const struct vp_record *record,
-		   struct vp_error *err)
+/* Takes note of a kernel record, and returns its fate or an error. */
+static int fate_of(struct injector *inj, const struct vp_id_owner *owner,
+		   const struct vp_record *record, struct vp_error *err)
 {
-	if (vp_record_is_guest(record) && record->type == PERF_RECORD_SAMPLE)
-		return vp_rewrite_guest_sample(inj, event, record, err);
+	if (record->type == PERF_RECORD_SAMPLE)
+		return fate_of_sample(inj, owner, record, err);
+	vp_rounds_see(&inj->rounds, vp_trailer_origin(owner->event, record).time);
+	if (record->type == PERF_RECORD_COMM)
+		vp_prescan_note(inj->prescan, record);
+	if (inj->exits &&
+	    (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES))
+		VP_TRY(vp_exits_note(inj->exits, owner->event, record, err));
 	/* The maps of `perf kvm record` would lead perf to the host's kallsyms. */
-	if (vp_record_is_guest(record) &&
+	if (vp_record_is_guest(record) && !owner->machine_pid &&
 	    (record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2))
-		return 0;
-	return vp_rewrite_with_identifier(inj, event, record, err);
+		return DROP;
+	return inj->header->adds_identifier ? ADD_FIELDS : COPY;
 }
 
-static int on_batch(struct run *run, struct vp_cursor batch, struct vp_error *err)
+static int rewrite(struct injector *inj, enum fate fate, struct vp_event *event,
+		   const struct vp_record *record, struct vp_error *err)
+{
+	if (fate == ADD_FIELDS)
+		return vp_rewrite_with_added_fields(&inj->rewriter, event, record, err);
+	if (fate == DROP)
+		return 0;
+	struct vp_placement placement;
+	VP_TRY(vp_place_sample(&inj->placer, event, record, &placement, err));
+	return vp_rewrite_guest_sample(&inj->rewriter, event, record, &placement, err);
+}
+
+static int on_batch(struct injector *inj, struct vp_cursor batch, struct vp_error *err)
 {
 	const uint8_t *unchanged = batch.at;
 	for (struct vp_record record; vp_batch_next(&batch, &record);
-	     vp_fast_lane(&run->inj, &batch)) {
-		struct vp_event *event = NULL;
-		int changes = record.type >= VP_RECORD_FIRST_OF_TOOL
-				      ? 1
-				      : inspect(run, &record, &event, err);
-		if (changes <= 0) {
-			VP_TRY(changes);
+	     vp_pass_samples(&inj->placer, inj->header, &batch, &inj->rounds, &inj->first_sample)) {
+		const struct vp_id_owner *owner = record.type < VP_RECORD_FIRST_OF_TOOL
+							  ? vp_header_owner(inj->header, &record)
+							  : NULL;
+		struct vp_event *event = owner ? owner->event : NULL;
+		int fate = owner ? fate_of(inj, owner, &record, err) : DROP;
+		VP_TRY(fate);
+		if (fate == COPY)
 			continue;
-		}
 		if (unchanged != record.data)
-			vp_writer_put_records(run->inj.writer, unchanged,
+			vp_writer_put_records(inj->writer, unchanged,
 					      (size_t)(record.data - unchanged));
 		unchanged = batch.at;
-		VP_TRY(event ? rewrite(&run->inj, event, &record, err)
-			     : on_tool_record(run, &record, err));
+		VP_TRY(event ? rewrite(inj, (enum fate)fate, event, &record, err)
+			     : on_tool_record(inj, &record, err));
 	}
-	vp_writer_put_records(run->inj.writer, unchanged, (size_t)(batch.at - unchanged));
+	vp_writer_put_records(inj->writer, unchanged, (size_t)(batch.at - unchanged));
 	return 0;
 }
 
-static int read_to_end(struct run *run, struct vp_error *err)
+static int read_to_end(struct injector *inj, struct vp_error *err)
 {
-	struct vp_injector *inj = &run->inj;
 	const struct vp_reader_info *input = vp_reader_info(inj->reader);
-	VP_AUTO(vp_progress_end) struct vp_progress progress = vp_progress_start();
 	for (;;) {
 		struct vp_cursor batch;
 		VP_TRY(vp_reader_next(inj->reader, &batch, err));
 		if (!batch.left)
-			return end_round(run, err);
-		if (inj->options->watch)
-			VP_TRY(vp_watch_update(inj->options->watch, err));
-		VP_TRY(on_batch(run, batch, err));
+			return end_round(inj, err);
+		VP_TRY(on_batch(inj, batch, err));
 		VP_TRY(vp_writer_check(inj->writer, err));
 		if (input->rereadable)
-			vp_progress_show(&progress, vp_reader_progress(inj->reader), input->size);
+			vp_progress(NULL, "reading the recording", vp_reader_progress(inj->reader),
+				    input->size, VP_UNIT_BYTES);
 	}
 }
 
 /* A recording without guests is not given ids, so that it passes through as it is. */
-static int decide_on_identifier(struct run *run, struct vp_error *err)
+static int decide_on_identifier(struct injector *inj, struct vp_error *err)
 {
-	struct vp_injector *inj = &run->inj;
 	const struct vp_event *first = inj->header->events->pdata[0];
 	if (first->at.identifier || first->at.id || !first->attr.sample_id_all)
 		return 0;
-	if (!inj->survey.has_guest_samples)
-		VP_TRY(vp_survey_complete(&inj->survey, inj->reader, err));
-	inj->header->adds_identifier =
-		inj->survey.has_guest_samples || !inj->survey.complete || run->stacks;
+	if (!vp_prescan_has_guests(inj->prescan))
+		VP_TRY(vp_prescan_complete(inj->prescan, err));
+	inj->header->adds_identifier = vp_prescan_has_guests(inj->prescan) ||
+				       !vp_prescan_is_complete(inj->prescan) || inj->stacks;
 	VP_EACH(struct vp_event, event, inj->header->events)
 		if (inj->header->adds_identifier && !event->ids->len)
 			vp_ids_append(inj->header, event);
 	return 0;
 }
 
-static int begin(struct run *run, struct vp_error *err)
+/* A stream's header goes out here, so its events and ids must be settled by now. */
+static void start_writing(struct injector *inj)
 {
-	struct vp_injector *inj = &run->inj;
-	inj->survey.facts.has_clock = vp_recording_timebase(inj->reader).known;
-	VP_TRY(vp_survey_start(&inj->survey, inj->reader, err));
-	VP_TRY(vp_companions_carry_over(inj, err));
-	run->stacks = vp_stacks_new(inj);
-	run->exits = inj->output->layout == VP_LAYOUT_DIRECTORY || vp_injector_is_dry(inj)
-			     ? vp_exits_new(inj)
-			     : NULL;
-	VP_TRY(decide_on_identifier(run, err));
-	bool to_stream = inj->output->layout == VP_LAYOUT_STREAM;
+	const struct vp_output *output = inj->output;
+	bool to_stream = output->layout == VP_LAYOUT_STREAM;
+	inj->spare_ids = to_stream ? vp_spare_ids_new() : NULL;
 	VP_EACH(struct vp_event, event, inj->header->events)
 		if (to_stream)
-			vp_ids_reserve(inj, event);
-	run->events_written = inj->header->events->len;
-	const char *name =
-		strcmp(inj->output->path, "-") != 0 ? inj->output->path : "standard output";
-	inj->writer = vp_writer_new(inj->header,
-				    &(struct vp_writer_options){ inj->output->fd, name, to_stream,
-								 inj->options->compress });
+			vp_spare_ids_reserve(inj->spare_ids, inj->header, event);
+	inj->events_written = inj->header->events->len;
+	const char *name = strcmp(output->path, "-") != 0 ? output->path : "standard output";
+	inj->writer =
+		vp_writer_new(inj->header, &(struct vp_writer_options){ output->fd, name, to_stream,
+									inj->options->compress });
+	inj->rewriter = (struct vp_rewriter){ .reader = inj->reader,
+					      .header = inj->header,
+					      .writer = inj->writer };
+	inj->placer.emitter = vp_emitter_new(&(struct vp_emitter_setup){
+		.header = inj->header,
+		.writer = inj->writer,
+		.output = output,
+		.rounds = &inj->rounds,
+		.spare_ids = inj->spare_ids,
+		.input = vp_reader_info(inj->reader)->name,
+		.is_live = inj->options->feed,
+	});
+}
+
+static int begin(struct injector *inj, struct vp_error *err)
+{
+	const struct vp_inject_options *options = inj->options;
+	const struct vp_reader_info *input = vp_reader_info(inj->reader);
+	VP_TRY(vp_output_open(options->output, options->layout, &inj->output, err));
+	VP_TRY(vp_prescan_start(inj->reader, vp_recording_timebase(inj->reader).known,
+				&inj->prescan, err));
+	VP_TRY(vp_sidecar_carry_over(input->directory, inj->output, err));
+
+	inj->resolver = vp_resolver_new(
+		inj->model, &(struct vp_resolver_options){ vp_load_symbols, options->no_cache });
+	inj->placer.feed = options->feed;
+	inj->placer.threads = vp_threads_new(
+		&(struct vp_threads_setup){ inj->prescan, options->copied, inj->model,
+					    inj->resolver, inj->stats, input->name });
+	inj->stacks = vp_stacks_new(
+		&(struct vp_stacks_setup){ inj->model, inj->resolver, inj->stats, inj->header });
+	if (inj->output->layout == VP_LAYOUT_DIRECTORY)
+		inj->exits = vp_exits_new(inj->reader, &inj->placer);
+	VP_TRY(decide_on_identifier(inj, err));
+	start_writing(inj);
 	return 0;
 }
 
-static int finish(struct run *run, struct vp_error *err)
+static int finish(struct injector *inj, struct vp_error *err)
 {
-	struct vp_injector *inj = &run->inj;
-	if (run->exits)
-		vp_exits_settle(run->exits, VP_FOREVER);
-	VP_TRY(vp_guests_check(inj->guests, err));
+	if (inj->exits)
+		VP_TRY(vp_exits_settle(inj->exits, VP_FOREVER, err));
+	VP_TRY(vp_model_check(inj->model, err));
 	VP_TRY(vp_writer_finish(inj->writer, err));
 	if (inj->output->layout == VP_LAYOUT_DIRECTORY) {
-		VP_TRY(vp_companions_save_vms(inj, err));
+		if (!vp_stats_injected(inj->stats))
+			VP_TRY(vp_sidecar_save_vms(inj->model, inj->output, err));
 		g_autofree char *earlier =
 			g_build_filename(inj->output->staging, VP_EXITS_TABLE, NULL);
-		if (run->exits && access(earlier, F_OK) < 0)
-			VP_TRY(vp_exits_save(run->exits, inj->output->staging, err));
+		if (inj->exits && access(earlier, F_OK) < 0)
+			VP_TRY(vp_exits_save(inj->exits, inj->output->staging, err));
 	}
 	return vp_output_commit(inj->output, err);
 }
 
-static void clear_run(struct run *run)
+static void clear_injector(struct injector *inj)
 {
-	struct vp_injector *inj = &run->inj;
-	vp_exits_free(run->exits);
-	vp_stacks_free(run->stacks);
+	vp_progress_done(NULL);
+	vp_exits_free(inj->exits);
+	vp_stacks_free(inj->stacks);
+	vp_emitter_free(inj->placer.emitter);
+	vp_threads_free(inj->placer.threads);
+	vp_resolver_free(inj->resolver);
+	vp_prescan_free(inj->prescan);
+	vp_buffer_clear(&inj->rewriter.record);
+	vp_spare_ids_free(inj->spare_ids);
 	vp_writer_free(inj->writer);
-	vp_symbol_store_free(inj->store);
 	vp_output_free(inj->output);
-	vp_survey_clear(&inj->survey);
-	vp_machines_clear(inj);
-	vp_ids_clear(inj);
-	vp_tally_free(inj->tally);
-	g_array_unref(inj->symbol_endings);
-	vp_buffer_clear(&inj->scratch);
 }
 
-int vp_inject(struct vp_reader *reader, struct vp_guests *guests,
-	      const struct vp_inject_options *options, struct vp_tally **tally,
-	      struct vp_error *err)
+int vp_inject(struct vp_reader *reader, struct vp_model *model,
+	      const struct vp_inject_options *options, struct vp_stats *stats, struct vp_error *err)
 {
-	struct vp_output *output = NULL;
-	VP_TRY(vp_output_open(options->output, options->layout, &output, err));
-	VP_AUTO(clear_run)
-	struct run run = {
-		.inj = { .options = options,
-			 .reader = reader,
-			 .header = vp_reader_header(reader),
-			 .output = output,
-			 .guests = guests,
-			 .tally = vp_tally_new(),
-			 .store = vp_symbol_store_new(output),
-			 .symbol_endings = vp_symbol_endings_new(),
-			 .first_sample = VP_FOREVER },
-	};
-	vp_machines_start(&run.inj);
-	vp_ids_start(&run.inj);
-	VP_TRY(begin(&run, err));
-	VP_TRY(read_to_end(&run, err));
-	VP_TRY(finish(&run, err));
-	*tally = g_steal_pointer(&run.inj.tally);
-	return 0;
+	VP_AUTO(clear_injector)
+	struct injector inj = { .options = options,
+				.reader = reader,
+				.header = vp_reader_header(reader),
+				.model = model,
+				.stats = stats,
+				.first_sample = VP_FOREVER };
+	VP_TRY(begin(&inj, err));
+	VP_TRY(read_to_end(&inj, err));
+	return finish(&inj, err);
 }

@@ -1,23 +1,27 @@
-/* Joins guest models with a host's recording, so that stock perf names guest code. */
+/* Joins the model with a host's recording, so that stock perf names guest code. */
 #pragma once
 
-#include "host/guest/copied.h"
-#include "host/guest/watch.h"
-#include "host/inject/tally.h"
+#include "host/capture/timebase.h"
+#include "host/import/copied.h"
+#include "host/inject/feed.h"
 #include "host/perfdata/reader.h"
 #include "host/profile/output.h"
+#include "host/resolve/stats.h"
 
 struct vp_inject_options {
-	const char *output; /* NULL only marks the files that samples hit as wanted */
+	const char *output;
 	enum vp_layout layout;
 	bool compress;
 	const struct vp_copied *copied; /* may be NULL */
-	struct vp_watch *watch;		/* likewise */
+	/* With a feed, the model is fed as the samples come, and pruned behind them. */
+	struct vp_feed *feed;
+	bool no_cache; /* for tests, which compare the output */
 };
 
+/* Returns the clock that a recording's times are on. */
 struct vp_timebase vp_recording_timebase(const struct vp_reader *reader);
-/* Reads the recording to its end. VMs that `guests` lacks are added to it. On success the caller
- * owns `*tally`, which points into `guests`. */
-int vp_inject(struct vp_reader *reader, struct vp_guests *guests,
-	      const struct vp_inject_options *options, struct vp_tally **tally,
+/* Reads the recording to its end, writes the profile, and adds each sample to `stats`. VMs that the
+ * model lacks are added to it. */
+int vp_inject(struct vp_reader *reader, struct vp_model *model,
+	      const struct vp_inject_options *options, struct vp_stats *stats,
 	      struct vp_error *err);

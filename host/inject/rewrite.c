@@ -1,48 +1,48 @@
 #include "host/inject/rewrite.h"
 
-#include "host/inject/place.h"
-
 static void put_range(struct vp_buffer *out, const struct vp_record *record, size_t from,
 		      size_t until)
 {
 	vp_buffer_put(out, record->data + from, until - from);
 }
 
-static int write_scratch(struct vp_injector *inj, const struct vp_record *record, uint16_t misc,
-			 struct vp_error *err)
+static int write_record(struct vp_rewriter *w, const struct vp_record *record, uint16_t misc,
+			struct vp_error *err)
 {
-	struct vp_buffer *out = &inj->scratch;
-	if (out->len > VP_RECORD_MAX)
-		return vp_reader_damaged(inj->reader, record, err);
-	vp_store(out->data, vp_record_header(record->type, misc, out->len), 8);
-	vp_writer_put_records(inj->writer, out->data, out->len);
+	if (w->record.len > VP_RECORD_MAX)
+		return vp_reader_damaged(w->reader, record, err);
+	vp_store(w->record.data, vp_record_header(record->type, misc, w->record.len), 8);
+	vp_writer_put_records(w->writer, w->record.data, w->record.len);
 	return 0;
 }
 
-static struct vp_buffer *begin_sample(struct vp_injector *inj, uint64_t id)
+static struct vp_buffer *begin_sample(struct vp_rewriter *w, uint64_t id)
 {
-	inj->scratch.len = 0;
-	vp_buffer_zeros(&inj->scratch, VP_RECORD_HEADER_SIZE);
-	if (inj->header->adds_identifier)
-		vp_buffer_le64(&inj->scratch, id);
-	return &inj->scratch;
+	w->record.len = 0;
+	vp_buffer_zeros(&w->record, VP_RECORD_HEADER_SIZE);
+	if (w->header->adds_identifier)
+		vp_buffer_le64(&w->record, id);
+	return &w->record;
+}
+
+/* Without its leaf a sample is missing from call graphs. perf discards a chain with a guest marker,
+ * and resolves the ordinary ones in the sample's machine. */
+static void put_leaf(struct vp_buffer *out, const struct vp_event *event,
+		     const struct vp_record *sample, bool in_kernel)
+{
+	const uint64_t chain[] = { 2, in_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER,
+				   event->at.ip ? vp_load64(sample->data + event->at.ip) : 0 };
+	vp_buffer_put(out, chain, sizeof(chain));
 }
 
 /* The host could unwind only the VMM, whose stack perf would show as the guest's callers. */
-static void put_without_vmm(struct vp_buffer *out, const struct vp_event *event,
+static void put_without_vmm(struct vp_buffer *out, uint64_t type, const struct vp_event *event,
 			    const struct vp_record *sample, const struct vp_sample_parts *parts,
 			    bool in_kernel)
 {
-	uint64_t type = event->attr.sample_type;
 	put_range(out, sample, VP_RECORD_HEADER_SIZE, parts->chain);
-	if (type & PERF_SAMPLE_CALLCHAIN) {
-		/* Without its leaf the sample is missing from call graphs. perf discards a chain
-		 * with a guest marker, and resolves the ordinary ones in the sample's machine. */
-		const uint64_t chain[] = { 2, in_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER,
-					   event->at.ip ? vp_load64(sample->data + event->at.ip)
-							: 0 };
-		vp_buffer_put(out, chain, sizeof(chain));
-	}
+	if (type & PERF_SAMPLE_CALLCHAIN)
+		put_leaf(out, event, sample, in_kernel);
 	put_range(out, sample, parts->raw, parts->user_regs);
 	if (type & PERF_SAMPLE_REGS_USER)
 		vp_buffer_le64(out, PERF_SAMPLE_REGS_ABI_NONE);
@@ -51,28 +51,28 @@ static void put_without_vmm(struct vp_buffer *out, const struct vp_event *event,
 	put_range(out, sample, parts->user_end, sample->size);
 }
 
-int vp_rewrite_guest_sample(struct vp_injector *inj, struct vp_event *event,
-			    const struct vp_record *sample, struct vp_error *err)
+int vp_rewrite_guest_sample(struct vp_rewriter *w, const struct vp_event *event,
+			    const struct vp_record *sample, const struct vp_placement *p,
+			    struct vp_error *err)
 {
-	struct vp_placement p;
-	VP_TRY(vp_place_sample(inj, event, sample, &p, err));
-	uint16_t misc = vp_placed_misc(sample, &p);
-	size_t shift = inj->header->adds_identifier ? 8 : 0;
-	if (!(event->attr.sample_type & VP_OF_THE_VMM) && sample->size + shift <= VP_RECORD_MAX) {
-		uint8_t *out = vp_writer_claim(inj->writer, sample->size + shift);
+	uint64_t type = vp_header_output_type(w->header, event);
+	uint16_t misc = vp_placed_misc(sample, p);
+	size_t shift = w->header->adds_identifier ? 8 : 0;
+	if (!(type & VP_OF_THE_VMM) && sample->size + shift <= VP_RECORD_MAX) {
+		uint8_t *out = vp_writer_claim(w->writer, sample->size + shift);
 		memcpy(out + shift, sample->data, sample->size);
-		vp_sample_patch(out + shift, &event->at, &p);
-		vp_store(out + shift, p.id, 8);
+		vp_sample_patch(out + shift, &event->at, p);
+		vp_store(out + shift, p->id, 8);
 		vp_store(out, vp_record_header(PERF_RECORD_SAMPLE, misc, sample->size + shift), 8);
 		return 0;
 	}
 	struct vp_sample_parts parts;
 	if (!vp_sample_split(event, sample, &parts))
-		return vp_reader_damaged(inj->reader, sample, err);
-	struct vp_buffer *out = begin_sample(inj, p.id);
-	put_without_vmm(out, event, sample, &parts, p.in_kernel);
-	vp_sample_patch(out->data + shift, &event->at, &p);
-	return write_scratch(inj, sample, misc, err);
+		return vp_reader_damaged(w->reader, sample, err);
+	struct vp_buffer *out = begin_sample(w, p->id);
+	put_without_vmm(out, type, event, sample, &parts, p->in_kernel);
+	vp_sample_patch(out->data + shift, &event->at, p);
+	return write_record(w, sample, misc, err);
 }
 
 /* The kernel cuts a DWARF stack to what fits a record, so the id takes its outermost word. */
@@ -91,18 +91,36 @@ static bool put_with_shorter_stack(struct vp_buffer *out, const struct vp_event 
 	return true;
 }
 
-int vp_rewrite_with_identifier(struct vp_injector *inj, const struct vp_event *event,
-			       const struct vp_record *record, struct vp_error *err)
+static bool put_with_leaf(struct vp_buffer *out, const struct vp_event *event,
+			  const struct vp_record *sample)
+{
+	struct vp_sample_parts parts;
+	if (!vp_sample_split(event, sample, &parts))
+		return false;
+	unsigned cpumode = vp_record_cpumode(sample);
+	put_range(out, sample, VP_RECORD_HEADER_SIZE, parts.chain);
+	put_leaf(out, event, sample,
+		 cpumode != PERF_RECORD_MISC_USER && cpumode != PERF_RECORD_MISC_GUEST_USER);
+	put_range(out, sample, parts.chain, sample->size);
+	return true;
+}
+
+int vp_rewrite_with_added_fields(struct vp_rewriter *w, const struct vp_event *event,
+				 const struct vp_record *record, struct vp_error *err)
 {
 	uint64_t id = event->ids->len ? g_array_index(event->ids, uint64_t, 0) : 0;
-	struct vp_buffer *out = begin_sample(inj, id);
+	struct vp_buffer *out = begin_sample(w, id);
 	if (record->type != PERF_RECORD_SAMPLE) {
 		out->len = 0;
 		put_range(out, record, 0, record->size);
 		vp_buffer_le64(out, id);
+	} else if (w->header->adds_call_chain &&
+		   !(event->attr.sample_type & PERF_SAMPLE_CALLCHAIN)) {
+		if (!put_with_leaf(out, event, record))
+			return vp_reader_damaged(w->reader, record, err);
 	} else if (record->size + 8 <= VP_RECORD_MAX ||
 		   !put_with_shorter_stack(out, event, record)) {
 		put_range(out, record, VP_RECORD_HEADER_SIZE, record->size);
 	}
-	return write_scratch(inj, record, record->misc, err);
+	return write_record(w, record, record->misc, err);
 }

@@ -1,31 +1,25 @@
 #include "host/inject/stacks.h"
 
-#include "host/inject/ids.h"
-#include "host/inject/kernel_names.h"
-#include "host/inject/place.h"
-#include "host/inject/task_names.h"
+#include "host/resolve/stack_walk.h"
 
 /* perf finds every event's id at one place, which these fields decide. */
 #define AROUND_THE_ID                                                                   \
 	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | \
 	 PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU)
 #define UNKNOWN_CPU UINT32_MAX
-
-/* The stacks of one guest CPU that are still to be written. */
-struct source {
-	struct vp_guest *guest;
-	struct vp_boot *boot;
-	uint32_t cpu;
-	struct vp_vcpu *vcpu;
-	size_t block, offset;
-	uint64_t next_time;
-};
+/* No thread of the host has these tids. */
+#define FIRST_MADE_UP_VCPU (2 * VP_PID_LIMIT)
 
 struct vp_stacks {
-	struct vp_injector *inj;
+	struct vp_stacks_setup setup;
 	struct vp_event *event;
-	GArray *sources;
-	struct vp_buffer sample;
+	struct vp_stack_walk *walk;
+	struct vp_buffer record;
+
+	/* Of the call that is under way. */
+	struct vp_emitter *emitter;
+	struct vp_writer *writer;
+	uint64_t from;
 };
 
 static struct vp_event *add_event(struct vp_header *h, uint64_t period)
@@ -55,28 +49,30 @@ static struct vp_event *add_event(struct vp_header *h, uint64_t period)
 	return event;
 }
 
-struct vp_stacks *vp_stacks_new(struct vp_injector *inj)
+static uint64_t first_period(const struct vp_model *model)
 {
-	g_autoptr(GArray) sources = g_array_new(FALSE, FALSE, sizeof(struct source));
-	VP_EACH(struct vp_guest, guest, inj->guests->list) {
-		VP_EACH(struct vp_boot, boot, guest->boots) {
-			for (uint32_t cpu = 0;
-			     guest->pid && boot->stack_period && cpu < boot->cpus->len; cpu++) {
-				struct source source = { .guest = guest, .boot = boot, .cpu = cpu };
-				g_array_append_val(sources, source);
-			}
-		}
-	}
-	VP_EACH(const struct vp_event, event, inj->header->events)
+	VP_EACH(const struct vp_guest, guest, vp_model_guests(model))
+		VP_EACH(const struct vp_boot, boot, vp_guest_boots(guest))
+			if (vp_guest_info(guest)->pid && vp_boot_info(boot)->stack_period)
+				return vp_boot_info(boot)->stack_period;
+	return 0;
+}
+
+struct vp_stacks *vp_stacks_new(const struct vp_stacks_setup *setup)
+{
+	VP_EACH(const struct vp_event, event, setup->header->events)
 		if (!g_strcmp0(event->name, VP_STACKS_EVENT))
 			return NULL;
-	if (!sources->len)
+	uint64_t period = first_period(setup->model);
+	if (!period)
 		return NULL;
-	struct vp_stacks *stacks = g_new0(struct vp_stacks, 1);
-	stacks->inj = inj;
-	stacks->event =
-		add_event(inj->header, g_array_index(sources, struct source, 0).boot->stack_period);
-	stacks->sources = g_steal_pointer(&sources);
+	/* Once one event has call chains, perf gives a sample without one the callers of the last.
+	 */
+	setup->header->adds_call_chain = true;
+	struct vp_stacks *stacks = g_new(struct vp_stacks, 1);
+	*stacks = (struct vp_stacks){ .setup = *setup,
+				      .event = add_event(setup->header, period),
+				      .walk = vp_stack_walk_new(setup->model) };
 	return stacks;
 }
 
@@ -84,48 +80,40 @@ void vp_stacks_free(struct vp_stacks *stacks)
 {
 	if (!stacks)
 		return;
-	g_array_unref(stacks->sources);
-	vp_buffer_clear(&stacks->sample);
+	vp_stack_walk_free(stacks->walk);
+	vp_buffer_clear(&stacks->record);
 	g_free(stacks);
 }
 
-static int announce_frame(const struct vp_occasion *o, const struct vp_task *task, uint64_t address,
-			  bool in_kernel, struct vp_error *err)
+/* Returns false for a frame that perf would show wrongly. */
+static bool resolve_frame(const struct vp_stacks *stacks, const struct vp_guest_stack *s,
+			  uint32_t index, struct vp_location *out)
 {
-	if (in_kernel) {
-		const struct vp_region *region =
-			vp_kernel_find(o->machine->boot->kernel, address, o->origin.time);
-		bool settled;
-		return region ? vp_kernel_announce(o, region, address, &settled, err) : 0;
-	}
-	if (!task)
-		return 0;
-	struct vp_mapping mapping = vp_process_find(task->process, address, o->origin.time);
-	const struct vp_symtab *symbols;
-	return mapping.map ? vp_mapping_announce(o, task->process, &mapping, &symbols, err) : 0;
+	uint64_t ip = s->stack.frames[index];
+	vp_resolve_in_thread(stacks->setup.resolver, s->guest, s->stack.tid, s->stack.time, ip,
+			     out);
+	/* A frame pointer that was none gives any value, also one that perf takes for a marker. */
+	return out->boot == s->boot && ip < PERF_CONTEXT_MAX &&
+	       vp_emitter_can_show(stacks->emitter, s->guest, out, ip);
 }
 
-static int put_chain(const struct vp_occasion *o, const struct vp_task *task,
-		     const struct vp_stack *stack, struct vp_buffer *out, struct vp_error *err)
+static int put_chain(struct vp_stacks *stacks, const struct vp_guest_stack *s,
+		     const struct vp_sample *sample, struct vp_error *err)
 {
-	const struct vp_kernel *kernel = o->machine->boot->kernel;
+	struct vp_buffer *out = &stacks->record;
 	size_t start = out->len;
 	vp_buffer_zeros(out, 8);
 	uint64_t context = 0;
-	for (uint32_t i = 0; i < stack->depth; i++) {
-		uint64_t address = stack->frames[i];
-		bool in_kernel = vp_is_kernel_address(kernel, address);
-		/* A frame pointer that was none gives any value, also one that perf takes for a
-		 * marker. */
-		if (address >= PERF_CONTEXT_MAX || vp_in_core_overhang(kernel, address) ||
-		    (in_kernel && context == PERF_CONTEXT_USER))
+	struct vp_location frame;
+	for (uint32_t i = 0; i < s->stack.depth && resolve_frame(stacks, s, i, &frame); i++) {
+		if (frame.in_kernel && context == PERF_CONTEXT_USER)
 			break;
-		if (context != (in_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER)) {
-			context = in_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER;
+		if (context != (frame.in_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER)) {
+			context = frame.in_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER;
 			vp_buffer_le64(out, context);
 		}
-		vp_buffer_le64(out, address);
-		VP_TRY(announce_frame(o, task, address, in_kernel, err));
+		vp_buffer_le64(out, s->stack.frames[i]);
+		VP_TRY(vp_emit_code(stacks->emitter, sample, &frame, err));
 	}
 	vp_store(out->data + start, (out->len - start) / 8 - 1, 8);
 	return 0;
@@ -149,74 +137,42 @@ static void fill_fixed_fields(uint8_t *sample, const struct vp_sample_offsets *a
 			vp_store(sample + fields[i].offset, fields[i].value, 8);
 }
 
-static int write_stack(struct vp_stacks *stacks, struct source *source,
-		       const struct vp_stack *stack, struct vp_error *err)
+static int write_stack(const struct vp_guest_stack *s, void *context, struct vp_error *err)
 {
-	struct vp_injector *inj = stacks->inj;
-	if (vp_in_core_overhang(source->boot->kernel, stack->frames[0]))
+	struct vp_stacks *stacks = context;
+	struct vp_location leaf;
+	if (s->stack.time < stacks->from || !vp_guest_info(s->guest)->pid ||
+	    !resolve_frame(stacks, s, 0, &leaf))
 		return 0;
-	if (!source->vcpu)
-		VP_TRY(vp_vcpu_numbered(inj, source->guest, source->cpu, &source->vcpu, err));
-	struct vp_span same = VP_ALWAYS;
-	const struct vp_task *task = vp_task_by_tid(source->boot, stack->tid, stack->time, &same);
-	struct vp_occasion o = { .inj = inj,
-				 .machine = vp_vm_machine(inj, source->vcpu->vm, source->boot),
-				 .origin = { .time = stack->time,
-					     .cpu = UNKNOWN_CPU,
-					     .pid = task ? task->process->pid : VP_PID_LIMIT,
-					     .tid = task ? task->tid : VP_PID_LIMIT } };
-	VP_TRY(vp_occasion_prepare(&o, stacks->event, source->vcpu, err));
-	if (task)
-		vp_task_announce(&o, task);
-	else
-		vp_stand_in_announce(&o, VP_PID_LIMIT, VP_PID_LIMIT);
+	uint32_t index =
+		vp_timeline_vcpu_of(vp_boot_timeline(s->boot), s->stack.cpu, s->stack.time);
+	struct vp_sample sample = { .event = stacks->event,
+				    .guest = s->guest,
+				    .vcpu_tid = FIRST_MADE_UP_VCPU + index,
+				    .vcpu_index = index,
+				    .origin = { .time = s->stack.time, .cpu = UNKNOWN_CPU } };
+	VP_TRY(vp_emit_task(stacks->emitter, &sample, &leaf, err));
 
 	struct vp_sample_offsets at =
-		vp_sample_offsets_of(vp_header_output_type(inj->header, stacks->event));
-	struct vp_buffer *out = &stacks->sample;
+		vp_sample_offsets_of(vp_header_output_type(stacks->setup.header, stacks->event));
+	struct vp_buffer *out = &stacks->record;
 	out->len = 0;
 	vp_buffer_zeros(out, at.end);
-	fill_fixed_fields(out->data, &at, &o.origin, stack->frames[0], source->boot->stack_period);
-	VP_TRY(put_chain(&o, task, stack, out, err));
-	bool in_kernel = vp_is_kernel_address(source->boot->kernel, stack->frames[0]);
-	vp_store(out->data,
-		 vp_record_header(PERF_RECORD_SAMPLE,
-				  in_kernel ? PERF_RECORD_MISC_GUEST_KERNEL
-					    : PERF_RECORD_MISC_GUEST_USER,
-				  out->len),
-		 8);
-	vp_writer_put_records(inj->writer, out->data, out->len);
-	source->vcpu->vm->tally->stacks++;
+	fill_fixed_fields(out->data, &at, &sample.origin, s->stack.frames[0], s->period);
+	VP_TRY(put_chain(stacks, s, &sample, err));
+	uint16_t cpumode =
+		leaf.in_kernel ? PERF_RECORD_MISC_GUEST_KERNEL : PERF_RECORD_MISC_GUEST_USER;
+	vp_store(out->data, vp_record_header(PERF_RECORD_SAMPLE, cpumode, out->len), 8);
+	vp_writer_put_records(stacks->writer, out->data, out->len);
+	vp_stats_of(stacks->setup.stats, s->guest)->stacks++;
 	return 0;
 }
 
-static int write_source(struct vp_stacks *stacks, struct source *source, struct vp_span due,
-			struct vp_error *err)
+int vp_stacks_write(struct vp_stacks *stacks, struct vp_emitter *emitter, struct vp_writer *writer,
+		    struct vp_span due, struct vp_error *err)
 {
-	struct vp_spool *spool =
-		g_array_index(source->boot->cpus, struct vp_cpu, source->cpu).stacks;
-	for (; source->next_time < due.until && source->block < vp_spool_block_count(spool);
-	     source->block++, source->offset = 0) {
-		struct vp_cursor c = vp_spool_block(spool, source->block);
-		size_t size = c.left;
-		vp_cursor_bytes(&c, source->offset);
-		for (struct vp_stack stack; c.left && vp_stack_decode(&c, &stack);
-		     source->offset = size - c.left) {
-			source->next_time = stack.time;
-			if (stack.time >= due.until)
-				return 0;
-			if (stack.time >= due.from)
-				VP_TRY(write_stack(stacks, source, &stack, err));
-		}
-	}
-	return 0;
-}
-
-int vp_stacks_write(struct vp_stacks *stacks, uint64_t recording_start, struct vp_error *err)
-{
-	struct vp_span due = { recording_start, vp_add_sat(stacks->inj->rounds.newest, 1) };
-	for (guint i = 0; i < stacks->sources->len; i++)
-		VP_TRY(write_source(stacks, &g_array_index(stacks->sources, struct source, i), due,
-				    err));
-	return 0;
+	stacks->emitter = emitter;
+	stacks->writer = writer;
+	stacks->from = due.from;
+	return vp_stack_walk_on(stacks->walk, due.until, write_stack, stacks, err);
 }

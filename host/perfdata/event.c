@@ -170,6 +170,17 @@ bool vp_sample_count_at(const struct vp_event *event, const struct vp_record *sa
 	return index < members && !c.overrun;
 }
 
+bool vp_sample_raw(const struct vp_event *event, const struct vp_record *sample,
+		   struct vp_cursor *raw)
+{
+	struct vp_sample_parts parts;
+	if (!vp_sample_split(event, sample, &parts))
+		return false;
+	*raw = vp_cursor_over(sample->data + parts.raw, parts.raw_end - parts.raw);
+	vp_cursor_le32(raw);
+	return true;
+}
+
 bool vp_event_is_clock(const struct vp_event *event)
 {
 	return event->attr.type == PERF_TYPE_SOFTWARE &&

@@ -64,6 +64,9 @@ void vp_trailer_put(uint64_t sample_type, const struct vp_origin *origin, struct
 /* Finds the variable parts of a sample. Returns false if it is shorter than its fields claim. */
 bool vp_sample_split(const struct vp_event *event, const struct vp_record *sample,
 		     struct vp_sample_parts *parts);
+/* Gives the raw data of a tracepoint's sample. Returns false as vp_sample_split() does. */
+bool vp_sample_raw(const struct vp_event *event, const struct vp_record *sample,
+		   struct vp_cursor *raw);
 /* Gives the id and the value of one of the counters that a sample with PERF_SAMPLE_READ holds.
  * Returns false if it holds none with that index. */
 bool vp_sample_count_at(const struct vp_event *event, const struct vp_record *sample,

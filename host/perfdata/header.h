@@ -21,6 +21,7 @@ struct vp_header {
 	bool from_pipe;
 	bool has_guest_ids;   /* guests were injected before */
 	bool adds_identifier; /* the output has PERF_SAMPLE_IDENTIFIER and the input does not */
+	bool adds_call_chain; /* likewise, for any event that lacks PERF_SAMPLE_CALLCHAIN */
 	uint64_t highest_id;
 	GHashTable *owners;
 	struct vp_id_owner recent[VP_ID_CACHE_SIZE];
@@ -73,7 +74,8 @@ static inline const struct vp_id_owner *vp_header_owner(struct vp_header *h,
 static inline uint64_t vp_header_output_type(const struct vp_header *h,
 					     const struct vp_event *event)
 {
-	return event->attr.sample_type | (h->adds_identifier ? PERF_SAMPLE_IDENTIFIER : 0);
+	return event->attr.sample_type | (h->adds_identifier ? PERF_SAMPLE_IDENTIFIER : 0) |
+	       (h->adds_call_chain ? PERF_SAMPLE_CALLCHAIN : 0);
 }
 
 /* Takes the next entry of a BUILD_ID feature; `record` is that entry as stored. */

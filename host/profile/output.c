@@ -137,9 +137,9 @@ int vp_output_open(const char *path, enum vp_layout layout, struct vp_output **o
 {
 	struct vp_output *o = g_new0(struct vp_output, 1);
 	o->fd = -1;
-	o->layout = !path ? VP_LAYOUT_NOWHERE : vp_is_stream(path) ? VP_LAYOUT_STREAM : layout;
-	o->path = vp_path_without_slash(path ? path : "");
-	int r = path ? create(o, err) : 0;
+	o->layout = vp_is_stream(path) ? VP_LAYOUT_STREAM : layout;
+	o->path = vp_path_without_slash(path);
+	int r = create(o, err);
 	if (r < 0)
 		vp_output_free(o);
 	else

@@ -7,7 +7,6 @@ enum vp_layout {
 	VP_LAYOUT_DIRECTORY,
 	VP_LAYOUT_FILE,
 	VP_LAYOUT_STREAM,
-	VP_LAYOUT_NOWHERE,
 };
 
 struct vp_output {
@@ -33,13 +32,12 @@ static inline uint32_t vp_vmm_pid_of(uint32_t machine_pid)
 
 /* Returns whether `name` is that of a sidecar file, which a profile may hold beside its data. */
 bool vp_is_sidecar(const char *name);
-#define vp_is_companion vp_is_sidecar
 
 /* Fails if a profile cannot be written to `path`, or if that would delete `input` or anything that
  * is no profile. Call it before any work, once for each input. `input` may be NULL. */
 int vp_output_check(const char *path, const char *input, struct vp_error *err);
 /* Starts a profile, which the caller frees. "-", devices and pipes are streams whatever `layout`
- * says. A NULL path discards everything. */
+ * says. */
 int vp_output_open(const char *path, enum vp_layout layout, struct vp_output **out,
 		   struct vp_error *err);
 /* Moves the profile into place. What was there becomes PATH.old. */

@@ -202,22 +202,8 @@ int vp_collector_drain(struct vp_collector *c, struct vp_error *err)
 	return vp_capture_close(c->capture, err);
 }
 
-static void fetch_wanted_files(struct vp_collector *c, uint32_t vm, const struct vp_guest *guest)
+int vp_collector_finish(struct vp_collector *c, struct vp_error *err)
 {
-	VP_EACH(const struct vp_boot, boot, guest->boots)
-		VP_EACH(const struct vp_file, file, boot->files)
-			if (file->wanted && file->agent_id && file->kind != VP_FILE_GONE)
-				vp_collector_fetch(c, &(struct vp_fetch_request){
-							      .vm = vm,
-							      .connection = VP_PRESENT_CONNECTION,
-							      .file = file->agent_id });
-}
-
-int vp_collector_finish(struct vp_collector *c, const struct vp_guests *guests,
-			struct vp_error *err)
-{
-	for (guint i = 0; guests && i < guests->list->len; i++)
-		fetch_wanted_files(c, i + 1, guests->list->pdata[i]);
 	int r = vp_collector_drain(c, err);
 	await(c, VP_STAGE_DONE, VP_FOREVER);
 	bool in_use = false;

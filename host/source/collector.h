@@ -1,7 +1,6 @@
 /* Captures from all VMs at once, so that none of them can hold up the others. */
 #pragma once
 
-#include "host/guest/guest.h"
 #include "host/source/source.h"
 
 struct vp_collector;
@@ -23,6 +22,5 @@ void vp_collector_stop(struct vp_collector *c);
  * can take seconds, so the caller does well to use the capture before it finishes the collector. */
 int vp_collector_drain(struct vp_collector *c, struct vp_error *err);
 /* Drains the collector unless that is done, waits until every guest is as it was, and frees the
- * collector. The files that are wanted in `guests`, which may be NULL, are fetched too. */
-int vp_collector_finish(struct vp_collector *c, const struct vp_guests *guests,
-			struct vp_error *err);
+ * collector. */
+int vp_collector_finish(struct vp_collector *c, struct vp_error *err);

@@ -40,8 +40,7 @@ void vp_fetch_queue_free(struct vp_fetch_queue *queue)
 void vp_fetch_queue_put(struct vp_fetch_queue *queue, const struct vp_fetch_request *request)
 {
 	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&queue->lock);
-	if (request->connection != queue->connection &&
-	    request->connection != VP_PRESENT_CONNECTION)
+	if (request->connection != queue->connection)
 		return;
 	struct entry *entry = g_hash_table_lookup(queue->by_file, GUINT_TO_POINTER(request->file));
 	if (entry) {

@@ -3,8 +3,6 @@
 
 #include "host/base/base.h"
 
-#define VP_PRESENT_CONNECTION UINT32_MAX
-
 struct vp_fetch_request {
 	uint32_t vm;	     /* its number in the capture */
 	uint32_t connection; /* 1 for that VM's first WELCOME in the capture, and so on */

@@ -33,15 +33,16 @@ def reboot(agent):
 
 def fall_silent(agent):
     agent.beats = False
-    time.sleep(6)
+    agent.tell()
 
 
+# What happens, and the names afterwards with a clock in common and without one.
 CHANGES = {
-    "nothing": (lambda agent: agent.tell(*p.snapshot(examples.kallsyms(), now())), NAMES),
-    "a module": (swap_module, [NAMES[0], UNKNOWN, NAMES[2]]),
-    "a BPF program": (swap_bpf, [*NAMES[:2], UNKNOWN]),
-    "the boot": (reboot, [UNKNOWN] * 3),
-    "that the guest answers": (fall_silent, [UNKNOWN] * 3),
+    "nothing": (lambda agent: agent.tell(*p.snapshot(examples.kallsyms(), now())), NAMES, NAMES),
+    "a module": (swap_module, [NAMES[0], "other_first", NAMES[2]], [NAMES[0], UNKNOWN, NAMES[2]]),
+    "a BPF program": (swap_bpf, [*NAMES[:2], "new"], [*NAMES[:2], UNKNOWN]),
+    "the boot": (reboot, ["new_startup_64", *NAMES[1:]], [UNKNOWN] * 3),
+    "that the guest answers": (fall_silent, [UNKNOWN] * 3, [UNKNOWN] * 3),
 }
 
 
@@ -57,7 +58,9 @@ def add_samples(recording):
 def test_names_are_right_or_absent_after_a_change_of(tool, change, clock):
     agent = FakeAgent("web.sock")
     agent.beats = True
-    process = tool.start("inject --socket web.sock,100 -i - -o -", stdin=subprocess.PIPE)
+    # Only a guest that is meant to miss its deadline may do so on a busy machine.
+    timeout = 10 if change == "that the guest answers" else 200
+    process = tool.start(f"inject --socket web.sock,100 -i - -o - --timeout {timeout}", stdin=subprocess.PIPE)
     recording = perfdata.Recording(clock=clock)
     add_samples(recording)
     first_half = recording.as_pipe()
@@ -66,7 +69,8 @@ def test_names_are_right_or_absent_after_a_change_of(tool, change, clock):
     seen = b""
     while b"_burn" not in seen:
         seen += process.stdout.raw.read(1 << 16) or pytest.fail("it ended early")
-    act, names = CHANGES[change]
+    act, *expected = CHANGES[change]
+    names = expected[not clock]
     act(agent)
     add_samples(recording)
     done = tool.finish(process, data=recording.as_pipe()[len(first_half) :])
@@ -88,4 +92,4 @@ def test_a_long_run_shows_its_progress_on_a_terminal(tool):
     shown = os.read(screen, 1 << 16)
     os.close(terminal)
     os.close(screen)
-    assert b" MB, " in shown.split(b"\r")[1]
+    assert b" of 13.7 MB" in shown.split(b"\r")[1]

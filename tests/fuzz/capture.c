@@ -1,23 +1,26 @@
-#include "host/guest/attribute.h"
-#include "host/guest/capture_load.h"
-#include "host/guest/watch.h"
-#include "host/inject/minimal_elf.h"
+#include "host/capture/decoder.h"
+#include "host/resolve/resolver.h"
+#include "host/symbols/minimal_elf.h"
 #include "tests/fuzz/fuzz.h"
 
-static void question(struct vp_boot *boot)
+static void question(const struct vp_model *model, const struct vp_guest *guest)
 {
-	vp_boot_want_files_that_ran(boot);
-	for (uint64_t time = 0; time < 4000; time += 500) {
-		struct vp_attribution a = vp_attribute(boot, 0, time, 0x401000, false);
-		if (a.task && a.task->name)
-			assert_harmless(a.task->name);
-		vp_kernel_find(boot->kernel, 0xffffffffc0001000, time);
+	VP_AUTO(vp_resolver_freep)
+	struct vp_resolver *resolver = vp_resolver_new(model, &(struct vp_resolver_options){ 0 });
+	struct vp_vcpu *vcpu = vp_resolver_add_vcpu(resolver, guest, 0);
+	for (uint64_t time = 0; time < 4000; time += 250) {
+		struct vp_location l;
+		vp_resolve(vcpu, time, time % 500 ? 0x401000 : 0xffffffffc0001000, &l);
+		assert_harmless(l.task ? l.task->name : "");
+		assert_harmless(l.function ? l.function : "");
 	}
-	VP_EACH(const struct vp_file, file, boot->files) {
-		VP_AUTO_BUFFER elf = { 0 };
-		assert_harmless(file->path);
-		if (file->symbols)
-			vp_minimal_elf(file->symbols, 0, &elf);
+	VP_EACH(const struct vp_boot, boot, vp_guest_boots(guest)) {
+		VP_EACH(const struct vp_dso, dso, vp_dsos_list(vp_boot_dsos(boot))) {
+			VP_AUTO_BUFFER elf = { 0 };
+			assert_harmless(dso->path);
+			if (dso->symbols)
+				vp_minimal_elf(dso->symbols->table, 0, &elf);
+		}
 	}
 }
 
@@ -37,20 +40,27 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 							 .stored_len = len });
 	}
 	VP_AUTO(memory_file_close) struct memory_file file = memory_file_of(bytes.data, bytes.len);
-	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
-	const struct vp_load_options options = { .timebase = { .known = size % 4,
-							       .clock = CLOCK_MONOTONIC_RAW },
-						 .keep_kallsyms = true };
+	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
+	const struct vp_decoder_options options = { .timebase = { .known = size % 4,
+								  .clock = CLOCK_MONOTONIC_RAW },
+						    .keep_kallsyms = true };
 	struct vp_error err;
 	const struct vp_capture_input input = { file.fd, "input" };
-	g_assert(vp_capture_load(&input, 1, &options, guests, &err) == 0);
-	VP_AUTO(vp_watch_freep)
-	struct vp_watch *watch = vp_watch_new(&input, guests, &options.timebase, VP_SECOND);
-	g_assert(vp_watch_update(watch, &err) == 0);
-	VP_EACH(const struct vp_guest, guest, guests->list) {
-		assert_harmless(guest->name);
-		VP_EACH(struct vp_boot, boot, guest->boots)
-			question(boot);
+	VP_AUTO(vp_decoder_freep) struct vp_decoder *decoder = vp_decoder_new(model, &options);
+	VP_AUTO(vp_capture_reader_freep)
+	struct vp_capture_reader *reader = vp_capture_reader_new(&input);
+	g_assert(vp_decoder_read(decoder, reader, &err) == 0);
+	/* As a live capture, then pruned, and then as a finished one. */
+	vp_decoder_catch_up(decoder, 0);
+	for (uint64_t step = 0; step < 3; step++) {
+		VP_EACH(const struct vp_guest, guest, vp_model_guests(model)) {
+			assert_harmless(vp_guest_info(guest)->name);
+			question(model, guest);
+		}
+		if (step)
+			vp_decoder_end(decoder);
+		else
+			vp_model_prune(model, size % 3 * 1000);
 	}
 	return 0;
 }

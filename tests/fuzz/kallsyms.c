@@ -1,6 +1,6 @@
 #include "common/perf_map.h"
-#include "host/guest/copied_kernel.h"
-#include "host/guest/kernel.h"
+#include "host/import/copied_kernel.h"
+#include "host/model/kernel.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check(const struct vp_symtab *t)
@@ -24,11 +24,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (vp_copied_kernel_load(&files, &(struct vp_kernel_hints){ 0 }, &snapshot, &err) == 0) {
 		struct vp_kernel *kernel = vp_kernel_new();
 		vp_kernel_apply(kernel, snapshot, (struct vp_span){ 0, 0 });
-		vp_kernel_finish(kernel, true);
-		VP_EACH(const struct vp_region, region, kernel->regions)
-			check(region->symbols);
-		if (kernel->core)
-			check(kernel->core->symbols);
+		g_autoptr(GPtrArray) regions = vp_kernel_regions(kernel);
+		VP_EACH(const struct vp_region, region, regions)
+			if (region->symbols)
+				check(region->symbols);
+		if (vp_kernel_core(kernel))
+			check(vp_kernel_core(kernel)->symbols);
 		vp_kernel_free(kernel);
 	}
 	g_autofree char *text = g_strndup(size ? (const char *)data : "", size);

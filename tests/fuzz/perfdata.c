@@ -10,16 +10,16 @@ const char *__lsan_default_suppressions(void) /* NOLINT */
 	return "leak:libtraceevent.so";
 }
 
-static int inject(const char *input, const char *output, enum vp_layout layout, bool compress)
+static int inject(const char *input, bool compress)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
-	VP_AUTO(vp_tally_freep) struct vp_tally *tally = NULL;
+	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
+	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
 	struct vp_error err;
 	VP_TRY(vp_reader_open(input, &reader, &err));
-	return vp_inject(reader, guests,
-			 &(struct vp_inject_options){ output, layout, compress, NULL, NULL },
-			 &tally, &err);
+	return vp_inject(reader, model,
+			 &(struct vp_inject_options){ .output = "/dev/null", .compress = compress },
+			 stats, &err);
 }
 
 static void summarise(const char *input)
@@ -34,20 +34,17 @@ static void summarise(const char *input)
 
 static void read_as_guest_data(char *input)
 {
-	VP_AUTO(vp_guests_freep) struct vp_guests *guests = vp_guests_new();
-	struct vp_guest *guest = vp_guests_add(guests, 1, NULL);
+	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
+	struct vp_guest *guest = vp_model_add_guest(model, 1, NULL);
 	struct vp_error err;
 	vp_guest_data_load(&(struct vp_guest_data){ input, 1, -5, 1 }, &(struct vp_time_conv){ 0 },
-			   guest, vp_guest_add_boot(guests, guest), &err);
+			   guest, vp_guest_add_boot(guest), &err);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	VP_AUTO(memory_file_close) struct memory_file file = memory_file_of(data, size);
-	if (size % 2)
-		inject(file.path, NULL, VP_LAYOUT_NOWHERE, false);
-	else
-		inject(file.path, "/dev/null", VP_LAYOUT_STREAM, size % 16 == 2);
+	inject(file.path, size % 16 == 2);
 	summarise(file.path);
 	read_as_guest_data(file.path);
 	return 0;

@@ -32,7 +32,10 @@ def frames(name):
 @pytest.mark.usefixtures("_recorded")
 def test_a_capture_gives_the_names_that_it_gave_then(tool):
     tool("inject -i raw.data -o out --capture guest.capture")
-    assert judge.samples("out") == judge.samples("profile", portable=True)
+    # That release showed a guest's idle task as the host's.
+    then = judge.samples("profile", portable=True)
+    then = [s._replace(comm="plain/swapper") if s.machine and s.comm == "swapper" else s for s in then]
+    assert judge.samples("out") == then
     assert {"spin_alpha", "chain_inner"} <= set(judge.names("out"))
 
 

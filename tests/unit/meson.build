@@ -1,6 +1,6 @@
 cmocka = dependency('cmocka', required: false, disabler: true)
 
-programs = ['symbols', 'timeline', 'wire']
+programs = ['wire']
 # The folders mirror the source's. Each lists its programs in `units`.
 foreach folder : [
   'common',
@@ -8,12 +8,15 @@ foreach folder : [
   'base',
   'perfdata',
   'profile',
-  'capture',
   'model',
-  'guest',
+  'symbols',
+  'capture',
+  'import',
+  'resolve',
   'vm',
   'source',
   'inject',
+  'live',
   'report',
   'doctor',
   'cli',

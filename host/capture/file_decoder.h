@@ -1,0 +1,23 @@
+/* Puts the SYMBOLS, BINARY and FETCHED messages of a file together. Only guest_decoder.c uses it.
+ */
+#pragma once
+
+#include "host/model/model.h"
+
+/* Zero-initialise it. */
+struct vp_file_decoder {
+	struct vp_buffer symbols;
+	struct vp_spool *content;
+	bool symbols_are_too_long, content_is_too_long;
+};
+
+/* Forgets half a file. */
+void vp_file_decoder_clear(struct vp_file_decoder *d);
+/* Takes a SYMBOLS message. */
+void vp_file_decoder_add_symbols(struct vp_file_decoder *d, struct vp_cursor payload);
+/* Takes a BINARY message. */
+void vp_file_decoder_add_content(struct vp_file_decoder *d, struct vp_cursor payload,
+				 struct vp_model *model, const struct vp_boot *boot);
+/* Takes a FETCHED message, and gives its file what has come. Returns false if that is malformed. */
+bool vp_file_decoder_apply(struct vp_file_decoder *d, struct vp_cursor payload,
+			   struct vp_model *model, struct vp_guest *guest, struct vp_boot *boot);

@@ -1,0 +1,550 @@
+#include "host/capture/guest_decoder.h"
+
+#include "host/capture/file_decoder.h"
+#include "host/capture/kernel_decoder.h"
+
+/* A time is mapped best between two clock pairs, so messages wait for the next pair, up to this. */
+#define MAX_DEFERRED_BYTES (512U << 10)
+#define MAX_STACK_PERIODS 64
+
+struct vp_guest_decoder {
+	const struct vp_capture_context *context;
+	struct vp_guest *guest;
+	struct vp_dso_handle handle; /* of the last file that was announced */
+	bool is_rejected;
+
+	/* Of the present connection. */
+	struct vp_boot *boot;	   /* NULL if there is none */
+	struct vp_welcome welcome; /* without its strings */
+	uint64_t heard;		   /* everything before this time has been applied */
+	bool has_started, ended_well;
+	struct vp_buffer deferred; /* type, length and payload of each message */
+	GArray *stack_periods;
+	struct vp_kernel_decoder kernel;
+	struct vp_file_decoder files;
+};
+
+struct vp_guest_decoder *vp_guest_decoder_new(const struct vp_capture_context *context,
+					      struct vp_guest *guest)
+{
+	struct vp_guest_decoder *d = g_new0(struct vp_guest_decoder, 1);
+	d->context = context;
+	d->guest = guest;
+	d->stack_periods = g_array_new(FALSE, FALSE, sizeof(struct vp_stack_period));
+	return d;
+}
+
+static void forget_connection(struct vp_guest_decoder *d)
+{
+	d->boot = NULL;
+	d->heard = 0;
+	d->has_started = d->ended_well = false;
+	vp_buffer_clear(&d->deferred);
+	g_array_set_size(d->stack_periods, 0);
+	vp_kernel_decoder_clear(&d->kernel);
+	vp_file_decoder_clear(&d->files);
+}
+
+void vp_guest_decoder_free(struct vp_guest_decoder *d)
+{
+	forget_connection(d);
+	g_array_unref(d->stack_periods);
+	g_free(d);
+}
+
+struct vp_guest *vp_guest_decoder_guest(const struct vp_guest_decoder *d)
+{
+	return d->guest;
+}
+
+void vp_guest_decoder_begin(struct vp_guest_decoder *d, uint32_t number)
+{
+	d->handle = (struct vp_dso_handle){ .vm = number };
+	/* This capture may get what an earlier one could not. */
+	const struct vp_boot *boot = vp_guest_last_boot(d->guest);
+	if (!d->is_rejected && (!boot || !vp_kernel_core(vp_boot_kernel(boot))))
+		vp_guest_clear_problem(d->guest);
+}
+
+void vp_guest_decoder_reject(struct vp_guest_decoder *d, const char *why)
+{
+	if (d->is_rejected)
+		return;
+	d->is_rejected = true;
+	vp_guest_add_problem(d->guest, VP_PROBLEM_SYMBOLS, "%s", why);
+	VP_EACH(const struct vp_boot, boot, vp_guest_boots(d->guest))
+		vp_boot_info(boot)->is_rejected = true;
+	vp_guest_info(d->guest)->known.until = VP_FOREVER;
+	d->boot = NULL;
+}
+
+static void reject_malformed(struct vp_guest_decoder *d, const char *message)
+{
+	g_autofree char *why =
+		g_strdup_printf("it was dropped: it sent a malformed %s message", message);
+	vp_guest_decoder_reject(d, why);
+}
+
+static uint64_t host_time(const struct vp_guest_decoder *d, uint64_t guest_time)
+{
+	return vp_clock_map(vp_boot_clock(d->boot), guest_time);
+}
+
+/* perf's default clock keeps only roughly in step with the raw one. */
+static uint64_t slack(const struct vp_guest_decoder *d)
+{
+	return d->context->options.timebase.known ? 0 : 5 * VP_SECOND + d->context->now.raw / 1000;
+}
+
+static void hear(struct vp_guest_decoder *d, uint64_t time)
+{
+	struct vp_span *watched = &vp_boot_info(d->boot)->watched;
+	d->heard = MAX(d->heard, time);
+	vp_boot_apply_events(d->boot, d->heard);
+	if (d->context->is_foreign)
+		return;
+	if (!watched->until)
+		watched->from = d->heard;
+	watched->until = MAX(watched->until, MAX(d->heard, 1));
+}
+
+static bool apply_welcome(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	(void)c;
+	hear(d, host_time(d, d->welcome.now));
+	return true;
+}
+
+static bool apply_heartbeat(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	struct vp_heartbeat beat;
+	if (!vp_heartbeat_decode(&c, &beat))
+		return false;
+	uint64_t time = host_time(d, beat.time);
+	hear(d, time);
+	if (beat.flags & VP_HEARTBEAT_SAME_KERNEL)
+		vp_kernel_confirm(vp_boot_kernel(d->boot), time);
+	d->has_started = true;
+	d->ended_well = beat.flags & VP_HEARTBEAT_LAST;
+	return true;
+}
+
+static bool apply_started(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	struct vp_boot_info *info = vp_boot_info(d->boot);
+	struct vp_started started;
+	vp_started_decode(&c, &started);
+	d->has_started = true;
+	if (!(started.flags & VP_START_TASKS) || d->context->is_foreign)
+		return true;
+	if (!info->is_timed) {
+		vp_guest_add_problem(
+			d->guest, VP_PROBLEM_TASKS,
+			"the recording has no clock to join the guest's on; give 'perf "
+			"record' the option -k CLOCK_MONOTONIC_RAW");
+	} else if (!vp_clock_is_empty(vp_boot_clock(d->boot))) {
+		vp_timeline_set_cpus(vp_boot_timeline(d->boot), d->welcome.cpus);
+		info->stack_period = MAX(info->stack_period, started.stack_period);
+		const struct vp_stack_period first = { 0, started.stack_period };
+		if (d->stack_periods->len < MAX_STACK_PERIODS)
+			g_array_prepend_val(d->stack_periods, first);
+	}
+	return true;
+}
+
+static bool apply_tasks(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	for (struct vp_task_event event; c.left;) {
+		if (!vp_task_event_decode(&c, &event))
+			return false;
+		event.time = host_time(d, event.time);
+		vp_boot_add_event(d->boot, &event,
+				  vp_dsos_numbered(vp_boot_dsos(d->boot), event.file));
+	}
+	return true;
+}
+
+static bool apply_switches(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	uint64_t cpu;
+	if (!vp_switches_cpu_decode(&c, &cpu))
+		return false;
+	for (struct vp_switch next = { 0 }; c.left;) {
+		if (!vp_switch_decode(&c, &next))
+			return false;
+		vp_timeline_add_switch(vp_boot_timeline(d->boot), cpu, host_time(d, next.time),
+				       next.tid);
+	}
+	return true;
+}
+
+static bool apply_stack_period(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	struct vp_stack_period change;
+	if (!vp_stack_period_decode(&c, &change))
+		return false;
+	if (d->stack_periods->len >= MAX_STACK_PERIODS)
+		g_array_remove_index(d->stack_periods, 0);
+	g_array_append_val(d->stack_periods, change);
+	return true;
+}
+
+static bool apply_stacks(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	const struct vp_stack_period *periods = (void *)d->stack_periods->data;
+	for (struct vp_stack stack; c.left;) {
+		if (!vp_stack_decode(&c, &stack))
+			return false;
+		size_t earlier = vp_upper_bound(periods, d->stack_periods->len, sizeof(*periods),
+						stack.time);
+		stack.time = host_time(d, stack.time);
+		if (earlier && periods[earlier - 1].period)
+			vp_timeline_add_stack(vp_boot_timeline(d->boot), &stack,
+					      periods[earlier - 1].period);
+	}
+	return true;
+}
+
+static int by_apic_id(const void *a, const void *b)
+{
+	return vp_compare(((const struct vp_cpu_report *)a)->apic_id,
+			  ((const struct vp_cpu_report *)b)->apic_id);
+}
+
+/* APIC ids rise with the VMM's index, so with all vCPUs in view their rank gives the index. */
+static void index_by_apic_id(GArray *cpus, const GArray *vcpu_tids)
+{
+	g_autoptr(GArray) indexes = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+	for (uint32_t index = 0; index < vcpu_tids->len; index++)
+		if (g_array_index(vcpu_tids, uint32_t, index))
+			g_array_append_val(indexes, index);
+	g_array_sort(cpus, by_apic_id);
+	struct vp_cpu_report *sorted = &g_array_index(cpus, struct vp_cpu_report, 0);
+	if (indexes->len != cpus->len || sorted[cpus->len - 1].apic_id == VP_CPU_ID_UNKNOWN)
+		return;
+	for (guint i = 0; i < cpus->len; i++)
+		sorted[i].firmware_index = g_array_index(indexes, uint32_t, i);
+}
+
+static bool apply_cpus(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	g_autoptr(GArray) cpus = g_array_new(FALSE, FALSE, sizeof(struct vp_cpu_report));
+	bool has_indexes = false;
+	for (struct vp_cpu_report cpu; c.left && cpus->len < VP_MAX_CPUS;) {
+		if (!vp_cpu_report_decode(&c, &cpu))
+			return false;
+		has_indexes |= cpu.firmware_index != VP_CPU_ID_UNKNOWN;
+		g_array_append_val(cpus, cpu);
+	}
+	if (cpus->len && !has_indexes)
+		index_by_apic_id(cpus, vp_guest_info(d->guest)->vcpu_tids);
+	struct vp_timeline *timeline = vp_boot_timeline(d->boot);
+	uint64_t from = vp_timeline_cpus(timeline) ? d->heard : 0;
+	for (guint i = 0; i < cpus->len; i++) {
+		const struct vp_cpu_report *cpu = &g_array_index(cpus, struct vp_cpu_report, i);
+		vp_timeline_number_vcpu(timeline, cpu->firmware_index, cpu->cpu, from);
+		if (vp_timeline_cpus(timeline))
+			vp_timeline_set_cpus(timeline, cpu->cpu + 1);
+	}
+	return true;
+}
+
+static bool apply_kallsyms(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	vp_kernel_decoder_add_text(&d->kernel, c);
+	return true;
+}
+
+static bool apply_kernel(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	return vp_kernel_decoder_apply(&d->kernel, c, d->guest, d->boot,
+				       d->context->options.keep_kallsyms);
+}
+
+static bool apply_file(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	struct vp_file_report file;
+	if (!vp_file_report_decode(&c, &file) || file.number != ++d->handle.file)
+		return false;
+	if (!vp_dsos_add(vp_boot_dsos(d->boot), MIN(file.kind, VP_FILE_GONE), file.path, &file.id,
+			 d->handle))
+		vp_guest_add_problem(
+			d->guest, VP_PROBLEM_TASKS,
+			"it is past the limit of %d files, so code in later ones stays "
+			"unnamed; record for a shorter time",
+			VP_MAX_FILES);
+	return true;
+}
+
+static bool apply_released(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	struct vp_dsos *dsos = vp_boot_dsos(d->boot);
+	for (uint32_t file; c.left;) {
+		if (!vp_released_decode(&c, &file))
+			return false;
+		struct vp_dso *dso = vp_dsos_numbered(dsos, file);
+		if (dso)
+			vp_dsos_release(dsos, dso, d->heard);
+	}
+	return true;
+}
+
+static bool apply_symbols(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	vp_file_decoder_add_symbols(&d->files, c);
+	return true;
+}
+
+static bool apply_binary(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	vp_file_decoder_add_content(&d->files, c, d->context->model, d->boot);
+	return true;
+}
+
+static bool apply_fetched(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	return vp_file_decoder_apply(&d->files, c, d->context->model, d->guest, d->boot);
+}
+
+static bool apply_stopped(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	return vp_agent_cost_decode(&c, &vp_guest_info(d->guest)->cost);
+}
+
+static bool apply_notice(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	const char *text;
+	vp_notice_decode(&c, &text);
+	vp_guest_add_problem(d->guest, VP_PROBLEM_TASKS, "the agent says: %.400s", text);
+	return true;
+}
+
+enum order {
+	AT_ONCE,  /* it has no time, and no message with one depends on its absence */
+	DEFERRED, /* until the next clock pair */
+	IN_TURN,  /* at once, but after all that is deferred */
+};
+
+static const struct message {
+	const char *name;
+	bool (*apply)(struct vp_guest_decoder *d, struct vp_cursor payload);
+	enum order order;
+} messages[VP_MSG_AGENT_END - VP_MSG_WELCOME] = {
+#define MESSAGE(name, apply, order) [VP_MSG_##name - VP_MSG_WELCOME] = { #name, apply, order }
+	MESSAGE(WELCOME, apply_welcome, DEFERRED),
+	MESSAGE(KALLSYMS, apply_kallsyms, AT_ONCE),
+	MESSAGE(KERNEL, apply_kernel, IN_TURN),
+	MESSAGE(STARTED, apply_started, DEFERRED),
+	MESSAGE(HEARTBEAT, apply_heartbeat, DEFERRED),
+	MESSAGE(TASKS, apply_tasks, DEFERRED),
+	MESSAGE(SWITCHES, apply_switches, DEFERRED),
+	MESSAGE(STACKS, apply_stacks, DEFERRED),
+	MESSAGE(FILE, apply_file, AT_ONCE),
+	MESSAGE(SYMBOLS, apply_symbols, AT_ONCE),
+	MESSAGE(BINARY, apply_binary, AT_ONCE),
+	MESSAGE(FETCHED, apply_fetched, AT_ONCE),
+	MESSAGE(STOPPED, apply_stopped, IN_TURN),
+	MESSAGE(NOTICE, apply_notice, AT_ONCE),
+	MESSAGE(CPUS, apply_cpus, DEFERRED),
+	MESSAGE(RELEASED, apply_released, DEFERRED),
+	MESSAGE(STACK_PERIOD, apply_stack_period, DEFERRED),
+#undef MESSAGE
+};
+
+static void say_what_overflowed(struct vp_guest_decoder *d)
+{
+	if (vp_boot_overflowed(d->boot))
+		vp_guest_add_problem(
+			d->guest, VP_PROBLEM_TASKS,
+			"it is past the limit of %d threads, processes and maps, so its "
+			"later processes stay unnamed; record for a shorter time",
+			VP_MAX_TASK_OBJECTS);
+	if (vp_kernel_overflowed(vp_boot_kernel(d->boot)))
+		vp_guest_add_problem(
+			d->guest, VP_PROBLEM_TASKS,
+			"it is past the limit of %d modules and BPF programs, so later "
+			"ones stay unnamed; record for a shorter time",
+			VP_MAX_REGIONS);
+}
+
+static void apply(struct vp_guest_decoder *d, const struct message *message,
+		  struct vp_cursor payload)
+{
+	if (d->boot && !message->apply(d, payload))
+		reject_malformed(d, message->name);
+}
+
+static void apply_deferred(struct vp_guest_decoder *d)
+{
+	if (!d->deferred.len)
+		return;
+	for (struct vp_cursor c = vp_buffer_cursor(&d->deferred); c.left;) {
+		const struct message *message = &messages[vp_cursor_u8(&c)];
+		uint32_t len = vp_cursor_le32(&c);
+		apply(d, message, vp_cursor_over(vp_cursor_bytes(&c, len), len));
+	}
+	d->deferred.len = 0;
+	if (d->boot)
+		say_what_overflowed(d);
+}
+
+static void disconnect(struct vp_guest_decoder *d)
+{
+	apply_deferred(d);
+	if (d->boot) {
+		vp_boot_stop_following(d->boot, d->heard);
+		vp_dsos_release_all(vp_boot_dsos(d->boot), d->heard);
+		/* A capture that ended in order is taken to hold afterwards too. */
+		struct vp_boot_info *info = vp_boot_info(d->boot);
+		if (!d->ended_well && !d->context->is_foreign)
+			info->life.until = vp_add_sat(info->watched.until, slack(d));
+	}
+	forget_connection(d);
+	vp_guest_info(d->guest)->known.until = VP_FOREVER;
+}
+
+static struct vp_boot *find_boot(const struct vp_guest_decoder *d, const char *boot_id)
+{
+	VP_EACH(struct vp_boot, boot, vp_guest_boots(d->guest))
+		if (!g_strcmp0(vp_boot_info(boot)->boot_id, boot_id))
+			return boot;
+	return NULL;
+}
+
+static struct vp_boot *add_boot(struct vp_guest_decoder *d, const struct vp_welcome *welcome)
+{
+	struct vp_boot *boot = vp_guest_add_boot(d->guest);
+	if (!boot) {
+		vp_guest_add_problem(d->guest, VP_PROBLEM_SYMBOLS,
+				     "it is past the limit of %d boots, so later ones stay unnamed",
+				     VP_MAX_BOOTS);
+		return NULL;
+	}
+	struct vp_boot_info *info = vp_boot_info(boot);
+	info->boot_id = vp_printable(welcome->boot_id, VP_MAX_ID);
+	info->release = vp_printable(welcome->release, VP_MAX_ID);
+	info->arch = vp_printable(welcome->arch, VP_MAX_ID);
+	/* While a guest boots, modules come and go at the same addresses. */
+	if (vp_guest_info(d->guest)->boots_seen > 1)
+		vp_kernel_distrust_past(vp_boot_kernel(boot));
+	return boot;
+}
+
+/* Without a clock in common, a sample cannot be given to one of several boots. */
+static void check_boots_can_be_told_apart(struct vp_guest_decoder *d)
+{
+	if (vp_guest_info(d->guest)->boots_seen < 2)
+		return;
+	if (!d->context->options.timebase.known)
+		vp_guest_decoder_reject(d,
+					"it rebooted, and the recording has no clock to tell when; "
+					"give 'perf record' the option -k CLOCK_MONOTONIC_RAW");
+	VP_EACH(const struct vp_boot, boot, vp_guest_boots(d->guest))
+		if (!vp_boot_info(boot)->is_timed)
+			vp_guest_decoder_reject(d,
+						"the capture has several boots of it, and is from "
+						"another host or boot than the recording");
+}
+
+static void connect_to_boot(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	disconnect(d);
+	struct vp_welcome welcome;
+	if (!vp_welcome_decode(&c, &welcome))
+		reject_malformed(d, "WELCOME");
+	if (d->is_rejected)
+		return;
+	d->welcome = (struct vp_welcome){ .cpus = welcome.cpus, .now = welcome.now };
+	d->handle.connection++;
+	d->handle.file = 0;
+	VP_EACH(const struct vp_boot, boot, vp_guest_boots(d->guest))
+		vp_boot_info(boot)->life.until = vp_boot_info(boot)->watched.until;
+
+	g_autofree char *boot_id = vp_printable(welcome.boot_id, VP_MAX_ID);
+	d->boot = find_boot(d, boot_id);
+	d->boot = d->boot ? d->boot : add_boot(d, &welcome);
+	if (!d->boot)
+		return;
+	struct vp_boot_info *info = vp_boot_info(d->boot);
+	info->life.until = VP_FOREVER;
+	info->serves_early = welcome.features & VP_AGENT_SERVES_EARLY;
+	info->is_timed &= d->context->options.timebase.known && !d->context->is_foreign;
+	/* The VM may have been migrated or restored, so its symbols count as copied files do. */
+	if (d->context->is_foreign)
+		vp_guest_add_problem(
+			d->guest, VP_PROBLEM_TASKS,
+			"the capture is from another host, or another boot of the host, "
+			"than the recording. Only its kernel symbols are used, if the "
+			"samples fit them");
+	check_boots_can_be_told_apart(d);
+}
+
+void vp_guest_decoder_feed(struct vp_guest_decoder *d, uint16_t type, struct vp_cursor payload)
+{
+	if (type == VP_MSG_WELCOME)
+		connect_to_boot(d, payload);
+	size_t index = (size_t)type - VP_MSG_WELCOME;
+	if (!d->boot || index >= VP_COUNT(messages) || !messages[index].apply)
+		return;
+	const struct message *message = &messages[index];
+	if (message->order == DEFERRED && d->deferred.len + payload.left < MAX_DEFERRED_BYTES) {
+		vp_buffer_u8(&d->deferred, index);
+		vp_buffer_le32(&d->deferred, payload.left);
+		vp_buffer_put(&d->deferred, payload.at, payload.left);
+		return;
+	}
+	if (message->order != AT_ONCE)
+		apply_deferred(d);
+	apply(d, message, payload);
+	if (d->boot && message->order != AT_ONCE)
+		say_what_overflowed(d);
+}
+
+/* A boot began when its clock read 0. */
+static void date_boot(struct vp_guest_decoder *d)
+{
+	const struct vp_capture_context *context = d->context;
+	const struct vp_timebase *timebase = &context->options.timebase;
+	uint64_t began = host_time(d, 0);
+	vp_boot_info(d->boot)->life.from = vp_sub_sat(began, slack(d));
+	if (!timebase->known && timebase->written_at && began &&
+	    began + context->now.real > timebase->written_at + context->now.raw)
+		vp_guest_decoder_reject(d,
+					"the guest has booted since the recording was written, so "
+					"its symbols have moved");
+}
+
+void vp_guest_decoder_add_clock(struct vp_guest_decoder *d, const struct vp_clock_record *pair)
+{
+	static const char *const sources[] = { "round trips", "ptp_kvm", "/proc/uptime" };
+	if (!d->boot)
+		return;
+	struct vp_clock *clock = vp_boot_clock(d->boot);
+	bool is_first = vp_clock_is_empty(clock);
+	vp_clock_add(clock, pair->guest_time, pair->host_time, pair->error);
+	vp_boot_info(d->boot)->clock_source =
+		pair->source < VP_COUNT(sources) ? sources[pair->source] : "unknown";
+	if (is_first && !d->context->is_foreign)
+		date_boot(d);
+	apply_deferred(d);
+}
+
+void vp_guest_decoder_catch_up(struct vp_guest_decoder *d, int64_t lead)
+{
+	if (!d->boot)
+		return;
+	/* An agent's clock is measured before it is put to work. */
+	if (d->has_started || !vp_clock_is_empty(vp_boot_clock(d->boot)))
+		apply_deferred(d);
+	if (!d->boot)
+		return;
+	uint64_t watermark = vp_boot_info(d->boot)->is_timed ? d->heard
+			     : lead < 0			     ? vp_add_sat(d->heard, -(uint64_t)lead)
+							     : vp_sub_sat(d->heard, (uint64_t)lead);
+	vp_guest_info(d->guest)->known.until = d->has_started ? watermark : 0;
+}
+
+void vp_guest_decoder_end(struct vp_guest_decoder *d)
+{
+	disconnect(d);
+}

@@ -1,0 +1,34 @@
+/* Builds one guest's part of the model from the messages of its agent. Only decoder.c uses it. */
+#pragma once
+
+#include "host/capture/decoder.h"
+
+/* What the decoder knows of the capture that it is reading. */
+struct vp_capture_context {
+	struct vp_model *model;
+	struct vp_decoder_options options;
+	struct vp_host_times now; /* of the last HOST_CLOCKS record */
+	bool is_foreign;	  /* from another host than the recording, or another boot of it */
+};
+
+struct vp_guest_decoder;
+
+/* The context and the guest are borrowed. The caller owns the result. */
+struct vp_guest_decoder *vp_guest_decoder_new(const struct vp_capture_context *context,
+					      struct vp_guest *guest);
+void vp_guest_decoder_free(struct vp_guest_decoder *d);
+
+/* Returns the guest that it builds. */
+struct vp_guest *vp_guest_decoder_guest(const struct vp_guest_decoder *d);
+/* Notes the number that the guest has in the capture that begins. */
+void vp_guest_decoder_begin(struct vp_guest_decoder *d, uint32_t number);
+/* Takes a message of the agent. A malformed one rejects the guest. */
+void vp_guest_decoder_feed(struct vp_guest_decoder *d, uint16_t type, struct vp_cursor payload);
+/* Takes a pair of the guest's clock, whose host time is already on the recording's. */
+void vp_guest_decoder_add_clock(struct vp_guest_decoder *d, const struct vp_clock_record *pair);
+/* See vp_decoder_catch_up(). */
+void vp_guest_decoder_catch_up(struct vp_guest_decoder *d, int64_t lead);
+/* Notes that the capture has ended. */
+void vp_guest_decoder_end(struct vp_guest_decoder *d);
+/* Makes the guest name nothing, with that reason, and ignores what else it sends. */
+void vp_guest_decoder_reject(struct vp_guest_decoder *d, const char *why);

@@ -1,0 +1,14 @@
+/* The clock of a host recording, onto which a capture's times are mapped. */
+#pragma once
+
+#include "host/base/base.h"
+
+struct vp_timebase {
+	bool known; /* false for perf's default clock, which nothing else can read */
+	clockid_t clock;
+	uint64_t reference_real, reference_clock; /* one moment on both clocks; 0 if unknown */
+	uint64_t written_at;			  /* real time; 0 if unknown */
+};
+
+/* For a capture that is read without a recording. */
+#define VP_RAW_TIMEBASE ((struct vp_timebase){ .known = true, .clock = CLOCK_MONOTONIC_RAW })

@@ -1,0 +1,176 @@
+#include "host/inject/buildid_cache.h"
+
+#include "host/base/files.h"
+#include "host/base/perf_tool.h"
+#include "host/symbols/minimal_elf.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+/* Forgetting a table only means that it is written again. */
+#define MAX_REMEMBERED 4096
+
+struct file_id {
+	uint64_t symbols;
+	struct vp_buildid id;
+};
+
+struct vp_buildid_cache {
+	const struct vp_output *output;
+	char *folder; /* of perf's own cache; NULL until it is needed, empty once it has failed */
+	GHashTable *file_ids, *written;
+};
+
+struct entry {
+	struct vp_buffer elf;
+	const struct vp_spool *content; /* may be NULL */
+	struct vp_spool_reader reader;
+	struct vp_buildid id;
+	bool is_module;
+};
+
+static void clear_entry(struct entry *entry)
+{
+	vp_buffer_clear(&entry->elf);
+	vp_spool_reader_clear(&entry->reader);
+}
+
+struct vp_buildid_cache *vp_buildid_cache_new(const struct vp_output *output)
+{
+	struct vp_buildid_cache *cache = g_new0(struct vp_buildid_cache, 1);
+	cache->output = output;
+	cache->file_ids = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+	cache->written = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	return cache;
+}
+
+void vp_buildid_cache_free(struct vp_buildid_cache *cache)
+{
+	g_hash_table_unref(cache->file_ids);
+	g_hash_table_unref(cache->written);
+	g_free(cache->folder);
+	g_free(cache);
+}
+
+static bool content_at(void *entry, size_t index, struct vp_cursor *piece)
+{
+	struct entry *e = entry;
+	if (!e->content || index >= vp_spool_end(e->content))
+		return false;
+	*piece = vp_spool_read(e->content, index, &e->reader);
+	return true;
+}
+
+static void build(struct entry *entry, const struct vp_symtab *symbols, uint64_t base)
+{
+	size_t id_offset = vp_minimal_elf(symbols, base, &entry->elf);
+	g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);
+	g_checksum_update(sum, entry->elf.data, (gssize)entry->elf.len);
+	struct vp_cursor piece;
+	for (size_t i = 0; content_at(entry, i, &piece); i++)
+		g_checksum_update(sum, piece.at, (gssize)piece.left);
+	uint8_t digest[32];
+	gsize len = sizeof(digest);
+	g_checksum_get_digest(sum, digest, &len);
+	entry->id = vp_buildid_of(digest, VP_BUILDID_MAX);
+	memcpy(entry->elf.data + id_offset, digest, VP_BUILDID_MAX);
+}
+
+static int save_in(const char *root, struct entry *entry, struct vp_error *err)
+{
+	struct vp_buildid_hex hex = vp_buildid_hex(&entry->id);
+	/* perf takes symbols from "debug" when the id of "elf" differs, and still annotates "elf".
+	 */
+	g_autofree char *elf = g_strdup_printf("%s/virt-perf/%s/elf", root, hex.text);
+	g_autofree char *debug = g_strdup_printf("%s/virt-perf/%s/debug", root, hex.text);
+	VP_TRY(vp_save_file(entry->content ? debug : elf, entry->elf.data, entry->elf.len, err));
+	if (entry->content)
+		VP_TRY(vp_save_pieces(elf, content_at, entry, err));
+
+	/* For kernel code that has no path, perf 6.1 opens the entry under this name. */
+	g_autofree char *alias = g_strdup_printf("%s/virt-perf/%s/kallsyms", root, hex.text);
+	if (entry->is_module && symlink("elf", alias) < 0 && errno != EEXIST)
+		return vp_error_errno(err, "cannot create %s", alias);
+
+	/* If this is no link, `perf annotate` opens the guest's path on the host. */
+	g_autofree char *folder = g_strdup_printf("%s/.build-id/%.2s", root, hex.text);
+	g_autofree char *link = g_build_filename(folder, hex.text + 2, NULL);
+	g_autofree char *target = g_strconcat("../../virt-perf/", hex.text, NULL);
+	if (g_mkdir_with_parents(folder, 0700) < 0 ||
+	    (symlink(target, link) < 0 && errno != EEXIST))
+		return vp_error_errno(err, "cannot create %s", link);
+	return 0;
+}
+
+static int save(struct vp_buildid_cache *cache, struct entry *entry, struct vp_error *err)
+{
+	if (!g_hash_table_add(cache->written, g_strdup(vp_buildid_hex(&entry->id).text)))
+		return 0;
+	bool has_copy = cache->output->layout == VP_LAYOUT_DIRECTORY;
+	if (has_copy) {
+		g_autofree char *copy = g_build_filename(cache->output->staging, ".debug", NULL);
+		VP_TRY(save_in(copy, entry, err));
+	}
+	if (!cache->folder)
+		cache->folder = vp_perf_cache_dir();
+	struct vp_error why;
+	if (cache->folder[0] && save_in(cache->folder, entry, &why) < 0) {
+		if (has_copy)
+			vp_warn("%s. For all names, run: perf --buildid-dir %s/.debug report",
+				why.message, cache->output->path);
+		else
+			vp_warn("%s, so guest programs stay unnamed; write a directory, which "
+				"needs no cache",
+				why.message);
+		cache->folder[0] = '\0';
+	}
+	return 0;
+}
+
+int vp_buildid_cache_add_dso(struct vp_buildid_cache *cache, const struct vp_dso *dso,
+			     struct vp_buildid *id, struct vp_error *err)
+{
+	static const char nothing[] = "virt-perf:no-symbols";
+	const struct vp_symbols *symbols = dso ? dso->symbols : NULL;
+	const struct file_id *known =
+		symbols ? g_hash_table_lookup(cache->file_ids, &symbols->id) : NULL;
+	if (!symbols || known) {
+		*id = known ? known->id : vp_buildid_of((const uint8_t *)nothing, VP_BUILDID_MAX);
+		return 0;
+	}
+	if (g_hash_table_size(cache->file_ids) >= MAX_REMEMBERED) {
+		g_hash_table_remove_all(cache->file_ids);
+		g_hash_table_remove_all(cache->written);
+	}
+	VP_AUTO(clear_entry) struct entry entry = { .content = dso->content };
+	build(&entry, symbols->table, 0);
+	const struct file_id made = { symbols->id, entry.id };
+	g_hash_table_add(cache->file_ids, g_memdup2(&made, sizeof(made)));
+	*id = entry.id;
+	return save(cache, &entry, err);
+}
+
+/* At offset 0, so that it agrees with the symbols that perf adds to the module from kallsyms. */
+static void build_module(struct entry *entry, const struct vp_region *module)
+{
+	struct vp_symtab view = *module->symbols;
+	view.segments[0] = (struct vp_segment){ module->start, 0, module->end - module->start };
+	view.segment_count = 1;
+	entry->is_module = true;
+	build(entry, &view, module->start);
+}
+
+struct vp_buildid vp_buildid_cache_module_id(const struct vp_region *module)
+{
+	VP_AUTO(clear_entry) struct entry entry = { 0 };
+	build_module(&entry, module);
+	return entry.id;
+}
+
+int vp_buildid_cache_add_module(struct vp_buildid_cache *cache, const struct vp_region *module,
+				struct vp_error *err)
+{
+	VP_AUTO(clear_entry) struct entry entry = { 0 };
+	build_module(&entry, module);
+	return save(cache, &entry, err);
+}

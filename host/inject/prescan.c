@@ -1,0 +1,250 @@
+#include "host/inject/prescan.h"
+
+#include "common/sideband.h"
+#include "host/base/vcpu_name.h"
+#include "host/perfdata/kvm_trace.h"
+
+#define MAX_EVIDENCE 16384 /* for each VM, from samples and again from exits */
+
+struct thread {
+	uint32_t pid, index;
+	bool has_guest_samples;
+};
+
+struct vm {
+	GArray *evidence;
+	guint from_exits;
+};
+
+struct vp_prescan {
+	struct vp_reader *reader;
+	struct vp_recording_facts facts;
+	GHashTable *threads; /* by tid */
+	GHashTable *vms;     /* by pid */
+	/* The pid that `perf kvm record` gave a guest, or 0, to its vp_kernel_hints. */
+	GHashTable *kernels;
+	bool is_complete, has_guests;
+
+	/* Of the pass that is under way. */
+	struct vp_header *header;
+	struct vp_kvm_trace *trace;
+};
+
+static struct thread *thread_of(struct vp_prescan *s, uint32_t pid, uint32_t tid)
+{
+	struct thread *thread = g_hash_table_lookup(s->threads, GUINT_TO_POINTER(tid));
+	if (!thread || thread->pid != pid) {
+		thread = g_new(struct thread, 1);
+		*thread = (struct thread){ .pid = pid, .index = VP_NO_CPU };
+		g_hash_table_insert(s->threads, GUINT_TO_POINTER(tid), thread);
+	}
+	return thread;
+}
+
+static void free_vm(void *vm)
+{
+	g_array_unref(((struct vm *)vm)->evidence);
+	g_free(vm);
+}
+
+static void add_evidence(struct vp_prescan *s, uint32_t pid, struct vp_evidence evidence,
+			 bool from_exit)
+{
+	struct vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
+	if (!vm) {
+		vm = g_new0(struct vm, 1);
+		vm->evidence = g_array_new(FALSE, FALSE, sizeof(evidence));
+		g_hash_table_insert(s->vms, GUINT_TO_POINTER(pid), vm);
+	}
+	if ((from_exit ? vm->from_exits : vm->evidence->len - vm->from_exits) >= MAX_EVIDENCE)
+		return;
+	g_array_append_val(vm->evidence, evidence);
+	vm->from_exits += from_exit;
+}
+
+static void note_kernel(struct vp_prescan *s, const struct vp_task_event *map)
+{
+	struct vp_kernel_hints hints = { 0 };
+	if (vp_kernel_hints_from_mmap(map->name, map->offset, &hints))
+		g_hash_table_insert(s->kernels, GUINT_TO_POINTER(map->pid),
+				    g_memdup2(&hints, sizeof(hints)));
+}
+
+void vp_prescan_note(struct vp_prescan *s, const struct vp_record *record)
+{
+	struct vp_task_event event;
+	struct vp_file_identity identity;
+	uint32_t index;
+	if (record->type == VP_RECORD_TIME_CONV)
+		s->facts.conv = vp_time_conv_parse(record);
+	if (record->type != PERF_RECORD_COMM && !vp_record_is_guest(record))
+		return;
+	if (!vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
+			       &identity))
+		return;
+	if (event.kind == VP_TASK_COMM && !vp_record_is_guest(record) &&
+	    vp_vcpu_name_parse(event.name, &index))
+		thread_of(s, event.pid, event.tid)->index = index;
+	else if (event.kind == VP_TASK_MAP)
+		note_kernel(s, &event);
+}
+
+static void note_exit(struct vp_prescan *s, const struct vp_event *event,
+		      const struct vp_record *sample)
+{
+	struct vp_cursor raw;
+	if (vp_kvm_trace_kind(s->trace, event) != VP_KVM_EXIT ||
+	    !vp_sample_raw(event, sample, &raw))
+		return;
+	struct vp_origin origin = vp_sample_origin(event, sample->data);
+	struct vp_evidence evidence = { .time = origin.time };
+	const char *reason = vp_kvm_trace_exit(s->trace, raw, &evidence.ip);
+	evidence.is_halt = !g_ascii_strcasecmp(reason, "hlt");
+	add_evidence(s, origin.pid, evidence, true);
+}
+
+static int visit(const struct vp_record *record, void *context, struct vp_error *err)
+{
+	(void)err;
+	struct vp_prescan *s = context;
+	if (record->type != PERF_RECORD_SAMPLE) {
+		vp_prescan_note(s, record);
+		return 0;
+	}
+	if (!vp_record_is_guest(record) && !s->trace)
+		return 0;
+	const struct vp_id_owner *owner = vp_header_owner(s->header, record);
+	const struct vp_event *event = owner->event;
+	if (owner->machine_pid || record->size < event->at.end)
+		return 0;
+	if (s->trace && event->attr.type == PERF_TYPE_TRACEPOINT)
+		note_exit(s, event, record);
+	if (!vp_record_is_guest(record))
+		return 0;
+	struct vp_origin origin = vp_sample_origin(event, record->data);
+	thread_of(s, origin.pid, origin.tid)->has_guest_samples = s->has_guests = true;
+	if (event->at.ip)
+		add_evidence(s, origin.pid,
+			     (struct vp_evidence){ .ip = vp_load64(record->data + event->at.ip),
+						   .time = origin.time },
+			     false);
+	return 0;
+}
+
+static void begin_pass(struct vp_prescan *s, const struct vp_reader *reader)
+{
+	g_hash_table_remove_all(s->vms);
+	vp_kvm_trace_free(s->trace);
+	s->header = vp_reader_header(reader);
+	s->trace = vp_kvm_trace_new(s->header);
+}
+
+int vp_prescan_start(struct vp_reader *reader, bool has_clock, struct vp_prescan **out,
+		     struct vp_error *err)
+{
+	struct vp_prescan *s = g_new(struct vp_prescan, 1);
+	*s = (struct vp_prescan){ .reader = reader,
+				  .facts.has_clock = has_clock,
+				  .threads = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+				  .vms = g_hash_table_new_full(NULL, NULL, NULL, free_vm),
+				  .kernels = g_hash_table_new_full(NULL, NULL, NULL, g_free) };
+	begin_pass(s, reader);
+	int r;
+	for (struct vp_cursor batch; (r = vp_reader_peek(reader, &batch, err)) == 0 && batch.left;)
+		for (struct vp_record record; vp_batch_next(&batch, &record);)
+			visit(&record, s, err);
+	if (r < 0)
+		vp_prescan_free(s);
+	else
+		*out = s;
+	return r;
+}
+
+void vp_prescan_free(struct vp_prescan *s)
+{
+	if (!s)
+		return;
+	g_hash_table_unref(s->threads);
+	g_hash_table_unref(s->vms);
+	g_hash_table_unref(s->kernels);
+	vp_kvm_trace_free(s->trace);
+	g_free(s);
+}
+
+int vp_prescan_complete(struct vp_prescan *s, struct vp_error *err)
+{
+	if (s->is_complete || !vp_reader_info(s->reader)->rereadable)
+		return 0;
+	VP_AUTO(vp_reader_freep) struct vp_reader *again = NULL;
+	VP_TRY(vp_reader_reopen(s->reader, &again, err));
+	s->is_complete = true;
+	begin_pass(s, again);
+	return vp_reader_each(again, visit, s, err);
+}
+
+bool vp_prescan_has_guests(const struct vp_prescan *s)
+{
+	return s->has_guests;
+}
+
+bool vp_prescan_is_complete(const struct vp_prescan *s)
+{
+	return s->is_complete;
+}
+
+struct vp_recording_facts vp_prescan_facts(const struct vp_prescan *s, uint32_t pid)
+{
+	struct vp_recording_facts facts = s->facts;
+	const struct vp_kernel_hints *hints =
+		g_hash_table_lookup(s->kernels, GUINT_TO_POINTER(pid));
+	hints = hints ? hints : g_hash_table_lookup(s->kernels, GUINT_TO_POINTER(0));
+	if (hints)
+		facts.hints = *hints;
+	return facts;
+}
+
+static int by_number(const void *a, const void *b)
+{
+	return vp_compare(vp_load32(a), vp_load32(b));
+}
+
+/* Lists the tids of `*only_pid`, or without one the pids. */
+static GArray *list_sampled(const struct vp_prescan *s, const uint32_t *only_pid)
+{
+	GArray *list = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+	g_autoptr(GHashTable) listed = g_hash_table_new(NULL, NULL);
+	GHashTableIter each;
+	g_hash_table_iter_init(&each, s->threads);
+	for (void *tid, *value; g_hash_table_iter_next(&each, &tid, &value);) {
+		const struct thread *thread = value;
+		uint32_t item = only_pid ? GPOINTER_TO_UINT(tid) : thread->pid;
+		if (thread->has_guest_samples && (!only_pid || thread->pid == *only_pid) &&
+		    g_hash_table_add(listed, GUINT_TO_POINTER(item)))
+			g_array_append_val(list, item);
+	}
+	g_array_sort(list, by_number);
+	return list;
+}
+
+GArray *vp_prescan_vms(const struct vp_prescan *s)
+{
+	return list_sampled(s, NULL);
+}
+
+GArray *vp_prescan_vcpus(const struct vp_prescan *s, uint32_t pid)
+{
+	return list_sampled(s, &pid);
+}
+
+uint32_t vp_prescan_vcpu_index(const struct vp_prescan *s, uint32_t tid)
+{
+	const struct thread *thread = g_hash_table_lookup(s->threads, GUINT_TO_POINTER(tid));
+	return thread ? thread->index : VP_NO_CPU;
+}
+
+enum vp_fit vp_prescan_check(const struct vp_prescan *s, uint32_t pid, const struct vp_boot *boot)
+{
+	const struct vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
+	return vm ? vp_boot_check(boot, (void *)vm->evidence->data, vm->evidence->len)
+		  : VP_FIT_UNPROVEN;
+}

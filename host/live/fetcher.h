@@ -1,0 +1,30 @@
+/* Decides when to ask which agent for which file: hottest first, and each build once. */
+#pragma once
+
+#include "host/model/model.h"
+#include "host/source/fetch_queue.h"
+
+typedef void (*vp_request_fn)(const struct vp_fetch_request *request, void *context);
+
+struct vp_fetcher;
+
+/* Requests go to `send`. A perf map keeps growing, and is asked for again at most once in
+ * `jit_interval`. The model is borrowed. The caller owns the result. */
+struct vp_fetcher *vp_fetcher_new(const struct vp_model *model, uint64_t jit_interval,
+				  vp_request_fn send, void *context);
+void vp_fetcher_free(struct vp_fetcher *f);
+
+/* Notes that code of a file ran at `time`. `heat` is added to the file's priority. */
+void vp_fetcher_want(struct vp_fetcher *f, const struct vp_guest *guest, const struct vp_dso *dso,
+		     uint64_t time, uint64_t heat);
+/* Sends the requests that are due at `now`, on the raw clock. With `is_last` no more will be
+ * wanted, and the agents have stopped following. Returns how many files wait for another guest's
+ * answer. */
+size_t vp_fetcher_send(struct vp_fetcher *f, uint64_t now, bool is_last);
+
+/* Returns whether an agent has symbols for code that ran in a file at `time`, which have not come.
+ */
+bool vp_fetcher_lacks(const struct vp_fetcher *f, const struct vp_dso *dso, uint64_t time);
+/* Returns since when, on the raw clock, that answer is awaited; VP_FOREVER if it is not asked for.
+ */
+uint64_t vp_fetcher_asked_at(const struct vp_fetcher *f, const struct vp_dso *dso);

@@ -1,0 +1,6 @@
+host_sources += files(
+  'fetcher.c',
+  'live.c',
+  'runtime.c',
+  'tail.c',
+)

@@ -1,0 +1,15 @@
+host_sources += files(
+  'boot.c',
+  'clock.c',
+  'dso.c',
+  'guest.c',
+  'id.c',
+  'kernel.c',
+  'maps.c',
+  'model.c',
+  'region.c',
+  'spool.c',
+  'symbols.c',
+  'tasks.c',
+  'timeline.c',
+)

@@ -1,0 +1,41 @@
+/* Symbol tables of programs, each held once however many files and guests have it. */
+#pragma once
+
+#include "common/digest.h"
+#include "common/symtab.h"
+#include "host/base/base.h"
+
+struct vp_symbols {
+	uint64_t id;
+	struct vp_symtab *table;
+	struct vp_digest digest; /* of its encoded form; zero if it did not come from an agent */
+	bool debug_file_was_sought;
+	unsigned refs;
+};
+
+/* Takes over the table, and returns the first reference to it. */
+struct vp_symbols *vp_symbols_new(struct vp_symtab *table);
+/* Both accept NULL. */
+struct vp_symbols *vp_symbols_ref(struct vp_symbols *symbols);
+void vp_symbols_unref(struct vp_symbols *symbols);
+
+/* Returns the memory that a table takes. `table` may be NULL. */
+size_t vp_symtab_bytes(const struct vp_symtab *table);
+
+/* The tables that agents have sent. A guest can claim any build-id, so a table passes to another
+ * guest only by its digest, which that guest's own agent has to confirm. */
+struct vp_symbol_pool;
+
+/* The caller owns the result. */
+struct vp_symbol_pool *vp_symbol_pool_new(void);
+void vp_symbol_pool_free(struct vp_symbol_pool *pool);
+/* Adds a table that has a digest. The pool takes a reference of its own. */
+void vp_symbol_pool_add(struct vp_symbol_pool *pool, struct vp_symbols *symbols);
+/* Drops the tables that nothing else refers to. */
+void vp_symbol_pool_prune(struct vp_symbol_pool *pool);
+/* Returns the table with that digest, or NULL. The reference is borrowed. */
+struct vp_symbols *vp_symbol_pool_find(const struct vp_symbol_pool *pool,
+				       const struct vp_digest *digest);
+/* Returns a table that some guest has sent for that build, or NULL. The reference is borrowed. */
+struct vp_symbols *vp_symbol_pool_guess(const struct vp_symbol_pool *pool,
+					const struct vp_buildid *id);

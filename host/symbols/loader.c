@@ -1,0 +1,68 @@
+#include "host/symbols/loader.h"
+
+#include "common/elf_symbols.h"
+#include "common/perf_map.h"
+#include "host/symbols/debuginfod.h"
+
+#include <sys/stat.h>
+
+static struct vp_symtab *read_in_tree(const struct vp_dso *dso, const char *path)
+{
+	struct stat st;
+	VP_AUTO(vp_closep) int fd = vp_open_in_root(dso->paths.root_fd, path);
+	if (fd < 0 || fstat(fd, &st) < 0 || (uint64_t)st.st_size > VP_ELF_MAX_BYTES)
+		return NULL;
+	if (dso->kind == VP_FILE_JIT) {
+		VP_AUTO_BUFFER text = { 0 };
+		return vp_read_fd(fd, VP_SYMTAB_MAX_BYTES, &text) == 0
+			       ? vp_perf_map_parse(vp_buffer_text(&text))
+			       : NULL;
+	}
+	struct vp_buildid id = vp_buildid_from_elf(fd);
+	if (dso->build_id.len ? !vp_buildid_equal(&id, &dso->build_id)
+			      : id.len && dso->paths.must_lack_id) {
+		vp_warn("%s under --guestmount is not the file that the guest ran (its build-id "
+			"differs), so it is not used",
+			path);
+		return NULL;
+	}
+	struct vp_symtab *table = NULL;
+	struct vp_error err;
+	struct vp_debug_search search = { path, { dso->paths.root_fd, -1 } };
+	if (vp_elf_read_symbols(fd, &search, &table, &err) < 0)
+		vp_detail("%s under --guestmount: %s", path, err.message);
+	else if (table->truncated)
+		vp_warn("the symbols of %s were cut at a limit, so some of its code stays unnamed",
+			path);
+	return table;
+}
+
+static void say_debug_problem(const struct vp_dso *dso, struct vp_symtab *table)
+{
+	if (table->debug_problem)
+		vp_warn("%s keeps only its own symbols: %s", dso->path, table->debug_problem);
+	g_clear_pointer(&table->debug_problem, free);
+}
+
+static void add_debug_file(const struct vp_dso *dso, struct vp_symbols *symbols)
+{
+	symbols->debug_file_was_sought = true;
+	say_debug_problem(dso, symbols->table);
+	VP_AUTO(vp_closep)
+	int fd = symbols->table->partial ? vp_debuginfod_open(&symbols->table->id) : -1;
+	if (fd >= 0 && !vp_elf_add_debug_file(symbols->table, fd))
+		say_debug_problem(dso, symbols->table);
+}
+
+void vp_load_symbols(const struct vp_boot *boot, struct vp_dso *dso)
+{
+	g_autoptr(GPtrArray) paths = g_steal_pointer(&dso->paths.list);
+	for (guint i = 0; paths && i < paths->len && !dso->symbols; i++) {
+		struct vp_symtab *table = read_in_tree(dso, paths->pdata[i]);
+		if (table)
+			vp_dsos_set_symbols(vp_boot_dsos(boot), dso, vp_symbols_new(table));
+	}
+	struct vp_symbols *symbols = vp_dso_provider(dso)->symbols;
+	if (symbols && !symbols->debug_file_was_sought)
+		add_debug_file(dso, symbols);
+}

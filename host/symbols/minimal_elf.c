@@ -1,0 +1,149 @@
+#include "host/symbols/minimal_elf.h"
+
+#include "host/base/demangle.h"
+
+#include <elf.h>
+#include <glib.h>
+
+#if defined(__aarch64__)
+#define MACHINE EM_AARCH64
+#elif defined(__riscv)
+#define MACHINE EM_RISCV
+#else
+#define MACHINE EM_X86_64
+#endif
+
+enum {
+	NOTE_SECTION = 1,
+	SYMBOL_SECTION,
+	NAME_SECTION,
+	SECTION_NAME_SECTION,
+	FIRST_TEXT_SECTION
+};
+
+static const char section_names[] = "\0.note.gnu.build-id\0.symtab\0.strtab\0.shstrtab\0.text";
+
+/* The names are in the order of the sections. */
+static Elf64_Word name_of(unsigned section)
+{
+	size_t at = 0;
+	while (section--)
+		at += strlen(section_names + at) + 1;
+	return (Elf64_Word)at;
+}
+
+static Elf64_Shdr section_since(size_t start, unsigned section, Elf64_Word type,
+				struct vp_buffer *out)
+{
+	Elf64_Shdr header = { .sh_name = name_of(section),
+			      .sh_type = type,
+			      .sh_offset = start,
+			      .sh_size = out->len - start,
+			      .sh_addralign = 1 };
+	vp_buffer_align(out, 8);
+	return header;
+}
+
+/* perf demangles a symbol's name, but would lose the ending of a stub's or leave it mangled. */
+static void put_name(const char *name, struct vp_buffer *names)
+{
+	g_autofree char *stub = g_str_has_suffix(name, "@plt") ? vp_demangle(name) : NULL;
+	vp_buffer_string(names, stub ? stub : name);
+}
+
+static void put_symbols(const struct vp_symtab *t, uint64_t base, struct vp_buffer *out,
+			struct vp_buffer *names)
+{
+	vp_buffer_zeros(out, sizeof(Elf64_Sym));
+	vp_buffer_u8(names, 0);
+	for (size_t i = 0; i < vp_symtab_count(t); i++) {
+		const struct vp_symbol *symbol = vp_symtab_at(t, i);
+		size_t segment = 0;
+		while (segment < t->segment_count &&
+		       symbol->start - t->segments[segment].address >= t->segments[segment].size)
+			segment++;
+		if (segment == t->segment_count)
+			continue;
+		const Elf64_Sym entry = { .st_name = (Elf64_Word)names->len,
+					  .st_info = ELF64_ST_INFO(STB_GLOBAL, STT_FUNC),
+					  .st_shndx = (Elf64_Section)(FIRST_TEXT_SECTION + segment),
+					  .st_value = symbol->start - base,
+					  .st_size = symbol->size };
+		vp_buffer_put(out, &entry, sizeof(entry));
+		put_name(vp_symtab_name(t, symbol), names);
+	}
+}
+
+static void put_header(const struct vp_symtab *t, size_t section_table, struct vp_buffer *out)
+{
+	const Elf64_Ehdr header = {
+		.e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB,
+			     EV_CURRENT },
+		.e_type = ET_DYN,
+		.e_machine = MACHINE,
+		.e_version = EV_CURRENT,
+		.e_phoff = sizeof(Elf64_Ehdr),
+		.e_shoff = section_table,
+		.e_ehsize = sizeof(Elf64_Ehdr),
+		.e_phentsize = sizeof(Elf64_Phdr),
+		.e_phnum = (Elf64_Half)t->segment_count,
+		.e_shentsize = sizeof(Elf64_Shdr),
+		.e_shnum = (Elf64_Half)(FIRST_TEXT_SECTION + t->segment_count),
+		.e_shstrndx = SECTION_NAME_SECTION,
+	};
+	memcpy(out->data, &header, sizeof(header));
+}
+
+size_t vp_minimal_elf(const struct vp_symtab *t, uint64_t base, struct vp_buffer *out)
+{
+	Elf64_Shdr sections[FIRST_TEXT_SECTION + VP_SYMTAB_MAX_SEGMENTS] = { 0 };
+	vp_buffer_zeros(out, sizeof(Elf64_Ehdr));
+	for (size_t i = 0; i < t->segment_count; i++) {
+		const struct vp_segment *s = &t->segments[i];
+		const Elf64_Phdr load = { .p_type = PT_LOAD,
+					  .p_flags = PF_R | PF_X,
+					  .p_offset = s->offset,
+					  .p_vaddr = s->address - base,
+					  .p_filesz = s->size,
+					  .p_memsz = s->size,
+					  .p_align = 1 };
+		vp_buffer_put(out, &load, sizeof(load));
+		sections[FIRST_TEXT_SECTION + i] =
+			(Elf64_Shdr){ .sh_name = name_of(FIRST_TEXT_SECTION),
+				      .sh_type = SHT_NOBITS,
+				      .sh_flags = SHF_ALLOC | SHF_EXECINSTR,
+				      .sh_addr = load.p_vaddr,
+				      .sh_offset = s->offset,
+				      .sh_size = s->size,
+				      .sh_addralign = 1 };
+	}
+
+	size_t start = out->len;
+	const Elf64_Nhdr note = { sizeof(ELF_NOTE_GNU), VP_BUILDID_MAX, NT_GNU_BUILD_ID };
+	vp_buffer_put(out, &note, sizeof(note));
+	vp_buffer_string(out, ELF_NOTE_GNU);
+	size_t id_offset = out->len;
+	vp_buffer_zeros(out, VP_BUILDID_MAX);
+	sections[NOTE_SECTION] = section_since(start, NOTE_SECTION, SHT_NOTE, out);
+	sections[NOTE_SECTION].sh_addralign = 4;
+
+	VP_AUTO_BUFFER names = { 0 };
+	start = out->len;
+	put_symbols(t, base, out, &names);
+	sections[SYMBOL_SECTION] = section_since(start, SYMBOL_SECTION, SHT_SYMTAB, out);
+	sections[SYMBOL_SECTION].sh_link = NAME_SECTION;
+	sections[SYMBOL_SECTION].sh_info = 1;
+	sections[SYMBOL_SECTION].sh_entsize = sizeof(Elf64_Sym);
+
+	start = out->len;
+	vp_buffer_put(out, names.data, names.len);
+	sections[NAME_SECTION] = section_since(start, NAME_SECTION, SHT_STRTAB, out);
+	start = out->len;
+	vp_buffer_put(out, section_names, sizeof(section_names));
+	sections[SECTION_NAME_SECTION] =
+		section_since(start, SECTION_NAME_SECTION, SHT_STRTAB, out);
+
+	put_header(t, out->len, out);
+	vp_buffer_put(out, sections, (FIRST_TEXT_SECTION + t->segment_count) * sizeof(Elf64_Shdr));
+	return id_offset;
+}

@@ -1,0 +1,107 @@
+#include "host/perfdata/time_conv.h"
+#include "tests/unit/made_up_guest.h"
+
+static const char *file_at(const struct made_up *m, uint64_t time, uint64_t address)
+{
+	struct vp_location l = locate(m, 0, time, address);
+	return l.is_mapped ? l.map.dso->path : "";
+}
+
+static void a_child_keeps_the_maps_that_its_parent_had_at_the_fork(void **state)
+{
+	AUTO_MADE_UP m = made_up_guest(1, 0);
+	run_program(&m, 10, 5, "server");
+	start_child(&m, 20, 5, 6, 6);
+	map_file(&m, 30, 5, "later", CODE, 0x1000);
+	run_program(&m, 40, 5, "other");
+	add_switch(&m, 0, 25, 6);
+	assert_string_equal(file_at(&m, 50, CODE), "server");
+}
+
+static void a_thread_that_calls_exec_runs_the_new_program(void **state)
+{
+	AUTO_MADE_UP m = made_up_guest(1, 0);
+	run_program(&m, 10, 5, "old");
+	start_child(&m, 20, 5, 5, 6);
+	run_program(&m, 40, 5, "new");
+	add_switch(&m, 0, 25, 6);
+	assert_string_equal(file_at(&m, 30, CODE), "old");
+	assert_string_equal(file_at(&m, 50, CODE), "new");
+}
+
+static void a_map_in_the_middle_of_another_leaves_both_ends(void **state)
+{
+	AUTO_MADE_UP m = made_up_guest(1, 0);
+	run_program(&m, 10, 5, "outer");
+	map_file(&m, 30, 5, "inner", CODE + 0x1000, 0x1000);
+	add_switch(&m, 0, 10, 5);
+	assert_string_equal(file_at(&m, 29, CODE + 0x1000), "outer");
+	assert_string_equal(file_at(&m, 30, CODE + 0x1000), "inner");
+	assert_int_equal(locate(&m, 0, 40, CODE).map.end, CODE + 0x1000);
+	assert_int_equal(locate(&m, 0, 40, CODE + 0x2000).map.start, CODE + 0x2000);
+}
+
+static void no_guess_is_made_within_the_error_bound_of_a_switch(void **state)
+{
+	AUTO_MADE_UP m = made_up_guest(1, 50);
+	run_program(&m, 10, 5, "one");
+	run_program(&m, 10, 7, "two");
+	start_child(&m, 20, 7, 8, 8);
+	const uint32_t order[] = { 5, 7, 8, 0 };
+	for (unsigned i = 0; i < VP_COUNT(order); i++)
+		add_switch(&m, 0, 1000ULL * (i + 1), order[i]);
+	assert_string_equal(file_at(&m, 1949, CODE), "one");
+	assert_int_equal(locate(&m, 0, 1950, CODE).outcome, VP_UNNAMED_TOO_CLOSE);
+	assert_int_equal(locate(&m, 0, 2049, CODE).outcome, VP_UNNAMED_TOO_CLOSE);
+	assert_string_equal(file_at(&m, 2050, CODE), "two");
+	/* Two workers of one program are no different programs, and idle has no user code. */
+	assert_string_equal(file_at(&m, 3001, CODE), "two");
+	assert_string_equal(file_at(&m, 4001, CODE), "two");
+}
+
+static void a_long_timeline_gives_back_every_switch(void **state)
+{
+	AUTO_MADE_UP m = made_up_guest(1, 0);
+	g_autoptr(GRand) random = g_rand_new_with_seed(SEED);
+	for (uint32_t i = 0; i < 100000; i++)
+		add_switch(&m, 0, 10ULL * i, i % 977);
+	VP_AUTO(vp_timeline_cursor_clear) struct vp_timeline_cursor cursor = { 0 };
+	for (int i = 0; i < 3000; i++) {
+		uint32_t time = g_rand_int(random) % 1000000;
+		struct vp_span same = VP_ALWAYS;
+		assert_int_equal(
+			vp_timeline_running(vp_boot_timeline(m.boot), 0, time, &cursor, &same),
+			time / 10 % 977);
+		assert_int_equal(same.from, time - time % 10);
+	}
+}
+
+static void the_clock_follows_drift_and_doubts_a_pause(void **state)
+{
+	VP_AUTO(vp_clock_freep) struct vp_clock *clock = vp_clock_new();
+	vp_clock_add(clock, 1000, 5000, 2);
+	vp_clock_add(clock, 2000, 6010, 2);
+	vp_clock_add(clock, 3000, 57010, 2);
+	assert_int_equal(vp_clock_map(clock, 1500), 5505);
+	assert_int_equal(vp_clock_map(clock, 3500), 57510);
+	assert_int_equal(vp_clock_error(clock, 5505, &VP_ALWAYS), 12);
+	assert_true(vp_clock_error(clock, 30000, &VP_ALWAYS) >= 50000);
+	assert_int_equal(vp_clock_error(clock, 57510, &VP_ALWAYS), 2);
+}
+
+static void ticks_convert_to_time_and_back(void **state)
+{
+	const struct vp_time_conv conv = { .shift = 31,
+					   .multiplier = 1ULL << 30,
+					   .zero = (uint64_t)-1000 };
+	assert_int_equal(vp_time_from_ticks(&conv, 8000000000000), 4000000000000 - 1000);
+	assert_int_equal(vp_time_to_ticks(&conv, 4000000000000 - 1000), 8000000000000);
+}
+
+RUN_TESTS(cmocka_unit_test(a_child_keeps_the_maps_that_its_parent_had_at_the_fork),
+	  cmocka_unit_test(a_thread_that_calls_exec_runs_the_new_program),
+	  cmocka_unit_test(a_map_in_the_middle_of_another_leaves_both_ends),
+	  cmocka_unit_test(no_guess_is_made_within_the_error_bound_of_a_switch),
+	  cmocka_unit_test(a_long_timeline_gives_back_every_switch),
+	  cmocka_unit_test(the_clock_follows_drift_and_doubts_a_pause),
+	  cmocka_unit_test(ticks_convert_to_time_and_back))
