@@ -231,7 +231,7 @@ void vp_check_guests(GPtrArray *vms, const struct vp_collect_options *options,
 				       vp_plan_for(vm, options->may_deploy).summary);
 	}
 	g_autofree bool *finished = g_new0(bool, examinations->len + 1);
-	vp_each_within(2 * VP_BUSY_FACTOR * options->timeout, examine, examinations->pdata,
+	vp_each_within(options->timeout * 2 * VP_BUSY_FACTOR, examine, examinations->pdata,
 		       examinations->len, finished);
 	for (guint i = 0; i < examinations->len; i++) {
 		struct examination *e = examinations->pdata[i];

@@ -147,6 +147,17 @@ static int read_program(struct vp_buffer *program, struct vp_error *err)
 	return r < 0 ? vp_error_set(err, -r, "cannot read %s: %s", path, g_strerror(-r)) : 0;
 }
 
+static json_object *shell_command(const char *const *words, size_t count)
+{
+	json_object *arguments = json_object_new_object(), *list = json_object_new_array();
+	for (size_t i = 0; i < count; i++)
+		json_object_array_add(list, json_object_new_string(words[i]));
+	vp_json_set_text(arguments, "path", "/bin/sh");
+	json_object_object_add(arguments, "arg", list);
+	vp_json_set_flag(arguments, "capture-output", true);
+	return arguments;
+}
+
 static int run_script(struct vp_deployment *d, bool prefer_installed, struct vp_failure *failure)
 {
 	uint64_t patience = VP_BUSY_FACTOR * vp_watchdog_timeout(vp_qga_watchdog(d->qga));
@@ -159,13 +170,7 @@ static int run_script(struct vp_deployment *d, bool prefer_installed, struct vp_
 				      size,
 				      tries,
 				      prefer_installed ? "/usr/lib /lib /usr/local/lib /etc" : "" };
-	json_object *arguments = json_object_new_object(), *list = json_object_new_array();
-	for (size_t i = 0; i < VP_COUNT(words); i++)
-		json_object_array_add(list, json_object_new_string(words[i]));
-	vp_json_set_text(arguments, "path", "/bin/sh");
-	json_object_object_add(arguments, "arg", list);
-	vp_json_set_flag(arguments, "capture-output", true);
-	return vp_qga_send(d->qga, "guest-exec", arguments, failure);
+	return vp_qga_send(d->qga, "guest-exec", shell_command(words, VP_COUNT(words)), failure);
 }
 
 int vp_deployment_start(struct vp_qga *qga, bool prefer_installed, struct vp_deployment **out,
@@ -176,6 +181,7 @@ int vp_deployment_start(struct vp_qga *qga, bool prefer_installed, struct vp_dep
 	g_snprintf(d->token, sizeof(d->token), "%" PRId64, g_get_real_time());
 	if (read_program(&d->program, &failure->error) < 0 ||
 	    run_script(d, prefer_installed, failure) < 0) {
+		d->state = VP_DEPLOYMENT_FAILED;
 		vp_deployment_free(d);
 		return vp_failure_set(failure, VP_DEGRADE);
 	}
@@ -327,21 +333,56 @@ int vp_deployment_send(struct vp_deployment *d, struct vp_transport *transport,
 	return 1;
 }
 
-void vp_deployment_free(struct vp_deployment *d)
+static bool may_wait(struct vp_deployment *d)
 {
-	if (!d)
-		return;
-	struct vp_watchdog *watchdog = vp_qga_watchdog(d->qga);
 	struct vp_failure ignored;
-	if (d->sent && d->state == VP_DEPLOYMENT_RUNNING)
-		vp_watchdog_begin(watchdog, "waiting for qemu-ga", 1);
-	while (d->sent && d->state == VP_DEPLOYMENT_RUNNING &&
-	       vp_watchdog_check_silence(watchdog, &ignored) == 0) {
+	return d->state == VP_DEPLOYMENT_RUNNING &&
+	       vp_watchdog_check_silence(vp_qga_watchdog(d->qga), &ignored) == 0;
+}
+
+static void await_exit(struct vp_deployment *d)
+{
+	while (may_wait(d)) {
 		d->ask_at = MIN(d->ask_at, 1);
 		if (poll_until(d, vp_now() + VP_WATCHDOG_TICK) == VP_DEPLOYMENT_RUNNING &&
 		    d->ask_at)
 			g_usleep(VP_WATCHDOG_TICK / 1000);
 	}
+}
+
+/* A script that is still waiting for the host would keep its directory until it gives up. */
+static void cancel(struct vp_deployment *d)
+{
+	while (!d->ask_at && may_wait(d))
+		poll_until(d, vp_now() + VP_WATCHDOG_TICK);
+	if (!may_wait(d))
+		return;
+	g_autofree char *command = g_strdup_printf(
+		"PATH=$PATH:/usr/bin:/bin; grep -q %s /proc/%" PRIu64 "/cmdline && kill %" PRIu64,
+		d->token, d->pid, d->pid);
+	struct vp_failure ignored;
+	g_autoptr(json_object) started = NULL;
+	if (vp_qga_execute(d->qga, "guest-exec",
+			   shell_command((const char *[]){ "-c", command }, 2), &started,
+			   &ignored) < 0)
+		return;
+	await_exit(d);
+	d->pid = vp_json_number(started, "pid");
+	d->state = VP_DEPLOYMENT_RUNNING;
+	d->ask_at = 1;
+	await_exit(d);
+}
+
+void vp_deployment_free(struct vp_deployment *d)
+{
+	if (!d)
+		return;
+	if (d->state == VP_DEPLOYMENT_RUNNING)
+		vp_watchdog_begin(vp_qga_watchdog(d->qga), "waiting for qemu-ga", 1);
+	if (d->sent)
+		await_exit(d);
+	else
+		cancel(d);
 	vp_qga_release(d->qga);
 	vp_buffer_clear(&d->program);
 	g_free(d);

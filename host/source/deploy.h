@@ -41,6 +41,6 @@ int vp_deployment_send(struct vp_deployment *d, struct vp_transport *transport,
 enum vp_deployment_state vp_deployment_poll(struct vp_deployment *d);
 /* Returns why the script has not started the agent. The text belongs to the deployment. */
 const char *vp_deployment_complaint(const struct vp_deployment *d);
-/* Frees the deployment, which may be NULL. If the script was sent the program, this first waits
- * for its status, which qemu-ga would otherwise keep for ever. */
+/* Frees the deployment, which may be NULL. This first ends a script that has not been sent the
+ * program, and collects its status, which qemu-ga would otherwise keep for ever. */
 void vp_deployment_free(struct vp_deployment *d);

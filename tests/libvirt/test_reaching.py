@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -90,6 +91,21 @@ def test_a_run_that_is_killed_while_it_deploys_leaves_nothing_in_the_guest(tool,
     killed.communicate()
     wait_until(lambda: "virt-perf-deploy" not in session.guest("bare", "ls -a /run; ps"))
     assert "deployed by qemu-ga" in tool(f"{SNAPSHOT} --vm bare").stderr
+
+
+@pytest.mark.usefixtures("bare")
+def test_ctrl_c_ends_a_deployment_that_waits_for_its_channel(tool, session):
+    # A socket that leads nowhere, so the script never finds a port.
+    pid = next(row["pid"] for row in json.loads(tool("list --json").stdout) if row["name"] == "bare")
+    with socket.socket(socket.AF_UNIX) as nowhere:
+        nowhere.bind("nowhere")
+        nowhere.listen()
+        Path("nowhere").chmod(0o666)
+        process = tool.start(f"capture --vm bare --socket nowhere,{pid} -o capture --timeout 30")
+        session.guest("bare", "until [ -e /run/.virt-perf-deploy.* ]; do sleep 0.1; done")
+        process.send_signal(signal.SIGINT)
+        assert "interrupted while" in tool.finish(process, 1).stderr
+    assert "virt-perf-deploy" not in session.guest("bare", "ls -a /run; ps")
 
 
 @pytest.mark.usefixtures("bare")
