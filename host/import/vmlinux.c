@@ -28,9 +28,10 @@ static struct vp_region *relocate(const struct vp_symtab *linked, uint64_t text,
 		const char *name = vp_symtab_name(linked, symbol);
 		if (symbol->start - text >= largest_image || symbol->generated)
 			continue;
-		/* Up to the next symbol, as in kallsyms, but not on into the data. */
-		uint64_t size =
-			symbol->start < text_end ? text_end - symbol->start : UINT32_MAX / 4;
+		/* Up to the next symbol, as in kallsyms, unless some may be missing. */
+		uint64_t size = linked->partial		   ? symbol->size
+				: symbol->start < text_end ? text_end - symbol->start
+							   : UINT32_MAX / 4;
 		if (symbol->start == text_end && symbol->size <= 1)
 			continue;
 		vp_symtab_add(core->symbols, symbol->start + shift, size, name,
@@ -40,9 +41,18 @@ static struct vp_region *relocate(const struct vp_symtab *linked, uint64_t text,
 	}
 	vp_symtab_finish(core->symbols);
 	vp_region_resize(core, core->end);
+	core->symbols->partial = linked->partial;
 	core->text_end = text_end ? text_end + shift : VP_FOREVER;
 	core->symbols->id = linked->id;
 	return core;
+}
+
+static bool has_names(const struct vp_symtab *t)
+{
+	for (size_t i = 0; i < vp_symtab_count(t); i++)
+		if (!vp_symtab_at(t, i)->generated)
+			return true;
+	return false;
 }
 
 int vp_vmlinux_load(const char *path, const struct vp_buildid *running,
@@ -52,7 +62,7 @@ int vp_vmlinux_load(const char *path, const struct vp_buildid *running,
 	if (fd < 0)
 		return vp_error_errno(err, "cannot open %s", path);
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *linked = NULL;
-	if (vp_elf_read_symbols(fd, NULL, &linked, err) < 0 || linked->partial)
+	if (vp_elf_read_symbols(fd, NULL, &linked, err) < 0 || !has_names(linked))
 		return vp_error_set(err, ENOEXEC,
 				    "%s is not an ELF file with symbols; give the uncompressed "
 				    "vmlinux of the kernel's debug package, not vmlinuz",
@@ -62,13 +72,19 @@ int vp_vmlinux_load(const char *path, const struct vp_buildid *running,
 		text = vp_elf_address_of(fd, "_stext");
 		base = snapshot->stext;
 	}
-	if (!text && !vp_elf_address_of(fd, "_text"))
+	/* A kernel without these markers can be used only at the addresses that it was linked for.
+	 */
+	bool has_markers = text || vp_elf_address_of(fd, "_text");
+	uint64_t first = vp_symtab_at(linked, 0)->start;
+	if (!has_markers && (!first || (snapshot->text != first && snapshot->stext != first)))
 		return vp_error_set(
 			err, ENOEXEC,
-			"%s has no symbol _text or _stext, so nothing ties it to the "
-			"guest's addresses; give the vmlinux of a Linux kernel, or list "
-			"the functions with 'nm -n' and give that with --guestkallsyms",
-			path);
+			"%s has no symbol _text or _stext, so nothing says how far it was "
+			"moved. If it runs where it was linked, add --guestkallsyms with a "
+			"file that holds the line: %016" PRIx64 " T _text",
+			path, first);
+	if (!has_markers)
+		text = base = first;
 	if (!text || !base)
 		return vp_error_set(
 			err, ENODATA,

@@ -23,7 +23,7 @@ bool vp_boot_contradicts(const struct vp_boot *boot, uint64_t ip, uint64_t time)
 		return false;
 	const struct vp_region *region = vp_kernel_find(kernel, ip, 0);
 	if (region)
-		return region == core && !vp_symtab_find(core->symbols, ip);
+		return region == core && ip >= core->text_end && !vp_symtab_find(core->symbols, ip);
 	return ip < (core->start & -KASLR_STEP) ||
 	       ip >= vp_add_sat(core->end, vp_kernel_may_be_cut(kernel) ? LARGEST_TEXT : 0);
 }

@@ -70,8 +70,10 @@ struct vp_handled_code vp_code_cache_add(struct vp_code_cache *cache, const stru
 					.size = l->valid.end - l->valid.start,
 					.words = &all,
 					.counters = &counters[l->outcome] };
-	/* A region's symbols leave no gaps, up to the end of the kernel's text. */
-	if (!l->symtab || (whole && l->symbol && l->region && address < l->region->text_end))
+	/* A region's symbols leave no gaps unless some were stripped, up to the end of the kernel's
+	 * text. */
+	if (!l->symtab || (whole && l->symbol && l->region && !l->symtab->partial &&
+			   address < l->region->text_end))
 		return code;
 	if (!l->symbol)
 		return (struct vp_handled_code){ 0 };

@@ -66,6 +66,11 @@ class FakeAgent(Server):
                 (self.on_start or FakeAgent.send_kernel)(self)
             elif kind == p.STOP:
                 self.send(p.heartbeat(now(), p.SAME_KERNEL | p.LAST), (p.STOPPED, bytes(48)))
+            else:
+                self.on_request(kind, payload)
+
+    def on_request(self, kind, payload):
+        """Gets the requests that are not answered above."""
 
 
 class FakeQga(Server):
