@@ -33,11 +33,19 @@ static size_t character_len(const uint8_t *at, size_t left)
 
 size_t vp_text_split(char *line, char **words, size_t capacity)
 {
-	char *rest = NULL;
 	size_t count = 0;
-	for (char *word = strtok_r(line, " \t", &rest); word && count < capacity;
-	     word = strtok_r(NULL, " \t", &rest))
-		words[count++] = word;
+	/* A kallsyms has half a million short words, for which strtok() is slow. */
+	while (count < capacity) {
+		while (*line == ' ' || *line == '\t')
+			line++;
+		if (!*line)
+			break;
+		words[count++] = line;
+		while ((unsigned char)*line > ' ' || (*line && *line != ' ' && *line != '\t'))
+			line++;
+		if (*line)
+			*line++ = '\0';
+	}
 	return count;
 }
 

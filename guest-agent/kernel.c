@@ -155,6 +155,10 @@ void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port,
 
 	VP_AUTO_BUFFER payload = { 0 };
 	FILE *kallsyms = fopen("/proc/kallsyms", "re");
+	/* The default for /proc is 1 KiB, which makes thousands of system calls. */
+	static char block[1 << 16];
+	if (kallsyms)
+		setvbuf(kallsyms, block, _IOFBF, sizeof(block));
 	char line[1024];
 	for (unsigned count = 1;
 	     kallsyms && !port->host_left && fgets(line, sizeof(line), kallsyms); count++) {

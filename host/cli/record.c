@@ -1,6 +1,5 @@
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
-#include "host/capture/decoder.h"
 #include "host/cli/depth_options.h"
 #include "host/cli/naming.h"
 #include "host/cli/perf_child.h"
@@ -104,13 +103,14 @@ static int make_folder(struct record *c, struct vp_error *err)
 	return c->capture.fd < 0 ? vp_error_errno(err, "cannot create %s", c->capture_path) : 0;
 }
 
-static int inject(struct record *c, const GPtrArray *vms, struct vp_error *err)
+static int inject(struct record *c, struct vp_tail *tail, const GPtrArray *vms,
+		  struct vp_error *err)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open(c->raw, &reader, err));
-	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
-	const struct vp_decoder_options decoding = { .timebase = vp_recording_timebase(reader) };
-	VP_TRY(vp_capture_load(&c->capture, 1, &decoding, model, err));
+	const struct vp_timebase timebase = vp_recording_timebase(reader);
+	struct vp_model *model = NULL;
+	VP_TRY(vp_tail_model(tail, &timebase, &model, err));
 	const struct vp_inject_options options = {
 		.output = c->output,
 		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
@@ -151,18 +151,13 @@ static int run_perf(struct record *c, const char *perf, struct vp_error *err)
 }
 
 static int record_with_guests(struct record *c, const char *perf, struct vp_collector *collector,
-			      struct vp_error *err)
+			      struct vp_tail *tail, struct vp_error *err)
 {
-	struct vp_tail *tail = vp_collector_is_active(collector) && !c->depth.kernel_only
-				       ? vp_tail_start(c->raw, collector, &c->capture,
-						       vp_reach_options(&c->reach).timeout)
-				       : NULL;
 	int r = run_perf(c, perf, err);
-	if (tail)
-		vp_tail_end_recording(tail);
+	vp_tail_end_recording(tail);
 	vp_collector_stop(collector);
 	struct vp_error why;
-	if (tail && vp_tail_finish(tail, &why) < 0)
+	if (vp_tail_finish(tail, &why) < 0)
 		vp_warn("%s", why.message);
 	if (vp_collector_drain(collector, &why) < 0)
 		vp_warn("%s", why.message);
@@ -224,9 +219,10 @@ static char *command_to_finish(const struct record *c, bool asks_again)
 }
 
 /* Removes the raw recording, unless more could be made of it. */
-static int make_profile(struct record *c, const GPtrArray *vms, struct vp_error *err)
+static int make_profile(struct record *c, struct vp_tail *tail, const GPtrArray *vms,
+			struct vp_error *err)
 {
-	int r = inject(c, vms, err);
+	int r = inject(c, tail, vms, err);
 	g_autofree char *command = command_to_finish(c, r == 0);
 	if (r < 0) {
 		vp_complain("%s", err->message);
@@ -249,11 +245,13 @@ static int record(struct record *c, const char *perf, GPtrArray *vms, struct vp_
 	const struct vp_collect_options options = vp_depth_options(&c->depth, &c->reach);
 	struct vp_collector *collector =
 		vp_collector_start(vms, c->capture.fd, c->capture.name, &options);
-	int r = record_with_guests(c, perf, collector, err);
+	VP_AUTO(vp_tail_freep)
+	struct vp_tail *tail = vp_tail_start(c->raw, collector, &c->capture, options.timeout);
+	int r = record_with_guests(c, perf, collector, tail, err);
 	if (r < 0)
 		vp_remove_tree(c->folder);
 	else
-		r = make_profile(c, vms, err);
+		r = make_profile(c, tail, vms, err);
 	/* Leaving a guest can take seconds, and goes on while the profile is made. */
 	struct vp_error said_already;
 	vp_collector_finish(collector, &said_already);

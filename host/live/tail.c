@@ -2,7 +2,6 @@
 
 #include "host/inject/inject.h"
 #include "host/live/live.h"
-#include "host/perfdata/rounds.h"
 #include "host/resolve/resolver.h"
 #include "host/resolve/stack_walk.h"
 
@@ -28,7 +27,6 @@ struct vp_tail {
 	struct vp_resolver *resolver;
 	struct vp_stack_walk *stacks;
 	GHashTable *threads;
-	struct vp_rounds rounds;
 	int status;
 	struct vp_error error;
 };
@@ -98,10 +96,7 @@ static int want_callers(const struct vp_guest_stack *s, void *context, struct vp
 static int end_round(struct vp_tail *t, struct vp_error *err)
 {
 	VP_TRY(vp_live_poll(t->live, err));
-	VP_TRY(vp_stack_walk_on(t->stacks, VP_FOREVER, want_callers, t, err));
-	vp_rounds_finish(&t->rounds);
-	vp_live_prune(t->live, t->rounds.delivered);
-	return 0;
+	return vp_stack_walk_on(t->stacks, VP_FOREVER, want_callers, t, err);
 }
 
 static int on_record(const struct vp_record *record, void *context, struct vp_error *err)
@@ -115,7 +110,6 @@ static int on_record(const struct vp_record *record, void *context, struct vp_er
 	if (record->size < event->at.end)
 		return 0;
 	struct vp_origin origin = vp_sample_origin(event, record->data);
-	vp_rounds_see(&t->rounds, origin.time);
 	uint64_t ip = event->at.ip ? vp_load64(record->data + event->at.ip) : 0;
 	return vp_record_is_guest(record) && !(ip >> 63) ? want_sampled_file(t, origin, ip, err)
 							 : 0;
@@ -139,13 +133,26 @@ static int follow(struct vp_tail *t, struct vp_error *err)
 	bool is_followed = t->reader && vp_reader_each(t->reader, on_record, t, &why) == 0;
 	if (!is_followed)
 		vp_live_want_all_that_run(t->live, NULL);
-	while (!t->collector_has_stopped) {
+	while (!t->collector_has_stopped)
 		VP_TRY(vp_live_wait(t->live, err));
-		if (!t->reader)
-			vp_live_prune(t->live, vp_now());
-	}
 	VP_TRY(end_round(t, err));
 	return vp_live_finish(t->live, err);
+}
+
+static void start_model(struct vp_tail *t, struct vp_timebase timebase)
+{
+	t->setup.timebase = timebase;
+	t->setup.model = vp_model_new();
+	t->setup.decoder = vp_decoder_new(t->setup.model,
+					  &(struct vp_decoder_options){ .timebase = timebase });
+	t->live = vp_live_new(&t->setup);
+}
+
+static void free_model(struct vp_tail *t)
+{
+	vp_live_free(t->live);
+	vp_decoder_free(t->setup.decoder);
+	vp_model_free(t->setup.model);
 }
 
 static void *run(void *pointer)
@@ -153,11 +160,7 @@ static void *run(void *pointer)
 	struct vp_tail *t = pointer;
 	struct vp_error err;
 	vp_reader_follow(t->recording, wait_for_perf, t, &t->reader, &err);
-	t->setup.timebase = t->reader ? vp_recording_timebase(t->reader) : VP_RAW_TIMEBASE;
-	t->setup.model = vp_model_new();
-	t->setup.decoder = vp_decoder_new(
-		t->setup.model, &(struct vp_decoder_options){ .timebase = t->setup.timebase });
-	t->live = vp_live_new(&t->setup);
+	start_model(t, t->reader ? vp_recording_timebase(t->reader) : VP_RAW_TIMEBASE);
 	t->resolver = vp_resolver_new(t->setup.model, &(struct vp_resolver_options){ 0 });
 	t->stacks = vp_stack_walk_new(t->setup.model);
 	t->threads = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
@@ -169,9 +172,6 @@ static void *run(void *pointer)
 	g_hash_table_unref(t->threads);
 	vp_stack_walk_free(t->stacks);
 	vp_resolver_free(t->resolver);
-	vp_live_free(t->live);
-	vp_decoder_free(t->setup.decoder);
-	vp_model_free(t->setup.model);
 	vp_reader_free(t->reader);
 	return NULL;
 }
@@ -197,9 +197,27 @@ int vp_tail_finish(struct vp_tail *t, struct vp_error *err)
 {
 	t->perf_has_ended = t->collector_has_stopped = true;
 	g_thread_join(t->thread);
-	int r = t->status;
-	if (r < 0)
+	if (t->status < 0)
 		*err = t->error;
+	return t->status;
+}
+
+int vp_tail_model(struct vp_tail *t, const struct vp_timebase *timebase, struct vp_model **out,
+		  struct vp_error *err)
+{
+	/* The clock had to be guessed if the recording could not be followed. */
+	if (t->status < 0 || timebase->known != t->setup.timebase.known ||
+	    timebase->clock != t->setup.timebase.clock) {
+		free_model(t);
+		start_model(t, *timebase);
+	}
+	*out = t->setup.model;
+	return vp_live_end(t->live, err);
+}
+
+void vp_tail_free(struct vp_tail *t)
+{
+	if (t)
+		free_model(t);
 	g_free(t);
-	return r;
 }

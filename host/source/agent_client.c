@@ -224,14 +224,19 @@ int vp_agent_client_start(struct vp_agent_client *c, struct vp_failure *failure)
 {
 	struct vp_watchdog *watchdog = c->context->watchdog;
 	const struct session *s = &c->session;
-	bool lists_processes = false;
+	unsigned phases_begun = 0;
 	vp_watchdog_begin(watchdog, "reading its kernel's symbols", 2);
 	while (!s->started) {
 		if (!s->start_sent)
 			VP_TRY(put_to_work(c, failure));
-		if (s->progress.phase == VP_PHASE_PROCESSES && !lists_processes) {
+		/* Each phase begins once, so that a guest cannot buy time by going back and forth.
+		 */
+		if (s->progress.phase == VP_PHASE_PROCESSES && !phases_begun) {
 			vp_watchdog_begin(watchdog, "listing its processes", 2);
-			lists_processes = true;
+			phases_begun++;
+		} else if (s->progress.phase == VP_PHASE_KERNEL && phases_begun == 1) {
+			vp_watchdog_begin(watchdog, "reading its kernel's symbols", 2);
+			phases_begun++;
 		}
 		if (s->progress.phase == VP_PHASE_KERNEL || s->progress.phase == VP_PHASE_PROCESSES)
 			vp_watchdog_count(watchdog, s->progress.done, 0,

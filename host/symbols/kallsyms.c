@@ -11,13 +11,21 @@
 /* kallsyms gives no sizes. A BPF program may be large, a trampoline is not. */
 #define MAX_UNSIZED_PROGRAM (16 * PAGE)
 
+/* Returns 16 or more for any other character. */
+static unsigned hex_value(char c)
+{
+	unsigned digit = (unsigned)c - '0', letter = ((unsigned)c | 0x20) - 'a';
+	return digit < 10 ? digit : letter < 6 ? letter + 10 : 16;
+}
+
 static bool parse_address(const char *word, struct vp_kallsyms_line *line)
 {
-	word += g_str_has_prefix(word, "0x") ? 2 : 0;
+	word += word[0] == '0' && word[1] == 'x' ? 2 : 0;
 	size_t digits = 0;
-	line->address = 0;
-	for (int digit; (digit = g_ascii_xdigit_value(word[digits])) >= 0; digits++)
-		line->address = line->address << 4 | (unsigned)digit;
+	uint64_t address = 0;
+	for (unsigned digit; (digit = hex_value(word[digits])) < 16; digits++)
+		address = address << 4 | digit;
+	line->address = address;
 	line->digits = (uint8_t)digits;
 	return !word[digits] && (digits == 8 || digits == 16);
 }
@@ -56,8 +64,8 @@ bool vp_kallsyms_next(char **text, struct vp_kallsyms_line *line)
 static bool is_code(const struct vp_kallsyms_line *line)
 {
 	/* '$' starts Arm's mapping symbols; a livepatch's ".klp.sym" ones point at others' code. */
-	return strchr("tTwW", line->type) && line->name[0] != '$' &&
-	       !g_str_has_prefix(line->name, ".klp.sym");
+	return ((line->type | 0x20) == 't' || (line->type | 0x20) == 'w') && line->name[0] != '$' &&
+	       (line->name[0] != '.' || !g_str_has_prefix(line->name, ".klp.sym"));
 }
 
 static bool is_marker(const char *name)
@@ -78,6 +86,25 @@ static int by_address(const void *left, const void *right)
 	return vp_compare((uintptr_t)a->name, (uintptr_t)b->name);
 }
 
+/* The kernel's own lines are in order already, so only the stretches that are not get sorted. */
+static void sort_lines(GArray *lines)
+{
+	struct vp_kallsyms_line *all = (void *)lines->data;
+	g_autofree uint64_t *lowest_from = g_new(uint64_t, lines->len + 1);
+	lowest_from[lines->len] = UINT64_MAX;
+	for (guint i = lines->len; i--;)
+		lowest_from[i] = MIN(lowest_from[i + 1], all[i].address);
+	uint64_t highest = 0;
+	for (guint first = 0, next = 1; next <= lines->len; next++) {
+		highest = MAX(highest, all[next - 1].address);
+		if (next < lines->len && highest >= lowest_from[next])
+			continue;
+		if (next - first > 1)
+			qsort(&all[first], next - first, sizeof(*all), by_address);
+		first = next;
+	}
+}
+
 static void add_symbol(struct vp_region *region, const struct vp_kallsyms_line *line)
 {
 	vp_symtab_add(region->symbols, line->address, MAX(region->end - line->address, 1),
@@ -91,7 +118,8 @@ static void drop_end_markers(struct vp_region *core)
 	for (size_t i = 0; i < vp_symtab_count(t); i++) {
 		struct vp_symbol *symbol = vp_symtab_at(t, i);
 		const char *name = vp_symtab_name(t, symbol);
-		if (strcmp(name, "_etext") != 0 && strcmp(name, "_einittext") != 0)
+		if (name[0] != '_' ||
+		    (strcmp(name, "_etext") != 0 && strcmp(name, "_einittext") != 0))
 			continue;
 		core->text_end = MIN(core->text_end, symbol->start);
 		symbol->size = 0;
@@ -250,6 +278,8 @@ static void note_markers(struct vp_snapshot *snapshot, const GArray *lines)
 		if (line->owner) {
 			ended = true;
 			last_module = is_generated(line->owner) ? NULL : line->owner;
+		} else if (line->name[0] != '_') {
+			continue;
 		} else if (!strcmp(line->name, "_text")) {
 			snapshot->text = line->address;
 		} else if (!strcmp(line->name, "_stext")) {
@@ -283,7 +313,7 @@ int vp_kallsyms_parse(char *text, const GArray *parts, struct vp_snapshot **out,
 				    "root, with sysctl kernel.kptr_restrict at 0 or 1");
 	struct vp_snapshot *snapshot = vp_snapshot_new();
 	note_markers(snapshot, lines);
-	g_array_sort(lines, by_address);
+	sort_lines(lines);
 	snapshot->core = build_core(lines);
 	build_others(snapshot, lines, parts);
 	*out = snapshot;

@@ -16,6 +16,11 @@ PROFILE = f"{WORK}/perf.data"
 RECORD = "record --all -- sleep 5"
 # Profiles are in this clock.
 NOW = "python3 -Sc 'import time; print(time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW))'"
+# The profile is renamed into place, which sets this time.
+WRITTEN = (
+    "python3 -Sc 'import os, time; "
+    f'print(os.stat("{PROFILE}").st_ctime_ns - time.time_ns() + time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW))\''
+)
 PROGRAMS = {"web": {"nginx", "wrk"}, "db": {"postgres", "pgbench"}}
 # The agent loads these for its clock, and they are gone when the guest's kallsyms is read.
 CLOCK_MODULES = ("[ptp]", "[ptp_kvm]", "[pps_core]")
@@ -41,6 +46,7 @@ HOST_STATE = {
 class Recording(NamedTuple):
     messages: str
     started: int
+    written: int
     ended: int
     samples: list
     left_behind: list
@@ -48,7 +54,8 @@ class Recording(NamedTuple):
 
     def times(self):
         first, last = (pick(sample.time for sample in self.samples) for pick in (min, max))
-        return f"{(first - self.started) / 1e9:.1f} s to the first sample, {(self.ended - last) / 1e9:.1f} s after the last"
+        before, profile, end = (ns / 1e9 for ns in (first - self.started, self.written - last, self.ended - last))
+        return f"{before:.1f} s to the first sample; from the last, {profile:.1f} s to the profile and {end:.1f} s to the end"
 
 
 def state(lab):
@@ -83,9 +90,10 @@ def record(lab, command, perf):
         changes += [f"{part} gained {line.strip()}" for line in sorted(lines - before[part])]
         changes += [f"{part} lost {line.strip()}" for line in sorted(before[part] - lines)]
     changes += [f"{WORK} gained {name}" for name in lab.output("host", f"ls -A -I perf.data {WORK}").split()]
-    samples = judge.samples(PROFILE, perf=perf)
+    samples = judge.samples(PROFILE, perf=perf, in_order=command == "virt-perf")
+    written = int(lab.output("host", WRITTEN))
     denied = sorted(denials(lab) - denied_before)
-    return Recording("\n".join(messages), int(started), int(ended), samples, changes, denied)
+    return Recording("\n".join(messages), int(started), written, int(ended), samples, changes, denied)
 
 
 @pytest.fixture(scope="module")

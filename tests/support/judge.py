@@ -26,23 +26,23 @@ class Sample(NamedTuple):
     file: str
 
 
-def run_perf(*arguments, perf="perf", **options):
+def run_perf(*arguments, perf="perf", in_order=True, **options):
     done = subprocess.run(
         [perf, *map(str, arguments)], capture_output=True, text=True, errors="replace", check=False, **options
     )
     assert done.returncode == 0, done.stderr
-    assert "out of order" not in done.stderr
+    assert "out of order" not in done.stderr or not in_order
     assert "unprocessable" not in done.stderr
     return done.stdout
 
 
-def samples(profile, *options, perf="perf", portable=False):
+def samples(profile, *options, perf="perf", portable=False, in_order=True):
     """With `portable`, perf's cache is the one inside the profile."""
     cache = ["--buildid-dir", f"{profile}/.debug"] if portable else []
     fields = "machine_pid,vcpu,comm,pid,tid,time,event,ip,sym,dso"
     found = []
     for line in run_perf(
-        *cache, "script", "-f", "-G", "--ns", "-i", profile, "-F", fields, *options, perf=perf
+        *cache, "script", "-f", "-G", "--ns", "-i", profile, "-F", fields, *options, perf=perf, in_order=in_order
     ).splitlines():
         match = LINE.fullmatch(line.rstrip())
         assert match, line
