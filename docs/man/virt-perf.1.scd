@@ -30,7 +30,8 @@ The commands are *record*, *capture*, *inject*, *show*, *list*, *doctor*,
 
 These choose guests for *record*, *capture*, *inject*, *list* and *doctor*.
 Without any, only agents that already run under libvirt are asked. A guest is
-changed, or sent qemu-ga commands, only if *--all*, *--vm* or *--qga* names it.
+changed, or sent qemu-ga commands, only if *--all*, *--vm*, *--process* or
+*--qga* names it.
 A missing socket gives a warning, unless no other VM is chosen.
 
 *--all*
@@ -41,6 +42,10 @@ A missing socket gives a warning, unless no other VM is chosen.
 
 *--connect* _uri_
 	The libvirt daemon, as for *virsh*(1).
+
+*--process* _pid_
+	A VM, by the pid of its VMM or the tid of one of its threads. It need not
+	use KVM. May be repeated.
 
 *--socket* _path_[,_pid_]
 	The socket of a VM's agent channel. The pid is that of the VM's process,

@@ -50,7 +50,7 @@ struct vp_collect_options vp_reach_options(const struct vp_reach *reach);
 void vp_reach_print_plans(const struct vp_reach *reach, const GPtrArray *vms);
 
 #define VP_REMEDY_TARGETS \
-	"name it with --vm NAME or --all (libvirt), or with --socket PATH or --qga PATH"
+	"name it with --all, --vm NAME, --process PID, --socket PATH or --qga PATH"
 
 int vp_cmd_record(char ***arguments, struct vp_error *err);
 int vp_cmd_capture(char ***arguments, struct vp_error *err);

@@ -19,6 +19,8 @@ static GArray *all_entries(const struct vp_syntax *syntax)
 				 "NAME"),
 			VP_TEXT("connect", 0, &reach->targets.uri,
 				"The libvirt daemon, as for virsh", "URI"),
+			VP_TEXTS("process", &reach->targets.processes,
+				 "A VM, by the pid of its VMM", "PID"),
 			VP_TEXTS("socket", &reach->targets.sockets,
 				 "The socket of a VM's agent channel", "PATH[,PID]"),
 			VP_TEXTS("qga", &reach->targets.qga_sockets, "The socket of a VM's qemu-ga",

@@ -12,6 +12,10 @@
 		"sudo systemctl restart qemu-guest-agent    # this does not help where SELinux " \
 		"confines it"
 #define CONFINED INSTALL "\nAllowing qemu-ga's commands does not help, since SELinux confines it."
+#define ADD_QGA_SOCKET                                                                 \
+	"Give --qga PATH. If QEMU has no such socket, add to its command line:\n"      \
+	"-device virtio-serial -chardev socket,id=qga,path=vm.qga,server=on,wait=off " \
+	"-device virtserialport,chardev=qga,name=org.qemu.guest_agent.0"
 
 struct examination {
 	struct vp_source_context context;
@@ -133,7 +137,9 @@ static void check_qga(struct examination *e, enum vp_availability availability)
 {
 	struct vp_qga *qga = NULL;
 	struct vp_failure failure;
-	if (availability != VP_AVAILABLE) {
+	if (availability != VP_AVAILABLE && !e->context.vm->uuid) {
+		add(e, "qemu-ga", VP_FAILURE, ADD_QGA_SOCKET, probe(e, &vp_qga_source).reason);
+	} else if (availability != VP_AVAILABLE) {
 		g_autofree char *attach =
 			availability == VP_NO_CHANNEL
 				? attach_commands(e, CHANNEL_XML("org.qemu.guest_agent.0"))

@@ -41,9 +41,8 @@ struct vp_probe vp_probe_qga(const struct vp_vm *vm, const struct vp_domain_fact
 		return (struct vp_probe){ .availability = VP_NOT_RUNNING,
 					  .reason = "no agent, and qemu-ga is not running" };
 	return (struct vp_probe){ .availability = VP_NO_CHANNEL,
-				  .reason = vm->uuid
-						    ? "no agent and no qemu-ga channel"
-						    : "not under libvirt: give --socket or --qga" };
+				  .reason = vm->uuid ? "no agent and no qemu-ga channel"
+						     : "no known socket of an agent or qemu-ga" };
 }
 
 bool vp_vm_is_asked(const struct vp_vm *vm)
@@ -61,6 +60,10 @@ static int none_is_available(const struct vp_vm *vm, const struct vp_probe *last
 		return vp_fail(failure, VP_DEGRADE,
 			       "qemu-ga does not run in it. Wait if it is booting, else install "
 			       "and start qemu-guest-agent there");
+	if (!vm->uuid)
+		return vp_fail(failure, VP_DEGRADE,
+			       "it has %s; give one, as 'virt-perf doctor --process %u' shows",
+			       last->reason, vm->pid);
 	return vp_fail(failure, VP_DEGRADE,
 		       "it has %s; 'virt-perf doctor --vm %s' shows how to add one", last->reason,
 		       vm->name);

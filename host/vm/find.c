@@ -6,13 +6,15 @@
 
 bool vp_targets_given(const struct vp_targets *targets)
 {
-	return targets->all || targets->domains || targets->sockets || targets->qga_sockets;
+	return targets->all || targets->domains || targets->processes || targets->sockets ||
+	       targets->qga_sockets;
 }
 
 void vp_targets_clear(struct vp_targets *targets)
 {
 	g_free(targets->uri);
 	g_strfreev(targets->domains);
+	g_strfreev(targets->processes);
 	g_strfreev(targets->sockets);
 	g_strfreev(targets->qga_sockets);
 }
@@ -35,6 +37,58 @@ static struct vp_vm *vm_with_pid(const GPtrArray *vms, uint32_t pid)
 		if (pid && vm->pid == pid)
 			return vm;
 	return NULL;
+}
+
+static struct vp_vm *add_vm_of_process(GPtrArray *vms, uint32_t pid, enum vp_vm_role role)
+{
+	g_autofree char *name = vp_process_vm_name(pid);
+	g_autofree char *by_pid = g_strdup_printf("vm-%u", pid);
+	struct vp_vm *vm = vp_vm_new(name ? name : by_pid, pid, role);
+	g_ptr_array_add(vms, vm);
+	return vm;
+}
+
+static int parse_processes(char **arguments, GArray *pids, struct vp_error *err)
+{
+	for (; arguments && *arguments; arguments++) {
+		guint64 number;
+		if (!g_ascii_string_to_unsigned(*arguments, 10, 1, VP_PID_LIMIT - 1, &number, NULL))
+			return vp_error_set(err, EINVAL,
+					    "--process takes the pid of a VMM, not '%s'; "
+					    "'virt-perf list' shows them",
+					    *arguments);
+		/* top and perf show a busy VM by the tid of a vCPU. */
+		uint32_t pid = vp_process_of_thread((uint32_t)number);
+		if (!pid)
+			return vp_error_set(err, ESRCH,
+					    "no process has the pid %s; 'virt-perf list' shows the "
+					    "VMs that run",
+					    *arguments);
+		g_array_append_val(pids, pid);
+	}
+	return 0;
+}
+
+/* libvirt gives each of its QEMUs a -uuid. */
+static bool any_may_be_a_domain(const GArray *pids)
+{
+	for (guint i = 0; i < pids->len; i++) {
+		g_autofree char *uuid =
+			vp_process_option(g_array_index(pids, uint32_t, i), "-uuid");
+		if (uuid)
+			return true;
+	}
+	return false;
+}
+
+static void choose_processes(GPtrArray *vms, const GArray *pids)
+{
+	for (guint i = 0; i < pids->len; i++) {
+		uint32_t pid = g_array_index(pids, uint32_t, i);
+		struct vp_vm *vm = vm_with_pid(vms, pid);
+		vm = vm ? vm : add_vm_of_process(vms, pid, VP_VM_CHOSEN);
+		vm->role = VP_VM_CHOSEN;
+	}
 }
 
 static struct vp_vm *add_vm_of_socket(GPtrArray *vms, const char *path, uint32_t pid)
@@ -106,13 +160,10 @@ static void add_other_processes(GPtrArray *vms, bool all_were_chosen)
 		uint32_t pid = g_array_index(pids, uint32_t, i);
 		if (vm_with_pid(vms, pid))
 			continue;
-		g_autofree char *name = vp_process_vm_name(pid);
-		g_autofree char *by_pid = g_strdup_printf("vm-%u", pid);
-		struct vp_vm *vm = vp_vm_new(name ? name : by_pid, pid, VP_VM_BYSTANDER);
+		struct vp_vm *vm = add_vm_of_process(vms, pid, VP_VM_BYSTANDER);
 		if (all_were_chosen)
 			vm->refusal = g_strdup("libvirt does not know this VM; give --socket PATH "
 					       "or --qga PATH for it");
-		g_ptr_array_add(vms, vm);
 	}
 }
 
@@ -124,7 +175,9 @@ int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t
 				     : vp_targets_given(targets) ? VP_VM_BYSTANDER
 								 : VP_VM_IF_AGENT;
 	bool needs_libvirt = targets->all || targets->domains || targets->uri;
-	if (needs_libvirt || !vp_targets_given(targets)) {
+	g_autoptr(GArray) pids = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+	VP_TRY(parse_processes(targets->processes, pids, err));
+	if (needs_libvirt || !vp_targets_given(targets) || any_may_be_a_domain(pids)) {
 		int r = vp_domains_list(targets->uri, targets->domains, usual_role, limit_ns, vms,
 					err);
 		if (r < 0 && needs_libvirt)
@@ -132,6 +185,7 @@ int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t
 		if (r < 0)
 			vp_detail("%s", err->message);
 	}
+	choose_processes(vms, pids);
 	for (char **socket = targets->sockets; socket && *socket; socket++)
 		VP_TRY(add_socket(vms, *socket, false, err));
 	for (char **socket = targets->qga_sockets; socket && *socket; socket++)

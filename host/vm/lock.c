@@ -13,6 +13,8 @@ static char *identity_of(const struct vp_vm *vm)
 {
 	if (vm->uuid)
 		return g_strdup(vm->uuid);
+	if (!vm->socket && !vm->qga_socket)
+		return g_strdup_printf("pid-%u", vm->pid);
 	struct stat st = { 0 };
 	stat(vm->socket ? vm->socket : vm->qga_socket, &st);
 	return g_strdup_printf("%ju-%ju", (uintmax_t)st.st_dev, (uintmax_t)st.st_ino);

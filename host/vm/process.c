@@ -47,6 +47,15 @@ GArray *vp_kvm_processes(void)
 	return found;
 }
 
+uint32_t vp_process_of_thread(uint32_t tid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%u/status", tid);
+	VP_AUTO_BUFFER status = { 0 };
+	vp_read_file(path, 1 << 20, &status);
+	const char *line = strstr(vp_buffer_text(&status), "\nTgid:");
+	return line ? (uint32_t)strtoul(line + strlen("\nTgid:"), NULL, 10) : 0;
+}
+
 char *vp_process_option(uint32_t pid, const char *option)
 {
 	g_autofree char *path = g_strdup_printf("/proc/%u/cmdline", pid);

@@ -5,6 +5,8 @@
 
 /* Returns the pids that hold a KVM VM, as uint32_t. It takes root to see those of other users. */
 GArray *vp_kvm_processes(void);
+/* Returns the pid of the process that has this thread, or 0 if there is none. */
+uint32_t vp_process_of_thread(uint32_t tid);
 /* Returns a copy of the value that follows an option on the command line, or NULL. */
 char *vp_process_option(uint32_t pid, const char *option);
 /* Returns the only process with that option and value, or 0. */
