@@ -110,16 +110,17 @@ static int import_record(const struct vp_record *record, void *context, struct v
 		return 0;
 	const struct vp_event *event = vp_header_owner(vp_reader_header(im->reader), record)->event;
 	struct vp_origin origin = vp_record_origin(event, record);
-	bool made_up = !origin.time, placed = !made_up && event->at.cpu && origin.cpu < VP_MAX_CPUS;
+	bool made_up = !origin.time,
+	     has_cpu = !made_up && event->at.cpu && origin.cpu < VP_MAX_CPUS;
 	origin.time = host_time(im, origin.time);
 	if (!made_up)
 		im->covered = (struct vp_span){ MIN(im->covered.from, origin.time),
 						MAX(im->covered.until, origin.time) };
 
-	if (placed &&
+	if (has_cpu &&
 	    (record->type == PERF_RECORD_SWITCH_CPU_WIDE || record->type == PERF_RECORD_SWITCH))
 		on_switch(im, record, &origin);
-	else if (placed && record->type == PERF_RECORD_LOST)
+	else if (has_cpu && record->type == PERF_RECORD_LOST)
 		on_lost(im, record, &origin);
 	else
 		on_sideband(im, record, origin.time, made_up);

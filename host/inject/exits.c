@@ -22,7 +22,7 @@ struct last_exit {
 
 struct vp_exits {
 	const struct vp_reader *reader;
-	const struct vp_placer *placer;
+	const struct vp_sample_context *samples;
 	struct vp_kvm_trace *trace;
 	struct vp_gaps *gaps;
 	GArray *waiting;
@@ -37,7 +37,8 @@ struct vp_exits {
 	struct vp_error *err;
 };
 
-struct vp_exits *vp_exits_new(const struct vp_reader *reader, const struct vp_placer *placer)
+struct vp_exits *vp_exits_new(const struct vp_reader *reader,
+			      const struct vp_sample_context *samples)
 {
 	const struct vp_header *h = vp_reader_header(reader);
 	struct vp_kvm_trace *trace = vp_kvm_trace_new(h);
@@ -53,7 +54,7 @@ struct vp_exits *vp_exits_new(const struct vp_reader *reader, const struct vp_pl
 	struct vp_exits *exits = g_new(struct vp_exits, 1);
 	*exits = (struct vp_exits){
 		.reader = reader,
-		.placer = placer,
+		.samples = samples,
 		.trace = trace,
 		.gaps = vp_gaps_new(),
 		.waiting = g_array_new(FALSE, FALSE, sizeof(struct crossing)),
@@ -94,7 +95,7 @@ static const char *function_of(struct vp_exits *exits, const struct vp_location 
 static int count_exit(struct vp_exits *exits, const struct crossing *exit, struct last_exit *last)
 {
 	struct vp_location l;
-	VP_TRY(vp_resolve_sample(exits->placer, exit->thread, exit->time, exit->ip, &l,
+	VP_TRY(vp_resolve_sample(exits->samples, exit->thread, exit->time, exit->ip, &l,
 				 exits->err));
 	const struct vp_guest_info *guest = vp_guest_info(exit->thread->guest);
 	const struct vp_exit_key key = {
@@ -151,7 +152,7 @@ int vp_exits_note(struct vp_exits *exits, const struct vp_event *event,
 		return vp_reader_damaged(exits->reader, record, err);
 	struct vp_origin origin = vp_sample_origin(event, record->data);
 	struct crossing crossing = { .time = origin.time };
-	VP_TRY(vp_threads_get(exits->placer->threads, origin.pid, origin.tid, &crossing.thread,
+	VP_TRY(vp_threads_get(exits->samples->threads, origin.pid, origin.tid, &crossing.thread,
 			      err));
 	if (kind == VP_KVM_EXIT) {
 		crossing.reason = vp_kvm_trace_exit(exits->trace, raw, &crossing.ip);

@@ -7,7 +7,8 @@ struct vp_exits;
 
 /* Returns NULL if the recording has no exits. The arguments are borrowed. The caller owns the
  * result; vp_exits_free() accepts NULL. */
-struct vp_exits *vp_exits_new(const struct vp_reader *reader, const struct vp_placer *placer);
+struct vp_exits *vp_exits_new(const struct vp_reader *reader,
+			      const struct vp_sample_context *samples);
 void vp_exits_free(struct vp_exits *exits);
 
 /* Takes a tracepoint's sample, or a record of lost ones. */

@@ -18,7 +18,7 @@ struct injector {
 
 	struct vp_prescan *prescan;
 	struct vp_resolver *resolver;
-	struct vp_placer placer;
+	struct vp_sample_context samples;
 	struct vp_stacks *stacks; /* NULL if there are none */
 	struct vp_exits *exits;	  /* likewise */
 
@@ -53,7 +53,7 @@ static int keep_up_with_guests(struct injector *inj, struct vp_error *err)
 {
 	uint64_t before = vp_sub_sat(inj->rounds.delivered, VP_PRUNING_LAG);
 	if (before >= vp_add_sat(inj->pruned, VP_PRUNING_LAG)) {
-		vp_emitter_prune(inj->placer.emitter, before);
+		vp_emitter_prune(inj->samples.emitter, before);
 		vp_model_prune(inj->model, before);
 		inj->pruned = before;
 	}
@@ -64,11 +64,11 @@ static int end_round(struct injector *inj, struct vp_error *err)
 {
 	struct vp_span due = { inj->first_sample, vp_add_sat(inj->rounds.newest, 1) };
 	if (inj->stacks)
-		VP_TRY(vp_stacks_write(inj->stacks, inj->placer.emitter, inj->writer, due, err));
+		VP_TRY(vp_stacks_write(inj->stacks, inj->samples.emitter, inj->writer, due, err));
 	/* Before the emitter's turn, since counting can feed the model, and so end kernel code. */
 	if (inj->exits)
 		VP_TRY(vp_exits_settle(inj->exits, inj->rounds.newest_before, err));
-	if (vp_emitter_end_round(inj->placer.emitter))
+	if (vp_emitter_end_round(inj->samples.emitter))
 		vp_model_touch(inj->model);
 	vp_rounds_finish(&inj->rounds);
 	return inj->options->feed ? keep_up_with_guests(inj, err) : 0;
@@ -135,7 +135,7 @@ enum fate {
 	COPY,
 	DROP,
 	ADD_FIELDS,
-	PLACE, /* into a guest */
+	ATTRIBUTE, /* to a guest */
 };
 
 static int fate_of_sample(struct injector *inj, const struct vp_id_owner *owner,
@@ -154,7 +154,7 @@ static int fate_of_sample(struct injector *inj, const struct vp_id_owner *owner,
 	else if (inj->exits && event->attr.type == PERF_TYPE_TRACEPOINT)
 		VP_TRY(vp_exits_note(inj->exits, event, sample, err));
 	if (vp_record_is_guest(sample) && !has_machine)
-		return PLACE;
+		return ATTRIBUTE;
 	return vp_header_output_type(inj->header, event) != event->attr.sample_type ? ADD_FIELDS
 										    : COPY;
 }
@@ -185,16 +185,16 @@ static int rewrite(struct injector *inj, enum fate fate, struct vp_event *event,
 		return vp_rewrite_with_added_fields(&inj->rewriter, event, record, err);
 	if (fate == DROP)
 		return 0;
-	struct vp_placement placement;
-	VP_TRY(vp_place_sample(&inj->placer, event, record, &placement, err));
-	return vp_rewrite_guest_sample(&inj->rewriter, event, record, &placement, err);
+	struct vp_attribution attribution;
+	VP_TRY(vp_attribute_sample(&inj->samples, event, record, &attribution, err));
+	return vp_rewrite_guest_sample(&inj->rewriter, event, record, &attribution, err);
 }
 
 static int on_batch(struct injector *inj, struct vp_cursor batch, struct vp_error *err)
 {
 	const uint8_t *unchanged = batch.at;
-	for (struct vp_record record; vp_batch_next(&batch, &record);
-	     vp_pass_samples(&inj->placer, inj->header, &batch, &inj->rounds, &inj->first_sample)) {
+	for (struct vp_record record; vp_batch_next(&batch, &record); vp_pass_samples(
+		     &inj->samples, inj->header, &batch, &inj->rounds, &inj->first_sample)) {
 		const struct vp_id_owner *owner = record.type < VP_RECORD_FIRST_OF_TOOL
 							  ? vp_header_owner(inj->header, &record)
 							  : NULL;
@@ -263,7 +263,7 @@ static void start_writing(struct injector *inj)
 	inj->rewriter = (struct vp_rewriter){ .reader = inj->reader,
 					      .header = inj->header,
 					      .writer = inj->writer };
-	inj->placer.emitter = vp_emitter_new(&(struct vp_emitter_setup){
+	inj->samples.emitter = vp_emitter_new(&(struct vp_emitter_setup){
 		.header = inj->header,
 		.writer = inj->writer,
 		.output = output,
@@ -285,14 +285,14 @@ static int begin(struct injector *inj, struct vp_error *err)
 
 	inj->resolver = vp_resolver_new(
 		inj->model, &(struct vp_resolver_options){ vp_load_symbols, options->no_cache });
-	inj->placer.feed = options->feed;
-	inj->placer.threads = vp_threads_new(
+	inj->samples.feed = options->feed;
+	inj->samples.threads = vp_threads_new(
 		&(struct vp_threads_setup){ inj->prescan, options->copied, inj->model,
 					    inj->resolver, inj->stats, input->name });
 	inj->stacks = vp_stacks_new(
 		&(struct vp_stacks_setup){ inj->model, inj->resolver, inj->stats, inj->header });
 	if (inj->output->layout == VP_LAYOUT_DIRECTORY)
-		inj->exits = vp_exits_new(inj->reader, &inj->placer);
+		inj->exits = vp_exits_new(inj->reader, &inj->samples);
 	VP_TRY(decide_on_identifier(inj, err));
 	start_writing(inj);
 	return 0;
@@ -320,8 +320,8 @@ static void clear_injector(struct injector *inj)
 	vp_progress_done(NULL);
 	vp_exits_free(inj->exits);
 	vp_stacks_free(inj->stacks);
-	vp_emitter_free(inj->placer.emitter);
-	vp_threads_free(inj->placer.threads);
+	vp_emitter_free(inj->samples.emitter);
+	vp_threads_free(inj->samples.threads);
 	vp_resolver_free(inj->resolver);
 	vp_prescan_free(inj->prescan);
 	vp_buffer_clear(&inj->rewriter.record);

@@ -52,11 +52,11 @@ static void put_without_vmm(struct vp_buffer *out, uint64_t type, const struct v
 }
 
 int vp_rewrite_guest_sample(struct vp_rewriter *w, const struct vp_event *event,
-			    const struct vp_record *sample, const struct vp_placement *p,
+			    const struct vp_record *sample, const struct vp_attribution *p,
 			    struct vp_error *err)
 {
 	uint64_t type = vp_header_output_type(w->header, event);
-	uint16_t misc = vp_placed_misc(sample, p);
+	uint16_t misc = vp_attributed_misc(sample, p);
 	size_t shift = w->header->adds_identifier ? 8 : 0;
 	if (!(type & VP_OF_THE_VMM) && sample->size + shift <= VP_RECORD_MAX) {
 		uint8_t *out = vp_writer_claim(w->writer, sample->size + shift);

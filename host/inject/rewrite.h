@@ -8,7 +8,7 @@
 #define VP_OF_THE_VMM (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
 
 /* What a guest sample must bear for perf to find its machine and thread. */
-struct vp_placement {
+struct vp_attribution {
 	uint64_t id;
 	uint64_t pid_and_tid;
 	bool in_kernel;
@@ -22,9 +22,9 @@ struct vp_rewriter {
 	struct vp_buffer record;
 };
 
-/* Writes a placement into the fields of a sample. */
+/* Writes an attribution into the fields of a sample. */
 static inline void vp_sample_patch(uint8_t *sample, const struct vp_sample_offsets *at,
-				   const struct vp_placement *p)
+				   const struct vp_attribution *p)
 {
 	if (at->identifier)
 		vp_store(sample + at->identifier, p->id, 8);
@@ -34,8 +34,9 @@ static inline void vp_sample_patch(uint8_t *sample, const struct vp_sample_offse
 		vp_store(sample + at->tid, p->pid_and_tid, 8);
 }
 
-/* Returns a sample's `misc` with the cpumode of its placement. */
-static inline uint16_t vp_placed_misc(const struct vp_record *sample, const struct vp_placement *p)
+/* Returns a sample's `misc` with the cpumode of its attribution. */
+static inline uint16_t vp_attributed_misc(const struct vp_record *sample,
+					  const struct vp_attribution *p)
 {
 	return (uint16_t)(sample->misc - vp_record_cpumode(sample)) |
 	       (p->in_kernel ? PERF_RECORD_MISC_GUEST_KERNEL : PERF_RECORD_MISC_GUEST_USER);
@@ -43,7 +44,7 @@ static inline uint16_t vp_placed_misc(const struct vp_record *sample, const stru
 
 /* Writes a guest sample, which has at least the fixed fields of its event. */
 int vp_rewrite_guest_sample(struct vp_rewriter *w, const struct vp_event *event,
-			    const struct vp_record *sample, const struct vp_placement *p,
+			    const struct vp_record *sample, const struct vp_attribution *p,
 			    struct vp_error *err);
 /* Writes any other kernel record, when the output has fields that it lacks. */
 int vp_rewrite_with_added_fields(struct vp_rewriter *w, const struct vp_event *event,

@@ -15,10 +15,10 @@ static bool is_in_jit(const struct vp_location *l)
 	return l->is_mapped && l->map.dso && l->map.dso->kind == VP_FILE_JIT;
 }
 
-int vp_resolve_sample(const struct vp_placer *placer, const struct vp_vcpu_thread *thread,
+int vp_resolve_sample(const struct vp_sample_context *context, const struct vp_vcpu_thread *thread,
 		      uint64_t time, uint64_t ip, struct vp_location *out, struct vp_error *err)
 {
-	struct vp_feed *feed = placer->feed;
+	struct vp_feed *feed = context->feed;
 	vp_resolve(thread->vcpu, time, ip, out);
 	if (!feed)
 		return 0;
@@ -39,7 +39,7 @@ int vp_resolve_sample(const struct vp_placer *placer, const struct vp_vcpu_threa
 static inline __attribute__((always_inline)) bool repeat(struct vp_vcpu_thread *thread,
 							 const struct vp_event *event,
 							 uint64_t time, uint64_t ip,
-							 struct vp_placement *out)
+							 struct vp_attribution *out)
 {
 	struct vp_repeat r;
 	size_t slot = event->index % VP_RECENT_IDS;
@@ -47,8 +47,8 @@ static inline __attribute__((always_inline)) bool repeat(struct vp_vcpu_thread *
 	    r.boot_id != thread->boot_id)
 		return false;
 	++*r.counter;
-	*out = (struct vp_placement){ thread->ids[slot].id, r.pid | (uint64_t)r.tid << 32,
-				      r.in_kernel };
+	*out = (struct vp_attribution){ thread->ids[slot].id, r.pid | (uint64_t)r.tid << 32,
+					r.in_kernel };
 	if (!r.has_task) {
 		out->pid_and_tid = r.is_followed ? VP_STAND_IN | (uint64_t)VP_STAND_IN << 32
 						 : thread->key >> 32 | thread->key << 32;
@@ -68,21 +68,22 @@ static void remember_id(struct vp_vcpu_thread *thread, const struct vp_sample *s
 	thread->ids[sample->event->index % VP_RECENT_IDS].id = sample->origin.id;
 }
 
-static int place(const struct vp_placer *placer, struct vp_vcpu_thread *thread,
-		 struct vp_sample *sample, uint64_t ip, struct vp_location *l, struct vp_error *err)
+static int resolve_and_emit(const struct vp_sample_context *context, struct vp_vcpu_thread *thread,
+			    struct vp_sample *sample, uint64_t ip, struct vp_location *l,
+			    struct vp_error *err)
 {
 	uint64_t time = sample->origin.time;
-	VP_TRY(vp_resolve_sample(placer, thread, time, ip, l, err));
+	VP_TRY(vp_resolve_sample(context, thread, time, ip, l, err));
 	/* An answer that was changed here holds for no addresses. A live perf map keeps growing. */
-	bool can_repeat = l->valid.end && !(placer->feed && is_in_jit(l));
+	bool can_repeat = l->valid.end && !(context->feed && is_in_jit(l));
 	if (l->boot && l->in_kernel && !l->function)
-		vp_threads_doubt(placer->threads, thread, l->boot, ip, time);
-	if (!vp_emitter_can_show(placer->emitter, thread->guest, l, ip)) {
+		vp_threads_note_unnamed(context->threads, thread, l->boot, ip, time);
+	if (!vp_emitter_can_show(context->emitter, thread->guest, l, ip)) {
 		take_out_of_boot(l, VP_UNNAMED_NO_BOOT);
 		can_repeat = false;
 	}
-	VP_TRY(vp_emit_task(placer->emitter, sample, l, err));
-	VP_TRY(vp_emit_code(placer->emitter, sample, l, err));
+	VP_TRY(vp_emit_task(context->emitter, sample, l, err));
+	VP_TRY(vp_emit_code(context->emitter, sample, l, err));
 
 	struct vp_guest_stats *stats = thread->stats;
 	/* A tracepoint that fires just after an exit can bear the guest's address. perf shows it
@@ -98,19 +99,21 @@ static int place(const struct vp_placer *placer, struct vp_vcpu_thread *thread,
 	if (can_repeat) {
 		remember_id(thread, sample, l);
 		vp_vcpu_set_handled(thread->vcpu, time, ip, l,
-				    l->region && vp_emitter_maps_whole(placer->emitter, l->region),
+				    l->region && vp_emitter_maps_whole(context->emitter, l->region),
 				    counters);
 	}
 	return 0;
 }
 
-int vp_place_sample(const struct vp_placer *placer, struct vp_event *event,
-		    const struct vp_record *record, struct vp_placement *out, struct vp_error *err)
+int vp_attribute_sample(const struct vp_sample_context *context, struct vp_event *event,
+			const struct vp_record *record, struct vp_attribution *out,
+			struct vp_error *err)
 {
 	struct vp_sample sample = { .event = event,
 				    .origin = vp_sample_origin(event, record->data) };
 	struct vp_vcpu_thread *thread = NULL;
-	VP_TRY(vp_threads_get(placer->threads, sample.origin.pid, sample.origin.tid, &thread, err));
+	VP_TRY(vp_threads_get(context->threads, sample.origin.pid, sample.origin.tid, &thread,
+			      err));
 	/* Some hosts record the mode of an earlier moment, so the address decides where there is
 	 * one. */
 	uint64_t ip = event->at.ip ? vp_load64(record->data + event->at.ip)
@@ -123,10 +126,10 @@ int vp_place_sample(const struct vp_placer *placer, struct vp_event *event,
 	sample.vcpu_tid = thread->tid;
 	sample.vcpu_index = thread->index;
 	struct vp_location location;
-	VP_TRY(place(placer, thread, &sample, ip, &location, err));
-	*out = (struct vp_placement){ sample.origin.id,
-				      sample.origin.pid | (uint64_t)sample.origin.tid << 32,
-				      location.in_kernel };
+	VP_TRY(resolve_and_emit(context, thread, &sample, ip, &location, err));
+	*out = (struct vp_attribution){ sample.origin.id,
+					sample.origin.pid | (uint64_t)sample.origin.tid << 32,
+					location.in_kernel };
 	return 0;
 }
 
@@ -153,14 +156,14 @@ static uint8_t *pass_samples_of(const struct vp_threads *threads, const struct v
 			struct vp_vcpu_thread *thread =
 				vp_threads_recent(threads, vp_load32(at + fields.tid),
 						  vp_load32(at + fields.tid + 4));
-			struct vp_placement p;
+			struct vp_attribution p;
 			if (!can_patch || !thread ||
 			    !repeat(thread, event, time, vp_load64(at + fields.ip), &p))
 				break;
 			vp_sample_patch(at, &fields, &p);
 			vp_store(at,
-				 vp_record_header(PERF_RECORD_SAMPLE, vp_placed_misc(&record, &p),
-						  record.size),
+				 vp_record_header(PERF_RECORD_SAMPLE,
+						  vp_attributed_misc(&record, &p), record.size),
 				 8);
 		}
 		seen = (struct vp_span){ MIN(seen.from, time), MAX(seen.until, time) };
@@ -174,8 +177,8 @@ static unsigned id_offset(const struct vp_event *event)
 	return event->at.identifier ? event->at.identifier : event->at.id;
 }
 
-void vp_pass_samples(const struct vp_placer *placer, struct vp_header *h, struct vp_cursor *batch,
-		     struct vp_rounds *rounds, uint64_t *earliest)
+void vp_pass_samples(const struct vp_sample_context *context, struct vp_header *h,
+		     struct vp_cursor *batch, struct vp_rounds *rounds, uint64_t *earliest)
 {
 	if (!batch->left)
 		return;
@@ -194,7 +197,7 @@ void vp_pass_samples(const struct vp_placer *placer, struct vp_header *h, struct
 	uint8_t *start = (uint8_t *)batch->at;
 	struct vp_span times = { *earliest, 0 };
 	uint8_t *stop =
-		pass_samples_of(placer->threads, owner, id_at, start, start + batch->left, &times);
+		pass_samples_of(context->threads, owner, id_at, start, start + batch->left, &times);
 	vp_cursor_bytes(batch, (size_t)(stop - start));
 	vp_rounds_see(rounds, times.until);
 	*earliest = times.from;

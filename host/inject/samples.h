@@ -6,8 +6,8 @@
 #include "host/inject/rewrite.h"
 #include "host/inject/threads.h"
 
-/* What placing a sample takes. All of it is borrowed. */
-struct vp_placer {
+/* What it takes to give a sample to its guest. All of it is borrowed. */
+struct vp_sample_context {
 	struct vp_threads *threads;
 	struct vp_emitter *emitter;
 	struct vp_feed *feed; /* NULL unless the model is still being fed */
@@ -15,14 +15,15 @@ struct vp_placer {
 
 /* Finds what ran on a vCPU thread. With a feed, it first waits for the watermark and the symbols.
  */
-int vp_resolve_sample(const struct vp_placer *placer, const struct vp_vcpu_thread *thread,
+int vp_resolve_sample(const struct vp_sample_context *context, const struct vp_vcpu_thread *thread,
 		      uint64_t time, uint64_t ip, struct vp_location *out, struct vp_error *err);
 /* Decides a guest sample's machine and thread, and tells perf what it needs to name it. */
-int vp_place_sample(const struct vp_placer *placer, struct vp_event *event,
-		    const struct vp_record *sample, struct vp_placement *out, struct vp_error *err);
+int vp_attribute_sample(const struct vp_sample_context *context, struct vp_event *event,
+			const struct vp_record *sample, struct vp_attribution *out,
+			struct vp_error *err);
 
 /* The fast path, which nearly all of a recording takes. It moves `batch` past the samples at its
  * front that stay as they are, or that repeat earlier ones and are patched where they lie. It notes
  * their times in `*rounds` and `*earliest`. */
-void vp_pass_samples(const struct vp_placer *placer, struct vp_header *h, struct vp_cursor *batch,
-		     struct vp_rounds *rounds, uint64_t *earliest);
+void vp_pass_samples(const struct vp_sample_context *context, struct vp_header *h,
+		     struct vp_cursor *batch, struct vp_rounds *rounds, uint64_t *earliest);

@@ -50,8 +50,8 @@ static void reject(struct vp_threads *t, struct vp_guest *guest, const struct vp
 		"not fit that kernel. Take them while the guest is up in the recorded boot");
 }
 
-void vp_threads_doubt(struct vp_threads *t, const struct vp_vcpu_thread *thread,
-		      const struct vp_boot *boot, uint64_t ip, uint64_t time)
+void vp_threads_note_unnamed(struct vp_threads *t, const struct vp_vcpu_thread *thread,
+			     const struct vp_boot *boot, uint64_t ip, uint64_t time)
 {
 	if (!vp_boot_contradicts(boot, ip, time))
 		return;

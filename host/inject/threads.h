@@ -47,5 +47,5 @@ int vp_threads_get(struct vp_threads *t, uint32_t pid, uint32_t tid, struct vp_v
 struct vp_vcpu_thread *vp_threads_recent(const struct vp_threads *t, uint32_t pid, uint32_t tid);
 /* Takes note of a kernel sample without a name. A guest that has rebooted unseen has many of them,
  * and its boot then names nothing more. */
-void vp_threads_doubt(struct vp_threads *t, const struct vp_vcpu_thread *thread,
-		      const struct vp_boot *boot, uint64_t ip, uint64_t time);
+void vp_threads_note_unnamed(struct vp_threads *t, const struct vp_vcpu_thread *thread,
+			     const struct vp_boot *boot, uint64_t ip, uint64_t time);

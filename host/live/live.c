@@ -6,7 +6,7 @@
 
 #define MOMENT (100 * VP_MS)
 /* Longer than the pause between two questions to qemu-ga. */
-#define LEAST_PATIENCE (4 * VP_SECOND)
+#define MIN_WATERMARK_WAIT (4 * VP_SECOND)
 /* A pipeline's samples wait for a perf map. Elsewhere an early copy only serves if the guest dies.
  */
 #define JIT_INTERVAL_OF_PIPELINE VP_SECOND
@@ -22,7 +22,7 @@ struct vp_live {
 	struct vp_fetcher *fetcher;
 	GHashTable *scans; /* by guest */
 	bool scans_all;
-	uint64_t patience;
+	uint64_t watermark_wait;
 	uint64_t pruned;
 
 	/* This host's time minus the samples', at most. A sample cannot arrive before it is taken.
@@ -142,7 +142,7 @@ static int await_watermark(struct vp_feed *feed, const struct vp_guest *guest, u
 	const struct vp_boot *boot = vp_guest_last_boot(guest);
 	if (boot && !vp_boot_info(boot)->is_timed)
 		age -= live->lead;
-	if (age < -(int64_t)VP_SECOND || age > (int64_t)live->patience || vp_interrupted())
+	if (age < -(int64_t)VP_SECOND || age > (int64_t)live->watermark_wait || vp_interrupted())
 		return 0;
 
 	uint64_t watermark = vp_guest_info(guest)->known.until;
@@ -170,7 +170,7 @@ static int fetch_symbols(struct vp_feed *feed, const struct vp_guest *guest,
 	const struct vp_dso *dso = location->map.dso;
 	/* However many files a slow guest has, its samples are not held up past their deadline. */
 	uint64_t age = vp_sub_sat(host_now(live), time);
-	uint64_t deadline = vp_now() + vp_sub_sat(live->setup.timeout + live->patience, age);
+	uint64_t deadline = vp_now() + vp_sub_sat(live->setup.timeout + live->watermark_wait, age);
 	while (vp_fetcher_lacks(live->fetcher, dso, time)) {
 		vp_live_want_location(live, guest, location, time);
 		uint64_t asked_at = vp_fetcher_asked_at(live->fetcher, dso);
@@ -199,7 +199,7 @@ struct vp_live *vp_live_new(const struct vp_live_setup *setup)
 			send_request, setup->collector),
 		.scans = g_hash_table_new_full(NULL, NULL, NULL,
 					       (GDestroyNotify)vp_runtime_scan_free),
-		.patience = MAX(setup->timeout / 2, LEAST_PATIENCE),
+		.watermark_wait = MAX(setup->timeout / 2, MIN_WATERMARK_WAIT),
 	};
 	return live;
 }
