@@ -1,6 +1,4 @@
 host_sources += files(
-  'accounting.c',
-  'events.c',
   'exits.c',
   'flame.c',
   'folded.c',

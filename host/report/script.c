@@ -1,10 +1,10 @@
 #include "host/report/script.h"
 
 #include "common/text.h"
+#include "host/analysis/accounting.h"
+#include "host/analysis/events.h"
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
-#include "host/report/accounting.h"
-#include "host/report/events.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@
 /* With the time in it, what follows the comm is too long for a comm to imitate. */
 #define SAMPLE_PATTERN(time)                                                                \
 	"^(?:VM: *([0-9]+) )? *(.*?) +-?[0-9]+/(-?[0-9]+) +" time "([0-9]+) +(\\S.*?):(?: " \
-								  "+|$)(.*)"
+	"+|$)(.*)"
 #define MAX_DEPTH 1024
 #define UNKNOWN "[unknown]"
 #define HOST_MARK "[host] "

@@ -1,4 +1,4 @@
-#include "host/report/events.h"
+#include "host/analysis/events.h"
 
 #define NAME_WITH_CORE "^(cpu_(?:core|atom|lowpower)|armv[789]_\\w+|apple_\\w+_pmu)/(.+)/(\\w*)$"
 

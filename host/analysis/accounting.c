@@ -1,10 +1,10 @@
-#include "host/report/accounting.h"
+#include "host/analysis/accounting.h"
 
 #include "common/sideband.h"
+#include "host/analysis/events.h"
 #include "host/base/vcpu_name.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
-#include "host/report/events.h"
 
 #include <stdlib.h>
 

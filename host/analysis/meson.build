@@ -1,0 +1,4 @@
+host_sources += files(
+  'accounting.c',
+  'events.c',
+)
