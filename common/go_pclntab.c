@@ -9,14 +9,21 @@
 /* The words of the header, and of the runtime's moduledata, that say where Go's code starts. */
 #define HEADER_TEXT_WORD 2
 #define MODULE_TEXT_WORD 22
+/* Offsets in a function's record since Go 1.18, and its flags. */
+#define RECORD_SP_TABLE 16
+#define RECORD_FLAGS_1_18 37
+#define RECORD_FLAGS_1_20 41
+#define FLAG_TOP_FRAME 1
+#define FLAG_WRITES_SP 2
 
 struct header {
 	size_t word_size;
 	size_t field_size; /* of an address or offset in the list of functions */
 	bool relative;	   /* whether addresses count from the start of Go's code */
+	uint8_t quantum;   /* the unit of the steps between instructions */
 	uint64_t count;
 	struct vp_cursor list; /* pairs of an address and an offset into `records`, and an end */
-	struct vp_cursor records, names;
+	struct vp_cursor records, names, value_tables;
 };
 
 static struct vp_cursor from_offset(struct vp_cursor c, uint64_t offset)
@@ -37,6 +44,7 @@ static bool read_header(struct vp_cursor table, struct header *h)
 	if ((quantum != 1 && quantum != 2 && quantum != 4) ||
 	    (h->word_size != 4 && h->word_size != 8))
 		return false;
+	h->quantum = quantum;
 	h->field_size = h->relative ? 4 : h->word_size;
 	h->count = vp_cursor_uint(&c, h->word_size);
 	h->list = c;
@@ -45,7 +53,8 @@ static bool read_header(struct vp_cursor table, struct header *h)
 		vp_cursor_array(&c, h->relative ? 2 : 1,
 				h->word_size); /* files, start of the code */
 		h->names = from_offset(table, vp_cursor_uint(&c, h->word_size));
-		vp_cursor_array(&c, 3, h->word_size); /* units, files and lines */
+		vp_cursor_array(&c, 2, h->word_size); /* units and files */
+		h->value_tables = from_offset(table, vp_cursor_uint(&c, h->word_size));
 		h->list = h->records = from_offset(table, vp_cursor_uint(&c, h->word_size));
 	}
 	if (c.overrun || !h->count || h->count >= h->list.left / (2 * h->field_size))
@@ -123,7 +132,7 @@ static Elf_Scn *find_section(Elf *elf, GElf_Shdr *header)
 	return section;
 }
 
-void vp_go_add_functions(struct vp_symtab *t, Elf *elf)
+struct vp_go_table vp_go_table_of(Elf *elf)
 {
 	GElf_Shdr section = { 0 };
 	struct vp_cursor c = vp_elf_section_bytes(find_section(elf, &section));
@@ -132,11 +141,63 @@ void vp_go_add_functions(struct vp_symtab *t, Elf *elf)
 	for (; c.left && !read_header(c, &h); address += 4)
 		vp_cursor_bytes(&c, 4);
 	if (!c.left)
-		return;
+		return (struct vp_go_table){ 0 };
 	uint64_t text = h.relative ? text_start(elf, address) : 0;
+	return text || !h.relative ? (struct vp_go_table){ c, text } : (struct vp_go_table){ 0 };
+}
+
+void vp_go_add_functions(struct vp_symtab *t, Elf *elf)
+{
+	struct vp_go_table table = vp_go_table_of(elf);
+	if (!table.bytes.left)
+		return;
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *functions = vp_symtab_new();
-	if (text || !h.relative)
-		vp_go_parse_pclntab(functions, c, text);
+	vp_go_parse_pclntab(functions, table.bytes, table.text);
 	vp_symtab_finish(functions);
 	vp_symtab_fill_gaps(t, functions);
+}
+
+/* A table of values is a list of pairs: a change to the value, in zigzag form, and the number of
+ * instructions for which the result holds. Returns -1 past its end. */
+static int64_t value_at(struct vp_cursor c, uint8_t quantum, uint64_t offset)
+{
+	int64_t value = -1;
+	for (uint64_t end = 0; end <= offset;) {
+		uint32_t change = (uint32_t)vp_cursor_varint(&c);
+		uint32_t steps = (uint32_t)vp_cursor_varint(&c);
+		if (c.overrun || !steps || (!change && end))
+			return -1;
+		value += change & 1 ? -(int64_t)(change >> 1) - 1 : change >> 1;
+		end += (uint64_t)steps * quantum;
+	}
+	return value;
+}
+
+bool vp_go_find_frame(const struct vp_go_table *table, uint64_t address, struct vp_go_frame *out)
+{
+	struct header h;
+	if (!read_header(table->bytes, &h) || !h.relative)
+		return false;
+	const size_t pair = 2 * h.field_size;
+	uint64_t offset = address - table->text, low = 0, high = h.count;
+	while (high - low > 1) {
+		uint64_t middle = low + (high - low) / 2;
+		*(vp_load32(h.list.at + middle * pair) <= offset ? &low : &high) = middle;
+	}
+	uint32_t start = vp_load32(h.list.at + low * pair);
+	if (offset < start || offset >= vp_load32(h.list.at + high * pair))
+		return false;
+	struct vp_cursor record =
+		from_offset(h.records, vp_load32(h.list.at + low * pair + h.field_size));
+	struct vp_cursor c = from_offset(record, RECORD_SP_TABLE);
+	uint32_t sp_table = vp_cursor_le32(&c);
+	c = from_offset(record, vp_load32(table->bytes.at) == GO_1_18 ? RECORD_FLAGS_1_18
+								      : RECORD_FLAGS_1_20);
+	uint8_t flags = vp_cursor_u8(&c);
+	out->is_outermost = flags & FLAG_TOP_FRAME;
+	out->size =
+		sp_table && !(flags & FLAG_WRITES_SP)
+			? value_at(from_offset(h.value_tables, sp_table), h.quantum, offset - start)
+			: -1;
+	return !c.overrun;
 }

@@ -5,6 +5,21 @@
 #include "common/elf_file.h"
 #include "common/symtab.h"
 
+struct vp_go_table {
+	struct vp_cursor bytes;
+	uint64_t text; /* where Go's code starts */
+};
+
+/* The frame of a Go function at one of its instructions. */
+struct vp_go_frame {
+	int64_t size;	   /* by which the stack has grown since its entry; negative if unknown */
+	bool is_outermost; /* it starts a goroutine or a thread */
+};
+
+/* Returns a file's table, which is valid until elf_end(). It has no bytes if there is none. */
+struct vp_go_table vp_go_table_of(Elf *elf);
+/* Describes the frame at an address. Returns false outside Go's code, and before Go 1.18. */
+bool vp_go_find_frame(const struct vp_go_table *table, uint64_t address, struct vp_go_frame *out);
 /* Adds to `t` the functions of a table of Go 1.2 or later, without finishing it. Since Go 1.18
  * their addresses count from `text`. Returns false if the bytes are not such a table. */
 bool vp_go_parse_pclntab(struct vp_symtab *t, struct vp_cursor table, uint64_t text);
