@@ -31,5 +31,5 @@ that ran. It fails if no guest gave symbols. The targets are described in
 	How long to follow the guests. 0 takes one snapshot of their kernels.
 	Without it, the capture ends at Ctrl-C.
 
-*--kernel-only*, *--guest-stacks*, *--fetch-binaries*
+*--kernel-only*, *--guest-stacks*, *--stack-rate* _hz_, *--fetch-binaries*
 	As in *virt-perf-record*(1).

@@ -46,7 +46,13 @@ taken, the profile is written and the exit status is 1.
 
 *--guest-stacks*
 	Let each guest sample its own call stacks, 199 times a second on each busy
-	vCPU. They become the event *guest-stacks*. User stacks need frame pointers.
+	vCPU. They become the event *guest-stacks*. Programs need no frame pointers,
+	except in a JIT's code. A frame *[cut]* stands for callers that are missing.
+
+*--stack-rate* _hz_
+	Sample stacks this often instead, from 1 to 10000. It implies
+	*--guest-stacks*. A guest samples less often while that takes over 5% of a
+	vCPU, and each of its stacks then weighs more.
 
 *--exits*
 	Also record VM exits and context switches, for *virt-perf-exits*(1) and the

@@ -1,10 +1,17 @@
 #include "host/cli/depth_options.h"
 
 #define STACK_HZ 199 /* out of step with timers; each one costs the guest an exit */
+#define MAX_STACK_HZ 10000
 
-int vp_depth_check(const struct vp_depth *depth, struct vp_error *err)
+int vp_depth_check(struct vp_depth *depth, struct vp_error *err)
 {
-	if (depth->kernel_only && (depth->guest_stacks || depth->whole_files))
+	g_autofree char *rate = g_steal_pointer(&depth->stack_rate);
+	guint64 hz = depth->guest_stacks ? STACK_HZ : 0;
+	if (rate && !g_ascii_string_to_unsigned(rate, 10, 1, MAX_STACK_HZ, &hz, NULL))
+		return vp_usage_error(err, "--stack-rate takes a number from 1 to %d, not '%s'",
+				      MAX_STACK_HZ, rate);
+	depth->stack_hz = (uint32_t)hz;
+	if (depth->kernel_only && (hz || depth->whole_files))
 		return vp_usage_error(err, "--kernel-only leaves out the processes that "
 					   "--guest-stacks and --fetch-binaries need");
 	return 0;
@@ -17,6 +24,6 @@ struct vp_collect_options vp_depth_options(const struct vp_depth *depth,
 	options.follow = true;
 	options.kernel_only = depth->kernel_only;
 	options.whole_files = depth->whole_files;
-	options.stack_hz = depth->guest_stacks ? STACK_HZ : 0;
+	options.stack_hz = depth->stack_hz;
 	return options;
 }

@@ -70,6 +70,10 @@ static void say_counts(const struct vp_guest_stats *stats)
 	else if (stats->lost_call_chains)
 		vp_note("  its samples have no call stacks, since the host cannot unwind a guest; "
 			"record with --guest-stacks for those");
+	if (stats->cut_stacks)
+		vp_note("  %" PRIu64
+			" of them could not be followed to the end, and start at [cut]",
+			stats->cut_stacks);
 }
 
 static void say_doubts(const struct vp_guest_stats *stats)

@@ -2,6 +2,8 @@
 #include "host/inject/machine.h"
 
 #define UNKNOWN_TASK "[guest]"
+#define CUT_FUNCTION "[cut]"
+#define CUT_FILE "[guest.cut]"
 #define MAX_DSO_NAMES 4096
 
 /* A process or a task by its id alone, a piece of a map, or with only `start` a stand-in's tid. */
@@ -148,5 +150,34 @@ int vp_emit_map(const struct vp_emit_context *c, const struct vp_location *l, st
 			   &(struct vp_mmap_record){ PERF_RECORD_MISC_GUEST_USER, process->pid,
 						     map->start, map->end, map->offset, &id, name },
 			   MAX(map->from, process->life.from));
+	return 0;
+}
+
+static int add_cut_file(struct vp_emitter *e, struct vp_error *err)
+{
+	struct vp_symtab *table = vp_symtab_new();
+	vp_symtab_add(table, 0, 1, CUT_FUNCTION, strlen(CUT_FUNCTION));
+	table->segments[table->segment_count++] = (struct vp_segment){ .size = 1 };
+	vp_symtab_finish(table);
+	const struct vp_dso file = { .symbols = vp_symbols_new(table) };
+	int r = vp_buildid_cache_add_dso(e->cache, &file, &e->cut_id, err);
+	vp_symbols_unref(file.symbols);
+	return r;
+}
+
+int vp_emit_cut_map(const struct vp_emit_context *c, const struct vp_task *task,
+		    struct vp_error *err)
+{
+	if (!is_new(c->machine, (struct emitted){ .owner = task ? task->process->id : 0,
+						  .start = VP_CUT_ADDRESS,
+						  .end = c->origin.pid }))
+		return 0;
+	if (!c->emitter->cut_id.len)
+		VP_TRY(add_cut_file(c->emitter, err));
+	vp_synthesize_mmap(c,
+			   &(struct vp_mmap_record){ PERF_RECORD_MISC_GUEST_USER, c->origin.pid,
+						     VP_CUT_ADDRESS, VP_CUT_ADDRESS + 1, 0,
+						     &c->emitter->cut_id, CUT_FILE },
+			   task ? task->process->life.from : 0);
 	return 0;
 }

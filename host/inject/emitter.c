@@ -276,6 +276,13 @@ int vp_emit_code(struct vp_emitter *e, const struct vp_sample *sample, const str
 	return l->is_mapped ? vp_emit_map(&c, l, err) : 0;
 }
 
+int vp_emit_cut(struct vp_emitter *e, const struct vp_sample *sample, const struct vp_location *l,
+		struct vp_error *err)
+{
+	const struct vp_emit_context c = context_of(e, sample, l);
+	return vp_emit_cut_map(&c, l->task, err);
+}
+
 static bool begin_generation(struct vp_machine *machine, uint64_t time)
 {
 	if (!machine->generation_rounds++)

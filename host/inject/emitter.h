@@ -12,6 +12,9 @@
  * belong to a guest process too. */
 #define VP_STAND_IN VP_PID_LIMIT
 
+/* Stands for the frames that were cut from a stack. No architecture has user code there. */
+#define VP_CUT_ADDRESS 0x7000000000000000ULL
+
 /* All of these are borrowed. */
 struct vp_emitter_setup {
 	struct vp_header *header;
@@ -47,6 +50,9 @@ int vp_emit_task(struct vp_emitter *e, struct vp_sample *sample, const struct vp
 /* Tells perf of the code at a location: that of the sample, or of one of its callers. */
 int vp_emit_code(struct vp_emitter *e, const struct vp_sample *sample,
 		 const struct vp_location *location, struct vp_error *err);
+/* Makes perf show VP_CUT_ADDRESS as "[cut]" in the process of a sample at that location. */
+int vp_emit_cut(struct vp_emitter *e, const struct vp_sample *sample,
+		const struct vp_location *location, struct vp_error *err);
 /* Returns whether perf learns all of a kernel region at once, and not function by function. */
 bool vp_emitter_maps_whole(const struct vp_emitter *e, const struct vp_region *region);
 

@@ -45,6 +45,8 @@ struct vp_emitter {
 	const struct vp_layout_ops *layout;
 	struct vp_buildid_cache *cache;
 	GHashTable *guests; /* to their machines */
+	struct vp_buildid
+		cut_id; /* of the file that names VP_CUT_ADDRESS; empty until it is needed */
 	struct vp_buffer record;
 };
 
@@ -92,6 +94,9 @@ GHashTable *vp_emitted_tasks_new(void);
 void vp_emit_thread(const struct vp_emit_context *c, const struct vp_task *task);
 /* Names the idle task again, if it has been named before. */
 void vp_emit_idle_again(const struct vp_emit_context *c);
+/* Gives the process of a task, which may be NULL, a map that names VP_CUT_ADDRESS. */
+int vp_emit_cut_map(const struct vp_emit_context *c, const struct vp_task *task,
+		    struct vp_error *err);
 /* Tells perf of the map of a user location, and of its symbols. */
 int vp_emit_map(const struct vp_emit_context *c, const struct vp_location *location,
 		struct vp_error *err);

@@ -98,23 +98,33 @@ static bool resolve_frame(const struct vp_stacks *stacks, const struct vp_guest_
 }
 
 static int put_chain(struct vp_stacks *stacks, const struct vp_guest_stack *s,
-		     const struct vp_sample *sample, struct vp_error *err)
+		     const struct vp_sample *sample, const struct vp_location *leaf,
+		     struct vp_error *err)
 {
 	struct vp_buffer *out = &stacks->record;
 	size_t start = out->len;
 	vp_buffer_zeros(out, 8);
 	uint64_t context = 0;
 	struct vp_location frame;
-	for (uint32_t i = 0; i < s->stack.depth && resolve_frame(stacks, s, i, &frame); i++) {
-		if (frame.in_kernel && context == PERF_CONTEXT_USER)
+	bool is_cut = false;
+	for (uint32_t i = 0; i < s->stack.depth; i++) {
+		uint64_t ip = s->stack.frames[i];
+		bool shown = resolve_frame(stacks, s, i, &frame) &&
+			     !(frame.in_kernel && context == PERF_CONTEXT_USER);
+		uint64_t wanted =
+			shown && frame.in_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER;
+		if (context != wanted)
+			vp_buffer_le64(out, context = wanted);
+		if (shown || !is_cut)
+			vp_buffer_le64(out, shown ? ip : VP_CUT_ADDRESS);
+		is_cut = !shown;
+		VP_TRY(shown ? vp_emit_code(stacks->emitter, sample, &frame, err)
+			     : vp_emit_cut(stacks->emitter, sample, leaf, err));
+		/* Only the agent's own mark vouches for the frames after it. */
+		if (is_cut && ip != VP_STACK_CUT)
 			break;
-		if (context != (frame.in_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER)) {
-			context = frame.in_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER;
-			vp_buffer_le64(out, context);
-		}
-		vp_buffer_le64(out, s->stack.frames[i]);
-		VP_TRY(vp_emit_code(stacks->emitter, sample, &frame, err));
 	}
+	vp_stats_of(stacks->setup.stats, s->guest)->cut_stacks += is_cut;
 	vp_store(out->data + start, (out->len - start) / 8 - 1, 8);
 	return 0;
 }
@@ -159,7 +169,7 @@ static int write_stack(const struct vp_guest_stack *s, void *context, struct vp_
 	out->len = 0;
 	vp_buffer_zeros(out, at.end);
 	fill_fixed_fields(out->data, &at, &sample.origin, s->stack.frames[0], s->period);
-	VP_TRY(put_chain(stacks, s, &sample, err));
+	VP_TRY(put_chain(stacks, s, &sample, &leaf, err));
 	uint16_t cpumode =
 		leaf.in_kernel ? PERF_RECORD_MISC_GUEST_KERNEL : PERF_RECORD_MISC_GUEST_USER;
 	vp_store(out->data, vp_record_header(PERF_RECORD_SAMPLE, cpumode, out->len), 8);

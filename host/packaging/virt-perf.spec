@@ -1,5 +1,5 @@
 # The agent that the host deploys runs in any guest only if it is static, which takes static
-# libelf, libzstd, liblzma, libmd and zlib. Where they are to be had: rpmbuild --with static
+# libelf, libdw, libbz2, libzstd, liblzma, libmd and zlib. Where they are to be had: rpmbuild --with static
 %bcond_with static
 
 Name:           virt-perf
@@ -10,7 +10,7 @@ License:        MIT
 Source0:        %{name}-%{version}.tar.xz
 
 BuildRequires:  binutils-devel gcc meson scdoc
-BuildRequires:  pkgconfig(glib-2.0) pkgconfig(json-c) pkgconfig(libelf) pkgconfig(liblzma) pkgconfig(libmd)
+BuildRequires:  pkgconfig(glib-2.0) pkgconfig(json-c) pkgconfig(libdw) pkgconfig(libelf) pkgconfig(liblzma) pkgconfig(libmd)
 BuildRequires:  pkgconfig(libtraceevent) pkgconfig(libvirt) pkgconfig(libxml-2.0)
 BuildRequires:  pkgconfig(libzstd) pkgconfig(zlib)
 Recommends:     perf

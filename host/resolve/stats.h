@@ -18,6 +18,7 @@ struct vp_guest_stats {
 
 	uint64_t kernel_without_task;
 	uint64_t stacks;       /* that the guest sampled itself */
+	uint64_t cut_stacks;   /* those of them that end before their outermost frame */
 	uint64_t other_events; /* such as tracepoints, that fired with the guest's address */
 	bool lost_call_chains; /* its samples had the VMM's, which were removed */
 	bool boot_is_unproven; /* the samples would fit another boot's symbols as well */
