@@ -2,7 +2,7 @@
 agent_is_static = get_option('static_agent') and get_option('b_sanitize') == 'none'
 
 agent_dependencies = [dependency('threads')]
-foreach library : common_libraries
+foreach library : ['zlib', 'libdw'] + common_libraries
   agent_dependencies += dependency(library, static: agent_is_static)
 endforeach
 
@@ -19,6 +19,7 @@ agent_sources = files(
   'process.c',
   'ptp.c',
   'ring.c',
+  'sandbox.c',
   'session.c',
   'stacks.c',
   'switches.c',
@@ -26,6 +27,12 @@ agent_sources = files(
   'tasks.c',
   'token_bucket.c',
   'tracer.c',
+  'unwind.c',
+  'unwind_arch.c',
+  'unwind_helper.c',
+  'unwind_state.c',
+  'unwind_table.c',
+  'unwinder.c',
   'watchdog.c',
 )
 

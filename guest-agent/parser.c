@@ -3,20 +3,17 @@
 #include "common/elf_symbols.h"
 #include "common/io.h"
 #include "common/perf_map.h"
+#include "guest-agent/sandbox.h"
 #include "guest-agent/sysfs.h"
 
 #include <fcntl.h>
-#include <grp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
-#define NOBODY 65534
 #define MEMORY_LIMIT (2ULL << 30)
 #define CPU_SECONDS 60
 #define PIPE_SIZE (256 << 10)
@@ -30,46 +27,11 @@ enum {
 	KEPT_FDS
 };
 
-static void close_between(int first, int last)
-{
-	if (first > last || syscall(SYS_close_range, first, last, 0) == 0)
-		return;
-	/* Before Linux 5.9. */
-	for (long fd = first, end = sysconf(_SC_OPEN_MAX); fd <= last && fd < end; fd++)
-		close((int)fd);
-}
-
-static int ascending(const void *a, const void *b)
-{
-	return *(const int *)a - *(const int *)b;
-}
-
-static void close_all_but(const int kept[KEPT_FDS])
-{
-	int sorted[KEPT_FDS], next = 0;
-	qsort(memcpy(sorted, kept, sizeof(sorted)), KEPT_FDS, sizeof(int), ascending);
-	for (size_t i = 0; i < KEPT_FDS; i++) {
-		close_between(next, sorted[i] - 1);
-		next = sorted[i] + 1;
-	}
-	close_between(next, INT_MAX);
-}
-
 static bool drop_privilege(void)
 {
-	VP_AUTO(vp_closep) int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-	if (score >= 0)
-		dprintf(score, "1000"); /* if memory runs out, this is the process to kill */
 	setrlimit(RLIMIT_AS, &(struct rlimit){ MEMORY_LIMIT, MEMORY_LIMIT });
 	setrlimit(RLIMIT_CPU, &(struct rlimit){ CPU_SECONDS, CPU_SECONDS });
-	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
-	setrlimit(RLIMIT_NPROC, &(struct rlimit){ 0, 0 });
-	if (!geteuid() &&
-	    ((setgroups(0, NULL) < 0 && getgroups(0, NULL) != 0) ||
-	     setresgid(NOBODY, NOBODY, NOBODY) < 0 || setresuid(NOBODY, NOBODY, NOBODY) < 0))
-		return false;
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
+	return vp_drop_privilege();
 }
 
 /* A file whose descriptor was given up is looked for at its path. */
@@ -147,7 +109,7 @@ static void write_binary(const struct vp_held_file *file, int input, int output)
 static void serve(const struct vp_held_file *file, bool whole, size_t limit,
 		  const int fds[KEPT_FDS])
 {
-	close_all_but(fds);
+	vp_close_all_but(fds, KEPT_FDS);
 	struct vp_parse_report report = { 0 };
 	VP_AUTO(vp_closep) int root = open("/", O_PATH | O_CLOEXEC);
 	VP_AUTO(vp_closep) int input = open_input(file, root);
@@ -156,7 +118,7 @@ static void serve(const struct vp_held_file *file, bool whole, size_t limit,
 		snprintf(report.problem, sizeof(report.problem),
 			 "programs stay unnamed, since the agent cannot become user %d to parse "
 			 "them",
-			 NOBODY);
+			 VP_NOBODY);
 	else if (input >= 0 && is_what_ran(file, input))
 		symbols = read_symbols(file, input, root);
 	if (symbols && is_what_ran(file, input))

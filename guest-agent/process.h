@@ -6,6 +6,7 @@
 
 struct vp_process_map {
 	uint64_t start, end, time;
+	uint64_t base; /* where the start of its file would lie */
 	/* If another map replaces it before this time, the agent may have read that one's file. */
 	uint64_t unsure_until;
 	struct vp_held_file *file; /* counted as a user; NULL if unknown */

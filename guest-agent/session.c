@@ -37,6 +37,7 @@ struct session {
 	struct vp_tracer *tracer;
 	struct vp_fetcher *fetcher;
 	struct vp_agent_cost cost;
+	uint64_t cpu_ns_at_start;
 };
 
 static void stop_following(struct session *s)
@@ -188,8 +189,8 @@ static void start(struct session *s, struct vp_cursor payload)
 		vp_tracer_probe(s->tracer);
 	s->stage = STARTED;
 	s->next_heartbeat = flags ? vp_now() + HEARTBEAT_INTERVAL : 0;
-	s->cost = (struct vp_agent_cost){ .cpu_ns = vp_clock_ns(CLOCK_PROCESS_CPUTIME_ID),
-					  .wall_ns = vp_now() };
+	s->cost = (struct vp_agent_cost){ .wall_ns = vp_now() };
+	s->cpu_ns_at_start = vp_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 static void heartbeat(struct session *s, uint8_t flags)
@@ -206,7 +207,8 @@ static void heartbeat(struct session *s, uint8_t flags)
 	if (s->tracer)
 		vp_tracer_flush(s->tracer);
 	vp_ptp_send(&s->ptp, s->port);
-	send_heartbeat(s, now, flags);
+	send_heartbeat(s, flags & VP_HEARTBEAT_LAST ? now : vp_tracer_sent_until(s->tracer, now),
+		       flags);
 	/* After the flush, so that no event that is still to be sent mentions them. */
 	VP_AUTO_BUFFER released = { 0 };
 	if (s->files && !(flags & VP_HEARTBEAT_LAST))
@@ -227,7 +229,7 @@ static void stop(struct session *s)
 	char status[4096];
 	vp_read_small(status, sizeof(status), "/proc/self/status");
 	const char *peak = strstr(status, "VmHWM:");
-	s->cost.cpu_ns = vp_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - s->cost.cpu_ns;
+	s->cost.cpu_ns += vp_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - s->cpu_ns_at_start;
 	s->cost.wall_ns = s->next_heartbeat ? vp_now() - s->cost.wall_ns : 0;
 	s->cost.peak_resident_kib = peak ? strtoull(peak + strlen("VmHWM:"), NULL, 10) : 0;
 	stop_following(s);

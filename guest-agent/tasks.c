@@ -2,7 +2,6 @@
 
 #include "common/io.h"
 #include "guest-agent/proc_maps.h"
-#include "guest-agent/process.h"
 #include "guest-agent/sysfs.h"
 #include "guest-agent/watchdog.h"
 
@@ -33,6 +32,11 @@ static struct vp_process *find(const struct vp_tasks *tasks, uint32_t pid)
 {
 	struct vp_process **found = tfind(&pid, &tasks->by_pid, by_pid);
 	return found ? *found : NULL;
+}
+
+const struct vp_process *vp_tasks_find(const struct vp_tasks *tasks, uint32_t pid)
+{
+	return find(tasks, pid);
 }
 
 static struct vp_process *find_or_add(struct vp_tasks *tasks, uint32_t pid)
@@ -189,6 +193,7 @@ static bool on_map(struct vp_tasks *tasks, struct vp_process *p, const struct vp
 {
 	struct vp_process_map map = { .start = event->start,
 				      .end = event->start + event->len,
+				      .base = event->start - event->offset,
 				      .time = event->time,
 				      .anonymous = vp_map_is_anonymous(event->name) };
 	bool looked_up = false;

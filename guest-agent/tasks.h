@@ -3,7 +3,7 @@
  * the names of new kernel threads, and new maps where a JIT's names change. */
 #pragma once
 
-#include "guest-agent/files.h"
+#include "guest-agent/process.h"
 
 struct vp_tasks;
 
@@ -15,6 +15,8 @@ void vp_tasks_free(struct vp_tasks *tasks);
  * process to be still there. */
 bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
 		    const struct vp_file_identity *identity);
+/* Returns a process, or NULL. It is valid until the next record or scan. */
+const struct vp_process *vp_tasks_find(const struct vp_tasks *tasks, uint32_t pid);
 /* Describes a running process from /proc. */
 void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid);
 /* Looks for perf maps that have been replaced: at some of them in turn, or at `all`. */

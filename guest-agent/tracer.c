@@ -16,7 +16,6 @@
 #define LARGEST_RING (2U << 20)
 #define SMALLEST_RING (64U << 10)
 #define RESCAN_INTERVAL VP_SECOND
-#define SAMPLING_REVIEW_INTERVAL (500 * VP_MS)
 /* Every record wakes the agent, so that it gets hold of a file before its process ends. While the
  * records bring no new file, it takes them in batches instead. */
 #define BATCH_INTERVAL (20 * VP_MS)
@@ -25,7 +24,6 @@
 
 struct cpu {
 	struct vp_ring sideband;
-	struct vp_stacks stacks;
 	struct vp_switches switches;
 };
 
@@ -51,8 +49,7 @@ struct vp_tracer {
 	uint64_t rescan_at;	 /* 0 if none is needed */
 	uint64_t batch_at;	 /* 0 while every record is taken in at once */
 	uint64_t looked_up_at, window_began, window_records;
-	uint64_t stack_period, sampling_reviewed_at;
-	bool said_slower;
+	struct vp_stacks *stacks; /* NULL if none are wanted */
 };
 
 static int open_sideband(struct vp_tracer *t, int number, size_t size)
@@ -75,7 +72,6 @@ static void close_cpus(struct vp_tracer *t)
 {
 	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
 		vp_ring_close(&cpu->sideband);
-		vp_ring_close(&cpu->stacks.ring);
 		vp_switches_close(&cpu->switches);
 	}
 }
@@ -99,7 +95,7 @@ static int open_cpus(struct vp_tracer *t)
 	t->poll_set = vp_alloc((VP_TRACER_FREE_SLOTS + RINGS_PER_CPU * (size_t)t->cpu_count) *
 			       sizeof(*t->poll_set));
 	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
-		cpu->sideband.fd = cpu->stacks.ring.fd = cpu->switches.ring.fd = -1;
+		cpu->sideband.fd = cpu->switches.ring.fd = -1;
 	size_t size = LARGEST_RING;
 	while (size > SMALLEST_RING && size * t->cpu_count > RING_MEMORY)
 		size /= 2;
@@ -111,10 +107,8 @@ static int open_cpus(struct vp_tracer *t)
 		VP_TRY(r);
 		if (t->options.files)
 			VP_TRY(vp_switches_open(&cpu->switches, number, size));
-		if (t->stack_period)
-			VP_TRY(vp_stacks_open(&cpu->stacks, number, size, t->stack_period));
 	}
-	return 0;
+	return t->stacks ? vp_stacks_open(t->stacks, t->cpu_count) : 0;
 }
 
 int vp_tracer_new(const struct vp_tracer_options *options, struct vp_tracer **out)
@@ -123,9 +117,11 @@ int vp_tracer_new(const struct vp_tracer_options *options, struct vp_tracer **ou
 	*t = (struct vp_tracer){ .options = *options,
 				 .online_fd = open(ONLINE_CPUS, O_RDONLY | O_CLOEXEC),
 				 .complete_until = vp_now(),
-				 .stack_period = options->stack_period,
 				 .rescan_at = 1 };
 	t->tasks = options->files ? vp_tasks_new(options->files, &t->events) : NULL;
+	if (t->tasks && options->stack_period)
+		t->stacks = vp_stacks_new(options->port, t->tasks, options->stack_period,
+					  options->cost);
 	read_online(t);
 	int r = open_cpus(t);
 	if (r < 0)
@@ -141,6 +137,7 @@ void vp_tracer_free(struct vp_tracer *t)
 		return;
 	close_cpus(t);
 	vp_closep(&t->online_fd);
+	vp_stacks_free(t->stacks);
 	vp_tasks_free(t->tasks);
 	vp_buffer_clear(&t->queue);
 	vp_buffer_clear(&t->bodies);
@@ -160,7 +157,8 @@ struct pollfd *vp_tracer_poll_set(struct vp_tracer *t, size_t *count, uint64_t *
 	struct pollfd *slot = t->poll_set + VP_TRACER_FREE_SLOTS;
 	for (const struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
 		*slot++ = (struct pollfd){ .fd = cpu->switches.ring.fd, .events = POLLIN };
-		*slot++ = (struct pollfd){ .fd = cpu->stacks.ring.fd, .events = POLLIN };
+		*slot++ = (struct pollfd){ .fd = vp_stacks_fd(t->stacks, (uint32_t)(cpu - t->cpus)),
+					   .events = POLLIN };
 		*slot++ = (struct pollfd){ .fd = t->batch_at ? -1 : cpu->sideband.fd,
 					   .events = POLLIN };
 	}
@@ -235,6 +233,7 @@ static void apply(struct vp_tracer *t, const struct queued *record, const uint8_
 			       &identity))
 		return;
 	event.time = record->time;
+	vp_stacks_take_until(t->stacks, event.time);
 	if (!t->tasks)
 		vp_task_event_encode(&event, &t->events);
 	else if (vp_tasks_apply(t->tasks, &event, &identity))
@@ -275,6 +274,7 @@ static void take_in_sideband(struct vp_tracer *t)
 		qsort(records, count, sizeof(*records), by_time);
 	for (size_t i = 0; i < count; i++)
 		apply(t, &records[i], bodies.data);
+	vp_stacks_take_until(t->stacks, until);
 	t->complete_until = until;
 	choose_pace(t, count, vp_now());
 	if (t->queue.len)
@@ -306,16 +306,26 @@ static void send_rings(struct vp_tracer *t, bool everything)
 	     cpu++, slot += RINGS_PER_CPU) {
 		if (everything || slot[0].revents || cpu->switches.probing)
 			cost->lost_records += vp_switches_send(&cpu->switches, t->options.port);
-		if (everything || slot[1].revents)
-			cost->lost_stacks += vp_stacks_send(&cpu->stacks, t->options.port);
 		cost->switches += cpu->switches.count;
 		cpu->switches.count = 0;
 	}
 }
 
+static bool stack_ring_is_filling(const struct vp_tracer *t)
+{
+	for (size_t cpu = 0; cpu < t->cpu_count; cpu++)
+		if (t->poll_set[VP_TRACER_FREE_SLOTS + cpu * RINGS_PER_CPU + 1].revents)
+			return true;
+	return false;
+}
+
 void vp_tracer_serve(struct vp_tracer *t)
 {
-	if (vp_now() >= t->batch_at)
+	/* A stack needs the maps of its time, so it is taken in along with the sideband. */
+	bool has_stacks = stack_ring_is_filling(t);
+	if (has_stacks)
+		vp_stacks_send(t->stacks, false);
+	if (has_stacks || vp_now() >= t->batch_at)
 		take_in_sideband(t);
 	send_rings(t, false);
 }
@@ -336,33 +346,14 @@ void vp_tracer_probe(struct vp_tracer *t)
 {
 	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
 		vp_switches_probe(&cpu->switches);
+	if (t->stacks)
+		vp_stacks_enable(t->stacks);
 }
 
-/* All CPUs share the period of the one on which sampling costs most. */
-static void review_sampling(struct vp_tracer *t)
+uint64_t vp_tracer_sent_until(const struct vp_tracer *t, uint64_t now)
 {
-	uint64_t wanted = vp_stacks_shortest_period(), period = 0;
-	wanted = wanted > t->options.stack_period ? wanted : t->options.stack_period;
-	send_rings(t, true);
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
-		struct vp_sampling_cost cost = vp_stacks_take_cost(&cpu->stacks);
-		uint64_t next = vp_stacks_next_period(t->stack_period, wanted, &cost);
-		period = next > period ? next : period;
-	}
-	if (period == t->stack_period)
-		return;
-	VP_AUTO_BUFFER message = { 0 };
-	vp_stack_period_encode(&(struct vp_stack_period){ vp_now(), period }, &message);
-	vp_port_flush(t->options.port, VP_MSG_STACK_PERIOD, &message);
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
-		vp_stacks_set_period(&cpu->stacks, period);
-		vp_stacks_take_cost(&cpu->stacks);
-	}
-	if (!t->said_slower)
-		vp_port_notice(t->options.port, "sampling stacks costs the guest too much, so it "
-						"takes fewer of them for a while");
-	t->said_slower = true;
-	t->stack_period = period;
+	uint64_t oldest = vp_stacks_oldest_unsent(t ? t->stacks : NULL);
+	return oldest < now ? oldest : now;
 }
 
 void vp_tracer_review(struct vp_tracer *t, bool last)
@@ -380,10 +371,8 @@ void vp_tracer_review(struct vp_tracer *t, bool last)
 	}
 	if (t->tasks)
 		vp_tasks_check_jits(t->tasks, last);
-	if (t->stack_period && vp_now() > t->sampling_reviewed_at + SAMPLING_REVIEW_INTERVAL) {
-		review_sampling(t);
-		t->sampling_reviewed_at = vp_now();
-	}
+	vp_stacks_send(t->stacks, last);
+	vp_stacks_review(t->stacks);
 }
 
 bool vp_tracer_scan(struct vp_tracer *t, void (*progress)(void *context, uint64_t done),

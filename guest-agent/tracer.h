@@ -36,5 +36,7 @@ void vp_tracer_review(struct vp_tracer *t, bool last);
  * `progress` with the count so far. Returns whether it did. */
 bool vp_tracer_scan(struct vp_tracer *t, void (*progress)(void *context, uint64_t done),
 		    void *context);
-/* Learns which thread runs on each CPU now. */
+/* Returns `now`, or the time of an earlier stack that is still being unwound. It accepts NULL. */
+uint64_t vp_tracer_sent_until(const struct vp_tracer *t, uint64_t now);
+/* Learns which thread runs on each CPU now, and starts to sample stacks. */
 void vp_tracer_probe(struct vp_tracer *t);

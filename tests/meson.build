@@ -5,7 +5,7 @@ agent_shared = shared_library(
   'agent-under-test',
   objects: agent_library.extract_all_objects(recursive: false),
   link_with: host_shared,
-  dependencies: host_dependencies,
+  dependencies: [host_dependencies, dependency('libdw')],
 )
 host_under_test = declare_dependency(
   compile_args: '-fno-lto',
@@ -17,14 +17,16 @@ host_under_test = declare_dependency(
 
 subdir('unit')
 
-foreach target : ['capture', 'elf', 'frames', 'kallsyms', 'perfdata', 'qga']
+agent_to_fuzz = get_option('fuzzers') ? agent_library : agent_shared
+foreach target : ['capture', 'elf', 'frames', 'kallsyms', 'perfdata', 'qga', 'unwind']
   executable(
     'fuzz-' + target,
     ['fuzz' / target + '.c'] + (get_option('fuzzers') ? [] : ['fuzz/replay.c']),
-    dependencies: get_option('fuzzers') ? host : host_under_test,
+    dependencies: get_option('fuzzers') ? [host, dependency('libdw')] : host_under_test,
+    link_with: target == 'unwind' ? agent_to_fuzz : [],
     link_args: get_option('fuzzers') ? ['-fsanitize=fuzzer'] : [],
   )
 endforeach
 
 # The tests compile these themselves, in several variants. This is for the linter.
-static_library('programs', files('programs/load.c', 'programs/plugin.c', 'programs/spin.c', 'programs/stall.c'), build_by_default: false)
+static_library('programs', files('programs/frames.c', 'programs/load.c', 'programs/plugin.c', 'programs/spin.c', 'programs/stall.c'), build_by_default: false)

@@ -101,12 +101,13 @@ def debian_archive():
 
 def arm64_libraries():
     """A root with what the agent links to. None if the archive lacks them, as Ubuntu's main one does."""
-    with cache_entry("arm64") as root:
+    with cache_entry("arm64-libraries") as root:
         if not root.exists():
             with private_lists("APT::Architecture=arm64", "APT::Architectures=arm64") as options:
                 if not options:
                     return None
-                download_into(root, ["libelf-dev", "libzstd-dev", "liblzma-dev", "libmd-dev", "zlib1g-dev"], options)
+                libraries = ["libelf", "libdw", "libbz2", "libzstd", "liblzma", "libmd", "zlib1g"]
+                download_into(root, [f"{name}-dev" for name in libraries], options)
     return root
 
 

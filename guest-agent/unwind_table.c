@@ -1,0 +1,237 @@
+#include "guest-agent/unwind_table.h"
+
+#include "common/go_pclntab.h"
+
+#include <dwarf.h>
+#include <stdlib.h>
+
+#define CACHED_ROWS_LOG2 9
+#define MAX_SEGMENTS 16
+#define MAX_PROGRAM_HEADERS 256
+#define MAX_OPS 64
+/* The dynamic linker's entry code has no call frame information, and is shorter than this. */
+#define ENTRY_CODE_SIZE 96
+
+static const char *const stub_sections[] = { ".plt", ".plt.sec", ".plt.got", ".iplt" };
+
+struct range {
+	uint64_t offset, size, address;
+};
+
+struct cached_row {
+	uint64_t key; /* the offset plus one */
+	struct vp_unwind_row row;
+};
+
+struct vp_unwind_table {
+	const struct vp_unwind_arch *arch;
+	struct vp_cursor image;
+	Elf *elf;
+	Dwarf_CFI *cfi;
+	struct vp_go_table go;
+	struct range segments[MAX_SEGMENTS], stubs[VP_COUNT(stub_sections)];
+	size_t segment_count;
+	uint64_t bare_entry; /* the entry point, if there is no row for it */
+	bool is_cpython;
+	struct cached_row cache[1U << CACHED_ROWS_LOG2];
+};
+
+static Dwarf_Frame *frame_at(const struct vp_unwind_table *table, uint64_t address)
+{
+	Dwarf_Frame *frame;
+	return table->cfi && dwarf_cfi_addrframe(table->cfi, address, &frame) == 0 ? frame : NULL;
+}
+
+static void read_layout(struct vp_unwind_table *table, uint64_t entry)
+{
+	GElf_Phdr load;
+	for (int i = 0; i < MAX_PROGRAM_HEADERS && gelf_getphdr(table->elf, i, &load); i++)
+		if (load.p_type == PT_LOAD && load.p_flags & PF_X &&
+		    table->segment_count < MAX_SEGMENTS)
+			table->segments[table->segment_count++] =
+				(struct range){ load.p_offset, load.p_filesz, load.p_vaddr };
+	GElf_Shdr section;
+	for (size_t i = 0; i < VP_COUNT(stub_sections); i++)
+		if (vp_elf_section_named(table->elf, stub_sections[i], &section))
+			table->stubs[i] = (struct range){ section.sh_offset, section.sh_size,
+							  section.sh_addr };
+	table->is_cpython = vp_elf_section_named(table->elf, ".PyRuntime", &section);
+	Dwarf_Frame *frame = frame_at(table, entry);
+	table->bare_entry = frame ? 0 : entry;
+	free(frame);
+}
+
+struct vp_unwind_table *vp_unwind_table_new(struct vp_cursor image,
+					    const struct vp_unwind_arch *arch)
+{
+	elf_version(EV_CURRENT);
+	Elf *elf = elf_memory((char *)image.at, image.left);
+	GElf_Ehdr header;
+	if (!gelf_getehdr(elf, &header) || header.e_machine != arch->machine ||
+	    header.e_ident[EI_DATA] != ELFDATA2LSB || vp_elf_word_size(elf) != arch->word_size) {
+		elf_end(elf);
+		return NULL;
+	}
+	struct vp_unwind_table *table = vp_alloc(sizeof(*table));
+	table->arch = arch;
+	table->image = image;
+	table->elf = elf;
+	table->cfi = dwarf_getcfi_elf(elf);
+	table->go = vp_go_table_of(elf);
+	read_layout(table, header.e_entry);
+	return table;
+}
+
+void vp_unwind_table_free(struct vp_unwind_table *table)
+{
+	if (!table)
+		return;
+	dwarf_cfi_end(table->cfi);
+	elf_end(table->elf);
+	free(table);
+}
+
+/* libdw keeps the operations of a true expression for as long as the file is open. */
+static struct vp_rule expression_rule(const Dwarf_Op *ops, size_t count)
+{
+	if (!count || count > MAX_OPS)
+		return (struct vp_rule){ .kind = VP_RULE_UNDEFINED };
+	return (struct vp_rule){ .kind = VP_RULE_EXPRESSION,
+				 .op_count = (uint16_t)count,
+				 .ops = ops };
+}
+
+static struct vp_rule register_rule(uint64_t reg, uint64_t offset)
+{
+	return (struct vp_rule){ .kind = reg < VP_UNWIND_REGISTERS ? VP_RULE_REGISTER
+								   : VP_RULE_UNDEFINED,
+				 .reg = (uint8_t)reg,
+				 .offset = offset };
+}
+
+static struct vp_rule cfa_rule(Dwarf_Frame *frame)
+{
+	Dwarf_Op *ops = NULL;
+	size_t count;
+	if (dwarf_frame_cfa(frame, &ops, &count) < 0)
+		count = 0;
+	return count == 1 && ops->atom == DW_OP_bregx ? register_rule(ops->number, ops->number2)
+						      : expression_rule(ops, count);
+}
+
+/* libdw spells the simple rules as expressions too, in the caller's memory. */
+static bool read_rule(Dwarf_Frame *frame, int reg, struct vp_rule *out)
+{
+	Dwarf_Op simple[3], *ops;
+	size_t count;
+	if (dwarf_frame_register(frame, reg, simple, &ops, &count) < 0)
+		return false;
+	if (!count)
+		*out = (struct vp_rule){ .kind = ops ? VP_RULE_UNDEFINED : VP_RULE_SAME };
+	else if (ops != simple)
+		*out = expression_rule(ops, count);
+	else if (ops->atom == DW_OP_regx)
+		*out = register_rule(ops->number, 0);
+	else
+		*out = (struct vp_rule){
+			.kind = ops[count - 1].atom == DW_OP_stack_value ? VP_RULE_CFA
+									 : VP_RULE_AT_CFA,
+			.offset = count > 1 && ops[1].atom == DW_OP_plus_uconst ? ops[1].number : 0
+		};
+	return true;
+}
+
+static enum vp_row_kind read_cfi(const struct vp_unwind_arch *arch, Dwarf_Frame *frame,
+				 struct vp_unwind_row *row)
+{
+	bool is_signal = false;
+	int link = dwarf_frame_info(frame, NULL, NULL, &is_signal);
+	row->cfa = cfa_rule(frame);
+	for (size_t i = 0; i < arch->restored_count; i++) {
+		struct vp_rule *rule = &row->restored[i];
+		if (!read_rule(frame, i ? arch->restored[i] : link, rule))
+			return VP_ROW_NONE;
+		/* libdw's defaults leave out some preserved registers, such as rbx. */
+		if (i && rule->kind == VP_RULE_UNDEFINED)
+			rule->kind = VP_RULE_SAME;
+	}
+	if (row->restored[0].kind == VP_RULE_UNDEFINED)
+		return VP_ROW_OUTERMOST;
+	return is_signal ? VP_ROW_SIGNAL : VP_ROW_CFI;
+}
+
+/* A handler returns to the start of this code, so the offset is that of the byte before it. */
+static bool is_sigreturn(const struct vp_unwind_table *table, uint64_t offset)
+{
+	struct vp_cursor c = table->image;
+	vp_cursor_bytes(&c, (offset + 1) & ~3ULL);
+	return table->arch->sigreturn.code && vp_cursor_le64(&c) == table->arch->sigreturn.code;
+}
+
+static bool is_stub(const struct vp_unwind_table *table, uint64_t offset)
+{
+	for (size_t i = 0; i < VP_COUNT(table->stubs); i++)
+		if (offset - table->stubs[i].offset < table->stubs[i].size)
+			return true;
+	return false;
+}
+
+static enum vp_row_kind read_row(const struct vp_unwind_table *table, uint64_t offset,
+				 struct vp_unwind_row *row)
+{
+	const struct range *segment = table->segments, *end = segment + table->segment_count;
+	while (segment < end && offset - segment->offset >= segment->size)
+		segment++;
+	if (segment == end)
+		return VP_ROW_NONE;
+	if (is_sigreturn(table, offset))
+		return VP_ROW_SIGRETURN;
+	uint64_t address = offset - segment->offset + segment->address;
+	Dwarf_Frame *frame = frame_at(table, address);
+	if (frame) {
+		enum vp_row_kind kind = read_cfi(table->arch, frame, row);
+		free(frame);
+		return kind;
+	}
+	struct vp_go_frame go;
+	if (vp_go_find_frame(&table->go, address, &go)) {
+		row->cfa.offset = (uint64_t)go.size;
+		return go.is_outermost ? VP_ROW_OUTERMOST
+		       : go.size < 0   ? VP_ROW_NONE
+				       : VP_ROW_SIZED;
+	}
+	if (table->bare_entry && address - table->bare_entry < ENTRY_CODE_SIZE)
+		return VP_ROW_OUTERMOST;
+	/* Not every linker describes its stubs. */
+	row->cfa.offset = 0;
+	return is_stub(table, offset) ? VP_ROW_SIZED : VP_ROW_NONE;
+}
+
+const struct vp_unwind_row *vp_unwind_table_row(struct vp_unwind_table *table, uint64_t offset)
+{
+	struct cached_row *slot =
+		&table->cache[offset * 0x9e3779b97f4a7c15 >> (64 - CACHED_ROWS_LOG2)];
+	if (slot->key != offset + 1) {
+		slot->key = offset + 1;
+		slot->row.kind = read_row(table, offset, &slot->row);
+	}
+	return &slot->row;
+}
+
+enum vp_call_kind vp_unwind_table_call_before(struct vp_unwind_table *table, uint64_t offset)
+{
+	int64_t distance = 0;
+	if (offset > table->image.left ||
+	    !table->arch->ends_in_call(vp_cursor_over(table->image.at, (size_t)offset), &distance))
+		return VP_CALL_NONE;
+	uint64_t target = offset + (uint64_t)distance;
+	return distance && !is_stub(table, target) &&
+			       vp_unwind_table_row(table, target)->kind == VP_ROW_CFI
+		       ? VP_CALL_DESCRIBED
+		       : VP_CALL_OTHER;
+}
+
+bool vp_unwind_table_is_cpython(const struct vp_unwind_table *table)
+{
+	return table->is_cpython;
+}

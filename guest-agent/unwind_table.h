@@ -1,0 +1,61 @@
+/* Says how to find the caller at each address of an ELF file. libdw reads .eh_frame, and the rows
+ * that it gives are cached here, since a large function's take it many microseconds. */
+#pragma once
+
+#include "guest-agent/unwind_arch.h"
+
+#include <elfutils/libdw.h>
+
+enum vp_rule_kind {
+	VP_RULE_UNDEFINED,
+	VP_RULE_SAME,
+	VP_RULE_REGISTER, /* the value is that of `reg`, plus `offset` */
+	VP_RULE_AT_CFA,	  /* the value is stored at the canonical frame address, plus `offset` */
+	VP_RULE_CFA,	  /* the value is that address, plus `offset` */
+	VP_RULE_EXPRESSION,
+};
+
+struct vp_rule {
+	uint8_t kind, reg;
+	uint16_t op_count;
+	union {
+		uint64_t offset;
+		const Dwarf_Op *ops;
+	};
+};
+
+enum vp_row_kind {
+	VP_ROW_NONE, /* the file does not say */
+	VP_ROW_CFI,
+	VP_ROW_SIGNAL, /* like VP_ROW_CFI, but the next frame was interrupted, and made no call */
+	VP_ROW_SIGRETURN, /* the architecture says where the interrupted frame's registers are */
+	VP_ROW_SIZED,	  /* only the frame's size is known, which is in `cfa.offset` */
+	VP_ROW_OUTERMOST,
+};
+
+struct vp_unwind_row {
+	enum vp_row_kind kind;
+	struct vp_rule cfa;
+	struct vp_rule restored[VP_UNWIND_RESTORED_MAX]; /* in the architecture's order */
+};
+
+enum vp_call_kind {
+	VP_CALL_NONE,
+	VP_CALL_DESCRIBED, /* straight to a function of the file that has call frame information */
+	VP_CALL_OTHER,
+};
+
+struct vp_unwind_table;
+
+/* Returns the table of a file's bytes, which must outlive it and are not changed. Returns NULL if
+ * they are not code of `arch`. The caller frees the table. */
+struct vp_unwind_table *vp_unwind_table_new(struct vp_cursor image,
+					    const struct vp_unwind_arch *arch);
+/* Frees a table. It accepts NULL. */
+void vp_unwind_table_free(struct vp_unwind_table *table);
+/* Returns the row for the instruction at an offset in the file. It is valid until the next call. */
+const struct vp_unwind_row *vp_unwind_table_row(struct vp_unwind_table *table, uint64_t offset);
+/* Returns the kind of call that returns to an offset in the file. It replaces the last row. */
+enum vp_call_kind vp_unwind_table_call_before(struct vp_unwind_table *table, uint64_t offset);
+/* Returns true if the file holds the CPython interpreter. */
+bool vp_unwind_table_is_cpython(const struct vp_unwind_table *table);

@@ -1,0 +1,174 @@
+"""The real agent unwinds programs without frame pointers, and stock perf shows their stacks."""
+
+import collections
+import contextlib
+import os
+import platform
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from support import perfdata
+from support.paths import AGENT, CACHE, TOOL
+from support.programs import compile_to
+from support.stacks import stacks_by_comm
+from support.tool import Tool, await_listener
+
+VMM = 4_000_000
+CAPTURE = f"capture --socket vm.sock,{VMM} -o capture --stack-rate 499"
+RECORD = "perf record -qaBN --synth=no -e cpu-clock -F 199 -k CLOCK_MONOTONIC_RAW -o native -- sh -ec"
+START = r"main( __libc_start\S+| fun_\w+)+ _start"
+LIBC = r"( \S+)+"
+# The whole of each shape's stacks, leaf first, from the frame that spins.
+SHAPES = {
+    "callback": rf"spin compare{LIBC} callback {START}",
+    "thread": r"spin worker (start_thread|fun_\w+) (\w*clone3?|fun_\w+)",
+    "signal": rf"spin handler{LIBC} \w*(raise|gsignal) signalled {START}",
+    "varying": rf"spin realigned varying {START}",
+    "deep": rf"spin( recurse){{100}} deep {START}",
+    "syscall": rf"system_call {START}",
+    "stubs": rf"stubs {START}",
+    "jit": rf"spin \[unknown\] jit {START}",
+    "deeper": rf"spin( recurse){{80,}} \[cut\]( recurse)+ deeper {START}",
+    "borrowed": r"spin \[unknown\] \[cut\]",
+    "bottomless": r"spin( recurse){100,} \[cut\]",
+    "oversized": r"spin realigned \[cut\]",
+    "frameless": r"spin \[unknown\] \[cut\]",
+}
+OTHERS = {
+    "contained": rf"spin compare{LIBC} callback {START}",
+    "brief": rf"spin realigned varying {START}",
+    "go": r"main\.leaf main\.middle main\.work(\S* main\.main\S*)? runtime\.goexit\S*",
+}
+GO_PROGRAM = """package main
+import "syscall"
+//go:noinline
+func leaf(n int) (sum int) { for i := 0; i < n; i++ { sum += i ^ sum }; return }
+//go:noinline
+func middle(n int) int { return leaf(n) + 1 }
+//go:noinline
+func work(done chan int) {
+    var used syscall.Rusage
+    for used.Utime.Nano() < 2e8 { middle(1000000); syscall.Getrusage(0, &used) }
+    done <- 0
+}
+func main() { done := make(chan int); go work(done); <-done }
+"""
+
+pytestmark = [
+    pytest.mark.usefixtures("_can_record"),
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="the JIT's code is for x86-64"),
+]
+
+
+def frames_program():
+    program = CACHE / "programs/frames"
+    program.parent.mkdir(parents=True, exist_ok=True)
+    compile_to(program, "frames.c", "-O2", "-fomit-frame-pointer", "-fno-partial-inlining", "-fno-ipa-cp", "-pthread")
+    return program
+
+
+@contextlib.contextmanager
+def capturing(tool):
+    with subprocess.Popen([AGENT, "--listen", "vm.sock"], start_new_session=True) as agent:
+        try:
+            await_listener("vm.sock")
+            capture = tool.start(CAPTURE)
+            tool.until_said(capture, "capturing")
+            yield agent
+            capture.send_signal(signal.SIGINT)
+            agent.said = tool.finish(capture).stderr
+        finally:
+            agent.terminate()
+
+
+def inject(tool):
+    perfdata.as_if_in_a_guest(Path("native").read_bytes(), VMM, os.cpu_count()).save(Path("host.data"))
+    return tool("inject -i host.data -o out --capture capture").stderr
+
+
+Recorded = collections.namedtuple("Recorded", "stacks said folded")
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """One run of every shape, each under a name of its own."""
+    folder = tmp_path_factory.mktemp("stacks")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setenv("HOME", str(folder))
+        program = frames_program()
+        for name in (*SHAPES, "brief"):
+            # The unwinder's own user could not open these.
+            Path(shutil.copy(program, f"u-{name}")).chmod(0o700)
+        Path("main.go").write_text(GO_PROGRAM)
+        environment = os.environ | {"GOCACHE": str(CACHE / "go"), "CGO_ENABLED": "0"}
+        subprocess.run(["go", "build", "-ldflags=-s", "-o", "u-go", "main.go"], env=environment, check=True)
+        contained = f"mount -t tmpfs none box; cp {program} box/u-contained; box/u-contained callback 200"
+        script = [f"./u-{name} {name} 150" for name in SHAPES]
+        script += [f"mkdir box; unshare -mpf sh -c '{contained}'", "./u-go"]
+        script += ["for i in $(seq 30); do ./u-brief varying 8; done"]
+        tool = Tool(TOOL)
+        with capturing(tool):
+            subprocess.run([*RECORD.split(), "; ".join(script)], check=True)
+        said = inject(tool)
+        tool("export -i out --event guest-stacks --format folded -o folded")
+        return Recorded(stacks_by_comm("out"), said, Path("folded").read_text())
+
+
+@pytest.mark.parametrize(("name", "chain"), (SHAPES | OTHERS).items(), ids=[*SHAPES, *OTHERS])
+def test_a_stack_holds_its_callers_and_no_others(recorded, name, chain):
+    leaf = chain.split()[0].split("(")[0].replace("\\", "")
+    stacks = [" ".join(stack[stack.index(leaf) :]) for stack in recorded.stacks[f"vm/u-{name}"] if leaf in stack]
+    assert len(stacks) >= 5
+    assert [stack for stack in stacks if not re.fullmatch(chain, stack)] == []
+    assert len(stacks) > len(recorded.stacks[f"vm/u-{name}"]) / 2
+
+
+def test_the_kernels_frames_lead_on_to_the_users(recorded):
+    assert any("vfs_read" in stack and "system_call" in stack for stack in recorded.stacks["vm/u-syscall"])
+
+
+def test_cut_stacks_are_counted_and_share_a_root(recorded):
+    cut = sum(stack[-1] == "[cut]" for stacks in recorded.stacks.values() for stack in stacks)
+    assert f" {cut} of them could not be followed to the end" in recorded.said
+    assert "vm;u-oversized;[cut];realigned;spin " in recorded.folded
+
+
+def helper_of(agent, other_than=None):
+    """Keeps a CPU busy until the agent has a confined helper."""
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        for pid in Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text().split():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                status = Path(f"/proc/{pid}/status").read_text()
+                if int(pid) != other_than and "virt-perf-stack" in status and "Seccomp:\t2" in status:
+                    return int(pid), status
+        subprocess.run([CACHE / "programs/frames", "deep", "20"], check=True)
+    raise AssertionError("the agent starts no helper")
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "hangs"])
+def test_the_helper_is_confined_and_replaced_when_it(tool, fate):
+    shutil.copy(frames_program(), "u-later")
+    with capturing(tool) as agent:
+        first, status = helper_of(agent)
+        assert "Uid:\t65534\t65534\t65534" in status
+        assert "CapEff:\t0000000000000000" in status
+        os.kill(first, fate)
+        helper_of(agent, other_than=first)
+        subprocess.run([*RECORD.split(), "./u-later jit 300"], check=True)
+    assert "unwinder failed or took too long" in agent.said
+    inject(tool)
+    assert any(stack[0] == "spin" and stack[2:4] == ["jit", "main"] for stack in stacks_by_comm("out")["vm/u-later"])
+
+
+@pytest.mark.parametrize("rate", ["0", "10001", "fast"])
+def test_a_rate_out_of_range_is_refused(tool, rate):
+    said = tool(f"capture --socket vm.sock --stack-rate {rate}", status=2).stderr
+    assert f"--stack-rate takes a number from 1 to 10000, not '{rate}'" in said

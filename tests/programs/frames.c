@@ -1,0 +1,206 @@
+/* frames SHAPE MILLISECONDS: spins below a known chain of calls. It is built as distributions build
+ * their programs: optimised, and without frame pointers. */
+#include <alloca.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#define FRAME __attribute__((noinline, used))
+/* Keeps the call before it from becoming a jump. */
+#define STAY() __asm__ volatile("" ::: "memory")
+
+static double limit;
+
+static inline __attribute__((always_inline)) int has_time(void)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+	return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6 < limit;
+}
+
+FRAME static void spin(void)
+{
+	while (has_time())
+		for (volatile int i = 0; i < 200000; i++)
+			continue;
+}
+
+FRAME static int compare(const void *a, const void *b)
+{
+	spin();
+	return *(const int *)a - *(const int *)b;
+}
+
+FRAME static void callback(void)
+{
+	int numbers[] = { 2, 1 };
+	qsort(numbers, 2, sizeof(int), compare);
+	STAY();
+}
+
+FRAME static void *worker(void *unused)
+{
+	spin();
+	STAY();
+	return unused;
+}
+
+FRAME static void thread(void)
+{
+	pthread_t other;
+	pthread_create(&other, NULL, worker, NULL);
+	pthread_join(other, NULL);
+}
+
+FRAME static void handler(int number)
+{
+	(void)number;
+	spin();
+	STAY();
+}
+
+FRAME static void signalled(void)
+{
+	signal(SIGUSR1, handler);
+	raise(SIGUSR1);
+	STAY();
+}
+
+FRAME static void realigned(size_t size)
+{
+	_Alignas(256) char aligned[256];
+	char *room = memset(alloca(size), 1, size);
+	__asm__ volatile("" ::"r"(room), "r"(aligned) : "memory");
+	spin();
+	STAY();
+}
+
+FRAME static void varying(void)
+{
+	realigned(30000 + (size_t)getpid() % 1000);
+	STAY();
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+FRAME static void recurse(int depth)
+{
+	if (depth)
+		recurse(depth - 1);
+	else
+		spin();
+	STAY();
+}
+
+FRAME static void deep(void)
+{
+	recurse(99);
+	STAY();
+}
+
+FRAME static void deeper(void)
+{
+	recurse(1000);
+	STAY();
+}
+
+FRAME static void bottomless(void)
+{
+	recurse(10000);
+	STAY();
+}
+
+FRAME static void oversized(void)
+{
+	realigned(100000 + (size_t)getpid() % 1000);
+	STAY();
+}
+
+FRAME static void system_call(void)
+{
+	static char block[1 << 20];
+	int fd = open("/dev/zero", O_RDONLY);
+	while (has_time() && read(fd, block, sizeof(block)) > 0)
+		continue;
+	STAY();
+}
+
+/* Much of this time goes to PLT stubs and to the vDSO. */
+FRAME static void stubs(void)
+{
+	while (has_time())
+		for (int i = 0; i < 20000; i++)
+			time(NULL);
+	STAY();
+}
+
+static void (*copy_code(const void *code, size_t size))(void (*)(void))
+{
+	void *page = mmap(NULL, size, PROT_READ | PROT_WRITE | PROT_EXEC,
+			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	return (void (*)(void (*)(void)))memcpy(page, code, size);
+}
+
+FRAME static void jit(void)
+{
+	/* push %rbp; mov %rsp, %rbp; sub $64, %rsp; call *%rdi; leave; ret */
+	static const char code[] = "\x55\x48\x89\xe5\x48\x83\xec\x40\xff\xd7\xc9\xc3";
+	copy_code(code, sizeof(code))(spin);
+	STAY();
+}
+
+FRAME static void jit_without_frame(void)
+{
+	/* push %rbp; mov %rdi, %rbp; call *%rdi; pop %rbp; ret */
+	static const char code[] = "\x55\x48\x89\xfd\xff\xd7\x5d\xc3";
+	copy_code(code, sizeof(code))(spin);
+	STAY();
+}
+
+/* The alloca gives this a frame pointer, which the code that it calls leaves as it is. */
+FRAME static void lender(size_t size)
+{
+	/* sub $24, %rsp; call *%rdi; add $24, %rsp; ret */
+	static const char code[] = "\x48\x83\xec\x18\xff\xd7\x48\x83\xc4\x18\xc3";
+	__asm__ volatile("" ::"r"(alloca(size)) : "memory");
+	copy_code(code, sizeof(code))(spin);
+	STAY();
+}
+
+FRAME static void borrowed(void)
+{
+	lender((size_t)getpid() % 1000);
+	STAY();
+}
+
+int main(int argc, char **argv)
+{
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} shapes[] = { { "callback", callback },
+		       { "thread", thread },
+		       { "signal", signalled },
+		       { "varying", varying },
+		       { "deep", deep },
+		       { "deeper", deeper },
+		       { "borrowed", borrowed },
+		       { "bottomless", bottomless },
+		       { "oversized", oversized },
+		       { "syscall", system_call },
+		       { "stubs", stubs },
+		       { "jit", jit },
+		       { "frameless", jit_without_frame } };
+	for (size_t i = 0; argc == 3 && i < sizeof(shapes) / sizeof(shapes[0]); i++) {
+		if (strcmp(argv[1], shapes[i].name) != 0)
+			continue;
+		limit = strtod(argv[2], NULL);
+		shapes[i].run();
+		return 0;
+	}
+	return 2;
+}
