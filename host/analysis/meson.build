@@ -1,4 +1,5 @@
 host_sources += files(
   'accounting.c',
   'events.c',
+  'selection.c',
 )

@@ -1,6 +1,7 @@
 /* What the subcommands share. Each takes the arguments from its own name on. */
 #pragma once
 
+#include "host/analysis/selection.h"
 #include "host/cli/console.h"
 #include "host/source/collector.h"
 #include "host/vm/find.h"
@@ -24,6 +25,13 @@
 		name, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, place, help, what \
 	}
 
+/* The rows that fill a vp_selection. vp_finish_selection() must follow the parsing. */
+#define VP_SELECTION_OPTIONS(s)                                                                  \
+	VP_TEXT("input", 'i', &(s)->profile, "The profile (" VP_DEFAULT_PROFILE ")", "PROFILE"), \
+		VP_TEXTS("vm", &(s)->vms, "Only this VM, by name or pid; can be repeated",       \
+			 "NAME"),                                                                \
+		VP_TEXT("time", 0, &(s)->time, "Only this time, as in perf report", "START,END")
+
 /* The options that choose and reach guests. */
 struct vp_reach {
 	struct vp_targets targets;
@@ -42,6 +50,8 @@ struct vp_syntax {
 int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct vp_error *err);
 /* 0 for another command's option, 1 for a flag, 2 for one that takes a value. */
 unsigned vp_option_words(const struct vp_syntax *syntax, const char *word);
+/* Gives a selection the default profile and parses it. Bad syntax is a usage error. */
+int vp_finish_selection(struct vp_selection *selection, struct vp_error *err);
 void vp_reach_clear(struct vp_reach *reach);
 int vp_reach_find(const struct vp_reach *reach, bool with_bystanders, GPtrArray **vms,
 		  struct vp_error *err);

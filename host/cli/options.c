@@ -88,6 +88,13 @@ int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct v
 					   : 0;
 }
 
+int vp_finish_selection(struct vp_selection *selection, struct vp_error *err)
+{
+	if (!selection->profile)
+		selection->profile = g_strdup(VP_DEFAULT_PROFILE);
+	return vp_selection_parse(selection, err) < 0 ? -VP_EUSAGE : 0;
+}
+
 void vp_reach_clear(struct vp_reach *reach)
 {
 	vp_targets_clear(&reach->targets);

@@ -1,0 +1,269 @@
+#include "host/analysis/selection.h"
+
+#include "host/profile/output.h"
+
+#define SECONDS "(?:([0-9]{1,10})(?:\\.([0-9]{0,9}))?)?"
+#define PERCENT "([0-9]+\\.?[0-9]*|\\.[0-9]+)%"
+
+/* A part of the time from the first sample to the last, each end from 0 to 1. */
+struct share {
+	double from, to;
+};
+
+struct offered_vm {
+	char *label, *name;
+	uint32_t pid;
+};
+
+static void free_offered(void *pointer)
+{
+	struct offered_vm *vm = pointer;
+	g_free(vm->label);
+	g_free(vm->name);
+	g_free(vm);
+}
+
+void vp_selection_clear(struct vp_selection *s)
+{
+	g_free(s->profile);
+	g_strfreev(s->vms);
+	g_free(s->time);
+	g_clear_pointer(&s->spans, g_array_unref);
+	g_clear_pointer(&s->shares, g_array_unref);
+	g_clear_pointer(&s->offered, g_ptr_array_unref);
+}
+
+/* Returns the text of each of the pattern's groups, which the caller frees, or NULL. */
+static char **groups_of(const char *pattern, const char *text)
+{
+	g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+	g_autoptr(GMatchInfo) match = NULL;
+	return g_regex_match(regex, text, 0, &match) ? g_match_info_fetch_all(match) : NULL;
+}
+
+static uint64_t nanoseconds_of(const char *whole, const char *fraction)
+{
+	char digits[] = "000000000";
+	for (size_t i = 0; fraction[i]; i++)
+		digits[i] = fraction[i];
+	return g_ascii_strtoull(whole, NULL, 10) * VP_SECOND + g_ascii_strtoull(digits, NULL, 10);
+}
+
+/* "START,END", where the end is included and either may be left out. */
+static bool parse_span(const char *text, GArray *spans)
+{
+	/* The last group always matches, so that those before it are there even if empty. */
+	g_auto(GStrv) parts = groups_of("^" SECONDS "(?:," SECONDS ")?()$", text);
+	if (!parts)
+		return false;
+	uint64_t last = nanoseconds_of(parts[3], parts[4]);
+	struct vp_span span = { nanoseconds_of(parts[1], parts[2]), last ? last + 1 : VP_FOREVER };
+	g_array_append_val(spans, span);
+	return span.from < span.until;
+}
+
+/* "10%-30%", or "10%/2" for the second tenth, or "10%" for the first. */
+static bool parse_share(const char *text, GArray *shares)
+{
+	g_auto(GStrv) parts = groups_of("^" PERCENT "(?:-" PERCENT "|/([0-9]+))?()$", text);
+	if (!parts)
+		return false;
+	double first = g_ascii_strtod(parts[1], NULL) / 100;
+	double number = parts[3][0] ? g_ascii_strtod(parts[3], NULL) : 1;
+	struct share share = { first * (number - 1), first * number };
+	if (parts[2][0])
+		share = (struct share){ first, g_ascii_strtod(parts[2], NULL) / 100 };
+	g_array_append_val(shares, share);
+	return share.from >= 0 && share.from < share.to && share.to <= 1 + 1e-9;
+}
+
+static int by_start(const void *a, const void *b)
+{
+	return vp_compare(vp_load64(a), vp_load64(b));
+}
+
+static void merge_spans(GArray *spans)
+{
+	g_array_sort(spans, by_start);
+	struct vp_span *all = (void *)spans->data;
+	guint kept = 0;
+	for (guint i = 0; i < spans->len; i++) {
+		if (kept && all[i].from <= all[kept - 1].until)
+			all[kept - 1].until = MAX(all[kept - 1].until, all[i].until);
+		else
+			all[kept++] = all[i];
+	}
+	g_array_set_size(spans, kept);
+}
+
+static bool parse_time(struct vp_selection *s)
+{
+	s->spans = g_array_new(FALSE, FALSE, sizeof(struct vp_span));
+	if (strchr(s->time, '%'))
+		s->shares = g_array_new(FALSE, FALSE, sizeof(struct share));
+	g_auto(GStrv) ranges = g_strsplit_set(s->time, s->shares ? ", \t" : " \t", -1);
+	for (char **range = ranges; *range; range++)
+		if (**range &&
+		    !(s->shares ? parse_share(*range, s->shares) : parse_span(*range, s->spans)))
+			return false;
+	merge_spans(s->spans);
+	return s->shares || s->spans->len;
+}
+
+/* "data" is a common name, so it takes a sidecar file beside it to show a profile. A home
+ * directory has a .debug too. */
+static char *profile_around(const char *path)
+{
+	g_autofree char *name = g_path_get_basename(path);
+	g_autofree char *parent = g_path_get_dirname(path);
+	if (strcmp(name, "data") != 0 || !g_file_test(path, G_FILE_TEST_IS_REGULAR))
+		return NULL;
+	g_autoptr(GDir) dir = g_dir_open(parent, 0, NULL);
+	for (const char *entry; dir && (entry = g_dir_read_name(dir));)
+		if (vp_is_sidecar(entry) && strcmp(entry, ".debug") != 0)
+			return g_steal_pointer(&parent);
+	return NULL;
+}
+
+int vp_selection_parse(struct vp_selection *s, struct vp_error *err)
+{
+	char *whole = profile_around(s->profile);
+	if (whole) {
+		g_free(s->profile);
+		s->profile = whole;
+	}
+	if (s->time && !parse_time(s))
+		return vp_error_set(err, EINVAL,
+				    "--time takes START,END in seconds as 'perf script' prints "
+				    "them, or percentages such as 0%%-50%% or 10%%/2, not '%s'",
+				    s->time);
+	return 0;
+}
+
+struct extent {
+	struct vp_header *header;
+	uint64_t first, last;
+};
+
+static int widen(const struct vp_record *record, void *context, struct vp_error *err)
+{
+	(void)err;
+	struct extent *extent = context;
+	if (record->type != PERF_RECORD_SAMPLE)
+		return 0;
+	uint64_t time =
+		vp_record_origin(vp_header_owner(extent->header, record)->event, record).time;
+	if (time && time != VP_FOREVER) {
+		extent->first = MIN(extent->first, time);
+		extent->last = MAX(extent->last, time);
+	}
+	return 0;
+}
+
+/* perf goes by the header and gives up without it. Here the samples are then looked at. */
+static int find_extent(const struct vp_reader *reader, struct extent *extent, struct vp_error *err)
+{
+	struct vp_cursor c = vp_header_feature(vp_reader_header(reader), VP_FEATURE_SAMPLE_TIME);
+	extent->first = vp_cursor_le64(&c);
+	extent->last = vp_cursor_le64(&c);
+	if (extent->first && extent->first < extent->last)
+		return 0;
+	if (!vp_reader_info(reader)->rereadable)
+		return vp_error_set(err, ESPIPE,
+				    "%s can be read only once, so --time cannot take percentages",
+				    vp_reader_info(reader)->name);
+	VP_AUTO(vp_reader_freep) struct vp_reader *again = NULL;
+	VP_TRY(vp_reader_reopen(reader, &again, err));
+	*extent = (struct extent){ vp_reader_header(again), VP_FOREVER, 0 };
+	VP_TRY(vp_reader_each(again, widen, extent, err));
+	extent->first = MIN(extent->first, extent->last);
+	return 0;
+}
+
+static uint64_t time_at(const struct extent *extent, double share)
+{
+	double offset = share * (double)(extent->last - extent->first) + 0.5;
+	return share >= 1 - 1e-12 ? vp_add_sat(extent->last, 1) : extent->first + (uint64_t)offset;
+}
+
+int vp_selection_open(struct vp_selection *s, struct vp_reader **out, struct vp_error *err)
+{
+	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
+	VP_TRY(vp_reader_open(s->profile, &reader, err));
+	const struct vp_event *first = vp_reader_header(reader)->events->pdata[0];
+	if (s->spans && !first->at.time)
+		return vp_error_set(
+			err, ENODATA,
+			"%s has no times for --time to go by; record with 'perf record -T'",
+			s->profile);
+	if (s->shares && s->spans && !s->spans->len) {
+		struct extent extent;
+		VP_TRY(find_extent(reader, &extent, err));
+		for (guint i = 0; i < s->shares->len; i++) {
+			struct share share = g_array_index(s->shares, struct share, i);
+			struct vp_span span = { time_at(&extent, share.from),
+						time_at(&extent, share.to) };
+			g_array_append_val(s->spans, span);
+		}
+		merge_spans(s->spans);
+	}
+	*out = g_steal_pointer(&reader);
+	return 0;
+}
+
+uint64_t vp_selection_overlap(const struct vp_selection *s, struct vp_span span)
+{
+	uint64_t total = s->spans ? 0 : vp_sub_sat(span.until, span.from);
+	for (guint i = 0; s->spans && i < s->spans->len; i++) {
+		struct vp_span both = g_array_index(s->spans, struct vp_span, i);
+		vp_span_narrow(&both, span);
+		total += vp_sub_sat(both.until, both.from);
+	}
+	return total;
+}
+
+/* A VM that is called "host" has another label, and does not answer to its name. */
+static bool stands_for(const char *wanted, const char *label, const char *name, uint32_t pid)
+{
+	guint64 number;
+	return !strcmp(wanted, label) ||
+	       (!strcmp(wanted, name) && strcmp(name, VP_HOST_LABEL) != 0) ||
+	       (g_ascii_string_to_unsigned(wanted, 10, 1, UINT32_MAX, &number, NULL) &&
+		number == pid);
+}
+
+bool vp_selection_has_vm(const struct vp_selection *s, const char *label, const char *name,
+			 uint32_t pid)
+{
+	for (char **wanted = s->vms; wanted && *wanted; wanted++)
+		if (stands_for(*wanted, label, name, pid))
+			return true;
+	return !s->vms;
+}
+
+bool vp_selection_offer_vm(struct vp_selection *s, const char *label, const char *name,
+			   uint32_t pid)
+{
+	const struct offered_vm vm = { g_strdup(label), g_strdup(name), pid };
+	if (!s->offered)
+		s->offered = g_ptr_array_new_with_free_func(free_offered);
+	g_ptr_array_add(s->offered, g_memdup2(&vm, sizeof(vm)));
+	return vp_selection_has_vm(s, label, name, pid);
+}
+
+int vp_selection_check_vms(const struct vp_selection *s, struct vp_error *err)
+{
+	for (char **wanted = s->vms; wanted && *wanted; wanted++) {
+		g_autoptr(GString) all = g_string_new(NULL);
+		bool found = false;
+		for (guint i = 0; s->offered && i < s->offered->len; i++) {
+			const struct offered_vm *vm = s->offered->pdata[i];
+			found |= stands_for(*wanted, vm->label, vm->name, vm->pid);
+			g_string_append_printf(all, "%s%s", i ? ", " : "", vm->label);
+		}
+		if (!found)
+			return vp_error_set(err, ENOENT, "%s has no VM '%s'; it has: %s",
+					    s->profile, *wanted, all->len ? all->str : "none");
+	}
+	return 0;
+}

@@ -1,0 +1,51 @@
+/* What a reading command is asked to look at: a profile, some of its VMs, and some of its time. */
+#pragma once
+
+#include "host/perfdata/reader.h"
+
+/* What the reports call the host where they list it beside the VMs. */
+#define VP_HOST_LABEL "host"
+
+/* All zero, with a profile, it selects everything. */
+struct vp_selection {
+	/* The options as they were given. The selection owns them. */
+	char *profile;
+	char **vms;
+	char *time;
+
+	GArray *spans; /* vp_span, sorted and apart; NULL for all of the time */
+
+	/* The rest belongs to selection.c. */
+	GArray *shares;
+	GPtrArray *offered;
+};
+
+/* Frees what the selection holds. */
+void vp_selection_clear(struct vp_selection *s);
+/* Reads `time`, which has the syntax of perf's --time, and makes PROFILE/data stand for PROFILE.
+ * Fails only for bad syntax. */
+int vp_selection_parse(struct vp_selection *s, struct vp_error *err);
+/* Opens the profile, and turns percentages into `spans`. On success the caller owns `*out`. */
+int vp_selection_open(struct vp_selection *s, struct vp_reader **out, struct vp_error *err);
+
+/* Returns whether that time is selected. As in perf, a record without a time always is. */
+static inline bool vp_selection_has_time(const struct vp_selection *s, uint64_t time)
+{
+	if (!s->spans || !time)
+		return true;
+	size_t begun = vp_upper_bound(s->spans->data, s->spans->len, sizeof(struct vp_span), time);
+	return begun && time < g_array_index(s->spans, struct vp_span, begun - 1).until;
+}
+
+/* Returns how many nanoseconds of `span` are selected. */
+uint64_t vp_selection_overlap(const struct vp_selection *s, struct vp_span span);
+
+/* Returns whether a VM is selected, by its label, name or pid. The host is the VM with
+ * VP_HOST_LABEL as its label and name, and pid 0. */
+bool vp_selection_has_vm(const struct vp_selection *s, const char *label, const char *name,
+			 uint32_t pid);
+/* Does the same, and notes for vp_selection_check_vms() that the profile has this VM. */
+bool vp_selection_offer_vm(struct vp_selection *s, const char *label, const char *name,
+			   uint32_t pid);
+/* Fails if a --vm stands for none of the VMs that were offered. */
+int vp_selection_check_vms(const struct vp_selection *s, struct vp_error *err);
