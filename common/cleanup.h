@@ -15,6 +15,7 @@
 		name##_free(*object);                         \
 	}
 
+/* Closes a descriptor unless it is negative, and sets it to -1. */
 static inline void vp_closep(int *fd)
 {
 	if (*fd >= 0)
@@ -22,6 +23,7 @@ static inline void vp_closep(int *fd)
 	*fd = -1;
 }
 
+/* Returns a descriptor and leaves -1 in its place, so that no cleanup closes it. */
 static inline int vp_take_fd(int *fd)
 {
 	int taken = *fd;
@@ -29,6 +31,7 @@ static inline int vp_take_fd(int *fd)
 	return taken;
 }
 
+/* Closes a directory unless it is NULL. */
 static inline void vp_closedirp(DIR **dir)
 {
 	if (*dir)

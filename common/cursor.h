@@ -14,11 +14,13 @@ struct vp_cursor {
 	bool overrun;
 };
 
+/* Returns a cursor at the start of some bytes, which it borrows. */
 static inline struct vp_cursor vp_cursor_over(const void *data, size_t len)
 {
 	return (struct vp_cursor){ .at = data, .left = len };
 }
 
+/* Takes `len` bytes and returns where they are, or NULL if fewer are left. */
 static inline const uint8_t *vp_cursor_bytes(struct vp_cursor *c, uint64_t len)
 {
 	if (len > c->left) {
@@ -39,6 +41,7 @@ static inline const uint8_t *vp_cursor_array(struct vp_cursor *c, uint64_t count
 	return vp_cursor_bytes(c, count > c->left ? UINT64_MAX : count * item_size);
 }
 
+/* Takes a number of `size` bytes, at most 8. */
 static inline uint64_t vp_cursor_uint(struct vp_cursor *c, size_t size)
 {
 	uint64_t value = 0;
@@ -48,26 +51,31 @@ static inline uint64_t vp_cursor_uint(struct vp_cursor *c, size_t size)
 	return value;
 }
 
+/* Takes one byte. */
 static inline uint8_t vp_cursor_u8(struct vp_cursor *c)
 {
 	return (uint8_t)vp_cursor_uint(c, 1);
 }
 
+/* Takes a 16-bit number. */
 static inline uint16_t vp_cursor_le16(struct vp_cursor *c)
 {
 	return (uint16_t)vp_cursor_uint(c, 2);
 }
 
+/* Takes a 32-bit number. */
 static inline uint32_t vp_cursor_le32(struct vp_cursor *c)
 {
 	return (uint32_t)vp_cursor_uint(c, 4);
 }
 
+/* Takes a 64-bit number. */
 static inline uint64_t vp_cursor_le64(struct vp_cursor *c)
 {
 	return vp_cursor_uint(c, 8);
 }
 
+/* Takes an unsigned LEB128 number. One of more than ten bytes is an overrun. */
 static inline uint64_t vp_cursor_varint(struct vp_cursor *c)
 {
 	uint64_t value = 0;
@@ -81,7 +89,7 @@ static inline uint64_t vp_cursor_varint(struct vp_cursor *c)
 	return 0;
 }
 
-/* A NUL-terminated string inside the buffer; "" after an overrun. */
+/* Takes a NUL-terminated string, and returns it in place. It is "" after an overrun. */
 static inline const char *vp_cursor_string(struct vp_cursor *c)
 {
 	const uint8_t *end = c->left ? memchr(c->at, 0, c->left) : NULL;
@@ -89,7 +97,7 @@ static inline const char *vp_cursor_string(struct vp_cursor *c)
 	return text ? (const char *)text : "";
 }
 
-/* For hot paths that have checked the record's length once. */
+/* Reads 32 bits without a check, for hot paths that have checked the record's length once. */
 static inline uint32_t vp_load32(const uint8_t *at)
 {
 	uint32_t value;
@@ -97,6 +105,7 @@ static inline uint32_t vp_load32(const uint8_t *at)
 	return value;
 }
 
+/* Reads 64 bits without a check. */
 static inline uint64_t vp_load64(const uint8_t *at)
 {
 	uint64_t value;
@@ -104,6 +113,7 @@ static inline uint64_t vp_load64(const uint8_t *at)
 	return value;
 }
 
+/* Writes the low `size` bytes of a number without a check. */
 static inline void vp_store(uint8_t *at, uint64_t value, size_t size)
 {
 	memcpy(at, &value, size);

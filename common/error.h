@@ -9,11 +9,14 @@ struct vp_error {
 	char message[1024];
 };
 
+/* Sets the message. Bytes that a terminal would act on become '?'. */
 void vp_error_format(struct vp_error *err, const char *format, ...) VP_PRINTF(2);
+/* Puts some context and a colon in front of the message. */
 void vp_error_prepend(struct vp_error *err, const char *format, ...) VP_PRINTF(2);
-/* Appends the text of the current errno, and returns that errno. */
+/* Sets the message, followed by the text of the current errno, and returns that errno. */
 int vp_error_format_errno(struct vp_error *err, const char *format, ...) VP_PRINTF(2);
 
+/* Returns an errno as a result. It is negative even if the errno was not set. */
 static inline int vp_negative(int code)
 {
 	return code > 0 ? -code : -EIO;

@@ -13,7 +13,7 @@
 struct vp_deframer {
 	struct vp_buffer input, unpacked;
 	size_t at, max_stored;
-	uint32_t channel;
+	uint32_t nonce;
 	uint64_t wasted, tolerated;
 };
 
@@ -28,18 +28,18 @@ void vp_frame_put(struct vp_buffer *out, const struct vp_frame *frame)
 	vp_buffer_le32(out, MAGIC);
 	vp_buffer_le16(out, frame->type);
 	vp_buffer_le16(out, frame->compressed ? FLAG_ZSTD : 0);
-	vp_buffer_le32(out, frame->channel);
+	vp_buffer_le32(out, frame->nonce);
 	vp_buffer_le32(out, frame->stored_len);
 	vp_buffer_le32(out, checksum(frame->stored, frame->stored_len));
 	vp_buffer_le32(out, checksum(out->data + start, CHECKED_HEADER_SIZE));
 	vp_buffer_put(out, frame->stored, frame->stored_len);
 }
 
-void vp_frame_pack(struct vp_buffer *out, uint16_t type, uint32_t channel, const void *payload,
+void vp_frame_pack(struct vp_buffer *out, uint16_t type, uint32_t nonce, const void *payload,
 		   size_t len)
 {
 	struct vp_frame frame = {
-		.type = type, .channel = channel, .stored = payload, .stored_len = len
+		.type = type, .nonce = nonce, .stored = payload, .stored_len = len
 	};
 	VP_AUTO_BUFFER packed = { 0 };
 	if (len >= WORTH_COMPRESSING) {
@@ -54,11 +54,11 @@ void vp_frame_pack(struct vp_buffer *out, uint16_t type, uint32_t channel, const
 	vp_frame_put(out, &frame);
 }
 
-struct vp_deframer *vp_deframer_new(size_t max_stored, uint32_t channel)
+struct vp_deframer *vp_deframer_new(size_t max_stored, uint32_t nonce)
 {
 	struct vp_deframer *d = vp_alloc(sizeof(*d));
 	d->max_stored = max_stored;
-	d->channel = channel;
+	d->nonce = nonce;
 	d->tolerated = UINT64_MAX;
 	return d;
 }
@@ -98,12 +98,11 @@ bool vp_deframer_next(struct vp_deframer *d, struct vp_frame *frame)
 		uint32_t magic = vp_cursor_le32(&c);
 		frame->type = vp_cursor_le16(&c);
 		frame->compressed = vp_cursor_le16(&c) & FLAG_ZSTD;
-		frame->channel = vp_cursor_le32(&c);
+		frame->nonce = vp_cursor_le32(&c);
 		frame->stored_len = vp_cursor_le32(&c);
 		uint32_t payload_sum = vp_cursor_le32(&c);
 		if (magic != MAGIC || vp_cursor_le32(&c) != checksum(start, CHECKED_HEADER_SIZE) ||
-		    frame->stored_len > d->max_stored ||
-		    (d->channel && frame->channel != d->channel)) {
+		    frame->stored_len > d->max_stored || (d->nonce && frame->nonce != d->nonce)) {
 			d->at++;
 			d->wasted++;
 			continue;

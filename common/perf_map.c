@@ -42,7 +42,7 @@ struct vp_symtab *vp_perf_map_parse(char *text)
 {
 	VP_AUTO_BUFFER list = { 0 };
 	size_t count = 0;
-	while (count < VP_SYMTAB_MAX_SYMBOLS) {
+	while (count <= VP_SYMTAB_MAX_SYMBOLS) {
 		char *line = strsep(&text, "\r\n");
 		if (!text)
 			break; /* an unfinished last line is still being written */
@@ -53,7 +53,9 @@ struct vp_symtab *vp_perf_map_parse(char *text)
 		}
 	}
 	struct vp_symtab *t = vp_symtab_new();
-	if (!count)
+	/* The lines that were not read could contest any name. */
+	t->truncated = count > VP_SYMTAB_MAX_SYMBOLS;
+	if (!count || t->truncated)
 		return t;
 	struct entry *entries = (struct entry *)(void *)list.data;
 	qsort(entries, count, sizeof(*entries), by_start);

@@ -9,5 +9,5 @@ struct vp_process_start {
 	uint64_t real_time; /* ns */
 };
 
-/* False if there is no such process. */
+/* Fills in when a process started. Returns false if there is no such process. */
 bool vp_process_start_read(uint32_t pid, struct vp_process_start *start);

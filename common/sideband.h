@@ -10,11 +10,12 @@ struct vp_file_identity {
 	uint64_t inode, generation;
 };
 
-/* `body` follows the record's header. Leaves the event's time and file to the caller. Returns
- * false for a record that is of another type, damaged, or about a map that holds no code. */
+/* Turns a record into an event, without its time and file. `body` follows the record's header.
+ * Returns false for a record that is of another type, damaged, or about a map that holds no code.
+ */
 bool vp_sideband_parse(uint32_t type, uint16_t misc, struct vp_cursor body,
 		       struct vp_task_event *event, struct vp_file_identity *identity);
-/* Whether a map's name stands for anonymous memory, where a JIT puts its code. */
+/* Returns true if a map's name stands for anonymous memory, where a JIT puts its code. */
 bool vp_map_is_anonymous(const char *name);
-/* The length of a path without the mark that the kernel adds for a deleted file. */
+/* Returns the length of a path without the mark that the kernel adds for a deleted file. */
 size_t vp_path_len_undeleted(const char *path);

@@ -65,7 +65,7 @@ void vp_capture_free(struct vp_capture *capture)
 void vp_capture_put_frame(struct vp_capture *capture, uint32_t vm, const struct vp_frame *frame)
 {
 	struct vp_frame stored = *frame;
-	stored.channel = vm;
+	stored.vm = vm;
 	VP_AUTO_BUFFER bytes = { 0 };
 	vp_frame_put(&bytes, &stored);
 	append(capture, &bytes);

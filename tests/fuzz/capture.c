@@ -35,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		uint16_t type = vp_cursor_le16(&c), len = vp_cursor_le16(&c);
 		len = (uint16_t)MIN(len, c.left);
 		vp_frame_put(&bytes, &(struct vp_frame){ .type = type,
-							 .channel = 1,
+							 .vm = 1,
 							 .stored = vp_cursor_bytes(&c, len),
 							 .stored_len = len });
 	}

@@ -1,6 +1,6 @@
 cmocka = dependency('cmocka', required: false, disabler: true)
 
-programs = ['wire']
+programs = []
 # The folders mirror the source's. Each lists its programs in `units`.
 foreach folder : [
   'common',

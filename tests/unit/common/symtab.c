@@ -130,7 +130,32 @@ static void a_damaged_table_is_refused(void **state)
 	assert_string_equal(err.message, "a symbol table is cut short");
 }
 
-RUN_TESTS(cmocka_unit_test(the_innermost_symbol_wins_and_a_second_table_only_fills_gaps),
+static void a_symbol_table_reads_back_as_it_was_written(void **state)
+{
+	g_autoptr(GRand) random = g_rand_new_with_seed(SEED);
+	VP_AUTO(vp_symtab_freep) struct vp_symtab *written = vp_symtab_new();
+	VP_AUTO(vp_symtab_freep) struct vp_symtab *read = NULL;
+	for (int i = 0; i < 2000; i++) {
+		g_autofree char *name = g_strdup_printf("f%d", i);
+		vp_symtab_add(written, g_rand_int(random) % 100000, g_rand_int(random) % 200, name,
+			      strlen(name));
+	}
+	vp_symtab_finish(written);
+	VP_AUTO_BUFFER wire = { 0 };
+	vp_symtab_encode(written, &wire);
+	assert_int_equal(vp_symtab_decode(vp_buffer_cursor(&wire), &read, &(struct vp_error){ "" }),
+			 0);
+	assert_true(vp_symtab_count(read) > 1900);
+	for (uint64_t address = 0; address < 100300; address++) {
+		const struct vp_symbol *a = vp_symtab_find(written, address),
+				       *b = vp_symtab_find(read, address);
+		assert_string_equal(a ? vp_symtab_name(written, a) : "",
+				    b ? vp_symtab_name(read, b) : "");
+	}
+}
+
+RUN_TESTS(cmocka_unit_test(a_symbol_table_reads_back_as_it_was_written),
+	  cmocka_unit_test(the_innermost_symbol_wins_and_a_second_table_only_fills_gaps),
 	  cmocka_unit_test(a_plain_finish_ends_each_symbol_at_the_next),
 	  cmocka_unit_test(generated_names_are_told_from_real_ones_after_the_wire),
 	  cmocka_unit_test(long_names_with_one_beginning_stay_apart),

@@ -43,7 +43,15 @@ static void a_line_is_split_into_its_first_words(void **state)
 	assert_string_equal(words[1], "two");
 }
 
-RUN_TESTS(cmocka_unit_test(only_printable_ascii_stays_at_any_position),
+static void terminal_controls_are_defused_and_text_is_kept(void **state)
+{
+	char text[] = "caf\xc3\xa9 \x1b[2J\n\xc2\x9b\xff\x7f.";
+	vp_text_defuse(text, strlen(text));
+	assert_string_equal(text, "caf\xc3\xa9 ?[2J?????.");
+}
+
+RUN_TESTS(cmocka_unit_test(terminal_controls_are_defused_and_text_is_kept),
+	  cmocka_unit_test(only_printable_ascii_stays_at_any_position),
 	  cmocka_unit_test(well_formed_characters_stay_unless_they_move_text),
 	  cmocka_unit_test(a_shortened_name_ends_in_its_address),
 	  cmocka_unit_test(a_line_is_split_into_its_first_words))

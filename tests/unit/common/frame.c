@@ -1,7 +1,5 @@
 #include "common/frame.h"
-#include "common/messages.h"
-#include "common/symtab.h"
-#include "common/text.h"
+
 #include "tests/unit/unit.h"
 
 #include <zstd.h>
@@ -84,77 +82,22 @@ static void a_frame_that_unpacks_past_the_limit_is_refused(void **state)
 	assert_non_null(strstr(err.message, "1 MiB"));
 }
 
-static void build_ids_keep_their_length(void **state)
+static void junk_is_tolerated_only_up_to_the_limit(void **state)
 {
-	for (size_t len = 1; len <= VP_BUILDID_MAX; len++) {
-		VP_AUTO_BUFFER note = { 0 };
-		vp_buffer_le32(&note, 4);
-		vp_buffer_le32(&note, len);
-		vp_buffer_le32(&note, 3);
-		vp_buffer_string(&note, "GNU");
-		vp_buffer_put(&note, "abcdefghijklmnopqrst", len);
-		vp_buffer_align(&note, 4);
-		struct vp_buildid id = vp_buildid_from_notes(note.data, note.len);
-		VP_AUTO_BUFFER wire = { 0 };
-		vp_buildid_encode(&id, &wire);
-		struct vp_cursor c = vp_buffer_cursor(&wire);
-		id = vp_buildid_decode(&c);
-		assert_int_equal(strlen(vp_buildid_hex(&id).text), 2 * len);
-		assert_memory_equal(id.bytes, "abcdefghijklmnopqrst", len);
+	for (size_t junk = 100; junk <= 101; junk++) {
+		VP_AUTO_BUFFER stream = { 0 };
+		vp_buffer_zeros(&stream, junk);
+		vp_frame_pack(&stream, 1, 9, "late", 4);
+		VP_AUTO(vp_deframer_freep) struct vp_deframer *d = vp_deframer_new(VP_FRAME_MAX, 0);
+		vp_deframer_tolerate(d, 100);
+		vp_deframer_feed(d, stream.data, stream.len);
+		assert_int_equal(vp_deframer_next(d, &(struct vp_frame){ 0 }), junk == 100);
+		assert_int_equal(vp_deframer_gave_up(d), junk == 101);
 	}
-}
-
-static void a_symbol_table_reads_back_as_it_was_written(void **state)
-{
-	g_autoptr(GRand) random = g_rand_new_with_seed(SEED);
-	VP_AUTO(vp_symtab_freep) struct vp_symtab *written = vp_symtab_new();
-	VP_AUTO(vp_symtab_freep) struct vp_symtab *read = NULL;
-	for (int i = 0; i < 2000; i++) {
-		g_autofree char *name = g_strdup_printf("f%d", i);
-		vp_symtab_add(written, g_rand_int(random) % 100000, g_rand_int(random) % 200, name,
-			      strlen(name));
-	}
-	vp_symtab_finish(written);
-	VP_AUTO_BUFFER wire = { 0 };
-	vp_symtab_encode(written, &wire);
-	assert_int_equal(vp_symtab_decode(vp_buffer_cursor(&wire), &read, &(struct vp_error){ "" }),
-			 0);
-	assert_true(vp_symtab_count(read) > 1900);
-	for (uint64_t address = 0; address < 100300; address++) {
-		const struct vp_symbol *a = vp_symtab_find(written, address),
-				       *b = vp_symtab_find(read, address);
-		assert_string_equal(a ? vp_symtab_name(written, a) : "",
-				    b ? vp_symtab_name(read, b) : "");
-	}
-}
-
-static void a_task_event_that_is_cut_anywhere_is_refused(void **state)
-{
-	const struct vp_task_event sent = { VP_TASK_MAP, 1,    2,    3,	     4, UINT64_MAX,
-					    1ULL << 47,	 4096, 8192, "name", 0 };
-	VP_AUTO_BUFFER wire = { 0 };
-	vp_task_event_encode(&sent, &wire);
-	struct vp_task_event got;
-	for (size_t len = 0; len <= wire.len; len++)
-		assert_int_equal(vp_task_event_decode(
-					 &(struct vp_cursor){ .at = wire.data, .left = len }, &got),
-				 len == wire.len);
-	assert_true(got.time == sent.time && got.start == sent.start && got.parent_tid == 3 &&
-		    got.file == 4);
-}
-
-static void terminal_controls_are_defused_and_text_is_kept(void **state)
-{
-	char text[] = "caf\xc3\xa9 \x1b[2J\n\xc2\x9b\xff\x7f.";
-	vp_text_defuse(text, strlen(text));
-	assert_string_equal(text, "caf\xc3\xa9 ?[2J?????.");
 }
 
 RUN_TESTS(cmocka_unit_test(any_split_of_the_stream_gives_the_same_frames),
 	  cmocka_unit_test(any_flipped_bit_loses_only_its_own_frame),
 	  cmocka_unit_test(half_a_frame_of_an_earlier_connection_is_not_waited_for),
 	  cmocka_unit_test(a_frame_that_unpacks_past_the_limit_is_refused),
-	  cmocka_unit_test(build_ids_keep_their_length),
-	  cmocka_unit_test(a_symbol_table_reads_back_as_it_was_written),
-	  cmocka_unit_test(a_task_event_that_is_cut_anywhere_is_refused),
-	  cmocka_unit_test(terminal_controls_are_defused_and_text_is_kept))
+	  cmocka_unit_test(junk_is_tolerated_only_up_to_the_limit))
