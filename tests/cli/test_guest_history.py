@@ -94,6 +94,7 @@ def test_two_files_at_one_path_keep_their_own_names(inject):
     assert symbols(inject(messages, [(150, PROGRAM), (250, PROGRAM)])) == ["first", "second"]
 
 
+@pytest.mark.xdist_group("the host's perf map")
 @pytest.mark.parametrize("path", ["/usr/bin/perf", "[vdso]", "/tmp/perf-5.map", "//anon"])
 def test_a_guest_path_never_opens_a_host_file(inject, path):
     hosts = Path("/tmp/perf-5.map")

@@ -45,7 +45,14 @@ def trickle(agent):
 
 
 def after_kernel(*messages):
-    return lambda agent: (agent.send_kernel(), agent.send(*messages))
+    """They come before STARTED, at which a host that wants only a snapshot leaves."""
+    return lambda agent: agent.send(*p.snapshot(examples.kallsyms(), now()), *messages, p.started())
+
+
+def many_boots(agent):
+    """The host starts each new boot anew, and the last one then behaves."""
+    agent.on_start = None
+    after_kernel(*(p.welcome(now(), f"boot{i}") for i in range(100)))(agent)
 
 
 def many_forks(agent):
@@ -65,7 +72,7 @@ AGENTS = {
     "hangs up": (lambda agent: agent.connection.shutdown(2), "broke"),
     "cuts a message short": (after_kernel((p.TASKS, b"\x80")), "malformed TASKS"),
     "sends files unasked": (after_kernel((p.BINARY, b"x")), "not asked for"),
-    "reboots without end": (after_kernel(*(p.welcome(now(), f"boot{i}") for i in range(100))), "64 boots"),
+    "reboots without end": (many_boots, "64 boots"),
     "reconnects without end": (after_kernel(*[p.welcome(now(), cpus=4096), p.started()] * 1100), "1024 connections"),
     "floods snapshots": (flood(*p.snapshot("")[0]), "10000 snapshots"),
     "hides its addresses": (lambda agent: agent.send_kernel("0000000000000000 T _text\n"), "kernel.kptr_restrict"),
@@ -101,7 +108,7 @@ def test_an_agent_that(tool, behaviour):
     said, names = inject_beside_a_good_guest(tool, "--socket bad.sock", 2 if message == "timed out" else 30)
     assert re.search(f"warning: bad: .*{message}", said), said
     # A breach of a limit keeps what came before it.
-    assert names == (NAMES if behaviour == "reconnects without end" else ["[unknown]"] * len(NAMES))
+    assert names == (NAMES if behaviour.endswith("without end") else ["[unknown]"] * len(NAMES))
 
 
 @pytest.mark.parametrize("behaviour", QGAS)

@@ -75,7 +75,10 @@ static int plugins(char **paths)
 		void *library = dlopen(*paths, RTLD_NOW);
 		if (!library)
 			return 1;
-		repeat((void (*)(void))dlsym(library, "plugin_run"));
+		void (*run)(void) = (void (*)(void))dlsym(library, "plugin_run");
+		/* By CPU time, so that each gets the same on a busy machine. */
+		for (clock_t end = clock() + amount * (CLOCKS_PER_SEC / 1000); clock() < end;)
+			run();
 		dlclose(library);
 	}
 	return 0;
