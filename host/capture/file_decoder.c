@@ -15,11 +15,11 @@ void vp_file_decoder_add_symbols(struct vp_file_decoder *d, struct vp_cursor pay
 }
 
 void vp_file_decoder_add_content(struct vp_file_decoder *d, struct vp_cursor payload,
-				 struct vp_model *model, const struct vp_boot *boot)
+				 struct vp_model *model, const struct vp_guest *guest)
 {
 	if (!d->content)
 		d->content = vp_spool_new(vp_model_scratch(model));
-	uint64_t held = vp_dsos_content_bytes(vp_boot_dsos(boot)) + vp_spool_size(d->content);
+	uint64_t held = vp_guest_content_bytes(guest) + vp_spool_size(d->content);
 	d->content_is_too_long |= held >> 20 >= VP_MAX_CONTENT_MIB;
 	if (!d->content_is_too_long)
 		vp_spool_append(d->content, 0, payload.at, payload.left);

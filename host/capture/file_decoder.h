@@ -17,7 +17,7 @@ void vp_file_decoder_clear(struct vp_file_decoder *d);
 void vp_file_decoder_add_symbols(struct vp_file_decoder *d, struct vp_cursor payload);
 /* Takes a BINARY message. */
 void vp_file_decoder_add_content(struct vp_file_decoder *d, struct vp_cursor payload,
-				 struct vp_model *model, const struct vp_boot *boot);
+				 struct vp_model *model, const struct vp_guest *guest);
 /* Takes a FETCHED message, and gives its file what has come. Returns false if that is malformed. */
 bool vp_file_decoder_apply(struct vp_file_decoder *d, struct vp_cursor payload,
 			   struct vp_model *model, struct vp_guest *guest, struct vp_boot *boot);

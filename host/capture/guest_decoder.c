@@ -10,7 +10,7 @@
 struct vp_guest_decoder {
 	const struct vp_capture_context *context;
 	struct vp_guest *guest;
-	struct vp_dso_handle handle; /* of the last file that was announced */
+	struct vp_dso_handle handle; /* of the last file that was reported */
 	bool is_rejected;
 
 	/* Of the present connection. */
@@ -297,7 +297,7 @@ static bool apply_symbols(struct vp_guest_decoder *d, struct vp_cursor c)
 
 static bool apply_binary(struct vp_guest_decoder *d, struct vp_cursor c)
 {
-	vp_file_decoder_add_content(&d->files, c, d->context->model, d->boot);
+	vp_file_decoder_add_content(&d->files, c, d->context->model, d->guest);
 	return true;
 }
 
@@ -365,6 +365,12 @@ static void say_what_overflowed(struct vp_guest_decoder *d)
 			"it is past the limit of %d modules and BPF programs, so later "
 			"ones stay unnamed; record for a shorter time",
 			VP_MAX_REGIONS);
+	if (vp_timeline_overflowed(vp_boot_timeline(d->boot)))
+		vp_guest_add_problem(
+			d->guest, VP_PROBLEM_TASKS,
+			"it is past the limit of %d MiB of switches and stacks ahead of "
+			"the samples, so some of its processes stay unnamed",
+			VP_MAX_TIMELINE_MIB);
 }
 
 static void apply(struct vp_guest_decoder *d, const struct message *message,
@@ -414,12 +420,6 @@ static struct vp_boot *find_boot(const struct vp_guest_decoder *d, const char *b
 static struct vp_boot *add_boot(struct vp_guest_decoder *d, const struct vp_welcome *welcome)
 {
 	struct vp_boot *boot = vp_guest_add_boot(d->guest);
-	if (!boot) {
-		vp_guest_add_problem(d->guest, VP_PROBLEM_SYMBOLS,
-				     "it is past the limit of %d boots, so later ones stay unnamed",
-				     VP_MAX_BOOTS);
-		return NULL;
-	}
 	struct vp_boot_info *info = vp_boot_info(boot);
 	info->boot_id = vp_printable(welcome->boot_id, VP_MAX_ID);
 	info->release = vp_printable(welcome->release, VP_MAX_ID);
@@ -461,10 +461,17 @@ static void connect_to_boot(struct vp_guest_decoder *d, struct vp_cursor c)
 		vp_boot_info(boot)->life.until = vp_boot_info(boot)->watched.until;
 
 	g_autofree char *boot_id = vp_printable(welcome.boot_id, VP_MAX_ID);
-	d->boot = find_boot(d, boot_id);
-	d->boot = d->boot ? d->boot : add_boot(d, &welcome);
-	if (!d->boot)
+	struct vp_boot *known = find_boot(d, boot_id);
+	if (!vp_guest_has_room_for(d->guest, known)) {
+		vp_guest_add_problem(
+			d->guest, VP_PROBLEM_SYMBOLS,
+			"it is past the limit of %d boots or %d MiB for them, so later "
+			"ones stay unnamed",
+			VP_MAX_BOOTS, VP_MAX_OTHER_BOOTS_MIB);
 		return;
+	}
+	d->boot = known ? known : add_boot(d, &welcome);
+	vp_guest_resume_boot(d->guest, d->boot);
 	struct vp_boot_info *info = vp_boot_info(d->boot);
 	info->life.until = VP_FOREVER;
 	info->serves_early = welcome.features & VP_AGENT_SERVES_EARLY;

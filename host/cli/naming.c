@@ -8,6 +8,7 @@ static const char *const reasons[VP_OUTCOMES] = {
 	[VP_UNNAMED_NO_REGION] =
 		"in kernel code that kallsyms does not list, or that came or went just then",
 	[VP_UNNAMED_STALE] = "in modules or BPF programs, over an hour after the capture ended",
+	[VP_UNNAMED_REPLACED] = "too close to a change of kernel code for the clock to tell",
 	[VP_UNNAMED_NO_TASKS] = "in user code, and the guest's tasks were not followed",
 	[VP_UNNAMED_NO_CPU] = "in user code, on a vCPU whose number in the guest is unknown",
 	[VP_UNNAMED_NOT_FOLLOWED] = "the guest dropped records, or was not followed at that time",

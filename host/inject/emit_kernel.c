@@ -97,31 +97,25 @@ int vp_emit_kernel_maps(const struct vp_emit_context *c, const GPtrArray *region
 	return 0;
 }
 
-static bool table_has(struct vp_cursor table, const struct vp_build_id_entry *wanted)
+/* `perf kvm record` may have listed some. The caller frees the set. */
+static GHashTable *names_with_build_ids(const struct vp_emit_context *c)
 {
+	GHashTable *names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	struct vp_cursor table = vp_header_feature(c->emitter->setup.header, VP_FEATURE_BUILD_ID);
 	struct vp_build_id_entry entry;
 	for (struct vp_record record; vp_build_id_next(&table, &entry, &record);)
-		if (entry.pid == wanted->pid && !strcmp(entry.name, wanted->name))
-			return true;
-	return false;
+		if (entry.pid == c->machine->pid)
+			g_hash_table_add(names, g_strdup(entry.name));
+	return names;
 }
 
 static void list_build_id(const struct vp_emit_context *c, const struct vp_region *region,
-			  const char *name, size_t recorded_len)
+			  const char *name, GHashTable *listed)
 {
 	const struct vp_build_id_entry entry = { PERF_RECORD_MISC_GUEST_KERNEL, c->machine->pid,
 						 region->symbols->id, name };
-	if (!entry.id.len)
-		return;
-	struct vp_emitter *e = c->emitter;
-	struct vp_buffer *table = vp_header_edit_feature(e->setup.header, VP_FEATURE_BUILD_ID);
-	if (table_has(vp_cursor_over(table->data, recorded_len), &entry))
-		return;
-	size_t start = table->len;
-	vp_build_id_put(&entry, table);
-	struct vp_record record = vp_record_at(table->data + start);
-	if (e->layout->put_build_id)
-		e->layout->put_build_id(e->setup.writer, &record);
+	if (entry.id.len && !g_hash_table_contains(listed, name))
+		c->emitter->layout->put_build_id(c->emitter, &entry);
 }
 
 int vp_emit_kernel(const struct vp_emit_context *c, struct vp_error *err)
@@ -130,21 +124,21 @@ int vp_emit_kernel(const struct vp_emit_context *c, struct vp_error *err)
 	const struct vp_kernel *kernel = vp_boot_kernel(machine->boot);
 	const struct vp_region *core = vp_kernel_core(kernel);
 	/* A live guest's core can come late. */
-	if (machine->is_introduced && (machine->has_core || !core))
+	if (machine->has_kernel && (machine->has_core || !core))
 		return 0;
-	machine->is_introduced = true;
+	machine->has_kernel = true;
 	machine->has_core = core;
 
-	size_t recorded_len = vp_header_feature(c->emitter->setup.header, VP_FEATURE_BUILD_ID).left;
+	g_autoptr(GHashTable) listed = names_with_build_ids(c);
 	g_autofree char *core_name = g_strdup_printf(KERNEL_NAME, machine->pid);
 	if (core)
-		list_build_id(c, core, core_name, recorded_len);
+		list_build_id(c, core, core_name, listed);
 	g_autoptr(GPtrArray) regions = vp_kernel_regions(kernel);
 	VP_EACH(const struct vp_region, region, regions) {
 		if (region->kind != VP_REGION_MODULE)
 			continue;
 		g_autofree char *name = module_name(region);
-		list_build_id(c, region, name, recorded_len);
+		list_build_id(c, region, name, listed);
 	}
 	return c->emitter->layout->map_kernel ? c->emitter->layout->map_kernel(c, regions, err) : 0;
 }

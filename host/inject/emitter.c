@@ -26,10 +26,32 @@ static uint64_t take_spare_id(struct vp_emitter *e, struct vp_event *event)
 	return vp_spare_ids_take(e->setup.spare_ids, event);
 }
 
+static void return_spare_id(struct vp_emitter *e, unsigned event_index, uint64_t id)
+{
+	vp_spare_ids_return(e->setup.spare_ids, event_index, id);
+}
+
+static void add_build_id_to_header(struct vp_emitter *e, const struct vp_build_id_entry *entry)
+{
+	vp_build_id_put(entry, vp_header_edit_feature(e->setup.header, VP_FEATURE_BUILD_ID));
+}
+
+static void write_build_id_record(struct vp_emitter *e, const struct vp_build_id_entry *entry)
+{
+	VP_AUTO_BUFFER bytes = { 0 };
+	vp_build_id_put(entry, &bytes);
+	struct vp_record record = vp_record_at(bytes.data);
+	vp_writer_put_tool_record(e->setup.writer, &record);
+}
+
 static const struct vp_layout_ops layouts[] = {
-	[VP_LAYOUT_DIRECTORY] = { .new_id = append_id, .map_kernel = vp_emit_kernel_maps },
-	[VP_LAYOUT_FILE] = { .new_id = append_id },
-	[VP_LAYOUT_STREAM] = { .new_id = take_spare_id, .put_build_id = vp_writer_put_tool_record },
+	[VP_LAYOUT_DIRECTORY] = { .new_id = append_id,
+				  .put_build_id = add_build_id_to_header,
+				  .map_kernel = vp_emit_kernel_maps },
+	[VP_LAYOUT_FILE] = { .new_id = append_id, .put_build_id = add_build_id_to_header },
+	[VP_LAYOUT_STREAM] = { .new_id = take_spare_id,
+			       .free_id = return_spare_id,
+			       .put_build_id = write_build_id_record },
 };
 
 static void free_machine(void *pointer)
@@ -161,6 +183,7 @@ static struct vp_machine *machine_of(struct vp_emitter *e, const struct vp_guest
 	*machine = (struct vp_machine){
 		.guest = guest,
 		.boot = boot,
+		.boot_id = boot ? vp_boot_info(boot)->id : 0,
 		.pid = new_machine_pid(e, machines, guest, boot),
 		.ids = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
 		.regions = vp_emitted_regions_new(),
@@ -196,7 +219,7 @@ bool vp_emitter_can_show(struct vp_emitter *e, const struct vp_guest *guest,
 	    ip < vp_add_sat(core->end, VP_CORE_OVERHANG))
 		return false;
 	/* In these cases perf may have a name that cannot be taken back at a definite time. */
-	return l->outcome != VP_UNNAMED_STALE &&
+	return l->outcome != VP_UNNAMED_STALE && l->outcome != VP_UNNAMED_REPLACED &&
 	       (vp_boot_info(l->boot)->is_timed || !e->setup.is_live);
 }
 
@@ -314,16 +337,28 @@ bool vp_emitter_end_round(struct vp_emitter *e)
 	return forgot;
 }
 
-void vp_emitter_prune(struct vp_emitter *e, uint64_t before)
+static void free_ids(struct vp_emitter *e, const struct vp_machine *machine)
+{
+	GHashTableIter each;
+	g_hash_table_iter_init(&each, machine->ids);
+	for (void *entry; e->layout->free_id && g_hash_table_iter_next(&each, &entry, NULL);)
+		e->layout->free_id(e, (unsigned)(((uint64_t *)entry)[0] >> 32),
+				   ((uint64_t *)entry)[1]);
+}
+
+void vp_emitter_prune(struct vp_emitter *e)
 {
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, e->guests);
 	for (void *machines; g_hash_table_iter_next(&each, NULL, &machines);) {
 		GPtrArray *list = ((struct machines *)machines)->list;
 		for (guint i = list->len; i--;) {
-			const struct vp_boot *boot = ((struct vp_machine *)list->pdata[i])->boot;
-			if (boot && vp_boot_info(boot)->life.until < before)
-				g_ptr_array_remove_index(list, i);
+			const struct vp_machine *machine = list->pdata[i];
+			if (!machine->boot_id ||
+			    vp_guest_holds_boot(machine->guest, machine->boot_id))
+				continue;
+			free_ids(e, machine);
+			g_ptr_array_remove_index(list, i);
 		}
 	}
 }

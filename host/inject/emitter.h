@@ -59,5 +59,5 @@ bool vp_emitter_maps_whole(const struct vp_emitter *e, const struct vp_region *r
 /* Takes back the kernel code that has gone by now. Call it before a round ends. Returns true if the
  * emitter has forgotten some of what it wrote, so that nothing may count as handled any longer. */
 bool vp_emitter_end_round(struct vp_emitter *e);
-/* Lets go of the boots that pruning the model at that time would free. */
-void vp_emitter_prune(struct vp_emitter *e, uint64_t before);
+/* Lets go of the boots that the model has freed. Call it right after pruning the model. */
+void vp_emitter_prune(struct vp_emitter *e);

@@ -5,7 +5,7 @@
 #define RESERVED_IDS 4096
 
 struct vp_spare_ids {
-	GArray *left; /* by event, how many at the end of its ids are unused */
+	GPtrArray *unused; /* for each event, a GArray of ids that are taken from its end */
 };
 
 uint64_t vp_ids_append(struct vp_header *h, struct vp_event *event)
@@ -20,30 +20,43 @@ uint64_t vp_ids_append(struct vp_header *h, struct vp_event *event)
 struct vp_spare_ids *vp_spare_ids_new(void)
 {
 	struct vp_spare_ids *spares = g_new(struct vp_spare_ids, 1);
-	spares->left = g_array_new(FALSE, TRUE, sizeof(guint));
+	spares->unused = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
 	return spares;
 }
 
 void vp_spare_ids_free(struct vp_spare_ids *spares)
 {
 	if (spares)
-		g_array_unref(spares->left);
+		g_ptr_array_unref(spares->unused);
 	g_free(spares);
+}
+
+static GArray *unused_of(struct vp_spare_ids *spares, unsigned event_index)
+{
+	while (spares->unused->len <= event_index)
+		g_ptr_array_add(spares->unused, g_array_new(FALSE, FALSE, sizeof(uint64_t)));
+	return spares->unused->pdata[event_index];
 }
 
 void vp_spare_ids_reserve(struct vp_spare_ids *spares, struct vp_header *h, struct vp_event *event)
 {
-	guint count = (guint)MIN(vp_attr_record_room(event), RESERVED_IDS);
-	g_array_set_size(spares->left, MAX(spares->left->len, event->index + 1));
-	g_array_index(spares->left, guint, event->index) = count;
-	while (count--)
-		vp_ids_append(h, event);
+	GArray *unused = unused_of(spares, event->index);
+	g_array_set_size(unused, (guint)MIN(vp_attr_record_room(event), RESERVED_IDS));
+	for (guint i = unused->len; i--;)
+		g_array_index(unused, uint64_t, i) = vp_ids_append(h, event);
 }
 
 uint64_t vp_spare_ids_take(struct vp_spare_ids *spares, const struct vp_event *event)
 {
-	guint *left = event->index < spares->left->len
-			      ? &g_array_index(spares->left, guint, event->index)
-			      : NULL;
-	return left && *left ? g_array_index(event->ids, uint64_t, event->ids->len - (*left)--) : 0;
+	GArray *unused = unused_of(spares, event->index);
+	if (!unused->len)
+		return 0;
+	uint64_t id = g_array_index(unused, uint64_t, unused->len - 1);
+	g_array_set_size(unused, unused->len - 1);
+	return id;
+}
+
+void vp_spare_ids_return(struct vp_spare_ids *spares, unsigned event_index, uint64_t id)
+{
+	g_array_prepend_val(unused_of(spares, event_index), id);
 }

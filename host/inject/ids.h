@@ -16,3 +16,5 @@ void vp_spare_ids_free(struct vp_spare_ids *spares);
 void vp_spare_ids_reserve(struct vp_spare_ids *spares, struct vp_header *h, struct vp_event *event);
 /* Returns one of the event's spare ids, or 0 if it has no more. */
 uint64_t vp_spare_ids_take(struct vp_spare_ids *spares, const struct vp_event *event);
+/* Takes back an id whose samples perf has all delivered. It is used again once all others are. */
+void vp_spare_ids_return(struct vp_spare_ids *spares, unsigned event_index, uint64_t id);

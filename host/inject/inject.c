@@ -30,7 +30,6 @@ struct injector {
 
 	struct vp_rounds rounds;
 	uint64_t first_sample; /* the earliest time so far */
-	uint64_t pruned;
 };
 
 struct vp_timebase vp_recording_timebase(const struct vp_reader *reader)
@@ -51,12 +50,8 @@ struct vp_timebase vp_recording_timebase(const struct vp_reader *reader)
 
 static int keep_up_with_guests(struct injector *inj, struct vp_error *err)
 {
-	uint64_t before = vp_sub_sat(inj->rounds.delivered, VP_PRUNING_LAG);
-	if (before >= vp_add_sat(inj->pruned, VP_PRUNING_LAG)) {
-		vp_emitter_prune(inj->samples.emitter, before);
-		vp_model_prune(inj->model, before);
-		inj->pruned = before;
-	}
+	if (vp_model_prune_behind(inj->model, inj->rounds.delivered))
+		vp_emitter_prune(inj->samples.emitter);
 	return inj->options->feed->poll(inj->options->feed, err);
 }
 

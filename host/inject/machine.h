@@ -8,10 +8,11 @@
 struct vp_machine {
 	const struct vp_guest *guest;
 	const struct vp_boot *boot; /* NULL for the machine in which nothing has a name */
+	uint64_t boot_id;
 	uint32_t pid;
 	GHashTable *ids; /* by event and vCPU */
 
-	bool is_introduced, has_core, has_idle_task;
+	bool has_kernel, has_core, has_idle_task;
 	GHashTable *regions; /* by id, those whose functions were emitted one by one */
 	/* Processes, tasks and maps, in two generations. Those of the older that are not used again
 	 * are forgotten, and would be emitted anew. */
@@ -33,8 +34,10 @@ struct vp_emit_context {
 struct vp_layout_ops {
 	/* Returns a new id for the event, or 0 if there is none. */
 	uint64_t (*new_id)(struct vp_emitter *e, struct vp_event *event);
-	/* Takes a BUILD_ID record that has been added to the header. It may be NULL. */
-	void (*put_build_id)(struct vp_writer *writer, const struct vp_record *record);
+	/* Takes back an id that no sample will bear any more. It may be NULL. */
+	void (*free_id)(struct vp_emitter *e, unsigned event_index, uint64_t id);
+	/* Lists the build-id of some of a machine's kernel code. */
+	void (*put_build_id)(struct vp_emitter *e, const struct vp_build_id_entry *entry);
 	/* Gives perf the core and the lasting modules at once. It may be NULL. */
 	int (*map_kernel)(const struct vp_emit_context *c, const GPtrArray *regions,
 			  struct vp_error *err);

@@ -23,7 +23,6 @@ struct vp_live {
 	GHashTable *scans; /* by guest */
 	bool scans_all;
 	uint64_t watermark_wait;
-	uint64_t pruned;
 
 	/* This host's time minus the samples', at most. A sample cannot arrive before it is taken.
 	 */
@@ -78,11 +77,7 @@ int vp_live_wait(struct vp_live *live, struct vp_error *err)
 
 void vp_live_prune(struct vp_live *live, uint64_t time)
 {
-	uint64_t before = vp_sub_sat(time, VP_PRUNING_LAG);
-	if (before < vp_add_sat(live->pruned, VP_PRUNING_LAG))
-		return;
-	vp_model_prune(live->setup.model, before);
-	live->pruned = before;
+	vp_model_prune_behind(live->setup.model, time);
 }
 
 void vp_live_want_location(struct vp_live *live, const struct vp_guest *guest,

@@ -9,6 +9,7 @@ struct vp_runtime_scan {
 struct process_run {
 	struct vp_fetcher *fetcher;
 	const struct vp_guest *guest;
+	const struct vp_maps *maps;
 	uint64_t ns, last_time;
 };
 
@@ -37,6 +38,7 @@ static void add_up(const struct vp_boot *boot, uint32_t cpu, struct vp_span time
 			struct process_run *run = g_hash_table_lookup(runs, task->process);
 			if (!run) {
 				run = g_new0(struct process_run, 1);
+				run->maps = task->process->maps;
 				g_hash_table_insert(runs, task->process, run);
 			}
 			run->ns += same.until - times.from;
@@ -51,6 +53,11 @@ static void want_file(const struct vp_map *map, void *context)
 	const struct process_run *run = context;
 	if (map->dso)
 		vp_fetcher_want(run->fetcher, run->guest, map->dso, run->last_time, run->ns / 1000);
+}
+
+static int longest_first(const void *a, const void *b)
+{
+	return vp_compare(((const struct process_run *)b)->ns, ((const struct process_run *)a)->ns);
 }
 
 void vp_runtime_scan_on(struct vp_runtime_scan *scan, struct vp_fetcher *fetcher)
@@ -71,12 +78,13 @@ void vp_runtime_scan_on(struct vp_runtime_scan *scan, struct vp_fetcher *fetcher
 	g_autoptr(GHashTable) runs = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	for (uint32_t cpu = 0; cpu < vp_timeline_cpus(vp_boot_timeline(boot)); cpu++)
 		add_up(boot, cpu, times, runs);
-	GHashTableIter each;
-	g_hash_table_iter_init(&each, runs);
-	for (void *process, *value; g_hash_table_iter_next(&each, &process, &value);) {
-		struct process_run *run = value;
+	/* What siblings share is wanted once, so the one that ran longest goes first. */
+	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_values(runs), longest_first);
+	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+	for (const GList *link = sorted; link; link = link->next) {
+		struct process_run *run = link->data;
 		run->fetcher = fetcher;
 		run->guest = scan->guest;
-		vp_maps_each(((const struct vp_process *)process)->maps, want_file, run);
+		vp_maps_each(run->maps, seen, want_file, run);
 	}
 }

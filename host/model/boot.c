@@ -2,6 +2,10 @@
 
 #include "host/model/id.h"
 
+/* About what the memory of a task, map, file or region comes to, and what a busy CPU's does. */
+#define OBJECT_BYTES 128
+#define CPU_BYTES (32U << 10)
+
 struct waiting_event {
 	struct vp_task_event event;
 	uint64_t arrival; /* keeps events of one time in their order */
@@ -18,8 +22,10 @@ struct vp_boot {
 	struct vp_dsos *dsos;
 
 	GTree *waiting;
+	size_t waiting_weight;
 	uint64_t arrivals;
 	uint64_t applied_up_to;
+	uint64_t dropped_until; /* every event that was left out is older than this */
 	bool is_full, overflowed;
 };
 
@@ -105,13 +111,35 @@ static void apply(struct vp_boot *boot, const struct vp_task_event *event, struc
 
 static size_t held(const struct vp_boot *boot)
 {
-	return vp_tasks_held(boot->tasks) + (size_t)g_tree_nnodes(boot->waiting);
+	return vp_tasks_held(boot->tasks) + boot->waiting_weight;
+}
+
+/* A long name takes the memory of several objects. */
+static size_t weight_of(size_t name_len)
+{
+	return 1 + name_len / OBJECT_BYTES;
+}
+
+static void drop_waiting(struct vp_boot *boot)
+{
+	g_tree_remove_all(boot->waiting);
+	boot->waiting_weight = 0;
+}
+
+static gboolean note_dropped(void *waiting, void *value, void *context)
+{
+	(void)value;
+	struct vp_boot *boot = context;
+	boot->dropped_until = MAX(boot->dropped_until,
+				  vp_add_sat(((struct waiting_event *)waiting)->event.time, 1));
+	return FALSE;
 }
 
 /* With events missing, nothing that was known of tasks holds any longer. What was before stays. */
 static void overflow(struct vp_boot *boot)
 {
-	g_tree_remove_all(boot->waiting);
+	g_tree_foreach(boot->waiting, note_dropped, boot);
+	drop_waiting(boot);
 	apply(boot, &(struct vp_task_event){ .kind = VP_TASK_RESET, .time = boot->applied_up_to },
 	      NULL);
 	boot->is_full = boot->overflowed = true;
@@ -121,12 +149,18 @@ void vp_boot_add_event(struct vp_boot *boot, const struct vp_task_event *event, 
 {
 	if (!boot->is_full && held(boot) >= VP_MAX_TASK_OBJECTS)
 		overflow(boot);
-	/* A snapshot may have shown generated code since, whose end would now be missed. */
-	if (boot->is_full && event->kind == VP_TASK_KSYMBOL_REMOVE)
-		vp_kernel_remove_generated(boot->kernel, event->start, event->time);
 	if (boot->is_full)
+		boot->dropped_until = MAX(boot->dropped_until, vp_add_sat(event->time, 1));
+	/* With room again, another CPU can still report what a dropped event has since undone. */
+	if (boot->is_full || event->time < boot->dropped_until) {
+		/* A snapshot may have shown generated code since, whose end would now be missed. */
+		if (event->kind == VP_TASK_KSYMBOL_REMOVE)
+			vp_kernel_remove_generated(boot->kernel, event->start, event->time);
 		return;
-	size_t len = event->name ? strnlen(event->name, VP_MAX_KERNEL_NAME) : 0;
+	}
+	size_t longest = event->kind == VP_TASK_KSYMBOL_ADD ? VP_MAX_KERNEL_NAME : VP_MAX_COMM;
+	size_t len = event->name ? strnlen(event->name, longest) : 0;
+	boot->waiting_weight += weight_of(len);
 	struct waiting_event *waiting = g_malloc0(sizeof(*waiting) + len + 1);
 	waiting->event = *event;
 	waiting->arrival = boot->arrivals++;
@@ -142,6 +176,7 @@ void vp_boot_apply_events(struct vp_boot *boot, uint64_t up_to)
 		if (first->event.time > up_to)
 			break;
 		apply(boot, &first->event, first->dso);
+		boot->waiting_weight -= weight_of(strlen(first->name));
 		g_tree_remove(boot->waiting, first);
 		/* One fork can copy many maps. */
 		if (held(boot) > VP_MAX_TASK_OBJECTS)
@@ -154,7 +189,7 @@ void vp_boot_apply_events(struct vp_boot *boot, uint64_t up_to)
 void vp_boot_stop_following(struct vp_boot *boot, uint64_t time)
 {
 	vp_boot_apply_events(boot, time);
-	g_tree_remove_all(boot->waiting);
+	drop_waiting(boot);
 	vp_tasks_apply(boot->tasks, &(struct vp_task_event){ .kind = VP_TASK_RESET, .time = time },
 		       NULL);
 	vp_timeline_interrupt(boot->timeline, time);
@@ -181,10 +216,19 @@ void vp_boot_prune(struct vp_boot *boot, uint64_t before)
 	vp_tasks_prune(boot->tasks, before, running);
 	g_tree_foreach(boot->waiting, keep_dso, NULL);
 	vp_dsos_prune(boot->dsos, before);
-	vp_timeline_prune(boot->timeline, before);
+	vp_timeline_prune(boot->timeline, before, (uint64_t)VP_MAX_TIMELINE_MIB << 20);
 	vp_kernel_prune(boot->kernel, before);
 	vp_clock_prune(boot->clock, before);
 	boot->is_full &= held(boot) > VP_MAX_TASK_OBJECTS / 2;
+}
+
+uint64_t vp_boot_bytes(const struct vp_boot *boot)
+{
+	uint64_t bytes = (held(boot) + vp_kernel_region_count(boot->kernel)) * OBJECT_BYTES +
+			 (uint64_t)vp_timeline_cpus(boot->timeline) * CPU_BYTES;
+	VP_EACH(const struct vp_dso, dso, vp_dsos_list(boot->dsos))
+		bytes += OBJECT_BYTES + strlen(dso->path);
+	return bytes;
 }
 
 bool vp_boot_overflowed(const struct vp_boot *boot)

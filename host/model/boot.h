@@ -47,6 +47,8 @@ void vp_boot_stop_following(struct vp_boot *boot, uint64_t time);
 /* Frees what no query from `before` on needs. */
 void vp_boot_prune(struct vp_boot *boot, uint64_t before);
 
+/* Returns about how much memory the boot takes, apart from its symbols. */
+uint64_t vp_boot_bytes(const struct vp_boot *boot);
 /* Returns whether task events had to be left out. */
 bool vp_boot_overflowed(const struct vp_boot *boot);
 /* Returns whether the guest itself showed that it was in this boot at that time. */

@@ -3,7 +3,7 @@
 #include "host/model/id.h"
 #include "host/model/limits.h"
 
-/* A guest can announce any number of copies of a build, so only the newest are looked at. */
+/* A guest can report any number of copies of a build, so only the newest are looked at. */
 #define COPIES_TRIED 16
 
 /* The files of one boot that have one build-id. */

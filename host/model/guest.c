@@ -71,6 +71,30 @@ const struct vp_boot *vp_guest_boot_at(const struct vp_guest *guest, uint64_t ti
 	return claims == 1 && !vp_boot_info(found)->is_rejected ? found : NULL;
 }
 
+bool vp_guest_holds_boot(const struct vp_guest *guest, uint64_t id)
+{
+	VP_EACH(const struct vp_boot, boot, guest->boots)
+		if (vp_boot_info(boot)->id == id)
+			return true;
+	return false;
+}
+
+bool vp_guest_has_room_for(const struct vp_guest *guest, const struct vp_boot *boot)
+{
+	uint64_t bytes = 0;
+	VP_EACH(const struct vp_boot, other, guest->boots)
+		bytes += other != boot ? vp_boot_bytes(other) : 0;
+	return bytes >> 20 < VP_MAX_OTHER_BOOTS_MIB && (boot || guest->boots->len < VP_MAX_BOOTS);
+}
+
+uint64_t vp_guest_content_bytes(const struct vp_guest *guest)
+{
+	uint64_t bytes = 0;
+	VP_EACH(const struct vp_boot, boot, guest->boots)
+		bytes += vp_dsos_content_bytes(vp_boot_dsos(boot));
+	return bytes;
+}
+
 uint64_t vp_guest_symbol_bytes(const struct vp_guest *guest)
 {
 	uint64_t bytes = 0;
@@ -90,12 +114,19 @@ uint32_t vp_vcpu_index_in(const GArray *tids, uint32_t tid)
 
 struct vp_boot *vp_guest_add_boot(struct vp_guest *guest)
 {
-	if (guest->boots->len >= VP_MAX_BOOTS)
+	if (!vp_guest_has_room_for(guest, NULL))
 		return NULL;
 	struct vp_boot *boot = vp_boot_new(guest->scratch);
 	g_ptr_array_add(guest->boots, boot);
 	guest->info.boots_seen++;
 	return boot;
+}
+
+void vp_guest_resume_boot(struct vp_guest *guest, struct vp_boot *boot)
+{
+	guint index;
+	if (g_ptr_array_find(guest->boots, boot, &index))
+		g_ptr_array_add(guest->boots, g_ptr_array_steal_index(guest->boots, index));
 }
 
 void vp_guest_prune(struct vp_guest *guest, uint64_t before)

@@ -41,14 +41,21 @@ struct vp_boot *vp_guest_last_boot(const struct vp_guest *guest);
  * the same answer. */
 const struct vp_boot *vp_guest_boot_at(const struct vp_guest *guest, uint64_t time,
 				       struct vp_span *same);
-/* Returns the bytes of the symbols of all its boots. */
+/* Returns whether the boot with that id has not been pruned. */
+bool vp_guest_holds_boot(const struct vp_guest *guest, uint64_t id);
+/* Returns whether the other boots leave room to feed one that is held, or with NULL a new one. */
+bool vp_guest_has_room_for(const struct vp_guest *guest, const struct vp_boot *boot);
+/* These return the bytes of the symbols, and of the whole files, of all its boots. */
 uint64_t vp_guest_symbol_bytes(const struct vp_guest *guest);
+uint64_t vp_guest_content_bytes(const struct vp_guest *guest);
 
 /* Returns the index of a tid in an array like `vcpu_tids`, or VP_NO_CPU. */
 uint32_t vp_vcpu_index_in(const GArray *tids, uint32_t tid);
 
-/* Adds a boot, which the guest owns. Returns NULL if VP_MAX_BOOTS are held. */
+/* Adds a boot, which the guest owns. Returns NULL if there is no room for it. */
 struct vp_boot *vp_guest_add_boot(struct vp_guest *guest);
+/* Makes a boot that is held the newest, as when a snapshot of the VM has been restored. */
+void vp_guest_resume_boot(struct vp_guest *guest, struct vp_boot *boot);
 /* Frees what no query from `before` on needs. The newest boot always stays. */
 void vp_guest_prune(struct vp_guest *guest, uint64_t before);
 

@@ -4,6 +4,9 @@
 #include "host/model/maps.h"
 #include "host/model/symbols.h"
 
+/* A guest must not choose how long a lookup takes. */
+#define MAX_STEPS 64
+
 struct index {
 	struct vp_maps *maps;
 	uint64_t newest;
@@ -13,6 +16,7 @@ struct vp_kernel {
 	struct vp_region *core;
 	GPtrArray *regions; /* all others, in the order in which they came */
 	GTree *present;	    /* the regions that have not ended, by address */
+	GTree *generated;   /* those of them that are generated code */
 	/* Snapshots and events each come in the order of time, but not in order with each other. */
 	struct index of_events, of_snapshots;
 	size_t indexed;
@@ -45,6 +49,7 @@ struct vp_kernel *vp_kernel_new(void)
 	struct vp_kernel *k = g_new0(struct vp_kernel, 1);
 	k->regions = g_ptr_array_new();
 	k->present = g_tree_new(by_key);
+	k->generated = g_tree_new(by_key);
 	k->lowest = UINT64_MAX;
 	start_indexes(k);
 	return k;
@@ -57,6 +62,7 @@ void vp_kernel_free(struct vp_kernel *k)
 		vp_region_free(region);
 	g_ptr_array_unref(k->regions);
 	g_tree_unref(k->present);
+	g_tree_unref(k->generated);
 	free_indexes(k);
 	g_free(k);
 }
@@ -84,6 +90,7 @@ static void end_region(struct vp_kernel *k, struct vp_region *region, uint64_t t
 {
 	region->life.until = MIN(time, VP_FOREVER - 1);
 	g_tree_remove(k->present, &region->start);
+	g_tree_remove(k->generated, &region->start);
 }
 
 static struct vp_region *last_starting_before(const struct vp_kernel *k, uint64_t address)
@@ -126,6 +133,8 @@ static void begin_region(struct vp_kernel *k, struct vp_region *region)
 	region->life.from = index->newest = MAX(index->newest, region->life.from);
 	add_to_index(k, region);
 	g_tree_insert(k->present, &region->start, region);
+	if (region->kind == VP_REGION_GENERATED)
+		g_tree_insert(k->generated, &region->start, region);
 	g_ptr_array_add(k->regions, region);
 	k->lowest = MIN(k->lowest, region->start);
 	count_symbols(k, region);
@@ -216,17 +225,15 @@ void vp_kernel_add_generated(struct vp_kernel *k, const char *name, uint64_t sta
 
 void vp_kernel_remove_generated(struct vp_kernel *k, uint64_t start, uint64_t time)
 {
-	struct vp_region *region = g_tree_lookup(k->present, &start);
-	if (region && region->kind == VP_REGION_GENERATED)
+	struct vp_region *region = g_tree_lookup(k->generated, &start);
+	if (region)
 		end_region(k, region, time);
 }
 
 void vp_kernel_forget_generated(struct vp_kernel *k, uint64_t time)
 {
-	g_autoptr(GPtrArray) present = present_regions(k);
-	VP_EACH(struct vp_region, region, present)
-		if (region->kind == VP_REGION_GENERATED)
-			end_region(k, region, time);
+	for (GTreeNode *node; (node = g_tree_node_first(k->generated));)
+		end_region(k, g_tree_node_value(node), time);
 }
 
 void vp_kernel_prune(struct vp_kernel *k, uint64_t before)
@@ -288,6 +295,11 @@ bool vp_kernel_is_empty(const struct vp_kernel *k)
 	return !k->core && !k->regions->len;
 }
 
+size_t vp_kernel_region_count(const struct vp_kernel *k)
+{
+	return k->regions->len;
+}
+
 size_t vp_kernel_symbol_count(const struct vp_kernel *k)
 {
 	return k->symbol_count;
@@ -311,6 +323,27 @@ const struct vp_region *vp_kernel_find(const struct vp_kernel *k, uint64_t addre
 		return k->core;
 	const struct vp_region *region = find_in(&k->of_events, address, time);
 	return region ? region : find_in(&k->of_snapshots, address, time);
+}
+
+static bool has_other(const struct index *index, const struct vp_region *region, uint64_t address,
+		      struct vp_span times)
+{
+	for (unsigned steps = 0; times.from < times.until; steps++) {
+		struct vp_mapping found = vp_maps_find(index->maps, address, times.from);
+		const struct vp_region *other = found.is_mapped ? found.map.region : NULL;
+		if (steps == MAX_STEPS || (other && other != region && address < other->end &&
+					   other->life.until > MAX(times.from, other->life.from)))
+			return true;
+		times.from = found.until;
+	}
+	return false;
+}
+
+bool vp_kernel_is_alone(const struct vp_kernel *k, const struct vp_region *region, uint64_t address,
+			struct vp_span times)
+{
+	return !has_other(&k->of_events, region, address, times) &&
+	       !has_other(&k->of_snapshots, region, address, times);
 }
 
 uint64_t vp_kernel_start(const struct vp_kernel *k)

@@ -37,11 +37,16 @@ bool vp_kernel_overflowed(const struct vp_kernel *k);
 GPtrArray *vp_kernel_regions(const struct vp_kernel *k);
 /* Returns true while it has no region at all. */
 bool vp_kernel_is_empty(const struct vp_kernel *k);
+/* Returns the number of regions that are held, without the core. */
+size_t vp_kernel_region_count(const struct vp_kernel *k);
 /* These return the number and the bytes of the symbols that are held. */
 size_t vp_kernel_symbol_count(const struct vp_kernel *k);
 size_t vp_kernel_symbol_bytes(const struct vp_kernel *k);
 
 /* Returns the region at an address and time, or NULL. */
 const struct vp_region *vp_kernel_find(const struct vp_kernel *k, uint64_t address, uint64_t time);
+/* Returns whether it is sure that no code but the region's was at an address during those times. */
+bool vp_kernel_is_alone(const struct vp_kernel *k, const struct vp_region *region, uint64_t address,
+			struct vp_span times);
 /* Returns the lowest address of a 32-bit kernel, and 1 << 63 for any other. */
 uint64_t vp_kernel_start(const struct vp_kernel *k);

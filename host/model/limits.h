@@ -4,12 +4,14 @@
 
 #define VP_MAX_CPUS 4096
 #define VP_MAX_BOOTS 64
+#define VP_MAX_OTHER_BOOTS_MIB 1024 /* the limits on objects are for each boot */
 #define VP_MAX_FILES 131072
 #define VP_MAX_REGIONS_AT_ONCE 65536
 #define VP_MAX_REGIONS 1000000
 #define VP_MAX_TASK_OBJECTS 6000000 /* threads, processes, maps and events that wait */
 #define VP_MAX_SYMBOL_MIB 1024
 #define VP_MAX_CONTENT_MIB 4096
+#define VP_MAX_TIMELINE_MIB 4096 /* in the scratch file, of a model that is pruned */
 #define VP_MAX_KALLSYMS_MIB 256
 
 #define VP_MAX_COMM 15

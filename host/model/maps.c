@@ -12,6 +12,7 @@
 struct layer {
 	size_t refs, count;
 	size_t *held;
+	bool is_inheritable; /* it is known to have no private file */
 	struct vp_map maps[];
 };
 
@@ -88,7 +89,9 @@ static struct layer *overlay(struct layer *older, struct layer *newer)
 		put(out, cover++);
 	unref_layer(older);
 	unref_layer(newer);
-	return g_realloc(out, sizeof(*out) + out->count * sizeof(out->maps[0]));
+	out = g_realloc(out, sizeof(*out) + out->count * sizeof(out->maps[0]));
+	g_assert(out); /* it aborts instead, which the analyzer does not know */
+	return out;
 }
 
 static struct layer *flatten_log(const struct vp_maps *m, size_t first, size_t count)
@@ -122,12 +125,16 @@ struct vp_maps *vp_maps_new(size_t *held)
 static struct layer *without_private_files(struct layer *layer,
 					   bool (*is_private)(const struct vp_map *))
 {
+	if (!layer || layer->is_inheritable)
+		return layer;
 	size_t first = 0;
-	while (layer && first < layer->count && !is_private(&layer->maps[first]))
+	while (first < layer->count && !is_private(&layer->maps[first]))
 		first++;
-	if (!layer || first == layer->count)
+	layer->is_inheritable = first == layer->count;
+	if (layer->is_inheritable)
 		return layer;
 	struct layer *copy = new_layer(layer->count, layer->held);
+	copy->is_inheritable = true;
 	for (size_t i = 0; i < layer->count; i++) {
 		put(copy, &layer->maps[i]);
 		if (is_private(&copy->maps[i]))
@@ -257,9 +264,10 @@ struct vp_mapping vp_maps_find(const struct vp_maps *m, uint64_t address, uint64
 	return found;
 }
 
-void vp_maps_each(const struct vp_maps *m, vp_map_visitor visit, void *context)
+void vp_maps_each(const struct vp_maps *m, GHashTable *seen, vp_map_visitor visit, void *context)
 {
-	for (size_t i = 0; m->base && i < m->base->count; i++)
+	bool has_new_base = m->base && g_hash_table_add(seen, m->base);
+	for (size_t i = 0; has_new_base && i < m->base->count; i++)
 		visit(&m->base->maps[i], context);
 	for (size_t i = 0; i < m->count; i++)
 		visit(&m->log[i], context);

@@ -40,5 +40,7 @@ void vp_maps_prune(struct vp_maps *m, uint64_t before);
 bool vp_maps_is_empty(const struct vp_maps *m);
 /* Looks an address up, in logarithmic time. */
 struct vp_mapping vp_maps_find(const struct vp_maps *m, uint64_t address, uint64_t time);
-/* Visits every map that is held, covered or not. */
-void vp_maps_each(const struct vp_maps *m, vp_map_visitor visit, void *context);
+/* Visits every map that is held, covered or not. What siblings have inherited is visited once for
+ * all of them: `seen` is a set of pointers, which a pass over several address spaces starts empty.
+ */
+void vp_maps_each(const struct vp_maps *m, GHashTable *seen, vp_map_visitor visit, void *context);

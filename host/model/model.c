@@ -1,12 +1,15 @@
 #include "host/model/model.h"
 
 #define NAME_MAX_LEN 64
+/* How far behind the samples a live model is pruned, and how often. */
+#define PRUNING_LAG (5 * VP_SECOND)
 
 struct vp_model {
 	GPtrArray *guests;
 	struct vp_symbol_pool *pool;
 	struct vp_scratch scratch;
 	uint32_t generation;
+	uint64_t pruned;
 };
 
 struct vp_model *vp_model_new(void)
@@ -24,7 +27,7 @@ void vp_model_free(struct vp_model *model)
 	if (!model)
 		return;
 	/* Closed first, so that the spools need not give their blocks back one by one. */
-	vp_closep(&model->scratch.fd);
+	vp_scratch_clear(&model->scratch);
 	g_ptr_array_unref(model->guests);
 	vp_symbol_pool_free(model->pool);
 	g_free(model);
@@ -56,6 +59,16 @@ void vp_model_prune(struct vp_model *model, uint64_t before)
 		vp_guest_prune(guest, before);
 	vp_symbol_pool_prune(model->pool);
 	vp_model_touch(model);
+}
+
+bool vp_model_prune_behind(struct vp_model *model, uint64_t time)
+{
+	uint64_t before = vp_sub_sat(time, PRUNING_LAG);
+	if (before < vp_add_sat(model->pruned, PRUNING_LAG))
+		return false;
+	vp_model_prune(model, before);
+	model->pruned = before;
+	return true;
 }
 
 void vp_model_touch(struct vp_model *model)

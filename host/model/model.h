@@ -9,9 +9,6 @@
 
 #include "host/model/guest.h"
 
-/* How far behind the samples a live model is pruned, and how often. */
-#define VP_PRUNING_LAG (5 * VP_SECOND)
-
 struct vp_model;
 
 /* The caller owns the result; vp_model_free() accepts NULL. */
@@ -24,6 +21,8 @@ VP_DEFINE_FREEP(vp_model)
 struct vp_guest *vp_model_add_guest(struct vp_model *model, uint32_t pid, const char *name);
 /* Frees what no query from `before` on needs. */
 void vp_model_prune(struct vp_model *model, uint64_t before);
+/* Prunes a few seconds behind that time, once in a few seconds. Returns whether it did. */
+bool vp_model_prune_behind(struct vp_model *model, uint64_t time);
 /* Whoever changes a guest or a boot calls this, so that no cache keeps an old answer. */
 void vp_model_touch(struct vp_model *model);
 
@@ -31,7 +30,7 @@ void vp_model_touch(struct vp_model *model);
 const GPtrArray *vp_model_guests(const struct vp_model *model);
 /* Returns the guest whose VMM has that pid, or NULL. */
 struct vp_guest *vp_model_find(const struct vp_model *model, uint32_t pid);
-/* Returns the place of a number that grows whenever the model changes. */
+/* Returns the address of a number that grows whenever the model changes. */
 const uint32_t *vp_model_generation(const struct vp_model *model);
 /* These return what all guests share. */
 struct vp_symbol_pool *vp_model_symbol_pool(const struct vp_model *model);

@@ -39,7 +39,7 @@ void vp_region_free(struct vp_region *region);
 /* Moves the end of a region, and that of its last symbol. */
 void vp_region_resize(struct vp_region *region, uint64_t end);
 
-/* Returns whether two sightings at one address are of the same code, loaded once. */
+/* Returns whether two snapshots' regions at one address are the same code, loaded once. */
 bool vp_region_is_same(const struct vp_region *a, const struct vp_region *b);
 /* Returns whether nothing is known of the region's coming or going. */
 bool vp_region_is_permanent(const struct vp_region *region);

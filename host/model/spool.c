@@ -17,8 +17,14 @@ struct vp_spool {
 	GArray *blocks;
 	size_t first;	       /* the number of blocks[0] */
 	struct vp_buffer last; /* the last block is never written out */
-	uint64_t size;
+	uint64_t size, dropped;
 };
+
+void vp_scratch_clear(struct vp_scratch *scratch)
+{
+	vp_closep(&scratch->fd);
+	vp_buffer_clear(&scratch->unused);
+}
 
 struct vp_spool *vp_spool_new(struct vp_scratch *scratch)
 {
@@ -38,12 +44,35 @@ static uint64_t whole_pages(uint64_t len)
 	return (len + PAGE - 1) & -PAGE;
 }
 
-/* Where the file system cannot punch holes, the space comes back when the file is closed. */
+/* Full blocks are used again, or weeks of switches would pass the largest size of a file. For the
+ * others, where the file system cannot punch holes, the space comes back when the file is closed.
+ */
+static void give_back(struct vp_scratch *scratch, const struct block *block)
+{
+	if (whole_pages(block->len) == BLOCK_BYTES)
+		vp_buffer_le64(&scratch->unused, block->offset);
+	else
+		fallocate(scratch->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			  (off_t)block->offset, (off_t)whole_pages(block->len));
+}
+
+static uint64_t find_room(struct vp_scratch *scratch, uint64_t len)
+{
+	if (whole_pages(len) == BLOCK_BYTES && scratch->unused.len) {
+		scratch->unused.len -= sizeof(uint64_t);
+		return vp_load64(scratch->unused.data + scratch->unused.len);
+	}
+	scratch->size += whole_pages(len);
+	return scratch->size - whole_pages(len);
+}
+
 static void drop_blocks(struct vp_spool *s, size_t count)
 {
-	for (size_t i = 0; i < count && s->scratch->fd >= 0; i++)
-		fallocate(s->scratch->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-			  (off_t)block_at(s, i)->offset, (off_t)whole_pages(block_at(s, i)->len));
+	for (size_t i = 0; i < count; i++) {
+		s->dropped += block_at(s, i)->len;
+		if (s->scratch->fd >= 0)
+			give_back(s->scratch, block_at(s, i));
+	}
 	g_array_remove_range(s->blocks, 0, (guint)count);
 	s->first += count;
 }
@@ -76,12 +105,11 @@ static void spill(struct vp_spool *s)
 		scratch->status = MIN(scratch->fd, 0);
 	}
 	struct block *block = block_at(s, s->blocks->len - 1);
-	block->offset = scratch->size;
+	block->offset = find_room(scratch, s->last.len);
 	block->len = s->last.len;
 	if (!scratch->status)
 		note_result(scratch,
-			    vp_pwrite_all(scratch->fd, s->last.data, s->last.len, scratch->size));
-	scratch->size += whole_pages(s->last.len);
+			    vp_pwrite_all(scratch->fd, s->last.data, s->last.len, block->offset));
 	s->last.len = 0;
 }
 
@@ -109,6 +137,11 @@ void vp_spool_prune(struct vp_spool *s, uint64_t key)
 uint64_t vp_spool_size(const struct vp_spool *s)
 {
 	return s->size;
+}
+
+uint64_t vp_spool_held(const struct vp_spool *s)
+{
+	return s->size - s->dropped;
 }
 
 size_t vp_spool_begin(const struct vp_spool *s)

@@ -7,7 +7,8 @@
 struct vp_scratch {
 	int fd; /* -1 until it is needed */
 	uint64_t size;
-	int status; /* the first failure; later blocks read as empty */
+	struct vp_buffer unused; /* the offsets of full blocks that were given back */
+	int status;		 /* the first failure; later blocks read as empty */
 	struct vp_error error;
 };
 
@@ -20,6 +21,9 @@ struct vp_spool_reader {
 	size_t block;
 };
 
+/* Closes the file. Its spools can still be freed afterwards. */
+void vp_scratch_clear(struct vp_scratch *scratch);
+
 /* The caller owns the result; vp_spool_free() accepts NULL. */
 struct vp_spool *vp_spool_new(struct vp_scratch *scratch);
 void vp_spool_free(struct vp_spool *s);
@@ -31,6 +35,8 @@ void vp_spool_prune(struct vp_spool *s, uint64_t key);
 
 /* Returns the number of bytes that were ever appended. */
 uint64_t vp_spool_size(const struct vp_spool *s);
+/* Returns the number of those that are still held. */
+uint64_t vp_spool_held(const struct vp_spool *s);
 /* Returns the number of the first block that is held. */
 size_t vp_spool_begin(const struct vp_spool *s);
 /* Returns the number after that of the last block. */

@@ -5,7 +5,7 @@
 
 #define KTHREADD 2
 /* After its exit is reported, a thread still tears down its memory and files. */
-#define LAST_RITES (10 * VP_SECOND)
+#define EXIT_GRACE (10 * VP_SECOND)
 
 struct history_entry {
 	uint64_t from;
@@ -177,7 +177,7 @@ static void apply_map(struct vp_tasks *tasks, const struct vp_task_event *event,
 		map.offset = map.start; /* a perf map gives addresses */
 	process->last_map = tasks->now;
 
-	/* A JIT announces the same range at every change of protection. */
+	/* A JIT reports the same range at every change of protection. */
 	struct vp_mapping old = vp_maps_find(process->maps, map.start, tasks->now);
 	if (!old.is_mapped || old.map.dso != dso || old.map.end < map.end ||
 	    old.map.start - old.map.offset != map.start - map.offset)
@@ -221,7 +221,7 @@ static bool is_gone(const struct vp_task *task, uint64_t before, bool is_running
 {
 	return task->life.until <= before ||
 	       (!is_running && (task->process->life.until <= before ||
-				vp_add_sat(task->exited_at, LAST_RITES) <= before));
+				vp_add_sat(task->exited_at, EXIT_GRACE) <= before));
 }
 
 static void prune_history(struct vp_tasks *tasks, GArray *history, uint64_t before, bool is_running)
@@ -254,13 +254,15 @@ void vp_tasks_prune(struct vp_tasks *tasks, uint64_t before, GHashTable *running
 		struct vp_process *process = tasks->processes->pdata[i];
 		if (process->tasks || process->last_map >= before) {
 			vp_maps_prune(process->maps, before);
-			vp_maps_each(process->maps, keep_dso, NULL);
 			continue;
 		}
 		if (process->life.until == VP_FOREVER)
 			g_hash_table_remove(tasks->running, GUINT_TO_POINTER(process->pid));
 		free_process(tasks, g_ptr_array_remove_index_fast(tasks->processes, i));
 	}
+	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+	VP_EACH(const struct vp_process, process, tasks->processes)
+		vp_maps_each(process->maps, seen, keep_dso, NULL);
 }
 
 size_t vp_tasks_held(const struct vp_tasks *tasks)

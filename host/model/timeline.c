@@ -21,6 +21,7 @@ struct vp_timeline {
 	struct vp_scratch *scratch;
 	GArray *cpus;
 	GHashTable *numberings; /* a vCPU's index to a GArray of them, by time */
+	bool is_full, overflowed;
 };
 
 static void clear_cpu(void *pointer)
@@ -32,7 +33,7 @@ static void clear_cpu(void *pointer)
 
 struct vp_timeline *vp_timeline_new(struct vp_scratch *scratch)
 {
-	struct vp_timeline *t = g_new(struct vp_timeline, 1);
+	struct vp_timeline *t = g_new0(struct vp_timeline, 1);
 	t->scratch = scratch;
 	t->cpus = g_array_new(FALSE, FALSE, sizeof(struct cpu));
 	g_array_set_clear_func(t->cpus, clear_cpu);
@@ -87,6 +88,7 @@ void vp_timeline_number_vcpu(struct vp_timeline *t, uint32_t index, uint32_t cpu
 void vp_timeline_add_switch(struct vp_timeline *t, uint64_t cpu_number, uint64_t time, uint32_t tid)
 {
 	struct cpu *cpu = cpu_at(t, cpu_number);
+	tid = t->is_full ? VP_TID_UNKNOWN : tid;
 	if (!cpu || (tid == VP_TID_UNKNOWN && cpu->last_tid == tid))
 		return;
 	cpu->last_switch = MAX(cpu->last_switch, time);
@@ -100,7 +102,7 @@ void vp_timeline_add_switch(struct vp_timeline *t, uint64_t cpu_number, uint64_t
 void vp_timeline_add_stack(struct vp_timeline *t, struct vp_stack *stack, uint64_t period)
 {
 	struct cpu *cpu = cpu_at(t, stack->cpu);
-	if (!cpu)
+	if (!cpu || t->is_full)
 		return;
 	stack->time = cpu->last_stack = MAX(cpu->last_stack, stack->time);
 	VP_AUTO_BUFFER encoded = { 0 };
@@ -115,13 +117,22 @@ void vp_timeline_interrupt(struct vp_timeline *t, uint64_t time)
 		vp_timeline_add_switch(t, cpu, time, VP_TID_UNKNOWN);
 }
 
-void vp_timeline_prune(struct vp_timeline *t, uint64_t before)
+void vp_timeline_prune(struct vp_timeline *t, uint64_t before, uint64_t max_bytes)
 {
+	uint64_t held = 0;
 	for (guint i = 0; i < t->cpus->len; i++) {
 		const struct cpu *cpu = &g_array_index(t->cpus, struct cpu, i);
 		vp_spool_prune(cpu->switches, before);
 		vp_spool_prune(cpu->stacks, before);
+		held += vp_spool_held(cpu->switches) + vp_spool_held(cpu->stacks);
 	}
+	t->is_full = held > max_bytes;
+	t->overflowed |= t->is_full;
+}
+
+bool vp_timeline_overflowed(const struct vp_timeline *t)
+{
+	return t->overflowed;
 }
 
 uint32_t vp_timeline_cpus(const struct vp_timeline *t)

@@ -44,9 +44,12 @@ void vp_timeline_add_switch(struct vp_timeline *t, uint64_t cpu, uint64_t time, 
 void vp_timeline_add_stack(struct vp_timeline *t, struct vp_stack *stack, uint64_t period);
 /* Notes that it is unknown from `time` on what runs on any CPU. */
 void vp_timeline_interrupt(struct vp_timeline *t, uint64_t time);
-/* Forgets what no query from `before` on needs. */
-void vp_timeline_prune(struct vp_timeline *t, uint64_t before);
+/* Forgets what no query from `before` on needs. A guest chooses its times, and can put them out of
+ * reach of that. So while more than `max_bytes` are left, what it reports counts as unknown. */
+void vp_timeline_prune(struct vp_timeline *t, uint64_t before, uint64_t max_bytes);
 
+/* Returns whether switches or stacks had to be left out. */
+bool vp_timeline_overflowed(const struct vp_timeline *t);
 /* Returns the number of CPUs, which is 0 if the guest's tasks were not followed. */
 uint32_t vp_timeline_cpus(const struct vp_timeline *t);
 /* Returns whether the guest has said which vCPU is which of its CPUs. */

@@ -248,6 +248,14 @@ static const struct vp_region *region_at(const struct vp_boot *boot, uint64_t ip
 	return region && (is_timed || vp_region_is_permanent(region)) ? region : NULL;
 }
 
+/* Returns the times at which the region is the answer whatever the clock's error. */
+static struct vp_span sure_times(const struct vp_region *region, uint64_t error)
+{
+	struct vp_span life = region->life, sure = vp_span_shrunk(life, error);
+	return (struct vp_span){ life.from ? sure.from : 0,
+				 life.until != VP_FOREVER ? sure.until : VP_FOREVER };
+}
+
 static void enter_kernel(const struct vp_epoch *epoch, uint64_t time, uint64_t ip,
 			 struct vp_location *l)
 {
@@ -260,7 +268,16 @@ static void enter_kernel(const struct vp_epoch *epoch, uint64_t time, uint64_t i
 			l->valid.start = l->valid.end = ip;
 		return;
 	}
-	l->valid.code_times = region->life;
+	l->valid.code_times = sure_times(region, epoch->error);
+	/* The kernel gives the address of a BPF program that has gone to the next one. */
+	struct vp_span near = { vp_sub_sat(time, epoch->error),
+				vp_add_sat(vp_add_sat(time, epoch->error), 1) };
+	if (!vp_span_has(l->valid.code_times, time) &&
+	    !vp_kernel_is_alone(kernel, region, ip, near)) {
+		l->outcome = VP_UNNAMED_REPLACED;
+		l->valid.start = l->valid.end = ip;
+		return;
+	}
 	l->valid.start = region->start;
 	l->valid.end = region->end;
 	if (region->kind != VP_REGION_CORE && epoch->in_module == VP_UNNAMED_STALE) {

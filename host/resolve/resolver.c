@@ -109,14 +109,6 @@ struct vp_vcpu *vp_resolver_add_vcpu(struct vp_resolver *r, const struct vp_gues
 	return vcpu;
 }
 
-static bool holds_boot(const struct vp_guest *guest, uint64_t id)
-{
-	VP_EACH(const struct vp_boot, boot, vp_guest_boots(guest))
-		if (vp_boot_info(boot)->id == id)
-			return true;
-	return false;
-}
-
 /* The table of a boot that has been pruned is used again. Its entries are of an old generation. */
 static struct thread_entry *threads_of(const struct vp_vcpu *vcpu)
 {
@@ -129,7 +121,7 @@ static struct thread_entry *threads_of(const struct vp_vcpu *vcpu)
 	VP_EACH(struct thread_table, table, tables) {
 		if (table->boot_id == vcpu->boot_id)
 			return table->entries;
-		if (!holds_boot(vcpu->guest, table->boot_id))
+		if (!vp_guest_holds_boot(vcpu->guest, table->boot_id))
 			spare = table;
 	}
 	if (!spare) {
@@ -237,7 +229,8 @@ void vp_resolve(struct vp_vcpu *vcpu, uint64_t time, uint64_t ip, struct vp_loca
 void vp_resolve_in_thread(const struct vp_resolver *r, const struct vp_guest *guest, uint32_t tid,
 			  uint64_t time, uint64_t ip, struct vp_location *out)
 {
-	const struct vp_epoch epoch = vp_epoch_at(guest, VP_NO_CPU, time);
+	struct vp_epoch epoch = vp_epoch_at(guest, VP_NO_CPU, time);
+	epoch.error = 0; /* the time is from the guest's own clock */
 	vp_lookup_thread(&epoch, tid, time, ip, r->options.load_symbols, out);
 	vp_lookup_code(&epoch, time, ip, out);
 }

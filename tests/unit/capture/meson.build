@@ -1,2 +1,4 @@
 units = [
+  'decoder',
+  'guest_decoder',
 ]

@@ -1,2 +1,3 @@
 units = [
+  'fetcher',
 ]

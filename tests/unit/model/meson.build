@@ -1,3 +1,7 @@
 units = [
+  'boot',
+  'guest',
   'kernel',
+  'maps',
+  'timeline',
 ]

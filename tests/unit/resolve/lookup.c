@@ -1,6 +1,8 @@
 #include "host/perfdata/time_conv.h"
 #include "tests/unit/made_up_guest.h"
 
+#define BPF 0xffffffffc0100000
+
 static const char *file_at(const struct made_up *m, uint64_t time, uint64_t address)
 {
 	struct vp_location l = locate(m, 0, time, address);
@@ -59,21 +61,29 @@ static void no_guess_is_made_within_the_error_bound_of_a_switch(void **state)
 	assert_string_equal(file_at(&m, 4001, CODE), "two");
 }
 
-static void a_long_timeline_gives_back_every_switch(void **state)
+static void change_bpf(const struct made_up *m, uint64_t time, const char *name)
 {
-	AUTO_MADE_UP m = made_up_guest(1, 0);
-	g_autoptr(GRand) random = g_rand_new_with_seed(SEED);
-	for (uint32_t i = 0; i < 100000; i++)
-		add_switch(&m, 0, 10ULL * i, i % 977);
-	VP_AUTO(vp_timeline_cursor_clear) struct vp_timeline_cursor cursor = { 0 };
-	for (int i = 0; i < 3000; i++) {
-		uint32_t time = g_rand_int(random) % 1000000;
-		struct vp_span same = VP_ALWAYS;
-		assert_int_equal(
-			vp_timeline_running(vp_boot_timeline(m.boot), 0, time, &cursor, &same),
-			time / 10 % 977);
-		assert_int_equal(same.from, time - time % 10);
-	}
+	add_event(
+		m,
+		(struct vp_task_event){ .kind = name ? VP_TASK_KSYMBOL_ADD : VP_TASK_KSYMBOL_REMOVE,
+					.time = time,
+					.start = BPF,
+					.len = 0x100,
+					.name = name },
+		NULL);
+}
+
+static void no_guess_is_made_between_two_bpf_programs_at_one_address(void **state)
+{
+	AUTO_MADE_UP m = made_up_guest(1, 50);
+	change_bpf(&m, 1000, "old");
+	change_bpf(&m, 2000, NULL);
+	change_bpf(&m, 2010, "new");
+	assert_string_equal(locate(&m, 0, 1000, BPF).function, "old");
+	assert_string_equal(locate(&m, 0, 1959, BPF).function, "old");
+	assert_int_equal(locate(&m, 0, 1960, BPF).outcome, VP_UNNAMED_REPLACED);
+	assert_int_equal(locate(&m, 0, 2049, BPF).outcome, VP_UNNAMED_REPLACED);
+	assert_string_equal(locate(&m, 0, 2050, BPF).function, "new");
 }
 
 static void the_clock_follows_drift_and_doubts_a_pause(void **state)
@@ -102,6 +112,6 @@ RUN_TESTS(cmocka_unit_test(a_child_keeps_the_maps_that_its_parent_had_at_the_for
 	  cmocka_unit_test(a_thread_that_calls_exec_runs_the_new_program),
 	  cmocka_unit_test(a_map_in_the_middle_of_another_leaves_both_ends),
 	  cmocka_unit_test(no_guess_is_made_within_the_error_bound_of_a_switch),
-	  cmocka_unit_test(a_long_timeline_gives_back_every_switch),
+	  cmocka_unit_test(no_guess_is_made_between_two_bpf_programs_at_one_address),
 	  cmocka_unit_test(the_clock_follows_drift_and_doubts_a_pause),
 	  cmocka_unit_test(ticks_convert_to_time_and_back))

@@ -1,4 +1,5 @@
 units = [
+  'boot_check',
   'lookup',
   'resolver',
 ]

@@ -1,0 +1,222 @@
+#include "tests/unit/made_up_agent.h"
+
+#define S VP_SECOND
+
+static void a_time_past_the_last_heartbeat_is_early_and_not_named(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	send_welcome(&h.web, "one", 1, 1);
+	vp_decoder_catch_up(h.decoder, 0);
+	assert_true(resolve_on(h.model, 100, 0, 5, TEXT).is_early);
+
+	send_boot(&h.web, "one", 1, 0, CORE MODULE_WITH("old"));
+	send_heartbeat(&h.web, 100, 0);
+	vp_decoder_catch_up(h.decoder, 0);
+	assert_string_equal(function_at(h.model, 99, MODULE), "old");
+	assert_true(resolve_on(h.model, 100, 0, 250, MODULE).is_early);
+	assert_string_equal(function_at(h.model, 250, MODULE), "");
+
+	send_kernel(&h.web, MODULE_WITH("new"), 200);
+	send_heartbeat(&h.web, 300, 0);
+	vp_decoder_catch_up(h.decoder, 0);
+	assert_string_equal(function_at(h.model, 150, MODULE), "");
+	assert_string_equal(function_at(h.model, 250, MODULE), "new");
+	struct vp_buffer *kept = &vp_guest_info(guest_of(&h, &h.web))->kallsyms;
+	assert_string_equal(vp_buffer_text(kept), CORE MODULE_WITH("new"));
+}
+
+static void events_are_timed_between_the_clock_pairs_around_them(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	send_boot(&h.web, "one", 1, 1000, CORE);
+	SEND_EVENT(&h.web, KSYMBOL_ADD, 5001, .start = BPF, .len = 16, .name = "bpf_prog_a");
+	send_heartbeat(&h.web, 10001, 0);
+	send_clock(&h.web, 10001, 1100);
+	vp_decoder_end(h.decoder);
+	assert_string_equal(function_at(h.model, 6050, BPF), "");
+	assert_string_equal(function_at(h.model, 6051, BPF), "bpf_prog_a");
+}
+
+static void each_boot_names_its_own_time_and_nothing_names_the_gap(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	send_boot(&h.web, "one", 1, 0, CORE);
+	send_symbols(&h.web, send_program(&h.web, 5, 7, "early", 1), "before_the_reset", 1);
+	send_switch(&h.web, 0, 10, 7);
+	send_heartbeat(&h.web, 10 * S, 0);
+	send_boot(&h.web, "two", 1, 20 * S,
+		  "ffffffff81000000 T other\nffffffff81001000 T _etext\n");
+	send_heartbeat(&h.web, 10 * S, VP_HEARTBEAT_LAST);
+	vp_decoder_end(h.decoder);
+	assert_string_equal(function_at(h.model, 5 * S, CODE), "before_the_reset");
+	assert_string_equal(function_at(h.model, 5 * S, TEXT), "start");
+	assert_int_equal(resolve_on(h.model, 100, 0, 15 * S, TEXT).outcome, VP_UNNAMED_NO_BOOT);
+	assert_string_equal(function_at(h.model, 25 * S, TEXT), "other");
+	assert_string_equal(function_at(h.model, 25 * S, CODE), "");
+}
+
+static void tasks_are_unknown_between_two_connections_to_one_boot(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	send_boot(&h.web, "one", 1, 0, CORE);
+	send_symbols(&h.web, send_program(&h.web, 5, 7, "server", 1), "serve", 1);
+	send_switch(&h.web, 0, 10, 7);
+	send_heartbeat(&h.web, 100, 0);
+	send_welcome(&h.web, "one", 1, 200);
+	send_started(&h.web, 0);
+	send_program(&h.web, 200, 7, "server", 1);
+	send_switch(&h.web, 0, 200, 7);
+	send_heartbeat(&h.web, 300, 0);
+	vp_decoder_end(h.decoder);
+	assert_int_equal(vp_guest_info(guest_of(&h, &h.web))->boots_seen, 1);
+	assert_int_equal(resolve_on(h.model, 100, 0, 150, CODE).outcome, VP_UNNAMED_NOT_FOLLOWED);
+	assert_string_equal(function_at(h.model, 150, TEXT), "start");
+	assert_string_equal(function_at(h.model, 250, CODE), "serve");
+}
+
+static void boots_past_the_limit_leave_the_earlier_ones_named(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	for (unsigned boot = 0; boot <= VP_MAX_BOOTS; boot++) {
+		g_autofree char *id = g_strdup_printf("%u", boot);
+		send_boot(&h.web, id, 1, boot * S, CORE);
+		send_heartbeat(&h.web, 100, 0);
+	}
+	vp_decoder_end(h.decoder);
+	assert_true(has_problem(guest_of(&h, &h.web), "limit of 64 boots"));
+	assert_string_equal(function_at(h.model, (VP_MAX_BOOTS - 1) * S + 50, TEXT), "start");
+	assert_string_equal(function_at(h.model, VP_MAX_BOOTS * S + 50, TEXT), "");
+}
+
+static void without_a_clock_only_the_kernel_of_a_single_boot_is_named(void **state)
+{
+	AUTO_HOST h = made_up_host(1, (struct vp_timebase){ 0 });
+	send_boot(&h.web, "one", 1, 0, CORE);
+	send_heartbeat(&h.web, 100, 0);
+	vp_decoder_catch_up(h.decoder, 30);
+	assert_string_equal(function_at(h.model, 69, TEXT), "start");
+	assert_true(resolve_on(h.model, 100, 0, 70, TEXT).is_early);
+	assert_int_equal(resolve_on(h.model, 100, 0, 50, CODE).outcome, VP_UNNAMED_NO_TASKS);
+	assert_true(has_problem(guest_of(&h, &h.web), "-k CLOCK_MONOTONIC_RAW"));
+	send_boot(&h.web, "two", 1, 200, CORE);
+	assert_string_equal(function_at(h.model, 50, TEXT), "");
+	assert_true(has_problem(guest_of(&h, &h.web), "it rebooted"));
+}
+
+static void a_malformed_message_drops_its_guest_and_no_other(void **state)
+{
+	static const uint16_t types[] = { VP_MSG_WELCOME,  VP_MSG_KERNEL,      VP_MSG_HEARTBEAT,
+					  VP_MSG_TASKS,	   VP_MSG_STACKS,      VP_MSG_SWITCHES,
+					  VP_MSG_FILE,	   VP_MSG_FETCHED,     VP_MSG_CPUS,
+					  VP_MSG_RELEASED, VP_MSG_STACK_PERIOD };
+	for (size_t i = 0; i < VP_COUNT(types); i++) {
+		AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+		send_boot(&h.web, "one", 1, 0, CORE);
+		send_boot(&h.db, "one", 1, 0, CORE);
+		send_bytes(&h.web, 0x7fff, "\xff", 1); /* of a later release */
+		send_bytes(&h.db, types[i], "\xff", 1);
+		send_heartbeat(&h.web, 100, 0);
+		send_heartbeat(&h.db, 100, 0);
+		vp_decoder_end(h.decoder);
+		assert_true(has_problem(guest_of(&h, &h.db), "malformed"));
+		assert_null(resolve_on(h.model, 200, 0, 50, TEXT).function);
+		assert_string_equal(function_at(h.model, 50, TEXT), "start");
+	}
+}
+
+static void encode_cpus(const struct vp_cpu_report *cpus, struct vp_buffer *out)
+{
+	vp_cpu_report_encode(&cpus[0], out);
+	vp_cpu_report_encode(&cpus[1], out);
+}
+
+static void the_guests_own_numbers_say_which_cpu_a_vcpu_is(void **state)
+{
+	static const struct vp_cpu_report swapped[][2] = {
+		{ { 0, 1, VP_CPU_ID_UNKNOWN }, { 1, 0, VP_CPU_ID_UNKNOWN } },
+		{ { 0, VP_CPU_ID_UNKNOWN, 8 }, { 1, VP_CPU_ID_UNKNOWN, 2 } },
+	};
+	for (size_t i = 0; i < VP_COUNT(swapped); i++) {
+		AUTO_HOST h = made_up_host(2, VP_RAW_TIMEBASE);
+		send_boot(&h.web, "one", 2, 0, CORE);
+		SEND(&h.web, VP_MSG_CPUS, encode_cpus, swapped[i]);
+		for (uint32_t cpu = 0; cpu < 2; cpu++) {
+			send_program(&h.web, 5, 7 + cpu, cpu ? "second" : "first", 0);
+			send_switch(&h.web, cpu, 10, 7 + cpu);
+		}
+		send_heartbeat(&h.web, 100, 0);
+		vp_decoder_end(h.decoder);
+		assert_string_equal(resolve_on(h.model, 100, 0, 50, CODE).task->name, "second");
+		assert_string_equal(resolve_on(h.model, 100, 1, 50, CODE).task->name, "first");
+	}
+}
+
+static void symbols_pass_to_another_guest_only_by_their_digest(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	VP_AUTO_BUFFER table = { 0 };
+	encode_symbols("shared", 0, 1, &table);
+	struct agent *const both[] = { &h.db, &h.web };
+	for (size_t i = 0; i < VP_COUNT(both); i++) {
+		send_boot(both[i], "one", 1, 0, CORE);
+		send_program(both[i], 5, 7, "server", 1);
+		send_switch(both[i], 0, 10, 7);
+		send_heartbeat(both[i], 100, 0);
+	}
+	send_symbols(&h.db, 1, "shared", 1);
+	vp_decoder_catch_up(h.decoder, 0);
+	assert_string_equal(function_at(h.model, 50, CODE), "");
+	const struct vp_fetched same = { .file = 1,
+					 .flags = VP_FETCHED_SAME,
+					 .digest = vp_digest_of(table.data, table.len) };
+	SEND(&h.web, VP_MSG_FETCHED, vp_fetched_encode, &same);
+	assert_string_equal(function_at(h.model, 50, CODE), "shared");
+	assert_ptr_equal(resolve_on(h.model, 100, 0, 50, CODE).symtab,
+			 resolve_on(h.model, 200, 0, 50, CODE).symtab);
+}
+
+static void what_limits_a_guests_names_is_kept_for_the_user(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	const struct vp_guest *guest = guest_of(&h, &h.web);
+	send_boot(&h.web, "one", 1, 0, "0000000000000000 T _text\n");
+	assert_true(has_problem(guest, "kptr_restrict"));
+	SEND(&h.web, VP_MSG_NOTICE, vp_notice_encode, "no \033perf events");
+	assert_true(has_problem(guest, "the agent says: no ?perf events"));
+	const struct vp_fetched cut = { .file = send_file(&h.web, VP_FILE_ELF, "/big", 0),
+					.flags = VP_FETCHED_CUT };
+	SEND(&h.web, VP_MSG_SYMBOLS, encode_symbols, "f", 0, 0);
+	SEND(&h.web, VP_MSG_FETCHED, vp_fetched_encode, &cut);
+	assert_true(has_problem(guest, "/big were cut"));
+	SEND(&h.web, VP_MSG_STOPPED, vp_agent_cost_encode,
+	     &(struct vp_agent_cost){ .lost_records = 9 });
+	assert_int_equal(vp_guest_info(guest)->cost.lost_records, 9);
+}
+
+static void files_past_the_limit_leave_the_known_ones_named(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	send_boot(&h.web, "one", 1, 0, CORE);
+	send_program(&h.web, 5, 7, "server", 0);
+	while (h.web.files <= VP_MAX_FILES)
+		send_file(&h.web, VP_FILE_ELF, "", 0);
+	send_symbols(&h.web, 1, "serve", 0);
+	send_symbols(&h.web, h.web.files, "left_out", 0);
+	send_switch(&h.web, 0, 10, 7);
+	send_heartbeat(&h.web, 100, 0);
+	vp_decoder_end(h.decoder);
+	assert_true(has_problem(guest_of(&h, &h.web), "limit of 131072 files"));
+	assert_string_equal(function_at(h.model, 50, CODE), "serve");
+}
+
+RUN_TESTS(cmocka_unit_test(a_time_past_the_last_heartbeat_is_early_and_not_named),
+	  cmocka_unit_test(events_are_timed_between_the_clock_pairs_around_them),
+	  cmocka_unit_test(each_boot_names_its_own_time_and_nothing_names_the_gap),
+	  cmocka_unit_test(tasks_are_unknown_between_two_connections_to_one_boot),
+	  cmocka_unit_test(boots_past_the_limit_leave_the_earlier_ones_named),
+	  cmocka_unit_test(without_a_clock_only_the_kernel_of_a_single_boot_is_named),
+	  cmocka_unit_test(a_malformed_message_drops_its_guest_and_no_other),
+	  cmocka_unit_test(the_guests_own_numbers_say_which_cpu_a_vcpu_is),
+	  cmocka_unit_test(symbols_pass_to_another_guest_only_by_their_digest),
+	  cmocka_unit_test(what_limits_a_guests_names_is_kept_for_the_user),
+	  cmocka_unit_test(files_past_the_limit_leave_the_known_ones_named))
