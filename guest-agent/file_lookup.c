@@ -5,6 +5,7 @@
 #include "guest-agent/proc_maps.h"
 #include "guest-agent/watchdog.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <linux/magic.h>
@@ -28,6 +29,7 @@ struct job {
 	struct vp_map_query query;
 	struct device_alias aliases[DEVICE_ALIASES];
 	struct vp_found_file found;
+	bool refused; /* its filesystem hangs */
 };
 
 static uint64_t nanoseconds(struct statx_timestamp time)
@@ -35,10 +37,17 @@ static uint64_t nanoseconds(struct statx_timestamp time)
 	return (uint64_t)time.tv_sec * VP_SECOND + time.tv_nsec;
 }
 
+/* Before Linux 4.11 the C library stands in for statx(), and refuses AT_STATX_DONT_SYNC. */
+static bool stat_cached(int fd, struct statx *st)
+{
+	return statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, st) == 0 ||
+	       (errno == EINVAL && statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS, st) == 0);
+}
+
 bool vp_file_state_read(int fd, struct vp_file_state *state)
 {
 	struct statx st;
-	if (fd < 0 || statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &st) < 0)
+	if (fd < 0 || !stat_cached(fd, &st))
 		return false;
 	*state = (struct vp_file_state){ .device = makedev(st.stx_dev_major, st.stx_dev_minor),
 					 .inode = st.stx_ino,
@@ -141,6 +150,9 @@ static bool examine(struct job *job, int fd)
 	if (!vp_file_state_read(fd, &found->state) || !S_ISREG(found->state.mode) ||
 	    found->state.inode != identity->inode)
 		return false;
+	job->refused = !vp_watchdog_enter_filesystem(found->state.device);
+	if (job->refused)
+		return false;
 	VP_AUTO(vp_closep) int readable = vp_reopen_regular(fd);
 	long generation = 0;
 	ioctl(readable, FS_IOC_GETVERSION, &generation);
@@ -169,7 +181,7 @@ static bool find_by_path(struct job *job, uint32_t tid)
 {
 	VP_AUTO(vp_closep) int root = vp_proc_open_root(tid);
 	const struct vp_file_state *state = &job->found.state;
-	return root >= 0 && examine(job, vp_find_in_root(root, job->found.path)) &&
+	return root >= 0 && !job->refused && examine(job, vp_find_in_root(root, job->found.path)) &&
 	       state->mode & S_IROTH &&
 	       is_alias(job->aliases, recorded_device(&job->query), state->device) &&
 	       vp_file_settled_by(state, job->query.map.time);
@@ -227,8 +239,8 @@ static void run(void *pointer)
 		discard(job);
 }
 
-/* A process that is gone is charged to its nearest relative that is not. Where that is root, one
- * hung filesystem stops only the lookups on that device. */
+/* A process that is gone is charged to its nearest relative that is not. A path that
+ * blocks stops only the lookups on that device. */
 static struct vp_account account_for(const struct vp_map_query *query)
 {
 	struct vp_account account = vp_account_of(query->threads[0]);

@@ -12,6 +12,7 @@
 #include <sys/syscall.h>
 
 #define UEVENT_COUNTER "/sys/kernel/uevent_seqnum"
+#define MAX_PARTS_BYTES (VP_FRAME_MAX - 4096)
 #define LINES_BETWEEN_BREAKS 1024
 #define MAX_FUNCTIONS 256 /* the kernel's limit for one BPF program */
 
@@ -183,7 +184,11 @@ void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port,
 
 	VP_AUTO_BUFFER parts = { 0 };
 	put_modules(&parts, watch->sent_core ? &watch->parts : NULL, listed_at);
-	put_bpf_functions(&parts, VP_FRAME_MAX - 4096);
+	put_bpf_functions(&parts, MAX_PARTS_BYTES);
+	if (parts.len >= MAX_PARTS_BYTES)
+		vp_port_notice(port,
+			       "the guest has more BPF functions than a snapshot holds, so some "
+			       "of those that were loaded before it may stay unnamed");
 	report.ended = vp_now();
 	vp_kernel_report_encode(&report, &payload);
 	vp_buffer_put(&payload, parts.data, parts.len);

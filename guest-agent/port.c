@@ -187,7 +187,7 @@ void vp_port_flush(struct vp_port *port, uint16_t type, struct vp_buffer *payloa
 
 void vp_port_notice(struct vp_port *port, const char *format, ...)
 {
-	char text[256];
+	char text[400];
 	va_list args;
 	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);

@@ -14,6 +14,7 @@
 #include <sys/utsname.h>
 
 #define HEARTBEAT_INTERVAL (100 * VP_MS)
+#define FETCH_STEPS_MEANWHILE 8
 #define PROGRESS_INTERVAL (500 * VP_MS)
 
 enum stage {
@@ -23,15 +24,24 @@ enum stage {
 	STOPPED
 };
 
+struct requests {
+	struct vp_deframer *input;
+	/* One that came during long work, and has to wait for its end. Nothing is read meanwhile.
+	 */
+	struct vp_frame held;
+	bool is_held;
+};
+
 struct session {
 	struct vp_port *port;
+	struct requests *requests;
 	enum stage stage;
 	uint64_t next_heartbeat; /* 0 while not following */
 	uint64_t watermark;	 /* the time in the last heartbeat */
 	uint64_t flowed_at, reported_at;
 	struct vp_start_progress progress;
 	struct vp_kernel_watch kernel;
-	bool in_snapshot;
+	bool in_snapshot, said_skipped;
 	struct vp_ptp ptp;
 	struct vp_files *files;
 	struct vp_tracer *tracer;
@@ -56,7 +66,7 @@ static void end_session(struct session *s)
 	vp_fetcher_free(s->fetcher);
 	vp_files_free(s->files);
 	vp_buffer_clear(&s->kernel.parts);
-	*s = (struct session){ .port = s->port, .ptp.fd = -1 };
+	*s = (struct session){ .port = s->port, .requests = s->requests, .ptp.fd = -1 };
 }
 
 static void greet(struct session *s, uint32_t nonce)
@@ -89,6 +99,8 @@ static void send_heartbeat(struct session *s, uint64_t time, uint8_t flags)
 	vp_port_flush(s->port, VP_MSG_HEARTBEAT, &message);
 }
 
+static void serve_meanwhile(struct session *s);
+
 /* Keeps the rings empty and the host informed during long work. A heartbeat repeats the last one's
  * time, since a scan or a check of perf maps may yet add events after it. */
 static void keep_flowing(void *context)
@@ -110,6 +122,8 @@ static void keep_flowing(void *context)
 		send_heartbeat(s, s->watermark, 0);
 		s->reported_at = now;
 	}
+	if (s->stage == STARTED)
+		serve_meanwhile(s);
 	vp_port_push(s->port);
 }
 
@@ -193,6 +207,18 @@ static void start(struct session *s, struct vp_cursor payload)
 	s->cpu_ns_at_start = vp_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
 }
 
+static void say_what_was_skipped(struct session *s)
+{
+	uint32_t skipped = vp_watchdog_take_skipped();
+	if (skipped && !s->said_skipped)
+		vp_port_notice(
+			s->port,
+			"some processes, such as %u, are unnamed for a time or in part: they, "
+			"their files or others of their user kept the agent waiting",
+			skipped);
+	s->said_skipped |= skipped != 0;
+}
+
 static void heartbeat(struct session *s, uint8_t flags)
 {
 	uint64_t now = s->reported_at = vp_now();
@@ -214,17 +240,12 @@ static void heartbeat(struct session *s, uint8_t flags)
 	if (s->files && !(flags & VP_HEARTBEAT_LAST))
 		vp_files_sweep(s->files, now, &released);
 	vp_port_flush(s->port, VP_MSG_RELEASED, &released);
+	say_what_was_skipped(s);
 }
 
 static void stop(struct session *s)
 {
 	heartbeat(s, VP_HEARTBEAT_LAST);
-	uint32_t skipped = vp_watchdog_take_skipped();
-	if (skipped)
-		vp_port_notice(s->port,
-			       "some processes, such as %u, stay unnamed: they or others of their "
-			       "user kept the agent waiting",
-			       skipped);
 	/* getrusage() would count the parent's memory from before the exec. */
 	char status[4096];
 	vp_read_small(status, sizeof(status), "/proc/self/status");
@@ -276,7 +297,38 @@ static bool answer(struct session *s, const struct vp_frame *frame)
 	return frame->type == VP_MSG_BYE;
 }
 
-static void wait_for_work(struct session *s, struct vp_deframer *input)
+static bool next_request(struct requests *requests, struct vp_frame *frame)
+{
+	if (!requests->is_held)
+		return vp_deframer_next(requests->input, frame);
+	*frame = requests->held;
+	requests->is_held = false;
+	return true;
+}
+
+static bool changes_stage(const struct session *s, const struct vp_frame *frame)
+{
+	return frame->type == VP_MSG_STOP || frame->type == VP_MSG_BYE ||
+	       (frame->type == VP_MSG_HELLO && frame->nonce != s->port->nonce);
+}
+
+/* Answers the host while the loop is in a scan, or waits for a lookup. */
+static void serve_meanwhile(struct session *s)
+{
+	struct requests *requests = s->requests;
+	struct pollfd fds[VP_PORT_POLL_SLOTS];
+	if (!requests->is_held)
+		vp_port_poll(s->port, fds, VP_COUNT(fds), 0, requests->input);
+	while (!requests->is_held && vp_deframer_next(requests->input, &requests->held)) {
+		requests->is_held = changes_stage(s, &requests->held);
+		if (!requests->is_held)
+			answer(s, &requests->held);
+	}
+	for (int i = 0; i < FETCH_STEPS_MEANWHILE; i++)
+		vp_fetcher_step(s->fetcher);
+}
+
+static void wait_for_work(struct session *s)
 {
 	struct pollfd own[VP_TRACER_FREE_SLOTS];
 	size_t count = VP_COUNT(own);
@@ -290,17 +342,21 @@ static void wait_for_work(struct session *s, struct vp_deframer *input)
 	int timeout = deadline == UINT64_MAX ? -1
 		      : now < deadline	     ? (int)((deadline - now) / VP_MS) + 1
 					     : 0;
-	vp_port_poll(s->port, fds, count, timeout, input);
+	vp_port_poll(s->port, fds, count, timeout, s->requests->input);
+	s->flowed_at = vp_now();
 }
 
 bool vp_serve(struct vp_port *port)
 {
-	VP_AUTO(end_session) struct session s = { .port = port, .ptp.fd = -1 };
 	VP_AUTO(vp_deframer_freep) struct vp_deframer *input = vp_deframer_new(VP_REQUEST_MAX, 0);
+	struct requests requests = { .input = input };
+	VP_AUTO(end_session)
+	struct session s = { .port = port, .requests = &requests, .ptp.fd = -1 };
 	bool done = false;
-	while (!port->host_left) {
-		wait_for_work(&s, input);
-		for (struct vp_frame frame; vp_deframer_next(input, &frame);) {
+	while (!port->host_left || requests.is_held) {
+		if (!requests.is_held)
+			wait_for_work(&s);
+		for (struct vp_frame frame; next_request(&requests, &frame);) {
 			done = answer(&s, &frame);
 			if (done)
 				end_session(&s);

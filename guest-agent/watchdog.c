@@ -11,8 +11,11 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#define WORKERS 16
-#define WORKERS_FOR_USERS 8 /* the rest stay free for root's processes */
+#define WORKERS 64
+/* How many may be left behind. One bad file should not stop the rest of its filesystem. */
+#define MAX_ON_A_FILESYSTEM 2
+#define MAX_OF_A_USER 4
+#define MAX_OF_ALL_USERS 32 /* the rest stay free for root's processes */
 #define STACK_SIZE (256U << 10)
 #define TICK (50 * VP_MS)
 #define BLOCKED_TICKS 20
@@ -21,6 +24,7 @@ enum state {
 	UNSTARTED,
 	IDLE,
 	BUSY,
+	DONE,
 	LEFT_BEHIND
 };
 
@@ -31,22 +35,26 @@ struct worker {
 	const struct vp_job_type *type;
 	void *job;
 	struct vp_account account;
+	uint64_t device; /* of the filesystem that the job reads, or 0 */
+	bool refused;
 };
 
 /* A thread that is left behind outlives any session. */
 static struct worker workers[WORKERS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local struct worker *self;
 static uint32_t skipped;
+static uint64_t failures;
 static void (*idle_work)(void *context);
 static void *idle_context;
 
 static void *work(void *pointer)
 {
-	struct worker *w = pointer;
+	struct worker *w = self = pointer;
 	pthread_mutex_lock(&lock);
 	w->tid = (pid_t)syscall(SYS_gettid);
 	for (;;) {
-		while (w->state == IDLE)
+		while (w->state == IDLE || w->state == DONE)
 			pthread_cond_wait(&w->changed, &lock);
 		pthread_mutex_unlock(&lock);
 		w->type->run(w->job);
@@ -57,7 +65,7 @@ static void *work(void *pointer)
 			free(w->job);
 			pthread_mutex_lock(&lock);
 		}
-		w->state = IDLE;
+		w->state = w->state == LEFT_BEHIND ? IDLE : DONE;
 		pthread_mutex_unlock(&lock);
 		pthread_cond_broadcast(&w->changed);
 		pthread_mutex_lock(&lock);
@@ -85,19 +93,30 @@ static bool start(struct worker *w)
 	return w->state == IDLE;
 }
 
+static bool is_roots(const struct vp_account *account)
+{
+	return !account->user && !account->exited;
+}
+
 static struct worker *worker_for(const struct vp_account *account)
 {
 	struct worker *found = NULL;
-	for (size_t i = 0; i < WORKERS; i++) {
-		struct worker *w = &workers[i];
-		/* Root is not held to account for one process on a hung filesystem. */
-		if (w->state == LEFT_BEHIND && w->account.user == account->user &&
-		    (account->user || w->account.scope == account->scope))
-			return NULL;
-		if (!found && w->state != LEFT_BEHIND &&
-		    ((!account->user && !account->exited) || i < WORKERS_FOR_USERS))
+	unsigned of_user = 0, of_all_users = 0;
+	for (struct worker *w = workers; w < workers + WORKERS; w++) {
+		if (!found && (w->state == IDLE || w->state == UNSTARTED))
 			found = w;
+		if (w->state != LEFT_BEHIND)
+			continue;
+		of_all_users += !is_roots(&w->account);
+		if (w->account.user != account->user)
+			continue;
+		if (!w->device && w->account.scope == account->scope)
+			return NULL;
+		of_user++;
 	}
+	if ((account->user && of_user >= MAX_OF_A_USER) ||
+	    (!is_roots(account) && of_all_users >= MAX_OF_ALL_USERS))
+		return NULL;
 	return found && (found->state == IDLE || start(found)) ? found : NULL;
 }
 
@@ -107,6 +126,17 @@ static bool is_blocked(pid_t tid)
 	char stat[128];
 	vp_read_small(stat, sizeof(stat), "/proc/self/task/%d/stat", tid);
 	return tid && !strstr(stat, ") R ");
+}
+
+/* It may run jobs of its own, and is not called again during those. */
+static void do_idle_work(void)
+{
+	static bool under_way;
+	if (!idle_work || under_way)
+		return;
+	under_way = true;
+	idle_work(idle_context);
+	under_way = false;
 }
 
 static bool await(struct worker *w)
@@ -119,16 +149,17 @@ static bool await(struct worker *w)
 			continue;
 		blocked += is_blocked(w->tid);
 		pthread_mutex_unlock(&lock);
-		if (idle_work)
-			idle_work(idle_context);
+		do_idle_work();
 		pthread_mutex_lock(&lock);
 	}
-	return w->state == IDLE;
+	return w->state == DONE;
 }
 
 static bool hand_over(struct worker *w, const struct vp_job_type *type, void *job)
 {
 	w->type = type;
+	w->device = 0;
+	w->refused = false;
 	w->job = memcpy(vp_alloc(type->size), job, type->size);
 	w->state = BUSY;
 	pthread_mutex_unlock(&lock);
@@ -140,6 +171,7 @@ static bool hand_over(struct worker *w, const struct vp_job_type *type, void *jo
 	}
 	memcpy(job, w->job, type->size);
 	free(w->job);
+	w->state = IDLE;
 	return true;
 }
 
@@ -167,13 +199,36 @@ bool vp_watchdog_run(struct vp_account account, const struct vp_job_type *type, 
 	if (w)
 		w->account = account;
 	bool done = w && hand_over(w, type, job);
+	bool refused = !w || (done && w->refused);
 	pthread_mutex_unlock(&lock);
 	if (w)
 		vp_token_bucket_charge(account.user, began, vp_now());
-	else
+	if (refused)
 		type->discard(job);
-	skipped = done ? skipped : account.pid;
-	return done;
+	if (refused || !done) {
+		skipped = account.pid;
+		failures++;
+	}
+	do_idle_work();
+	return done && !refused;
+}
+
+bool vp_watchdog_enter_filesystem(uint64_t device)
+{
+	pthread_mutex_lock(&lock);
+	unsigned blocked = 0;
+	for (const struct worker *w = workers; w < workers + WORKERS; w++)
+		blocked += w->state == LEFT_BEHIND && w->device == device &&
+			   w->account.user == self->account.user;
+	self->device = device;
+	bool refused = self->refused |= blocked >= MAX_ON_A_FILESYSTEM;
+	pthread_mutex_unlock(&lock);
+	return !refused;
+}
+
+uint64_t vp_watchdog_failures(void)
+{
+	return failures;
 }
 
 uint32_t vp_watchdog_take_skipped(void)

@@ -1,2 +1,4 @@
 units = [
+  'file_lookup',
+  'watchdog',
 ]
