@@ -35,7 +35,8 @@ changed, or sent qemu-ga commands, only if *--all*, *--vm*, *--process* or
 A missing socket gives a warning, unless no other VM is chosen.
 
 *--all*
-	Every running libvirt VM.
+	Every VM that runs on this host: libvirt's, and each other process that
+	uses KVM. It needs no libvirt. With *--connect*, only that daemon's VMs.
 
 *--vm* _name_
 	A libvirt VM, by name, UUID or id. May be repeated.
@@ -45,7 +46,8 @@ A missing socket gives a warning, unless no other VM is chosen.
 
 *--process* _pid_
 	A VM, by the pid of its VMM or the tid of one of its threads. It need not
-	use KVM. May be repeated.
+	use KVM. Its libvirt, also one in its pod, or else the sockets on QEMU's
+	command line are found unaided, as with *--all*. May be repeated.
 
 *--socket* _path_[,_pid_]
 	The socket of a VM's agent channel. The pid is that of the VM's process,

@@ -22,13 +22,10 @@ int vp_socket_check(const char *path, struct vp_error *err)
 				 path);
 }
 
-int vp_socket_connect(const char *path, struct vp_error *err)
+int vp_socket_connect_at(int place, const char *path, struct vp_error *err)
 {
-	/* By way of a descriptor, since an address holds only a short path. */
-	VP_AUTO(vp_closep) int place = open(path, O_PATH | O_CLOEXEC);
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	if (g_strlcpy(address.sun_path, path, sizeof(address.sun_path)) >= sizeof(address.sun_path))
-		snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", place);
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", place);
 	VP_AUTO(vp_closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
 		return vp_take_fd(&fd);
@@ -38,13 +35,24 @@ int vp_socket_connect(const char *path, struct vp_error *err)
 	return vp_error_errno(err, "cannot connect to %s", path);
 }
 
+int vp_socket_connect(const char *path, struct vp_error *err)
+{
+	/* By way of a descriptor, since an address holds only a short path. */
+	VP_AUTO(vp_closep) int place = open(path, O_PATH | O_CLOEXEC);
+	return place < 0 ? vp_error_errno(err, "cannot connect to %s", path)
+			 : vp_socket_connect_at(place, path, err);
+}
+
+uint32_t vp_socket_peer(int fd)
+{
+	struct ucred peer = { 0 };
+	socklen_t size = sizeof(peer);
+	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? (uint32_t)peer.pid : 0;
+}
+
 uint32_t vp_socket_owner(const char *path)
 {
 	struct vp_error ignored;
 	VP_AUTO(vp_closep) int fd = vp_socket_connect(path, &ignored);
-	struct ucred peer = { 0 };
-	socklen_t size = sizeof(peer);
-	return fd >= 0 && getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0
-		       ? (uint32_t)peer.pid
-		       : 0;
+	return fd < 0 ? 0 : vp_socket_peer(fd);
 }

@@ -16,6 +16,7 @@ enum vp_capture_record {
 	VP_CAPTURE_PROBLEM,
 	VP_CAPTURE_DROPPED,
 	VP_CAPTURE_END,
+	VP_CAPTURE_VCPU_IDS,
 };
 
 enum vp_clock_source {

@@ -92,7 +92,7 @@ static void refuse_newer_processes(const struct vp_reader *reader, const GPtrArr
 	vp_cursor_le32(&host);
 	const char *host_name = vp_cursor_string(&host);
 	VP_EACH(struct vp_vm, vm, vms) {
-		bool can_refuse = vm->uuid && !vm->refusal;
+		bool can_refuse = (vm->uuid || vm->is_known_by_pid) && !vm->refusal;
 		if (can_refuse && host_name[0] && strcmp(host_name, g_get_host_name()) != 0)
 			vm->refusal =
 				g_strdup_printf("the recording is from the host %.64s, so this "

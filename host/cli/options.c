@@ -14,7 +14,7 @@ static GArray *all_entries(const struct vp_syntax *syntax)
 	struct vp_reach *reach = syntax->reach;
 	if (reach) {
 		const GOptionEntry targets[] = {
-			VP_FLAG("all", 0, &reach->targets.all, "Every running libvirt VM"),
+			VP_FLAG("all", 0, &reach->targets.all, "Every VM that runs on this host"),
 			VP_TEXTS("vm", &reach->targets.domains, "A libvirt VM, by name, UUID or id",
 				 "NAME"),
 			VP_TEXT("connect", 0, &reach->targets.uri,

@@ -211,6 +211,7 @@ static char *command_to_finish(const struct record *c, bool asks_again)
 			g_ptr_array_add(words, (char *)"--no-deploy");
 		add_option(words, "--connect", (char *[]){ targets->uri, NULL });
 		add_option(words, "--vm", targets->domains);
+		add_option(words, "--process", targets->processes);
 		add_option(words, "--socket", targets->sockets);
 		add_option(words, "--qga", targets->qga_sockets);
 	}

@@ -52,6 +52,8 @@ static char *attach_commands(const struct examination *e, const char *channel_xm
 						? NULL
 						: "<controller type='virtio-serial'/>",
 					channel_xml };
+	if (vm->pod_daemon >= 0)
+		return g_strdup_printf("Have the pod's domain include %s\n", channel_xml);
 	GString *commands = g_string_new(NULL);
 	for (size_t i = 0; i < VP_COUNT(devices); i++)
 		if (devices[i])

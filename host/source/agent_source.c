@@ -98,7 +98,7 @@ static int reached(struct agent *a, const char *route)
 static int await_welcome(struct agent *a, struct vp_transport *transport,
 			 struct vp_failure *failure)
 {
-	const char *socket = a->context->vm->socket;
+	const struct vp_socket *socket = a->context->vm->socket;
 	int r;
 	a->client = vp_agent_client_new(transport, a->context);
 	while (!(r = vp_agent_client_greet(a->client, failure)))
@@ -115,7 +115,7 @@ static int await_welcome(struct agent *a, struct vp_transport *transport,
 	return vp_fail(failure, VP_DEGRADE,
 		       "no agent answers on %s. Start virt-perf-agent in the guest, and see that "
 		       "no other program holds the channel",
-		       socket ? socket : "its channel");
+		       socket ? socket->path : "its channel");
 }
 
 static int greet(struct agent *a, double timeouts, struct vp_failure *failure)

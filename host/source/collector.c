@@ -105,6 +105,9 @@ static void add_member(struct vp_collector *c, struct member *m,
 {
 	const struct vp_vm *vm = m->vm;
 	uint32_t number = vp_capture_add_vm(c->capture, vm->pid, vm->name, vm->vcpu_tids);
+	if (vm->vcpu_ids->len)
+		vp_capture_put(c->capture, number, VP_CAPTURE_VCPU_IDS, vm->vcpu_ids->data,
+			       vm->vcpu_ids->len * sizeof(uint32_t));
 	if (vm->refusal)
 		vp_capture_put_text(c->capture, number, VP_CAPTURE_PROBLEM, vm->refusal);
 	if (vm->refusal && vm->role == VP_VM_CHOSEN && options->follow)

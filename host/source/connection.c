@@ -171,17 +171,20 @@ int vp_connection_open_transport(struct vp_connection *c, struct vp_transport **
 		return r;
 	/* libvirt wants a file in /var/lock, which a session daemon may be unable to write. */
 	g_autofree char *path = vp_domain_channel_path(&c->domain);
+	bool in_pod = c->vm->pod_daemon >= 0;
+	const struct vp_socket socket = { path, in_pod ? VP_LISTENER_POD : VP_LISTENER_ANY,
+					  c->vm->pid };
 	struct vp_failure ignored;
-	return path && vp_transport_open_socket(path, out, &ignored) == 0 ? 0 : r;
+	return path && vp_transport_open_socket(&socket, out, &ignored) == 0 ? 0 : r;
 }
 
 int vp_connection_qga(struct vp_connection *c, struct vp_qga **out, struct vp_failure *failure)
 {
 	if (!c->qga) {
 		VP_AUTO(vp_qga_freep)
-		struct vp_qga *qga =
-			c->vm->qga_socket ? vp_qga_on_socket(c->vm->qga_socket, c->watchdog)
-					  : vp_qga_on_domain(&c->domain, c->watchdog);
+		struct vp_qga *qga = c->vm->qga_socket
+					     ? vp_qga_on_socket(c->vm->qga_socket, c->watchdog)
+					     : vp_qga_on_domain(&c->domain, c->watchdog);
 		VP_TRY(vp_qga_greet(qga, failure));
 		c->qga = g_steal_pointer(&qga);
 	}

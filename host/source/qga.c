@@ -31,6 +31,7 @@ struct vp_qga {
 	struct vp_job *job;
 	struct call *call;
 
+	const struct vp_socket *socket;
 	char *path;
 	struct vp_transport *transport;
 	struct vp_buffer input;
@@ -45,9 +46,10 @@ static struct vp_qga *new_qga(struct vp_qga fields)
 	return g_memdup2(&fields, sizeof(fields));
 }
 
-struct vp_qga *vp_qga_on_socket(const char *path, struct vp_watchdog *watchdog)
+struct vp_qga *vp_qga_on_socket(const struct vp_socket *socket, struct vp_watchdog *watchdog)
 {
-	return new_qga((struct vp_qga){ .path = g_strdup(path), .watchdog = watchdog });
+	return new_qga((struct vp_qga){
+		.socket = socket, .path = g_strdup(socket->path), .watchdog = watchdog });
 }
 
 struct vp_qga *vp_qga_on_domain(const struct vp_domain *d, struct vp_watchdog *watchdog)
@@ -145,7 +147,7 @@ static int send_sync(struct vp_qga *qga, struct vp_failure *failure)
 static int send_on_socket(struct vp_qga *qga, struct vp_failure *failure)
 {
 	if (!qga->transport)
-		VP_TRY(vp_transport_open_socket(qga->path, &qga->transport, failure));
+		VP_TRY(vp_transport_open_socket(qga->socket, &qga->transport, failure));
 	if (qga->in_step)
 		return send_line(qga, qga->request, failure);
 	qga->first_sync = qga->last_sync = (uint32_t)g_random_int_range(1, INT32_MAX / 2);

@@ -13,8 +13,8 @@
 struct vp_qga;
 
 /* Returns a client that connects at the first command, and holds the socket until it is released.
- * The watchdog bounds its waits, and must outlive it. */
-struct vp_qga *vp_qga_on_socket(const char *path, struct vp_watchdog *watchdog);
+ * The watchdog bounds its waits. It and the socket must outlive the client. */
+struct vp_qga *vp_qga_on_socket(const struct vp_socket *socket, struct vp_watchdog *watchdog);
 /* Returns a client that goes through libvirt. `d` must outlive it. */
 struct vp_qga *vp_qga_on_domain(const struct vp_domain *d, struct vp_watchdog *watchdog);
 /* Returns a client that takes over a transport which is connected already. */

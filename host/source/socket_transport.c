@@ -1,4 +1,3 @@
-#include "host/base/unix_socket.h"
 #include "host/source/transport.h"
 
 #include <poll.h>
@@ -56,12 +55,12 @@ static void free_transport(struct vp_transport *transport)
 	g_free(transport);
 }
 
-int vp_transport_open_socket(const char *path, struct vp_transport **out,
+int vp_transport_open_socket(const struct vp_socket *socket, struct vp_transport **out,
 			     struct vp_failure *failure)
 {
-	int fd = vp_socket_connect(path, &failure->error);
+	int fd = vp_socket_open(socket, &failure->error);
 	if (fd < 0)
-		return vp_failure_set(failure, VP_RETRY);
+		return vp_failure_set(failure, fd == -EPERM ? VP_DEGRADE : VP_RETRY);
 	struct socket_transport *t = g_new(struct socket_transport, 1);
 	*t = (struct socket_transport){ { send_bytes, receive_bytes, free_transport }, fd };
 	*out = &t->transport;

@@ -4,6 +4,7 @@
 
 #include "host/source/failure.h"
 #include "host/vm/domain.h"
+#include "host/vm/socket.h"
 
 struct vp_transport {
 	/* Sends some of the bytes, and returns how many. That is 0 at the deadline, and -EPIPE once
@@ -18,7 +19,7 @@ struct vp_transport {
 };
 
 /* Connects to a unix socket. On success the caller frees `*out`. */
-int vp_transport_open_socket(const char *path, struct vp_transport **out,
+int vp_transport_open_socket(const struct vp_socket *socket, struct vp_transport **out,
 			     struct vp_failure *failure);
 /* Opens the agent's channel through libvirt. On success the caller frees `*out`. Fails with
  * VP_DEGRADE if libvirt itself is unable to, and with VP_RETRY otherwise. */

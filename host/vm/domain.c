@@ -10,6 +10,8 @@
 #define AGENT_CHANNEL CHANNEL_NAMED(VP_CHANNEL_NAME)
 /* libvirt opens the device of such an interface, and passes QEMU the descriptor. */
 #define PASSED_INTERFACE "[@type='direct' or @type='vdpa' or target/@managed='no']"
+/* A daemon that runs as root takes /session for /system. */
+#define POD_URI "qemu+unix:///session?authfile=/dev/null&socket=/proc/self/fd/"
 
 static void ignore_error(void *context, virErrorPtr error)
 {
@@ -35,15 +37,22 @@ static void *start_libvirt(void *unused)
 
 int vp_libvirt_error(struct vp_error *err, const char *what)
 {
-	return vp_error_set(err, EIO, "%s: %.400s", what, virGetLastErrorMessage());
+	g_autofree char *message = vp_printable(virGetLastErrorMessage(), 400);
+	return vp_error_set(err, EIO, "%s: %s", what, message);
+}
+
+char *vp_libvirt_pod_uri(int socket)
+{
+	return g_strdup_printf(POD_URI "%d", socket);
 }
 
 int vp_libvirt_connect(const char *uri, virConnectPtr *out, struct vp_error *err)
 {
 	static GOnce once = G_ONCE_INIT;
 	g_once(&once, start_libvirt, NULL);
+	bool is_trusted = !uri || !g_str_has_prefix(uri, POD_URI);
 	*out = virConnectOpenAuth(uri ? uri : g_getenv("VIRSH_DEFAULT_CONNECT_URI"),
-				  virConnectAuthPtrDefault, 0);
+				  is_trusted ? virConnectAuthPtrDefault : NULL, 0);
 	if (!*out)
 		return vp_libvirt_error(err, "cannot connect to libvirt");
 	virConnectSetKeepAlive(*out, 5, 5);
@@ -130,7 +139,7 @@ static struct vp_domain_facts facts_of(xmlXPathContextPtr context)
 		.vcpus = evaluate(context,
 				  "sum(/domain/vcpu/@current | /domain/vcpu[not(@current)])"),
 		.agent = channel_state(context, AGENT_CHANNEL),
-		.qga = channel_state(context, CHANNEL_NAMED("org.qemu.guest_agent.0")),
+		.qga = channel_state(context, CHANNEL_NAMED(VP_QGA_CHANNEL_NAME)),
 		.has_virtio_serial =
 			has(context, "/domain/devices/controller", "[@type='virtio-serial']"),
 		.under_apparmor = has(context, "/domain/seclabel",

@@ -7,6 +7,7 @@
 #include <libvirt/libvirt.h>
 
 #define VP_CHANNEL_ALIAS "ua-virt-perf"
+#define VP_QGA_CHANNEL_NAME "org.qemu.guest_agent.0"
 
 struct vp_domain {
 	virConnectPtr connection;
@@ -38,6 +39,10 @@ enum vp_domain_job {
 
 /* Opens a connection, which the caller closes. A NULL `uri` means what it means to virsh. */
 int vp_libvirt_connect(const char *uri, virConnectPtr *out, struct vp_error *err);
+/* Returns a copy of the URI of a pod's daemon, which holds while the O_PATH descriptor of its
+ * socket is open. Such a daemon is not trusted, so it gets no credentials and cannot ask for any.
+ */
+char *vp_libvirt_pod_uri(int socket);
 /* Fills `err` with `what` and the error of this thread's last libvirt call, and returns -EIO. */
 int vp_libvirt_error(struct vp_error *err, const char *what);
 

@@ -1,6 +1,7 @@
 #include "host/vm/domain_list.h"
 
 #include "host/base/within.h"
+#include "host/vm/command_line.h"
 #include "host/vm/process.h"
 
 #include <stdlib.h>
@@ -14,14 +15,33 @@ struct listing {
 	struct vp_error error;
 };
 
+static bool has_uuid(uint32_t pid, const char *uuid)
+{
+	g_auto(GStrv) words = vp_command_line_read(pid);
+	return g_strcmp0(vp_command_line_option(words, "uuid"), uuid) == 0;
+}
+
+static uint32_t only_pid_with_uuid(const char *uuid)
+{
+	g_autoptr(GArray) all = vp_processes();
+	uint32_t found = 0;
+	for (guint i = 0; i < all->len; i++) {
+		if (!has_uuid(g_array_index(all, uint32_t, i), uuid))
+			continue;
+		if (found)
+			return 0;
+		found = g_array_index(all, uint32_t, i);
+	}
+	return found;
+}
+
 static uint32_t pid_in_file(const char *folder, const char *name, const char *uuid)
 {
 	g_autofree char *path = g_strdup_printf("%s/%s.pid", folder, name);
 	VP_AUTO_BUFFER text = { 0 };
 	vp_read_file(path, 32, &text);
 	uint32_t pid = (uint32_t)strtoul(vp_buffer_text(&text), NULL, 10);
-	g_autofree char *its_uuid = vp_process_option(pid, "-uuid");
-	return g_strcmp0(its_uuid, uuid) == 0 ? pid : 0;
+	return has_uuid(pid, uuid) ? pid : 0;
 }
 
 /* libvirt has no call for this. Its pid files may be out of reach, and anyone can fake a command
@@ -32,7 +52,7 @@ static uint32_t pid_of(const char *name, const char *uuid)
 		g_build_filename(g_get_user_runtime_dir(), "libvirt/qemu/run", NULL);
 	uint32_t pid = pid_in_file("/run/libvirt/qemu", name, uuid);
 	pid = pid ? pid : pid_in_file(session, name, uuid);
-	return pid ? pid : vp_process_with_option("-uuid", uuid);
+	return pid ? pid : only_pid_with_uuid(uuid);
 }
 
 static void add_domain(struct listing *l, virDomainPtr domain, const char *uri)
@@ -115,8 +135,8 @@ static void list(void *pointer)
 	g_ptr_array_sort(l->vms, by_name);
 	for (char **wanted = l->wanted; wanted && *wanted && l->result == 0; wanted++)
 		l->result = choose(l, connection, uri, *wanted);
-	if (!count && l->usual_role == VP_VM_CHOSEN)
-		vp_warn("no VM runs under %s; --connect chooses another libvirt daemon", uri);
+	if (!count)
+		vp_detail("%s has no running VM", uri);
 	virConnectClose(connection);
 }
 

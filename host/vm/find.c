@@ -1,6 +1,8 @@
 #include "host/vm/find.h"
 
 #include "host/base/unix_socket.h"
+#include "host/vm/command_line.h"
+#include "host/vm/discover.h"
 #include "host/vm/domain_list.h"
 #include "host/vm/process.h"
 
@@ -39,11 +41,27 @@ static struct vp_vm *vm_with_pid(const GPtrArray *vms, uint32_t pid)
 	return NULL;
 }
 
+static char *name_of_process(uint32_t pid)
+{
+	g_auto(GStrv) words = vp_command_line_read(pid);
+	return vp_command_line_vm_name(words);
+}
+
+static bool name_is_taken(const GPtrArray *vms, const char *name)
+{
+	VP_EACH(const struct vp_vm, vm, vms)
+		if (!strcmp(vm->name, name))
+			return true;
+	return false;
+}
+
 static struct vp_vm *add_vm_of_process(GPtrArray *vms, uint32_t pid, enum vp_vm_role role)
 {
-	g_autofree char *name = vp_process_vm_name(pid);
-	g_autofree char *by_pid = g_strdup_printf("vm-%u", pid);
-	struct vp_vm *vm = vp_vm_new(name ? name : by_pid, pid, role);
+	g_autofree char *name = name_of_process(pid);
+	g_autofree char *with_pid = g_strdup_printf("%s-%u", name ? name : "vm", pid);
+	struct vp_vm *vm =
+		vp_vm_new(name && !name_is_taken(vms, name) ? name : with_pid, pid, role);
+	vm->is_known_by_pid = true;
 	g_ptr_array_add(vms, vm);
 	return vm;
 }
@@ -69,13 +87,12 @@ static int parse_processes(char **arguments, GArray *pids, struct vp_error *err)
 	return 0;
 }
 
-/* libvirt gives each of its QEMUs a -uuid. */
-static bool any_may_be_a_domain(const GArray *pids)
+static bool any_is_libvirts(const GArray *pids)
 {
 	for (guint i = 0; i < pids->len; i++) {
-		g_autofree char *uuid =
-			vp_process_option(g_array_index(pids, uint32_t, i), "-uuid");
-		if (uuid)
+		uint32_t pid = g_array_index(pids, uint32_t, i);
+		g_auto(GStrv) words = vp_command_line_read(pid);
+		if (vp_command_line_is_libvirts(words) && !vp_process_is_contained(pid))
 			return true;
 	}
 	return false;
@@ -93,7 +110,7 @@ static void choose_processes(GPtrArray *vms, const GArray *pids)
 
 static struct vp_vm *add_vm_of_socket(GPtrArray *vms, const char *path, uint32_t pid)
 {
-	g_autofree char *name = vp_process_vm_name(pid);
+	g_autofree char *name = name_of_process(pid);
 	g_autofree char *file = g_path_get_basename(path);
 	file[file[0] == '.' ? strlen(file) : strcspn(file, ".")] = '\0';
 	struct vp_vm *vm = vp_vm_new(name ? name : file, pid, VP_VM_CHOSEN);
@@ -110,14 +127,14 @@ static int add_socket(GPtrArray *vms, const char *argument, bool is_qga, struct 
 	pid = pid ? pid : vp_socket_owner(path);
 	struct vp_vm *vm = vm_with_pid(vms, pid);
 	vm = vm ? vm : add_vm_of_socket(vms, path, pid);
-	char **slot = is_qga ? &vm->qga_socket : &vm->socket;
-	if (*slot && strcmp(*slot, path) != 0)
+	struct vp_socket **slot = is_qga ? &vm->qga_socket : &vm->socket;
+	if (*slot && (*slot)->listener == VP_LISTENER_ANY && strcmp((*slot)->path, path) != 0)
 		return vp_error_set(
 			err, EINVAL,
 			"%s and %s both belong to pid %u; give each its VM's pid, as in %s,PID",
-			*slot, path, pid, path);
-	g_free(*slot);
-	*slot = g_steal_pointer(&path);
+			(*slot)->path, path, pid, path);
+	vp_socket_free(*slot);
+	*slot = vp_socket_new(path, VP_LISTENER_ANY, 0);
 	vm->role = VP_VM_CHOSEN;
 	return 0;
 }
@@ -153,39 +170,60 @@ static int add_missing_sockets(GPtrArray *vms, char **arguments, struct vp_error
 	return 0;
 }
 
-static void add_other_processes(GPtrArray *vms, bool all_were_chosen)
+static void add_bystanders(GPtrArray *vms, const struct vp_targets *targets, uint64_t limit_ns)
 {
 	g_autoptr(GArray) pids = vp_kvm_processes();
-	for (guint i = 0; i < pids->len; i++) {
-		uint32_t pid = g_array_index(pids, uint32_t, i);
-		if (vm_with_pid(vms, pid))
-			continue;
-		struct vp_vm *vm = add_vm_of_process(vms, pid, VP_VM_BYSTANDER);
-		if (all_were_chosen)
-			vm->refusal = g_strdup("libvirt does not know this VM; give --socket PATH "
-					       "or --qga PATH for it");
+	guint first = vms->len;
+	for (guint i = 0; i < pids->len; i++)
+		if (!vm_with_pid(vms, g_array_index(pids, uint32_t, i)))
+			add_vm_of_process(vms, g_array_index(pids, uint32_t, i), VP_VM_BYSTANDER);
+	/* `list` says how each could be reached. */
+	if (targets->all || !vp_targets_given(targets))
+		vp_vms_discover(vms, first, limit_ns);
+	for (guint i = first; i < vms->len && targets->all; i++) {
+		struct vp_vm *vm = vms->pdata[i];
+		vm->refusal = g_strdup_printf(
+			"the libvirt of --connect does not know this VM; add --process %u",
+			vm->pid);
 	}
+}
+
+static int add_domains(GPtrArray *vms, const struct vp_targets *targets, const GArray *pids,
+		       uint64_t limit_ns, struct vp_error *err)
+{
+	bool is_named = targets->domains || targets->uri, has_domains = any_is_libvirts(pids);
+	if (!is_named && !has_domains && !targets->all && vp_targets_given(targets))
+		return 0;
+	enum vp_vm_role usual_role = targets->all		 ? VP_VM_CHOSEN
+				     : vp_targets_given(targets) ? VP_VM_BYSTANDER
+								 : VP_VM_IF_AGENT;
+	int r = vp_domains_list(targets->uri, targets->domains, usual_role, limit_ns, vms, err);
+	if (r < 0 && (is_named || (targets->all && !pids->len)))
+		return r;
+	if (r < 0 && has_domains)
+		vp_warn("%s", err->message);
+	else if (r < 0)
+		vp_detail("%s", err->message);
+	else if (targets->all && !vms->len && !pids->len)
+		vp_warn("no VM runs under %s; --connect chooses another libvirt daemon",
+			targets->uri ? targets->uri
+				     : "libvirt, and none beside it that this user can see");
+	return 0;
 }
 
 int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t limit_ns,
 		GPtrArray **out, struct vp_error *err)
 {
 	g_autoptr(GPtrArray) vms = g_ptr_array_new_with_free_func((GDestroyNotify)vp_vm_free);
-	enum vp_vm_role usual_role = targets->all		 ? VP_VM_CHOSEN
-				     : vp_targets_given(targets) ? VP_VM_BYSTANDER
-								 : VP_VM_IF_AGENT;
-	bool needs_libvirt = targets->all || targets->domains || targets->uri;
-	g_autoptr(GArray) pids = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+	/* With --connect, --all means the VMs of that daemon, which may be another host's. */
+	g_autoptr(GArray) pids = targets->all && !targets->uri
+					 ? vp_kvm_processes()
+					 : g_array_new(FALSE, FALSE, sizeof(uint32_t));
 	VP_TRY(parse_processes(targets->processes, pids, err));
-	if (needs_libvirt || !vp_targets_given(targets) || any_may_be_a_domain(pids)) {
-		int r = vp_domains_list(targets->uri, targets->domains, usual_role, limit_ns, vms,
-					err);
-		if (r < 0 && needs_libvirt)
-			return r;
-		if (r < 0)
-			vp_detail("%s", err->message);
-	}
+	VP_TRY(add_domains(vms, targets, pids, limit_ns, err));
+	guint domains = vms->len;
 	choose_processes(vms, pids);
+	vp_vms_discover(vms, domains, limit_ns);
 	for (char **socket = targets->sockets; socket && *socket; socket++)
 		VP_TRY(add_socket(vms, *socket, false, err));
 	for (char **socket = targets->qga_sockets; socket && *socket; socket++)
@@ -193,7 +231,7 @@ int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t
 	VP_TRY(add_missing_sockets(vms, targets->sockets, err));
 	VP_TRY(add_missing_sockets(vms, targets->qga_sockets, err));
 	if (with_bystanders)
-		add_other_processes(vms, targets->all);
+		add_bystanders(vms, targets, limit_ns);
 	for (guint i = vms->len; i-- && !with_bystanders;)
 		if (((struct vp_vm *)vms->pdata[i])->role == VP_VM_BYSTANDER)
 			g_ptr_array_remove_index(vms, i);

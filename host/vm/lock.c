@@ -11,12 +11,14 @@ struct vp_vm_lock {
 
 static char *identity_of(const struct vp_vm *vm)
 {
-	if (vm->uuid)
+	/* A pod could claim the UUID of another VM. */
+	if (vm->uuid && vm->pod_daemon < 0)
 		return g_strdup(vm->uuid);
-	if (!vm->socket && !vm->qga_socket)
+	const struct vp_socket *socket = vm->socket ? vm->socket : vm->qga_socket;
+	VP_AUTO(vp_closep) int found = socket ? vp_socket_find(socket) : -1;
+	struct stat st;
+	if (found < 0 || fstat(found, &st) < 0)
 		return g_strdup_printf("pid-%u", vm->pid);
-	struct stat st = { 0 };
-	stat(vm->socket ? vm->socket : vm->qga_socket, &st);
 	return g_strdup_printf("%ju-%ju", (uintmax_t)st.st_dev, (uintmax_t)st.st_ino);
 }
 

@@ -1,5 +1,6 @@
 #include "host/vm/process.h"
 
+#include "host/base/files.h"
 #include "host/base/vcpu_name.h"
 
 #include <stdlib.h>
@@ -16,7 +17,18 @@ static GArray *numbers_in(const char *directory)
 	return numbers;
 }
 
-static unsigned count_descriptors(uint32_t pid, const char *prefix)
+GArray *vp_processes(void)
+{
+	return numbers_in("/proc");
+}
+
+GArray *vp_process_threads(uint32_t pid)
+{
+	g_autofree char *directory = g_strdup_printf("/proc/%u/task", pid);
+	return numbers_in(directory);
+}
+
+unsigned vp_process_descriptors(uint32_t pid, const char *pattern)
 {
 	g_autofree char *directory = g_strdup_printf("/proc/%u/fd", pid);
 	g_autoptr(GArray) fds = numbers_in(directory);
@@ -25,14 +37,14 @@ static unsigned count_descriptors(uint32_t pid, const char *prefix)
 		g_autofree char *link =
 			g_strdup_printf("%s/%u", directory, g_array_index(fds, uint32_t, i));
 		g_autofree char *target = g_file_read_link(link, NULL);
-		count += target && g_str_has_prefix(target, prefix);
+		count += target && g_pattern_match_simple(pattern, target);
 	}
 	return count;
 }
 
 unsigned vp_process_vcpu_count(uint32_t pid)
 {
-	return count_descriptors(pid, "anon_inode:kvm-vcpu:");
+	return vp_process_descriptors(pid, "anon_inode:kvm-vcpu:*");
 }
 
 GArray *vp_kvm_processes(void)
@@ -40,68 +52,62 @@ GArray *vp_kvm_processes(void)
 	GArray *found = g_array_new(FALSE, FALSE, sizeof(uint32_t));
 	if (access("/sys/module/kvm", F_OK) < 0)
 		return found;
-	g_autoptr(GArray) all = numbers_in("/proc");
+	g_autoptr(GArray) all = vp_processes();
 	for (guint i = 0; i < all->len; i++)
-		if (count_descriptors(g_array_index(all, uint32_t, i), "anon_inode:kvm-vm"))
+		if (vp_process_descriptors(g_array_index(all, uint32_t, i), "anon_inode:kvm-vm"))
 			g_array_append_val(found, g_array_index(all, uint32_t, i));
 	return found;
 }
 
-uint32_t vp_process_of_thread(uint32_t tid)
+static uint32_t status_field(uint32_t pid, const char *label, uint32_t otherwise)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%u/status", tid);
+	g_autofree char *path = g_strdup_printf("/proc/%u/status", pid);
 	VP_AUTO_BUFFER status = { 0 };
 	vp_read_file(path, 1 << 20, &status);
-	const char *line = strstr(vp_buffer_text(&status), "\nTgid:");
-	return line ? (uint32_t)strtoul(line + strlen("\nTgid:"), NULL, 10) : 0;
+	const char *line = strstr(vp_buffer_text(&status), label);
+	return line ? (uint32_t)strtoul(line + strlen(label), NULL, 10) : otherwise;
 }
 
-char *vp_process_option(uint32_t pid, const char *option)
+uint32_t vp_process_of_thread(uint32_t tid)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%u/cmdline", pid);
-	VP_AUTO_BUFFER line = { 0 };
-	vp_read_file(path, 1 << 20, &line);
-	for (struct vp_cursor c = vp_buffer_cursor(&line); c.left;)
-		if (!strcmp(vp_cursor_string(&c), option))
-			return g_strdup(vp_cursor_string(&c));
-	return NULL;
+	return status_field(tid, "\nTgid:", 0);
 }
 
-uint32_t vp_process_with_option(const char *option, const char *value)
+uint32_t vp_process_uid(uint32_t pid)
 {
-	g_autoptr(GArray) all = numbers_in("/proc");
-	uint32_t found = 0;
-	for (guint i = 0; i < all->len; i++) {
-		g_autofree char *given = vp_process_option(g_array_index(all, uint32_t, i), option);
-		if (g_strcmp0(given, value) != 0)
-			continue;
-		if (found)
-			return 0;
-		found = g_array_index(all, uint32_t, i);
-	}
-	return found;
+	return status_field(pid, "\nUid:", UINT32_MAX);
 }
 
-char *vp_process_vm_name(uint32_t pid)
+bool vp_processes_share_pids(uint32_t a, uint32_t b)
 {
-	g_autofree char *option = vp_process_option(pid, "-name");
-	g_auto(GStrv) parts = g_strsplit(option ? option : "", ",", -1);
-	for (char **part = parts; *part; part++) {
-		if (g_str_has_prefix(*part, "guest="))
-			return vp_printable(*part + strlen("guest="), 255);
-		if (part == parts && !strchr(*part, '='))
-			return vp_printable(*part, 255);
-	}
-	return NULL;
+	g_autofree char *of_a = g_strdup_printf("/proc/%u/ns/pid", a);
+	g_autofree char *of_b = g_strdup_printf("/proc/%u/ns/pid", b);
+	return vp_same_file(of_a, of_b);
+}
+
+bool vp_process_is_contained(uint32_t pid)
+{
+	return !vp_processes_share_pids(pid, (uint32_t)getpid());
+}
+
+char **vp_process_strings(uint32_t pid, const char *file)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%u/%s", pid, file);
+	VP_AUTO_BUFFER text = { 0 };
+	vp_read_file(path, 1 << 20, &text);
+	GPtrArray *strings = g_ptr_array_new();
+	for (struct vp_cursor c = vp_buffer_cursor(&text); c.left;)
+		g_ptr_array_add(strings, g_strdup(vp_cursor_string(&c)));
+	g_ptr_array_add(strings, NULL);
+	return (char **)g_ptr_array_free(strings, FALSE);
 }
 
 void vp_process_vcpu_tids(uint32_t pid, GArray *tids)
 {
-	g_autofree char *directory = g_strdup_printf("/proc/%u/task", pid);
-	g_autoptr(GArray) threads = numbers_in(directory);
+	g_autoptr(GArray) threads = vp_process_threads(pid);
 	for (guint i = 0; i < threads->len; i++) {
 		uint32_t tid = g_array_index(threads, uint32_t, i), number;
-		g_autofree char *path = g_strdup_printf("%s/%u/comm", directory, tid);
+		g_autofree char *path = g_strdup_printf("/proc/%u/task/%u/comm", pid, tid);
 		VP_AUTO_BUFFER name = { 0 };
 		vp_read_file(path, 64, &name);
 		if (!vp_vcpu_name_parse(g_strchomp(vp_buffer_text(&name)), &number))

@@ -1,6 +1,24 @@
 #include "host/vm/vm.h"
 
+#include "host/vm/kvm.h"
 #include "host/vm/process.h"
+
+/* KVM knows no index. The ids rise with it, and tell the guest's CPUs apart where ranks would not.
+ */
+static void number_vcpus_by_kvm(struct vp_vm *vm)
+{
+	g_autoptr(GArray) ids = vp_kvm_vcpu_ids(vm->kvm_directory);
+	for (guint i = 0; i < ids->len; i++) {
+		uint32_t id = g_array_index(ids, uint32_t, i);
+		uint32_t tid = vp_kvm_vcpu_tid(vm->kvm_directory, id, vm->pid);
+		if (!tid)
+			continue;
+		g_array_set_size(vm->vcpu_tids, i + 1);
+		g_array_index(vm->vcpu_tids, uint32_t, i) = tid;
+	}
+	if (vm->vcpu_tids->len)
+		g_array_append_vals(vm->vcpu_ids, ids->data, ids->len);
+}
 
 struct vp_vm *vp_vm_new(const char *name, uint32_t pid, enum vp_vm_role role)
 {
@@ -8,20 +26,27 @@ struct vp_vm *vp_vm_new(const char *name, uint32_t pid, enum vp_vm_role role)
 	*vm = (struct vp_vm){ .name = vp_printable(name, 255),
 			      .pid = pid,
 			      .role = role,
+			      .pod_daemon = -1,
+			      .vcpu_ids = g_array_new(FALSE, FALSE, sizeof(uint32_t)),
 			      .vcpu_tids = g_array_new(FALSE, TRUE, sizeof(uint32_t)) };
 	vm->pid_is_local = vp_process_start_read(pid, &vm->started);
+	vm->kvm_directory = vp_kvm_directory(VP_KVM_DEBUGFS, pid);
 	vp_process_vcpu_tids(pid, vm->vcpu_tids);
+	if (!vm->vcpu_tids->len)
+		number_vcpus_by_kvm(vm);
 	vm->vcpus = vp_process_vcpu_count(pid);
 	return vm;
 }
 
 void vp_vm_free(struct vp_vm *vm)
 {
-	char *const texts[] = {
-		vm->name, vm->refusal, vm->socket, vm->qga_socket, vm->uri, vm->uuid
-	};
+	char *const texts[] = { vm->name, vm->refusal, vm->kvm_directory, vm->uri, vm->uuid };
 	for (size_t i = 0; i < VP_COUNT(texts); i++)
 		g_free(texts[i]);
+	vp_socket_free(vm->socket);
+	vp_socket_free(vm->qga_socket);
+	vp_closep(&vm->pod_daemon);
+	g_array_unref(vm->vcpu_ids);
 	g_array_unref(vm->vcpu_tids);
 	g_free(vm);
 }

@@ -3,6 +3,7 @@
 
 #include "common/proc_stat.h"
 #include "host/vm/domain.h"
+#include "host/vm/socket.h"
 
 enum vp_vm_role {
 	VP_VM_BYSTANDER, /* only its name is wanted */
@@ -16,12 +17,16 @@ struct vp_vm {
 	bool pid_is_local;		 /* such a process runs here */
 	struct vp_process_start started; /* zero unless it does */
 	GArray *vcpu_tids; /* uint32_t, by the VMM's vCPU index; 0 where none is plugged */
+	GArray *vcpu_ids;  /* KVM's, in the same order; empty unless KVM has numbered the threads */
+	char *kvm_directory;  /* in debugfs, or NULL */
+	bool is_known_by_pid; /* neither the host's libvirt nor a socket has led to it */
 	unsigned vcpus;
 	enum vp_vm_role role;
 	char *refusal; /* why it must not be asked after all */
 
-	char *socket, *qga_socket; /* each may be NULL */
-	char *uri, *uuid;	   /* NULL unless libvirt has it */
+	struct vp_socket *socket, *qga_socket; /* each may be NULL */
+	char *uri, *uuid;		       /* NULL unless libvirt has it */
+	int pod_daemon; /* the socket behind `uri` if that libvirt runs in a pod, or -1 */
 	struct vp_domain_facts facts;
 };
 
