@@ -12,6 +12,7 @@ common_sources = files(
   'frame.c',
   'go_pclntab.c',
   'io.c',
+  'jitdump.c',
   'messages.c',
   'perf_map.c',
   'proc_modules.c',

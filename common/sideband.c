@@ -26,11 +26,13 @@ static bool parse_map(uint32_t type, uint16_t misc, struct vp_cursor *c,
 			identity->generation = vp_cursor_le64(c);
 		}
 		uint32_t protection = vp_cursor_le32(c);
-		vp_cursor_le32(c);
+		identity->is_writable =
+			(vp_cursor_le32(c) & MAP_SHARED) || (protection & PROT_WRITE);
 		/* perf leaves the protection out of the kernel maps that it makes up. */
 		executable = executable && (!protection || protection & PROT_EXEC);
 	}
 	event->name = vp_cursor_string(c);
+	identity->is_code = executable;
 	return executable;
 }
 

@@ -8,6 +8,8 @@ struct vp_file_identity {
 	struct vp_buildid id;
 	uint32_t major, minor;
 	uint64_t inode, generation;
+	bool is_code;
+	bool is_writable; /* through this map, or through another if it is shared */
 };
 
 /* Turns a record into an event, without its time and file. `body` follows the record's header.

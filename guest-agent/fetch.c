@@ -111,12 +111,16 @@ static void begin(struct vp_fetcher *f)
 	f->report = (struct vp_parse_report){ 0 };
 	f->began = vp_now();
 	f->current.fetch.whole &= file && file->kind == VP_FILE_ELF;
+	const struct vp_parse_options options = { .whole = f->current.fetch.whole,
+						  .with_times = f->fetches_early,
+						  .limit = f->fetches_early
+								   ? VP_SYMTAB_MAX_BYTES
+								   : OLD_HOST_TABLE_BYTES };
 	if (!file || file->kind == VP_FILE_GONE)
 		finish(f);
 	else if (!vp_token_bucket_allows(owner_of(file), f->began))
 		give_up(f, "the files of its owner have taken too much of the agent's time");
-	else if (!vp_parser_start(&f->parser, file, f->current.fetch.whole,
-				  f->fetches_early ? VP_SYMTAB_MAX_BYTES : OLD_HOST_TABLE_BYTES))
+	else if (!vp_parser_start(&f->parser, file, &options))
 		give_up(f, "the agent cannot start a process to parse it");
 	else
 		enter(f, PARSING);
@@ -166,7 +170,8 @@ static void on_report(struct vp_fetcher *f)
 			       "stays unnamed",
 			       f->current.file->path);
 	}
-	if (!report->table_size || report->table_size > VP_SYMTAB_MAX_BYTES) {
+	if (!report->table_size || report->table_size > VP_SYMTAB_MAX_BYTES ||
+	    report->loads_size > VP_SYMTAB_MAX_BYTES) {
 		finish(f);
 	} else if (f->current.fetch.has_digest &&
 		   vp_digest_equal(&report->digest, &f->current.fetch.digest)) {
@@ -204,14 +209,16 @@ static size_t piece_of(uint64_t left)
 
 static void send_table(struct vp_fetcher *f)
 {
-	size_t len = piece_of(f->report.table_size - f->sent);
+	bool in_table = f->sent < f->report.table_size;
+	uint64_t end = f->report.table_size + f->report.loads_size;
+	size_t len = piece_of((in_table ? f->report.table_size : end) - f->sent);
 	if (vp_pread_all(f->parser.table, vp_buffer_room(&f->piece, len), len, f->sent) < 0) {
 		give_up(f, "its symbols cannot be read back");
 		return;
 	}
-	vp_port_send(f->port, VP_MSG_SYMBOLS, f->piece.data, len);
+	vp_port_send(f->port, in_table ? VP_MSG_SYMBOLS : VP_MSG_CODE_LOADS, f->piece.data, len);
 	f->sent += len;
-	if (f->sent == f->report.table_size)
+	if (f->sent == end)
 		after_table(f);
 }
 

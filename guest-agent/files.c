@@ -1,8 +1,10 @@
 #include "guest-agent/files.h"
 
 #include "common/io.h"
+#include "guest-agent/mapped.h"
 #include "guest-agent/proc_maps.h"
 
+#include <fcntl.h>
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -136,6 +138,7 @@ static void hold_directory(struct vp_files *files, struct vp_held_file *file, in
 static void close_file(struct vp_files *files, struct vp_held_file *file)
 {
 	vp_closep(&file->fd);
+	vp_closep(&file->jitdump.fd);
 	drop_directory(files, file);
 }
 
@@ -239,6 +242,7 @@ static struct vp_held_file *announce(struct vp_files *files, enum vp_file_kind k
 				       .kind = kind,
 				       .path = memcpy(vp_alloc(len + 1), path, len),
 				       .fd = -1,
+				       .jitdump.fd = -1,
 				       .seen_at = NEVER,
 				       .used_at = vp_now() };
 	if (content)
@@ -252,10 +256,9 @@ static struct vp_held_file *announce(struct vp_files *files, enum vp_file_kind k
 	return file;
 }
 
-static struct vp_held_file *announce_jit(struct vp_files *files, const struct vp_perf_map *map)
+static struct vp_held_file *announce_jit(struct vp_files *files, const struct vp_perf_map *map,
+					 const char *path)
 {
-	char path[32];
-	snprintf(path, sizeof(path), "/tmp/perf-%u.map", map->own_pid);
 	struct vp_held_file *file = announce(files, VP_FILE_JIT, path, NULL);
 	if (file)
 		file->perf_map = memcpy(vp_alloc(sizeof(*map)), map, sizeof(*map));
@@ -267,24 +270,55 @@ struct vp_held_file *vp_files_add_jit(struct vp_files *files, uint32_t pid, uint
 {
 	struct vp_perf_map map;
 	VP_AUTO(vp_closep) int directory = -1;
-	struct vp_held_file *file = vp_perf_map_locate(pid, tid, started, &map, &directory)
-					    ? announce_jit(files, &map)
-					    : NULL;
+	if (!vp_perf_map_locate(pid, tid, started, &map, &directory))
+		return NULL;
+	char path[32];
+	snprintf(path, sizeof(path), "/tmp/perf-%u.map", map.own_pid);
+	struct vp_held_file *file = announce_jit(files, &map, path);
 	if (file)
 		hold_directory(files, file, &directory);
 	return file;
 }
 
-struct vp_held_file *vp_files_renew_jit(struct vp_files *files, const struct vp_held_file *old)
+struct vp_held_file *vp_files_add_jitdump(struct vp_files *files, const struct vp_held_file *old,
+					  const char *path, struct vp_jitdump_file *dump)
 {
 	const struct vp_perf_map map = { .pid = old->perf_map->pid,
 					 .own_pid = old->perf_map->own_pid,
 					 .owner = old->perf_map->owner,
 					 .not_before = old->perf_map->not_before,
 					 .missing = true };
-	struct vp_held_file *file = announce_jit(files, &map);
-	if (file && (file->directory = old->directory))
+	struct vp_held_file *file = announce_jit(files, &map, path);
+	if (!file) {
+		vp_closep(&dump->fd);
+		return NULL;
+	}
+	file->jitdump = *dump;
+	if ((file->directory = old->directory))
 		file->directory->users++;
+	return file;
+}
+
+struct vp_held_file *vp_files_renew_jit(struct vp_files *files, const struct vp_held_file *old)
+{
+	struct vp_jitdump_file dump = old->jitdump;
+	dump.fd = fcntl(dump.fd, F_DUPFD_CLOEXEC, 0);
+	return vp_files_add_jitdump(files, old, old->path, &dump);
+}
+
+/* Takes over `*fd`. */
+static struct vp_held_file *announce_vdso(struct vp_files *files, const struct key *key,
+					  const char *name, int *fd)
+{
+	struct vp_file_state state = { 0 };
+	vp_file_state_read(*fd, &state);
+	struct vp_file_content content = vp_file_content_read(*fd, state.size);
+	struct vp_held_file *file = announce(files, VP_FILE_ELF, name, &content);
+	if (file) {
+		file->fd = vp_take_fd(fd);
+		file->state = state;
+	}
+	add_alias(files, key, file);
 	return file;
 }
 
@@ -295,16 +329,25 @@ static struct vp_held_file *vdso_file(struct vp_files *files)
 	if (file)
 		return file;
 	VP_AUTO(vp_closep) int fd = vp_proc_copy_vdso();
-	struct vp_file_state state = { 0 };
-	vp_file_state_read(fd, &state);
-	struct vp_file_content content = vp_file_content_read(fd, state.size);
-	file = vp_file_ref(announce(files, VP_FILE_ELF, "[vdso]", &content));
-	if (file) {
-		file->fd = vp_take_fd(&fd);
-		file->state = state;
-	}
-	add_alias(files, &key, file);
-	return file;
+	return vp_file_ref(announce_vdso(files, &key, "[vdso]", &fd));
+}
+
+/* A process of another word size has another vDSO than the agent. Its user can write over it, so a
+ * copy serves only those processes that have the same bytes. */
+static struct vp_held_file *other_vdso_file(struct vp_files *files,
+					    const struct vp_map_query *query)
+{
+	struct vp_digest digest;
+	VP_AUTO(vp_closep) int fd = vp_mapped_vdso_copy(query, &digest);
+	if (fd < 0)
+		return NULL;
+	const struct key key = { KEY_VDSO, vp_load64(digest.bytes), vp_load64(digest.bytes + 8),
+				 vp_load64(digest.bytes + 16) };
+	struct vp_held_file *file = file_with(files, &key);
+	return file && file->fd >= 0
+		       ? file
+		       : announce_vdso(files, &key,
+				       query->map.start > UINT32_MAX ? "[vdso]" : "[vdso32]", &fd);
 }
 
 static struct vp_held_file *gone_file(struct vp_files *files, const char *name)
@@ -369,9 +412,12 @@ static struct vp_held_file *file_of(struct vp_files *files, const struct vp_map_
 				    bool *looked_up)
 {
 	const struct vp_task_event *map = &query->map;
-	/* A 32-bit process has another vDSO than the agent. */
-	if (!strcmp(map->name, "[vdso]") && (map->start > UINT32_MAX) == (UINTPTR_MAX > UINT32_MAX))
-		return vdso_file(files);
+	if (!strcmp(map->name, "[vdso]")) {
+		*looked_up = (map->start > UINT32_MAX) != (UINTPTR_MAX > UINT32_MAX);
+		struct vp_held_file *vdso =
+			*looked_up ? other_vdso_file(files, query) : vdso_file(files);
+		return vdso ? vdso : gone_file(files, map->name);
+	}
 	if (map->name[0] != '/')
 		return gone_file(files, map->name);
 	const struct key key = { KEY_MAP, makedev(query->identity.major, query->identity.minor),
@@ -403,7 +449,7 @@ void vp_files_mark_served(struct vp_files *files, struct vp_held_file *file)
 
 static bool holds_anything(const struct vp_held_file *file)
 {
-	return file->fd >= 0 || file->directory;
+	return file->fd >= 0 || file->jitdump.fd >= 0 || file->directory;
 }
 
 /* Such a file can be opened again by its path. */
@@ -425,7 +471,8 @@ static int newest_first(const void *left, const void *right)
 static uint64_t bytes_pinned_by(const struct vp_held_file *file, struct vp_buffer *devices)
 {
 	if (!file->tmpfs_bytes)
-		return file->perf_map ? file->perf_map->state.size : file->state.size;
+		return file->perf_map ? file->perf_map->state.size + file->jitdump.state.size
+				      : file->state.size;
 	for (size_t at = 0; at < devices->len; at += sizeof(uint64_t))
 		if (vp_load64(devices->data + at) == file->state.device)
 			return 0;

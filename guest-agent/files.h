@@ -7,7 +7,7 @@
  * within seconds. For any other host, only the bounds on descriptors and pinned bytes do. */
 #pragma once
 
-#include "guest-agent/jit.h"
+#include "guest-agent/jitdump_file.h"
 #include "guest-agent/port.h"
 
 struct vp_directory;
@@ -20,8 +20,9 @@ struct vp_held_file {
 	int fd; /* O_PATH; -1 if there is none, or none any more */
 	struct vp_file_state state;
 	struct vp_file_content content;
-	struct vp_perf_map *perf_map; /* of a JIT */
-	uint32_t users;		      /* the maps and fetches that refer to it */
+	struct vp_perf_map *perf_map;	/* of a JIT */
+	struct vp_jitdump_file jitdump; /* of a JIT, whose `fd` is that of its perf map */
+	uint32_t users;			/* the maps and fetches that refer to it */
 
 	/* The rest is private to files.c. */
 	uint32_t generation;
@@ -49,6 +50,10 @@ struct vp_held_file *vp_files_add_jit(struct vp_files *files, uint32_t pid, uint
 				      uint64_t started);
 /* Announces a new file for the perf map that has replaced that of `old`, or returns NULL. */
 struct vp_held_file *vp_files_renew_jit(struct vp_files *files, const struct vp_held_file *old);
+/* Announces a new file for the perf map of `old` and a jitdump, which it takes over. Returns NULL
+ * at the limit. */
+struct vp_held_file *vp_files_add_jitdump(struct vp_files *files, const struct vp_held_file *old,
+					  const char *path, struct vp_jitdump_file *dump);
 /* Returns the file with a number, or NULL if it was never announced or has been released. */
 struct vp_held_file *vp_files_get(const struct vp_files *files, uint32_t number);
 /* Returns the root of the file's process, or for a JIT that root's /tmp, or -1. It is borrowed. */

@@ -130,7 +130,7 @@ enum vp_perf_map_change vp_perf_map_check(struct vp_perf_map *map, int directory
 			   .fd = -1 };
 	if (!vp_watchdog_run((struct vp_account){ map->owner, map->pid, map->pid, false }, &type,
 			     &job))
-		return VP_PERF_MAP_KEPT;
+		return *fd < 0 ? VP_PERF_MAP_KEPT : VP_PERF_MAP_UNKNOWN;
 	if (!job.replaced) {
 		*map = job.map;
 		if (*fd < 0)

@@ -18,6 +18,7 @@ struct vp_perf_map {
 enum vp_perf_map_change {
 	VP_PERF_MAP_KEPT, /* it has grown at most, or has only now appeared */
 	VP_PERF_MAP_REPLACED,
+	VP_PERF_MAP_UNKNOWN, /* something has happened to it, and it cannot be looked at */
 };
 
 /* Learns where the process of thread `tid` keeps its map. `started` is when its program started, on

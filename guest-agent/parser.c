@@ -22,6 +22,7 @@
 enum {
 	FILE_FD,
 	DIRECTORY_FD,
+	JITDUMP_FD,
 	TABLE_FD,
 	PIPE_FD,
 	KEPT_FDS
@@ -61,20 +62,45 @@ static bool is_what_ran(const struct vp_held_file *file, int input)
 	       vp_file_is_unchanged(&file->state, &file->content, &now, &content);
 }
 
-static struct vp_symtab *read_symbols(const struct vp_held_file *file, int input, int root)
+static struct vp_symtab *read_program(const struct vp_held_file *file, int input, int root)
 {
 	struct vp_symtab *symbols = NULL;
-	VP_AUTO_BUFFER text = { 0 };
 	const struct vp_debug_search search = { file->path, { vp_file_directory(file), root } };
 	struct vp_error err;
-	if (!file->perf_map) {
+	if (input >= 0 && is_what_ran(file, input))
 		vp_elf_read_symbols(input, &search, &symbols, &err);
+	if (!symbols || is_what_ran(file, input))
 		return symbols;
-	}
-	int r = vp_read_fd(input, VP_SYMTAB_MAX_BYTES, &text);
+	vp_symtab_free(symbols);
+	return NULL;
+}
+
+/* Each may be below 0. */
+struct jit_files {
+	int perf_map, jitdump, memory;
+};
+
+/* Returns NULL if neither file says anything, so that the host keeps what it has. */
+static struct vp_symtab *read_jit(const struct vp_held_file *file, const struct jit_files *fds,
+				  bool with_times, struct vp_buffer *loads)
+{
+	VP_AUTO_BUFFER text = { 0 };
+	int r = fds->perf_map >= 0 && is_what_ran(file, fds->perf_map)
+			? vp_read_fd(fds->perf_map, VP_SYMTAB_MAX_BYTES, &text)
+			: -ENOENT;
+	bool has_map = r != -ENOENT && is_what_ran(file, fds->perf_map);
 	/* The rest of a map could contest any name in its start, so that is of no use. */
-	symbols = r == 0 ? vp_perf_map_parse(vp_buffer_text(&text)) : vp_symtab_new();
-	symbols->truncated |= r == -EFBIG;
+	if (r < 0 || !has_map)
+		text.len = 0;
+	/* An unfinished last line is still being written. */
+	while (text.len && text.data[text.len - 1] != '\n')
+		text.len--;
+	bool whole = vp_jitdump_file_read(&file->jitdump, file->perf_map, fds->jitdump, fds->memory,
+					  with_times ? loads : NULL, &text);
+	if (!has_map && !text.len && !loads->len && whole)
+		return NULL;
+	struct vp_symtab *symbols = vp_perf_map_parse(vp_buffer_text(&text));
+	symbols->truncated |= r == -EFBIG || !whole;
 	return symbols;
 }
 
@@ -106,41 +132,51 @@ static void write_binary(const struct vp_held_file *file, int input, int output)
 	}
 }
 
-static void serve(const struct vp_held_file *file, bool whole, size_t limit,
+static void serve(const struct vp_held_file *file, const struct vp_parse_options *options,
 		  const int fds[KEPT_FDS])
 {
 	vp_close_all_but(fds, KEPT_FDS);
 	struct vp_parse_report report = { 0 };
 	VP_AUTO(vp_closep) int root = open("/", O_PATH | O_CLOEXEC);
 	VP_AUTO(vp_closep) int input = open_input(file, root);
+	const struct jit_files jit = { input, vp_reopen_regular(fds[JITDUMP_FD]),
+				       vp_jitdump_file_open_memory(&file->jitdump,
+								   file->perf_map) };
+	VP_AUTO_BUFFER loads = { 0 };
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *symbols = NULL;
 	if (!drop_privilege())
 		snprintf(report.problem, sizeof(report.problem),
 			 "programs stay unnamed, since the agent cannot become user %d to parse "
 			 "them",
 			 VP_NOBODY);
-	else if (input >= 0 && is_what_ran(file, input))
-		symbols = read_symbols(file, input, root);
-	if (symbols && is_what_ran(file, input))
-		write_table(symbols, limit, fds[TABLE_FD], &report);
-	if (vp_write_all(fds[PIPE_FD], &report, sizeof(report)) == 0 && whole && report.table_size)
+	else if (file->perf_map)
+		symbols = read_jit(file, &jit, options->with_times, &loads);
+	else
+		symbols = read_program(file, input, root);
+	if (symbols)
+		write_table(symbols, options->limit, fds[TABLE_FD], &report);
+	if (report.table_size && vp_write_all(fds[TABLE_FD], loads.data, loads.len) == 0)
+		report.loads_size = loads.len;
+	if (vp_write_all(fds[PIPE_FD], &report, sizeof(report)) == 0 && options->whole &&
+	    report.table_size)
 		write_binary(file, input, fds[PIPE_FD]);
 }
 
-bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file, bool whole,
-		     size_t limit)
+bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file,
+		     const struct vp_parse_options *options)
 {
 	VP_AUTO(vp_closep) int table = memfd_create("symbols", MFD_CLOEXEC);
 	int ends[2];
 	if (table < 0 || pipe2(ends, O_CLOEXEC) < 0)
 		return false;
 	fcntl(ends[0], F_SETFL, O_NONBLOCK);
-	if (whole)
+	if (options->whole)
 		fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE);
 	pid_t child = fork();
 	if (child == 0) {
-		serve(file, whole, limit,
-		      (int[]){ file->fd, vp_file_directory(file), table, ends[1] });
+		serve(file, options,
+		      (int[]){ file->fd, vp_file_directory(file), file->jitdump.fd, table,
+			       ends[1] });
 		_exit(0);
 	}
 	close(ends[1]);

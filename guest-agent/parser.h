@@ -1,17 +1,24 @@
 /* Parses a file in a child without privilege, since any guest user can choose its bytes, and can
  * make the reading of them block.
  *
- * The child writes the encoded table into a memory file. Into a pipe it then writes a
- * vp_parse_report, and on request the file's bytes. */
+ * The child writes the encoded table into a memory file, and for a JIT its code loads. Into a pipe
+ * it then writes a vp_parse_report, and on request the file's bytes. */
 #pragma once
 
 #include "guest-agent/files.h"
 
 struct vp_parse_report {
 	uint64_t symbols, table_size; /* the size is 0 if there is no table */
+	uint64_t loads_size;
 	struct vp_digest digest;
 	uint8_t cut;
 	char problem[200]; /* for the user, or empty */
+};
+
+struct vp_parse_options {
+	bool whole;	 /* the file's bytes are wanted too */
+	bool with_times; /* the host takes code loads */
+	size_t limit;	 /* on the bytes of the table */
 };
 
 struct vp_parser {
@@ -19,9 +26,9 @@ struct vp_parser {
 	int table, pipe; /* the pipe does not block; -1 while there is no child */
 };
 
-/* Starts a child, whose table takes at most `limit` bytes. Returns false if that fails. */
-bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file, bool whole,
-		     size_t limit);
+/* Starts a child. Returns false if that fails. */
+bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file,
+		     const struct vp_parse_options *options);
 /* Returns true if the child is on a CPU or waits for one, and so is not blocked. */
 bool vp_parser_is_running(const struct vp_parser *parser);
 /* Kills the child, if there is one, without waiting for it. */

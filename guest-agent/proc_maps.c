@@ -19,8 +19,10 @@ static bool parse_line(char *line, struct vp_task_event *map, struct vp_file_ide
 	char *at = line;
 	map->start = strtoull(at, &at, 16);
 	map->len = *at == '-' ? strtoull(at + 1, &at, 16) - map->start : 0;
-	if (strnlen(at, 6) < 6 || at[3] != 'x')
+	if (strnlen(at, 6) < 6)
 		return false;
+	identity->is_code = at[3] == 'x';
+	identity->is_writable = at[2] == 'w' || at[4] == 's';
 	map->offset = strtoull(at + 5, &at, 16);
 	identity->major = (uint32_t)strtoul(at, &at, 16);
 	identity->minor = (uint32_t)strtoul(at + (*at == ':'), &at, 16);
@@ -69,9 +71,8 @@ struct search {
 static bool open_if_it_holds(struct vp_task_event *map, const struct vp_file_identity *identity,
 			     void *context)
 {
-	(void)identity;
 	struct search *search = context;
-	if (search->address - map->start < map->len)
+	if (identity->is_code && search->address - map->start < map->len)
 		search->fd = open_exactly(map->pid, map->start, map->start + map->len);
 	return map->start + map->len <= search->address;
 }
@@ -90,6 +91,13 @@ int vp_proc_open_root(uint32_t tid)
 	char path[32];
 	snprintf(path, sizeof(path), "/proc/%u/root", tid);
 	return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+int vp_proc_open_memory(uint32_t tid)
+{
+	char path[32];
+	snprintf(path, sizeof(path), "/proc/%u/mem", tid);
+	return open(path, O_RDONLY | O_CLOEXEC);
 }
 
 static bool copy_if_vdso(struct vp_task_event *map, const struct vp_file_identity *identity,

@@ -1,4 +1,4 @@
-/* A process's executable maps, and the files behind them, through /proc. */
+/* A process's maps, and the files behind them, through /proc. */
 #pragma once
 
 #include "common/sideband.h"
@@ -14,5 +14,13 @@ bool vp_proc_maps_each(uint32_t tid, vp_map_visitor *visit, void *context);
 int vp_proc_open_mapped(uint32_t tid, uint64_t start, uint64_t end);
 /* Returns an O_PATH descriptor of a thread's root directory, or -1. */
 int vp_proc_open_root(uint32_t tid);
+/* Returns a descriptor through which a thread's memory can be read, or -1. */
+int vp_proc_open_memory(uint32_t tid);
 /* Returns a descriptor of a copy of the agent's own vDSO, or -1. */
 int vp_proc_copy_vdso(void);
+
+/* Returns true if a map's name is that of a file without a path, as a memfd is. */
+static inline bool vp_map_is_deleted(const char *name)
+{
+	return name[vp_path_len_undeleted(name)];
+}

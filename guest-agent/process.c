@@ -1,5 +1,11 @@
 #include "guest-agent/process.h"
 
+static void release_map(const struct vp_process_map *map)
+{
+	vp_file_unref(map->file);
+	vp_file_unref(map->origin);
+}
+
 size_t vp_process_find_map(const struct vp_process *p, uint64_t address)
 {
 	size_t low = 0, high = vp_process_map_count(p);
@@ -32,10 +38,12 @@ void vp_process_add_map(struct vp_process *p, const struct vp_process_map *map)
 		pieces[used] = *vp_process_map_at(p, after - 1);
 		pieces[used++].start = map->end;
 	}
-	for (size_t i = 0; i < used; i++)
+	for (size_t i = 0; i < used; i++) {
 		vp_file_ref(pieces[i].file);
+		vp_file_ref(pieces[i].origin);
+	}
 	for (size_t i = first; i < after; i++)
-		vp_file_unref(vp_process_map_at(p, i)->file);
+		release_map(vp_process_map_at(p, i));
 	vp_buffer_room(&p->maps, used * sizeof(*map));
 	memmove(vp_process_map_at(p, first + used), vp_process_map_at(p, after),
 		(count - after) * sizeof(*map));
@@ -77,7 +85,7 @@ uint32_t vp_process_other_thread(const struct vp_process *p, uint32_t tid)
 void vp_process_clear(struct vp_process *p)
 {
 	for (size_t i = 0; i < vp_process_map_count(p); i++)
-		vp_file_unref(vp_process_map_at(p, i)->file);
+		release_map(vp_process_map_at(p, i));
 	vp_file_unref(p->jit);
 	p->jit = NULL;
 	vp_buffer_clear(&p->maps);

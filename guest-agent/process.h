@@ -10,6 +10,8 @@ struct vp_process_map {
 	/* If another map replaces it before this time, the agent may have read that one's file. */
 	uint64_t unsure_until;
 	struct vp_held_file *file; /* counted as a user; NULL if unknown */
+	/* Counted too: the file whose text was here, if this is anonymous and may become a copy. */
+	struct vp_held_file *origin;
 	bool anonymous;
 };
 
@@ -21,6 +23,8 @@ struct vp_process {
 	struct vp_buffer maps;	  /* in the order of their addresses, without overlaps */
 	struct vp_held_file *jit; /* counted as a user */
 	uint64_t jit_checked_at;
+	bool jit_is_in_doubt; /* its perf map may have been replaced, so its code has no file */
+	bool is_among_jits;   /* in the list of those to check */
 };
 
 /* Returns the number of maps. */

@@ -1,6 +1,7 @@
 #include "guest-agent/tasks.h"
 
 #include "common/io.h"
+#include "guest-agent/map_tracker.h"
 #include "guest-agent/proc_maps.h"
 #include "guest-agent/sysfs.h"
 #include "guest-agent/watchdog.h"
@@ -14,9 +15,10 @@
 #define COMM_SIZE 16
 #define MAX_LISTING_BYTES (8U << 20)
 #define JITS_AT_ONCE 32
+#define MOST_TURNS 8 /* that it takes to check all JITs */
 
 struct vp_tasks {
-	struct vp_files *files;
+	struct vp_map_tracker maps;
 	struct vp_buffer *out;
 	void *by_pid;
 	struct vp_buffer jit_pids; /* u32, with the one to check next in front */
@@ -60,7 +62,7 @@ static void free_process(void *p)
 struct vp_tasks *vp_tasks_new(struct vp_files *files, struct vp_buffer *out)
 {
 	struct vp_tasks *tasks = vp_alloc(sizeof(*tasks));
-	*tasks = (struct vp_tasks){ .files = files, .out = out };
+	*tasks = (struct vp_tasks){ .maps = { .files = files, .out = out }, .out = out };
 	return tasks;
 }
 
@@ -78,146 +80,58 @@ void vp_tasks_free(struct vp_tasks *tasks)
 	free(tasks);
 }
 
-static void emit_map(struct vp_tasks *tasks, uint32_t pid, const struct vp_process_map *map,
-		     uint64_t offset)
+static void watch_jit(struct vp_tasks *tasks, struct vp_process *p)
 {
-	vp_task_event_encode(&(struct vp_task_event){ .kind = VP_TASK_MAP,
-						      .time = map->time,
-						      .pid = pid,
-						      .tid = pid,
-						      .file = map->file ? map->file->number : 0,
-						      .start = map->start,
-						      .len = map->end - map->start,
-						      .offset = offset },
-			     tasks->out);
-}
-
-/* Gives all of a process's anonymous code to `file`, from `time` on. */
-static void remap_jit(struct vp_tasks *tasks, struct vp_process *p, struct vp_held_file *file,
-		      uint64_t time)
-{
-	for (size_t i = 0; i < vp_process_map_count(p); i++) {
-		struct vp_process_map *map = vp_process_map_at(p, i);
-		if (!map->anonymous)
-			continue;
-		vp_file_unref(map->file);
-		map->file = vp_file_ref(file);
-		map->time = time > map->time ? time : map->time + 1;
-		emit_map(tasks, p->pid, map, map->start);
-	}
-}
-
-static bool jit_was_replaced(struct vp_held_file *jit)
-{
-	return vp_perf_map_check(jit->perf_map, vp_file_directory(jit), &jit->fd) ==
-	       VP_PERF_MAP_REPLACED;
-}
-
-/* It is not known when, since the last check, the map was replaced. That time gets no names. */
-static void check_jit(struct vp_tasks *tasks, struct vp_process *p, bool goes_on)
-{
-	uint64_t now = vp_now();
-	if (p->jit && jit_was_replaced(p->jit)) {
-		remap_jit(tasks, p, NULL, p->jit_checked_at);
-		struct vp_held_file *old = p->jit;
-		p->jit = goes_on ? vp_file_ref(vp_files_renew_jit(tasks->files, old)) : NULL;
-		vp_file_unref(old);
-		if (p->jit && !jit_was_replaced(p->jit))
-			remap_jit(tasks, p, p->jit, vp_now());
-	}
-	p->jit_checked_at = now;
-}
-
-static void start_jit(struct vp_tasks *tasks, struct vp_process *p, uint32_t tid)
-{
-	p->jit = vp_file_ref(vp_files_add_jit(tasks->files, p->pid, tid, p->started));
-	if (!p->jit)
+	if (!p->jit || p->is_among_jits)
 		return;
-	check_jit(tasks, p, true);
-	for (size_t at = 0; at < tasks->jit_pids.len; at += sizeof(p->pid))
-		if (vp_load32(tasks->jit_pids.data + at) == p->pid)
-			return;
+	p->is_among_jits = true;
 	vp_buffer_le32(&tasks->jit_pids, p->pid);
+}
+
+static struct vp_process *jit_at(const struct vp_tasks *tasks, size_t index)
+{
+	return find(tasks, vp_load32(tasks->jit_pids.data + index * sizeof(uint32_t)));
 }
 
 void vp_tasks_check_jits(struct vp_tasks *tasks, bool all)
 {
 	size_t count = tasks->jit_pids.len / sizeof(uint32_t);
-	count = all || count < JITS_AT_ONCE ? count : JITS_AT_ONCE;
+	if (!all && count > JITS_AT_ONCE)
+		count = count / MOST_TURNS > JITS_AT_ONCE ? count / MOST_TURNS : JITS_AT_ONCE;
 	for (size_t i = 0; i < count; i++) {
-		struct vp_process *p =
-			find(tasks, vp_load32(tasks->jit_pids.data + i * sizeof(uint32_t)));
-		if (!p || !p->jit)
+		struct vp_process *p = jit_at(tasks, i);
+		/* A process that had the pid before can have left it in the list. */
+		if (!p || !p->is_among_jits)
 			continue;
-		check_jit(tasks, p, true);
-		vp_buffer_le32(&tasks->jit_pids, p->pid);
+		p->is_among_jits = false;
+		vp_map_tracker_check_jit(&tasks->maps, p);
 	}
+	for (size_t i = 0; i < count; i++)
+		if (jit_at(tasks, i))
+			watch_jit(tasks, jit_at(tasks, i));
 	vp_buffer_drop_front(&tasks->jit_pids, count * sizeof(uint32_t));
 }
 
-/* Takes back the names of maps that were replaced while their files were being looked up. */
-static void retract(struct vp_tasks *tasks, const struct vp_process *p, uint64_t start,
-		    uint64_t end, uint64_t time)
+uint64_t vp_tasks_final_until(const struct vp_tasks *tasks)
 {
-	for (size_t i = vp_process_find_map(p, start); i < vp_process_map_count(p); i++) {
-		struct vp_process_map map = *vp_process_map_at(p, i);
-		if (map.start >= end)
-			break;
-		map.file = NULL;
-		map.time++;
-		if (time < map.unsure_until)
-			emit_map(tasks, p->pid, &map, 0);
+	for (size_t i = 0; i < tasks->jit_pids.len / sizeof(uint32_t); i++) {
+		const struct vp_process *p = jit_at(tasks, i);
+		if (p && p->jit && p->jit->fd >= 0)
+			return p->jit_checked_at;
 	}
-}
-
-/* Ends a process's program, by an exec or its last exit. */
-static void end_program(struct vp_tasks *tasks, struct vp_process *p)
-{
-	check_jit(tasks, p, false);
-	vp_process_clear(p);
-}
-
-/* A JIT makes a record at every change of protection, which mostly tells nothing new. */
-static bool is_known_jit_range(const struct vp_process *p, const struct vp_process_map *map)
-{
-	size_t index = vp_process_find_map(p, map->start);
-	if (index == vp_process_map_count(p))
-		return false;
-	const struct vp_process_map *known = vp_process_map_at(p, index);
-	return known->anonymous && known->file == p->jit && known->start <= map->start &&
-	       known->end >= map->end;
+	return UINT64_MAX;
 }
 
 static bool on_map(struct vp_tasks *tasks, struct vp_process *p, const struct vp_task_event *event,
 		   const struct vp_file_identity *identity)
 {
-	struct vp_process_map map = { .start = event->start,
-				      .end = event->start + event->len,
-				      .base = event->start - event->offset,
-				      .time = event->time,
-				      .anonymous = vp_map_is_anonymous(event->name) };
-	bool looked_up = false;
-	if (map.anonymous && is_known_jit_range(p, &map))
-		return false;
-	if (map.anonymous) {
-		looked_up = !p->jit;
-		if (looked_up)
-			start_jit(tasks, p, event->tid);
-		map.file = p->jit;
-	} else {
-		const struct vp_process *parent = find(tasks, p->parent);
-		const struct vp_map_query query = { *event,
-						    *identity,
-						    { event->tid,
-						      vp_process_other_thread(p, event->tid),
-						      p->parent, parent ? parent->parent : 0 } };
-		map.file = vp_files_identify(tasks->files, &query, &looked_up);
-		if (looked_up && map.file && !vp_file_settled_by(&map.file->state, map.time))
-			map.unsure_until = vp_now();
-	}
-	retract(tasks, p, map.start, map.end, map.time);
-	vp_process_add_map(p, &map);
-	emit_map(tasks, p->pid, &map, event->offset);
+	const struct vp_process *parent = find(tasks, p->parent);
+	const struct vp_map_query query = { *event,
+					    *identity,
+					    { event->tid, vp_process_other_thread(p, event->tid),
+					      p->parent, parent ? parent->parent : 0 } };
+	bool looked_up = vp_map_tracker_add(&tasks->maps, p, &query);
+	watch_jit(tasks, p);
 	return looked_up;
 }
 
@@ -236,22 +150,12 @@ static bool on_fork(struct vp_tasks *tasks, const struct vp_task_event *event, u
 {
 	struct vp_process *child = find_or_add(tasks, event->pid);
 	const struct vp_process *parent = find(tasks, parent_pid);
-	end_program(tasks, child);
+	vp_map_tracker_end_program(&tasks->maps, child);
 	child->parent = parent_pid;
 	child->started = event->time;
 	vp_process_add_thread(child, event->tid);
-	bool has_jit = false;
-	for (size_t i = 0; parent && i < vp_process_map_count(parent); i++) {
-		struct vp_process_map map = *vp_process_map_at(parent, i);
-		map.unsure_until = 0;
-		has_jit |= map.anonymous;
-		vp_process_add_map(child, &map);
-	}
-	/* The child can put other code at its parent's addresses, and has a perf map of its own. */
-	if (has_jit) {
-		start_jit(tasks, child, event->tid);
-		remap_jit(tasks, child, child->jit, event->time + 1);
-	}
+	bool has_jit = vp_map_tracker_fork(&tasks->maps, child, parent);
+	watch_jit(tasks, child);
 	/* Newer kernels name a kernel thread as they make it, and write no record of that. */
 	if (parent_pid == KTHREADD && !(parent && vp_process_map_count(parent)))
 		emit_name(tasks, (struct vp_task_event){ .kind = VP_TASK_COMM,
@@ -272,7 +176,7 @@ bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
 	if (event->kind == VP_TASK_EXIT && p) {
 		vp_process_remove_thread(p, event->tid);
 		if (!p->threads.len) {
-			end_program(tasks, p);
+			vp_map_tracker_end_program(&tasks->maps, p);
 			tdelete(p, &tasks->by_pid, by_pid);
 			free(p);
 		}
@@ -280,8 +184,8 @@ bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
 		return false;
 	} else if (event->kind == VP_TASK_EXEC) {
 		p = find_or_add(tasks, event->pid);
-		retract(tasks, p, 0, UINT64_MAX, event->time);
-		end_program(tasks, p);
+		vp_map_tracker_retract_all(&tasks->maps, p, event->time);
+		vp_map_tracker_end_program(&tasks->maps, p);
 		p->started = event->time;
 		vp_process_add_thread(p, event->pid);
 	} else if (event->kind == VP_TASK_FORK && event->pid == event->tid) {
@@ -294,26 +198,35 @@ bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
 
 struct listing {
 	uint32_t tid;
-	bool whole;
-	struct vp_buffer maps; /* each a vp_file_identity and an encoded event */
+	bool whole, may_have_copies;
+	struct vp_buffer origins; /* vp_text_origin */
+	struct vp_buffer maps;	  /* each a vp_file_identity and an encoded event */
 };
 
-static bool list_map(struct vp_task_event *map, const struct vp_file_identity *identity, void *maps)
+static bool list_map(struct vp_task_event *map, const struct vp_file_identity *identity, void *job)
 {
-	vp_buffer_put(maps, identity, sizeof(*identity));
-	vp_task_event_encode(map, maps);
-	return ((struct vp_buffer *)maps)->len < MAX_LISTING_BYTES;
+	struct listing *listing = job;
+	if (!identity->is_code)
+		return true;
+	listing->may_have_copies |= !identity->is_writable && (vp_map_is_anonymous(map->name) ||
+							       vp_map_is_deleted(map->name));
+	vp_buffer_put(&listing->maps, identity, sizeof(*identity));
+	vp_task_event_encode(map, &listing->maps);
+	return listing->maps.len < MAX_LISTING_BYTES;
 }
 
 static void list_maps(void *job)
 {
 	struct listing *listing = job;
-	listing->whole = vp_proc_maps_each(listing->tid, list_map, &listing->maps);
+	listing->whole = vp_proc_maps_each(listing->tid, list_map, listing);
+	if (listing->may_have_copies)
+		vp_text_origins_find(listing->tid, &listing->origins);
 }
 
 static void clear_listing(void *job)
 {
 	vp_buffer_clear(&((struct listing *)job)->maps);
+	vp_buffer_clear(&((struct listing *)job)->origins);
 }
 
 static bool has_memory(uint32_t tid)
@@ -378,9 +291,12 @@ void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid)
 
 	struct vp_buffer threads = p->threads;
 	p->threads = (struct vp_buffer){ 0 };
-	end_program(tasks, p);
+	vp_map_tracker_end_program(&tasks->maps, p);
 	p->threads = threads;
 	p->scanned_at = event.time;
+	for (size_t at = 0; at < listing.origins.len; at += sizeof(struct vp_text_origin))
+		vp_map_tracker_add_origin(&tasks->maps, p, (void *)(listing.origins.data + at),
+					  event.time);
 	for (struct vp_cursor c = vp_buffer_cursor(&listing.maps); c.left;) {
 		struct vp_file_identity identity;
 		struct vp_task_event map;

@@ -21,5 +21,7 @@ const struct vp_process *vp_tasks_find(const struct vp_tasks *tasks, uint32_t pi
 void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid);
 /* Looks for perf maps that have been replaced: at some of them in turn, or at `all`. */
 void vp_tasks_check_jits(struct vp_tasks *tasks, bool all);
+/* Returns the time from which a later check of a perf map may yet take names back. */
+uint64_t vp_tasks_final_until(const struct vp_tasks *tasks);
 /* Forgets every process, after records were dropped. */
 void vp_tasks_reset(struct vp_tasks *tasks);

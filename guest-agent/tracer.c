@@ -353,6 +353,8 @@ void vp_tracer_probe(struct vp_tracer *t)
 uint64_t vp_tracer_sent_until(const struct vp_tracer *t, uint64_t now)
 {
 	uint64_t oldest = vp_stacks_oldest_unsent(t ? t->stacks : NULL);
+	uint64_t final = t && t->tasks ? vp_tasks_final_until(t->tasks) : now;
+	oldest = oldest < final ? oldest : final;
 	return oldest < now ? oldest : now;
 }
 

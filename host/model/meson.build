@@ -1,6 +1,7 @@
 host_sources += files(
   'boot.c',
   'clock.c',
+  'code_loads.c',
   'dso.c',
   'guest.c',
   'id.c',

@@ -1,6 +1,7 @@
 #include "host/model/symbols.h"
 
 #include "host/model/id.h"
+#include "host/model/maps.h"
 
 struct vp_symbol_pool {
 	GHashTable *by_digest; /* holds the references */
@@ -26,12 +27,19 @@ void vp_symbols_unref(struct vp_symbols *symbols)
 	if (!symbols || --symbols->refs)
 		return;
 	vp_symtab_free(symbols->table);
+	if (symbols->loads)
+		vp_maps_free(symbols->loads);
 	g_free(symbols);
 }
 
 size_t vp_symtab_bytes(const struct vp_symtab *table)
 {
 	return table ? sizeof(*table) + table->symbols.len + table->names.len : 0;
+}
+
+size_t vp_symbols_bytes(const struct vp_symbols *symbols)
+{
+	return vp_symtab_bytes(symbols->table) + symbols->maps_held * sizeof(struct vp_map);
 }
 
 static guint hash_digest(const void *digest)

@@ -9,6 +9,8 @@ struct vp_symbols {
 	uint64_t id;
 	struct vp_symtab *table;
 	struct vp_digest digest; /* of its encoded form; zero if it did not come from an agent */
+	struct vp_maps *loads;	 /* of a JIT that gave times, or NULL; see code_loads.h */
+	size_t maps_held;
 	bool debug_file_was_sought;
 	unsigned refs;
 };
@@ -21,6 +23,9 @@ void vp_symbols_unref(struct vp_symbols *symbols);
 
 /* Returns the memory that a table takes. `table` may be NULL. */
 size_t vp_symtab_bytes(const struct vp_symtab *table);
+
+/* Does the same for a table with all that goes with it. */
+size_t vp_symbols_bytes(const struct vp_symbols *symbols);
 
 /* The tables that agents have sent. A guest can claim any build-id, so a table passes to another
  * guest only by its digest, which that guest's own agent has to confirm. */

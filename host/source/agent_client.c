@@ -104,13 +104,18 @@ static int on_welcome(struct vp_agent_client *c, struct vp_cursor payload,
 	return 0;
 }
 
+static bool is_piece_of_file(uint16_t type)
+{
+	return type == VP_MSG_SYMBOLS || type == VP_MSG_CODE_LOADS || type == VP_MSG_BINARY;
+}
+
 static void note_message(struct session *s, uint16_t type, struct vp_cursor payload)
 {
 	s->started |= type == VP_MSG_STARTED && s->start_sent;
 	s->stopped |= type == VP_MSG_STOPPED;
 	if (type == VP_MSG_KALLSYMS)
 		s->kallsyms_bytes += payload.left;
-	if (type == VP_MSG_SYMBOLS || type == VP_MSG_BINARY)
+	if (is_piece_of_file(type))
 		s->file_bytes += payload.left;
 	if (type == VP_MSG_PROGRESS)
 		vp_start_progress_decode(&payload, &s->progress);
@@ -140,7 +145,8 @@ static int on_frame(struct vp_agent_client *c, const struct vp_frame *frame,
 		vp_clock_probe_on_pong(&s->clock, payload);
 	else if (frame->type == VP_MSG_PTP)
 		vp_clock_probe_on_ptp(&s->clock, payload);
-	else if (frame->type >= VP_MSG_SYMBOLS && frame->type <= VP_MSG_FETCHED && !s->fetches_open)
+	else if ((is_piece_of_file(frame->type) || frame->type == VP_MSG_FETCHED) &&
+		 !s->fetches_open)
 		return vp_fail(failure, VP_DISCARD, "it sent a file that was not asked for");
 	else
 		vp_capture_put_frame(context->capture, context->number, frame);

@@ -54,6 +54,7 @@ static enum kind kind_of(uint16_t type)
 	case VP_MSG_KERNEL:
 		return KERNEL;
 	case VP_MSG_SYMBOLS:
+	case VP_MSG_CODE_LOADS:
 		return SYMBOLS;
 	case VP_MSG_BINARY:
 		return BINARIES;

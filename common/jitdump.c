@@ -1,0 +1,371 @@
+/* A load holds until another covers it, so a record that is missed leaves an old name on new code.
+ * Wherever the reading ends before the log does, all names therefore end with it.
+ *
+ * Most JITs write through stdio, which holds the last few records back for any length of time. Such
+ * a file ends inside a record. After that record's time, code keeps its name only if it is still in
+ * the process's memory. Once that is gone, it does if the JIT was never seen to reuse an address.
+ */
+#include "common/jitdump.h"
+
+#include "common/cleanup.h"
+#include "common/io.h"
+#include "common/sideband.h"
+#include "common/symtab.h"
+#include "common/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#define MAGIC 0x4a695444
+#define LAST_VERSION 2 /* of the specification; perf and most JITs say 1 */
+#define FLAG_ARCH_TIMESTAMP 1
+#define HEADER_SIZE 40
+#define PREFIX_SIZE 16
+#define LOAD_SIZE 56 /* up to its name */
+#define MOVE_SIZE 64
+#define WINDOW_SIZE (64U << 10)
+#define LONGEST_NAME (16U << 10)
+#define MAX_RECORDS 50000000
+#define MAX_ENTRIES (8UL * VP_MAX_CODE_LOADS)
+#define MAX_ENCODED_BYTES (VP_SYMTAB_MAX_BYTES / 2)
+/* Code is told from other code by this many bytes, of which a JIT may have patched a few. */
+#define COMPARED_BYTES 1024
+#define PATCHED_SHARE 16
+
+enum record_kind {
+	CODE_LOAD,
+	CODE_MOVE,
+};
+
+enum ending {
+	ENDS_WHOLE,
+	ENDS_INSIDE_RECORD,
+	ENDS_DAMAGED,
+	ENDS_AT_LIMIT,
+};
+
+struct entry {
+	uint64_t time, start, size;
+	uint64_t index;	     /* the JIT's number for the function */
+	uint64_t moved_from; /* 0 in a load */
+	uint64_t code_at;    /* in the file */
+	uint32_t name;	     /* in `names`, which begins with an empty one */
+	uint32_t order;
+};
+
+struct reader {
+	const struct vp_jitdump_input *input;
+	uint64_t file_size, window_at;
+	struct vp_buffer window, entries, names;
+	bool is_counter, is_timed;
+	uint64_t last_time;
+};
+
+static void clear_reader(struct reader *r)
+{
+	vp_buffer_clear(&r->window);
+	vp_buffer_clear(&r->entries);
+	vp_buffer_clear(&r->names);
+}
+
+static struct entry *entries_of(const struct reader *r, size_t *count)
+{
+	*count = r->entries.len / sizeof(struct entry);
+	return (struct entry *)(void *)r->entries.data;
+}
+
+/* Gives fewer than `len` bytes where the file ends. They are valid until the next call. */
+static struct vp_cursor bytes_at(struct reader *r, uint64_t offset, size_t len)
+{
+	uint64_t left = offset < r->file_size ? r->file_size - offset : 0;
+	len = len < left ? len : (size_t)left;
+	if (len && (offset < r->window_at || offset + len > r->window_at + r->window.len)) {
+		size_t wanted = left < WINDOW_SIZE ? (size_t)left : WINDOW_SIZE;
+		r->window.len = 0;
+		r->window_at = offset;
+		if (vp_pread_all(r->input->fd, vp_buffer_room(&r->window, wanted), wanted, offset) <
+		    0)
+			len = 0;
+		else
+			r->window.len = wanted;
+	}
+	return vp_cursor_over(len ? r->window.data + (offset - r->window_at) : NULL, len);
+}
+
+/* Returns the offset of the first record, or 0 if this is not the process's jitdump. */
+static uint64_t read_header(struct reader *r)
+{
+	struct vp_cursor c = bytes_at(r, 0, HEADER_SIZE);
+	uint32_t magic = vp_cursor_le32(&c), version = vp_cursor_le32(&c),
+		 size = vp_cursor_le32(&c);
+	vp_cursor_le64(&c); /* the machine, and padding */
+	uint32_t pid = vp_cursor_le32(&c);
+	vp_cursor_le64(&c); /* a timestamp, which JITs take from various clocks */
+	uint64_t flags = vp_cursor_le64(&c);
+	r->is_counter = flags & FLAG_ARCH_TIMESTAMP;
+	r->is_timed &= flags <= FLAG_ARCH_TIMESTAMP;
+	return !c.overrun && magic == MAGIC && version <= LAST_VERSION && size >= HEADER_SIZE &&
+			       pid == r->input->pid
+		       ? size
+		       : 0;
+}
+
+static uint64_t time_of(struct reader *r, uint64_t timestamp)
+{
+	uint64_t time =
+		r->is_timed ? r->input->to_time(r->input->context, timestamp, r->is_counter) : 0;
+	r->is_timed = time;
+	r->last_time = time > r->last_time ? time : r->last_time;
+	return time;
+}
+
+static uint32_t add_name(struct reader *r, const char *name, uint64_t start)
+{
+	if (!name[0])
+		return 0;
+	size_t at = r->names.len;
+	char *copy = (char *)vp_buffer_room(&r->names, VP_SYMBOL_NAME_MAX);
+	size_t len = vp_text_shorten(copy, VP_SYMBOL_NAME_MAX - 1, name, strlen(name), start);
+	vp_text_defuse(copy, len);
+	copy[len] = '\0';
+	r->names.len += len + 1;
+	return (uint32_t)at;
+}
+
+/* `c` is at the record's timestamp. A load whose name is missing still ends the names under it. */
+static void add_entry(struct reader *r, enum record_kind kind, struct vp_cursor c, uint64_t at)
+{
+	uint64_t timestamp = vp_cursor_le64(&c);
+	uint32_t pid = vp_cursor_le32(&c);
+	vp_cursor_bytes(&c, sizeof(uint32_t) +
+				    sizeof(uint64_t)); /* the thread, and the address again */
+	struct entry e = { .order = (uint32_t)(r->entries.len / sizeof(e)) };
+	if (kind == CODE_MOVE)
+		e.moved_from = vp_cursor_le64(&c);
+	e.start = vp_cursor_le64(&c);
+	e.size = vp_cursor_le64(&c);
+	e.index = vp_cursor_le64(&c);
+	/* A forked child may go on writing into its parent's file. */
+	if (c.overrun || (pid && pid != r->input->pid) || e.start + e.size <= e.start)
+		return;
+	e.time = time_of(r, timestamp);
+	if (kind == CODE_LOAD) {
+		const char *name = vp_cursor_string(&c);
+		e.name = add_name(r, name, e.start);
+		e.code_at = at + LOAD_SIZE + strlen(name) + 1;
+	}
+	vp_buffer_put(&r->entries, &e, sizeof(e));
+}
+
+static enum ending read_records(struct reader *r, uint64_t at)
+{
+	for (unsigned count = 0; at < r->file_size; count++) {
+		if (count == MAX_RECORDS || r->entries.len / sizeof(struct entry) == MAX_ENTRIES ||
+		    r->names.len > VP_SYMTAB_MAX_BYTES)
+			return ENDS_AT_LIMIT;
+		struct vp_cursor c = bytes_at(r, at, PREFIX_SIZE);
+		uint32_t kind = vp_cursor_le32(&c), size = vp_cursor_le32(&c);
+		if (c.overrun)
+			return ENDS_INSIDE_RECORD;
+		/* A JIT that writes through a map makes the file longer in advance. */
+		if (!kind && !size)
+			return ENDS_WHOLE;
+		if (size < (kind == CODE_LOAD	? LOAD_SIZE
+			    : kind == CODE_MOVE ? MOVE_SIZE
+						: PREFIX_SIZE))
+			return ENDS_DAMAGED;
+		if (kind <= CODE_MOVE) {
+			c = bytes_at(r, at, size < LONGEST_NAME ? size : LONGEST_NAME);
+			vp_cursor_le64(&c);
+			add_entry(r, kind, c, at);
+		}
+		at += size;
+	}
+	return at == r->file_size ? ENDS_WHOLE : ENDS_INSIDE_RECORD;
+}
+
+static int compare(uint64_t left, uint64_t right, const struct entry *a, const struct entry *b)
+{
+	return left != right ? (left > right) - (left < right)
+			     : (a->order > b->order) - (a->order < b->order);
+}
+
+static int by_index(const void *a, const void *b)
+{
+	return compare(((const struct entry *)a)->index, ((const struct entry *)b)->index, a, b);
+}
+
+static int by_start(const void *a, const void *b)
+{
+	return compare(((const struct entry *)a)->start, ((const struct entry *)b)->start, a, b);
+}
+
+static int by_time(const void *a, const void *b)
+{
+	return compare(((const struct entry *)a)->time, ((const struct entry *)b)->time, a, b);
+}
+
+/* A move names its function by the index, and must start where that function last lay. */
+static void name_moves(struct entry *entries, size_t count)
+{
+	qsort(entries, count, sizeof(*entries), by_index);
+	for (struct entry *e = entries + 1; e < entries + count; e++) {
+		if (e->moved_from && e[-1].index == e->index && e[-1].start == e->moved_from) {
+			e->name = e[-1].name;
+			e->code_at = e[-1].code_at;
+		}
+	}
+}
+
+static bool reuses_addresses(struct entry *entries, size_t count)
+{
+	qsort(entries, count, sizeof(*entries), by_start);
+	for (size_t i = 1; i < count; i++)
+		if (entries[i].start - entries[i - 1].start < entries[i - 1].size)
+			return true;
+	return false;
+}
+
+/* Of the last record, the file may hold too little code to tell, but that one is the newest. */
+static bool is_in_memory(struct reader *r, const struct entry *e)
+{
+	uint8_t running[COMPARED_BYTES];
+	struct vp_cursor logged = bytes_at(
+		r, e->code_at, e->size < sizeof(running) ? (size_t)e->size : sizeof(running));
+	if (vp_pread_all(r->input->memory, running, logged.left, e->start) < 0)
+		return false;
+	size_t patched = 0;
+	for (size_t i = 0; i < logged.left; i++)
+		patched += running[i] != logged.at[i];
+	return patched <= logged.left / PATCHED_SHARE;
+}
+
+static const char *name_of(const struct reader *r, const struct entry *e)
+{
+	return (const char *)r->names.data + e->name;
+}
+
+static void put_load(uint64_t time, uint64_t start, uint64_t size, const char *name,
+		     struct vp_buffer *loads)
+{
+	vp_code_load_encode(&(struct vp_code_load){ time, start, size, name }, loads);
+}
+
+/* Returns the first of the newest entries that fit the limits even if each is sent three times: a
+ * move also ends the name at its old place, and code may be confirmed in memory. */
+static const struct entry *first_to_send(const struct reader *r, const struct entry *entries,
+					 size_t count)
+{
+	size_t first = count, loads = 1, bytes = 0;
+	for (; first; first--) {
+		loads += entries[first - 1].moved_from ? 3U : 2U;
+		bytes += 3 * (3 * (size_t)VP_VARINT_MAX + 1) +
+			 2 * strlen(name_of(r, &entries[first - 1]));
+		if (loads > VP_MAX_CODE_LOADS || bytes > MAX_ENCODED_BYTES)
+			break;
+	}
+	return entries + first;
+}
+
+static bool put_loads(struct reader *r, enum ending ending, struct vp_buffer *loads)
+{
+	size_t count;
+	struct entry *entries = entries_of(r, &count);
+	bool can_check = ending == ENDS_INSIDE_RECORD && r->input->memory >= 0;
+	bool names_end = ending == ENDS_INSIDE_RECORD
+				 ? can_check || reuses_addresses(entries, count)
+				 : ending != ENDS_WHOLE;
+	qsort(entries, count, sizeof(*entries), by_time);
+	const struct entry *first = first_to_send(r, entries, count);
+	for (const struct entry *e = first; e < entries + count; e++) {
+		if (e->moved_from)
+			put_load(e->time, e->moved_from, e->size, "", loads);
+		put_load(e->time, e->start, e->size, name_of(r, e), loads);
+	}
+	if (names_end)
+		put_load(r->last_time, 0, UINT64_MAX, "", loads);
+	for (const struct entry *e = first; can_check && e < entries + count; e++)
+		if (e->name && is_in_memory(r, e))
+			put_load(r->last_time, e->start, e->size, name_of(r, e), loads);
+	return first == entries;
+}
+
+/* A line without a name still contests the others at its addresses. */
+static void put_lines(const struct reader *r, struct vp_buffer *untimed)
+{
+	size_t count;
+	const struct entry *entries = entries_of(r, &count);
+	for (const struct entry *e = entries; e < entries + count; e++) {
+		const size_t room = VP_SYMBOL_NAME_MAX + 64;
+		untimed->len += (size_t)snprintf((char *)vp_buffer_room(untimed, room), room,
+						 "%" PRIx64 " %" PRIx64 " %s\n", e->start, e->size,
+						 name_of(r, e));
+	}
+}
+
+static size_t bytes_of_names(const struct reader *r)
+{
+	size_t count, bytes = 0;
+	const struct entry *entries = entries_of(r, &count);
+	for (size_t i = 0; i < count && bytes <= VP_SYMTAB_MAX_BYTES; i++)
+		bytes += strlen(name_of(r, &entries[i]));
+	return bytes;
+}
+
+bool vp_jitdump_read(const struct vp_jitdump_input *input, struct vp_buffer *loads,
+		     struct vp_buffer *untimed)
+{
+	struct stat st;
+	if (fstat(input->fd, &st) < 0)
+		return true;
+	VP_AUTO(clear_reader)
+	struct reader r = { .input = input,
+			    .file_size = (uint64_t)st.st_size,
+			    .is_timed = input->to_time };
+	vp_buffer_u8(&r.names, 0);
+	uint64_t first = read_header(&r);
+	enum ending ending = first ? read_records(&r, first) : ENDS_DAMAGED;
+	size_t count;
+	struct entry *entries = entries_of(&r, &count);
+	if (!count)
+		return true;
+	name_moves(entries, count);
+	if (r.is_timed)
+		return put_loads(&r, ending, loads) && ending != ENDS_AT_LIMIT;
+	/* Without times, what was not read could contest any name. */
+	bool fits = ending != ENDS_AT_LIMIT && bytes_of_names(&r) <= VP_SYMTAB_MAX_BYTES;
+	if (fits && ending != ENDS_DAMAGED)
+		put_lines(&r, untimed);
+	return fits;
+}
+
+bool vp_jitdump_is_named_for(const char *path, uint32_t pid)
+{
+	static const char prefix[] = "/jit-", suffix[] = ".dump";
+	const char *name = strrchr(path, '/');
+	if (!name || strncmp(name, prefix, strlen(prefix)) != 0)
+		return false;
+	char *end;
+	unsigned long number = strtoul(name + strlen(prefix), &end, 10);
+	return number && (!pid || number == pid) && !strncmp(end, suffix, strlen(suffix)) &&
+	       end + strlen(suffix) == path + vp_path_len_undeleted(path);
+}
+
+void vp_code_load_encode(const struct vp_code_load *m, struct vp_buffer *out)
+{
+	vp_buffer_varint(out, m->time);
+	vp_buffer_varint(out, m->start);
+	vp_buffer_varint(out, m->size);
+	vp_buffer_string(out, m->name);
+}
+
+bool vp_code_load_decode(struct vp_cursor *c, struct vp_code_load *m)
+{
+	m->time = vp_cursor_varint(c);
+	m->start = vp_cursor_varint(c);
+	m->size = vp_cursor_varint(c);
+	m->name = vp_cursor_string(c);
+	return !c->overrun;
+}
