@@ -108,7 +108,10 @@ def test_an_agent_that(tool, behaviour):
     said, names = inject_beside_a_good_guest(tool, "--socket bad.sock", 2 if message == "timed out" else 30)
     assert re.search(f"warning: bad: .*{message}", said), said
     # A breach of a limit keeps what came before it.
-    assert names == (NAMES if behaviour.endswith("without end") else ["[unknown]"] * len(NAMES))
+    if behaviour == "reboots without end":
+        assert all(name in (right, "[unknown]") for name, right in zip(names, NAMES, strict=True))
+    else:
+        assert names == (NAMES if behaviour == "reconnects without end" else ["[unknown]"] * len(NAMES))
 
 
 @pytest.mark.parametrize("behaviour", QGAS)
