@@ -6,7 +6,8 @@ Name:           virt-perf
 Version:        0.1.0
 Release:        1%{?dist}
 Summary:        Makes perf name the code that runs inside KVM guests
-License:        MIT
+# The second is libiberty's. A static agent adds more; see docs/licences.md.
+License:        MIT AND LGPL-2.0-or-later
 Source0:        %{name}-%{version}.tar.xz
 
 BuildRequires:  binutils-devel gcc meson scdoc
@@ -20,6 +21,7 @@ Records a KVM host, and adds its guests' symbols to the profile.
 
 %package agent
 Summary:        Guest agent of virt-perf
+License:        MIT
 
 %description agent
 Serves a guest's symbols and tasks to virt-perf on the host. udev starts it
@@ -37,14 +39,14 @@ meson compile -C build
 meson install -C build --destdir %{buildroot}
 
 %files
-%license LICENSE
+%license LICENSE docs/licences.md
 %{_bindir}/virt-perf
 %{_libexecdir}/virt-perf/
 %{_datadir}/bash-completion/completions/virt-perf
 %{_mandir}/man1/virt-perf*.1*
 
 %files agent
-%license LICENSE
+%license LICENSE docs/licences.md
 %{_bindir}/virt-perf-agent
 %{_prefix}/lib/systemd/system/virt-perf-agent.service
 %{_prefix}/lib/udev/rules.d/60-virt-perf-agent.rules
