@@ -112,8 +112,9 @@ bool vp_file_is_unchanged(const struct vp_file_state *before, const struct vp_fi
 {
 	if (before->size != now->size)
 		return false;
+	/* A build-id does not cover the names, so two builds can share one. */
 	if (had->id.len || has->id.len)
-		return vp_buildid_equal(&had->id, &has->id);
+		return vp_buildid_equal(&had->id, &has->id) && before->mtime == now->mtime;
 	/* Where the checksum leaves a part out, the times decide. Unlinking changes the ctime. */
 	return had->checksum == has->checksum &&
 	       (now->size <= 2 * CHECKED_SPAN ||
