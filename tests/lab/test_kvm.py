@@ -134,7 +134,8 @@ def test_a_pipeline_and_a_capture_beside_perf_on_plain_qemu(host):
     piped = host.run(
         f"{perf} -o - -- {busy} | virt-perf inject --timeout 90 --socket plain.sock -i - -o - | perf report -i - --stdio"
     )
-    assert re.search(r"plain/\[guest\] .*_piped", piped)
+    assert re.search(r"plain/load .*_piped", piped), piped
+    assert re.search(r"plain/beta .*spin_beta", piped), piped
     host.run(f"""virt-perf capture --timeout 90 --socket plain.sock -o capture 2>capture.log & capture=$!
         until grep -q capturing capture.log; do sleep 0.2; done
         {perf} -o own.data -- {busy}; kill $capture; wait $capture
