@@ -12,6 +12,7 @@ struct vp_guest_decoder {
 	struct vp_guest *guest;
 	struct vp_dso_handle handle; /* of the last file that was reported */
 	bool is_rejected;
+	GHashTable *index_of_id; /* KVM's id of a vCPU to its index + 1; may be empty */
 
 	/* Of the present connection. */
 	struct vp_boot *boot;	   /* NULL if there is none */
@@ -30,6 +31,7 @@ struct vp_guest_decoder *vp_guest_decoder_new(const struct vp_capture_context *c
 	struct vp_guest_decoder *d = g_new0(struct vp_guest_decoder, 1);
 	d->context = context;
 	d->guest = guest;
+	d->index_of_id = g_hash_table_new(NULL, NULL);
 	d->stack_periods = g_array_new(FALSE, FALSE, sizeof(struct vp_stack_period));
 	return d;
 }
@@ -49,6 +51,7 @@ void vp_guest_decoder_free(struct vp_guest_decoder *d)
 {
 	forget_connection(d);
 	g_array_unref(d->stack_periods);
+	g_hash_table_unref(d->index_of_id);
 	g_free(d);
 }
 
@@ -64,6 +67,16 @@ void vp_guest_decoder_begin(struct vp_guest_decoder *d, uint32_t number)
 	const struct vp_boot *boot = vp_guest_last_boot(d->guest);
 	if (!d->is_rejected && (!boot || !vp_kernel_core(vp_boot_kernel(boot))))
 		vp_guest_clear_problem(d->guest);
+}
+
+void vp_guest_decoder_set_vcpu_ids(struct vp_guest_decoder *d, struct vp_cursor ids)
+{
+	/* The indexes are those of the guest's first VM record, and so of its first ids. */
+	if (g_hash_table_size(d->index_of_id))
+		return;
+	for (uint32_t index = 0; index < VP_MAX_CPUS && ids.left >= sizeof(uint32_t); index++)
+		g_hash_table_insert(d->index_of_id, GUINT_TO_POINTER(vp_cursor_le32(&ids)),
+				    GUINT_TO_POINTER(index + 1));
 }
 
 void vp_guest_decoder_reject(struct vp_guest_decoder *d, const char *why)
@@ -226,6 +239,12 @@ static void index_by_apic_id(GArray *cpus, const GArray *vcpu_tids)
 		sorted[i].firmware_index = g_array_index(indexes, uint32_t, i);
 }
 
+static uint32_t index_of_id(const struct vp_guest_decoder *d, uint32_t id)
+{
+	void *found = g_hash_table_lookup(d->index_of_id, GUINT_TO_POINTER(id));
+	return found ? GPOINTER_TO_UINT(found) - 1 : VP_CPU_ID_UNKNOWN;
+}
+
 static bool apply_cpus(struct vp_guest_decoder *d, struct vp_cursor c)
 {
 	g_autoptr(GArray) cpus = g_array_new(FALSE, FALSE, sizeof(struct vp_cpu_report));
@@ -233,6 +252,8 @@ static bool apply_cpus(struct vp_guest_decoder *d, struct vp_cursor c)
 	for (struct vp_cpu_report cpu; c.left && cpus->len < VP_MAX_CPUS;) {
 		if (!vp_cpu_report_decode(&c, &cpu))
 			return false;
+		if (g_hash_table_size(d->index_of_id))
+			cpu.firmware_index = index_of_id(d, cpu.apic_id);
 		has_indexes |= cpu.firmware_index != VP_CPU_ID_UNKNOWN;
 		g_array_append_val(cpus, cpu);
 	}

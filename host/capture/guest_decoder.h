@@ -22,6 +22,8 @@ void vp_guest_decoder_free(struct vp_guest_decoder *d);
 struct vp_guest *vp_guest_decoder_guest(const struct vp_guest_decoder *d);
 /* Notes the number that the guest has in the capture that begins. */
 void vp_guest_decoder_begin(struct vp_guest_decoder *d, uint32_t number);
+/* Takes KVM's ids of the vCPUs, which then decide which of them each CPU of the guest is. */
+void vp_guest_decoder_set_vcpu_ids(struct vp_guest_decoder *d, struct vp_cursor ids);
 /* Takes a message of the agent. A malformed one rejects the guest. */
 void vp_guest_decoder_feed(struct vp_guest_decoder *d, uint16_t type, struct vp_cursor payload);
 /* Takes a pair of the guest's clock, whose host time is already on the recording's. */

@@ -1,6 +1,7 @@
 """Where the right name is not sure, stock perf shows none, and the summary says why."""
 
 import random
+import struct
 import subprocess
 from pathlib import Path
 
@@ -152,6 +153,10 @@ def test_the_idle_task_keeps_its_vms_name_as_more_vcpus_appear(tool, perf, layou
 NUMBERINGS = {
     "by firmware": ([p.cpus((0, 0, -1), (1, 3, -1), (2, 2, -1))], ["on_0", "on_2", "on_1"]),
     "by APIC id": ([p.cpus((0, -1, 0), (1, -1, 6), (2, -1, 4))], ["on_0", "on_2", "on_1"]),
+    "by KVM's ids, whatever the firmware says": (
+        [(p.VCPU_IDS, struct.pack("<4I", 0, 1, 4, 6)), p.cpus((0, 0, 0), (1, 2, 6), (2, 3, 4))],
+        ["on_0", "on_2", "on_1"],
+    ),
     "not at all": ([], ["on_0", UNKNOWN, UNKNOWN]),
 }
 
