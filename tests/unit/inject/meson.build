@@ -1,2 +1,5 @@
 units = [
+  'feed',
+  'inject',
+  'threads',
 ]
