@@ -20,6 +20,7 @@ common_sources = files(
   'sideband.c',
   'symtab.c',
   'text.c',
+  'tsc.c',
 )
 # libelf.a has a crc32 of its own, which clashes with zlib's unless zlib comes first.
 common_libraries = ['zlib', 'libelf', 'libzstd', 'liblzma', 'libmd']

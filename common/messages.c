@@ -175,6 +175,23 @@ bool vp_ptp_reading_decode(struct vp_cursor *c, struct vp_ptp_reading *m)
 	return !c->overrun;
 }
 
+void vp_tsc_reading_encode(const struct vp_tsc_reading *m, struct vp_buffer *out)
+{
+	vp_buffer_le64(out, m->pair.time);
+	vp_buffer_le64(out, m->pair.ticks);
+	vp_buffer_le64(out, m->pair.error);
+	vp_buffer_le32(out, m->apic_id);
+}
+
+bool vp_tsc_reading_decode(struct vp_cursor *c, struct vp_tsc_reading *m)
+{
+	m->pair.time = vp_cursor_le64(c);
+	m->pair.ticks = vp_cursor_le64(c);
+	m->pair.error = vp_cursor_le64(c);
+	m->apic_id = vp_cursor_le32(c);
+	return !c->overrun;
+}
+
 void vp_heartbeat_encode(const struct vp_heartbeat *m, struct vp_buffer *out)
 {
 	vp_buffer_le64(out, m->time);

@@ -10,6 +10,7 @@
 #include "common/buildid.h"
 #include "common/digest.h"
 #include "common/protocol.h"
+#include "common/tsc.h"
 
 struct vp_start {
 	uint32_t flags; /* vp_start_flags */
@@ -42,6 +43,11 @@ struct vp_pong {
 
 struct vp_ptp_reading {
 	uint64_t guest_time, host_real_time, error;
+};
+
+struct vp_tsc_reading {
+	struct vp_tsc_pair pair;
+	uint32_t apic_id; /* of the CPU on which it was read */
 };
 
 struct vp_heartbeat {
@@ -180,6 +186,10 @@ bool vp_pong_decode(struct vp_cursor *c, struct vp_pong *m);
 /* PTP pairs the guest's clock with the host's. */
 void vp_ptp_reading_encode(const struct vp_ptp_reading *m, struct vp_buffer *out);
 bool vp_ptp_reading_decode(struct vp_cursor *c, struct vp_ptp_reading *m);
+
+/* TSC pairs the guest's clock with the TSC of one of its CPUs. */
+void vp_tsc_reading_encode(const struct vp_tsc_reading *m, struct vp_buffer *out);
+bool vp_tsc_reading_decode(struct vp_cursor *c, struct vp_tsc_reading *m);
 
 /* HEARTBEAT says up to when all has been sent. */
 void vp_heartbeat_encode(const struct vp_heartbeat *m, struct vp_buffer *out);

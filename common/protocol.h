@@ -3,8 +3,10 @@
 
 #define VP_PROTOCOL_VERSION 1
 #define VP_CHANNEL_NAME "org.virt-perf.agent.0"
-#define VP_REQUEST_MAX 256	   /* payload bytes from host to agent */
-#define VP_CHUNK_SIZE (512U << 10) /* of the messages that carry a piece of something larger */
+#define VP_VSOCK_PORT 910
+#define VP_VSOCK_LAST_PRIVILEGED 1023 /* only root can bind a port up to this one */
+#define VP_REQUEST_MAX 256	      /* payload bytes from host to agent */
+#define VP_CHUNK_SIZE (512U << 10)    /* of the messages that carry a piece of something larger */
 
 enum vp_message {
 	/* Host to agent. */
@@ -36,6 +38,7 @@ enum vp_message {
 	VP_MSG_RELEASED,
 	VP_MSG_STACK_PERIOD,
 	VP_MSG_PROGRESS,
+	VP_MSG_TSC = 0x118,
 	VP_MSG_CODE_LOADS = 0x11a,
 	VP_MSG_AGENT_END,
 };

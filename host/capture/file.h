@@ -22,7 +22,8 @@ enum vp_capture_record {
 enum vp_clock_source {
 	VP_CLOCK_ROUND_TRIPS,
 	VP_CLOCK_PTP,
-	VP_CLOCK_UPTIME
+	VP_CLOCK_UPTIME,
+	VP_CLOCK_TSC,
 };
 
 /* In the order of a HOST_CLOCKS record. */

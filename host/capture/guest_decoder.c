@@ -544,7 +544,8 @@ static void date_boot(struct vp_guest_decoder *d)
 
 void vp_guest_decoder_add_clock(struct vp_guest_decoder *d, const struct vp_clock_record *pair)
 {
-	static const char *const sources[] = { "round trips", "ptp_kvm", "/proc/uptime" };
+	static const char *const sources[] = { "round trips", "ptp_kvm", "/proc/uptime",
+					       "TSC offset" };
 	if (!d->boot)
 		return;
 	struct vp_clock *clock = vp_boot_clock(d->boot);

@@ -175,7 +175,8 @@ static void check_sources(struct examination *e)
 		    answers		  ? VP_OK
 		    : qga == VP_AVAILABLE ? VP_WARNING
 					  : VP_FAILURE,
-		    "In the guest: sudo systemctl start virt-perf-agent",
+		    e->context.vm->vsock ? NULL
+					 : "In the guest: sudo systemctl start virt-perf-agent",
 		    answers ? "it answers" : failure.error.message);
 		if (answers || qga != VP_AVAILABLE)
 			return;

@@ -3,6 +3,8 @@
 #include "host/doctor/checks.h"
 #include "host/perfdata/reader.h"
 #include "host/source/deploy.h"
+#include "host/source/tsc_clock.h"
+#include "host/vm/kvm.h"
 
 #include <stdlib.h>
 
@@ -35,6 +37,29 @@ static bool check_perf(json_object *findings)
 	return true;
 }
 
+static void check_clock(json_object *findings)
+{
+	g_autofree char *clock = setting(CLOCKSOURCE);
+	bool has_ptp = !strcmp(clock, "tsc") || !strcmp(clock, "arch_sys_counter");
+	bool is_stable = vp_tsc_is_stable(), has_offsets = !access(VP_KVM_DEBUGFS, R_OK | X_OK);
+	if (is_stable && !has_offsets)
+		vp_finding_add(findings, HOST, "clock", VP_WARNING,
+			       "Run it with sudo, and if need be: sudo mount -t debugfs none "
+			       "/sys/kernel/debug",
+			       "the clocksource is %s, but " VP_KVM_DEBUGFS
+			       " cannot be read, so guests "
+			       "without ptp_kvm have their clocks joined by round trips",
+			       clock);
+	else
+		vp_finding_add(findings, HOST, "clock", has_ptp || is_stable ? VP_OK : VP_WARNING,
+			       "echo tsc | sudo tee " CLOCKSOURCE, "the clocksource is %s%s", clock,
+			       is_stable
+				       ? ", and KVM tells the TSC offsets of guests without ptp_kvm"
+			       : has_ptp ? ""
+					 : ", so guests get no ptp_kvm, and their clocks are "
+					   "joined by round trips");
+}
+
 static void check_settings(json_object *findings)
 {
 	g_autofree char *paranoid = setting("/proc/sys/kernel/perf_event_paranoid");
@@ -51,13 +76,7 @@ static void check_settings(json_object *findings)
 		       has_kvm ? "exists" : "is missing, and only KVM guests give guest samples");
 	vp_finding_add(findings, HOST, "event", VP_OK, NULL, "the default is %s",
 		       vp_perf_default_event());
-	g_autofree char *clock = setting(CLOCKSOURCE);
-	bool precise = !strcmp(clock, "tsc") || !strcmp(clock, "arch_sys_counter");
-	vp_finding_add(
-		findings, HOST, "clock", precise ? VP_OK : VP_WARNING,
-		"echo tsc | sudo tee " CLOCKSOURCE, "the clocksource is %s%s", clock,
-		precise ? ""
-			: ", so guests get no ptp_kvm, and their clocks are joined by round trips");
+	check_clock(findings);
 	g_autofree char *agent = NULL;
 	struct vp_error err;
 	bool found = vp_agent_find(&agent, &err) == 0 && !access(agent, R_OK);

@@ -30,7 +30,8 @@ struct vp_agent_client {
 	uint32_t nonce;
 	uint64_t heard_at, hello_at, junk_since;
 	struct session session;
-	GHashTable *asked; /* the files asked of an agent that serves each only once */
+	struct vp_tsc_clock *tsc; /* NULL where the TSC is of no use */
+	GHashTable *asked;	  /* the files asked of an agent that serves each only once */
 };
 
 struct vp_agent_client *vp_agent_client_new(struct vp_transport *transport,
@@ -43,6 +44,8 @@ struct vp_agent_client *vp_agent_client_new(struct vp_transport *transport,
 	c->input = vp_deframer_new(VP_FRAME_MAX, c->nonce);
 	vp_deframer_tolerate(c->input, MAX_JUNK);
 	c->junk_since = vp_now();
+	if (context->options.follow && vp_tsc_is_stable())
+		c->tsc = vp_tsc_clock_new(context->vm->kvm_directory);
 	c->asked = g_hash_table_new(NULL, NULL);
 	return c;
 }
@@ -84,6 +87,7 @@ void vp_agent_client_free(struct vp_agent_client *c)
 		request(c, VP_MSG_BYE, NULL, &ignored);
 	vp_transport_free(c->transport);
 	vp_deframer_free(c->input);
+	vp_tsc_clock_free(c->tsc);
 	g_hash_table_unref(c->asked);
 	g_free(c);
 }
@@ -145,6 +149,8 @@ static int on_frame(struct vp_agent_client *c, const struct vp_frame *frame,
 		vp_clock_probe_on_pong(&s->clock, payload);
 	else if (frame->type == VP_MSG_PTP)
 		vp_clock_probe_on_ptp(&s->clock, payload);
+	else if (frame->type == VP_MSG_TSC)
+		vp_clock_probe_on_tsc(&s->clock, c->tsc, payload);
 	else if ((is_piece_of_file(frame->type) || frame->type == VP_MSG_FETCHED) &&
 		 !s->fetches_open)
 		return vp_fail(failure, VP_DISCARD, "it sent a file that was not asked for");

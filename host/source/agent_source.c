@@ -54,7 +54,8 @@ static struct vp_probe probe_deployed(const struct vp_vm *vm, const struct vp_do
 static struct vp_probe probe_running(const struct vp_vm *vm, const struct vp_domain_facts *facts,
 				     bool may_deploy)
 {
-	enum vp_channel_state state = vm->socket ? VP_CHANNEL_OPEN : channel_state(facts);
+	enum vp_channel_state state =
+		vm->socket || vm->vsock ? VP_CHANNEL_OPEN : channel_state(facts);
 	if (state != VP_CHANNEL_OPEN)
 		return (struct vp_probe){ .availability = state == VP_CHANNEL_CLOSED
 								  ? VP_NOT_RUNNING
@@ -64,8 +65,9 @@ static struct vp_probe probe_running(const struct vp_vm *vm, const struct vp_dom
 	bool unsure = vm->socket && vm->qga_socket && may_deploy;
 	return (struct vp_probe){
 		.availability = VP_AVAILABLE,
-		.reason =
-			unsure ? "its agent, or else one deployed by qemu-ga" : "its running agent",
+		.reason = vm->vsock ? "its agent, on vsock"
+			  : unsure  ? "its agent, or else one deployed by qemu-ga"
+				    : "its running agent",
 		.steps = "ask its agent, which loads ptp_kvm if need be and unloads it again."
 	};
 }
@@ -126,11 +128,34 @@ static int greet(struct agent *a, double timeouts, struct vp_failure *failure)
 	return await_welcome(a, transport, failure);
 }
 
+static int greet_on_vsock(struct agent *a, struct vp_failure *failure)
+{
+	struct vp_transport *transport = NULL;
+	int r;
+	vp_watchdog_begin(a->context->watchdog, "waiting for its agent", 1);
+	VP_TRY(vp_transport_open_vsock(a->context->vm->vsock, a->context->watchdog, &transport,
+				       failure));
+	a->client = vp_agent_client_new(transport, a->context);
+	while (!(r = vp_agent_client_greet(a->client, failure)))
+		continue;
+	if (r > 0)
+		return reached(a, "its running agent, on vsock");
+	if (failure->recovery != VP_RETRY)
+		return r;
+	return vp_fail(failure, VP_DEGRADE,
+		       "its agent does not answer on vsock. It serves one host at a time%s",
+		       a->context->vm->vsock->path
+			       ? ", and behind a VMM's socket it needs --hybrid-vsock"
+			       : "");
+}
+
 static int open_running(struct vp_source_context *context, void **state, struct vp_failure *failure)
 {
 	struct agent *a = g_new0(struct agent, 1);
 	a->context = context;
 	const struct vp_vm *vm = context->vm;
+	if (vm->vsock)
+		return finish_opening(a, greet_on_vsock(a, failure), state, failure);
 	bool has_other_way =
 		vp_probe_qga(vm, vp_connection_facts(context->connection)).availability ==
 		VP_AVAILABLE;

@@ -6,9 +6,14 @@
 #define BURST_INTERVAL (250 * VP_MS)
 #define BURST_LIMIT (250 * VP_MS) /* a slow guest gets fewer */
 #define PING_GIVEN_UP (2 * VP_SECOND)
-#define PTP_SPACING (20 * VP_MS)
+/* A flood of readings must cost no flood of reads in debugfs. */
+#define TSC_LOOK_SPACING VP_MS
+#define CHECK_INTERVAL VP_SECOND
+#define READING_SPACING (20 * VP_MS)
 #define PTP_OLDEST (10 * VP_SECOND)
 #define DRIFT_DIVISOR 10000 /* clocks drift apart by less than 100 ppm */
+/* KVM leaves a TSC unscaled that is up to 250 ppm off what a migrated guest takes it for. */
+#define WIDEST_DRIFT_DIVISOR 2000
 
 uint64_t vp_clock_probe_due_at(const struct vp_clock_probe *p)
 {
@@ -33,15 +38,24 @@ uint64_t vp_clock_probe_next_ping(struct vp_clock_probe *p)
 	return p->ping_sent = now;
 }
 
+static uint64_t distance(uint64_t a, uint64_t b)
+{
+	return MIN(a - b, b - a);
+}
+
+/* Returns by how much the clocks have moved apart between two pairs, beyond the pairs' errors. */
+static uint64_t slip(const struct vp_clock_pair *a, const struct vp_clock_pair *b)
+{
+	return vp_sub_sat(distance(a->host_time - a->guest_time, b->host_time - b->guest_time),
+			  vp_add_sat(a->error, b->error));
+}
+
 /* A busy guest answers late. Such a pair is worth keeping only if it shows that the clocks slipped.
  */
 static bool adds_nothing(const struct vp_clock_pair *old, const struct vp_clock_pair *pair)
 {
-	uint64_t elapsed = pair->host_time - old->host_time,
-		 in_guest = pair->guest_time - old->guest_time;
-	uint64_t slip = MAX(elapsed, in_guest) - MIN(elapsed, in_guest);
-	return old->host_time && slip <= old->error + pair->error &&
-	       pair->error > old->error + elapsed / DRIFT_DIVISOR;
+	uint64_t drift = distance(pair->host_time, old->host_time) / DRIFT_DIVISOR;
+	return old->host_time && !slip(old, pair) && pair->error > vp_add_sat(old->error, drift);
 }
 
 static void store(struct vp_clock_probe *p, const struct vp_clock_pair *pair,
@@ -64,9 +78,38 @@ void vp_clock_probe_on_pong(struct vp_clock_probe *p, struct vp_cursor payload)
 	if (--p->pings_left && vp_now() - p->burst_began < BURST_LIMIT)
 		return;
 	p->pings_left = 0;
-	p->next_burst = vp_now() + BURST_INTERVAL;
-	if (!adds_nothing(&p->stored, &p->best))
+	p->burst_ended = vp_now();
+	p->next_burst = p->burst_ended + BURST_INTERVAL;
+	if (p->must_store || !adds_nothing(&p->reference, &p->best))
+		p->reference = p->best;
+	if (p->must_store || !adds_nothing(&p->stored, &p->best))
 		store(p, &p->best, VP_CLOCK_ROUND_TRIPS);
+	p->must_store = false;
+}
+
+void vp_clock_probe_on_tsc(struct vp_clock_probe *p, struct vp_tsc_clock *clock,
+			   struct vp_cursor payload)
+{
+	struct vp_tsc_reading reading;
+	struct vp_clock_pair pair;
+	if (!clock || !p->reference.host_time || vp_now() - p->tsc_looked_at < TSC_LOOK_SPACING)
+		return;
+	p->tsc_looked_at = vp_now();
+	if (!vp_tsc_reading_decode(&payload, &reading) ||
+	    !vp_tsc_clock_pair(clock, &reading, &pair))
+		return;
+	bool agrees = slip(&p->reference, &pair) <=
+		      distance(pair.host_time, p->reference.host_time) / WIDEST_DRIFT_DIVISOR;
+	/* Most likely the guest was paused, perhaps too briefly for a slow round trip to show it.
+	 */
+	if (p->tsc_agreed && !agrees) {
+		p->must_store = true;
+		p->best.error = UINT64_MAX;
+	}
+	p->tsc_agreed = agrees;
+	p->next_burst = p->burst_ended + (agrees ? CHECK_INTERVAL : BURST_INTERVAL);
+	if (agrees && pair.host_time >= p->stored.host_time + READING_SPACING)
+		store(p, &pair, VP_CLOCK_TSC);
 }
 
 static uint64_t real_minus_raw(void)
@@ -93,7 +136,7 @@ void vp_clock_probe_on_ptp(struct vp_clock_probe *p, struct vp_cursor payload)
 					    reading.error };
 	/* Over a remote connection it is another host's clock, and then round trips go on. */
 	if (vp_now() - pair.host_time > PTP_OLDEST ||
-	    pair.host_time < p->stored.host_time + PTP_SPACING)
+	    pair.host_time < p->stored.host_time + READING_SPACING)
 		return;
 	store(p, &pair, VP_CLOCK_PTP);
 	p->next_burst = vp_now() + 4 * BURST_INTERVAL;

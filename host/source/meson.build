@@ -14,6 +14,8 @@ host_sources += files(
   'rate_limits.c',
   'socket_transport.c',
   'source.c',
+  'tsc_clock.c',
+  'vsock_transport.c',
   'watchdog.c',
   'worker.c',
 )

@@ -55,14 +55,19 @@ static void free_transport(struct vp_transport *transport)
 	g_free(transport);
 }
 
+struct vp_transport *vp_transport_on_socket(int fd)
+{
+	struct socket_transport *t = g_new(struct socket_transport, 1);
+	*t = (struct socket_transport){ { send_bytes, receive_bytes, free_transport }, fd };
+	return &t->transport;
+}
+
 int vp_transport_open_socket(const struct vp_socket *socket, struct vp_transport **out,
 			     struct vp_failure *failure)
 {
 	int fd = vp_socket_open(socket, &failure->error);
 	if (fd < 0)
 		return vp_failure_set(failure, fd == -EPERM ? VP_DEGRADE : VP_RETRY);
-	struct socket_transport *t = g_new(struct socket_transport, 1);
-	*t = (struct socket_transport){ { send_bytes, receive_bytes, free_transport }, fd };
-	*out = &t->transport;
+	*out = vp_transport_on_socket(fd);
 	return 0;
 }

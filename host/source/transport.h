@@ -1,10 +1,9 @@
-/* A byte stream to a guest: a unix socket, or a libvirt stream. Deadlines are in vp_now()'s time.
+/* A byte stream to a guest: a unix socket, vsock, or a libvirt stream. Deadlines are in vp_now()'s
+ * time.
  */
 #pragma once
 
-#include "host/source/failure.h"
-#include "host/vm/domain.h"
-#include "host/vm/socket.h"
+#include "host/source/watchdog.h"
 
 struct vp_transport {
 	/* Sends some of the bytes, and returns how many. That is 0 at the deadline, and -EPIPE once
@@ -18,9 +17,14 @@ struct vp_transport {
 	void (*free)(struct vp_transport *transport);
 };
 
+/* Takes over a connected, non-blocking socket. The caller frees the result. */
+struct vp_transport *vp_transport_on_socket(int fd);
 /* Connects to a unix socket. On success the caller frees `*out`. */
 int vp_transport_open_socket(const struct vp_socket *socket, struct vp_transport **out,
 			     struct vp_failure *failure);
+/* Connects on vsock, within the watchdog's present phase. On success the caller frees `*out`. */
+int vp_transport_open_vsock(const struct vp_vsock *vsock, struct vp_watchdog *watchdog,
+			    struct vp_transport **out, struct vp_failure *failure);
 /* Opens the agent's channel through libvirt. On success the caller frees `*out`. Fails with
  * VP_DEGRADE if libvirt itself is unable to, and with VP_RETRY otherwise. */
 int vp_transport_open_domain(const struct vp_domain *d, struct vp_transport **out,

@@ -80,6 +80,13 @@ char *vp_command_line_port_path(char *const *words, const char *port)
 		       : NULL;
 }
 
+bool vp_command_line_has_cid(char *const *words, uint32_t cid)
+{
+	g_autofree char *number = g_strdup_printf("%u", cid);
+	g_autofree char *driver = look_up(words, "device", "guest-cid", number, "driver");
+	return driver != NULL;
+}
+
 bool vp_command_line_is_libvirts(char *const *words)
 {
 	g_autofree char *monitor = look_up(words, "chardev", "id", "charmonitor", "id");

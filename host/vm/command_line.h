@@ -12,5 +12,7 @@ char *vp_command_line_vm_name(char *const *words);
 /* Returns a copy of the path on which QEMU listens for the virtio-serial port of that name, or
  * NULL. */
 char *vp_command_line_port_path(char *const *words, const char *port);
+/* Returns true if one of QEMU's devices gives the guest that vsock CID. */
+bool vp_command_line_has_cid(char *const *words, uint32_t cid);
 /* Returns true if libvirt has written this command line. */
 bool vp_command_line_is_libvirts(char *const *words);

@@ -14,7 +14,11 @@ static char *identity_of(const struct vp_vm *vm)
 	/* A pod could claim the UUID of another VM. */
 	if (vm->uuid && vm->pod_daemon < 0)
 		return g_strdup(vm->uuid);
-	const struct vp_socket *socket = vm->socket ? vm->socket : vm->qga_socket;
+	const struct vp_socket hybrid = { .path = vm->vsock ? vm->vsock->path : NULL };
+	const struct vp_socket *socket = vm->socket	  ? vm->socket
+					 : vm->qga_socket ? vm->qga_socket
+					 : hybrid.path	  ? &hybrid
+							  : NULL;
 	VP_AUTO(vp_closep) int found = socket ? vp_socket_find(socket) : -1;
 	struct stat st;
 	if (found < 0 || fstat(found, &st) < 0)

@@ -9,4 +9,5 @@ host_sources += files(
   'process.c',
   'socket.c',
   'vm.c',
+  'vsock.c',
 )

@@ -45,6 +45,7 @@ void vp_vm_free(struct vp_vm *vm)
 		g_free(texts[i]);
 	vp_socket_free(vm->socket);
 	vp_socket_free(vm->qga_socket);
+	vp_vsock_free(vm->vsock);
 	vp_closep(&vm->pod_daemon);
 	g_array_unref(vm->vcpu_ids);
 	g_array_unref(vm->vcpu_tids);

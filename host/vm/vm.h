@@ -4,6 +4,7 @@
 #include "common/proc_stat.h"
 #include "host/vm/domain.h"
 #include "host/vm/socket.h"
+#include "host/vm/vsock.h"
 
 enum vp_vm_role {
 	VP_VM_BYSTANDER, /* only its name is wanted */
@@ -25,6 +26,7 @@ struct vp_vm {
 	char *refusal; /* why it must not be asked after all */
 
 	struct vp_socket *socket, *qga_socket; /* each may be NULL */
+	struct vp_vsock *vsock;		       /* NULL unless it was given */
 	char *uri, *uuid;		       /* NULL unless libvirt has it */
 	int pod_daemon; /* the socket behind `uri` if that libvirt runs in a pod, or -1 */
 	struct vp_domain_facts facts;

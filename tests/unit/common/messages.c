@@ -62,6 +62,8 @@ static void reports_on_time_have_their_documented_bytes(void **state)
 	ASSERT_WIRE(pong, "\1" Z7 "\2" Z7, 16, .token = 1, .now = 2);
 	ASSERT_WIRE(ptp_reading, "\1" Z7 "\2" Z7 "\3" Z7, 24, .guest_time = 1, .host_real_time = 2,
 		    .error = 3);
+	ASSERT_WIRE(tsc_reading, "\1" Z7 "\2" Z7 "\3" Z7 "\4" Z3, 28, .pair = { 1, 2, 3 },
+		    .apic_id = 4);
 	ASSERT_WIRE(heartbeat, "\5" Z7 "\2", 9, .time = 5, .flags = VP_HEARTBEAT_LAST);
 	ASSERT_WIRE(stack_period, "\1" Z7 "\2" Z7, 16, .time = 1, .period = 2);
 	ASSERT_WIRE(start_progress, "\2\7" Z7, 9, .phase = VP_PHASE_PROCESSES, .done = 7);

@@ -1,4 +1,5 @@
 units = [
   'agent_client',
   'rate_limits',
+  'tsc_clock',
 ]
