@@ -111,6 +111,7 @@ bool vp_eh_frame_next(struct vp_eh_frame *walk, struct vp_fde *out)
 		if (!c.left)
 			break;
 		size_t offset = (size_t)(c.at - walk->bytes.at);
+		out->offset = walk->next;
 		walk->next = offset + c.left;
 		uint32_t back = vp_cursor_le32(&c);
 		if (!back || back > offset)

@@ -18,6 +18,7 @@ struct vp_eh_frame {
 
 struct vp_fde {
 	uint64_t start, size;
+	size_t offset; /* of the entry in the section */
 };
 
 /* Starts a walk, which is valid until elf_end(). The walk is empty if the file has no .eh_frame. */

@@ -35,6 +35,8 @@ agent_sources = files(
   'unwind.c',
   'unwind_arch.c',
   'unwind_helper.c',
+  'unwind_image.c',
+  'unwind_jit.c',
   'unwind_state.c',
   'unwind_table.c',
   'unwinder.c',

@@ -211,16 +211,28 @@ static bool infer_stub(struct walk *w, const struct code *code, struct frame *ca
 	return call == VP_CALL_OTHER && (is_bare || (!code->table && w->callee_is_cpython));
 }
 
+static bool infer_from_jitdump(struct walk *w, struct frame *caller)
+{
+	uint64_t address = pc_of(w, &w->frame) - !w->frame.interrupted;
+	const struct vp_unwind_row *row =
+		w->input->jit ? vp_unwind_jit_row(w->input->jit, w->arch, address) : NULL;
+	struct code to;
+	*caller = (struct frame){ .interrupted = false };
+	return row && row->kind == VP_ROW_CFI && step_by_cfi(w, row, caller) &&
+	       call_from(w, caller, &to) != VP_CALL_NONE;
+}
+
 static bool infer(struct walk *w, const struct code *code, struct frame *caller)
 {
 	struct code to;
-	if (infer_stub(w, code, caller))
+	/* CPython's stubs are all alike, and too many to keep a table for each. */
+	if ((w->callee_is_cpython && infer_stub(w, code, caller)) ||
+	    (!code->table && infer_from_jitdump(w, caller)) || infer_stub(w, code, caller))
 		return true;
 	if (!step_by_frame_pointer(w, caller) || !find_code(w, pc_of(w, caller) - 1, &to))
 		return false;
 	/* No call leads to the code that a signal handler or a goroutine returns to. */
-	enum vp_row_kind kind =
-		to.table ? vp_unwind_table_row(to.table, to.offset)->kind : VP_ROW_NONE;
+	uint64_t kind = to.table ? vp_unwind_table_row(to.table, to.offset)->kind : VP_ROW_NONE;
 	if (kind == VP_ROW_SIGNAL || kind == VP_ROW_SIGRETURN ||
 	    (kind == VP_ROW_OUTERMOST && code->table))
 		return true;

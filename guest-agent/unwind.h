@@ -1,13 +1,14 @@
 /* Walks a copy of a user stack, from the sampled registers to the outermost frame.
  *
  * A step follows the file's own description of the frame where there is one: .eh_frame, or the
- * frame sizes of Go. Elsewhere, as in a JIT's code, it has to infer the caller from the frame
- * pointer or from the shape of a known stub. An inferred return address must lie in executable
- * memory, and in a file it must follow a call that can have led to this code. If the described
- * steps after it then run into nonsense, the inference was wrong, and all that came from it is
- * dropped. Every step but that out of a signal handler goes up the stack. */
+ * frame sizes of Go. Elsewhere it has to infer the caller: from a jitdump, which may be out of
+ * date, from the shape of a known stub, or from the frame pointer. An inferred return address must
+ * lie in executable memory, and in a file it must follow a call that can have led to this code. If
+ * the described steps after it then run into nonsense, the inference was wrong, and all that came
+ * from it is dropped. Every step but that out of a signal handler goes up the stack. */
 #pragma once
 
+#include "guest-agent/unwind_jit.h"
 #include "guest-agent/unwind_state.h"
 
 #define VP_UNWIND_MAX_FRAMES 4096
@@ -28,6 +29,7 @@ struct vp_unwind_input {
 	 * Returns false if the file's bytes are not to be had. */
 	bool (*find_table)(void *context, uint64_t file, struct vp_unwind_table **out);
 	void *context;
+	struct vp_unwind_jit *jit; /* NULL if the process has no jitdump */
 };
 
 struct vp_unwound {

@@ -15,16 +15,20 @@
 #include <sys/syscall.h>
 
 #define DATA_LIMIT (256ULL << 20) /* of address space, beyond what it inherits */
-#define RESIDENT_GROWTH (10ULL << 20)
+#define HEAP_GROWTH (4ULL << 20)
+#define MAPPED_GROWTH (6ULL << 20) /* in resident pages of files */
 #define SAMPLES_BETWEEN_CHECKS 16
-#define STATM_RESIDENT 1
-#define STATM_DATA 5
+
+struct memory {
+	uint64_t heap, mapped, data;
+};
 
 struct file {
 	uint32_t number;
 	struct vp_cursor image;
 	const struct vp_unwind_arch *arch; /* for which `table` was made; NULL before that */
 	struct vp_unwind_table *table;
+	struct vp_unwind_jit *jit; /* in place of the others, for a jitdump */
 };
 
 struct helper {
@@ -32,7 +36,8 @@ struct helper {
 	volatile uint32_t *reading;
 	void *files;
 	const struct vp_unwind_arch *arch; /* of the present sample */
-	uint64_t samples, resident_limit;
+	uint64_t samples;
+	struct memory inherited;
 };
 
 static int by_number(const void *a, const void *b)
@@ -47,20 +52,24 @@ static struct file *find(const struct helper *h, uint32_t number)
 	return found ? *found : NULL;
 }
 
-/* Only the pages that are needed get read. A file that is cut short meanwhile ends this process,
- * and the agent starts another. */
-static void add_file(struct helper *h, uint32_t number, int fd)
+static struct file *add(struct helper *h, uint32_t number)
 {
-	off_t size = lseek(fd, 0, SEEK_END);
-	void *image = size > 0 && !find(h, number)
-			      ? mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, fd, 0)
-			      : MAP_FAILED;
-	if (image == MAP_FAILED)
-		return;
 	struct file *file = vp_alloc(sizeof(*file));
-	*file = (struct file){ .number = number, .image = vp_cursor_over(image, (size_t)size) };
+	file->number = number;
 	if (!tsearch(file, &h->files, by_number))
 		abort();
+	return file;
+}
+
+/* Only the pages that are needed get read. A file that is cut short meanwhile ends this process,
+ * and the agent starts another. */
+static void add_program(struct helper *h, uint32_t number, int fd)
+{
+	off_t size = lseek(fd, 0, SEEK_END);
+	void *image =
+		size > 0 ? mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, fd, 0) : MAP_FAILED;
+	if (image != MAP_FAILED)
+		add(h, number)->image = vp_cursor_over(image, (size_t)size);
 }
 
 static void drop_file(struct helper *h, uint32_t number)
@@ -70,7 +79,9 @@ static void drop_file(struct helper *h, uint32_t number)
 		return;
 	tdelete(file, &h->files, by_number);
 	vp_unwind_table_free(file->table);
-	munmap((void *)file->image.at, file->image.left);
+	vp_unwind_jit_free(file->jit);
+	if (file->image.left)
+		munmap((void *)file->image.at, file->image.left);
 	free(file);
 }
 
@@ -78,7 +89,7 @@ static bool find_table(void *context, uint64_t number, struct vp_unwind_table **
 {
 	struct helper *h = context;
 	struct file *file = find(h, (uint32_t)number);
-	if (!file)
+	if (!file || file->jit)
 		return false;
 	*h->reading = file->number;
 	if (file->arch != h->arch) {
@@ -90,48 +101,74 @@ static bool find_table(void *context, uint64_t number, struct vp_unwind_table **
 	return true;
 }
 
-/* Returns a field of /proc/self/statm, in bytes. */
-static uint64_t memory_in_use(const struct helper *h, int field)
+/* Until all of it has been read, it would describe code that may have been replaced. */
+static struct vp_unwind_jit *jitdump_of(const struct helper *h, uint32_t number)
 {
-	char text[128] = "", *at = text;
-	uint64_t pages = 0;
-	if (pread(h->statm, text, sizeof(text) - 1, 0) > 0)
-		for (int i = 0; i <= field; i++)
-			pages = strtoull(at, &at, 10);
-	return pages * (uint64_t)getpagesize();
+	const struct file *file = find(h, number);
+	*h->reading = number;
+	return file && file->jit && vp_unwind_jit_catch_up(file->jit) ? file->jit : NULL;
 }
 
+static struct memory memory_in_use(const struct helper *h)
+{
+	enum {
+		RESIDENT = 1,
+		SHARED = 2,
+		DATA = 5
+	};
+	char text[128] = "", *at = text;
+	uint64_t statm[DATA + 1] = { 0 };
+	if (pread(h->statm, text, sizeof(text) - 1, 0) > 0)
+		for (size_t i = 0; i < VP_COUNT(statm); i++)
+			statm[i] = (uint64_t)strtoull(at, &at, 10) * (uint64_t)getpagesize();
+	return (struct memory){ statm[RESIDENT] - statm[SHARED], statm[SHARED], statm[DATA] };
+}
+
+/* libdw keeps all that it has parsed, so the only way to shrink is to start afresh. */
 static void forget_table(const void *node, VISIT visit, int depth)
 {
 	(void)depth;
 	struct file *file = *(struct file *const *)node;
 	if (visit != postorder && visit != leaf)
 		return;
+	vp_unwind_jit_shrink(file->jit);
 	vp_unwind_table_free(file->table);
 	file->table = NULL;
 	file->arch = NULL;
-	madvise((void *)file->image.at, file->image.left, MADV_DONTNEED);
 }
 
-/* libdw keeps all that it has parsed, so the only way to shrink is to start afresh. */
+static void unmap_pages(const void *node, VISIT visit, int depth)
+{
+	(void)depth;
+	const struct file *file = *(struct file *const *)node;
+	if ((visit == postorder || visit == leaf) && file->table)
+		madvise((void *)file->image.at, file->image.left, MADV_DONTNEED);
+}
+
 static void bound_memory(struct helper *h)
 {
-	if (++h->samples % SAMPLES_BETWEEN_CHECKS ||
-	    memory_in_use(h, STATM_RESIDENT) < h->resident_limit)
+	if (++h->samples % SAMPLES_BETWEEN_CHECKS)
 		return;
-	twalk(h->files, forget_table);
-	malloc_trim(0);
+	const struct memory now = memory_in_use(h);
+	bool forgets = now.heap > h->inherited.heap + HEAP_GROWTH;
+	if (forgets || now.mapped > h->inherited.mapped + MAPPED_GROWTH)
+		twalk(h->files, unmap_pages);
+	if (forgets) {
+		twalk(h->files, forget_table);
+		malloc_trim(0);
+	}
 }
 
 static bool answer(struct helper *h, const struct vp_unwind_request *request, struct vp_cursor rest)
 {
-	struct vp_unwound result;
+	static struct vp_unwound result;
 	result.depth = result.finished = 0;
 	const void *maps = vp_cursor_array(&rest, request->map_count, sizeof(struct vp_unwind_map));
 	h->arch = vp_unwind_arch_of(request->abi);
 	if (h->arch && maps)
 		vp_unwind(&(struct vp_unwind_input){ h->arch, request->sampled, rest, maps,
-						     (size_t)request->map_count, find_table, h },
+						     (size_t)request->map_count, find_table, h,
+						     jitdump_of(h, request->file) },
 			  &result);
 	*h->reading = 0;
 	bound_memory(h);
@@ -161,10 +198,11 @@ static bool serve_one(struct helper *h)
 	VP_AUTO(vp_closep) int fd = -1;
 	if (CMSG_FIRSTHDR(&message))
 		memcpy(&fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(fd));
-	if (packet.request.kind == VP_UNWIND_ADD_FILE)
-		add_file(h, packet.request.file, fd);
-	else
-		drop_file(h, packet.request.file);
+	drop_file(h, packet.request.file);
+	if (packet.request.kind == VP_UNWIND_ADD_PROGRAM)
+		add_program(h, packet.request.file, fd);
+	else if (packet.request.kind == VP_UNWIND_ADD_JITDUMP)
+		add(h, packet.request.file)->jit = vp_unwind_jit_new(vp_take_fd(&fd));
 	return true;
 }
 
@@ -176,8 +214,8 @@ static bool confine(struct helper *h)
 	vp_close_all_but(&h->socket, 1);
 	prctl(PR_SET_NAME, "virt-perf-stack");
 	h->statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-	h->resident_limit = memory_in_use(h, STATM_RESIDENT) + RESIDENT_GROWTH;
-	rlim_t data = memory_in_use(h, STATM_DATA) + DATA_LIMIT;
+	h->inherited = memory_in_use(h);
+	rlim_t data = h->inherited.data + DATA_LIMIT;
 	setrlimit(RLIMIT_DATA, &(struct rlimit){ data, data });
 	if (!vp_drop_privilege())
 		return false;

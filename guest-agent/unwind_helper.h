@@ -10,13 +10,15 @@
 #define VP_UNWIND_MAX_STACK (60U << 10) /* a perf record has at most 64 KiB */
 
 enum vp_unwind_request_kind {
-	VP_UNWIND_ADD_FILE, /* it comes with a readable descriptor */
+	VP_UNWIND_ADD_PROGRAM, /* these two come with a readable descriptor */
+	VP_UNWIND_ADD_JITDUMP,
 	VP_UNWIND_DROP_FILE,
 	VP_UNWIND_SAMPLE, /* the maps follow, and then the stack */
 };
 
 struct vp_unwind_request {
-	uint32_t kind, file;
+	uint32_t kind;
+	uint32_t file; /* for a sample, the process's jitdump */
 	uint64_t abi, map_count;
 	uint64_t sampled[VP_UNWIND_REGISTERS];
 };

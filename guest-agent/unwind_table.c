@@ -1,14 +1,20 @@
 #include "guest-agent/unwind_table.h"
 
 #include "common/go_pclntab.h"
+#include "guest-agent/unwind_image.h"
 
 #include <dwarf.h>
+#include <search.h>
 #include <stdlib.h>
 
-#define CACHED_ROWS_LOG2 9
+#define CODE_PER_CACHED_ROW 256
+#define FEWEST_CACHED_ROWS 4
+#define MOST_CACHED_ROWS 16384
+#define JIT_EH_FRAME_ALIGNMENT 8ULL
 #define MAX_SEGMENTS 16
 #define MAX_PROGRAM_HEADERS 256
 #define MAX_OPS 64
+#define EMPTY_INDEX_SIZE 12 /* of an .eh_frame_hdr without a search table */
 /* The dynamic linker's entry code has no call frame information, and is shorter than this. */
 #define ENTRY_CODE_SIZE 96
 
@@ -20,20 +26,24 @@ struct range {
 
 struct cached_row {
 	uint64_t key; /* the offset plus one */
-	struct vp_unwind_row row;
+	const struct vp_unwind_row *row;
 };
 
 struct vp_unwind_table {
 	const struct vp_unwind_arch *arch;
 	struct vp_cursor image;
 	Elf *elf;
+	struct vp_buffer cfi_image; /* for a file that has no search table, and for a JIT */
+	Elf *cfi_elf;
 	Dwarf_CFI *cfi;
 	struct vp_go_table go;
 	struct range segments[MAX_SEGMENTS], stubs[VP_COUNT(stub_sections)];
 	size_t segment_count;
 	uint64_t bare_entry; /* the entry point, if there is no row for it */
 	bool is_cpython;
-	struct cached_row cache[1U << CACHED_ROWS_LOG2];
+	size_t cache_size; /* a power of two */
+	struct cached_row *cache;
+	void *rows; /* a tree of the distinct ones, which are few */
 };
 
 static Dwarf_Frame *frame_at(const struct vp_unwind_table *table, uint64_t address)
@@ -61,6 +71,42 @@ static void read_layout(struct vp_unwind_table *table, uint64_t entry)
 	free(frame);
 }
 
+static Dwarf_CFI *index_cfi(struct vp_unwind_table *table, struct vp_eh_frame walk)
+{
+	vp_unwind_image_build(walk, table->arch->machine, &table->cfi_image);
+	table->cfi_elf = elf_memory((char *)table->cfi_image.data, table->cfi_image.len);
+	return table->cfi_elf ? dwarf_getcfi_elf(table->cfi_elf) : NULL;
+}
+
+/* libdw overlooks a search table whose section comes after .eh_frame, as gold puts it. With the
+ * section headers cut off, it goes by the program header instead. */
+static Dwarf_CFI *open_cfi(struct vp_unwind_table *table, const GElf_Ehdr *header)
+{
+	const struct vp_eh_frame walk = vp_eh_frame_of(table->elf);
+	const size_t size = header->e_shoff && header->e_shoff < table->image.left
+				    ? (size_t)header->e_shoff
+				    : table->image.left;
+	GElf_Phdr index;
+	if (!vp_elf_segment_of_type(table->elf, PT_GNU_EH_FRAME, &index) ||
+	    index.p_filesz <= EMPTY_INDEX_SIZE || index.p_offset >= size ||
+	    (uintptr_t)walk.bytes.at - (uintptr_t)table->image.at >= size)
+		return index_cfi(table, walk);
+	table->cfi_elf = elf_memory((char *)table->image.at, size);
+	return table->cfi_elf ? dwarf_getcfi_elf(table->cfi_elf) : NULL;
+}
+
+static void make_cache(struct vp_unwind_table *table)
+{
+	uint64_t code = 0;
+	for (size_t i = 0; i < table->segment_count; i++)
+		code += table->segments[i].size;
+	table->cache_size = FEWEST_CACHED_ROWS;
+	while (table->cache_size < MOST_CACHED_ROWS &&
+	       table->cache_size < code / CODE_PER_CACHED_ROW)
+		table->cache_size *= 2;
+	table->cache = vp_alloc(table->cache_size * sizeof(*table->cache));
+}
+
 struct vp_unwind_table *vp_unwind_table_new(struct vp_cursor image,
 					    const struct vp_unwind_arch *arch)
 {
@@ -76,10 +122,34 @@ struct vp_unwind_table *vp_unwind_table_new(struct vp_cursor image,
 	table->arch = arch;
 	table->image = image;
 	table->elf = elf;
-	table->cfi = dwarf_getcfi_elf(elf);
+	table->cfi = open_cfi(table, &header);
 	table->go = vp_go_table_of(elf);
 	read_layout(table, header.e_entry);
+	make_cache(table);
 	return table;
+}
+
+/* The addresses in it are relative, and assume that it follows the code. */
+struct vp_unwind_table *vp_unwind_table_new_for_jit(struct vp_cursor eh_frame, uint32_t code_size,
+						    const struct vp_unwind_arch *arch)
+{
+	elf_version(EV_CURRENT);
+	struct vp_unwind_table *table = vp_alloc(sizeof(*table));
+	table->arch = arch;
+	table->segments[table->segment_count++] = (struct range){ .size = code_size };
+	table->cfi = index_cfi(
+		table, (struct vp_eh_frame){ .bytes = eh_frame,
+					     .address = (code_size + JIT_EH_FRAME_ALIGNMENT - 1) &
+							-JIT_EH_FRAME_ALIGNMENT,
+					     .word_size = arch->word_size,
+					     .fdes_left = UINT64_MAX });
+	make_cache(table);
+	return table;
+}
+
+const struct vp_unwind_arch *vp_unwind_table_arch(const struct vp_unwind_table *table)
+{
+	return table->arch;
 }
 
 void vp_unwind_table_free(struct vp_unwind_table *table)
@@ -87,7 +157,11 @@ void vp_unwind_table_free(struct vp_unwind_table *table)
 	if (!table)
 		return;
 	dwarf_cfi_end(table->cfi);
+	elf_end(table->cfi_elf);
+	vp_buffer_clear(&table->cfi_image);
 	elf_end(table->elf);
+	free(table->cache);
+	tdestroy(table->rows, free);
 	free(table);
 }
 
@@ -168,6 +242,18 @@ static bool is_sigreturn(const struct vp_unwind_table *table, uint64_t offset)
 	return table->arch->sigreturn.code && vp_cursor_le64(&c) == table->arch->sigreturn.code;
 }
 
+/* A handler returns to the first byte of such code. Its description should begin a byte earlier,
+ * which that in the 32-bit vDSO of Linux 7 does not. */
+static Dwarf_Frame *signal_frame_at(const struct vp_unwind_table *table, uint64_t address)
+{
+	Dwarf_Frame *frame = frame_at(table, address);
+	bool is_signal = false;
+	if (frame && dwarf_frame_info(frame, NULL, NULL, &is_signal) >= 0 && is_signal)
+		return frame;
+	free(frame);
+	return NULL;
+}
+
 static bool is_stub(const struct vp_unwind_table *table, uint64_t offset)
 {
 	for (size_t i = 0; i < VP_COUNT(table->stubs); i++)
@@ -188,6 +274,8 @@ static enum vp_row_kind read_row(const struct vp_unwind_table *table, uint64_t o
 		return VP_ROW_SIGRETURN;
 	uint64_t address = offset - segment->offset + segment->address;
 	Dwarf_Frame *frame = frame_at(table, address);
+	if (!frame)
+		frame = signal_frame_at(table, address + 1);
 	if (frame) {
 		enum vp_row_kind kind = read_cfi(table->arch, frame, row);
 		free(frame);
@@ -207,15 +295,33 @@ static enum vp_row_kind read_row(const struct vp_unwind_table *table, uint64_t o
 	return is_stub(table, offset) ? VP_ROW_SIZED : VP_ROW_NONE;
 }
 
+static int by_bytes(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct vp_unwind_row));
+}
+
+static const struct vp_unwind_row *intern(struct vp_unwind_table *table,
+					  const struct vp_unwind_row *row)
+{
+	const void **node = tsearch(row, &table->rows, by_bytes);
+	if (!node)
+		abort();
+	if (*node == row)
+		*node = memcpy(vp_alloc(sizeof(*row)), row, sizeof(*row));
+	return *node;
+}
+
 const struct vp_unwind_row *vp_unwind_table_row(struct vp_unwind_table *table, uint64_t offset)
 {
 	struct cached_row *slot =
-		&table->cache[offset * 0x9e3779b97f4a7c15 >> (64 - CACHED_ROWS_LOG2)];
+		&table->cache[(offset * 0x9e3779b97f4a7c15 >> 32) & (table->cache_size - 1)];
 	if (slot->key != offset + 1) {
 		slot->key = offset + 1;
-		slot->row.kind = read_row(table, offset, &slot->row);
+		struct vp_unwind_row row = { 0 };
+		row.kind = read_row(table, offset, &row);
+		slot->row = intern(table, &row);
 	}
-	return &slot->row;
+	return slot->row;
 }
 
 enum vp_call_kind vp_unwind_table_call_before(struct vp_unwind_table *table, uint64_t offset)

@@ -15,9 +15,10 @@ enum vp_rule_kind {
 	VP_RULE_EXPRESSION,
 };
 
+/* It has no padding, so that rows can be compared as bytes. */
 struct vp_rule {
-	uint8_t kind, reg;
-	uint16_t op_count;
+	uint16_t kind, reg;
+	uint32_t op_count;
 	union {
 		uint64_t offset;
 		const Dwarf_Op *ops;
@@ -34,7 +35,7 @@ enum vp_row_kind {
 };
 
 struct vp_unwind_row {
-	enum vp_row_kind kind;
+	uint64_t kind; /* a vp_row_kind */
 	struct vp_rule cfa;
 	struct vp_rule restored[VP_UNWIND_RESTORED_MAX]; /* in the architecture's order */
 };
@@ -51,11 +52,17 @@ struct vp_unwind_table;
  * they are not code of `arch`. The caller frees the table. */
 struct vp_unwind_table *vp_unwind_table_new(struct vp_cursor image,
 					    const struct vp_unwind_arch *arch);
+/* Returns the table of one function of a JIT, from a copy of its .eh_frame. An offset counts from
+ * the start of the code. The caller frees the table. */
+struct vp_unwind_table *vp_unwind_table_new_for_jit(struct vp_cursor eh_frame, uint32_t code_size,
+						    const struct vp_unwind_arch *arch);
+/* Returns the architecture for which a table was made. */
+const struct vp_unwind_arch *vp_unwind_table_arch(const struct vp_unwind_table *table);
 /* Frees a table. It accepts NULL. */
 void vp_unwind_table_free(struct vp_unwind_table *table);
-/* Returns the row for the instruction at an offset in the file. It is valid until the next call. */
+/* Returns the row for the instruction at an offset in the file. The table owns it. */
 const struct vp_unwind_row *vp_unwind_table_row(struct vp_unwind_table *table, uint64_t offset);
-/* Returns the kind of call that returns to an offset in the file. It replaces the last row. */
+/* Returns the kind of call that returns to an offset in the file. */
 enum vp_call_kind vp_unwind_table_call_before(struct vp_unwind_table *table, uint64_t offset);
 /* Returns true if the file holds the CPython interpreter. */
 bool vp_unwind_table_is_cpython(const struct vp_unwind_table *table);

@@ -173,19 +173,26 @@ static bool is_program(const struct vp_process_map *map)
 	return map->file && map->file->kind == VP_FILE_ELF;
 }
 
-static bool is_lacking(const struct vp_unwinder *u, const struct vp_process_map *map)
+static bool has_jitdump(const struct vp_process *p)
+{
+	return p->jit && p->jit->jitdump.fd >= 0;
+}
+
+static bool is_lacking(const struct vp_unwinder *u, const struct vp_held_file *file)
 {
 	return u->socket >= 0 && u->files.len < VP_UNWIND_MAX_FILES * sizeof(struct known_file) &&
-	       is_program(map) && !find_file(u, map->file->number);
+	       !find_file(u, file->number);
 }
 
 bool vp_unwinder_lacks_files(struct vp_unwinder *u, const struct vp_process *p)
 {
 	start_helper(u);
-	for (size_t i = 0; i < vp_process_map_count(p); i++)
-		if (is_lacking(u, vp_process_map_at(p, i)))
+	for (size_t i = 0; i < vp_process_map_count(p); i++) {
+		const struct vp_process_map *map = vp_process_map_at(p, i);
+		if (is_program(map) && is_lacking(u, map->file))
 			return true;
-	return false;
+	}
+	return has_jitdump(p) && is_lacking(u, p->jit);
 }
 
 struct open_job {
@@ -195,7 +202,7 @@ struct open_job {
 	struct vp_file_state state;
 	struct vp_file_content content;
 	char path[PATH_MAX];
-	bool sent;
+	bool is_jitdump, sent;
 };
 
 static void discard_job(void *pointer)
@@ -205,6 +212,12 @@ static void discard_job(void *pointer)
 	vp_closep(&job->held);
 }
 
+static bool is_what_ran(const struct open_job *job, int fd, const struct vp_file_state *state)
+{
+	struct vp_file_content content = vp_file_content_read(fd, state->size);
+	return vp_file_is_unchanged(&job->state, &job->content, state, &content);
+}
+
 static bool send_file(const struct open_job *job, int found)
 {
 	struct vp_file_state state;
@@ -212,10 +225,11 @@ static bool send_file(const struct open_job *job, int found)
 	    state.inode != job->state.inode)
 		return false;
 	VP_AUTO(vp_closep) int fd = vp_reopen_regular(found);
-	struct vp_file_content content = vp_file_content_read(fd, state.size);
-	if (fd < 0 || !vp_file_is_unchanged(&job->state, &job->content, &state, &content))
+	if (fd < 0 || (!job->is_jitdump && !is_what_ran(job, fd, &state)))
 		return false;
-	struct vp_unwind_request request = { .kind = VP_UNWIND_ADD_FILE, .file = job->number };
+	struct vp_unwind_request request = { .kind = job->is_jitdump ? VP_UNWIND_ADD_JITDUMP
+								     : VP_UNWIND_ADD_PROGRAM,
+					     .file = job->number };
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = "";
 	struct msghdr message = { .msg_iov = &(struct iovec){ &request, sizeof(request) },
 				  .msg_iovlen = 1,
@@ -233,7 +247,9 @@ static bool send_file(const struct open_job *job, int found)
 static void run_job(void *pointer)
 {
 	struct open_job *job = pointer;
-	if ((job->sent = send_file(job, job->held)))
+	if (!vp_watchdog_enter_filesystem(job->state.device))
+		return;
+	if ((job->sent = send_file(job, job->held)) || job->is_jitdump)
 		return;
 	VP_AUTO(vp_closep) int mapped = vp_proc_open_mapped(job->tid, job->start, job->end);
 	if ((job->sent = send_file(job, mapped)))
@@ -249,35 +265,53 @@ static bool open_file(const struct vp_unwinder *u, const struct vp_process_map *
 {
 	static const struct vp_job_type type = { run_job, discard_job, sizeof(struct open_job) };
 	const struct vp_held_file *file = map->file;
+	const bool is_jitdump = !is_program(map);
 	struct open_job job = { .socket = fcntl(u->socket, F_DUPFD_CLOEXEC, 0),
-				.held = fcntl(file->fd, F_DUPFD_CLOEXEC, 0),
+				.held = fcntl(is_jitdump ? file->jitdump.fd : file->fd,
+					      F_DUPFD_CLOEXEC, 0),
 				.number = file->number,
 				.tid = tid,
 				.start = map->start,
 				.end = map->end,
-				.state = file->state,
+				.state = is_jitdump ? file->jitdump.state : file->state,
+				.is_jitdump = is_jitdump,
 				.content = file->content };
 	memcpy(job.path, file->path, strnlen(file->path, sizeof(job.path) - 1));
 	struct vp_account account = vp_account_of(tid);
 	if (account.exited)
-		account.scope = file->state.device | 1ULL << 63;
+		account.scope = job.state.device | 1ULL << 63;
 	if (!vp_watchdog_run(account, &type, &job))
 		return false;
 	discard_job(&job);
 	return job.sent;
 }
 
+static void open_if_lacking(struct vp_unwinder *u, const struct vp_process_map *map, uint32_t tid)
+{
+	if (!is_lacking(u, map->file))
+		return;
+	bool sent = open_file(u, map, tid);
+	remember_file(u,
+		      (struct known_file){ map->file->number, sent ? FILE_SENT : FILE_FAILED,
+					   vp_now() + (sent ? FILE_IDLE_TIME : RETRY_INTERVAL) });
+}
+
 void vp_unwinder_open_files(struct vp_unwinder *u, const struct vp_process *p, uint32_t tid)
 {
-	for (size_t i = 0; i < vp_process_map_count(p); i++) {
-		const struct vp_process_map *map = vp_process_map_at(p, i);
-		if (!is_lacking(u, map))
-			continue;
-		bool sent = open_file(u, map, tid);
-		remember_file(u, (struct known_file){
-					 map->file->number, sent ? FILE_SENT : FILE_FAILED,
-					 vp_now() + (sent ? FILE_IDLE_TIME : RETRY_INTERVAL) });
-	}
+	for (size_t i = 0; i < vp_process_map_count(p); i++)
+		if (is_program(vp_process_map_at(p, i)))
+			open_if_lacking(u, vp_process_map_at(p, i), tid);
+	if (has_jitdump(p))
+		open_if_lacking(u, &(struct vp_process_map){ .file = p->jit }, tid);
+}
+
+/* Returns the number by which the helper knows a file, and keeps that from being dropped. */
+static uint32_t use_file(struct vp_unwinder *u, const struct vp_held_file *file, uint64_t now)
+{
+	struct known_file *known = find_file(u, file->number);
+	if (known && known->state != FILE_FAILED)
+		known->expires = now + FILE_IDLE_TIME;
+	return known ? known->number : NO_FILE;
 }
 
 /* A JIT can have thousands of maps side by side, which are joined. Past the limit, those of files
@@ -289,13 +323,11 @@ static size_t list_maps(struct vp_unwinder *u, const struct vp_process *p, uint6
 	size_t count = 0, anonymous = 0;
 	for (size_t i = 0; i < vp_process_map_count(p) && count < VP_UNWIND_MAX_MAPS; i++) {
 		const struct vp_process_map *map = vp_process_map_at(p, i);
-		struct known_file *file = is_program(map) ? find_file(u, map->file->number) : NULL;
-		if (file && file->state != FILE_FAILED)
-			file->expires = now + FILE_IDLE_TIME;
 		if (is_program(map) || !map->anonymous)
-			maps[count++] = (struct vp_unwind_map){ map->start, map->end,
-								map->start - map->base,
-								file ? file->number : NO_FILE };
+			maps[count++] = (struct vp_unwind_map){
+				map->start, map->end, map->start - map->base,
+				is_program(map) ? use_file(u, map->file, now) : NO_FILE
+			};
 		else if (count && !maps[count - 1].file && maps[count - 1].end == map->start)
 			maps[count - 1].end = map->end;
 		else if (anonymous++ < VP_UNWIND_MAX_MAPS / 2)
@@ -310,6 +342,8 @@ static bool ask(struct vp_unwinder *u, const struct vp_user_sample *user,
 {
 	uint64_t now = vp_now();
 	struct vp_unwind_request request = { .kind = VP_UNWIND_SAMPLE,
+					     .file = has_jitdump(p) ? use_file(u, p->jit, now)
+								    : NO_FILE,
 					     .abi = user->abi,
 					     .map_count = list_maps(u, p, now) };
 	memcpy(request.sampled, user->registers.at, user->registers.left);
@@ -423,7 +457,7 @@ static void send_finished(struct vp_unwinder *u, uint64_t deadline)
 	while (done < u->queue.len) {
 		struct queued queued;
 		memcpy(&queued, u->queue.data + done, sizeof(queued));
-		struct vp_unwound user;
+		static struct vp_unwound user;
 		user.depth = 0;
 		user.finished = queued.user == USER_NONE;
 		if (queued.user == USER_ASKED && !receive(u, &user, deadline))

@@ -15,7 +15,7 @@ import pytest
 
 from support import perfdata
 from support.paths import AGENT, CACHE, TOOL
-from support.programs import compile_to
+from support.programs import frames_program
 from support.stacks import stacks_by_comm
 from support.tool import Tool, await_listener
 
@@ -35,6 +35,7 @@ SHAPES = {
     "stubs": rf"stubs {START}",
     "jit": rf"spin \[unknown\] jit {START}",
     "deeper": rf"spin( recurse){{80,}} \[cut\]( recurse)+ deeper {START}",
+    "described": rf"spin \S+ described {START}",
     "borrowed": r"spin \[unknown\] \[cut\]",
     "bottomless": r"spin( recurse){100,} \[cut\]",
     "oversized": r"spin realigned \[cut\]",
@@ -42,9 +43,27 @@ SHAPES = {
 }
 OTHERS = {
     "contained": rf"spin compare{LIBC} callback {START}",
+    "static": rf"spin compare{LIBC} callback {START}",
+    "cpython": rf"spin \[unknown\] trampoline {START}",
+    "i386": r"leaf middle __kernel_sigreturn\S* _start",
     "brief": rf"spin realigned varying {START}",
     "go": r"main\.leaf main\.middle main\.work(\S* main\.main\S*)? runtime\.goexit\S*",
 }
+# It needs no 32-bit C library. A timer's signal ends it, after a fifth of a second of CPU time.
+I386_PROGRAM = """
+__attribute__((noinline)) void leaf(void) { for (volatile int i = 0; i < 100000; i++); }
+__attribute__((noinline)) void middle(void) { for (volatile char room[99] = { 1 }; room[0];) leaf(); }
+#define SYSCALL(number, b, c) ({ int result; \\
+    __asm__ volatile("int $0x80" : "=a"(result) : "a"(number), "b"(b), "c"(c), "d"(0)); result; })
+void _start(void) {
+    enum { GETPID = 20, KILL = 37, SIGNAL = 48, SETITIMER = 104, ITIMER_VIRTUAL = 1, SIGUSR1 = 10 };
+    static const int timer[] = { 0, 0, 0, 200000 };
+    __asm__(".cfi_undefined eip");
+    SYSCALL(SETITIMER, ITIMER_VIRTUAL, timer);
+    SYSCALL(SIGNAL, SIGUSR1, middle);
+    for (;;) SYSCALL(KILL, SYSCALL(GETPID, 0, 0), SIGUSR1);
+}
+"""
 GO_PROGRAM = """package main
 import "syscall"
 //go:noinline
@@ -64,13 +83,6 @@ pytestmark = [
     pytest.mark.usefixtures("_can_record"),
     pytest.mark.skipif(platform.machine() != "x86_64", reason="the JIT's code is for x86-64"),
 ]
-
-
-def frames_program():
-    program = CACHE / "programs/frames"
-    program.parent.mkdir(parents=True, exist_ok=True)
-    compile_to(program, "frames.c", "-O2", "-fomit-frame-pointer", "-fno-partial-inlining", "-fno-ipa-cp", "-pthread")
-    return program
 
 
 @contextlib.contextmanager
@@ -106,12 +118,17 @@ def recorded(tmp_path_factory):
         for name in (*SHAPES, "brief"):
             # The unwinder's own user could not open these.
             Path(shutil.copy(program, f"u-{name}")).chmod(0o700)
+        shutil.copy(frames_program("frames-static", "-static"), "u-static")
+        shutil.copy(frames_program("frames-cpython", "-DAS_CPYTHON"), "u-cpython")
+        command = "cc -m32 -O1 -fomit-frame-pointer -fno-pie -nostdlib -static -xc - -o u-i386"
+        subprocess.run(command.split(), input=I386_PROGRAM, text=True, check=True)
         Path("main.go").write_text(GO_PROGRAM)
         environment = os.environ | {"GOCACHE": str(CACHE / "go"), "CGO_ENABLED": "0"}
         subprocess.run(["go", "build", "-ldflags=-s", "-o", "u-go", "main.go"], env=environment, check=True)
         contained = f"mount -t tmpfs none box; cp {program} box/u-contained; box/u-contained callback 200"
         script = [f"./u-{name} {name} 150" for name in SHAPES]
         script += [f"mkdir box; unshare -mpf sh -c '{contained}'", "./u-go"]
+        script += ["./u-static callback 150", "./u-cpython trampoline 150", "./u-i386 || true"]
         script += ["for i in $(seq 30); do ./u-brief varying 8; done"]
         tool = Tool(TOOL)
         with capturing(tool):
@@ -123,6 +140,8 @@ def recorded(tmp_path_factory):
 
 @pytest.mark.parametrize(("name", "chain"), (SHAPES | OTHERS).items(), ids=[*SHAPES, *OTHERS])
 def test_a_stack_holds_its_callers_and_no_others(recorded, name, chain):
+    if name == "i386" and "vm/u-i386" not in recorded.stacks and not Path("/proc/sys/abi/vsyscall32").exists():
+        pytest.skip("this kernel runs no 32-bit programs")
     leaf = chain.split()[0].split("(")[0].replace("\\", "")
     stacks = [" ".join(stack[stack.index(leaf) :]) for stack in recorded.stacks[f"vm/u-{name}"] if leaf in stack]
     assert len(stacks) >= 5

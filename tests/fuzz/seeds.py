@@ -88,6 +88,29 @@ def go_programs(scratch):
         yield (scratch / "go").read_bytes()
 
 
+def unwind_inputs(scratch):
+    """Libraries with frames of each kind, with and without a search table, and a jitdump."""
+    (scratch / "d.c").write_text(
+        "int far(char *); int varying(int n) { _Alignas(64) char a[64]; return far(a) + far(__builtin_alloca(n)); }"
+        'int outer(int n) { __asm__(".cfi_signal_frame"); return varying(n) + varying(1); }'
+    )
+    for compiler in ("cc", "cc -Wl,--no-eh-frame-hdr", "cc -m32", "aarch64-linux-gnu-gcc -Wl,-z,max-page-size=16"):
+        command = f"{compiler} -O2 -s -shared -fPIC -nostdlib -Wl,-z,noseparate-code,-z,norelro d.c -o d"
+        if subprocess.run(command, shell=True, cwd=scratch, capture_output=True, check=False).returncode == 0:
+            yield (scratch / "d").read_bytes()
+    yield from go_programs(scratch)
+    eh_frame = bytes.fromhex(
+        "14000000 00000000 01 7a5200 01 78 10 01 1b 0c0708 9001 0000 10000000 1c000000 e0efffff 00100000 00 44 0e20"
+    )
+    records = (
+        (4, struct.pack("<3Q", len(eh_frame), 0, 0) + eh_frame),
+        (0, struct.pack("<5Q", 0, 0, 0x1000, 0x1000, 0)),
+        (1, struct.pack("<6Q", 0, 0, 0x1000, 0x1100, 0x1000, 0)),
+    )
+    dump = b"".join(struct.pack("<IIQ", kind, 16 + len(body), 0) + body for kind, body in records)
+    yield struct.pack("<3I28x", 0x4A695444, 1, 40) + dump
+
+
 def qga_replies():
     def file(content):
         return [1000, {"count": len(content), "buf-b64": base64.b64encode(content.encode()).decode(), "eof": True}, {}]
@@ -119,6 +142,7 @@ def write_seeds(directory):
                 examples.kallsyms().encode("utf-16"),
             ],
             "elf": programs(Path(scratch)),
+            "unwind": list(unwind_inputs(Path(scratch))),
             "qga": list(qga_replies()),
         }
     for target, inputs in seeds.items():

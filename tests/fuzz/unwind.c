@@ -1,7 +1,10 @@
-/* The input is an ELF file. Its last bytes also serve as a stack, and as the places to start from.
+/* The input is an ELF file or a jitdump. Its last bytes also serve as a stack, and as the places to
+ * start from.
  */
 #include "guest-agent/unwind.h"
 #include "tests/fuzz/fuzz.h"
+
+#include <sys/mman.h>
 
 #define FILE_AT 0x10000ULL
 #define JIT_AT 0x1000ULL
@@ -25,11 +28,9 @@ static uint64_t plausible(uint16_t choice, size_t size)
 }
 
 static void walk_from_everywhere(const struct vp_unwind_arch *arch, const uint8_t *data,
-				 size_t size)
+				 size_t size, struct vp_unwind_jit *jit)
 {
 	struct vp_unwind_table *table = vp_unwind_table_new(vp_cursor_over(data, size), arch);
-	if (!table)
-		return;
 	uint16_t choices[STACK_WORDS] = { 0 };
 	size_t len = MIN(size, sizeof(choices));
 	memcpy(choices, data + size - len, len);
@@ -46,11 +47,13 @@ static void walk_from_everywhere(const struct vp_unwind_arch *arch, const uint8_
 			if (arch->from_perf[i] == arch->sp)
 				sampled[i] = STACK_AT + start % 2 * 8;
 			if (arch->from_perf[i] == arch->pc)
-				sampled[i] = FILE_AT + choices[STACK_WORDS - 1 - start] % size;
+				sampled[i] =
+					!table ? JIT_AT + choices[start] % JIT_AT
+					       : FILE_AT + choices[STACK_WORDS - 1 - start] % size;
 		}
 		struct vp_unwound out;
 		vp_unwind(&(struct vp_unwind_input){ arch, sampled, vp_buffer_cursor(&stack), maps,
-						     VP_COUNT(maps), find_table, table },
+						     VP_COUNT(maps), find_table, table, jit },
 			  &out);
 		g_assert(out.depth >= 1 && out.depth <= VP_UNWIND_MAX_FRAMES);
 		for (size_t i = 0; i < out.depth; i++)
@@ -62,8 +65,19 @@ static void walk_from_everywhere(const struct vp_unwind_arch *arch, const uint8_
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	walk_from_everywhere(&vp_unwind_x86_64, data, size);
-	walk_from_everywhere(&vp_unwind_i386, data, size);
-	walk_from_everywhere(&vp_unwind_arm64, data, size);
+	if (!size)
+		return 0;
+	int fd = memfd_create("input", 0);
+	g_assert(write(fd, data, size) == (ssize_t)size);
+	struct vp_unwind_jit *jit = vp_unwind_jit_new(fd);
+	const struct vp_unwind_arch *const all[] = { &vp_unwind_x86_64, &vp_unwind_i386,
+						     &vp_unwind_arm64 };
+	for (size_t i = 0; i < VP_COUNT(all); i++) {
+		while (!vp_unwind_jit_catch_up(jit))
+			continue;
+		walk_from_everywhere(all[i], data, size, jit);
+		vp_unwind_jit_shrink(jit);
+	}
+	vp_unwind_jit_free(jit);
 	return 0;
 }

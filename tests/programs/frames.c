@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -15,6 +17,10 @@
 #define STAY() __asm__ volatile("" ::: "memory")
 
 static double limit;
+
+#ifdef AS_CPYTHON
+__attribute__((section(".PyRuntime"), used)) static int runtime = 1;
+#endif
 
 static inline __attribute__((always_inline)) int has_time(void)
 {
@@ -161,6 +167,49 @@ FRAME static void jit_without_frame(void)
 	STAY();
 }
 
+/* The code of CPython 3.13 for -X perf. */
+FRAME static void trampoline(void)
+{
+	/* sub $8, %rsp; call *%rdi; add $8, %rsp; ret */
+	static const char code[] = "\x48\x83\xec\x08\xff\xd7\x48\x83\xc4\x08\xc3";
+	copy_code(code, sizeof(code))(spin);
+	STAY();
+}
+
+/* Only the jitdump says how large this frame is. */
+FRAME static void described(void)
+{
+	/* sub $24, %rsp; call *%rdi; add $24, %rsp; ret */
+	static const char code[16] = "\x48\x83\xec\x18\xff\xd7\x48\x83\xc4\x18\xc3";
+	static const char eh_frame[48] =
+		"\x14\0\0\0\0\0\0\0\1zR\0\1\x78\x10\1\x1b\x0c\7\x08\x90\1\0\0"
+		"\x14\0\0\0\x1c\0\0\0\xd0\xff\xff\xff\x10\0\0\0\0\x44\x0e\x20\x46\x0e\x08";
+	void (*run)(void (*)(void)) = copy_code(code, sizeof(code));
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	const uint64_t pid = (uint64_t)getpid(),
+		       time = (uint64_t)(now.tv_sec * 1000000000 + now.tv_nsec),
+		       at = (uintptr_t)run;
+	const uint64_t header[] = { 0x14a695444, 40 | 62ULL << 32, pid << 32, time, 0 };
+	const uint64_t unwinding[] = { 4 | (40 + sizeof(eh_frame)) << 32, time, sizeof(eh_frame), 0,
+				       0 };
+	const uint64_t load[] = {
+		(64 + sizeof(code)) << 32, time, pid | pid << 32, at, at, sizeof(code), 0, 'f'
+	};
+	char path[32];
+	snprintf(path, sizeof(path), "jit-%d.dump", getpid());
+	FILE *dump = fopen(path, "w+");
+	fwrite(header, sizeof(header), 1, dump);
+	fwrite(unwinding, sizeof(unwinding), 1, dump);
+	fwrite(eh_frame, sizeof(eh_frame), 1, dump);
+	fwrite(load, sizeof(load), 1, dump);
+	fwrite(code, sizeof(code), 1, dump);
+	if (!fflush(dump) &&
+	    mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(dump), 0) != MAP_FAILED)
+		run(spin);
+	fclose(dump);
+}
+
 /* The alloca gives this a frame pointer, which the code that it calls leaves as it is. */
 FRAME static void lender(size_t size)
 {
@@ -189,6 +238,8 @@ int main(int argc, char **argv)
 		       { "deep", deep },
 		       { "deeper", deeper },
 		       { "borrowed", borrowed },
+		       { "trampoline", trampoline },
+		       { "described", described },
 		       { "bottomless", bottomless },
 		       { "oversized", oversized },
 		       { "syscall", system_call },

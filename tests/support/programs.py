@@ -47,3 +47,12 @@ def slots():
                 start, size = (int(field, 16) for field in line.split()[:2])
                 found[range(start, start + size)] = f"spin_{name}"
     return found
+
+
+def frames_program(name="frames", *options):
+    """Built as distributions build their programs."""
+    program = CACHE / "programs" / name
+    program.parent.mkdir(parents=True, exist_ok=True)
+    optimised = ("-O2", "-fomit-frame-pointer", "-fno-partial-inlining", "-fno-ipa-cp")
+    compile_to(program, "frames.c", *optimised, "-pthread", *options)
+    return program

@@ -1,4 +1,6 @@
 units = [
   'file_lookup',
+  'stacks',
+  'unwind',
   'watchdog',
 ]
