@@ -237,6 +237,8 @@ int vp_capture_load(const struct vp_capture_input *inputs, size_t count,
 		    const struct vp_decoder_options *options, struct vp_model *model,
 		    struct vp_error *err)
 {
-	VP_AUTO(vp_decoder_freep) struct vp_decoder *d = vp_decoder_new(model, options);
-	return vp_decoder_load(d, inputs, count, err);
+	struct vp_decoder *d = vp_decoder_new(model, options);
+	int r = vp_decoder_load(d, inputs, count, err);
+	vp_decoder_free(d);
+	return r;
 }

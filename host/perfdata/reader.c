@@ -372,7 +372,7 @@ static int open_growing(const char *path, struct vp_reader **out, struct vp_erro
 int vp_reader_follow(const char *path, bool (*wait)(void *context), void *context,
 		     struct vp_reader **out, struct vp_error *err)
 {
-	VP_AUTO(vp_reader_freep) struct vp_reader *r = NULL;
+	struct vp_reader *r = NULL;
 	bool may_grow = true;
 	while (open_growing(path, &r, err) < 0) {
 		if (!may_grow)
@@ -380,12 +380,14 @@ int vp_reader_follow(const char *path, bool (*wait)(void *context), void *contex
 		may_grow = wait(context);
 	}
 	g_autofree char *first_part = g_build_filename(path, "data.0", NULL);
-	if (g_file_test(first_part, G_FILE_TEST_EXISTS))
+	if (g_file_test(first_part, G_FILE_TEST_EXISTS)) {
+		vp_reader_free(r);
 		return vp_error_set(err, ENOTSUP, "%s is written by several threads", path);
+	}
 	r->info.size = 0;
 	r->info.rereadable = false;
 	vp_stream_follow(r->main, may_grow ? wait : NULL, context);
-	*out = g_steal_pointer(&r);
+	*out = r;
 	return 0;
 }
 

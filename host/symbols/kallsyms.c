@@ -90,7 +90,7 @@ static int by_address(const void *left, const void *right)
 static void sort_lines(GArray *lines)
 {
 	struct vp_kallsyms_line *all = (void *)lines->data;
-	g_autofree uint64_t *lowest_from = g_new(uint64_t, lines->len + 1);
+	uint64_t *lowest_from = g_new(uint64_t, lines->len + 1);
 	lowest_from[lines->len] = UINT64_MAX;
 	for (guint i = lines->len; i--;)
 		lowest_from[i] = MIN(lowest_from[i + 1], all[i].address);
@@ -103,6 +103,7 @@ static void sort_lines(GArray *lines)
 			qsort(&all[first], next - first, sizeof(*all), by_address);
 		first = next;
 	}
+	g_free(lowest_from);
 }
 
 static void add_symbol(struct vp_region *region, const struct vp_kallsyms_line *line)
