@@ -8,12 +8,18 @@
 #include "guest-agent/watchdog.h"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #define CLOCK_SLACK (2 * VP_SECOND)
 #define CHECKED_SPAN 4096
+#define NAME_FORMAT "perf-%u.map"
+#ifndef RESOLVE_CACHED
+#define RESOLVE_CACHED 0x20 /* since Linux 5.12 */
+#endif
 
 struct job {
 	struct vp_perf_map map;
@@ -69,7 +75,7 @@ bool vp_perf_map_locate(uint32_t pid, uint32_t tid, uint64_t started, struct vp_
 int vp_perf_map_open(const struct vp_perf_map *map, int directory)
 {
 	char name[32];
-	snprintf(name, sizeof(name), "perf-%u.map", map->own_pid);
+	snprintf(name, sizeof(name), NAME_FORMAT, map->own_pid);
 	VP_AUTO(vp_closep) int fd = openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	struct vp_file_state state;
 	if (!vp_file_state_read(fd, &state) || !S_ISREG(state.mode))
@@ -118,10 +124,23 @@ static bool may_have_changed(int fd, const struct vp_file_state *before)
 						!vp_file_settled_by(&now, vp_now() - 200 * VP_MS));
 }
 
+/* Most JITs write no map, and /tmp changes all the time. The kernel's cache of names tells that
+ * without blocking, and so without a turn on another thread. */
+static bool is_known_to_be_absent(const struct vp_perf_map *map, int directory)
+{
+	char name[32];
+	snprintf(name, sizeof(name), NAME_FORMAT, map->own_pid);
+	struct open_how how = { .flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
+				.resolve = RESOLVE_CACHED | RESOLVE_NO_XDEV };
+	VP_AUTO(vp_closep) int fd = (int)syscall(SYS_openat2, directory, name, &how, sizeof(how));
+	return fd < 0 && errno == ENOENT;
+}
+
 enum vp_perf_map_change vp_perf_map_check(struct vp_perf_map *map, int directory, int *fd)
 {
 	static const struct vp_job_type type = { look, discard, sizeof(struct job) };
-	if (!(map->missing ? may_have_changed(directory, &map->directory_state)
+	if (!(map->missing ? may_have_changed(directory, &map->directory_state) &&
+				     !is_known_to_be_absent(map, directory)
 			   : may_have_changed(*fd, &map->state)))
 		return VP_PERF_MAP_KEPT;
 	/* A job that is left behind must not use a descriptor that the agent may close. */

@@ -4,6 +4,7 @@
 #include "common/proc_modules.h"
 #include "guest-agent/sysfs.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <linux/bpf.h>
 #include <stdio.h>
@@ -113,12 +114,23 @@ static void take_fingerprint(const struct vp_kernel_watch *watch, struct vp_buff
 		put_bpf_ids(out);
 }
 
+/* The file stays open, since opening it is much of what a heartbeat costs. */
+static bool read_uevents(char *text, size_t size)
+{
+	static int counter = -1;
+	if (counter < 0)
+		counter = open(UEVENT_COUNTER, O_RDONLY | O_CLOEXEC);
+	ssize_t len = pread(counter, text, size - 1, 0);
+	text[len > 0 ? len : 0] = '\0';
+	return len > 0;
+}
+
 bool vp_kernel_has_changed(struct vp_kernel_watch *watch)
 {
 	/* Every load and unload of a module sends a uevent, and their count is cheap to read. */
 	char uevents[sizeof(watch->uevents)];
-	if (vp_read_small(uevents, sizeof(uevents), UEVENT_COUNTER) &&
-	    !strcmp(uevents, watch->uevents) && !watch->polls_bpf)
+	if (read_uevents(uevents, sizeof(uevents)) && !strcmp(uevents, watch->uevents) &&
+	    !watch->polls_bpf)
 		return false;
 	VP_AUTO_BUFFER now = { 0 };
 	take_fingerprint(watch, &now);
@@ -150,7 +162,7 @@ void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port,
 					   .reference_symbol = "",
 					   .id = build_id_in("/sys/kernel/notes") };
 	/* Taken first, so that a change during the long read is noticed afterwards. */
-	vp_read_small(watch->uevents, sizeof(watch->uevents), UEVENT_COUNTER);
+	read_uevents(watch->uevents, sizeof(watch->uevents));
 	take_fingerprint(watch, &watch->parts);
 	uint64_t listed_at = vp_now();
 

@@ -1,8 +1,11 @@
 #include "host/capture/file_decoder.h"
 
+#include "host/model/code_loads.h"
+
 void vp_file_decoder_clear(struct vp_file_decoder *d)
 {
 	vp_buffer_clear(&d->symbols);
+	vp_buffer_clear(&d->loads);
 	vp_spool_free(d->content);
 	*d = (struct vp_file_decoder){ 0 };
 }
@@ -12,6 +15,13 @@ void vp_file_decoder_add_symbols(struct vp_file_decoder *d, struct vp_cursor pay
 	d->symbols_are_too_long |= d->symbols.len + payload.left > VP_SYMTAB_MAX_BYTES;
 	if (!d->symbols_are_too_long)
 		vp_buffer_put(&d->symbols, payload.at, payload.left);
+}
+
+void vp_file_decoder_add_loads(struct vp_file_decoder *d, struct vp_cursor payload)
+{
+	d->symbols_are_too_long |= d->loads.len + payload.left > VP_SYMTAB_MAX_BYTES;
+	if (!d->symbols_are_too_long)
+		vp_buffer_put(&d->loads, payload.at, payload.left);
 }
 
 void vp_file_decoder_add_content(struct vp_file_decoder *d, struct vp_cursor payload,
@@ -53,7 +63,8 @@ static bool take_symbols(const struct vp_file_decoder *d, const struct vp_fetche
 {
 	struct vp_symbols *symbols = NULL;
 	if (d->symbols_are_too_long ||
-	    (vp_guest_symbol_bytes(guest) + d->symbols.len) >> 20 >= VP_MAX_SYMBOL_MIB)
+	    (vp_guest_symbol_bytes(guest) + d->symbols.len + d->loads.len) >> 20 >=
+		    VP_MAX_SYMBOL_MIB)
 		vp_guest_add_problem(
 			guest, VP_PROBLEM_TASKS,
 			"the symbols of %.200s are past the limit of %d MiB for a file or "
@@ -66,6 +77,12 @@ static bool take_symbols(const struct vp_file_decoder *d, const struct vp_fetche
 	/* A perf map that has been deleted since keeps the names that it had. */
 	if (!symbols)
 		return true;
+	if (d->loads.len && dso->kind == VP_FILE_JIT && !(fetched->flags & VP_FETCHED_SAME) &&
+	    !vp_code_loads_decode(vp_buffer_cursor(&d->loads), vp_boot_clock(boot),
+				  vp_boot_info(boot)->watched.from, dso, symbols)) {
+		vp_symbols_unref(symbols);
+		return false;
+	}
 	if (symbols->table->truncated || fetched->flags & VP_FETCHED_CUT)
 		vp_guest_add_problem(
 			guest, VP_PROBLEM_TASKS,

@@ -1,4 +1,5 @@
-/* Puts the SYMBOLS, BINARY and FETCHED messages of a file together. Only guest_decoder.c uses it.
+/* Puts the SYMBOLS, CODE_LOADS, BINARY and FETCHED messages of a file together. Only
+ * guest_decoder.c uses it.
  */
 #pragma once
 
@@ -6,7 +7,7 @@
 
 /* Zero-initialise it. */
 struct vp_file_decoder {
-	struct vp_buffer symbols;
+	struct vp_buffer symbols, loads;
 	struct vp_spool *content;
 	bool symbols_are_too_long, content_is_too_long;
 };
@@ -15,6 +16,8 @@ struct vp_file_decoder {
 void vp_file_decoder_clear(struct vp_file_decoder *d);
 /* Takes a SYMBOLS message. */
 void vp_file_decoder_add_symbols(struct vp_file_decoder *d, struct vp_cursor payload);
+/* Takes a CODE_LOADS message. */
+void vp_file_decoder_add_loads(struct vp_file_decoder *d, struct vp_cursor payload);
 /* Takes a BINARY message. */
 void vp_file_decoder_add_content(struct vp_file_decoder *d, struct vp_cursor payload,
 				 struct vp_model *model, const struct vp_guest *guest);

@@ -316,6 +316,12 @@ static bool apply_symbols(struct vp_guest_decoder *d, struct vp_cursor c)
 	return true;
 }
 
+static bool apply_code_loads(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	vp_file_decoder_add_loads(&d->files, c);
+	return true;
+}
+
 static bool apply_binary(struct vp_guest_decoder *d, struct vp_cursor c)
 {
 	vp_file_decoder_add_content(&d->files, c, d->context->model, d->guest);
@@ -369,6 +375,7 @@ static const struct message {
 	MESSAGE(CPUS, apply_cpus, DEFERRED),
 	MESSAGE(RELEASED, apply_released, DEFERRED),
 	MESSAGE(STACK_PERIOD, apply_stack_period, DEFERRED),
+	MESSAGE(CODE_LOADS, apply_code_loads, AT_ONCE),
 #undef MESSAGE
 };
 

@@ -97,13 +97,12 @@ void vp_dsos_set_symbols(struct vp_dsos *dsos, struct vp_dso *dso, struct vp_sym
 {
 	/* A debug file may have made a table grow since it was counted. */
 	if (dso->symbols)
-		dsos->symbol_bytes =
-			vp_sub_sat(dsos->symbol_bytes, vp_symtab_bytes(dso->symbols->table));
+		dsos->symbol_bytes = vp_sub_sat(dsos->symbol_bytes, vp_symbols_bytes(dso->symbols));
 	vp_symbols_unref(dso->symbols);
 	dso->symbols = symbols;
 	if (!symbols)
 		return;
-	dsos->symbol_bytes += vp_symtab_bytes(symbols->table);
+	dsos->symbol_bytes += vp_symbols_bytes(symbols);
 	if (dso->build && (!dso->build->best || symbol_count(dso) > symbol_count(dso->build->best)))
 		dso->build->best = dso;
 }

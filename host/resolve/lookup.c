@@ -1,5 +1,7 @@
 #include "host/resolve/lookup.h"
 
+#include "host/model/code_loads.h"
+
 #define MAX_CANDIDATES 64
 /* Modules seldom change, so a snapshot serves for a while before and after it. */
 #define FRESH (60 * VP_SECOND)
@@ -85,6 +87,7 @@ static struct candidate candidate_for(const struct question *q, uint32_t tid, ui
 	c.task = vp_tasks_find(vp_boot_tasks(q->epoch->boot), tid, time, &c.lasts);
 	if (c.task && c.task->process->maps && !q->in_kernel) {
 		c.mapping = vp_maps_find(c.task->process->maps, q->ip, time);
+		vp_code_loads_narrow(&c.mapping, q->ip, time);
 		vp_span_narrow(&c.lasts, (struct vp_span){ c.mapping.map.from, c.mapping.until });
 	}
 	return c;

@@ -89,6 +89,39 @@ def can_run(command):
     return subprocess.run(command, shell=True, capture_output=True, check=False).returncode == 0
 
 
+def test_a_jitdump_names_each_function_for_its_own_time(tool, jit):
+    timed = {
+        "plain": "{} reuse",
+        "ended": "{} reuse ends",
+        "tsc": "{} reuse tsc",
+        "unmapped": "{} reuse unmapped",
+        "deleted": "{} reuse deleted",
+        "contained": "unshare -mpf sh -c 'mkdir box; mount -t tmpfs none box; cd box; exec ../{} reuse'",
+    }
+    if can_run("unshare -Tf --monotonic 1000 true"):
+        timed["shifted"] = "unshare -Tf --monotonic 1000 {} reuse"
+    others = {
+        "earlier": "{} reuse early",
+        "earlier_tsc": "{} reuse tsc early",
+        "both": "{} reuse perf-map",
+        "wrong_clock": "{} reuse realtime",
+        "held_back": "{} hold-back",
+    }
+    found = record(tool, jit, timed | others)
+    in_turn = {"first_0", "second_1", "moved_2", "alone_3"}
+    assert {comm: names(samples) for comm, samples in found.items()} == {comm: set(in_turn) for comm in timed} | {
+        "earlier": {"moved_2", "alone_3"},
+        "earlier_tsc": {"moved_2", "alone_3"},
+        "both": in_turn | {"mapped_0"},
+        "wrong_clock": {"moved_2", "alone_3", UNNAMED},
+        "held_back": {"kept_1", UNNAMED},
+    }
+    assert {Path(s.file).name for s in found["contained"] if s.symbol == "alone_3"} == {"jit-1.dump"}
+    # A function that has moved is still one function.
+    report = judge.run_perf("report", "-i", "out", "--stdio", "--comms=vm/plain", "--sort=sym")
+    assert report.count("moved_2") == 1
+
+
 def test_a_perf_map_names_code_in_memory_files_and_text_keeps_its_names_only_while_it_is_a_copy(tool, jit):
     copies = {"copy": "{} copy-text", "copy_rwx": "{} copy-text rwx", "copy_earlier": "{} copy-text early"}
     shared = {"memfd": "{} dual-map", "memfd_earlier": "{} dual-map early", "tmpfile": "{} dual-map file"}

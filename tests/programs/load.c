@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -148,14 +149,52 @@ static int switches(char **rate)
 	return child < 0;
 }
 
+/* Runs a program so many times a second, one after the other. */
+static int execs(char **rate_and_program)
+{
+	long period = 1000000 / strtol(*rate_and_program, NULL, 10);
+	for (long due = now_us(), end = due + amount * 1000; now_us() < end; due += period) {
+		clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME,
+				&(struct timespec){ due / 1000000, due % 1000000 * 1000 }, NULL);
+		pid_t child = fork();
+		if (child == 0)
+			_exit(execv(rate_and_program[1], rate_and_program + 1));
+		int status;
+		if (waitpid(child, &status, 0) < 0 || status)
+			return 1;
+	}
+	return 0;
+}
+
+static uint8_t *jit_pages;
+
+static void remap_next_page(void)
+{
+	static size_t turn;
+	uint8_t *page = jit_pages + turn++ % 64 * 8192;
+	mprotect(page, 4096, PROT_READ | PROT_WRITE);
+	*page = 0xc3;
+	mprotect(page, 4096, PROT_READ | PROT_EXEC);
+	for (volatile int i = 0; i < 20000; i++)
+		continue;
+}
+
+/* As a JIT does that never has a page both writable and executable. */
+static int remaps(char **arguments)
+{
+	jit_pages = mmap(NULL, 1 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	repeat(remap_next_page);
+	return *arguments != NULL;
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
 		const char *name;
 		int (*run)(char **arguments);
-	} kinds[] = { { "chain", chain },      { "cpuid", cpuid_loop }, { "vdso", vdso },
-		      { "plugins", plugins },  { "jit", jit },		{ "bpf", bpf },
-		      { "switches", switches } };
+	} kinds[] = { { "chain", chain },	{ "cpuid", cpuid_loop }, { "vdso", vdso },
+		      { "plugins", plugins },	{ "jit", jit },		 { "bpf", bpf },
+		      { "switches", switches }, { "execs", execs },	 { "remaps", remaps } };
 	amount = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
 	for (size_t i = 0; amount && i < sizeof(kinds) / sizeof(kinds[0]); i++)
 		if (!strcmp(argv[1], kinds[i].name))

@@ -10,6 +10,7 @@ units = [
   'frame',
   'go_pclntab',
   'io',
+  'jitdump',
   'messages',
   'perf_map',
   'proc_modules',

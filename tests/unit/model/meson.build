@@ -1,5 +1,6 @@
 units = [
   'boot',
+  'code_loads',
   'guest',
   'kernel',
   'maps',
