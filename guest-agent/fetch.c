@@ -9,7 +9,15 @@
 
 #define PIECE_SIZE (128U << 10)
 #define TICK (500 * VP_MS)
-#define BLOCKED_TICKS 30
+#define BLOCKED_TICKS 30      /* in a row */
+#define BLOCKED_TICKS_AGAIN 2 /* on the filesystem of the last file that blocked */
+#define WAITING_TICKS 240     /* in all; a copy earns some back */
+/* What a file may take before its owner is charged. An honest one hardly ever takes more. */
+#define FREE_TIME (2 * VP_SECOND)
+#define FREE_NS_PER_BYTE 1000 /* of its table */
+/* The host keeps only the latest notices, so those about single files must not crowd out the rest.
+ */
+#define NOTICES_OF_A_KIND 2
 /* Below those at which a host of the first release drops the whole VM. */
 #define OLD_HOST_SYMBOLS 10000000
 #define OLD_HOST_TABLE_BYTES (VP_SYMTAB_MAX_BYTES / 2)
@@ -23,6 +31,34 @@ enum stage {
 	SENDING_BINARY,
 };
 
+enum trouble {
+	OWNER_TOOK_TOO_LONG,
+	NO_PARSER,
+	BLOCKED,
+	PARSER_FAILED,
+	COPY_FAILED,
+	TOO_MANY_SYMBOLS,
+	TOO_MANY_BINARIES,
+	TABLE_WAS_CUT,
+	PARSERS_OWN,
+	TROUBLES
+};
+
+/* Each follows the file's path. */
+static const char *const trouble_texts[TROUBLES] = {
+	[OWNER_TOOK_TOO_LONG] =
+		"is left out: the files of its owner have taken too much of the agent's time",
+	[NO_PARSER] = "is left out: the agent cannot start a process to parse it",
+	[BLOCKED] = "is left out: reading it has blocked",
+	[PARSER_FAILED] = "is left out: parsing it failed, or took more than 2 GiB or 60 s",
+	[COPY_FAILED] = "cannot be annotated: it changed or blocked while it was copied",
+	[TOO_MANY_SYMBOLS] =
+		"is left out: all programs together may have 10 million symbols, in 480 MiB",
+	[TOO_MANY_BINARIES] =
+		"cannot be annotated: it is past the limit of 4000 MiB of whole files",
+	[TABLE_WAS_CUT] = "has more symbols than fit the limit, so some of its code stays unnamed",
+};
+
 struct request {
 	struct vp_fetch fetch;
 	struct vp_held_file *file; /* NULL if there is no such file */
@@ -34,6 +70,9 @@ struct vp_fetcher {
 	bool fetches_early;
 	struct vp_buffer queue, piece;
 	uint64_t symbols, symbol_bytes, binary_bytes; /* in all */
+	struct vp_token_buckets buckets;
+	uint64_t blocked_device;
+	unsigned said[TROUBLES];
 
 	enum stage stage;
 	struct request current;
@@ -41,7 +80,7 @@ struct vp_fetcher {
 	struct vp_parse_report report;
 	struct vp_fetched answer;
 	uint64_t began, next_tick, sent;
-	unsigned blocked_ticks;
+	unsigned blocked_ticks, waiting_ticks;
 };
 
 struct vp_fetcher *vp_fetcher_new(struct vp_port *port, struct vp_files *files, bool fetches_early)
@@ -80,7 +119,7 @@ static uid_t owner_of(const struct vp_held_file *file)
 static void finish(struct vp_fetcher *f)
 {
 	vp_parser_stop(&f->parser);
-	if (f->current.file && f->report.table_size)
+	if (f->current.file)
 		vp_files_mark_served(f->files, f->current.file);
 	vp_file_unref(f->current.file);
 	f->piece.len = 0;
@@ -89,16 +128,34 @@ static void finish(struct vp_fetcher *f)
 	f->stage = IDLE;
 }
 
-static void give_up(struct vp_fetcher *f, const char *reason)
+static bool may_say(struct vp_fetcher *f, enum trouble trouble)
 {
-	vp_port_notice(f->port, "%.100s is left out: %s", f->current.file->path, reason);
+	f->said[trouble] += f->said[trouble] <= NOTICES_OF_A_KIND;
+	return f->said[trouble] <= NOTICES_OF_A_KIND;
+}
+
+static const char *closing_words(const struct vp_fetcher *f, enum trouble trouble)
+{
+	return f->said[trouble] == NOTICES_OF_A_KIND ? " (further such files are not listed)" : "";
+}
+
+static void say(struct vp_fetcher *f, enum trouble trouble)
+{
+	if (may_say(f, trouble))
+		vp_port_notice(f->port, "%.200s %s%s", f->current.file->path,
+			       trouble_texts[trouble], closing_words(f, trouble));
+}
+
+static void give_up(struct vp_fetcher *f, enum trouble trouble)
+{
+	say(f, trouble);
 	finish(f);
 }
 
 static void enter(struct vp_fetcher *f, enum stage stage)
 {
 	f->stage = stage;
-	f->sent = f->blocked_ticks = 0;
+	f->sent = f->blocked_ticks = f->waiting_ticks = 0;
 	f->next_tick = vp_now() + TICK;
 }
 
@@ -118,12 +175,17 @@ static void begin(struct vp_fetcher *f)
 								   : OLD_HOST_TABLE_BYTES };
 	if (!file || file->kind == VP_FILE_GONE)
 		finish(f);
-	else if (!vp_token_bucket_allows(owner_of(file), f->began))
-		give_up(f, "the files of its owner have taken too much of the agent's time");
+	else if (!vp_token_bucket_allows(&f->buckets, owner_of(file), f->began))
+		give_up(f, OWNER_TOOK_TOO_LONG);
 	else if (!vp_parser_start(&f->parser, file, &options))
-		give_up(f, "the agent cannot start a process to parse it");
+		give_up(f, NO_PARSER);
 	else
 		enter(f, PARSING);
+}
+
+static uint64_t device_of(const struct vp_held_file *file)
+{
+	return file->perf_map ? file->perf_map->directory_state.device : file->state.device;
 }
 
 /* A child that is only kept off the CPU, as in an overloaded VM, is waited for. */
@@ -136,8 +198,14 @@ static bool has_stalled(struct vp_fetcher *f)
 	vp_start_progress_encode(&(struct vp_start_progress){ VP_PHASE_FILE, f->answer.file },
 				 &f->piece);
 	vp_port_flush(f->port, VP_MSG_PROGRESS, &f->piece);
-	f->blocked_ticks += !vp_parser_is_running(&f->parser);
-	return f->blocked_ticks >= BLOCKED_TICKS;
+	enum vp_parser_activity activity = vp_parser_activity(&f->parser);
+	f->blocked_ticks = activity == VP_PARSER_BLOCKED ? f->blocked_ticks + 1 : 0;
+	f->waiting_ticks += activity != VP_PARSER_RUNS;
+	uint64_t device = device_of(f->current.file);
+	if (f->blocked_ticks < (device == f->blocked_device ? BLOCKED_TICKS_AGAIN : BLOCKED_TICKS))
+		return f->waiting_ticks >= WAITING_TICKS;
+	f->blocked_device = device;
+	return true;
 }
 
 static bool fits(const struct vp_fetcher *f, uint64_t *total, uint64_t more, uint64_t limit)
@@ -155,21 +223,21 @@ static void after_table(struct vp_fetcher *f)
 	else if (fits(f, &f->binary_bytes, f->current.file->state.size, OLD_HOST_BINARY_BYTES))
 		enter(f, SENDING_BINARY);
 	else
-		give_up(f, "it is past the limit of 4000 MiB of whole files");
+		give_up(f, TOO_MANY_BINARIES);
 }
 
 static void on_report(struct vp_fetcher *f)
 {
 	struct vp_parse_report *report = &f->report;
-	if (report->problem[0])
-		vp_port_notice(f->port, "%.*s", (int)sizeof(report->problem), report->problem);
-	if (report->cut) {
-		f->answer.flags |= VP_FETCHED_CUT;
-		vp_port_notice(f->port,
-			       "%.100s has more symbols than fit the limit, so some of its code "
-			       "stays unnamed",
-			       f->current.file->path);
-	}
+	if (device_of(f->current.file) == f->blocked_device)
+		f->blocked_device = 0;
+	if (report->problem[0] && may_say(f, PARSERS_OWN))
+		vp_port_notice(f->port, "%.*s%s", (int)sizeof(report->problem), report->problem,
+			       closing_words(f, PARSERS_OWN));
+	f->answer.flags |= report->cut ? VP_FETCHED_CUT : 0;
+	/* A later host has words of its own for the flag. */
+	if (report->cut && !f->fetches_early)
+		say(f, TABLE_WAS_CUT);
 	if (!report->table_size || report->table_size > VP_SYMTAB_MAX_BYTES ||
 	    report->loads_size > VP_SYMTAB_MAX_BYTES) {
 		finish(f);
@@ -182,9 +250,17 @@ static void on_report(struct vp_fetcher *f)
 		   fits(f, &f->symbol_bytes, report->table_size, OLD_HOST_SYMBOL_BYTES)) {
 		enter(f, SENDING_TABLE);
 	} else {
-		give_up(f,
-			"it is past the limit of 10 million symbols, or 480 MiB, for all programs");
+		give_up(f, TOO_MANY_SYMBOLS);
 	}
+}
+
+static void charge_owner(struct vp_fetcher *f)
+{
+	uint64_t size = f->report.table_size < VP_SYMTAB_MAX_BYTES ? f->report.table_size
+								   : VP_SYMTAB_MAX_BYTES;
+	uint64_t free_until = f->began + FREE_TIME + size * FREE_NS_PER_BYTE, now = vp_now();
+	if (now > free_until)
+		vp_token_bucket_charge(&f->buckets, owner_of(f->current.file), free_until, now);
 }
 
 static void await_report(struct vp_fetcher *f)
@@ -194,12 +270,11 @@ static void await_report(struct vp_fetcher *f)
 	bool waiting = n < 0 && errno == EAGAIN;
 	if (waiting && !has_stalled(f))
 		return;
-	vp_token_bucket_charge(owner_of(f->current.file), f->began, vp_now());
+	charge_owner(f);
 	if (n == (ssize_t)sizeof(f->report))
 		on_report(f);
 	else
-		give_up(f, waiting ? "reading it has blocked for 15 s"
-				   : "parsing it failed, or took more than 2 GiB or 60 s");
+		give_up(f, waiting ? BLOCKED : PARSER_FAILED);
 }
 
 static size_t piece_of(uint64_t left)
@@ -213,7 +288,7 @@ static void send_table(struct vp_fetcher *f)
 	uint64_t end = f->report.table_size + f->report.loads_size;
 	size_t len = piece_of((in_table ? f->report.table_size : end) - f->sent);
 	if (vp_pread_all(f->parser.table, vp_buffer_room(&f->piece, len), len, f->sent) < 0) {
-		give_up(f, "its symbols cannot be read back");
+		give_up(f, PARSER_FAILED);
 		return;
 	}
 	vp_port_send(f->port, in_table ? VP_MSG_SYMBOLS : VP_MSG_CODE_LOADS, f->piece.data, len);
@@ -230,16 +305,19 @@ static void send_binary(struct vp_fetcher *f)
 	if (n > 0) {
 		vp_port_send(f->port, VP_MSG_BINARY, f->piece.data, (size_t)n);
 		f->sent += (uint64_t)n;
+		f->waiting_ticks -= f->waiting_ticks && (size_t)n >= PIECE_SIZE / 2;
 	}
 	f->answer.whole = f->sent == size;
 	if (f->answer.whole)
 		finish(f);
 	else if (n == 0 || (n < 0 && has_stalled(f)))
-		give_up(f, "it changed or blocked while it was copied");
+		give_up(f, COPY_FAILED);
 }
 
 void vp_fetcher_step(struct vp_fetcher *f)
 {
+	if (f->files && (f->stage != IDLE || f->queue.len))
+		vp_files_note_fetching(f->files, vp_now());
 	if (f->stage == IDLE && f->queue.len)
 		begin(f);
 	else if (f->stage == PARSING)

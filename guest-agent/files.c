@@ -21,10 +21,13 @@
 #define MAX_PATH_SENT 1024
 #define SWEEP_INTERVAL VP_SECOND
 #define GRACE_UNSERVED (20 * VP_SECOND)
+#define GRACE_BACKLOG (120 * VP_SECOND)
 /* A program that runs again and again is recognised fastest through its descriptor, and keeps its
  * number, so that it is not parsed each time. */
 #define GRACE_SERVED_DESCRIPTOR (3 * VP_SECOND)
 #define GRACE_SERVED (300 * VP_SECOND)
+/* Longer than the fetcher sleeps while it has work. */
+#define FETCHING_PAUSE (600 * VP_MS)
 #define NEVER UINT64_MAX
 
 enum key_kind {
@@ -55,12 +58,12 @@ struct vp_directory {
 
 struct vp_files {
 	struct vp_port *port;
-	bool fetches_early, said_full, said_evicted;
+	bool fetches_early, said_full, said_evicted, said_hurried;
 	void *by_key;
 	struct vp_buffer list; /* pointers, in the order of their numbers */
 	uint32_t last_number, number_at_sweep;
 	size_t max_descriptors;
-	uint64_t swept_at;
+	uint64_t swept_at, fetching_until;
 };
 
 static int by_key(const void *a, const void *b)
@@ -224,7 +227,7 @@ static uint64_t hash_of(const char *path)
 	       adler32(1, (const Bytef *)path, len);
 }
 
-static struct vp_held_file *announce(struct vp_files *files, enum vp_file_kind kind,
+static struct vp_held_file *add_file(struct vp_files *files, enum vp_file_kind kind,
 				     const char *path, const struct vp_file_content *content)
 {
 	if (count(files) >= MAX_FILES || files->last_number == UINT32_MAX) {
@@ -256,10 +259,10 @@ static struct vp_held_file *announce(struct vp_files *files, enum vp_file_kind k
 	return file;
 }
 
-static struct vp_held_file *announce_jit(struct vp_files *files, const struct vp_perf_map *map,
+static struct vp_held_file *add_jit_file(struct vp_files *files, const struct vp_perf_map *map,
 					 const char *path)
 {
-	struct vp_held_file *file = announce(files, VP_FILE_JIT, path, NULL);
+	struct vp_held_file *file = add_file(files, VP_FILE_JIT, path, NULL);
 	if (file)
 		file->perf_map = memcpy(vp_alloc(sizeof(*map)), map, sizeof(*map));
 	return file;
@@ -274,7 +277,7 @@ struct vp_held_file *vp_files_add_jit(struct vp_files *files, uint32_t pid, uint
 		return NULL;
 	char path[32];
 	snprintf(path, sizeof(path), "/tmp/perf-%u.map", map.own_pid);
-	struct vp_held_file *file = announce_jit(files, &map, path);
+	struct vp_held_file *file = add_jit_file(files, &map, path);
 	if (file)
 		hold_directory(files, file, &directory);
 	return file;
@@ -288,7 +291,7 @@ struct vp_held_file *vp_files_add_jitdump(struct vp_files *files, const struct v
 					 .owner = old->perf_map->owner,
 					 .not_before = old->perf_map->not_before,
 					 .missing = true };
-	struct vp_held_file *file = announce_jit(files, &map, path);
+	struct vp_held_file *file = add_jit_file(files, &map, path);
 	if (!file) {
 		vp_closep(&dump->fd);
 		return NULL;
@@ -307,13 +310,13 @@ struct vp_held_file *vp_files_renew_jit(struct vp_files *files, const struct vp_
 }
 
 /* Takes over `*fd`. */
-static struct vp_held_file *announce_vdso(struct vp_files *files, const struct key *key,
-					  const char *name, int *fd)
+static struct vp_held_file *add_vdso(struct vp_files *files, const struct key *key,
+				     const char *name, int *fd)
 {
 	struct vp_file_state state = { 0 };
 	vp_file_state_read(*fd, &state);
 	struct vp_file_content content = vp_file_content_read(*fd, state.size);
-	struct vp_held_file *file = announce(files, VP_FILE_ELF, name, &content);
+	struct vp_held_file *file = add_file(files, VP_FILE_ELF, name, &content);
 	if (file) {
 		file->fd = vp_take_fd(fd);
 		file->state = state;
@@ -329,7 +332,7 @@ static struct vp_held_file *vdso_file(struct vp_files *files)
 	if (file)
 		return file;
 	VP_AUTO(vp_closep) int fd = vp_proc_copy_vdso();
-	return vp_file_ref(announce_vdso(files, &key, "[vdso]", &fd));
+	return vp_file_ref(add_vdso(files, &key, "[vdso]", &fd));
 }
 
 /* A process of another word size has another vDSO than the agent. Its user can write over it, so a
@@ -346,15 +349,15 @@ static struct vp_held_file *other_vdso_file(struct vp_files *files,
 	struct vp_held_file *file = file_with(files, &key);
 	return file && file->fd >= 0
 		       ? file
-		       : announce_vdso(files, &key,
-				       query->map.start > UINT32_MAX ? "[vdso]" : "[vdso32]", &fd);
+		       : add_vdso(files, &key,
+				  query->map.start > UINT32_MAX ? "[vdso]" : "[vdso32]", &fd);
 }
 
 static struct vp_held_file *gone_file(struct vp_files *files, const char *name)
 {
 	const struct key key = { .kind = KEY_GONE, .name = hash_of(name) };
 	struct vp_held_file *file = file_with(files, &key);
-	file = file ? file : announce(files, VP_FILE_GONE, name, NULL);
+	file = file ? file : add_file(files, VP_FILE_GONE, name, NULL);
 	add_alias(files, &key, file);
 	return file;
 }
@@ -389,7 +392,7 @@ static struct vp_held_file *look_up(struct vp_files *files, const struct vp_map_
 	struct vp_held_file *file = file_with(files, &key);
 	if (!file || file->generation != found.generation ||
 	    !vp_file_is_unchanged(&file->state, &file->content, &found.state, &found.content))
-		file = announce(files, VP_FILE_ELF, found.path, &found.content);
+		file = add_file(files, VP_FILE_ELF, found.path, &found.content);
 	if (!file)
 		return NULL;
 	add_alias(files, &key, file);
@@ -447,9 +450,19 @@ void vp_files_mark_served(struct vp_files *files, struct vp_held_file *file)
 		drop_directory(files, file);
 }
 
+void vp_files_note_fetching(struct vp_files *files, uint64_t now)
+{
+	files->fetching_until = now + FETCHING_PAUSE;
+}
+
 static bool holds_anything(const struct vp_held_file *file)
 {
 	return file->fd >= 0 || file->jitdump.fd >= 0 || file->directory;
+}
+
+static bool is_program(const struct vp_held_file *file)
+{
+	return file->kind == VP_FILE_ELF && file->path[0] == '/';
 }
 
 /* Such a file can be opened again by its path. */
@@ -509,6 +522,33 @@ static void enforce_bounds(struct vp_files *files, struct vp_held_file **idle, s
 	}
 }
 
+/* Returns how long a file keeps its number without users. `newer` files have come after it. */
+static uint64_t grace_of(const struct vp_files *files, const struct vp_held_file *file,
+			 size_t newer, uint64_t now)
+{
+	if (newer >= MAX_IDLE_FILES)
+		return GRACE_SERVED_DESCRIPTOR;
+	if (file->served && is_program(file))
+		return GRACE_SERVED;
+	/* A host asks for a few files at a time, so this one's turn may be yet to come. */
+	return now < files->fetching_until ? GRACE_BACKLOG : GRACE_UNSERVED;
+}
+
+static void release(struct vp_files *files, struct vp_held_file *file, uint64_t now,
+		    struct vp_buffer *released)
+{
+	if (!file->served && file->kind != VP_FILE_GONE && file->used_at + GRACE_UNSERVED > now &&
+	    !files->said_hurried) {
+		vp_port_notice(files->port,
+			       "some short-lived programs, such as %.100s, may stay unnamed: the "
+			       "agent keeps only the last %d files that have ended",
+			       file->path, MAX_IDLE_FILES);
+		files->said_hurried = true;
+	}
+	vp_released_encode(file->number, released);
+	free_file(files, file);
+}
+
 void vp_files_sweep(struct vp_files *files, uint64_t now, struct vp_buffer *released)
 {
 	if (now < files->swept_at + SWEEP_INTERVAL &&
@@ -520,16 +560,12 @@ void vp_files_sweep(struct vp_files *files, uint64_t now, struct vp_buffer *rele
 	size_t total = count(files), kept = 0;
 	for (size_t i = 0; i < total; i++) {
 		struct vp_held_file *file = all(files)[i];
-		bool is_program = file->kind == VP_FILE_ELF && file->path[0] == '/';
-		if (files->fetches_early && is_program && file->served &&
+		if (files->fetches_early && is_program(file) && file->served &&
 		    file->used_at + GRACE_SERVED_DESCRIPTOR < now)
 			close_file(files, file);
-		uint64_t grace = file->served && is_program ? GRACE_SERVED : GRACE_UNSERVED;
-		if (total - i > MAX_IDLE_FILES)
-			grace = GRACE_SERVED_DESCRIPTOR;
+		uint64_t grace = grace_of(files, file, total - 1 - i, now);
 		if (files->fetches_early && !file->users && file->used_at + grace < now) {
-			vp_released_encode(file->number, released);
-			free_file(files, file);
+			release(files, file, now, released);
 			continue;
 		}
 		all(files)[kept++] = file;

@@ -1,5 +1,5 @@
-/* The files that guest processes have mapped. Each is announced once, and known to the host only by
- * its number.
+/* The files that guest processes have mapped. Each is sent once in a FILE message, and known to the
+ * host only by its number.
  *
  * A descriptor keeps a file fetchable after it is deleted, but also keeps it and its filesystem in
  * memory. So a file goes through up to three stages: it is held by a descriptor; it is known by its
@@ -40,28 +40,30 @@ struct vp_files;
 struct vp_files *vp_files_new(struct vp_port *port, bool fetches_early);
 /* Closes and frees all files. It accepts NULL. */
 void vp_files_free(struct vp_files *files);
-/* Returns the file of a map that is not anonymous, after announcing it if it is new. Returns NULL
+/* Returns the file of a map that is not anonymous, which is added if it is new. Returns NULL
  * at the limit on files. Sets `*looked_up` if the file was not at hand. */
 struct vp_held_file *vp_files_identify(struct vp_files *files, const struct vp_map_query *query,
 				       bool *looked_up);
-/* Announces a new file for the perf map of a process; see vp_perf_map_locate(). Returns NULL if the
+/* Adds a file for the perf map of a process; see vp_perf_map_locate(). Returns NULL if the
  * process is gone, or at the limit. */
 struct vp_held_file *vp_files_add_jit(struct vp_files *files, uint32_t pid, uint32_t tid,
 				      uint64_t started);
-/* Announces a new file for the perf map that has replaced that of `old`, or returns NULL. */
+/* Adds a file for the perf map that has replaced that of `old`, or returns NULL. */
 struct vp_held_file *vp_files_renew_jit(struct vp_files *files, const struct vp_held_file *old);
-/* Announces a new file for the perf map of `old` and a jitdump, which it takes over. Returns NULL
+/* Adds a file for the perf map of `old` and a jitdump, which it takes over. Returns NULL
  * at the limit. */
 struct vp_held_file *vp_files_add_jitdump(struct vp_files *files, const struct vp_held_file *old,
 					  const char *path, struct vp_jitdump_file *dump);
-/* Returns the file with a number, or NULL if it was never announced or has been released. */
+/* Returns the file with a number, or NULL if it was never added or has been released. */
 struct vp_held_file *vp_files_get(const struct vp_files *files, uint32_t number);
 /* Returns the root of the file's process, or for a JIT that root's /tmp, or -1. It is borrowed. */
 int vp_file_directory(const struct vp_held_file *file);
 /* These count the users of a file, and accept NULL. A file with users is not released. */
 struct vp_held_file *vp_file_ref(struct vp_held_file *file);
 void vp_file_unref(struct vp_held_file *file);
-/* Notes that the host has a file's symbols. */
+/* Notes that the host has had its answer for a file, and so needs it no more. */
 void vp_files_mark_served(struct vp_files *files, struct vp_held_file *file);
+/* Notes that the host is fetching, so that it may have further files in its queue. */
+void vp_files_note_fetching(struct vp_files *files, uint64_t now);
 /* Lets go of what is due at `now`, and appends the numbers of released files to `released`. */
 void vp_files_sweep(struct vp_files *files, uint64_t now, struct vp_buffer *released);

@@ -30,7 +30,12 @@ enum {
 
 static bool drop_privilege(void)
 {
-	setrlimit(RLIMIT_AS, &(struct rlimit){ MEMORY_LIMIT, MEMORY_LIMIT });
+	/* The child starts with the agent's address space, of which each thread reserves much. */
+	char pages[32];
+	vp_read_small(pages, sizeof(pages), "/proc/self/statm");
+	rlim_t memory = strtoull(pages, NULL, 10);
+	memory = memory * (rlim_t)getpagesize() + MEMORY_LIMIT;
+	setrlimit(RLIMIT_AS, &(struct rlimit){ memory, memory });
 	setrlimit(RLIMIT_CPU, &(struct rlimit){ CPU_SECONDS, CPU_SECONDS });
 	return vp_drop_privilege();
 }
@@ -115,8 +120,6 @@ static void write_table(const struct vp_symtab *symbols, size_t limit, int table
 	report->table_size = bytes.len;
 	report->digest = vp_digest_of(bytes.data, bytes.len);
 	report->cut = symbols->truncated || bytes.len + 2 * (size_t)VP_SYMBOL_NAME_MAX > limit;
-	if (symbols->debug_problem)
-		snprintf(report->problem, sizeof(report->problem), "%s", symbols->debug_problem);
 }
 
 /* The last block is held back if the file has changed, so that the copy does not count as whole. */
@@ -155,6 +158,10 @@ static void serve(const struct vp_held_file *file, const struct vp_parse_options
 		symbols = read_program(file, input, root);
 	if (symbols)
 		write_table(symbols, options->limit, fds[TABLE_FD], &report);
+	if (symbols && symbols->debug_problem)
+		snprintf(report.problem, sizeof(report.problem),
+			 "%.100s keeps only its own symbols: %s", file->path,
+			 symbols->debug_problem);
 	if (report.table_size && vp_write_all(fds[TABLE_FD], loads.data, loads.len) == 0)
 		report.loads_size = loads.len;
 	if (vp_write_all(fds[PIPE_FD], &report, sizeof(report)) == 0 && options->whole &&
@@ -183,15 +190,21 @@ bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file,
 	if (child < 0)
 		close(ends[0]);
 	else
-		*parser = (struct vp_parser){ child, vp_take_fd(&table), ends[0] };
+		*parser = (struct vp_parser){ child, vp_take_fd(&table), ends[0], 0 };
 	return child > 0;
 }
 
-bool vp_parser_is_running(const struct vp_parser *parser)
+enum vp_parser_activity vp_parser_activity(struct vp_parser *parser)
 {
-	char stat[128];
-	vp_read_small(stat, sizeof(stat), "/proc/%d/stat", parser->pid);
-	return strstr(stat, ") R ");
+	static const char label[] = "\nvoluntary_ctxt_switches:";
+	char status[8192];
+	vp_read_small(status, sizeof(status), "/proc/%d/status", parser->pid);
+	const char *line = strstr(status, label);
+	uint64_t before = parser->sleeps;
+	parser->sleeps = line ? strtoull(line + strlen(label), NULL, 10) : before;
+	if (strstr(status, "\nState:\tR"))
+		return VP_PARSER_RUNS;
+	return parser->sleeps == before ? VP_PARSER_BLOCKED : VP_PARSER_READS;
 }
 
 void vp_parser_stop(struct vp_parser *parser)

@@ -12,7 +12,7 @@ struct vp_parse_report {
 	uint64_t loads_size;
 	struct vp_digest digest;
 	uint8_t cut;
-	char problem[200]; /* for the user, or empty */
+	char problem[340]; /* for the user, or empty */
 };
 
 struct vp_parse_options {
@@ -24,12 +24,19 @@ struct vp_parse_options {
 struct vp_parser {
 	pid_t pid;
 	int table, pipe; /* the pipe does not block; -1 while there is no child */
+	uint64_t sleeps; /* as of the last look */
+};
+
+enum vp_parser_activity {
+	VP_PARSER_RUNS,	   /* it is on a CPU or waits for one */
+	VP_PARSER_READS,   /* it sleeps, but has woken meanwhile, as on a slow disk */
+	VP_PARSER_BLOCKED, /* it has slept throughout */
 };
 
 /* Starts a child. Returns false if that fails. */
 bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file,
 		     const struct vp_parse_options *options);
-/* Returns true if the child is on a CPU or waits for one, and so is not blocked. */
-bool vp_parser_is_running(const struct vp_parser *parser);
+/* Looks at what the child has done since the last call. */
+enum vp_parser_activity vp_parser_activity(struct vp_parser *parser);
 /* Kills the child, if there is one, without waiting for it. */
 void vp_parser_stop(struct vp_parser *parser);

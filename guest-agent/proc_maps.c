@@ -11,8 +11,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#define MAX_LINES 1100000 /* vm.max_map_count is 1048576 on several distributions */
-
 /* "START-END rwxp OFFSET DEVICE INODE NAME" */
 static bool parse_line(char *line, struct vp_task_event *map, struct vp_file_identity *identity)
 {
@@ -43,8 +41,8 @@ bool vp_proc_maps_each(uint32_t tid, vp_map_visitor *visit, void *context)
 	/* Or exit() would wait for a thread that is stuck in here. */
 	__fsetlocking(maps, FSETLOCKING_BYCALLER);
 	size_t capacity = 0;
-	for (unsigned count = 0; count < MAX_LINES && getline(&line, &capacity, maps) > 0;
-	     count++) {
+	for (unsigned count = 0;
+	     count < VP_PROC_MAPS_MAX_LINES && getline(&line, &capacity, maps) > 0; count++) {
 		struct vp_task_event map = { .kind = VP_TASK_MAP, .pid = tid, .tid = tid };
 		struct vp_file_identity identity = { 0 };
 		if (parse_line(line, &map, &identity) && !visit(&map, &identity, context))

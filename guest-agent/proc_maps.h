@@ -3,6 +3,9 @@
 
 #include "common/sideband.h"
 
+/* vm.max_map_count is 1048576 on several distributions. */
+#define VP_PROC_MAPS_MAX_LINES 1100000
+
 typedef bool vp_map_visitor(struct vp_task_event *map, const struct vp_file_identity *identity,
 			    void *context);
 

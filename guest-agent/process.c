@@ -1,5 +1,9 @@
 #include "guest-agent/process.h"
 
+#include <stdlib.h>
+
+#define SPARE_SLOTS 4
+
 static void release_map(const struct vp_process_map *map)
 {
 	vp_file_unref(map->file);
@@ -17,6 +21,31 @@ size_t vp_process_find_map(const struct vp_process *p, uint64_t address)
 			low = middle + 1;
 	}
 	return low;
+}
+
+static void move_gap(struct vp_process *p, size_t index)
+{
+	size_t width = p->map_slots - p->map_count;
+	if (index < p->gap)
+		memmove(p->maps + index + width, p->maps + index,
+			(p->gap - index) * sizeof(*p->maps));
+	else if (index > p->gap)
+		memmove(p->maps + p->gap, p->maps + p->gap + width,
+			(index - p->gap) * sizeof(*p->maps));
+	p->gap = index;
+}
+
+static void make_room(struct vp_process *p, size_t more)
+{
+	if (p->map_count + more <= p->map_slots)
+		return;
+	move_gap(p, p->map_count);
+	p->map_slots = p->map_count + p->map_count / 2 + more + SPARE_SLOTS;
+	struct vp_process_map *maps = vp_alloc(p->map_slots * sizeof(*maps));
+	if (p->maps)
+		memcpy(maps, p->maps, p->map_count * sizeof(*maps));
+	free(p->maps);
+	p->maps = maps;
 }
 
 void vp_process_add_map(struct vp_process *p, const struct vp_process_map *map)
@@ -44,11 +73,11 @@ void vp_process_add_map(struct vp_process *p, const struct vp_process_map *map)
 	}
 	for (size_t i = first; i < after; i++)
 		release_map(vp_process_map_at(p, i));
-	vp_buffer_room(&p->maps, used * sizeof(*map));
-	memmove(vp_process_map_at(p, first + used), vp_process_map_at(p, after),
-		(count - after) * sizeof(*map));
-	memcpy(vp_process_map_at(p, first), pieces, used * sizeof(*map));
-	p->maps.len = (count - (after - first) + used) * sizeof(*map);
+	make_room(p, used);
+	move_gap(p, after);
+	memcpy(p->maps + first, pieces, used * sizeof(*map));
+	p->gap = first + used;
+	p->map_count = count - (after - first) + used;
 }
 
 static uint8_t *find_thread(const struct vp_process *p, uint32_t tid)
@@ -88,6 +117,8 @@ void vp_process_clear(struct vp_process *p)
 		release_map(vp_process_map_at(p, i));
 	vp_file_unref(p->jit);
 	p->jit = NULL;
-	vp_buffer_clear(&p->maps);
+	free(p->maps);
+	p->maps = NULL;
+	p->map_count = p->map_slots = p->gap = p->scanned_maps = 0;
 	vp_buffer_clear(&p->threads);
 }

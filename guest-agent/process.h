@@ -20,7 +20,13 @@ struct vp_process {
 	uint64_t started;	  /* the fork or exec; 0 if it came before the agent */
 	uint64_t scanned_at;	  /* /proc has told all that happened before */
 	struct vp_buffer threads; /* u32 */
-	struct vp_buffer maps;	  /* in the order of their addresses, without overlaps */
+	/* In the order of their addresses, without overlaps. The free slots lie before the map with
+	 * the index `gap`, where the last one was added, since the next mostly comes beside it. */
+	struct vp_process_map *maps;
+	size_t map_count, map_slots, gap;
+	size_t scanned_maps; /* how many /proc listed */
+	uint64_t rescan_at;  /* when /proc is to tell what is missing; 0 if nothing is */
+	unsigned failed_scans;
 	struct vp_held_file *jit; /* counted as a user */
 	uint64_t jit_checked_at;
 	bool jit_is_in_doubt; /* its perf map may have been replaced, so its code has no file */
@@ -30,13 +36,13 @@ struct vp_process {
 /* Returns the number of maps. */
 static inline size_t vp_process_map_count(const struct vp_process *p)
 {
-	return p->maps.len / sizeof(struct vp_process_map);
+	return p->map_count;
 }
 
 /* Returns a map by its index. It is valid until the maps change. */
 static inline struct vp_process_map *vp_process_map_at(const struct vp_process *p, size_t index)
 {
-	return (struct vp_process_map *)(void *)p->maps.data + index;
+	return p->maps + index + (index < p->gap ? 0 : p->map_slots - p->map_count);
 }
 
 /* Returns the index of the first map that ends above an address, or the number of maps. */

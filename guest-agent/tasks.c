@@ -13,7 +13,11 @@
 #define KTHREADD 2
 #define PF_KTHREAD 0x200000
 #define COMM_SIZE 16
-#define MAX_LISTING_BYTES (8U << 20)
+#define MAX_LISTING_BYTES (32U << 20)
+/* The kernel reports no munmap(), so only a scan tells which maps are still there. */
+#define MAX_STALE_MAPS 65536
+#define RESCAN_DELAY VP_SECOND
+#define MAX_DOUBLINGS 8
 #define JITS_AT_ONCE 32
 #define MOST_TURNS 8 /* that it takes to check all JITs */
 
@@ -21,7 +25,9 @@ struct vp_tasks {
 	struct vp_map_tracker maps;
 	struct vp_buffer *out;
 	void *by_pid;
-	struct vp_buffer jit_pids; /* u32, with the one to check next in front */
+	struct vp_buffer jit_pids;    /* u32, with the one to check next in front */
+	struct vp_buffer rescan_pids; /* u32 */
+	uint32_t cut_pid;
 };
 
 static int by_pid(const void *a, const void *b)
@@ -71,6 +77,7 @@ void vp_tasks_reset(struct vp_tasks *tasks)
 	tdestroy(tasks->by_pid, free_process);
 	tasks->by_pid = NULL;
 	vp_buffer_clear(&tasks->jit_pids);
+	vp_buffer_clear(&tasks->rescan_pids);
 }
 
 void vp_tasks_free(struct vp_tasks *tasks)
@@ -122,6 +129,39 @@ uint64_t vp_tasks_final_until(const struct vp_tasks *tasks)
 	return UINT64_MAX;
 }
 
+static void scan_later(struct vp_tasks *tasks, struct vp_process *p)
+{
+	if (p->rescan_at || !p->pid)
+		return;
+	p->rescan_at = vp_now() + (RESCAN_DELAY << p->failed_scans);
+	vp_buffer_le32(&tasks->rescan_pids, p->pid);
+}
+
+uint32_t vp_tasks_next_to_scan(struct vp_tasks *tasks, uint64_t now)
+{
+	struct vp_buffer *pids = &tasks->rescan_pids;
+	for (size_t at = pids->len; at;) {
+		at -= sizeof(uint32_t);
+		struct vp_process *p = find(tasks, vp_load32(pids->data + at));
+		if (p && p->rescan_at > now)
+			continue;
+		pids->len -= sizeof(uint32_t);
+		memmove(pids->data + at, pids->data + pids->len, sizeof(uint32_t));
+		if (p && p->rescan_at) {
+			p->rescan_at = 0;
+			return p->pid;
+		}
+	}
+	return 0;
+}
+
+uint32_t vp_tasks_take_cut(struct vp_tasks *tasks)
+{
+	uint32_t pid = tasks->cut_pid;
+	tasks->cut_pid = 0;
+	return pid;
+}
+
 static bool on_map(struct vp_tasks *tasks, struct vp_process *p, const struct vp_task_event *event,
 		   const struct vp_file_identity *identity)
 {
@@ -130,7 +170,11 @@ static bool on_map(struct vp_tasks *tasks, struct vp_process *p, const struct vp
 					    *identity,
 					    { event->tid, vp_process_other_thread(p, event->tid),
 					      p->parent, parent ? parent->parent : 0 } };
+	uint64_t failures = vp_watchdog_failures();
 	bool looked_up = vp_map_tracker_add(&tasks->maps, p, &query);
+	if (vp_watchdog_failures() != failures ||
+	    vp_process_map_count(p) > 2 * p->scanned_maps + MAX_STALE_MAPS)
+		scan_later(tasks, p);
 	watch_jit(tasks, p);
 	return looked_up;
 }
@@ -146,6 +190,11 @@ static bool emit_name(struct vp_tasks *tasks, struct vp_task_event event)
 	return found;
 }
 
+static bool is_described(const struct vp_process *p)
+{
+	return p && (p->started || p->scanned_at) && !p->rescan_at;
+}
+
 static bool on_fork(struct vp_tasks *tasks, const struct vp_task_event *event, uint32_t parent_pid)
 {
 	struct vp_process *child = find_or_add(tasks, event->pid);
@@ -154,6 +203,7 @@ static bool on_fork(struct vp_tasks *tasks, const struct vp_task_event *event, u
 	child->parent = parent_pid;
 	child->started = event->time;
 	vp_process_add_thread(child, event->tid);
+	uint64_t failures = vp_watchdog_failures();
 	bool has_jit = vp_map_tracker_fork(&tasks->maps, child, parent);
 	watch_jit(tasks, child);
 	/* Newer kernels name a kernel thread as they make it, and write no record of that. */
@@ -163,6 +213,9 @@ static bool on_fork(struct vp_tasks *tasks, const struct vp_task_event *event, u
 							 .pid = event->pid,
 							 .tid = event->tid,
 							 .name = "kthread" });
+	/* With a pid that has wrapped round, a scan of all processes may have passed it already. */
+	else if (!is_described(parent) || vp_watchdog_failures() != failures)
+		scan_later(tasks, child);
 	return has_jit;
 }
 
@@ -187,6 +240,7 @@ bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
 		vp_map_tracker_retract_all(&tasks->maps, p, event->time);
 		vp_map_tracker_end_program(&tasks->maps, p);
 		p->started = event->time;
+		p->rescan_at = p->failed_scans = 0;
 		vp_process_add_thread(p, event->pid);
 	} else if (event->kind == VP_TASK_FORK && event->pid == event->tid) {
 		return on_fork(tasks, event, event->parent_pid);
@@ -196,9 +250,17 @@ bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
 	return false;
 }
 
+static bool has_memory(uint32_t tid)
+{
+	char path[32], target;
+	snprintf(path, sizeof(path), "/proc/%u/exe", tid);
+	return readlink(path, &target, 1) >= 0 || errno != ENOENT;
+}
+
 struct listing {
 	uint32_t tid;
 	bool whole, may_have_copies;
+	size_t lines, count;	  /* of all maps, and of those with code */
 	struct vp_buffer origins; /* vp_text_origin */
 	struct vp_buffer maps;	  /* each a vp_file_identity and an encoded event */
 };
@@ -206,10 +268,12 @@ struct listing {
 static bool list_map(struct vp_task_event *map, const struct vp_file_identity *identity, void *job)
 {
 	struct listing *listing = job;
+	listing->lines++;
 	if (!identity->is_code)
 		return true;
 	listing->may_have_copies |= !identity->is_writable && (vp_map_is_anonymous(map->name) ||
 							       vp_map_is_deleted(map->name));
+	listing->count++;
 	vp_buffer_put(&listing->maps, identity, sizeof(*identity));
 	vp_task_event_encode(map, &listing->maps);
 	return listing->maps.len < MAX_LISTING_BYTES;
@@ -219,6 +283,9 @@ static void list_maps(void *job)
 {
 	struct listing *listing = job;
 	listing->whole = vp_proc_maps_each(listing->tid, list_map, listing);
+	/* The list of a thread that ends meanwhile just stops. */
+	if (!has_memory(listing->tid))
+		listing->count = 0;
 	if (listing->may_have_copies)
 		vp_text_origins_find(listing->tid, &listing->origins);
 }
@@ -227,13 +294,6 @@ static void clear_listing(void *job)
 {
 	vp_buffer_clear(&((struct listing *)job)->maps);
 	vp_buffer_clear(&((struct listing *)job)->origins);
-}
-
-static bool has_memory(uint32_t tid)
-{
-	char path[32], target;
-	snprintf(path, sizeof(path), "/proc/%u/exe", tid);
-	return readlink(path, &target, 1) >= 0 || errno != ENOENT;
 }
 
 /* Only for a task without memory: one that is in the middle of an exec can block this read. */
@@ -262,6 +322,33 @@ static uint32_t list_threads(struct vp_process *p, bool leader_has_memory)
 	return vp_process_other_thread(p, 0);
 }
 
+static void take_listing(struct vp_tasks *tasks, struct vp_process *p,
+			 const struct listing *listing, uint64_t time)
+{
+	struct vp_buffer threads = p->threads;
+	p->threads = (struct vp_buffer){ 0 };
+	vp_map_tracker_end_program(&tasks->maps, p);
+	p->threads = threads;
+	p->scanned_at = time;
+	p->scanned_maps = listing->count;
+	for (size_t at = 0; at < listing->origins.len; at += sizeof(struct vp_text_origin))
+		vp_map_tracker_add_origin(&tasks->maps, p, (void *)(listing->origins.data + at),
+					  time);
+	for (struct vp_cursor c = vp_buffer_cursor(&listing->maps); c.left;) {
+		struct vp_file_identity identity;
+		struct vp_task_event map;
+		memcpy(&identity, c.at, sizeof(identity));
+		vp_cursor_bytes(&c, sizeof(identity));
+		vp_task_event_decode(&c, &map);
+		map.time = time;
+		on_map(tasks, p, &map, &identity);
+	}
+	if (listing->maps.len >= MAX_LISTING_BYTES || listing->lines >= VP_PROC_MAPS_MAX_LINES)
+		tasks->cut_pid = p->pid;
+	else if (!listing->whole)
+		scan_later(tasks, p);
+}
+
 void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid)
 {
 	static const struct vp_job_type type = { list_maps, clear_listing, sizeof(struct listing) };
@@ -279,33 +366,22 @@ void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid)
 	struct vp_process *p = find_or_add(tasks, pid);
 	vp_buffer_clear(&p->threads);
 	struct listing listing = { .tid = list_threads(p, leader_has_memory) };
-	if (!listing.tid || !vp_watchdog_run(vp_account_of(pid), &type, &listing))
+	if (!listing.tid || !vp_watchdog_run(vp_account_of(listing.tid), &type, &listing))
 		listing = (struct listing){ 0 };
 	/* An exec would tell the host that the process has no other maps. */
-	event.kind = listing.whole ? VP_TASK_EXEC : VP_TASK_COMM;
+	event.kind = listing.count && listing.whole ? VP_TASK_EXEC : VP_TASK_COMM;
 	emit_name(tasks, event);
 	event.kind = VP_TASK_COMM;
 	for (size_t at = 0; at < p->threads.len; at += sizeof(uint32_t))
 		if ((event.tid = vp_load32(p->threads.data + at)) != pid)
 			emit_name(tasks, event);
 
-	struct vp_buffer threads = p->threads;
-	p->threads = (struct vp_buffer){ 0 };
-	vp_map_tracker_end_program(&tasks->maps, p);
-	p->threads = threads;
-	p->scanned_at = event.time;
-	for (size_t at = 0; at < listing.origins.len; at += sizeof(struct vp_text_origin))
-		vp_map_tracker_add_origin(&tasks->maps, p, (void *)(listing.origins.data + at),
-					  event.time);
-	for (struct vp_cursor c = vp_buffer_cursor(&listing.maps); c.left;) {
-		struct vp_file_identity identity;
-		struct vp_task_event map;
-		memcpy(&identity, c.at, sizeof(identity));
-		vp_cursor_bytes(&c, sizeof(identity));
-		vp_task_event_decode(&c, &map);
-		map.time = event.time;
-		on_map(tasks, p, &map, &identity);
-	}
+	p->rescan_at = 0;
+	if (listing.count)
+		take_listing(tasks, p, &listing, event.time);
+	else
+		scan_later(tasks, p);
+	p->failed_scans = p->rescan_at ? p->failed_scans + (p->failed_scans < MAX_DOUBLINGS) : 0;
 	clear_listing(&listing);
 	if (!p->threads.len) {
 		tdelete(p, &tasks->by_pid, by_pid);

@@ -19,6 +19,11 @@ bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
 const struct vp_process *vp_tasks_find(const struct vp_tasks *tasks, uint32_t pid);
 /* Describes a running process from /proc. */
 void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid);
+/* Returns a process that is due to be scanned, or 0. That is one of which something is missing,
+ * because a lookup failed or its parent was not known, or one whose old maps have piled up. */
+uint32_t vp_tasks_next_to_scan(struct vp_tasks *tasks, uint64_t now);
+/* Returns the last process since the previous call that has too many maps to list, or 0. */
+uint32_t vp_tasks_take_cut(struct vp_tasks *tasks);
 /* Looks for perf maps that have been replaced: at some of them in turn, or at `all`. */
 void vp_tasks_check_jits(struct vp_tasks *tasks, bool all);
 /* Returns the time from which a later check of a perf map may yet take names back. */

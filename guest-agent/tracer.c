@@ -16,6 +16,7 @@
 #define LARGEST_RING (2U << 20)
 #define SMALLEST_RING (64U << 10)
 #define RESCAN_INTERVAL VP_SECOND
+#define SINGLE_SCANS_AT_ONCE 16
 /* Every record wakes the agent, so that it gets hold of a file before its process ends. While the
  * records bring no new file, it takes them in batches instead. */
 #define BATCH_INTERVAL (20 * VP_MS)
@@ -41,7 +42,7 @@ struct vp_tracer {
 	struct pollfd *poll_set;
 	int online_fd;
 	char online[256];
-	bool sees_bpf, dropped;
+	bool sees_bpf, dropped, said_cut;
 	struct vp_tasks *tasks; /* NULL if only the kernel's code is followed */
 	struct vp_buffer queue, bodies, events;
 	uint64_t queued_until;
@@ -358,6 +359,27 @@ uint64_t vp_tracer_sent_until(const struct vp_tracer *t, uint64_t now)
 	return oldest < now ? oldest : now;
 }
 
+static void scan_process(struct vp_tracer *t, uint32_t pid)
+{
+	take_in_sideband(t);
+	vp_tasks_scan(t->tasks, pid);
+	if (vp_tasks_take_cut(t->tasks) && !t->said_cut) {
+		vp_port_notice(t->options.port,
+			       "some processes, such as %u, have more maps than the agent lists, "
+			       "so the code at their highest addresses stays unnamed",
+			       pid);
+		t->said_cut = true;
+	}
+}
+
+static void scan_what_is_missing(struct vp_tracer *t)
+{
+	uint32_t pid;
+	for (int i = 0;
+	     i < SINGLE_SCANS_AT_ONCE && (pid = vp_tasks_next_to_scan(t->tasks, vp_now())); i++)
+		scan_process(t, pid);
+}
+
 void vp_tracer_review(struct vp_tracer *t, bool last)
 {
 	take_in_sideband(t);
@@ -367,10 +389,18 @@ void vp_tracer_review(struct vp_tracer *t, bool last)
 		close_cpus(t);
 		start_over(t);
 		vp_cpus_send(t->options.port);
-		if (open_cpus(t) < 0)
+		int r = open_cpus(t);
+		if (r < 0) {
 			close_cpus(t);
+			vp_port_notice(t->options.port,
+				       "the guest has no usable perf events (%s) since its CPUs "
+				       "changed, so only its kernel is named",
+				       strerror(-r));
+		}
 		vp_tracer_probe(t);
 	}
+	if (t->tasks && !last && !t->rescan_at)
+		scan_what_is_missing(t);
 	if (t->tasks)
 		vp_tasks_check_jits(t->tasks, last);
 	vp_stacks_send(t->stacks, last);
@@ -388,8 +418,7 @@ bool vp_tracer_scan(struct vp_tracer *t, void (*progress)(void *context, uint64_
 	for (const struct dirent *entry; processes && (entry = readdir(processes));) {
 		if (!vp_pid_of_entry(entry->d_name))
 			continue;
-		take_in_sideband(t);
-		vp_tasks_scan(t->tasks, vp_pid_of_entry(entry->d_name));
+		scan_process(t, vp_pid_of_entry(entry->d_name));
 		progress(context, ++done);
 	}
 	return true;

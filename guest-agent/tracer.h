@@ -30,7 +30,8 @@ void vp_tracer_flush(struct vp_tracer *t);
 /* Empties the rings without looking at any process, so it may be called while a lookup waits.
  */
 void vp_tracer_keep_flowing(struct vp_tracer *t);
-/* Does what is due at a heartbeat: follows CPU hot-plug, perf maps and the cost of sampling. */
+/* Does what is due at a heartbeat: follows CPU hot-plug, perf maps and the cost of sampling, and
+ * scans the processes of which something is missing. */
 void vp_tracer_review(struct vp_tracer *t, bool last);
 /* Describes every process anew if that is due: at the start, and after records were dropped. Calls
  * `progress` with the count so far. Returns whether it did. */

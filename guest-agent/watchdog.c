@@ -43,6 +43,7 @@ struct worker {
 static struct worker workers[WORKERS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local struct worker *self;
+static struct vp_token_buckets buckets;
 static uint32_t skipped;
 static uint64_t failures;
 static void (*idle_work)(void *context);
@@ -195,14 +196,14 @@ bool vp_watchdog_run(struct vp_account account, const struct vp_job_type *type, 
 	uint64_t began = vp_now();
 	pthread_mutex_lock(&lock);
 	struct worker *w =
-		vp_token_bucket_allows(account.user, began) ? worker_for(&account) : NULL;
+		vp_token_bucket_allows(&buckets, account.user, began) ? worker_for(&account) : NULL;
 	if (w)
 		w->account = account;
 	bool done = w && hand_over(w, type, job);
 	bool refused = !w || (done && w->refused);
 	pthread_mutex_unlock(&lock);
 	if (w)
-		vp_token_bucket_charge(account.user, began, vp_now());
+		vp_token_bucket_charge(&buckets, account.user, began, vp_now());
 	if (refused)
 		type->discard(job);
 	if (refused || !done) {
