@@ -6,7 +6,7 @@ virt-perf-export - write a profile's stacks for other tools
 
 # SYNOPSIS
 
-*virt-perf export* *--format* folded|pprof [*-i* _profile_] [*-o* _file_] [*-e* _event_] [*--weight* samples|period]
+*virt-perf export* *--format* folded|pprof [*-i* _profile_] [*--vm* _name_]... [*--time* _start_,_end_] [*-o* _file_] [*-e* _event_] [*--weight* samples|period]
 
 # EXAMPLES
 
@@ -17,9 +17,14 @@ sudo virt-perf export --format pprof -o profile.pb.gz
 
 # DESCRIPTION
 
-Every sample of the event counts once. *perf script* resolves the names.
+Every sample of the event counts once.
 Where the event's periods vary, as a PMU's do, a stack weighs the sum of its
 periods, as in *perf report*. Where they are equal, it weighs its samples.
+
+The names are those that stock perf shows. They come from the profile, from
+perf's build-id cache, and from those files of this machine that are provably
+the recording's. Code without a name is called after its file. perf itself is
+run only to unwind DWARF and LBR call graphs, and to decode processor traces.
 
 # OPTIONS
 
@@ -33,7 +38,17 @@ periods, as in *perf report*. Where they are equal, it weighs its samples.
 	*samples* and, where periods vary or are asked for, *period*.
 
 *-i*, *--input* _profile_
-	_perf.data_ by default.
+	_perf.data_ by default. _profile_*/data* stands for the whole directory.
+
+*--vm* _name_
+	Only this VM, with the host's work for it. It is given by its name or by its
+	VMM's pid, and *host* is the rest of the host. It can be repeated.
+
+*--time* _start_,_end_
+	Only the samples of this time, as in *perf report*: in the seconds that
+	*perf script* prints, where either end may be left out and several ranges are
+	separated by spaces; or in percentages, as in *0%-25%,75%-100%*, or *10%/2*
+	for the second tenth.
 
 *-o*, *--output* _file_
 	Standard output by default.

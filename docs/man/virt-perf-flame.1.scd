@@ -6,7 +6,7 @@ virt-perf-flame - write a flame graph as one HTML page
 
 # SYNOPSIS
 
-*virt-perf flame* [*-i* _profile_] [*-o* _file_] [*-e* _event_] [*--weight* samples|period]
+*virt-perf flame* [*-i* _profile_] [*--vm* _name_]... [*--time* _start_,_end_] [*-o* _file_] [*-e* _event_] [*--weight* samples|period]
 
 # EXAMPLES
 
@@ -19,12 +19,22 @@ sudo virt-perf flame -o flame.html
 Shows the host and each VM side by side, then processes, then stacks. The host's
 work for a VM is under that VM, marked [host]. Click to zoom, and press Escape
 to zoom out. The page needs no network. Like a profile, only its owner can read
-it.
+it. The names are found as in *virt-perf-export*(1).
 
 # OPTIONS
 
 *-i*, *--input* _profile_
-	_perf.data_ by default.
+	_perf.data_ by default. _profile_*/data* stands for the whole directory.
+
+*--vm* _name_
+	Only this VM, with the host's work for it. It is given by its name or by its
+	VMM's pid, and *host* is the rest of the host. It can be repeated.
+
+*--time* _start_,_end_
+	Only the samples of this time, as in *perf report*: in the seconds that
+	*perf script* prints, where either end may be left out and several ranges are
+	separated by spaces; or in percentages, as in *0%-25%,75%-100%*, or *10%/2*
+	for the second tenth.
 
 *-o*, *--output* _file_
 	_flame.html_ by default.

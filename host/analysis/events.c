@@ -22,6 +22,56 @@ char *vp_event_name_without_core(const char *name)
 			   NULL);
 }
 
+static void put_modifiers(const struct perf_event_attr *attr, GString *name)
+{
+	bool has_modes = attr->exclude_kernel || attr->exclude_user || attr->exclude_hv;
+	size_t bare = name->len;
+	if (has_modes)
+		g_string_append_printf(name, "%s%s%s", attr->exclude_kernel ? "" : "k",
+				       attr->exclude_user ? "" : "u", attr->exclude_hv ? "" : "h");
+	g_string_append_len(name, "ppp", (int)attr->precise_ip);
+	/* Those modifiers leave guests out unless told otherwise. */
+	if (attr->exclude_host || attr->exclude_guest == (has_modes || attr->precise_ip))
+		g_string_append_printf(name, "%s%s", attr->exclude_host ? "" : "H",
+				       attr->exclude_guest ? "" : "G");
+	if (name->len > bare)
+		g_string_insert_c(name, (gssize)bare, ':');
+}
+
+char *vp_event_name(const struct vp_event *event)
+{
+	static const char *const hardware[] = { "cycles",
+						"instructions",
+						"cache-references",
+						"cache-misses",
+						"branches",
+						"branch-misses",
+						"bus-cycles",
+						"stalled-cycles-frontend",
+						"stalled-cycles-backend",
+						"ref-cycles" };
+	static const char *const software[] = { "cpu-clock",	    "task-clock",
+						"page-faults",	    "context-switches",
+						"cpu-migrations",   "minor-faults",
+						"major-faults",	    "alignment-faults",
+						"emulation-faults", "dummy" };
+	if (event->name)
+		return g_strdup(event->name);
+	const struct perf_event_attr *attr = &event->attr;
+	GString *name = g_string_new(NULL);
+	if (attr->type == PERF_TYPE_HARDWARE && (uint32_t)attr->config < VP_COUNT(hardware))
+		g_string_append(name, hardware[(uint32_t)attr->config]);
+	else if (attr->type == PERF_TYPE_SOFTWARE && attr->config < VP_COUNT(software))
+		g_string_append(name, software[attr->config]);
+	else if (attr->type == PERF_TYPE_RAW)
+		g_string_printf(name, "raw 0x%" PRIx64, (uint64_t)attr->config);
+	else
+		g_string_printf(name, "type %u, config 0x%" PRIx64, attr->type,
+				(uint64_t)attr->config);
+	put_modifiers(attr, name);
+	return g_string_free(name, FALSE);
+}
+
 static bool is_generic(const struct vp_event *event)
 {
 	return event->attr.type == PERF_TYPE_HARDWARE || event->attr.type == PERF_TYPE_HW_CACHE;

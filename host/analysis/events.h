@@ -10,6 +10,9 @@ const struct vp_event *vp_event_on_first_core(const struct vp_header *h,
 					      const struct vp_event *event);
 /* Returns whether the recording has this event for several kinds of core. */
 bool vp_event_is_hybrid(const struct vp_header *h, const struct vp_event *event);
+/* Returns the event's name, or where the recording has none, what perf calls it. The caller frees
+ * it. */
+char *vp_event_name(const struct vp_event *event);
 /* Returns "cycles:HG" for "cpu_core/cycles/HG", and a copy of any name without a kind of core. The
  * caller frees it. */
 char *vp_event_name_without_core(const char *name);

@@ -66,13 +66,19 @@ int vp_save_file(const char *path, const void *data, size_t len, struct vp_error
 	return vp_save_pieces(path, only_piece, &whole, err);
 }
 
+int vp_save_output_pieces(const char *path, vp_piece_fn piece_at, void *context,
+			  struct vp_error *err)
+{
+	if (!vp_is_stream(path))
+		return replace_file(path, piece_at, context, err);
+	int fd = vp_open_stream(path, err);
+	return fd < 0 ? fd : write_and_close(fd, path, piece_at, context, err);
+}
+
 int vp_save_output(const char *path, const void *data, size_t len, struct vp_error *err)
 {
 	struct vp_cursor whole = vp_cursor_over(data, len);
-	if (!vp_is_stream(path))
-		return replace_file(path, only_piece, &whole, err);
-	int fd = vp_open_stream(path, err);
-	return fd < 0 ? fd : write_and_close(fd, path, only_piece, &whole, err);
+	return vp_save_output_pieces(path, only_piece, &whole, err);
 }
 
 static int copy_file(const char *from, const char *to, struct vp_error *err)

@@ -16,6 +16,9 @@ int vp_save_file(const char *path, const void *data, size_t len, struct vp_error
 /* Saves a file that the user named: "-" is stdout, a device or pipe is written in place, and no
  * directory is created. */
 int vp_save_output(const char *path, const void *data, size_t len, struct vp_error *err);
+/* Does the same for content that comes in pieces. */
+int vp_save_output_pieces(const char *path, vp_piece_fn piece_at, void *context,
+			  struct vp_error *err);
 /* Copies a file, or a tree with its symbolic links as they are. */
 int vp_copy_tree(const char *from, const char *to, struct vp_error *err);
 /* Removes a file or a tree as far as it can, and follows no link. */

@@ -4,7 +4,7 @@
 #include "host/profile/output.h"
 #include "host/report/exits.h"
 #include "host/report/formats.h"
-#include "host/report/script.h"
+#include "host/report/stacks.h"
 #include "host/report/summary.h"
 
 #define INPUT_OPTION(place) \
@@ -78,26 +78,30 @@ static int parse_weight(const char *name, enum vp_weight *weight, struct vp_erro
 	return 0;
 }
 
-static int read_stacks(const char *profile, const char *output, const char *event_name,
+static int read_stacks(struct vp_selection *selection, const char *output, const char *event_name,
 		       struct vp_stack_tree **tree, struct vp_tree_event **event,
 		       struct vp_error *err)
 {
+	VP_TRY(vp_finish_selection(selection, err));
+	const char *profile = selection->profile;
 	g_autofree char *data = g_build_filename(profile, "data", NULL);
 	if (vp_same_file(profile, output) || vp_same_file(data, output))
 		return vp_usage_error(err, "-o %s would replace the profile", output);
-	VP_TRY(vp_script_read(profile, tree, err));
+	VP_TRY(vp_read_stack_tree(selection, tree, err));
 	int r = vp_stack_tree_choose(*tree, event_name, event, err);
-	return r < 0 ? vp_error_prefix(err, r, "%s", profile) : 0;
+	return r < 0 ? vp_error_prefix(err, r, "%s%s", profile,
+				       selection->vms || selection->time ? ", as selected" : "")
+		     : 0;
 }
 
 int vp_cmd_flame(char ***arguments, struct vp_error *err)
 {
-	g_autofree char *profile = NULL;
+	VP_AUTO(vp_selection_clear) struct vp_selection selection = { 0 };
 	g_autofree char *output = NULL;
 	g_autofree char *event_name = NULL;
 	g_autofree char *weight_name = NULL;
 	const GOptionEntry options[] = {
-		INPUT_OPTION(&profile),
+		VP_SELECTION_OPTIONS(&selection),
 		VP_TEXT("output", 'o', &output, "The page (flame.html)", "FILE"),
 		EVENT_OPTION(&event_name, "The event that the page opens on"),
 		WEIGHT_OPTION(&weight_name),
@@ -113,9 +117,9 @@ int vp_cmd_flame(char ***arguments, struct vp_error *err)
 	const char *path = output ? output : "flame.html";
 	VP_AUTO(vp_stack_tree_freep) struct vp_stack_tree *tree = NULL;
 	struct vp_tree_event *event = NULL;
-	VP_TRY(read_stacks(or_default(profile), path, event_name, &tree, &event, err));
+	VP_TRY(read_stacks(&selection, path, event_name, &tree, &event, err));
 	VP_AUTO_BUFFER page = { 0 };
-	g_autofree char *title = g_path_get_basename(or_default(profile));
+	g_autofree char *title = g_path_get_basename(selection.profile);
 	vp_write_flame(tree, event, weight, title, &page);
 	VP_TRY(vp_save_output(path, page.data, page.len, err));
 	vp_note("wrote %s", path);
@@ -124,13 +128,13 @@ int vp_cmd_flame(char ***arguments, struct vp_error *err)
 
 int vp_cmd_export(char ***arguments, struct vp_error *err)
 {
-	g_autofree char *profile = NULL;
+	VP_AUTO(vp_selection_clear) struct vp_selection selection = { 0 };
 	g_autofree char *output = NULL;
 	g_autofree char *format = NULL;
 	g_autofree char *event_name = NULL;
 	g_autofree char *weight_name = NULL;
 	const GOptionEntry options[] = {
-		INPUT_OPTION(&profile),
+		VP_SELECTION_OPTIONS(&selection),
 		VP_TEXT("output", 'o', &output, "The file (standard output)", "FILE"),
 		VP_TEXT("format", 0, &format, "folded or pprof", "FORMAT"),
 		EVENT_OPTION(&event_name, "The event (the one that samples the CPU)"),
@@ -151,15 +155,14 @@ int vp_cmd_export(char ***arguments, struct vp_error *err)
 		return vp_usage_error(err, "a pprof profile is not text; give a file with -o");
 	VP_AUTO(vp_stack_tree_freep) struct vp_stack_tree *tree = NULL;
 	struct vp_tree_event *event = NULL;
-	VP_TRY(read_stacks(or_default(profile), path, event_name, &tree, &event, err));
+	VP_TRY(read_stacks(&selection, path, event_name, &tree, &event, err));
 	if (!event_name && tree->events->len > 1)
 		vp_note("exporting %s; --event chooses another of the profile's %u events",
 			event->name, tree->events->len);
 	VP_AUTO_BUFFER bytes = { 0 };
 	if (is_pprof)
 		vp_write_pprof(tree, event, weight, &bytes);
-	else
-		vp_write_folded(event, weight, &bytes);
-	int r = vp_save_output(path, bytes.data, bytes.len, err);
+	int r = is_pprof ? vp_save_output(path, bytes.data, bytes.len, err)
+			 : vp_save_folded(event, weight, path, err);
 	return r == -EPIPE ? 0 : r;
 }

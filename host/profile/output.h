@@ -18,6 +18,7 @@ struct vp_output {
 
 #define VP_EXITS_TABLE "exits.json"
 #define VP_VMS_TABLE "vms.json"
+#define VP_HOST_KALLSYMS "kcore_dir/kallsyms"
 #define VP_STACKS_EVENT "guest-stacks"
 
 /* A VM's first machine in a profile has the pid of its VMM. Each further one, as for a later boot,

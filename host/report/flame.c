@@ -5,7 +5,7 @@
 #define DATA_MARK "PROFILE_DATA"
 
 struct nodes {
-	json_object *numbers;
+	GString *numbers; /* as text, since json-c takes a hundred bytes for each */
 	bool by_period;
 };
 
@@ -17,22 +17,43 @@ static void add_number(json_object *array, uint64_t number)
 static void add_node(const struct vp_tree_node *node, unsigned depth, void *context)
 {
 	const struct nodes *nodes = context;
-	add_number(nodes->numbers, node->frame->index);
-	add_number(nodes->numbers, depth);
-	add_number(nodes->numbers, node->own_samples);
-	if (nodes->by_period)
-		add_number(nodes->numbers, node->own_period);
+	char text[80];
+	g_snprintf(text, sizeof(text), "%s%u,%u,%" PRIu64, nodes->numbers->len > 1 ? "," : "",
+		   node->frame->index, depth, node->own_samples);
+	g_string_append(nodes->numbers, text);
+	g_snprintf(text, sizeof(text), ",%" PRIu64, node->own_period);
+	g_string_append(nodes->numbers, nodes->by_period ? text : "");
 }
 
 static json_object *event_json(struct vp_tree_event *event, enum vp_weight weight)
 {
-	json_object *json = json_object_new_object();
-	struct nodes nodes = { json_object_new_array(), vp_weighs_periods(event, weight) };
+	json_object *json = json_object_new_object(), *numbers = json_object_new_array();
+	struct nodes nodes = { g_string_new("["), vp_weighs_periods(event, weight) };
 	vp_stack_tree_walk(event, add_node, &nodes);
+	json_object_set_serializer(numbers, json_object_userdata_to_json_string,
+				   g_string_free(g_string_append_c(nodes.numbers, ']'), FALSE),
+				   json_object_free_userdata);
 	vp_json_set_text(json, "name", event->name);
 	vp_json_set_flag(json, "byPeriod", nodes.by_period);
-	json_object_object_add(json, "nodes", nodes.numbers);
+	json_object_object_add(json, "nodes", numbers);
 	return json;
+}
+
+/* "files" has each name once, and "fileOfFrame" each frame's place in that. */
+static void add_files(json_object *data, const struct vp_stack_tree *tree)
+{
+	json_object *files = json_object_new_array(), *places = json_object_new_array();
+	g_autoptr(GHashTable) listed = g_hash_table_new(NULL, NULL);
+	VP_EACH(const struct vp_tree_frame, frame, tree->frames) {
+		if (!g_hash_table_contains(listed, frame->file)) {
+			g_hash_table_insert(listed, (char *)frame->file,
+					    GUINT_TO_POINTER(g_hash_table_size(listed)));
+			json_object_array_add(files, json_object_new_string(frame->file));
+		}
+		add_number(places, GPOINTER_TO_UINT(g_hash_table_lookup(listed, frame->file)));
+	}
+	json_object_object_add(data, "files", files);
+	json_object_object_add(data, "fileOfFrame", places);
 }
 
 void vp_write_flame(const struct vp_stack_tree *tree, const struct vp_tree_event *first,
@@ -51,14 +72,19 @@ void vp_write_flame(const struct vp_stack_tree *tree, const struct vp_tree_event
 	}
 	VP_EACH(struct vp_tree_event, event, tree->events)
 		json_object_array_add(events, event_json(event, weight));
+	add_files(data, tree);
 
-	/* The JSON stands in a script element, which any '<' could end. */
-	g_auto(GStrv) pieces =
-		g_strsplit(json_object_to_json_string_ext(data, JSON_C_TO_STRING_PLAIN), "<", -1);
-	g_autofree char *json = g_strjoinv("\\u003c", pieces);
 	static const char page[] = VP_FLAME_PAGE;
 	const char *mark = strstr(page, DATA_MARK), *rest = mark + strlen(DATA_MARK);
 	vp_buffer_put(out, page, (size_t)(mark - page));
-	vp_buffer_put(out, json, strlen(json));
+	/* The JSON stands in a script element, which any '<' could end. */
+	for (const char *json = json_object_to_json_string_ext(data, JSON_C_TO_STRING_PLAIN);
+	     *json;) {
+		size_t plain = strcspn(json, "<");
+		vp_buffer_put(out, json, plain);
+		json += plain;
+		for (; *json == '<'; json++)
+			vp_buffer_put(out, "\\u003c", 6);
+	}
 	vp_buffer_put(out, rest, strlen(rest));
 }

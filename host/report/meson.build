@@ -4,7 +4,7 @@ host_sources += files(
   'folded.c',
   'pprof.c',
   'script.c',
-  'stack_tree.c',
+  'stacks.c',
   'summary.c',
   'waits.c',
 )

@@ -45,8 +45,12 @@ enum {
 
 #define GZIP_WINDOW (15 + 16)
 
+#define PIECE_SIZE (1 << 16)
+
+/* The samples are many times the size of the tree, so they are compressed as they come. */
 struct samples {
-	struct vp_buffer *out;
+	struct vp_buffer *out, *packed;
+	z_stream *z;
 	bool with_periods;
 };
 
@@ -77,6 +81,20 @@ static void put_pair(struct vp_buffer *out, unsigned field, uint64_t first, uint
 	put_message(out, field, &pair);
 }
 
+/* Moves all of `plain` through the compressor. */
+static void gzip(z_stream *z, struct vp_buffer *plain, int flush, struct vp_buffer *out)
+{
+	z->next_in = plain->data;
+	z->avail_in = (uInt)plain->len;
+	do {
+		z->next_out = vp_buffer_room(out, PIECE_SIZE);
+		z->avail_out = PIECE_SIZE;
+		deflate(z, flush);
+		out->len += PIECE_SIZE - z->avail_out;
+	} while (!z->avail_out);
+	plain->len = 0;
+}
+
 static void put_sample(const struct vp_tree_node *node, unsigned depth, void *context)
 {
 	const struct samples *samples = context;
@@ -97,6 +115,8 @@ static void put_sample(const struct vp_tree_node *node, unsigned depth, void *co
 	put_pair(&sample, SAMPLE_LABEL, STRING_VM, STRING_FIRST_FRAME + at->parent->frame->index);
 	put_pair(&sample, SAMPLE_LABEL, STRING_PROCESS, STRING_FIRST_FRAME + at->frame->index);
 	put_message(samples->out, PROFILE_SAMPLE, &sample);
+	if (samples->out->len >= PIECE_SIZE)
+		gzip(samples->z, samples->out, Z_NO_FLUSH, samples->packed);
 }
 
 static void put_frame(const struct vp_tree_frame *frame, struct vp_buffer *out)
@@ -113,19 +133,6 @@ static void put_frame(const struct vp_tree_frame *frame, struct vp_buffer *out)
 	put_bytes(out, PROFILE_STRING, frame->name, strlen(frame->name));
 }
 
-static void gzip(const struct vp_buffer *plain, struct vp_buffer *out)
-{
-	z_stream z = { .next_in = plain->data, .avail_in = (uInt)plain->len };
-	if (deflateInit2(&z, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, 8,
-			 Z_DEFAULT_STRATEGY) != Z_OK)
-		g_error("out of memory");
-	z.avail_out = (uInt)deflateBound(&z, plain->len);
-	z.next_out = vp_buffer_room(out, z.avail_out);
-	deflate(&z, Z_FINISH);
-	out->len += z.total_out;
-	deflateEnd(&z);
-}
-
 void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
 		    enum vp_weight weight, struct vp_buffer *out)
 {
@@ -133,7 +140,10 @@ void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *even
 	VP_AUTO_BUFFER mapping = { 0 };
 	put_pair(&profile, PROFILE_SAMPLE_TYPE, STRING_SAMPLES, STRING_COUNT);
 	bool by_period = vp_weighs_periods(event, weight);
-	struct samples samples = { &profile, by_period || event->periods_vary };
+	z_stream z = { 0 };
+	if (deflateInit2(&z, Z_BEST_SPEED, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY) != Z_OK)
+		g_error("out of memory");
+	struct samples samples = { &profile, out, &z, by_period || event->periods_vary };
 	if (samples.with_periods) {
 		put_pair(&profile, PROFILE_SAMPLE_TYPE, STRING_PERIOD,
 			 event->counts_time ? STRING_NANOSECONDS : STRING_COUNT);
@@ -150,5 +160,6 @@ void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *even
 	VP_EACH(const struct vp_tree_frame, frame, tree->frames)
 		put_frame(frame, &profile);
 	vp_stack_tree_walk(event, put_sample, &samples);
-	gzip(&profile, out);
+	gzip(&z, &profile, Z_FINISH, out);
+	deflateEnd(&z);
 }

@@ -1,10 +1,10 @@
 #include "host/report/script.h"
 
 #include "common/text.h"
-#include "host/analysis/accounting.h"
-#include "host/analysis/events.h"
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
+#include "host/import/kernel_maps.h"
+#include "host/symbols/file_store.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,9 +15,6 @@
 #define SAMPLE_PATTERN(time)                                                                \
 	"^(?:VM: *([0-9]+) )? *(.*?) +-?[0-9]+/(-?[0-9]+) +" time "([0-9]+) +(\\S.*?):(?: " \
 	"+|$)(.*)"
-#define MAX_DEPTH 1024
-#define UNKNOWN "[unknown]"
-#define HOST_MARK "[host] "
 
 /* The groups of SAMPLE_PATTERN. */
 enum {
@@ -31,12 +28,12 @@ enum {
 	REST
 };
 
-/* Where the samples of one of the recording's events go. */
+/* One of the events that perf prints samples of. */
 struct target {
 	const struct vp_event *event; /* NULL for a name that only perf knows */
-	struct vp_tree_event *own;
-	struct vp_tree_event *all_cores; /* NULL unless the CPU is hybrid */
-	bool is_ambiguous;		 /* its name does not tell it from the others */
+	char *name;		      /* NULL if the recording has none */
+	unsigned index;		      /* for the builder */
+	bool is_ambiguous;	      /* its name does not tell it from the others */
 };
 
 /* perf prints only the name of a sample's event. Where that is ambiguous, the time tells. */
@@ -47,8 +44,8 @@ struct sample_time {
 
 struct parser {
 	struct vp_header *header;
-	const struct vp_accounting *accounting;
-	struct vp_stack_tree *tree;
+	const struct vp_selection *selection;
+	struct vp_stack_builder *builder;
 	GPtrArray *targets; /* starts with those of the header's events, in their order */
 	GArray *sample_times;
 	size_t next_untimed; /* where samples without a time go on, which come in the file's order
@@ -56,10 +53,9 @@ struct parser {
 	bool has_time;
 	GRegex *sample_line;
 
-	struct target *target; /* of the present sample, or NULL */
-	uint64_t period;
-	bool in_guest;
-	GPtrArray *frames;
+	struct vp_stack_sample sample;
+	bool in_sample; /* one that is selected */
+	const struct vp_tree_frame *frames[VP_MAX_STACK_DEPTH];
 };
 
 static void clear_parser(struct parser *p)
@@ -67,15 +63,22 @@ static void clear_parser(struct parser *p)
 	g_ptr_array_unref(p->targets);
 	g_array_unref(p->sample_times);
 	g_regex_unref(p->sample_line);
-	g_ptr_array_unref(p->frames);
+}
+
+static void free_target(void *target)
+{
+	g_free(((struct target *)target)->name);
+	g_free(target);
 }
 
 static struct target *add_target(struct parser *p, const struct vp_event *event, const char *name)
 {
-	struct target *target = g_new0(struct target, 1);
-	target->event = event;
-	target->own = vp_stack_tree_add_event(p->tree, name);
-	target->own->counts_time = event && vp_event_is_clock(event);
+	struct target *target = g_new(struct target, 1);
+	*target = (struct target){
+		.event = event,
+		.name = g_strdup(name),
+		.index = event ? event->index : vp_stack_builder_add_event(p->builder, name),
+	};
 	g_ptr_array_add(p->targets, target);
 	return target;
 }
@@ -83,16 +86,7 @@ static struct target *add_target(struct parser *p, const struct vp_event *event,
 static void add_targets(struct parser *p)
 {
 	VP_EACH(const struct vp_event, event, p->header->events) {
-		const struct vp_event *first = vp_event_on_first_core(p->header, event);
-		struct vp_tree_event *all_cores = NULL;
-		if (first != event) {
-			all_cores = ((struct target *)p->targets->pdata[first->index])->all_cores;
-		} else if (vp_event_is_hybrid(p->header, event)) {
-			g_autofree char *name = vp_event_name_without_core(event->name);
-			all_cores = vp_stack_tree_add_event(p->tree, name);
-		}
 		struct target *target = add_target(p, event, event->name);
-		target->all_cores = all_cores;
 		VP_EACH(const struct vp_event, other, p->header->events)
 			target->is_ambiguous |=
 				other != event && !g_strcmp0(other->name, event->name);
@@ -153,7 +147,7 @@ static struct target *find_target(struct parser *p, const char *name, uint64_t t
 {
 	struct target *named = NULL, *unnamed = NULL;
 	VP_EACH(struct target, target, p->targets) {
-		if (!g_strcmp0(target->event ? target->event->name : target->own->name, name))
+		if (!g_strcmp0(target->name, name))
 			named = target;
 		else if (target->event && !target->event->name && !target->is_ambiguous)
 			unnamed = target;
@@ -162,12 +156,7 @@ static struct target *find_target(struct parser *p, const char *name, uint64_t t
 		return named;
 	/* With :S, perf makes up samples for a group's later members, which are in no record. */
 	struct target *target = target_by_time(p, name, time);
-	target = target ? target : named ? named : unnamed ? unnamed : add_target(p, NULL, name);
-	if (!target->own->name)
-		target->own->name = g_strdup(name);
-	if (target->all_cores && !target->all_cores->name)
-		target->all_cores->name = vp_event_name_without_core(name);
-	return target;
+	return target ? target : named ? named : unnamed ? unnamed : add_target(p, NULL, name);
 }
 
 /* Returns the " (" before the file's name. The symbol may hold one too, as Node.js's
@@ -192,7 +181,7 @@ static void add_frame(struct parser *p, char *text)
 {
 	char *name;
 	uint64_t address = strtoull(text, &name, 16);
-	if (*name++ != ' ' || p->frames->len >= VP_TREE_GROUP_LEVELS + MAX_DEPTH)
+	if (*name++ != ' ' || p->sample.depth == VP_MAX_STACK_DEPTH)
 		return;
 	char *file = find_file(name);
 	if (file) {
@@ -202,57 +191,39 @@ static void add_frame(struct parser *p, char *text)
 	}
 	bool in_kernel = address >> 63 || (file && (g_str_has_prefix(file, "[guest.kernel") ||
 						    g_str_has_prefix(file, "[kernel")));
-	const char *slash = file ? strrchr(file, '/') : NULL;
-	g_autofree char *by_file = slash ? g_strdup_printf("[%s]", slash + 1) : NULL;
-	if (file && !strcmp(name, UNKNOWN))
-		name = by_file ? by_file : file;
-	enum vp_frame_kind kind =
-		p->in_guest ? (in_kernel ? VP_FRAME_GUEST_KERNEL : VP_FRAME_GUEST_USER)
-			    : (in_kernel ? VP_FRAME_HOST_KERNEL : VP_FRAME_HOST_USER);
-	/* perf prints the leaf first. */
-	g_ptr_array_insert(p->frames, VP_TREE_GROUP_LEVELS,
-			   (void *)vp_stack_tree_frame(p->tree, kind, name[0] ? name : UNKNOWN));
-}
-
-static void add_group(struct parser *p, const char *name)
-{
-	g_ptr_array_add(p->frames, (void *)vp_stack_tree_frame(p->tree, VP_FRAME_GROUP,
-							       name[0] ? name : UNKNOWN));
+	p->frames[p->sample.depth++] =
+		vp_stack_builder_frame(p->builder, p->sample.machine_pid, in_kernel,
+				       strcmp(name, VP_UNKNOWN_FRAME) != 0 ? name : NULL,
+				       g_strcmp0(file, VP_UNKNOWN_FRAME) != 0 ? file : NULL);
 }
 
 static void begin_sample(struct parser *p, char **fields)
 {
-	p->in_guest = fields[MACHINE][0];
-	const struct vp_thread_account *thread =
-		vp_accounting_thread(p->accounting, (uint32_t)strtoul(fields[TID], NULL, 10));
-	const struct vp_vm_account *vm = thread ? thread->vm : NULL;
-	const char *comm = fields[COMM], *mark = vm ? HOST_MARK : "";
-	if (p->in_guest) {
-		vm = vp_accounting_machine(p->accounting,
-					   (uint32_t)strtoul(fields[MACHINE], NULL, 10));
-		comm = strchr(comm, '/') ? strchr(comm, '/') + 1 : comm;
-		/* A guest chooses its own names, and must not pass for the host. */
-		mark = g_str_has_prefix(comm, HOST_MARK) ? "[guest] " : "";
-	}
-	g_autofree char *process = g_strconcat(mark, comm, NULL);
+	uint32_t machine_pid = (uint32_t)strtoul(fields[MACHINE], NULL, 10);
+	uint32_t tid = (uint32_t)strtoul(fields[TID], NULL, 10);
 	uint64_t time = strtoull(fields[SECONDS], NULL, 10) * VP_SECOND +
 			strtoull(fields[NANOSECONDS], NULL, 10);
-	p->target = find_target(p, fields[EVENT], time);
-	p->period = strtoull(fields[PERIOD], NULL, 10);
-	add_group(p, vm ? vm->label : VP_HOST_LABEL);
-	add_group(p, process);
-	if (fields[REST])
+	p->sample = (struct vp_stack_sample){
+		.event = find_target(p, fields[EVENT], time)->index,
+		.time = time,
+		.period = strtoull(fields[PERIOD], NULL, 10),
+		.machine_pid = machine_pid,
+		.host_tid = machine_pid ? 0 : tid,
+		.frames = p->frames,
+	};
+	const char *slash = machine_pid ? strchr(fields[COMM], '/') : NULL;
+	p->in_sample = vp_selection_has_time(p->selection, time) &&
+		       vp_stack_builder_groups(p->builder, machine_pid, tid,
+					       slash ? slash + 1 : fields[COMM], &p->sample.groups);
+	if (p->in_sample && fields[REST])
 		add_frame(p, fields[REST]);
 }
 
 static void end_sample(struct parser *p)
 {
-	if (p->target)
-		vp_stack_tree_add(p->tree, p->target->own, p->frames, p->period);
-	if (p->target && p->target->all_cores)
-		vp_stack_tree_add(p->tree, p->target->all_cores, p->frames, p->period);
-	p->target = NULL;
-	g_ptr_array_set_size(p->frames, 0);
+	if (p->in_sample)
+		vp_stack_builder_add(p->builder, &p->sample);
+	p->in_sample = false;
 }
 
 static void parse_line(struct parser *p, char *line)
@@ -261,7 +232,7 @@ static void parse_line(struct parser *p, char *line)
 	g_strchomp(line);
 	vp_text_defuse(line, strlen(line));
 	if (is_frame && line[0]) {
-		if (p->target)
+		if (p->in_sample)
 			add_frame(p, line + 1);
 		return;
 	}
@@ -289,21 +260,53 @@ static char *cache_to_use(const char *directory)
 	return NULL;
 }
 
+/* Without the kernel's build-id, perf would take this machine's kallsyms for any recording. So it
+ * is given the one that fits, or an empty one. `*fd` stays -1 where perf may look for itself. */
+static int make_kallsyms(const struct vp_reader *reader, int *fd, struct vp_error *err)
+{
+	VP_AUTO(vp_reader_freep) struct vp_reader *again = NULL;
+	VP_TRY(vp_reader_reopen(reader, &again, err));
+	VP_AUTO(vp_kernel_maps_freep)
+	struct vp_kernel_maps *kernel = vp_kernel_maps_new(vp_reader_header(reader), 0);
+	for (bool more = true; more;) {
+		struct vp_cursor batch;
+		VP_TRY(vp_reader_peek(again, &batch, err));
+		more = batch.left;
+		for (struct vp_record record; vp_batch_next(&batch, &record);)
+			vp_kernel_maps_note(kernel, &record);
+	}
+	VP_AUTO_BUFFER text = { 0 };
+	vp_kernel_maps_read_symbols(kernel, vp_reader_info(reader), &text);
+	if (!text.len && vp_listed_build_id(vp_reader_header(reader), 0, "[kernel.kallsyms]").len)
+		return 0;
+	VP_TRY(*fd = vp_scratch_file(err));
+	int r = vp_write_all(*fd, text.data, text.len);
+	return r < 0 ? vp_error_set(err, -r, "cannot write a scratch file (set TMPDIR): %s",
+				    g_strerror(-r))
+		     : 0;
+}
+
 static int start_perf(const char *profile, const struct vp_reader *reader, bool has_time,
 		      int complaints, GPid *pid, int *output, struct vp_error *err)
 {
 	g_autofree char *perf = NULL;
 	VP_TRY(vp_perf_find(&perf, err));
+	VP_AUTO(vp_closep) int kallsyms = -1;
+	VP_TRY(make_kallsyms(reader, &kallsyms, err));
 	g_autofree char *cache = cache_to_use(vp_reader_info(reader)->directory);
 	const char *fields = has_time ? FIELDS ",time" : FIELDS;
-	const char *const script[] = { "script", "--force", "--ns", "--no-inline", "-i",
-				       profile,	 "-F",	    fields, NULL };
+	const char *const script[] = {
+		"script",      "--force", "--ns",
+		"--no-inline", "-i",	  profile,
+		"-F",	       fields,	  kallsyms < 0 ? NULL : "--kallsyms=/proc/self/fd/0",
+		NULL
+	};
 	const char *argv[3 + VP_COUNT(script)] = { perf, "--buildid-dir", cache };
 	memcpy(&argv[cache ? 3 : 1], script, sizeof(script));
 	g_autoptr(GError) error = NULL;
 	if (!g_spawn_async_with_pipes_and_fds(NULL, argv, NULL, G_SPAWN_DO_NOT_REAP_CHILD, NULL,
-					      NULL, -1, -1, complaints, NULL, NULL, 0, pid, NULL,
-					      output, NULL, &error))
+					      NULL, kallsyms, -1, complaints, NULL, NULL, 0, pid,
+					      NULL, output, NULL, &error))
 		return vp_error_set(err, ENOEXEC, "%s", error->message);
 	return 0;
 }
@@ -348,18 +351,17 @@ static int explain_failure(const char *profile, const struct vp_header *header, 
 	return vp_error_set(err, EIO, "perf script cannot read %s: %s", profile, text);
 }
 
-static int run_script(const char *profile, const struct vp_reader *reader,
-		      const struct vp_accounting *accounting, struct vp_stack_tree *tree,
-		      struct vp_error *err)
+int vp_script_read(const struct vp_reader *reader, const struct vp_selection *selection,
+		   struct vp_stack_builder *builder, struct vp_error *err)
 {
+	const char *profile = selection->profile;
 	VP_AUTO(clear_parser)
 	struct parser p = { .header = vp_reader_header(reader),
-			    .accounting = accounting,
-			    .tree = tree,
-			    .targets = g_ptr_array_new_with_free_func(g_free),
+			    .selection = selection,
+			    .builder = builder,
+			    .targets = g_ptr_array_new_with_free_func(free_target),
 			    .sample_times = g_array_new(FALSE, FALSE, sizeof(struct sample_time)),
-			    .has_time = true,
-			    .frames = g_ptr_array_new() };
+			    .has_time = true };
 	VP_EACH(const struct vp_event, event, p.header->events)
 		p.has_time &= event->at.time != 0;
 	p.sample_line = g_regex_new(p.has_time ? SAMPLE_PATTERN("([0-9]+)\\.([0-9]{9}): +")
@@ -375,29 +377,5 @@ static int run_script(const char *profile, const struct vp_reader *reader,
 	VP_TRY(start_perf(profile, reader, p.has_time, complaints, &pid, &output, err));
 	parse_output(output, profile, &p);
 	waitpid(pid, &status, 0);
-	if (status)
-		return explain_failure(profile, p.header, complaints, err);
-	const struct target *counted = p.targets->pdata[accounting->event_index];
-	vp_stack_tree_finish(tree, counted->all_cores ? counted->all_cores : counted->own);
-	return 0;
-}
-
-int vp_script_read(const char *profile, struct vp_stack_tree **out, struct vp_error *err)
-{
-	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_AUTO(vp_accounting_freep) struct vp_accounting *accounting = NULL;
-	if (vp_is_stream(profile))
-		return vp_error_set(err, ESPIPE, "%s can be read only once; save the profile first",
-				    profile);
-	VP_TRY(vp_reader_open(profile, &reader, err));
-	VP_TRY(vp_accounting_read(reader, &accounting, err));
-	if (accounting->not_injected)
-		return vp_error_set(err, EINVAL,
-				    "%s has guest samples that perf would drop; run 'virt-perf "
-				    "inject' on it first",
-				    profile);
-	VP_AUTO(vp_stack_tree_freep) struct vp_stack_tree *tree = vp_stack_tree_new();
-	VP_TRY(run_script(profile, reader, accounting, tree, err));
-	*out = g_steal_pointer(&tree);
-	return 0;
+	return status ? explain_failure(profile, p.header, complaints, err) : 0;
 }

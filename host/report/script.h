@@ -1,8 +1,8 @@
-/* Has stock `perf script` resolve a profile's stacks, so that there is one symboliser. */
+/* Has stock `perf script` name a profile's stacks, where only perf can unwind them. */
 #pragma once
 
-#include "host/report/stack_tree.h"
+#include "host/analysis/stack_builder.h"
 
-/* Reads every sample into a tree, which the caller owns on success. The event that samples the CPU
- * comes first. On a hybrid CPU, an event is there for all cores together and for each kind. */
-int vp_script_read(const char *profile, struct vp_stack_tree **out, struct vp_error *err);
+/* Hands every selected sample to the builder. `reader` must have read the profile to its end. */
+int vp_script_read(const struct vp_reader *reader, const struct vp_selection *selection,
+		   struct vp_stack_builder *builder, struct vp_error *err);

@@ -235,6 +235,16 @@ void vp_resolve_in_thread(const struct vp_resolver *r, const struct vp_guest *gu
 	vp_lookup_code(&epoch, time, ip, out);
 }
 
+void vp_resolve_frame(const struct vp_resolver *r, const struct vp_guest *guest, uint32_t tid,
+		      uint64_t time, uint64_t ip, bool in_kernel, struct vp_location *out)
+{
+	struct vp_epoch epoch = vp_epoch_at(guest, VP_NO_CPU, time);
+	epoch.error = 0;
+	epoch.kernel_start = in_kernel ? 0 : UINT64_MAX;
+	vp_lookup_thread(&epoch, tid, time, ip, r->options.load_symbols, out);
+	vp_lookup_code(&epoch, time, ip, out);
+}
+
 void vp_vcpu_set_handled(struct vp_vcpu *vcpu, uint64_t time, uint64_t ip,
 			 const struct vp_location *l, bool whole, uint64_t counters[VP_OUTCOMES])
 {

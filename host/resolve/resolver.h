@@ -49,6 +49,9 @@ void vp_resolve(struct vp_vcpu *vcpu, uint64_t time, uint64_t ip, struct vp_loca
  */
 void vp_resolve_in_thread(const struct vp_resolver *r, const struct vp_guest *guest, uint32_t tid,
 			  uint64_t time, uint64_t ip, struct vp_location *out);
+/* Does the same for a frame of a profile, which says itself whether it is the kernel's. */
+void vp_resolve_frame(const struct vp_resolver *r, const struct vp_guest *guest, uint32_t tid,
+		      uint64_t time, uint64_t ip, bool in_kernel, struct vp_location *out);
 
 /* A consumer that works once for each task and function, and then only counts, can skip most of its
  * samples with the two calls below. One consumer of a resolver may use them. */

@@ -17,14 +17,15 @@ enum vp_frame_kind {
 struct vp_tree_frame {
 	enum vp_frame_kind kind;
 	uint32_t index;
-	char *name;
+	const char *name;
+	const char *file; /* empty if it has none; frames of one file have the same pointer */
 };
 
 struct vp_tree_node {
 	const struct vp_tree_node *parent;
 	const struct vp_tree_frame *frame; /* NULL at the root */
 	uint64_t own_samples, own_period;
-	GSList *children;
+	struct vp_tree_node *first_child, *next_sibling; /* in no particular order */
 };
 
 struct vp_tree_event {
@@ -43,7 +44,14 @@ enum vp_weight {
 
 struct vp_stack_tree {
 	GPtrArray *events, *frames;
-	GHashTable *frame_set, *nodes;
+
+	/* The rest belongs to stack_tree.c. */
+	GHashTable *frame_set;
+	GStringChunk *strings;
+	GPtrArray *blocks; /* of nodes */
+	size_t node_count;
+	struct vp_tree_node **slots; /* a hash table of the nodes that are not first children */
+	size_t slot_count, slots_used;
 };
 
 /* Returns a tree without events, which the caller frees. */
@@ -51,14 +59,16 @@ struct vp_stack_tree *vp_stack_tree_new(void);
 /* Frees the tree with its events, frames and nodes. It accepts NULL. */
 void vp_stack_tree_free(struct vp_stack_tree *tree);
 VP_DEFINE_FREEP(vp_stack_tree)
-/* Adds an event without samples. Its name may be NULL until it has some. */
+/* Adds an event without samples. */
 struct vp_tree_event *vp_stack_tree_add_event(struct vp_stack_tree *tree, const char *name);
-/* Returns the tree's one frame of that kind and name. */
+/* Returns the tree's one frame of that kind, name and file. */
 const struct vp_tree_frame *vp_stack_tree_frame(struct vp_stack_tree *tree, enum vp_frame_kind kind,
-						const char *name);
-/* Counts one sample, whose frames are given from the root on. */
-void vp_stack_tree_add(struct vp_stack_tree *tree, struct vp_tree_event *event,
-		       const GPtrArray *frames, uint64_t period);
+						const char *name, const char *file);
+/* Returns a node's child with that frame, which is added if there is none. */
+struct vp_tree_node *vp_stack_tree_child(struct vp_stack_tree *tree, struct vp_tree_node *parent,
+					 const struct vp_tree_frame *frame);
+/* Counts one sample whose stack ends at a node of the event. */
+void vp_stack_tree_count(struct vp_tree_event *event, struct vp_tree_node *node, uint64_t period);
 /* Drops the events without samples, calls the second of one name NAME#2 and so on, and moves
  * `first` to the front. */
 void vp_stack_tree_finish(struct vp_stack_tree *tree, struct vp_tree_event *first);

@@ -1,0 +1,133 @@
+#include "host/analysis/stack_builder.h"
+
+#include "host/analysis/events.h"
+
+#define HOST_MARK "[host] "
+
+/* Where the samples of one of the recording's events go. */
+struct target {
+	struct vp_tree_event *own;
+	struct vp_tree_event *all_cores; /* NULL unless the CPU is hybrid */
+};
+
+struct vp_stack_builder {
+	const struct vp_accounting *accounting;
+	const struct vp_selection *selection;
+	struct vp_stack_tree *tree;
+	GArray *targets;
+};
+
+static struct target *target_at(const struct vp_stack_builder *b, unsigned index)
+{
+	return &g_array_index(b->targets, struct target, index);
+}
+
+unsigned vp_stack_builder_add_event(struct vp_stack_builder *b, const char *name)
+{
+	const struct target target = { vp_stack_tree_add_event(b->tree, name), NULL };
+	g_array_append_val(b->targets, target);
+	return b->targets->len - 1;
+}
+
+static void add_target(struct vp_stack_builder *b, const struct vp_header *header,
+		       const struct vp_event *event)
+{
+	g_autofree char *name = vp_event_name(event);
+	const struct vp_event *first = vp_event_on_first_core(header, event);
+	struct vp_tree_event *all_cores = NULL;
+	if (first != event) {
+		all_cores = target_at(b, first->index)->all_cores;
+	} else if (vp_event_is_hybrid(header, event)) {
+		g_autofree char *merged = vp_event_name_without_core(name);
+		all_cores = vp_stack_tree_add_event(b->tree, merged);
+	}
+	unsigned index = vp_stack_builder_add_event(b, name);
+	target_at(b, index)->all_cores = all_cores;
+	target_at(b, index)->own->counts_time = vp_event_is_clock(event);
+}
+
+struct vp_stack_builder *vp_stack_builder_new(const struct vp_header *header,
+					      const struct vp_accounting *accounting,
+					      const struct vp_selection *selection)
+{
+	struct vp_stack_builder *b = g_new(struct vp_stack_builder, 1);
+	*b = (struct vp_stack_builder){ accounting, selection, vp_stack_tree_new(),
+					g_array_new(FALSE, FALSE, sizeof(struct target)) };
+	VP_EACH(const struct vp_event, event, header->events)
+		add_target(b, header, event);
+	return b;
+}
+
+void vp_stack_builder_free(struct vp_stack_builder *b)
+{
+	if (!b)
+		return;
+	vp_stack_tree_free(b->tree);
+	g_array_unref(b->targets);
+	g_free(b);
+}
+
+static const struct vp_tree_frame *group_frame(struct vp_stack_builder *b, const char *name)
+{
+	return vp_stack_tree_frame(b->tree, VP_FRAME_GROUP, name[0] ? name : VP_UNKNOWN_FRAME, "");
+}
+
+bool vp_stack_builder_groups(struct vp_stack_builder *b, uint32_t machine_pid, uint32_t tid,
+			     const char *comm, struct vp_stack_groups *out)
+{
+	const struct vp_thread_account *thread = vp_accounting_thread(b->accounting, tid);
+	const struct vp_vm_account *vm = thread ? thread->vm : NULL;
+	const char *mark = vm ? HOST_MARK : "";
+	if (machine_pid) {
+		vm = vp_accounting_machine(b->accounting, machine_pid);
+		/* A guest chooses its own names, and must not pass for the host. */
+		mark = g_str_has_prefix(comm, HOST_MARK) ? "[guest] " : "";
+	}
+	const char *label = vm ? vm->label : VP_HOST_LABEL;
+	if (!vp_selection_has_vm(b->selection, label, vm ? vm->name : label, vm ? vm->pid : 0))
+		return false;
+	g_autofree char *process = g_strconcat(mark, comm, NULL);
+	*out = (struct vp_stack_groups){ vm, group_frame(b, label), group_frame(b, process) };
+	return true;
+}
+
+const struct vp_tree_frame *vp_stack_builder_frame(struct vp_stack_builder *b, bool in_guest,
+						   bool in_kernel, const char *function,
+						   const char *file)
+{
+	const char *slash = file && !function ? strrchr(file, '/') : NULL;
+	g_autofree char *by_file = slash ? g_strdup_printf("[%s]", slash + 1) : NULL;
+	const char *name = function ? function : by_file ? by_file : file;
+	enum vp_frame_kind kind =
+		in_guest ? (in_kernel ? VP_FRAME_GUEST_KERNEL : VP_FRAME_GUEST_USER)
+			 : (in_kernel ? VP_FRAME_HOST_KERNEL : VP_FRAME_HOST_USER);
+	return vp_stack_tree_frame(b->tree, kind, name && name[0] ? name : VP_UNKNOWN_FRAME,
+				   file ? file : "");
+}
+
+static void add_to(struct vp_stack_builder *b, struct vp_tree_event *event,
+		   const struct vp_stack_sample *sample)
+{
+	struct vp_tree_node *node = vp_stack_tree_child(b->tree, &event->root, sample->groups.vm);
+	node = vp_stack_tree_child(b->tree, node, sample->groups.process);
+	for (size_t i = sample->depth; i--;)
+		node = vp_stack_tree_child(b->tree, node, sample->frames[i]);
+	vp_stack_tree_count(event, node, sample->period);
+}
+
+void vp_stack_builder_add(struct vp_stack_builder *b, const struct vp_stack_sample *sample)
+{
+	if (sample->event >= b->targets->len)
+		return;
+	const struct target *target = target_at(b, sample->event);
+	add_to(b, target->own, sample);
+	if (target->all_cores)
+		add_to(b, target->all_cores, sample);
+}
+
+struct vp_stack_tree *vp_stack_builder_finish(struct vp_stack_builder *b)
+{
+	const struct target *counted = target_at(b, b->accounting->event_index);
+	vp_stack_tree_finish(b->tree, counted->all_cores ? counted->all_cores : counted->own);
+	return g_steal_pointer(&b->tree);
+}
