@@ -5,6 +5,7 @@
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 
 #define FIRST_HOST_WAIT_MS 30000
@@ -17,25 +18,55 @@ static const char usage[] =
 	"Serves this guest's symbols, tasks and clock to virt-perf on the host.\n\n"
 	"  --port DEVICE  use this port instead of looking for one by name\n"
 	"  --listen PATH  serve a unix socket instead of a port\n"
+	"  --vsock[=PORT] serve the host's root on vsock instead of a port\n"
+	"  --hybrid-vsock[=PORT]\n"
+	"                 the same under Firecracker or Cloud Hypervisor, where the\n"
+	"                 permissions of the VMM's socket say who is served\n"
 	"  --ephemeral    delete this program and its directory, detach, and exit\n"
 	"                 when the host is gone\n"
 	"  --version      print the version\n";
 
 struct options {
 	const char *port, *socket;
+	enum vp_vsock_kind vsock;
+	uint32_t vsock_port;
 	bool ephemeral;
 };
+
+static bool parse_vsock(enum vp_vsock_kind kind, const char *text, struct options *options)
+{
+	char *end = NULL;
+	unsigned long port = text ? strtoul(text, &end, 10) : VP_VSOCK_PORT;
+	options->vsock = kind;
+	options->vsock_port = (uint32_t)port;
+	if (port && port <= VP_VSOCK_LAST_PRIVILEGED && !(end && *end))
+		return true;
+	fprintf(stderr,
+		"virt-perf-agent: the vsock port must be from 1 to %d, since any user could pose "
+		"as the agent on a higher one\n",
+		VP_VSOCK_LAST_PRIVILEGED);
+	return false;
+}
 
 /* Returns -1 to go on, else the exit status. */
 static int parse_options(int argc, char **argv, struct options *options)
 {
-	static const struct option known[] = { { "port", required_argument, NULL, 'p' },
-					       { "listen", required_argument, NULL, 'l' },
-					       { "ephemeral", no_argument, NULL, 'e' },
-					       { "version", no_argument, NULL, 'V' },
-					       { "help", no_argument, NULL, 'h' },
-					       { 0 } };
+	static const struct option known[] = {
+		{ "port", required_argument, NULL, 'p' },
+		{ "listen", required_argument, NULL, 'l' },
+		{ "vsock", optional_argument, NULL, VP_VSOCK_KERNEL },
+		{ "hybrid-vsock", optional_argument, NULL, VP_VSOCK_HYBRID },
+		{ "ephemeral", no_argument, NULL, 'e' },
+		{ "version", no_argument, NULL, 'V' },
+		{ "help", no_argument, NULL, 'h' },
+		{ 0 }
+	};
 	for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
+		if (option == VP_VSOCK_KERNEL || option == VP_VSOCK_HYBRID) {
+			if (!parse_vsock((enum vp_vsock_kind)option, optarg, options))
+				return 2;
+			continue;
+		}
 		if (option == 'p')
 			options->port = optarg;
 		else if (option == 'l')
@@ -47,7 +78,8 @@ static int parse_options(int argc, char **argv, struct options *options)
 		else
 			return fputs(usage, option == 'h' ? stdout : stderr), option == 'h' ? 0 : 2;
 	}
-	return optind < argc ? (fputs(usage, stderr), 2) : -1;
+	bool is_ambiguous = options->vsock && (options->port || options->socket);
+	return optind < argc || is_ambiguous ? (fputs(usage, stderr), 2) : -1;
 }
 
 /* At the start, so that nothing is left however the agent ends. */
@@ -92,8 +124,10 @@ static int run(const struct options *options, struct vp_error *err)
 	}
 	allow_many_files();
 	struct vp_port port;
-	VP_TRY(options->socket ? vp_port_listen(&port, options->socket, err)
-			       : vp_port_open(&port, options->port, err));
+	VP_TRY(options->vsock
+		       ? vp_port_listen_vsock(&port, options->vsock, options->vsock_port, err)
+	       : options->socket ? vp_port_listen(&port, options->socket, err)
+				 : vp_port_open(&port, options->port, err));
 	for (int wait_ms = FIRST_HOST_WAIT_MS;
 	     vp_port_await_host(&port, options->ephemeral ? wait_ms : -1); wait_ms = RETURN_WAIT_MS)
 		if (vp_serve(&port) && options->ephemeral)

@@ -32,6 +32,7 @@ agent_sources = files(
   'text_copy.c',
   'token_bucket.c',
   'tracer.c',
+  'tsc.c',
   'unwind.c',
   'unwind_arch.c',
   'unwind_helper.c',
@@ -40,6 +41,7 @@ agent_sources = files(
   'unwind_state.c',
   'unwind_table.c',
   'unwinder.c',
+  'vsock.c',
   'watchdog.c',
 )
 

@@ -82,11 +82,22 @@ int vp_port_listen(struct vp_port *port, const char *path, struct vp_error *err)
 	return 0;
 }
 
+int vp_port_listen_vsock(struct vp_port *port, enum vp_vsock_kind kind, uint32_t number,
+			 struct vp_error *err)
+{
+	VP_TRY(catch_signals(port, err));
+	port->vsock = kind;
+	port->listener = vp_vsock_listen(number, err);
+	return port->listener < 0 ? port->listener : 0;
+}
+
 static bool host_is_there(struct vp_port *port)
 {
 	if (port->listener >= 0) {
 		vp_closep(&port->fd);
-		port->fd = accept4(port->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+		port->fd = port->vsock ? vp_vsock_accept(port->listener, port->vsock)
+				       : accept4(port->listener, NULL, NULL,
+						 SOCK_CLOEXEC | SOCK_NONBLOCK);
 		return port->fd >= 0;
 	}
 	struct pollfd state = { .fd = port->fd, .events = POLLIN };

@@ -1,14 +1,16 @@
-/* The agent's end of the channel: a virtio-serial port, or a unix socket that stands in for one. */
+/* The agent's end of the channel: a virtio-serial port, vsock, or a unix socket. */
 #pragma once
 
 #include "common/frame.h"
 #include "common/messages.h"
+#include "guest-agent/vsock.h"
 
 #include <poll.h>
 
 struct vp_port {
 	int fd;	      /* -1 while a listener has no client */
 	int listener; /* -1 for a real port */
+	enum vp_vsock_kind vsock;
 	int signals;
 	uint32_t nonce;
 	struct vp_buffer outbox; /* every write is an exit to the host, so frames go out together */
@@ -21,6 +23,9 @@ struct vp_port {
 int vp_port_open(struct vp_port *port, const char *path, struct vp_error *err);
 /* Listens on a unix socket. */
 int vp_port_listen(struct vp_port *port, const char *path, struct vp_error *err);
+/* Listens on a vsock port. */
+int vp_port_listen_vsock(struct vp_port *port, enum vp_vsock_kind kind, uint32_t number,
+			 struct vp_error *err);
 /* Sleeps until a host is there. Returns false after `timeout_ms`, if that is not negative, or at
  * the end.
  */

@@ -96,10 +96,10 @@ static struct vp_ptp_reading read_between_own_clock(int fd)
 	return best;
 }
 
-void vp_ptp_send(const struct vp_ptp *ptp, struct vp_port *port)
+bool vp_ptp_send(const struct vp_ptp *ptp, struct vp_port *port)
 {
 	if (ptp->fd < 0)
-		return;
+		return false;
 	struct ptp_sys_offset_precise precise = { 0 };
 	struct vp_ptp_reading pair =
 		ioctl(ptp->fd, PTP_SYS_OFFSET_PRECISE, &precise) == 0
@@ -110,4 +110,5 @@ void vp_ptp_send(const struct vp_ptp *ptp, struct vp_port *port)
 	if (pair.host_real_time)
 		vp_ptp_reading_encode(&pair, &message);
 	vp_port_flush(port, VP_MSG_PTP, &message);
+	return pair.host_real_time != 0;
 }

@@ -16,5 +16,5 @@ void vp_ptp_open(struct vp_ptp *ptp);
 void vp_ptp_await(struct vp_ptp *ptp, void (*meanwhile)(void *context), void *context);
 /* Unloads what vp_ptp_open() loaded. */
 void vp_ptp_close(struct vp_ptp *ptp);
-/* Sends a PTP message, if the guest has the clock. */
-void vp_ptp_send(const struct vp_ptp *ptp, struct vp_port *port);
+/* Sends a PTP message. Returns false if the guest has no such clock, or it cannot be read. */
+bool vp_ptp_send(const struct vp_ptp *ptp, struct vp_port *port);

@@ -8,6 +8,7 @@
 #include "guest-agent/stacks.h"
 #include "guest-agent/sysfs.h"
 #include "guest-agent/tracer.h"
+#include "guest-agent/tsc.h"
 #include "guest-agent/watchdog.h"
 
 #include <stdlib.h>
@@ -143,6 +144,13 @@ static void during_snapshot(void *context, uint64_t symbols)
 	keep_flowing(s);
 }
 
+/* Only tasks need an exact clock. */
+static void send_clock(struct session *s)
+{
+	if (s->files && !vp_ptp_send(&s->ptp, s->port))
+		vp_tsc_send(s->port);
+}
+
 static void send_kernel(struct session *s)
 {
 	s->in_snapshot = true;
@@ -194,7 +202,7 @@ static void start(struct session *s, struct vp_cursor payload)
 	send_kernel(s);
 	if (s->tracer)
 		vp_tracer_flush(s->tracer);
-	vp_ptp_send(&s->ptp, s->port);
+	send_clock(s);
 
 	VP_AUTO_BUFFER message = { 0 };
 	vp_started_encode(&(struct vp_started){ flags, s->tracer ? period : 0 }, &message);
@@ -232,7 +240,7 @@ static void heartbeat(struct session *s, uint8_t flags)
 		flags |= VP_HEARTBEAT_SAME_KERNEL;
 	if (s->tracer)
 		vp_tracer_flush(s->tracer);
-	vp_ptp_send(&s->ptp, s->port);
+	send_clock(s);
 	send_heartbeat(s, flags & VP_HEARTBEAT_LAST ? now : vp_tracer_sent_until(s->tracer, now),
 		       flags);
 	/* After the flush, so that no event that is still to be sent mentions them. */

@@ -6,7 +6,8 @@ virt-perf-agent - serve a guest's symbols and tasks to its host
 
 # SYNOPSIS
 
-*virt-perf-agent* [*--port* _device_ | *--listen* _path_] [*--ephemeral*]
+*virt-perf-agent* [*--port* _device_ | *--listen* _path_ | *--vsock*[=_port_] |
+*--hybrid-vsock*[=_port_]] [*--ephemeral*]
 
 # DESCRIPTION
 
@@ -30,6 +31,15 @@ unmounted meanwhile. It undoes all that afterwards, and changes no setting.
 
 *--listen* _path_
 	Serve a unix socket instead of a port.
+
+*--vsock*[=_port_]
+	Listen on vsock instead, by default on port 910, and serve only the host's
+	root. The port must be below 1024. This is for QEMU's vhost-vsock.
+
+*--hybrid-vsock*[=_port_]
+	The same for Firecracker and Cloud Hypervisor, where the host connects
+	through a unix socket. Whoever can open that socket is served. Never use it
+	with vhost-vsock, where that would be every user of the host.
 
 *--ephemeral*
 	Delete this program, and its directory if that is then empty. Detach, and

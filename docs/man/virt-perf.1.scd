@@ -57,6 +57,12 @@ A missing socket gives a warning, unless no other VM is chosen.
 	The socket of a VM's qemu-ga. Alone it gives kernel names. With *--socket*
 	for the same VM, the agent is deployed through it. May be repeated.
 
+*--vsock* _address_[:_port_][,_pid_]
+	An agent that listens on vsock, by default on port 910. The address is the
+	guest's CID, which takes root, or the unix socket that Firecracker or Cloud
+	Hypervisor has for vsock. The pid is by default that of the QEMU with that
+	CID, or of the process that listens on the socket. May be repeated.
+
 *--no-deploy*
 	Put no channel or agent into any guest.
 

@@ -214,6 +214,7 @@ static char *command_to_finish(const struct record *c, bool asks_again)
 		add_option(words, "--process", targets->processes);
 		add_option(words, "--socket", targets->sockets);
 		add_option(words, "--qga", targets->qga_sockets);
+		add_option(words, "--vsock", targets->vsocks);
 	}
 	g_ptr_array_add(words, NULL);
 	return vp_shell_words((const char *const *)words->pdata);

@@ -9,7 +9,7 @@
 bool vp_targets_given(const struct vp_targets *targets)
 {
 	return targets->all || targets->domains || targets->processes || targets->sockets ||
-	       targets->qga_sockets;
+	       targets->qga_sockets || targets->vsocks;
 }
 
 void vp_targets_clear(struct vp_targets *targets)
@@ -19,6 +19,7 @@ void vp_targets_clear(struct vp_targets *targets)
 	g_strfreev(targets->processes);
 	g_strfreev(targets->sockets);
 	g_strfreev(targets->qga_sockets);
+	g_strfreev(targets->vsocks);
 }
 
 char *vp_split_pid(const char *argument, uint32_t *pid)
@@ -139,6 +140,32 @@ static int add_socket(GPtrArray *vms, const char *argument, bool is_qga, struct 
 	return 0;
 }
 
+static int add_vsock(GPtrArray *vms, const char *argument, struct vp_error *err)
+{
+	uint32_t pid;
+	g_autofree char *address = vp_split_pid(argument, &pid);
+	VP_AUTO(vp_vsock_freep) struct vp_vsock *vsock = NULL;
+	VP_TRY(vp_vsock_parse(address, &vsock, err));
+	pid = pid ? pid : vp_vsock_owner(vsock);
+	if (!pid && !vsock->path)
+		return vp_error_set(err, ESRCH,
+				    "it is unknown which VM has the vsock CID %u; give its pid, as "
+				    "in --vsock %s,PID",
+				    vsock->cid, address);
+	struct vp_vm *vm = vm_with_pid(vms, pid);
+	if (vm && vm->vsock)
+		return vp_error_set(
+			err, EINVAL,
+			"--vsock is given twice for pid %u; give each its VM's pid, as in %s,PID",
+			pid, address);
+	if (!vm)
+		vm = vsock->path ? add_vm_of_socket(vms, vsock->path, pid)
+				 : add_vm_of_process(vms, pid, VP_VM_CHOSEN);
+	vm->vsock = g_steal_pointer(&vsock);
+	vm->role = VP_VM_CHOSEN;
+	return 0;
+}
+
 static bool any_is_chosen(const GPtrArray *vms)
 {
 	VP_EACH(const struct vp_vm, vm, vms)
@@ -228,6 +255,8 @@ int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t
 		VP_TRY(add_socket(vms, *socket, false, err));
 	for (char **socket = targets->qga_sockets; socket && *socket; socket++)
 		VP_TRY(add_socket(vms, *socket, true, err));
+	for (char **vsock = targets->vsocks; vsock && *vsock; vsock++)
+		VP_TRY(add_vsock(vms, *vsock, err));
 	VP_TRY(add_missing_sockets(vms, targets->sockets, err));
 	VP_TRY(add_missing_sockets(vms, targets->qga_sockets, err));
 	if (with_bystanders)

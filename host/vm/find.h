@@ -7,7 +7,7 @@
 struct vp_targets {
 	char *uri;
 	gboolean all;
-	char **domains, **processes, **sockets, **qga_sockets;
+	char **domains, **processes, **sockets, **qga_sockets, **vsocks;
 };
 
 /* Returns true if the user has chosen any VM. */
