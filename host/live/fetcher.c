@@ -1,6 +1,7 @@
 #include "host/live/fetcher.h"
 
-/* How long a guest waits for another to send a build that both have. That one may never answer. */
+/* How long a file waits for another of its build, whose digest it could then be offered. That one
+ * may never come. */
 #define TURN_LIMIT (2 * VP_SECOND)
 
 struct want {
@@ -31,7 +32,6 @@ struct pass {
 	uint64_t now;
 	bool is_last;
 	GHashTable *under_way; /* a build-id to the first want that has asked for it */
-	GHashTable *asked_of;  /* the same with a guest, as a set */
 	size_t waiting;
 };
 
@@ -88,12 +88,6 @@ static const struct vp_dso *dso_of(const struct want *want)
 	return dso && dso->id == want->dso_id && vp_dso_to_fetch(dso) == dso ? dso : NULL;
 }
 
-static char *guest_and_build(const struct want *want, const struct vp_dso *dso)
-{
-	return g_strdup_printf("%p %s", (const void *)want->guest,
-			       vp_buildid_hex(&dso->build_id).text);
-}
-
 static void note_under_way(struct pass *pass, struct want *want, const struct vp_dso *dso)
 {
 	if (!dso->build_id.len)
@@ -102,7 +96,6 @@ static void note_under_way(struct pass *pass, struct want *want, const struct vp
 	const struct want *first = g_hash_table_lookup(pass->under_way, hex.text);
 	if (!first || want->asked_at < first->asked_at)
 		g_hash_table_insert(pass->under_way, g_strdup(hex.text), want);
-	g_hash_table_add(pass->asked_of, guest_and_build(want, dso));
 }
 
 static bool has_its_turn(struct pass *pass, const struct want *want, const struct vp_dso *dso)
@@ -117,8 +110,7 @@ static bool has_its_turn(struct pass *pass, const struct want *want, const struc
 			(!want->is_asked &&
 			 (!want->asked_at ||
 			  pass->now - want->asked_at >= pass->fetcher->jit_interval)));
-	g_autofree char *key = guest_and_build(want, dso);
-	if (want->is_asked || g_hash_table_contains(pass->asked_of, key))
+	if (want->is_asked)
 		return false;
 	const struct want *first =
 		g_hash_table_lookup(pass->under_way, vp_buildid_hex(&dso->build_id).text);
@@ -160,10 +152,8 @@ size_t vp_fetcher_send(struct vp_fetcher *f, uint64_t now, bool is_last)
 {
 	g_autoptr(GHashTable) under_way =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	g_autoptr(GHashTable) asked_of =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(GPtrArray) open = g_ptr_array_new();
-	struct pass pass = { f, now, is_last, under_way, asked_of, 0 };
+	struct pass pass = { f, now, is_last, under_way, 0 };
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, f->wants);
 	for (void *pointer; g_hash_table_iter_next(&each, &pointer, NULL);) {

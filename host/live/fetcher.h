@@ -1,4 +1,6 @@
-/* Decides when to ask which agent for which file: hottest first, and each build once. */
+/* Decides when to ask which agent for which file: hottest first, and so that each symbol table is
+ * sent once. Every file is asked for, since two of one build-id can differ in their symbols, but
+ * the request offers the digest of the table that the host holds for that build. */
 #pragma once
 
 #include "host/model/model.h"
@@ -18,8 +20,8 @@ void vp_fetcher_free(struct vp_fetcher *f);
 void vp_fetcher_want(struct vp_fetcher *f, const struct vp_guest *guest, const struct vp_dso *dso,
 		     uint64_t time, uint64_t heat);
 /* Sends the requests that are due at `now`, on the raw clock. With `is_last` no more will be
- * wanted, and the agents have stopped following. Returns how many files wait for another guest's
- * answer. */
+ * wanted, and the agents have stopped following. Returns how many files wait for the answer about
+ * another of their build. */
 size_t vp_fetcher_send(struct vp_fetcher *f, uint64_t now, bool is_last);
 
 /* Returns whether an agent has symbols for code that ran in a file at `time`, which have not come.

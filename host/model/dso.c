@@ -6,15 +6,24 @@
 /* A guest can report any number of copies of a build, so only the newest are looked at. */
 #define COPIES_TRIED 16
 
-/* The files of one boot that have one build-id. */
+/* The files of one boot that have one build-id and one base name. The id alone proves little: a
+ * linker does not hash the symbol table, and any user can copy an id. */
 struct vp_build {
-	GQueue copies;	     /* newest first */
-	struct vp_dso *best; /* NULL until one has symbols */
+	GQueue copies;	       /* newest first */
+	struct vp_dso *lender; /* the first that had symbols, or NULL */
+	bool is_disputed;      /* two of them had different symbols */
+};
+
+/* A table that files share counts once, at the size that it first had. */
+struct use {
+	unsigned files;
+	size_t bytes;
 };
 
 struct vp_dsos {
 	GPtrArray *list;
 	GHashTable *builds, *numbered;
+	GHashTable *uses; /* by vp_symbols */
 	uint64_t added, symbol_bytes, content_bytes;
 };
 
@@ -24,17 +33,26 @@ struct vp_dsos *vp_dsos_new(void)
 	dsos->list = g_ptr_array_new();
 	dsos->builds = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	dsos->numbered = g_hash_table_new(NULL, NULL);
+	dsos->uses = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	return dsos;
+}
+
+static char *build_key(const struct vp_dso *dso)
+{
+	const char *slash = strrchr(dso->path, '/');
+	return g_strconcat(vp_buildid_hex(&dso->build_id).text, "/", slash ? slash + 1 : dso->path,
+			   NULL);
 }
 
 static void free_dso(struct vp_dsos *dsos, struct vp_dso *dso)
 {
 	if (dso->build) {
 		g_queue_unlink(&dso->build->copies, &dso->in_build);
-		if (dso->build->best == dso)
-			dso->build->best = NULL;
+		if (dso->build->lender == dso)
+			dso->build->lender = NULL;
+		g_autofree char *key = build_key(dso);
 		if (!dso->build->copies.length)
-			g_hash_table_remove(dsos->builds, vp_buildid_hex(&dso->build_id).text);
+			g_hash_table_remove(dsos->builds, key);
 		dso->build = NULL;
 	}
 	vp_dsos_set_symbols(dsos, dso, NULL);
@@ -51,16 +69,17 @@ void vp_dsos_free(struct vp_dsos *dsos)
 	g_ptr_array_unref(dsos->list);
 	g_hash_table_unref(dsos->builds);
 	g_hash_table_unref(dsos->numbered);
+	g_hash_table_unref(dsos->uses);
 	g_free(dsos);
 }
 
 static void join_build(struct vp_dsos *dsos, struct vp_dso *dso)
 {
-	struct vp_buildid_hex hex = vp_buildid_hex(&dso->build_id);
-	dso->build = g_hash_table_lookup(dsos->builds, hex.text);
+	g_autofree char *key = build_key(dso);
+	dso->build = g_hash_table_lookup(dsos->builds, key);
 	if (!dso->build) {
 		dso->build = g_new0(struct vp_build, 1);
-		g_hash_table_insert(dsos->builds, g_strdup(hex.text), dso->build);
+		g_hash_table_insert(dsos->builds, g_steal_pointer(&key), dso->build);
 	}
 	dso->in_build.data = dso;
 	g_queue_push_head_link(&dso->build->copies, &dso->in_build);
@@ -88,23 +107,41 @@ struct vp_dso *vp_dsos_add(struct vp_dsos *dsos, enum vp_file_kind kind, const c
 	return dso;
 }
 
-static size_t symbol_count(const struct vp_dso *dso)
+static void begin_use(struct vp_dsos *dsos, struct vp_symbols *symbols)
 {
-	return vp_symtab_count(dso->symbols->table);
+	struct use *use = g_hash_table_lookup(dsos->uses, symbols);
+	if (!use) {
+		use = g_new(struct use, 1);
+		*use = (struct use){ .bytes = vp_symbols_bytes(symbols) };
+		g_hash_table_insert(dsos->uses, symbols, use);
+		dsos->symbol_bytes += use->bytes;
+	}
+	use->files++;
+}
+
+static void end_use(struct vp_dsos *dsos, struct vp_symbols *symbols)
+{
+	struct use *use = g_hash_table_lookup(dsos->uses, symbols);
+	if (use && !--use->files) {
+		dsos->symbol_bytes -= use->bytes;
+		g_hash_table_remove(dsos->uses, symbols);
+	}
+	vp_symbols_unref(symbols);
 }
 
 void vp_dsos_set_symbols(struct vp_dsos *dsos, struct vp_dso *dso, struct vp_symbols *symbols)
 {
-	/* A debug file may have made a table grow since it was counted. */
-	if (dso->symbols)
-		dsos->symbol_bytes = vp_sub_sat(dsos->symbol_bytes, vp_symbols_bytes(dso->symbols));
-	vp_symbols_unref(dso->symbols);
+	end_use(dsos, dso->symbols);
 	dso->symbols = symbols;
 	if (!symbols)
 		return;
-	dsos->symbol_bytes += vp_symbols_bytes(symbols);
-	if (dso->build && (!dso->build->best || symbol_count(dso) > symbol_count(dso->build->best)))
-		dso->build->best = dso;
+	begin_use(dsos, symbols);
+	if (!dso->build)
+		return;
+	if (!dso->build->lender)
+		dso->build->lender = dso;
+	/* The pool makes equal tables one. */
+	dso->build->is_disputed |= dso->build->lender->symbols != symbols;
 }
 
 void vp_dsos_set_content(struct vp_dsos *dsos, struct vp_dso *dso, struct vp_spool *content)
@@ -139,7 +176,7 @@ void vp_dsos_prune(struct vp_dsos *dsos, uint64_t before)
 {
 	VP_EACH(struct vp_dso, dso, dsos->list)
 		if (dso->build && (dso->is_mapped || dso->released_at >= before))
-			vp_dso_keep(dso->build->best);
+			vp_dso_keep(dso->build->lender);
 	guint kept = 0;
 	for (guint i = 0; i < dsos->list->len; i++) {
 		struct vp_dso *dso = dsos->list->pdata[i];
@@ -178,32 +215,26 @@ uint64_t vp_dsos_content_bytes(const struct vp_dsos *dsos)
 	return dsos->content_bytes;
 }
 
-const struct vp_dso *vp_dso_provider(const struct vp_dso *dso)
-{
-	return !dso->symbols && dso->build && dso->build->best ? dso->build->best : dso;
-}
-
 static bool can_be_served(const struct vp_dso *dso)
 {
 	return dso->handle.file && dso->kind != VP_FILE_GONE &&
 	       (!dso->fetches || dso->kind == VP_FILE_JIT);
 }
 
+const struct vp_dso *vp_dso_provider(const struct vp_dso *dso)
+{
+	const struct vp_build *build = dso->build;
+	bool borrows = !dso->symbols && !can_be_served(dso) && build && build->lender &&
+		       !build->is_disputed;
+	return borrows ? build->lender : dso;
+}
+
 const struct vp_dso *vp_dso_to_fetch(const struct vp_dso *dso)
 {
-	if (!dso->build)
-		return can_be_served(dso) ? dso : NULL;
-	if (dso->symbols)
-		return NULL;
-	/* A copy at another path may not be stripped, or may have a debug file beside it. */
-	const struct vp_dso *best = dso->build->best;
-	if (best)
-		return best->symbols->table->partial && strcmp(best->path, dso->path) != 0 &&
-				       can_be_served(dso)
-			       ? dso
-			       : NULL;
 	if (can_be_served(dso))
 		return dso;
+	if (dso->symbols || !dso->build || dso->build->lender)
+		return NULL;
 	/* A file that was gone before the agent could open it may have turned up elsewhere. */
 	const GList *copy = dso->build->copies.head;
 	for (unsigned tried = 0; copy && tried < COPIES_TRIED; tried++, copy = copy->next)

@@ -69,8 +69,8 @@ struct vp_dso *vp_dsos_numbered(const struct vp_dsos *dsos, uint32_t file);
 uint64_t vp_dsos_symbol_bytes(const struct vp_dsos *dsos);
 uint64_t vp_dsos_content_bytes(const struct vp_dsos *dsos);
 
-/* Returns the file whose symbols and content name this one's code: itself, or if it has none, the
- * file of the same build with the best symbols. */
+/* Returns the file whose symbols and content name this one's code: itself, or if its own cannot be
+ * had, a file of the same build and base name, provided that all such files agree. */
 const struct vp_dso *vp_dso_provider(const struct vp_dso *dso);
 /* Returns the file that an agent should be asked for to name this one's code. That is NULL if none
  * can be served, or if asking would bring nothing new. */

@@ -78,22 +78,23 @@ static void files_are_asked_for_once_and_hottest_first(void **state)
 	assert_false(vp_fetcher_lacks(f->fetcher, first, 10));
 }
 
-static void a_guest_sends_one_copy_of_a_build(void **state)
+static void a_second_copy_of_a_build_is_asked_for_with_the_digest_of_the_first(void **state)
 {
 	struct fixture *f = *state;
 	const struct vp_dso *colder = want_new(f, &f->h.web, VP_FILE_ELF, 1, 1);
 	want_new(f, &f->h.web, VP_FILE_ELF, 1, 2);
 	assert_string_equal(sent_at(f, S, false), "1:2 ");
+	assert_int_equal(vp_fetcher_send(f->fetcher, S + 1, true), 1);
 	send_symbols(&f->h.web, 2, "f", 1);
-	assert_string_equal(sent_at(f, 2 * S, true), "");
-	assert_non_null(vp_dso_provider(colder)->symbols);
+	assert_null(vp_dso_provider(colder)->symbols);
+	assert_string_equal(sent_at(f, S + 2, true), "1:1* ");
 }
 
 static void another_copy_stands_in_for_one_that_is_gone_or_gave_nothing(void **state)
 {
 	struct fixture *f = *state;
-	send_file(&f->h.web, VP_FILE_ELF, "/one", 1);
-	send_file(&f->h.web, VP_FILE_ELF, "/two", 1);
+	send_file(&f->h.web, VP_FILE_ELF, "/one/file", 1);
+	send_file(&f->h.web, VP_FILE_ELF, "/two/file", 1);
 	const struct vp_dso *gone = want_new(f, &f->h.web, VP_FILE_GONE, 1, 1);
 	assert_string_equal(sent_at(f, S, false), "1:2 ");
 	SEND(&f->h.web, VP_MSG_FETCHED, vp_fetched_encode, &(struct vp_fetched){ .file = 2 });
@@ -184,7 +185,9 @@ static void without_samples_the_time_that_a_process_ran_is_its_heat(void **state
 
 RUN_TESTS(cmocka_unit_test_setup_teardown(files_are_asked_for_once_and_hottest_first, set_up,
 					  tear_down),
-	  cmocka_unit_test_setup_teardown(a_guest_sends_one_copy_of_a_build, set_up, tear_down),
+	  cmocka_unit_test_setup_teardown(
+		  a_second_copy_of_a_build_is_asked_for_with_the_digest_of_the_first, set_up,
+		  tear_down),
 	  cmocka_unit_test_setup_teardown(
 		  another_copy_stands_in_for_one_that_is_gone_or_gave_nothing, set_up, tear_down),
 	  cmocka_unit_test_setup_teardown(

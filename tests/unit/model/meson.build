@@ -1,6 +1,7 @@
 units = [
   'boot',
   'code_loads',
+  'dso',
   'guest',
   'kernel',
   'maps',
