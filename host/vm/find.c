@@ -6,6 +6,8 @@
 #include "host/vm/domain_list.h"
 #include "host/vm/process.h"
 
+#include <sys/stat.h>
+
 bool vp_targets_given(const struct vp_targets *targets)
 {
 	return targets->all || targets->domains || targets->processes || targets->sockets ||
@@ -140,6 +142,16 @@ static int add_socket(GPtrArray *vms, const char *argument, bool is_qga, struct 
 	return 0;
 }
 
+static void warn_if_open_to_all(const struct vp_vm *vm, const char *path)
+{
+	struct stat st;
+	if (stat(path, &st) == 0 && st.st_mode & S_IWOTH)
+		vp_warn_vm(vm->name,
+			   "%s is writable by all, so any user who can reach it can ask the agent; "
+			   "use chmod o-w",
+			   path);
+}
+
 static int add_vsock(GPtrArray *vms, const char *argument, struct vp_error *err)
 {
 	uint32_t pid;
@@ -161,6 +173,8 @@ static int add_vsock(GPtrArray *vms, const char *argument, struct vp_error *err)
 	if (!vm)
 		vm = vsock->path ? add_vm_of_socket(vms, vsock->path, pid)
 				 : add_vm_of_process(vms, pid, VP_VM_CHOSEN);
+	if (vsock->path)
+		warn_if_open_to_all(vm, vsock->path);
 	vm->vsock = g_steal_pointer(&vsock);
 	vm->role = VP_VM_CHOSEN;
 	return 0;

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -64,6 +65,12 @@ def test_a_broken_connection_is_made_again(tool):
 def test_a_failed_handshake_is_explained(tool, vmm, words):
     Vmm("web.vsock", **vmm)
     tool.fails(f"{SNAPSHOT} --vsock web.vsock,100 --timeout {0.5 if 'timed out' in words else 60}", words)
+
+
+def test_a_socket_that_any_user_can_connect_to_is_pointed_out(tool):
+    Vmm("web.vsock")
+    Path("web.vsock").chmod(0o777)
+    assert "writable by all" in tool("list --vsock web.vsock").stderr
 
 
 @pytest.mark.parametrize(
