@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <sched.h>
 #include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -213,6 +214,8 @@ static bool confine(struct helper *h)
 				       SYS_brk,	    SYS_madvise, SYS_futex,  SYS_exit_group };
 	vp_close_all_but(&h->socket, 1);
 	prctl(PR_SET_NAME, "virt-perf-stack");
+	/* Or it would take the CPU from the agent for each sample of a batch. */
+	sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 });
 	h->statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
 	h->inherited = memory_in_use(h);
 	rlim_t data = h->inherited.data + DATA_LIMIT;

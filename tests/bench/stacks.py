@@ -57,20 +57,29 @@ def cpu_of(command):
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
+@contextlib.contextmanager
+def following(tool, name, options=""):
+    with subprocess.Popen([AGENT, "--listen", f"{name}.sock"]) as agent:
+        try:
+            await_listener(f"{name}.sock")
+            capture = tool.start(f"capture --socket {name}.sock,{VMM} -o {name} {options}")
+            tool.until_said(capture, "capturing")
+            yield agent
+            capture.send_signal(signal.SIGINT)
+            tool.finish(capture)
+        finally:
+            agent.terminate()
+
+
 def with_agent(tool, load):
-    """The microseconds for a stack, the share of whole stacks, and the MiB. All else that the agent does is in it."""
-    with subprocess.Popen([AGENT, "--listen", "vm.sock"]) as agent:
-        await_listener("vm.sock")
-        capture = tool.start(f"capture --socket vm.sock,{VMM} -o capture --guest-stacks")
-        tool.until_said(capture, "capturing")
-        before, _ = cpu_and_peak(agent)
+    """The microseconds for a stack, beyond those of an agent that takes none; the share of whole ones; and the MiB."""
+    with following(tool, "plain") as plain, following(tool, "vm", "--guest-stacks") as agent:
+        before = cpu_and_peak(agent)[0] - cpu_and_peak(plain)[0]
         subprocess.run([*RECORD.split(), "-a", "-F9", "-kCLOCK_MONOTONIC_RAW", "-onative", *load], check=True)
-        after, peak = cpu_and_peak(agent)
-        capture.send_signal(signal.SIGINT)
-        tool.finish(capture)
-        agent.terminate()
+        seconds, peak = cpu_and_peak(agent)
+        after = seconds - cpu_and_peak(plain)[0]
     perfdata.as_if_in_a_guest(Path("native").read_bytes(), VMM, os.cpu_count()).save(Path("host.data"))
-    tool("inject -i host.data -o out --capture capture")
+    tool("inject -i host.data -o out --capture vm")
     by_comm = stacks_by_comm("out")
     own = by_comm["vm/" + {"cc": "cc1"}.get(load[0], Path(load[0]).name)]
     whole = sum(stack[-1] != "[cut]" for stack in own) / len(own)
