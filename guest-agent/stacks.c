@@ -11,7 +11,7 @@
 
 #define MAX_HZ 10000
 #define COSTLY_SHARE 20 /* one part in so many */
-#define CHEAP_SHARE 100
+#define CHEAP_SHARE 50
 #define ENOUGH_SAMPLES 4
 #define REVIEW_INTERVAL (500 * VP_MS)
 /* A sample takes the room of a whole stack copy, however little of it is used. With many CPUs the
@@ -68,9 +68,10 @@ uint64_t vp_stacks_next_period(uint64_t period, uint64_t wanted,
 	uint64_t each = cost->samples >= ENOUGH_SAMPLES ? cost->handler_ns / cost->samples : 0;
 	each += cost->unwinding_ns;
 	if (cost->overloaded || each > period / COSTLY_SHARE)
-		period = period < VP_SECOND / 2 ? 2 * period : VP_SECOND;
+		period *= each > 2 * period / COSTLY_SHARE ? 4 : 2;
 	else if (each < period / CHEAP_SHARE)
 		period /= 2;
+	period = period < VP_SECOND ? period : VP_SECOND;
 	return period > wanted ? period : wanted;
 }
 

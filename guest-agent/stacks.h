@@ -17,7 +17,7 @@ struct vp_stacks;
 /* Returns the shortest period that stays well clear of the kernel's throttling. */
 uint64_t vp_stacks_shortest_period(void);
 /* Returns the period to go on with: longer if sampling took over 5% of the time, and back towards
- * `wanted` if it took under 1%. */
+ * `wanted` if it took under 2%. */
 uint64_t vp_stacks_next_period(uint64_t period, uint64_t wanted,
 			       const struct vp_sampling_cost *cost);
 
