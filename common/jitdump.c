@@ -34,11 +34,6 @@
 #define COMPARED_BYTES 1024
 #define PATCHED_SHARE 16
 
-enum record_kind {
-	CODE_LOAD,
-	CODE_MOVE,
-};
-
 enum ending {
 	ENDS_WHOLE,
 	ENDS_INSIDE_RECORD,
@@ -94,22 +89,38 @@ static struct vp_cursor bytes_at(struct reader *r, uint64_t offset, size_t len)
 	return vp_cursor_over(len ? r->window.data + (offset - r->window_at) : NULL, len);
 }
 
+bool vp_jitdump_header_decode(struct vp_cursor c, struct vp_jitdump_header *out)
+{
+	uint32_t magic = vp_cursor_le32(&c), version = vp_cursor_le32(&c);
+	out->size = vp_cursor_le32(&c);
+	vp_cursor_le64(&c); /* the machine, and padding */
+	out->pid = vp_cursor_le32(&c);
+	vp_cursor_le64(&c); /* a timestamp, which JITs take from various clocks */
+	out->flags = vp_cursor_le64(&c);
+	return !c.overrun && magic == MAGIC && version <= LAST_VERSION && out->size >= HEADER_SIZE;
+}
+
+bool vp_jitdump_code_decode(struct vp_cursor *c, uint32_t kind, struct vp_jitdump_code *out)
+{
+	out->timestamp = vp_cursor_le64(c);
+	out->pid = vp_cursor_le32(c);
+	vp_cursor_bytes(c, sizeof(uint32_t) +
+				   sizeof(uint64_t)); /* the thread, and the address again */
+	out->moved_from = kind == VP_JITDUMP_MOVE ? vp_cursor_le64(c) : 0;
+	out->start = vp_cursor_le64(c);
+	out->size = vp_cursor_le64(c);
+	out->index = vp_cursor_le64(c);
+	return !c->overrun && out->start + out->size > out->start;
+}
+
 /* Returns the offset of the first record, or 0 if this is not the process's jitdump. */
 static uint64_t read_header(struct reader *r)
 {
-	struct vp_cursor c = bytes_at(r, 0, HEADER_SIZE);
-	uint32_t magic = vp_cursor_le32(&c), version = vp_cursor_le32(&c),
-		 size = vp_cursor_le32(&c);
-	vp_cursor_le64(&c); /* the machine, and padding */
-	uint32_t pid = vp_cursor_le32(&c);
-	vp_cursor_le64(&c); /* a timestamp, which JITs take from various clocks */
-	uint64_t flags = vp_cursor_le64(&c);
-	r->is_counter = flags & FLAG_ARCH_TIMESTAMP;
-	r->is_timed &= flags <= FLAG_ARCH_TIMESTAMP;
-	return !c.overrun && magic == MAGIC && version <= LAST_VERSION && size >= HEADER_SIZE &&
-			       pid == r->input->pid
-		       ? size
-		       : 0;
+	struct vp_jitdump_header header;
+	bool is_valid = vp_jitdump_header_decode(bytes_at(r, 0, HEADER_SIZE), &header);
+	r->is_counter = header.flags & FLAG_ARCH_TIMESTAMP;
+	r->is_timed &= header.flags <= FLAG_ARCH_TIMESTAMP;
+	return is_valid && header.pid == r->input->pid ? header.size : 0;
 }
 
 static uint64_t time_of(struct reader *r, uint64_t timestamp)
@@ -135,23 +146,19 @@ static uint32_t add_name(struct reader *r, const char *name, uint64_t start)
 }
 
 /* `c` is at the record's timestamp. A load whose name is missing still ends the names under it. */
-static void add_entry(struct reader *r, enum record_kind kind, struct vp_cursor c, uint64_t at)
+static void add_entry(struct reader *r, uint32_t kind, struct vp_cursor c, uint64_t at)
 {
-	uint64_t timestamp = vp_cursor_le64(&c);
-	uint32_t pid = vp_cursor_le32(&c);
-	vp_cursor_bytes(&c, sizeof(uint32_t) +
-				    sizeof(uint64_t)); /* the thread, and the address again */
-	struct entry e = { .order = (uint32_t)(r->entries.len / sizeof(e)) };
-	if (kind == CODE_MOVE)
-		e.moved_from = vp_cursor_le64(&c);
-	e.start = vp_cursor_le64(&c);
-	e.size = vp_cursor_le64(&c);
-	e.index = vp_cursor_le64(&c);
+	struct vp_jitdump_code code;
 	/* A forked child may go on writing into its parent's file. */
-	if (c.overrun || (pid && pid != r->input->pid) || e.start + e.size <= e.start)
+	if (!vp_jitdump_code_decode(&c, kind, &code) || (code.pid && code.pid != r->input->pid))
 		return;
-	e.time = time_of(r, timestamp);
-	if (kind == CODE_LOAD) {
+	struct entry e = { .time = time_of(r, code.timestamp),
+			   .start = code.start,
+			   .size = code.size,
+			   .index = code.index,
+			   .moved_from = code.moved_from,
+			   .order = (uint32_t)(r->entries.len / sizeof(e)) };
+	if (kind == VP_JITDUMP_LOAD) {
 		const char *name = vp_cursor_string(&c);
 		e.name = add_name(r, name, e.start);
 		e.code_at = at + LOAD_SIZE + strlen(name) + 1;
@@ -172,11 +179,11 @@ static enum ending read_records(struct reader *r, uint64_t at)
 		/* A JIT that writes through a map makes the file longer in advance. */
 		if (!kind && !size)
 			return ENDS_WHOLE;
-		if (size < (kind == CODE_LOAD	? LOAD_SIZE
-			    : kind == CODE_MOVE ? MOVE_SIZE
-						: PREFIX_SIZE))
+		if (size < (kind == VP_JITDUMP_LOAD   ? LOAD_SIZE
+			    : kind == VP_JITDUMP_MOVE ? MOVE_SIZE
+						      : PREFIX_SIZE))
 			return ENDS_DAMAGED;
-		if (kind <= CODE_MOVE) {
+		if (kind <= VP_JITDUMP_MOVE) {
 			c = bytes_at(r, at, size < LONGEST_NAME ? size : LONGEST_NAME);
 			vp_cursor_le64(&c);
 			add_entry(r, kind, c, at);

@@ -8,6 +8,25 @@
 /* Of a longer log, the newest are kept. */
 #define VP_MAX_CODE_LOADS (1U << 19)
 
+/* A record begins with its u32 kind, its u32 size and its u64 timestamp. */
+enum vp_jitdump_kind {
+	VP_JITDUMP_LOAD = 0,
+	VP_JITDUMP_MOVE = 1,
+	VP_JITDUMP_UNWINDING = 4,
+};
+
+struct vp_jitdump_header {
+	uint32_t size, pid;
+	uint64_t flags;
+};
+
+/* A load, or a move. */
+struct vp_jitdump_code {
+	uint64_t timestamp, start, size, index;
+	uint64_t moved_from; /* 0 in a load */
+	uint32_t pid;
+};
+
 struct vp_jitdump_input {
 	int fd;
 	uint32_t pid; /* of the process, in its own namespace */
@@ -25,6 +44,11 @@ struct vp_code_load {
 	const char *name;
 };
 
+/* Reads the start of a file. Returns false if it is not that of a jitdump. */
+bool vp_jitdump_header_decode(struct vp_cursor c, struct vp_jitdump_header *out);
+/* Reads a load or a move, from its timestamp up to its name. Returns false if it is cut short or
+ * covers no address. */
+bool vp_jitdump_code_decode(struct vp_cursor *c, uint32_t kind, struct vp_jitdump_code *out);
 /* Returns true if a map's path has the name that process `pid` would give to its jitdump, or with a
  * `pid` of 0 any process. */
 bool vp_jitdump_is_named_for(const char *path, uint32_t pid);

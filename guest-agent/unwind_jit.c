@@ -1,24 +1,16 @@
 #include "guest-agent/unwind_jit.h"
 
-#include "common/buffer.h"
-#include "common/cleanup.h"
+#include "common/jitdump.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-#define MAGIC 0x4a695444
 #define RECORD_HEAD 16
 #define UNWINDING_HEAD (RECORD_HEAD + 24)
-#define LONGEST_HEAD (RECORD_HEAD + 40)
+#define LONGEST_HEAD 64 /* of the file or a record */
 #define RECORDS_AT_ONCE 256
 #define MAX_FUNCTIONS 32768
 #define MAX_EH_FRAME (64U << 10) /* of one function */
-
-enum {
-	CODE_LOAD = 0,
-	CODE_MOVE = 1,
-	CODE_UNWINDING_INFO = 4,
-};
 
 struct function {
 	uint64_t start, eh_frame_at;
@@ -107,54 +99,53 @@ static void put_function(struct vp_unwind_jit *jit, struct function new, uint64_
 	jit->functions.len = (count - (end - first) + added) * sizeof(new);
 }
 
+static void move_function(struct vp_unwind_jit *jit, const struct vp_jitdump_code *code)
+{
+	size_t count, index = find(jit, code->moved_from);
+	const struct function *functions = functions_of(jit, &count);
+	struct function moved = { 0 };
+	if (index < count && functions[index].start == code->moved_from)
+		moved = functions[index];
+	moved.table = NULL;
+	put_function(jit, (struct function){ 0 }, code->moved_from, code->size);
+	put_function(jit, moved, code->start, code->size);
+}
+
+/* `c` is at the record's timestamp. */
 static void take_record(struct vp_unwind_jit *jit, uint32_t kind, uint32_t size, struct vp_cursor c)
 {
-	uint64_t words[5];
-	for (size_t i = 0; i < VP_COUNT(words); i++)
-		words[i] = vp_cursor_le64(&c);
-	if (kind == CODE_UNWINDING_INFO) {
+	struct vp_jitdump_code code;
+	if (kind == VP_JITDUMP_UNWINDING) {
+		vp_cursor_le64(&c);
 		/* .eh_frame comes first and its header last, as perf reads them. */
-		uint64_t len = words[0] - words[1];
+		uint64_t both = vp_cursor_le64(&c), len = both - vp_cursor_le64(&c);
 		bool fits = len <= MAX_EH_FRAME && UNWINDING_HEAD + len <= size;
 		jit->pending = (struct function){ .eh_frame_at = jit->next + UNWINDING_HEAD,
 						  .eh_frame_size = fits ? (uint32_t)len : 0 };
-	} else if (kind == CODE_LOAD) {
-		put_function(jit, jit->pending, words[2], words[3]);
+	} else if (kind == VP_JITDUMP_LOAD) {
+		if (vp_jitdump_code_decode(&c, kind, &code))
+			put_function(jit, jit->pending, code.start, code.size);
 		jit->pending.eh_frame_size = 0;
-	} else if (kind == CODE_MOVE) {
-		size_t count, index = find(jit, words[2]);
-		const struct function *functions = functions_of(jit, &count);
-		struct function moved = { 0 };
-		if (index < count && functions[index].start == words[2])
-			moved = functions[index];
-		moved.table = NULL;
-		put_function(jit, (struct function){ 0 }, words[2], words[4]);
-		put_function(jit, moved, words[3], words[4]);
+	} else if (kind == VP_JITDUMP_MOVE && vp_jitdump_code_decode(&c, kind, &code)) {
+		move_function(jit, &code);
 	}
-}
-
-/* Returns 0 if the file has no header, or none yet. */
-static uint32_t header_size(int fd)
-{
-	uint8_t head[12];
-	struct vp_cursor c = read_at(fd, 0, head, sizeof(head));
-	uint32_t magic = vp_cursor_le32(&c);
-	vp_cursor_le32(&c); /* version */
-	return magic == MAGIC ? vp_cursor_le32(&c) : 0;
 }
 
 bool vp_unwind_jit_catch_up(struct vp_unwind_jit *jit)
 {
-	if (!jit->next && !(jit->next = header_size(jit->fd)))
-		return true;
+	uint8_t head[LONGEST_HEAD];
+	if (!jit->next) {
+		struct vp_jitdump_header header;
+		if (!vp_jitdump_header_decode(read_at(jit->fd, 0, head, sizeof(head)), &header))
+			return true;
+		jit->next = header.size;
+	}
 	const off_t end = lseek(jit->fd, 0, SEEK_END);
 	for (size_t i = 0; i < RECORDS_AT_ONCE; i++) {
 		if (end < 0 || jit->next + RECORD_HEAD > (uint64_t)end)
 			return true;
-		uint8_t head[LONGEST_HEAD];
 		struct vp_cursor c = read_at(jit->fd, jit->next, head, sizeof(head));
 		uint32_t kind = vp_cursor_le32(&c), size = vp_cursor_le32(&c);
-		vp_cursor_le64(&c); /* time */
 		if (c.overrun || size < RECORD_HEAD || jit->next + size > (uint64_t)end)
 			return true;
 		take_record(jit, kind, size, c);
