@@ -102,8 +102,81 @@ static char *ask_child(const char *name)
 	return NULL;
 }
 
+/* Takes "Ljava/lang/String;" off the front of `*at`. */
+static bool put_java_class(const char **at, GString *out)
+{
+	size_t len = strcspn(*at, ";() ");
+	if (**at != 'L' || len < 2 || (*at)[len] != ';')
+		return false;
+	for (size_t i = 1; i < len; i++)
+		g_string_append_c(out, (*at)[i] == '/' ? '.' : (*at)[i]);
+	*at += len + 1;
+	return true;
+}
+
+static bool put_java_type(const char **at, GString *out)
+{
+	static const char letters[] = "BCDFIJSZ";
+	static const char *const names[] = { "byte", "char", "double", "float",
+					     "int",  "long", "short",  "boolean" };
+	size_t dimensions = strspn(*at, "[");
+	*at += dimensions;
+	const char *letter = **at ? strchr(letters, **at) : NULL;
+	if (letter) {
+		g_string_append(out, names[letter - letters]);
+		++*at;
+	} else if (!put_java_class(at, out)) {
+		return false;
+	}
+	while (dimensions--)
+		g_string_append(out, "[]");
+	return true;
+}
+
+/* perf's JVMTI agent writes a class, a method and its descriptor. Returns NULL for anything else.
+ */
+static char *demangle_java(const char *at)
+{
+	g_autoptr(GString) out = g_string_new("");
+	const char *open = put_java_class(&at, out) ? strchr(at, '(') : NULL;
+	if (!open)
+		return NULL;
+	g_string_append_len(g_string_append_c(out, '.'), at, open + 1 - at);
+	for (at = open + 1; *at != ')';) {
+		g_string_append(out, at == open + 1 ? "" : ", ");
+		if (!put_java_type(&at, out))
+			return NULL;
+	}
+	return g_strconcat(out->str, ")", NULL);
+}
+
+/* A module's name follows "caml". Two underscores stand for a dot, and $ starts a byte in hex. */
+static char *demangle_ocaml(const char *name)
+{
+	if (!g_str_has_prefix(name, "caml") || !g_ascii_isupper(name[strlen("caml")]))
+		return NULL;
+	GString *out = g_string_new("");
+	for (const char *at = name + strlen("caml"); *at; at++) {
+		if (at[0] == '_' && at[1] == '_') {
+			g_string_append_c(out, '.');
+			at++;
+		} else if (at[0] == '$' && g_ascii_isxdigit(at[1]) && g_ascii_isxdigit(at[2])) {
+			g_string_append_c(out, (char)(g_ascii_xdigit_value(at[1]) << 4 |
+						      g_ascii_xdigit_value(at[2])));
+			at += 2;
+		} else {
+			g_string_append_c(out, *at);
+		}
+	}
+	vp_text_defuse(out->str, out->len);
+	return g_string_free(out, FALSE);
+}
+
 char *vp_demangle(const char *name)
 {
+	char *other = name[0] == 'L' ? demangle_java(name) : demangle_ocaml(name);
+	if (other)
+		return other;
 	bool mangled = g_str_has_prefix(name, "_Z") || g_str_has_prefix(name, "_R") ||
 		       g_str_has_prefix(name, "_GLOBAL_");
 	if (!mangled || strlen(name) >= MAX_NAME)

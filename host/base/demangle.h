@@ -1,7 +1,7 @@
-/* Turns the mangled names of C++ and Rust into the form that perf shows. */
+/* Turns the mangled names of C++, Rust, Java and OCaml into the form that perf shows. */
 #pragma once
 
-/* Returns a name without parameters, which the caller frees with g_free(). An ending of "@plt" is
- * kept. A name that is not mangled, or cannot be demangled, is copied as it is. Any thread may call
- * this, with any name from a guest. */
+/* Returns a name, without parameters except in Java, which the caller frees with g_free(). An
+ * ending of "@plt" is kept. A name that is not mangled, or cannot be demangled, is copied as it is.
+ * Any thread may call this, with any name from a guest. */
 char *vp_demangle(const char *name);

@@ -5,6 +5,7 @@ The real agent watches this machine, as in test_native.py. A recording is costly
 import collections
 import contextlib
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -20,6 +21,12 @@ from support.tool import await_listener
 VMM = 4_000_000
 SLOT, SLOTS = 64, 4
 UNNAMED = "[unknown]"
+MANGLED = {
+    "_ZN3foo3barIiEEvT_": "foo::bar<int>",
+    "_ZN4core3fmt5write17h0123456789abcdefE": "core::fmt::write",
+    "Ljava/lang/String;hashCode()I": "java.lang.String.hashCode()",
+    "int A.hot(int)": "int A.hot(int)",
+}
 RECORD = "perf record -qaBN --synth=no -e cpu-clock -F 1999 -k CLOCK_MONOTONIC_RAW -o native -- sh -c"
 
 pytestmark = pytest.mark.usefixtures("_can_record")
@@ -106,6 +113,7 @@ def test_a_jitdump_names_each_function_for_its_own_time(tool, jit):
         "both": "{} reuse perf-map",
         "wrong_clock": "{} reuse realtime",
         "held_back": "{} hold-back",
+        "mangled": "{} names dump " + shlex.join(MANGLED),
     }
     found = record(tool, jit, timed | others)
     in_turn = {"first_0", "second_1", "moved_2", "alone_3"}
@@ -115,6 +123,7 @@ def test_a_jitdump_names_each_function_for_its_own_time(tool, jit):
         "both": in_turn | {"mapped_0"},
         "wrong_clock": {"moved_2", "alone_3", UNNAMED},
         "held_back": {"kept_1", UNNAMED},
+        "mangled": set(MANGLED.values()),
     }
     assert {Path(s.file).name for s in found["contained"] if s.symbol == "alone_3"} == {"jit-1.dump"}
     # A function that has moved is still one function.

@@ -82,6 +82,11 @@ static void put_words(uint64_t first, uint64_t second)
 	put((uint64_t[]){ first, second }, 2 * sizeof(uint64_t));
 }
 
+static uint64_t pid_and_tid(void)
+{
+	return (uint64_t)getpid() << 32 | (uint64_t)getpid();
+}
+
 static void put_prefix(uint64_t kind, uint64_t size)
 {
 	put_words(kind | size << 32,
@@ -106,7 +111,7 @@ static uint8_t *load(uint8_t *code, const char *name, size_t slot, uint64_t inde
 {
 	uint8_t *entry = generate(code, slot);
 	put_prefix(0, 56 + strlen(name) + 1 + CODE_SIZE);
-	put_words((uint64_t)getpid(), (uintptr_t)code);
+	put_words(pid_and_tid(), (uintptr_t)code);
 	put((uint64_t[]){ (uintptr_t)code, CODE_SIZE, index }, 24);
 	put(name, strlen(name) + 1);
 	put(code, CODE_SIZE);
@@ -117,7 +122,7 @@ static uint8_t *move(uint8_t *from, uint8_t *to, uint64_t index)
 {
 	memcpy(to, from, CODE_SIZE);
 	put_prefix(1, 64);
-	put_words((uint64_t)getpid(), (uintptr_t)to);
+	put_words(pid_and_tid(), (uintptr_t)to);
 	put_words((uintptr_t)from, (uintptr_t)to);
 	put_words(CODE_SIZE, index);
 	return to;

@@ -14,6 +14,9 @@ static void names_get_the_form_that_perf_shows(void **state)
 	assert_demangled("_Z3sumIiET_S0_.cold", "sum<int>");
 	assert_demangled("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write");
 	assert_demangled("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar");
+	assert_demangled("Ljava/lang/String;hashCode()I", "java.lang.String.hashCode()");
+	assert_demangled("La/B;f([[ILa/C;Z)V", "a.B.f(int[][], a.C, boolean)");
+	assert_demangled("camlFoo__bar$2b$0a_123", "Foo.bar+?_123");
 }
 
 static void a_stub_keeps_its_ending(void **state)
@@ -24,7 +27,8 @@ static void a_stub_keeps_its_ending(void **state)
 
 static void other_names_stay_as_they_are(void **state)
 {
-	const char *const names[] = { "", "i", "main.hot", "_Z", "_Zebra", "_Read" };
+	const char *const names[] = { "",      "i",	    "main.hot", "_Z",	"_Zebra",
+				      "_Read", "Lua;fn(x)", "La;f([",	"La;f", "caml_alloc" };
 	for (size_t i = 0; i < VP_COUNT(names); i++)
 		assert_demangled(names[i], names[i]);
 }
