@@ -65,6 +65,7 @@ int64_t vp_jit_clock_convert(const struct vp_jit_clock *clock, uint64_t timestam
 	double since =
 		(timestamp >= from ? (double)(timestamp - from) : -(double)(from - timestamp)) *
 		(double)(high->raw - low->raw) / (double)span;
+	since += since < 0 ? -0.5 : 0.5;
 	return since > -FARTHEST && since < FARTHEST ? (int64_t)low->raw + (int64_t)since
 						     : INT64_MAX;
 }

@@ -111,6 +111,15 @@ def unwind_inputs(scratch):
     yield struct.pack("<3I28x", 0x4A695444, 1, 40) + dump
 
 
+def jitdumps():
+    """Two loads and a move, whole and ending inside a record."""
+    dump = struct.pack("<6I2Q", 0x4A695444, 1, 40, 62, 0, 1, 0, 0)
+    for time, name in ((10, b"one\0"), (100, b"two\0")):
+        dump += struct.pack("<IIQII4Q", 0, 64, time, 1, 1, 100, 100, 4, time) + name + b"code"
+    dump += struct.pack("<IIQII5Q", 1, 64, 200, 1, 1, 164, 100, 164, 4, 100)
+    return [dump, dump + b"\2", dump + b"\2\0"]
+
+
 def qga_replies():
     def file(content):
         return [1000, {"count": len(content), "buf-b64": base64.b64encode(content.encode()).decode(), "eof": True}, {}]
@@ -143,6 +152,7 @@ def write_seeds(directory):
             ],
             "elf": programs(Path(scratch)),
             "unwind": list(unwind_inputs(Path(scratch))),
+            "jitdump": jitdumps(),
             "qga": list(qga_replies()),
         }
     for target, inputs in seeds.items():
