@@ -80,7 +80,7 @@ void vp_map_tracker_end_program(struct vp_map_tracker *t, struct vp_process *p)
 		check_jit(t, p, false);
 		vp_jitdump_file_end(&p->jit->jitdump);
 	}
-	p->jit_is_in_doubt = false;
+	p->jit_is_in_doubt = p->has_inherited_code = false;
 	vp_process_clear(p);
 }
 
@@ -97,7 +97,16 @@ static bool start_jit(struct vp_map_tracker *t, struct vp_process *p, uint32_t t
 	set_jit(p, vp_files_add_jit(t->files, p->pid, tid, p->started));
 	p->jit_checked_at = vp_now();
 	check_jit(t, p, true);
+	if (p->has_inherited_code)
+		remap_jit(t, p, file_of_anonymous_code(p), p->started + 1);
+	p->has_inherited_code = false;
 	return true;
+}
+
+void vp_map_tracker_adopt_code(struct vp_map_tracker *t, struct vp_process *p)
+{
+	if (p->has_inherited_code)
+		start_jit(t, p, p->pid);
 }
 
 /* A forked child still has its parent's jitdump mapped, whose name bears the parent's pid. */
@@ -307,20 +316,14 @@ void vp_map_tracker_add_origin(struct vp_map_tracker *t, struct vp_process *p,
 								.origin = file });
 }
 
-bool vp_map_tracker_fork(struct vp_map_tracker *t, struct vp_process *child,
-			 const struct vp_process *parent)
+void vp_map_tracker_fork(struct vp_process *child, const struct vp_process *parent)
 {
-	bool has_jit = false;
 	for (size_t i = 0; parent && i < vp_process_map_count(parent); i++) {
 		struct vp_process_map map = *vp_process_map_at(parent, i);
 		map.unsure_until = 0;
-		has_jit |= map.anonymous;
+		child->has_inherited_code |= map.anonymous;
+		/* The child can put other code there, and has a perf map of its own. */
+		map.file = map.anonymous ? NULL : map.file;
 		vp_process_add_map(child, &map);
 	}
-	/* The child can put other code at its parent's addresses, and has a perf map of its own. */
-	if (has_jit) {
-		start_jit(t, child, child->pid);
-		remap_jit(t, child, file_of_anonymous_code(child), child->started + 1);
-	}
-	return has_jit;
 }

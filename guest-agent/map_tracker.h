@@ -26,10 +26,10 @@ bool vp_map_tracker_add(struct vp_map_tracker *t, struct vp_process *p,
 /* Notes what a range is a copy of, before its map is added. */
 void vp_map_tracker_add_origin(struct vp_map_tracker *t, struct vp_process *p,
 			       const struct vp_text_origin *origin, uint64_t time);
-/* Gives a new process the maps of its parent, which may be NULL. Returns true if it needed the
- * child to be still there. */
-bool vp_map_tracker_fork(struct vp_map_tracker *t, struct vp_process *child,
-			 const struct vp_process *parent);
+/* Gives a new process the maps of its parent, which may be NULL. */
+void vp_map_tracker_fork(struct vp_process *child, const struct vp_process *parent);
+/* Gives the anonymous code that a process has inherited a JIT file of its own. */
+void vp_map_tracker_adopt_code(struct vp_map_tracker *t, struct vp_process *p);
 /* Takes back the names of maps that an exec at `time` replaced while they were being looked up. */
 void vp_map_tracker_retract_all(struct vp_map_tracker *t, const struct vp_process *p,
 				uint64_t time);

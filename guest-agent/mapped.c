@@ -37,12 +37,13 @@ static void read_magic(void *pointer)
 	const struct vp_task_event *map = &job->query.map;
 	VP_AUTO(vp_closep)
 	int found = vp_proc_open_mapped(map->tid, map->start, map->start + map->len);
-	VP_AUTO(vp_closep) int fd = vp_reopen_regular(found);
 	struct vp_file_state state;
+	if (!vp_file_state_read(found, &state) || state.inode != job->query.identity.inode ||
+	    !vp_watchdog_enter_filesystem(state.device))
+		return;
+	VP_AUTO(vp_closep) int fd = vp_reopen_regular(found);
 	char magic[SELFMAG] = "";
-	job->is_known = vp_file_state_read(fd, &state) &&
-			state.inode == job->query.identity.inode &&
-			pread(fd, magic, sizeof(magic), 0) >= 0;
+	job->is_known = pread(fd, magic, sizeof(magic), 0) >= 0;
 	job->is_elf = !memcmp(magic, ELFMAG, SELFMAG);
 }
 

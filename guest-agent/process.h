@@ -29,8 +29,9 @@ struct vp_process {
 	unsigned failed_scans;
 	struct vp_held_file *jit; /* counted as a user */
 	uint64_t jit_checked_at;
-	bool jit_is_in_doubt; /* its perf map may have been replaced, so its code has no file */
-	bool is_among_jits;   /* in the list of those to check */
+	bool jit_is_in_doubt;	 /* its perf map may have been replaced, so its code has no file */
+	bool has_inherited_code; /* anonymous code of its parent, and no JIT file yet */
+	bool is_among_jits;	 /* in the list of those to check */
 };
 
 /* Returns the number of maps. */

@@ -16,6 +16,9 @@
 
 #define HEARTBEAT_INTERVAL (100 * VP_MS)
 #define FETCH_STEPS_MEANWHILE 8
+/* Waking up is most of what following an idle guest costs. So a heartbeat then waits this much
+ * longer for something else to wake the agent. */
+#define IDLE_PATIENCE (400 * VP_MS)
 #define PROGRESS_INTERVAL (500 * VP_MS)
 
 enum stage {
@@ -342,8 +345,10 @@ static void wait_for_work(struct session *s)
 	size_t count = VP_COUNT(own);
 	int parser = -1;
 	uint64_t deadline = s->fetcher ? vp_fetcher_next_step(s->fetcher, &parser) : UINT64_MAX;
-	if (s->next_heartbeat && s->next_heartbeat < deadline)
-		deadline = s->next_heartbeat;
+	uint64_t heartbeat_at =
+		s->next_heartbeat + (vp_tracer_is_idle(s->tracer) ? IDLE_PATIENCE : 0);
+	if (s->next_heartbeat && heartbeat_at < deadline)
+		deadline = heartbeat_at;
 	struct pollfd *fds = s->tracer ? vp_tracer_poll_set(s->tracer, &count, &deadline) : own;
 	fds[VP_PORT_POLL_SLOTS] = (struct pollfd){ .fd = parser, .events = POLLIN };
 	uint64_t now = vp_now();
@@ -375,6 +380,8 @@ bool vp_serve(struct vp_port *port)
 			vp_fetcher_step(s.fetcher);
 		if (s.next_heartbeat && vp_now() >= s.next_heartbeat) {
 			heartbeat(&s, 0);
+			if (s.tracer)
+				vp_tracer_judge_idleness(s.tracer);
 			s.next_heartbeat = vp_now() + HEARTBEAT_INTERVAL;
 		}
 	}

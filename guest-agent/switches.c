@@ -38,6 +38,22 @@ void vp_switches_probe(struct vp_switches *s)
 	s->probing = s->ring.fd >= 0 && ioctl(s->probe, PERF_EVENT_IOC_ENABLE, 0) == 0;
 }
 
+static void count_busy(struct vp_switches *s, uint64_t time)
+{
+	if (time <= s->counted_until)
+		return;
+	s->busy_ns += s->last_tid ? time - s->counted_until : 0;
+	s->counted_until = time;
+}
+
+uint64_t vp_switches_take_busy(struct vp_switches *s, uint64_t now)
+{
+	count_busy(s, now);
+	uint64_t busy = s->busy_ns;
+	s->busy_ns = 0;
+	return busy;
+}
+
 static void put(struct vp_switches *s, uint64_t time, uint32_t tid)
 {
 	time = time > s->last_time ? time : s->last_time;
@@ -45,7 +61,9 @@ static void put(struct vp_switches *s, uint64_t time, uint32_t tid)
 	if (first)
 		vp_switches_cpu_encode((uint64_t)s->cpu, &s->pending);
 	vp_switch_encode(&(struct vp_switch){ time, tid }, first ? 0 : s->last_time, &s->pending);
+	count_busy(s, time);
 	s->last_time = time;
+	s->last_tid = tid;
 }
 
 static bool visit(const struct vp_ring_record *record, void *context)

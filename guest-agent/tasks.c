@@ -27,6 +27,7 @@ struct vp_tasks {
 	void *by_pid;
 	struct vp_buffer jit_pids;    /* u32, with the one to check next in front */
 	struct vp_buffer rescan_pids; /* u32 */
+	struct vp_buffer forked_pids; /* u32, of this batch's children of JITs */
 	uint32_t cut_pid;
 };
 
@@ -78,6 +79,7 @@ void vp_tasks_reset(struct vp_tasks *tasks)
 	tasks->by_pid = NULL;
 	vp_buffer_clear(&tasks->jit_pids);
 	vp_buffer_clear(&tasks->rescan_pids);
+	vp_buffer_clear(&tasks->forked_pids);
 }
 
 void vp_tasks_free(struct vp_tasks *tasks)
@@ -195,7 +197,7 @@ static bool is_described(const struct vp_process *p)
 	return p && (p->started || p->scanned_at) && !p->rescan_at;
 }
 
-static bool on_fork(struct vp_tasks *tasks, const struct vp_task_event *event, uint32_t parent_pid)
+static void on_fork(struct vp_tasks *tasks, const struct vp_task_event *event, uint32_t parent_pid)
 {
 	struct vp_process *child = find_or_add(tasks, event->pid);
 	const struct vp_process *parent = find(tasks, parent_pid);
@@ -203,9 +205,9 @@ static bool on_fork(struct vp_tasks *tasks, const struct vp_task_event *event, u
 	child->parent = parent_pid;
 	child->started = event->time;
 	vp_process_add_thread(child, event->tid);
-	uint64_t failures = vp_watchdog_failures();
-	bool has_jit = vp_map_tracker_fork(&tasks->maps, child, parent);
-	watch_jit(tasks, child);
+	vp_map_tracker_fork(child, parent);
+	if (child->has_inherited_code)
+		vp_buffer_le32(&tasks->forked_pids, child->pid);
 	/* Newer kernels name a kernel thread as they make it, and write no record of that. */
 	if (parent_pid == KTHREADD && !(parent && vp_process_map_count(parent)))
 		emit_name(tasks, (struct vp_task_event){ .kind = VP_TASK_COMM,
@@ -214,9 +216,24 @@ static bool on_fork(struct vp_tasks *tasks, const struct vp_task_event *event, u
 							 .tid = event->tid,
 							 .name = "kthread" });
 	/* With a pid that has wrapped round, a scan of all processes may have passed it already. */
-	else if (!is_described(parent) || vp_watchdog_failures() != failures)
+	else if (!is_described(parent))
 		scan_later(tasks, child);
-	return has_jit;
+}
+
+/* Most children of a JIT have gone on to an exec by now, and so cost no look at their perf map. */
+void vp_tasks_end_batch(struct vp_tasks *tasks)
+{
+	for (size_t at = 0; at < tasks->forked_pids.len; at += sizeof(uint32_t)) {
+		struct vp_process *child = find(tasks, vp_load32(tasks->forked_pids.data + at));
+		if (!child)
+			continue;
+		uint64_t failures = vp_watchdog_failures();
+		vp_map_tracker_adopt_code(&tasks->maps, child);
+		watch_jit(tasks, child);
+		if (vp_watchdog_failures() != failures)
+			scan_later(tasks, child);
+	}
+	tasks->forked_pids.len = 0;
 }
 
 bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
@@ -243,7 +260,7 @@ bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
 		p->rescan_at = p->failed_scans = 0;
 		vp_process_add_thread(p, event->pid);
 	} else if (event->kind == VP_TASK_FORK && event->pid == event->tid) {
-		return on_fork(tasks, event, event->parent_pid);
+		on_fork(tasks, event, event->parent_pid);
 	} else if (event->kind == VP_TASK_FORK) {
 		vp_process_add_thread(find_or_add(tasks, event->pid), event->tid);
 	}

@@ -15,6 +15,8 @@ void vp_tasks_free(struct vp_tasks *tasks);
  * process to be still there. */
 bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
 		    const struct vp_file_identity *identity);
+/* Does the work that later records could have made needless. It must follow each batch of them. */
+void vp_tasks_end_batch(struct vp_tasks *tasks);
 /* Returns a process, or NULL. It is valid until the next record or scan. */
 const struct vp_process *vp_tasks_find(const struct vp_tasks *tasks, uint32_t pid);
 /* Describes a running process from /proc. */

@@ -86,6 +86,10 @@ static int open_if_same(const struct job *job, int found)
 static void run(void *pointer)
 {
 	struct job *job = pointer;
+	if (!vp_watchdog_enter_filesystem(job->state.device)) {
+		discard(job);
+		return;
+	}
 	VP_AUTO(vp_closep) int file = open_if_same(job, job->held);
 	const uint32_t viewers[] = { job->tid, (uint32_t)getpid() };
 	for (size_t i = 0; file < 0 && i < VP_COUNT(viewers); i++) {

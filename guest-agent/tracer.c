@@ -21,6 +21,7 @@
  * records bring no new file, it takes them in batches instead. */
 #define BATCH_INTERVAL (20 * VP_MS)
 #define ALERT_AFTER_LOOKUP (50 * VP_MS)
+#define IDLE_DIVISOR 20 /* a guest is idle while its CPUs together use less than so much of one */
 #define RECORDS_BEFORE_BATCHING 64
 
 struct cpu {
@@ -49,6 +50,8 @@ struct vp_tracer {
 	uint64_t complete_until; /* no task event before this time is missing from `events` */
 	uint64_t rescan_at;	 /* 0 if none is needed */
 	uint64_t batch_at;	 /* 0 while every record is taken in at once */
+	uint64_t judged_at;	 /* when `is_idle` was */
+	bool is_idle, had_records;
 	uint64_t looked_up_at, window_began, window_records;
 	struct vp_stacks *stacks; /* NULL if none are wanted */
 };
@@ -275,6 +278,9 @@ static void take_in_sideband(struct vp_tracer *t)
 		qsort(records, count, sizeof(*records), by_time);
 	for (size_t i = 0; i < count; i++)
 		apply(t, &records[i], bodies.data);
+	if (t->tasks)
+		vp_tasks_end_batch(t->tasks);
+	t->had_records |= count > 0;
 	vp_stacks_take_until(t->stacks, until);
 	t->complete_until = until;
 	choose_pace(t, count, vp_now());
@@ -378,6 +384,21 @@ static void scan_what_is_missing(struct vp_tracer *t)
 	for (int i = 0;
 	     i < SINGLE_SCANS_AT_ONCE && (pid = vp_tasks_next_to_scan(t->tasks, vp_now())); i++)
 		scan_process(t, pid);
+}
+
+void vp_tracer_judge_idleness(struct vp_tracer *t)
+{
+	uint64_t now = vp_now(), busy = 0;
+	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
+		busy += vp_switches_take_busy(&cpu->switches, now);
+	t->is_idle = !t->had_records && busy < (now - t->judged_at) / IDLE_DIVISOR;
+	t->had_records = false;
+	t->judged_at = now;
+}
+
+bool vp_tracer_is_idle(const struct vp_tracer *t)
+{
+	return t && t->tasks && !t->stacks && !t->rescan_at && t->is_idle && !t->had_records;
 }
 
 void vp_tracer_review(struct vp_tracer *t, bool last)

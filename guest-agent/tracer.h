@@ -33,6 +33,11 @@ void vp_tracer_keep_flowing(struct vp_tracer *t);
 /* Does what is due at a heartbeat: follows CPU hot-plug, perf maps and the cost of sampling, and
  * scans the processes of which something is missing. */
 void vp_tracer_review(struct vp_tracer *t, bool last);
+/* Decides whether the guest has been idle since the last call. It is to follow a flush. */
+void vp_tracer_judge_idleness(struct vp_tracer *t);
+/* Returns true if the guest was last judged idle, and no task or map has come or gone since. It
+ * accepts NULL. */
+bool vp_tracer_is_idle(const struct vp_tracer *t);
 /* Describes every process anew if that is due: at the start, and after records were dropped. Calls
  * `progress` with the count so far. Returns whether it did. */
 bool vp_tracer_scan(struct vp_tracer *t, void (*progress)(void *context, uint64_t done),

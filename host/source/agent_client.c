@@ -121,6 +121,8 @@ static void note_message(struct session *s, uint16_t type, struct vp_cursor payl
 		s->kallsyms_bytes += payload.left;
 	if (is_piece_of_file(type))
 		s->file_bytes += payload.left;
+	if (type == VP_MSG_SWITCHES)
+		s->clock.switch_bytes += payload.left;
 	if (type == VP_MSG_PROGRESS)
 		vp_start_progress_decode(&payload, &s->progress);
 	if (type == VP_MSG_FETCHED) {

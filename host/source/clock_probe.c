@@ -5,6 +5,9 @@
 #define BURST_PINGS 8
 #define BURST_INTERVAL (250 * VP_MS)
 #define BURST_LIMIT (250 * VP_MS) /* a slow guest gets fewer */
+#define BYTES_PER_SWITCH 4
+#define UNSURE_DIVISOR 100 /* of the time */
+#define GOOD_ERROR (100 * VP_MS / 1000)
 #define PING_GIVEN_UP (2 * VP_SECOND)
 /* A flood of readings must cost no flood of reads in debugfs. */
 #define TSC_LOOK_SPACING VP_MS
@@ -66,6 +69,15 @@ static void store(struct vp_clock_probe *p, const struct vp_clock_pair *pair,
 	p->stored = *pair;
 }
 
+/* Round trips are most of what an idle guest pays. More of them help little once hardly any of its
+ * time lies within their error of a switch. */
+static bool is_good_enough(const struct vp_clock_probe *p)
+{
+	uint64_t unsure = 2 * p->best.error * (p->switch_bytes / BYTES_PER_SWITCH);
+	return p->stored.host_time && p->best.error <= GOOD_ERROR &&
+	       unsure <= (vp_now() - p->burst_ended) / UNSURE_DIVISOR;
+}
+
 void vp_clock_probe_on_pong(struct vp_clock_probe *p, struct vp_cursor payload)
 {
 	uint64_t half = (vp_now() - p->ping_sent) / 2;
@@ -75,9 +87,10 @@ void vp_clock_probe_on_pong(struct vp_clock_probe *p, struct vp_cursor payload)
 	if (half < p->best.error)
 		p->best = (struct vp_clock_pair){ pong.now, p->ping_sent + half, half };
 	p->ping_sent = 0;
-	if (--p->pings_left && vp_now() - p->burst_began < BURST_LIMIT)
+	if (--p->pings_left && vp_now() - p->burst_began < BURST_LIMIT && !is_good_enough(p))
 		return;
 	p->pings_left = 0;
+	p->switch_bytes = 0;
 	p->burst_ended = vp_now();
 	p->next_burst = p->burst_ended + BURST_INTERVAL;
 	if (p->must_store || !adds_nothing(&p->reference, &p->best))

@@ -15,6 +15,7 @@ struct vp_clock_probe {
 	uint64_t ping_sent; /* 0 if none is under way */
 	uint64_t burst_began, burst_ended, next_burst;
 	unsigned pings_left;
+	uint64_t switch_bytes; /* of the SWITCHES since the last burst, which the caller counts */
 };
 
 /* Returns the time at which the next PING is due. */

@@ -18,7 +18,7 @@ SETTLING = 1  # seconds, in which the host fetches the files of what already run
 
 
 def loads():
-    """Each with its commands, and the percentage of one CPU that the agent may take."""
+    """Each with its commands, and the percentage of one CPU that the agent may take, given the load's own."""
     load = f"{programs()}/load"
     time_ms = SECONDS * 1000
 
@@ -26,11 +26,11 @@ def loads():
         return [f"taskset -c {cpu} {load} switches {time_ms} {rate // 2}" for cpu in (0, 1)]
 
     return {
-        "an idle guest": ([f"sleep {SECONDS}"], 0.1),
+        "an idle guest": ([f"sleep {SECONDS}"], lambda _: 0.1),
         "10,000 switches a second": (switches(10_000), None),
         "500,000 switches a second": (switches(500_000), None),
-        "1,000 execs a second": ([f"{load} execs {time_ms} 1000 /bin/true"], 3),
-        "a JIT that keeps remapping": ([f"{load} remaps {time_ms}"], 10),
+        "1,000 execs a second": ([f"{load} execs {time_ms} 1000 /bin/true"], lambda _: 3),
+        "a JIT that keeps remapping": ([f"{load} remaps {time_ms}"], lambda own: own / 10),
     }
 
 
@@ -72,6 +72,7 @@ def run():
         print(f"{'beside':28}{'agent %':>9}{'limit %':>9}{'load %':>8}{'switches/s':>12}{'dropped':>9}{'MiB':>6}")
         for name, (commands, limit) in loads().items():
             share, of_load, switches, dropped, resident = measure(tool, agent, commands)
-            row = f"{name:28}{share:9.3f}{limit or '':>9}{of_load:8.1f}{switches:12.0f}{dropped:9}{resident:6.1f}"
+            allowed = f"{limit(of_load):.1f}" if limit else ""
+            row = f"{name:28}{share:9.3f}{allowed:>9}{of_load:8.1f}{switches:12.0f}{dropped:9}{resident:6.1f}"
             print(row, flush=True)
         agent.terminate()
