@@ -57,6 +57,7 @@ enum vp_start_flags {
 enum vp_heartbeat_flags {
 	VP_HEARTBEAT_SAME_KERNEL = 1, /* the last KERNEL message still holds */
 	VP_HEARTBEAT_LAST = 2,
+	VP_HEARTBEAT_SAME_BOOT = 4, /* the next WELCOME is of this boot, whatever its id */
 };
 
 enum vp_fetched_flags {

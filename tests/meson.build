@@ -18,7 +18,7 @@ host_under_test = declare_dependency(
 subdir('unit')
 
 agent_to_fuzz = get_option('fuzzers') ? agent_library : agent_shared
-foreach target : ['capture', 'elf', 'frames', 'jitdump', 'kallsyms', 'perfdata', 'qga', 'unwind']
+foreach target : ['capture', 'elf', 'frames', 'jitdump', 'kallsyms', 'memory', 'perfdata', 'qga', 'unwind']
   executable(
     'fuzz-' + target,
     ['fuzz' / target + '.c'] + (get_option('fuzzers') ? [] : ['fuzz/replay.c']),
@@ -29,4 +29,4 @@ foreach target : ['capture', 'elf', 'frames', 'jitdump', 'kallsyms', 'perfdata',
 endforeach
 
 # The tests compile these themselves, in several variants. This is for the linter.
-static_library('programs', files('programs/changes.c', 'programs/frames.c', 'programs/jit.c', 'programs/knock.c', 'programs/load.c', 'programs/plugin.c', 'programs/spin.c', 'programs/stall.c'), build_by_default: false)
+static_library('programs', files('programs/bpf.c', 'programs/changes.c', 'programs/frames.c', 'programs/jit.c', 'programs/knock.c', 'programs/load.c', 'programs/plugin.c', 'programs/spin.c', 'programs/stall.c'), build_by_default: false)

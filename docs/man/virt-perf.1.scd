@@ -66,6 +66,14 @@ A missing socket gives a warning, unless no other VM is chosen.
 *--no-deploy*
 	Put no channel or agent into any guest.
 
+*--read-memory*
+	Read a chosen guest's kernel, modules and BPF programs out of its RAM. That
+	needs nothing inside the guest, neither changes nor pauses it, and works
+	while it is paused, hung or panicked. An agent is still preferred, since it
+	also names processes. RAM serves where there is none, and while one is
+	awaited: the recording then starts after a second at most. It takes an
+	x86-64 Linux guest, and the right to read the VMM's memory.
+
 *--dry-run*
 	Only say what would be done to each guest, and what would last.
 

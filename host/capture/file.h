@@ -24,6 +24,7 @@ enum vp_clock_source {
 	VP_CLOCK_PTP,
 	VP_CLOCK_UPTIME,
 	VP_CLOCK_TSC,
+	VP_CLOCK_HOST, /* the host took the times itself, and counts them from the boot's start */
 };
 
 /* In the order of a HOST_CLOCKS record. */

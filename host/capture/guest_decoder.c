@@ -12,14 +12,16 @@ struct vp_guest_decoder {
 	struct vp_guest *guest;
 	struct vp_dso_handle handle; /* of the last file that was reported */
 	bool is_rejected;
-	GHashTable *index_of_id; /* KVM's id of a vCPU to its index + 1; may be empty */
+	struct vp_boot *handed_over; /* the boot that the next connection goes on with, or NULL */
+	GHashTable *index_of_id;     /* KVM's id of a vCPU to its index + 1; may be empty */
 
 	/* Of the present connection. */
 	struct vp_boot *boot;	   /* NULL if there is none */
 	struct vp_welcome welcome; /* without its strings */
 	uint64_t heard;		   /* everything before this time has been applied */
 	bool has_started, ended_well;
-	struct vp_buffer deferred; /* type, length and payload of each message */
+	struct vp_clock *own_clock; /* in place of the boot's, if the host took the times itself */
+	struct vp_buffer deferred;  /* type, length and payload of each message */
 	GArray *stack_periods;
 	struct vp_kernel_decoder kernel;
 	struct vp_file_decoder files;
@@ -40,6 +42,7 @@ static void forget_connection(struct vp_guest_decoder *d)
 {
 	d->boot = NULL;
 	d->heard = 0;
+	g_clear_pointer(&d->own_clock, vp_clock_free);
 	d->has_started = d->ended_well = false;
 	vp_buffer_clear(&d->deferred);
 	g_array_set_size(d->stack_periods, 0);
@@ -98,9 +101,14 @@ static void reject_malformed(struct vp_guest_decoder *d, const char *message)
 	vp_guest_decoder_reject(d, why);
 }
 
+static const struct vp_clock *clock_of(const struct vp_guest_decoder *d)
+{
+	return d->own_clock ? d->own_clock : vp_boot_clock(d->boot);
+}
+
 static uint64_t host_time(const struct vp_guest_decoder *d, uint64_t guest_time)
 {
-	return vp_clock_map(vp_boot_clock(d->boot), guest_time);
+	return vp_clock_map(clock_of(d), guest_time);
 }
 
 /* perf's default clock keeps only roughly in step with the raw one. */
@@ -139,6 +147,7 @@ static bool apply_heartbeat(struct vp_guest_decoder *d, struct vp_cursor c)
 		vp_kernel_confirm(vp_boot_kernel(d->boot), time);
 	d->has_started = true;
 	d->ended_well = beat.flags & VP_HEARTBEAT_LAST;
+	d->handed_over = d->own_clock && beat.flags & VP_HEARTBEAT_SAME_BOOT ? d->boot : NULL;
 	return true;
 }
 
@@ -278,7 +287,7 @@ static bool apply_kallsyms(struct vp_guest_decoder *d, struct vp_cursor c)
 
 static bool apply_kernel(struct vp_guest_decoder *d, struct vp_cursor c)
 {
-	return vp_kernel_decoder_apply(&d->kernel, c, d->guest, d->boot,
+	return vp_kernel_decoder_apply(&d->kernel, c, clock_of(d), d->guest, d->boot,
 				       d->context->options.keep_kallsyms);
 }
 
@@ -445,6 +454,17 @@ static struct vp_boot *find_boot(const struct vp_guest_decoder *d, const char *b
 	return NULL;
 }
 
+/* RAM may show no id for a boot, or not yet. The boot then takes the one that its agent gives. */
+static struct vp_boot *take_over_boot(struct vp_guest_decoder *d, const char *boot_id)
+{
+	struct vp_boot *boot = g_steal_pointer(&d->handed_over), *known = find_boot(d, boot_id);
+	if (known || !boot)
+		return known;
+	g_free(vp_boot_info(boot)->boot_id);
+	vp_boot_info(boot)->boot_id = g_strdup(boot_id);
+	return boot;
+}
+
 static struct vp_boot *add_boot(struct vp_guest_decoder *d, const struct vp_welcome *welcome)
 {
 	struct vp_boot *boot = vp_guest_add_boot(d->guest);
@@ -489,7 +509,7 @@ static void connect_to_boot(struct vp_guest_decoder *d, struct vp_cursor c)
 		vp_boot_info(boot)->life.until = vp_boot_info(boot)->watched.until;
 
 	g_autofree char *boot_id = vp_printable(welcome.boot_id, VP_MAX_ID);
-	struct vp_boot *known = find_boot(d, boot_id);
+	struct vp_boot *known = take_over_boot(d, boot_id);
 	if (!vp_guest_has_room_for(d->guest, known)) {
 		vp_guest_add_problem(
 			d->guest, VP_PROBLEM_SYMBOLS,
@@ -549,12 +569,28 @@ static void date_boot(struct vp_guest_decoder *d)
 					"its symbols have moved");
 }
 
+/* Such pairs say nothing of the guest's clock, which an agent may yet join in the same boot. */
+static void set_own_clock(struct vp_guest_decoder *d, const struct vp_clock_record *pair)
+{
+	bool is_new = !d->own_clock && !vp_boot_info(d->boot)->watched.until;
+	vp_clock_free(d->own_clock);
+	d->own_clock = vp_clock_new();
+	vp_clock_add(d->own_clock, pair->guest_time, pair->host_time, 0);
+	if (is_new && !d->context->is_foreign)
+		date_boot(d);
+	apply_deferred(d);
+}
+
 void vp_guest_decoder_add_clock(struct vp_guest_decoder *d, const struct vp_clock_record *pair)
 {
 	static const char *const sources[] = { "round trips", "ptp_kvm", "/proc/uptime",
 					       "TSC offset" };
 	if (!d->boot)
 		return;
+	if (pair->source == VP_CLOCK_HOST) {
+		set_own_clock(d, pair);
+		return;
+	}
 	struct vp_clock *clock = vp_boot_clock(d->boot);
 	bool is_first = vp_clock_is_empty(clock);
 	vp_clock_add(clock, pair->guest_time, pair->host_time, pair->error);
@@ -583,4 +619,5 @@ void vp_guest_decoder_catch_up(struct vp_guest_decoder *d, int64_t lead)
 void vp_guest_decoder_end(struct vp_guest_decoder *d)
 {
 	disconnect(d);
+	d->handed_over = NULL;
 }

@@ -54,10 +54,10 @@ static struct vp_snapshot *parse(struct vp_kernel_decoder *d, const GArray *part
 }
 
 bool vp_kernel_decoder_apply(struct vp_kernel_decoder *d, struct vp_cursor c,
-			     struct vp_guest *guest, struct vp_boot *boot, bool keep_text)
+			     const struct vp_clock *clock, struct vp_guest *guest,
+			     struct vp_boot *boot, bool keep_text)
 {
 	struct vp_boot_info *info = vp_boot_info(boot);
-	const struct vp_clock *clock = vp_boot_clock(boot);
 	struct vp_kernel_report report;
 	if (!vp_kernel_report_decode(&c, &report))
 		return false;

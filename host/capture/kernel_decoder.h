@@ -15,4 +15,5 @@ void vp_kernel_decoder_clear(struct vp_kernel_decoder *d);
 void vp_kernel_decoder_add_text(struct vp_kernel_decoder *d, struct vp_cursor payload);
 /* Takes a KERNEL message, and gives the snapshot to the boot. Returns false if it is malformed. */
 bool vp_kernel_decoder_apply(struct vp_kernel_decoder *d, struct vp_cursor payload,
-			     struct vp_guest *guest, struct vp_boot *boot, bool keep_text);
+			     const struct vp_clock *clock, struct vp_guest *guest,
+			     struct vp_boot *boot, bool keep_text);

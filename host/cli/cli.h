@@ -35,7 +35,7 @@
 /* The options that choose and reach guests. */
 struct vp_reach {
 	struct vp_targets targets;
-	gboolean no_deploy, dry_run;
+	gboolean no_deploy, read_memory, dry_run;
 	double timeout;
 };
 

@@ -31,8 +31,9 @@ int vp_cmd_list(char ***arguments, struct vp_error *err)
 	g_autoptr(json_object) rows = json_object_new_array();
 	VP_AUTO(vp_table_freep)
 	struct vp_table *table = vp_table_new("VM\t>PID\t>VCPUS\tREACHED THROUGH");
+	const struct vp_collect_options collect = vp_reach_options(&reach);
 	VP_EACH(const struct vp_vm, vm, vms) {
-		struct vp_plan plan = vp_plan_for(vm, !reach.no_deploy);
+		struct vp_plan plan = vp_plan_for(vm, &collect);
 		json_object_array_add(rows, to_json(vm, &plan));
 		vp_table_add(table, "%s", vm->name);
 		vp_table_add(table, "%u", vm->pid);

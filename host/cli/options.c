@@ -30,6 +30,8 @@ static GArray *all_entries(const struct vp_syntax *syntax)
 				 "ADDRESS[:PORT][,PID]"),
 			VP_FLAG("no-deploy", 0, &reach->no_deploy,
 				"Put no channel or agent into any guest"),
+			VP_FLAG("read-memory", 0, &reach->read_memory,
+				"Name the kernel of a guest without an agent from its RAM"),
 			VP_FLAG("dry-run", 0, &reach->dry_run,
 				"Only say what would be done to each guest"),
 			{ "timeout", 0, 0, G_OPTION_ARG_DOUBLE, &reach->timeout,
@@ -106,6 +108,7 @@ void vp_reach_clear(struct vp_reach *reach)
 struct vp_collect_options vp_reach_options(const struct vp_reach *reach)
 {
 	return (struct vp_collect_options){ .may_deploy = !reach->no_deploy,
+					    .may_read_memory = reach->read_memory,
 					    .timeout = (uint64_t)(reach->timeout * 1e9) };
 }
 
@@ -119,8 +122,9 @@ int vp_reach_find(const struct vp_reach *reach, bool with_bystanders, GPtrArray 
 void vp_reach_print_plans(const struct vp_reach *reach, const GPtrArray *vms)
 {
 	VP_EACH(const struct vp_vm, vm, vms) {
-		struct vp_plan plan =
-			vp_plan_for(vm, !reach->no_deploy && vm->role == VP_VM_CHOSEN);
+		struct vp_collect_options options = vp_reach_options(reach);
+		options.may_deploy &= vm->role == VP_VM_CHOSEN;
+		struct vp_plan plan = vp_plan_for(vm, &options);
 		if (vm->refusal)
 			printf("%s (pid %u): nothing would be done: %s\n", vm->name, vm->pid,
 			       vm->refusal);

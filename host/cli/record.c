@@ -209,6 +209,8 @@ static char *command_to_finish(const struct record *c, bool asks_again)
 			g_ptr_array_add(words, (char *)"--all");
 		if (c->reach.no_deploy)
 			g_ptr_array_add(words, (char *)"--no-deploy");
+		if (c->reach.read_memory)
+			g_ptr_array_add(words, (char *)"--read-memory");
 		add_option(words, "--connect", (char *[]){ targets->uri, NULL });
 		add_option(words, "--vm", targets->domains);
 		add_option(words, "--process", targets->processes);

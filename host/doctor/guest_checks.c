@@ -21,18 +21,19 @@ struct examination {
 	struct vp_source_context context;
 	GPtrArray *vms; /* keeps the VM alive if the examination is given up on */
 	json_object *findings;
+	bool is_named; /* by its RAM, so that nothing else is a failure */
 };
 
 static void add(struct examination *e, const char *check, enum vp_health health, const char *remedy,
 		const char *detail)
 {
+	health = e->is_named && health == VP_FAILURE ? VP_WARNING : health;
 	vp_finding_add(e->findings, e->context.vm->name, check, health, remedy, "%s", detail);
 }
 
 static struct vp_probe probe(const struct examination *e, const struct vp_source *source)
 {
-	return source->probe(e->context.vm, vp_connection_facts(e->context.connection),
-			     e->context.options.may_deploy);
+	return vp_source_probe(source, &e->context);
 }
 
 static bool opens(struct examination *e, const struct vp_source *source, struct vp_failure *failure)
@@ -165,8 +166,27 @@ static void check_qga(struct examination *e, enum vp_availability availability)
 	}
 }
 
+static void check_memory(struct examination *e)
+{
+	struct vp_probe memory = probe(e, &vp_memory_source);
+	struct vp_failure failure;
+	e->context.why_no_better = "";
+	if (memory.availability != VP_AVAILABLE)
+		add(e, "memory", VP_WARNING, NULL, memory.reason);
+	else if ((e->is_named = opens(e, &vp_memory_source, &failure)))
+		add(e, "memory", VP_OK, NULL, "its RAM names its kernel");
+	else
+		add(e, "memory", VP_WARNING, NULL, failure.error.message);
+}
+
 static void check_sources(struct examination *e)
 {
+	if (e->context.options.may_read_memory)
+		check_memory(e);
+	if (vp_connection_facts(e->context.connection)->paused) {
+		add(e, "state", VP_FAILURE, NULL, "it is paused, so nothing inside it can answer");
+		return;
+	}
 	enum vp_availability qga = probe(e, &vp_qga_source).availability;
 	if (probe(e, &vp_running_agent_source).availability == VP_AVAILABLE) {
 		struct vp_failure failure;
@@ -198,10 +218,17 @@ static void examine(void *pointer)
 		    "it has <launchSecurity>, which may hide its addresses from the host");
 	if (vm->refusal)
 		add(e, "state", VP_FAILURE, NULL, vm->refusal);
-	else if (vp_connection_open(vm, context->watchdog, &context->connection, &failure) < 0)
+	else if (vp_connection_open(vm, context->watchdog, context->options.may_read_memory,
+				    &context->connection, &failure) < 0)
 		add(e, "state", VP_FAILURE, NULL, failure.error.message);
 	else
 		check_sources(e);
+	if (!vm->refusal && vp_findings_failures(e->findings) &&
+	    vp_memory_would_serve(vm, &context->options)) {
+		g_autofree char *command = g_strdup_printf(
+			"sudo virt-perf record --process %u --read-memory", vm->pid);
+		add(e, "memory", VP_WARNING, command, VP_REMEDY_MEMORY);
+	}
 	vp_connection_close(context->connection);
 	vp_watchdog_rest(context->watchdog);
 }
@@ -237,7 +264,7 @@ void vp_check_guests(GPtrArray *vms, const struct vp_collect_options *options,
 			g_ptr_array_add(examinations, new_examination(vm, vms, options));
 		else
 			vp_finding_add(findings, vm->name, "route", VP_OK, NULL, "%s; not asked",
-				       vp_plan_for(vm, options->may_deploy).summary);
+				       vp_plan_for(vm, options).summary);
 	}
 	g_autofree bool *finished = g_new0(bool, examinations->len + 1);
 	vp_each_within(options->timeout * 2 * VP_BUSY_FACTOR, examine, examinations->pdata,

@@ -98,6 +98,8 @@ static int on_welcome(struct vp_agent_client *c, struct vp_cursor payload,
 	struct vp_welcome welcome;
 	if (!vp_welcome_decode(&payload, &welcome) || !welcome.version)
 		return vp_fail(failure, VP_DISCARD, "it sent a malformed WELCOME message");
+	if (c->context->before_welcome)
+		c->context->before_welcome(c->context->worker);
 	vp_fetch_queue_next_connection(c->context->fetches);
 	g_hash_table_remove_all(c->asked);
 	c->session = (struct session){

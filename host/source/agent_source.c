@@ -22,13 +22,13 @@ static enum vp_channel_state channel_state(const struct vp_domain_facts *facts)
 }
 
 static struct vp_probe probe_deployed(const struct vp_vm *vm, const struct vp_domain_facts *facts,
-				      bool may_deploy)
+				      const struct vp_collect_options *options)
 {
 	struct vp_probe probe = vp_probe_qga(vm, facts);
 	bool must_plug = !vm->socket && channel_state(facts) == VP_CHANNEL_ABSENT;
 	if (probe.availability != VP_AVAILABLE)
 		return probe;
-	if (!may_deploy)
+	if (!options->may_deploy)
 		return (struct vp_probe){ .availability = VP_NOT_ALLOWED,
 					  .reason = "--no-deploy was given" };
 	if (!vm->socket && facts->agent == VP_CHANNEL_UNUSABLE)
@@ -52,7 +52,7 @@ static struct vp_probe probe_deployed(const struct vp_vm *vm, const struct vp_do
 }
 
 static struct vp_probe probe_running(const struct vp_vm *vm, const struct vp_domain_facts *facts,
-				     bool may_deploy)
+				     const struct vp_collect_options *options)
 {
 	enum vp_channel_state state =
 		vm->socket || vm->vsock ? VP_CHANNEL_OPEN : channel_state(facts);
@@ -62,7 +62,7 @@ static struct vp_probe probe_running(const struct vp_vm *vm, const struct vp_dom
 								  : VP_NO_CHANNEL,
 					  .reason = "no agent runs in it" };
 	/* A socket does not show whether anything listens in the guest. */
-	bool unsure = vm->socket && vm->qga_socket && may_deploy;
+	bool unsure = vm->socket && vm->qga_socket && options->may_deploy;
 	return (struct vp_probe){
 		.availability = VP_AVAILABLE,
 		.reason = vm->vsock ? "its agent, on vsock"

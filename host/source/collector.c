@@ -75,7 +75,10 @@ static uint64_t stuck_at(const struct vp_collector *c, enum vp_stage stage, uint
 		if (!is_before(&c->members[i], stage))
 			continue;
 		uint64_t alive_at = vp_worker_alive_at(c->members[i].worker);
-		last = MAX(last, MAX(alive_at, since) + TIMEOUTS_IF_STUCK * c->timeout);
+		uint64_t late_at =
+			stage == VP_STAGE_FOLLOWING ? vp_worker_late_at(c->members[i].worker) : 0;
+		last = MAX(last, late_at ? late_at
+					 : MAX(alive_at, since) + TIMEOUTS_IF_STUCK * c->timeout);
 	}
 	return last;
 }
@@ -135,7 +138,8 @@ struct vp_collector *vp_collector_start(GPtrArray *vms, int fd, const char *name
 	}
 	await(c, VP_STAGE_FOLLOWING, vp_now() + TIMEOUTS_TO_START * c->timeout);
 	for (guint i = 0; i < vms->len && options->follow; i++)
-		if (is_before(&c->members[i], VP_STAGE_FOLLOWING))
+		if (is_before(&c->members[i], VP_STAGE_FOLLOWING) &&
+		    !vp_worker_late_at(c->members[i].worker))
 			vp_warn("%s is not ready yet, and joins when it can; --timeout waits "
 				"longer",
 				c->members[i].vm->name);

@@ -53,7 +53,7 @@ int vp_connection_refresh(struct vp_connection *c, struct vp_failure *failure)
 	return r < 0 ? vp_failure_set(failure, VP_RETRY) : 0;
 }
 
-static int open_connection(struct vp_connection *c, struct vp_failure *failure)
+static int open_connection(struct vp_connection *c, bool may_be_paused, struct vp_failure *failure)
 {
 	if (vp_vm_lock(c->vm, &c->lock, &failure->error) < 0)
 		return vp_failure_set(failure, VP_DROP);
@@ -66,18 +66,16 @@ static int open_connection(struct vp_connection *c, struct vp_failure *failure)
 		return vp_fail(
 			failure, VP_DROP,
 			"it is migrating or being saved, and is skipped; try again afterwards");
-	return c->facts.paused
-		       ? vp_fail(failure, VP_DROP, "it is paused; resume it with: virsh resume %s",
-				 c->vm->name)
-		       : 0;
+	return c->facts.paused && !may_be_paused ? vp_fail(failure, VP_DROP, VP_PAUSED, c->vm->name)
+						 : 0;
 }
 
-int vp_connection_open(const struct vp_vm *vm, struct vp_watchdog *watchdog,
+int vp_connection_open(const struct vp_vm *vm, struct vp_watchdog *watchdog, bool may_be_paused,
 		       struct vp_connection **out, struct vp_failure *failure)
 {
 	struct vp_connection *c = g_new(struct vp_connection, 1);
 	*c = (struct vp_connection){ .vm = vm, .watchdog = watchdog };
-	int r = open_connection(c, failure);
+	int r = open_connection(c, may_be_paused, failure);
 	if (r < 0)
 		vp_connection_close(c);
 	else
@@ -147,7 +145,7 @@ static void unplug(struct vp_connection *c)
 
 int vp_connection_clear_leftovers(struct vp_connection *c, struct vp_failure *failure)
 {
-	if (!c->facts.agent_channel_is_ours)
+	if (!c->facts.agent_channel_is_ours || c->facts.paused)
 		return 0;
 	if (vp_transport_domain_is_taken(&c->domain))
 		return vp_fail(failure, VP_DROP,

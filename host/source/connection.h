@@ -4,11 +4,13 @@
 
 #include "host/source/qga.h"
 
+#define VP_PAUSED "it is paused; resume it with: virsh resume %s"
+
 struct vp_connection;
 
 /* Locks the VM and reads its state, which changes nothing. On success the caller closes `*out`,
  * before it frees the VM or the watchdog. */
-int vp_connection_open(const struct vp_vm *vm, struct vp_watchdog *watchdog,
+int vp_connection_open(const struct vp_vm *vm, struct vp_watchdog *watchdog, bool may_be_paused,
 		       struct vp_connection **out, struct vp_failure *failure);
 /* Removes a channel that was hot-plugged, and frees the connection, which may be NULL. */
 void vp_connection_close(struct vp_connection *c);

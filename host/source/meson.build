@@ -7,6 +7,8 @@ host_sources += files(
   'deploy.c',
   'domain_transport.c',
   'fetch_queue.c',
+  'memory_source.c',
+  'memory_writer.c',
   'qga.c',
   'qga_files.c',
   'qga_kernel.c',
@@ -16,6 +18,7 @@ host_sources += files(
   'source.c',
   'tsc_clock.c',
   'vsock_transport.c',
+  'stand_in.c',
   'watchdog.c',
   'worker.c',
 )

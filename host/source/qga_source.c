@@ -13,9 +13,9 @@ struct reader {
 };
 
 static struct vp_probe probe(const struct vp_vm *vm, const struct vp_domain_facts *facts,
-			     bool may_deploy)
+			     const struct vp_collect_options *options)
 {
-	(void)may_deploy;
+	(void)options;
 	struct vp_probe result = vp_probe_qga(vm, facts);
 	if (result.availability == VP_AVAILABLE) {
 		result.reason = "qemu-ga, for kernel names";

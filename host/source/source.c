@@ -5,6 +5,7 @@
 const struct vp_source *const vp_sources[] = {
 	&vp_running_agent_source,
 	&vp_deployed_agent_source,
+	&vp_memory_source,
 	&vp_qga_source,
 	NULL,
 };
@@ -45,17 +46,43 @@ struct vp_probe vp_probe_qga(const struct vp_vm *vm, const struct vp_domain_fact
 						     : "no known socket of an agent or qemu-ga" };
 }
 
+static struct vp_probe probe_row(const struct vp_source *source, const struct vp_vm *vm,
+				 const struct vp_domain_facts *facts,
+				 const struct vp_collect_options *options)
+{
+	if (facts->paused && !source->works_while_paused)
+		return (struct vp_probe){ .availability = VP_NOT_RUNNING, .reason = "paused" };
+	return source->probe(vm, facts, options);
+}
+
+struct vp_probe vp_source_probe(const struct vp_source *source,
+				const struct vp_source_context *context)
+{
+	if (source != vp_sources[0] && context->vm->role != VP_VM_CHOSEN)
+		return (struct vp_probe){ .availability = VP_NOT_ALLOWED, .reason = "not chosen" };
+	return probe_row(source, context->vm, vp_connection_facts(context->connection),
+			 &context->options);
+}
+
+bool vp_memory_would_serve(const struct vp_vm *vm, const struct vp_collect_options *options)
+{
+	return vp_memory_source.probe(vm, &vm->facts, options).availability == VP_NOT_ALLOWED;
+}
+
 bool vp_vm_is_asked(const struct vp_vm *vm)
 {
 	if (vm->refusal || vm->role == VP_VM_BYSTANDER)
 		return false;
 	return vm->role == VP_VM_CHOSEN ||
-	       vp_sources[0]->probe(vm, &vm->facts, false).availability == VP_AVAILABLE;
+	       vp_sources[0]->probe(vm, &vm->facts, &(struct vp_collect_options){ 0 })
+			       .availability == VP_AVAILABLE;
 }
 
 static int none_is_available(const struct vp_vm *vm, const struct vp_probe *last,
 			     struct vp_failure *failure)
 {
+	if (vm->facts.paused)
+		return vp_fail(failure, VP_DROP, VP_PAUSED, vm->name);
 	if (last->availability == VP_NOT_RUNNING)
 		return vp_fail(failure, VP_DEGRADE,
 			       "qemu-ga does not run in it. Wait if it is booting, else install "
@@ -78,8 +105,7 @@ int vp_sources_open(struct vp_source_context *context, const struct vp_source *l
 	bool tried = false;
 	last = vm->role == VP_VM_CHOSEN ? last : vp_sources[0];
 	for (const struct vp_source *const *row = vp_sources; *row; row++) {
-		probe = (*row)->probe(vm, vp_connection_facts(context->connection),
-				      context->options.may_deploy);
+		probe = vp_source_probe(*row, context);
 		if (probe.availability == VP_AVAILABLE) {
 			context->why_no_better = why.message;
 			int r = (*row)->open(context, state, failure);
@@ -88,9 +114,14 @@ int vp_sources_open(struct vp_source_context *context, const struct vp_source *l
 				*source = *row;
 			if (r == 0 || failure->recovery != VP_DEGRADE)
 				return r;
+			/* The RAM's failure does not say why the agent has failed before it. */
+			if (*row == &vp_memory_source)
+				vp_error_prepend(&failure->error,
+						 "no agent (%.400s), and no names from its RAM",
+						 why.message);
 			why = failure->error;
 			tried = true;
-		} else {
+		} else if (*row != &vp_memory_source) {
 			vp_error_format(&why, "%s", probe.reason);
 		}
 		if (*row == last)
@@ -108,16 +139,14 @@ static void add_step(struct vp_plan *plan, const char *steps)
 	plan->steps[0] = g_ascii_toupper(plan->steps[0]);
 }
 
-struct vp_plan vp_plan_for(const struct vp_vm *vm, bool may_deploy)
+struct vp_plan vp_plan_for(const struct vp_vm *vm, const struct vp_collect_options *options)
 {
 	struct vp_plan plan = { 0 };
-	const char *reason = vm->refusal && vm->role == VP_VM_CHOSEN ? vm->refusal
-			     : vm->facts.paused			     ? "paused"
-								     : NULL;
+	const char *reason = vm->refusal && vm->role == VP_VM_CHOSEN ? vm->refusal : NULL;
 	const char *hazard = NULL;
 	bool taints = false;
 	for (const struct vp_source *const *row = reason ? NULL : vp_sources; row && *row; row++) {
-		struct vp_probe probe = (*row)->probe(vm, &vm->facts, may_deploy);
+		struct vp_probe probe = probe_row(*row, vm, &vm->facts, options);
 		reason = plan.source ? reason : probe.reason;
 		hazard = probe.availability == VP_UNSAFE ? probe.reason : hazard;
 		if (probe.availability != VP_AVAILABLE)

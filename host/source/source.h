@@ -15,7 +15,7 @@
 
 struct vp_collect_options {
 	bool follow; /* or take one snapshot */
-	bool kernel_only, may_deploy, whole_files;
+	bool kernel_only, may_deploy, may_read_memory, whole_files;
 	uint32_t stack_hz;
 	uint64_t timeout;
 };
@@ -50,6 +50,10 @@ struct vp_source_context {
 
 	char route[1024];	   /* `open` says here how it has reached the guest */
 	const char *why_no_better; /* during `open`: why the row before could not be used */
+	bool was_reached;	   /* a source has stored frames of this VM */
+	/* If it is set, it is called before an agent's WELCOME is stored. */
+	void (*before_welcome)(void *worker);
+	void *worker;
 };
 
 /* Fills in a context, all but its connection, which the caller opens and closes. */
@@ -61,8 +65,9 @@ void vp_source_context_clear(struct vp_source_context *context);
 
 struct vp_source {
 	const char *name; /* the "way" in `list --json` */
+	bool works_while_paused;
 	struct vp_probe (*probe)(const struct vp_vm *vm, const struct vp_domain_facts *facts,
-				 bool may_deploy);
+				 const struct vp_collect_options *options);
 	/* Reaches the guest. On success `*state` is what the calls below are given. */
 	int (*open)(struct vp_source_context *context, void **state, struct vp_failure *failure);
 	/* Stores the guest's present state. */
@@ -77,10 +82,18 @@ struct vp_source {
 	void (*close)(void *state);
 };
 
-extern const struct vp_source vp_running_agent_source, vp_deployed_agent_source, vp_qga_source;
+extern const struct vp_source vp_running_agent_source, vp_deployed_agent_source, vp_memory_source,
+	vp_qga_source;
+#define VP_ROUTE_MEMORY "its RAM, for kernel names only (%.900s)"
+#define VP_REMEDY_MEMORY "--read-memory names a Linux guest's kernel with nothing inside it"
 /* All of them, best first, ending with NULL. */
 extern const struct vp_source *const vp_sources[];
 
+/* Probes a source for a VM whose connection is open. */
+struct vp_probe vp_source_probe(const struct vp_source *source,
+				const struct vp_source_context *context);
+/* Returns true if only the lack of --read-memory keeps the VM's RAM from being tried. */
+bool vp_memory_would_serve(const struct vp_vm *vm, const struct vp_collect_options *options);
 /* Returns the state of the VM's qemu-ga as a probe, for the sources that need it. */
 struct vp_probe vp_probe_qga(const struct vp_vm *vm, const struct vp_domain_facts *facts);
 
@@ -97,6 +110,6 @@ struct vp_plan {
 };
 
 /* Probes the sources. For a VM that a run would not ask, it says what choosing it would do. */
-struct vp_plan vp_plan_for(const struct vp_vm *vm, bool may_deploy);
+struct vp_plan vp_plan_for(const struct vp_vm *vm, const struct vp_collect_options *options);
 /* Returns true if a run would ask this VM anything. */
 bool vp_vm_is_asked(const struct vp_vm *vm);

@@ -1,14 +1,20 @@
 #include "host/source/worker.h"
 
+#include "host/source/stand_in.h"
+
 #include <sys/eventfd.h>
 
 #define FIRST_RETRY (500 * VP_MS)
 #define LAST_RETRY (4 * VP_SECOND)
+/* A prompt agent is worth this wait, since it knows the processes too. */
+#define AGENT_IS_LATE VP_SECOND
 
 struct vp_worker {
 	struct vp_source_context context;
 	const struct vp_source *first, *source; /* the first that was opened, and the present one */
 	void *state;				/* the source's; NULL while none is open */
+	struct vp_stand_in *stand_in;		/* while no agent has answered */
+	_Atomic uint64_t late_at;
 	GThread *thread;
 	void (*on_change)(void *);
 	void *listener;
@@ -29,10 +35,22 @@ static void close_source(struct vp_worker *w)
 		w->source->close(g_steal_pointer(&w->state));
 }
 
-/* Without an eventfd, as when descriptors have run out, the flags are looked at now and then. */
+static void dismiss_stand_in(void *worker)
+{
+	struct vp_worker *w = worker;
+	if (!w->stand_in)
+		return;
+	void *state = vp_stand_in_end(g_steal_pointer(&w->stand_in));
+	struct vp_failure ignored;
+	vp_memory_source.stop(state, &ignored);
+	vp_memory_source.close(state);
+}
+
+/* The flags are looked at now and then if a stand-in may take the signal, or if there is no
+ * eventfd, as when descriptors have run out. */
 static void sleep_until(const struct vp_worker *w, uint64_t deadline)
 {
-	int fd = w->context.wake_fd;
+	int fd = w->stand_in ? -1 : w->context.wake_fd;
 	vp_wait_for_fd(-1, 0, fd < 0 ? MIN(deadline, vp_now() + VP_WATCHDOG_TICK) : deadline, fd);
 }
 
@@ -48,6 +66,8 @@ static int reopen(struct vp_worker *w, struct vp_failure *failure)
 		int r = vp_connection_refresh(w->context.connection, &later);
 		if (r == 0 && w->must_stop)
 			break;
+		if (r == 0 && !w->stand_in && w->first != &vp_qga_source)
+			w->stand_in = vp_stand_in_start(&w->context);
 		r = r < 0 ? r
 			  : vp_sources_open(&w->context, w->first, &w->source, &w->state, &later);
 		if (r == 0)
@@ -93,20 +113,85 @@ static int serve_fetches(struct vp_worker *w, struct vp_failure *failure)
 	return 0;
 }
 
+static void store_route(struct vp_worker *w)
+{
+	const struct vp_source_context *context = &w->context;
+	vp_detail_vm(context->vm->name, "reached through %s", context->route);
+	vp_capture_put_text(context->capture, context->number, VP_CAPTURE_ROUTE, context->route);
+}
+
+static bool may_have_agent(const struct vp_worker *w)
+{
+	return vp_source_probe(&vp_running_agent_source, &w->context).availability ==
+		       VP_AVAILABLE ||
+	       vp_source_probe(&vp_deployed_agent_source, &w->context).availability == VP_AVAILABLE;
+}
+
+/* Opens the best source, and takes its snapshot. */
+static int reach(struct vp_worker *w, struct vp_failure *failure)
+{
+	struct vp_source_context *context = &w->context;
+	if (context->options.follow && may_have_agent(w))
+		w->stand_in = vp_stand_in_start(context);
+	if (w->stand_in) {
+		vp_watchdog_set_background(context->watchdog, &w->must_stop);
+		w->late_at = vp_now() + AGENT_IS_LATE;
+		w->on_change(w->listener);
+	}
+	VP_TRY(vp_sources_open(context, w->stand_in ? &vp_deployed_agent_source : NULL, &w->source,
+			       &w->state, failure));
+	w->first = w->source;
+	store_route(w);
+	int r = w->source->snapshot(w->state, failure);
+	context->was_reached = true;
+	return r;
+}
+
+static int follow_to_end(struct vp_worker *w, struct vp_failure *failure)
+{
+	reach_stage(w, VP_STAGE_FOLLOWING);
+	VP_TRY(follow(w, failure));
+	return w->source->stop(w->state, failure);
+}
+
+/* Goes on through the guest's RAM after another source has failed. Returns false if it cannot. */
+static bool fall_back(struct vp_worker *w, const struct vp_failure *failure)
+{
+	bool is_dropped =
+		failure->recovery == VP_DISCARD || (failure->recovery == VP_DROP && !w->must_stop);
+	if (!w->stand_in && w->source && w->source != &vp_memory_source && !is_dropped)
+		w->stand_in = vp_stand_in_start(&w->context);
+	if (!w->stand_in || failure->recovery == VP_DISCARD)
+		return false;
+	close_source(w);
+	w->state = vp_stand_in_end(g_steal_pointer(&w->stand_in));
+	w->source = &vp_memory_source;
+	if (w->stage == VP_STAGE_OPENING) {
+		g_snprintf(w->context.route, sizeof(w->context.route), VP_ROUTE_MEMORY,
+			   w->must_stop ? "its agent was late" : failure->error.message);
+		store_route(w);
+	} else {
+		g_autofree char *text = g_strconcat(failure->error.message,
+						    "; its RAM has named its kernel since", NULL);
+		vp_capture_put_text(w->context.capture, w->context.number, VP_CAPTURE_PROBLEM,
+				    text);
+	}
+	return true;
+}
+
 static int collect(struct vp_worker *w, struct vp_failure *failure)
 {
 	struct vp_source_context *context = &w->context;
-	VP_TRY(vp_connection_open(context->vm, context->watchdog, &context->connection, failure));
+	VP_TRY(vp_connection_open(context->vm, context->watchdog, context->options.may_read_memory,
+				  &context->connection, failure));
 	if (context->vm->role == VP_VM_CHOSEN)
 		VP_TRY(vp_connection_clear_leftovers(context->connection, failure));
-	VP_TRY(vp_sources_open(context, NULL, &w->source, &w->state, failure));
-	w->first = w->source;
-	vp_detail_vm(context->vm->name, "reached through %s", context->route);
-	vp_capture_put_text(context->capture, context->number, VP_CAPTURE_ROUTE, context->route);
-	VP_TRY(w->source->snapshot(w->state, failure));
-	reach_stage(w, VP_STAGE_FOLLOWING);
-	VP_TRY(follow(w, failure));
-	VP_TRY(w->source->stop(w->state, failure));
+	int r = reach(w, failure);
+	if (r == 0)
+		r = follow_to_end(w, failure);
+	if (r < 0 && fall_back(w, failure))
+		r = follow_to_end(w, failure);
+	VP_TRY(r);
 	reach_stage(w, VP_STAGE_STOPPED);
 	return serve_fetches(w, failure);
 }
@@ -117,6 +202,10 @@ static void store_failure(struct vp_worker *w, struct vp_failure *failure)
 	bool discarded = failure->recovery == VP_DISCARD;
 	if (discarded)
 		vp_error_prepend(&failure->error, "it was dropped");
+	else if (w->stage == VP_STAGE_OPENING && !vp_interrupted() &&
+		 vp_memory_would_serve(context->vm, &context->options))
+		g_strlcat(failure->error.message, ". " VP_REMEDY_MEMORY,
+			  sizeof(failure->error.message));
 	vp_capture_put_text(context->capture, context->number,
 			    discarded ? VP_CAPTURE_DROPPED : VP_CAPTURE_PROBLEM,
 			    failure->error.message);
@@ -131,6 +220,7 @@ static void *run(void *pointer)
 	struct vp_failure failure;
 	if (collect(w, &failure) < 0)
 		store_failure(w, &failure);
+	dismiss_stand_in(w);
 	reach_stage(w, VP_STAGE_DRAINED);
 	close_source(w);
 	vp_connection_close(w->context.connection);
@@ -144,6 +234,8 @@ struct vp_worker *vp_worker_start(const struct vp_vm *vm, struct vp_capture *cap
 {
 	struct vp_worker *w = g_new0(struct vp_worker, 1);
 	vp_source_context_init(&w->context, vm, options, capture, number);
+	w->context.before_welcome = dismiss_stand_in;
+	w->context.worker = w;
 	w->on_change = on_change;
 	w->listener = context;
 	w->thread = g_thread_new("worker", run, w);
@@ -177,6 +269,11 @@ void vp_worker_fetch(struct vp_worker *w, const struct vp_fetch_request *request
 enum vp_stage vp_worker_stage(const struct vp_worker *w)
 {
 	return w->stage;
+}
+
+uint64_t vp_worker_late_at(const struct vp_worker *w)
+{
+	return w->late_at;
 }
 
 uint64_t vp_worker_alive_at(const struct vp_worker *w)

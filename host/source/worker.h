@@ -29,5 +29,8 @@ void vp_worker_ask(struct vp_worker *w, enum vp_stage stage);
 void vp_worker_fetch(struct vp_worker *w, const struct vp_fetch_request *request);
 /* Returns how far the worker is. */
 enum vp_stage vp_worker_stage(const struct vp_worker *w);
+/* Returns from when on a recording need not wait for the VM's agent, because its RAM is followed
+ * meanwhile. Returns 0 if that is not so. */
+uint64_t vp_worker_late_at(const struct vp_worker *w);
 /* Returns when the worker last showed that it is not stuck in a call. */
 uint64_t vp_worker_alive_at(const struct vp_worker *w);

@@ -9,5 +9,6 @@ host_sources += files(
   'process.c',
   'socket.c',
   'vm.c',
+  'vmm_memory.c',
   'vsock.c',
 )

@@ -153,6 +153,8 @@ def write_seeds(directory):
             "elf": programs(Path(scratch)),
             "unwind": list(unwind_inputs(Path(scratch))),
             "jitdump": jitdumps(),
+            "memory": [bytes([choice]) for choice in (0, 9, 18, 35, 68, 109)]
+            + [bytes([0, page, 0, 0, 8]) + bytes(range(1, 9)) for page in range(24)],
             "qga": list(qga_replies()),
         }
     for target, inputs in seeds.items():

@@ -13,6 +13,7 @@ foreach folder : [
   'capture',
   'import',
   'resolve',
+  'memory',
   'vm',
   'source',
   'inject',

@@ -1,0 +1,139 @@
+#include "host/memory/image.h"
+
+#define MAX_IMAGE (256 * VP_MIB)
+
+/* A real anchor is always there, so a second one is forged or stale, and nothing tells which. */
+static int find_anchor(struct vp_image *image, struct vp_error *err)
+{
+	struct vp_ram *ram = image->space.ram;
+	const struct vp_memory_arch *arch = image->space.arch;
+	g_autoptr(GArray) anchors = g_array_new(FALSE, FALSE, sizeof(struct vp_anchor));
+	size_t first_block = 0;
+	for (size_t block = 0; block < vp_ram_block_count(ram); block++) {
+		g_array_set_size(anchors, 0);
+		vp_ram_begin_with(ram, block, arch->hole_end);
+		arch->find_anchors(ram, anchors);
+		for (guint i = 0; i < anchors->len; i++) {
+			struct vp_anchor found = g_array_index(anchors, struct vp_anchor, i);
+			if (image->anchor.root && (block != first_block ||
+						   found.image_table != image->anchor.image_table))
+				return vp_error_set(
+					err, ENOTUNIQ,
+					"its RAM shows two kernels, and one is forged or left from "
+					"an earlier boot");
+			image->anchor = found;
+			first_block = block;
+		}
+	}
+	if (vp_ram_met_swap(ram))
+		return vp_error_set(err, EAGAIN, VP_RAM_SWAPPED);
+	if (!image->anchor.root)
+		return vp_error_set(err, ENOENT,
+				    "its RAM shows no %s Linux kernel: it runs another system, has "
+				    "not booted yet, or is encrypted",
+				    arch->name);
+	vp_ram_begin_with(ram, first_block, arch->hole_end);
+	return 0;
+}
+
+static uint64_t next_page(uint64_t address, const struct vp_page *page)
+{
+	return (address | (page->size - 1)) + 1;
+}
+
+static bool find_start(struct vp_image *image, struct vp_page *page)
+{
+	const struct vp_memory_arch *arch = image->space.arch;
+	for (uint64_t at = arch->image_area.from; vp_span_has(arch->image_area, at);
+	     at = next_page(at, page)) {
+		if (!vp_space_translate(&image->space, at, page))
+			return false;
+		image->start = at;
+		image->physical_start = page->physical;
+		if (page->is_present || page->size < arch->image_alignment)
+			return page->is_present;
+	}
+	return false;
+}
+
+static void add_range(GArray *ranges, uint64_t from, uint64_t until)
+{
+	struct vp_span *last =
+		ranges->len ? &g_array_index(ranges, struct vp_span, ranges->len - 1) : NULL;
+	if (last && last->until == from)
+		last->until = until;
+	else
+		g_array_append_vals(ranges, &(struct vp_span){ from, until }, 1);
+}
+
+/* Walks from the start of the image to the table in its data, which comes after the constants.
+ *
+ * The kernel gives the gaps between its sections to the page allocator, and so to users. They stay
+ * mapped, but writable and not executable. Constants are read-only once the kernel has booted, and
+ * executable until then. */
+static bool walk_image(struct vp_image *image)
+{
+	struct vp_page page;
+	if (!find_start(image, &page))
+		return false;
+	const uint64_t size = image->anchor.image_table - image->physical_start;
+	const bool has_booted = !page.is_writable;
+	g_autoptr(GArray) text = g_array_new(FALSE, FALSE, sizeof(struct vp_span));
+	g_array_set_size(image->constants, 0);
+	uint64_t last_present = image->start;
+	for (uint64_t at = image->start; at - image->start <= size; at = next_page(at, &page)) {
+		if (size > MAX_IMAGE || !vp_space_translate(&image->space, at, &page))
+			return false;
+		if (!page.is_present) {
+			if (next_page(at, &page) - last_present >
+			    image->space.arch->image_alignment)
+				return false;
+			continue;
+		}
+		if (page.physical - image->physical_start != at - image->start)
+			return false;
+		last_present = next_page(at, &page) - VP_PAGE;
+		if (has_booted ? !page.is_writable : page.is_executable)
+			add_range(page.is_executable ? text : image->constants, at,
+				  next_page(at, &page));
+	}
+	g_array_append_vals(image->constants, text->data, text->len);
+	return page.is_present;
+}
+
+static bool decode_image(void *context)
+{
+	struct vp_image *image = context;
+	const struct vp_memory_arch *arch = image->space.arch;
+	for (unsigned levels = arch->min_levels; levels <= arch->max_levels; levels++) {
+		image->space.paging = (struct vp_paging){ image->anchor.root, levels };
+		if (walk_image(image))
+			return true;
+	}
+	return false;
+}
+
+int vp_image_find(struct vp_ram *ram, const struct vp_memory_arch *arch, struct vp_image *image,
+		  struct vp_error *err)
+{
+	image->space = (struct vp_address_space){ .ram = ram, .arch = arch };
+	image->constants = g_array_new(FALSE, FALSE, sizeof(struct vp_span));
+	VP_TRY(find_anchor(image, err));
+	int r = vp_ram_prove(ram, decode_image, image, err);
+	return r < 0 ? vp_error_prefix(err, r, "cannot follow its kernel's page tables") : 0;
+}
+
+void vp_image_clear(struct vp_image *image)
+{
+	g_clear_pointer(&image->constants, g_array_unref);
+}
+
+bool vp_image_is_there(const struct vp_image *image)
+{
+	const struct vp_address_space *space = &image->space;
+	struct vp_page page;
+	return space->arch->image_table(space->ram, image->anchor.root) ==
+		       image->anchor.image_table &&
+	       vp_space_translate(space, image->start, &page) && page.is_present &&
+	       page.physical == image->physical_start;
+}

@@ -1,0 +1,252 @@
+#include "host/memory/ram.h"
+
+#define MAX_PIECES 128
+#define CACHED_TABLES 31
+/* In pages and reads. A large distribution kernel with its modules takes a twentieth of it. */
+#define PASS_LIMIT (1U << 19)
+/* Linux takes added memory in sections of this size, and VMMs put their holes at such addresses. */
+#define SECTION (128 * VP_MIB)
+#define NOWHERE UINT64_MAX
+
+/* A block, as far as it lies on one side of the hole. */
+struct piece {
+	struct vp_ram_block block;
+	uint64_t base; /* the guest address that the block's first byte would have */
+	struct vp_span range;
+};
+
+struct map {
+	struct piece pieces[MAX_PIECES];
+	size_t count;
+};
+
+struct vp_ram {
+	vp_ram_reader read;
+	void *context;
+	GArray *blocks;
+	uint64_t hole_end;
+	struct map map;
+
+	uint64_t work, swapped_reads;
+	uint64_t missed; /* the first address outside the map that this run has read */
+	uint64_t table_tags[CACHED_TABLES];
+	uint64_t tables[CACHED_TABLES][VP_PAGE / sizeof(uint64_t)];
+};
+
+struct vp_ram *vp_ram_new(vp_ram_reader read, void *context)
+{
+	struct vp_ram *ram = g_new0(struct vp_ram, 1);
+	ram->read = read;
+	ram->context = context;
+	ram->blocks = g_array_new(FALSE, FALSE, sizeof(struct vp_ram_block));
+	return ram;
+}
+
+void vp_ram_free(struct vp_ram *ram)
+{
+	if (!ram)
+		return;
+	g_array_unref(ram->blocks);
+	g_free(ram);
+}
+
+static struct vp_ram_block block_at(const struct vp_ram *ram, size_t index)
+{
+	return g_array_index(ram->blocks, struct vp_ram_block, index);
+}
+
+static bool is_same_block(struct vp_ram_block a, struct vp_ram_block b)
+{
+	return a.address == b.address && a.size == b.size;
+}
+
+static bool has_block(const struct vp_ram *ram, struct vp_ram_block block)
+{
+	for (size_t i = 0; i < ram->blocks->len; i++)
+		if (is_same_block(block_at(ram, i), block))
+			return true;
+	return false;
+}
+
+void vp_ram_set_blocks(struct vp_ram *ram, const GArray *blocks)
+{
+	g_array_set_size(ram->blocks, 0);
+	g_array_append_vals(ram->blocks, blocks->data, blocks->len);
+	size_t kept = 0;
+	for (size_t i = 0; i < ram->map.count; i++)
+		if (has_block(ram, ram->map.pieces[i].block))
+			ram->map.pieces[kept++] = ram->map.pieces[i];
+	ram->map.count = kept;
+}
+
+size_t vp_ram_block_count(const struct vp_ram *ram)
+{
+	return ram->blocks->len;
+}
+
+static void begin_run(struct vp_ram *ram)
+{
+	ram->missed = NOWHERE;
+	memset(ram->table_tags, 0, sizeof(ram->table_tags));
+}
+
+/* Returns the part of a block at `base` that is on the same side of the hole as `address`. */
+static struct piece piece_for(const struct vp_ram *ram, struct vp_ram_block block, uint64_t base,
+			      uint64_t address)
+{
+	struct piece piece = { block, base, { base, base + block.size } };
+	vp_span_divide(&piece.range, (struct vp_span){ 0, ram->hole_end }, address);
+	return piece;
+}
+
+void vp_ram_begin_with(struct vp_ram *ram, size_t block, uint64_t hole_end)
+{
+	ram->hole_end = hole_end;
+	ram->map.pieces[0] = piece_for(ram, block_at(ram, block), 0, 0);
+	ram->map.count = 1;
+	begin_run(ram);
+}
+
+void vp_ram_begin_pass(struct vp_ram *ram)
+{
+	ram->work = ram->swapped_reads = 0;
+	begin_run(ram);
+}
+
+bool vp_ram_met_swap(const struct vp_ram *ram)
+{
+	return ram->swapped_reads;
+}
+
+static const struct piece *piece_at(const struct vp_ram *ram, uint64_t address)
+{
+	for (size_t i = 0; i < ram->map.count; i++)
+		if (vp_span_has(ram->map.pieces[i].range, address))
+			return &ram->map.pieces[i];
+	return NULL;
+}
+
+bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t len)
+{
+	ram->work += 1 + len / VP_PAGE;
+	for (uint8_t *to = out; len;) {
+		const struct piece *piece = piece_at(ram, address);
+		if (!piece && ram->missed == NOWHERE)
+			ram->missed = address;
+		if (!piece || ram->work > PASS_LIMIT)
+			return false;
+		size_t part = MIN(len, piece->range.until - address);
+		int r = ram->read(ram->context, piece->block.address + (address - piece->base), to,
+				  part);
+		ram->swapped_reads += r == -EAGAIN;
+		if (r < 0)
+			return false;
+		to += part;
+		address += part;
+		len -= part;
+	}
+	return true;
+}
+
+bool vp_ram_read_entry(struct vp_ram *ram, uint64_t address, uint64_t *entry)
+{
+	const uint64_t page = address & -VP_PAGE;
+	const size_t slot = page / VP_PAGE % CACHED_TABLES;
+	if (ram->table_tags[slot] != ~page) {
+		ram->table_tags[slot] = 0;
+		if (!vp_ram_read(ram, page, ram->tables[slot], VP_PAGE))
+			return false;
+		ram->table_tags[slot] = ~page;
+	}
+	*entry = ram->tables[slot][address % VP_PAGE / sizeof(*entry)];
+	return true;
+}
+
+/* Nodes lie end to end, so every block starts at a multiple of what divides all their sizes. */
+static uint64_t granule(const struct vp_ram *ram)
+{
+	uint64_t sizes = SECTION;
+	for (size_t i = 0; i < ram->blocks->len && ram->blocks->len > 1; i++)
+		if (block_at(ram, i).size % VP_MIB == 0)
+			sizes |= block_at(ram, i).size;
+	return sizes & -sizes;
+}
+
+/* A block can be in the map twice only if it goes on above the hole. */
+static bool fits(const struct vp_ram *ram, const struct piece *piece)
+{
+	for (size_t i = 0; i < ram->map.count; i++) {
+		const struct piece *other = &ram->map.pieces[i];
+		bool is_above = piece->range.from >= ram->hole_end;
+		if (piece->range.from < other->range.until &&
+		    other->range.from < piece->range.until)
+			return false;
+		if (is_same_block(piece->block, other->block) &&
+		    (is_above == (other->range.from >= ram->hole_end) ||
+		     is_above != (piece->base > other->base)))
+			return false;
+	}
+	return ram->map.count < MAX_PIECES;
+}
+
+struct proof {
+	bool (*decode)(void *context);
+	void *context;
+	unsigned successes;
+	struct map map; /* of the last success */
+};
+
+static bool is_decided(const struct vp_ram *ram, const struct proof *proof)
+{
+	return proof->successes > 1 || ram->work > PASS_LIMIT;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): each level adds a piece, up to MAX_PIECES */
+static void search(struct vp_ram *ram, struct proof *proof)
+{
+	begin_run(ram);
+	if (proof->decode(proof->context)) {
+		proof->successes++;
+		proof->map = ram->map;
+		return;
+	}
+	const uint64_t address = ram->missed, step = granule(ram);
+	for (size_t i = 0; i < ram->blocks->len && address != NOWHERE; i++) {
+		struct vp_ram_block block = block_at(ram, i);
+		for (uint64_t base = address & -step;
+		     base && address - base < block.size && !is_decided(ram, proof); base -= step) {
+			struct piece piece = piece_for(ram, block, base, address);
+			ram->work++;
+			if (!fits(ram, &piece))
+				continue;
+			ram->map.pieces[ram->map.count++] = piece;
+			search(ram, proof);
+			ram->map.count--;
+		}
+	}
+}
+
+int vp_ram_prove(struct vp_ram *ram, bool (*decode)(void *context), void *context,
+		 struct vp_error *err)
+{
+	struct proof proof = { .decode = decode, .context = context };
+	uint64_t swapped_before = ram->swapped_reads;
+	search(ram, &proof);
+	if (proof.successes && proof.map.count == ram->map.count)
+		return 0;
+	if (proof.successes > 1)
+		return vp_error_set(err, ENOTUNIQ,
+				    "its RAM fits more than one map, so none can be proved");
+	if (ram->work > PASS_LIMIT)
+		return vp_error_set(err, E2BIG, "it is past the limit of %u reads of its RAM",
+				    PASS_LIMIT);
+	if (ram->swapped_reads != swapped_before)
+		return vp_error_set(err, EAGAIN, VP_RAM_SWAPPED);
+	if (proof.successes) {
+		ram->map = proof.map;
+		begin_run(ram);
+		if (decode(context))
+			return 0;
+	}
+	return vp_error_set(err, EBADMSG, "no map of its RAM makes sense of it");
+}

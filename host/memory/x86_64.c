@@ -1,0 +1,99 @@
+/* Finds Linux on x86-64 through its real-mode trampoline, and walks its page tables.
+ *
+ * Every boot puts the code that starts further CPUs below 640 KiB, together with a top page table
+ * whose last entry leads to the kernel's image. So the kernel is found without a scan of RAM, and
+ * whatever its configuration. VMCOREINFO would not do: a kernel may lack it, and any user of the
+ * guest can write one. */
+#include "host/memory/arch.h"
+
+#define LOW_MEMORY 0xa0000
+#define MAX_TRAMPOLINE (16 * VP_PAGE)
+#define HEADER_WORDS 10
+
+#define ENTRIES 512
+#define PRESENT 1ULL
+#define WRITABLE 2ULL
+#define LARGE 0x80ULL
+#define NO_EXECUTE (1ULL << 63)
+#define ADDRESS 0x000ffffffffff000ULL
+#define GIB_LEVEL 3
+
+static uint64_t image_table(struct vp_ram *ram, uint64_t root)
+{
+	uint64_t entry;
+	return vp_ram_read_entry(ram, root + (ENTRIES - 1) * sizeof(entry), &entry) &&
+			       (entry & (PRESENT | WRITABLE | LARGE)) == (PRESENT | WRITABLE)
+		       ? entry & ADDRESS
+		       : 0;
+}
+
+/* struct real_mode_header starts a page, and holds physical addresses within the trampoline: the
+ * start of its text, the end of its read-only part, and then some that depend on the version and
+ * the configuration. The page table is the last of those that start a page. */
+static uint64_t root_in_header(struct vp_ram *ram, uint64_t header)
+{
+	uint8_t words[4 * HEADER_WORDS];
+	if (!vp_ram_read(ram, header, words, sizeof(words)))
+		return 0;
+	struct vp_cursor c = vp_cursor_over(words, sizeof(words));
+	const struct vp_span inside = { header + 1, MIN(header + MAX_TRAMPOLINE, LOW_MEMORY) };
+	uint64_t text = vp_cursor_le32(&c), read_only_end = vp_cursor_le32(&c), root = 0;
+	if (!vp_span_has(inside, text) || text % VP_PAGE || !vp_span_has(inside, read_only_end) ||
+	    read_only_end <= text)
+		return 0;
+	for (uint64_t word; vp_span_has(inside, word = vp_cursor_le32(&c));)
+		if (word >= read_only_end && word % VP_PAGE == 0 && image_table(ram, word))
+			root = word;
+	return root;
+}
+
+static void find_anchors(struct vp_ram *ram, GArray *anchors)
+{
+	for (uint64_t page = VP_PAGE; page < LOW_MEMORY; page += VP_PAGE) {
+		struct vp_anchor anchor = { .root = root_in_header(ram, page) };
+		if (anchor.root && (anchor.image_table = image_table(ram, anchor.root)))
+			g_array_append_val(anchors, anchor);
+	}
+}
+
+static bool translate(struct vp_ram *ram, struct vp_paging paging, uint64_t address,
+		      struct vp_page *page)
+{
+	*page = (struct vp_page){ .is_writable = true, .is_executable = true };
+	/* Only the upper half is the kernel's. */
+	if (~address >> (11 + 9 * paging.levels))
+		return false;
+	uint64_t table = paging.root, entry;
+	for (unsigned level = paging.levels; level; level--) {
+		page->size = VP_PAGE << 9 * (level - 1);
+		if (!vp_ram_read_entry(ram, table + address / page->size % ENTRIES * sizeof(entry),
+				       &entry))
+			return false;
+		if (!(entry & PRESENT))
+			return true;
+		page->is_writable &= (entry & WRITABLE) != 0;
+		page->is_executable &= !(entry & NO_EXECUTE);
+		table = entry & ADDRESS;
+		if (entry & LARGE && level > GIB_LEVEL)
+			return false;
+		if (entry & LARGE)
+			break;
+	}
+	page->physical = (table & -page->size) + address % page->size;
+	page->is_present = true;
+	return true;
+}
+
+const struct vp_memory_arch vp_x86_64_memory = {
+	.name = "x86_64",
+	.hole_end = 4096 * VP_MIB,
+	.min_levels = 4,
+	.max_levels = 5,
+	.image_area = { 0xffffffff80000000, 0xffffffffc0000000 },
+	.image_alignment = 2 * VP_MIB,
+	.root_symbol = "init_top_pgt",
+	.firmware_area = { 0, VP_PAGE },
+	.find_anchors = find_anchors,
+	.image_table = image_table,
+	.translate = translate,
+};

@@ -1,0 +1,274 @@
+/* The source that needs nothing in the guest: it reads the kernel out of the VMM's memory.
+ *
+ * A kernel stays in RAM after a reset, until the next one has got some way. Its being there thus
+ * does not show that samples are its own, and a boot is vouched for only while its clock runs. A
+ * paused, hung or panicked guest has no such clock. It is vouched for a few seconds late, and only
+ * as long as no firmware has run. */
+#include "common/protocol.h"
+#include "host/source/memory_writer.h"
+#include "host/source/source.h"
+#include "host/vm/vmm_memory.h"
+
+#define CHECK_INTERVAL (100 * VP_MS)
+/* A look at the guest is followed by a rest this many times as long as it took. */
+#define REST_FACTOR 50
+#define SEARCH_REST_FACTOR 10
+#define LONGEST_REST (2 * VP_SECOND)
+/* No kernel runs sooner than this after the last tick of the one before it. */
+#define QUICKEST_RESTART (150 * VP_MS)
+#define STALLED_DELAY (3 * VP_SECOND)
+#define TICK_WAIT (30 * VP_MS)
+#define TICK_STEP_US 5000
+/* A list that the guest is changing looks broken for a moment. */
+#define FAULTS_TO_REPORT 10
+
+struct reader {
+	const struct vp_source_context *context;
+	struct vp_vmm_memory *memory;
+	struct vp_memory_writer *writer;
+	uint64_t check_at;
+	unsigned boots;
+
+	/* Of the present boot. */
+	struct vp_ram_kernel *kernel;	   /* NULL while none is found */
+	struct vp_kallsyms_table *symbols; /* until they are stored */
+	struct vp_code_set *code;	   /* NULL until then */
+	struct vp_vital_signs signs;
+	struct vp_digest firmware; /* as it was before the last tick */
+	uint64_t checked_at, ran_at, vouched;
+	unsigned faults;
+};
+
+static struct vp_probe probe(const struct vp_vm *vm, const struct vp_domain_facts *facts,
+			     const struct vp_collect_options *options)
+{
+	if (!vm->pid_is_local)
+		return (struct vp_probe){ .availability = VP_NO_CHANNEL,
+					  .reason = "its process is not on this machine" };
+	if (facts->protected_guest)
+		return (struct vp_probe){ .availability = VP_NO_CHANNEL,
+					  .reason = "it is a protected guest, whose RAM the host "
+						    "cannot read" };
+	if (!options->may_read_memory)
+		return (struct vp_probe){ .availability = VP_NOT_ALLOWED,
+					  .reason = "--read-memory was not given" };
+	return (struct vp_probe){ .availability = VP_AVAILABLE,
+				  .reason = "its RAM, for kernel names",
+				  .steps =
+					  "read the kernel's symbols out of its RAM, which neither "
+					  "changes nor pauses it." };
+}
+
+static void forget_boot(struct reader *r)
+{
+	g_clear_pointer(&r->code, vp_code_set_free);
+	g_clear_pointer(&r->symbols, vp_kallsyms_table_free);
+	g_clear_pointer(&r->kernel, vp_ram_kernel_free);
+	r->ran_at = r->faults = 0;
+}
+
+static void close_reader(void *state)
+{
+	struct reader *r = state;
+	forget_boot(r);
+	vp_memory_writer_free(r->writer);
+	vp_vmm_memory_free(r->memory);
+	g_free(r);
+}
+
+/* Returns false if the boot is no longer in RAM. */
+static bool check_signs(struct reader *r)
+{
+	struct vp_vital_signs signs;
+	uint64_t now = vp_now();
+	if (!vp_ram_kernel_check(r->kernel, &signs))
+		return false;
+	if (signs.uptime != r->signs.uptime) {
+		r->ran_at = r->checked_at;
+		r->firmware = r->signs.firmware;
+	}
+	r->signs = signs;
+	r->checked_at = now;
+	return true;
+}
+
+static bool may_be_reset(const struct reader *r)
+{
+	return !vp_digest_equal(&r->signs.firmware, &r->firmware);
+}
+
+/* Gives a running guest the time to show that it runs. */
+static bool await_tick(struct reader *r)
+{
+	uint64_t began = vp_now();
+	bool is_there = check_signs(r);
+	while (is_there && r->signs.uptime && r->ran_at < began && vp_now() < began + TICK_WAIT) {
+		g_usleep(TICK_STEP_US);
+		is_there = check_signs(r);
+	}
+	return is_there;
+}
+
+static int find_kernel(struct reader *r, struct vp_error *err)
+{
+	VP_TRY(vp_ram_kernel_find(vp_vmm_memory_ram(r->memory), &r->kernel, &r->symbols, err));
+	r->checked_at = vp_now();
+	if (vp_ram_kernel_check(r->kernel, &r->signs)) {
+		r->firmware = r->signs.firmware;
+		if (await_tick(r))
+			return 0;
+	}
+	forget_boot(r);
+	return vp_error_set(err, EAGAIN, "it restarted while its RAM was read; try again");
+}
+
+static int open_reader(struct vp_source_context *context, void **state, struct vp_failure *failure)
+{
+	struct reader *r = g_new0(struct reader, 1);
+	r->context = context;
+	r->writer = vp_memory_writer_new(context->capture, context->number);
+	vp_watchdog_begin(context->watchdog, "reading its RAM", 1);
+	if (vp_vmm_memory_open(context->vm->pid, &r->memory, &failure->error) < 0 ||
+	    find_kernel(r, &failure->error) < 0) {
+		close_reader(r);
+		return vp_failure_set(failure, VP_DEGRADE);
+	}
+	g_snprintf(context->route, sizeof(context->route), VP_ROUTE_MEMORY, context->why_no_better);
+	*state = r;
+	return 0;
+}
+
+static void say_problem(const struct reader *r, const char *what, const struct vp_error *why)
+{
+	g_autofree char *text = g_strconcat(what, why->message, NULL);
+	vp_capture_put_text(r->context->capture, r->context->number, VP_CAPTURE_PROBLEM, text);
+}
+
+static void say_fault(const struct reader *r)
+{
+	say_problem(r, "some of its modules and BPF programs stay unnamed: ", &r->code->fault);
+}
+
+/* A clock that stands still is behind by any time, which matters only if no boot came before. */
+static uint64_t start_of_boot(const struct reader *r)
+{
+	if (!r->ran_at && !r->boots && !r->context->was_reached)
+		return 0;
+	return MAX(vp_sub_sat(r->checked_at, r->signs.uptime), r->vouched);
+}
+
+static void store_boot(struct reader *r)
+{
+	const struct vp_ram_kernel_info *info = vp_ram_kernel_info(r->kernel);
+	g_autofree char *made_up_id = g_strdup_printf("ram-%016" PRIx64 "-%u",
+						      vp_load64(info->placement.bytes), r->boots);
+	r->code = vp_ram_kernel_read_code(r->kernel, NULL);
+	vp_memory_writer_begin(r->writer, info, info->boot_id[0] ? info->boot_id : made_up_id,
+			       start_of_boot(r), r->symbols, r->code);
+	g_clear_pointer(&r->symbols, vp_kallsyms_table_free);
+	r->vouched = r->code->seen_at;
+	vp_memory_writer_vouch(r->writer, r->vouched, 0);
+	if (info->without_lists.message[0])
+		say_problem(r, "its RAM names no modules or BPF programs: ", &info->without_lists);
+	if (r->code->fault.message[0] && !r->context->options.follow)
+		say_fault(r);
+	r->boots++;
+}
+
+static int snapshot(void *state, struct vp_failure *failure)
+{
+	struct reader *r = state;
+	store_boot(r);
+	r->check_at = vp_now() + CHECK_INTERVAL;
+	return vp_memory_writer_check(r->writer, failure);
+}
+
+static void update_code(struct reader *r)
+{
+	struct vp_code_set *code = vp_ram_kernel_read_code(r->kernel, r->code);
+	vp_memory_writer_update(r->writer, r->code, code);
+	vp_code_set_free(r->code);
+	r->code = code;
+	r->faults = code->fault.message[0] && !may_be_reset(r) ? r->faults + 1 : 0;
+	if (r->faults == FAULTS_TO_REPORT)
+		say_fault(r);
+	/* The guest may have been given a DIMM. */
+	if (r->faults)
+		vp_vmm_memory_refresh(r->memory);
+}
+
+static void vouch(struct reader *r, uint8_t flags)
+{
+	uint64_t until = MIN(r->checked_at, r->ran_at + QUICKEST_RESTART);
+	if (!may_be_reset(r))
+		until = MAX(until, vp_sub_sat(r->checked_at, STALLED_DELAY));
+	if (until <= r->vouched && !flags)
+		return;
+	r->vouched = MAX(r->vouched, until);
+	vp_memory_writer_vouch(r->writer, r->vouched, flags);
+}
+
+/* `is_there` says whether the kernel that was found last still is. */
+static int catch_up(struct reader *r, bool is_there, struct vp_failure *failure)
+{
+	if (!is_there) {
+		forget_boot(r);
+		if (!vp_vmm_memory_refresh(r->memory))
+			return vp_fail(
+				failure, VP_DROP,
+				"it stopped, was saved or migrated away; what its RAM showed by "
+				"then is used");
+		struct vp_error why;
+		if (find_kernel(r, &why) < 0)
+			return 0;
+	}
+	/* What is left of the last boot can look whole, so the next one has to show that it runs.
+	 */
+	if (r->code)
+		update_code(r);
+	else if (r->ran_at || !vp_ram_kernel_info(r->kernel)->has_clock)
+		store_boot(r);
+	return 0;
+}
+
+static int poll_reader(void *state, struct vp_failure *failure)
+{
+	struct reader *r = state;
+	vp_wait_for_fd(-1, 0, MIN(r->check_at, vp_now() + CHECK_INTERVAL), r->context->wake_fd);
+	if (vp_now() < r->check_at)
+		return 0;
+	uint64_t began = vp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	bool is_there = r->kernel && check_signs(r), is_routine = is_there && r->code;
+	VP_TRY(catch_up(r, is_there, failure));
+	if (r->code)
+		vouch(r, 0);
+	uint64_t rest = (is_routine ? REST_FACTOR : SEARCH_REST_FACTOR) *
+			(vp_clock_ns(CLOCK_THREAD_CPUTIME_ID) - began);
+	r->check_at = vp_now() + CLAMP(rest, CHECK_INTERVAL, LONGEST_REST);
+	return vp_memory_writer_check(r->writer, failure);
+}
+
+static int stop(void *state, struct vp_failure *failure)
+{
+	struct reader *r = state;
+	if (r->context->options.follow)
+		VP_TRY(catch_up(r, r->kernel && await_tick(r), failure));
+	if (!r->code)
+		return 0;
+	vp_memory_writer_settle(r->writer, r->code);
+	if (r->faults && r->faults < FAULTS_TO_REPORT && !r->ran_at)
+		say_fault(r);
+	vouch(r, may_be_reset(r) ? 0 : VP_HEARTBEAT_LAST | VP_HEARTBEAT_SAME_BOOT);
+	return vp_memory_writer_check(r->writer, failure);
+}
+
+const struct vp_source vp_memory_source = {
+	.name = "memory",
+	.works_while_paused = true,
+	.probe = probe,
+	.open = open_reader,
+	.snapshot = snapshot,
+	.poll = poll_reader,
+	.stop = stop,
+	.close = close_reader,
+};

@@ -1,0 +1,48 @@
+#include "host/source/stand_in.h"
+
+struct vp_stand_in {
+	void *state;
+	GThread *thread;
+	atomic_bool must_end;
+};
+
+/* A failure lasts, so whoever takes the state over meets it again. */
+static void *follow(void *pointer)
+{
+	struct vp_stand_in *s = pointer;
+	struct vp_failure failure;
+	while (!s->must_end && vp_memory_source.poll(s->state, &failure) == 0)
+		continue;
+	return NULL;
+}
+
+struct vp_stand_in *vp_stand_in_start(struct vp_source_context *context)
+{
+	void *state = NULL;
+	struct vp_failure failure;
+	if (vp_source_probe(&vp_memory_source, context).availability != VP_AVAILABLE)
+		return NULL;
+	context->why_no_better = "its agent was late";
+	int r = vp_memory_source.open(context, &state, &failure);
+	context->why_no_better = NULL;
+	if (r < 0)
+		return NULL;
+	if (vp_memory_source.snapshot(state, &failure) < 0) {
+		vp_memory_source.close(state);
+		return NULL;
+	}
+	context->was_reached = true;
+	struct vp_stand_in *s = g_new0(struct vp_stand_in, 1);
+	s->state = state;
+	s->thread = g_thread_new("stand-in", follow, s);
+	return s;
+}
+
+void *vp_stand_in_end(struct vp_stand_in *s)
+{
+	s->must_end = true;
+	g_thread_join(s->thread);
+	void *state = s->state;
+	g_free(s);
+	return state;
+}

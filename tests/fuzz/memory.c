@@ -1,0 +1,77 @@
+#include "tests/fuzz/fuzz.h"
+#include "tests/unit/made_up_ram.h"
+
+static void check_lines(struct vp_buffer *text)
+{
+	for (char *rest = vp_buffer_text(text); *rest;) {
+		const char *line = strsep(&rest, "\n");
+		g_assert(rest && strspn(line, "0123456789abcdef") == 16 && line[18] == ' ');
+	}
+}
+
+static void check_table(const struct vp_kallsyms_table *symbols)
+{
+	VP_AUTO_BUFFER text = { 0 };
+	for (size_t next = 0; vp_kallsyms_table_print(symbols, &next, 1 << 16, &text); text.len = 0)
+		check_lines(&text);
+}
+
+/* A change is a u8 page among those in use, a u16 offset, a u8 length and that many bytes. One of
+ * length 0 ends a round. */
+static void change_ram(struct made_up_ram *m, struct vp_cursor *c)
+{
+	for (;;) {
+		uint8_t *page = m->pages->pdata[vp_cursor_u8(c) % m->pages->len];
+		size_t offset = vp_cursor_le16(c) % VP_PAGE, len = vp_cursor_u8(c) % 32;
+		const uint8_t *bytes = vp_cursor_bytes(c, len);
+		if (!bytes || !len)
+			return;
+		memcpy(page + offset, bytes, MIN(len, VP_PAGE - offset));
+	}
+}
+
+static void follow(struct made_up_ram *m, struct vp_ram_kernel *kernel, struct vp_cursor *changes)
+{
+	VP_AUTO(vp_code_set_freep) struct vp_code_set *earlier = NULL;
+	struct vp_vital_signs signs;
+	for (unsigned round = 0; round < 3 && vp_ram_kernel_check(kernel, &signs); round++) {
+		struct vp_code_set *set = vp_ram_kernel_read_code(kernel, earlier);
+		VP_EACH(struct vp_loaded_code, code, set->items)
+			check_lines(&code->kallsyms);
+		vp_code_set_free(earlier);
+		earlier = set;
+		change_ram(m, changes);
+	}
+}
+
+/* Random bytes would never get past the page tables, so the input's first byte chooses a sound
+ * guest and the rest damages it. The input also serves as constants and as BTF. */
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct vp_cursor c = vp_cursor_over(data, size);
+	uint8_t choice = vp_cursor_u8(&c);
+	MADE_UP_RAM(m, .nodes = { 128 * VP_MIB, 128 * VP_MIB },
+		    .layout = choice % 8 % TABLE_LAYOUTS, .five_levels = choice & 8,
+		    .is_booting = choice & 16, .image_at = choice & 32 ? 130 * VP_MIB : 0,
+		    .heap_at = choice & 64 ? 200 * VP_MIB : 0);
+	load_module(m, "first", "one", MODULE_AREA);
+	load_module(m, "second", "two", MODULE_AREA + VP_PAGE);
+	load_bpf(m, "bpf_prog_1", MODULE_AREA + VP_MIB);
+	change_ram(m, &c);
+	VP_AUTO(vp_ram_kernel_freep) struct vp_ram_kernel *kernel = NULL;
+	VP_AUTO(vp_kallsyms_table_freep) struct vp_kallsyms_table *symbols = NULL;
+	struct vp_error err;
+	int r = vp_ram_kernel_find(m->ram, &kernel, &symbols, &err);
+	g_assert(r == 0 || size > 1);
+	if (r == 0) {
+		assert_harmless(vp_ram_kernel_info(kernel)->release);
+		check_table(symbols);
+		follow(m, kernel, &c);
+	}
+
+	vp_kallsyms_table_free(vp_kallsyms_table_find(data, size, m->recipe.text, m->recipe.text));
+	VP_AUTO(vp_btf_freep) struct vp_btf *btf = vp_btf_new(data, size);
+	if (btf)
+		vp_btf_offset(btf, "module.mkobj.kobj", &(uint32_t){ 0 });
+	return 0;
+}

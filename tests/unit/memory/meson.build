@@ -1,0 +1,5 @@
+units = [
+  'btf',
+  'kallsyms_table',
+  'ram_kernel',
+]
