@@ -99,8 +99,8 @@ static void feed_guest(struct vp_decoder *d, struct vp_guest_decoder *decoder, u
 	} else if (type == VP_CAPTURE_VCPU_IDS) {
 		vp_guest_decoder_set_vcpu_ids(decoder, c);
 	} else if (type == VP_CAPTURE_ROUTE) {
-		g_free(vp_guest_info(guest)->route);
-		vp_guest_info(guest)->route =
+		g_free(vp_guest_info(guest)->source);
+		vp_guest_info(guest)->source =
 			vp_printable(vp_cursor_string(&c), sizeof(struct vp_error));
 	} else if (type == VP_CAPTURE_PROBLEM) {
 		vp_guest_add_problem(guest, VP_PROBLEM_SYMBOLS, "%s", vp_cursor_string(&c));

@@ -23,8 +23,8 @@ void vp_say_guest(const struct vp_guest *guest)
 	const struct vp_guest_info *info = vp_guest_info(guest);
 	const struct vp_agent_cost *cost = &info->cost;
 	const struct vp_boot *boot = vp_guest_last_boot(guest);
-	if (info->route)
-		vp_note("  reached through %s", info->route);
+	if (info->source)
+		vp_note("  reached through %s", info->source);
 	if (boot && info->boots_seen > 1)
 		vp_note("  seen in %u boots", info->boots_seen);
 	if (boot && vp_timeline_cpus(vp_boot_timeline(boot)) && vp_boot_info(boot)->clock_source)
@@ -102,7 +102,7 @@ static uint64_t say_vm(const struct vp_guest_stats *stats, const char *remedy)
 	const struct vp_guest_info *info = vp_guest_info(guest);
 	uint64_t user_named, user = vp_stats_total(stats, false, &user_named);
 	uint64_t kernel_named, kernel = vp_stats_total(stats, true, &kernel_named);
-	bool is_unknown = !info->route && !vp_guest_problem(guest) && !info->boots_seen;
+	bool is_unknown = !info->source && !vp_guest_problem(guest) && !info->boots_seen;
 	if (is_unknown && user + kernel && !remedy)
 		vp_detail("%s (pid %u) was not asked for, and its %" PRIu64
 			  " samples have no names",

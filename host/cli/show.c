@@ -70,8 +70,8 @@ static void print_guest(const struct vp_guest *guest)
 {
 	const struct vp_guest_info *info = vp_guest_info(guest);
 	printf("%s (pid %u)\n", info->name, info->pid);
-	if (info->route)
-		printf("  reached through %s\n", info->route);
+	if (info->source)
+		printf("  reached through %s\n", info->source);
 	if (vp_guest_problem(guest))
 		printf("  problem: %s\n", vp_guest_problem(guest));
 	VP_EACH(const char, problem, vp_guest_task_problems(guest))

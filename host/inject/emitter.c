@@ -12,7 +12,7 @@
 
 struct machines {
 	GPtrArray *list;
-	bool first_pid_is_taken;
+	bool first_pid_is_taken, ran_out;
 	uint32_t last_step;
 };
 
@@ -177,8 +177,14 @@ static struct vp_machine *machine_of(struct vp_emitter *e, const struct vp_guest
 	VP_EACH(struct vp_machine, known, machines->list)
 		if (known->boot == boot)
 			return known;
-	if (boot && machines->last_step + 1 >= MAX_MACHINES)
+	if (boot && machines->last_step + 1 >= MAX_MACHINES) {
+		if (!machines->ran_out)
+			vp_warn_vm(vp_guest_info(guest)->name,
+				   "it has booted more often than perf has machines for, so its "
+				   "later samples stay unnamed; start a new recording");
+		machines->ran_out = true;
 		return NULL;
+	}
 	struct vp_machine *machine = g_new(struct vp_machine, 1);
 	*machine = (struct vp_machine){
 		.guest = guest,

@@ -32,7 +32,7 @@ void vp_guest_free(struct vp_guest *guest)
 	vp_buffer_clear(&guest->info.kallsyms);
 	vp_closep(&guest->info.mount_fd);
 	g_free(guest->info.name);
-	g_free(guest->info.route);
+	g_free(guest->info.source);
 	g_ptr_array_unref(guest->boots);
 	g_ptr_array_unref(guest->task_problems);
 	g_free(guest->problem);

@@ -8,7 +8,7 @@ struct vp_guest_info {
 	uint32_t pid; /* of its VMM; 0 if unknown */
 	char *name;
 	GArray *vcpu_tids; /* uint32_t, by the VMM's index, with 0 in gaps; may be empty */
-	char *route;	   /* how it was reached, or NULL */
+	char *source;	   /* how it was reached, or NULL */
 	unsigned boots_seen;
 	struct vp_agent_cost cost;
 	uint64_t event_bytes;	   /* on the wire, for switches and task events */

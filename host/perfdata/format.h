@@ -54,6 +54,7 @@ struct vp_record {
 	uint16_t misc, size;
 };
 
+/* Reads the header of the record that starts at `data`. */
 static inline struct vp_record vp_record_at(const uint8_t *data)
 {
 	uint64_t header = vp_load64(data);
@@ -72,22 +73,26 @@ static inline bool vp_batch_next(struct vp_cursor *batch, struct vp_record *reco
 	return true;
 }
 
+/* Returns the first eight bytes of a record, as one number. */
 static inline uint64_t vp_record_header(uint32_t type, uint16_t misc, size_t size)
 {
 	return type | (uint64_t)misc << 32 | (uint64_t)size << 48;
 }
 
+/* Returns the bytes after a record's header. */
 static inline struct vp_cursor vp_record_body(const struct vp_record *record)
 {
 	return vp_cursor_over(record->data + VP_RECORD_HEADER_SIZE,
 			      record->size - VP_RECORD_HEADER_SIZE);
 }
 
+/* Returns the mode in which the CPU was, such as PERF_RECORD_MISC_GUEST_USER. */
 static inline unsigned vp_record_cpumode(const struct vp_record *record)
 {
 	return record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 }
 
+/* Returns whether the CPU was in a guest. */
 static inline bool vp_record_is_guest(const struct vp_record *record)
 {
 	return vp_record_cpumode(record) == PERF_RECORD_MISC_GUEST_KERNEL ||

@@ -71,6 +71,7 @@ static inline const struct vp_id_owner *vp_header_owner(struct vp_header *h,
 	return recent->id == id && recent->event ? recent : vp_header_find_owner(h, id);
 }
 
+/* Returns the event's sample_type with the fields that the output adds. */
 static inline uint64_t vp_header_output_type(const struct vp_header *h,
 					     const struct vp_event *event)
 {

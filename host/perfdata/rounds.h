@@ -9,18 +9,21 @@ struct vp_rounds {
 	uint64_t delivered;		/* no later record should be older than this */
 };
 
+/* Takes note of a record's time. */
 static inline void vp_rounds_see(struct vp_rounds *rounds, uint64_t time)
 {
 	if (time > rounds->newest && time != VP_FOREVER)
 		rounds->newest = time;
 }
 
+/* Takes note of a FINISHED_ROUND. */
 static inline void vp_rounds_finish(struct vp_rounds *rounds)
 {
 	rounds->delivered = rounds->newest_before;
 	rounds->newest_before = rounds->newest;
 }
 
-/* Puts fixed-size items, whose first field is their time, in order as rounds end. */
 typedef void (*vp_deliver_fn)(const void *item, void *context);
+/* Takes the items up to a time out of a queue, and delivers them in order. An item's first field
+ * is its time. */
 void vp_rounds_deliver(GArray *queue, uint64_t up_to, vp_deliver_fn deliver, void *context);

@@ -253,6 +253,29 @@ static void reboots_do_not_use_up_the_ids_of_a_stream(void **state)
 	run(&(struct stream){ .play = play_reboots }, MANY_VCPUS, &r, expected->str);
 }
 
+static void count_warning(const struct vp_diagnostic *diagnostic, void *count)
+{
+	if (diagnostic->kind == VP_DIAGNOSTIC_WARNING)
+		*(unsigned *)count += strstr(diagnostic->text, "booted more often") != NULL;
+}
+
+static void boots_past_the_last_machine_keep_their_samples_and_say_so_once(void **state)
+{
+	AUTO_RECORDING r = made_up_recording(WITH_IDS);
+	g_autoptr(GString) expected = g_string_new(NULL);
+	for (unsigned round = 0; round < 520; round++) {
+		SAMPLE(&r, round * ROUND + S, TEXT, .pid = 100);
+		end_round(&r);
+		g_string_append_printf(
+			expected, round < 511 ? "web/[guest] boot%u\n" : "web/[guest] ?\n", round);
+	}
+	unsigned warnings = 0;
+	vp_diagnostic_set_handler(count_warning, &warnings);
+	run(&(struct stream){ .play = play_reboots }, MANY_VCPUS, &r, expected->str);
+	vp_diagnostic_set_handler(NULL, NULL);
+	assert_int_equal(warnings, 1);
+}
+
 static void play_only_the_first_round(struct stream *s, struct agent *a, unsigned round)
 {
 	if (!round)
@@ -271,6 +294,10 @@ static void samples_of_a_guest_that_fell_silent_stay_and_have_no_names(void **st
 }
 
 RUN_TESTS(
+	cmocka_unit_test_setup_teardown(
+		boots_past_the_last_machine_keep_their_samples_and_say_so_once, enter_folder,
+		remove_folder),
+
 	cmocka_unit_test_setup_teardown(seven_days_of_churn_keep_their_names_in_flat_memory,
 					enter_folder, remove_folder),
 	cmocka_unit_test_setup_teardown(reboots_do_not_use_up_the_ids_of_a_stream, enter_folder,
