@@ -21,6 +21,11 @@ Every sample of _in_ is in _out_ once. Host samples do not change. The output
 appears whole or not at all, only its owner can read it, and what was there
 becomes _out_.old. A recording that was injected before passes through.
 
+A directory also gets the symbols of the host's kernel, and of the host's
+programs that were hit. This machine's are used only where they are provably the
+recording's: by their build-id, or without one on the same host, for a kernel at
+the same address and for a file with the same inode that has not changed since.
+
 Targets, described in *virt-perf*(1), give one snapshot of each guest's kernel,
 which is taken to hold for the whole recording. A VM that was started or has
 booted since the recording is not used. Process names then take a capture that
@@ -60,6 +65,10 @@ a warning after the first minute. Later samples in them stay unnamed.
 *--strict*
 	Exit with status 1 if a VM has samples and no names. With targets, only the
 	chosen VMs count. The profile is still written.
+
+*--kallsyms* _file_
+	The host's /proc/kallsyms, for a recording from another machine. It replaces
+	any that _in_ holds. One from another boot names the kernel and no module.
 
 *--capture* _file_
 	A file from *virt-perf-capture*(1). It may be repeated, in any order.

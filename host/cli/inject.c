@@ -14,7 +14,7 @@
 struct inject {
 	struct vp_reach reach;
 	struct vp_copied_options files;
-	char *input, *output, **capture_paths;
+	char *input, *output, *kallsyms, **capture_paths;
 	gboolean single_file, compress, force, kernel_only, strict;
 	struct vp_reader *reader;
 	GArray *captures;		/* vp_capture_input */
@@ -32,6 +32,7 @@ static void clear_inject(struct inject *c)
 	g_strfreev(c->capture_paths);
 	g_free(c->input);
 	g_free(c->output);
+	g_free(c->kallsyms);
 }
 
 static int parse(struct inject *c, char ***arguments, struct vp_error *err)
@@ -49,6 +50,7 @@ static int parse(struct inject *c, char ***arguments, struct vp_error *err)
 			"In a pipeline, do not follow processes"),
 		VP_STRICT_OPTION(&c->strict),
 		VP_TEXTS("capture", &c->capture_paths, "A file from 'virt-perf capture'", "FILE"),
+		VP_TEXT("kallsyms", 0, &c->kallsyms, "The host's /proc/kallsyms", "FILE"),
 		VP_TEXT("guestmount", 0, &c->files.mount,
 			"Guests' files, as DIR/PID/proc/kallsyms and so on", "DIR"),
 		VP_TEXTS("guestkallsyms", &c->files.kallsyms, "A guest's /proc/kallsyms",
@@ -190,6 +192,7 @@ static int inject(struct inject *c, const struct vp_copied *copied, const GPtrAr
 		.output = c->output,
 		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
 		.compress = c->compress,
+		.kallsyms = c->kallsyms,
 		.copied = copied,
 		.feed = live ? vp_live_feed(live) : NULL,
 	};
@@ -210,6 +213,7 @@ static int check_output(const struct inject *c, struct vp_error *err)
 {
 	VP_TRY(vp_output_check(c->output, strcmp(c->input, "-") ? c->input : "/dev/stdin", err));
 	VP_TRY(vp_output_check(c->output, c->files.mount, err));
+	VP_TRY(vp_output_check(c->output, c->kallsyms, err));
 	for (char **path = c->capture_paths; path && *path; path++)
 		VP_TRY(vp_output_check(c->output, *path, err));
 	char **const lists[] = { c->files.kallsyms, c->files.modules, c->files.vmlinux,
@@ -236,6 +240,8 @@ int vp_cmd_inject(char ***arguments, struct vp_error *err)
 	VP_TRY(parse(&c, arguments, err));
 	VP_TRY(vp_copied_options_parse(&c.files, copied, err));
 	VP_TRY(open_captures(&c, err));
+	if (c.kallsyms && access(c.kallsyms, R_OK) < 0)
+		return vp_error_errno(err, "cannot read %s", c.kallsyms);
 	bool from_stdin = !strcmp(c.input, "-");
 	VP_TRY(check_output(&c, err));
 	vp_catch_interrupts();

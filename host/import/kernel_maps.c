@@ -5,6 +5,7 @@
 
 #include "common/proc_modules.h"
 #include "host/base/perf_tool.h"
+#include "host/import/pasted_text.h"
 #include "host/model/kernel.h"
 #include "host/model/limits.h"
 #include "host/profile/output.h"
@@ -139,7 +140,7 @@ static uint64_t address_in(const char *text, const char *name)
 {
 	size_t len = strlen(name);
 	for (const char *at = text; len && (at = strstr(at, name)); at += len) {
-		if (at == text || at[-1] != ' ' || !strchr("\r\n", at[len]))
+		if (at == text || at[-1] != ' ' || (at[len] && at[len] != '\n'))
 			continue;
 		const char *start = at;
 		while (start > text && start[-1] != '\n')
@@ -236,6 +237,7 @@ int vp_kernel_maps_fit(const struct vp_kernel_maps *k, const char *path, struct 
 				    "the recording does not say where the host's kernel lay, so %s "
 				    "cannot be placed; record as root",
 				    path);
+	vp_text_normalise(&bytes);
 	char *text = vp_buffer_text(&bytes);
 	uint64_t reference = address_in(text, k->reference);
 	if (!reference)
@@ -319,7 +321,7 @@ void vp_kernel_maps_read_symbols(const struct vp_kernel_maps *k,
 		return;
 	vp_note("%s lacks the symbols of the host's kernel, and this machine's are not provably "
 		"the "
-		"same",
+		"same; add them with 'virt-perf inject --kallsyms FILE'",
 		profile->name);
 }
 

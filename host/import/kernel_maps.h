@@ -5,6 +5,8 @@
 #include "host/model/region.h"
 #include "host/perfdata/reader.h"
 
+#define VP_HOST_KERNEL_NAME "[kernel.kallsyms]"
+
 struct vp_kernel_maps;
 
 /* The header is borrowed, and `machine_pid` is 0 for the host. The caller owns the result;

@@ -142,6 +142,8 @@ static int fate_of_sample(struct injector *inj, const struct vp_id_owner *owner,
 	uint64_t time = event->at.time ? vp_load64(sample->data + event->at.time) : 0;
 	vp_rounds_see(&inj->rounds, time);
 	inj->first_sample = MIN(inj->first_sample, time);
+	if (inj->samples.host && !vp_record_is_guest(sample))
+		vp_host_symbols_see(inj->samples.host, event, sample);
 
 	bool has_machine = owner->machine_pid;
 	if (has_machine)
@@ -161,6 +163,8 @@ static int fate_of(struct injector *inj, const struct vp_id_owner *owner,
 	if (record->type == PERF_RECORD_SAMPLE)
 		return fate_of_sample(inj, owner, record, err);
 	vp_rounds_see(&inj->rounds, vp_trailer_origin(owner->event, record).time);
+	if (inj->samples.host)
+		vp_host_symbols_note(inj->samples.host, record);
 	if (record->type == PERF_RECORD_COMM)
 		vp_prescan_note(inj->prescan, record);
 	if (inj->exits &&
@@ -281,6 +285,7 @@ static int begin(struct injector *inj, struct vp_error *err)
 	inj->resolver = vp_resolver_new(
 		inj->model, &(struct vp_resolver_options){ vp_load_symbols, options->no_cache });
 	inj->samples.feed = options->feed;
+	inj->samples.host = vp_host_symbols_new(inj->reader, inj->output, options->kallsyms);
 	inj->samples.threads = vp_threads_new(
 		&(struct vp_threads_setup){ inj->prescan, options->copied, inj->model,
 					    inj->resolver, inj->stats, input->name });
@@ -298,6 +303,8 @@ static int finish(struct injector *inj, struct vp_error *err)
 	if (inj->exits)
 		VP_TRY(vp_exits_settle(inj->exits, VP_FOREVER, err));
 	VP_TRY(vp_model_check(inj->model, err));
+	if (inj->samples.host)
+		VP_TRY(vp_host_symbols_save(inj->samples.host, err));
 	VP_TRY(vp_writer_finish(inj->writer, err));
 	if (inj->output->layout == VP_LAYOUT_DIRECTORY) {
 		if (!vp_stats_injected(inj->stats))
@@ -313,6 +320,7 @@ static int finish(struct injector *inj, struct vp_error *err)
 static void clear_injector(struct injector *inj)
 {
 	vp_progress_done(NULL);
+	vp_host_symbols_free(inj->samples.host);
 	vp_exits_free(inj->exits);
 	vp_stacks_free(inj->stacks);
 	vp_emitter_free(inj->samples.emitter);

@@ -12,6 +12,7 @@ struct vp_inject_options {
 	const char *output;
 	enum vp_layout layout;
 	bool compress;
+	const char *kallsyms;		/* the host's, if the user gave them */
 	const struct vp_copied *copied; /* may be NULL */
 	/* With a feed, the model is fed as the samples come, and pruned behind them. */
 	struct vp_feed *feed;

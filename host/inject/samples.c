@@ -135,11 +135,13 @@ int vp_attribute_sample(const struct vp_sample_context *context, struct vp_event
 
 /* Takes samples for as long as they bear the id of the first, and returns where it stopped. What it
  * reads for each is in locals, which no store into a sample can alias. */
-static uint8_t *pass_samples_of(const struct vp_threads *threads, const struct vp_id_owner *owner,
-				unsigned id_at, uint8_t *at, const uint8_t *end,
-				struct vp_span *times)
+static uint8_t *pass_samples_of(const struct vp_sample_context *context,
+				const struct vp_id_owner *owner, unsigned id_at, uint8_t *at,
+				const uint8_t *end, struct vp_span *times)
 {
 	const struct vp_event *event = owner->event;
+	const struct vp_threads *threads = context->threads;
+	const struct vp_host_symbols *host = context->host;
 	const struct vp_sample_offsets fields = event->at;
 	const uint64_t id = owner->id;
 	const bool can_patch = !(event->attr.sample_type & VP_OF_THE_VMM);
@@ -165,6 +167,8 @@ static uint8_t *pass_samples_of(const struct vp_threads *threads, const struct v
 				 vp_record_header(PERF_RECORD_SAMPLE,
 						  vp_attributed_misc(&record, &p), record.size),
 				 8);
+		} else if (host) {
+			vp_host_symbols_see(host, event, &record);
 		}
 		seen = (struct vp_span){ MIN(seen.from, time), MAX(seen.until, time) };
 	}
@@ -196,8 +200,7 @@ void vp_pass_samples(const struct vp_sample_context *context, struct vp_header *
 	/* A batch lies in the reader's own buffer, and is read once. */
 	uint8_t *start = (uint8_t *)batch->at;
 	struct vp_span times = { *earliest, 0 };
-	uint8_t *stop =
-		pass_samples_of(context->threads, owner, id_at, start, start + batch->left, &times);
+	uint8_t *stop = pass_samples_of(context, owner, id_at, start, start + batch->left, &times);
 	vp_cursor_bytes(batch, (size_t)(stop - start));
 	vp_rounds_see(rounds, times.until);
 	*earliest = times.from;

@@ -3,6 +3,7 @@
 
 #include "host/inject/emitter.h"
 #include "host/inject/feed.h"
+#include "host/inject/host_symbols.h"
 #include "host/inject/rewrite.h"
 #include "host/inject/threads.h"
 
@@ -10,7 +11,8 @@
 struct vp_sample_context {
 	struct vp_threads *threads;
 	struct vp_emitter *emitter;
-	struct vp_feed *feed; /* NULL unless the model is still being fed */
+	struct vp_feed *feed;	      /* NULL unless the model is still being fed */
+	struct vp_host_symbols *host; /* NULL unless the output has a place for them */
 };
 
 /* Finds what ran on a vCPU thread. With a feed, it first waits for the watermark and the symbols.

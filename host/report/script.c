@@ -244,11 +244,16 @@ static void parse_line(struct parser *p, char *line)
 	begin_sample(p, fields);
 }
 
-/* The profile's own copy lacks the host's programs, so it is used only where it has to be. */
-static char *cache_to_use(const char *directory)
+/* The profile's cache has only the symbols of the host's programs, and perf's may have whole files
+ * to unwind. So the profile's is used only where it has to be. */
+static char *cache_to_use(const struct vp_reader *reader)
 {
+	const char *directory = vp_reader_info(reader)->directory;
 	if (!directory)
 		return NULL;
+	g_autofree char *of_host = g_build_filename(directory, ".debug", VP_HOST_FOLDER, NULL);
+	if (!vp_recorded_here(vp_reader_header(reader)) && access(of_host, F_OK) == 0)
+		return g_build_filename(directory, ".debug", NULL);
 	g_autofree char *own = g_build_filename(directory, ".debug/virt-perf", NULL);
 	g_autoptr(GDir) entries = g_dir_open(own, 0, NULL);
 	g_autofree char *usual = vp_perf_cache_dir();
@@ -277,7 +282,7 @@ static int make_kallsyms(const struct vp_reader *reader, int *fd, struct vp_erro
 	}
 	VP_AUTO_BUFFER text = { 0 };
 	vp_kernel_maps_read_symbols(kernel, vp_reader_info(reader), &text);
-	if (!text.len && vp_listed_build_id(vp_reader_header(reader), 0, "[kernel.kallsyms]").len)
+	if (!text.len && vp_listed_build_id(vp_reader_header(reader), 0, VP_HOST_KERNEL_NAME).len)
 		return 0;
 	VP_TRY(*fd = vp_scratch_file(err));
 	int r = vp_write_all(*fd, text.data, text.len);
@@ -293,7 +298,7 @@ static int start_perf(const char *profile, const struct vp_reader *reader, bool 
 	VP_TRY(vp_perf_find(&perf, err));
 	VP_AUTO(vp_closep) int kallsyms = -1;
 	VP_TRY(make_kallsyms(reader, &kallsyms, err));
-	g_autofree char *cache = cache_to_use(vp_reader_info(reader)->directory);
+	g_autofree char *cache = cache_to_use(reader);
 	const char *fields = has_time ? FIELDS ",time" : FIELDS;
 	const char *const script[] = {
 		"script",      "--force", "--ns",

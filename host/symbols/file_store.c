@@ -20,7 +20,6 @@
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
-#define HOST_FOLDER "virt-perf-host"
 #define PERF_MAP "perf.map"
 #define VDSO "[vdso]"
 
@@ -326,7 +325,7 @@ static const char *name_in_entry(const struct vp_stored_file *file)
 static char *entry_path(const char *cache, const struct vp_stored_file *file)
 {
 	g_autofree char *key = key_of(file);
-	return g_build_filename(cache, HOST_FOLDER, key, name_in_entry(file), NULL);
+	return g_build_filename(cache, VP_HOST_FOLDER, key, name_in_entry(file), NULL);
 }
 
 static int open_in_profile(const struct vp_file_store *store, const struct vp_stored_file *file)
@@ -376,7 +375,7 @@ static int link_build(const char *cache, const struct vp_stored_file *file,
 	g_autofree char *key = key_of(file);
 	g_autofree char *folder = g_strdup_printf("%s/.build-id/%.2s", cache, hex.text);
 	g_autofree char *link = g_build_filename(folder, hex.text + 2, NULL);
-	g_autofree char *target = g_build_filename("../..", HOST_FOLDER, key, NULL);
+	g_autofree char *target = g_build_filename("../..", VP_HOST_FOLDER, key, NULL);
 	if (g_mkdir_with_parents(folder, 0700) < 0 ||
 	    (symlink(target, link) < 0 && errno != EEXIST))
 		return vp_error_errno(err, "cannot create %s", link);
@@ -384,13 +383,12 @@ static int link_build(const char *cache, const struct vp_stored_file *file,
 }
 
 int vp_file_store_save(struct vp_file_store *store, const struct vp_stored_file *file,
-		       const char *directory, struct vp_buildid *unlisted, struct vp_error *err)
+		       const char *directory, struct vp_error *err)
 {
-	*unlisted = (struct vp_buildid){ 0 };
 	g_autofree char *cache = g_build_filename(directory, ".debug", NULL);
 	g_autofree char *path = entry_path(cache, file);
 	VP_AUTO_BUFFER bytes = { 0 };
-	if (access(path, F_OK) == 0) /* it came with the input */
+	if (access(path, F_OK) == 0)
 		return 0;
 	if (file->kind == VP_FILE_JIT)
 		return read_perf_map(store, file, &bytes)
@@ -406,10 +404,16 @@ int vp_file_store_save(struct vp_file_store *store, const struct vp_stored_file 
 			 offsetof(Elf64_Nhdr, n_descsz),
 		 table->id.len, 4);
 	VP_TRY(vp_save_file(path, bytes.data, bytes.len, err));
-	if (!table->id.len)
-		return 0;
-	if (g_hash_table_lookup(store->at_path, file->path) == file &&
-	    !recorded_id(store, file).len)
-		*unlisted = table->id;
-	return link_build(cache, file, &table->id, err);
+	return table->id.len ? link_build(cache, file, &table->id, err) : 0;
+}
+
+struct vp_buildid vp_file_store_unlisted_id(struct vp_file_store *store,
+					    const struct vp_stored_file *file)
+{
+	const struct vp_buildid none = { 0 };
+	if (file->kind == VP_FILE_JIT || g_hash_table_lookup(store->at_path, file->path) != file ||
+	    recorded_id(store, file).len)
+		return none;
+	VP_AUTO(vp_closep) int fd = open_here(store, file, &none);
+	return fd >= 0 ? vp_buildid_from_elf(fd) : none;
 }

@@ -6,6 +6,9 @@
 #include "host/model/symbols.h"
 #include "host/perfdata/reader.h"
 
+/* Where the host's files are in a profile's .debug. */
+#define VP_HOST_FOLDER "virt-perf-host"
+
 /* A file as the recording knows it. There is one for each machine, path and identity. */
 struct vp_stored_file {
 	char *path; /* as perf shows it */
@@ -31,10 +34,12 @@ struct vp_stored_file *vp_file_store_get(struct vp_file_store *store, uint32_t m
 /* Returns a file's symbols, or NULL. The caller owns the reference. */
 struct vp_symbols *vp_file_store_load(struct vp_file_store *store,
 				      const struct vp_stored_file *file);
-/* Puts the symbols of a host's file into a profile directory, if there are any. `*unlisted` becomes
- * the file's build-id if the recording does not give it, and is empty otherwise. */
+/* Puts the symbols of a host's file into a profile directory, unless they are there or unknown. */
 int vp_file_store_save(struct vp_file_store *store, const struct vp_stored_file *file,
-		       const char *directory, struct vp_buildid *unlisted, struct vp_error *err);
+		       const char *directory, struct vp_error *err);
+/* Returns the build-id of a host's file if the recording lacks it and could list it by its path. */
+struct vp_buildid vp_file_store_unlisted_id(struct vp_file_store *store,
+					    const struct vp_stored_file *file);
 
 /* Returns the build-id that a recording's header lists for a file of a machine. It is empty if
  * there is none, or if there are several. */
