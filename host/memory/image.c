@@ -25,8 +25,7 @@ static int find_anchor(struct vp_image *image, struct vp_error *err)
 			first_block = block;
 		}
 	}
-	if (vp_ram_met_swap(ram))
-		return vp_error_set(err, EAGAIN, VP_RAM_SWAPPED);
+	VP_TRY(vp_ram_check_swap(ram, err));
 	if (!image->anchor.root)
 		return vp_error_set(err, ENOENT,
 				    "its RAM shows no %s Linux kernel: it runs another system, has "

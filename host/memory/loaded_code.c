@@ -12,6 +12,7 @@
 #define MAX_MODULE_STRINGS (64 * VP_MIB)
 #define MAX_KALLSYMS_BYTES (64 * VP_MIB)
 #define MODULE_NAME 56
+#define CUT_NAME 127
 #define MODULE_STATE_UNFORMED 3
 #define EXPORT_SIZE 12
 #define WALKS 3
@@ -281,16 +282,17 @@ static Elf64_Sym symbol_at(const struct module_reader *r, size_t index)
 	return symbol;
 }
 
-/* Once a module has started, it keeps its names end to end in the order of its symbols. */
+/* Once a module has started, it keeps its names end to end in the order of its symbols. Older
+ * kernels leave a gap after one that they have cut. */
 static bool names_are_packed(const struct module_reader *r)
 {
 	uint64_t expected = 0;
 	for (size_t i = 1; i < r->types.len; i++) {
 		uint32_t offset = symbol_at(r, i).st_name;
 		const char *name = string_at(&r->strings, offset);
-		if (!name || (i > 1 && offset != expected) || !g_ascii_isgraph(r->types.data[i]))
+		if (!name || (expected && offset != expected) || !g_ascii_isgraph(r->types.data[i]))
 			return false;
-		expected = offset + strlen(name) + 1;
+		expected = strlen(name) < CUT_NAME ? offset + strlen(name) + 1 : 0;
 	}
 	return true;
 }

@@ -113,9 +113,13 @@ void vp_ram_begin_pass(struct vp_ram *ram)
 	begin_run(ram);
 }
 
-bool vp_ram_met_swap(const struct vp_ram *ram)
+int vp_ram_check_swap(const struct vp_ram *ram, struct vp_error *err)
 {
-	return ram->swapped_reads;
+	if (!ram->swapped_reads)
+		return 0;
+	return vp_error_set(
+		err, EAGAIN,
+		"the host has swapped out part of its RAM, and no page is brought back");
 }
 
 static const struct piece *piece_at(const struct vp_ram *ram, uint64_t address)
@@ -241,7 +245,7 @@ int vp_ram_prove(struct vp_ram *ram, bool (*decode)(void *context), void *contex
 		return vp_error_set(err, E2BIG, "it is past the limit of %u reads of its RAM",
 				    PASS_LIMIT);
 	if (ram->swapped_reads != swapped_before)
-		return vp_error_set(err, EAGAIN, VP_RAM_SWAPPED);
+		return vp_ram_check_swap(ram, err);
 	if (proof.successes) {
 		ram->map = proof.map;
 		begin_run(ram);

@@ -11,7 +11,6 @@
 
 #define VP_PAGE 4096ULL
 #define VP_MIB (1ULL << 20)
-#define VP_RAM_SWAPPED "the host has swapped out part of its RAM, and no page is brought back"
 
 /* A mapping of the VMM that may hold guest RAM. */
 struct vp_ram_block {
@@ -37,8 +36,8 @@ void vp_ram_begin_with(struct vp_ram *ram, size_t block, uint64_t hole_end);
 
 /* Begins a look at the guest, which may read only so much: after that every read fails. */
 void vp_ram_begin_pass(struct vp_ram *ram);
-/* Returns whether a read of this pass has met a page that is swapped out. */
-bool vp_ram_met_swap(const struct vp_ram *ram);
+/* Fails with -EAGAIN if a read of this pass has met a page that is swapped out. */
+int vp_ram_check_swap(const struct vp_ram *ram, struct vp_error *err);
 /* Reads guest-physical memory. Returns false if it is not in the map, or not resident. */
 bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t len);
 /* Reads an entry of a page table. The table is cached until the next pass or proof. */

@@ -163,6 +163,7 @@ static void store_boot(struct reader *r)
 	g_autofree char *made_up_id = g_strdup_printf("ram-%016" PRIx64 "-%u",
 						      vp_load64(info->placement.bytes), r->boots);
 	r->code = vp_ram_kernel_read_code(r->kernel, NULL);
+	vp_fetch_queue_next_connection(r->context->fetches);
 	vp_memory_writer_begin(r->writer, info, info->boot_id[0] ? info->boot_id : made_up_id,
 			       start_of_boot(r), r->symbols, r->code);
 	g_clear_pointer(&r->symbols, vp_kallsyms_table_free);
