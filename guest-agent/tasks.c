@@ -25,6 +25,7 @@ struct vp_tasks {
 	struct vp_map_tracker maps;
 	struct vp_buffer *out;
 	void *by_pid;
+	struct vp_process *latest; /* that a map was of, since the next mostly is too; or NULL */
 	struct vp_buffer jit_pids;    /* u32, with the one to check next in front */
 	struct vp_buffer rescan_pids; /* u32 */
 	struct vp_buffer forked_pids; /* u32, of this batch's children of JITs */
@@ -39,6 +40,8 @@ static int by_pid(const void *a, const void *b)
 
 static struct vp_process *find(const struct vp_tasks *tasks, uint32_t pid)
 {
+	if (tasks->latest && tasks->latest->pid == pid)
+		return tasks->latest;
 	struct vp_process **found = tfind(&pid, &tasks->by_pid, by_pid);
 	return found ? *found : NULL;
 }
@@ -60,6 +63,12 @@ static struct vp_process *find_or_add(struct vp_tasks *tasks, uint32_t pid)
 	return p;
 }
 
+static void take_out(struct vp_tasks *tasks, const struct vp_process *p)
+{
+	tdelete(p, &tasks->by_pid, by_pid);
+	tasks->latest = NULL;
+}
+
 static void free_process(void *p)
 {
 	vp_process_clear(p);
@@ -76,7 +85,7 @@ struct vp_tasks *vp_tasks_new(struct vp_files *files, struct vp_buffer *out)
 void vp_tasks_reset(struct vp_tasks *tasks)
 {
 	tdestroy(tasks->by_pid, free_process);
-	tasks->by_pid = NULL;
+	tasks->by_pid = tasks->latest = NULL;
 	vp_buffer_clear(&tasks->jit_pids);
 	vp_buffer_clear(&tasks->rescan_pids);
 	vp_buffer_clear(&tasks->forked_pids);
@@ -167,7 +176,8 @@ uint32_t vp_tasks_take_cut(struct vp_tasks *tasks)
 static bool on_map(struct vp_tasks *tasks, struct vp_process *p, const struct vp_task_event *event,
 		   const struct vp_file_identity *identity)
 {
-	const struct vp_process *parent = find(tasks, p->parent);
+	/* Only the lookup of a file needs the ancestors. */
+	const struct vp_process *parent = identity->inode ? find(tasks, p->parent) : NULL;
 	const struct vp_map_query query = { *event,
 					    *identity,
 					    { event->tid, vp_process_other_thread(p, event->tid),
@@ -239,15 +249,17 @@ void vp_tasks_end_batch(struct vp_tasks *tasks)
 bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
 		    const struct vp_file_identity *identity)
 {
-	if (event->kind == VP_TASK_MAP)
-		return on_map(tasks, find_or_add(tasks, event->pid), event, identity);
+	if (event->kind == VP_TASK_MAP) {
+		tasks->latest = find_or_add(tasks, event->pid);
+		return on_map(tasks, tasks->latest, event, identity);
+	}
 	vp_task_event_encode(event, tasks->out);
 	struct vp_process *p = find(tasks, event->pid);
 	if (event->kind == VP_TASK_EXIT && p) {
 		vp_process_remove_thread(p, event->tid);
 		if (!p->threads.len) {
 			vp_map_tracker_end_program(&tasks->maps, p);
-			tdelete(p, &tasks->by_pid, by_pid);
+			take_out(tasks, p);
 			free(p);
 		}
 	} else if (p && event->time < p->scanned_at) {
@@ -401,7 +413,7 @@ void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid)
 	p->failed_scans = p->rescan_at ? p->failed_scans + (p->failed_scans < MAX_DOUBLINGS) : 0;
 	clear_listing(&listing);
 	if (!p->threads.len) {
-		tdelete(p, &tasks->by_pid, by_pid);
+		take_out(tasks, p);
 		free_process(p);
 	}
 }

@@ -22,6 +22,8 @@
 #define BATCH_INTERVAL (20 * VP_MS)
 #define ALERT_AFTER_LOOKUP (50 * VP_MS)
 #define IDLE_DIVISOR 20 /* a guest is idle while its CPUs together use less than so much of one */
+/* A JIT's flood of records that tell nothing would wake it all the time even then. */
+#define ALERT_BATCH_INTERVAL (2 * VP_MS)
 #define RECORDS_BEFORE_BATCHING 64
 
 struct cpu {
@@ -52,7 +54,7 @@ struct vp_tracer {
 	uint64_t batch_at;	 /* 0 while every record is taken in at once */
 	uint64_t judged_at;	 /* when `is_idle` was */
 	bool is_idle, had_records;
-	uint64_t looked_up_at, window_began, window_records;
+	uint64_t looked_up_at, window_began, window_records, window_repeats;
 	struct vp_stacks *stacks; /* NULL if none are wanted */
 };
 
@@ -238,22 +240,26 @@ static void apply(struct vp_tracer *t, const struct queued *record, const uint8_
 		return;
 	event.time = record->time;
 	vp_stacks_take_until(t->stacks, event.time);
+	size_t before = t->events.len;
 	if (!t->tasks)
 		vp_task_event_encode(&event, &t->events);
 	else if (vp_tasks_apply(t->tasks, &event, &identity))
 		t->looked_up_at = vp_now();
+	else
+		t->window_repeats += t->events.len == before;
 }
 
 static void choose_pace(struct vp_tracer *t, size_t records, uint64_t now)
 {
 	if (now - t->window_began > 5 * BATCH_INTERVAL) {
 		t->window_began = now;
+		t->window_repeats = t->window_repeats >= 2UL * RECORDS_BEFORE_BATCHING ? RECORDS_BEFORE_BATCHING : 0;
 		t->window_records = t->batch_at && records ? RECORDS_BEFORE_BATCHING : 0;
 	}
 	t->window_records += records;
 	bool batches = t->window_records >= RECORDS_BEFORE_BATCHING &&
 		       now > t->looked_up_at + ALERT_AFTER_LOOKUP;
-	t->batch_at = batches ? now + BATCH_INTERVAL : 0;
+	t->batch_at = batches ? now + BATCH_INTERVAL : t->window_repeats >= RECORDS_BEFORE_BATCHING ? now + ALERT_BATCH_INTERVAL : 0;
 }
 
 static void take_in_sideband(struct vp_tracer *t)
