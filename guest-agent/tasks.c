@@ -25,7 +25,7 @@ struct vp_tasks {
 	struct vp_map_tracker maps;
 	struct vp_buffer *out;
 	void *by_pid;
-	struct vp_process *latest; /* that a map was of, since the next mostly is too; or NULL */
+	struct vp_process *latest;    /* that a map was of, since the next mostly is too; or NULL */
 	struct vp_buffer jit_pids;    /* u32, with the one to check next in front */
 	struct vp_buffer rescan_pids; /* u32 */
 	struct vp_buffer forked_pids; /* u32, of this batch's children of JITs */

@@ -253,13 +253,17 @@ static void choose_pace(struct vp_tracer *t, size_t records, uint64_t now)
 {
 	if (now - t->window_began > 5 * BATCH_INTERVAL) {
 		t->window_began = now;
-		t->window_repeats = t->window_repeats >= 2UL * RECORDS_BEFORE_BATCHING ? RECORDS_BEFORE_BATCHING : 0;
+		t->window_repeats = t->window_repeats >= 2UL * RECORDS_BEFORE_BATCHING
+					    ? RECORDS_BEFORE_BATCHING
+					    : 0;
 		t->window_records = t->batch_at && records ? RECORDS_BEFORE_BATCHING : 0;
 	}
 	t->window_records += records;
 	bool batches = t->window_records >= RECORDS_BEFORE_BATCHING &&
 		       now > t->looked_up_at + ALERT_AFTER_LOOKUP;
-	t->batch_at = batches ? now + BATCH_INTERVAL : t->window_repeats >= RECORDS_BEFORE_BATCHING ? now + ALERT_BATCH_INTERVAL : 0;
+	t->batch_at = batches					     ? now + BATCH_INTERVAL
+		      : t->window_repeats >= RECORDS_BEFORE_BATCHING ? now + ALERT_BATCH_INTERVAL
+								     : 0;
 }
 
 static void take_in_sideband(struct vp_tracer *t)
