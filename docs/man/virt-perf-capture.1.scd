@@ -18,8 +18,9 @@ sudo virt-perf capture --vm web --duration 15 -o web.capture
 # DESCRIPTION
 
 Run it beside your own *perf record -k CLOCK_MONOTONIC_RAW*, from the moment
-that it prints "capturing". At the end it fetches the symbols of every program
-that ran. It fails if no guest gave symbols. The targets are described in
+that it prints "capturing". It fetches the symbols of each program soon after
+that has run, the busiest first, so a guest that resets keeps the names of what
+ran before. It fails if no guest gave symbols. The targets are described in
 *virt-perf*(1).
 
 # OPTIONS
