@@ -21,8 +21,13 @@ commands.
 
 The agent runs at nice -15. While the host records, it loads *ptp_kvm* if need
 be, and holds mapped programs open until the host has their symbols, or for 20
-seconds after their last process has ended. Their filesystems cannot be
-unmounted meanwhile. It undoes all that afterwards, and changes no setting.
+seconds after their last process has ended; up to two minutes while the host is
+busy fetching others. Their filesystems cannot be unmounted meanwhile. It undoes
+all that afterwards, and changes no setting.
+
+Programs and debug files are parsed as user nobody, so a debug file must be
+readable by all. What the agent has to leave out goes to the host as a warning,
+and to standard error.
 
 # OPTIONS
 
