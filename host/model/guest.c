@@ -1,6 +1,6 @@
 #include "host/model/guest.h"
 
-#define MAX_TASK_PROBLEMS 8
+#define MAX_TASK_PROBLEMS 32 /* room for every kind that an honest agent sends */
 
 struct vp_guest {
 	struct vp_guest_info info;

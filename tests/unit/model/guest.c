@@ -49,8 +49,8 @@ static void problems_are_few_and_said_once(void **state)
 	for (int i = 0; i < 200; i++)
 		vp_guest_add_problem(m.guest, VP_PROBLEM_TASKS, "problem %d", i / 2);
 	const GPtrArray *problems = vp_guest_task_problems(m.guest);
-	assert_int_equal(problems->len, 8);
-	assert_string_equal(problems->pdata[0], "problem 92");
+	assert_int_equal(problems->len, 32);
+	assert_string_equal(problems->pdata[0], "problem 68");
 }
 
 RUN_TESTS(cmocka_unit_test(a_time_that_two_boots_claim_belongs_to_neither),
