@@ -86,6 +86,17 @@ static void no_guess_is_made_between_two_bpf_programs_at_one_address(void **stat
 	assert_string_equal(locate(&m, 0, 2050, BPF).function, "new");
 }
 
+static void bpf_programs_keep_their_names_through_70000_loads(void **state)
+{
+	AUTO_MADE_UP m = made_up_guest(1, 0);
+	for (uint64_t load = 1; load <= 70000; load++) {
+		change_bpf(&m, 1000 * load, load % 2 ? "odd" : "even");
+		change_bpf(&m, 1000 * load + 500, NULL);
+	}
+	assert_string_equal(locate(&m, 0, 1200, BPF).function, "odd");
+	assert_string_equal(locate(&m, 0, 70000200, BPF).function, "even");
+}
+
 static void the_clock_follows_drift_and_doubts_a_pause(void **state)
 {
 	VP_AUTO(vp_clock_freep) struct vp_clock *clock = vp_clock_new();
@@ -113,5 +124,6 @@ RUN_TESTS(cmocka_unit_test(a_child_keeps_the_maps_that_its_parent_had_at_the_for
 	  cmocka_unit_test(a_map_in_the_middle_of_another_leaves_both_ends),
 	  cmocka_unit_test(no_guess_is_made_within_the_error_bound_of_a_switch),
 	  cmocka_unit_test(no_guess_is_made_between_two_bpf_programs_at_one_address),
+	  cmocka_unit_test(bpf_programs_keep_their_names_through_70000_loads),
 	  cmocka_unit_test(the_clock_follows_drift_and_doubts_a_pause),
 	  cmocka_unit_test(ticks_convert_to_time_and_back))
