@@ -15,7 +15,8 @@
 #define ADD_QGA_SOCKET                                                                 \
 	"Give --qga PATH. If QEMU has no such socket, add to its command line:\n"      \
 	"-device virtio-serial -chardev socket,id=qga,path=vm.qga,server=on,wait=off " \
-	"-device virtserialport,chardev=qga,name=org.qemu.guest_agent.0"
+	"-device virtserialport,chardev=qga,name=org.qemu.guest_agent.0\n"             \
+	"Without virtio-serial, run virt-perf-agent in the guest on vsock, and give --vsock."
 
 struct examination {
 	struct vp_source_context context;
