@@ -7,7 +7,7 @@
 #include "host/resolve/resolver.h"
 
 #define THREAD_BITS 12
-#define ADDRESS_BITS 16
+#define ADDRESS_BITS 17 /* of pairs, the newer first */
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
 
 #define RECORD_AUXTRACE_INFO 70
@@ -147,14 +147,17 @@ static inline const struct vp_tree_frame *frame_at(struct stack_reader *s, const
 {
 	uint64_t process_id = in_kernel ? 0 : t->process_id;
 	uint64_t version = in_kernel ? t->machine->kernel_version : t->version;
-	struct address *a =
-		&s->addresses[(ip + (process_id << 24)) * GOLDEN_RATIO >> (64 - ADDRESS_BITS)];
-	if (a->ip != ip || a->process_id != process_id || a->version != version ||
-	    !vp_span_has(a->times, time)) {
-		*a = (struct address){ .ip = ip, .process_id = process_id, .version = version };
-		look_up_address(s, t, time, in_kernel, a);
-	}
-	return a->frame;
+	/* Guests without KASLR have their kernels at the same addresses. */
+	uint64_t key = ip ^ (process_id + t->machine->pid) << 32;
+	struct address *pair = &s->addresses[2 * (key * GOLDEN_RATIO >> (64 - ADDRESS_BITS))];
+	for (const struct address *a = pair; a < pair + 2; a++)
+		if (a->ip == ip && a->process_id == process_id && a->version == version &&
+		    vp_span_has(a->times, time))
+			return a->frame;
+	pair[1] = pair[0];
+	*pair = (struct address){ .ip = ip, .process_id = process_id, .version = version };
+	look_up_address(s, t, time, in_kernel, pair);
+	return pair->frame;
 }
 
 static const struct vp_tree_frame *unknown_frame(struct stack_reader *s, const struct thread *t,
@@ -318,7 +321,7 @@ int vp_stack_reader_run(const struct vp_reader *profile, const struct vp_selecti
 		.selection = selection,
 		.builder = builder,
 		.threads = g_new0(struct thread, 1 << THREAD_BITS),
-		.addresses = g_new0(struct address, 1 << ADDRESS_BITS),
+		.addresses = g_new0(struct address, 2 << ADDRESS_BITS),
 		.demangled = g_hash_table_new_full(NULL, NULL, NULL, g_free),
 		.counts = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free),
 	};

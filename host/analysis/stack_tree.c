@@ -2,6 +2,7 @@
  * first child is found from its parent and needs no place in the hash table. */
 #include "host/analysis/stack_tree.h"
 
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15
 #define BLOCK_NODES 4096
 #define FIRST_SLOT_COUNT 1024
 
@@ -86,8 +87,8 @@ static struct vp_tree_node **slot_for(const struct vp_stack_tree *tree,
 				      const struct vp_tree_node *parent,
 				      const struct vp_tree_frame *frame)
 {
-	uint64_t hash = ((uintptr_t)parent ^ (uint64_t)(uintptr_t)frame << 17) * 0x9e3779b97f4a7c15;
-	for (size_t i = hash >> 32;; i++) {
+	uint64_t hash = ((uintptr_t)parent * GOLDEN_RATIO ^ (uintptr_t)frame) * GOLDEN_RATIO;
+	for (size_t i = hash >> 32 ^ hash >> 48;; i++) {
 		struct vp_tree_node **slot = &tree->slots[i & (tree->slot_count - 1)];
 		if (!*slot || ((*slot)->parent == parent && (*slot)->frame == frame))
 			return slot;
@@ -129,7 +130,7 @@ struct vp_tree_node *vp_stack_tree_child(struct vp_stack_tree *tree, struct vp_t
 	struct vp_tree_node *node = *slot = new_node(tree, parent, frame);
 	node->next_sibling = first->next_sibling;
 	first->next_sibling = node;
-	if (++tree->slots_used > tree->slot_count / 2)
+	if (++tree->slots_used > tree->slot_count / 3)
 		double_slots(tree);
 	return node;
 }
