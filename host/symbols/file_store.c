@@ -89,7 +89,9 @@ void vp_file_store_free(struct vp_file_store *store)
 
 void vp_file_store_trust_boot(struct vp_file_store *store)
 {
-	store->is_this_boot = true;
+	/* Without KASLR, every boot has its kernel at the same address. */
+	store->is_this_boot =
+		store->written_at >= vp_clock_ns(CLOCK_REALTIME) - vp_clock_ns(CLOCK_BOOTTIME);
 }
 
 struct vp_stored_file *vp_file_store_get(struct vp_file_store *store, uint32_t machine_pid,
@@ -368,14 +370,13 @@ struct vp_symbols *vp_file_store_load(struct vp_file_store *store,
 	return table ? vp_symbols_new(table) : NULL;
 }
 
-static int link_build(const char *cache, const struct vp_stored_file *file,
+static int link_build(const char *cache, const char *group, const char *key,
 		      const struct vp_buildid *id, struct vp_error *err)
 {
 	struct vp_buildid_hex hex = vp_buildid_hex(id);
-	g_autofree char *key = key_of(file);
 	g_autofree char *folder = g_strdup_printf("%s/.build-id/%.2s", cache, hex.text);
 	g_autofree char *link = g_build_filename(folder, hex.text + 2, NULL);
-	g_autofree char *target = g_build_filename("../..", VP_HOST_FOLDER, key, NULL);
+	g_autofree char *target = g_build_filename("../..", group, key, NULL);
 	if (g_mkdir_with_parents(folder, 0700) < 0 ||
 	    (symlink(target, link) < 0 && errno != EEXIST))
 		return vp_error_errno(err, "cannot create %s", link);
@@ -404,7 +405,21 @@ int vp_file_store_save(struct vp_file_store *store, const struct vp_stored_file 
 			 offsetof(Elf64_Nhdr, n_descsz),
 		 table->id.len, 4);
 	VP_TRY(vp_save_file(path, bytes.data, bytes.len, err));
-	return table->id.len ? link_build(cache, file, &table->id, err) : 0;
+	g_autofree char *key = key_of(file);
+	return table->id.len ? link_build(cache, VP_HOST_FOLDER, key, &table->id, err) : 0;
+}
+
+/* Once the vDSO has a build-id, perf looks for it only in its cache, where `perf record` puts it.
+ */
+static bool cache_vdso(const struct vp_file_store *store, int fd, const struct vp_buildid *id)
+{
+	struct vp_buildid_hex hex = vp_buildid_hex(id);
+	g_autofree char *path = g_build_filename(store->caches[1], VDSO, hex.text, "vdso", NULL);
+	VP_AUTO_BUFFER image = { 0 };
+	struct vp_error ignored;
+	return id->len && vp_read_fd(fd, VP_SYMTAB_MAX_BYTES, &image) == 0 &&
+	       vp_save_file(path, image.data, image.len, &ignored) == 0 &&
+	       link_build(store->caches[1], VDSO, hex.text, id, &ignored) == 0;
 }
 
 struct vp_buildid vp_file_store_unlisted_id(struct vp_file_store *store,
@@ -415,5 +430,6 @@ struct vp_buildid vp_file_store_unlisted_id(struct vp_file_store *store,
 	    recorded_id(store, file).len)
 		return none;
 	VP_AUTO(vp_closep) int fd = open_here(store, file, &none);
-	return fd >= 0 ? vp_buildid_from_elf(fd) : none;
+	struct vp_buildid id = fd >= 0 ? vp_buildid_from_elf(fd) : none;
+	return strcmp(file->path, VDSO) != 0 || cache_vdso(store, fd, &id) ? id : none;
 }

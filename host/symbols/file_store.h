@@ -24,7 +24,8 @@ struct vp_file_store;
 /* The reader is borrowed. The caller owns the result; vp_file_store_free() accepts NULL. */
 struct vp_file_store *vp_file_store_new(const struct vp_reader *reader);
 void vp_file_store_free(struct vp_file_store *store);
-/* Says that the recording is of this machine's present boot, so that its perf maps may be used. */
+/* Says that the recording has this machine's kernel at its present address. Unless it is older than
+ * the boot, this machine's perf maps and vDSO then count as its own. */
 void vp_file_store_trust_boot(struct vp_file_store *store);
 
 /* Returns the file of a process's map. The store owns it. */
@@ -37,7 +38,8 @@ struct vp_symbols *vp_file_store_load(struct vp_file_store *store,
 /* Puts the symbols of a host's file into a profile directory, unless they are there or unknown. */
 int vp_file_store_save(struct vp_file_store *store, const struct vp_stored_file *file,
 		       const char *directory, struct vp_error *err);
-/* Returns the build-id of a host's file if the recording lacks it and could list it by its path. */
+/* Returns the build-id of a host's file if the recording lacks it and could list it by its path.
+ * The vDSO is then also put into perf's cache. */
 struct vp_buildid vp_file_store_unlisted_id(struct vp_file_store *store,
 					    const struct vp_stored_file *file);
 

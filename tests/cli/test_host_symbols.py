@@ -149,6 +149,18 @@ def test_the_hosts_programs_keep_their_names_when_others_take_their_place(tool, 
 
 
 @pytest.mark.usefixtures("_can_record")
+def test_a_vdso_without_a_recorded_build_id_keeps_its_names(tool):
+    source = "#include <time.h>\nint main(void) { for (long i = 0; i < 20000000; i++) time(0); }"
+    subprocess.run(["cc", "-xc", "-", "-o", "app"], input=source, text=True, check=True)
+    judge.run_perf("record", "-B", "-N", "-e", "cpu-clock", "-o", "in.data", "./app")
+    tool("inject -i in.data -o out")
+    before = [sample.symbol for sample in judge.samples("in.data") if sample.file == "[vdso]"]
+    assert before
+    for portable in (False, True):
+        assert [s.symbol for s in judge.samples("out", portable=portable) if s.file == "[vdso]"] == before
+
+
+@pytest.mark.usefixtures("_can_record")
 def test_a_perf_map_of_the_host_travels_too(tool):
     judge.run_perf("record", "-e", "cpu-clock", "-o", "in.data", "true")
     data, pid = Path("in.data").read_bytes(), os.getpid()
@@ -162,6 +174,8 @@ def test_a_perf_map_of_the_host_travels_too(tool):
     perf_map.write_text("10000 100 jitted\n")
     try:
         tool("inject -i in.data -o out")
+        os.utime("in.data", (1000, 1000))
+        assert "jitted" not in leaves(tool, "in.data"), "that recording is older than this boot"
     finally:
         perf_map.unlink()
     assert "jitted" in leaves(tool, "out")
