@@ -36,21 +36,28 @@ enum vp_clock_source {
 /* May be written from several threads. A failed write shows in vp_capture_close(). */
 struct vp_capture;
 
-/* Takes over `fd`. */
+/* Starts a capture, and takes over `fd`. The caller owns the result. */
 struct vp_capture *vp_capture_new(int fd, const char *name);
-/* Later writes are ignored, so that a thread which is stuck can be left behind. */
+/* Ends the capture, and fails if any write has. Later writes are ignored, so that a thread which is
+ * stuck can be left behind. */
 int vp_capture_close(struct vp_capture *capture, struct vp_error *err);
+/* Frees a capture, which no thread may write to any more. */
 void vp_capture_free(struct vp_capture *capture);
 
-/* Returns the VM's number in the file. */
+/* Adds a VM, and returns its number in the file. */
 uint32_t vp_capture_add_vm(struct vp_capture *capture, uint32_t pid, const char *name,
 			   const GArray *vcpu_tids);
+/* Stores a frame as an agent sent it. */
 void vp_capture_put_frame(struct vp_capture *capture, uint32_t vm, const struct vp_frame *frame);
+/* Stores a message about a VM, or with 0 about the host. */
 void vp_capture_put(struct vp_capture *capture, uint32_t vm, uint16_t type, const void *payload,
 		    size_t len);
+/* Stores a message whose payload is one string. */
 void vp_capture_put_text(struct vp_capture *capture, uint32_t vm, uint16_t type, const char *text);
+/* Stores one moment on a guest's clock and on the host's raw clock. */
 void vp_capture_put_clock(struct vp_capture *capture, uint32_t vm, uint64_t guest_time,
 			  uint64_t host_time, uint64_t error, enum vp_clock_source source);
+/* Stores the present time on each of VP_HOST_CLOCKS. */
 void vp_capture_put_host_clocks(struct vp_capture *capture);
 
 struct vp_capture_input {
@@ -65,6 +72,7 @@ typedef void (*vp_capture_visitor)(struct vp_deframer *d, const struct vp_frame 
 
 struct vp_capture_reader;
 
+/* Starts to read after the header. The descriptor is borrowed. The caller owns the result. */
 struct vp_capture_reader *vp_capture_reader_new(const struct vp_capture_input *input);
 void vp_capture_reader_free(struct vp_capture_reader *r);
 VP_DEFINE_FREEP(vp_capture_reader)

@@ -1,5 +1,6 @@
 """Time and memory for a usual host, and for one ten times its size."""
 
+from bench import remaps
 from bench.fleet import Fleet
 from bench.measure import measure
 from support.fakes import FakeAgent
@@ -7,6 +8,7 @@ from support.paths import TOOL
 
 
 def run():
+    remaps.run()
     for vms, symbols, processes in ((6, 200_000, 5_000), (64, 2_000_000, 50_000)):
         fleet = Fleet(vms, 4, symbols, processes)
         fleet.write_recording("in.data", vms * 8 * 10**6)

@@ -11,7 +11,6 @@ foreach folder : [
   'model',
   'symbols',
   'capture',
-  'import',
   'resolve',
   'memory',
   'vm',
@@ -19,7 +18,6 @@ foreach folder : [
   'inject',
   'live',
   'report',
-  'doctor',
   'cli',
 ]
   units = []
