@@ -11,6 +11,8 @@ from field import builds
 from field.machines import ADDRESSES, Lab
 from support.paths import BUILD, ROOT
 
+TESTS = ("saturated_guests", "real_programs", "empty_guest")
+
 
 def status(lab, _):
     print(f"the {lab.suite} lab is {lab.status()}")
@@ -44,7 +46,7 @@ def test(lab, options):
     settings = {"VIRT_PERF_FIELD_HOST": lab.suite, "VIRT_PERF_FIELD_BUILD": str(options.build.resolve())}
     if options.against:
         settings["VIRT_PERF_FIELD_AGAINST"] = str(options.against.resolve())
-    command = [sys.executable, "-m", "pytest", "tests/field/saturated_guests.py"]
+    command = [sys.executable, "-m", "pytest", *(f"tests/field/{name}.py" for name in options.only or TESTS)]
     return subprocess.run(command, cwd=ROOT, env=os.environ | settings, check=False).returncode
 
 
@@ -53,6 +55,7 @@ def make_parser():
     parser.add_argument("--host", default="13", metavar="SUITE", help="the host's Debian: 13 (default) or unstable")
     parser.add_argument("--build", type=Path, default=BUILD, metavar="DIR", help="the build to test or to install")
     parser.add_argument("--against", type=Path, metavar="DIR", help="another build, whose times the tests report too")
+    parser.add_argument("--only", action="append", choices=TESTS, help="run only these tests")
     parser.set_defaults(action=test, enters=False)
     commands = parser.add_subparsers(metavar="COMMAND")
 

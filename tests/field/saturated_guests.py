@@ -2,13 +2,12 @@
 
 import collections
 import os
-import shlex
 from typing import NamedTuple
 
 import pytest
 
 from field import builds
-from field.machines import ADDRESSES, GUESTS, Lab
+from field.machines import ADDRESSES, GUESTS
 from support import judge
 
 WORK = "/root/field-test"
@@ -97,39 +96,8 @@ def record(lab, command, perf):
 
 
 @pytest.fixture(scope="module")
-def lab():
-    lab = Lab(os.environ["VIRT_PERF_FIELD_HOST"])
-    found = lab.status()
-    lab.up()
-    yield lab
-    if found == "down":
-        lab.down()
-    elif found == "paused":
-        lab.pause()
-
-
-@pytest.fixture(scope="module")
-def host_perf(lab, tmp_path_factory):
-    """A program that runs the host's stock perf."""
-    program = tmp_path_factory.mktemp("field") / "perf"
-    program.write_text(f'#!/bin/bash\nexec {shlex.join(lab.command_line("host"))} perf "${{@@Q}}"\n')
-    program.chmod(0o755)
-    return program
-
-
-@pytest.fixture(scope="module")
 def recording(lab, host_perf):
-    builds.install(lab, os.environ["VIRT_PERF_FIELD_BUILD"])
     return record(lab, "virt-perf", host_perf)
-
-
-@pytest.fixture
-def report(capsys):
-    def show(text):
-        with capsys.disabled():
-            print(f"\n{text}")
-
-    return show
 
 
 def samples_of(lab, recording, name):
