@@ -96,14 +96,9 @@ static const char *use_debug_file(struct vp_symtab *t, int fd, uint32_t checksum
 	return NULL;
 }
 
-bool vp_elf_add_debug_file(struct vp_symtab *t, int fd)
+const char *vp_elf_add_debug_file(struct vp_symtab *t, int fd)
 {
-	if (!t->id.len)
-		return false;
-	const char *problem = use_debug_file(t, fd, 0, t);
-	if (problem)
-		note_problem(t, vp_buildid_hex(&t->id).text, problem);
-	return !problem;
+	return t->id.len ? use_debug_file(t, fd, 0, t) : "the program has no build-id";
 }
 
 /* Returns NULL if the file was used or is not there, and otherwise why it cannot be used. */

@@ -28,5 +28,5 @@ int vp_elf_read_symbols(int fd, const struct vp_debug_search *search, struct vp_
 /* Returns the value of a symbol of any kind in .symtab, or 0. */
 uint64_t vp_elf_address_of(int fd, const char *name);
 /* Lets the symbols of a debug file replace those of a partial table, if its build-id is the
- * table's. Otherwise returns false, and t->debug_problem says why. */
-bool vp_elf_add_debug_file(struct vp_symtab *t, int fd);
+ * table's. Returns NULL, or why the file cannot be used. */
+const char *vp_elf_add_debug_file(struct vp_symtab *t, int fd);

@@ -14,6 +14,7 @@ common_sources = files(
   'io.c',
   'jitdump.c',
   'messages.c',
+  'os_release.c',
   'perf_map.c',
   'proc_modules.c',
   'proc_stat.c',

@@ -1,5 +1,7 @@
 #include "common/messages.h"
 
+#include <stdio.h>
+
 /* A field that an earlier release does not send. */
 static uint64_t trailing(struct vp_cursor *c, size_t size)
 {
@@ -395,5 +397,47 @@ bool vp_start_progress_decode(struct vp_cursor *c, struct vp_start_progress *m)
 {
 	m->phase = vp_cursor_u8(c);
 	m->done = vp_cursor_le64(c);
+	return !c->overrun;
+}
+
+void vp_os_release_encode(const struct vp_os_release *m, struct vp_buffer *out)
+{
+	vp_buffer_string(out, m->id);
+	vp_buffer_string(out, m->id_like);
+}
+
+bool vp_os_release_decode(struct vp_cursor *c, struct vp_os_release *m)
+{
+	snprintf(m->id, sizeof(m->id), "%s", vp_cursor_string(c));
+	snprintf(m->id_like, sizeof(m->id_like), "%s", vp_cursor_string(c));
+	return !c->overrun;
+}
+
+void vp_text_request_encode(const struct vp_text_request *m, struct vp_buffer *out)
+{
+	vp_buffer_le64(out, m->start);
+	vp_buffer_le32(out, m->size);
+}
+
+bool vp_text_request_decode(struct vp_cursor *c, struct vp_text_request *m)
+{
+	m->start = vp_cursor_le64(c);
+	m->size = vp_cursor_le32(c);
+	return !c->overrun;
+}
+
+void vp_text_piece_encode(const struct vp_text_piece *m, struct vp_buffer *out)
+{
+	vp_buffer_u8(out, m->status);
+	vp_buffer_le64(out, m->start);
+	vp_buffer_put(out, m->bytes.at, m->bytes.left);
+}
+
+bool vp_text_piece_decode(struct vp_cursor *c, struct vp_text_piece *m)
+{
+	m->status = vp_cursor_u8(c);
+	m->start = vp_cursor_le64(c);
+	m->bytes = *c;
+	vp_cursor_bytes(c, c->left);
 	return !c->overrun;
 }

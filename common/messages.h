@@ -9,6 +9,7 @@
 
 #include "common/buildid.h"
 #include "common/digest.h"
+#include "common/os_release.h"
 #include "common/protocol.h"
 #include "common/tsc.h"
 
@@ -22,6 +23,18 @@ struct vp_fetch {
 	bool whole;	 /* send the file's bytes too */
 	bool has_digest; /* the host holds a table with `digest` */
 	struct vp_digest digest;
+};
+
+struct vp_text_request {
+	uint64_t start;
+	uint32_t size;
+};
+
+/* Machine code of the kernel or of one module. */
+struct vp_text_piece {
+	uint8_t status; /* vp_kernel_text_status, or one of a later release */
+	uint64_t start;
+	struct vp_cursor bytes;
 };
 
 struct vp_welcome {
@@ -243,3 +256,15 @@ bool vp_stack_period_decode(struct vp_cursor *c, struct vp_stack_period *m);
 /* PROGRESS shows that an agent is at work on its first snapshot. */
 void vp_start_progress_encode(const struct vp_start_progress *m, struct vp_buffer *out);
 bool vp_start_progress_decode(struct vp_cursor *c, struct vp_start_progress *m);
+
+/* OS_RELEASE names the guest's distribution. The decoder cuts what does not fit. */
+void vp_os_release_encode(const struct vp_os_release *m, struct vp_buffer *out);
+bool vp_os_release_decode(struct vp_cursor *c, struct vp_os_release *m);
+
+/* FETCH_TEXT asks for kernel text. */
+void vp_text_request_encode(const struct vp_text_request *m, struct vp_buffer *out);
+bool vp_text_request_decode(struct vp_cursor *c, struct vp_text_request *m);
+
+/* TEXT answers it. The rest of the payload is its bytes. */
+void vp_text_piece_encode(const struct vp_text_piece *m, struct vp_buffer *out);
+bool vp_text_piece_decode(struct vp_cursor *c, struct vp_text_piece *m);

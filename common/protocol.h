@@ -16,6 +16,7 @@ enum vp_message {
 	VP_MSG_STOP,
 	VP_MSG_FETCH,
 	VP_MSG_BYE,
+	VP_MSG_FETCH_TEXT,
 
 	/* Agent to host. */
 	VP_MSG_WELCOME = 0x101,
@@ -38,6 +39,8 @@ enum vp_message {
 	VP_MSG_RELEASED,
 	VP_MSG_STACK_PERIOD,
 	VP_MSG_PROGRESS,
+	VP_MSG_TEXT,
+	VP_MSG_OS_RELEASE,
 	VP_MSG_TSC = 0x118,
 	VP_MSG_CODE_LOADS = 0x11a,
 	VP_MSG_AGENT_END,
@@ -46,6 +49,7 @@ enum vp_message {
 /* What an agent says of itself in WELCOME. */
 enum vp_agent_features {
 	VP_AGENT_SERVES_EARLY = 1, /* it answers FETCH while it follows */
+	VP_AGENT_SERVES_TEXT = 2,  /* it answers FETCH_TEXT */
 };
 
 enum vp_start_flags {
@@ -70,6 +74,16 @@ enum vp_start_phase {
 	VP_PHASE_KERNEL = 1, /* counts kernel symbols */
 	VP_PHASE_PROCESSES,  /* counts processes */
 	VP_PHASE_FILE,	     /* gives the number of the file that is being parsed */
+};
+
+/* Whether kernel text can be had from a guest, or why not. */
+enum vp_kernel_text_status {
+	VP_KERNEL_TEXT_OK,
+	VP_KERNEL_TEXT_NO_KCORE,
+	VP_KERNEL_TEXT_DENIED,
+	/* The host writes these into the capture itself. */
+	VP_KERNEL_TEXT_OLD_AGENT,
+	VP_KERNEL_TEXT_NO_AGENT,
 };
 
 enum vp_file_kind {

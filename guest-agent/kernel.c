@@ -173,9 +173,11 @@ void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port,
 	if (kallsyms)
 		setvbuf(kallsyms, block, _IOFBF, sizeof(block));
 	char line[1024];
+	vp_kcore_clear(&watch->kcore);
 	for (unsigned count = 1;
 	     kallsyms && !port->host_left && fgets(line, sizeof(line), kallsyms); count++) {
 		note_marker(line, &report);
+		vp_kcore_note_line(&watch->kcore, line);
 		if (payload.len + sizeof(line) > VP_CHUNK_SIZE)
 			vp_port_flush(port, VP_MSG_KALLSYMS, &payload);
 		if (!watch->sent_core || strchr(line, '['))
@@ -193,6 +195,7 @@ void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port,
 		      "kernel.kptr_restrict to 0 or 1\n",
 		      stderr);
 	vp_port_flush(port, VP_MSG_KALLSYMS, &payload);
+	vp_kcore_end_snapshot(&watch->kcore, report.text_start, report.text_end);
 
 	VP_AUTO_BUFFER parts = { 0 };
 	put_modules(&parts, watch->sent_core ? &watch->parts : NULL, listed_at);

@@ -1,6 +1,7 @@
 /* Reports the kernel's symbols, modules and BPF programs, and notices when they change. */
 #pragma once
 
+#include "guest-agent/kcore.h"
 #include "guest-agent/port.h"
 
 struct vp_kernel_watch {
@@ -8,6 +9,7 @@ struct vp_kernel_watch {
 	bool polls_bpf; /* no perf event reports BPF programs */
 	char uevents[32];
 	struct vp_buffer parts; /* as of the last snapshot */
+	struct vp_kcore kcore;	/* what the last snapshot showed to be text */
 };
 
 /* Sends a snapshot. `meanwhile` is called often, since reading kallsyms takes long. */

@@ -14,6 +14,7 @@ agent_sources = files(
   'jit.c',
   'jit_clock.c',
   'jitdump_file.c',
+  'kcore.c',
   'kernel.c',
   'map_tracker.c',
   'mapped.c',

@@ -11,6 +11,7 @@
 #include "guest-agent/tsc.h"
 #include "guest-agent/watchdog.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/utsname.h>
 
@@ -70,6 +71,7 @@ static void end_session(struct session *s)
 	vp_fetcher_free(s->fetcher);
 	vp_files_free(s->files);
 	vp_buffer_clear(&s->kernel.parts);
+	vp_kcore_clear(&s->kernel.kcore);
 	*s = (struct session){ .port = s->port, .requests = s->requests, .ptp.fd = -1 };
 }
 
@@ -83,15 +85,16 @@ static void greet(struct session *s, uint32_t nonce)
 	char boot_id[64];
 	vp_read_small(boot_id, sizeof(boot_id), "/proc/sys/kernel/random/boot_id");
 	VP_AUTO_BUFFER message = { 0 };
-	vp_welcome_encode(&(struct vp_welcome){ .version = VP_PROTOCOL_VERSION,
-						.cpus = vp_cpu_count(),
-						.now = vp_now(),
-						.agent_version = VP_VERSION,
-						.arch = system.machine,
-						.release = system.release,
-						.boot_id = boot_id,
-						.features = VP_AGENT_SERVES_EARLY },
-			  &message);
+	vp_welcome_encode(
+		&(struct vp_welcome){ .version = VP_PROTOCOL_VERSION,
+				      .cpus = vp_cpu_count(),
+				      .now = vp_now(),
+				      .agent_version = VP_VERSION,
+				      .arch = system.machine,
+				      .release = system.release,
+				      .boot_id = boot_id,
+				      .features = VP_AGENT_SERVES_EARLY | VP_AGENT_SERVES_TEXT },
+		&message);
 	vp_port_flush(s->port, VP_MSG_WELCOME, &message);
 }
 
@@ -181,6 +184,15 @@ static uint32_t follow(struct session *s, uint32_t flags, uint64_t stack_period)
 		     : flags & (VP_START_FOLLOW | VP_START_TASKS | VP_START_FETCH_EARLY);
 }
 
+static void send_os_release(struct session *s)
+{
+	VP_AUTO(vp_closep) int root = open("/", O_PATH | O_CLOEXEC);
+	const struct vp_os_release os = vp_os_release_read(root);
+	VP_AUTO_BUFFER message = { 0 };
+	vp_os_release_encode(&os, &message);
+	vp_port_flush(s->port, VP_MSG_OS_RELEASE, &message);
+}
+
 static void start(struct session *s, struct vp_cursor payload)
 {
 	struct vp_start request;
@@ -197,6 +209,7 @@ static void start(struct session *s, struct vp_cursor payload)
 	uint32_t flags = request.flags & VP_START_FOLLOW ? follow(s, request.flags, period) : 0;
 	s->fetcher = vp_fetcher_new(s->port, s->files, request.flags & VP_START_FETCH_EARLY);
 	vp_cpus_send(s->port);
+	send_os_release(s);
 	/* ptp_kvm loads during the scan, and before the snapshot, which it would outdate. */
 	if (s->tracer)
 		vp_tracer_scan(s->tracer, during_scan, s);
@@ -288,6 +301,15 @@ static void fetch(struct session *s, struct vp_cursor payload)
 	vp_fetcher_add(s->fetcher, &request);
 }
 
+static void fetch_text(struct session *s, struct vp_cursor payload)
+{
+	struct vp_text_request request;
+	vp_text_request_decode(&payload, &request);
+	VP_AUTO_BUFFER message = { 0 };
+	vp_kcore_answer(&s->kernel.kcore, &request, &message);
+	vp_port_flush(s->port, VP_MSG_TEXT, &message);
+}
+
 /* Requests that are unknown, out of turn or from an earlier connection are skipped. */
 static bool answer(struct session *s, const struct vp_frame *frame)
 {
@@ -305,6 +327,8 @@ static bool answer(struct session *s, const struct vp_frame *frame)
 		stop(s);
 	else if (frame->type == VP_MSG_FETCH && s->fetcher)
 		fetch(s, request);
+	else if (frame->type == VP_MSG_FETCH_TEXT)
+		fetch_text(s, request);
 	return frame->type == VP_MSG_BYE;
 }
 

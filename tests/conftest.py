@@ -45,6 +45,18 @@ def guest_files(here):
     examples.kernel_recording().save(Path("in.data"))
 
 
+@pytest.fixture
+def slow_perf(here, monkeypatch):
+    """A `perf record` that hands over in.data once that is there, and ends when `done` is."""
+    Path("perf").write_text(
+        '#!/bin/sh\n[ "$1" = record ] || exit\nwhile [ "$1" != -o ]; do shift; done\n'
+        '[ "$2" = /dev/null ] || [ "$2" = - ] && exit\n'
+        'until [ -e in.data ]; do sleep 0.05; done\ncp in.data "$2"\nuntil [ -e done ]; do sleep 0.05; done\n'
+    )
+    Path("perf").chmod(0o755)
+    monkeypatch.setenv("PERF", str(here / "perf"))
+
+
 @pytest.fixture(params=["system perf", "perf 6.12"])
 def perf(request):
     return "perf" if request.param == "system perf" else packages.newer_perf() or pytest.skip("it takes Debian")

@@ -33,4 +33,5 @@ ran before. It fails if no guest gave symbols. The targets are described in
 	Without it, the capture ends at Ctrl-C.
 
 *--kernel-only*, *--guest-stacks*, *--stack-rate* _hz_, *--fetch-binaries*
-	As in *virt-perf-record*(1).
+	As in *virt-perf-record*(1). A capture sees no samples, so *--fetch-binaries*
+	brings all text of the kernel and its modules.

@@ -8,18 +8,22 @@ virt-perf-inject - add guest names to a perf.data
 
 *virt-perf inject* *-i* _in_ *-o* _out_ [_target_]... [_option_]...
 
+*virt-perf inject* *-i* _profile_ [*--debug-dir* _dir_]...
+
 # EXAMPLES
 
 ```
 sudo virt-perf inject -i own.data -o profile --capture web.capture
 sudo virt-perf inject -i own.data -o profile --all
+sudo virt-perf inject -i profile --debug-dir debug
 ```
 
 # DESCRIPTION
 
 Every sample of _in_ is in _out_ once. Host samples do not change. The output
 appears whole or not at all, only its owner can read it, and what was there
-becomes _out_.old. A recording that was injected before passes through.
+becomes _out_.old. A recording that was injected before passes through, apart
+from the names that debug files add.
 
 A directory also gets the symbols of the host's kernel, and of the host's
 programs that were hit. This machine's are used only where they are provably the
@@ -72,6 +76,28 @@ a warning after the first minute. Later samples in them stay unnamed.
 
 *--capture* _file_
 	A file from *virt-perf-capture*(1). It may be repeated, in any order.
+
+*--debug-dir* _dir_
+	Where to find debug files. It may be repeated.
+
+# DEBUG FILES
+
+A stripped program that has a build-id is sought under each *--debug-dir*, and
+then on the servers in *DEBUGINFOD_URLS*. These paths are tried first:
+_dir_/.build-id/_xx_/_rest_.debug, the same under _dir_/usr/lib/debug, and
+_dir_/_id_/debuginfo. Then the build-id of every file below _dir_ is read, once.
+Links to directories are not followed. A program that the guest could not send
+takes a copy of the program itself, since a debug file lacks its layout.
+
+The summary lists the five files with the most samples that are unnamed or
+called fun\_HEX, and *-v* lists all.
+
+Without *-o*, _in_ is a finished profile, and its programs are named again in
+place. It keeps its layout, and the earlier one becomes _in_.old. If no file
+gets new names, or anything fails, it is left as it is. The table of exits keeps
+its names. A single file needs the build-id cache that it was made with. A
+profile of version 0.1.0 has no build-ids, except for the programs of
+*--fetch-binaries*.
 
 # GUESTS WITHOUT AN AGENT
 

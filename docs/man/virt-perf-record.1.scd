@@ -60,7 +60,13 @@ taken, the profile is written and the exit status is 1.
 	the other events, so that every exit is recorded.
 
 *--fetch-binaries*
-	Bring whole programs, so that *perf annotate* works.
+	Bring whole programs, and the kernel and module functions that were hit, so
+	that *perf annotate* works. Kernel text takes an agent that may read
+	/proc/kcore, and a profile directory. BPF programs, and modules that came or
+	went, cannot be annotated. With *--kernel-only*, only kernel text is brought.
+
+*--debug-dir* _dir_
+	Name stripped programs from the debug files here; see *virt-perf-inject*(1).
 
 *--strict*
 	Exit with status 1 if a chosen VM has samples and no names. The profile is

@@ -106,7 +106,8 @@ Long options take their value as the next word or after *=*.
 	The default for *--connect*.
 
 *DEBUGINFOD_URLS*
-	Servers to ask, from the host, for the symbols of stripped guest programs.
+	Servers to ask, from the host, for the symbols of stripped guest programs;
+	see *virt-perf-inject*(1).
 
 *TMPDIR*
 	Where scratch files go; _/var/tmp_ by default.

@@ -355,6 +355,24 @@ static bool apply_notice(struct vp_guest_decoder *d, struct vp_cursor c)
 	return true;
 }
 
+static bool apply_text(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	struct vp_text_piece piece;
+	if (!vp_text_piece_decode(&c, &piece))
+		return false;
+	struct vp_guest_text *text = &vp_guest_info(d->guest)->text;
+	*text = (struct vp_guest_text){ true, piece.status, d->handle, text->bytes };
+	if (text->bytes >> 20 < VP_MAX_TEXT_MIB)
+		text->bytes += vp_kernel_add_text(vp_boot_kernel(d->boot), piece.start, piece.bytes,
+						  vp_model_scratch(d->context->model));
+	return true;
+}
+
+static bool apply_os_release(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	return vp_os_release_decode(&c, &vp_guest_info(d->guest)->os);
+}
+
 enum order {
 	AT_ONCE,  /* it has no time, and no message with one depends on its absence */
 	DEFERRED, /* until the next clock pair */
@@ -385,6 +403,8 @@ static const struct message {
 	MESSAGE(RELEASED, apply_released, DEFERRED),
 	MESSAGE(STACK_PERIOD, apply_stack_period, DEFERRED),
 	MESSAGE(CODE_LOADS, apply_code_loads, AT_ONCE),
+	MESSAGE(TEXT, apply_text, AT_ONCE),
+	MESSAGE(OS_RELEASE, apply_os_release, AT_ONCE),
 #undef MESSAGE
 };
 

@@ -51,6 +51,7 @@ static int follow(const struct capture *c, struct vp_collector *collector, struc
 		vp_note("capturing; Ctrl-C ends it");
 	/* No samples tell here which files will be hit. */
 	vp_live_want_all_that_run(live, NULL);
+	vp_live_want_all_text(live, NULL);
 	uint64_t began = vp_now();
 	while ((double)(vp_now() - began) < c->duration * 1e9 && !vp_interrupted() &&
 	       vp_collector_is_active(collector)) {

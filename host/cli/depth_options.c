@@ -11,9 +11,9 @@ int vp_depth_check(struct vp_depth *depth, struct vp_error *err)
 		return vp_usage_error(err, "--stack-rate takes a number from 1 to %d, not '%s'",
 				      MAX_STACK_HZ, rate);
 	depth->stack_hz = (uint32_t)hz;
-	if (depth->kernel_only && (hz || depth->whole_files))
+	if (depth->kernel_only && hz)
 		return vp_usage_error(err, "--kernel-only leaves out the processes that "
-					   "--guest-stacks and --fetch-binaries need");
+					   "--guest-stacks needs");
 	return 0;
 }
 

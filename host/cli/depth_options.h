@@ -16,7 +16,7 @@ struct vp_depth {
 		VP_TEXT("stack-rate", 0, &(depth)->stack_rate,                                   \
 			"Sample stacks this often a second on each busy vCPU (199)", "HZ"),      \
 		VP_FLAG("fetch-binaries", 0, &(depth)->whole_files,                              \
-			"Bring whole programs, for perf annotate")
+			"Bring programs and kernel text, for perf annotate")
 
 /* Refuses options that do not go together, and works out the rate of stacks. */
 int vp_depth_check(struct vp_depth *depth, struct vp_error *err);

@@ -4,18 +4,23 @@
 #include "host/base/stdin_relay.h"
 #include "host/cli/cli.h"
 #include "host/cli/copied_options.h"
+#include "host/cli/missing_names.h"
 #include "host/cli/naming.h"
+#include "host/inject/rename.h"
 #include "host/live/live.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 
 #define REMEDY VP_REMEDY_TARGETS ", or give its files with --capture or --guestmount"
 
 struct inject {
 	struct vp_reach reach;
 	struct vp_copied_options files;
-	char *input, *output, *kallsyms, **capture_paths;
+	char *input, *output, *kallsyms, **capture_paths, **debug_dirs;
 	gboolean single_file, compress, force, kernel_only, strict;
+	struct vp_debug_files *debug_files;
+	bool in_place;
 	struct vp_reader *reader;
 	GArray *captures;		/* vp_capture_input */
 	struct vp_collector *collector; /* while it writes the last of them */
@@ -29,6 +34,8 @@ static void clear_inject(struct inject *c)
 	for (guint i = 0; i < c->captures->len; i++)
 		close(g_array_index(c->captures, struct vp_capture_input, i).fd);
 	g_array_unref(c->captures);
+	vp_debug_files_free(c->debug_files);
+	g_strfreev(c->debug_dirs);
 	g_strfreev(c->capture_paths);
 	g_free(c->input);
 	g_free(c->output);
@@ -51,6 +58,7 @@ static int parse(struct inject *c, char ***arguments, struct vp_error *err)
 		VP_STRICT_OPTION(&c->strict),
 		VP_TEXTS("capture", &c->capture_paths, "A file from 'virt-perf capture'", "FILE"),
 		VP_TEXT("kallsyms", 0, &c->kallsyms, "The host's /proc/kallsyms", "FILE"),
+		VP_DEBUG_DIR_OPTION(&c->debug_dirs),
 		VP_TEXT("guestmount", 0, &c->files.mount,
 			"Guests' files, as DIR/PID/proc/kallsyms and so on", "DIR"),
 		VP_TEXTS("guestkallsyms", &c->files.kallsyms, "A guest's /proc/kallsyms",
@@ -63,13 +71,49 @@ static int parse(struct inject *c, char ***arguments, struct vp_error *err)
 		{ 0 },
 	};
 	VP_TRY(vp_parse_options(
-		&(struct vp_syntax){ "-i IN -o OUT",
-				     "Adds guest names to a recording of a KVM host.", options,
-				     &c->reach, 0 },
+		&(struct vp_syntax){
+			"-i IN [-o OUT]",
+			"Adds guest names to a recording of a KVM host. Without -o, names a "
+			"profile again from debug files.",
+			options, &c->reach, 0 },
 		arguments, err));
-	return c->input && c->output
-		       ? 0
-		       : vp_usage_error(err, "give the recording with -i and the profile with -o");
+	VP_TRY(vp_debug_files_open(c->debug_dirs, &c->debug_files, err));
+	if (!c->input || (!c->output && (!c->debug_files || vp_is_stream(c->input))))
+		return vp_usage_error(err,
+				      "give the recording with -i and the profile with -o, or to "
+				      "name a profile again, -i and --debug-dir");
+	return 0;
+}
+
+/* Without -o the input is a profile, which keeps its place and its form. */
+static int choose_input_as_output(struct inject *c, struct vp_error *err)
+{
+	g_autofree char *last = g_path_get_basename(c->input);
+	g_autofree char *parent = g_path_get_dirname(c->input);
+	g_autofree char *table = g_build_filename(parent, VP_VMS_TABLE, NULL);
+	bool is_inside = !strcmp(last, "data") && g_file_test(table, G_FILE_TEST_EXISTS);
+	g_autofree char *path = vp_path_without_slash(is_inside ? parent : c->input);
+	/* A rename would replace a link and not the profile, and cannot move ".". */
+	char *real = g_str_has_suffix(path, ".") || g_file_test(path, G_FILE_TEST_IS_SYMLINK)
+			     ? realpath(path, NULL)
+			     : NULL;
+	g_free(c->input);
+	c->input = real ? real : g_steal_pointer(&path);
+
+	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
+	VP_TRY(vp_reader_open(c->input, &reader, err));
+	if (!vp_is_profile(reader))
+		return vp_usage_error(
+			err, "%s has no guest names yet, so give the profile to make with -o",
+			c->input);
+	const char *directory = vp_reader_info(reader)->directory;
+	if (directory && c->single_file)
+		return vp_usage_error(err, "give the file that --single-file is to make with -o");
+	c->in_place = true;
+	c->output = g_strdup(c->input);
+	c->single_file = !directory;
+	c->compress |= vp_header_feature(vp_reader_header(reader), VP_FEATURE_COMPRESSED).left > 0;
+	return 0;
 }
 
 static int open_captures(struct inject *c, struct vp_error *err)
@@ -136,7 +180,8 @@ static int find_vms(struct inject *c, const struct vp_copied *copied, GPtrArray 
 		    struct vp_error *err)
 {
 	if (!vp_targets_given(&c->reach.targets) &&
-	    (c->capture_paths || !vp_copied_is_empty(copied))) {
+	    (c->capture_paths || !vp_copied_is_empty(copied) ||
+	     (c->debug_files && c->reader && vp_is_profile(c->reader)))) {
 		*vms = g_ptr_array_new();
 		return 0;
 	}
@@ -194,13 +239,17 @@ static int inject(struct inject *c, const struct vp_copied *copied, const GPtrAr
 		.compress = c->compress,
 		.kallsyms = c->kallsyms,
 		.copied = copied,
+		.debug_files = c->debug_files,
+		.in_place = c->in_place,
 		.feed = live ? vp_live_feed(live) : NULL,
 	};
 	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
 	VP_TRY(vp_inject(c->reader, model, &options, stats, err));
 
 	bool chose_some = vp_targets_given(&c->reach.targets) && !c->reach.targets.all;
-	vp_say_naming(stats, model, vp_reader_info(c->reader)->name, chose_some ? NULL : REMEDY);
+	if (!c->debug_files || !vp_stats_injected(stats))
+		vp_say_naming(stats, model, vp_reader_info(c->reader)->name, c->output,
+			      chose_some ? NULL : REMEDY);
 	if (!vp_stats_injected(stats))
 		vp_copied_warn_unused(copied, model);
 	g_autofree char *nameless = vp_chosen_without_names(
@@ -243,6 +292,8 @@ int vp_cmd_inject(char ***arguments, struct vp_error *err)
 	if (c.kallsyms && access(c.kallsyms, R_OK) < 0)
 		return vp_error_errno(err, "cannot read %s", c.kallsyms);
 	bool from_stdin = !strcmp(c.input, "-");
+	if (!c.output)
+		VP_TRY(choose_input_as_output(&c, err));
 	VP_TRY(check_output(&c, err));
 	vp_catch_interrupts();
 	bool is_live = from_stdin && lseek(STDIN_FILENO, 0, SEEK_CUR) < 0 && !isatty(STDIN_FILENO);

@@ -6,6 +6,7 @@ host_sources += files(
   'doctor.c',
   'inject.c',
   'list.c',
+  'missing_names.c',
   'naming.c',
   'options.c',
   'perf_child.c',

@@ -1,5 +1,6 @@
 #include "host/cli/naming.h"
 
+#include "host/cli/missing_names.h"
 #include "host/vm/vm.h"
 
 static const char *const reasons[VP_OUTCOMES] = {
@@ -18,6 +19,19 @@ static const char *const reasons[VP_OUTCOMES] = {
 	[VP_UNNAMED_NO_FUNCTION] = "between the symbols of a file, as in a stripped one",
 };
 
+/* Returns NULL if nothing stood in the way. */
+static const char *why_no_text(const struct vp_guest *guest)
+{
+	static const char *const causes[] = {
+		[VP_KERNEL_TEXT_NO_KCORE] = "it has no /proc/kcore; that takes CONFIG_PROC_KCORE",
+		[VP_KERNEL_TEXT_DENIED] = "it forbids reading /proc/kcore, as under lockdown",
+		[VP_KERNEL_TEXT_OLD_AGENT] = "its agent is too old to send kernel text; upgrade it",
+		[VP_KERNEL_TEXT_NO_AGENT] = "kernel text takes an agent, and none could be started",
+	};
+	uint8_t status = vp_guest_info(guest)->text.status;
+	return status < VP_COUNT(causes) ? causes[status] : "its agent cannot read kernel text";
+}
+
 void vp_say_guest(const struct vp_guest *guest)
 {
 	const struct vp_guest_info *info = vp_guest_info(guest);
@@ -35,6 +49,9 @@ void vp_say_guest(const struct vp_guest *guest)
 			" bytes; dropped %" PRIu64 " records, %" PRIu64 " stacks",
 			100.0 * (double)cost->cpu_ns / (double)cost->wall_ns, cost->switches,
 			info->event_bytes, cost->lost_records, cost->lost_stacks);
+	if (why_no_text(guest))
+		vp_warn_vm(info->name, "perf annotate cannot show its kernel: %s",
+			   why_no_text(guest));
 	if (vp_guest_problem(guest))
 		vp_warn_vm(info->name, "%s", vp_guest_problem(guest));
 	VP_EACH(const char, problem, vp_guest_task_problems(guest))
@@ -96,7 +113,20 @@ static void say_doubts(const struct vp_guest_stats *stats)
 			   "programs may have changed; capture it while you record");
 }
 
-static uint64_t say_vm(const struct vp_guest_stats *stats, const char *remedy)
+static void say_text_gaps(const struct vp_guest_stats *stats)
+{
+	const char *name = vp_guest_info(stats->guest)->name;
+	if (stats->text_gaps & VP_TEXT_GAP_LAYOUT)
+		vp_warn_vm(name, "perf annotate cannot show its kernel from a single file or a "
+				 "pipe; write a directory");
+	if (stats->text_gaps & VP_TEXT_GAP_TRANSIENT)
+		vp_note("  perf annotate cannot show BPF programs, or modules that came or went");
+	if (stats->text_gaps & VP_TEXT_GAP_NOT_SENT && !why_no_text(stats->guest))
+		vp_warn_vm(name, "perf annotate cannot show all of its kernel: some text did not "
+				 "come, as when a guest reboots or is lost before the end");
+}
+
+static uint64_t say_vm(const struct vp_guest_stats *stats, const char *output, const char *remedy)
 {
 	const struct vp_guest *guest = stats->guest;
 	const struct vp_guest_info *info = vp_guest_info(guest);
@@ -114,7 +144,9 @@ static uint64_t say_vm(const struct vp_guest_stats *stats, const char *remedy)
 		info->name, info->pid, user + kernel, user_named + kernel_named, kernel_named,
 		kernel, user_named, user);
 	say_counts(stats);
+	vp_say_missing_names(stats, output);
 	say_doubts(stats);
+	say_text_gaps(stats);
 	vp_say_guest(guest);
 	if (user + kernel && !info->boots_seen && !vp_guest_problem(guest) && remedy)
 		vp_warn("%s has no symbols; %s", info->name, remedy);
@@ -122,15 +154,15 @@ static uint64_t say_vm(const struct vp_guest_stats *stats, const char *remedy)
 }
 
 void vp_say_naming(struct vp_stats *stats, const struct vp_model *model, const char *input,
-		   const char *remedy)
+		   const char *output, const char *remedy)
 {
 	uint64_t samples = 0;
 	VP_EACH(const struct vp_guest, guest, vp_model_guests(model))
-		samples += say_vm(vp_stats_of(stats, guest), remedy);
+		samples += say_vm(vp_stats_of(stats, guest), output, remedy);
 	if (vp_stats_injected(stats))
 		vp_warn("%s was injected before, and its %" PRIu64
-			" guest samples stay as they are. For other "
-			"names or another layout, inject the raw recording",
+			" guest samples stay as they are. --debug-dir names "
+			"its stripped programs; for all else, inject the raw recording",
 			input, vp_stats_injected(stats));
 	else if (!samples)
 		vp_warn("%s has no guest samples. Record them while a VM is busy, with 'virt-perf "

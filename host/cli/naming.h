@@ -8,7 +8,7 @@ void vp_say_guest(const struct vp_guest *guest);
 /* Says that and the figures for every VM. `remedy` is for a VM that nothing at all is known about.
  * With NULL, nothing is said of such a VM, since it was not asked for. */
 void vp_say_naming(struct vp_stats *stats, const struct vp_model *model, const char *input,
-		   const char *remedy);
+		   const char *output, const char *remedy);
 /* Lists the VMs that have samples and no names at all: those chosen among `vms`, or with NULL any.
  * Returns NULL if there are none, and otherwise a text that the caller frees. */
 char *vp_chosen_without_names(struct vp_stats *stats, const struct vp_model *model,

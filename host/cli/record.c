@@ -1,6 +1,7 @@
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
 #include "host/cli/depth_options.h"
+#include "host/cli/missing_names.h"
 #include "host/cli/naming.h"
 #include "host/cli/perf_child.h"
 #include "host/cli/perf_command.h"
@@ -17,7 +18,8 @@
 struct record {
 	struct vp_reach reach;
 	struct vp_perf_command perf;
-	char *output;
+	char *output, **debug_dirs;
+	struct vp_debug_files *debug_files;
 	struct vp_depth depth;
 	gboolean exits, single_file, strict;
 
@@ -32,6 +34,8 @@ static void clear_record(struct record *c)
 	vp_reach_clear(&c->reach);
 	vp_perf_command_clear(&c->perf);
 	vp_closep(&c->capture.fd);
+	vp_debug_files_free(c->debug_files);
+	g_strfreev(c->debug_dirs);
 	char *const texts[] = { c->output,	 c->folder,  c->raw,
 				c->capture_path, c->trouble, c->nameless };
 	for (size_t i = 0; i < VP_COUNT(texts); i++)
@@ -66,6 +70,7 @@ static int parse(struct record *c, char **arguments, struct vp_error *err)
 		VP_DEPTH_OPTIONS(&c->depth),
 		VP_FLAG("exits", 0, &c->exits, "Record VM exits and context switches"),
 		VP_FLAG("single-file", 0, &c->single_file, "Write one file instead of a directory"),
+		VP_DEBUG_DIR_OPTION(&c->debug_dirs),
 		VP_STRICT_OPTION(&c->strict),
 		{ 0 },
 	};
@@ -115,11 +120,13 @@ static int inject(struct record *c, struct vp_tail *tail, const GPtrArray *vms,
 		.output = c->output,
 		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
 		.compress = c->perf.compresses,
+		.debug_files = c->debug_files,
 	};
 	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
 	VP_TRY(vp_inject(reader, model, &options, stats, err));
 	bool chose_some = vp_targets_given(&c->reach.targets) && !c->reach.targets.all;
-	vp_say_naming(stats, model, "the recording", chose_some ? NULL : VP_REMEDY_TARGETS);
+	vp_say_naming(stats, model, "the recording", c->output,
+		      chose_some ? NULL : VP_REMEDY_TARGETS);
 	c->nameless = vp_chosen_without_names(stats, model, vms);
 	return 0;
 }
@@ -204,6 +211,7 @@ static char *command_to_finish(const struct record *c, bool asks_again)
 		g_ptr_array_add(words, (char *)start[i]);
 	if (c->single_file)
 		g_ptr_array_add(words, (char *)"--single-file");
+	add_option(words, "--debug-dir", c->debug_dirs);
 	if (asks_again) {
 		if (targets->all)
 			g_ptr_array_add(words, (char *)"--all");
@@ -268,6 +276,7 @@ int vp_cmd_record(char ***arguments, struct vp_error *err)
 	g_autofree char *perf = NULL;
 	g_autoptr(GPtrArray) vms = NULL;
 	VP_TRY(parse(&c, *arguments, err));
+	VP_TRY(vp_debug_files_open(c.debug_dirs, &c.debug_files, err));
 	VP_TRY(vp_perf_find(&perf, err));
 	VP_TRY(vp_output_check(c.output, NULL, err));
 	if (!c.reach.dry_run)

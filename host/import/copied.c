@@ -130,6 +130,8 @@ int vp_copied_load(const struct vp_copied *copied, const struct vp_recording_fac
 	g_autofree char *tree =
 		copied->mount ? g_strdup_printf("%s/%u", copied->mount, info->pid) : NULL;
 	info->mount_fd = tree ? open(tree, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+	if (info->mount_fd >= 0 && !info->os.id[0])
+		info->os = vp_os_release_read(info->mount_fd);
 	const struct vp_kernel_files files = { .kallsyms = file_for(copied->kallsyms, info->pid),
 					       .modules = file_for(copied->modules, info->pid),
 					       .vmlinux = file_for(copied->vmlinux, info->pid),

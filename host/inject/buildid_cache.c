@@ -2,13 +2,16 @@
 
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
+#include "host/inject/module_imports.h"
 #include "host/symbols/minimal_elf.h"
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* Forgetting a table only means that it is written again. */
 #define MAX_REMEMBERED 4096
+#define NOTHING "virt-perf:no-symbols"
 
 struct file_id {
 	uint64_t symbols;
@@ -26,7 +29,7 @@ struct entry {
 	const struct vp_spool *content; /* may be NULL */
 	struct vp_spool_reader reader;
 	struct vp_buildid id;
-	bool is_module;
+	bool is_kernel;
 };
 
 static void clear_entry(struct entry *entry)
@@ -61,9 +64,10 @@ static bool content_at(void *entry, size_t index, struct vp_cursor *piece)
 	return true;
 }
 
-static void build(struct entry *entry, const struct vp_symtab *symbols, uint64_t base)
+static void build(struct entry *entry, const struct vp_symtab *symbols, uint64_t base,
+		  const struct vp_minimal_elf_code *code)
 {
-	size_t id_offset = vp_minimal_elf(symbols, base, &entry->elf);
+	size_t id_offset = vp_minimal_elf_with_code(symbols, base, code, &entry->elf);
 	g_autoptr(GChecksum) sum = g_checksum_new(G_CHECKSUM_SHA256);
 	g_checksum_update(sum, entry->elf.data, (gssize)entry->elf.len);
 	struct vp_cursor piece;
@@ -89,7 +93,7 @@ static int save_in(const char *root, struct entry *entry, struct vp_error *err)
 
 	/* For kernel code that has no path, perf 6.1 opens the entry under this name. */
 	g_autofree char *alias = g_strdup_printf("%s/virt-perf/%s/kallsyms", root, hex.text);
-	if (entry->is_module && symlink("elf", alias) < 0 && errno != EEXIST)
+	if (entry->is_kernel && symlink("elf", alias) < 0 && errno != EEXIST)
 		return vp_error_errno(err, "cannot create %s", alias);
 
 	/* If this is no link, `perf annotate` opens the guest's path on the host. */
@@ -127,50 +131,122 @@ static int save(struct vp_buildid_cache *cache, struct entry *entry, struct vp_e
 	return 0;
 }
 
+bool vp_buildid_cache_is_nothing(const struct vp_buildid *id)
+{
+	return !memcmp(id->bytes, NOTHING, VP_BUILDID_MAX);
+}
+
+static int open_in_entry(int root, const struct vp_buildid *id, const char *name)
+{
+	g_autofree char *path = g_build_filename("virt-perf", vp_buildid_hex(id).text, name, NULL);
+	int fd = vp_open_in_root(root, path);
+	return MAX(fd, -1);
+}
+
+int vp_buildid_cache_open(const char *root, const struct vp_buildid *id, int *program)
+{
+	VP_AUTO(vp_closep) int root_fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	int debug = open_in_entry(root_fd, id, "debug"), elf = open_in_entry(root_fd, id, "elf");
+	*program = debug < 0 ? -1 : elf;
+	return debug < 0 ? elf : debug;
+}
+
+/* A link that was copied with a profile can lead anywhere, as into perf's own cache. */
+static void remove_within(const char *root, const char *path)
+{
+	g_autofree char *real_root = realpath(root, NULL);
+	g_autofree char *whole = g_build_filename(real_root ? real_root : root, path, NULL);
+	g_autofree char *parent = g_path_get_dirname(whole);
+	g_autofree char *real_parent = realpath(parent, NULL);
+	if (!g_strcmp0(parent, real_parent))
+		vp_remove_tree(whole);
+}
+
+void vp_buildid_cache_drop_copy(struct vp_buildid_cache *cache, const struct vp_buildid *id)
+{
+	if (cache->output->layout != VP_LAYOUT_DIRECTORY)
+		return;
+	struct vp_buildid_hex hex = vp_buildid_hex(id);
+	g_autofree char *entry = g_strconcat(".debug/virt-perf/", hex.text, NULL);
+	g_autofree char *link = g_strdup_printf(".debug/.build-id/%.2s/%s", hex.text, hex.text + 2);
+	remove_within(cache->output->staging, entry);
+	remove_within(cache->output->staging, link);
+}
+
+/* An empty table keeps the file's build-id, by which it can be named later. */
+static int add_without_symbols(struct vp_buildid_cache *cache, const struct vp_dso *dso,
+			       struct vp_buildid *id, struct vp_error *err)
+{
+	*id = vp_buildid_of((const uint8_t *)NOTHING, VP_BUILDID_MAX);
+	if (!dso || !dso->build_id.len)
+		return 0;
+	VP_AUTO(clear_entry) struct entry entry = { 0 };
+	build(&entry, &(struct vp_symtab){ .id = dso->build_id, .partial = true }, 0, NULL);
+	*id = entry.id;
+	return save(cache, &entry, err);
+}
+
 int vp_buildid_cache_add_dso(struct vp_buildid_cache *cache, const struct vp_dso *dso,
 			     struct vp_buildid *id, struct vp_error *err)
 {
-	static const char nothing[] = "virt-perf:no-symbols";
-	const struct vp_symbols *symbols = dso ? dso->symbols : NULL;
-	const struct file_id *known =
-		symbols ? g_hash_table_lookup(cache->file_ids, &symbols->id) : NULL;
-	if (!symbols || known) {
-		*id = known ? known->id : vp_buildid_of((const uint8_t *)nothing, VP_BUILDID_MAX);
-		return 0;
-	}
-	if (g_hash_table_size(cache->file_ids) >= MAX_REMEMBERED) {
+	if (g_hash_table_size(cache->file_ids) >= MAX_REMEMBERED ||
+	    g_hash_table_size(cache->written) >= MAX_REMEMBERED) {
 		g_hash_table_remove_all(cache->file_ids);
 		g_hash_table_remove_all(cache->written);
 	}
+	const struct vp_symbols *symbols = dso ? dso->symbols : NULL;
+	if (!symbols)
+		return add_without_symbols(cache, dso, id, err);
+	const struct file_id *known = g_hash_table_lookup(cache->file_ids, &symbols->id);
+	if (known) {
+		*id = known->id;
+		return 0;
+	}
 	VP_AUTO(clear_entry) struct entry entry = { .content = dso->content };
-	build(&entry, symbols->table, 0);
+	build(&entry, symbols->table, 0, NULL);
 	const struct file_id made = { symbols->id, entry.id };
 	g_hash_table_add(cache->file_ids, g_memdup2(&made, sizeof(made)));
 	*id = entry.id;
 	return save(cache, &entry, err);
 }
 
-/* At offset 0, so that it agrees with the symbols that perf adds to the module from kallsyms. */
-static void build_module(struct entry *entry, const struct vp_region *module)
+/* A module is at offset 0, so that it agrees with the symbols that perf adds to it from kallsyms.
+ */
+static void build_region(struct entry *entry, const struct vp_kernel *kernel,
+			 const struct vp_region *region)
 {
-	struct vp_symtab view = *module->symbols;
-	view.segments[0] = (struct vp_segment){ module->start, 0, module->end - module->start };
+	struct vp_symtab view = *region->symbols;
+	view.segments[0] = (struct vp_segment){ region->start, 0, region->end - region->start };
 	view.segment_count = 1;
-	entry->is_module = true;
-	build(entry, &view, module->start);
+	entry->is_kernel = true;
+	bool is_module = region->kind == VP_REGION_MODULE;
+	VP_AUTO_BUFFER bytes = { 0 };
+	VP_AUTO(vp_symtab_freep) struct vp_symtab *imports = NULL;
+	struct vp_minimal_elf_code code = { 0 };
+	if (region->text) {
+		vp_kernel_text_read(region->text, &bytes);
+		code.runs = vp_kernel_text_runs(region->text);
+		code.bytes = vp_buffer_cursor(&bytes);
+		imports = is_module ? vp_module_imports(kernel, region, code.bytes) : NULL;
+		code.imports = imports;
+	}
+	build(entry, &view, is_module ? region->start : 0, region->text ? &code : NULL);
 }
 
-struct vp_buildid vp_buildid_cache_module_id(const struct vp_region *module)
+struct vp_buildid vp_buildid_cache_region_id(const struct vp_kernel *kernel,
+					     const struct vp_region *region)
 {
 	VP_AUTO(clear_entry) struct entry entry = { 0 };
-	build_module(&entry, module);
+	build_region(&entry, kernel, region);
 	return entry.id;
 }
 
-int vp_buildid_cache_add_module(struct vp_buildid_cache *cache, const struct vp_region *module,
+int vp_buildid_cache_add_region(struct vp_buildid_cache *cache, const struct vp_kernel *kernel,
+				const struct vp_region *region, struct vp_buildid *id,
 				struct vp_error *err)
 {
 	VP_AUTO(clear_entry) struct entry entry = { 0 };
-	build_module(&entry, module);
+	build_region(&entry, kernel, region);
+	*id = entry.id;
 	return save(cache, &entry, err);
 }

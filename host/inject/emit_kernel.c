@@ -71,15 +71,22 @@ static int write_kallsyms(const struct vp_emit_context *c, const struct vp_regio
 int vp_emit_kernel_maps(const struct vp_emit_context *c, const GPtrArray *regions,
 			struct vp_error *err)
 {
-	const struct vp_region *core = vp_kernel_core(vp_boot_kernel(c->machine->boot));
+	const struct vp_kernel *kernel = vp_boot_kernel(c->machine->boot);
+	const struct vp_region *core = vp_kernel_core(kernel);
 	const uint16_t cpumode = PERF_RECORD_MISC_GUEST_KERNEL;
 	const uint32_t pid = c->machine->pid;
 	if (core) {
 		VP_TRY(write_kallsyms(c, core, regions, err));
+		/* `perf annotate` disassembles what its cache holds under the map's id. */
+		struct vp_buildid id;
+		if (core->text)
+			VP_TRY(vp_buildid_cache_add_region(c->emitter->cache, kernel, core, &id,
+							   err));
 		g_autofree char *name = g_strdup_printf(KERNEL_NAME REFERENCE_SYMBOL, pid, pid);
 		vp_synthesize_mmap(c,
 				   &(struct vp_mmap_record){ cpumode, pid, core->start, core->end,
-							     core->start, NULL, name },
+							     core->start, core->text ? &id : NULL,
+							     name },
 				   0);
 	}
 	VP_EACH(const struct vp_region, region, regions) {
@@ -87,7 +94,7 @@ int vp_emit_kernel_maps(const struct vp_emit_context *c, const GPtrArray *region
 			continue;
 		/* With its real id, perf would take any file of that id from its cache, at any
 		 * address. */
-		struct vp_buildid id = vp_buildid_cache_module_id(region);
+		struct vp_buildid id = vp_buildid_cache_region_id(kernel, region);
 		g_autofree char *name = module_name(region);
 		vp_synthesize_mmap(c,
 				   &(struct vp_mmap_record){ cpumode, pid, region->start,
@@ -220,8 +227,10 @@ int vp_emit_kernel_function(const struct vp_emit_context *c, const struct vp_loc
 		emitted->end = region->end;
 		g_hash_table_add(c->machine->regions, emitted);
 		/* perf drops part of a module's kallsyms if the module is hit before the kernel. */
+		struct vp_buildid id;
 		if (is_mapped && region->kind == VP_REGION_MODULE)
-			return vp_buildid_cache_add_module(c->emitter->cache, region, err);
+			return vp_buildid_cache_add_region(
+				c->emitter->cache, vp_boot_kernel(l->boot), region, &id, err);
 	}
 	size_t index = l->symbol ? (size_t)(l->symbol - vp_symtab_at(l->symtab, 0)) : 0;
 	if (!is_mapped && !emitted->functions[index]) {
@@ -229,4 +238,18 @@ int vp_emit_kernel_function(const struct vp_emit_context *c, const struct vp_loc
 		put_ksymbol(c, region, index, 0, region->life.from);
 	}
 	return 0;
+}
+
+enum vp_text_gap vp_emitter_text_gap(const struct vp_emitter *e, const struct vp_location *l,
+				     uint64_t ip)
+{
+	if (!l->region || !l->function)
+		return 0;
+	if (!e->layout->map_kernel)
+		return VP_TEXT_GAP_LAYOUT;
+	if (!vp_emitter_maps_whole(e, l->region))
+		return VP_TEXT_GAP_TRANSIENT;
+	return vp_kernel_text_covers(l->region->text, (struct vp_span){ l->symbol->start, ip + 1 })
+		       ? 0
+		       : VP_TEXT_GAP_NOT_SENT;
 }

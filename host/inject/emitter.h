@@ -6,7 +6,7 @@
 #include "host/perfdata/rounds.h"
 #include "host/perfdata/writer.h"
 #include "host/profile/output.h"
-#include "host/resolve/location.h"
+#include "host/resolve/stats.h"
 
 /* The pid and tid of a followed guest's samples whose task is unknown. Those of the VMM could
  * belong to a guest process too. */
@@ -55,6 +55,9 @@ int vp_emit_cut(struct vp_emitter *e, const struct vp_sample *sample,
 		const struct vp_location *location, struct vp_error *err);
 /* Returns whether perf learns all of a kernel region at once, and not function by function. */
 bool vp_emitter_maps_whole(const struct vp_emitter *e, const struct vp_region *region);
+/* Returns why `perf annotate` cannot show the kernel function of a location, or 0. */
+enum vp_text_gap vp_emitter_text_gap(const struct vp_emitter *e, const struct vp_location *location,
+				     uint64_t ip);
 
 /* Takes back the kernel code that has gone by now. Call it before a round ends. Returns true if the
  * emitter has forgotten some of what it wrote, so that nothing may count as handled any longer. */

@@ -4,6 +4,7 @@
 
 #include "host/capture/file.h"
 #include "host/inject/exits.h"
+#include "host/inject/rename.h"
 #include "host/inject/sidecar.h"
 #include "host/inject/stacks.h"
 #include "host/perfdata/header_out.h"
@@ -19,8 +20,9 @@ struct injector {
 	struct vp_prescan *prescan;
 	struct vp_resolver *resolver;
 	struct vp_sample_context samples;
-	struct vp_stacks *stacks; /* NULL if there are none */
-	struct vp_exits *exits;	  /* likewise */
+	struct vp_stacks *stacks;   /* NULL if there are none */
+	struct vp_exits *exits;	    /* likewise */
+	struct vp_renamer *renamer; /* NULL without debug files */
 
 	struct vp_output *output;
 	struct vp_writer *writer;
@@ -170,6 +172,8 @@ static int fate_of(struct injector *inj, const struct vp_id_owner *owner,
 	if (inj->exits &&
 	    (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES))
 		VP_TRY(vp_exits_note(inj->exits, owner->event, record, err));
+	if (inj->renamer && owner->machine_pid && record->type == PERF_RECORD_MMAP2)
+		VP_TRY(vp_renamer_patch(inj->renamer, record, err));
 	/* The maps of `perf kvm record` would lead perf to the host's kallsyms. */
 	if (vp_record_is_guest(record) && !owner->machine_pid &&
 	    (record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2))
@@ -283,7 +287,11 @@ static int begin(struct injector *inj, struct vp_error *err)
 	VP_TRY(vp_sidecar_carry_over(input->directory, inj->output, err));
 
 	inj->resolver = vp_resolver_new(
-		inj->model, &(struct vp_resolver_options){ vp_load_symbols, options->no_cache });
+		inj->model, &(struct vp_resolver_options){
+				    { vp_load_symbols, options->debug_files }, options->no_cache });
+	if (options->debug_files)
+		inj->renamer = vp_renamer_new(&(struct vp_renamer_setup){
+			input, inj->output, options->debug_files, vp_model_scratch(inj->model) });
 	inj->samples.feed = options->feed;
 	inj->samples.host = vp_host_symbols_new(inj->reader, inj->output, options->kallsyms);
 	inj->samples.threads = vp_threads_new(
@@ -305,6 +313,13 @@ static int finish(struct injector *inj, struct vp_error *err)
 	VP_TRY(vp_model_check(inj->model, err));
 	if (inj->samples.host)
 		VP_TRY(vp_host_symbols_save(inj->samples.host, err));
+	bool in_place = inj->options->in_place;
+	int renamed = inj->renamer ? vp_renamer_finish(inj->renamer, in_place, err) : 0;
+	VP_TRY(renamed);
+	if (in_place && !renamed) {
+		vp_note("no file got new names, so %s is left as it is", inj->output->path);
+		return 0;
+	}
 	VP_TRY(vp_writer_finish(inj->writer, err));
 	if (inj->output->layout == VP_LAYOUT_DIRECTORY) {
 		if (!vp_stats_injected(inj->stats))
@@ -321,6 +336,7 @@ static void clear_injector(struct injector *inj)
 {
 	vp_progress_done(NULL);
 	vp_host_symbols_free(inj->samples.host);
+	vp_renamer_free(inj->renamer);
 	vp_exits_free(inj->exits);
 	vp_stacks_free(inj->stacks);
 	vp_emitter_free(inj->samples.emitter);

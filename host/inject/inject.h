@@ -7,6 +7,7 @@
 #include "host/perfdata/reader.h"
 #include "host/profile/output.h"
 #include "host/resolve/stats.h"
+#include "host/symbols/debug_files.h"
 
 struct vp_inject_options {
 	const char *output;
@@ -14,6 +15,9 @@ struct vp_inject_options {
 	bool compress;
 	const char *kallsyms;		/* the host's, if the user gave them */
 	const struct vp_copied *copied; /* may be NULL */
+	/* These also name the programs of a recording that was injected before. */
+	struct vp_debug_files *debug_files; /* may be NULL */
+	bool in_place; /* the output is the input, and is left alone unless that gives new names */
 	/* With a feed, the model is fed as the samples come, and pruned behind them. */
 	struct vp_feed *feed;
 	bool no_cache; /* for tests, which compare the output */

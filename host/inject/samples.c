@@ -96,10 +96,14 @@ static int resolve_and_emit(const struct vp_sample_context *context, struct vp_v
 	counters[l->outcome]++;
 	stats->kernel_without_task += l->in_kernel && !l->task && l->is_followed;
 	stats->lost_call_chains |= !!(sample->event->attr.sample_type & PERF_SAMPLE_CALLCHAIN);
+	bool wants_text = vp_guest_info(thread->guest)->text.is_wanted;
+	if (wants_text)
+		stats->text_gaps |= vp_emitter_text_gap(context->emitter, l, ip);
 	if (can_repeat) {
 		remember_id(thread, sample, l);
 		vp_vcpu_set_handled(thread->vcpu, time, ip, l,
-				    l->region && vp_emitter_maps_whole(context->emitter, l->region),
+				    l->region && !wants_text &&
+					    vp_emitter_maps_whole(context->emitter, l->region),
 				    counters);
 	}
 	return 0;

@@ -1,6 +1,7 @@
 #include "host/live/live.h"
 
 #include "host/live/runtime.h"
+#include "host/live/text_wants.h"
 
 #include <fcntl.h>
 
@@ -20,6 +21,7 @@ struct vp_live {
 	struct vp_live_setup setup;
 	struct vp_capture_reader *reader;
 	struct vp_fetcher *fetcher;
+	struct vp_text_wants *text;
 	GHashTable *scans; /* by guest */
 	bool scans_all;
 	uint64_t watermark_wait;
@@ -85,6 +87,13 @@ void vp_live_want_location(struct vp_live *live, const struct vp_guest *guest,
 {
 	if (location->is_mapped && location->map.dso)
 		vp_fetcher_want(live->fetcher, guest, location->map.dso, time, HEAT_OF_SAMPLE);
+	if (vp_guest_info(guest)->text.is_wanted)
+		vp_text_wants_add(live->text, location);
+}
+
+void vp_live_want_all_text(struct vp_live *live, const struct vp_guest *guest)
+{
+	vp_text_wants_add_all(live->text, guest);
 }
 
 void vp_live_want_all_that_run(struct vp_live *live, const struct vp_guest *guest)
@@ -94,6 +103,11 @@ void vp_live_want_all_that_run(struct vp_live *live, const struct vp_guest *gues
 		g_hash_table_insert(live->scans, (void *)guest, vp_runtime_scan_new(guest));
 }
 
+static void send_request(const struct vp_fetch_request *request, void *collector)
+{
+	vp_collector_fetch(collector, request);
+}
+
 int vp_live_finish(struct vp_live *live, struct vp_error *err)
 {
 	VP_TRY(take_in(live, err));
@@ -101,6 +115,8 @@ int vp_live_finish(struct vp_live *live, struct vp_error *err)
 		vp_collector_wait(live->setup.collector, vp_now() + MOMENT);
 		VP_TRY(take_in(live, err));
 	}
+	VP_EACH(const struct vp_guest, guest, vp_model_guests(live->setup.model))
+		vp_text_wants_send(live->text, guest, send_request, live->setup.collector);
 	return 0;
 }
 
@@ -177,11 +193,6 @@ static int fetch_symbols(struct vp_feed *feed, const struct vp_guest *guest,
 	return 0;
 }
 
-static void send_request(const struct vp_fetch_request *request, void *collector)
-{
-	vp_collector_fetch(collector, request);
-}
-
 struct vp_live *vp_live_new(const struct vp_live_setup *setup)
 {
 	struct vp_live *live = g_new(struct vp_live, 1);
@@ -192,6 +203,7 @@ struct vp_live *vp_live_new(const struct vp_live_setup *setup)
 		.fetcher = vp_fetcher_new(
 			setup->model, setup->is_pipeline ? JIT_INTERVAL_OF_PIPELINE : JIT_INTERVAL,
 			send_request, setup->collector),
+		.text = vp_text_wants_new(),
 		.scans = g_hash_table_new_full(NULL, NULL, NULL,
 					       (GDestroyNotify)vp_runtime_scan_free),
 		.watermark_wait = MAX(setup->timeout / 2, MIN_WATERMARK_WAIT),
@@ -205,6 +217,7 @@ void vp_live_free(struct vp_live *live)
 		return;
 	vp_capture_reader_free(live->reader);
 	vp_fetcher_free(live->fetcher);
+	vp_text_wants_free(live->text);
 	g_hash_table_unref(live->scans);
 	g_free(live);
 }

@@ -40,6 +40,8 @@ void vp_live_want_location(struct vp_live *live, const struct vp_guest *guest,
 			   const struct vp_location *location, uint64_t time);
 /* From now on, wants the files of all processes that run in a guest, or with NULL in any guest. */
 void vp_live_want_all_that_run(struct vp_live *live, const struct vp_guest *guest);
+/* Does the same for the text of its kernel, where --fetch-binaries asks for that. */
+void vp_live_want_all_text(struct vp_live *live, const struct vp_guest *guest);
 /* Sends the last requests, after the collector has stopped. */
 int vp_live_finish(struct vp_live *live, struct vp_error *err);
 /* Feeds the model the rest of the capture, after the collector has closed it or is gone. */

@@ -3,4 +3,5 @@ host_sources += files(
   'live.c',
   'runtime.c',
   'tail.c',
+  'text_wants.c',
 )

@@ -12,7 +12,8 @@
 struct thread {
 	uint64_t key; /* pid and tid */
 	const struct vp_guest *guest;
-	struct vp_vcpu *vcpu; /* NULL if its samples cannot be resolved here */
+	struct vp_vcpu *vcpu; /* NULL without a guest */
+	bool has_index;	      /* without it, only its kernel samples can be resolved here */
 };
 
 struct vp_tail {
@@ -51,20 +52,23 @@ static const struct thread *thread_of(struct vp_tail *t, struct vp_origin origin
 	uint32_t index =
 		wanted.guest ? vp_vcpu_index_in(vp_guest_info(wanted.guest)->vcpu_tids, origin.tid)
 			     : VP_NO_CPU;
-	if (index != VP_NO_CPU)
+	wanted.has_index = index != VP_NO_CPU;
+	if (wanted.guest)
 		wanted.vcpu = vp_resolver_add_vcpu(t->resolver, wanted.guest, index);
-	else if (wanted.guest)
+	if (wanted.guest && !wanted.has_index)
 		vp_live_want_all_that_run(t->live, wanted.guest);
 	struct thread *thread = g_memdup2(&wanted, sizeof(wanted));
 	g_hash_table_add(t->threads, thread);
 	return thread;
 }
 
-static int want_sampled_file(struct vp_tail *t, struct vp_origin origin, uint64_t ip,
+static int want_sampled_code(struct vp_tail *t, struct vp_origin origin, uint64_t ip,
 			     struct vp_error *err)
 {
 	const struct thread *thread = thread_of(t, origin);
-	if (!thread->vcpu)
+	bool in_kernel = ip >> 63;
+	if (!thread->vcpu ||
+	    !(in_kernel ? vp_guest_info(thread->guest)->text.is_wanted : thread->has_index))
 		return 0;
 	struct vp_feed *feed = vp_live_feed(t->live);
 	struct vp_location location;
@@ -74,7 +78,9 @@ static int want_sampled_file(struct vp_tail *t, struct vp_origin origin, uint64_
 		vp_resolve(thread->vcpu, origin.time, ip, &location);
 	}
 	/* The profile is made from the whole capture, which may yet tell what this sample hit. */
-	if (location.is_early)
+	if (location.is_early && in_kernel)
+		vp_live_want_all_text(t->live, thread->guest);
+	else if (location.is_early)
 		vp_live_want_all_that_run(t->live, thread->guest);
 	vp_live_want_location(t->live, thread->guest, &location, origin.time);
 	return 0;
@@ -111,8 +117,7 @@ static int on_record(const struct vp_record *record, void *context, struct vp_er
 		return 0;
 	struct vp_origin origin = vp_sample_origin(event, record->data);
 	uint64_t ip = event->at.ip ? vp_load64(record->data + event->at.ip) : 0;
-	return vp_record_is_guest(record) && !(ip >> 63) ? want_sampled_file(t, origin, ip, err)
-							 : 0;
+	return vp_record_is_guest(record) ? want_sampled_code(t, origin, ip, err) : 0;
 }
 
 /* The addresses of exits lie in tracepoints, whose formats perf writes only at the end. */
@@ -131,8 +136,10 @@ static int follow(struct vp_tail *t, struct vp_error *err)
 	if (!t->reader || has_tracepoints(t->reader))
 		vp_live_want_all_that_run(t->live, NULL);
 	bool is_followed = t->reader && vp_reader_each(t->reader, on_record, t, &why) == 0;
-	if (!is_followed)
+	if (!is_followed) {
 		vp_live_want_all_that_run(t->live, NULL);
+		vp_live_want_all_text(t->live, NULL);
+	}
 	while (!t->collector_has_stopped)
 		VP_TRY(vp_live_wait(t->live, err));
 	VP_TRY(end_round(t, err));

@@ -1,7 +1,16 @@
 /* One VM: its boots, how far in time it is known, and what stands in the way of its names. */
 #pragma once
 
+#include "common/os_release.h"
 #include "host/model/boot.h"
+
+/* How it stands with a guest's kernel text, for --fetch-binaries. */
+struct vp_guest_text {
+	bool is_wanted;
+	uint8_t status;		     /* the last vp_kernel_text_status */
+	struct vp_dso_handle source; /* the connection on which to ask */
+	uint64_t bytes;
+};
 
 /* The plain facts of a guest, which whoever feeds the model sets. */
 struct vp_guest_info {
@@ -10,6 +19,8 @@ struct vp_guest_info {
 	GArray *vcpu_tids; /* uint32_t, by the VMM's index, with 0 in gaps; may be empty */
 	char *source;	   /* how it was reached, or NULL */
 	unsigned boots_seen;
+	struct vp_os_release os;
+	struct vp_guest_text text;
 	struct vp_agent_cost cost;
 	uint64_t event_bytes;	   /* on the wire, for switches and task events */
 	struct vp_buffer kallsyms; /* of the latest snapshot, if the decoder was told to keep it */

@@ -236,6 +236,21 @@ void vp_kernel_forget_generated(struct vp_kernel *k, uint64_t time)
 		end_region(k, g_tree_node_value(node), time);
 }
 
+size_t vp_kernel_add_text(struct vp_kernel *k, uint64_t address, struct vp_cursor bytes,
+			  struct vp_scratch *scratch)
+{
+	bool is_core = k->core && address >= k->core->start && address < k->core->end;
+	struct vp_region *region =
+		is_core ? k->core : last_starting_before(k, vp_add_sat(address, 1));
+	if (!region || !region->symbols || address >= region->end || !bytes.left)
+		return 0;
+	bytes.left = MIN(bytes.left, region->end - address);
+	if (!region->text)
+		region->text = vp_kernel_text_new(scratch);
+	vp_kernel_text_add(region->text, address, bytes);
+	return bytes.left;
+}
+
 void vp_kernel_prune(struct vp_kernel *k, uint64_t before)
 {
 	size_t gone = 0;

@@ -24,6 +24,10 @@ void vp_kernel_add_generated(struct vp_kernel *k, const char *name, uint64_t sta
 			     uint64_t time);
 void vp_kernel_remove_generated(struct vp_kernel *k, uint64_t start, uint64_t time);
 void vp_kernel_forget_generated(struct vp_kernel *k, uint64_t time);
+/* Gives machine code to the region that is at that address now, and returns how many bytes it took.
+ */
+size_t vp_kernel_add_text(struct vp_kernel *k, uint64_t address, struct vp_cursor bytes,
+			  struct vp_scratch *scratch);
 /* Frees the regions that had ended by that time, once that is worth the work. */
 void vp_kernel_prune(struct vp_kernel *k, uint64_t before);
 

@@ -12,6 +12,8 @@
 #define VP_MAX_SYMBOL_MIB 1024
 #define VP_MAX_CONTENT_MIB 4096
 #define VP_MAX_TIMELINE_MIB 4096 /* in the scratch file, of a model that is pruned */
+#define VP_MAX_TEXT_MIB 256	 /* of kernel text, which is fetched once, at the end */
+#define VP_MAX_TEXT_RUNS 60000	 /* in one region; each is a section of an ELF file */
 #define VP_MAX_KALLSYMS_MIB 256
 
 #define VP_MAX_COMM 15

@@ -6,6 +6,7 @@ host_sources += files(
   'guest.c',
   'id.c',
   'kernel.c',
+  'kernel_text.c',
   'maps.c',
   'model.c',
   'region.c',

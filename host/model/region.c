@@ -30,6 +30,7 @@ void vp_region_free(struct vp_region *region)
 	if (!region)
 		return;
 	vp_symtab_free(region->symbols);
+	vp_kernel_text_free(region->text);
 	g_free(region->name);
 	g_free(region);
 }

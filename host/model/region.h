@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/symtab.h"
-#include "host/base/base.h"
+#include "host/model/kernel_text.h"
 
 enum vp_region_kind {
 	VP_REGION_CORE,
@@ -21,6 +21,7 @@ struct vp_region {
 	bool from_snapshot;
 	/* Its id is the region's build-id. NULL for generated code, which is one function. */
 	struct vp_symtab *symbols;
+	struct vp_kernel_text *text; /* NULL unless some has been fetched */
 };
 
 /* What a guest's kallsyms showed at one moment. */

@@ -162,13 +162,13 @@ static struct candidate weigh_candidates(const struct question *q, uint64_t time
 }
 
 /* Narrows the location to the segment of the file that the address is in. */
-static void enter_file(struct vp_location *l, uint64_t ip, vp_symbol_loader load)
+static void enter_file(struct vp_location *l, uint64_t ip, const struct vp_symbol_loader *loader)
 {
 	l->outcome = VP_UNNAMED_NO_SYMBOLS;
 	if (!l->map.dso)
 		return;
-	if (load)
-		load(l->boot, l->map.dso);
+	if (loader->load)
+		loader->load(loader->context, l->boot, l->map.dso);
 	const struct vp_symbols *symbols = vp_dso_provider(l->map.dso)->symbols;
 	if (!symbols)
 		return;
@@ -201,7 +201,7 @@ static void begin(const struct vp_epoch *epoch, uint64_t ip, struct vp_location 
 }
 
 static void take_candidate(const struct candidate *c, enum vp_outcome without_task, uint64_t ip,
-			   vp_symbol_loader load, struct vp_location *l)
+			   const struct vp_symbol_loader *loader, struct vp_location *l)
 {
 	l->task = c->task;
 	l->outcome = c->task ? VP_UNNAMED_NO_MAP : without_task;
@@ -211,12 +211,12 @@ static void take_candidate(const struct candidate *c, enum vp_outcome without_ta
 	l->is_mapped = c->mapping.is_mapped;
 	if (l->is_mapped) {
 		l->map = c->mapping.map;
-		enter_file(l, ip, load);
+		enter_file(l, ip, loader);
 	}
 }
 
 void vp_lookup_task(const struct vp_epoch *epoch, struct vp_timeline_cursor *cursor, uint64_t time,
-		    uint64_t ip, vp_symbol_loader load, struct vp_location *out)
+		    uint64_t ip, const struct vp_symbol_loader *loader, struct vp_location *out)
 {
 	begin(epoch, ip, out);
 	if (epoch->cpu == VP_NO_CPU)
@@ -227,19 +227,19 @@ void vp_lookup_task(const struct vp_epoch *epoch, struct vp_timeline_cursor *cur
 	bool is_close = c.task && !vp_span_has(vp_span_shrunk(same, epoch->error), time);
 	if (is_close)
 		c = weigh_candidates(&q, time);
-	take_candidate(&c, is_close ? VP_UNNAMED_TOO_CLOSE : VP_UNNAMED_NOT_FOLLOWED, ip, load,
+	take_candidate(&c, is_close ? VP_UNNAMED_TOO_CLOSE : VP_UNNAMED_NOT_FOLLOWED, ip, loader,
 		       out);
 }
 
 void vp_lookup_thread(const struct vp_epoch *epoch, uint32_t tid, uint64_t time, uint64_t ip,
-		      vp_symbol_loader load, struct vp_location *out)
+		      const struct vp_symbol_loader *loader, struct vp_location *out)
 {
 	begin(epoch, ip, out);
 	if (!epoch->boot)
 		return;
 	const struct question q = { epoch, NULL, ip, out->in_kernel };
 	struct candidate c = candidate_for(&q, tid, time);
-	take_candidate(&c, VP_UNNAMED_NOT_FOLLOWED, ip, load, out);
+	take_candidate(&c, VP_UNNAMED_NOT_FOLLOWED, ip, loader, out);
 }
 
 /* Without a clock in common, only code that never came or went can be named. */

@@ -5,7 +5,11 @@
 #include "host/resolve/location.h"
 
 /* Gives a file the symbols that no agent sent, before it is searched. */
-typedef void (*vp_symbol_loader)(const struct vp_boot *boot, struct vp_dso *dso);
+struct vp_symbol_loader {
+	void (*load)(void *context, const struct vp_boot *boot,
+		     struct vp_dso *dso); /* may be NULL */
+	void *context;
+};
 
 /* What holds for a vCPU over many scheduling intervals. */
 struct vp_epoch {
@@ -23,10 +27,10 @@ struct vp_epoch {
 struct vp_epoch vp_epoch_at(const struct vp_guest *guest, uint32_t index, uint64_t time);
 /* Begins a location with its task, and for a user address with its map and symbol table. */
 void vp_lookup_task(const struct vp_epoch *epoch, struct vp_timeline_cursor *cursor, uint64_t time,
-		    uint64_t ip, vp_symbol_loader load, struct vp_location *out);
+		    uint64_t ip, const struct vp_symbol_loader *loader, struct vp_location *out);
 /* Does the same where the thread is known, as it is for the guest's own samples. */
 void vp_lookup_thread(const struct vp_epoch *epoch, uint32_t tid, uint64_t time, uint64_t ip,
-		      vp_symbol_loader load, struct vp_location *out);
+		      const struct vp_symbol_loader *loader, struct vp_location *out);
 /* Completes a location with its region, if it is in the kernel, and its symbol. */
 void vp_lookup_code(const struct vp_epoch *epoch, uint64_t time, uint64_t ip,
 		    struct vp_location *location);

@@ -219,7 +219,7 @@ void vp_resolve(struct vp_vcpu *vcpu, uint64_t time, uint64_t ip, struct vp_loca
 	if (answers(vcpu, entry, time, ip)) {
 		*out = entry->location;
 	} else {
-		vp_lookup_task(&vcpu->epoch, &vcpu->cursor, time, ip, options->load_symbols, out);
+		vp_lookup_task(&vcpu->epoch, &vcpu->cursor, time, ip, &options->loader, out);
 		if (entry)
 			keep(vcpu, entry, out);
 	}
@@ -231,7 +231,7 @@ void vp_resolve_in_thread(const struct vp_resolver *r, const struct vp_guest *gu
 {
 	struct vp_epoch epoch = vp_epoch_at(guest, VP_NO_CPU, time);
 	epoch.error = 0; /* the time is from the guest's own clock */
-	vp_lookup_thread(&epoch, tid, time, ip, r->options.load_symbols, out);
+	vp_lookup_thread(&epoch, tid, time, ip, &r->options.loader, out);
 	vp_lookup_code(&epoch, time, ip, out);
 }
 
@@ -241,7 +241,7 @@ void vp_resolve_frame(const struct vp_resolver *r, const struct vp_guest *guest,
 	struct vp_epoch epoch = vp_epoch_at(guest, VP_NO_CPU, time);
 	epoch.error = 0;
 	epoch.kernel_start = in_kernel ? 0 : UINT64_MAX;
-	vp_lookup_thread(&epoch, tid, time, ip, r->options.load_symbols, out);
+	vp_lookup_thread(&epoch, tid, time, ip, &r->options.loader, out);
 	vp_lookup_code(&epoch, time, ip, out);
 }
 

@@ -23,8 +23,8 @@
 #include "host/resolve/lookup.h"
 
 struct vp_resolver_options {
-	vp_symbol_loader load_symbols; /* may be NULL */
-	bool no_cache;		       /* for tests, which compare the answers */
+	struct vp_symbol_loader loader;
+	bool no_cache; /* for tests, which compare the answers */
 };
 
 struct vp_resolver;

@@ -10,6 +10,13 @@ struct vp_file_stats {
 	uint64_t samples[VP_OUTCOMES];
 };
 
+/* Why `perf annotate` cannot show a kernel function, although its text was wanted. */
+enum vp_text_gap {
+	VP_TEXT_GAP_LAYOUT = 1,	   /* the profile is no directory */
+	VP_TEXT_GAP_TRANSIENT = 2, /* perf has no file for code that may come and go */
+	VP_TEXT_GAP_NOT_SENT = 4,
+};
+
 struct vp_guest_stats {
 	const struct vp_guest *guest;
 	uint64_t kernel[VP_OUTCOMES];
@@ -20,6 +27,7 @@ struct vp_guest_stats {
 	uint64_t stacks;       /* that the guest sampled itself */
 	uint64_t cut_stacks;   /* those of them that end before their outermost frame */
 	uint64_t other_events; /* such as tracepoints, that fired with the guest's address */
+	unsigned text_gaps;    /* vp_text_gap */
 	bool lost_call_chains; /* its samples had the VMM's, which were removed */
 	bool boot_is_unproven; /* the samples would fit another boot's symbols as well */
 };

@@ -11,16 +11,18 @@
 #define MAX_JUNK (64 * MIB)
 #define JUNK_PERIOD (60 * VP_SECOND)
 #define FETCHES_AHEAD 4
+/* Most are for one function, so their time is that of the round trip. */
+#define TEXTS_AHEAD 32
 /* Each MiB of files buys a second, so that a large file passes and a trickle does not. */
 #define MAX_BOUGHT_SECONDS 4096
 
 /* What holds from one WELCOME to the next. */
 struct session {
-	bool welcomed, serves_early, start_sent, started, stop_sent, stopped;
+	bool welcomed, serves_early, serves_text, start_sent, started, stop_sent, stopped;
 	struct vp_clock_probe clock;
 	struct vp_start_progress progress;
 	uint64_t kallsyms_bytes, file_bytes;
-	unsigned fetches_open, fetches_done;
+	unsigned fetches_open, texts_open, fetches_done;
 };
 
 struct vp_agent_client {
@@ -105,6 +107,7 @@ static int on_welcome(struct vp_agent_client *c, struct vp_cursor payload,
 	c->session = (struct session){
 		.welcomed = true,
 		.serves_early = welcome.features & VP_AGENT_SERVES_EARLY,
+		.serves_text = welcome.features & VP_AGENT_SERVES_TEXT,
 		.clock = { .capture = c->context->capture, .vm = c->context->number },
 	};
 	return 0;
@@ -121,7 +124,7 @@ static void note_message(struct session *s, uint16_t type, struct vp_cursor payl
 	s->stopped |= type == VP_MSG_STOPPED;
 	if (type == VP_MSG_KALLSYMS)
 		s->kallsyms_bytes += payload.left;
-	if (is_piece_of_file(type))
+	if (is_piece_of_file(type) || type == VP_MSG_TEXT)
 		s->file_bytes += payload.left;
 	if (type == VP_MSG_SWITCHES)
 		s->clock.switch_bytes += payload.left;
@@ -129,6 +132,10 @@ static void note_message(struct session *s, uint16_t type, struct vp_cursor payl
 		vp_start_progress_decode(&payload, &s->progress);
 	if (type == VP_MSG_FETCHED) {
 		s->fetches_open--;
+		s->fetches_done++;
+	}
+	if (type == VP_MSG_TEXT) {
+		s->texts_open--;
 		s->fetches_done++;
 	}
 }
@@ -158,6 +165,8 @@ static int on_frame(struct vp_agent_client *c, const struct vp_frame *frame,
 	else if ((is_piece_of_file(frame->type) || frame->type == VP_MSG_FETCHED) &&
 		 !s->fetches_open)
 		return vp_fail(failure, VP_DISCARD, "it sent a file that was not asked for");
+	else if (frame->type == VP_MSG_TEXT && !s->texts_open)
+		return vp_fail(failure, VP_DISCARD, "it sent kernel text that was not asked for");
 	else
 		vp_capture_put_frame(context->capture, context->number, frame);
 	note_message(s, frame->type, payload);
@@ -233,6 +242,8 @@ static int put_to_work(struct vp_agent_client *c, struct vp_failure *failure)
 	VP_AUTO_BUFFER payload = { 0 };
 	vp_start_encode(&start, &payload);
 	c->session.start_sent = true;
+	vp_source_offer_text(c->context,
+			     c->session.serves_text ? VP_KERNEL_TEXT_OK : VP_KERNEL_TEXT_OLD_AGENT);
 	return request(c, VP_MSG_START, &payload, failure);
 }
 
@@ -265,6 +276,16 @@ int vp_agent_client_start(struct vp_agent_client *c, struct vp_failure *failure)
 	return 0;
 }
 
+static int ask_for_text(struct vp_agent_client *c, const struct vp_fetch_request *text,
+			struct vp_failure *failure)
+{
+	VP_AUTO_BUFFER payload = { 0 };
+	vp_text_request_encode(&(struct vp_text_request){ text->text_start, text->text_size },
+			       &payload);
+	c->session.texts_open++;
+	return request(c, VP_MSG_FETCH_TEXT, &payload, failure);
+}
+
 /* Only a few are sent ahead, so that a hot file which is found later can still go first. */
 static int send_fetches(struct vp_agent_client *c, struct vp_failure *failure)
 {
@@ -272,8 +293,13 @@ static int send_fetches(struct vp_agent_client *c, struct vp_failure *failure)
 	struct session *s = &c->session;
 	struct vp_fetch_request next;
 	while (s->started && (s->serves_early || s->stopped) && s->fetches_open < FETCHES_AHEAD &&
+	       s->texts_open < TEXTS_AHEAD &&
 	       vp_rate_limits_allow_fetch(context->limits, vp_now()) &&
 	       vp_fetch_queue_take(context->fetches, &next)) {
+		if (next.text_size) {
+			VP_TRY(ask_for_text(c, &next, failure));
+			continue;
+		}
 		if (!s->serves_early && !g_hash_table_add(c->asked, GUINT_TO_POINTER(next.file)))
 			continue;
 		struct vp_fetch fetch = { .file = next.file,
@@ -339,15 +365,21 @@ int vp_agent_client_fetch(struct vp_agent_client *c, struct vp_failure *failure)
 	s->file_bytes = s->fetches_done = 0;
 	for (bool begun = false; s->stopped; begun = true) {
 		VP_TRY(send_fetches(c, failure));
-		unsigned left = s->fetches_open + vp_fetch_queue_length(c->context->fetches);
+		unsigned open = s->fetches_open + s->texts_open;
+		unsigned left = open + vp_fetch_queue_length(c->context->fetches);
 		if (!left)
 			break;
 		if (!begun)
-			vp_watchdog_begin(watchdog, "fetching the symbols of its programs", 2);
+			vp_watchdog_begin(watchdog,
+					  c->context->options.whole_files
+						  ? "fetching its programs and kernel text"
+						  : "fetching the symbols of its programs",
+					  2);
 		/* With nothing asked, it is the host that holds back. */
-		if (!s->fetches_open)
+		if (!open)
 			vp_watchdog_feed(watchdog);
-		vp_watchdog_count(watchdog, s->fetches_done, s->fetches_done + left, "files");
+		vp_watchdog_count(watchdog, s->fetches_done, s->fetches_done + left,
+				  c->context->options.whole_files ? "pieces" : "files");
 		vp_watchdog_extend(watchdog,
 				   MIN(s->file_bytes / MIB, MAX_BOUGHT_SECONDS) * VP_SECOND);
 		VP_TRY(await(c, failure));

@@ -1,6 +1,7 @@
 #include "host/source/fetch_queue.h"
 
 struct entry {
+	uint64_t key; /* a file's number, or an address in the kernel */
 	struct vp_fetch_request request;
 	uint64_t arrival;
 };
@@ -25,7 +26,7 @@ struct vp_fetch_queue *vp_fetch_queue_new(void)
 	struct vp_fetch_queue *queue = g_new0(struct vp_fetch_queue, 1);
 	g_mutex_init(&queue->lock);
 	queue->by_priority = g_tree_new(by_priority);
-	queue->by_file = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	queue->by_file = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
 	return queue;
 }
 
@@ -42,13 +43,15 @@ void vp_fetch_queue_put(struct vp_fetch_queue *queue, const struct vp_fetch_requ
 	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&queue->lock);
 	if (request->connection != queue->connection)
 		return;
-	struct entry *entry = g_hash_table_lookup(queue->by_file, GUINT_TO_POINTER(request->file));
+	uint64_t key = request->text_size ? request->text_start : request->file;
+	struct entry *entry = g_hash_table_lookup(queue->by_file, &key);
 	if (entry) {
 		g_tree_remove(queue->by_priority, entry);
 	} else {
 		entry = g_new(struct entry, 1);
 		entry->arrival = queue->arrivals++;
-		g_hash_table_insert(queue->by_file, GUINT_TO_POINTER(request->file), entry);
+		entry->key = key;
+		g_hash_table_add(queue->by_file, entry);
 	}
 	entry->request = *request;
 	g_tree_insert(queue->by_priority, entry, NULL);
@@ -71,7 +74,7 @@ bool vp_fetch_queue_take(struct vp_fetch_queue *queue, struct vp_fetch_request *
 	const struct entry *entry = g_tree_node_key(first);
 	*out = entry->request;
 	g_tree_remove(queue->by_priority, entry);
-	g_hash_table_remove(queue->by_file, GUINT_TO_POINTER(out->file));
+	g_hash_table_remove(queue->by_file, entry);
 	return true;
 }
 

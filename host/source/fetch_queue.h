@@ -10,6 +10,9 @@ struct vp_fetch_request {
 	uint64_t priority;   /* higher goes first */
 	bool has_digest;     /* the host has symbols with this digest, and needs no second copy */
 	uint8_t digest[32];
+	/* With a size, it is for this kernel text and not for a file. */
+	uint64_t text_start;
+	uint32_t text_size;
 };
 
 struct vp_fetch_queue;

@@ -57,6 +57,7 @@ static enum kind kind_of(uint16_t type)
 	case VP_MSG_CODE_LOADS:
 		return SYMBOLS;
 	case VP_MSG_BINARY:
+	case VP_MSG_TEXT:
 		return BINARIES;
 	case VP_MSG_TASKS:
 	case VP_MSG_SWITCHES:

@@ -1,5 +1,7 @@
 #include "host/source/source.h"
 
+#include "common/messages.h"
+
 #include <sys/eventfd.h>
 
 const struct vp_source *const vp_sources[] = {
@@ -172,4 +174,13 @@ struct vp_plan vp_plan_for(const struct vp_vm *vm, const struct vp_collect_optio
 				 : " Nothing lasts.",
 			  sizeof(plan.steps) - len);
 	return plan;
+}
+
+void vp_source_offer_text(const struct vp_source_context *context, uint8_t status)
+{
+	if (!context->options.whole_files)
+		return;
+	VP_AUTO_BUFFER payload = { 0 };
+	vp_text_piece_encode(&(struct vp_text_piece){ .status = status }, &payload);
+	vp_capture_put(context->capture, context->number, VP_MSG_TEXT, payload.data, payload.len);
 }

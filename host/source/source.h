@@ -63,6 +63,9 @@ void vp_source_context_init(struct vp_source_context *context, const struct vp_v
 /* Frees what vp_source_context_init() has made. */
 void vp_source_context_clear(struct vp_source_context *context);
 
+/* If kernel text is wanted, stores whether the source can fetch it, as a vp_kernel_text_status. */
+void vp_source_offer_text(const struct vp_source_context *context, uint8_t status);
+
 struct vp_source {
 	const char *name; /* the "way" in `list --json` */
 	bool works_while_paused;

@@ -2,6 +2,8 @@
 
 #include "host/source/stand_in.h"
 
+#include "common/protocol.h"
+
 #include <sys/eventfd.h>
 
 #define FIRST_RETRY (500 * VP_MS)
@@ -149,6 +151,8 @@ static int reach(struct vp_worker *w, struct vp_failure *failure)
 
 static int follow_to_end(struct vp_worker *w, struct vp_failure *failure)
 {
+	if (!w->source->fetch)
+		vp_source_offer_text(&w->context, VP_KERNEL_TEXT_NO_AGENT);
 	reach_stage(w, VP_STAGE_FOLLOWING);
 	VP_TRY(follow(w, failure));
 	return w->source->stop(w->state, failure);

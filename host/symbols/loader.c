@@ -2,7 +2,6 @@
 
 #include "common/elf_symbols.h"
 #include "common/perf_map.h"
-#include "host/symbols/debuginfod.h"
 
 #include <sys/stat.h>
 
@@ -37,32 +36,34 @@ static struct vp_symtab *read_in_tree(const struct vp_dso *dso, const char *path
 	return table;
 }
 
-static void say_debug_problem(const struct vp_dso *dso, struct vp_symtab *table)
+static void add_debug_file(struct vp_debug_files *debug_files, const struct vp_dso *dso,
+			   struct vp_symbols *symbols)
 {
+	struct vp_symtab *table = symbols->table;
+	symbols->debug_file_was_sought = true;
+	if (debug_files)
+		vp_debug_files_complete(debug_files, dso->path, table);
 	if (table->debug_problem)
 		vp_warn("%s keeps only its own symbols: %s", dso->path, table->debug_problem);
 	g_clear_pointer(&table->debug_problem, free);
 }
 
-static void add_debug_file(const struct vp_dso *dso, struct vp_symbols *symbols)
+static void set_table(const struct vp_boot *boot, struct vp_dso *dso, struct vp_symtab *table)
 {
-	symbols->debug_file_was_sought = true;
-	say_debug_problem(dso, symbols->table);
-	VP_AUTO(vp_closep)
-	int fd = symbols->table->partial ? vp_debuginfod_open(&symbols->table->id) : -1;
-	if (fd >= 0 && !vp_elf_add_debug_file(symbols->table, fd))
-		say_debug_problem(dso, symbols->table);
+	if (table)
+		vp_dsos_set_symbols(vp_boot_dsos(boot), dso, vp_symbols_new(table));
 }
 
-void vp_load_symbols(const struct vp_boot *boot, struct vp_dso *dso)
+void vp_load_symbols(void *debug_files, const struct vp_boot *boot, struct vp_dso *dso)
 {
 	g_autoptr(GPtrArray) paths = g_steal_pointer(&dso->paths.list);
-	for (guint i = 0; paths && i < paths->len && !dso->symbols; i++) {
-		struct vp_symtab *table = read_in_tree(dso, paths->pdata[i]);
-		if (table)
-			vp_dsos_set_symbols(vp_boot_dsos(boot), dso, vp_symbols_new(table));
-	}
+	for (guint i = 0; paths && i < paths->len && !dso->symbols; i++)
+		set_table(boot, dso, read_in_tree(dso, paths->pdata[i]));
+	/* An agent that can still send the file may have a debug file for it too. */
+	if (debug_files && !vp_dso_provider(dso)->symbols && !vp_dso_to_fetch(dso))
+		set_table(boot, dso,
+			  vp_debug_files_read_program(debug_files, dso->path, &dso->build_id));
 	struct vp_symbols *symbols = vp_dso_provider(dso)->symbols;
 	if (symbols && !symbols->debug_file_was_sought)
-		add_debug_file(dso, symbols);
+		add_debug_file(debug_files, dso, symbols);
 }

@@ -1,6 +1,9 @@
 host_sources += files(
   'aliases.c',
+  'debug_dir.c',
+  'debug_files.c',
   'debuginfod.c',
+  'distributions.c',
   'file_store.c',
   'kallsyms.c',
   'loader.c',

@@ -1,9 +1,11 @@
 #include "host/symbols/minimal_elf.h"
 
+#include "common/elf_file.h"
 #include "host/base/demangle.h"
 
 #include <elf.h>
 #include <glib.h>
+#include <inttypes.h>
 
 #if defined(__aarch64__)
 #define MACHINE EM_AARCH64
@@ -17,11 +19,15 @@ enum {
 	NOTE_SECTION = 1,
 	SYMBOL_SECTION,
 	NAME_SECTION,
+	BUILD_SECTION,
 	SECTION_NAME_SECTION,
 	FIRST_TEXT_SECTION
 };
 
-static const char section_names[] = "\0.note.gnu.build-id\0.symtab\0.strtab\0.shstrtab\0.text";
+#define BUILD_SECTION_NAME ".virt_perf.build"
+
+static const char section_names[] =
+	"\0.note.gnu.build-id\0.symtab\0.strtab\0" BUILD_SECTION_NAME "\0.shstrtab\0.text";
 
 /* The names are in the order of the sections. */
 static Elf64_Word name_of(unsigned section)
@@ -74,7 +80,41 @@ static void put_symbols(const struct vp_symtab *t, uint64_t base, struct vp_buff
 	}
 }
 
-static void put_header(const struct vp_symtab *t, size_t section_table, struct vp_buffer *out)
+/* perf passes over absolute symbols, and objdump uses them. */
+static void put_imports(const struct vp_symtab *t, struct vp_buffer *out, struct vp_buffer *names)
+{
+	for (size_t i = 0; t && i < vp_symtab_count(t); i++) {
+		const Elf64_Sym entry = { .st_name = (Elf64_Word)names->len,
+					  .st_info = ELF64_ST_INFO(STB_GLOBAL, STT_FUNC),
+					  .st_shndx = SHN_ABS,
+					  .st_value = vp_symtab_at(t, i)->start };
+		vp_buffer_put(out, &entry, sizeof(entry));
+		put_name(vp_symtab_name(t, vp_symtab_at(t, i)), names);
+	}
+}
+
+/* Each run is a section of its own, so that objdump shows nothing where the code is unknown. The
+ * symbols stay in the section without bytes, from whose offset perf places a module. */
+static void put_code(const struct vp_minimal_elf_code *code, Elf64_Shdr *sections,
+		     struct vp_buffer *out)
+{
+	size_t offset = out->len;
+	vp_buffer_put(out, code->bytes.at, code->bytes.left);
+	vp_buffer_align(out, 8);
+	for (guint i = 0; i < code->runs->len; offset += sections[i++].sh_size) {
+		struct vp_span run = g_array_index(code->runs, struct vp_span, i);
+		sections[i] = (Elf64_Shdr){ .sh_name = name_of(FIRST_TEXT_SECTION),
+					    .sh_type = SHT_PROGBITS,
+					    .sh_flags = SHF_ALLOC | SHF_EXECINSTR,
+					    .sh_addr = run.from,
+					    .sh_offset = offset,
+					    .sh_size = run.until - run.from,
+					    .sh_addralign = 1 };
+	}
+}
+
+static void put_header(const struct vp_symtab *t, size_t section_table, size_t section_count,
+		       struct vp_buffer *out)
 {
 	const Elf64_Ehdr header = {
 		.e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB,
@@ -88,7 +128,7 @@ static void put_header(const struct vp_symtab *t, size_t section_table, struct v
 		.e_phentsize = sizeof(Elf64_Phdr),
 		.e_phnum = (Elf64_Half)t->segment_count,
 		.e_shentsize = sizeof(Elf64_Shdr),
-		.e_shnum = (Elf64_Half)(FIRST_TEXT_SECTION + t->segment_count),
+		.e_shnum = (Elf64_Half)section_count,
 		.e_shstrndx = SECTION_NAME_SECTION,
 	};
 	memcpy(out->data, &header, sizeof(header));
@@ -96,7 +136,14 @@ static void put_header(const struct vp_symtab *t, size_t section_table, struct v
 
 size_t vp_minimal_elf(const struct vp_symtab *t, uint64_t base, struct vp_buffer *out)
 {
-	Elf64_Shdr sections[FIRST_TEXT_SECTION + VP_SYMTAB_MAX_SEGMENTS] = { 0 };
+	return vp_minimal_elf_with_code(t, base, NULL, out);
+}
+
+size_t vp_minimal_elf_with_code(const struct vp_symtab *t, uint64_t base,
+				const struct vp_minimal_elf_code *code, struct vp_buffer *out)
+{
+	size_t count = FIRST_TEXT_SECTION + t->segment_count + (code ? code->runs->len : 0);
+	g_autofree Elf64_Shdr *sections = g_new0(Elf64_Shdr, count);
 	vp_buffer_zeros(out, sizeof(Elf64_Ehdr));
 	for (size_t i = 0; i < t->segment_count; i++) {
 		const struct vp_segment *s = &t->segments[i];
@@ -130,6 +177,7 @@ size_t vp_minimal_elf(const struct vp_symtab *t, uint64_t base, struct vp_buffer
 	VP_AUTO_BUFFER names = { 0 };
 	start = out->len;
 	put_symbols(t, base, out, &names);
+	put_imports(code ? code->imports : NULL, out, &names);
 	sections[SYMBOL_SECTION] = section_since(start, SYMBOL_SECTION, SHT_SYMTAB, out);
 	sections[SYMBOL_SECTION].sh_link = NAME_SECTION;
 	sections[SYMBOL_SECTION].sh_info = 1;
@@ -139,11 +187,64 @@ size_t vp_minimal_elf(const struct vp_symtab *t, uint64_t base, struct vp_buffer
 	vp_buffer_put(out, names.data, names.len);
 	sections[NAME_SECTION] = section_since(start, NAME_SECTION, SHT_STRTAB, out);
 	start = out->len;
+	vp_buildid_encode(&t->id, out);
+	vp_buffer_u8(out, t->partial);
+	sections[BUILD_SECTION] = section_since(start, BUILD_SECTION, SHT_PROGBITS, out);
+	start = out->len;
 	vp_buffer_put(out, section_names, sizeof(section_names));
 	sections[SECTION_NAME_SECTION] =
 		section_since(start, SECTION_NAME_SECTION, SHT_STRTAB, out);
 
-	put_header(t, out->len, out);
-	vp_buffer_put(out, sections, (FIRST_TEXT_SECTION + t->segment_count) * sizeof(Elf64_Shdr));
+	if (code)
+		put_code(code, sections + FIRST_TEXT_SECTION + t->segment_count, out);
+	put_header(t, out->len, count, out);
+	vp_buffer_put(out, sections, count * sizeof(Elf64_Shdr));
 	return id_offset;
+}
+
+static bool read_symbols(Elf *elf, struct vp_symtab *t)
+{
+	GElf_Shdr header;
+	Elf_Scn *section = vp_elf_section_of_type(elf, SHT_SYMTAB, &header);
+	if (!section)
+		return false;
+	struct vp_cursor names = vp_elf_section_bytes(elf_getscn(elf, header.sh_link));
+	struct vp_cursor c = vp_elf_section_bytes(section);
+	if (!c.left || !names.left)
+		return false;
+	while (c.left) {
+		size_t len;
+		const char *name =
+			vp_elf_string(names, vp_cursor_le32(&c), VP_SYMBOL_NAME_MAX, &len);
+		vp_cursor_le32(&c); /* its type and section */
+		uint64_t start = vp_cursor_le64(&c), size = vp_cursor_le64(&c);
+		char generated[32];
+		if (len == (size_t)g_snprintf(generated, sizeof(generated), "fun_%" PRIx64,
+					      start) &&
+		    !memcmp(name, generated, len))
+			vp_symtab_add_generated(t, start, size);
+		else
+			vp_symtab_add(t, start, size, name, len);
+	}
+	vp_symtab_finish(t);
+	return !c.overrun;
+}
+
+struct vp_symtab *vp_minimal_elf_read(int fd, bool *tells_build)
+{
+	VP_AUTO(vp_elf_endp) Elf *elf = vp_elf_open(fd);
+	VP_AUTO(vp_symtab_freep) struct vp_symtab *t = vp_symtab_new();
+	if (!read_symbols(elf, t))
+		return NULL;
+	GElf_Phdr load;
+	for (int i = 0; i < VP_SYMTAB_MAX_SEGMENTS && gelf_getphdr(elf, i, &load); i++)
+		t->segments[t->segment_count++] =
+			(struct vp_segment){ load.p_vaddr, load.p_offset, load.p_filesz };
+	GElf_Shdr header;
+	struct vp_cursor build =
+		vp_elf_section_bytes(vp_elf_section_named(elf, BUILD_SECTION_NAME, &header));
+	t->id = vp_buildid_decode(&build);
+	t->partial = vp_cursor_u8(&build);
+	*tells_build = !build.overrun;
+	return g_steal_pointer(&t);
 }

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from support import examples, judge, perfdata
+from support import examples, judge
 from support import protocol as p
 from support.examples import PROGRAM, TEXT
-from support.fakes import FakeAgent, now
+from support.fakes import FakeAgent, hand_over, now, recording_of
 from support.tool import wait_until
 
 SERVES_EARLY = struct.pack("<I", 1)
@@ -43,35 +43,9 @@ class BusyAgent(FakeAgent):
             self.fetched.append(number)
 
 
-def recording_of(*addresses):
-    """Samples of this moment, in enough rounds that they are read at once."""
-    recording = perfdata.Recording()
-    for address in addresses:
-        recording.sample(address, now(), 100)
-    for _ in range(5):
-        recording.end_round()
-    return recording
-
-
 def await_steady_clock(agent):
     """Samples within the error bound of the first switch would have no task."""
     wait_until(lambda: agent.began and now() > agent.began + 10**9)
-
-
-@pytest.fixture
-def slow_perf(here, monkeypatch):
-    """A `perf record` that hands over in.data once that is there, and ends when `done` is."""
-    Path("perf").write_text(
-        '#!/bin/sh\n[ "$1" = record ] || exit\nwhile [ "$1" != -o ]; do shift; done\n'
-        '[ "$2" = /dev/null ] || [ "$2" = - ] && exit\n'
-        'until [ -e in.data ]; do sleep 0.05; done\ncp in.data "$2"\nuntil [ -e done ]; do sleep 0.05; done\n'
-    )
-    Path("perf").chmod(0o755)
-    monkeypatch.setenv("PERF", str(here / "perf"))
-
-
-def hand_over(recording):
-    recording.save(Path("partial")).rename("in.data")
 
 
 @pytest.mark.usefixtures("slow_perf")

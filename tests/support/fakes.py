@@ -7,14 +7,30 @@ import socket
 import struct
 import threading
 import time
+from pathlib import Path
 
-from support import examples
+from support import examples, perfdata
 from support import protocol as p
 from support.tool import wait_until
 
 
 def now():
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+
+
+def recording_of(*addresses):
+    """Samples of this moment, in enough rounds that they are read at once."""
+    recording = perfdata.Recording()
+    for address in addresses:
+        recording.sample(address, now(), 100)
+    for _ in range(5):
+        recording.end_round()
+    return recording
+
+
+def hand_over(recording):
+    """To the fixture slow_perf."""
+    recording.save(Path("partial")).rename("in.data")
 
 
 class Server:

@@ -3,7 +3,7 @@
 import struct
 import zlib
 
-HELLO, START, PING, STOP, FETCH, BYE = range(1, 7)
+HELLO, START, PING, STOP, FETCH, BYE, FETCH_TEXT = range(1, 8)
 (
     WELCOME,
     KALLSYMS,
@@ -26,10 +26,11 @@ HELLO, START, PING, STOP, FETCH, BYE = range(1, 7)
     STACK_PERIOD,
     PROGRESS,
 ) = range(0x101, 0x115)
+TEXT, OS_RELEASE = 0x115, 0x116
 VM, CLOCK, HOST_CLOCKS, ROUTE, PROBLEM, DROPPED, END, VCPU_IDS = range(0x8001, 0x8009)
 EXEC, FORK, COMM, MAP, KSYMBOL_ADD, KSYMBOL_REMOVE, RESET, EXIT = range(1, 9)
 FOLLOW, WITH_TASKS, FETCH_EARLY = 1, 2, 4
-SERVES_EARLY = 1
+SERVES_EARLY, SERVES_TEXT = 1, 2
 SAME_TABLE, CUT = 1, 2
 SAME_KERNEL, LAST = 1, 2
 MAGIC, HEADER_SIZE, CHUNK = b"\x89VPF", 24, 512 << 10
@@ -106,8 +107,16 @@ def stack(time, tid, *frames):
     return STACKS, struct.pack(f"<Q4I{len(frames)}Q", time, 0, tid, tid, len(frames), *frames)
 
 
-def file(number, path):
-    return FILE, struct.pack("<IBB", number, 0, 0) + text(path)
+def file(number, path, build_id=b""):
+    return FILE, struct.pack("<IBB", number, 0, len(build_id)) + build_id + text(path)
+
+
+def kernel_text(start=0, code=b"", status=0):
+    return TEXT, struct.pack("<BQ", status, start) + code
+
+
+def os_release(name, like=""):
+    return OS_RELEASE, text(name) + text(like)
 
 
 def symbols(number, names, start=0x401000, size=0x100, gap=0):

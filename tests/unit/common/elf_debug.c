@@ -82,10 +82,9 @@ static void a_debug_file_added_later_replaces_generated_names(void **state)
 			 0);
 	assert_true(t->partial);
 	VP_AUTO(vp_closep) int other = open("other", O_RDONLY | O_CLOEXEC);
-	assert_false(vp_elf_add_debug_file(t, other));
-	assert_non_null(strstr(t->debug_problem, "another build"));
+	assert_non_null(strstr(vp_elf_add_debug_file(t, other), "another build"));
 	VP_AUTO(vp_closep) int fd = open("a.debug", O_RDONLY | O_CLOEXEC);
-	assert_true(vp_elf_add_debug_file(t, fd));
+	assert_null(vp_elf_add_debug_file(t, fd));
 	assert_table(t, FULL ", 1030+10 sizeless, 1040+10 fun_1040");
 	assert_false(t->partial);
 	assert_null(t->debug_problem);

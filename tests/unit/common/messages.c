@@ -67,6 +67,10 @@ static void reports_on_time_have_their_documented_bytes(void **state)
 	ASSERT_WIRE(heartbeat, "\5" Z7 "\2", 9, .time = 5, .flags = VP_HEARTBEAT_LAST);
 	ASSERT_WIRE(stack_period, "\1" Z7 "\2" Z7, 16, .time = 1, .period = 2);
 	ASSERT_WIRE(start_progress, "\2\7" Z7, 9, .phase = VP_PHASE_PROCESSES, .done = 7);
+	ASSERT_WIRE(text_request, "\1" Z7 "\2" Z3, 12, .start = 1, .size = 2);
+	ASSERT_WIRE(text_piece, "\2\1" Z7 "code", 9, .status = VP_KERNEL_TEXT_DENIED, .start = 1,
+		    .bytes = vp_cursor_over("code", 4));
+	ASSERT_WIRE(os_release, "a\0b c\0", 6, .id = "a", .id_like = "b c");
 }
 
 static void reports_on_programs_have_their_documented_bytes(void **state)

@@ -10,5 +10,6 @@ units = [
   'token_bucket',
   'tracer',
   'unwind',
+  'kcore',
   'watchdog',
 ]
