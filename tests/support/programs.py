@@ -24,12 +24,14 @@ def compile_to(output, source, *options):
 
 @functools.cache
 def programs():
-    folder = CACHE / "programs"
+    folder = CACHE / "known-programs"
     folder.mkdir(parents=True, exist_ok=True)
     for slot, (name, build_id) in enumerate(SPINNERS.items()):
         names = [f"spin_{name}" if i == slot else f"never_runs_{i}" for i in range(3)]
         defines = [f"-D{macro}={value}" for macro, value in zip(("FIRST", "SECOND", "THIRD"), names, strict=True)]
-        compile_to(folder / name, "spin.c", "-static", f"-DSLOT={slot}", *defines, f"-Wl,--build-id={build_id}")
+        # Samples are judged by address, so these must not lie where other static programs do.
+        linking = f"-Wl,--build-id={build_id},-Ttext-segment=0x5a00000"
+        compile_to(folder / name, "spin.c", "-static", f"-DSLOT={slot}", *defines, linking)
     for name in ("one", "two"):
         compile_to(folder / f"lib{name}.so", "plugin.c", "-shared", "-fPIC", f"-DWORK=plugin_{name}", "-Wl,--build-id")
     compile_to(folder / "load", "load.c", "-pie", "-fPIE", "-Wl,--build-id")
