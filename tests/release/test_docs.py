@@ -64,3 +64,11 @@ def test_every_warning_in_the_source_is_under_troubleshooting():
             if len(phrase.split()) > 2 and not any(message in text for message in documented):
                 rows.append(f"| `{phrase}` | CAUSE AND REMEDY, for {path.relative_to(ROOT)}: {text} |")
     assert not rows, "add to docs/troubleshooting.md:\n" + "\n".join(rows)
+
+
+def test_every_notice_of_the_agent_is_under_troubleshooting():
+    documented = re.findall(r"^\| `(.+?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    source = re.sub(r'"\s+"', "", "".join(path.read_text() for path in (ROOT / "guest-agent").glob("*.c")))
+    notices = re.findall(r'(?:\bvp_port_notice\([^";]*?,|^\t\[[A-Z_]+\] =)\s*"(.*?)"', source, re.MULTILINE)
+    assert len(notices) > 15
+    assert not [text for text in notices if len(text.split()) > 2 and not any(known in text for known in documented)]
