@@ -233,3 +233,21 @@ struct vp_code_set *vp_ram_kernel_read_code(struct vp_ram_kernel *k,
 	vp_ram_begin_pass(k->image.space.ram);
 	return vp_code_lists_read(k->lists, earlier);
 }
+
+void vp_ram_kernel_read_text(struct vp_ram_kernel *k, uint64_t address, size_t size,
+			     struct vp_buffer *out)
+{
+	const struct vp_address_space *space = &k->image.space;
+	vp_ram_begin_pass(space->ram);
+	for (out->len = 0; out->len < size;) {
+		uint64_t at = address + out->len;
+		size_t part = MIN(size - out->len, VP_PAGE - at % VP_PAGE);
+		struct vp_page page;
+		/* Data is executable too while the kernel boots. */
+		if (!vp_space_translate(space, at, &page) || !page.is_present ||
+		    !page.is_executable || (page.is_writable && !vp_span_has(k->info.text, at)) ||
+		    !vp_ram_read(space->ram, page.physical, vp_buffer_room(out, part), part))
+			return;
+		out->len += part;
+	}
+}

@@ -42,3 +42,7 @@ bool vp_ram_kernel_check(struct vp_ram_kernel *k, struct vp_vital_signs *signs);
 /* Returns its modules and generated code, as vp_code_lists_read() does. */
 struct vp_code_set *vp_ram_kernel_read_code(struct vp_ram_kernel *k,
 					    const struct vp_code_set *earlier);
+/* Replaces the buffer's contents with code of the kernel or a module, from `address` up to `size`
+ * bytes or the first page that is not code. */
+void vp_ram_kernel_read_text(struct vp_ram_kernel *k, uint64_t address, size_t size,
+			     struct vp_buffer *out);

@@ -23,7 +23,7 @@
 #define FAULTS_TO_REPORT 10
 
 struct reader {
-	const struct vp_source_context *context;
+	struct vp_source_context *context;
 	struct vp_vmm_memory *memory;
 	struct vp_memory_writer *writer;
 	uint64_t check_at;
@@ -167,6 +167,7 @@ static void store_boot(struct reader *r)
 	vp_memory_writer_begin(r->writer, info, info->boot_id[0] ? info->boot_id : made_up_id,
 			       start_of_boot(r), r->symbols, r->code);
 	g_clear_pointer(&r->symbols, vp_kallsyms_table_free);
+	vp_source_offer_text(r->context, VP_KERNEL_TEXT_OK);
 	r->vouched = r->code->seen_at;
 	vp_memory_writer_vouch(r->writer, r->vouched, 0);
 	if (info->without_lists.message[0])
@@ -176,10 +177,19 @@ static void store_boot(struct reader *r)
 	r->boots++;
 }
 
+/* What is left of the last boot can look whole, so a later one has to show that it runs. */
+static bool has_shown_life(const struct reader *r)
+{
+	return r->ran_at || !vp_ram_kernel_info(r->kernel)->has_clock;
+}
+
 static int snapshot(void *state, struct vp_failure *failure)
 {
 	struct reader *r = state;
-	store_boot(r);
+	/* The source before this one may have been lost in a reset. */
+	if (!r->context->was_reached || has_shown_life(r) ||
+	    vp_digest_equal(&r->firmware, &r->context->firmware))
+		store_boot(r);
 	r->check_at = vp_now() + CHECK_INTERVAL;
 	return vp_memory_writer_check(r->writer, failure);
 }
@@ -223,13 +233,26 @@ static int catch_up(struct reader *r, bool is_there, struct vp_failure *failure)
 		if (find_kernel(r, &why) < 0)
 			return 0;
 	}
-	/* What is left of the last boot can look whole, so the next one has to show that it runs.
-	 */
 	if (r->code)
 		update_code(r);
-	else if (r->ran_at || !vp_ram_kernel_info(r->kernel)->has_clock)
+	else if (has_shown_life(r))
 		store_boot(r);
 	return 0;
+}
+
+/* Call this just after a look at the guest, since a module's text goes with the module. */
+static void serve_text(struct reader *r)
+{
+	VP_AUTO_BUFFER bytes = { 0 };
+	struct vp_fetch_request next;
+	while (vp_memory_writer_has_room(r->writer) &&
+	       vp_fetch_queue_take(r->context->fetches, &next)) {
+		if (!r->code || !next.text_size)
+			continue;
+		vp_ram_kernel_read_text(r->kernel, next.text_start,
+					MIN(next.text_size, VP_CHUNK_SIZE), &bytes);
+		vp_memory_writer_put_text(r->writer, next.text_start, vp_buffer_cursor(&bytes));
+	}
 }
 
 static int poll_reader(void *state, struct vp_failure *failure)
@@ -243,6 +266,7 @@ static int poll_reader(void *state, struct vp_failure *failure)
 	VP_TRY(catch_up(r, is_there, failure));
 	if (r->code)
 		vouch(r, 0);
+	serve_text(r);
 	uint64_t rest = (is_routine ? REST_FACTOR : SEARCH_REST_FACTOR) *
 			(vp_clock_ns(CLOCK_THREAD_CPUTIME_ID) - began);
 	r->check_at = vp_now() + CLAMP(rest, CHECK_INTERVAL, LONGEST_REST);
@@ -257,9 +281,23 @@ static int stop(void *state, struct vp_failure *failure)
 	if (!r->code)
 		return 0;
 	vp_memory_writer_settle(r->writer, r->code);
+	r->context->firmware = r->firmware;
 	if (r->faults && r->faults < FAULTS_TO_REPORT && !r->ran_at)
 		say_fault(r);
 	vouch(r, may_be_reset(r) ? 0 : VP_HEARTBEAT_LAST | VP_HEARTBEAT_SAME_BOOT);
+	return vp_memory_writer_check(r->writer, failure);
+}
+
+static int fetch(void *state, struct vp_failure *failure)
+{
+	struct reader *r = state;
+	if (!vp_fetch_queue_length(r->context->fetches))
+		return 0;
+	if (r->code && check_signs(r))
+		update_code(r);
+	else
+		forget_boot(r);
+	serve_text(r);
 	return vp_memory_writer_check(r->writer, failure);
 }
 
@@ -271,5 +309,6 @@ const struct vp_source vp_memory_source = {
 	.snapshot = snapshot,
 	.poll = poll_reader,
 	.stop = stop,
+	.fetch = fetch,
 	.close = close_reader,
 };

@@ -161,6 +161,19 @@ void vp_memory_writer_settle(struct vp_memory_writer *w, const struct vp_code_se
 		store_snapshot(w, code);
 }
 
+void vp_memory_writer_put_text(struct vp_memory_writer *w, uint64_t address, struct vp_cursor bytes)
+{
+	VP_AUTO_BUFFER payload = { 0 };
+	vp_text_piece_encode(&(struct vp_text_piece){ VP_KERNEL_TEXT_OK, address, bytes },
+			     &payload);
+	flush(w, VP_MSG_TEXT, &payload);
+}
+
+bool vp_memory_writer_has_room(const struct vp_memory_writer *w)
+{
+	return !w->is_past_limit && vp_rate_limits_allow_fetch(w->limits, vp_now());
+}
+
 void vp_memory_writer_vouch(struct vp_memory_writer *w, uint64_t time, uint8_t flags)
 {
 	VP_AUTO_BUFFER payload = { 0 };

@@ -22,6 +22,11 @@ void vp_memory_writer_update(struct vp_memory_writer *w, const struct vp_code_se
 			     const struct vp_code_set *code);
 /* Stores all of the last set again if only its changes were, so that the capture can list it. */
 void vp_memory_writer_settle(struct vp_memory_writer *w, const struct vp_code_set *code);
+/* Stores machine code that lies at `address`. */
+void vp_memory_writer_put_text(struct vp_memory_writer *w, uint64_t address,
+			       struct vp_cursor bytes);
+/* Returns true if more text may be stored now without passing a limit. */
+bool vp_memory_writer_has_room(const struct vp_memory_writer *w);
 /* Says that the boot lasted until `time`. `flags` are vp_heartbeat_flags. */
 void vp_memory_writer_vouch(struct vp_memory_writer *w, uint64_t time, uint8_t flags);
 /* Fails with VP_DROP once the guest has changed faster than an agent may report. */

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "common/digest.h"
 #include "host/capture/file.h"
 #include "host/source/connection.h"
 #include "host/source/fetch_queue.h"
@@ -51,6 +52,7 @@ struct vp_source_context {
 	char route[1024];	   /* `open` says here how it has reached the guest */
 	const char *why_no_better; /* during `open`: why the row before could not be used */
 	bool was_reached;	   /* a source has stored frames of this VM */
+	struct vp_digest firmware; /* what its RAM last showed of that, to tell a reset since */
 	/* If it is set, it is called before an agent's WELCOME is stored. */
 	void (*before_welcome)(void *worker);
 	void *worker;

@@ -207,6 +207,7 @@ static void store_failure(struct vp_worker *w, struct vp_failure *failure)
 	if (discarded)
 		vp_error_prepend(&failure->error, "it was dropped");
 	else if (w->stage == VP_STAGE_OPENING && !vp_interrupted() &&
+		 (failure->recovery != VP_DROP || context->vm->facts.paused) &&
 		 vp_memory_would_serve(context->vm, &context->options))
 		g_strlcat(failure->error.message, ". " VP_REMEDY_MEMORY,
 			  sizeof(failure->error.message));

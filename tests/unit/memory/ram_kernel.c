@@ -246,7 +246,27 @@ static void another_boot_is_noticed_also_without_kaslr(void **state)
 	}
 }
 
-RUN_TESTS(cmocka_unit_test(every_map_of_ram_is_worked_out),
+static void only_code_is_given_as_text(void **state)
+{
+	for (int is_booting = 0; is_booting <= 1; is_booting++) {
+		MADE_UP_RAM(m, .is_booting = is_booting);
+		uint64_t link = load_both(m), text = m->recipe.text;
+		AUTO_KERNEL *kernel = find(m);
+		VP_AUTO_BUFFER bytes = { 0 };
+		vp_ram_kernel_read_text(kernel, MODULE_AREA, 4, &bytes);
+		assert_string_equal(vp_buffer_text(&bytes), "work");
+		vp_ram_kernel_read_text(kernel, text + AT_GAP - 10, 100, &bytes);
+		assert_int_equal(bytes.len, 10);
+		const uint64_t data[] = { text + AT_BANNER, text + AT_BOOT_ID, link, 0x400000 };
+		for (size_t i = 0; i < VP_COUNT(data); i++) {
+			vp_ram_kernel_read_text(kernel, data[i], 8, &bytes);
+			assert_int_equal(bytes.len, 0);
+		}
+	}
+}
+
+RUN_TESTS(cmocka_unit_test(only_code_is_given_as_text),
+	  cmocka_unit_test(every_map_of_ram_is_worked_out),
 	  cmocka_unit_test(a_block_is_placed_when_a_module_first_lies_in_it),
 	  cmocka_unit_test(a_kernel_without_btf_or_data_symbols_still_gives_its_core),
 	  cmocka_unit_test(ram_without_linux_is_refused),

@@ -23,7 +23,9 @@ static struct run *begin(struct made_up_ram *m)
 	r->vm = vp_vm_new("guest", (uint32_t)getpid(), VP_VM_CHOSEN);
 	r->file = (struct vp_capture_input){ memfd_create("capture", 0), "capture" };
 	struct vp_capture *capture = vp_capture_new(dup(r->file.fd), r->file.name);
-	const struct vp_collect_options options = { .follow = true, .timeout = VP_SECOND };
+	const struct vp_collect_options options = { .follow = true,
+						    .whole_files = true,
+						    .timeout = VP_SECOND };
 	vp_source_context_init(&r->context, r->vm, &options, capture,
 			       vp_capture_add_vm(capture, r->vm->pid, "guest", r->vm->vcpu_tids));
 	r->context.why_no_better = "";
@@ -147,6 +149,33 @@ static void a_kernel_that_a_reset_has_left_in_ram_names_nothing_later(void **sta
 	assert_string_equal(name_at(r, code, at_end), "");
 }
 
+/* As when an agent has taken over, and was lost. */
+static void open_again(struct run *r, bool after_reset)
+{
+	struct vp_failure failure;
+	assert_int_equal(vp_memory_source.stop(r->state, &failure), 0);
+	vp_memory_source.close(r->state);
+	r->context.was_reached = true;
+	if (after_reset)
+		poke64(r->m, BIOS_TICKS, vp_now());
+	assert_int_equal(vp_memory_source.open(&r->context, &r->state, &failure), 0);
+	assert_int_equal(vp_memory_source.snapshot(r->state, &failure), 0);
+}
+
+static void a_second_look_tells_a_hang_from_a_reset(void **state)
+{
+	for (int is_reset = 0; is_reset <= 1; is_reset++) {
+		MADE_UP_RAM(m, .layout = LIKE_7_2);
+		VP_AUTO(run_freep) struct run *r = begin(m);
+		uint64_t first_look = vp_now();
+		open_again(r, is_reset);
+		end(r);
+		const struct vp_boot *boot =
+			vp_guest_last_boot(vp_model_find(r->model, r->vm->pid));
+		assert_int_equal(vp_boot_is_proven_at(boot, first_look), !is_reset);
+	}
+}
+
 static void a_guest_whose_clock_stands_still_is_named(void **state)
 {
 	MADE_UP_RAM(m, .layout = LIKE_7_2);
@@ -155,6 +184,22 @@ static void a_guest_whose_clock_stands_still_is_named(void **state)
 	end(r);
 	assert_string_equal(name_at(r, m->recipe.text + AT_FUNCTIONS, 1), "fn0");
 	assert_string_equal(name_at(r, MODULE_AREA, vp_now()), "work");
+}
+
+static void the_text_that_is_asked_for_is_stored(void **state)
+{
+	MADE_UP_RAM(m, .layout = LIKE_7_2);
+	load_module(m, "disk", "work", MODULE_AREA);
+	VP_AUTO(run_freep) struct run *r = begin(m);
+	const struct vp_fetch_request wanted[] = {
+		{ .connection = 1, .text_start = m->recipe.text + AT_FUNCTIONS, .text_size = 32 },
+		{ .connection = 1, .text_start = MODULE_AREA, .text_size = 64 },
+	};
+	for (size_t i = 0; i < VP_COUNT(wanted); i++)
+		vp_fetch_queue_put(r->context.fetches, &wanted[i]);
+	assert_int_equal(vp_memory_source.fetch(r->state, &(struct vp_failure){ 0 }), 0);
+	end(r);
+	assert_int_equal(vp_guest_info(vp_model_find(r->model, r->vm->pid))->text.bytes, 96);
 }
 
 static size_t resident_pages(const struct made_up_ram *m)
@@ -180,5 +225,7 @@ static void no_page_is_made_resident(void **state)
 
 RUN_TESTS(cmocka_unit_test(code_that_is_replaced_has_the_name_of_its_time_or_none),
 	  cmocka_unit_test(a_kernel_that_a_reset_has_left_in_ram_names_nothing_later),
+	  cmocka_unit_test(a_second_look_tells_a_hang_from_a_reset),
 	  cmocka_unit_test(a_guest_whose_clock_stands_still_is_named),
+	  cmocka_unit_test(the_text_that_is_asked_for_is_stored),
 	  cmocka_unit_test(no_page_is_made_resident))
