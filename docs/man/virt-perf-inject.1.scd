@@ -15,6 +15,7 @@ virt-perf-inject - add guest names to a perf.data
 ```
 sudo virt-perf inject -i own.data -o profile --capture web.capture
 sudo virt-perf inject -i own.data -o profile --all
+sudo virt-perf inject -i profile -o for-web --vm web --extract
 sudo virt-perf inject -i profile --debug-dir debug
 ```
 
@@ -65,6 +66,14 @@ a warning after the first minute. Later samples in them stay unnamed.
 
 *--kernel-only*
 	In a pipeline, do not follow the guests' processes.
+
+*--extract*
+	Write the part of the profile _in_ that the owner of a VM may see. *--vm*
+	chooses the VM, by its name or pid in the profile, and no guest is asked.
+	_out_ gets the CPU samples that were taken inside it, with their names and
+	its exits. It gets nothing of other VMs, and no host sample, symbol,
+	tracepoint, context switch or host name. Samples keep their time and the
+	number of their host CPU. A recording with *:S*, *-b* or *-R* is refused.
 
 *--strict*
 	Exit with status 1 if a VM has samples and no names. With targets, only the

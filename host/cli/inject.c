@@ -6,6 +6,7 @@
 #include "host/cli/copied_options.h"
 #include "host/cli/missing_names.h"
 #include "host/cli/naming.h"
+#include "host/inject/extract.h"
 #include "host/inject/rename.h"
 #include "host/live/live.h"
 
@@ -18,7 +19,7 @@ struct inject {
 	struct vp_reach reach;
 	struct vp_copied_options files;
 	char *input, *output, *kallsyms, **capture_paths, **debug_dirs;
-	gboolean single_file, compress, force, kernel_only, strict;
+	gboolean single_file, extract, compress, force, kernel_only, strict;
 	struct vp_debug_files *debug_files;
 	bool in_place;
 	struct vp_reader *reader;
@@ -55,6 +56,8 @@ static int parse(struct inject *c, char ***arguments, struct vp_error *err)
 			"Accepted as in perf; a file's owner is never checked"),
 		VP_FLAG("kernel-only", 0, &c->kernel_only,
 			"In a pipeline, do not follow processes"),
+		VP_FLAG("extract", 0, &c->extract,
+			"Keep only what ran inside the --vm of a profile, for its owner"),
 		VP_STRICT_OPTION(&c->strict),
 		VP_TEXTS("capture", &c->capture_paths, "A file from 'virt-perf capture'", "FILE"),
 		VP_TEXT("kallsyms", 0, &c->kallsyms, "The host's /proc/kallsyms", "FILE"),
@@ -280,6 +283,25 @@ static int check_output(const struct inject *c, struct vp_error *err)
 	return 0;
 }
 
+static int extract(const struct inject *c, const struct vp_copied *copied, struct vp_error *err)
+{
+	struct vp_targets others = c->reach.targets;
+	others.domains = NULL;
+	if (!c->reach.targets.domains || vp_targets_given(&others) || c->reach.dry_run ||
+	    c->capture_paths || c->kallsyms || !vp_copied_is_empty(copied) || c->single_file ||
+	    vp_is_stream(c->input) || vp_is_stream(c->output))
+		return vp_usage_error(err, "--extract takes only a saved profile, --vm NAME, -z, "
+					   "and a directory to write");
+	VP_AUTO(vp_selection_clear)
+	struct vp_selection selection = { .profile = g_strdup(c->input),
+					  .vms = g_strdupv(c->reach.targets.domains) };
+	VP_TRY(vp_finish_selection(&selection, err));
+	uint64_t samples = 0;
+	VP_TRY(vp_extract(&selection, c->output, c->compress, &samples, err));
+	vp_note("wrote %s, with %" PRIu64 " samples", c->output, samples);
+	return 0;
+}
+
 int vp_cmd_inject(char ***arguments, struct vp_error *err)
 {
 	VP_AUTO(clear_inject)
@@ -292,10 +314,14 @@ int vp_cmd_inject(char ***arguments, struct vp_error *err)
 	if (c.kallsyms && access(c.kallsyms, R_OK) < 0)
 		return vp_error_errno(err, "cannot read %s", c.kallsyms);
 	bool from_stdin = !strcmp(c.input, "-");
+	if (!c.output && c.extract)
+		return vp_usage_error(err, "--extract takes a directory to write; give it with -o");
 	if (!c.output)
 		VP_TRY(choose_input_as_output(&c, err));
 	VP_TRY(check_output(&c, err));
 	vp_catch_interrupts();
+	if (c.extract)
+		return extract(&c, copied, err);
 	bool is_live = from_stdin && lseek(STDIN_FILENO, 0, SEEK_CUR) < 0 && !isatty(STDIN_FILENO);
 	if (is_live)
 		vp_spare_one_interrupt();

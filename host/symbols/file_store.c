@@ -182,6 +182,12 @@ static struct vp_symtab *read_elf(int fd, const struct vp_debug_search *search)
 	return fd >= 0 && vp_elf_read_symbols(fd, search, &table, &ignored) == 0 ? table : NULL;
 }
 
+static struct vp_symtab *read_minimal_elf(int fd)
+{
+	bool tells_build;
+	return fd >= 0 ? vp_minimal_elf_read(fd, &tells_build) : NULL;
+}
+
 static bool has_id(int fd, const struct vp_buildid *id)
 {
 	struct vp_buildid own = fd >= 0 ? vp_buildid_from_elf(fd) : (struct vp_buildid){ 0 };
@@ -223,8 +229,9 @@ static struct vp_symbols *load_of_guest(struct vp_file_store *store,
 	if (!g_hash_table_lookup_extended(store->by_build, vp_buildid_hex(&id).text, NULL,
 					  &symbols)) {
 		VP_AUTO(vp_closep) int fd = open_injected(store, &id);
-		fd = fd >= 0 ? fd : open_cached(store, &id, "elf");
-		struct vp_symtab *table = read_elf(fd, NULL);
+		/* `perf inject --guest-data` leaves a guest's files under their real ids. */
+		VP_AUTO(vp_closep) int real = fd < 0 ? open_cached(store, &id, "elf") : -1;
+		struct vp_symtab *table = fd >= 0 ? read_minimal_elf(fd) : read_elf(real, NULL);
 		symbols = table ? vp_symbols_new(table) : NULL;
 		g_hash_table_insert(store->by_build, g_strdup(vp_buildid_hex(&id).text), symbols);
 	}
@@ -355,7 +362,7 @@ static struct vp_symtab *read_of_host(struct vp_file_store *store,
 		return read_perf_map(store, file, &text) ? vp_perf_map_parse(vp_buffer_text(&text))
 							 : NULL;
 	VP_AUTO(vp_closep) int fd = open_in_profile(store, file);
-	VP_AUTO(vp_symtab_freep) struct vp_symtab *kept = read_elf(fd, NULL);
+	VP_AUTO(vp_symtab_freep) struct vp_symtab *kept = read_minimal_elf(fd);
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *own = read_here(store, file);
 	bool own_is_better = !kept || (own && vp_symtab_count(own) > vp_symtab_count(kept));
 	return own_is_better ? g_steal_pointer(&own) : g_steal_pointer(&kept);

@@ -1,0 +1,234 @@
+/* Everything here goes by lists of what may stay, so that what perf or virt-perf adds to a profile
+ * later is left out. The host's work for the VM is too: its addresses would tell the VM's owner
+ * where the host's kernel lies, and its interrupts are those of the neighbours. */
+#include "host/inject/extract.h"
+
+#include "common/sideband.h"
+#include "host/analysis/accounting.h"
+#include "host/base/files.h"
+#include "host/base/perf_tool.h"
+#include "host/perfdata/writer.h"
+#include "host/profile/output.h"
+#include "host/profile/tables.h"
+
+/* inject has emptied a guest sample's registers and stack, which were the VMM's. */
+#define HARMLESS_FIELDS                                                                 \
+	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | \
+	 PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU |  \
+	 PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER |           \
+	 PERF_SAMPLE_STACK_USER | PERF_SAMPLE_DATA_SRC)
+#define FEATURE_ARCH 6
+#define FEATURE_CLOCKID 23
+
+struct extractor {
+	const char *input, *directory; /* the latter is NULL for a single file */
+	GHashTable *vmm_pids;	       /* of the selected VMs */
+	GHashTable *machines;	       /* of theirs, which have records */
+	GHashTable *build_ids;	       /* of their maps, in hex */
+	struct vp_reader *reader;
+	struct vp_output *output;
+	struct vp_writer *writer;
+	uint64_t samples;
+};
+
+static void clear_extractor(struct extractor *x)
+{
+	vp_writer_free(x->writer);
+	vp_output_free(x->output);
+	vp_reader_free(x->reader);
+	g_hash_table_unref(x->build_ids);
+	g_hash_table_unref(x->machines);
+	g_hash_table_unref(x->vmm_pids);
+}
+
+static bool is_selected(const struct extractor *x, uint32_t machine_pid)
+{
+	return machine_pid &&
+	       g_hash_table_contains(x->vmm_pids, GUINT_TO_POINTER(vp_vmm_pid_of(machine_pid)));
+}
+
+static int select_vms(struct extractor *x, struct vp_selection *selection, struct vp_reader *reader,
+		      struct vp_error *err)
+{
+	VP_AUTO(vp_accounting_freep) struct vp_accounting *accounting = NULL;
+	VP_TRY(vp_accounting_read(reader, &accounting, err));
+	if (accounting->not_injected)
+		return vp_error_set(
+			err, EINVAL,
+			"--extract takes a finished profile; run 'virt-perf inject' on %s "
+			"without it first",
+			x->input);
+	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
+		if (vp_selection_offer_vm(selection, vm->label, vm->name, vm->pid))
+			g_hash_table_add(x->vmm_pids, GUINT_TO_POINTER(vm->pid));
+	return vp_selection_check_vms(selection, err);
+}
+
+/* An event that has no samples left must stay, since a guest's maps may bear its ids. */
+static void trim_event(const struct extractor *x, const struct vp_header *h, struct vp_event *event)
+{
+	for (guint i = event->ids->len; i--;) {
+		const struct vp_id_owner *owner =
+			g_hash_table_lookup(h->owners, &g_array_index(event->ids, uint64_t, i));
+		if (owner && owner->machine_pid && !is_selected(x, owner->machine_pid))
+			g_array_remove_index(event->ids, i);
+	}
+	event->recorded_id_count = event->ids->len;
+	if (vp_event_samples_cpu(event))
+		return;
+	event->attr.type = PERF_TYPE_SOFTWARE;
+	event->attr.config = PERF_COUNT_SW_DUMMY;
+	event->attr.config1 = 0; /* a breakpoint's address */
+	memcpy(event->stored_attr.data, &event->attr, PERF_ATTR_SIZE_VER0);
+	g_free(event->name);
+	event->name = g_strdup("dummy");
+}
+
+static void trim_header(const struct extractor *x, struct vp_header *h)
+{
+	VP_EACH(struct vp_event, event, h->events)
+		trim_event(x, h, event);
+	VP_AUTO_BUFFER own_ids = { 0 };
+	struct vp_cursor table = vp_header_feature(h, VP_FEATURE_BUILD_ID);
+	struct vp_build_id_entry entry;
+	for (struct vp_record record; vp_build_id_next(&table, &entry, &record);)
+		if (vp_record_is_guest(&record) && is_selected(x, entry.pid))
+			vp_buffer_put(&own_ids, record.data, record.size);
+	for (unsigned feature = 0; feature < VP_FEATURE_COUNT; feature++)
+		if (feature != VP_FEATURE_VERSION && feature != FEATURE_ARCH &&
+		    feature != VP_FEATURE_NRCPUS && feature != VP_FEATURE_EVENT_DESC &&
+		    feature != FEATURE_CLOCKID && feature != VP_FEATURE_CLOCK_DATA)
+			vp_header_drop_feature(h, feature);
+	if (own_ids.len)
+		vp_buffer_put(vp_header_edit_feature(h, VP_FEATURE_BUILD_ID), own_ids.data,
+			      own_ids.len);
+}
+
+/* inject writes one for each id: a count of 1, an entry of four words, and the machine's pid. */
+static bool binds_selected_id(const struct extractor *x, const struct vp_record *record)
+{
+	struct vp_cursor c = vp_record_body(record);
+	uint64_t count = vp_cursor_le64(&c);
+	vp_cursor_array(&c, 4, 8);
+	return count == 1 && is_selected(x, (uint32_t)vp_cursor_le64(&c));
+}
+
+static int copy_if_selected(const struct vp_record *record, void *context, struct vp_error *err)
+{
+	struct extractor *x = context;
+	if (record->type == VP_RECORD_FINISHED_ROUND ||
+	    (record->type == VP_RECORD_ID_INDEX && binds_selected_id(x, record))) {
+		vp_writer_put_tool_record(x->writer, record);
+		vp_progress(NULL, "reading the profile", vp_reader_progress(x->reader),
+			    vp_reader_info(x->reader)->size, VP_UNIT_BYTES);
+	}
+	if (record->type >= VP_RECORD_FIRST_OF_TOOL || !vp_record_is_guest(record))
+		return 0;
+	const struct vp_id_owner *owner = vp_header_owner(vp_reader_header(x->reader), record);
+	if (!is_selected(x, owner->machine_pid))
+		return 0;
+	struct vp_task_event event;
+	struct vp_file_identity identity;
+	if (record->type == PERF_RECORD_SAMPLE) {
+		/* A tracepoint's data can be about any task. */
+		if (!vp_event_samples_cpu(owner->event))
+			return 0;
+		if (owner->event->attr.sample_type & ~(uint64_t)HARMLESS_FIELDS)
+			return vp_error_set(
+				err, ENOTSUP,
+				"the samples of %s hold counters, branches or raw data, "
+				"which tell of more than one VM; record without :S, -b and -R",
+				x->input);
+		x->samples++;
+	} else if (!vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
+				      &identity)) {
+		return 0;
+	} else {
+		g_hash_table_add(x->machines, GUINT_TO_POINTER(owner->machine_pid));
+		if (identity.id.len)
+			g_hash_table_add(x->build_ids, g_strdup(vp_buildid_hex(&identity.id).text));
+	}
+	vp_writer_put_records(x->writer, record->data, record->size);
+	return 0;
+}
+
+/* Copies ROOT/NAME to UNDER/NAME in the output, if it is there. */
+static int copy_entry(const struct extractor *x, const char *root, const char *name,
+		      const char *under, struct vp_error *err)
+{
+	g_autofree char *from = g_build_filename(root, name, NULL);
+	g_autofree char *to = g_build_filename(x->output->staging, under, name, NULL);
+	g_autofree char *parent = g_path_get_dirname(to);
+	if (access(from, F_OK) < 0)
+		return 0;
+	if (g_mkdir_with_parents(parent, 0700) < 0)
+		return vp_error_errno(err, "cannot create %s", parent);
+	return vp_copy_tree(from, to, err);
+}
+
+static int copy_symbols(const struct extractor *x, struct vp_error *err)
+{
+	GHashTableIter each;
+	g_hash_table_iter_init(&each, x->machines);
+	for (void *pid; x->directory && g_hash_table_iter_next(&each, &pid, NULL);) {
+		g_autofree char *name = g_strdup_printf("kcore_dir__%u", GPOINTER_TO_UINT(pid));
+		VP_TRY(copy_entry(x, x->directory, name, "", err));
+	}
+	g_autofree char *cache =
+		x->directory ? g_build_filename(x->directory, ".debug", NULL) : vp_perf_cache_dir();
+	g_hash_table_iter_init(&each, x->build_ids);
+	for (char *id; g_hash_table_iter_next(&each, (void **)&id, NULL);) {
+		g_autofree char *entry = g_build_filename("virt-perf", id, NULL);
+		g_autofree char *link = g_strdup_printf(".build-id/%.2s/%s", id, id + 2);
+		VP_TRY(copy_entry(x, cache, entry, ".debug", err));
+		VP_TRY(copy_entry(x, cache, link, ".debug", err));
+	}
+	return 0;
+}
+
+static int copy_rows(const struct extractor *x, const char *table, const char *pid_key,
+		     struct vp_error *err)
+{
+	g_autoptr(json_object) rows = NULL;
+	int r = x->directory ? vp_table_load(x->directory, table, &rows, err) : -ENOENT;
+	if (r < 0)
+		return r == -ENOENT ? 0 : r;
+	json_object *kept = json_object_new_array();
+	for (size_t i = 0; i < vp_json_length(rows); i++) {
+		json_object *row = json_object_array_get_idx(rows, i);
+		if (is_selected(x, (uint32_t)vp_json_number(row, pid_key)))
+			json_object_array_add(kept, json_object_get(row));
+	}
+	return vp_table_save(x->output->staging, table, kept, err);
+}
+
+int vp_extract(struct vp_selection *selection, const char *output, bool compress, uint64_t *samples,
+	       struct vp_error *err)
+{
+	/* This one is read to its end first, so that its header knows the machine of every id. */
+	VP_AUTO(vp_reader_freep) struct vp_reader *whole = NULL;
+	VP_TRY(vp_selection_open(selection, &whole, err));
+	VP_AUTO(clear_extractor)
+	struct extractor x = { .input = selection->profile,
+			       .directory = vp_reader_info(whole)->directory,
+			       .vmm_pids = g_hash_table_new(NULL, NULL),
+			       .machines = g_hash_table_new(NULL, NULL),
+			       .build_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+								  NULL) };
+	VP_TRY(select_vms(&x, selection, whole, err));
+	trim_header(&x, vp_reader_header(whole));
+	VP_TRY(vp_reader_reopen(whole, &x.reader, err));
+	VP_TRY(vp_output_open(output, VP_LAYOUT_DIRECTORY, &x.output, err));
+	x.writer =
+		vp_writer_new(vp_reader_header(whole),
+			      &(struct vp_writer_options){ x.output->fd, output, false, compress });
+	int r = vp_reader_each(x.reader, copy_if_selected, &x, err);
+	vp_progress_done(NULL);
+	VP_TRY(r);
+	VP_TRY(vp_writer_finish(x.writer, err));
+	VP_TRY(copy_symbols(&x, err));
+	VP_TRY(copy_rows(&x, VP_VMS_TABLE, "pid", err));
+	VP_TRY(copy_rows(&x, VP_EXITS_TABLE, "machine_pid", err));
+	*samples = x.samples;
+	return vp_output_commit(x.output, err);
+}

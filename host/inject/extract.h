@@ -1,0 +1,9 @@
+/* Writes the part of a profile that a VM's owner may see: what ran inside that VM. */
+#pragma once
+
+#include "host/analysis/selection.h"
+
+/* Writes a profile directory with the guest samples of the selected VMs, and with nothing of other
+ * VMs or of the host's own code. `*samples` becomes their number. */
+int vp_extract(struct vp_selection *selection, const char *output, bool compress, uint64_t *samples,
+	       struct vp_error *err);
