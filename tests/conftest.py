@@ -70,6 +70,26 @@ def latest_perf():
     return packages.suite_perf("sid") or pytest.skip("it takes Debian")
 
 
+@pytest.fixture
+def browser(here):
+    if not shutil.which("chromedriver"):
+        pytest.skip("no Chromium")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    for option in (
+        "--headless",
+        "--no-sandbox",
+        "--disable-dev-shm-usage",
+        "--window-size=1200,700",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    ):
+        options.add_argument(option)
+    driver = webdriver.Chrome(service=webdriver.chrome.service.Service(shutil.which("chromedriver")), options=options)
+    yield driver
+    driver.quit()
+
+
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
     if not (SHARED / "corpus").exists():

@@ -6,7 +6,7 @@ virt-perf-exits - rank VM exits by their cost and cause
 
 # SYNOPSIS
 
-*virt-perf exits* [*-i* _profile_] [*--top* _n_] [*--json*]
+*virt-perf exits* [*-i* _profile_] [*--vm* _name_]... [*--time* _start_,_end_] [*--top* _n_] [*--json*]
 
 # EXAMPLES
 
@@ -17,9 +17,27 @@ sudo virt-perf exits
 
 # DESCRIPTION
 
-A row is one VM, reason, guest process and guest function. Its time runs from
-each *kvm_exit* to the next *kvm_entry* of that vCPU. Halts are listed apart,
-since their time is idleness. The 99th percentile is at most 2% too high.
+Shows the totals by reason, by guest process and by cause, and then one row for
+each VM, reason, process and guest function. Halts are listed apart, since their
+time is idleness. Exits are ranked by *HANDLING*.
+
+*HANDLING*
+	The time that the vCPU thread had a CPU, from *kvm_exit* to the next *kvm_entry*.
+
+*WAITING*
+	The time that it waited for a CPU in between. A neighbour causes that, and not
+	the code that made the exit.
+
+*TOTAL*, *MEAN*, *P99*
+	All of the time from exit to entry. The 99th percentile is at most 2% too high.
+
+*TO-VMM*
+	How many exits KVM passed on to the VMM.
+
+*CAUSE*
+	The MSR, port, MMIO address, system register or hypercall, with its name if it
+	has a fixed one; or *RAM* for a fault in the guest's memory. A PCI device lies
+	where the guest puts it, and the function in its rows names its driver.
 
 On x86, each sample that the PMU takes in a guest causes an exit for its NMI.
 Those rows are marked with a star, and can include a few NMIs of other sources.
@@ -27,20 +45,41 @@ An exit during which perf lost records is counted but gets no time, and a warnin
 says so.
 
 The table is made when a recording with *kvm:kvm_exit* and *kvm:kvm_entry* is
-injected into a directory.
+injected into a directory. Without *--switch-events* it can only rank by *TOTAL*.
+*virt-perf record --exits* also takes *sched:sched_wakeup*, and those of
+*kvm_msr*, *kvm_mmio*, *kvm_fast_mmio*, *kvm_hypercall*, *kvm_sys_access* and
+*kvm_userspace_exit* that the kernel has.
 
 # OPTIONS
 
 *-i*, *--input* _profile_
 	_perf.data_ by default.
 
+*--vm* _name_
+	Only this VM, by name or pid. It can be repeated.
+
+*--time* _start_,_end_
+	Only the exits that begin in this time, as in *perf report*.
+
 *--top* _n_
-	How many rows to show; 20 by default, and 0 for all.
+	How many rows to show, and half as many totals; 20 by default, and 0 for all.
 
 *--json*
-	Print every row, with *vm*, *machine_pid*, *reason*, *halt*, *function*,
-	*mode*, *process*, *count*, *timed*, *time_ns*, *mean_ns*, *p99_ns*,
-	*profiler*, *in_gaps* and *lost_records*.
-	*function* and *process* are null if unknown. *timed* counts the exits whose
-	entry was recorded too, and *in_gaps* those whose time fell to lost records.
-	*profiler* is true for the starred rows. *lost_records* is the whole recording's.
+	Print every row. What the recording cannot tell is null.
+
+# JSON
+
+*vm*, *machine_pid*, *reason*, *halt*, *process*, *function*, *mode*
+	What the row stands for. *profiler* is true for the starred rows.
+
+*count*, *timed*, *in_gaps*
+	All exits; those whose entry was recorded too; and those whose time fell to lost
+	records. *lost_records* is the whole recording's.
+
+*time_ns*, *handling_ns*, *waiting_ns*, *asleep_ns*, *mean_ns*, *p99_ns*, *to_vmm*
+	Of the timed exits. The first is the sum of the next three.
+
+*causes*
+	A list with *cause*, *category*, *count*, *to_vmm* and the four sums. A category
+	is *timer*, *ipi*, *device* or *ram*. After 32 causes, a row's further ones are
+	null.

@@ -6,7 +6,7 @@ virt-perf-export - write a profile's stacks for other tools
 
 # SYNOPSIS
 
-*virt-perf export* *--format* folded|pprof [*-i* _profile_] [*--vm* _name_]... [*--time* _start_,_end_] [*-o* _file_] [*-e* _event_] [*--weight* samples|period]
+*virt-perf export* *--format* folded|pprof [*-i* _profile_] [*--vm* _name_]... [*--time* _start_,_end_] [*-o* _file_] [*-e* _event_] [*--weight* samples|period] [*--joined*]
 
 # EXAMPLES
 
@@ -57,6 +57,13 @@ run only to unwind DWARF and LBR call graphs, and to decode processor traces.
 	By default the first that samples the CPU. Modifiers may be left out.
 	On a hybrid CPU, *cycles* is all cores together and *cpu_atom/cycles/* one
 	kind. The second event of one name is _name_*#2*.
+
+*--joined*
+	Put the host's work on a vCPU thread under the guest process that was current,
+	as in _vm_;_process_;*[host]*;... With exits, it goes under the function that
+	made the exit, as in _vm_;_process_;_function_;*[exit* _reason_*]*;... The frames
+	from the VMM down to KVM's loop are left out. Each sample still counts once. It
+	takes a profile directory.
 
 *--weight* samples|period
 	Weigh stacks by this, whether periods vary or not.

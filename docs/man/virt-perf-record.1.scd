@@ -55,9 +55,9 @@ taken, the profile is written and the exit status is 1.
 	vCPU, and each of its stacks then weighs more.
 
 *--exits*
-	Also record VM exits and context switches, for *virt-perf-exits*(1) and the
-	waiting time in *virt-perf-summary*(1). *-F* and *-c* then become terms of
-	the other events, so that every exit is recorded.
+	Also record VM exits, context switches and wake-ups, for *virt-perf-exits*(1)
+	and for exact times in *virt-perf-summary*(1). *-F* and *-c* then become terms
+	of the other events, so that every exit is recorded.
 
 *--fetch-binaries*
 	Bring whole programs, and the kernel and module functions that were hit, so

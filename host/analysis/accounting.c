@@ -3,24 +3,30 @@
 #include "common/sideband.h"
 #include "host/analysis/events.h"
 #include "host/base/vcpu_name.h"
+#include "host/perfdata/kvm_trace.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
 
 #include <stdlib.h>
 
+#define AGENT_COMM "/virt-perf-agent"
+
 struct pass {
 	struct vp_accounting *accounting;
 	struct vp_reader *reader;
 	struct vp_header *header;
+	const struct vp_selection *selection;
+	struct vp_kvm_trace *trace; /* may be NULL */
 	const struct vp_event *counted;
 	GHashTable *counted_events; /* that one, and its like on other kinds of core */
 	GHashTable *counts;	    /* the last value that was read, by id */
+	GHashTable *agents;	    /* guest threads, by machine and tid */
+	struct vp_span samples, switches;
 };
 
 static void free_vm(void *pointer)
 {
 	struct vp_vm_account *vm = pointer;
-	g_hash_table_unref(vm->waited_for);
 	g_free(vm->name);
 	g_free(vm->label);
 	g_free(vm);
@@ -58,7 +64,6 @@ static struct vp_vm_account *vm_of(struct vp_accounting *accounting, uint32_t ma
 		return vm;
 	vm = g_new0(struct vp_vm_account, 1);
 	vm->pid = vp_vmm_pid_of(machine_pid);
-	vm->waited_for = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	g_ptr_array_add(accounting->vms, vm);
 	return vm;
 }
@@ -72,6 +77,7 @@ static struct vp_thread_account *thread_of(struct vp_accounting *accounting, uin
 		g_hash_table_insert(accounting->threads, GUINT_TO_POINTER(tid), thread);
 	}
 	thread->pid = pid;
+	thread->tid = tid;
 	return thread;
 }
 
@@ -128,6 +134,35 @@ static void add_use(struct vp_use *to, struct vp_use use)
 	to->period = vp_add_sat(to->period, use.period);
 }
 
+static void widen(struct vp_span *span, uint64_t time)
+{
+	if (time && time != VP_FOREVER)
+		*span = (struct vp_span){ MIN(span->from, time), MAX(span->until, time) };
+}
+
+static void note_cpu(struct vp_thread_account *thread, const struct vp_event *event, uint32_t cpu)
+{
+	if (event->at.cpu)
+		thread->cpus[cpu / 64 % VP_CPU_SET_WORDS] |= 1ULL << cpu % 64;
+}
+
+static void count_in_guest(struct pass *pass, const struct vp_id_owner *owner,
+			   struct vp_origin origin, enum vp_share share, struct vp_use use)
+{
+	struct vp_vm_account *vm =
+		vm_of(pass->accounting, owner->machine_pid ? owner->machine_pid : origin.pid);
+	add_use(&vm->use[share], use);
+	uint64_t task = (uint64_t)owner->machine_pid << 32 | origin.tid;
+	if (g_hash_table_size(pass->agents) && g_hash_table_contains(pass->agents, &task))
+		add_use(&vm->agent, use);
+	uint32_t tid = owner->machine_pid ? owner->tid : origin.tid;
+	if (!tid || tid >= VP_MACHINE_PID_STEP)
+		return;
+	struct vp_thread_account *thread = thread_of(pass->accounting, vm->pid, tid);
+	add_use(&thread->in_guest, use);
+	note_cpu(thread, owner->event, origin.cpu);
+}
+
 static void on_sample(struct pass *pass, const struct vp_id_owner *owner,
 		      const struct vp_record *sample)
 {
@@ -141,26 +176,39 @@ static void on_sample(struct pass *pass, const struct vp_id_owner *owner,
 		note_vcpu(accounting, origin.pid, origin.tid);
 		in_kernel = event->at.ip ? vp_load64(sample->data + event->at.ip) >> 63 : in_kernel;
 	}
+	if (pass->trace && !owner->machine_pid &&
+	    vp_kvm_trace_kind(pass->trace, event) == VP_KVM_EXIT)
+		note_vcpu(accounting, origin.pid, origin.tid);
+	widen(&pass->samples, origin.time);
 	if (!g_hash_table_contains(pass->counted_events, event))
 		return;
 	struct vp_use use = { 1, nanoseconds_of(event, sample), period_of(pass, event, sample) };
+	if (!vp_selection_has_time(pass->selection, origin.time))
+		use = (struct vp_use){ 0 };
 	add_use(&accounting->all, use);
-	if (in_guest)
-		add_use(&vm_of(accounting, owner->machine_pid ? owner->machine_pid : origin.pid)
-				 ->use[in_kernel ? VP_SHARE_GUEST_KERNEL : VP_SHARE_GUEST_USER],
-			use);
-	else
-		add_use(&thread_of(accounting, origin.pid, origin.tid)->use, use);
+	if (in_guest) {
+		count_in_guest(pass, owner, origin,
+			       in_kernel ? VP_SHARE_GUEST_KERNEL : VP_SHARE_GUEST_USER, use);
+		return;
+	}
+	struct vp_thread_account *thread = thread_of(accounting, origin.pid, origin.tid);
+	add_use(&thread->use, use);
+	note_cpu(thread, event, origin.cpu);
 }
 
-static void on_comm(struct vp_accounting *accounting, uint32_t machine_pid,
-		    const struct vp_task_event *comm)
+static void on_comm(struct pass *pass, uint32_t machine_pid, const struct vp_task_event *comm)
 {
+	struct vp_accounting *accounting = pass->accounting;
 	uint32_t number;
 	if (machine_pid) {
 		struct vp_vm_account *vm = vm_of(accounting, machine_pid);
 		if (!vm->name && strchr(comm->name, '/'))
 			vm->name = vp_printable(comm->name, strcspn(comm->name, "/"));
+		uint64_t task = (uint64_t)machine_pid << 32 | comm->tid;
+		if (g_str_has_suffix(comm->name, AGENT_COMM))
+			g_hash_table_add(pass->agents, g_memdup2(&task, sizeof(task)));
+		else
+			g_hash_table_remove(pass->agents, &task);
 		return;
 	}
 	struct vp_thread_account *thread = thread_of(accounting, comm->pid, comm->tid);
@@ -178,8 +226,8 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 	vp_gaps_see(pass->accounting->gaps, owner->event, record);
 	struct vp_task_event event;
 	struct vp_file_identity identity;
-	pass->accounting->has_switches |=
-		record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE;
+	if (record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE)
+		widen(&pass->switches, vp_trailer_origin(owner->event, record).time);
 	if (record->type == PERF_RECORD_SAMPLE) {
 		if (record->size < owner->event->at.end)
 			return vp_reader_damaged(pass->reader, record, err);
@@ -187,7 +235,7 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 	} else if (record->type == PERF_RECORD_COMM &&
 		   vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
 				     &identity)) {
-		on_comm(pass->accounting, owner->machine_pid, &event);
+		on_comm(pass, owner->machine_pid, &event);
 	}
 	return 0;
 }
@@ -286,13 +334,53 @@ static void choose_events(struct pass *pass)
 	}
 }
 
-static int fill(struct vp_accounting *accounting, struct vp_reader *reader, struct vp_error *err)
+/* perf enables the event that carries the switch records well before the others, so the window
+ * opens with the first sample. A quiet host may have few samples, so the last switch can close it,
+ * unless tracepoints are needed beside the switches. */
+static struct vp_span window_of(const struct pass *pass)
+{
+	struct vp_span window = pass->samples.until ? pass->samples : pass->switches;
+	if (!pass->header->features[VP_FEATURE_TRACING_DATA])
+		window.until = MAX(window.until, pass->switches.until);
+	return window.until ? window : (struct vp_span){ 0 };
+}
+
+static void share_all_time(struct vp_accounting *accounting)
+{
+	GHashTableIter each;
+	g_hash_table_iter_init(&each, accounting->threads);
+	for (struct vp_thread_account *thread;
+	     g_hash_table_iter_next(&each, NULL, (void **)&thread);) {
+		share_time_by_period(&thread->use, accounting->all);
+		share_time_by_period(&thread->in_guest, accounting->all);
+	}
+	VP_EACH(struct vp_vm_account, vm, accounting->vms) {
+		share_time_by_period(&vm->agent, accounting->all);
+		for (unsigned share = 0; share < VP_SHARES; share++)
+			share_time_by_period(&vm->use[share], accounting->all);
+	}
+}
+
+static int fill(struct vp_accounting *accounting, struct vp_reader *reader,
+		const struct vp_selection *selection, struct vp_error *err)
 {
 	g_autoptr(GHashTable) counted_events = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) counts =
 		g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
-	struct pass pass = { accounting, reader,	 vp_reader_header(reader),
-			     NULL,	 counted_events, counts };
+	g_autoptr(GHashTable) agents =
+		g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+	VP_AUTO(vp_kvm_trace_freep)
+	struct vp_kvm_trace *trace = vp_kvm_trace_new(vp_reader_header(reader));
+	struct pass pass = { .accounting = accounting,
+			     .trace = trace,
+			     .reader = reader,
+			     .header = vp_reader_header(reader),
+			     .selection = selection,
+			     .counted_events = counted_events,
+			     .counts = counts,
+			     .agents = agents,
+			     .samples.from = VP_FOREVER,
+			     .switches.from = VP_FOREVER };
 	choose_events(&pass);
 	VP_TRY(read_vm_table(accounting, vp_reader_info(reader)->directory, err));
 	VP_TRY(vp_reader_each(reader, visit, &pass, err));
@@ -303,15 +391,25 @@ static int fill(struct vp_accounting *accounting, struct vp_reader *reader, stru
 			vp_printable(g_hash_table_size(counted_events) > 1 ? merged : name, 255);
 		accounting->event_index = pass.counted->index;
 		accounting->has_time = pass.counted->attr.freq || vp_event_is_clock(pass.counted);
+		/* Older kernels ignore exclude_guest for a clock. */
+		bool has_guests = !pass.counted->attr.exclude_guest;
+		VP_EACH(const struct vp_vm_account, vm, accounting->vms)
+			has_guests |= vm->use[VP_SHARE_GUEST_KERNEL].samples ||
+				      vm->use[VP_SHARE_GUEST_USER].samples;
+		accounting->sees_both_sides = has_guests && !pass.counted->attr.exclude_host &&
+					      !pass.counted->attr.exclude_kernel &&
+					      !pass.counted->attr.exclude_user;
 	}
+	accounting->window = window_of(&pass);
+	accounting->has_trace =
+		pass.switches.until || pass.header->features[VP_FEATURE_TRACING_DATA];
 	assign_threads(accounting, pass.header);
+	if (pass.counted && !vp_event_is_clock(pass.counted))
+		share_all_time(accounting);
 	VP_EACH(struct vp_vm_account, vm, accounting->vms) {
 		vm->name = vm->name ? vm->name : g_strdup_printf("vm-%u", vm->pid);
-		for (unsigned share = 0; share < VP_SHARES; share++) {
-			if (pass.counted && !vp_event_is_clock(pass.counted))
-				share_time_by_period(&vm->use[share], accounting->all);
+		for (unsigned share = 0; share < VP_SHARES; share++)
 			add_use(&vm->total, vm->use[share]);
-		}
 	}
 	VP_EACH(struct vp_vm_account, vm, accounting->vms)
 		vm->label = label_of(accounting, vm);
@@ -319,16 +417,51 @@ static int fill(struct vp_accounting *accounting, struct vp_reader *reader, stru
 	return 0;
 }
 
-int vp_accounting_read(struct vp_reader *reader, struct vp_accounting **out, struct vp_error *err)
+int vp_accounting_read(struct vp_reader *reader, const struct vp_selection *selection,
+		       struct vp_accounting **out, struct vp_error *err)
 {
 	struct vp_accounting *accounting = g_new0(struct vp_accounting, 1);
 	accounting->vms = g_ptr_array_new_with_free_func(free_vm);
 	accounting->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	accounting->gaps = vp_gaps_new();
-	int r = fill(accounting, reader, err);
+	int r = fill(accounting, reader, selection, err);
 	if (r < 0)
 		vp_accounting_free(accounting);
 	else
 		*out = accounting;
 	return r;
+}
+
+char *vp_accounting_owner(const struct vp_accounting *accounting, uint32_t tid)
+{
+	const struct vp_thread_account *thread = vp_accounting_thread(accounting, tid);
+	if (thread && thread->vm)
+		return g_strdup(thread->vm->label);
+	g_autofree char *comm = vp_printable(!tid			 ? "idle"
+					     : thread && thread->name[0] ? thread->name
+									 : "unknown",
+					     15);
+	return g_strconcat(VP_HOST_LABEL "/", comm, NULL);
+}
+
+const char *vp_thread_role(const struct vp_thread_account *thread)
+{
+	/* QEMU names its threads only with debug-threads=on, which libvirt gives. */
+	static const char *const roles[][2] = {
+		{ "vhost-", "vhost" },
+		{ "IO ", "iothread" },
+		{ "worker", "I/O worker" },
+		{ "iou-", "I/O worker" },
+		{ "vnc_worker", "display" },
+		{ "SPICE", "display" },
+		{ "live_migration", "migration" },
+		{ "multifd", "migration" },
+		{ "mig/", "migration" },
+		{ "kvm-pit/", "PIT" },
+		{ "kvm-nx-lpage", "huge page recovery" },
+	};
+	for (size_t i = 0; i < VP_COUNT(roles); i++)
+		if (g_str_has_prefix(thread->name, roles[i][0]))
+			return roles[i][1];
+	return thread->tid == thread->pid ? "main loop" : "other";
 }

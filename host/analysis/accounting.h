@@ -1,11 +1,10 @@
 /* Reads a profile to learn its VMs, which host threads work for them, and what each one used. */
 #pragma once
 
+#include "host/analysis/selection.h"
 #include "host/perfdata/gaps.h"
-#include "host/perfdata/reader.h"
 
-/* What the reports call the host where they list it beside the VMs. */
-#define VP_HOST_LABEL "host"
+#define VP_CPU_SET_WORDS 8
 
 enum vp_share {
 	VP_SHARE_GUEST_KERNEL,
@@ -26,16 +25,17 @@ struct vp_vm_account {
 	char *name;
 	char *label; /* the name, with the pid if the host or another VM has that name too */
 	struct vp_use use[VP_SHARES], total;
-	uint64_t waited_ns;
-	GHashTable *waited_for; /* the label of a VM or host program, to a uint64_t of ns */
+	struct vp_use agent; /* the part of its guest samples that is virt-perf's own */
 };
 
 struct vp_thread_account {
-	uint32_t pid;
+	uint32_t pid, tid;
 	char name[16];
 	bool is_vcpu;
-	struct vp_use use;
-	struct vp_vm_account *vm; /* that it works for, or NULL */
+	struct vp_use use;		 /* on the host */
+	struct vp_use in_guest;		 /* of a vCPU */
+	uint64_t cpus[VP_CPU_SET_WORDS]; /* that it was sampled on, modulo the size of the set */
+	struct vp_vm_account *vm;	 /* that it works for, or NULL */
 };
 
 struct vp_accounting {
@@ -45,12 +45,18 @@ struct vp_accounting {
 	struct vp_use all;    /* idle time included */
 	char *event;	      /* that was counted; NULL if none samples the CPU */
 	unsigned event_index; /* its place in the header, or 0 */
-	bool has_time, has_switches;
+	bool has_time;
+	bool has_trace;	      /* switch records or tracepoints */
+	bool sees_both_sides; /* the event samples guests and the host */
+	/* The one window of all figures. It is empty if the recording has no times. */
+	struct vp_span window;
 	uint64_t not_injected; /* guest samples without a machine */
 };
 
-/* Reads the rest of the profile. On success the caller owns `*out`. */
-int vp_accounting_read(struct vp_reader *reader, struct vp_accounting **out, struct vp_error *err);
+/* Reads the rest of the profile. It counts the samples of the selected times, and
+ * learns every VM and thread. On success the caller owns `*out`. */
+int vp_accounting_read(struct vp_reader *reader, const struct vp_selection *selection,
+		       struct vp_accounting **out, struct vp_error *err);
 /* Frees the accounting. It accepts NULL. */
 void vp_accounting_free(struct vp_accounting *accounting);
 VP_DEFINE_FREEP(vp_accounting)
@@ -60,3 +66,8 @@ struct vp_thread_account *vp_accounting_thread(const struct vp_accounting *accou
 /* Returns the account of the VM that a machine belongs to, or NULL. */
 struct vp_vm_account *vp_accounting_machine(const struct vp_accounting *accounting,
 					    uint32_t machine_pid);
+/* Returns the label of the VM that a thread works for, or else "host/" and the name of its program,
+ * which the caller frees. The thread 0 is the idle task. */
+char *vp_accounting_owner(const struct vp_accounting *accounting, uint32_t tid);
+/* Returns what a VM's thread other than a vCPU is for, such as "iothread". */
+const char *vp_thread_role(const struct vp_thread_account *thread);

@@ -10,9 +10,17 @@ struct target {
 	struct vp_tree_event *all_cores; /* NULL unless the CPU is hybrid */
 };
 
+/* The frames that stand for a site, between the VM and the host's own frames. */
+struct joint {
+	const struct vp_tree_frame *process;
+	const struct vp_tree_frame *function; /* NULL without an exit */
+	const struct vp_tree_frame *crossing;
+};
+
 struct vp_stack_builder {
 	const struct vp_accounting *accounting;
-	const struct vp_selection *selection;
+	struct vp_stack_builder_setup setup;
+	GHashTable *joints; /* of each site that has been met */
 	struct vp_stack_tree *tree;
 	GArray *targets;
 };
@@ -47,12 +55,16 @@ static void add_target(struct vp_stack_builder *b, const struct vp_header *heade
 }
 
 struct vp_stack_builder *vp_stack_builder_new(const struct vp_header *header,
-					      const struct vp_accounting *accounting,
-					      const struct vp_selection *selection)
+					      const struct vp_stack_builder_setup *setup)
 {
 	struct vp_stack_builder *b = g_new(struct vp_stack_builder, 1);
-	*b = (struct vp_stack_builder){ accounting, selection, vp_stack_tree_new(),
-					g_array_new(FALSE, FALSE, sizeof(struct target)) };
+	*b = (struct vp_stack_builder){
+		.accounting = setup->times->accounting,
+		.setup = *setup,
+		.joints = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+		.tree = vp_stack_tree_new(),
+		.targets = g_array_new(FALSE, FALSE, sizeof(struct target)),
+	};
 	VP_EACH(const struct vp_event, event, header->events)
 		add_target(b, header, event);
 	return b;
@@ -63,6 +75,7 @@ void vp_stack_builder_free(struct vp_stack_builder *b)
 	if (!b)
 		return;
 	vp_stack_tree_free(b->tree);
+	g_hash_table_unref(b->joints);
 	g_array_unref(b->targets);
 	g_free(b);
 }
@@ -70,6 +83,12 @@ void vp_stack_builder_free(struct vp_stack_builder *b)
 static const struct vp_tree_frame *group_frame(struct vp_stack_builder *b, const char *name)
 {
 	return vp_stack_tree_frame(b->tree, VP_FRAME_GROUP, name[0] ? name : VP_UNKNOWN_FRAME, "");
+}
+
+/* A guest chooses its own names, and must not pass for the host. */
+static const char *mark_of_guest(const char *comm)
+{
+	return g_str_has_prefix(comm, HOST_MARK) ? "[guest] " : "";
 }
 
 bool vp_stack_builder_groups(struct vp_stack_builder *b, uint32_t machine_pid, uint32_t tid,
@@ -80,11 +99,11 @@ bool vp_stack_builder_groups(struct vp_stack_builder *b, uint32_t machine_pid, u
 	const char *mark = vm ? HOST_MARK : "";
 	if (machine_pid) {
 		vm = vp_accounting_machine(b->accounting, machine_pid);
-		/* A guest chooses its own names, and must not pass for the host. */
-		mark = g_str_has_prefix(comm, HOST_MARK) ? "[guest] " : "";
+		mark = mark_of_guest(comm);
 	}
 	const char *label = vm ? vm->label : VP_HOST_LABEL;
-	if (!vp_selection_has_vm(b->selection, label, vm ? vm->name : label, vm ? vm->pid : 0))
+	if (!vp_selection_has_vm(b->setup.selection, label, vm ? vm->name : label,
+				 vm ? vm->pid : 0))
 		return false;
 	g_autofree char *process = g_strconcat(mark, comm, NULL);
 	*out = (struct vp_stack_groups){ vm, group_frame(b, label), group_frame(b, process) };
@@ -105,14 +124,64 @@ const struct vp_tree_frame *vp_stack_builder_frame(struct vp_stack_builder *b, b
 				   file ? file : "");
 }
 
+static const struct joint *joint_of(struct vp_stack_builder *b,
+				    const struct vp_stack_sample *sample)
+{
+	uint64_t since;
+	const struct vp_site *site =
+		b->setup.context && !sample->machine_pid && sample->groups.account
+			? vp_guest_context_at(b->setup.context, sample->host_tid, sample->time,
+					      &since)
+			: NULL;
+	/* A later exit may be among lost records. */
+	if (!site || (!site->process && !site->reason) ||
+	    (site->reason && vp_gaps_between(b->accounting->gaps, since, sample->time)))
+		return NULL;
+	struct joint *joint = g_hash_table_lookup(b->joints, site);
+	if (joint)
+		return joint;
+	const char *comm = site->process ? site->process : VP_UNKNOWN_TASK;
+	g_autofree char *process = g_strconcat(mark_of_guest(comm), comm, NULL);
+	g_autofree char *exit = site->reason ? g_strdup_printf("[exit %s]", site->reason) : NULL;
+	joint = g_new(struct joint, 1);
+	*joint = (struct joint){
+		group_frame(b, process),
+		exit ? vp_stack_builder_frame(b, true, site->in_kernel, site->function, NULL)
+		     : NULL,
+		group_frame(b, exit ? exit : "[host]"),
+	};
+	g_hash_table_insert(b->joints, (void *)site, joint);
+	return joint;
+}
+
+/* The way from the VMM into KVM's loop is the same for all work on a vCPU, and only hides it. */
+static size_t depth_below_run_loop(const struct vp_stack_sample *sample)
+{
+	for (size_t i = 0; i < sample->depth; i++) {
+		const char *name = sample->frames[i]->name;
+		if (sample->frames[i]->kind == VP_FRAME_HOST_KERNEL &&
+		    (g_str_has_prefix(name, "vcpu_enter_guest") || !strcmp(name, "vcpu_run") ||
+		     !strcmp(name, "kvm_arch_vcpu_ioctl_run")))
+			return MAX(i, 1);
+	}
+	return sample->depth;
+}
+
 static void add_to(struct vp_stack_builder *b, struct vp_tree_event *event,
-		   const struct vp_stack_sample *sample)
+		   const struct vp_stack_sample *sample, const struct joint *joint)
 {
 	struct vp_tree_node *node = vp_stack_tree_child(b->tree, &event->root, sample->groups.vm);
-	node = vp_stack_tree_child(b->tree, node, sample->groups.process);
-	for (size_t i = sample->depth; i--;)
+	node = vp_stack_tree_child(b->tree, node, joint ? joint->process : sample->groups.process);
+	if (joint && joint->function)
+		node = vp_stack_tree_child(b->tree, node, joint->function);
+	if (joint)
+		node = vp_stack_tree_child(b->tree, node, joint->crossing);
+	for (size_t i = joint ? depth_below_run_loop(sample) : sample->depth; i--;)
 		node = vp_stack_tree_child(b->tree, node, sample->frames[i]);
 	vp_stack_tree_count(event, node, sample->period);
+	if (b->setup.slices)
+		vp_stack_times_add(b->setup.slices, node,
+				   vp_times_slice_at(b->setup.times, sample->time), sample->period);
 }
 
 void vp_stack_builder_add(struct vp_stack_builder *b, const struct vp_stack_sample *sample)
@@ -120,9 +189,10 @@ void vp_stack_builder_add(struct vp_stack_builder *b, const struct vp_stack_samp
 	if (sample->event >= b->targets->len)
 		return;
 	const struct target *target = target_at(b, sample->event);
-	add_to(b, target->own, sample);
+	const struct joint *joint = joint_of(b, sample);
+	add_to(b, target->own, sample, joint);
 	if (target->all_cores)
-		add_to(b, target->all_cores, sample);
+		add_to(b, target->all_cores, sample, joint);
 }
 
 struct vp_stack_tree *vp_stack_builder_finish(struct vp_stack_builder *b)

@@ -2,12 +2,13 @@
  * named a sample's frames hands it to vp_stack_builder_add(). */
 #pragma once
 
-#include "host/analysis/accounting.h"
-#include "host/analysis/selection.h"
-#include "host/analysis/stack_tree.h"
+#include "host/analysis/guest_context.h"
+#include "host/analysis/stack_times.h"
+#include "host/analysis/vm_times.h"
 
 #define VP_MAX_STACK_DEPTH 1024
 #define VP_UNKNOWN_FRAME "[unknown]"
+#define VP_UNKNOWN_TASK "[guest]"
 
 /* The two levels of the tree above a thread's stacks. */
 struct vp_stack_groups {
@@ -27,12 +28,19 @@ struct vp_stack_sample {
 	size_t depth;
 };
 
+/* All of it is borrowed. */
+struct vp_stack_builder_setup {
+	const struct vp_times *times;
+	const struct vp_selection *selection;
+	struct vp_guest_context *context; /* for joined stacks, or NULL */
+	struct vp_stack_times *slices;	  /* to be filled, or NULL */
+};
+
 struct vp_stack_builder;
 
-/* The arguments are borrowed. The caller owns the result; vp_stack_builder_free() accepts NULL. */
+/* The caller owns the result; vp_stack_builder_free() accepts NULL. */
 struct vp_stack_builder *vp_stack_builder_new(const struct vp_header *header,
-					      const struct vp_accounting *accounting,
-					      const struct vp_selection *selection);
+					      const struct vp_stack_builder_setup *setup);
 void vp_stack_builder_free(struct vp_stack_builder *b);
 VP_DEFINE_FREEP(vp_stack_builder)
 

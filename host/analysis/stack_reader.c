@@ -83,7 +83,7 @@ static void look_up_thread(struct stack_reader *s, uint32_t machine_pid,
 	char number[16];
 	g_snprintf(number, sizeof(number), ":%d", (int)origin->tid);
 	const char *comm = task && task->name[0]			? task->name
-			   : machine_pid && origin->tid == VP_PID_LIMIT ? "[guest]"
+			   : machine_pid && origin->tid == VP_PID_LIMIT ? VP_UNKNOWN_TASK
 									: number;
 	t->is_selected =
 		vp_stack_builder_groups(s->builder, machine_pid, origin->tid, comm, &t->groups);

@@ -36,6 +36,11 @@ void vp_json_set_number(json_object *object, const char *name, uint64_t number)
 	json_object_object_add(object, name, json_object_new_uint64(number));
 }
 
+void vp_json_set_number_if(json_object *object, const char *name, bool is_known, uint64_t number)
+{
+	json_object_object_add(object, name, is_known ? json_object_new_uint64(number) : NULL);
+}
+
 void vp_json_set_flag(json_object *object, const char *name, bool flag)
 {
 	json_object_object_add(object, name, json_object_new_boolean(flag));

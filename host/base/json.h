@@ -23,5 +23,7 @@ size_t vp_json_length(json_object *array);
 void vp_json_set_text(json_object *object, const char *name, const char *text);
 /* Sets a member to a number. */
 void vp_json_set_number(json_object *object, const char *name, uint64_t number);
+/* Sets a member to a number if that is known, and else to null. */
+void vp_json_set_number_if(json_object *object, const char *name, bool is_known, uint64_t number);
 /* Sets a member to true or false. */
 void vp_json_set_flag(json_object *object, const char *name, bool flag);

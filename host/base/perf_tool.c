@@ -17,6 +17,14 @@ bool vp_perf_can_open(uint32_t type, uint64_t config, int cpu)
 	return fd >= 0;
 }
 
+bool vp_has_tracepoint(const char *system, const char *name)
+{
+	g_autofree char *own = g_build_filename("/sys/kernel/tracing/events", system, name, NULL);
+	g_autofree char *in_debugfs =
+		g_build_filename("/sys/kernel/debug/tracing/events", system, name, NULL);
+	return access(own, F_OK) == 0 || access(in_debugfs, F_OK) == 0;
+}
+
 bool vp_pmu_is_mediated(const char *modules)
 {
 	static const char *const names[] = { "kvm", "kvm_amd", "kvm_intel" };

@@ -20,6 +20,8 @@ unsigned vp_perf_release_of(const char *version);
 const char *vp_perf_version(void);
 /* Returns whether an event may be sampled on a whole CPU, or with `cpu` at -1 in this process. */
 bool vp_perf_can_open(uint32_t type, uint64_t config, int cpu);
+/* Returns whether the kernel has that tracepoint, and lets this user see it. */
+bool vp_has_tracepoint(const char *system, const char *name);
 /* Returns whether KVM hands the PMU to its guests. The kernel then refuses a hardware event that
  * includes guests, or refuses to start a VM while one is open. `modules` is VP_SYS_MODULE. */
 bool vp_pmu_is_mediated(const char *modules);

@@ -34,13 +34,21 @@ void vp_table_add(struct vp_table *table, const char *format, ...)
 	g_ptr_array_add(table->cells, cell);
 }
 
+struct vp_duration vp_duration(uint64_t ns)
+{
+	struct vp_duration duration;
+	if (ns >= VP_SECOND)
+		g_snprintf(duration.text, sizeof(duration.text), "%.2f s", (double)ns / 1e9);
+	else
+		g_snprintf(duration.text, sizeof(duration.text),
+			   ns >= VP_MS ? "%.1f ms" : "%.1f us",
+			   (double)ns / (ns >= VP_MS ? 1e6 : 1e3));
+	return duration;
+}
+
 void vp_table_add_duration(struct vp_table *table, uint64_t ns)
 {
-	if (ns >= VP_SECOND)
-		vp_table_add(table, "%.2f s", (double)ns / 1e9);
-	else
-		vp_table_add(table, ns >= VP_MS ? "%.1f ms" : "%.1f us",
-			     (double)ns / (ns >= VP_MS ? 1e6 : 1e3));
+	vp_table_add(table, "%s", vp_duration(ns).text);
 }
 
 void vp_table_format(const struct vp_table *table, GString *out)

@@ -59,6 +59,11 @@ struct vp_collect_options vp_reach_options(const struct vp_reach *reach);
 /* For --dry-run. */
 void vp_reach_print_plans(const struct vp_reach *reach, const GPtrArray *vms);
 
+/* Prints `rows` as JSON, or if that is NULL the text. */
+void vp_print_either(json_object *rows, const GString *text);
+/* Fails if writing `output` would replace the profile. */
+int vp_spare_profile(const char *profile, const char *output, struct vp_error *err);
+
 #define VP_REMEDY_TARGETS \
 	"name it with --all, --vm NAME, --process PID, --socket PATH or --qga PATH"
 
@@ -72,3 +77,4 @@ int vp_cmd_summary(char ***arguments, struct vp_error *err);
 int vp_cmd_exits(char ***arguments, struct vp_error *err);
 int vp_cmd_flame(char ***arguments, struct vp_error *err);
 int vp_cmd_export(char ***arguments, struct vp_error *err);
+int vp_cmd_diff(char ***arguments, struct vp_error *err);

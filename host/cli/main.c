@@ -14,8 +14,9 @@ static const struct command {
 	{ "show", vp_cmd_show, "Print a capture file" },
 	{ "list", vp_cmd_list, "List the VMs, and how each can be reached" },
 	{ "doctor", vp_cmd_doctor, "Check the host and guests, and say how to mend them" },
-	{ "summary", vp_cmd_summary, "Show where each VM's CPU time went" },
+	{ "summary", vp_cmd_summary, "Show where each VM's time went, and what slows it down" },
 	{ "exits", vp_cmd_exits, "Rank VM exits by their cost and cause" },
+	{ "diff", vp_cmd_diff, "Compare two profiles" },
 	{ "flame", vp_cmd_flame, "Write a flame graph as one HTML page" },
 	{ "export", vp_cmd_export, "Write folded stacks or a pprof profile" },
 };

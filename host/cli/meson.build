@@ -3,6 +3,7 @@ host_sources += files(
   'console.c',
   'copied_options.c',
   'depth_options.c',
+  'diff.c',
   'doctor.c',
   'inject.c',
   'list.c',

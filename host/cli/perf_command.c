@@ -180,6 +180,26 @@ static char *take_out_rate(GPtrArray *argv)
 	return term;
 }
 
+static void add_exit_events(GPtrArray *argv)
+{
+	add(argv, true,
+	    (const char *[]){ "-e", "kvm:kvm_exit/call-graph=no/", "-e",
+			      "kvm:kvm_entry/call-graph=no/", "--switch-events", NULL });
+	/* These differ between architectures and kernels. Each only adds detail. */
+	static const char *const details[][2] = {
+		{ "sched", "sched_wakeup" }, { "kvm", "kvm_userspace_exit" },
+		{ "kvm", "kvm_mmio" },	     { "kvm", "kvm_fast_mmio" },
+		{ "kvm", "kvm_msr" },	     { "kvm", "kvm_hypercall" },
+		{ "kvm", "kvm_sys_access" },
+	};
+	for (size_t i = 0; i < VP_COUNT(details); i++) {
+		g_autofree char *event =
+			g_strdup_printf("%s:%s/call-graph=no/", details[i][0], details[i][1]);
+		add(argv, vp_has_tracepoint(details[i][0], details[i][1]),
+		    (const char *[]){ "-e", event, NULL });
+	}
+}
+
 /* Adds the user's options and the defaults. Returns whether they hold a hardware event. */
 static bool add_options(const struct vp_perf_command *command, bool with_exits, GPtrArray *argv)
 {
@@ -198,9 +218,8 @@ static bool add_options(const struct vp_perf_command *command, bool with_exits, 
 		g_autofree char *given = argv->pdata[i];
 		argv->pdata[i] = vp_events_for_guests(given, &policy, &has_hardware);
 	}
-	add(argv, with_exits,
-	    (const char *[]){ "-e", "kvm:kvm_exit/call-graph=no/", "-e",
-			      "kvm:kvm_entry/call-graph=no/", "--switch-events", NULL });
+	if (with_exits)
+		add_exit_events(argv);
 	return has_hardware;
 }
 

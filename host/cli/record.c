@@ -9,6 +9,7 @@
 #include "host/live/tail.h"
 #include "host/report/exits.h"
 #include "host/report/summary.h"
+#include "host/vm/counters.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -25,6 +26,7 @@ struct record {
 
 	char *folder, *raw, *capture_path; /* kept if anything fails after perf has run */
 	struct vp_capture_input capture;
+	struct vp_counter_reader *counters;
 	char *trouble;
 	char *nameless; /* the chosen VMs that got no names */
 };
@@ -36,6 +38,7 @@ static void clear_record(struct record *c)
 	vp_closep(&c->capture.fd);
 	vp_debug_files_free(c->debug_files);
 	g_strfreev(c->debug_dirs);
+	vp_counter_reader_free(c->counters);
 	char *const texts[] = { c->output,	 c->folder,  c->raw,
 				c->capture_path, c->trouble, c->nameless };
 	for (size_t i = 0; i < VP_COUNT(texts); i++)
@@ -116,7 +119,10 @@ static int inject(struct record *c, struct vp_tail *tail, const GPtrArray *vms,
 	const struct vp_timebase timebase = vp_recording_timebase(reader);
 	struct vp_model *model = NULL;
 	VP_TRY(vp_tail_model(tail, &timebase, &model, err));
+	g_autoptr(json_object) counters =
+		timebase.known ? vp_counter_reader_rows(c->counters, timebase.clock) : NULL;
 	const struct vp_inject_options options = {
+		.counters = counters,
 		.output = c->output,
 		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
 		.compress = c->perf.compresses,
@@ -145,7 +151,7 @@ static bool has_samples(const char *path)
 	       vp_reader_each(reader, stop_at_sample, NULL, &ignored) == -EEXIST;
 }
 
-static int run_perf(struct record *c, const char *perf, struct vp_error *err)
+static int run_perf(struct record *c, const char *perf, const GPtrArray *vms, struct vp_error *err)
 {
 	if (vp_interrupted())
 		return vp_error_set(err, EINTR, "interrupted before the recording began");
@@ -154,13 +160,17 @@ static int run_perf(struct record *c, const char *perf, struct vp_error *err)
 	vp_detail("running: %s", line);
 	if (!c->perf.workload->len)
 		vp_note("recording; Ctrl-C ends it");
-	return vp_perf_record(argv, vp_is_stream(c->output), &c->trouble, err);
+	c->counters = vp_counter_reader_start(vms);
+	int r = vp_perf_record(argv, vp_is_stream(c->output), &c->trouble, err);
+	vp_counter_reader_stop(c->counters);
+	return r;
 }
 
-static int record_with_guests(struct record *c, const char *perf, struct vp_collector *collector,
-			      struct vp_tail *tail, struct vp_error *err)
+static int record_with_guests(struct record *c, const char *perf, const GPtrArray *vms,
+			      struct vp_collector *collector, struct vp_tail *tail,
+			      struct vp_error *err)
 {
-	int r = run_perf(c, perf, err);
+	int r = run_perf(c, perf, vms, err);
 	vp_tail_end_recording(tail);
 	vp_collector_stop(collector);
 	struct vp_error why;
@@ -182,12 +192,16 @@ static int print_reports(const struct record *c, struct vp_error *err)
 	if (vp_verbosity() == VP_QUIET || vp_is_stream(c->output))
 		return 0;
 	vp_note("wrote %s; see it with: perf report -i %s", c->output, c->output);
+	VP_AUTO(vp_selection_clear) struct vp_selection all = { .profile = g_strdup(c->output) };
+	VP_AUTO(vp_times_freep) struct vp_times *times = NULL;
+	VP_TRY(vp_times_read(&all, &times, err));
+	vp_summary_warn(times, c->output);
 	g_autoptr(GString) text = g_string_new("\n");
-	if (c->exits) {
-		VP_TRY(vp_exits_format(c->output, EXITS_SHOWN, text, err));
+	if (times->exits) {
+		vp_exits_format_reasons(times->exits, EXITS_SHOWN, text);
 		g_string_append_c(text, '\n');
 	}
-	VP_TRY(vp_summary_format(c->output, text, err));
+	vp_summary_format(times, c->output, text);
 	fputs(text->str, stderr);
 	return 0;
 }
@@ -259,7 +273,7 @@ static int record(struct record *c, const char *perf, GPtrArray *vms, struct vp_
 		vp_collector_start(vms, c->capture.fd, c->capture.name, &options);
 	VP_AUTO(vp_tail_freep)
 	struct vp_tail *tail = vp_tail_start(c->raw, collector, &c->capture, options.timeout);
-	int r = record_with_guests(c, perf, collector, tail, err);
+	int r = record_with_guests(c, perf, vms, collector, tail, err);
 	if (r < 0)
 		vp_remove_tree(c->folder);
 	else

@@ -3,22 +3,18 @@
 #include "host/cli/cli.h"
 #include "host/profile/output.h"
 #include "host/report/exits.h"
+#include "host/report/flame.h"
 #include "host/report/formats.h"
 #include "host/report/stacks.h"
 #include "host/report/summary.h"
 
-#define INPUT_OPTION(place) \
-	VP_TEXT("input", 'i', place, "The profile (" VP_DEFAULT_PROFILE ")", "PROFILE")
 #define EVENT_OPTION(place, help) VP_TEXT("event", 'e', place, help, "EVENT")
+#define JOINED_OPTION(place) \
+	VP_FLAG("joined", 0, place, "Put the host's work under the guest code that it is for")
 #define WEIGHT_OPTION(place) \
 	VP_TEXT("weight", 0, place, "samples or period (period, where periods vary)", "WEIGHT")
 
-static const char *or_default(const char *profile)
-{
-	return profile ? profile : VP_DEFAULT_PROFILE;
-}
-
-static void print_either(json_object *rows, const GString *text)
+void vp_print_either(json_object *rows, const GString *text)
 {
 	if (rows)
 		vp_json_print(rows);
@@ -26,31 +22,44 @@ static void print_either(json_object *rows, const GString *text)
 		fputs(text->str, stdout);
 }
 
+int vp_spare_profile(const char *profile, const char *output, struct vp_error *err)
+{
+	g_autofree char *data = g_build_filename(profile, "data", NULL);
+	if (vp_same_file(profile, output) || vp_same_file(data, output))
+		return vp_usage_error(err, "the output %s would replace the profile", output);
+	return 0;
+}
+
 int vp_cmd_summary(char ***arguments, struct vp_error *err)
 {
-	g_autofree char *profile = NULL;
+	VP_AUTO(vp_selection_clear) struct vp_selection selection = { 0 };
 	gboolean as_json = FALSE;
-	const GOptionEntry options[] = { INPUT_OPTION(&profile),
+	const GOptionEntry options[] = { VP_SELECTION_OPTIONS(&selection),
 					 VP_FLAG("json", 0, &as_json, "Print JSON"),
 					 { 0 } };
 	VP_TRY(vp_parse_options(
-		&(struct vp_syntax){ NULL, "Ranks the VMs, and shows where their CPU time went.",
+		&(struct vp_syntax){ NULL,
+				     "Shows where each VM's time went, and what slows it down.",
 				     options, NULL, 0 },
 		arguments, err));
-	g_autoptr(json_object) rows = NULL;
+	VP_TRY(vp_finish_selection(&selection, err));
+	VP_AUTO(vp_times_freep) struct vp_times *times = NULL;
+	VP_TRY(vp_times_read(&selection, &times, err));
+	vp_summary_warn(times, selection.profile);
+	g_autoptr(json_object) rows = as_json ? vp_summary_json(times) : NULL;
 	g_autoptr(GString) text = g_string_new(NULL);
-	VP_TRY(as_json ? vp_summary_json(or_default(profile), &rows, err)
-		       : vp_summary_format(or_default(profile), text, err));
-	print_either(rows, text);
+	if (!as_json)
+		vp_summary_format(times, selection.profile, text);
+	vp_print_either(rows, text);
 	return 0;
 }
 
 int vp_cmd_exits(char ***arguments, struct vp_error *err)
 {
-	g_autofree char *profile = NULL;
+	VP_AUTO(vp_selection_clear) struct vp_selection selection = { 0 };
 	gboolean as_json = FALSE;
 	int top = 20;
-	const GOptionEntry options[] = { INPUT_OPTION(&profile),
+	const GOptionEntry options[] = { VP_SELECTION_OPTIONS(&selection),
 					 VP_FLAG("json", 0, &as_json, "Print every row as JSON"),
 					 { "top", 0, 0, G_OPTION_ARG_INT, &top,
 					   "How many rows to show (20); 0 for all", "N" },
@@ -60,13 +69,15 @@ int vp_cmd_exits(char ***arguments, struct vp_error *err)
 						     "function and process that caused them.",
 						     options, NULL, 0 },
 				arguments, err));
+	VP_TRY(vp_finish_selection(&selection, err));
 	if (top < 0)
 		return vp_usage_error(err, "--top takes 0 or more rows");
 	g_autoptr(json_object) rows = NULL;
 	g_autoptr(GString) text = g_string_new(NULL);
-	VP_TRY(as_json ? vp_exits_json(or_default(profile), &rows, err)
-		       : vp_exits_format(or_default(profile), (unsigned)top, text, err));
-	print_either(rows, text);
+	VP_TRY(vp_exits_read(&selection, &rows, err));
+	if (!as_json)
+		vp_exits_format(rows, (unsigned)top, text);
+	vp_print_either(as_json ? rows : NULL, text);
 	return 0;
 }
 
@@ -79,16 +90,18 @@ static int parse_weight(const char *name, enum vp_weight *weight, struct vp_erro
 }
 
 static int read_stacks(struct vp_selection *selection, const char *output, const char *event_name,
-		       struct vp_stack_tree **tree, struct vp_tree_event **event,
-		       struct vp_error *err)
+		       struct vp_stacks_options options, struct vp_profile_stacks *stacks,
+		       struct vp_tree_event **event, struct vp_error *err)
 {
 	VP_TRY(vp_finish_selection(selection, err));
 	const char *profile = selection->profile;
-	g_autofree char *data = g_build_filename(profile, "data", NULL);
-	if (vp_same_file(profile, output) || vp_same_file(data, output))
-		return vp_usage_error(err, "-o %s would replace the profile", output);
-	VP_TRY(vp_read_stack_tree(selection, tree, err));
-	int r = vp_stack_tree_choose(*tree, event_name, event, err);
+	VP_TRY(vp_spare_profile(profile, output, err));
+	VP_TRY(vp_profile_stacks_read(selection, options, stacks, err));
+	if (options.joined && !stacks->is_joined)
+		vp_warn("%s does not say which guest code the host worked for, so no stacks are "
+			"joined. That takes a directory, and the guests' processes or exits",
+			profile);
+	int r = vp_stack_tree_choose(stacks->tree, event_name, event, err);
 	return r < 0 ? vp_error_prefix(err, r, "%s%s", profile,
 				       selection->vms || selection->time ? ", as selected" : "")
 		     : 0;
@@ -100,11 +113,13 @@ int vp_cmd_flame(char ***arguments, struct vp_error *err)
 	g_autofree char *output = NULL;
 	g_autofree char *event_name = NULL;
 	g_autofree char *weight_name = NULL;
+	gboolean joined = FALSE;
 	const GOptionEntry options[] = {
 		VP_SELECTION_OPTIONS(&selection),
 		VP_TEXT("output", 'o', &output, "The page (flame.html)", "FILE"),
 		EVENT_OPTION(&event_name, "The event that the page opens on"),
 		WEIGHT_OPTION(&weight_name),
+		JOINED_OPTION(&joined),
 		{ 0 }
 	};
 	VP_TRY(vp_parse_options(
@@ -115,12 +130,13 @@ int vp_cmd_flame(char ***arguments, struct vp_error *err)
 	enum vp_weight weight;
 	VP_TRY(parse_weight(weight_name, &weight, err));
 	const char *path = output ? output : "flame.html";
-	VP_AUTO(vp_stack_tree_freep) struct vp_stack_tree *tree = NULL;
+	VP_AUTO(vp_profile_stacks_clear) struct vp_profile_stacks stacks = { 0 };
 	struct vp_tree_event *event = NULL;
-	VP_TRY(read_stacks(&selection, path, event_name, &tree, &event, err));
+	VP_TRY(read_stacks(&selection, path, event_name,
+			   (struct vp_stacks_options){ joined, true, true }, &stacks, &event, err));
 	VP_AUTO_BUFFER page = { 0 };
 	g_autofree char *title = g_path_get_basename(selection.profile);
-	vp_write_flame(tree, event, weight, title, &page);
+	vp_write_flame(&stacks, event, weight, title, &page);
 	VP_TRY(vp_save_output(path, page.data, page.len, err));
 	vp_note("wrote %s", path);
 	return 0;
@@ -133,12 +149,14 @@ int vp_cmd_export(char ***arguments, struct vp_error *err)
 	g_autofree char *format = NULL;
 	g_autofree char *event_name = NULL;
 	g_autofree char *weight_name = NULL;
+	gboolean joined = FALSE;
 	const GOptionEntry options[] = {
 		VP_SELECTION_OPTIONS(&selection),
 		VP_TEXT("output", 'o', &output, "The file (standard output)", "FILE"),
 		VP_TEXT("format", 0, &format, "folded or pprof", "FORMAT"),
 		EVENT_OPTION(&event_name, "The event (the one that samples the CPU)"),
 		WEIGHT_OPTION(&weight_name),
+		JOINED_OPTION(&joined),
 		{ 0 }
 	};
 	VP_TRY(vp_parse_options(&(struct vp_syntax){ "--format FORMAT",
@@ -153,9 +171,11 @@ int vp_cmd_export(char ***arguments, struct vp_error *err)
 		return vp_usage_error(err, "give --format folded or --format pprof");
 	if (is_pprof && !strcmp(path, "-") && isatty(STDOUT_FILENO))
 		return vp_usage_error(err, "a pprof profile is not text; give a file with -o");
-	VP_AUTO(vp_stack_tree_freep) struct vp_stack_tree *tree = NULL;
+	VP_AUTO(vp_profile_stacks_clear) struct vp_profile_stacks stacks = { 0 };
 	struct vp_tree_event *event = NULL;
-	VP_TRY(read_stacks(&selection, path, event_name, &tree, &event, err));
+	VP_TRY(read_stacks(&selection, path, event_name,
+			   (struct vp_stacks_options){ .joined = joined }, &stacks, &event, err));
+	const struct vp_stack_tree *tree = stacks.tree;
 	if (!event_name && tree->events->len > 1)
 		vp_note("exporting %s; --event chooses another of the profile's %u events",
 			event->name, tree->events->len);

@@ -3,11 +3,12 @@
 #include "host/inject/inject.h"
 
 #include "host/capture/file.h"
-#include "host/inject/exits.h"
 #include "host/inject/rename.h"
 #include "host/inject/sidecar.h"
 #include "host/inject/stacks.h"
+#include "host/inject/vcpus.h"
 #include "host/perfdata/header_out.h"
+#include "host/profile/tables.h"
 #include "host/symbols/loader.h"
 
 struct injector {
@@ -21,7 +22,7 @@ struct injector {
 	struct vp_resolver *resolver;
 	struct vp_sample_context samples;
 	struct vp_stacks *stacks;   /* NULL if there are none */
-	struct vp_exits *exits;	    /* likewise */
+	struct vp_vcpus *vcpus;	    /* NULL unless the output is a directory */
 	struct vp_renamer *renamer; /* NULL without debug files */
 
 	struct vp_output *output;
@@ -63,8 +64,8 @@ static int end_round(struct injector *inj, struct vp_error *err)
 	if (inj->stacks)
 		VP_TRY(vp_stacks_write(inj->stacks, inj->samples.emitter, inj->writer, due, err));
 	/* Before the emitter's turn, since counting can feed the model, and so end kernel code. */
-	if (inj->exits)
-		VP_TRY(vp_exits_settle(inj->exits, inj->rounds.newest_before, err));
+	if (inj->vcpus)
+		VP_TRY(vp_vcpus_settle(inj->vcpus, inj->rounds.newest_before, err));
 	if (vp_emitter_end_round(inj->samples.emitter))
 		vp_model_touch(inj->model);
 	vp_rounds_finish(&inj->rounds);
@@ -150,8 +151,8 @@ static int fate_of_sample(struct injector *inj, const struct vp_id_owner *owner,
 	bool has_machine = owner->machine_pid;
 	if (has_machine)
 		vp_stats_add_injected(inj->stats);
-	else if (inj->exits && event->attr.type == PERF_TYPE_TRACEPOINT)
-		VP_TRY(vp_exits_note(inj->exits, event, sample, err));
+	else if (inj->vcpus)
+		VP_TRY(vp_vcpus_note(inj->vcpus, owner, sample, err));
 	if (vp_record_is_guest(sample) && !has_machine)
 		return ATTRIBUTE;
 	return vp_header_output_type(inj->header, event) != event->attr.sample_type ? ADD_FIELDS
@@ -169,9 +170,8 @@ static int fate_of(struct injector *inj, const struct vp_id_owner *owner,
 		vp_host_symbols_note(inj->samples.host, record);
 	if (record->type == PERF_RECORD_COMM)
 		vp_prescan_note(inj->prescan, record);
-	if (inj->exits &&
-	    (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES))
-		VP_TRY(vp_exits_note(inj->exits, owner->event, record, err));
+	if (inj->vcpus)
+		VP_TRY(vp_vcpus_note(inj->vcpus, owner, record, err));
 	if (inj->renamer && owner->machine_pid && record->type == PERF_RECORD_MMAP2)
 		VP_TRY(vp_renamer_patch(inj->renamer, record, err));
 	/* The maps of `perf kvm record` would lead perf to the host's kallsyms. */
@@ -300,7 +300,7 @@ static int begin(struct injector *inj, struct vp_error *err)
 	inj->stacks = vp_stacks_new(
 		&(struct vp_stacks_setup){ inj->model, inj->resolver, inj->stats, inj->header });
 	if (inj->output->layout == VP_LAYOUT_DIRECTORY)
-		inj->exits = vp_exits_new(inj->reader, &inj->samples);
+		inj->vcpus = vp_vcpus_new(inj->reader, &inj->samples);
 	VP_TRY(decide_on_identifier(inj, err));
 	start_writing(inj);
 	return 0;
@@ -308,8 +308,8 @@ static int begin(struct injector *inj, struct vp_error *err)
 
 static int finish(struct injector *inj, struct vp_error *err)
 {
-	if (inj->exits)
-		VP_TRY(vp_exits_settle(inj->exits, VP_FOREVER, err));
+	if (inj->vcpus)
+		VP_TRY(vp_vcpus_settle(inj->vcpus, VP_FOREVER, err));
 	VP_TRY(vp_model_check(inj->model, err));
 	if (inj->samples.host)
 		VP_TRY(vp_host_symbols_save(inj->samples.host, err));
@@ -324,10 +324,10 @@ static int finish(struct injector *inj, struct vp_error *err)
 	if (inj->output->layout == VP_LAYOUT_DIRECTORY) {
 		if (!vp_stats_injected(inj->stats))
 			VP_TRY(vp_sidecar_save_vms(inj->model, inj->output, err));
-		g_autofree char *earlier =
-			g_build_filename(inj->output->staging, VP_EXITS_TABLE, NULL);
-		if (inj->exits && access(earlier, F_OK) < 0)
-			VP_TRY(vp_exits_save(inj->exits, inj->output->staging, err));
+		VP_TRY(vp_vcpus_save(inj->vcpus, inj->output->staging, err));
+		if (inj->options->counters)
+			VP_TRY(vp_table_save(inj->output->staging, VP_COUNTERS_TABLE,
+					     json_object_get(inj->options->counters), err));
 	}
 	return vp_output_commit(inj->output, err);
 }
@@ -337,7 +337,7 @@ static void clear_injector(struct injector *inj)
 	vp_progress_done(NULL);
 	vp_host_symbols_free(inj->samples.host);
 	vp_renamer_free(inj->renamer);
-	vp_exits_free(inj->exits);
+	vp_vcpus_free(inj->vcpus);
 	vp_stacks_free(inj->stacks);
 	vp_emitter_free(inj->samples.emitter);
 	vp_threads_free(inj->samples.threads);

@@ -1,6 +1,7 @@
 /* Joins the model with a host's recording, so that stock perf names guest code. */
 #pragma once
 
+#include "host/base/json.h"
 #include "host/capture/timebase.h"
 #include "host/import/copied.h"
 #include "host/inject/feed.h"
@@ -20,7 +21,8 @@ struct vp_inject_options {
 	bool in_place; /* the output is the input, and is left alone unless that gives new names */
 	/* With a feed, the model is fed as the samples come, and pruned behind them. */
 	struct vp_feed *feed;
-	bool no_cache; /* for tests, which compare the output */
+	json_object *counters; /* the rows of that table, or NULL */
+	bool no_cache;	       /* for tests, which compare the output */
 };
 
 /* Returns the clock that a recording's times are on. */

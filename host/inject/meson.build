@@ -3,7 +3,6 @@ host_sources += files(
   'emit_kernel.c',
   'emit_tasks.c',
   'emitter.c',
-  'exits.c',
   'extract.c',
   'host_symbols.c',
   'ids.c',
@@ -16,4 +15,5 @@ host_sources += files(
   'sidecar.c',
   'stacks.c',
   'threads.c',
+  'vcpus.c',
 )

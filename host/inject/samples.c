@@ -148,6 +148,7 @@ static uint8_t *pass_samples_of(const struct vp_sample_context *context,
 	const struct vp_host_symbols *host = context->host;
 	const struct vp_sample_offsets fields = event->at;
 	const uint64_t id = owner->id;
+	const bool notes_host_samples = context->notes_host_samples;
 	const bool can_patch = !(event->attr.sample_type & VP_OF_THE_VMM);
 	struct vp_span seen = *times;
 	for (struct vp_record record; at < end; at += record.size) {
@@ -172,6 +173,13 @@ static uint8_t *pass_samples_of(const struct vp_sample_context *context,
 						  vp_attributed_misc(&record, &p), record.size),
 				 8);
 		} else if (host) {
+			const struct vp_vcpu_thread *thread =
+				notes_host_samples
+					? vp_threads_recent(threads, vp_load32(at + fields.tid),
+							    vp_load32(at + fields.tid + 4))
+					: NULL;
+			if (thread && !vp_span_has(thread->context_times, time))
+				break;
 			vp_host_symbols_see(host, event, &record);
 		}
 		seen = (struct vp_span){ MIN(seen.from, time), MAX(seen.until, time) };

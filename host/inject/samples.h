@@ -13,6 +13,7 @@ struct vp_sample_context {
 	struct vp_emitter *emitter;
 	struct vp_feed *feed;	      /* NULL unless the model is still being fed */
 	struct vp_host_symbols *host; /* NULL unless the output has a place for them */
+	bool notes_host_samples;      /* vcpus.c wants those outside a thread's `context_times` */
 };
 
 /* Finds what ran on a vCPU thread. With a feed, it first waits for the watermark and the symbols.

@@ -15,6 +15,7 @@ struct vp_vcpu_thread {
 	struct vp_guest *guest;
 	struct vp_guest_stats *stats;
 	struct vp_vcpu *vcpu;
+	struct vp_span context_times; /* for which vcpus.c has noted the guest's process */
 
 	/* samples.c keeps here the sample ids that it used last, which are all of one boot. */
 	uint64_t boot_id;

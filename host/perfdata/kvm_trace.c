@@ -1,6 +1,7 @@
 #include "host/perfdata/kvm_trace.h"
 
 #include <event-parse.h>
+#include <stdio.h>
 
 #define MAGIC_SIZE 10
 #define MAX_REASON 64
@@ -13,9 +14,44 @@
 #define VMX_INTERRUPT_TYPE_NMI 0x200
 #define SVM_EXIT_NMI 0x61
 
+#define MMIO_WRITE 2
+#define MAX_NUMBER_FIELDS 5
+
+static const struct tracepoint {
+	const char *system, *name;
+	enum vp_kvm_event kind;
+	const char *number[MAX_NUMBER_FIELDS]; /* several are joined, four bits for each */
+	const char *direction;
+	uint64_t write; /* the direction's value for a write */
+} tracepoints[] = {
+	{ "kvm", "kvm_exit", VP_KVM_EXIT, { "info1" }, NULL, 1 },
+	{ "kvm", "kvm_entry", VP_KVM_ENTRY, { NULL }, NULL, 1 },
+	{ "kvm", "kvm_msr", VP_KVM_MSR, { "ecx" }, "write", 1 },
+	{ "kvm", "kvm_mmio", VP_KVM_MMIO, { "gpa" }, "type", MMIO_WRITE },
+	{ "kvm", "kvm_fast_mmio", VP_KVM_FAST_MMIO, { "gpa" }, NULL, 0 }, /* always a write */
+	{ "kvm",
+	  "kvm_sys_access",
+	  VP_KVM_SYSREG,
+	  { "Op0", "Op1", "CRn", "CRm", "Op2" },
+	  "is_write",
+	  1 },
+	{ "kvm", "kvm_hypercall", VP_KVM_HYPERCALL, { "nr" }, NULL, 1 },
+	{ "kvm", "kvm_userspace_exit", VP_KVM_USERSPACE_EXIT, { "reason" }, NULL, 1 },
+	{ "sched", "sched_wakeup", VP_KVM_WAKEUP, { "pid" }, NULL, 1 },
+};
+
+/* A tracepoint as the recorded kernel laid it out. */
+struct format {
+	const struct tracepoint *tracepoint;
+	uint64_t id;
+	struct tep_format_field *number[MAX_NUMBER_FIELDS], *direction, *cpu;
+};
+
 struct vp_kvm_trace {
 	struct tep_handle *tep;
-	struct tep_event *exit, *entry;
+	struct format formats[VP_COUNT(tracepoints)];
+	size_t format_count;
+	struct tep_event *exit; /* may be NULL */
 	struct tep_format_field *address, *reason, *family, *interrupt;
 	bool samples_by_nmi;
 	size_t raw_size;
@@ -29,9 +65,17 @@ static struct vp_cursor take_text(struct vp_cursor *c)
 	return vp_cursor_over(text, text ? size : 0);
 }
 
-static bool is_format_of(struct vp_cursor text, const char *first_line)
+static bool is_wanted(const char *system, struct vp_cursor text)
 {
-	return text.left > strlen(first_line) && !memcmp(text.at, first_line, strlen(first_line));
+	for (size_t i = 0; i < VP_COUNT(tracepoints); i++) {
+		char line[64];
+		size_t len =
+			(size_t)snprintf(line, sizeof(line), "name: %s\n", tracepoints[i].name);
+		if (!strcmp(system, tracepoints[i].system) && text.left > len &&
+		    !memcmp(text.at, line, len))
+			return true;
+	}
+	return false;
 }
 
 static void parse_formats(struct tep_handle *tep, struct vp_cursor c)
@@ -52,8 +96,7 @@ static void parse_formats(struct tep_handle *tep, struct vp_cursor c)
 		const char *system = vp_cursor_string(&c);
 		for (uint32_t formats = vp_cursor_le32(&c); formats && !c.overrun; formats--) {
 			struct vp_cursor text = take_text(&c);
-			if (!strcmp(system, "kvm") && (is_format_of(text, "name: kvm_exit\n") ||
-						       is_format_of(text, "name: kvm_entry\n")))
+			if (is_wanted(system, text))
 				tep_parse_event(tep, (const char *)text.at, text.left, system);
 		}
 	}
@@ -67,21 +110,26 @@ static struct tep_format_field *field(struct tep_event *event, const char *name,
 	return found ? found : tep_find_field(event, other_name);
 }
 
-struct vp_kvm_trace *vp_kvm_trace_new(const struct vp_header *h)
+static void add_format(struct vp_kvm_trace *trace, const struct tracepoint *tracepoint)
 {
-	if (!h->features[VP_FEATURE_TRACING_DATA])
-		return NULL;
-	struct vp_kvm_trace *trace = g_new0(struct vp_kvm_trace, 1);
-	trace->names = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-	trace->tep = tep_alloc();
-	tep_set_loglevel(TEP_LOG_NONE);
-	parse_formats(trace->tep, vp_header_feature(h, VP_FEATURE_TRACING_DATA));
-	trace->exit = tep_find_event_by_name(trace->tep, "kvm", "kvm_exit");
-	trace->entry = tep_find_event_by_name(trace->tep, "kvm", "kvm_entry");
-	if (!trace->exit) {
-		vp_kvm_trace_free(trace);
-		return NULL;
-	}
+	struct tep_event *event =
+		tep_find_event_by_name(trace->tep, tracepoint->system, tracepoint->name);
+	if (!event)
+		return;
+	struct format *format = &trace->formats[trace->format_count++];
+	*format = (struct format){ .tracepoint = tracepoint,
+				   .id = (uint64_t)event->id,
+				   .cpu = tep_find_field(event, "target_cpu") };
+	for (size_t i = 0; i < MAX_NUMBER_FIELDS && tracepoint->number[i]; i++)
+		format->number[i] = tep_find_field(event, tracepoint->number[i]);
+	if (tracepoint->direction)
+		format->direction = tep_find_field(event, tracepoint->direction);
+	if (tracepoint->kind == VP_KVM_EXIT)
+		trace->exit = event;
+}
+
+static void find_exit_fields(struct vp_kvm_trace *trace, const struct vp_header *h)
+{
 	trace->address = field(trace->exit, "guest_rip", "vcpu_pc");
 	trace->reason = field(trace->exit, "exit_reason", "esr_ec");
 	trace->family = field(trace->exit, "isa", "ret");
@@ -93,6 +141,25 @@ struct vp_kvm_trace *vp_kvm_trace_new(const struct vp_header *h)
 	for (const struct tep_format_field *f = trace->exit->format.fields; f; f = f->next)
 		trace->raw_size =
 			MAX(trace->raw_size, (size_t)(unsigned)f->offset + (unsigned)f->size);
+}
+
+struct vp_kvm_trace *vp_kvm_trace_new(const struct vp_header *h)
+{
+	if (!h->features[VP_FEATURE_TRACING_DATA])
+		return NULL;
+	struct vp_kvm_trace *trace = g_new0(struct vp_kvm_trace, 1);
+	trace->names = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+	trace->tep = tep_alloc();
+	tep_set_loglevel(TEP_LOG_NONE);
+	parse_formats(trace->tep, vp_header_feature(h, VP_FEATURE_TRACING_DATA));
+	for (size_t i = 0; i < VP_COUNT(tracepoints); i++)
+		add_format(trace, &tracepoints[i]);
+	if (!trace->format_count) {
+		vp_kvm_trace_free(trace);
+		return NULL;
+	}
+	if (trace->exit)
+		find_exit_fields(trace, h);
 	return trace;
 }
 
@@ -105,14 +172,19 @@ void vp_kvm_trace_free(struct vp_kvm_trace *trace)
 	g_free(trace);
 }
 
+static const struct format *format_of(const struct vp_kvm_trace *trace,
+				      const struct vp_event *event)
+{
+	for (size_t i = 0; event->attr.type == PERF_TYPE_TRACEPOINT && i < trace->format_count; i++)
+		if (trace->formats[i].id == event->attr.config)
+			return &trace->formats[i];
+	return NULL;
+}
+
 enum vp_kvm_event vp_kvm_trace_kind(const struct vp_kvm_trace *trace, const struct vp_event *event)
 {
-	if (event->attr.type != PERF_TYPE_TRACEPOINT)
-		return VP_KVM_OTHER;
-	if (event->attr.config == (uint64_t)trace->exit->id)
-		return VP_KVM_EXIT;
-	return trace->entry && event->attr.config == (uint64_t)trace->entry->id ? VP_KVM_ENTRY
-										: VP_KVM_OTHER;
+	const struct format *format = format_of(trace, event);
+	return format ? format->tracepoint->kind : VP_KVM_OTHER;
 }
 
 static uint64_t value_of(const struct tep_format_field *f, struct vp_cursor raw)
@@ -121,6 +193,18 @@ static uint64_t value_of(const struct tep_format_field *f, struct vp_cursor raw)
 		return 0;
 	vp_cursor_bytes(&raw, (unsigned)f->offset);
 	return vp_cursor_uint(&raw, (size_t)f->size);
+}
+
+struct vp_kvm_fields vp_kvm_trace_fields(const struct vp_kvm_trace *trace,
+					 const struct vp_event *event, struct vp_cursor raw)
+{
+	const struct format *format = format_of(trace, event);
+	struct vp_kvm_fields fields = { .cpu = (uint32_t)value_of(format->cpu, raw),
+					.is_write = value_of(format->direction, raw) ==
+						    format->tracepoint->write };
+	for (size_t i = 0; i < MAX_NUMBER_FIELDS && format->number[i]; i++)
+		fields.number = fields.number << 4 | value_of(format->number[i], raw);
+	return fields;
 }
 
 /* The tracepoint's own print format holds the names of the reasons. */

@@ -1,5 +1,5 @@
 host_sources += files(
-  'exit_table.c',
+  'counters.c',
   'output.c',
   'tables.c',
 )

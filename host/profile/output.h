@@ -19,6 +19,9 @@ struct vp_output {
 #define VP_EXITS_TABLE "exits.json"
 #define VP_VMS_TABLE "vms.json"
 #define VP_HOST_KALLSYMS "kcore_dir/kallsyms"
+#define VP_COUNTERS_TABLE "counters.json"
+#define VP_SITES_TABLE "sites.json"
+#define VP_SITE_CHANGES "sites.bin"
 #define VP_STACKS_EVENT "guest-stacks"
 
 /* A VM's first machine in a profile has the pid of its VMM. Each further one, as for a later boot,

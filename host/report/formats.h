@@ -10,6 +10,3 @@ int vp_save_folded(struct vp_tree_event *event, enum vp_weight weight, const cha
 /* Appends a gzipped pprof profile. It holds periods beside the counts where they say more. */
 void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
 		    enum vp_weight weight, struct vp_buffer *out);
-/* Appends a page that holds every event, and opens on `first`. */
-void vp_write_flame(const struct vp_stack_tree *tree, const struct vp_tree_event *first,
-		    enum vp_weight weight, const char *title, struct vp_buffer *out);

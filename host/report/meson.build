@@ -1,4 +1,5 @@
 host_sources += files(
+  'diff.c',
   'exits.c',
   'flame.c',
   'folded.c',
@@ -6,5 +7,5 @@ host_sources += files(
   'script.c',
   'stacks.c',
   'summary.c',
-  'waits.c',
+  'summary_json.c',
 )

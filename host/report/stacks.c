@@ -4,42 +4,60 @@
 #include "host/base/files.h"
 #include "host/report/script.h"
 
-static int check_vms(struct vp_selection *selection, const struct vp_accounting *accounting,
-		     struct vp_error *err)
+void vp_profile_stacks_clear(struct vp_profile_stacks *stacks)
 {
-	vp_selection_offer_vm(selection, VP_HOST_LABEL, VP_HOST_LABEL, 0);
-	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
-		vp_selection_offer_vm(selection, vm->label, vm->name, vm->pid);
-	return vp_selection_check_vms(selection, err);
+	vp_stack_times_free(stacks->slices);
+	vp_stack_tree_free(stacks->tree);
+	vp_times_free(stacks->times);
 }
 
-int vp_read_stack_tree(struct vp_selection *selection, struct vp_stack_tree **out,
-		       struct vp_error *err)
+static int load_context(const struct vp_reader *reader, struct vp_guest_context **context,
+			struct vp_error *err)
+{
+	const char *directory = vp_reader_info(reader)->directory;
+	int r = directory ? vp_guest_context_load(directory, context, err) : -ENOENT;
+	return r == -ENOENT ? 0 : r;
+}
+
+static int build(const struct vp_reader *reader, struct vp_stack_builder_setup setup,
+		 bool with_slices, bool through_perf, struct vp_profile_stacks *out,
+		 struct vp_error *err)
+{
+	VP_AUTO(vp_stack_times_freep)
+	struct vp_stack_times *slices = setup.slices = with_slices ? vp_stack_times_new() : NULL;
+	VP_AUTO(vp_stack_builder_freep)
+	struct vp_stack_builder *builder = vp_stack_builder_new(vp_reader_header(reader), &setup);
+	int r = through_perf ? vp_script_read(reader, setup.selection, builder, err)
+			     : vp_stack_reader_run(reader, setup.selection, builder, err);
+	if (r != 0)
+		return r;
+	out->tree = vp_stack_builder_finish(builder);
+	out->slices = g_steal_pointer(&slices);
+	return 0;
+}
+
+int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_options options,
+			   struct vp_profile_stacks *out, struct vp_error *err)
 {
 	if (vp_is_stream(selection->profile))
 		return vp_error_set(err, ESPIPE, "%s can be read only once; save the profile first",
 				    selection->profile);
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_AUTO(vp_accounting_freep) struct vp_accounting *accounting = NULL;
+	VP_AUTO(vp_guest_context_freep) struct vp_guest_context *context = NULL;
 	VP_TRY(vp_selection_open(selection, &reader, err));
-	VP_TRY(vp_accounting_read(reader, &accounting, err));
-	if (accounting->not_injected)
+	VP_TRY(vp_times_count_samples(reader, selection, &out->times, err));
+	if (out->times->accounting->not_injected)
 		return vp_error_set(err, EINVAL,
 				    "%s has guest samples that perf would drop; run 'virt-perf "
 				    "inject' on it first",
 				    selection->profile);
-	VP_TRY(check_vms(selection, accounting, err));
+	if (options.with_times)
+		VP_TRY(vp_times_add_states(out->times, reader, selection, err));
+	if (options.joined)
+		VP_TRY(load_context(reader, &context, err));
+	out->is_joined = context;
 
-	const struct vp_header *header = vp_reader_header(reader);
-	VP_AUTO(vp_stack_builder_freep)
-	struct vp_stack_builder *builder = vp_stack_builder_new(header, accounting, selection);
-	int r = vp_stack_reader_run(reader, selection, builder, err);
-	if (r == VP_NEEDS_PERF) {
-		vp_stack_builder_free(builder);
-		builder = vp_stack_builder_new(header, accounting, selection);
-		r = vp_script_read(reader, selection, builder, err);
-	}
-	VP_TRY(r);
-	*out = vp_stack_builder_finish(builder);
-	return 0;
+	const struct vp_stack_builder_setup setup = { out->times, selection, context, NULL };
+	int r = build(reader, setup, options.with_slices, false, out, err);
+	return r == VP_NEEDS_PERF ? build(reader, setup, options.with_slices, true, out, err) : r;
 }

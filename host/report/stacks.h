@@ -1,9 +1,25 @@
 /* Reads a profile's stacks: in process, or through perf where only that can unwind them. */
 #pragma once
 
-#include "host/analysis/selection.h"
-#include "host/analysis/stack_tree.h"
+#include "host/analysis/stack_times.h"
+#include "host/analysis/vm_times.h"
 
-/* Reads every selected sample into a tree, which the caller owns on success. */
-int vp_read_stack_tree(struct vp_selection *selection, struct vp_stack_tree **out,
-		       struct vp_error *err);
+struct vp_stacks_options {
+	bool joined;	 /* the host's work on a vCPU goes under the guest code that it is for */
+	bool with_times; /* also the vCPUs' states and the exits */
+	bool with_slices;
+};
+
+/* Zero-initialise it. */
+struct vp_profile_stacks {
+	struct vp_stack_tree *tree;
+	bool is_joined; /* it takes a profile with a guest context */
+	struct vp_times *times;
+	struct vp_stack_times *slices; /* NULL unless they were asked for */
+};
+
+/* Reads every selected sample into a tree. The caller clears `out`, also after a failure. */
+int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_options options,
+			   struct vp_profile_stacks *out, struct vp_error *err);
+/* Frees what has been read. */
+void vp_profile_stacks_clear(struct vp_profile_stacks *stacks);

@@ -1,144 +1,199 @@
 #include "host/report/summary.h"
 
-#include "host/base/json.h"
+#include "host/analysis/findings.h"
+#include "host/analysis/users.h"
 #include "host/base/table.h"
-#include "host/report/waits.h"
 
 #define CULPRITS_SHOWN 3
-
-static const char *const share_names[VP_SHARES] = { "guest_kernel", "guest_user", "vcpu_host",
-						    "vhost", "other" };
-
-static int take(const char *profile, struct vp_accounting **accounting, struct vp_error *err)
-{
-	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_TRY(vp_reader_open(profile, &reader, err));
-	VP_TRY(vp_accounting_read(reader, accounting, err));
-	if (vp_gaps_lost((*accounting)->gaps))
-		vp_warn("perf lost %" PRIu64 " records of %s, so samples and waiting time are "
-			"missing. Record with a larger -m",
-			vp_gaps_lost((*accounting)->gaps), profile);
-	return vp_waits_add(reader, *accounting, err);
-}
-
-static uint64_t waited_for(const struct vp_vm_account *vm, const char *culprit)
-{
-	return *(const uint64_t *)g_hash_table_lookup(vm->waited_for, culprit);
-}
-
-static int by_wait(const void *a, const void *b, void *vm)
-{
-	int order = vp_compare(waited_for(vm, b), waited_for(vm, a));
-	return order ? order : strcmp(a, b);
-}
-
-static GList *culprits_of(const struct vp_vm_account *vm)
-{
-	return g_list_sort_with_data(g_hash_table_get_keys(vm->waited_for), by_wait, (void *)vm);
-}
+#define USERS_SHOWN 5
+#define FINDINGS_SHOWN 3
 
 static double percent(uint64_t part, uint64_t whole)
 {
 	return whole ? 100.0 * (double)part / (double)whole : 0;
 }
 
-static void add_waits(struct vp_table *table, const struct vp_vm_account *vm)
+static void add_waits(struct vp_table *table, const struct vp_vm_times *vm)
 {
-	g_autoptr(GList) culprits = culprits_of(vm);
+	g_autoptr(GArray) culprits = vp_users_ahead_of(vm);
 	g_autoptr(GString) text = g_string_new(NULL);
-	unsigned shown = 0;
-	for (const GList *c = culprits;
-	     c && shown < CULPRITS_SHOWN &&
-	     (!shown || percent(waited_for(vm, c->data), vm->waited_ns) >= 1);
-	     c = c->next)
-		g_string_append_printf(text, "%s%s %.0f%%", shown++ ? ", " : "", (char *)c->data,
-				       percent(waited_for(vm, c->data), vm->waited_ns));
-	vp_table_add_duration(table, vm->waited_ns);
+	uint64_t waited = vp_users_total(culprits);
+	for (guint i = 0; i < MIN(culprits->len, CULPRITS_SHOWN); i++) {
+		const struct vp_user *culprit = &g_array_index(culprits, struct vp_user, i);
+		if (!i || percent(culprit->ns, waited) >= 1)
+			g_string_append_printf(text, "%s%s %.0f%%", i ? ", " : "", culprit->name,
+					       percent(culprit->ns, waited));
+	}
+	vp_table_add_duration(table, waited);
 	vp_table_add(table, "%s", text->len ? text->str : "-");
 }
 
-int vp_summary_format(const char *profile, GString *out, struct vp_error *err)
+static void format_samples(const struct vp_times *times, GString *out)
 {
-	VP_AUTO(vp_accounting_freep) struct vp_accounting *accounting = NULL;
-	VP_TRY(take(profile, &accounting, err));
-	if (!accounting->vms->len) {
-		vp_note("%s shows no VM", profile);
-		return 0;
-	}
-	if (!accounting->event)
-		vp_warn("%s has no event that samples the CPU; record cycles:HG or cpu-clock:HG "
-			"too",
-			profile);
+	bool has_switches = ((const struct vp_vm_times *)times->vms->pdata[0])->behind;
 	g_autofree char *headings = g_strconcat(
 		"VM\t>PID\t>SAMPLES\t>CPU\t>GUEST-KERNEL\t>GUEST-USER\t>VCPU-HOST\t>VHOST\t>OTHER",
-		accounting->has_switches ? "\t>WAITED\tBEHIND" : "", NULL);
+		has_switches ? "\t>WAITED\tBEHIND" : "", NULL);
 	VP_AUTO(vp_table_freep) struct vp_table *table = vp_table_new(headings);
-	VP_EACH(const struct vp_vm_account, vm, accounting->vms) {
+	VP_EACH(const struct vp_vm_times, each, times->vms) {
+		const struct vp_vm_account *vm = each->vm;
 		vp_table_add(table, "%s", vm->name);
 		vp_table_add(table, "%u", vm->pid);
 		vp_table_add(table, "%" PRIu64, vm->total.samples);
-		if (accounting->has_time)
+		if (times->accounting->has_time)
 			vp_table_add_duration(table, vm->total.ns);
 		else
 			vp_table_add(table, "-");
 		for (unsigned share = 0; share < VP_SHARES; share++)
 			vp_table_add(table, "%.1f%%",
 				     percent(vm->use[share].period, vm->total.period));
-		if (accounting->has_switches)
-			add_waits(table, vm);
+		if (has_switches)
+			add_waits(table, each);
 	}
 	vp_table_format(table, out);
-	return 0;
 }
 
-/* `field` is the offset of a number in struct vp_use. */
-static json_object *shares_json(const struct vp_vm_account *vm, size_t field)
+static void add_share(struct vp_table *table, bool is_known, double share)
 {
-	json_object *shares = json_object_new_object();
-	vp_json_set_number(shares, "total", G_STRUCT_MEMBER(uint64_t, &vm->total, field));
-	for (unsigned share = 0; share < VP_SHARES; share++)
-		vp_json_set_number(shares, share_names[share],
-				   G_STRUCT_MEMBER(uint64_t, &vm->use[share], field));
-	return shares;
+	if (is_known)
+		vp_table_add(table, "%.1f%%", 100 * share);
+	else
+		vp_table_add(table, "-");
 }
 
-static json_object *waits_json(const struct vp_vm_account *vm)
+static void add_states(struct vp_table *table, const struct vp_times *times,
+		       const struct vp_vm_times *vm)
 {
-	json_object *waits = json_object_new_object(), *behind = json_object_new_array();
-	vp_json_set_number(waits, "time_ns", vm->waited_ns);
-	json_object_object_add(waits, "behind", behind);
-	g_autoptr(GList) culprits = culprits_of(vm);
-	for (const GList *c = culprits; c; c = c->next) {
-		json_object *culprit = json_object_new_object();
-		vp_json_set_text(culprit, "name", c->data);
-		vp_json_set_number(culprit, "time_ns", waited_for(vm, c->data));
-		json_object_array_add(behind, culprit);
+	vp_table_add(table, "%s", vm->vm->name);
+	vp_table_add(table, "%u", vm->vcpus->len);
+	uint64_t known = 0;
+	for (unsigned state = 0; state < VP_VCPU_UNKNOWN; state++)
+		known = vp_add_sat(known, vm->ns[state]);
+	for (unsigned state = 0; state < VP_VCPU_UNKNOWN; state++)
+		add_share(table, known && (vm->has_guest_time || state > VP_VCPU_HOST),
+			  percent(vm->ns[state], known) / 100);
+	const struct vp_figure parts[] = { vm->halt_polling_ns, vm->throttled_ns };
+	for (size_t i = 0; i < VP_COUNT(parts); i++)
+		add_share(table, known && parts[i].is_known, percent(parts[i].value, known) / 100);
+	if (vm->exits.is_known && times->window_ns)
+		vp_table_add(table, "%.0f",
+			     (double)vm->exits.value * VP_SECOND / (double)times->window_ns);
+	else
+		vp_table_add(table, "-");
+}
+
+static enum vp_times_source best_source(const struct vp_times *times)
+{
+	enum vp_times_source best = VP_TIMES_UNKNOWN;
+	VP_EACH(const struct vp_vm_times, vm, times->vms)
+		best = MAX(best, vm->source);
+	return best;
+}
+
+static void format_states(const struct vp_times *times, GString *out)
+{
+	static const char *const sources[] = {
+		[VP_TIMES_SWITCHES] = "switch records, so the wait after a wake-up counts as sleep",
+		[VP_TIMES_COUNTERS] = "counters; --exits makes it exact",
+		[VP_TIMES_TRACE] = "switches and wake-ups",
+	};
+	if (best_source(times) == VP_TIMES_UNKNOWN)
+		return;
+	g_string_append_printf(out, "\nvCPU time, from %s:\n", sources[best_source(times)]);
+	VP_AUTO(vp_table_freep)
+	struct vp_table *table = vp_table_new(
+		"VM\t>VCPUS\t>GUEST\t>HOST\t>STEAL\t>ASLEEP\t>HALT-POLLING\t>THROTTLED\t>EXITS/S");
+	VP_EACH(const struct vp_vm_times, vm, times->vms)
+		add_states(table, times, vm);
+	vp_table_format(table, out);
+	VP_EACH(const struct vp_vm_times, vm, times->vms) {
+		double unknown =
+			percent(vm->ns[VP_VCPU_UNKNOWN], times->window_ns * vm->vcpus->len);
+		if (unknown >= 1)
+			g_string_append_printf(
+				out,
+				"%.0f%% of the vCPU time of %s was not recorded, and "
+				"is left out\n",
+				unknown, vm->vm->label);
 	}
-	return waits;
 }
 
-int vp_summary_json(const char *profile, json_object **out, struct vp_error *err)
+static void append_users(GString *out, const GArray *users)
 {
-	VP_AUTO(vp_accounting_freep) struct vp_accounting *accounting = NULL;
-	VP_TRY(take(profile, &accounting, err));
-	g_autoptr(json_object) rows = json_object_new_array();
-	VP_EACH(const struct vp_vm_account, vm, accounting->vms) {
-		json_object *row = json_object_new_object();
-		vp_json_set_text(row, "vm", vm->name);
-		vp_json_set_number(row, "machine_pid", vm->pid);
-		vp_json_set_text(row, "event", accounting->event);
-		json_object_object_add(row, "samples",
-				       shares_json(vm, offsetof(struct vp_use, samples)));
-		json_object_object_add(
-			row, "time_ns",
-			accounting->has_time ? shares_json(vm, offsetof(struct vp_use, ns)) : NULL);
-		json_object_object_add(row, "waiting",
-				       accounting->has_switches ? waits_json(vm) : NULL);
-		json_object_object_add(row, "period",
-				       shares_json(vm, offsetof(struct vp_use, period)));
-		vp_json_set_number(row, "lost_records", vp_gaps_lost(accounting->gaps));
-		json_object_array_add(rows, row);
+	for (guint i = 0; i < MIN(users->len, USERS_SHOWN); i++) {
+		const struct vp_user *user = &g_array_index(users, struct vp_user, i);
+		g_string_append_printf(out, "%s%s %s", i ? ", " : "", user->name,
+				       vp_duration(user->ns).text);
 	}
-	*out = g_steal_pointer(&rows);
-	return 0;
+}
+
+static void format_others(const struct vp_times *times, GString *out)
+{
+	g_autoptr(GString) lines = g_string_new(NULL);
+	VP_EACH(const struct vp_vm_times, vm, times->vms) {
+		g_autoptr(GArray) roles = vp_users_by_role(times->accounting, vm->vm);
+		if (roles->len) {
+			g_string_append_printf(lines, "Other threads of %s: ", vm->vm->label);
+			append_users(lines, roles);
+			g_string_append_c(lines, '\n');
+		}
+		if (vm->vm->agent.ns)
+			g_string_append_printf(lines,
+					       "virt-perf's agent in %s: %s of its guest time\n",
+					       vm->vm->label, vp_duration(vm->vm->agent.ns).text);
+	}
+	g_autoptr(GArray) programs = vp_users_of_host(times->accounting);
+	if (programs->len && times->has_host) {
+		g_string_append(lines, "The host's own programs: ");
+		append_users(lines, programs);
+		g_string_append_c(lines, '\n');
+	}
+	if (lines->len)
+		g_string_append_printf(out, "\n%s", lines->str);
+}
+
+bool vp_summary_format_findings(const struct vp_times *times, GString *out)
+{
+	g_autoptr(GArray) findings = vp_vm_findings(times);
+	if (best_source(times) == VP_TIMES_UNKNOWN)
+		g_string_append(out, "This recording cannot tell what the vCPUs waited for. "
+				     "'virt-perf record' can, best with --exits.\n");
+	else if (!findings->len)
+		g_string_append(out, "Nothing stands out.\n");
+	for (guint i = 0; i < MIN(findings->len, FINDINGS_SHOWN); i++)
+		g_string_append_printf(out, "%s.\n",
+				       g_array_index(findings, struct vp_vm_finding, i).text);
+	return findings->len;
+}
+
+void vp_summary_format_tables(const struct vp_times *times, GString *out)
+{
+	if (times->window_ns)
+		g_string_append_printf(out, "CPU time in a window of %s, from samples:\n",
+				       vp_duration(times->window_ns).text);
+	format_samples(times, out);
+	format_states(times, out);
+	format_others(times, out);
+}
+
+void vp_summary_warn(const struct vp_times *times, const char *profile)
+{
+	if (vp_gaps_lost(times->accounting->gaps))
+		vp_warn("perf lost %" PRIu64 " records of %s, so samples and waiting time are "
+			"missing. Record with a larger -m",
+			vp_gaps_lost(times->accounting->gaps), profile);
+}
+
+void vp_summary_format(const struct vp_times *times, const char *profile, GString *out)
+{
+	if (!times->vms->len) {
+		vp_note("%s shows no VM", profile);
+		return;
+	}
+	if (!times->accounting->event)
+		vp_warn("%s has no event that samples the CPU; record cycles:HG or cpu-clock:HG "
+			"too",
+			profile);
+	vp_summary_format_tables(times, out);
+	vp_summary_format_findings(times, g_string_append_c(out, '\n'));
 }

@@ -1,9 +1,15 @@
-/* Where each VM's CPU time went. */
+/* Where each VM's time went, and what stands out. */
 #pragma once
 
-#include "host/base/json.h"
+#include "host/analysis/vm_times.h"
 
-/* Appends a table with one row for each VM to `out`. */
-int vp_summary_format(const char *profile, GString *out, struct vp_error *err);
-/* Gives an array with one object for each VM. On success the caller owns `*out`. */
-int vp_summary_json(const char *profile, json_object **out, struct vp_error *err);
+/* Appends the tables and the findings to `out`. `profile` is for messages. */
+void vp_summary_format(const struct vp_times *times, const char *profile, GString *out);
+/* Appends the tables alone. There must be a VM. */
+void vp_summary_format_tables(const struct vp_times *times, GString *out);
+/* Appends a line for each finding, or one that says why there is none and returns false. */
+bool vp_summary_format_findings(const struct vp_times *times, GString *out);
+/* Returns an array with one object for each VM, which the caller owns. */
+json_object *vp_summary_json(const struct vp_times *times);
+/* Warns of what the figures lack. */
+void vp_summary_warn(const struct vp_times *times, const char *profile);

@@ -226,6 +226,14 @@ void vp_resolve(struct vp_vcpu *vcpu, uint64_t time, uint64_t ip, struct vp_loca
 	vp_lookup_code(&vcpu->epoch, time, ip, out);
 }
 
+struct vp_span vp_vcpu_same_task(const struct vp_vcpu *vcpu, const struct vp_location *location)
+{
+	/* Without the cache, the interval stays empty. */
+	struct vp_span times = vp_span_shrunk(location->valid.task_times, vcpu->epoch.error);
+	vp_span_narrow(&times, vcpu->interval);
+	return times;
+}
+
 void vp_resolve_in_thread(const struct vp_resolver *r, const struct vp_guest *guest, uint32_t tid,
 			  uint64_t time, uint64_t ip, struct vp_location *out)
 {

@@ -45,6 +45,9 @@ struct vp_vcpu *vp_resolver_add_vcpu(struct vp_resolver *r, const struct vp_gues
 
 /* Finds what ran on a vCPU. */
 void vp_resolve(struct vp_vcpu *vcpu, uint64_t time, uint64_t ip, struct vp_location *out);
+/* Returns the times for which the task of the vCPU's last answer is sure to stay the same. They are
+ * none if that was a close call. */
+struct vp_span vp_vcpu_same_task(const struct vp_vcpu *vcpu, const struct vp_location *location);
 /* Finds the code at an address of a known thread, as for a frame of a stack that the guest sampled.
  */
 void vp_resolve_in_thread(const struct vp_resolver *r, const struct vp_guest *guest, uint32_t tid,

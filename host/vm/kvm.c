@@ -44,14 +44,20 @@ GArray *vp_kvm_vcpu_ids(const char *directory)
 }
 
 /* A negative number wraps, as an offset should. */
-static bool read_number(const char *directory, uint32_t id, const char *file, uint64_t *out)
+bool vp_kvm_counter(const char *directory, const char *name, uint64_t *out)
 {
-	g_autofree char *path = g_strdup_printf("%s/vcpu%u/%s", directory, id, file);
+	g_autofree char *path = directory ? g_build_filename(directory, name, NULL) : NULL;
 	VP_AUTO_BUFFER text = { 0 };
-	if (vp_read_file(path, 32, &text) < 0 || !text.len)
+	if (!path || vp_read_file(path, 32, &text) < 0 || !text.len)
 		return false;
 	*out = strtoull(vp_buffer_text(&text), NULL, 10);
 	return true;
+}
+
+static bool read_number(const char *directory, uint32_t id, const char *file, uint64_t *out)
+{
+	g_autofree char *name = g_strdup_printf("vcpu%u/%s", id, file);
+	return vp_kvm_counter(directory, name, out);
 }
 
 uint32_t vp_kvm_vcpu_tid(const char *directory, uint32_t id, uint32_t pid)

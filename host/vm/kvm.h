@@ -14,6 +14,9 @@ GArray *vp_kvm_vcpu_ids(const char *directory);
 /* Returns the thread of the process that runs that vCPU, or 0. Linux tells it from 6.0 on. */
 uint32_t vp_kvm_vcpu_tid(const char *directory, uint32_t id, uint32_t pid);
 
+/* Reads one of the VM's counters, added up over its vCPUs. `directory` may be NULL. */
+bool vp_kvm_counter(const char *directory, const char *name, uint64_t *out);
+
 /* A vCPU's TSC is (the host's * ratio >> fraction_bits) + offset, modulo 2^64. */
 struct vp_kvm_tsc {
 	uint64_t offset, ratio, fraction_bits;

@@ -1,5 +1,7 @@
 host_sources += files(
+  'cgroup.c',
   'command_line.c',
+  'counters.c',
   'discover.c',
   'domain.c',
   'domain_list.c',

@@ -162,7 +162,7 @@ def test_vms_are_selected_with_the_hosts_work_for_them(tool, monkeypatch):
     assert lines(tool, "--vm web") == lines(tool, "--vm 100 -i perf.data/data") == web
     assert lines(tool, "--vm host --vm vm-200") == ["host;backup;[unknown] 10", "vm-200;[guest];[unknown] 10"]
     tool.fails("flame --vm db", "no VM 'db'", "host, web, vm-200")
-    tool.fails("flame --vm web --time 5,6", "as selected", "no samples")
+    tool.fails("flame --vm web --time 5,6", "nothing in that time")
     tool.fails("flame --time 6,5", "START,END", status=2)
     tool.fails("flame -i perf.data/data -o perf.data/data", "would replace", status=2)
 

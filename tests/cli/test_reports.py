@@ -4,7 +4,6 @@ import collections
 import json
 import random
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -107,26 +106,6 @@ def test_exits_add_up_to_the_raw_tracepoints(tool, shared):
     assert {pid: sum(row["count"] for row in rows if row["machine_pid"] == pid) for pid in raw} == raw
     assert sum(row["time_ns"] for row in rows) == spent
     assert (rows[0]["reason"], rows[0]["function"]) == ("msr", "native_write_msr")
-
-
-@pytest.fixture
-def browser(here):
-    if not shutil.which("chromedriver"):
-        pytest.skip("no Chromium")
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    for option in (
-        "--headless",
-        "--no-sandbox",
-        "--disable-dev-shm-usage",
-        "--window-size=1200,700",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-    ):
-        options.add_argument(option)
-    driver = webdriver.Chrome(service=webdriver.chrome.service.Service(shutil.which("chromedriver")), options=options)
-    yield driver
-    driver.quit()
 
 
 def boxes(browser):

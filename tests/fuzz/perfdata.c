@@ -1,5 +1,5 @@
 #include "host/inject/inject.h"
-#include "host/report/waits.h"
+#include "host/report/summary.h"
 #include "tests/fuzz/fuzz.h"
 
 const char *__lsan_default_suppressions(void); /* NOLINT */
@@ -24,12 +24,12 @@ static int inject(const char *input, bool compress)
 
 static void summarise(const char *input)
 {
-	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_AUTO(vp_accounting_freep) struct vp_accounting *accounting = NULL;
+	VP_AUTO(vp_selection_clear) struct vp_selection all = { .profile = g_strdup(input) };
+	VP_AUTO(vp_times_freep) struct vp_times *times = NULL;
+	g_autoptr(GString) text = g_string_new(NULL);
 	struct vp_error err;
-	if (vp_reader_open(input, &reader, &err) == 0 &&
-	    vp_accounting_read(reader, &accounting, &err) == 0)
-		vp_waits_add(reader, accounting, &err);
+	if (vp_times_read(&all, &times, &err) == 0)
+		vp_summary_format(times, input, text);
 }
 
 static void read_as_guest_data(char *input)

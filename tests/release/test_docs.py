@@ -11,7 +11,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), *sorted((RO
 
 def test_every_option_is_in_its_man_page(tool):
     commands = re.findall(r"^  (\w+)  +[A-Z]", tool("--help").stdout, re.MULTILINE)
-    assert len(commands) == 10
+    assert len(commands) == 11
     for command in commands:
         pages = "".join((ROOT / f"docs/man/{page}.1.scd").read_text() for page in ("virt-perf", f"virt-perf-{command}"))
         for option in re.findall(r"^  (?:-\w, )?(--[\w-]+)", tool(f"{command} --help").stdout, re.MULTILINE):

@@ -1,2 +1,4 @@
 units = [
+  'cgroup',
+  'counters',
 ]

@@ -1,3 +1,4 @@
 units = [
   'exit_table',
+  'stack_times',
 ]

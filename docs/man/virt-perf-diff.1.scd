@@ -1,0 +1,60 @@
+virt-perf-diff(1)
+
+# NAME
+
+virt-perf-diff - compare two profiles
+
+# SYNOPSIS
+
+*virt-perf diff* [_option_]... _before_ _after_
+
+# EXAMPLES
+
+```
+sudo virt-perf diff perf.data.old perf.data
+sudo virt-perf diff --vm db --flame diff.html before after
+```
+
+# DESCRIPTION
+
+Compares by the names of VMs, of processes and of functions, so the guests may have
+been restarted in between. Each table has the largest change first, and gives the
+figure after, with the change in brackets. Figures are rates over each profile's
+window, so the two need not be of one length.
+
+*GUEST*
+	CPU time in the guest, as a percentage of one CPU.
+
+*HOST*
+	The host's CPU time for it. That goes to the guest's current process, and with
+	*--exits* to the function that made the exit. The VMM's other threads and the
+	host's own programs have rows of their own.
+
+*WAITING*, *EXITS/S*
+	The time that the vCPUs waited for a CPU, and their exits. Below the level of a
+	VM, both profiles need *--exits*.
+
+A dash stands for nothing on both sides, or for what one profile cannot tell. If a
+profile has no times, CPU time is a percentage of all samples instead.
+
+# OPTIONS
+
+*--vm* _name_
+	Only this VM, which both must have. It can be repeated.
+
+*--time* _range_
+	Only this time of each profile, as in *10%-90%*.
+
+*--top* _n_
+	How many rows each table shows; 15 by default, and 0 for all.
+
+*--flame* _file_
+	Also write a differential flame graph. Red frames have grown and blue ones have
+	shrunk. Its widths come from either profile, so that stacks which have gone can
+	be seen too.
+
+*--json*
+	Print every row, with *level* (*vm*, *process* or *function*), *vm*, *process*,
+	*function*, *percent_of* (*cpu* or *samples*), *before* and *after*. Those two
+	hold *guest_percent*, *host_percent*, *waiting_percent* and *exits_per_second*,
+	each null if that profile cannot tell it.

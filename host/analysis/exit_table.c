@@ -1,0 +1,264 @@
+#include "host/analysis/exit_table.h"
+
+/* Times are kept to their leading bits, which bounds a row's size and errs by under 2%. */
+#define SIGNIFICANT_BITS 7
+/* A guest chooses the addresses. Past this many, a row's further causes count as unknown. */
+#define MAX_CAUSES 32
+
+struct bucket {
+	uint64_t up_to, count;
+};
+
+/* Of exits whose entry has been recorded. */
+struct cost {
+	uint64_t count, to_vmm, total, ns[VP_VCPU_STATES];
+};
+
+struct cause_cost {
+	struct vp_exit_cause cause;
+	struct cost cost;
+};
+
+struct vp_exit_row {
+	struct vp_exit_key key;
+	bool is_halt;
+	uint64_t count, in_gaps, longest;
+	struct cost timed;
+	GArray *buckets; /* sorted */
+	GArray *causes;
+};
+
+struct vp_exit_table {
+	const struct vp_recorded *recorded;
+	const struct vp_gaps *gaps;
+	GHashTable *rows;
+};
+
+static guint hash_key(const void *pointer)
+{
+	const struct vp_exit_key *key = pointer;
+	return key->machine_pid + 31 * (g_str_hash(key->reason) +
+					31 * (g_str_hash(key->function ? key->function : "") +
+					      31 * g_str_hash(key->process ? key->process : "")));
+}
+
+static int compare_keys(const struct vp_exit_key *a, const struct vp_exit_key *b)
+{
+	int order = vp_compare(a->machine_pid, b->machine_pid);
+	order = order ? order : strcmp(a->reason, b->reason);
+	order = order ? order : g_strcmp0(a->function, b->function);
+	order = order ? order : g_strcmp0(a->process, b->process);
+	order = order ? order : a->by_profiler - b->by_profiler;
+	return order ? order : a->in_kernel - b->in_kernel;
+}
+
+static gboolean same_key(const void *a, const void *b)
+{
+	return !compare_keys(a, b);
+}
+
+static void free_row(void *pointer)
+{
+	struct vp_exit_row *row = pointer;
+	g_array_unref(row->buckets);
+	g_array_unref(row->causes);
+	g_free(row);
+}
+
+struct vp_exit_table *vp_exit_table_new(const struct vp_recorded *recorded,
+					const struct vp_gaps *gaps)
+{
+	const struct vp_exit_table table = {
+		recorded, gaps, g_hash_table_new_full(hash_key, same_key, free_row, NULL)
+	};
+	return g_memdup2(&table, sizeof(table));
+}
+
+void vp_exit_table_free(struct vp_exit_table *table)
+{
+	if (!table)
+		return;
+	g_hash_table_unref(table->rows);
+	g_free(table);
+}
+
+static struct vp_exit_row *row_of(struct vp_exit_table *table, const struct vp_exit_key *key)
+{
+	struct vp_exit_row *row = g_hash_table_lookup(table->rows, key);
+	if (!row) {
+		row = g_new(struct vp_exit_row, 1);
+		*row = (struct vp_exit_row){
+			.key = *key,
+			.is_halt = vp_reason_is_halt(key->reason),
+			.buckets = g_array_new(FALSE, FALSE, sizeof(struct bucket)),
+			.causes = g_array_new(FALSE, FALSE, sizeof(struct cause_cost)),
+		};
+		g_hash_table_add(table->rows, row);
+	}
+	return row;
+}
+
+static struct cost *cost_of_cause(struct vp_exit_row *row, struct vp_exit_cause cause)
+{
+	for (guint i = 0; i < row->causes->len; i++) {
+		struct cause_cost *known = &g_array_index(row->causes, struct cause_cost, i);
+		if (known->cause.kind == cause.kind && known->cause.number == cause.number &&
+		    known->cause.is_write == cause.is_write)
+			return &known->cost;
+	}
+	if (row->causes->len >= MAX_CAUSES && cause.kind != VP_CAUSE_NONE)
+		return cost_of_cause(row, (struct vp_exit_cause){ 0 });
+	g_array_append_vals(row->causes, &(struct cause_cost){ .cause = cause }, 1);
+	return &g_array_index(row->causes, struct cause_cost, row->causes->len - 1).cost;
+}
+
+static void add_cost(struct cost *cost, const struct vp_open_exit *open, uint64_t ns)
+{
+	cost->count++;
+	cost->to_vmm += open->to_vmm;
+	cost->total = vp_add_sat(cost->total, ns);
+	for (unsigned state = 0; state < VP_VCPU_STATES; state++)
+		cost->ns[state] = vp_add_sat(cost->ns[state], open->ns[state]);
+}
+
+static void add_time(const struct vp_open_exit *open, uint64_t ns)
+{
+	struct vp_exit_row *row = open->row;
+	add_cost(&row->timed, open, ns);
+	add_cost(cost_of_cause(row, open->cause), open, ns);
+	row->longest = MAX(row->longest, ns);
+	struct bucket bucket = {
+		ns | (ns ? UINT64_MAX >> __builtin_clzll(ns) >> SIGNIFICANT_BITS : 0), 1
+	};
+	size_t place =
+		vp_upper_bound(row->buckets->data, row->buckets->len, sizeof(bucket), bucket.up_to);
+	if (place && g_array_index(row->buckets, struct bucket, place - 1).up_to == bucket.up_to)
+		g_array_index(row->buckets, struct bucket, place - 1).count++;
+	else
+		g_array_insert_val(row->buckets, (guint)place, bucket);
+}
+
+void vp_exit_table_feed(struct vp_exit_table *table, struct vp_open_exit *open,
+			const struct vp_host_event *event, const struct vp_exit_key *key)
+{
+	if (event->tracepoint == VP_KVM_EXIT) {
+		*open = (struct vp_open_exit){ .row = key ? row_of(table, key) : NULL,
+					       .since = event->time,
+					       .cause = vp_cause_of_exit(event, table->recorded) };
+		if (open->row)
+			open->row->count++;
+	} else if (event->tracepoint == VP_KVM_ENTRY && open->row) {
+		if (vp_gaps_between(table->gaps, open->since, event->time))
+			open->row->in_gaps++;
+		else
+			add_time(open, vp_sub_sat(event->time, open->since));
+		open->row = NULL;
+	} else {
+		open->to_vmm |= event->tracepoint == VP_KVM_USERSPACE_EXIT;
+		vp_cause_refine(&open->cause, event);
+	}
+}
+
+void vp_open_exit_add(struct vp_open_exit *open, const struct vp_interval *interval)
+{
+	open->ns[interval->state] +=
+		vp_sub_sat(interval->span.until, MAX(interval->span.from, open->since));
+}
+
+bool vp_open_exit_is_halt(const struct vp_open_exit *open)
+{
+	return open->row && open->row->is_halt;
+}
+
+static uint64_t percentile_99(const struct vp_exit_row *row)
+{
+	uint64_t seen = 0;
+	for (guint i = 0; i < row->buckets->len; i++) {
+		const struct bucket *bucket = &g_array_index(row->buckets, struct bucket, i);
+		seen += bucket->count;
+		if (seen * 100 >= row->timed.count * 99)
+			return MIN(bucket->up_to, row->longest);
+	}
+	return 0;
+}
+
+/* Without switch records all of an exit's time counts as the host's, so this ranks by that. */
+static int compare_costs(const struct cost *a, const struct cost *b)
+{
+	int order = vp_compare(b->ns[VP_VCPU_HOST], a->ns[VP_VCPU_HOST]);
+	return order ? order : vp_compare(b->total, a->total);
+}
+
+static int by_cost(const void *left, const void *right)
+{
+	const struct vp_exit_row *a = left, *b = right;
+	int order = a->is_halt - b->is_halt;
+	order = order ? order : compare_costs(&a->timed, &b->timed);
+	order = order ? order : vp_compare(b->count, a->count);
+	return order ? order : compare_keys(&a->key, &b->key);
+}
+
+static int by_cost_of_cause(const void *a, const void *b)
+{
+	return compare_costs(&((const struct cause_cost *)a)->cost,
+			     &((const struct cause_cost *)b)->cost);
+}
+
+static void set_cost(json_object *json, const struct cost *cost, const struct vp_recorded *recorded)
+{
+	bool has_states = recorded->exits && recorded->switches;
+	vp_json_set_number(json, "time_ns", cost->total);
+	vp_json_set_number_if(json, "handling_ns", has_states, cost->ns[VP_VCPU_HOST]);
+	vp_json_set_number_if(json, "waiting_ns", has_states, cost->ns[VP_VCPU_WAITING]);
+	vp_json_set_number_if(json, "asleep_ns", has_states, cost->ns[VP_VCPU_ASLEEP]);
+	vp_json_set_number_if(json, "to_vmm", recorded->userspace_exits, cost->to_vmm);
+}
+
+static json_object *causes_json(const struct vp_exit_row *row, const struct vp_recorded *recorded)
+{
+	json_object *causes = json_object_new_array();
+	g_array_sort(row->causes, by_cost_of_cause);
+	for (guint i = 0; i < row->causes->len; i++) {
+		const struct cause_cost *c = &g_array_index(row->causes, struct cause_cost, i);
+		json_object *json = json_object_new_object();
+		g_autofree char *text = vp_cause_describe(c->cause);
+		vp_json_set_text(json, "cause", text);
+		vp_json_set_text(json, "category", vp_cause_category(row->key.reason, c->cause));
+		vp_json_set_number(json, "count", c->cost.count);
+		set_cost(json, &c->cost, recorded);
+		json_object_array_add(causes, json);
+	}
+	return causes;
+}
+
+static json_object *row_json(const struct vp_exit_table *table, const struct vp_exit_row *row)
+{
+	const struct cost *timed = &row->timed;
+	json_object *json = json_object_new_object();
+	vp_json_set_text(json, "vm", row->key.vm);
+	vp_json_set_number(json, "machine_pid", row->key.machine_pid);
+	vp_json_set_text(json, "reason", row->key.reason);
+	vp_json_set_flag(json, "halt", row->is_halt);
+	vp_json_set_text(json, "function", row->key.function);
+	vp_json_set_text(json, "mode", row->key.in_kernel ? "kernel" : "user");
+	vp_json_set_text(json, "process", row->key.process);
+	vp_json_set_number(json, "count", row->count);
+	vp_json_set_number(json, "timed", timed->count);
+	set_cost(json, timed, table->recorded);
+	vp_json_set_number(json, "mean_ns", timed->count ? timed->total / timed->count : 0);
+	vp_json_set_number(json, "p99_ns", percentile_99(row));
+	vp_json_set_flag(json, "profiler", row->key.by_profiler);
+	vp_json_set_number(json, "in_gaps", row->in_gaps);
+	vp_json_set_number(json, "lost_records", vp_gaps_lost(table->gaps));
+	json_object_object_add(json, "causes", causes_json(row, table->recorded));
+	return json;
+}
+
+json_object *vp_exit_table_json(const struct vp_exit_table *table)
+{
+	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(table->rows), by_cost);
+	json_object *rows = json_object_new_array();
+	for (const GList *row = sorted; row; row = row->next)
+		json_object_array_add(rows, row_json(table, row->data));
+	return rows;
+}

@@ -1,0 +1,236 @@
+#include "host/analysis/guest_context.h"
+
+#include "host/base/files.h"
+#include "host/model/spool.h"
+#include "host/profile/output.h"
+#include "host/profile/tables.h"
+
+#include <fcntl.h>
+
+#define MAX_SITES (1U << 18)
+#define MAX_THREADS (1U << 14)
+#define MAX_TEXT 4096
+
+/* As in the file, on a little-endian host. */
+struct change {
+	uint64_t time, until;
+	uint32_t tid, site;
+};
+
+struct numbered_site {
+	struct vp_site site;
+	uint32_t number;
+};
+
+struct thread {
+	struct vp_spool *changes;
+	struct vp_spool_reader reader;
+	struct change last;
+};
+
+struct vp_guest_context {
+	GPtrArray *sites; /* the first has no names */
+	GHashTable *site_set, *threads_by_tid;
+	GStringChunk *texts;
+	GPtrArray *threads;
+	struct vp_scratch scratch;
+};
+
+static guint hash_site(const void *pointer)
+{
+	const struct vp_site *s = pointer;
+	return g_str_hash(s->process ? s->process : "") * 961 +
+	       g_str_hash(s->function ? s->function : "") * 31 +
+	       g_str_hash(s->reason ? s->reason : "");
+}
+
+static gboolean same_site(const void *left, const void *right)
+{
+	const struct vp_site *a = left, *b = right;
+	return !g_strcmp0(a->process, b->process) && !g_strcmp0(a->function, b->function) &&
+	       !g_strcmp0(a->reason, b->reason) && a->in_kernel == b->in_kernel;
+}
+
+static void free_thread(void *pointer)
+{
+	struct thread *thread = pointer;
+	vp_spool_free(thread->changes);
+	vp_spool_reader_clear(&thread->reader);
+	g_free(thread);
+}
+
+static const char *keep_text(struct vp_guest_context *context, const char *text)
+{
+	g_autofree char *printable = text ? vp_printable(text, MAX_TEXT) : NULL;
+	return text ? g_string_chunk_insert_const(context->texts, printable) : NULL;
+}
+
+static const struct numbered_site *append_site(struct vp_guest_context *context,
+					       const struct vp_site *site)
+{
+	const struct numbered_site copy = { { keep_text(context, site->process),
+					      keep_text(context, site->function),
+					      keep_text(context, site->reason), site->in_kernel },
+					    context->sites->len };
+	g_ptr_array_add(context->sites, g_memdup2(&copy, sizeof(copy)));
+	g_hash_table_add(context->site_set, context->sites->pdata[copy.number]);
+	return context->sites->pdata[copy.number];
+}
+
+struct vp_guest_context *vp_guest_context_new(void)
+{
+	struct vp_guest_context *context = g_new(struct vp_guest_context, 1);
+	*context = (struct vp_guest_context){
+		.sites = g_ptr_array_new_with_free_func(g_free),
+		.site_set = g_hash_table_new(hash_site, same_site),
+		.threads_by_tid = g_hash_table_new(NULL, NULL),
+		.texts = g_string_chunk_new(4096),
+		.threads = g_ptr_array_new_with_free_func(free_thread),
+		.scratch.fd = -1,
+	};
+	append_site(context, &(struct vp_site){ 0 });
+	return context;
+}
+
+void vp_guest_context_free(struct vp_guest_context *context)
+{
+	if (!context)
+		return;
+	g_ptr_array_unref(context->threads);
+	g_hash_table_unref(context->threads_by_tid);
+	g_hash_table_unref(context->site_set);
+	g_ptr_array_unref(context->sites);
+	g_string_chunk_free(context->texts);
+	vp_closep(&context->scratch.fd);
+	g_free(context);
+}
+
+static void add_change(struct vp_guest_context *context, struct change change)
+{
+	struct thread *thread =
+		g_hash_table_lookup(context->threads_by_tid, GUINT_TO_POINTER(change.tid));
+	if (!thread && change.site && context->threads->len < MAX_THREADS) {
+		thread = g_new0(struct thread, 1);
+		thread->changes = vp_spool_new(&context->scratch);
+		g_ptr_array_add(context->threads, thread);
+		g_hash_table_insert(context->threads_by_tid, GUINT_TO_POINTER(change.tid), thread);
+	}
+	if (!thread || change.time < thread->last.time ||
+	    (change.site == thread->last.site && change.until <= thread->last.until))
+		return;
+	vp_spool_append(thread->changes, change.time, &change, sizeof(change));
+	thread->last = change;
+}
+
+const struct vp_site *vp_guest_context_add(struct vp_guest_context *context, uint32_t tid,
+					   struct vp_span times, const struct vp_site *site)
+{
+	const struct numbered_site *known = g_hash_table_lookup(context->site_set, site);
+	/* A guest can make up names without end. */
+	if (!known)
+		known = context->sites->len < MAX_SITES ? append_site(context, site)
+							: context->sites->pdata[0];
+	add_change(context, (struct change){ times.from, times.until, tid, known->number });
+	return &known->site;
+}
+
+const struct vp_site *vp_guest_context_at(struct vp_guest_context *context, uint32_t tid,
+					  uint64_t time, uint64_t *since)
+{
+	struct thread *thread = g_hash_table_lookup(context->threads_by_tid, GUINT_TO_POINTER(tid));
+	size_t after = thread ? vp_spool_upper_bound(thread->changes, time) : 0;
+	if (!after)
+		return NULL;
+	struct vp_cursor block = vp_spool_read(thread->changes, after - 1, &thread->reader);
+	struct change change;
+	size_t count = vp_upper_bound(block.at, block.left / sizeof(change), sizeof(change), time);
+	if (!count)
+		return NULL;
+	memcpy(&change, block.at + (count - 1) * sizeof(change), sizeof(change));
+	*since = change.time;
+	return time < change.until ? context->sites->pdata[change.site] : NULL;
+}
+
+struct saving {
+	const GPtrArray *threads;
+	size_t thread, block;
+};
+
+static bool next_block(void *context, size_t index, struct vp_cursor *piece)
+{
+	(void)index;
+	for (struct saving *s = context; s->thread < s->threads->len; s->thread++, s->block = 0) {
+		struct thread *thread = s->threads->pdata[s->thread];
+		if (s->block < vp_spool_end(thread->changes)) {
+			*piece = vp_spool_read(thread->changes, s->block++, &thread->reader);
+			return true;
+		}
+	}
+	return false;
+}
+
+static int check_scratch(const struct vp_guest_context *context, struct vp_error *err)
+{
+	if (context->scratch.status < 0)
+		*err = context->scratch.error;
+	return context->scratch.status;
+}
+
+int vp_guest_context_save(struct vp_guest_context *context, const char *directory,
+			  struct vp_error *err)
+{
+	if (!context->threads->len)
+		return 0;
+	json_object *rows = json_object_new_array();
+	VP_EACH(const struct vp_site, site, context->sites) {
+		json_object *row = json_object_new_object();
+		vp_json_set_text(row, "process", site->process);
+		vp_json_set_text(row, "function", site->function);
+		vp_json_set_text(row, "reason", site->reason);
+		vp_json_set_text(row, "mode", site->in_kernel ? "kernel" : "user");
+		json_object_array_add(rows, row);
+	}
+	VP_TRY(vp_table_save(directory, VP_SITES_TABLE, rows, err));
+	g_autofree char *path = g_build_filename(directory, VP_SITE_CHANGES, NULL);
+	VP_TRY(vp_save_pieces(path, next_block, &(struct saving){ .threads = context->threads },
+			      err));
+	return check_scratch(context, err);
+}
+
+static int load_changes(struct vp_guest_context *context, const char *directory,
+			struct vp_error *err)
+{
+	g_autofree char *path = g_build_filename(directory, VP_SITE_CHANGES, NULL);
+	VP_AUTO(vp_closep) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	struct change changes[1024];
+	ssize_t size = -1;
+	while (fd >= 0 && (size = read(fd, changes, sizeof(changes))) > 0)
+		for (size_t i = 0; i * sizeof(*changes) < (size_t)size; i++) {
+			if ((size_t)size % sizeof(*changes) ||
+			    changes[i].site >= context->sites->len)
+				return vp_error_set(err, EBADMSG,
+						    "%s is damaged; inject the recording again",
+						    path);
+			add_change(context, changes[i]);
+		}
+	return size < 0 ? vp_error_errno(err, "cannot read %s", path) : check_scratch(context, err);
+}
+
+int vp_guest_context_load(const char *directory, struct vp_guest_context **out,
+			  struct vp_error *err)
+{
+	g_autoptr(json_object) rows = NULL;
+	VP_TRY(vp_table_load(directory, VP_SITES_TABLE, &rows, err));
+	VP_AUTO(vp_guest_context_freep) struct vp_guest_context *context = vp_guest_context_new();
+	for (size_t i = 1; i < vp_json_length(rows); i++) {
+		json_object *row = json_object_array_get_idx(rows, i);
+		append_site(context,
+			    &(struct vp_site){ vp_json_text(row, "process"),
+					       vp_json_text(row, "function"),
+					       vp_json_text(row, "reason"),
+					       !g_strcmp0(vp_json_text(row, "mode"), "kernel") });
+	}
+	VP_TRY(load_changes(context, directory, err));
+	*out = g_steal_pointer(&context);
+	return 0;
+}

@@ -1,0 +1,96 @@
+#include "host/report/diff.h"
+
+#include "host/base/table.h"
+
+static const char *const level_names[VP_LEVELS] = { "vm", "process", "function" };
+
+const char *vp_diff_unit(const struct vp_comparison *c)
+{
+	return c->is_by_time ? "of one CPU" : "of all samples";
+}
+
+static double shown(const struct vp_change *change, enum vp_side side, enum vp_measure measure)
+{
+	return change->rates[side][measure] / (measure == VP_MEASURE_EXITS ? 1 : VP_SECOND / 100);
+}
+
+static void add_row(struct vp_table *table, const struct vp_comparison *c,
+		    const struct vp_change *change)
+{
+	for (unsigned measure = 0; measure < VP_MEASURES; measure++) {
+		double before = shown(change, VP_BEFORE, measure),
+		       after = shown(change, VP_AFTER, measure);
+		int digits = measure != VP_MEASURE_EXITS;
+		if (!vp_comparison_has(c, change->level, measure) || before + after <= 0) {
+			vp_table_add(table, "-");
+			vp_table_add(table, "%s", "");
+			continue;
+		}
+		vp_table_add(table, "%.*f", digits, after);
+		vp_table_add(table, "(%+.*f)", digits, after - before);
+	}
+	for (unsigned level = 0; level <= change->level; level++)
+		vp_table_add(table, "%s", change->names[level]);
+}
+
+static void format_level(const struct vp_comparison *c, enum vp_level level, unsigned top,
+			 GString *out)
+{
+	static const char *const names[VP_LEVELS] = { "VM", "VM\tPROCESS",
+						      "VM\tPROCESS\tFUNCTION" };
+	g_autofree char *headings =
+		g_strconcat(">GUEST\t\t>HOST\t\t>WAITING\t\t>EXITS/S\t\t", names[level], NULL);
+	VP_AUTO(vp_table_freep) struct vp_table *table = vp_table_new(headings);
+	unsigned listed = 0;
+	VP_EACH(const struct vp_change, change, c->changes)
+		if (change->level == level && (++listed <= top || !top))
+			add_row(table, c, change);
+	g_string_append_c(out, '\n');
+	vp_table_format(table, out);
+	if (top && listed > top)
+		g_string_append_printf(out, "and %u more rows; --top 0 shows all\n", listed - top);
+}
+
+void vp_diff_format(const struct vp_comparison *c, unsigned top, GString *out)
+{
+	g_string_append_printf(out, "Percent %s after, with the change since before",
+			       vp_diff_unit(c));
+	if (c->is_by_time)
+		g_string_append_printf(out, ". The windows are %s and %s",
+				       vp_duration(c->window_ns[VP_BEFORE]).text,
+				       vp_duration(c->window_ns[VP_AFTER]).text);
+	g_string_append(out, ".\n");
+	for (unsigned level = 0; level < VP_LEVELS; level++)
+		format_level(c, level, top, out);
+}
+
+static json_object *side_json(const struct vp_comparison *c, const struct vp_change *change,
+			      enum vp_side side)
+{
+	static const char *const keys[VP_MEASURES] = { "guest_percent", "host_percent",
+						       "waiting_percent", "exits_per_second" };
+	json_object *json = json_object_new_object();
+	for (unsigned measure = 0; measure < VP_MEASURES; measure++)
+		json_object_object_add(
+			json, keys[measure],
+			c->is_known[side][change->level][measure]
+				? json_object_new_double(shown(change, side, measure))
+				: NULL);
+	return json;
+}
+
+json_object *vp_diff_json(const struct vp_comparison *c)
+{
+	json_object *rows = json_object_new_array();
+	VP_EACH(const struct vp_change, change, c->changes) {
+		json_object *row = json_object_new_object();
+		vp_json_set_text(row, "level", level_names[change->level]);
+		for (unsigned level = 0; level < VP_LEVELS; level++)
+			vp_json_set_text(row, level_names[level], change->names[level]);
+		vp_json_set_text(row, "percent_of", c->is_by_time ? "cpu" : "samples");
+		json_object_object_add(row, "before", side_json(c, change, VP_BEFORE));
+		json_object_object_add(row, "after", side_json(c, change, VP_AFTER));
+		json_object_array_add(rows, row);
+	}
+	return rows;
+}

@@ -1,0 +1,140 @@
+/* The summary for programs. virt-perf-summary(1) gives the fields. */
+#include "host/analysis/findings.h"
+#include "host/analysis/users.h"
+#include "host/report/summary.h"
+
+#define HOST_USERS_LISTED 10
+
+/* `field` is the offset of a number in struct vp_use. */
+static json_object *shares_json(const struct vp_vm_account *vm, size_t field)
+{
+	static const char *const names[VP_SHARES] = { "guest_kernel", "guest_user", "vcpu_host",
+						      "vhost", "other" };
+	json_object *shares = json_object_new_object();
+	vp_json_set_number(shares, "total", G_STRUCT_MEMBER(uint64_t, &vm->total, field));
+	for (unsigned share = 0; share < VP_SHARES; share++)
+		vp_json_set_number(shares, names[share],
+				   G_STRUCT_MEMBER(uint64_t, &vm->use[share], field));
+	return shares;
+}
+
+static json_object *users_json(const GArray *users, guint limit)
+{
+	json_object *list = json_object_new_array();
+	for (guint i = 0; i < MIN(users->len, limit); i++) {
+		json_object *user = json_object_new_object();
+		vp_json_set_text(user, "name", g_array_index(users, struct vp_user, i).name);
+		vp_json_set_number(user, "time_ns", g_array_index(users, struct vp_user, i).ns);
+		json_object_array_add(list, user);
+	}
+	return list;
+}
+
+static json_object *waits_json(const struct vp_vm_times *vm)
+{
+	g_autoptr(GArray) culprits = vp_users_ahead_of(vm);
+	json_object *waits = json_object_new_object();
+	vp_json_set_number(waits, "time_ns", vp_users_total(culprits));
+	json_object_object_add(waits, "behind", users_json(culprits, G_MAXUINT));
+	return waits;
+}
+
+static json_object *states_json(const struct vp_vm_times *vm, const uint64_t ns[VP_VCPU_STATES])
+{
+	if (vm->source == VP_TIMES_UNKNOWN)
+		return NULL;
+	json_object *states = json_object_new_object();
+	vp_json_set_number_if(states, "guest", vm->has_guest_time, ns[VP_VCPU_GUEST]);
+	vp_json_set_number_if(states, "host", vm->has_guest_time, ns[VP_VCPU_HOST]);
+	vp_json_set_number(states, "waiting", ns[VP_VCPU_WAITING]);
+	vp_json_set_number(states, "asleep", ns[VP_VCPU_ASLEEP]);
+	return states;
+}
+
+static json_object *vcpus_json(const struct vp_vm_times *vm)
+{
+	json_object *list = json_object_new_array();
+	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus) {
+		json_object *row = json_object_new_object();
+		vp_json_set_number(row, "tid", vcpu->thread->tid);
+		json_object_object_add(row, "vcpu_ns", states_json(vm, vcpu->ns));
+		json_object_array_add(list, row);
+	}
+	return list;
+}
+
+static json_object *findings_json(const GArray *findings, const struct vp_vm_times *vm)
+{
+	json_object *list = json_object_new_array();
+	for (guint i = 0; i < findings->len; i++) {
+		const struct vp_vm_finding *finding =
+			&g_array_index(findings, struct vp_vm_finding, i);
+		if (finding->vm != vm)
+			continue;
+		json_object *row = json_object_new_object();
+		vp_json_set_text(row, "kind", finding->kind);
+		vp_json_set_number(row, "time_ns", finding->lost_ns);
+		vp_json_set_text(row, "text", finding->text);
+		json_object_array_add(list, row);
+	}
+	return list;
+}
+
+static void set_samples(json_object *row, const struct vp_accounting *accounting,
+			const struct vp_vm_times *times)
+{
+	const struct vp_vm_account *vm = times->vm;
+	vp_json_set_text(row, "vm", vm->name);
+	vp_json_set_number(row, "machine_pid", vm->pid);
+	vp_json_set_text(row, "event", accounting->event);
+	json_object_object_add(row, "samples", shares_json(vm, offsetof(struct vp_use, samples)));
+	json_object_object_add(row, "time_ns",
+			       accounting->has_time ? shares_json(vm, offsetof(struct vp_use, ns))
+						    : NULL);
+	json_object_object_add(row, "waiting", times->behind ? waits_json(times) : NULL);
+	json_object_object_add(row, "period", shares_json(vm, offsetof(struct vp_use, period)));
+	vp_json_set_number(row, "lost_records", vp_gaps_lost(accounting->gaps));
+	vp_json_set_number_if(row, "agent_ns", accounting->has_time, vm->agent.ns);
+	g_autoptr(GArray) roles = vp_users_by_role(accounting, vm);
+	json_object_object_add(row, "other_threads", users_json(roles, G_MAXUINT));
+}
+
+static void set_states(json_object *row, const struct vp_times *times, const struct vp_vm_times *vm)
+{
+	static const char *const sources[] = { [VP_TIMES_SWITCHES] = "switches",
+					       [VP_TIMES_COUNTERS] = "counters",
+					       [VP_TIMES_TRACE] = "trace" };
+	bool is_known = vm->source != VP_TIMES_UNKNOWN;
+	vp_json_set_number(row, "window_ns", times->window_ns);
+	json_object_object_add(row, "vcpu_ns", states_json(vm, vm->ns));
+	vp_json_set_text(row, "vcpu_source", sources[vm->source]);
+	vp_json_set_number_if(row, "unrecorded_ns", is_known, vm->ns[VP_VCPU_UNKNOWN]);
+	json_object_object_add(
+		row, "steal_percent",
+		is_known ? json_object_new_double(100 * vp_vm_times_share(vm, VP_VCPU_WAITING))
+			 : NULL);
+	vp_json_set_number_if(row, "halt_polling_ns", vm->halt_polling_ns.is_known,
+			      vm->halt_polling_ns.value);
+	vp_json_set_number_if(row, "throttled_ns", vm->throttled_ns.is_known,
+			      vm->throttled_ns.value);
+	vp_json_set_number_if(row, "exits", vm->exits.is_known, vm->exits.value);
+	json_object_object_add(row, "vcpus", vcpus_json(vm));
+}
+
+json_object *vp_summary_json(const struct vp_times *times)
+{
+	json_object *rows = json_object_new_array();
+	g_autoptr(GArray) findings = vp_vm_findings(times);
+	g_autoptr(GArray) programs = vp_users_of_host(times->accounting);
+	VP_EACH(const struct vp_vm_times, vm, times->vms) {
+		json_object *row = json_object_new_object();
+		set_samples(row, times->accounting, vm);
+		set_states(row, times, vm);
+		json_object_object_add(
+			row, "host_programs",
+			users_json(programs, times->has_host ? HOST_USERS_LISTED : 0));
+		json_object_object_add(row, "findings", findings_json(findings, vm));
+		json_object_array_add(rows, row);
+	}
+	return rows;
+}

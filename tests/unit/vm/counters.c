@@ -1,0 +1,45 @@
+#include "host/vm/counters.h"
+
+#include "host/base/files.h"
+#include "host/profile/counters.h"
+#include "host/profile/output.h"
+#include "host/profile/tables.h"
+#include "tests/unit/unit.h"
+
+/* This process plays a VM, and its thread the vCPU. */
+static void a_threads_cpu_time_comes_back_from_the_table(void **state)
+{
+	uint32_t pid = (uint32_t)getpid();
+	g_autoptr(GPtrArray) vms = g_ptr_array_new_with_free_func((GDestroyNotify)vp_vm_free);
+	struct vp_vm *vm = vp_vm_new("self", pid, VP_VM_BYSTANDER);
+	g_ptr_array_add(vms, vm);
+	g_array_append_val(vm->vcpu_tids, pid);
+	/* The scheduler adds to its counter when the thread leaves the CPU. */
+	g_usleep(1000);
+	uint64_t before = vp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	struct vp_counter_reader *reader = vp_counter_reader_start(vms);
+	while (vp_clock_ns(CLOCK_THREAD_CPUTIME_ID) < before + 100 * VP_MS)
+		continue;
+	vp_counter_reader_stop(reader);
+	uint64_t used = vp_clock_ns(CLOCK_THREAD_CPUTIME_ID) - before;
+
+	g_autofree char *directory = g_dir_make_tmp(NULL, NULL);
+	VP_AUTO(vp_counters_freep) struct vp_counters *counters = NULL;
+	struct vp_error err;
+	assert_int_equal(vp_table_save(directory, VP_COUNTERS_TABLE,
+				       vp_counter_reader_rows(reader, CLOCK_REALTIME), &err),
+			 0);
+	vp_counter_reader_free(reader);
+	assert_int_equal(vp_counters_load(directory, &counters, &err), 0);
+	vp_remove_tree(directory);
+	uint64_t run = 0, later = 0, now = vp_clock_ns(CLOCK_REALTIME);
+	const struct vp_span last_hour = { now - 3600 * VP_SECOND, now };
+	assert_true(vp_counters_add_growth(counters, pid, pid, VP_COUNTER_RUN, last_hour, &run));
+	assert_in_range(run, 80 * VP_MS, used + 20 * VP_MS);
+	assert_true(vp_counters_add_growth(counters, pid, pid, VP_COUNTER_RUN,
+					   (struct vp_span){ now, VP_FOREVER }, &later));
+	assert_int_equal(later, 0);
+	assert_false(vp_counters_add_growth(counters, pid, 0, VP_COUNTER_EXITS, last_hour, &later));
+}
+
+RUN_TESTS(cmocka_unit_test(a_threads_cpu_time_comes_back_from_the_table))
