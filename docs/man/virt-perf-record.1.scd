@@ -62,7 +62,8 @@ taken, the profile is written and the exit status is 1.
 *--fetch-binaries*
 	Bring whole programs, and the kernel and module functions that were hit, so
 	that *perf annotate* works. Kernel text takes an agent that may read
-	/proc/kcore, and a profile directory. BPF programs, and modules that came or
+	/proc/kcore or else *--read-memory*, and a profile directory.
+	BPF programs, and modules that came or
 	went, cannot be annotated. With *--kernel-only*, only kernel text is brought.
 
 *--debug-dir* _dir_

@@ -3,9 +3,9 @@
 
 static void check_lines(struct vp_buffer *text)
 {
-	for (char *rest = vp_buffer_text(text); *rest;) {
-		const char *line = strsep(&rest, "\n");
-		g_assert(rest && strspn(line, "0123456789abcdef") == 16 && line[18] == ' ');
+	for (const char *line = vp_buffer_text(text), *end; *line; line = end + 1) {
+		end = memchr(line, '\n', text->len - (size_t)(line - (char *)text->data));
+		g_assert(end && end - line > 19 && line[16] == ' ' && line[18] == ' ');
 	}
 }
 
@@ -44,19 +44,41 @@ static void follow(struct made_up_ram *m, struct vp_ram_kernel *kernel, struct v
 	}
 }
 
+/* Building a guest takes far longer than reading it, so each is built once and then mended. */
+static struct made_up_ram *sound_guest(uint8_t choice)
+{
+	static struct {
+		struct made_up_ram *m;
+		struct vp_buffer pages;
+	} guests[128];
+	struct vp_buffer *pages = &guests[choice % VP_COUNT(guests)].pages;
+	struct made_up_ram *m = guests[choice % VP_COUNT(guests)].m;
+	if (!m) {
+		m = guests[choice % VP_COUNT(guests)].m = made_up_ram_new((struct ram_recipe){
+			.nodes = { 128 * VP_MIB, 128 * VP_MIB },
+			.layout = choice % 8 % TABLE_LAYOUTS,
+			.five_levels = choice & 8,
+			.is_booting = choice & 16,
+			.image_at = choice & 32 ? 130 * VP_MIB : 0,
+			.heap_at = choice & 64 ? 200 * VP_MIB : 0,
+		});
+		load_module(m, "first", "one", MODULE_AREA);
+		load_module(m, "second", "two", MODULE_AREA + VP_PAGE);
+		load_bpf(m, "bpf_prog_1", MODULE_AREA + VP_MIB);
+		VP_EACH(const uint8_t, page, m->pages)
+			vp_buffer_put(pages, page, VP_PAGE);
+	}
+	for (guint i = 0; i < m->pages->len; i++)
+		memcpy(m->pages->pdata[i], pages->data + i * VP_PAGE, VP_PAGE);
+	return m;
+}
+
 /* Random bytes would never get past the page tables, so the input's first byte chooses a sound
  * guest and the rest damages it. The input also serves as constants and as BTF. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct vp_cursor c = vp_cursor_over(data, size);
-	uint8_t choice = vp_cursor_u8(&c);
-	MADE_UP_RAM(m, .nodes = { 128 * VP_MIB, 128 * VP_MIB },
-		    .layout = choice % 8 % TABLE_LAYOUTS, .five_levels = choice & 8,
-		    .is_booting = choice & 16, .image_at = choice & 32 ? 130 * VP_MIB : 0,
-		    .heap_at = choice & 64 ? 200 * VP_MIB : 0);
-	load_module(m, "first", "one", MODULE_AREA);
-	load_module(m, "second", "two", MODULE_AREA + VP_PAGE);
-	load_bpf(m, "bpf_prog_1", MODULE_AREA + VP_MIB);
+	struct made_up_ram *m = sound_guest(vp_cursor_u8(&c));
 	change_ram(m, &c);
 	VP_AUTO(vp_ram_kernel_freep) struct vp_ram_kernel *kernel = NULL;
 	VP_AUTO(vp_kallsyms_table_freep) struct vp_kallsyms_table *symbols = NULL;
