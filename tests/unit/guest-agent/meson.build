@@ -11,5 +11,6 @@ units = [
   'tracer',
   'unwind',
   'kcore',
+  'vsock',
   'watchdog',
 ]
