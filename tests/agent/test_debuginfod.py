@@ -38,9 +38,10 @@ def libc(here):
     """Its build-id and its debug file. libc6-dbg depends on the libc of its own version."""
     here.chmod(0o755)
     subprocess.run(["cc", "-xc", "-", "-o", "sorter"], input=SORTER, text=True, check=True)
-    path = re.search(r"=> (\S+/libc\.so\S*)", output("ldd", "sorter"))[1]
-    # A copy, since the agent would find the debug file through any other process that maps the original.
-    shutil.copy(path, ".")
+    # It runs in a chroot, since the agent looks for debug files in a program's root too.
+    libraries = re.findall(r"(/\S+) \(0x", output("ldd", "sorter"))
+    subprocess.run(["cp", "-L", "--parents", *libraries, "."], check=True)
+    (path,) = (library for library in libraries if "/libc.so" in library)
     build_id = re.search(r"Build ID: (\w+)", output("readelf", "-n", path))[1]
     debug_file = Path(f"/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug")
     if not debug_file.exists() or not shutil.which("debuginfod"):
@@ -77,8 +78,7 @@ def record(tool):
             await_listener("vm.sock")
             capture = tool.start(f"capture --socket vm.sock,{VMM} -o capture --timeout 60")
             tool.until_said(capture, "capturing")
-            in_guest = ["nsenter", "-m", "-w", "-t", str(agent.pid)]
-            subprocess.run([*perf.split(), *in_guest, "env", "LD_LIBRARY_PATH=.", "./sorter"], check=True)
+            subprocess.run([*perf.split(), "chroot", ".", "/sorter"], check=True)
             capture.send_signal(signal.SIGINT)
             tool.finish(capture)
         finally:
