@@ -232,3 +232,15 @@ def test_a_profile_of_the_first_release_gets_a_clear_message(tool):
     tool.fails("inject -i profile --debug-dir home", "kept no build-ids", "inject the raw recording")
     assert tree("profile") == before
     assert "kept no build-ids" in tool("inject -i profile -o copy --debug-dir home").stderr
+
+
+def test_a_fetched_program_tells_its_build_where_its_symbol_file_does_not(tool, app):
+    """That is how the first release stored --fetch-binaries."""
+    app.record(whole=True)
+    tool(f"{INJECT} -o out")
+    (symbols,) = Path("out/.debug/virt-perf").glob("*/debug")
+    assert b".virt_perf.build" in symbols.read_bytes()
+    symbols.write_bytes(symbols.read_bytes().replace(b".virt_perf.build", b".something.other"))
+    app.put("app.debug", "dir/app.debug")
+    tool("inject -i out --debug-dir dir")
+    assert judge.names("out") == REAL
