@@ -1,4 +1,5 @@
 units = [
   'exit_table',
+  'selection',
   'stack_times',
 ]

@@ -1,3 +1,2 @@
 units = [
-  'selection',
 ]
