@@ -17,6 +17,8 @@ HOST = (
 GUEST = "qemu-guest-agent nginx-light wrk postgresql python3 nodejs fio"
 # ext4 asks for crc32c at run time, so modprobe does not list it.
 BOOT_MODULES = ["virtio_pci", "virtio_blk", "crc32c_generic", "ext4"]
+# On a slow machine, systemd-networkd gives up on a bridge while the kernel still loads this.
+HOST_MODULES = ["bridge"]
 
 
 def host_tree(suite):
@@ -42,6 +44,7 @@ def make_boot_files(root, stem):
     shutil.copy("/bin/busybox", staging / "bin")
     shutil.copy(SETUP / "init", staging)
     query = ["modprobe", "-q", "-S", release, "--show-depends", "-a", *BOOT_MODULES]
+    query += HOST_MODULES if stem.name == "host" else []
     listing = suites.run(root, query, check=False, capture_output=True, text=True).stdout
     modules = dict.fromkeys(line.split()[1] for line in listing.splitlines() if line.startswith("insmod"))
     for number, module in enumerate(modules):
