@@ -143,7 +143,9 @@ size_t vp_minimal_elf_with_code(const struct vp_symtab *t, uint64_t base,
 				const struct vp_minimal_elf_code *code, struct vp_buffer *out)
 {
 	size_t count = FIRST_TEXT_SECTION + t->segment_count + (code ? code->runs->len : 0);
-	g_autofree Elf64_Shdr *sections = g_new0(Elf64_Shdr, count);
+	VP_AUTO_BUFFER table = { 0 };
+	vp_buffer_zeros(&table, count * sizeof(Elf64_Shdr));
+	Elf64_Shdr *sections = (void *)table.data;
 	vp_buffer_zeros(out, sizeof(Elf64_Ehdr));
 	for (size_t i = 0; i < t->segment_count; i++) {
 		const struct vp_segment *s = &t->segments[i];
@@ -198,7 +200,7 @@ size_t vp_minimal_elf_with_code(const struct vp_symtab *t, uint64_t base,
 	if (code)
 		put_code(code, sections + FIRST_TEXT_SECTION + t->segment_count, out);
 	put_header(t, out->len, count, out);
-	vp_buffer_put(out, sections, count * sizeof(Elf64_Shdr));
+	vp_buffer_put(out, table.data, table.len);
 	return id_offset;
 }
 
