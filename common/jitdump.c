@@ -1,10 +1,9 @@
 /* A load holds until another covers it, so a record that is missed leaves an old name on new code.
  * Wherever the reading ends before the log does, all names therefore end with it.
  *
- * Most JITs write through stdio, which holds the last few records back for any length of time. Such
- * a file ends inside a record. After that record's time, code keeps its name only if it is still in
- * the process's memory. Once that is gone, it does if the JIT was never seen to reuse an address.
- */
+ * Most JITs write through stdio, which holds the last few records back for any length of time, and
+ * loses them if the process is killed. After the time of the last record in such a file, code keeps
+ * its name only if it is still in the process's memory, or is a stub that CPython never frees. */
 #include "common/jitdump.h"
 
 #include "common/cleanup.h"
@@ -33,9 +32,12 @@
 /* Code is told from other code by this many bytes, of which a JIT may have patched a few. */
 #define COMPARED_BYTES 1024
 #define PATCHED_SHARE 16
+#define STDIO_BLOCK 4096
+#define CPYTHON_PREFIX "py::"
 
 enum ending {
 	ENDS_WHOLE,
+	ENDS_IN_ZEROS, /* a JIT that writes through a map makes the file longer in advance */
 	ENDS_INSIDE_RECORD,
 	ENDS_DAMAGED,
 	ENDS_AT_LIMIT,
@@ -176,9 +178,8 @@ static enum ending read_records(struct reader *r, uint64_t at)
 		uint32_t kind = vp_cursor_le32(&c), size = vp_cursor_le32(&c);
 		if (c.overrun)
 			return ENDS_INSIDE_RECORD;
-		/* A JIT that writes through a map makes the file longer in advance. */
 		if (!kind && !size)
-			return ENDS_WHOLE;
+			return ENDS_IN_ZEROS;
 		if (size < (kind == VP_JITDUMP_LOAD   ? LOAD_SIZE
 			    : kind == VP_JITDUMP_MOVE ? MOVE_SIZE
 						      : PREFIX_SIZE))
@@ -254,6 +255,25 @@ static const char *name_of(const struct reader *r, const struct entry *e)
 	return (const char *)r->names.data + e->name;
 }
 
+/* The code of CPython's own JIT has the same prefix and is freed, but its size varies. */
+static bool are_cpython_stubs(const struct reader *r, const struct entry *entries, size_t count)
+{
+	for (const struct entry *e = entries; e < entries + count; e++)
+		if (e->size != entries->size || (e->name && strncmp(name_of(r, e), CPYTHON_PREFIX,
+								    strlen(CPYTHON_PREFIX)) != 0))
+			return false;
+	return entries->name;
+}
+
+/* A record can end just where glibc's buffer did. musl's always ends with a write, and so a running
+ * JIT that is seen to reuse addresses is not trusted either. */
+static bool may_lack_records(const struct reader *r, enum ending ending, bool reuses)
+{
+	return ending == ENDS_INSIDE_RECORD ||
+	       (ending == ENDS_WHOLE &&
+		(r->file_size % STDIO_BLOCK == 0 || (reuses && r->input->memory >= 0)));
+}
+
 static void put_load(uint64_t time, uint64_t start, uint64_t size, const char *name,
 		     struct vp_buffer *loads)
 {
@@ -280,10 +300,11 @@ static bool put_loads(struct reader *r, enum ending ending, struct vp_buffer *lo
 {
 	size_t count;
 	struct entry *entries = entries_of(r, &count);
-	bool can_check = ending == ENDS_INSIDE_RECORD && r->input->memory >= 0;
-	bool names_end = ending == ENDS_INSIDE_RECORD
-				 ? can_check || reuses_addresses(entries, count)
-				 : ending != ENDS_WHOLE;
+	bool reuses = reuses_addresses(entries, count);
+	bool is_in_doubt = may_lack_records(r, ending, reuses);
+	bool can_check = is_in_doubt && r->input->memory >= 0;
+	bool names_end = is_in_doubt ? can_check || reuses || !are_cpython_stubs(r, entries, count)
+				     : ending == ENDS_DAMAGED || ending == ENDS_AT_LIMIT;
 	qsort(entries, count, sizeof(*entries), by_time);
 	const struct entry *first = first_to_send(r, entries, count);
 	for (const struct entry *e = first; e < entries + count; e++) {

@@ -140,9 +140,9 @@ static void a_record_that_is_half_written_counts_as_far_as_it_goes(void **state)
 	DUMP(dump);
 	put_load(&dump, 1, 0x100, "name");
 	dump.len -= SIZE;
-	assert_read(&dump, -1, "1:100=name");
+	assert_read(&dump, -1, "1:100=name 1:0=");
 	dump.len--;
-	assert_read(&dump, -1, "1:100=");
+	assert_read(&dump, -1, "1:100= 1:0=");
 }
 
 static void past_the_end_of_an_unfinished_file_the_memory_decides(void **state)
@@ -158,13 +158,38 @@ static void past_the_end_of_an_unfinished_file_the_memory_decides(void **state)
 	assert_read(&dump, memory, "1:100=a 2:200=b 2:0= 2:200=b");
 }
 
-static void without_the_memory_a_jit_that_reuses_addresses_has_no_names_there(void **state)
+static void without_the_memory_only_the_stubs_of_cpython_keep_their_names_there(void **state)
+{
+	DUMP(dump);
+	put_load(&dump, 1, 0x100, "py::a");
+	size_t first = dump.len;
+	put_load(&dump, 2, 0x200, "b");
+	dump.len--;
+	assert_read(&dump, -1, "1:100=py::a 2:200=b 2:0=");
+	dump.len = first;
+	put_load(&dump, 2, 0x200, "py::b");
+	dump.len--;
+	assert_read(&dump, -1, "1:100=py::a 2:200=py::b");
+}
+
+static void a_file_that_ends_with_a_block_of_stdio_is_unfinished(void **state)
 {
 	DUMP(dump);
 	put_load(&dump, 1, 0x100, "a");
-	put_load(&dump, 2, 0x110, "b");
-	dump.len--;
-	assert_read(&dump, -1, "1:100=a 2:110=b 2:0=");
+	put_prefix(&dump, 2, 4096 - dump.len, 2);
+	vp_buffer_zeros(&dump, 4096 - dump.len);
+	assert_read(&dump, -1, "1:100=a 1:0=");
+}
+
+static void a_running_jit_that_reuses_addresses_is_always_checked(void **state)
+{
+	DUMP(dump);
+	put_load(&dump, 1, 0x100, "a");
+	put_load(&dump, 2, 0x100, "b");
+	char bytes[0x200];
+	memset(bytes, 'c', sizeof(bytes));
+	VP_AUTO(vp_closep) int memory = file_of(bytes, sizeof(bytes));
+	assert_read(&dump, memory, "1:100=a 2:100=b 2:0=");
 }
 
 static void of_too_many_loads_the_newest_are_kept(void **state)
@@ -203,6 +228,8 @@ RUN_TESTS(cmocka_unit_test(loads_come_in_the_order_of_their_times_and_other_reco
 	  cmocka_unit_test(all_names_end_where_the_file_is_damaged),
 	  cmocka_unit_test(a_record_that_is_half_written_counts_as_far_as_it_goes),
 	  cmocka_unit_test(past_the_end_of_an_unfinished_file_the_memory_decides),
-	  cmocka_unit_test(without_the_memory_a_jit_that_reuses_addresses_has_no_names_there),
+	  cmocka_unit_test(without_the_memory_only_the_stubs_of_cpython_keep_their_names_there),
+	  cmocka_unit_test(a_file_that_ends_with_a_block_of_stdio_is_unfinished),
+	  cmocka_unit_test(a_running_jit_that_reuses_addresses_is_always_checked),
 	  cmocka_unit_test(of_too_many_loads_the_newest_are_kept),
 	  cmocka_unit_test(a_jitdump_is_known_by_its_name))
