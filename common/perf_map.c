@@ -1,6 +1,10 @@
 #include "common/perf_map.h"
 
+#include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
+
+#define LONGEST_DEMANGLED 1024 /* by libiberty */
 
 struct entry {
 	uint64_t start, end;
@@ -38,6 +42,26 @@ static void mark_contested(struct entry *entries, size_t count)
 	}
 }
 
+/* perf's demangler for Java takes any name that has these characters in this order. */
+static bool passes_for_java(const char *name)
+{
+	for (const char *mark = "L;()"; name && *mark; mark++)
+		name = strchr(name, *mark);
+	return name;
+}
+
+/* perf shows the names of a perf map as they are, but it gets these in an ELF file, whose names it
+ * demangles. One that it would garble becomes the C++ name that demangles to just that text. */
+static void add_entry(struct vp_symtab *t, const struct entry *e)
+{
+	char quoted[LONGEST_DEMANGLED];
+	const char *name = e->name;
+	if (passes_for_java(name) && !isdigit((unsigned char)name[0]) &&
+	    snprintf(quoted, sizeof(quoted), "_Z%zu%s", strlen(name), name) < (int)sizeof(quoted))
+		name = quoted;
+	vp_symtab_add(t, e->start, e->end - e->start, name, strlen(name));
+}
+
 struct vp_symtab *vp_perf_map_parse(char *text)
 {
 	VP_AUTO_BUFFER list = { 0 };
@@ -63,7 +87,7 @@ struct vp_symtab *vp_perf_map_parse(char *text)
 	uint64_t end = 0;
 	for (const struct entry *e = entries; e < entries + count; e++) {
 		if (!e->contested)
-			vp_symtab_add(t, e->start, e->end - e->start, e->name, strlen(e->name));
+			add_entry(t, e);
 		end = e->end > end ? e->end : end;
 	}
 	t->segments[0] =

@@ -27,6 +27,7 @@ MANGLED = {
     "Ljava/lang/String;hashCode()I": "java.lang.String.hashCode()",
     "int A.hot(int)": "int A.hot(int)",
 }
+LIKE_JAVA = ["Lua;fn(x)", "Ljava/lang/String;::hashCode()I"]
 RECORD = "perf record -qaBN --synth=no -e cpu-clock -F 1999 -k CLOCK_MONOTONIC_RAW -o native -- sh -c"
 
 pytestmark = pytest.mark.usefixtures("_can_record")
@@ -134,8 +135,10 @@ def test_a_jitdump_names_each_function_for_its_own_time(tool, jit):
 def test_a_perf_map_names_code_in_memory_files_and_text_keeps_its_names_only_while_it_is_a_copy(tool, jit):
     copies = {"copy": "{} copy-text", "copy_rwx": "{} copy-text rwx", "copy_earlier": "{} copy-text early"}
     shared = {"memfd": "{} dual-map", "memfd_earlier": "{} dual-map early", "tmpfile": "{} dual-map file"}
-    found = record(tool, jit, copies | shared | {"again": "{} copy-text again"})
+    verbatim = "{} names map " + shlex.join(LIKE_JAVA)
+    found = record(tool, jit, copies | shared | {"again": "{} copy-text again", "verbatim": verbatim})
     again = found.pop("again")
+    assert names(found.pop("verbatim")) == set(LIKE_JAVA)
     for comm, samples in found.items():
         assert names(samples) == ({"copied", "generated_0"} if comm in copies else {"shared_0"}), comm
     first_later = min(s.time for s in again if s.symbol == "later_0")
