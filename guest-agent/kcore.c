@@ -31,6 +31,17 @@ static uint64_t instance_of(const struct vp_kcore *k, const char *module)
 	return !strcmp(state, "live") && stat(path, &st) == 0 ? st.st_ino : 0;
 }
 
+/* A live patch keeps the symbols of its freed init code, as any module does for a moment. Between
+ * that and its other code lies whatever the kernel has put there. */
+static bool spans_init_code(const struct vp_kcore *k, const struct vp_text_range *range)
+{
+	char text[32];
+	vp_read_small(text, sizeof(text), "%s/sys/module/%s/sections/.init.text",
+		      k->root ? k->root : "", range->module);
+	uint64_t init = strtoull(text, NULL, 16);
+	return init / SMALLEST_PAGE >= range->start / SMALLEST_PAGE && init < range->end;
+}
+
 /* kallsyms has no sizes. The last function is sure to be text only to the end of its first page. */
 static void end_module(struct vp_kcore *k)
 {
@@ -41,7 +52,7 @@ static void end_module(struct vp_kcore *k)
 		if (address >= range.start && address < range.end)
 			range.end = address;
 	}
-	if (range.instance && range.start < range.end)
+	if (range.instance && range.start < range.end && !spans_init_code(k, &range))
 		vp_buffer_put(&k->ranges, &range, sizeof(range));
 	k->data_symbols.len = 0;
 	k->current = (struct vp_text_range){ 0 };

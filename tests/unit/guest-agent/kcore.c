@@ -49,6 +49,8 @@ static int set_up(void **state)
 		"ffffffff81005000 t packed_code\t[packed]\n",
 		"ffffffff81005100 r packed_key\t[packed]\n",
 		"ffffffff81006000 t loading_code\t[loading]\n",
+		"ffffffff81006010 t patch_init\t[patch]\n",
+		"ffffffff81007800 t patch_code\t[patch]\n",
 		"ffffffff81007000 t bpf_prog_0123456789abcdef\t[bpf]\n",
 	};
 	struct vp_kcore *k = *state = g_new0(struct vp_kcore, 1);
@@ -56,6 +58,9 @@ static int set_up(void **state)
 	put_memory(k);
 	put_file(k, "sys/module/zram/initstate", "live\n", 5);
 	put_file(k, "sys/module/packed/initstate", "live\n", 5);
+	put_file(k, "sys/module/zram/sections/.init.text", "0xffffffff81006000\n", 19);
+	put_file(k, "sys/module/patch/initstate", "live\n", 5);
+	put_file(k, "sys/module/patch/sections/.init.text", "0xffffffff81006000\n", 19);
 	put_file(k, "sys/module/loading/initstate", "coming\n", 7);
 	for (size_t i = 0; i < VP_COUNT(lines); i++)
 		vp_kcore_note_line(k, lines[i]);
