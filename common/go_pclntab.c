@@ -195,8 +195,10 @@ bool vp_go_find_frame(const struct vp_go_table *table, uint64_t address, struct 
 								      : RECORD_FLAGS_1_20);
 	uint8_t flags = vp_cursor_u8(&c);
 	out->is_outermost = flags & FLAG_TOP_FRAME;
+	out->switches_stacks = flags & FLAG_WRITES_SP;
+	out->offset = offset - start;
 	out->size =
-		sp_table && !(flags & FLAG_WRITES_SP)
+		sp_table && !out->switches_stacks
 			? value_at(from_offset(h.value_tables, sp_table), h.quantum, offset - start)
 			: -1;
 	return !c.overrun;

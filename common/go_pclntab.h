@@ -13,7 +13,9 @@ struct vp_go_table {
 /* The frame of a Go function at one of its instructions. */
 struct vp_go_frame {
 	int64_t size;	   /* by which the stack has grown since its entry; negative if unknown */
+	uint64_t offset;   /* of the instruction in the function */
 	bool is_outermost; /* it starts a goroutine or a thread */
+	bool switches_stacks;
 };
 
 /* Returns a file's table, which is valid until elf_end(). It has no bytes if there is none. */

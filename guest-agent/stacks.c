@@ -120,7 +120,6 @@ static struct perf_event_attr attr_of(const struct vp_stacks *s, uint32_t ring_s
 		return attr;
 	uint32_t copy = ring_size / SAMPLES_IN_A_RING;
 	attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-	attr.exclude_callchain_user = 1;
 	attr.sample_regs_user = s->arch->perf_mask;
 	attr.sample_stack_user = copy < VP_UNWIND_MAX_STACK ? copy : VP_UNWIND_MAX_STACK;
 	return attr;
@@ -174,13 +173,25 @@ static void count_cost(struct cpu *cpu, struct vp_cursor *c)
 	cpu->cost.samples++;
 }
 
-static void read_chain(struct vp_cursor *c, struct vp_stack *stack)
+/* Without frame pointers, the user's part of the chain is any words of memory. Where there is an
+ * unwinder it goes only there, so it is returned instead, from the first caller on. */
+static struct vp_cursor read_chain(const struct vp_stacks *s, struct vp_cursor *c,
+				   struct vp_stack *stack)
 {
-	for (uint64_t count = vp_cursor_le64(c); count && c->left; count--) {
-		uint64_t frame = vp_cursor_le64(c);
+	uint64_t count = vp_cursor_le64(c);
+	const uint8_t *words = vp_cursor_array(c, count, sizeof(uint64_t));
+	struct vp_cursor chain =
+		vp_cursor_over(words, words ? (size_t)count * sizeof(uint64_t) : 0);
+	while (chain.left) {
+		uint64_t frame = vp_cursor_le64(&chain);
+		if (frame == PERF_CONTEXT_USER && s->arch) {
+			vp_cursor_le64(&chain);
+			break;
+		}
 		if (frame < PERF_CONTEXT_MAX && stack->depth < VP_STACK_MAX)
 			stack->frames[stack->depth++] = frame;
 	}
+	return chain;
 }
 
 /* Returns false for a kernel thread. */
@@ -223,8 +234,7 @@ static bool visit(const struct vp_ring_record *record, void *context)
 		return false;
 	}
 	count_cost(cpu, &c);
-	read_chain(&c, &stack);
-	struct vp_user_sample user;
+	struct vp_user_sample user = { .chain = read_chain(s, &c, &stack) };
 	cpu->cost.overloaded |= !vp_unwinder_add(s->unwinder, &stack,
 						 read_user_part(s, c, &user) ? &user : NULL, p);
 	return true;

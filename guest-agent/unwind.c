@@ -22,6 +22,7 @@ struct walk {
 	struct frame frame;
 	uint64_t floor; /* the callers' frames lie at this address or above */
 	bool callee_is_cpython;
+	uint64_t first_fp;
 };
 
 static bool find_code(const struct walk *w, uint64_t address, struct code *out)
@@ -281,10 +282,59 @@ static struct walk first_frame(const struct vp_unwind_input *input)
 				arch->word_size == 8 ? input->sampled[i]
 						     : (uint32_t)input->sampled[i]);
 	w.floor = w.frame.regs.value[arch->sp];
+	w.first_fp = w.frame.regs.value[arch->fp];
 	w.stack = (struct vp_stack_copy){ .address = w.floor,
 					  .bytes = input->stack,
 					  .word_size = arch->word_size };
 	return w;
+}
+
+/* Returns the kernel's return addresses from that of the present frame's record on. */
+static struct vp_cursor rest_of_chain(struct walk *w)
+{
+	struct vp_cursor chain = w->input->chain, none = { 0 };
+	uint64_t fp = w->first_fp, wanted;
+	if (!vp_register_get(&w->frame.regs, w->arch->fp, &wanted))
+		return none;
+	for (; fp != wanted && chain.left; vp_cursor_le64(&chain))
+		if (!vp_stack_copy_read(&w->stack, fp, &fp))
+			return none;
+	return chain;
+}
+
+/* The first caller must have called just the function that starts at `entry`. Otherwise that has no
+ * frame record, and the frame pointer is a caller's, or that of a goroutine which has moved on. */
+static void follow_goroutine(struct walk *w, const struct vp_unwind_table *table, uint64_t entry,
+			     struct vp_unwound *out)
+{
+	const uint32_t first = out->depth;
+	struct vp_cursor chain = rest_of_chain(w);
+	while (chain.left && !out->finished && out->depth < VP_UNWIND_MAX_FRAMES) {
+		uint64_t address = (vp_cursor_le64(&chain) & w->arch->address_mask) - 1;
+		struct code code;
+		if (!find_code(w, address, &code) || code.table != table ||
+		    (out->depth == first && !vp_unwind_table_calls(table, code.offset + 1, entry)))
+			return;
+		uint64_t kind = vp_unwind_table_row(code.table, code.offset)->kind;
+		out->finished = kind == VP_ROW_OUTERMOST;
+		if (!out->finished &&
+		    (kind != VP_ROW_SIZED ||
+		     vp_unwind_table_call_before(code.table, code.offset + 1) == VP_CALL_NONE))
+			return;
+		out->frames[out->depth++] = address;
+	}
+}
+
+/* Hand-written code can be described wrongly, and a coroutine returns to the first byte of a
+ * function, which would pass for the end of the one before. Only an unfinished stack is checked,
+ * since that reads the callers' code. */
+static void drop_false_callers(const struct walk *w, const bool *has_called, struct vp_unwound *out)
+{
+	struct code code;
+	for (uint32_t i = 0; i < out->depth; i++)
+		if (has_called[i] && find_code(w, out->frames[i], &code) && code.table &&
+		    vp_unwind_table_call_before(code.table, code.offset + 1) == VP_CALL_NONE)
+			out->depth = i;
 }
 
 void vp_unwind(const struct vp_unwind_input *input, struct vp_unwound *out)
@@ -292,6 +342,7 @@ void vp_unwind(const struct vp_unwind_input *input, struct vp_unwound *out)
 	static const struct vp_unwind_row no_row = { .kind = VP_ROW_NONE };
 	struct walk w = first_frame(input);
 	uint32_t before_inference = 0; /* the depth at the last one */
+	bool has_called[VP_UNWIND_MAX_FRAMES];
 	out->depth = out->finished = 0;
 	while (out->depth < VP_UNWIND_MAX_FRAMES) {
 		uint64_t pc = pc_of(&w, &w.frame), address = pc - !w.frame.interrupted;
@@ -301,9 +352,12 @@ void vp_unwind(const struct vp_unwind_input *input, struct vp_unwound *out)
 		const struct vp_unwind_row *row =
 			code.table ? vp_unwind_table_row(code.table, code.offset) : &no_row;
 		bool is_signal = row->kind == VP_ROW_SIGNAL || row->kind == VP_ROW_SIGRETURN;
+		has_called[out->depth] = !is_signal && !w.frame.interrupted;
 		out->frames[out->depth++] = is_signal ? pc : address;
 		out->finished = row->kind == VP_ROW_OUTERMOST;
-		if (out->finished || code.unreadable)
+		if (row->kind == VP_ROW_SWITCH)
+			follow_goroutine(&w, code.table, code.offset - row->cfa.offset, out);
+		if (out->finished || code.unreadable || row->kind == VP_ROW_SWITCH)
 			return;
 		if (row->kind == VP_ROW_NONE)
 			before_inference = out->depth;
@@ -316,4 +370,5 @@ void vp_unwind(const struct vp_unwind_input *input, struct vp_unwound *out)
 	/* Running out of room says nothing against an inference. */
 	if (before_inference && !w.stack.exceeded && out->depth < VP_UNWIND_MAX_FRAMES)
 		out->depth = before_inference;
+	drop_false_callers(&w, has_called, out);
 }

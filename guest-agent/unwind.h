@@ -5,7 +5,11 @@
  * date, from the shape of a known stub, or from the frame pointer. An inferred return address must
  * lie in executable memory, and in a file it must follow a call that can have led to this code. If
  * the described steps after it then run into nonsense, the inference was wrong, and all that came
- * from it is dropped. Every step but that out of a signal handler goes up the stack. */
+ * from it is dropped. Every step but that out of a signal handler goes up the stack. A stack that
+ * stays unfinished also loses its callers from the first that follows no call.
+ *
+ * Go runs some code on a second stack, so the goroutine's own is not in the copy. There the walk
+ * goes on with the return addresses that the kernel has found by frame pointers. */
 #pragma once
 
 #include "guest-agent/unwind_jit.h"
@@ -30,6 +34,7 @@ struct vp_unwind_input {
 	bool (*find_table)(void *context, uint64_t file, struct vp_unwind_table **out);
 	void *context;
 	struct vp_unwind_jit *jit; /* NULL if the process has no jitdump */
+	struct vp_cursor chain;	   /* the kernel's return addresses, as u64 */
 };
 
 struct vp_unwound {

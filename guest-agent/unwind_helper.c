@@ -165,11 +165,14 @@ static bool answer(struct helper *h, const struct vp_unwind_request *request, st
 	static struct vp_unwound result;
 	result.depth = result.finished = 0;
 	const void *maps = vp_cursor_array(&rest, request->map_count, sizeof(struct vp_unwind_map));
+	const uint8_t *chain = vp_cursor_bytes(&rest, request->chain_size);
 	h->arch = vp_unwind_arch_of(request->abi);
-	if (h->arch && maps)
+	if (h->arch && !rest.overrun)
 		vp_unwind(&(struct vp_unwind_input){ h->arch, request->sampled, rest, maps,
 						     (size_t)request->map_count, find_table, h,
-						     jitdump_of(h, request->file) },
+						     jitdump_of(h, request->file),
+						     vp_cursor_over(chain,
+								    (size_t)request->chain_size) },
 			  &result);
 	*h->reading = 0;
 	bound_memory(h);
@@ -182,7 +185,7 @@ static bool serve_one(struct helper *h)
 	static struct {
 		struct vp_unwind_request request;
 		uint8_t rest[VP_UNWIND_MAX_MAPS * sizeof(struct vp_unwind_map) +
-			     VP_UNWIND_MAX_STACK];
+			     VP_UNWIND_MAX_CHAIN + VP_UNWIND_MAX_STACK];
 	} packet;
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 	struct msghdr message = { .msg_iov = &(struct iovec){ &packet, sizeof(packet) },

@@ -6,6 +6,7 @@
 #include "guest-agent/unwind.h"
 
 #define VP_UNWIND_MAX_MAPS 2048
+#define VP_UNWIND_MAX_CHAIN 1024 /* bytes */
 #define VP_UNWIND_MAX_FILES 2048
 #define VP_UNWIND_MAX_STACK (60U << 10) /* a perf record has at most 64 KiB */
 
@@ -13,13 +14,13 @@ enum vp_unwind_request_kind {
 	VP_UNWIND_ADD_PROGRAM, /* these two come with a readable descriptor */
 	VP_UNWIND_ADD_JITDUMP,
 	VP_UNWIND_DROP_FILE,
-	VP_UNWIND_SAMPLE, /* the maps follow, and then the stack */
+	VP_UNWIND_SAMPLE, /* the maps follow, then the chain, and then the stack */
 };
 
 struct vp_unwind_request {
 	uint32_t kind;
 	uint32_t file; /* for a sample, the process's jitdump */
-	uint64_t abi, map_count;
+	uint64_t abi, map_count, chain_size;
 	uint64_t sampled[VP_UNWIND_REGISTERS];
 };
 

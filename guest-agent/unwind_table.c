@@ -283,10 +283,11 @@ static enum vp_row_kind read_row(const struct vp_unwind_table *table, uint64_t o
 	}
 	struct vp_go_frame go;
 	if (vp_go_find_frame(&table->go, address, &go)) {
-		row->cfa.offset = (uint64_t)go.size;
-		return go.is_outermost ? VP_ROW_OUTERMOST
-		       : go.size < 0   ? VP_ROW_NONE
-				       : VP_ROW_SIZED;
+		row->cfa.offset = go.switches_stacks ? go.offset : (uint64_t)go.size;
+		return go.is_outermost	    ? VP_ROW_OUTERMOST
+		       : go.switches_stacks ? VP_ROW_SWITCH
+		       : go.size < 0	    ? VP_ROW_NONE
+					    : VP_ROW_SIZED;
 	}
 	if (table->bare_entry && address - table->bare_entry < ENTRY_CODE_SIZE)
 		return VP_ROW_OUTERMOST;
@@ -324,11 +325,25 @@ const struct vp_unwind_row *vp_unwind_table_row(struct vp_unwind_table *table, u
 	return slot->row;
 }
 
+static bool follows_call(const struct vp_unwind_table *table, uint64_t offset, int64_t *distance)
+{
+	return offset <= table->image.left &&
+	       table->arch->ends_in_call(vp_cursor_over(table->image.at, (size_t)offset), distance);
+}
+
+bool vp_unwind_table_calls(const struct vp_unwind_table *table, uint64_t offset, uint64_t target)
+{
+	int64_t distance = 0;
+	return follows_call(table, offset, &distance) && distance &&
+	       offset + (uint64_t)distance == target;
+}
+
 enum vp_call_kind vp_unwind_table_call_before(struct vp_unwind_table *table, uint64_t offset)
 {
 	int64_t distance = 0;
-	if (offset > table->image.left ||
-	    !table->arch->ends_in_call(vp_cursor_over(table->image.at, (size_t)offset), &distance))
+	if (!table->image.left) /* a JIT's table has no code to look at */
+		return VP_CALL_OTHER;
+	if (!follows_call(table, offset, &distance))
 		return VP_CALL_NONE;
 	uint64_t target = offset + (uint64_t)distance;
 	return distance && !is_stub(table, target) &&

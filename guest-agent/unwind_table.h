@@ -31,6 +31,7 @@ enum vp_row_kind {
 	VP_ROW_SIGNAL, /* like VP_ROW_CFI, but the next frame was interrupted, and made no call */
 	VP_ROW_SIGRETURN, /* the architecture says where the interrupted frame's registers are */
 	VP_ROW_SIZED,	  /* only the frame's size is known, which is in `cfa.offset` */
+	VP_ROW_SWITCH,	  /* Go may have changed stacks; the function began `cfa.offset` earlier */
 	VP_ROW_OUTERMOST,
 };
 
@@ -64,5 +65,7 @@ void vp_unwind_table_free(struct vp_unwind_table *table);
 const struct vp_unwind_row *vp_unwind_table_row(struct vp_unwind_table *table, uint64_t offset);
 /* Returns the kind of call that returns to an offset in the file. */
 enum vp_call_kind vp_unwind_table_call_before(struct vp_unwind_table *table, uint64_t offset);
+/* Returns true if the call that returns to an offset in the file goes straight to `target`. */
+bool vp_unwind_table_calls(const struct vp_unwind_table *table, uint64_t offset, uint64_t target);
 /* Returns true if the file holds the CPython interpreter. */
 bool vp_unwind_table_is_cpython(const struct vp_unwind_table *table);

@@ -20,7 +20,7 @@
 #define HELPER_TIMEOUT (3 * VP_SECOND)
 #define FINISH_TIMEOUT VP_SECOND
 #define RESTART_INTERVAL VP_SECOND
-#define MAX_HELPERS 64 /* one that hangs in the kernel may never end */
+#define MAX_DYING 64 /* a helper that hangs in the kernel may never end */
 #define FILE_IDLE_TIME (5 * VP_SECOND)
 #define RETRY_INTERVAL VP_SECOND
 #define NO_FILE UINT32_MAX
@@ -44,6 +44,8 @@ struct vp_unwinder {
 	volatile uint32_t *reading;
 	uint32_t suspect; /* the file that the last helper failed on */
 	unsigned helpers;
+	pid_t dying[MAX_DYING]; /* killed, and not yet reaped */
+	size_t dying_count;
 	uint64_t started_at, heard_at, swept_at;
 	uint64_t past_cpu_ns, cpu_ns; /* of earlier helpers, and of this one */
 	struct vp_buffer files;	      /* known_file, in the order of their numbers */
@@ -83,7 +85,7 @@ uint64_t vp_unwinder_cpu_ns(struct vp_unwinder *u)
 static void start_helper(struct vp_unwinder *u)
 {
 	uint64_t now = vp_now();
-	if (u->socket >= 0 || u->helpers >= MAX_HELPERS ||
+	if (u->socket >= 0 || u->dying_count == MAX_DYING ||
 	    (u->helpers && now < u->started_at + RESTART_INTERVAL))
 		return;
 	u->helpers++;
@@ -121,8 +123,10 @@ static void stop_helper(struct vp_unwinder *u)
 	u->past_cpu_ns = vp_unwinder_cpu_ns(u);
 	u->cpu_ns = 0;
 	/* One that has died may have been reaped along with a parser, and its pid reused. */
-	if (waitpid(u->pid, NULL, WNOHANG) == 0)
+	if (waitpid(u->pid, NULL, WNOHANG) == 0) {
 		kill(u->pid, SIGKILL);
+		u->dying[u->dying_count++] = u->pid;
+	}
 	vp_closep(&u->socket);
 	munmap((void *)u->reading, sizeof(*u->reading));
 }
@@ -345,11 +349,15 @@ static bool ask(struct vp_unwinder *u, const struct vp_user_sample *user,
 					     .file = has_jitdump(p) ? use_file(u, p->jit, now)
 								    : NO_FILE,
 					     .abi = user->abi,
-					     .map_count = list_maps(u, p, now) };
+					     .map_count = list_maps(u, p, now),
+					     .chain_size = user->chain.left < VP_UNWIND_MAX_CHAIN
+								   ? user->chain.left
+								   : VP_UNWIND_MAX_CHAIN };
 	memcpy(request.sampled, user->registers.at, user->registers.left);
 	struct iovec parts[] = { { &request, sizeof(request) },
 				 { u->maps.data,
 				   (size_t)request.map_count * sizeof(struct vp_unwind_map) },
+				 { (void *)user->chain.at, (size_t)request.chain_size },
 				 { (void *)user->stack.at, user->stack.left } };
 	if (!u->queue.len)
 		u->heard_at = now;
@@ -497,6 +505,13 @@ static void drop_idle_files(struct vp_unwinder *u, uint64_t now)
 	u->swept_at = now;
 }
 
+static void reap_helpers(struct vp_unwinder *u)
+{
+	for (size_t i = u->dying_count; i--;)
+		if (waitpid(u->dying[i], NULL, WNOHANG) != 0)
+			u->dying[i] = u->dying[--u->dying_count];
+}
+
 void vp_unwinder_collect(struct vp_unwinder *u)
 {
 	send_finished(u, 0);
@@ -504,8 +519,10 @@ void vp_unwinder_collect(struct vp_unwinder *u)
 	struct pollfd end = { .fd = u->socket };
 	if (!u->queue.len && poll(&end, 1, 0) > 0)
 		give_up_on_helper(u);
-	if (vp_now() > u->swept_at + RETRY_INTERVAL)
+	if (vp_now() > u->swept_at + RETRY_INTERVAL) {
 		drop_idle_files(u, vp_now());
+		reap_helpers(u);
+	}
 }
 
 void vp_unwinder_finish(struct vp_unwinder *u)

@@ -9,6 +9,8 @@
 struct vp_user_sample {
 	uint64_t abi;
 	struct vp_cursor registers, stack;
+	struct vp_cursor
+		chain; /* what the kernel took for return addresses; it stays in the guest */
 };
 
 struct vp_unwinder;

@@ -39,6 +39,8 @@ SHAPES = {
     "borrowed": r"spin \[unknown\] \[cut\]",
     "bottomless": r"spin( recurse){100,} \[cut\]",
     "oversized": r"spin realigned \[cut\]",
+    "coroutine": r"spin on_own_stack \[cut\]",
+    "wrong": r"spin misdescribed \[cut\]",
     "frameless": r"spin \[unknown\] \[cut\]",
 }
 OTHERS = {
@@ -65,15 +67,18 @@ void _start(void) {
 }
 """
 GO_PROGRAM = """package main
-import "syscall"
+import ("syscall"; "time")
 //go:noinline
 func leaf(n int) (sum int) { for i := 0; i < n; i++ { sum += i ^ sum }; return }
 //go:noinline
 func middle(n int) int { return leaf(n) + 1 }
 //go:noinline
+func clock() { for i := 0; i < 20000; i++ { time.Now() } }
+//go:noinline
 func work(done chan int) {
     var used syscall.Rusage
     for used.Utime.Nano() < 2e8 { middle(1000000); syscall.Getrusage(0, &used) }
+    for used.Utime.Nano() < 3e8 { clock(); syscall.Getrusage(0, &used) }
     done <- 0
 }
 func main() { done := make(chan int); go work(done); <-done }
@@ -151,6 +156,12 @@ def test_a_stack_holds_its_callers_and_no_others(recorded, name, chain):
 
 def test_the_kernels_frames_lead_on_to_the_users(recorded):
     assert any("vfs_read" in stack and "system_call" in stack for stack in recorded.stacks["vm/u-syscall"])
+
+
+def test_go_is_followed_from_the_stack_on_which_it_calls_the_vdso(recorded):
+    stacks = [" ".join(stack) for stack in recorded.stacks["vm/u-go"] if "time.now" in stack[1:]]
+    whole = [stack for stack in stacks if re.search(r"time\.now time\.Now main\.clock main\.work .*goexit\S*$", stack)]
+    assert len(whole) >= max(5, 0.9 * len(stacks))
 
 
 def test_cut_stacks_are_counted_and_share_a_root(recorded):

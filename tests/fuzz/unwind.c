@@ -53,7 +53,8 @@ static void walk_from_everywhere(const struct vp_unwind_arch *arch, const uint8_
 		}
 		struct vp_unwound out;
 		vp_unwind(&(struct vp_unwind_input){ arch, sampled, vp_buffer_cursor(&stack), maps,
-						     VP_COUNT(maps), find_table, table, jit },
+						     VP_COUNT(maps), find_table, table, jit,
+						     vp_buffer_cursor(&stack) },
 			  &out);
 		g_assert(out.depth >= 1 && out.depth <= VP_UNWIND_MAX_FRAMES);
 		for (size_t i = 0; i < out.depth; i++)

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #define FRAME __attribute__((noinline, used))
@@ -226,6 +227,32 @@ FRAME static void borrowed(void)
 	STAY();
 }
 
+FRAME static void on_own_stack(void)
+{
+	spin();
+	STAY();
+}
+
+FRAME static void coroutine(void)
+{
+	static char stack[32768];
+	ucontext_t here, there;
+	getcontext(&there);
+	there.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof(stack) };
+	there.uc_link = &here;
+	makecontext(&there, on_own_stack, 0);
+	swapcontext(&here, &there);
+}
+
+/* As in hand-written code, the description misses a push, here that of a function's address. */
+FRAME static void misdescribed(void)
+{
+	__asm__ volatile("push %0; push %0; call *%1; add $16, %%rsp" ::"r"((uintptr_t)deep + 1),
+			 "r"(spin)
+			 : "memory");
+	exit(0);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -245,6 +272,8 @@ int main(int argc, char **argv)
 		       { "syscall", system_call },
 		       { "stubs", stubs },
 		       { "jit", jit },
+		       { "coroutine", coroutine },
+		       { "wrong", misdescribed },
 		       { "frameless", jit_without_frame } };
 	for (size_t i = 0; argc == 3 && i < sizeof(shapes) / sizeof(shapes[0]); i++) {
 		if (strcmp(argv[1], shapes[i].name) != 0)

@@ -55,9 +55,15 @@ static void unwind_arm64(const uint64_t *stack, size_t words, struct vp_unwound 
 		[30] = CODE + 0x110, [31] = STACK, [32] = CODE + 8
 	};
 	const struct vp_unwind_map map = { CODE, CODE + 3 * FUNCTION_SIZE, 0, 1 };
-	vp_unwind(&(struct vp_unwind_input){ &vp_unwind_arm64, sampled,
-					     vp_cursor_over(stack, words * 8), &map, 1, find_table,
-					     table, NULL },
+	vp_unwind(&(struct vp_unwind_input){ &vp_unwind_arm64,
+					     sampled,
+					     vp_cursor_over(stack, words * 8),
+					     &map,
+					     1,
+					     find_table,
+					     table,
+					     NULL,
+					     { 0 } },
 		  out);
 	vp_unwind_table_free(table);
 }
