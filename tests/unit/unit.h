@@ -8,6 +8,13 @@
 /* cmocka.h needs the above. */
 #include <cmocka.h>
 
+/* cmocka 2 takes the name of a source's operation, and has another for an assertion. */
+#undef stop
+#ifdef assert_uint_in_range
+#undef assert_in_range
+#define assert_in_range assert_uint_in_range
+#endif
+
 #define SEED 20240229
 
 /* An argument runs only the test of that name. */
