@@ -1,7 +1,8 @@
 #include "host/memory/ram.h"
 
 #define MAX_PIECES 128
-#define CACHED_TABLES 31
+#define CACHED_TABLES 127
+#define ENTRIES_PER_READ 1024 /* of cached ones, for the limit */
 /* In pages and reads. A large distribution kernel with its modules takes a twentieth of it. */
 #define PASS_LIMIT (1U << 19)
 /* Linux takes added memory in sections of this size, and VMMs put their holes at such addresses. */
@@ -27,7 +28,7 @@ struct vp_ram {
 	uint64_t hole_end;
 	struct map map;
 
-	uint64_t work, swapped_reads;
+	uint64_t work, entry_reads, swapped_reads;
 	uint64_t missed; /* the first address outside the map that this run has read */
 	uint64_t table_tags[CACHED_TABLES];
 	uint64_t tables[CACHED_TABLES][VP_PAGE / sizeof(uint64_t)];
@@ -84,9 +85,8 @@ size_t vp_ram_block_count(const struct vp_ram *ram)
 	return ram->blocks->len;
 }
 
-static void begin_run(struct vp_ram *ram)
+static void forget_tables(struct vp_ram *ram)
 {
-	ram->missed = NOWHERE;
 	memset(ram->table_tags, 0, sizeof(ram->table_tags));
 }
 
@@ -104,13 +104,12 @@ void vp_ram_begin_with(struct vp_ram *ram, size_t block, uint64_t hole_end)
 	ram->hole_end = hole_end;
 	ram->map.pieces[0] = piece_for(ram, block_at(ram, block), 0, 0);
 	ram->map.count = 1;
-	begin_run(ram);
 }
 
 void vp_ram_begin_pass(struct vp_ram *ram)
 {
 	ram->work = ram->swapped_reads = 0;
-	begin_run(ram);
+	forget_tables(ram);
 }
 
 int vp_ram_check_swap(const struct vp_ram *ram, struct vp_error *err)
@@ -155,12 +154,16 @@ bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t len)
 bool vp_ram_read_entry(struct vp_ram *ram, uint64_t address, uint64_t *entry)
 {
 	const uint64_t page = address & -VP_PAGE;
-	const size_t slot = page / VP_PAGE % CACHED_TABLES;
-	if (ram->table_tags[slot] != ~page) {
+	const struct piece *piece = piece_at(ram, page);
+	/* By its place in the VMM, a table stays good while other maps are tried. */
+	const uint64_t tag = piece ? piece->block.address + (page - piece->base) : NOWHERE;
+	const size_t slot = (tag / VP_PAGE) % CACHED_TABLES;
+	ram->work += ++ram->entry_reads % ENTRIES_PER_READ == 0;
+	if (ram->table_tags[slot] != tag || ram->work > PASS_LIMIT) {
 		ram->table_tags[slot] = 0;
 		if (!vp_ram_read(ram, page, ram->tables[slot], VP_PAGE))
 			return false;
-		ram->table_tags[slot] = ~page;
+		ram->table_tags[slot] = tag;
 	}
 	*entry = ram->tables[slot][address % VP_PAGE / sizeof(*entry)];
 	return true;
@@ -208,7 +211,7 @@ static bool is_decided(const struct vp_ram *ram, const struct proof *proof)
 /* NOLINTNEXTLINE(misc-no-recursion): each level adds a piece, up to MAX_PIECES */
 static void search(struct vp_ram *ram, struct proof *proof)
 {
-	begin_run(ram);
+	ram->missed = NOWHERE;
 	if (proof->decode(proof->context)) {
 		proof->successes++;
 		proof->map = ram->map;
@@ -235,6 +238,7 @@ int vp_ram_prove(struct vp_ram *ram, bool (*decode)(void *context), void *contex
 {
 	struct proof proof = { .decode = decode, .context = context };
 	uint64_t swapped_before = ram->swapped_reads;
+	forget_tables(ram);
 	search(ram, &proof);
 	if (proof.successes && proof.map.count == ram->map.count)
 		return 0;
@@ -248,7 +252,7 @@ int vp_ram_prove(struct vp_ram *ram, bool (*decode)(void *context), void *contex
 		return vp_ram_check_swap(ram, err);
 	if (proof.successes) {
 		ram->map = proof.map;
-		begin_run(ram);
+		forget_tables(ram);
 		if (decode(context))
 			return 0;
 	}

@@ -17,12 +17,21 @@
 #define NO_EXECUTE (1ULL << 63)
 #define ADDRESS 0x000ffffffffff000ULL
 #define GIB_LEVEL 3
+/* Linux marks an entry that leads to a table as present, writable and accessed, and may mark it as
+ * dirty or the user's. Few other words look like that, so a wrong map of RAM soon shows. */
+#define TABLE_FLAGS 0x023ULL
+#define TABLE_FLAGS_MASK 0xfbbULL
+
+static bool leads_to_table(uint64_t entry)
+{
+	return (entry & TABLE_FLAGS_MASK) == TABLE_FLAGS;
+}
 
 static uint64_t image_table(struct vp_ram *ram, uint64_t root)
 {
 	uint64_t entry;
 	return vp_ram_read_entry(ram, root + (ENTRIES - 1) * sizeof(entry), &entry) &&
-			       (entry & (PRESENT | WRITABLE | LARGE)) == (PRESENT | WRITABLE)
+			       leads_to_table(entry)
 		       ? entry & ADDRESS
 		       : 0;
 }
@@ -74,10 +83,10 @@ static bool translate(struct vp_ram *ram, struct vp_paging paging, uint64_t addr
 		page->is_writable &= (entry & WRITABLE) != 0;
 		page->is_executable &= !(entry & NO_EXECUTE);
 		table = entry & ADDRESS;
-		if (entry & LARGE && level > GIB_LEVEL)
-			return false;
-		if (entry & LARGE)
+		if (level == 1 || (entry & LARGE && level <= GIB_LEVEL))
 			break;
+		if (!leads_to_table(entry))
+			return false;
 	}
 	page->physical = (table & -page->size) + address % page->size;
 	page->is_present = true;

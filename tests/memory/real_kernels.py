@@ -46,7 +46,9 @@ def check_layout(tool, here, version, layout):
         guest.run(LOAD)
         truth = guest.kallsyms()
         assert {"[dummy]", "[bpf]", "[__builtin__ftrace]", "[__builtin__kprobes]"} <= set(truth.split())
-        assert ("la57" in guest.run("grep ^flags /proc/cpuinfo")) == ("-cpu max" in LAYOUTS[layout][0])
+        # Debian 11 builds its kernel for four levels of page tables.
+        has_five_levels = "-cpu max" in LAYOUTS[layout][0] and version != "5.10"
+        assert ("la57" in guest.run("grep ^flags /proc/cpuinfo")) == has_five_levels
         with guest.stopped():
             before = resident_kib(guest)
             assert_same(snapshot(tool, guest), truth)

@@ -13,6 +13,7 @@
 #define TRAMPOLINE 0x98000
 #define LAST_ENTRY (VP_PAGE - 8)
 #define FUNCTIONS 601
+#define PTE_TABLE 0x63
 #define PTE_WRITABLE 2ULL
 #define PTE_NO_EXECUTE (1ULL << 63)
 #define PTE_DATA (PTE_WRITABLE | PTE_NO_EXECUTE)
@@ -125,7 +126,7 @@ static inline void map_page(struct made_up_ram *m, uint64_t address, uint64_t ph
 	for (unsigned level = m->recipe.five_levels ? 4 : 3; level; level--) {
 		uint64_t entry = table + (address >> (12 + 9 * level) & 511) * 8;
 		if (!peek64(m, entry))
-			poke64(m, entry, new_page(m) | 3);
+			poke64(m, entry, new_page(m) | PTE_TABLE);
 		table = peek64(m, entry) & -VP_PAGE;
 	}
 	poke64(m, table + (address >> 12 & 511) * 8, physical | flags | 1);
@@ -333,7 +334,7 @@ static inline void put_trampoline(struct made_up_ram *m, uint32_t at, uint64_t i
 	const uint32_t header[] = { at + 0x1000, at + 0x2200, at + 0x1000, at + 0x3000,
 				    at + 0x4000 };
 	poke(m, at, header, sizeof(header));
-	poke64(m, at + 0x4000 + LAST_ENTRY, image_table | 3);
+	poke64(m, at + 0x4000 + LAST_ENTRY, image_table | PTE_TABLE);
 }
 
 /* Puts a kernel where the recipe says, and leaves the rest of RAM as it is. */
@@ -341,7 +342,8 @@ static inline void boot_kernel(struct made_up_ram *m)
 {
 	const struct ram_recipe *r = &m->recipe;
 	memset(host_address(m, r->image_at), 0, IMAGE_SIZE);
-	poke64(m, r->image_at + AT_TOP_TABLE + LAST_ENTRY, (r->image_at + AT_IMAGE_TABLE) | 3);
+	poke64(m, r->image_at + AT_TOP_TABLE + LAST_ENTRY,
+	       (r->image_at + AT_IMAGE_TABLE) | PTE_TABLE);
 	for (uint64_t at = 0; at < IMAGE_SIZE; at += VP_PAGE)
 		map_page(m, r->text + at, r->image_at + at,
 			 r->is_booting				   ? PTE_WRITABLE

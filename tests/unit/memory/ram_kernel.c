@@ -70,6 +70,32 @@ static void every_map_of_ram_is_worked_out(void **state)
 	}
 }
 
+/* Pages that the kernel does not use hold what its programs have left. */
+static int read_with_noise(void *context, uint64_t address, void *out, size_t len)
+{
+	const struct made_up_ram *m = context;
+	if (len != VP_PAGE || g_ptr_array_find(m->pages, (void *)(uintptr_t)address, NULL))
+		return read_made_up(context, address, out, len);
+	uint64_t word = address - (uintptr_t)block_start(m, 0);
+	for (size_t at = 0; at < len; at += sizeof(word)) {
+		word = (word ^ word >> 29) * 0x9e3779b97f4a7c15 + 1;
+		vp_store((uint8_t *)out + at, word, sizeof(word));
+	}
+	return 0;
+}
+
+static void used_nodes_of_odd_sizes_are_placed_within_the_limit(void **state)
+{
+	MADE_UP_RAM(m, .nodes = { 2250 * VP_MIB, 500 * VP_MIB, 2250 * VP_MIB },
+		    .below_hole = 2 * GIB, .image_at = 6 * GIB, .heap_at = 4 * GIB);
+	load_both(m);
+	vp_ram_free(m->ram);
+	m->ram = vp_ram_new(read_with_noise, m);
+	vp_ram_set_blocks(m->ram, m->blocks);
+	AUTO_KERNEL *kernel = find(m);
+	assert_code(kernel, MODULE_LINE BPF_LINE, NULL);
+}
+
 static void a_block_is_placed_when_a_module_first_lies_in_it(void **state)
 {
 	MADE_UP_RAM(m, .dimm_at = 4 * GIB);
@@ -267,6 +293,7 @@ static void only_code_is_given_as_text(void **state)
 
 RUN_TESTS(cmocka_unit_test(only_code_is_given_as_text),
 	  cmocka_unit_test(every_map_of_ram_is_worked_out),
+	  cmocka_unit_test(used_nodes_of_odd_sizes_are_placed_within_the_limit),
 	  cmocka_unit_test(a_block_is_placed_when_a_module_first_lies_in_it),
 	  cmocka_unit_test(a_kernel_without_btf_or_data_symbols_still_gives_its_core),
 	  cmocka_unit_test(ram_without_linux_is_refused),
