@@ -150,7 +150,8 @@ class Lab:
     def up(self):
         """Leaves the lab running, whatever its state was."""
         with cache_entry(self.folder.name):
-            if self.status() == "down":
+            was_down = self.status() == "down"
+            if was_down:
                 self._prepare()
                 say(f"restoring the {self.suite} host and its guests")
                 self._start_emulator("-snapshot", "-incoming", f"exec:zstd -dc {self._state}")
@@ -158,6 +159,8 @@ class Lab:
             if self.status() == "down":
                 sys.exit(f"field lab: the saved state does not load; delete {self.folder}")
             self.resume()
+            if was_down:
+                self.output("host", "for name in $(virsh -q list --name --state-paused); do virsh -q resume $name; done")
 
     def _prepare(self):
         """Makes the disks and the saved state, unless they are current."""
@@ -206,6 +209,8 @@ class Lab:
 
     def _save(self):
         say("saving the booted state")
+        # QEMU refuses to load the state of a CPU that was inside a guest.
+        self.output("host", f"for name in {' '.join(GUESTS)}; do virsh -q suspend $name; done")
         # The emulator's side of a connection is not saved.
         for machine in ADDRESSES:
             subprocess.run(self._ssh(machine, "-O", "exit"), cwd=self.folder, capture_output=True, check=False)
