@@ -5,6 +5,8 @@
 
 /* A time is mapped best between two clock pairs, so messages wait for the next pair, up to this. */
 #define MAX_DEFERRED_BYTES (512U << 10)
+/* The host notes its own clock each second, so no honest time is this far beyond the last note. */
+#define MAX_LEAD (10 * VP_SECOND)
 #define MAX_STACK_PERIODS 64
 
 struct vp_guest_decoder {
@@ -20,6 +22,7 @@ struct vp_guest_decoder {
 	struct vp_welcome welcome; /* without its strings */
 	uint64_t heard;		   /* everything before this time has been applied */
 	bool has_started, ended_well;
+	bool has_leapt;		    /* its clock has, so the order of its tasks' events is lost */
 	struct vp_clock *own_clock; /* in place of the boot's, if the host took the times itself */
 	struct vp_buffer deferred;  /* type, length and payload of each message */
 	GArray *stack_periods;
@@ -43,7 +46,7 @@ static void forget_connection(struct vp_guest_decoder *d)
 	d->boot = NULL;
 	d->heard = 0;
 	g_clear_pointer(&d->own_clock, vp_clock_free);
-	d->has_started = d->ended_well = false;
+	d->has_started = d->ended_well = d->has_leapt = false;
 	vp_buffer_clear(&d->deferred);
 	g_array_set_size(d->stack_periods, 0);
 	vp_kernel_decoder_clear(&d->kernel);
@@ -129,6 +132,31 @@ static void hear(struct vp_guest_decoder *d, uint64_t time)
 	watched->until = MAX(watched->until, MAX(d->heard, 1));
 }
 
+static bool can_check_times(const struct vp_guest_decoder *d)
+{
+	return d->context->now.raw && !vp_clock_is_empty(vp_boot_clock(d->boot));
+}
+
+static void note_leap(struct vp_guest_decoder *d)
+{
+	if (d->has_leapt)
+		return;
+	d->has_leapt = true;
+	vp_boot_stop_following(d->boot, d->heard);
+	vp_guest_add_problem(d->guest, VP_PROBLEM_TASKS,
+			     "its clock leaps or differs between its CPUs, so its processes stay "
+			     "unnamed from then on");
+}
+
+/* Returns true for a mapped time that has not come yet. It would hold back all later events. */
+static bool is_in_the_future(struct vp_guest_decoder *d, uint64_t time)
+{
+	if (!can_check_times(d) || time <= d->context->now.chosen + MAX_LEAD)
+		return false;
+	note_leap(d);
+	return true;
+}
+
 static bool apply_welcome(struct vp_guest_decoder *d, struct vp_cursor c)
 {
 	(void)c;
@@ -142,6 +170,7 @@ static bool apply_heartbeat(struct vp_guest_decoder *d, struct vp_cursor c)
 	if (!vp_heartbeat_decode(&c, &beat))
 		return false;
 	uint64_t time = host_time(d, beat.time);
+	time = is_in_the_future(d, time) ? d->heard : time;
 	hear(d, time);
 	if (beat.flags & VP_HEARTBEAT_SAME_KERNEL)
 		vp_kernel_confirm(vp_boot_kernel(d->boot), time);
@@ -180,6 +209,8 @@ static bool apply_tasks(struct vp_guest_decoder *d, struct vp_cursor c)
 		if (!vp_task_event_decode(&c, &event))
 			return false;
 		event.time = host_time(d, event.time);
+		if (is_in_the_future(d, event.time))
+			continue;
 		vp_boot_add_event(d->boot, &event,
 				  vp_dsos_numbered(vp_boot_dsos(d->boot), event.file));
 	}
@@ -194,8 +225,13 @@ static bool apply_switches(struct vp_guest_decoder *d, struct vp_cursor c)
 	for (struct vp_switch next = { 0 }; c.left;) {
 		if (!vp_switch_decode(&c, &next))
 			return false;
-		vp_timeline_add_switch(vp_boot_timeline(d->boot), cpu, host_time(d, next.time),
-				       next.tid);
+		uint64_t time = host_time(d, next.time);
+		/* The agent's clock is then ahead of the kernel's, which has timed the switch. */
+		if (can_check_times(d) && vp_add_sat(time, MAX_LEAD) < d->heard)
+			note_leap(d);
+		if (is_in_the_future(d, time) || d->has_leapt)
+			continue;
+		vp_timeline_add_switch(vp_boot_timeline(d->boot), cpu, time, next.tid);
 	}
 	return true;
 }

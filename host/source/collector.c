@@ -179,12 +179,12 @@ void vp_collector_stop(struct vp_collector *c)
 	if (!c->timekeeper)
 		return;
 	ask_all(c, VP_STAGE_STOPPED);
+	await(c, VP_STAGE_STOPPED, VP_FOREVER);
 	g_mutex_lock(&c->lock);
 	c->stopped = true;
 	g_cond_signal(&c->stopping);
 	g_mutex_unlock(&c->lock);
 	g_thread_join(g_steal_pointer(&c->timekeeper));
-	await(c, VP_STAGE_STOPPED, VP_FOREVER);
 	vp_capture_put_host_clocks(c->capture);
 }
 
