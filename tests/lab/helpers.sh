@@ -44,12 +44,15 @@ start_libvirt() {
 	libvirtd -d
 }
 
-# Without libvirt. Emulated CPU 0 breaks guests, so they stay off it.
+# Without libvirt, and as awkward as can be: in a pid namespace, with no names for its threads, and
+# with a second vCPU whose index is 3 and whose id is 4. Emulated CPU 0 breaks guests, so they stay off it.
 start_plain_qemu() {
 	make_control_pipes "$1"
-	taskset -c 1,2 qemu-system-x86_64 -accel kvm -cpu host -smp 1 -m 256 -nodefaults -display none -daemonize \
-		-name "guest=$1,debug-threads=on" -pidfile "$1.pid" -kernel "$1.vmlinuz" -initrd "$1.cpio" \
-		-append "console=ttyS0 quiet mitigations=off no_timer_check panic=-1" -serial "file:$1.log" -serial "pipe:$1" -device virtio-serial \
+	taskset -c 1,2 unshare --pid --fork qemu-system-x86_64 -accel kvm -cpu host -m 256 -nodefaults -display none \
+		-smp 1,sockets=2,cores=3,maxcpus=6 -device host-x86_64-cpu,socket-id=1,core-id=0,thread-id=0 \
+		-name "$1" -kernel "$1.vmlinuz" -initrd "$1.cpio" -device vhost-vsock-pci,guest-cid=7 \
+		-append "console=ttyS0 quiet mitigations=off no_timer_check panic=-1 tsc=unstable" -serial "file:$1.log" -serial "pipe:$1" -device virtio-serial \
 		-chardev "socket,id=a,path=$1.sock,server=on,wait=off" -device virtserialport,chardev=a,name=org.virt-perf.agent.0 \
-		-chardev "socket,id=q,path=$1.qga,server=on,wait=off" -device virtserialport,chardev=q,name=org.qemu.guest_agent.0
+		-chardev "socket,id=q,path=$1.qga,server=on,wait=off" -device virtserialport,chardev=q,name=org.qemu.guest_agent.0 \
+		>"$1.errors" 2>&1 &
 }

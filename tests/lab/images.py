@@ -11,8 +11,9 @@ from support.paths import ROOT
 from support.programs import programs
 
 HERE = Path(__file__).parent
-HOST_MODULES = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "kvm_amd"]
+HOST_MODULES = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "kvm_amd", "vhost_vsock"]
 GUEST_MODULES = ["virtio_pci", "virtio_console", "ptp_kvm", "zram", "lz4", "lz4hc", "fuse"]
+GUEST_MODULES += ["vmw_vsock_virtio_transport", "vsock_loopback"]
 UNPACKERS = {".xz": ["xz", "-d"], ".zst": ["zstd", "-qd", "--rm"]}
 
 
@@ -72,7 +73,7 @@ def build_host(path, newer):
 
 def build_guest(folder, name, newer=False, agent=None, systemd=False):
     """Writes NAME.cpio and NAME.vmlinuz. The guest has qemu-ga, and no agent unless one is given."""
-    files = {f"bin/{program}": programs() / program for program in ("alpha", "beta", "load", "stall")}
+    files = {f"bin/{program}": programs() / program for program in ("alpha", "beta", "knock", "load", "stall")}
     files |= {"jail/bin/alpha": programs() / "jailed", "bin/qemu-ga": packages.qemu_ga()}
     if agent:
         files["usr/local/bin/virt-perf-agent" if systemd else "bin/virt-perf-agent"] = agent

@@ -8,6 +8,8 @@ import pytest
 
 from lab.host import Host
 from support import judge
+from support import protocol as p
+from support.programs import programs
 
 # Emulated guests that are busy answer slowly.
 RECORD = "virt-perf record --timeout 90 -F 499"
@@ -83,16 +85,16 @@ def test_one_command_names_two_unprepared_guests(host, report_figure):
 
 def test_user_samples_without_ptp_kvm(host, report_figure):
     host.run("guest web 'mv /lib/modules /lib/hidden'")
-    # However wide the error bound is, a program that runs alone at the end gets its names.
-    load = "keep alpha 600000; keep beta 600000 naps; keep chroot /jail /bin/alpha 600000; sleep 6; calm; alpha 2000"
-    said = host.run(f"{RECORD} --vm web -- bash -c 'guest web \"{load}\"'")
+    load = "keep alpha 600000; keep beta 600000 naps; keep chroot /jail /bin/alpha 600000; sleep 3; calm"
+    busy = f'guest web "{load}"'
+    # The guest's clock stands still in a pause.
+    said = host.run(f"{RECORD} --vm web -- bash -c '{busy}; virsh -q \"suspend web; resume web\"; sleep 1; {busy}'")
     host.run("guest web 'mv /lib/hidden /lib/modules'")
-    found = fetch_samples(host)
-    contended = judge.spinner_verdicts(s for s in found if s.time < found[0].time + 6e9)
-    report_figure("user samples with " + re.search("clock: (round trips.*)", said)[1], contended)
-    users = judge.spinner_verdicts(found)
-    assert users["right"] > 0
-    assert users["wrong"] <= 0.002 * users.total()
+    assert "clock: TSC offset" in said
+    users = judge.spinner_verdicts(fetch_samples(host))
+    report_figure("user samples with " + re.search("clock: (.*)", said)[1], users)
+    assert users["right"] >= 0.99 * users.total() > 100
+    assert users["wrong"] == 0
 
 
 def test_modules_and_bpf_programs_that_come_and_go(host):
@@ -126,9 +128,18 @@ def test_stacks_exits_and_waiting(host):
         assert {row["vm"], others[0]} == {"web", "db"}
 
 
+@pytest.fixture(scope="module")
+def plain(host):
+    """A third guest, which stays. So the tests that count the VMs of --all come before."""
+    host.run("start_plain_qemu plain; await_guest plain")
+    (vm,) = [vm for vm in json.loads(host.run("virt-perf list -q --json")) if not vm["libvirt"]]
+    return vm
+
+
+@pytest.mark.usefixtures("plain")
 def test_a_pipeline_and_a_capture_beside_perf_on_plain_qemu(host):
     load = "keep beta 600000; keep load bpf 600000 piped; until grep -q _piped /proc/kallsyms; do sleep 1; done; freeze"
-    host.run(f"start_plain_qemu plain; await_guest plain; guest plain '(virt-perf-agent >/dev/null 2>&1 &); {load}'")
+    host.run(f"guest plain '(virt-perf-agent >/dev/null 2>&1 &); {load}'")
     busy = """bash -c 'guest plain "killall -CONT beta load; sleep 3; freeze"'"""
     perf = "perf record -q -a -e cpu-clock -F 499 -k CLOCK_MONOTONIC_RAW"
     piped = host.run(
@@ -149,4 +160,40 @@ def test_a_pipeline_and_a_capture_beside_perf_on_plain_qemu(host):
     assert "plain" in host.run("virt-perf list")
     findings = host.run("guest plain 'killall -CONT beta'; virt-perf doctor --timeout 90 --vm db")
     assert re.search(r"ok +host: recording: .* guest samples", findings)
-    host.run("kill $(cat plain.pid)")
+    host.run("guest plain calm")
+
+
+def test_a_vm_outside_libvirt_is_found_with_its_sockets(host, plain):
+    assert (plain["name"], plain["vcpus"]) == ("plain", 2)
+    assert plain["detail"] == "its agent, or else one deployed by qemu-ga"
+    host.run("guest plain 'killall virt-perf-agent || true'")
+    no_libvirt = "LIBVIRT_DEFAULT_URI=qemu+unix:///system?socket=/nowhere"
+    said = host.run(f"{no_libvirt} virt-perf capture --all --timeout 20 --duration 0 -o capture")
+    assert re.search(rf"plain \(pid {plain['pid']}\): \d{{5,}} kernel symbols", said), said
+
+
+@pytest.mark.usefixtures("plain")
+def test_vsock_serves_only_the_hosts_root_and_carries_a_recording(host, report_figure):
+    host.run("""guest plain 'for m in vmw_vsock_virtio_transport vsock_loopback; do modprobe $m; done'
+        guest plain 'mv /lib/modules /lib/hidden'
+        guest plain '(taskset -c 1 virt-perf-agent --vsock & virt-perf-agent --hybrid-vsock=911 &) >/dev/null 2>&1'""")
+    hello = p.frame(p.HELLO, 1, b"\1\0").hex()
+    knock = f"{programs()}/knock 7 {{}} {hello}"
+    host.run(f"for port in 910 911; do until {knock.format('$port')}; do sleep 0.2; done; done")
+    as_nobody = f"cp {programs()}/knock /run; setpriv --reuid=65534 /run/knock 7 {{}} {hello}"
+    assert [host.run(way.format(port)).strip() for way in (knock, as_nobody) for port in (910, 911)] == [
+        *("served", "served"),
+        *("refused", "served"),
+    ]
+    # Not even the guest's root is served, by either of the guest's own addresses.
+    assert host.run(f"guest plain 'knock 1 910 {hello}; knock 7 911 {hello}'").split() == ["refused"] * 2
+
+    load = "keep taskset -c 0 alpha 600000; keep taskset -c 1 beta 600000; keep chroot /jail /bin/alpha 600000"
+    (host.folder / "steps").write_text(f"{load}; sleep 6; calm")
+    said = host.run(f"{RECORD} --vsock 7 -- bash -c 'guest plain \"$(cat /run/out/steps)\"'")
+    assert "on vsock" in said
+    assert "clock: TSC offset" in said
+    users = judge.spinner_verdicts(of_vm(fetch_samples(host), "plain"))
+    report_figure("user samples on vsock, with " + re.search("clock: (.*)", said)[1], users)
+    assert users["right"] >= 0.99 * users.total() > 100
+    assert users["wrong"] == 0

@@ -15,6 +15,8 @@ from support.tool import Tool, wait_until
 
 # Emulated guests on a busy machine are slow.
 PATIENT = "--timeout 60"
+# Without --connect, it would also take the KVM guests of whoever runs the tests.
+ALL = "--all --connect qemu:///session"
 SNAPSHOT = f"capture --duration 0 -o capture {PATIENT}"
 GUEST_STATE = (
     "find / -xdev | sort | md5sum; find /run /tmp; cut -d\\  -f1 /proc/modules; cut -d\\  -f3 /proc/self/autogroup"
@@ -59,7 +61,7 @@ def test_nothing_is_touched_unasked(tool, session):
     listed = {row["name"]: row for row in json.loads(tool("list --json").stdout)}
     assert (listed["bare"]["way"], listed["ready"]["way"], listed["bare"]["vcpus"]) == ("deploy", "agent", 1)
     assert b"guest=bare" in Path(f"/proc/{listed['bare']['pid']}/cmdline").read_bytes()
-    assert "tainted" in tool("capture --all --dry-run").stdout
+    assert "tainted" in tool(f"capture {ALL} --dry-run").stdout
     said = tool(SNAPSHOT).stderr
     assert said.count("reached through") == said.count("its running agent") == 1
     assert "custom-ga-command" not in (session.folder / ".cache/libvirt/qemu/log/bare.log").read_text()
@@ -120,7 +122,7 @@ def test_blocked_commands_are_reported_as_blocked(tool, session):
         "qemu-ga alone.*blocked.*guest-exec", tool("capture --duration 0 -o capture --vm bare --timeout 20").stderr
     )
     session.restart_qga("bare", "-b guest-exec,guest-file-open")
-    said = tool("capture --duration 0 -o capture --all --timeout 20").stderr
+    said = tool(f"capture --duration 0 -o capture {ALL} --timeout 20").stderr
     assert re.search("bare: .*blocked.*guest-file-open.*virt-perf-agent", said)
     assert_has_kallsyms(tool, session, "ready")
     findings = json.loads(tool(f"doctor --vm bare --json {PATIENT}", status=1).stdout)
@@ -134,10 +136,10 @@ def test_blocked_commands_are_reported_as_blocked(tool, session):
 def test_a_guest_without_qemu_ga_or_a_paused_one_spoils_nothing(tool, session):
     session.guest("bare", "stop_qga")
     session.await_port("bare", "org.qemu.guest_agent.0", "disconnected")
-    assert "bare: qemu-ga does not run" in tool(f"{SNAPSHOT} --all").stderr
+    assert "bare: qemu-ga does not run" in tool(f"{SNAPSHOT} {ALL}").stderr
     session.restart_qga("bare")
     session.shell("virsh suspend bare")
-    assert "virsh resume bare" in tool(f"{SNAPSHOT} --all").stderr
+    assert "virsh resume bare" in tool(f"{SNAPSHOT} {ALL}").stderr
     session.shell("virsh resume bare")
     tool.fails(f"{SNAPSHOT} --vm nobody", "nobody", "virt-perf list")
 
@@ -178,7 +180,7 @@ def test_an_idle_agent_uses_no_cpu(session):
 
 
 def test_a_capture_outlives_a_restart_of_libvirtd_and_a_pause(tool, session):
-    process = start_capture(tool, "--all")
+    process = start_capture(tool, ALL)
     session.stop_daemon()
     session.start_daemon()
     session.shell("virsh suspend bare; sleep 3; virsh resume bare")
@@ -226,12 +228,12 @@ def test_a_vm_whose_memory_is_on_the_move_is_skipped(tool, session):
     # A live dump is a migration into a file, and this one has no reader.
     session.shell("mkfifo work/dump; (exec 3<>work/dump; virsh dump --live bare work/dump) >/dev/null 2>&1 &")
     wait_until(lambda: "Unbounded" in session.shell("virsh domjobinfo bare || true"))
-    assert "bare: it is migrating" in tool(f"{SNAPSHOT} --all").stderr
+    assert "bare: it is migrating" in tool(f"{SNAPSHOT} {ALL}").stderr
     session.shell("timeout 20 cat work/dump >/dev/null || true")
 
 
 def test_a_vm_that_is_saved_or_destroyed_keeps_what_it_sent(tool, session):
-    process = start_capture(tool, "--all")
+    process = start_capture(tool, ALL)
     session.shell("virsh destroy bare; virsh save ready ready.state")
     said = tool.finish(process).stderr
     assert said.count("it stopped, was saved or migrated away") == 2
