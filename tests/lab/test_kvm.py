@@ -197,3 +197,27 @@ def test_vsock_serves_only_the_hosts_root_and_carries_a_recording(host, report_f
     report_figure("user samples on vsock, with " + re.search("clock: (.*)", said)[1], users)
     assert users["right"] >= 0.99 * users.total() > 100
     assert users["wrong"] == 0
+
+
+def test_perf_annotates_a_real_kernel_unless_it_is_locked_down(host):
+    """Lockdown cannot be undone, so this comes last."""
+    host.run("guest web 'compress_with lz4'")
+    work = "for i in $(seq 6); do compress; done"
+    (host.folder / "steps").write_text(work)
+    said = host.run(
+        f"{RECORD} --vm web --kernel-only --fetch-binaries -- bash -c 'guest web \"$(cat /run/out/steps)\"'"
+    )
+    assert "cannot show its kernel" not in said
+    found, profile = of_vm(fetch_samples(host), "web"), host.folder / "perf.data"
+    for file in ("[guest.kernel.kallsyms.", "[lz4_compress]"):
+        hits = collections.Counter(s.symbol for s in found if s.file.startswith(file))
+        for name, _ in hits.most_common(3) or pytest.fail(f"no samples in {file}"):
+            text = judge.run_perf("--buildid-dir", profile / ".debug", "annotate", "-i", profile, "--stdio", name)
+            starts = {int(address, 16) for address in re.findall(r"^ +[\d.]+ +: +([0-9a-f]{16}):", text, re.MULTILINE)}
+            # With other bytes than those that ran, the samples would fall inside instructions.
+            assert {s.ip for s in found if s.symbol == name and s.file.startswith(file)} <= starts
+            assert "(bad)" not in text
+    security = "/sys/kernel/security"
+    host.run(f"guest web 'mount -t securityfs none {security}; echo confidentiality >{security}/lockdown'")
+    said = host.run("virt-perf capture --vm web --timeout 90 --duration 0 --fetch-binaries -o capture 2>&1")
+    assert "it forbids reading /proc/kcore" in said
