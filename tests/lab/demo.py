@@ -1,9 +1,10 @@
-"""Profiles two guests that hold only qemu-ga, under the system libvirt of an emulated KVM host."""
+"""Profiles two guests that hold only qemu-ga and one that holds nothing, under the system libvirt of an emulated KVM host."""
 
 import shutil
 import tempfile
 from pathlib import Path
 
+from lab import domains, images
 from lab.host import Host
 from support.paths import BUILD
 
@@ -11,6 +12,18 @@ from support.paths import BUILD
 def show(host, command, filter_command="cat"):
     print(f"\n# {command}", flush=True)
     print(host.run(f"{command} 2>&1 | {filter_command}"), end="", flush=True)
+
+
+def show_guest_with_nothing_inside(host):
+    images.build_guest(host.folder, "box", qga=False)
+    (host.folder / "box.xml").write_text(domains.domain_xml("box", "/run/lab", kvm=True))
+    print("\nBooting a third guest, which has neither qemu-ga nor an agent.", flush=True)
+    host.run("""cp /run/out/box.{cpio,vmlinuz} .
+        make_control_pipes box; virsh -q create /run/out/box.xml; await_guest box
+        guest box 'keep load bpf 600000 filter; keep dd if=/dev/urandom of=/dev/null bs=64k'""")
+    show(host, "virt-perf record --vm box --read-memory -F 499 -o box.data -- sleep 3")
+    host.run("virsh -q destroy box")
+    show(host, "perf report -i box.data --stdio", "awk '/^ +[0-9].* box/ && ++rows <= 4' | sed 's/ *$//'")
 
 
 def main():
@@ -25,6 +38,7 @@ def main():
         show(host, "virt-perf summary")
         show(host, "virt-perf exits --top 6")
         host.run("virt-perf flame -q")
+        show_guest_with_nothing_inside(host)
         results = BUILD / "demo"
         shutil.rmtree(results, ignore_errors=True)
         shutil.copytree(host.fetch("perf.data"), results / "perf.data", symlinks=True)

@@ -71,10 +71,12 @@ def build_host(path, newer):
     build(path, "host-init", packages.kernel(newer), HOST_MODULES, {})
 
 
-def build_guest(folder, name, newer=False, agent=None, systemd=False):
-    """Writes NAME.cpio and NAME.vmlinuz. The guest has qemu-ga, and no agent unless one is given."""
+def build_guest(folder, name, newer=False, agent=None, systemd=False, qga=True):
+    """Writes NAME.cpio and NAME.vmlinuz. The guest has no agent unless one is given."""
     files = {f"bin/{program}": programs() / program for program in ("alpha", "beta", "knock", "load", "stall")}
-    files |= {"jail/bin/alpha": programs() / "jailed", "bin/qemu-ga": packages.qemu_ga()}
+    files |= {"jail/bin/alpha": programs() / "jailed"}
+    if qga:
+        files["bin/qemu-ga"] = packages.qemu_ga()
     if agent:
         files["usr/local/bin/virt-perf-agent" if systemd else "bin/virt-perf-agent"] = agent
     build(folder / f"{name}.cpio", "guest-init", packages.kernel(newer), GUEST_MODULES, files, systemd)

@@ -109,6 +109,20 @@ def test_modules_and_bpf_programs_that_come_and_go(host):
     assert set(seen) == {0, 1, 2, 3}
 
 
+def test_a_guests_ram_names_its_kernel_across_a_module_load(host, report_figure):
+    steps = "compress_with lz4hc; sleep 1; for i in 1 2 3 4; do compress; done"
+    said = host.run(f"{RECORD} --vm db --no-deploy --read-memory -- bash -c 'guest db \"{steps}\"'")
+    assert "reached through its RAM" in said
+    found = of_vm(fetch_samples(host), "db")
+    host.run("virt-perf capture -q --vm db --no-deploy --timeout 90 --duration 0 -o capture")
+    kernel = judge.kernel_verdicts(found, host.run("virt-perf show capture --kallsyms db"))
+    host.run("guest db 'compress_with lz4'")
+    report_figure("kernel samples named from RAM", kernel)
+    assert kernel["right"] >= 0.99 * kernel.total() > 100
+    assert kernel["wrong"] == 0
+    assert any(s.file == "[lz4hc_compress]" for s in found)
+
+
 def test_stacks_exits_and_waiting(host):
     pin = "for name in web db; do taskset -apc {} $(cat /run/libvirt/qemu/$name.pid) >/dev/null; done"
     commands = f'{pin.format(1)}; guest web "keep load chain 600000"; guest db "load cpuid 3000; load chain 3000"; guest web calm; {pin.format("1,2")}'

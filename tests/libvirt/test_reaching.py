@@ -144,6 +144,60 @@ def test_a_guest_without_qemu_ga_or_a_paused_one_spoils_nothing(tool, session):
     tool.fails(f"{SNAPSHOT} --vm nobody", "nobody", "virt-perf list")
 
 
+@pytest.fixture
+def _may_read_memory():
+    scope = Path("/proc/sys/kernel/yama/ptrace_scope")
+    if scope.exists() and int(scope.read_text()):
+        pytest.skip("Yama keeps a user from the memory of its own VMs")
+
+
+@pytest.mark.usefixtures("_may_read_memory")
+def test_ram_names_a_guest_without_qemu_ga_or_a_paused_one(tool, session):
+    session.guest("bare", "stop_qga")
+    session.await_port("bare", "org.qemu.guest_agent.0", "disconnected")
+    tool.fails(f"{SNAPSHOT} --vm bare", "--read-memory")
+    assert "--read-memory" in tool("doctor --vm bare", status=1).stdout
+    assert "its RAM" in tool(f"{SNAPSHOT} --vm bare --read-memory").stderr
+    assert_has_kallsyms(tool, session, "bare")
+    session.restart_qga("bare")
+    session.shell("virsh suspend ready")
+    said = tool(f"{SNAPSHOT} --vm ready --read-memory").stderr
+    session.shell("virsh resume ready")
+    assert "its RAM, for kernel names only (paused)" in said
+    assert_has_kallsyms(tool, session, "ready")
+
+
+@pytest.mark.usefixtures("_may_read_memory")
+@pytest.mark.parametrize("comes", [True, False])
+def test_ram_stands_in_for_an_agent_that_is_late(tool, session, comes):
+    session.guest("ready", "killall -STOP virt-perf-agent")
+    try:
+        process = start_capture(tool, "--vm ready --read-memory")
+        early = now()
+        if comes:
+            session.guest("ready", "killall -CONT virt-perf-agent")
+            session.await_following("ready")
+            growing = next(Path().glob("*capture*"))
+            wait_until(
+                lambda: session.guest("ready", "alpha 50; echo ran") and "    file " in tool(f"show {growing}").stdout
+            )
+        late = now()
+        said = interrupt(tool, process)
+    finally:
+        session.guest("ready", "killall -CONT virt-perf-agent")
+    assert ("its running agent" if comes else "its agent was late") in said
+    assert "warning" not in said
+    shown = tool("show capture").stdout
+    assert shown.count("  boot ") == 1
+    assert bool(re.search(r"file +\d+ symbols ", shown)) == comes
+    recording, pid = perfdata.Recording(), int(re.search(r"pid (\d+)", shown)[1])
+    address = int(session.guest("ready", "grep -w vfs_read /proc/kallsyms").split()[0], 16)
+    for time in (early, late):
+        recording.sample(address + 1, time, pid)
+    tool(f"inject -i {recording.save(Path('in.data'))} --capture capture -o profile")
+    assert judge.names("profile") == ["vfs_read"] * 2
+
+
 def test_hidden_addresses_are_reported_and_left_hidden(tool, session):
     session.guest("ready", "echo 2 >/proc/sys/kernel/kptr_restrict")
     tool.fails(f"{SNAPSHOT} --vm ready", "kernel.kptr_restrict")
