@@ -98,7 +98,7 @@ static void feed_guest(struct vp_decoder *d, struct vp_guest_decoder *decoder, u
 		vp_guest_decoder_add_clock(decoder, &pair);
 	} else if (type == VP_CAPTURE_VCPU_IDS) {
 		vp_guest_decoder_set_vcpu_ids(decoder, c);
-	} else if (type == VP_CAPTURE_ROUTE) {
+	} else if (type == VP_CAPTURE_ACCESS) {
 		g_free(vp_guest_info(guest)->source);
 		vp_guest_info(guest)->source =
 			vp_printable(vp_cursor_string(&c), sizeof(struct vp_error));

@@ -125,7 +125,7 @@ static void check_inside(struct examination *e, struct vp_qga *qga)
 	if ((confined || !allowed) && deployment.availability == VP_AVAILABLE &&
 	    opens(e, &vp_deployed_agent_source, &ignored)) {
 		vp_finding_add(e->findings, e->context.vm->name, "agent", VP_OK, NULL,
-			       "reached through %s", e->context.route);
+			       "reached through %s", e->context.access_method);
 		return;
 	}
 	const char *remedy = confined ? CONFINED : UNBLOCK;

@@ -90,9 +90,9 @@ static int finish_opening(struct agent *a, int result, void **state, struct vp_f
 	return failure->recovery == VP_RETRY ? vp_failure_set(failure, VP_DEGRADE) : result;
 }
 
-static int reached(struct agent *a, const char *route)
+static int reached(struct agent *a, const char *access_method)
 {
-	g_strlcpy(a->context->route, route, sizeof(a->context->route));
+	g_strlcpy(a->context->access_method, access_method, sizeof(a->context->access_method));
 	return 0;
 }
 

@@ -133,7 +133,8 @@ static int open_reader(struct vp_source_context *context, void **state, struct v
 		close_reader(r);
 		return vp_failure_set(failure, VP_DEGRADE);
 	}
-	g_snprintf(context->route, sizeof(context->route), VP_ROUTE_MEMORY, context->why_no_better);
+	g_snprintf(context->access_method, sizeof(context->access_method), VP_ACCESS_BY_MEMORY,
+		   context->why_no_better);
 	*state = r;
 	return 0;
 }

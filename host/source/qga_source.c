@@ -37,7 +37,7 @@ static int open_reader(struct vp_source_context *context, void **state, struct v
 			       "commands; see 'virt-perf doctor'",
 			       context->why_no_better, why_no_files.message);
 	}
-	g_snprintf(context->route, sizeof(context->route),
+	g_snprintf(context->access_method, sizeof(context->access_method),
 		   "qemu-ga alone, for kernel names only (%s)", context->why_no_better);
 	struct reader *r = g_new(struct reader, 1);
 	*r = (struct reader){ context, qga,

@@ -49,7 +49,7 @@ struct vp_source_context {
 	struct vp_fetch_queue *fetches;
 	int wake_fd; /* an eventfd that ends a poll early, or -1 */
 
-	char route[1024];	   /* `open` says here how it has reached the guest */
+	char access_method[1024];  /* `open` says here how it has reached the guest */
 	const char *why_no_better; /* during `open`: why the row before could not be used */
 	bool was_reached;	   /* a source has stored frames of this VM */
 	struct vp_digest firmware; /* what its RAM last showed of that, to tell a reset since */
@@ -89,7 +89,7 @@ struct vp_source {
 
 extern const struct vp_source vp_running_agent_source, vp_deployed_agent_source, vp_memory_source,
 	vp_qga_source;
-#define VP_ROUTE_MEMORY "its RAM, for kernel names only (%.900s)"
+#define VP_ACCESS_BY_MEMORY "its RAM, for kernel names only (%.900s)"
 #define VP_REMEDY_MEMORY "--read-memory names a Linux guest's kernel with nothing inside it"
 /* All of them, best first, ending with NULL. */
 extern const struct vp_source *const vp_sources[];

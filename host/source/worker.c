@@ -115,11 +115,12 @@ static int serve_fetches(struct vp_worker *w, struct vp_failure *failure)
 	return 0;
 }
 
-static void store_route(struct vp_worker *w)
+static void store_access_method(struct vp_worker *w)
 {
 	const struct vp_source_context *context = &w->context;
-	vp_detail_vm(context->vm->name, "reached through %s", context->route);
-	vp_capture_put_text(context->capture, context->number, VP_CAPTURE_ROUTE, context->route);
+	vp_detail_vm(context->vm->name, "reached through %s", context->access_method);
+	vp_capture_put_text(context->capture, context->number, VP_CAPTURE_ACCESS,
+			    context->access_method);
 }
 
 static bool may_have_agent(const struct vp_worker *w)
@@ -143,7 +144,7 @@ static int reach(struct vp_worker *w, struct vp_failure *failure)
 	VP_TRY(vp_sources_open(context, w->stand_in ? &vp_deployed_agent_source : NULL, &w->source,
 			       &w->state, failure));
 	w->first = w->source;
-	store_route(w);
+	store_access_method(w);
 	int r = w->source->snapshot(w->state, failure);
 	context->was_reached = true;
 	return r;
@@ -171,9 +172,10 @@ static bool fall_back(struct vp_worker *w, const struct vp_failure *failure)
 	w->state = vp_stand_in_end(g_steal_pointer(&w->stand_in));
 	w->source = &vp_memory_source;
 	if (w->stage == VP_STAGE_OPENING) {
-		g_snprintf(w->context.route, sizeof(w->context.route), VP_ROUTE_MEMORY,
+		g_snprintf(w->context.access_method, sizeof(w->context.access_method),
+			   VP_ACCESS_BY_MEMORY,
 			   w->must_stop ? "its agent was late" : failure->error.message);
-		store_route(w);
+		store_access_method(w);
 	} else {
 		g_autofree char *text = g_strconcat(failure->error.message,
 						    "; its RAM has named its kernel since", NULL);

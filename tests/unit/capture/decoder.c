@@ -27,7 +27,7 @@ static struct vp_capture_input capture_at(uint64_t time, const char *kallsyms)
 {
 	struct vp_capture_input input;
 	struct agent a = begin_capture(&input);
-	vp_capture_put_text(a.capture, a.vm, VP_CAPTURE_ROUTE, "a socket");
+	vp_capture_put_text(a.capture, a.vm, VP_CAPTURE_ACCESS, "a socket");
 	send_welcome(&a, "one", 1, time);
 	vp_capture_put_clock(a.capture, a.vm, time, time, 0, VP_CLOCK_ROUND_TRIPS);
 	send_kernel(&a, kallsyms, time);
