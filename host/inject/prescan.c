@@ -4,7 +4,15 @@
 #include "host/base/vcpu_name.h"
 #include "host/perfdata/kvm_trace.h"
 
-#define MAX_EVIDENCE 16384 /* for each VM, from samples and again from exits */
+#define MAX_EVIDENCE 16384 /* for each VM and kind */
+
+/* Each kind has its own room, so that a busy program cannot crowd out the kernel's addresses. */
+enum evidence_kind {
+	EXIT,
+	HIGH_SAMPLE,
+	LOW_SAMPLE, /* of a program, or of a 32-bit kernel */
+	EVIDENCE_KINDS
+};
 
 struct thread {
 	uint32_t pid, index;
@@ -13,7 +21,7 @@ struct thread {
 
 struct vm {
 	GArray *evidence;
-	guint from_exits;
+	guint counts[EVIDENCE_KINDS];
 };
 
 struct vp_prescan {
@@ -24,6 +32,7 @@ struct vp_prescan {
 	/* The pid that `perf kvm record` gave a guest, or 0, to its vp_kernel_hints. */
 	GHashTable *kernels;
 	bool is_complete, has_guests;
+	uint64_t first_time; /* of a sample; 0 if unknown */
 
 	/* Of the pass that is under way. */
 	struct vp_header *header;
@@ -48,7 +57,7 @@ static void free_vm(void *vm)
 }
 
 static void add_evidence(struct vp_prescan *s, uint32_t pid, struct vp_evidence evidence,
-			 bool from_exit)
+			 enum evidence_kind kind)
 {
 	struct vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
 	if (!vm) {
@@ -56,10 +65,10 @@ static void add_evidence(struct vp_prescan *s, uint32_t pid, struct vp_evidence 
 		vm->evidence = g_array_new(FALSE, FALSE, sizeof(evidence));
 		g_hash_table_insert(s->vms, GUINT_TO_POINTER(pid), vm);
 	}
-	if ((from_exit ? vm->from_exits : vm->evidence->len - vm->from_exits) >= MAX_EVIDENCE)
+	if (vm->counts[kind] >= MAX_EVIDENCE)
 		return;
 	g_array_append_val(vm->evidence, evidence);
-	vm->from_exits += from_exit;
+	vm->counts[kind]++;
 }
 
 static void note_kernel(struct vp_prescan *s, const struct vp_task_event *map)
@@ -100,7 +109,7 @@ static void note_exit(struct vp_prescan *s, const struct vp_event *event,
 	struct vp_evidence evidence = { .time = origin.time };
 	const char *reason = vp_kvm_trace_exit(s->trace, raw, &evidence.ip);
 	evidence.is_halt = !g_ascii_strcasecmp(reason, "hlt");
-	add_evidence(s, origin.pid, evidence, true);
+	add_evidence(s, origin.pid, evidence, EXIT);
 }
 
 static int visit(const struct vp_record *record, void *context, struct vp_error *err)
@@ -111,23 +120,25 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 		vp_prescan_note(s, record);
 		return 0;
 	}
-	if (!vp_record_is_guest(record) && !s->trace)
+	if (!vp_record_is_guest(record) && !s->trace && s->first_time)
 		return 0;
 	const struct vp_id_owner *owner = vp_header_owner(s->header, record);
 	const struct vp_event *event = owner->event;
 	if (owner->machine_pid || record->size < event->at.end)
 		return 0;
+	if (!s->first_time)
+		s->first_time = vp_sample_origin(event, record->data).time;
 	if (s->trace && event->attr.type == PERF_TYPE_TRACEPOINT)
 		note_exit(s, event, record);
 	if (!vp_record_is_guest(record))
 		return 0;
 	struct vp_origin origin = vp_sample_origin(event, record->data);
 	thread_of(s, origin.pid, origin.tid)->has_guest_samples = s->has_guests = true;
-	if (event->at.ip)
-		add_evidence(s, origin.pid,
-			     (struct vp_evidence){ .ip = vp_load64(record->data + event->at.ip),
-						   .time = origin.time },
-			     false);
+	if (!event->at.ip)
+		return 0;
+	uint64_t ip = vp_load64(record->data + event->at.ip);
+	add_evidence(s, origin.pid, (struct vp_evidence){ .ip = ip, .time = origin.time },
+		     ip >> 63 ? HIGH_SAMPLE : LOW_SAMPLE);
 	return 0;
 }
 
@@ -242,9 +253,26 @@ uint32_t vp_prescan_vcpu_index(const struct vp_prescan *s, uint32_t tid)
 	return thread ? thread->index : VP_NO_CPU;
 }
 
+uint64_t vp_prescan_first_time(const struct vp_prescan *s)
+{
+	return s->first_time;
+}
+
+size_t vp_prescan_kernel_addresses(const struct vp_prescan *s, uint32_t pid,
+				   const struct vp_boot *boot)
+{
+	const struct vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
+	uint64_t start = vp_kernel_start(vp_boot_kernel(boot));
+	size_t count = 0;
+	for (guint i = 0; vm && i < vm->evidence->len; i++)
+		count += g_array_index(vm->evidence, struct vp_evidence, i).ip >= start;
+	return count;
+}
+
 enum vp_fit vp_prescan_check(const struct vp_prescan *s, uint32_t pid, const struct vp_boot *boot)
 {
 	const struct vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
-	return vm ? vp_boot_check(boot, (void *)vm->evidence->data, vm->evidence->len)
-		  : VP_FIT_UNPROVEN;
+	if (!vm || !vp_prescan_kernel_addresses(s, pid, boot))
+		return VP_FIT_UNPROVEN;
+	return vp_boot_check(boot, (void *)vm->evidence->data, vm->evidence->len);
 }

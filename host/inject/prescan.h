@@ -29,5 +29,10 @@ GArray *vp_prescan_vms(const struct vp_prescan *s);
 GArray *vp_prescan_vcpus(const struct vp_prescan *s, uint32_t pid);
 /* Returns the vCPU index in a thread's name, or VP_NO_CPU. */
 uint32_t vp_prescan_vcpu_index(const struct vp_prescan *s, uint32_t tid);
+/* Returns the time of the recording's first sample, or 0 if that is unknown. */
+uint64_t vp_prescan_first_time(const struct vp_prescan *s);
+/* Returns how many addresses in a boot's kernel space vp_prescan_check() has to go by. */
+size_t vp_prescan_kernel_addresses(const struct vp_prescan *s, uint32_t pid,
+				   const struct vp_boot *boot);
 /* Judges a boot's symbols by the addresses at which its VM was sampled or made exits. */
 enum vp_fit vp_prescan_check(const struct vp_prescan *s, uint32_t pid, const struct vp_boot *boot);

@@ -2,6 +2,9 @@
 
 #define RECENT_THREADS 1024
 #define CONTRADICTIONS_TO_REJECT 16
+/* If so many addresses say nothing of the boot, reading the recording twice is unlikely to help. */
+#define AMPLE_EVIDENCE 1024
+#define TIME_TO_REBOOT (10 * VP_SECOND)
 
 struct vm {
 	struct vp_guest *guest;
@@ -92,17 +95,37 @@ static int refuse_unassigned_file(struct vp_threads *t, uint32_t new_pid, struct
 		t->setup.input, file, file, g_array_index(pids, uint32_t, 0), list->str);
 }
 
-static void check_boots(struct vp_threads *t, struct vp_guest *guest, uint32_t pid)
+/* Returns whether only the samples can show that a boot is the recorded one. A capture's clock, or
+ * the guest's own recording, shows it too, but not for the time after the capture has ended. */
+static bool is_assumed(const struct vp_threads *t, const struct vp_guest *guest,
+		       const struct vp_boot *boot)
 {
-	VP_EACH(const struct vp_boot, boot, vp_guest_boots(guest)) {
-		enum vp_fit fit = vp_prescan_check(t->setup.prescan, pid, boot);
-		if (fit == VP_FIT_FOREIGN)
-			reject(t, guest, boot);
-		/* A capture's clock, or the guest's own recording, says which boot it was. */
-		else if (fit == VP_FIT_UNPROVEN && !vp_boot_info(boot)->watched.until &&
-			 !vp_timeline_cpus(vp_boot_timeline(boot)))
-			vp_stats_of(t->setup.stats, guest)->boot_is_unproven = true;
+	const struct vp_boot_info *info = vp_boot_info(boot);
+	if (!info->watched.until)
+		return !vp_timeline_cpus(vp_boot_timeline(boot));
+	uint64_t began = vp_prescan_first_time(t->setup.prescan);
+	bool has_ended = vp_guest_info(guest)->known.until == VP_FOREVER;
+	return has_ended && info->is_timed && vp_span_has(info->life, began) &&
+	       began > vp_add_sat(info->watched.until, TIME_TO_REBOOT);
+}
+
+static int check_boot(struct vp_threads *t, struct vp_guest *guest, uint32_t pid,
+		      const struct vp_boot *boot, struct vp_error *err)
+{
+	struct vp_prescan *prescan = t->setup.prescan;
+	enum vp_fit fit = vp_prescan_check(prescan, pid, boot);
+	bool needs_proof = is_assumed(t, guest, boot) && vp_kernel_core(vp_boot_kernel(boot));
+	/* The guest may have been idle or in user code at the start of the recording. */
+	if (fit == VP_FIT_UNPROVEN && needs_proof &&
+	    vp_prescan_kernel_addresses(prescan, pid, boot) < AMPLE_EVIDENCE) {
+		VP_TRY(vp_prescan_complete(prescan, err));
+		fit = vp_prescan_check(prescan, pid, boot);
 	}
+	if (fit == VP_FIT_FOREIGN)
+		reject(t, guest, boot);
+	else if (fit == VP_FIT_UNPROVEN && needs_proof)
+		vp_stats_of(t->setup.stats, guest)->boot_is_unproven = true;
+	return 0;
 }
 
 static int vm_of(struct vp_threads *t, uint32_t pid, struct vm **out, struct vp_error *err)
@@ -118,7 +141,8 @@ static int vm_of(struct vp_threads *t, uint32_t pid, struct vm **out, struct vp_
 		const struct vp_recording_facts facts = vp_prescan_facts(t->setup.prescan, pid);
 		VP_TRY(vp_copied_load(t->setup.copied, &facts, t->setup.model, guest, err));
 	}
-	check_boots(t, guest, pid);
+	VP_EACH(const struct vp_boot, boot, vp_guest_boots(guest))
+		VP_TRY(check_boot(t, guest, pid, boot, err));
 	*out = g_new(struct vm, 1);
 	**out = (struct vm){ .guest = guest, .indexes = g_hash_table_new(NULL, NULL) };
 	g_hash_table_insert(t->vms, GUINT_TO_POINTER(pid), *out);

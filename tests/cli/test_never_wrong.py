@@ -56,6 +56,32 @@ def test_the_symbols_of_a_nearby_boot_are_refused(tool, kernel, lower):
     assert "cannot prove" not in said
 
 
+@pytest.mark.parametrize("before", [perfdata.USER, perfdata.GUEST_USER], ids=["idle", "in user code"])
+@pytest.mark.parametrize("lower", [0, 2])
+def test_a_nearby_boot_is_told_by_samples_that_come_late(tool, kernel, lower, before):
+    """The first 5 MB of the recording have no sample of the guest's kernel."""
+    recording = perfdata.Recording()
+    recording.sample(PROGRAM, 1, 100, mode=before)
+    recording.records *= 90_000
+    for i, at in enumerate(random.Random(2).sample([at for at in kernel if 3 * MIB < at < 7 * MIB], 100)):
+        recording.sample(TEXT + at + i % 2 * 0x25, 100 + i, 100)
+    recording.save(Path("in.data"))
+    said = tool(f"inject -i in.data -o out {write_kallsyms(kernel, TEXT - lower * MIB)},100").stderr
+    assert f"(kernel {0 if lower else 100} of 100," in said
+    assert ("another boot" in said) == bool(lower)
+    assert "cannot prove" not in said
+
+
+@pytest.mark.parametrize("seconds", [1, 30])
+def test_a_capture_does_not_vouch_for_the_boot_after_its_end(tool, kernel, seconds):
+    write_kallsyms(kernel, TEXT)
+    opening = [p.vm(100, "web"), p.welcome(1000), p.clock(1000, 1000), *p.snapshot(Path("kallsyms").read_text(), 1000)]
+    option = capture([*opening, p.started(), p.heartbeat(1100, p.SAME_KERNEL | p.LAST)])
+    said = inject(tool, option, [(seconds * SECOND, TEXT + kernel[3000] + 0x25)])
+    assert judge.names("out") == [f"f{kernel[3000]:x}"]
+    assert ("cannot prove that these kernel symbols" in said) == (seconds == 30)
+
+
 def test_samples_that_fit_any_boot_are_named_with_a_doubt(tool, kernel):
     said = inject(tool, write_kallsyms(kernel, TEXT), [(100, TEXT + kernel[3000] + 0x25)])
     assert judge.names("out") == [f"f{kernel[3000]:x}"]
