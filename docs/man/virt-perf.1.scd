@@ -32,7 +32,8 @@ These choose guests for *record*, *capture*, *inject*, *list* and *doctor*.
 Without any, only agents that already run under libvirt are asked. A guest is
 changed, or sent qemu-ga commands, only if *--all*, *--vm*, *--process* or
 *--qga* names it.
-A missing socket gives a warning, unless no other VM is chosen.
+A missing socket or a VM that is shut off gives a warning, unless no other VM
+is chosen.
 
 *--all*
 	Every VM that runs on this host: libvirt's, and each other process that

@@ -93,16 +93,19 @@ static int choose(struct listing *l, virConnectPtr connection, const char *uri, 
 				    wanted);
 	char uuid[VIR_UUID_STRING_BUFLEN] = "";
 	virDomainGetUUIDString(domain, uuid);
+	g_autofree char *name = g_strdup(virDomainGetName(domain));
 	virDomainFree(domain);
 	VP_EACH(struct vp_vm, vm, l->vms) {
-		if (!strcmp(vm->uuid, uuid)) {
+		if (!g_strcmp0(vm->uuid, uuid)) {
 			vm->role = VP_VM_CHOSEN;
 			return 0;
 		}
 	}
-	return vp_error_set(&l->error, ESRCH,
-			    "VM '%s' is not running; start it with: virsh -c %s start %s", wanted,
-			    uri, wanted);
+	struct vp_vm *down = vp_vm_new(name, 0, VP_VM_CHOSEN);
+	down->refusal = g_strdup_printf(
+		"VM '%s' is not running; start it with: virsh -c %s start %s", wanted, uri, wanted);
+	g_ptr_array_add(l->vms, down);
+	return 0;
 }
 
 static int by_name(const void *a, const void *b)

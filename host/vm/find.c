@@ -180,12 +180,25 @@ static int add_vsock(GPtrArray *vms, const char *argument, struct vp_error *err)
 	return 0;
 }
 
-static bool any_is_chosen(const GPtrArray *vms)
+static bool is_down(const struct vp_vm *vm)
+{
+	return vm->refusal && !vm->pid;
+}
+
+static bool any_chosen_is_up(const GPtrArray *vms)
 {
 	VP_EACH(const struct vp_vm, vm, vms)
-		if (vm->role == VP_VM_CHOSEN)
+		if (vm->role == VP_VM_CHOSEN && !is_down(vm))
 			return true;
 	return false;
+}
+
+static int refuse_if_all_are_down(const GPtrArray *vms, struct vp_error *err)
+{
+	VP_EACH(const struct vp_vm, vm, vms)
+		if (is_down(vm) && !any_chosen_is_up(vms))
+			return vp_error_set(err, ESRCH, "%s", vm->refusal);
+	return 0;
 }
 
 /* One VM that is down must not cost the others their recording. */
@@ -197,7 +210,7 @@ static int add_missing_sockets(GPtrArray *vms, char **arguments, struct vp_error
 		int r = vp_socket_check(path, err);
 		if (r == 0)
 			continue;
-		if (!any_is_chosen(vms))
+		if (!any_chosen_is_up(vms))
 			return r;
 		struct vp_vm *vm = vm_with_pid(vms, pid);
 		if (vm && vm->role == VP_VM_CHOSEN) {
@@ -273,6 +286,7 @@ int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t
 		VP_TRY(add_vsock(vms, *vsock, err));
 	VP_TRY(add_missing_sockets(vms, targets->sockets, err));
 	VP_TRY(add_missing_sockets(vms, targets->qga_sockets, err));
+	VP_TRY(refuse_if_all_are_down(vms, err));
 	if (with_bystanders)
 		add_bystanders(vms, targets, limit_ns);
 	for (guint i = vms->len; i-- && !with_bystanders;)

@@ -103,6 +103,15 @@ def test_a_missing_socket_costs_only_its_own_vm(tool, option):
     tool.fails(f"{SNAPSHOT} {option} db.sock", "cannot reach db.sock")
 
 
+def test_a_vm_that_is_shut_off_costs_only_its_own_names(tool):
+    shut_off = "<t:runstate xmlns:t='http://libvirt.org/schemas/domain/test/1.0'>5</t:runstate>"
+    target = node("", shut_off)
+    FakeAgent("db.sock")
+    assert "web: VM 'web' is not running" in tool(f"{SNAPSHOT} {target} --socket db.sock,100").stderr
+    assert tool("show capture --kallsyms db").stdout == examples.kallsyms()
+    tool.fails(f"{SNAPSHOT} {target}", "VM 'web' is not running", "start web")
+
+
 @pytest.mark.parametrize("fate", ["lost", "late"])
 def test_a_qemu_ga_that_misses_the_first_sync_is_asked_again(tool, fate):
     class Starting(FakeQga):
