@@ -136,6 +136,21 @@ const char *vp_perf_version(void)
 	return g_once(&once, ask_version, NULL);
 }
 
+int vp_perf_check_installed(struct vp_error *err)
+{
+	struct vp_error why;
+	/* The scripts of Ubuntu and of older Debian name the package that is missing. */
+	if (vp_perf_version()[0] ||
+	    vp_perf_run((const char *[]){ "--version", NULL }, NULL, &why) == 0 ||
+	    !g_regex_match_simple("linux-(tools|perf)-[0-9]", why.message, G_REGEX_RAW, 0))
+		return 0;
+	return vp_error_set(
+		err, ENOENT,
+		"perf is not installed for this kernel. Install it, or set PERF to another "
+		"one; %s",
+		why.message);
+}
+
 static bool has_config(void)
 {
 	g_autofree char *own = g_build_filename(g_get_home_dir(), ".perfconfig", NULL);

@@ -18,6 +18,8 @@ char *vp_perf_record_usage(void);
 unsigned vp_perf_release_of(const char *version);
 /* Returns perf's version, such as "6.12.9", or "" if it gives none. perf is asked only once. */
 const char *vp_perf_version(void);
+/* Fails if perf is only a distribution's script, which finds no real one for the running kernel. */
+int vp_perf_check_installed(struct vp_error *err);
 /* Returns whether an event may be sampled on a whole CPU, or with `cpu` at -1 in this process. */
 bool vp_perf_can_open(uint32_t type, uint64_t config, int cpu);
 /* Returns whether the kernel has that tracepoint, and lets this user see it. */

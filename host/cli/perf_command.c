@@ -226,6 +226,7 @@ static bool add_options(const struct vp_perf_command *command, bool with_exits, 
 int vp_perf_command_check(const struct vp_perf_command *command, bool with_exits,
 			  struct vp_error *err)
 {
+	VP_TRY(vp_perf_check_installed(err));
 	g_autoptr(GPtrArray) argv = g_ptr_array_new_with_free_func(g_free);
 	add(argv, true, (const char *[]){ "record", "--dry-run", NULL });
 	if (add_options(command, with_exits, argv) && command->mediated_pmu)

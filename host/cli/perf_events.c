@@ -4,7 +4,7 @@
 
 #define MODIFIERS "[ukhpPGHSDIWebRX]"
 /* NAME, NAME:MODIFIERS or NAME/TERMS/MODIFIERS. No tracepoint or breakpoint matches. */
-#define EVENT "^\\s*(\\w[\\w.-]*)(?:/(.+)/:?|:(?=.)|(?=\\s*$))(" MODIFIERS "*)\\s*$"
+#define EVENT "^\\s*(\\w[\\w.-]*)(?:/(.*)/:?|:(?=.)|(?=\\s*$))(" MODIFIERS "*)\\s*$"
 #define NOT_SAMPLED "^(intel_pt|intel_bts|cs_etm|arm_spe(_\\d+)?|tracepoint|[ku]probe)$|\\.[co]$"
 #define SOFTWARE                                                                         \
 	"^((cpu|task)-clock|([a-z]+-)?(faults|switches|migrations)|cs|dummy|bpf-output|" \
@@ -52,7 +52,7 @@ static void adjust(const char *event, bool group_has_chosen, const struct vp_eve
 			    : is_hardware && policy->mediated_pmu	   ? "H"
 									   : "HG";
 	g_string_append(out, name);
-	if (policy->rate || terms[0])
+	if (policy->rate || strchr(event, '/'))
 		g_string_append_printf(out, "/%s%s%s/", policy->rate ? policy->rate : "",
 				       policy->rate && terms[0] ? "," : "", terms);
 	else if (modifiers[0] || where[0])

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import judge
+from support.fakes import FakeAgent
 from support.tool import wait_until
 
 
@@ -69,6 +70,21 @@ def test_what_perf_refuses_touches_no_guest(tool, monkeypatch, options, words):
         tool.fails(f"record --socket web.sock,100 {options} -- true", words)
         with pytest.raises(BlockingIOError):
             guest.accept()
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "WARNING: perf not found for kernel 6.8.0-45\n\n  linux-tools-6.8.0-45-generic",
+        "E: linux-perf-5.10 is not installed.",
+    ],
+    ids=["Ubuntu", "Debian 11"],
+)
+def test_a_script_that_finds_no_perf_for_the_kernel_touches_no_guest(tool, monkeypatch, complaint):
+    wrap_perf(monkeypatch, f'echo "{complaint}" >&2; exit 2')
+    agent = FakeAgent("web.sock")
+    tool.fails("record --socket web.sock,100 -- true", "not installed for this kernel", complaint.split()[-1])
+    assert not agent.connection
 
 
 def test_a_perf_that_shows_no_guests_is_named_first(tool, monkeypatch):

@@ -16,6 +16,7 @@ static void every_form_of_event_gets_to_see_guests(void **state)
 	static const char *const cases[][2] = {
 		{ "cpu-clock", "cpu-clock:HG" },
 		{ "r003c:k", "r003c:kHG" },
+		{ "cpu-clock//,ibs_op//u", "cpu-clock//HG,ibs_op//uHG" },
 		{ "cpu_core/cycles/,cpu_atom/cycles/u", "cpu_core/cycles/HG,cpu_atom/cycles/uHG" },
 		{ "cycles/period=1000,name='a/b,c'/", "cycles/period=1000,name='a/b,c'/HG" },
 		{ "{cycles,instructions:u}:S,cs", "{cycles:HG,instructions:uHG}:S,cs:HG" },
