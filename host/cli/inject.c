@@ -268,6 +268,8 @@ static int check_output(const struct inject *c, struct vp_error *err)
 	VP_TRY(vp_output_check(c->output, c->kallsyms, err));
 	for (char **path = c->capture_paths; path && *path; path++)
 		VP_TRY(vp_output_check(c->output, *path, err));
+	for (char **path = c->debug_dirs; path && *path; path++)
+		VP_TRY(vp_output_check(c->output, *path, err));
 	char **const lists[] = { c->files.kallsyms, c->files.modules, c->files.vmlinux,
 				 c->files.data };
 	for (size_t i = 0; i < VP_COUNT(lists); i++) {

@@ -97,6 +97,7 @@ static int read_stacks(struct vp_selection *selection, const char *output, const
 	const char *profile = selection->profile;
 	VP_TRY(vp_spare_profile(profile, output, err));
 	VP_TRY(vp_profile_stacks_read(selection, options, stacks, err));
+	vp_summary_warn(stacks->times, profile);
 	if (options.joined && !stacks->is_joined)
 		vp_warn("%s does not say which guest code the host worked for, so no stacks are "
 			"joined. That takes a directory, and the guests' processes or exits",

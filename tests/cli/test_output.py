@@ -58,3 +58,4 @@ def test_an_input_deep_inside_the_profile_before_last_is_kept(tool):
     Path("out.old/kcore_dir__100").mkdir(exist_ok=True)
     shutil.copy("kallsyms", "out.old/kcore_dir__100/copy")
     tool.fails("inject -i in.data -o out --guestkallsyms out.old/kcore_dir__100/copy", "replace the input")
+    tool.fails(f"{INJECT} --debug-dir out.old/.debug", "replace the input")

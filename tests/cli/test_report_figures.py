@@ -216,6 +216,14 @@ def test_a_gap_is_no_waiting_time(tool):
     assert "perf lost 40 records" in done.stderr
 
 
+@pytest.mark.parametrize("command", ["flame", "export --format folded"])
+def test_stacks_come_with_a_word_on_lost_records(tool, command):
+    recording = pd.Recording()
+    recording.sample(0x1000, 1, 9, mode=pd.USER)
+    recording.records.append(pd.record(LOST, 0, pd.words(pd.EVENT_ID, 40) + recording.trailer(9, 9, 90000)))
+    assert "perf lost 40 records" in tool(f"{command} -i {recording.save(Path('in.data'))}").stderr
+
+
 def test_a_profile_from_a_newer_perf_is_called_that(tool):
     recording = Events(("cpu-clock", SOFTWARE, 0), version="99.1")
     recording.sample(0, 0x1000, 1, pd.USER)
