@@ -56,9 +56,11 @@ def test_every_warning_in_the_source_is_under_troubleshooting():
     page = (ROOT / "docs/troubleshooting.md").read_text()
     documented = re.findall(r"^\| `(.+?)` \|", page, re.MULTILINE)
     rows = []
+    # A source's failure and a guest's problem are printed as warnings too.
+    warns = "vp_warn|vp_warn_vm|vp_fail|vp_guest_add_problem"
     for path in sorted((ROOT / "host").rglob("*.c")):
         source = re.sub(r'"\s+"', "", re.sub(r'"\s*PRI\w+\s*"', "u", path.read_text()))
-        for text in re.findall(r'\bvp_warn(?:\(|_vm\([^";]*?,)\s*"((?:[^"\\]|\\.)*)"', source):
+        for text in re.findall(rf'\b(?:{warns})\([^";]*?"((?:[^"\\]|\\.)*)"', source):
             phrase = max(re.split(r"%[\d.*]*[a-z]+|\\.|[,.;:] ", text), key=len).strip()
             # A format with hardly any words of its own only passes another message on.
             if len(phrase.split()) > 2 and not any(message in text for message in documented):
