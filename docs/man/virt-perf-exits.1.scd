@@ -19,7 +19,9 @@ sudo virt-perf exits
 
 Shows the totals by reason, by guest process and by cause, and then one row for
 each VM, reason, process and guest function. Halts are listed apart, since their
-time is idleness. Exits are ranked by *HANDLING*.
+time is idleness; on arm64, *WFx* also holds the WFE of a guest that spins. Exits
+are ranked by *HANDLING*. The rows after the costliest 6,000 are added up without
+their functions, and those after 12,000 without their processes.
 
 *HANDLING*
 	The time that the vCPU thread had a CPU, from *kvm_exit* to the next *kvm_entry*.

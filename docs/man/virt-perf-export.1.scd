@@ -62,8 +62,8 @@ run only to unwind DWARF and LBR call graphs, and to decode processor traces.
 	Put the host's work on a vCPU thread under the guest process that was current,
 	as in _vm_;_process_;*[host]*;... With exits, it goes under the function that
 	made the exit, as in _vm_;_process_;_function_;*[exit* _reason_*]*;... The frames
-	from the VMM down to KVM's loop are left out. Each sample still counts once. It
-	takes a profile directory.
+	from the VMM down to KVM's loop are left out, and a run of unnamed frames in one
+	file becomes one. Each sample still counts once. It takes a profile directory.
 
 *--weight* samples|period
 	Weigh stacks by this, whether periods vary or not.

@@ -25,7 +25,8 @@ host, its vhost workers, and its other threads. Samples weigh as much as their
 periods, as in *perf report*, and the events of a hybrid CPU's kinds of core
 count as one. For a hardware event, the CPU time of all samples is their number
 divided by their frequency, and it is shared out by period. With switch records,
-*WAITED* is how long the vCPUs waited for a CPU, and *BEHIND* is who had it.
+*WAITED* is how long the vCPUs waited for a CPU, and *BEHIND* is who had it. That
+is unknown with perf's *-p*.
 
 The second table accounts for all of the vCPUs' time.
 
@@ -49,8 +50,9 @@ A recording with *--exits* gives these from every switch, wake-up, exit and entr
 A plain *virt-perf record* reads them from the counters of the scheduler, the
 cgroups and KVM, and its samples divide *GUEST* from *HOST*. KVM's counters are
 in debugfs, which takes root and is closed under lockdown. Counters are kept only
-in a profile directory. Time during which perf lost records is left out, and the
-summary says how much that is.
+in a profile directory. Time during which perf lost records is left out, as is the
+time before a vCPU's thread starts and after it ends; the summary says how much
+that is. With perf's *-C*, a vCPU can run unseen, so only counters give this table.
 
 The lines after the tables give the VMM's other threads by role, the time that
 virt-perf's own agent ran in the guest, and the host's largest programs.
@@ -118,6 +120,7 @@ out if it is at least 5% of one CPU, and as much as its rule says.
 
 *waiting*
 	From switch records: *time_ns*, and *behind*, a list of *name* and *time_ns*.
+	It includes the wait after a wake-up if those were recorded.
 
 *other_threads*, *host_programs*
 	Lists of *name* and *time_ns*. The second is the same for every VM.

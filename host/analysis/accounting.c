@@ -74,6 +74,7 @@ static struct vp_thread_account *thread_of(struct vp_accounting *accounting, uin
 	struct vp_thread_account *thread = vp_accounting_thread(accounting, tid);
 	if (!thread) {
 		thread = g_new0(struct vp_thread_account, 1);
+		thread->life = VP_ALWAYS;
 		g_hash_table_insert(accounting->threads, GUINT_TO_POINTER(tid), thread);
 	}
 	thread->pid = pid;
@@ -84,7 +85,6 @@ static struct vp_thread_account *thread_of(struct vp_accounting *accounting, uin
 static void note_vcpu(struct vp_accounting *accounting, uint32_t pid, uint32_t tid)
 {
 	vm_of(accounting, pid);
-	/* A VM's further machines have made-up threads. */
 	if (tid && tid < VP_MACHINE_PID_STEP)
 		thread_of(accounting, vp_vmm_pid_of(pid), tid)->is_vcpu = true;
 }
@@ -217,6 +217,20 @@ static void on_comm(struct pass *pass, uint32_t machine_pid, const struct vp_tas
 		note_vcpu(accounting, comm->pid, comm->tid);
 }
 
+/* A vCPU is never the first thread of its process. perf's own forks, for the threads that it finds,
+ * have no time. */
+static void on_fork_or_exit(struct vp_accounting *accounting, const struct vp_task_event *event,
+			    uint64_t time)
+{
+	if (event->pid == event->tid || !time || time == VP_FOREVER)
+		return;
+	struct vp_span *life = &thread_of(accounting, event->pid, event->tid)->life;
+	if (event->kind == VP_TASK_FORK)
+		life->from = MAX(life->from, time);
+	else
+		life->until = life->until == VP_FOREVER ? time : MAX(life->until, time);
+}
+
 static int visit(const struct vp_record *record, void *context, struct vp_error *err)
 {
 	struct pass *pass = context;
@@ -236,6 +250,12 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 		   vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
 				     &identity)) {
 		on_comm(pass, owner->machine_pid, &event);
+	} else if ((record->type == PERF_RECORD_FORK || record->type == PERF_RECORD_EXIT) &&
+		   !owner->machine_pid &&
+		   vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
+				     &identity)) {
+		on_fork_or_exit(pass->accounting, &event,
+				vp_trailer_origin(owner->event, record).time);
 	}
 	return 0;
 }
@@ -288,6 +308,10 @@ static void assign_threads(struct vp_accounting *accounting, const struct vp_hea
 				     ? vp_accounting_machine(accounting, thread->pid)
 				     : NULL;
 		thread->vm = thread->vm ? thread->vm : vm_helped_by(accounting, thread, "kvm-pit/");
+		accounting->sees_other_programs |= !thread->vm;
+		/* That exit was of an earlier thread with this tid. */
+		if (thread->life.until < thread->life.from)
+			thread->life.until = VP_FOREVER;
 		if (thread->vm)
 			add_use(&thread->vm->use[vhost_of	   ? VP_SHARE_VHOST
 						 : thread->is_vcpu ? VP_SHARE_VCPU
@@ -396,9 +420,10 @@ static int fill(struct vp_accounting *accounting, struct vp_reader *reader,
 		VP_EACH(const struct vp_vm_account, vm, accounting->vms)
 			has_guests |= vm->use[VP_SHARE_GUEST_KERNEL].samples ||
 				      vm->use[VP_SHARE_GUEST_USER].samples;
-		accounting->sees_both_sides = has_guests && !pass.counted->attr.exclude_host &&
-					      !pass.counted->attr.exclude_kernel &&
-					      !pass.counted->attr.exclude_user;
+		accounting->sees_guests = has_guests;
+		accounting->sees_host = !pass.counted->attr.exclude_host;
+		accounting->sees_both_modes =
+			!pass.counted->attr.exclude_kernel && !pass.counted->attr.exclude_user;
 	}
 	accounting->window = window_of(&pass);
 	accounting->has_trace =
@@ -434,7 +459,9 @@ int vp_accounting_read(struct vp_reader *reader, const struct vp_selection *sele
 
 char *vp_accounting_owner(const struct vp_accounting *accounting, uint32_t tid)
 {
-	const struct vp_thread_account *thread = vp_accounting_thread(accounting, tid);
+	/* Every thread that has ended is sampled as tid -1. */
+	const struct vp_thread_account *thread =
+		tid == UINT32_MAX ? NULL : vp_accounting_thread(accounting, tid);
 	if (thread && thread->vm)
 		return g_strdup(thread->vm->label);
 	g_autofree char *comm = vp_printable(!tid			 ? "idle"

@@ -32,6 +32,7 @@ struct vp_thread_account {
 	uint32_t pid, tid;
 	char name[16];
 	bool is_vcpu;
+	struct vp_span life;		 /* as far as its fork and its exit were recorded */
 	struct vp_use use;		 /* on the host */
 	struct vp_use in_guest;		 /* of a vCPU */
 	uint64_t cpus[VP_CPU_SET_WORDS]; /* that it was sampled on, modulo the size of the set */
@@ -46,8 +47,9 @@ struct vp_accounting {
 	char *event;	      /* that was counted; NULL if none samples the CPU */
 	unsigned event_index; /* its place in the header, or 0 */
 	bool has_time;
-	bool has_trace;	      /* switch records or tracepoints */
-	bool sees_both_sides; /* the event samples guests and the host */
+	bool has_trace;				      /* switch records or tracepoints */
+	bool sees_guests, sees_host, sees_both_modes; /* what that event samples */
+	bool sees_other_programs; /* than the VMs, unlike a recording with perf's -p */
 	/* The one window of all figures. It is empty if the recording has no times. */
 	struct vp_span window;
 	uint64_t not_injected; /* guest samples without a machine */

@@ -70,7 +70,7 @@ static void add_stack(const struct pass *pass, const struct vp_tree_node *leaf, 
 			names[VP_LEVEL_FUNCTION] = is_in_guest(node->parent)
 							   ? node->parent->frame->name
 							   : node->frame->name;
-	if (!strcmp(names[VP_LEVEL_VM], VP_HOST_LABEL) &&
+	if (!g_strcmp0(names[VP_LEVEL_VM], VP_HOST_LABEL) && names[VP_LEVEL_PROCESS] &&
 	    g_str_has_prefix(names[VP_LEVEL_PROCESS], "swapper"))
 		return;
 	add(pass, names, VP_LEVEL_VM, VP_LEVELS,
@@ -98,16 +98,18 @@ static void visit(const struct vp_tree_node *node, unsigned depth, void *context
 static void add_stacks(struct pass *pass, const struct vp_compared *side)
 {
 	struct vp_comparison *c = pass->comparison;
-	const struct vp_use *all = &side->times->accounting->all;
+	const struct vp_accounting *accounting = side->times->accounting;
+	const struct vp_use *all = &accounting->all;
 	double whole = c->is_by_time ? (double)all->ns / (double)side->times->window_ns : 1;
 	pass->rate_of_period = all->period ? whole * VP_SECOND / (double)all->period : 0;
 	pass->copy = vp_stack_tree_add_event(c->tree, pass->side == VP_BEFORE ? "before" : "after");
 	g_autoptr(GPtrArray) copies = pass->copies = g_ptr_array_new();
 	g_ptr_array_add(copies, &pass->copy->root);
 	vp_stack_tree_walk(side->stacks, visit, pass);
-	for (unsigned level = 0; level < VP_LEVELS; level++)
-		c->is_known[pass->side][level][VP_MEASURE_GUEST] =
-			c->is_known[pass->side][level][VP_MEASURE_HOST] = true;
+	for (unsigned level = 0; level < VP_LEVELS; level++) {
+		c->is_known[pass->side][level][VP_MEASURE_GUEST] = accounting->sees_guests;
+		c->is_known[pass->side][level][VP_MEASURE_HOST] = accounting->sees_host;
+	}
 }
 
 /* A VM's own figures are whole. Those of its parts are what their exits add up to. */

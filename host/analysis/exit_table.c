@@ -4,6 +4,9 @@
 #define SIGNIFICANT_BITS 7
 /* A guest chooses the addresses. Past this many, a row's further causes count as unknown. */
 #define MAX_CAUSES 32
+/* A guest chooses the names too, and a row takes kilobytes as JSON. The rows after this many lose
+ * their functions, and if twice as many are still left, those after that lose their processes. */
+#define NAMED_ROWS 6000
 
 struct bucket {
 	uint64_t up_to, count;
@@ -112,30 +115,46 @@ static struct cost *cost_of_cause(struct vp_exit_row *row, struct vp_exit_cause 
 	return &g_array_index(row->causes, struct cause_cost, row->causes->len - 1).cost;
 }
 
-static void add_cost(struct cost *cost, const struct vp_open_exit *open, uint64_t ns)
+static void add_cost(struct cost *to, const struct cost *cost)
 {
-	cost->count++;
-	cost->to_vmm += open->to_vmm;
-	cost->total = vp_add_sat(cost->total, ns);
+	to->count += cost->count;
+	to->to_vmm += cost->to_vmm;
+	to->total = vp_add_sat(to->total, cost->total);
 	for (unsigned state = 0; state < VP_VCPU_STATES; state++)
-		cost->ns[state] = vp_add_sat(cost->ns[state], open->ns[state]);
+		to->ns[state] = vp_add_sat(to->ns[state], cost->ns[state]);
+}
+
+static void add_bucket(struct vp_exit_row *row, struct bucket bucket)
+{
+	size_t place =
+		vp_upper_bound(row->buckets->data, row->buckets->len, sizeof(bucket), bucket.up_to);
+	if (place && g_array_index(row->buckets, struct bucket, place - 1).up_to == bucket.up_to)
+		g_array_index(row->buckets, struct bucket, place - 1).count += bucket.count;
+	else
+		g_array_insert_val(row->buckets, (guint)place, bucket);
 }
 
 static void add_time(const struct vp_open_exit *open, uint64_t ns)
 {
 	struct vp_exit_row *row = open->row;
-	add_cost(&row->timed, open, ns);
-	add_cost(cost_of_cause(row, open->cause), open, ns);
+	struct cost cost = { .count = 1, .to_vmm = open->to_vmm, .total = ns };
+	memcpy(cost.ns, open->ns, sizeof(cost.ns));
+	add_cost(&row->timed, &cost);
+	add_cost(cost_of_cause(row, open->cause), &cost);
 	row->longest = MAX(row->longest, ns);
-	struct bucket bucket = {
-		ns | (ns ? UINT64_MAX >> __builtin_clzll(ns) >> SIGNIFICANT_BITS : 0), 1
-	};
-	size_t place =
-		vp_upper_bound(row->buckets->data, row->buckets->len, sizeof(bucket), bucket.up_to);
-	if (place && g_array_index(row->buckets, struct bucket, place - 1).up_to == bucket.up_to)
-		g_array_index(row->buckets, struct bucket, place - 1).count++;
-	else
-		g_array_insert_val(row->buckets, (guint)place, bucket);
+	uint64_t low_bits = ns ? UINT64_MAX >> __builtin_clzll(ns) >> SIGNIFICANT_BITS : 0;
+	add_bucket(row, (struct bucket){ ns | low_bits, 1 });
+}
+
+/* On AMD, older kernels emulate a write to the ICR or the TSC deadline before they trace its exit.
+ */
+static struct vp_exit_cause first_cause(const struct vp_exit_table *table,
+					const struct vp_open_exit *open,
+					const struct vp_host_event *exit)
+{
+	if (open->is_in_guest && open->cause.kind == VP_CAUSE_MSR && !strcmp(exit->reason, "msr"))
+		return open->cause;
+	return vp_cause_of_exit(exit, table->recorded);
 }
 
 void vp_exit_table_feed(struct vp_exit_table *table, struct vp_open_exit *open,
@@ -144,15 +163,15 @@ void vp_exit_table_feed(struct vp_exit_table *table, struct vp_open_exit *open,
 	if (event->tracepoint == VP_KVM_EXIT) {
 		*open = (struct vp_open_exit){ .row = key ? row_of(table, key) : NULL,
 					       .since = event->time,
-					       .cause = vp_cause_of_exit(event, table->recorded) };
+					       .cause = first_cause(table, open, event) };
 		if (open->row)
 			open->row->count++;
-	} else if (event->tracepoint == VP_KVM_ENTRY && open->row) {
-		if (vp_gaps_between(table->gaps, open->since, event->time))
+	} else if (event->tracepoint == VP_KVM_ENTRY) {
+		if (open->row && vp_gaps_between(table->gaps, open->since, event->time))
 			open->row->in_gaps++;
-		else
+		else if (open->row)
 			add_time(open, vp_sub_sat(event->time, open->since));
-		open->row = NULL;
+		*open = (struct vp_open_exit){ .is_in_guest = true };
 	} else {
 		open->to_vmm |= event->tracepoint == VP_KVM_USERSPACE_EXIT;
 		vp_cause_refine(&open->cause, event);
@@ -163,11 +182,6 @@ void vp_open_exit_add(struct vp_open_exit *open, const struct vp_interval *inter
 {
 	open->ns[interval->state] +=
 		vp_sub_sat(interval->span.until, MAX(interval->span.from, open->since));
-}
-
-bool vp_open_exit_is_halt(const struct vp_open_exit *open)
-{
-	return open->row && open->row->is_halt;
 }
 
 static uint64_t percentile_99(const struct vp_exit_row *row)
@@ -192,10 +206,44 @@ static int compare_costs(const struct cost *a, const struct cost *b)
 static int by_cost(const void *left, const void *right)
 {
 	const struct vp_exit_row *a = left, *b = right;
-	int order = a->is_halt - b->is_halt;
-	order = order ? order : compare_costs(&a->timed, &b->timed);
+	int order = compare_costs(&a->timed, &b->timed);
 	order = order ? order : vp_compare(b->count, a->count);
 	return order ? order : compare_keys(&a->key, &b->key);
+}
+
+static int with_halts_last(const void *left, const void *right)
+{
+	const struct vp_exit_row *a = left, *b = right;
+	return a->is_halt != b->is_halt ? a->is_halt - b->is_halt : by_cost(a, b);
+}
+
+static void add_row(struct vp_exit_row *to, const struct vp_exit_row *row)
+{
+	to->count += row->count;
+	to->in_gaps += row->in_gaps;
+	to->longest = MAX(to->longest, row->longest);
+	add_cost(&to->timed, &row->timed);
+	for (guint i = 0; i < row->buckets->len; i++)
+		add_bucket(to, g_array_index(row->buckets, struct bucket, i));
+	for (guint i = 0; i < row->causes->len; i++) {
+		const struct cause_cost *c = &g_array_index(row->causes, struct cause_cost, i);
+		add_cost(cost_of_cause(to, c->cause), &c->cost);
+	}
+}
+
+static void merge_cheap_rows(struct vp_exit_table *table, guint kept, bool keeps_process)
+{
+	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(table->rows), by_cost);
+	for (const GList *link = g_list_nth(sorted, kept); link; link = link->next) {
+		const struct vp_exit_row *row = link->data;
+		struct vp_exit_key key = row->key;
+		key.function = NULL;
+		key.process = keeps_process ? key.process : NULL;
+		if (!compare_keys(&key, &row->key))
+			continue;
+		add_row(row_of(table, &key), row);
+		g_hash_table_remove(table->rows, row);
+	}
 }
 
 static int by_cost_of_cause(const void *a, const void *b)
@@ -254,9 +302,11 @@ static json_object *row_json(const struct vp_exit_table *table, const struct vp_
 	return json;
 }
 
-json_object *vp_exit_table_json(const struct vp_exit_table *table)
+json_object *vp_exit_table_finish(struct vp_exit_table *table)
 {
-	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(table->rows), by_cost);
+	merge_cheap_rows(table, NAMED_ROWS, true);
+	merge_cheap_rows(table, 2 * NAMED_ROWS, false);
+	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(table->rows), with_halts_last);
 	json_object *rows = json_object_new_array();
 	for (const GList *row = sorted; row; row = row->next)
 		json_object_array_add(rows, row_json(table, row->data));

@@ -19,6 +19,7 @@ struct vp_open_exit {
 	uint64_t since, ns[VP_VCPU_STATES];
 	struct vp_exit_cause cause;
 	bool to_vmm;
+	bool is_in_guest; /* an entry has come since */
 };
 
 struct vp_exit_table;
@@ -36,7 +37,6 @@ void vp_exit_table_feed(struct vp_exit_table *table, struct vp_open_exit *open,
 			const struct vp_host_event *event, const struct vp_exit_key *key);
 /* Takes a vCPU's next interval. */
 void vp_open_exit_add(struct vp_open_exit *open, const struct vp_interval *interval);
-/* Returns whether the vCPU has halted, and has not entered the guest since. */
-bool vp_open_exit_is_halt(const struct vp_open_exit *open);
-/* Returns the rows, which the caller owns: real cost first and then halts, the costliest first. */
-json_object *vp_exit_table_json(const struct vp_exit_table *table);
+/* Returns the rows, which the caller owns: real cost first and then halts, the costliest first. Of
+ * very many rows, the cheapest are merged. The table must not be fed afterwards. */
+json_object *vp_exit_table_finish(struct vp_exit_table *table);

@@ -88,6 +88,7 @@ static void check_neighbours(const struct subject *s, uint64_t explained)
 	for (guint i = users->len; i--;) {
 		const struct vp_user *user = &g_array_index(users, struct vp_user, i);
 		if (!strcmp(user->name, VP_HOST_LABEL "/idle") ||
+		    !strcmp(user->name, VP_HOST_LABEL "/unknown") ||
 		    !strcmp(user->name, vm->vm->label))
 			continue;
 		top = user;
@@ -97,6 +98,7 @@ static void check_neighbours(const struct subject *s, uint64_t explained)
 	bool is_itself =
 		vm->behind ? g_hash_table_contains(vm->behind, vm->vm->label) && others < lost / 3
 			   : vm->vcpus->len > 1 && s->times->accounting->has_time &&
+				     s->times->accounting->sees_other_programs &&
 				     others * vm->vcpus->len < lost / 3;
 	double share = percent(lost, s->demand);
 	if (is_itself)
@@ -119,8 +121,7 @@ static void check_neighbours(const struct subject *s, uint64_t explained)
 	else
 		add(s, "neighbour", lost,
 		    "waits for a CPU for %.0f%% of the time that its vCPUs want to run; record "
-		    "with "
-		    "--exits to see behind whom",
+		    "the whole host with --exits to see behind whom",
 		    share);
 }
 

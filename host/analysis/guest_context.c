@@ -48,7 +48,8 @@ static gboolean same_site(const void *left, const void *right)
 {
 	const struct vp_site *a = left, *b = right;
 	return !g_strcmp0(a->process, b->process) && !g_strcmp0(a->function, b->function) &&
-	       !g_strcmp0(a->reason, b->reason) && a->in_kernel == b->in_kernel;
+	       !g_strcmp0(a->reason, b->reason) && a->in_kernel == b->in_kernel &&
+	       !g_strcmp0(a->build_id, b->build_id) && a->size == b->size;
 }
 
 static void free_thread(void *pointer)
@@ -70,7 +71,8 @@ static const struct numbered_site *append_site(struct vp_guest_context *context,
 {
 	const struct numbered_site copy = { { keep_text(context, site->process),
 					      keep_text(context, site->function),
-					      keep_text(context, site->reason), site->in_kernel },
+					      keep_text(context, site->reason), site->in_kernel,
+					      keep_text(context, site->build_id), site->size },
 					    context->sites->len };
 	g_ptr_array_add(context->sites, g_memdup2(&copy, sizeof(copy)));
 	g_hash_table_add(context->site_set, context->sites->pdata[copy.number]);
@@ -125,7 +127,13 @@ static void add_change(struct vp_guest_context *context, struct change change)
 const struct vp_site *vp_guest_context_add(struct vp_guest_context *context, uint32_t tid,
 					   struct vp_span times, const struct vp_site *site)
 {
-	const struct numbered_site *known = g_hash_table_lookup(context->site_set, site);
+	/* A demangled name can be of any length, and the sites hold it cut. */
+	g_autofree char *cut = site->function && strnlen(site->function, MAX_TEXT) == MAX_TEXT
+				       ? vp_printable(site->function, MAX_TEXT)
+				       : NULL;
+	struct vp_site key = *site;
+	key.function = cut ? cut : key.function;
+	const struct numbered_site *known = g_hash_table_lookup(context->site_set, &key);
 	/* A guest can make up names without end. */
 	if (!known)
 		known = context->sites->len < MAX_SITES ? append_site(context, site)
@@ -188,6 +196,10 @@ int vp_guest_context_save(struct vp_guest_context *context, const char *director
 		vp_json_set_text(row, "function", site->function);
 		vp_json_set_text(row, "reason", site->reason);
 		vp_json_set_text(row, "mode", site->in_kernel ? "kernel" : "user");
+		if (site->build_id) {
+			vp_json_set_text(row, "build_id", site->build_id);
+			vp_json_set_number(row, "size", site->size);
+		}
 		json_object_array_add(rows, row);
 	}
 	VP_TRY(vp_table_save(directory, VP_SITES_TABLE, rows, err));
@@ -221,16 +233,20 @@ int vp_guest_context_load(const char *directory, struct vp_guest_context **out,
 {
 	g_autoptr(json_object) rows = NULL;
 	VP_TRY(vp_table_load(directory, VP_SITES_TABLE, &rows, err));
-	VP_AUTO(vp_guest_context_freep) struct vp_guest_context *context = vp_guest_context_new();
+	struct vp_guest_context *context = vp_guest_context_new();
 	for (size_t i = 1; i < vp_json_length(rows); i++) {
 		json_object *row = json_object_array_get_idx(rows, i);
 		append_site(context,
-			    &(struct vp_site){ vp_json_text(row, "process"),
-					       vp_json_text(row, "function"),
-					       vp_json_text(row, "reason"),
-					       !g_strcmp0(vp_json_text(row, "mode"), "kernel") });
+			    &(struct vp_site){
+				    .process = vp_json_text(row, "process"),
+				    .function = vp_json_text(row, "function"),
+				    .reason = vp_json_text(row, "reason"),
+				    .in_kernel = !g_strcmp0(vp_json_text(row, "mode"), "kernel") });
 	}
-	VP_TRY(load_changes(context, directory, err));
-	*out = g_steal_pointer(&context);
-	return 0;
+	int r = load_changes(context, directory, err);
+	if (r < 0)
+		vp_guest_context_free(context);
+	else
+		*out = context;
+	return r;
 }

@@ -13,6 +13,9 @@ struct vp_site {
 	const char *process, *function;
 	const char *reason; /* of the exit */
 	bool in_kernel;
+	/* Only of a function that is called fun_HEX, so that a debug file can name it later. */
+	const char *build_id;
+	uint32_t size;
 };
 
 struct vp_guest_context;

@@ -5,10 +5,13 @@
 
 /* A recording without rounds would otherwise wait in memory as a whole. */
 #define MAX_WAITING (1U << 19)
+/* Two rounds can hold perf's rings twice over, and those are large on a large host or with -m. */
+#define MAX_WAITING_IN_ROUNDS (1U << 22)
 
 struct vp_host_events {
 	struct vp_kvm_trace *trace; /* may be NULL */
 	struct vp_recorded recorded;
+	bool covers_all_cpus, has_rounds;
 	struct vp_gaps *gaps;
 	GArray *waiting;
 	vp_host_event_fn deliver;
@@ -24,17 +27,31 @@ static bool has_every(const struct vp_host_events *events, const struct vp_heade
 	return false;
 }
 
-/* perf opens an event of the whole host once for each CPU, and adds the CPU to its samples. */
-static bool covers_all_cpus(const struct vp_header *h)
+static unsigned count_ids_of_host(const struct vp_header *h, const struct vp_event *event)
+{
+	unsigned count = 0;
+	for (guint i = 0; i < event->recorded_id_count; i++) {
+		const struct vp_id_owner *owner =
+			g_hash_table_lookup(h->owners, &g_array_index(event->ids, uint64_t, i));
+		count += owner && !owner->machine_pid;
+	}
+	return count;
+}
+
+/* perf opens an event of the whole host once for each CPU. From 6.7 on it does so for the switch
+ * records even with -C, so the tracepoints are looked at too. */
+static bool covers_all_cpus(const struct vp_header *h, const struct vp_kvm_trace *trace)
 {
 	struct vp_cursor counts = vp_header_feature(h, VP_FEATURE_NRCPUS);
 	vp_cursor_le32(&counts);
 	uint32_t online = vp_cursor_le32(&counts);
-	const struct vp_event *first = h->events->pdata[0];
-	VP_EACH(const struct vp_event, event, h->events)
-		if (event->attr.context_switch)
-			first = event;
-	return first->at.cpu && first->recorded_id_count >= online;
+	VP_EACH(const struct vp_event, event, h->events) {
+		bool is_needed = event->attr.context_switch ||
+				 (trace && vp_kvm_trace_kind(trace, event) != VP_KVM_OTHER);
+		if (is_needed && count_ids_of_host(h, event) < online)
+			return false;
+	}
+	return true;
 }
 
 struct vp_host_events *vp_host_events_new(const struct vp_header *h, vp_host_event_fn deliver,
@@ -53,8 +70,8 @@ struct vp_host_events *vp_host_events_new(const struct vp_header *h, vp_host_eve
 		.wakeups = has_every(events, h, VP_KVM_WAKEUP),
 		.mmio = has_every(events, h, VP_KVM_MMIO),
 		.userspace_exits = has_every(events, h, VP_KVM_USERSPACE_EXIT),
-		.all_cpus = covers_all_cpus(h),
 	};
+	events->covers_all_cpus = covers_all_cpus(h, events->trace);
 	VP_EACH(const struct vp_event, event, h->events) {
 		events->recorded.switches |= event->attr.context_switch;
 		events->recorded.has_exit_events |=
@@ -93,13 +110,14 @@ static void deliver_one(const void *item, void *context)
 
 void vp_host_events_deliver(struct vp_host_events *events, uint64_t up_to)
 {
+	events->has_rounds |= up_to != VP_FOREVER;
 	vp_rounds_deliver(events->waiting, up_to, deliver_one, events);
 }
 
 void vp_host_events_add(struct vp_host_events *events, const struct vp_host_event *event)
 {
 	g_array_append_vals(events->waiting, event, 1);
-	if (events->waiting->len >= MAX_WAITING)
+	if (events->waiting->len >= (events->has_rounds ? MAX_WAITING_IN_ROUNDS : MAX_WAITING))
 		vp_host_events_deliver(events, VP_FOREVER);
 }
 
@@ -126,7 +144,8 @@ static void take_switch(struct vp_host_events *events, const struct vp_event *ev
 	events->recorded.switches = true;
 	/* A recording of some threads has only the wake-ups that those threads caused. */
 	events->recorded.wakeups &= is_cpu_wide;
-	events->recorded.all_cpus &= is_cpu_wide;
+	events->recorded.all_cpus = is_cpu_wide && events->covers_all_cpus;
+	events->recorded.some_cpus = is_cpu_wide && !events->covers_all_cpus;
 	vp_host_events_add(events, &e);
 }
 
@@ -145,7 +164,7 @@ static bool take_tracepoint(struct vp_host_events *events, const struct vp_id_ow
 	/* One that bore a guest's cpumode has been given to that guest's thread. */
 	if (owner->machine_pid) {
 		e.pid = vp_vmm_pid_of(owner->machine_pid);
-		e.tid = vp_vmm_pid_of(owner->tid);
+		e.tid = owner->tid;
 	}
 	e.tracepoint = kind;
 	e.fields = vp_kvm_trace_fields(events->trace, event, raw);

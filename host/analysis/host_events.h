@@ -37,7 +37,9 @@ struct vp_recorded {
 	bool has_exit_events, only_some_exits;
 	bool exits; /* every exit and every entry */
 	bool switches, wakeups, mmio, userspace_exits;
-	bool all_cpus; /* and all threads, so that a thread without events did not run */
+	/* Where the switch records are from. With neither, they are of some threads. */
+	bool all_cpus;	/* so a thread without events did not run */
+	bool some_cpus; /* so a thread may run where nothing is recorded */
 };
 
 struct vp_host_events;

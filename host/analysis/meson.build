@@ -1,6 +1,7 @@
 host_sources += files(
   'accounting.c',
   'comparison.c',
+  'counted_times.c',
   'events.c',
   'exit_cause.c',
   'exit_table.c',
@@ -13,6 +14,7 @@ host_sources += files(
   'stack_reader.c',
   'stack_times.c',
   'stack_tree.c',
+  'traced_times.c',
   'users.c',
   'vcpu_states.c',
   'vm_times.c',

@@ -164,7 +164,17 @@ static size_t depth_below_run_loop(const struct vp_stack_sample *sample)
 		     !strcmp(name, "kvm_arch_vcpu_ioctl_run")))
 			return MAX(i, 1);
 	}
+	/* Without the host's symbols, the module's outermost frame is the nearest that is known. */
+	for (size_t depth = sample->depth; depth; depth--)
+		if (!strcmp(sample->frames[depth - 1]->name, "[kvm]"))
+			return depth;
 	return sample->depth;
+}
+
+/* Frames that bear only their file's name tell nothing by coming again. */
+static bool repeats_unnamed(const struct vp_tree_node *node, const struct vp_tree_frame *frame)
+{
+	return node->frame == frame && frame->name[0] == '[';
 }
 
 static void add_to(struct vp_stack_builder *b, struct vp_tree_event *event,
@@ -177,7 +187,8 @@ static void add_to(struct vp_stack_builder *b, struct vp_tree_event *event,
 	if (joint)
 		node = vp_stack_tree_child(b->tree, node, joint->crossing);
 	for (size_t i = joint ? depth_below_run_loop(sample) : sample->depth; i--;)
-		node = vp_stack_tree_child(b->tree, node, sample->frames[i]);
+		if (!joint || !repeats_unnamed(node, sample->frames[i]))
+			node = vp_stack_tree_child(b->tree, node, sample->frames[i]);
 	vp_stack_tree_count(event, node, sample->period);
 	if (b->setup.slices)
 		vp_stack_times_add(b->setup.slices, node,

@@ -125,7 +125,7 @@ static void get_cpu(const struct vp_vcpu_states *states, struct thread *thread, 
 	if (!thread || thread->state == VP_VCPU_HOST || thread->state == VP_VCPU_GUEST)
 		return;
 	enum vp_vcpu_state before = thread->state;
-	if (before == VP_VCPU_UNKNOWN && states->recorded->wakeups)
+	if (before == VP_VCPU_UNKNOWN && states->recorded->wakeups && states->recorded->all_cpus)
 		before = VP_VCPU_WAITING;
 	else if (before == VP_VCPU_UNKNOWN && !thread->since)
 		before = VP_VCPU_ASLEEP;
@@ -156,7 +156,8 @@ static void on_switch_out(struct vp_vcpu_states *states, struct thread *thread,
 		run(states, thread, thread->state == VP_VCPU_GUEST ? VP_VCPU_GUEST : VP_VCPU_HOST,
 		    VP_VCPU_ASLEEP, e->time);
 	if (e->next_tid != VP_NO_TID) {
-		cpu->current = e->tid;
+		/* A thread that has ended has no tid left for its last switch. */
+		cpu->current = e->tid != VP_NO_TID ? e->tid : cpu->current;
 		change_current(states, cpu, e->next_tid, e->time);
 	}
 	if (thread && e->is_preempted)

@@ -43,11 +43,12 @@ struct vp_vm_times {
 
 struct vp_times {
 	struct vp_accounting *accounting;
-	uint64_t window_ns;    /* what is selected of the accounting's window */
-	struct vp_span extent; /* from the first to the last moment of that */
-	GPtrArray *vms;	       /* the selected ones, the busiest first */
-	bool has_host;	       /* the host is selected too */
-	json_object *exits;    /* the rows of their exits, or NULL if none were recorded */
+	uint64_t window_ns;	 /* what is selected of the accounting's window */
+	struct vp_span extent;	 /* from the first to the last moment of that */
+	GPtrArray *vms;		 /* the selected ones, the busiest first */
+	bool has_host;		 /* the host is selected too */
+	bool has_only_some_cpus; /* its switch records are those of perf's -C */
+	json_object *exits;	 /* the rows of their exits, or NULL if none were recorded */
 };
 
 /* Reads the rest of a profile, and learns its VMs, their samples and the window. On success the
@@ -65,5 +66,7 @@ VP_DEFINE_FREEP(vp_times)
 
 /* Returns the part of its vCPUs' known time that a VM spent in a state, from 0 to 1. */
 double vp_vm_times_share(const struct vp_vm_times *vm, enum vp_vcpu_state state);
+/* Returns the time of a slice. */
+struct vp_span vp_times_slice(const struct vp_times *times, unsigned index);
 /* Returns the slice that a time falls in, or the nearest one. */
 unsigned vp_times_slice_at(const struct vp_times *times, uint64_t time);

@@ -7,6 +7,7 @@
 #include "host/cli/perf_command.h"
 #include "host/inject/inject.h"
 #include "host/live/tail.h"
+#include "host/profile/counters.h"
 #include "host/report/exits.h"
 #include "host/report/summary.h"
 #include "host/vm/counters.h"
@@ -27,6 +28,7 @@ struct record {
 	char *folder, *raw, *capture_path; /* kept if anything fails after perf has run */
 	struct vp_capture_input capture;
 	struct vp_counter_reader *counters;
+	json_object *counter_rows; /* may be NULL */
 	char *trouble;
 	char *nameless; /* the chosen VMs that got no names */
 };
@@ -39,6 +41,7 @@ static void clear_record(struct record *c)
 	vp_debug_files_free(c->debug_files);
 	g_strfreev(c->debug_dirs);
 	vp_counter_reader_free(c->counters);
+	json_object_put(c->counter_rows);
 	char *const texts[] = { c->output,	 c->folder,  c->raw,
 				c->capture_path, c->trouble, c->nameless };
 	for (size_t i = 0; i < VP_COUNT(texts); i++)
@@ -117,12 +120,12 @@ static int inject(struct record *c, struct vp_tail *tail, const GPtrArray *vms,
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open(c->raw, &reader, err));
 	const struct vp_timebase timebase = vp_recording_timebase(reader);
+	c->counter_rows =
+		timebase.known ? vp_counter_reader_rows(c->counters, timebase.clock) : NULL;
 	struct vp_model *model = NULL;
 	VP_TRY(vp_tail_model(tail, &timebase, &model, err));
-	g_autoptr(json_object) counters =
-		timebase.known ? vp_counter_reader_rows(c->counters, timebase.clock) : NULL;
 	const struct vp_inject_options options = {
-		.counters = counters,
+		.counters = c->counter_rows,
 		.output = c->output,
 		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
 		.compress = c->perf.compresses,
@@ -250,6 +253,10 @@ static int make_profile(struct record *c, struct vp_tail *tail, const GPtrArray 
 {
 	int r = inject(c, tail, vms, err);
 	g_autofree char *command = command_to_finish(c, r == 0);
+	struct vp_error why;
+	if ((r < 0 || c->nameless) && c->counter_rows &&
+	    vp_counters_save_beside(c->raw, c->counter_rows, &why) < 0)
+		vp_warn("%s", why.message);
 	if (r < 0) {
 		vp_complain("%s", err->message);
 		return vp_error_set(err, -r,

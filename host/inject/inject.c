@@ -8,6 +8,7 @@
 #include "host/inject/stacks.h"
 #include "host/inject/vcpus.h"
 #include "host/perfdata/header_out.h"
+#include "host/profile/counters.h"
 #include "host/profile/tables.h"
 #include "host/symbols/loader.h"
 
@@ -306,6 +307,14 @@ static int begin(struct injector *inj, struct vp_error *err)
 	return 0;
 }
 
+static int save_counters(const struct injector *inj, struct vp_error *err)
+{
+	json_object *rows = json_object_get(inj->options->counters);
+	if (!rows)
+		VP_TRY(vp_counters_load_beside(vp_reader_info(inj->reader)->name, &rows, err));
+	return rows ? vp_table_save(inj->output->staging, VP_COUNTERS_TABLE, rows, err) : 0;
+}
+
 static int finish(struct injector *inj, struct vp_error *err)
 {
 	if (inj->vcpus)
@@ -325,9 +334,7 @@ static int finish(struct injector *inj, struct vp_error *err)
 		if (!vp_stats_injected(inj->stats))
 			VP_TRY(vp_sidecar_save_vms(inj->model, inj->output, err));
 		VP_TRY(vp_vcpus_save(inj->vcpus, inj->output->staging, err));
-		if (inj->options->counters)
-			VP_TRY(vp_table_save(inj->output->staging, VP_COUNTERS_TABLE,
-					     json_object_get(inj->options->counters), err));
+		VP_TRY(save_counters(inj, err));
 	}
 	return vp_output_commit(inj->output, err);
 }

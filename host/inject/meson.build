@@ -10,6 +10,7 @@ host_sources += files(
   'module_imports.c',
   'prescan.c',
   'rename.c',
+  'rename_sites.c',
   'rewrite.c',
   'samples.c',
   'sidecar.c',

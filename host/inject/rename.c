@@ -2,6 +2,7 @@
 
 #include "host/base/perf_tool.h"
 #include "host/inject/buildid_cache.h"
+#include "host/inject/rename_sites.h"
 #include "host/model/limits.h"
 #include "host/symbols/minimal_elf.h"
 
@@ -33,6 +34,7 @@ struct vp_renamer {
 	char *roots[2]; /* the profile's own cache, which may be NULL, and perf's */
 	GHashTable *by_old_id;
 	GPtrArray *files;
+	struct vp_site_renamer *sites; /* NULL until a file has new names */
 };
 
 static void free_file(void *file)
@@ -64,6 +66,7 @@ void vp_renamer_free(struct vp_renamer *r)
 	g_free(r->roots[1]);
 	g_hash_table_unref(r->by_old_id);
 	g_ptr_array_unref(r->files);
+	vp_site_renamer_free(r->sites);
 	g_free(r);
 }
 
@@ -148,6 +151,12 @@ static int rename_file(struct vp_renamer *r, const struct vp_buildid *old_id, st
 	if (!table || !(vp_debug_files_complete(debug_files, file->name, table) || is_better))
 		return 0;
 	file->names_after = count_real_names(table);
+	const struct vp_output *output = r->setup.output;
+	if (!r->sites)
+		VP_TRY(vp_site_renamer_open(output->layout == VP_LAYOUT_DIRECTORY ? output->staging
+										  : NULL,
+					    &r->sites, err));
+	vp_site_renamer_add(r->sites, table);
 	VP_TRY(save_entry(r, g_steal_pointer(&table), program, file, err));
 	if (vp_buildid_equal(&file->new_id, old_id))
 		return 0;
@@ -217,6 +226,9 @@ int vp_renamer_finish(const struct vp_renamer *r, bool must_work, struct vp_erro
 			example[file->result] = file->name;
 	say_files(r, RENAMED, "named again:");
 	say_files(r, NOT_FOUND, "stripped, and no debug file was found:");
+
+	if (r->sites)
+		VP_TRY(vp_site_renamer_save(r->sites, err));
 
 	int result = 0;
 	if (counts[TOO_OLD])

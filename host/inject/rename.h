@@ -26,8 +26,8 @@ void vp_renamer_free(struct vp_renamer *r);
 
 /* Takes an MMAP2 record of a guest machine, and changes its id where it lies. */
 int vp_renamer_patch(struct vp_renamer *r, const struct vp_record *map, struct vp_error *err);
-/* Says which files have new names, and which have none. Returns how many have. With `must_work`, it
- * is an error if there are none and some could not be tried. */
+/* Gives the exits their new names, and says which files have some and which have none. Returns how
+ * many have. With `must_work`, it is an error if there are none and some could not be tried. */
 int vp_renamer_finish(const struct vp_renamer *r, bool must_work, struct vp_error *err);
 
 /* Returns whether a recording has been injected. That is false for one that can be read only once.

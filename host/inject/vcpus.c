@@ -47,11 +47,19 @@ static int count_exit(struct vp_vcpus *vcpus, struct vp_open_exit *open,
 	struct vp_location l;
 	VP_TRY(vp_threads_get(vcpus->samples->threads, exit->pid, exit->tid, &thread, vcpus->err));
 	VP_TRY(vp_resolve_sample(vcpus->samples, thread, exit->time, exit->ip, &l, vcpus->err));
+	struct vp_site found = { .process = process_of(&l),
+				 .function = function_of(vcpus, &l),
+				 .reason = exit->reason,
+				 .in_kernel = l.in_kernel };
+	struct vp_buildid_hex build_id;
+	if (l.function && l.symbol && l.symbol->generated && l.symtab->id.len) {
+		build_id = vp_buildid_hex(&l.symtab->id);
+		found.build_id = build_id.text;
+		found.size = l.symbol->size;
+	}
 	/* The context's copies outlast the model's names. */
 	const struct vp_site *site = vp_guest_context_add(
-		vcpus->context, exit->tid, (struct vp_span){ exit->time, VP_FOREVER },
-		&(struct vp_site){ process_of(&l), function_of(vcpus, &l), exit->reason,
-				   l.in_kernel });
+		vcpus->context, exit->tid, (struct vp_span){ exit->time, VP_FOREVER }, &found);
 	const struct vp_guest_info *guest = vp_guest_info(thread->guest);
 	const struct vp_exit_key key = { .vm = guest->name,
 					 .machine_pid = guest->pid,
@@ -196,7 +204,7 @@ int vp_vcpus_save(struct vp_vcpus *vcpus, const char *directory, struct vp_error
 	if (access(exits, F_OK) == 0 || access(sites, F_OK) == 0)
 		return 0;
 	if (vcpus->has_exits)
-		VP_TRY(vp_table_save(directory, VP_EXITS_TABLE, vp_exit_table_json(vcpus->exits),
+		VP_TRY(vp_table_save(directory, VP_EXITS_TABLE, vp_exit_table_finish(vcpus->exits),
 				     err));
 	return vp_guest_context_save(vcpus->context, directory, err);
 }

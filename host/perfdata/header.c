@@ -3,6 +3,7 @@
 #define ID_INDEX_ENTRY_SIZE 32
 #define ID_INDEX_TID_AT 24
 #define ID_INDEX_GUEST_SIZE 16
+#define ID_INDEX_VCPU_AT 8
 #define EVENT_UPDATE_NAME 2
 
 struct vp_header *vp_header_new(void)
@@ -10,6 +11,7 @@ struct vp_header *vp_header_new(void)
 	struct vp_header *h = g_new0(struct vp_header, 1);
 	h->events = g_ptr_array_new_with_free_func((GDestroyNotify)vp_event_free);
 	h->owners = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+	h->vcpu_threads = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	return h;
 }
 
@@ -20,6 +22,7 @@ void vp_header_free(struct vp_header *h)
 	vp_buffer_clear(&h->event_types);
 	g_ptr_array_unref(h->events);
 	g_hash_table_unref(h->owners);
+	g_hash_table_unref(h->vcpu_threads);
 	g_free(h);
 }
 
@@ -112,6 +115,19 @@ static bool absorb_feature(struct vp_header *h, struct vp_cursor c)
 	return true;
 }
 
+/* A VM's further machines, as for a later boot, have its pid plus a multiple of the limit, and that
+ * for their tid. Their vCPUs are still the threads of its first machine. */
+static uint32_t thread_of_vcpu(struct vp_header *h, const struct vp_id_owner *owner, uint32_t vcpu)
+{
+	uint64_t key = (uint64_t)(owner->machine_pid % VP_PID_LIMIT) << 32 | vcpu;
+	if (owner->machine_pid >= VP_PID_LIMIT)
+		return GPOINTER_TO_UINT(g_hash_table_lookup(h->vcpu_threads, &key));
+	if (owner->tid && g_hash_table_size(h->vcpu_threads) < g_hash_table_size(h->owners))
+		g_hash_table_insert(h->vcpu_threads, g_memdup2(&key, sizeof(key)),
+				    GUINT_TO_POINTER(owner->tid));
+	return owner->tid;
+}
+
 static bool absorb_id_index(struct vp_header *h, struct vp_cursor c)
 {
 	uint64_t count = vp_cursor_le64(&c);
@@ -126,6 +142,10 @@ static bool absorb_id_index(struct vp_header *h, struct vp_cursor c)
 			continue;
 		owner->machine_pid = vp_load32(guests + i * ID_INDEX_GUEST_SIZE);
 		owner->tid = vp_load32(entries + i * ID_INDEX_ENTRY_SIZE + ID_INDEX_TID_AT);
+		if (owner->machine_pid)
+			owner->tid = thread_of_vcpu(
+				h, owner,
+				vp_load32(guests + i * ID_INDEX_GUEST_SIZE + ID_INDEX_VCPU_AT));
 		h->has_guest_ids |= owner->machine_pid != 0;
 		h->recent[id % VP_ID_CACHE_SIZE].event = NULL;
 	}

@@ -10,7 +10,7 @@
 struct vp_id_owner {
 	uint64_t id;
 	struct vp_event *event;
-	uint32_t machine_pid, tid; /* the tid is the vCPU's */
+	uint32_t machine_pid, tid; /* the tid is the vCPU's, or 0 if that is unknown */
 };
 
 struct vp_header {
@@ -24,6 +24,7 @@ struct vp_header {
 	bool adds_call_chain; /* likewise, for any event that lacks PERF_SAMPLE_CALLCHAIN */
 	uint64_t highest_id;
 	GHashTable *owners;
+	GHashTable *vcpu_threads; /* tids, by the pid of the VMM and the number of the vCPU */
 	struct vp_id_owner recent[VP_ID_CACHE_SIZE];
 };
 

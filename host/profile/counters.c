@@ -44,6 +44,24 @@ int vp_counters_load(const char *directory, struct vp_counters **out, struct vp_
 	return 0;
 }
 
+static char *name_beside(const char *recording)
+{
+	g_autofree char *path = vp_path_without_slash(recording);
+	return g_strconcat(path, "." VP_COUNTERS_TABLE, NULL);
+}
+
+int vp_counters_save_beside(const char *recording, json_object *rows, struct vp_error *err)
+{
+	g_autofree char *path = name_beside(recording);
+	return vp_table_save("", path, json_object_get(rows), err);
+}
+
+int vp_counters_load_beside(const char *recording, json_object **rows, struct vp_error *err)
+{
+	g_autofree char *path = name_beside(recording);
+	return access(path, F_OK) == 0 ? vp_table_load("", path, rows, err) : 0;
+}
+
 void vp_counters_free(struct vp_counters *counters)
 {
 	if (!counters)
@@ -58,6 +76,17 @@ static const GArray *series_of(const struct vp_counters *counters, uint32_t pid,
 	g_autofree char *key = key_of(pid, tid, name);
 	const GArray *series = counters ? g_hash_table_lookup(counters->series, key) : NULL;
 	return series && series->len >= 2 ? series : NULL;
+}
+
+struct vp_span vp_counters_span(const struct vp_counters *counters, uint32_t pid, uint32_t tid,
+				const char *name)
+{
+	const GArray *times = series_of(counters, 0, 0, VP_COUNTER_TIME);
+	const GArray *values = series_of(counters, pid, tid, name);
+	if (!times || !values)
+		return (struct vp_span){ 0 };
+	return (struct vp_span){ g_array_index(times, uint64_t, 0),
+				 g_array_index(times, uint64_t, MIN(times->len, values->len) - 1) };
 }
 
 static uint64_t value_at(const GArray *times, const GArray *values, uint64_t time)

@@ -24,10 +24,17 @@ struct vp_counters;
 
 /* On success the caller owns `*out`. Fails with -ENOENT if the profile has no counters. */
 int vp_counters_load(const char *directory, struct vp_counters **out, struct vp_error *err);
+/* Keeps the table's rows beside a raw recording, as RECORDING.counters.json. */
+int vp_counters_save_beside(const char *recording, json_object *rows, struct vp_error *err);
+/* Gives those rows, which the caller owns, and leaves `*rows` alone if there are none. */
+int vp_counters_load_beside(const char *recording, json_object **rows, struct vp_error *err);
 /* Frees the counters. It accepts NULL. */
 void vp_counters_free(struct vp_counters *counters);
 VP_DEFINE_FREEP(vp_counters)
 
+/* Returns the time from a counter's first reading to its last, which is empty if it has none. */
+struct vp_span vp_counters_span(const struct vp_counters *counters, uint32_t pid, uint32_t tid,
+				const char *name);
 /* Adds to `*sum` how much a counter grew in `span`, interpolated between its readings. `tid` is 0
  * for a counter of the whole VM. Returns false if there is no such counter, or `counters` is NULL.
  */

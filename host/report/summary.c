@@ -64,7 +64,7 @@ static void add_share(struct vp_table *table, bool is_known, double share)
 static void add_states(struct vp_table *table, const struct vp_times *times,
 		       const struct vp_vm_times *vm)
 {
-	vp_table_add(table, "%s", vm->vm->name);
+	vp_table_add(table, "%s", vm->vm->label);
 	vp_table_add(table, "%u", vm->vcpus->len);
 	uint64_t known = 0;
 	for (unsigned state = 0; state < VP_VCPU_UNKNOWN; state++)
@@ -106,6 +106,7 @@ static void format_states(const struct vp_times *times, GString *out)
 	VP_EACH(const struct vp_vm_times, vm, times->vms)
 		add_states(table, times, vm);
 	vp_table_format(table, out);
+	bool lacks_kvm_counters = false;
 	VP_EACH(const struct vp_vm_times, vm, times->vms) {
 		double unknown =
 			percent(vm->ns[VP_VCPU_UNKNOWN], times->window_ns * vm->vcpus->len);
@@ -115,7 +116,11 @@ static void format_states(const struct vp_times *times, GString *out)
 				"%.0f%% of the vCPU time of %s was not recorded, and "
 				"is left out\n",
 				unknown, vm->vm->label);
+		lacks_kvm_counters |= vm->source == VP_TIMES_COUNTERS && !vm->exits.is_known;
 	}
+	if (lacks_kvm_counters)
+		g_string_append(out, "KVM's counters could not be read, so it takes --exits to "
+				     "find halt polling and costly exits\n");
 }
 
 static void append_users(GString *out, const GArray *users)
@@ -182,6 +187,10 @@ void vp_summary_warn(const struct vp_times *times, const char *profile)
 		vp_warn("perf lost %" PRIu64 " records of %s, so samples and waiting time are "
 			"missing. Record with a larger -m",
 			vp_gaps_lost(times->accounting->gaps), profile);
+	if (times->has_only_some_cpus)
+		vp_warn("%s covers only some CPUs, so its switch records and exits are whole only "
+			"for vCPUs that are pinned to those. Record without -C",
+			profile);
 }
 
 void vp_summary_format(const struct vp_times *times, const char *profile, GString *out)

@@ -14,6 +14,7 @@ import pytest
 from support import judge, perfdata
 from support import protocol as p
 from support.examples import guest
+from support.host_trace import Host
 from support.paths import ROOT
 from support.tool import Tool
 
@@ -152,6 +153,27 @@ def test_a_finished_profile_is_named_again(tool, app, perf, layout):
     assert judge.samples("out", perf=perf) == [s._replace(symbol=name) for s, name in zip(before, REAL, strict=True)]
     assert judge.samples("out.old", perf=perf) == before
     assert Path("out").is_file() == (layout == "--single-file")
+
+
+def test_exits_and_joined_stacks_are_named_again_too(tool, app):
+    app.record()
+    host, vcpu = Host(), (100, 101)
+    for time, name in ((10, "hot"), (20, "warm")):
+        ip = BASE + app.functions[name][0] + 1
+        host.sample(time, vcpu, ip=ip, mode=perfdata.GUEST_USER)
+        host.exit(time + 1, vcpu, "cpuid", ip)
+        host.sample(time + 2, vcpu)
+        host.enter(time + 3, vcpu)
+    host.save("in.data")
+    reports = ("exits --json", "exits --json --time 0%-100%", "export --format folded --joined")
+    tool(f"{INJECT} -o perf.data")
+    assert all(app.generated[0] in tool(report).stdout for report in reports)
+    app.put("app.debug", "dir/app.debug")
+    tool("inject -i perf.data --debug-dir dir")
+    tool(f"{INJECT} -o at-once --debug-dir dir")
+    for report in reports:
+        assert tool(report).stdout == tool(f"{report} -i at-once").stdout
+    assert "web;app;warm;[exit cpuid];" in tool(reports[-1]).stdout
 
 
 def test_naming_later_gives_the_profile_that_naming_at_once_gives(tool, app):

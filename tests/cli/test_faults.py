@@ -1,5 +1,6 @@
 """The input is never harmed, and no half-written output passes for a whole one."""
 
+import os
 import re
 import resource
 import signal
@@ -129,6 +130,14 @@ def test_a_failure_after_perf_gives_the_command_that_finishes(tool, fake_perf):
     subprocess.run(["rm", "-r", "out", "out.old"], check=True)
     tool(command)
     assert judge.names("out") == ["startup_64"]
+
+
+def test_a_raw_recording_that_is_kept_keeps_its_counters(tool, fake_perf):
+    fake_perf("mkdir -p out/a out.old/b")
+    said = tool(f"record --socket web.sock,{os.getpid()} -o out -- true", status=1).stderr
+    subprocess.run(["rm", "-r", "out", "out.old"], check=True)
+    tool(re.search("Finish with: virt-perf (.*)", said)[1])
+    assert '"major_faults"' in Path("out/counters.json").read_text()
 
 
 @pytest.mark.usefixtures("_can_record")

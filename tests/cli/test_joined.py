@@ -1,5 +1,6 @@
 """The host's work under the guest code that it is for: in exports, in a comparison, and on the page."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from support import perfdata as pd
 from support.examples import PROGRAM
 from support.host_trace import IDLE
-from support.two_vms import BACKUP, SYSCALL, VCPU, inject, new_host
+from support.two_vms import BACKUP, SYSCALL, VCPU, inject, new_host, unpack_corpus
 
 
 def folded(tool, options=""):
@@ -53,6 +54,14 @@ def test_without_exits_a_host_sample_goes_under_the_current_process(tool):
     assert "no stacks are joined" in tool("export --format folded --joined -i one-file").stderr
 
 
+def test_without_the_hosts_symbols_a_joined_stack_starts_at_kvm(tool):
+    corpus = unpack_corpus("distro-guests")
+    tool(f"inject -i {corpus}/perf.data --capture {corpus}/guests.capture -o perf.data")
+    stacks = [line.rsplit(" ", 1)[0].split(";") for line in folded(tool, "--joined") if "[exit msr]" in line]
+    assert {stack[4] for stack in stacks} == {"[kvm]"}
+    assert all(len(set(pair)) == 2 for stack in stacks for pair in itertools.pairwise(stack))
+
+
 @pytest.fixture
 def before_and_after(tool):
     """web computes for half of its samples. Afterwards it is twice as long, and a device takes a quarter."""
@@ -84,6 +93,15 @@ def test_a_comparison_is_by_rate_and_puts_the_largest_change_first(tool):
     tool.fails("diff before", "missing BEFORE AFTER", status=2)
     tool.fails("diff before nowhere", "nowhere")
     tool.fails("diff before after --flame after/data", "would replace", status=2)
+
+
+def test_a_comparison_claims_no_change_on_a_side_that_was_not_sampled(tool):
+    corpus = unpack_corpus("arm64-guest")
+    for name in ("clock", "apart"):
+        tool(f"inject -i {corpus}/{name}.data --guestkallsyms {corpus}/guest.kallsyms -o {name}")
+    guest = next(row for row in json.loads(tool("diff clock apart --json").stdout) if row["vm"] != "host")
+    assert guest["before"]["host_percent"] > 0
+    assert guest["after"]["host_percent"] is None
 
 
 def boxes(browser):

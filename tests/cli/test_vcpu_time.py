@@ -2,7 +2,6 @@
 
 import json
 import re
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -11,9 +10,8 @@ from support import examples
 from support import perfdata as pd
 from support import protocol as p
 from support.examples import PROGRAM, TEXT
-from support.host_trace import ARM, IDLE, START, SVM, VMX
-from support.two_vms import BACKUP, NEIGHBOUR, SECOND_VCPU, SYSCALL, VCPU, WINDOW, inject, new_host
-from support.paths import SHARED
+from support.host_trace import ARM, EXIT, FIELDS, IDLE, PREEMPTED, START, SVM, SWITCH_OUT, VMX
+from support.two_vms import BACKUP, NEIGHBOUR, SECOND_VCPU, SYSCALL, VCPU, WINDOW, inject, new_host, unpack_corpus
 
 
 def summary(tool, options=""):
@@ -95,6 +93,68 @@ def test_without_wakeups_the_summary_says_what_it_cannot_tell(tool):
     assert "the wait after a wake-up counts as sleep" in tool("summary").stdout
 
 
+def test_a_vcpu_has_no_state_before_its_start_or_after_its_end(tool):
+    host = new_host()
+    host.task(40_000, pd.FORK, VCPU)
+    host.switch(40_100, VCPU)
+    host.enter(40_200, VCPU)
+    host.exit(60_000, VCPU, "io")
+    host.task(60_100, EXIT, VCPU)
+    host.current[0] = (100, 2**32 - 1)
+    host.switch(60_110, IDLE)
+    inject(tool, host)
+    web = summary(tool)["web"]
+    assert microseconds(web["vcpu_ns"]) == {"guest": 19_800, "host": 200, "waiting": 100, "asleep": 0}
+    assert (web["unrecorded_ns"], web["findings"]) == (79_900_000, [])
+
+
+def test_a_wait_behind_a_thread_that_ends_is_that_threads(tool):
+    host = new_host()
+    host.switch(-10, VCPU)
+    host.switch(100, BACKUP, preempted=True)
+    host.current[0] = (9, 2**32 - 1)
+    host.switch(600, VCPU)
+    inject(tool, host)
+    assert summary(tool)["web"]["waiting"]["behind"] == [{"name": "host/backup", "time_ns": 500_000}]
+
+
+@pytest.mark.parametrize("without", [(), (*FIELDS, "kvm_exit")], ids=["with tracepoints", "with a guest's id"])
+def test_time_on_cpus_that_were_not_recorded_is_not_called_waiting(tool, without):
+    host = new_host(cpus=2, without=without)
+    host.switch(90_000, VCPU)
+    host.sample(95_000, VCPU, ip=PROGRAM, mode=pd.GUEST_USER)
+    inject(tool, host)
+    web = summary(tool)["web"]
+    assert (web["vcpu_ns"], web["waiting"]["time_ns"], web["findings"]) == (None, 0, [])
+    assert "covers only some CPUs" in tool("summary").stderr
+
+
+def test_a_recording_of_one_process_blames_nobody(tool):
+    host = new_host()
+    host.switch_own(10, VCPU, SWITCH_OUT | PREEMPTED)
+    host.switch_own(60_000, VCPU)
+    inject(tool, host)
+    (finding,) = summary(tool)["web"]["findings"]
+    assert finding["text"].endswith("record the whole host with --exits to see behind whom")
+
+
+def test_a_later_boot_has_the_threads_of_the_first(tool):
+    """On arm64, KVM's tracepoints bear the guest's cpumode, so they go to the machine of that boot."""
+    host = new_host(reasons=ARM, mode_of_kvm=pd.GUEST_KERNEL)
+    host.switch(-10, VCPU)
+    for time in (1000, 90_000):
+        host.exit(time, VCPU, "SYS64", SYSCALL)
+        host.enter(time + 50, VCPU)
+        host.sample(time + 60, VCPU, ip=SYSCALL, mode=pd.GUEST_KERNEL)
+    first = [*examples.guest()[:-1], p.heartbeat(START + 40_000_000)]
+    second = [p.welcome(100, "boot-2"), p.clock(100, START + 50_000_000), *p.snapshot(examples.kallsyms(), 100)]
+    Path("capture").write_bytes(p.capture_file([*first, *second, p.heartbeat(START, p.LAST)]))
+    tool(f"inject -i {host.save('in.data')} -o perf.data --capture capture")
+    assert len(list(Path("perf.data").glob("kcore_dir__*"))) == 2
+    web = summary(tool)["web"]
+    assert (web["exits"], web["vcpu_ns"]["host"]) == (2, 100_000)
+
+
 MSR, MMIO = "kvm_msr", "kvm_mmio"
 CAUSES = [
     (SVM, "msr", 1, (MSR, {"write": 1, "ecx": 0x830}), "write MSR 0x830 (APIC ICR)", "ipi"),
@@ -136,6 +196,20 @@ def test_an_exit_names_its_register_port_or_memory(tool, reasons):
     inject(tool, host)
     rows = json.loads(tool("exits --json").stdout)
     assert {(row["reason"], c["cause"], c["category"]) for row in rows for c in row["causes"]} == expected
+
+
+def test_an_msr_that_is_traced_before_its_exit_is_still_its_cause(tool):
+    host = new_host()
+    host.exit(10, VCPU, "msr")
+    host.trace(11, VCPU, MSR, write=1, ecx=0x6E0)
+    host.enter(12, VCPU)
+    host.trace(19, VCPU, MSR, write=1, ecx=0x830)
+    for time in (20, 30):
+        host.exit(time, VCPU, "msr")
+        host.enter(time + 1, VCPU)
+    inject(tool, host)
+    (row,) = json.loads(tool("exits --json").stdout)
+    assert {cause["category"]: cause["count"] for cause in row["causes"]} == {"timer": 1, "ipi": 1, None: 1}
 
 
 def test_a_fault_is_not_called_ram_where_mmio_was_not_recorded(tool):
@@ -254,16 +328,34 @@ def test_counters_alone_find_a_cause(tool, rates, kind, words):
     assert words in finding["text"]
 
 
+def test_counters_claim_nothing_of_what_perf_or_they_did_not_see(tool):
+    """perf's -p sampled web alone, and the second vCPU of web ended half way."""
+    recording = pd.Recording()
+    for thread in (VCPU, SECOND_VCPU, NEIGHBOUR):
+        recording.comm(*thread, f"CPU {thread[1] % 100 - 1}/KVM")
+    for i in range(101):
+        recording.sample(TEXT, START + i * START // 100, *VCPU)
+    rows = [{"pid": 0, "tid": 0, "name": "time", "values": [START, START * 3 // 2, START * 2]}]
+    for (pid, tid), readings in ((VCPU, 3), (SECOND_VCPU, 2), (NEIGHBOUR, 3)):
+        values = [START // 4 * i for i in range(readings)]
+        rows += [{"pid": pid, "tid": tid, "name": name, "values": values} for name in ("run_ns", "wait_ns")]
+    Path("in.data.counters.json").write_text(json.dumps({"version": 1, "rows": rows}))
+    Path("capture").write_bytes(p.capture_file(examples.guest()))
+    tool(f"inject -i {recording.save(Path('in.data'))} -o perf.data --capture capture")
+    web, neighbour = summary(tool).values()
+    assert (web["unrecorded_ns"], web["vcpu_ns"]["asleep"]) == (START // 2, 0)
+    assert [finding["kind"] for finding in web["findings"]] == ["neighbour"]
+    assert neighbour["vcpu_ns"] == {"guest": None, "host": None, "waiting": START // 2, "asleep": 0}
+    assert "KVM's counters could not be read" in tool("summary").stdout
+
+
 def test_a_recording_without_states_claims_nothing(tool):
     assert plain_profile(tool)["vcpu_ns"] is None
     assert "cannot tell" in tool("summary").stdout
 
 
 def test_the_states_of_real_guests_agree_with_schedstat(tool):
-    if not (archive := SHARED / "corpus/distro-guests.tar.xz").exists():
-        pytest.skip(f"no recordings in {SHARED}")
-    with tarfile.open(archive) as contents:
-        contents.extractall(".")
+    unpack_corpus("distro-guests")
     tool("inject -i distro-guests/perf.data --capture distro-guests/guests.capture -o perf.data")
     readings = {}
     for time, path, run, wait in map(str.split, Path("distro-guests/schedstat").read_text().splitlines()):

@@ -7,6 +7,7 @@ from support import perfdata as pd
 
 START = 1_000_000_000
 TRACEPOINT, CONTEXT_SWITCH = 2, 1 << 26
+EXIT, SWITCH = 4, 14
 SWITCH_OUT, PREEMPTED = 1 << 13, 1 << 14
 IDLE = (0, 0)
 
@@ -34,8 +35,10 @@ def format_text(name, number, fields, printing='""'):
 class Host:
     """Event 1 is a cpu-clock of one millisecond. Threads are (pid, tid)."""
 
-    def __init__(self, reasons=SVM, without=()):
-        self.reasons, self.records, self.current = reasons, [], {}
+    def __init__(self, reasons=SVM, without=(), cpus=1, mode_of_kvm=pd.KERNEL):
+        """Each event has one id, so with more `cpus` this is a recording with -C."""
+        self.reasons, self.records, self.current, self.cpus = reasons, [], {}, cpus
+        self.mode_of_kvm = mode_of_kvm
         self.exit_fields = ("ret", "esr_ec", "vcpu_pc") if reasons is ARM else ("exit_reason", "guest_rip", "info1")
         self.fields = {"kvm_exit": self.exit_fields} | FIELDS
         self.ids = {name: i for i, name in enumerate((name for name in self.fields if name not in without), 2)}
@@ -50,6 +53,14 @@ class Host:
     def name(self, thread, name):
         self.add(-1, pd.record(pd.COMM, 0, struct.pack("<II", *thread) + pd.padded(name) + self.trailer(thread, 0, 0)))
 
+    def task(self, time, kind, thread):
+        body = struct.pack("<4IQ", thread[0], thread[0], thread[1], thread[0], 0)
+        self.add(time, pd.record(kind, 0, body + self.trailer(thread, time, 0)))
+
+    def switch_own(self, time, thread, misc=0):
+        """A switch record as -p gives it."""
+        self.add(time, pd.record(SWITCH, misc, self.trailer(thread, time, 0)))
+
     def sample(self, time, thread, cpu=0, ip=0x1000, mode=pd.KERNEL, event=1, raw=b""):
         head = pd.words(ip, thread[0] | thread[1] << 32, START + int(1000 * time), event, cpu, pd.PERIOD_NS)
         self.add(time, pd.record(pd.SAMPLE, mode, head + raw))
@@ -57,7 +68,8 @@ class Host:
     def trace(self, time, thread, name, **values):
         if name in self.ids:
             raw = pd.words(self.ids[name], *(values.get(field, 0) for field in self.fields[name])) + bytes(4)
-            self.sample(time, thread, event=self.ids[name], raw=struct.pack("<I", len(raw)) + raw)
+            mode = self.mode_of_kvm if name.startswith("kvm") else pd.KERNEL
+            self.sample(time, thread, mode=mode, event=self.ids[name], raw=struct.pack("<I", len(raw)) + raw)
 
     def exit(self, time, thread, reason, ip=1 << 63, info=0):
         code = self.reasons[reason]
@@ -97,7 +109,9 @@ class Host:
         data = b"".join(record for _, record in sorted(self.records, key=lambda timed: timed[0]))
         table_at = 104 + 8 * len(events)
         data_at, formats = table_at + len(table), self.tracing_data()
-        header = b"PERFILE2" + pd.words(104, 144, table_at, len(table), data_at, len(data), 0, 0, 1 << 1, 0, 0, 0)
-        section = pd.words(data_at + len(data) + 16, len(formats))
-        Path(path).write_bytes(header + pd.words(*range(1, len(events) + 1)) + table + data + section + formats)
+        features, cpus = 1 << 1 | 1 << 7, struct.pack("<II", self.cpus, self.cpus)
+        header = b"PERFILE2" + pd.words(104, 144, table_at, len(table), data_at, len(data), 0, 0, features, 0, 0, 0)
+        cpus_at = data_at + len(data) + 32
+        sections = pd.words(cpus_at + 8, len(formats), cpus_at, 8) + cpus
+        Path(path).write_bytes(header + pd.words(*range(1, len(events) + 1)) + table + data + sections + formats)
         return path

@@ -1,11 +1,15 @@
 """A made-up host with the VM web, which has an agent, a neighbour that has none, and a program."""
 
+import tarfile
 from pathlib import Path
+
+import pytest
 
 from support import examples
 from support import protocol as p
 from support.examples import TEXT
 from support.host_trace import IDLE, START, Host
+from support.paths import SHARED
 
 VCPU, SECOND_VCPU, NEIGHBOUR, BACKUP = (100, 101), (100, 102), (200, 201), (9, 9)
 SYSCALL = TEXT + 0x110
@@ -28,3 +32,12 @@ def inject(tool, host, output="perf.data"):
     switches = p.switches(0, (50, 5), (START + 50_000, 6))
     Path("capture").write_bytes(p.capture_file(examples.guest(*programs, switches)))
     tool(f"inject -i {host.save('in.data')} -o {output} --capture capture")
+
+
+def unpack_corpus(name):
+    """Gives the recordings of a real host instead, or skips the test."""
+    if not (archive := SHARED / f"corpus/{name}.tar.xz").exists():
+        pytest.skip(f"no recordings in {SHARED}")
+    with tarfile.open(archive) as contents:
+        contents.extractall(".")
+    return name

@@ -38,7 +38,7 @@ static void the_profilers_exits_and_gaps_are_shown(void **state)
 	exit_for(table, &key, 2000, 2000, 0);
 	key.by_profiler = true;
 	exit_for(table, &key, 5000, 1000, 0);
-	g_autoptr(json_object) rows = vp_exit_table_json(table);
+	g_autoptr(json_object) rows = vp_exit_table_finish(table);
 	assert_int_equal(vp_json_number(json_object_array_get_idx(rows, 0), "in_gaps"), 1);
 	assert_int_equal(vp_json_number(json_object_array_get_idx(rows, 0), "lost_records"), 40);
 	g_autoptr(GString) text = g_string_new(NULL);
@@ -57,7 +57,7 @@ static void a_guest_cannot_grow_a_row_by_choosing_addresses(void **state)
 	for (uint64_t i = 0; i < 1000; i++)
 		exit_for(table, &(struct vp_exit_key){ .vm = "web", .reason = "npf" }, 10 * i, 5,
 			 i);
-	g_autoptr(json_object) rows = vp_exit_table_json(table);
+	g_autoptr(json_object) rows = vp_exit_table_finish(table);
 	json_object *causes =
 		vp_json_member(json_object_array_get_idx(rows, 0), "causes", json_type_array);
 	assert_int_equal(vp_json_length(causes), 33);
@@ -65,5 +65,32 @@ static void a_guest_cannot_grow_a_row_by_choosing_addresses(void **state)
 	assert_int_equal(vp_json_number(json_object_array_get_idx(causes, 0), "count"), 1000 - 32);
 }
 
-RUN_TESTS(cmocka_unit_test(the_profilers_exits_and_gaps_are_shown),
+static void a_guest_cannot_grow_the_table_by_choosing_names(void **state)
+{
+	VP_AUTO(vp_gaps_freep) struct vp_gaps *gaps = vp_gaps_new();
+	const struct vp_recorded recorded = { 0 };
+	VP_AUTO(vp_exit_table_freep)
+	struct vp_exit_table *table = vp_exit_table_new(&recorded, gaps);
+	g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+	const uint64_t count = 13000;
+	for (uint64_t i = 1; i <= count; i++) {
+		char *name = g_strdup_printf("n%" PRIu64, i);
+		g_ptr_array_add(names, name);
+		exit_for(table,
+			 &(struct vp_exit_key){
+				 .vm = "web", .reason = "npf", .function = name, .process = name },
+			 i * count, i, 0);
+	}
+	g_autoptr(json_object) rows = vp_exit_table_finish(table);
+	assert_int_equal(vp_json_length(rows), 12001);
+	json_object *rest = json_object_array_get_idx(rows, 0);
+	assert_null(vp_json_text(rest, "process"));
+	assert_int_equal(vp_json_number(rest, "count"), 1000);
+	assert_int_equal(vp_json_number(rest, "time_ns"), 1000 * 1001 / 2);
+	assert_in_range(vp_json_number(rest, "p99_ns"), 990, 1000);
+	assert_string_equal(vp_json_text(json_object_array_get_idx(rows, 1), "function"), "n13000");
+}
+
+RUN_TESTS(cmocka_unit_test(a_guest_cannot_grow_the_table_by_choosing_names),
+	  cmocka_unit_test(the_profilers_exits_and_gaps_are_shown),
 	  cmocka_unit_test(a_guest_cannot_grow_a_row_by_choosing_addresses))

@@ -1,5 +1,6 @@
 units = [
   'exit_table',
+  'host_events',
   'selection',
   'stack_times',
 ]

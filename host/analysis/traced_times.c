@@ -1,0 +1,228 @@
+#include "host/analysis/traced_times.h"
+
+#include "host/analysis/exit_table.h"
+#include "host/analysis/guest_context.h"
+#include "host/perfdata/rounds.h"
+#include "host/profile/output.h"
+
+/* A vCPU while the profile is read. */
+struct vcpu {
+	struct vp_vcpu_times *times;
+	struct vp_vm_times *vm;
+	struct vp_open_exit exit;
+	bool is_polling;    /* it has halted, and has not left its CPU since */
+	bool has_sample;    /* in this round */
+	GHashTable *behind; /* a tid to a uint64_t of ns */
+};
+
+struct pass {
+	struct vp_times *times;
+	const struct vp_selection *selection;
+	struct vp_reader *reader;
+	struct vp_rounds rounds;
+	struct vp_host_events *events;
+	struct vp_vcpu_states *states;
+	GPtrArray *vcpus;
+	struct vp_exit_table *exits;
+	struct vp_guest_context *context; /* may be NULL */
+};
+
+static void free_vcpu(void *vcpu)
+{
+	g_hash_table_unref(((struct vcpu *)vcpu)->behind);
+	g_free(vcpu);
+}
+
+static void clear_pass(struct pass *pass)
+{
+	vp_exit_table_free(pass->exits);
+	vp_guest_context_free(pass->context);
+	vp_vcpu_states_free(pass->states);
+	vp_host_events_free(pass->events);
+	g_ptr_array_unref(pass->vcpus);
+	vp_reader_free(pass->reader);
+}
+
+/* Takes over `key` if the table does not have it. */
+static uint64_t *sum_in(GHashTable *sums, void *key)
+{
+	uint64_t *sum = g_hash_table_lookup(sums, key);
+	if (!sum) {
+		sum = g_new0(uint64_t, 1);
+		g_hash_table_insert(sums, key, sum);
+	}
+	return sum;
+}
+
+static void on_interval(const struct vp_interval *interval, void *context)
+{
+	const struct pass *pass = context;
+	const struct vp_times *times = pass->times;
+	struct vcpu *vcpu = interval->vcpu;
+	vp_open_exit_add(&vcpu->exit, interval);
+	struct vp_span span = interval->span;
+	vp_span_narrow(&span, times->extent);
+	vp_span_narrow(&span, vcpu->times->thread->life);
+	uint64_t ns = vp_selection_overlap(pass->selection, span);
+	vcpu->is_polling &= interval->state == VP_VCPU_HOST;
+	if (!ns || interval->state == VP_VCPU_UNKNOWN)
+		return;
+	vcpu->times->ns[interval->state] += ns;
+	vcpu->vm->halt_polling_ns.value += vcpu->is_polling ? ns : 0;
+	if (interval->state == VP_VCPU_WAITING)
+		*sum_in(vcpu->behind, GUINT_TO_POINTER(interval->behind)) += ns;
+	for (unsigned i = vp_times_slice_at(times, span.from);
+	     i <= vp_times_slice_at(times, span.until); i++) {
+		struct vp_span part = vp_times_slice(times, i);
+		vp_span_narrow(&part, span);
+		vcpu->times->slices[i][interval->state] +=
+			vp_selection_overlap(pass->selection, part);
+	}
+}
+
+static void count_exit(struct pass *pass, struct vcpu *vcpu, const struct vp_host_event *exit)
+{
+	uint64_t since;
+	const struct vp_site *site =
+		pass->context ? vp_guest_context_at(pass->context, exit->tid, exit->time, &since)
+			      : NULL;
+	const struct vp_exit_key key = { .vm = vcpu->vm->vm->name,
+					 .machine_pid = vcpu->vm->vm->pid,
+					 .reason = exit->reason,
+					 .function = site ? site->function : NULL,
+					 .process = site ? site->process : NULL,
+					 .in_kernel = exit->ip >> 63,
+					 .by_profiler = exit->by_profiler };
+	vp_exit_table_feed(pass->exits, &vcpu->exit, exit,
+			   vp_selection_has_time(pass->selection, exit->time) ? &key : NULL);
+	vcpu->is_polling = vp_reason_is_halt(exit->reason);
+}
+
+static void on_event(const struct vp_host_event *event, void *context)
+{
+	struct pass *pass = context;
+	vp_vcpu_states_feed(pass->states, event);
+	struct vcpu *vcpu = event->kind == VP_EVENT_TRACEPOINT
+				    ? vp_vcpu_states_find(pass->states, event->tid)
+				    : NULL;
+	if (vcpu && event->tracepoint == VP_KVM_EXIT)
+		count_exit(pass, vcpu, event);
+	else if (vcpu)
+		vp_exit_table_feed(pass->exits, &vcpu->exit, event, NULL);
+}
+
+/* One sample in a round is enough to show that a vCPU runs. */
+static void note_sample(struct pass *pass, const struct vp_id_owner *owner,
+			const struct vp_record *sample)
+{
+	struct vp_origin origin = vp_record_origin(owner->event, sample);
+	uint32_t tid = owner->machine_pid ? owner->tid : origin.tid;
+	struct vcpu *vcpu = vp_vcpu_states_find(pass->states, tid);
+	if (!vcpu || vcpu->has_sample)
+		return;
+	vcpu->has_sample = true;
+	vp_host_events_add(pass->events,
+			   &(struct vp_host_event){ .time = origin.time,
+						    .kind = VP_EVENT_SAMPLE,
+						    .tid = tid,
+						    .in_guest = vp_record_is_guest(sample) });
+}
+
+static int visit(const struct vp_record *record, void *context, struct vp_error *err)
+{
+	struct pass *pass = context;
+	if (record->type == VP_RECORD_FINISHED_ROUND) {
+		vp_rounds_finish(&pass->rounds);
+		vp_host_events_deliver(pass->events, pass->rounds.delivered);
+		VP_EACH(struct vcpu, vcpu, pass->vcpus)
+			vcpu->has_sample = false;
+	}
+	if (record->type >= VP_RECORD_FIRST_OF_TOOL)
+		return 0;
+	const struct vp_id_owner *owner = vp_header_owner(vp_reader_header(pass->reader), record);
+	bool is_sample = record->type == PERF_RECORD_SAMPLE;
+	/* What the injector added for a guest was in none of the host's rings. */
+	if (owner->machine_pid && (!is_sample || !g_strcmp0(owner->event->name, VP_STACKS_EVENT)))
+		return 0;
+	vp_rounds_see(&pass->rounds, vp_record_origin(owner->event, record).time);
+	if (is_sample && vp_event_samples_cpu(owner->event))
+		note_sample(pass, owner, record);
+	else if (!vp_host_events_take(pass->events, owner, record))
+		return vp_reader_damaged(pass->reader, record, err);
+	return 0;
+}
+
+static void follow_vcpus(struct pass *pass)
+{
+	VP_EACH(struct vp_vm_times, vm, pass->times->vms)
+		VP_EACH(struct vp_vcpu_times, times, vm->vcpus) {
+			struct vcpu *vcpu = g_new(struct vcpu, 1);
+			*vcpu = (struct vcpu){ .times = times,
+					       .vm = vm,
+					       .behind = g_hash_table_new_full(NULL, NULL, NULL,
+									       g_free) };
+			g_ptr_array_add(pass->vcpus, vcpu);
+			vp_vcpu_states_add(pass->states, times->thread->tid, vcpu);
+		}
+}
+
+static void name_culprits(const struct pass *pass, const struct vcpu *vcpu)
+{
+	GHashTableIter each;
+	g_hash_table_iter_init(&each, vcpu->behind);
+	for (void *tid, *ns; g_hash_table_iter_next(&each, &tid, &ns);) {
+		g_autofree char *owner =
+			vp_accounting_owner(pass->times->accounting, GPOINTER_TO_UINT(tid));
+		bool is_new = !g_hash_table_contains(vcpu->vm->behind, owner);
+		*sum_in(vcpu->vm->behind, is_new ? g_steal_pointer(&owner) : owner) +=
+			*(uint64_t *)ns;
+	}
+}
+
+static void keep_results(struct pass *pass)
+{
+	const struct vp_recorded *recorded = vp_host_events_recorded(pass->events);
+	if (recorded->has_exit_events)
+		pass->times->exits = vp_exit_table_finish(pass->exits);
+	if (!recorded->switches)
+		return;
+	pass->times->has_only_some_cpus = recorded->some_cpus;
+	VP_EACH(struct vp_vm_times, vm, pass->times->vms) {
+		vm->behind = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+		if (recorded->some_cpus)
+			continue;
+		vm->source = recorded->wakeups && recorded->all_cpus ? VP_TIMES_TRACE
+								     : VP_TIMES_SWITCHES;
+		vm->has_guest_time = vm->halt_polling_ns.is_known = recorded->exits;
+	}
+	VP_EACH(const struct vcpu, vcpu, pass->vcpus)
+		name_culprits(pass, vcpu);
+}
+
+int vp_times_add_trace(struct vp_times *times, const struct vp_reader *first,
+		       const struct vp_selection *selection, struct vp_error *err)
+{
+	const struct vp_reader_info *input = vp_reader_info(first);
+	if (!input->rereadable || !times->accounting->has_trace)
+		return 0;
+	VP_AUTO(clear_pass)
+	struct pass pass = { .times = times,
+			     .selection = selection,
+			     .vcpus = g_ptr_array_new_with_free_func(free_vcpu) };
+	VP_TRY(vp_reader_reopen(first, &pass.reader, err));
+	/* Only a header that has been read through knows which ids were added for guests. */
+	pass.events = vp_host_events_new(vp_reader_header(first), on_event, &pass);
+	const struct vp_recorded *recorded = vp_host_events_recorded(pass.events);
+	pass.states = vp_vcpu_states_new(recorded, times->accounting->gaps, on_interval, &pass);
+	pass.exits = vp_exit_table_new(recorded, times->accounting->gaps);
+	if (recorded->has_exit_events && input->directory) {
+		int r = vp_guest_context_load(input->directory, &pass.context, err);
+		VP_TRY(r == -ENOENT ? 0 : r);
+	}
+	follow_vcpus(&pass);
+	VP_TRY(vp_reader_each(pass.reader, visit, &pass, err));
+	vp_host_events_deliver(pass.events, VP_FOREVER);
+	vp_vcpu_states_flush(pass.states, times->extent.until);
+	keep_results(&pass);
+	return 0;
+}
