@@ -103,7 +103,7 @@ void vp_guest_context_free(struct vp_guest_context *context)
 	g_hash_table_unref(context->site_set);
 	g_ptr_array_unref(context->sites);
 	g_string_chunk_free(context->texts);
-	vp_closep(&context->scratch.fd);
+	vp_scratch_clear(&context->scratch);
 	g_free(context);
 }
 
