@@ -134,15 +134,6 @@ static uint64_t member(const struct vp_buffer *bytes, uint64_t offset, size_t si
 	return vp_cursor_uint(&c, size);
 }
 
-/* Returns the string at an offset, or NULL if it does not end within the bytes. */
-static const char *string_at(const struct vp_buffer *bytes, uint64_t offset)
-{
-	struct vp_cursor c = vp_buffer_cursor(bytes);
-	vp_cursor_bytes(&c, offset);
-	const char *text = vp_cursor_string(&c);
-	return c.overrun ? NULL : text;
-}
-
 struct walk {
 	const struct vp_code_lists *lists;
 	const struct list *list;
@@ -289,10 +280,11 @@ static bool names_are_packed(const struct module_reader *r)
 	uint64_t expected = 0;
 	for (size_t i = 1; i < r->types.len; i++) {
 		uint32_t offset = symbol_at(r, i).st_name;
-		const char *name = string_at(&r->strings, offset);
-		if (!name || (expected && offset != expected) || !g_ascii_isgraph(r->types.data[i]))
+		if ((expected && offset != expected) || !g_ascii_isgraph(r->types.data[i]))
 			return false;
-		expected = strlen(name) < CUT_NAME ? offset + strlen(name) + 1 : 0;
+		/* The strings end after the last name, but every name could run that far. */
+		size_t len = strnlen((char *)r->strings.data + offset, CUT_NAME);
+		expected = len < CUT_NAME ? offset + len + 1 : 0;
 	}
 	return true;
 }

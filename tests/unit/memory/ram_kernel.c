@@ -212,6 +212,32 @@ static void a_module_with_a_huge_count_is_left_out(void **state)
 	}
 }
 
+static void map_again_and_again(struct made_up_ram *m, uint64_t address, uint64_t size, char byte)
+{
+	uint64_t page = new_page(m);
+	memset(host_address(m, page), byte, VP_PAGE);
+	for (uint64_t at = 0; at < size; at += VP_PAGE)
+		map_page(m, address + at, page, PTE_DATA);
+}
+
+/* Measuring each of these names would take hours. */
+static void a_module_whose_names_are_all_endless_ends_at_the_limit(void **state)
+{
+	MADE_UP_RAM(m, .layout = LIKE_7_2);
+	const uint64_t count = 1 << 20, length = 32 * VP_MIB;
+	const uint64_t strings = MODULE_AREA + VP_MIB, symbols = strings + length;
+	map_again_and_again(m, strings, length, 't');
+	map_again_and_again(m, symbols, count * sizeof(Elf64_Sym), 0);
+	uint64_t first = new_page(m);
+	poke64(m, first, length - 1);
+	map_page(m, symbols, first, PTE_DATA);
+	uint64_t module = load_module(m, "endless", "f", MODULE_AREA) - MODULE_LIST;
+	const uint64_t kallsyms[] = { symbols, count, strings, strings };
+	poke(m, physical_of(m, module + MODULE_CORE_KALLSYMS), kallsyms, sizeof(kallsyms));
+	AUTO_KERNEL *kernel = find(m);
+	assert_code(kernel, "", "past the limit of 64 MiB");
+}
+
 struct unloader {
 	struct made_up_ram *m;
 	uint64_t link, tables;
@@ -302,6 +328,7 @@ RUN_TESTS(cmocka_unit_test(only_code_is_given_as_text),
 	  cmocka_unit_test(pages_that_fit_a_wrong_map_mean_no_names),
 	  cmocka_unit_test(a_broken_list_costs_only_its_own_names),
 	  cmocka_unit_test(a_module_with_a_huge_count_is_left_out),
+	  cmocka_unit_test(a_module_whose_names_are_all_endless_ends_at_the_limit),
 	  cmocka_unit_test(a_module_that_goes_while_it_is_read_is_left_out),
 	  cmocka_unit_test(a_search_through_vast_ram_ends_at_the_limit),
 	  cmocka_unit_test(another_boot_is_noticed_also_without_kaslr))
