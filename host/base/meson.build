@@ -6,6 +6,7 @@ host_sources += files(
   'json.c',
   'perf_tool.c',
   'stdin_relay.c',
+  'string_hash.c',
   'table.c',
   'unix_socket.c',
   'vcpu_name.c',

@@ -3,6 +3,7 @@
  * a second walk, after its symbols were read, finds it unchanged. */
 #include "host/memory/loaded_code.h"
 
+#include "host/base/string_hash.h"
 #include "host/model/limits.h"
 
 #include <elf.h>
@@ -339,8 +340,8 @@ static int read_module(const struct vp_code_lists *lists, const struct entry *en
 {
 	VP_AUTO(clear_module_reader)
 	struct module_reader r = { lists, entry, code,
-				   .exports = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-								    NULL) };
+				   .exports = g_hash_table_new_full(vp_string_hash, g_str_equal,
+								    g_free, NULL) };
 	VP_TRY(vp_ram_prove(lists->space->ram, load_module, &r, err));
 	read_exports(&r);
 	print_module(&r, limit);
@@ -429,7 +430,7 @@ static void take_entries(struct reading *r, const struct list_kind *kind, const 
 
 static GHashTable *read_identities(const struct vp_code_lists *lists, struct vp_error *fault)
 {
-	GHashTable *identities = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	GHashTable *identities = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
 	for (size_t i = 0; i < lists->count; i++) {
 		g_autoptr(GArray) entries = read_list(lists, &lists->lists[i], fault);
 		for (guint j = 0; j < entries->len; j++)
@@ -444,7 +445,7 @@ struct vp_code_set *vp_code_lists_read(const struct vp_code_lists *lists,
 {
 	struct vp_code_set *set = g_new0(struct vp_code_set, 1);
 	set->items = g_ptr_array_new_with_free_func(release_code);
-	set->by_identity = g_hash_table_new(g_str_hash, g_str_equal);
+	set->by_identity = g_hash_table_new(vp_string_hash, g_str_equal);
 	set->seen_at = vp_now();
 	if (!lists)
 		return set;

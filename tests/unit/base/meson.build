@@ -3,5 +3,6 @@ units = [
   'diagnostic',
   'files',
   'perf_tool',
+  'string_hash',
   'vcpu_name',
 ]
