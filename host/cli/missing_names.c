@@ -40,6 +40,9 @@ void vp_say_missing_names(const struct vp_guest_stats *stats, const char *profil
 	bool has_build_id = false;
 	for (const GList *link = files; link && without_real_name(link->data); link = link->next) {
 		const struct vp_file_stats *file = link->data;
+		/* No distribution has debug files for it, and it is not what the user is after. */
+		if (g_str_has_suffix(file->path, "/virt-perf-agent"))
+			continue;
 		if (!count)
 			vp_note("  files with the most samples that lack a real name:");
 		vp_diagnose(count++ < FILES_SHOWN ? VP_DIAGNOSTIC_NOTE : VP_DIAGNOSTIC_DETAIL, NULL,

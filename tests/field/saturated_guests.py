@@ -38,7 +38,9 @@ HOST_STATE = {
     "sockets": "find /run/libvirt/qemu -type s | sort",
     # After an unplug, libvirt writes the profile anew. It then lists the console's terminal, and omits two rules that a
     # running VM can spare: the common abstraction allows the tap device, and userfaultfd serves incoming migration.
-    "AppArmor profiles": "grep -hvE '/dev/(pts/|net/tun|userfaultfd)' /etc/apparmor.d/libvirt/libvirt-*",
+    # libvirt 12 also narrows the rules for the VM's own two directories to the files in them.
+    "AppArmor profiles": "grep -hvE '/dev/(pts/|net/tun|userfaultfd)|/libvirt/qemu/(channel/|domain-)' "
+    "/etc/apparmor.d/libvirt/libvirt-*",
 }
 
 
