@@ -26,6 +26,13 @@ def show_guest_with_nothing_inside(host):
     show(host, "perf report -i box.data --stdio", "awk '/^ +[0-9].* box/ && ++rows <= 4' | sed 's/ *$//'")
 
 
+def show_why_it_is_slow(host):
+    show(host, "virt-perf record --all --timeout 60 -F 499 -m 2048 -q -g --exits -- busy-guests 5")
+    show(host, "virt-perf exits --top 6")
+    show(host, "virt-perf flame --joined")
+    show(host, "virt-perf summary")
+
+
 def main():
     print("Booting an emulated KVM host with libvirt and two guests. This takes a few minutes.", flush=True)
     with tempfile.TemporaryDirectory() as folder, Host(Path(folder)) as host:
@@ -34,16 +41,13 @@ def main():
         # Guests inside an emulator are slow to answer.
         show(host, "virt-perf record --all --timeout 60 -F 499 -- busy-guests 5")
         show(host, "perf report --stdio", "awk '/^ +[0-9]/ && ++rows <= 12' | sed 's/ *$//'")
-        show(host, "virt-perf record --all --timeout 60 -F 499 -q -g --exits --guest-stacks -- busy-guests 5")
-        show(host, "virt-perf summary")
-        show(host, "virt-perf exits --top 6")
-        host.run("virt-perf flame -q")
         show_guest_with_nothing_inside(host)
+        show_why_it_is_slow(host)
         results = BUILD / "demo"
         shutil.rmtree(results, ignore_errors=True)
         shutil.copytree(host.fetch("perf.data"), results / "perf.data", symlinks=True)
         shutil.copy(host.fetch("flame.html"), results)
-    print(f"\nThe profile: {results}/perf.data\nThe flame graph: {results}/flame.html")
+    print(f"\nThe profile: {results}/perf.data\nThe page: {results}/flame.html")
 
 
 if __name__ == "__main__":
