@@ -160,7 +160,9 @@ class Lab:
                 sys.exit(f"field lab: the saved state does not load; delete {self.folder}")
             self.resume()
             if was_down:
-                self.output("host", "for name in $(virsh -q list --name --state-paused); do virsh -q resume $name; done")
+                self.output(
+                    "host", "for name in $(virsh -q list --name --state-paused); do virsh -q resume $name; done"
+                )
 
     def _prepare(self):
         """Makes the disks and the saved state, unless they are current."""
