@@ -54,9 +54,14 @@ agent_library = static_library(
   c_args: strict,
 )
 
+agent_main = files('main.c')
+if agent_is_static and not cc.has_function('elf_end', dependencies: agent_dependencies, args: '-static')
+  agent_main += files('elfutils_search.c')
+endif
+
 agent = executable(
   'virt-perf-agent',
-  'main.c',
+  agent_main,
   include_directories: root,
   link_with: [agent_library, common],
   dependencies: agent_dependencies,

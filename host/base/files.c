@@ -149,3 +149,10 @@ int vp_open_stream(const char *path, struct vp_error *err)
 				 : open(path, O_WRONLY | O_CLOEXEC);
 	return fd < 0 ? vp_error_errno(err, "cannot open %s", path) : fd;
 }
+
+char *vp_read_text(const char *directory, const char *name)
+{
+	g_autofree char *path = g_build_filename(directory, name, NULL);
+	VP_AUTO_BUFFER text = { 0 };
+	return vp_read_file(path, 1 << 20, &text) < 0 ? NULL : g_strdup(vp_buffer_text(&text));
+}

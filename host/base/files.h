@@ -19,6 +19,8 @@ int vp_save_output(const char *path, const void *data, size_t len, struct vp_err
 /* Does the same for content that comes in pieces. */
 int vp_save_output_pieces(const char *path, vp_piece_fn piece_at, void *context,
 			  struct vp_error *err);
+/* Returns the text of a small file in a directory, or NULL. The caller frees it. */
+char *vp_read_text(const char *directory, const char *name);
 /* Copies a file, or a tree with its symbolic links as they are. */
 int vp_copy_tree(const char *from, const char *to, struct vp_error *err);
 /* Removes a file or a tree as far as it can, and follows no link. */

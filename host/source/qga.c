@@ -146,6 +146,8 @@ static int send_sync(struct vp_qga *qga, struct vp_failure *failure)
 
 static int send_on_socket(struct vp_qga *qga, struct vp_failure *failure)
 {
+	if (!qga->transport && !qga->socket)
+		return closed(qga, failure);
 	if (!qga->transport)
 		VP_TRY(vp_transport_open_socket(qga->socket, &qga->transport, failure));
 	if (qga->in_step)

@@ -1,21 +1,15 @@
 #include "host/vm/cgroup.h"
 
-#define MOUNT "/sys/fs/cgroup"
+#include "host/base/files.h"
 
-static char *read_in(const char *directory, const char *file)
-{
-	g_autofree char *path = g_build_filename(directory, file, NULL);
-	char *text = NULL;
-	g_file_get_contents(path, &text, NULL, NULL);
-	return text;
-}
+#define MOUNT "/sys/fs/cgroup"
 
 /* Returns the directory of a thread's cgroup. A hierarchy of version 1 with the CPU controller
  * takes that controller away from version 2. */
 static char *cgroup_of(const char *root, uint32_t pid, uint32_t tid)
 {
 	g_autofree char *task = g_strdup_printf("%s/proc/%u/task/%u", root, pid, tid);
-	g_autofree char *text = read_in(task, "cgroup");
+	g_autofree char *text = vp_read_text(task, "cgroup");
 	g_auto(GStrv) lines = g_strsplit(text ? text : "", "\n", -1);
 	g_autofree char *unified = NULL;
 	for (char **line = lines; *line; line++) {
@@ -34,8 +28,8 @@ static char *cgroup_of(const char *root, uint32_t pid, uint32_t tid)
 /* Without a quota, the files hold "max" and -1. */
 static bool has_quota(const char *directory)
 {
-	g_autofree char *max = read_in(directory, "cpu.max");
-	g_autofree char *quota = max ? NULL : read_in(directory, "cpu.cfs_quota_us");
+	g_autofree char *max = vp_read_text(directory, "cpu.max");
+	g_autofree char *quota = max ? NULL : vp_read_text(directory, "cpu.cfs_quota_us");
 	return (max && g_ascii_isdigit(max[0])) || (quota && g_ascii_isdigit(quota[0]));
 }
 
@@ -61,7 +55,7 @@ bool vp_cgroup_throttled(const GPtrArray *quotas, uint64_t *ns)
 {
 	*ns = 0;
 	VP_EACH(const char, directory, quotas) {
-		g_autofree char *stat = read_in(directory, "cpu.stat");
+		g_autofree char *stat = vp_read_text(directory, "cpu.stat");
 		const char *line = stat ? strstr(stat, "\nthrottled_") : NULL;
 		const char *value = line ? strchr(line, ' ') : NULL;
 		if (!value)

@@ -1,5 +1,6 @@
 #include "host/vm/counters.h"
 
+#include "host/base/files.h"
 #include "host/profile/counters.h"
 #include "host/vm/cgroup.h"
 #include "host/vm/kvm.h"
@@ -57,11 +58,9 @@ static void put(struct vp_counter_reader *r, uint32_t pid, uint32_t tid, const c
 
 static char *read_proc(uint32_t pid, uint32_t tid, const char *file)
 {
-	g_autofree char *path = tid ? g_strdup_printf("/proc/%u/task/%u/%s", pid, tid, file)
-				    : g_strdup_printf("/proc/%u/%s", pid, file);
-	char *text = NULL;
-	g_file_get_contents(path, &text, NULL, NULL);
-	return text;
+	g_autofree char *directory = tid ? g_strdup_printf("/proc/%u/task/%u", pid, tid)
+					 : g_strdup_printf("/proc/%u", pid);
+	return vp_read_text(directory, file);
 }
 
 /* Gives a number among words that single spaces part. */

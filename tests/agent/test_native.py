@@ -289,6 +289,7 @@ def test_the_agent_serves_only_what_it_announced_and_outlives_its_host(tool, age
         assert [kind for kind in dict.fromkeys(kinds) if kind not in (p.PROGRESS, p.FETCHED)] == [
             p.WELCOME,
             p.CPUS,
+            p.OS_RELEASE,
             p.KALLSYMS,
             p.KERNEL,
             p.STARTED,
@@ -299,4 +300,4 @@ def test_the_agent_serves_only_what_it_announced_and_outlives_its_host(tool, age
         host.sendall(p.frame(p.HELLO, 8, b"\1\0") + p.frame(p.START, 8, bytes(8)))
         assert answers.read(1000)
     tool("capture --socket vm.sock --duration 0 -o capture")
-    assert AGENT.stat().st_size <= 2 << 20 or "VIRT_PERF_BUILD" in os.environ
+    assert AGENT.stat().st_size <= 2_500_000 or "VIRT_PERF_BUILD" in os.environ

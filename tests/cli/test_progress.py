@@ -14,8 +14,9 @@ PHASE = "in.data: naming stacks with perf script"
 
 @pytest.fixture(autouse=True)
 def _perf_waits_for_the_test(here, monkeypatch):
-    recording = pd.Recording()
-    recording.sample(0x1000, 1, 9, 9, pd.USER)
+    """Only a recording with copies of the stack goes through perf."""
+    recording = pd.Recording(pd.USUAL | pd.CALLCHAIN | pd.USER_REGS | pd.USER_STACK)
+    recording.sample(0x1000, 1, 9, 9, pd.USER, rest=pd.words(0, 0, 0))
     recording.save(Path("in.data"))
     os.mkfifo("go")
     Path("perf").write_text('#!/bin/sh\n[ "$1" = script ] && cat go\nexec perf "$@"\n')

@@ -129,7 +129,7 @@ static void libvirts_errors_are_understood_in_any_language(void **state)
 	vp_domain_disconnect(&domain);
 }
 
-#define WITH_DOMAIN(test) cmocka_unit_test_setup_teardown(test, define_domain, remove_domain)
-
-RUN_TESTS(WITH_DOMAIN(under_apparmor_a_backup_or_block_job_forbids_an_unplug),
-	  WITH_DOMAIN(libvirts_errors_are_understood_in_any_language))
+RUN_TESTS(cmocka_unit_test_setup_teardown(under_apparmor_a_backup_or_block_job_forbids_an_unplug,
+					  define_domain, remove_domain),
+	  cmocka_unit_test_setup_teardown(libvirts_errors_are_understood_in_any_language,
+					  define_domain, remove_domain))
