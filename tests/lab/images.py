@@ -68,7 +68,7 @@ def build(path, init, kernel, modules, files, systemd=False):
 
 
 def build_host(path, newer):
-    build(path, "host-init", packages.kernel(newer), HOST_MODULES, {})
+    build(path, "host-init", packages.kernel(newer), HOST_MODULES, {"bin/hold_keys": programs() / "hold_keys"})
 
 
 def build_guest(folder, name, newer=False, agent=None, systemd=False, qga=True):

@@ -36,6 +36,7 @@ def programs():
         compile_to(folder / f"lib{name}.so", "plugin.c", "-shared", "-fPIC", f"-DWORK=plugin_{name}", "-Wl,--build-id")
     compile_to(folder / "load", "load.c", "-pie", "-fPIE", "-Wl,--build-id")
     compile_to(folder / "knock", "knock.c")
+    compile_to(folder / "hold_keys", "hold_keys.c", "-static")
     compile_to(folder / "cause", "cause.c", "-static", "-pthread")
     compile_to(folder / "stall", "stall.c", "-static", "-pthread")
     return folder
