@@ -71,7 +71,7 @@ static bool is_wanted(const char *system, struct vp_cursor text)
 		char line[64];
 		size_t len =
 			(size_t)snprintf(line, sizeof(line), "name: %s\n", tracepoints[i].name);
-		if (!strcmp(system, tracepoints[i].system) && text.left > len &&
+		if (!strcmp(system, tracepoints[i].system) && text.at && text.left > len &&
 		    !memcmp(text.at, line, len))
 			return true;
 	}

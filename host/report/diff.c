@@ -11,7 +11,7 @@ const char *vp_diff_unit(const struct vp_comparison *c)
 
 static double shown(const struct vp_change *change, enum vp_side side, enum vp_measure measure)
 {
-	return change->rates[side][measure] / (measure == VP_MEASURE_EXITS ? 1 : VP_SECOND / 100);
+	return change->rates[side][measure] / (measure == VP_MEASURE_EXITS ? 1 : VP_SECOND / 100.0);
 }
 
 static void add_row(struct vp_table *table, const struct vp_comparison *c,
