@@ -1,12 +1,14 @@
 /* libiberty demangles, as it does for perf. It is not made for hostile names: a few hundred bytes
  * can keep it busy for years, or crash it. So it runs in a child process, which has a little CPU
- * time for each name and is replaced if it dies. The child ends when this process does. */
+ * time for each name and is replaced if it dies. A copy of a process that has threads may find
+ * a lock held for good, so those children come from one that is made before there are any. */
 #include "host/base/demangle.h"
 
 #include "common/cleanup.h"
 #include "common/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <glib.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -34,72 +36,92 @@ static struct {
 	GMutex lock;
 	pid_t pid; /* 0 if there is no child */
 	int socket;
-	unsigned deaths;
 } child;
 
 /* Answers each name with the demangled one, or with an empty one. Both end in a NUL. */
-static void serve(int socket)
+static void serve(void)
 {
-	sigset_t signals;
-	sigfillset(&signals);
-	sigdelset(&signals, SIGPROF);
-	sigprocmask(SIG_SETMASK, &signals, NULL);
-	signal(SIGPROF, SIG_DFL);
-	prctl(PR_SET_DUMPABLE, 0);
-	/* A pipe that stayed open here would keep its reader from seeing the end. */
-	dup2(socket, STDIN_FILENO);
-	if (syscall(SYS_close_range, STDOUT_FILENO, ~0U, 0) < 0)
-		for (int fd = STDOUT_FILENO, end = getdtablesize(); fd < end; fd++)
-			close(fd);
-
 	char name[MAX_NAME];
 	while (recv(STDIN_FILENO, name, sizeof(name), 0) > 0) {
 		setitimer(ITIMER_PROF,
 			  &(struct itimerval){ .it_value.tv_usec = CPU_MICROSECONDS_PER_NAME },
 			  NULL);
 		char *plain = cplus_demangle(name, DMGL_NO_OPTS);
+		setitimer(ITIMER_PROF, &(struct itimerval){ 0 }, NULL);
 		const char *answer = plain && strlen(plain) < MAX_NAME ? plain : "";
 		send(STDIN_FILENO, answer, strlen(answer) + 1, MSG_NOSIGNAL);
 		free(plain);
 	}
 }
 
-static bool start_child(void)
+/* Keeps a server running for as long as names come, and answers for one that has died. */
+static void supervise(int socket)
+{
+	sigset_t signals;
+	sigfillset(&signals);
+	sigdelset(&signals, SIGPROF);
+	sigprocmask(SIG_SETMASK, &signals, NULL);
+	signal(SIGPROF, SIG_DFL);
+	signal(SIGCHLD, SIG_DFL);
+	prctl(PR_SET_DUMPABLE, 0);
+	prctl(PR_SET_NAME, "demangler");
+	/* A pipe that stayed open here would keep its reader from seeing the end. */
+	dup2(socket, STDIN_FILENO);
+	if (syscall(SYS_close_range, STDOUT_FILENO, ~0U, 0) < 0)
+		for (int fd = STDOUT_FILENO, end = getdtablesize(); fd < end; fd++)
+			close(fd);
+
+	char first;
+	for (unsigned deaths = 0;
+	     deaths < MAX_DEATHS && recv(STDIN_FILENO, &first, 1, MSG_PEEK) > 0; deaths++) {
+		pid_t pid = fork();
+		if (pid == 0) {
+			serve();
+			return;
+		}
+		if (pid < 0 || waitpid(pid, NULL, 0) < 0)
+			return;
+		send(STDIN_FILENO, "", 1, MSG_NOSIGNAL);
+	}
+}
+
+void vp_demangler_start(void)
 {
 	int ends[2];
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-		return false;
+	if (child.pid || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return;
 	VP_AUTO(vp_closep) int ours = ends[0];
 	VP_AUTO(vp_closep) int theirs = ends[1];
 	pid_t pid = fork();
 	if (pid == 0) {
-		serve(theirs);
+		supervise(theirs);
 		_exit(0);
 	}
 	if (pid < 0)
-		return false;
+		return;
 	child.pid = pid;
-	child.socket = vp_take_fd(&ours);
-	return true;
+	/* It must not stand in for a standard descriptor that the caller has closed. */
+	child.socket = fcntl(ours, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+}
+
+void vp_demangler_end(void)
+{
+	if (child.pid && shutdown(child.socket, SHUT_RDWR) == 0)
+		TEMP_FAILURE_RETRY(waitpid(child.pid, NULL, 0));
 }
 
 /* Returns the demangled name, or NULL. */
 static char *ask_child(const char *name)
 {
 	g_autoptr(GMutexLocker) locked G_GNUC_UNUSED = g_mutex_locker_new(&child.lock);
-	if (child.deaths >= MAX_DEATHS || (!child.pid && !start_child()))
-		return NULL;
+	vp_demangler_start();
 	char answer[MAX_NAME];
-	ssize_t len = TEMP_FAILURE_RETRY(send(child.socket, name, strlen(name) + 1, MSG_NOSIGNAL));
+	ssize_t len = child.pid ? TEMP_FAILURE_RETRY(
+					  send(child.socket, name, strlen(name) + 1, MSG_NOSIGNAL))
+				: 0;
 	if (len > 0)
 		len = TEMP_FAILURE_RETRY(recv(child.socket, answer, sizeof(answer), 0));
-	if (len > 0)
-		return len > 1 ? g_strndup(answer, (size_t)len - 1) : NULL;
-	vp_closep(&child.socket);
-	TEMP_FAILURE_RETRY(waitpid(child.pid, NULL, 0));
-	child.pid = 0;
-	child.deaths++;
-	return NULL;
+	return len > 1 ? g_strndup(answer, (size_t)len - 1) : NULL;
 }
 
 /* Takes "Ljava/lang/String;" off the front of `*at`. */

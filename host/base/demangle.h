@@ -5,3 +5,6 @@
  * ending of "@plt" is kept. A name that is not mangled, or cannot be demangled, is copied as it is.
  * Any thread may call this, with any name from a guest. */
 char *vp_demangle(const char *name);
+/* A program with threads calls the first before it starts any, and the second before it ends. */
+void vp_demangler_start(void);
+void vp_demangler_end(void);
