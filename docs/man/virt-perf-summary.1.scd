@@ -70,7 +70,7 @@ out if it is at least 5% of one CPU, and as much as its rule says.
 	Polling takes 30% of the vCPUs' time on a CPU.
 
 *timer_storm*, *ipi_storm*
-	Such exits take 15% of the running time, and come more than 1,200 times in each
+	Such exits take 10% of the running time, and come more than 1,200 times in each
 	second of it, which no tick does.
 
 *emulated_device*, *memory_faults*
@@ -78,7 +78,7 @@ out if it is at least 5% of one CPU, and as much as its rule says.
 	*--exits*, *memory_faults* goes by 50 major faults or 256 KiB from swap a second.
 
 *exits*
-	Without *--exits*: the host takes 30% of the running time, at the rate of a
+	Without *--exits*: the host takes 15% of the running time, at the rate of a
 	storm. If most of those exits are for devices, it is *emulated_device*.
 
 # OPTIONS

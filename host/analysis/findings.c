@@ -10,6 +10,8 @@
 #define OF_ONE_CPU 0.05
 /* For each second of that demand. A busy guest's tick alone makes up to 1,000 timer exits. */
 #define STORM_RATE 1200
+/* Each exit of a storm brings another, such as the interrupt on an IPI's target. */
+#define STORM_COST 1.5
 #define MAJOR_FAULTS_A_SECOND 50
 #define SWAPPED_IN_A_SECOND (256 << 10)
 
@@ -201,7 +203,7 @@ static bool check_exits(const struct subject *s)
 		/* A vCPU also sleeps while its page is read, or while the VMM holds its lock. */
 		uint64_t lost = vp_sub_sat(total->time_ns, total->waiting_ns);
 		double whole = on_cpu(s) + (double)vp_sub_sat(lost, total->handling_ns);
-		if (!stands_out(s, lost, whole) ||
+		if (!stands_out(s, lost, rule->needs_storm ? whole / STORM_COST : whole) ||
 		    (rule->needs_storm && (double)total->count < STORM_RATE * whole / VP_SECOND))
 			continue;
 		g_autofree char *source = largest_source(s, rule->category);
@@ -228,7 +230,7 @@ static void check_counters(const struct subject *s, bool has_faults)
 		    (double)vm->swapped_in_bytes.value / s->seconds / (1 << 20));
 		return;
 	}
-	if (s->times->exits || !vm->has_guest_time || !stands_out(s, on_host / 2, on_cpu(s)) ||
+	if (s->times->exits || !vm->has_guest_time || !stands_out(s, on_host, on_cpu(s)) ||
 	    (double)vm->exits.value < STORM_RATE * on_cpu(s) / VP_SECOND)
 		return;
 	bool is_device = vm->device_exits.value > vm->exits.value / 2;

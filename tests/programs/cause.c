@@ -1,10 +1,10 @@
 /* cause KIND: does without end one thing that makes a VM slow. */
+#include <fcntl.h>
 #include <linux/membarrier.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/io.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <time.h>
@@ -53,9 +53,10 @@ static void ipis(void)
 
 static void device(void)
 {
-	while (ioperm(SERIAL_LINE_STATUS, 1, 1) == 0)
-		for (int i = 0; i < 1000; i++)
-			inb(SERIAL_LINE_STATUS);
+	/* The kernel reads the port, since a program's own `in` faults under emulated SVM. */
+	char status;
+	for (int fd = open("/dev/port", O_RDONLY); pread(fd, &status, 1, SERIAL_LINE_STATUS) == 1;)
+		continue;
 }
 
 static void memory(void)
