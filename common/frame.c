@@ -8,6 +8,7 @@
 #define FLAG_ZSTD 1
 #define CHECKED_HEADER_SIZE 20
 #define WORTH_COMPRESSING 512
+#define LARGE_PAYLOAD (64U << 10)
 #define ZSTD_LEVEL 3
 
 struct vp_deframer {
@@ -15,6 +16,7 @@ struct vp_deframer {
 	size_t at, max_stored;
 	uint32_t nonce;
 	uint64_t wasted, tolerated;
+	bool held_large;
 };
 
 static uint32_t checksum(const uint8_t *data, size_t len)
@@ -77,6 +79,17 @@ void vp_deframer_feed(struct vp_deframer *d, const void *data, size_t len)
 	vp_buffer_drop_front(&d->input, d->at);
 	d->at = 0;
 	vp_buffer_put(&d->input, data, len);
+	d->held_large |= d->input.len >= LARGE_PAYLOAD;
+}
+
+void vp_deframer_shrink(struct vp_deframer *d)
+{
+	if (!d->held_large || d->at < d->input.len)
+		return;
+	vp_buffer_clear(&d->input);
+	vp_buffer_clear(&d->unpacked);
+	d->at = 0;
+	d->held_large = false;
 }
 
 void vp_deframer_tolerate(struct vp_deframer *d, uint64_t bytes)
@@ -134,6 +147,7 @@ int vp_deframer_unpack(struct vp_deframer *d, const struct vp_frame *frame,
 	if (ZSTD_isError(n))
 		return vp_error_set(err, EBADMSG,
 				    "a frame does not unpack within the limit of 1 MiB");
+	d->held_large |= n >= LARGE_PAYLOAD;
 	*payload = vp_cursor_over(d->unpacked.data, n);
 	return 0;
 }

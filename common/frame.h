@@ -41,6 +41,8 @@ void vp_deframer_free(struct vp_deframer *d);
 VP_DEFINE_FREEP(vp_deframer)
 /* Adds the next bytes of the stream. */
 void vp_deframer_feed(struct vp_deframer *d, const void *data, size_t len);
+/* Gives back the memory that large frames have taken. The last frame is not valid afterwards. */
+void vp_deframer_shrink(struct vp_deframer *d);
 /* Gives the next whole frame, or returns false. It is valid until the next call on `d`. */
 bool vp_deframer_next(struct vp_deframer *d, struct vp_frame *frame);
 /* Gives a frame's payload, decompressed if need be. It is valid until the next call on `d`. */

@@ -56,6 +56,7 @@ enum vp_start_flags {
 	VP_START_FOLLOW = 1, /* report changes until STOP */
 	VP_START_TASKS = 2,
 	VP_START_FETCH_EARLY = 4, /* the host fetches a file soon after its use */
+	VP_START_SLOW = 8,	  /* it follows for long, and wants fewer and larger reports */
 };
 
 enum vp_heartbeat_flags {

@@ -16,6 +16,7 @@
 #include <sys/utsname.h>
 
 #define HEARTBEAT_INTERVAL (100 * VP_MS)
+#define SLOW_HEARTBEAT_INTERVAL (500 * VP_MS)
 #define FETCH_STEPS_MEANWHILE 8
 /* Waking up is most of what following an idle guest costs. So a heartbeat then waits this much
  * longer for something else to wake the agent. */
@@ -42,7 +43,8 @@ struct session {
 	struct requests *requests;
 	enum stage stage;
 	uint64_t next_heartbeat; /* 0 while not following */
-	uint64_t watermark;	 /* the time in the last heartbeat */
+	uint64_t heartbeat_interval;
+	uint64_t watermark; /* the time in the last heartbeat */
 	uint64_t flowed_at, reported_at;
 	struct vp_start_progress progress;
 	struct vp_kernel_watch kernel;
@@ -226,6 +228,8 @@ static void start(struct session *s, struct vp_cursor payload)
 	if (s->tracer)
 		vp_tracer_probe(s->tracer);
 	s->stage = STARTED;
+	s->heartbeat_interval =
+		request.flags & VP_START_SLOW ? SLOW_HEARTBEAT_INTERVAL : HEARTBEAT_INTERVAL;
 	s->next_heartbeat = flags ? vp_now() + HEARTBEAT_INTERVAL : 0;
 	s->cost = (struct vp_agent_cost){ .wall_ns = vp_now() };
 	s->cpu_ns_at_start = vp_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
@@ -406,7 +410,7 @@ bool vp_serve(struct vp_port *port)
 			heartbeat(&s, 0);
 			if (s.tracer)
 				vp_tracer_judge_idleness(s.tracer);
-			s.next_heartbeat = vp_now() + HEARTBEAT_INTERVAL;
+			s.next_heartbeat = vp_now() + s.heartbeat_interval;
 		}
 	}
 	return done;

@@ -1,8 +1,8 @@
 host_dependencies = [dependency('glib-2.0', version: '>= 2.68', include_type: 'system'), dependency('threads')]
-foreach library : common_libraries + ['json-c', 'libtraceevent', 'libvirt', 'libvirt-qemu', 'libxml-2.0']
+foreach library : common_libraries + ['json-c', 'libtraceevent', 'libvirt', 'libvirt-qemu', 'libxml-2.0', 'ncursesw']
   host_dependencies += dependency(library, include_type: 'system')
 endforeach
-host_dependencies += [cc.find_library('dl', required: false), cc.find_library('iberty')]
+host_dependencies += [cc.find_library('dl', required: false), cc.find_library('iberty'), cc.find_library('m')]
 
 flame_page = fs.read('report/flame.html').replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')
 configure_file(output: 'flame_page.h', configuration: {'VP_FLAME_PAGE': '"' + flame_page + '"'})
@@ -22,6 +22,7 @@ subdir('vm')
 subdir('source')
 subdir('inject')
 subdir('live')
+subdir('watch')
 subdir('report')
 subdir('doctor')
 subdir('cli')
@@ -50,4 +51,11 @@ install_data(
   'packaging/completion.bash',
   rename: 'virt-perf',
   install_dir: get_option('datadir') / 'bash-completion/completions',
+)
+install_data('packaging/alerts.yml')
+configure_file(
+  input: 'packaging/virt-perf-monitor.service.in',
+  output: 'virt-perf-monitor.service',
+  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+  install_dir: 'lib/systemd/system',
 )

@@ -11,6 +11,7 @@ import pytest
 
 from lab import packages
 from support import examples
+from support.live_host import LiveHost
 from support.paths import SHARED
 from support.tool import Tool
 
@@ -55,6 +56,15 @@ def slow_perf(here, monkeypatch):
     )
     Path("perf").chmod(0o755)
     monkeypatch.setenv("PERF", str(here / "perf"))
+
+
+@pytest.fixture
+def live_host(here, monkeypatch):
+    host = LiveHost()
+    monkeypatch.setenv("PERF", str(host.perf))
+    monkeypatch.setenv("TMPDIR", str(here))
+    yield host
+    host.close()
 
 
 @pytest.fixture(params=["system perf", "perf 6.12"])

@@ -37,6 +37,7 @@ void vp_accounting_free(struct vp_accounting *accounting)
 	if (!accounting)
 		return;
 	g_ptr_array_unref(accounting->vms);
+	g_hash_table_unref(accounting->by_pid);
 	g_hash_table_unref(accounting->threads);
 	vp_gaps_free(accounting->gaps);
 	g_free(accounting->event);
@@ -51,10 +52,8 @@ struct vp_thread_account *vp_accounting_thread(const struct vp_accounting *accou
 struct vp_vm_account *vp_accounting_machine(const struct vp_accounting *accounting,
 					    uint32_t machine_pid)
 {
-	VP_EACH(struct vp_vm_account, vm, accounting->vms)
-		if (vm->pid == vp_vmm_pid_of(machine_pid))
-			return vm;
-	return NULL;
+	return g_hash_table_lookup(accounting->by_pid,
+				   GUINT_TO_POINTER(vp_vmm_pid_of(machine_pid)));
 }
 
 static struct vp_vm_account *vm_of(struct vp_accounting *accounting, uint32_t machine_pid)
@@ -65,6 +64,7 @@ static struct vp_vm_account *vm_of(struct vp_accounting *accounting, uint32_t ma
 	vm = g_new0(struct vp_vm_account, 1);
 	vm->pid = vp_vmm_pid_of(machine_pid);
 	g_ptr_array_add(accounting->vms, vm);
+	g_hash_table_insert(accounting->by_pid, GUINT_TO_POINTER(vm->pid), vm);
 	return vm;
 }
 
@@ -260,11 +260,11 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 	return 0;
 }
 
-static int read_vm_table(struct vp_accounting *accounting, const char *directory,
+static int read_vm_table(struct vp_accounting *accounting, const char *directory, json_object *vms,
 			 struct vp_error *err)
 {
-	g_autoptr(json_object) rows = NULL;
-	int r = directory ? vp_table_load(directory, VP_VMS_TABLE, &rows, err) : 0;
+	g_autoptr(json_object) rows = json_object_get(vms);
+	int r = directory && !vms ? vp_table_load(directory, VP_VMS_TABLE, &rows, err) : 0;
 	for (size_t i = 0; i < vp_json_length(rows); i++) {
 		json_object *row = json_object_array_get_idx(rows, i),
 			    *tids = vp_json_member(row, "vcpu_tids", json_type_array);
@@ -386,7 +386,7 @@ static void share_all_time(struct vp_accounting *accounting)
 }
 
 static int fill(struct vp_accounting *accounting, struct vp_reader *reader,
-		const struct vp_selection *selection, struct vp_error *err)
+		const struct vp_selection *selection, json_object *vms, struct vp_error *err)
 {
 	g_autoptr(GHashTable) counted_events = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) counts =
@@ -406,7 +406,7 @@ static int fill(struct vp_accounting *accounting, struct vp_reader *reader,
 			     .samples.from = VP_FOREVER,
 			     .switches.from = VP_FOREVER };
 	choose_events(&pass);
-	VP_TRY(read_vm_table(accounting, vp_reader_info(reader)->directory, err));
+	VP_TRY(read_vm_table(accounting, vp_reader_info(reader)->directory, vms, err));
 	VP_TRY(vp_reader_each(reader, visit, &pass, err));
 	if (pass.counted) {
 		const char *name = pass.counted->name ? pass.counted->name : "the first event";
@@ -443,13 +443,14 @@ static int fill(struct vp_accounting *accounting, struct vp_reader *reader,
 }
 
 int vp_accounting_read(struct vp_reader *reader, const struct vp_selection *selection,
-		       struct vp_accounting **out, struct vp_error *err)
+		       json_object *vms, struct vp_accounting **out, struct vp_error *err)
 {
 	struct vp_accounting *accounting = g_new0(struct vp_accounting, 1);
 	accounting->vms = g_ptr_array_new_with_free_func(free_vm);
 	accounting->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	accounting->by_pid = g_hash_table_new(NULL, NULL);
 	accounting->gaps = vp_gaps_new();
-	int r = fill(accounting, reader, selection, err);
+	int r = fill(accounting, reader, selection, vms, err);
 	if (r < 0)
 		vp_accounting_free(accounting);
 	else

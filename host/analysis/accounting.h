@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/analysis/selection.h"
+#include "host/base/json.h"
 #include "host/perfdata/gaps.h"
 
 #define VP_CPU_SET_WORDS 8
@@ -41,7 +42,7 @@ struct vp_thread_account {
 
 struct vp_accounting {
 	GPtrArray *vms; /* the busiest first */
-	GHashTable *threads;
+	GHashTable *by_pid, *threads;
 	struct vp_gaps *gaps;
 	struct vp_use all;    /* idle time included */
 	char *event;	      /* that was counted; NULL if none samples the CPU */
@@ -56,9 +57,10 @@ struct vp_accounting {
 };
 
 /* Reads the rest of the profile. It counts the samples of the selected times, and
- * learns every VM and thread. On success the caller owns `*out`. */
+ * learns every VM and thread. `vms` may give the rows of its table of VMs. On success the caller
+ * owns `*out`. */
 int vp_accounting_read(struct vp_reader *reader, const struct vp_selection *selection,
-		       struct vp_accounting **out, struct vp_error *err);
+		       json_object *vms, struct vp_accounting **out, struct vp_error *err);
 /* Frees the accounting. It accepts NULL. */
 void vp_accounting_free(struct vp_accounting *accounting);
 VP_DEFINE_FREEP(vp_accounting)

@@ -1,7 +1,5 @@
 #include "host/analysis/counted_times.h"
 
-#include "host/profile/counters.h"
-
 /* What reads the counters of one VM. */
 struct counting {
 	const struct vp_counters *counters;
@@ -9,7 +7,7 @@ struct counting {
 	uint32_t pid;
 };
 
-static struct vp_figure growth(const struct counting *c, uint32_t tid, const char *name,
+static struct vp_figure growth(const struct counting *c, uint32_t tid, enum vp_counter counter,
 			       struct vp_span span)
 {
 	const GArray *spans = c->selection->spans;
@@ -17,8 +15,8 @@ static struct vp_figure growth(const struct counting *c, uint32_t tid, const cha
 	for (guint i = 0; i < (spans ? spans->len : 1); i++) {
 		struct vp_span part = spans ? g_array_index(spans, struct vp_span, i) : span;
 		vp_span_narrow(&part, span);
-		figure.is_known =
-			vp_counters_add_growth(c->counters, c->pid, tid, name, part, &figure.value);
+		figure.is_known = vp_counters_add_growth(c->counters, c->pid, tid, counter, part,
+							 &figure.value);
 	}
 	return figure;
 }
@@ -64,20 +62,15 @@ static void add_counters(const struct vp_times *times, struct vp_vm_times *vm,
 	vm->has_guest_time = false;
 	VP_EACH(struct vp_vcpu_times, vcpu, vm->vcpus) {
 		count_states(c, vcpu->thread->tid, all, vcpu->ns);
-		for (unsigned i = 0; i < VP_SLICES; i++)
+		for (unsigned i = 0; i < times->slice_count; i++)
 			count_states(c, vcpu->thread->tid, vp_times_slice(times, i),
 				     vcpu->slices[i]);
 	}
 }
 
-int vp_times_add_counters(struct vp_times *times, const char *directory,
-			  const struct vp_selection *selection, struct vp_error *err)
+void vp_times_add_counters(struct vp_times *times, const struct vp_counters *counters,
+			   const struct vp_selection *selection)
 {
-	VP_AUTO(vp_counters_freep) struct vp_counters *counters = NULL;
-	int r = directory ? vp_counters_load(directory, &counters, err) : -ENOENT;
-	if (r < 0)
-		return r == -ENOENT ? 0 : r;
 	VP_EACH(struct vp_vm_times, vm, times->vms)
 		add_counters(times, vm, &(struct counting){ counters, selection, vm->vm->pid });
-	return 0;
 }

@@ -83,19 +83,9 @@ static void check_neighbours(const struct subject *s, uint64_t explained)
 	uint64_t lost = vp_sub_sat(vm->ns[VP_VCPU_WAITING], explained);
 	if (!stands_out(s, lost, s->demand))
 		return;
-	g_autoptr(GArray) users =
-		vm->behind ? vp_users_ahead_of(vm) : vp_users_beside(s->times->accounting, vm);
-	const struct vp_user *top = NULL;
-	uint64_t others = 0;
-	for (guint i = users->len; i--;) {
-		const struct vp_user *user = &g_array_index(users, struct vp_user, i);
-		if (!strcmp(user->name, VP_HOST_LABEL "/idle") ||
-		    !strcmp(user->name, VP_HOST_LABEL "/unknown") ||
-		    !strcmp(user->name, vm->vm->label))
-			continue;
-		top = user;
-		others = vp_add_sat(others, user->ns);
-	}
+	g_autoptr(GArray) users = vp_neighbours_of(s->times->accounting, vm);
+	const struct vp_user *top = users->len ? &g_array_index(users, struct vp_user, 0) : NULL;
+	uint64_t others = vp_users_total(users);
 	/* Samples can only show that nobody else ran for long enough. */
 	bool is_itself =
 		vm->behind ? g_hash_table_contains(vm->behind, vm->vm->label) && others < lost / 3
@@ -252,9 +242,45 @@ static int by_loss(const void *a, const void *b)
 			  ((const struct vp_vm_finding *)a)->lost_ns);
 }
 
+static bool has_like(const GArray *findings, const struct vp_vm_finding *wanted)
+{
+	for (guint i = 0; i < findings->len; i++) {
+		const struct vp_vm_finding *finding =
+			&g_array_index(findings, struct vp_vm_finding, i);
+		if (finding->vm == wanted->vm && !strcmp(finding->kind, wanted->kind))
+			return true;
+	}
+	return false;
+}
+
+/* What stood out while the rule held comes first, and is not said again of the whole. */
+static GArray *after_incident(const struct vp_times *times, const GArray *of_whole)
+{
+	const struct vp_times *incident = times->incident;
+	GArray *findings = vp_vm_findings(incident);
+	for (guint i = 0; i < findings->len; i++) {
+		struct vp_vm_finding *finding = &g_array_index(findings, struct vp_vm_finding, i);
+		g_autofree char *text = finding->text;
+		finding->vm = vp_times_find(times, finding->vm->vm->pid);
+		finding->text =
+			g_strdup_printf("In the %.0f s in which %s held (--time %.3f,%.3f), %s",
+					(double)incident->window_ns / VP_SECOND, times->rule,
+					(double)incident->extent.from / VP_SECOND,
+					(double)incident->extent.until / VP_SECOND, text);
+	}
+	for (guint i = 0; i < of_whole->len; i++) {
+		struct vp_vm_finding finding = g_array_index(of_whole, struct vp_vm_finding, i);
+		if (has_like(findings, &finding))
+			continue;
+		finding.text = g_strdup(finding.text);
+		g_array_append_val(findings, finding);
+	}
+	return findings;
+}
+
 GArray *vp_vm_findings(const struct vp_times *times)
 {
-	GArray *findings = g_array_new(FALSE, FALSE, sizeof(struct vp_vm_finding));
+	g_autoptr(GArray) findings = g_array_new(FALSE, FALSE, sizeof(struct vp_vm_finding));
 	g_array_set_clear_func(findings, clear_finding);
 	VP_EACH(const struct vp_vm_times, vm, times->vms) {
 		struct subject s = { times, vm, findings, (double)times->window_ns / VP_SECOND, 0 };
@@ -266,5 +292,5 @@ GArray *vp_vm_findings(const struct vp_times *times)
 		check_counters(&s, check_exits(&s));
 	}
 	g_array_sort(findings, by_loss);
-	return findings;
+	return times->incident ? after_incident(times, findings) : g_steal_pointer(&findings);
 }

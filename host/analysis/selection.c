@@ -23,6 +23,13 @@ static void free_offered(void *pointer)
 	g_free(vm);
 }
 
+struct vp_selection vp_selection_of_span(struct vp_span span)
+{
+	GArray *spans = g_array_new(FALSE, FALSE, sizeof(span));
+	return (struct vp_selection){ .profile = g_strdup("the recording"),
+				      .spans = g_array_append_val(spans, span) };
+}
+
 void vp_selection_clear(struct vp_selection *s)
 {
 	g_free(s->profile);

@@ -20,6 +20,8 @@ struct vp_selection {
 	GPtrArray *offered;
 };
 
+/* Returns a selection of one span of time, which the caller clears. */
+struct vp_selection vp_selection_of_span(struct vp_span span);
 /* Frees what the selection holds. */
 void vp_selection_clear(struct vp_selection *s);
 /* Reads `time`, which has the syntax of perf's --time, and makes PROFILE/data stand for PROFILE.

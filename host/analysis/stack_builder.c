@@ -1,6 +1,7 @@
 #include "host/analysis/stack_builder.h"
 
 #include "host/analysis/events.h"
+#include "host/base/demangle.h"
 
 #define HOST_MARK "[host] "
 
@@ -122,6 +123,18 @@ const struct vp_tree_frame *vp_stack_builder_frame(struct vp_stack_builder *b, b
 			 : (in_kernel ? VP_FRAME_HOST_KERNEL : VP_FRAME_HOST_USER);
 	return vp_stack_tree_frame(b->tree, kind, name && name[0] ? name : VP_UNKNOWN_FRAME,
 				   file ? file : "");
+}
+
+const char *vp_shown_function(const struct vp_location *l, GHashTable *demangled)
+{
+	if (!l->function || !l->map.dso || l->function[0] != '_' || l->map.dso->kind == VP_FILE_JIT)
+		return l->function;
+	char *name = g_hash_table_lookup(demangled, l->function);
+	if (!name) {
+		name = vp_demangle(l->function);
+		g_hash_table_insert(demangled, (char *)l->function, name);
+	}
+	return name;
 }
 
 static const struct joint *joint_of(struct vp_stack_builder *b,

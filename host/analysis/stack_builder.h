@@ -5,6 +5,7 @@
 #include "host/analysis/guest_context.h"
 #include "host/analysis/stack_times.h"
 #include "host/analysis/vm_times.h"
+#include "host/resolve/location.h"
 
 #define VP_MAX_STACK_DEPTH 1024
 #define VP_UNKNOWN_FRAME "[unknown]"
@@ -54,6 +55,9 @@ bool vp_stack_builder_groups(struct vp_stack_builder *b, uint32_t machine_pid, u
 const struct vp_tree_frame *vp_stack_builder_frame(struct vp_stack_builder *b, bool in_guest,
 						   bool in_kernel, const char *function,
 						   const char *file);
+/* Returns the function of a location as perf shows it, or NULL. `demangled` is the caller's table,
+ * which goes by pointers and frees its values. */
+const char *vp_shown_function(const struct vp_location *l, GHashTable *demangled);
 /* Counts a sample of a selected VM and time. Samples come in no particular order. */
 void vp_stack_builder_add(struct vp_stack_builder *b, const struct vp_stack_sample *sample);
 /* Returns the tree, which the caller then owns. The event that samples the CPU comes first. On a

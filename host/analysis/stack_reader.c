@@ -2,12 +2,11 @@
  * resolver said, of threads and of addresses, for as long as it said that it holds. */
 #include "host/analysis/stack_reader.h"
 
-#include "host/base/demangle.h"
-#include "host/import/replay.h"
 #include "host/resolve/resolver.h"
 
 #define THREAD_BITS 12
 #define ADDRESS_BITS 17 /* of pairs, the newer first */
+#define ADDRESS_BITS_OF_WINDOW 10
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
 
 #define RECORD_AUXTRACE_INFO 70
@@ -41,7 +40,7 @@ struct address {
 struct stack_reader {
 	const struct vp_selection *selection;
 	struct vp_stack_builder *builder;
-	struct vp_reader *reader;
+	const struct vp_reader *reader;
 	struct vp_header *header;
 	struct vp_replay *replay;
 	struct vp_resolver *resolver;
@@ -49,6 +48,7 @@ struct stack_reader {
 
 	struct thread *threads;
 	struct address *addresses;
+	unsigned address_bits;
 	GHashTable *demangled;
 	GHashTable *counts; /* the last value that was read, by id */
 	const struct vp_tree_frame *frames[VP_MAX_STACK_DEPTH];
@@ -61,8 +61,6 @@ static void clear_stack_reader(struct stack_reader *s)
 	g_free(s->addresses);
 	g_free(s->threads);
 	vp_resolver_free(s->resolver);
-	vp_replay_free(s->replay);
-	vp_reader_free(s->reader);
 }
 
 static const struct vp_task *task_of(struct thread *t, uint32_t tid, uint64_t time)
@@ -109,18 +107,6 @@ static const struct thread *thread_of(struct stack_reader *s, uint32_t machine_p
 	return t;
 }
 
-static const char *shown_name(struct stack_reader *s, const struct vp_location *l)
-{
-	if (!l->function || !l->map.dso || l->function[0] != '_' || l->map.dso->kind == VP_FILE_JIT)
-		return l->function;
-	char *name = g_hash_table_lookup(s->demangled, l->function);
-	if (!name) {
-		name = vp_demangle(l->function);
-		g_hash_table_insert(s->demangled, (char *)l->function, name);
-	}
-	return name;
-}
-
 static void look_up_address(struct stack_reader *s, const struct thread *t, uint64_t time,
 			    bool in_kernel, struct address *a)
 {
@@ -132,8 +118,8 @@ static void look_up_address(struct stack_reader *s, const struct thread *t, uint
 	const char *file = l.region		      ? vp_replay_region_file(t->machine, l.region)
 			   : l.is_mapped && l.map.dso ? l.map.dso->path
 						      : NULL;
-	a->frame = vp_stack_builder_frame(s->builder, t->machine->pid, in_kernel, shown_name(s, &l),
-					  file);
+	a->frame = vp_stack_builder_frame(s->builder, t->machine->pid, in_kernel,
+					  vp_shown_function(&l, s->demangled), file);
 	a->times = in_kernel ? l.valid.code_times : l.valid.task_times;
 	/* Kernel code may come to an address that has none, and the answer does not say when. */
 	uint64_t changed = t->machine->kernel_changed_at;
@@ -149,7 +135,7 @@ static inline const struct vp_tree_frame *frame_at(struct stack_reader *s, const
 	uint64_t version = in_kernel ? t->machine->kernel_version : t->version;
 	/* Guests without KASLR have their kernels at the same addresses. */
 	uint64_t key = ip ^ (process_id + t->machine->pid) << 32;
-	struct address *pair = &s->addresses[2 * (key * GOLDEN_RATIO >> (64 - ADDRESS_BITS))];
+	struct address *pair = &s->addresses[2 * (key * GOLDEN_RATIO >> (64 - s->address_bits))];
 	for (const struct address *a = pair; a < pair + 2; a++)
 		if (a->ip == ip && a->process_id == process_id && a->version == version &&
 		    vp_span_has(a->times, time))
@@ -286,12 +272,12 @@ static bool record_needs_perf(uint32_t type)
 	       (type > LAST_KNOWN_OF_KERNEL && type < VP_RECORD_FIRST_OF_TOOL);
 }
 
-static int read_samples(struct stack_reader *s, struct vp_error *err)
+static int read_samples(struct stack_reader *s, struct vp_reader *reader, struct vp_error *err)
 {
 	const struct vp_reader_info *info = vp_reader_info(s->reader);
 	for (;;) {
 		struct vp_cursor batch;
-		VP_TRY(vp_reader_next(s->reader, &batch, err));
+		VP_TRY(vp_reader_next(reader, &batch, err));
 		if (!batch.left)
 			return 0;
 		for (struct vp_record record; vp_batch_next(&batch, &record);) {
@@ -308,6 +294,38 @@ static int read_samples(struct stack_reader *s, struct vp_error *err)
 	}
 }
 
+static struct stack_reader start(const struct vp_reader *reader, struct vp_replay *replay,
+				 const struct vp_selection *selection,
+				 struct vp_stack_builder *builder, unsigned address_bits)
+{
+	return (struct stack_reader){
+		.selection = selection,
+		.builder = builder,
+		.reader = reader,
+		.header = vp_reader_header(reader),
+		.replay = replay,
+		.resolver = vp_resolver_new(vp_replay_model(replay),
+					    &(struct vp_resolver_options){ .no_cache = false }),
+		.threads = g_new0(struct thread, 1 << THREAD_BITS),
+		.addresses = g_new0(struct address, 2UL << address_bits),
+		.address_bits = address_bits,
+		.demangled = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+		.counts = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free),
+	};
+}
+
+void vp_stack_reader_name_host(const struct vp_reader *reader, struct vp_replay *replay,
+			       struct vp_cursor records, const struct vp_selection *selection,
+			       struct vp_stack_builder *builder)
+{
+	VP_AUTO(clear_stack_reader)
+	struct stack_reader s = start(reader, replay, selection, builder, ADDRESS_BITS_OF_WINDOW);
+	struct vp_error damaged;
+	for (struct vp_record record; vp_batch_next(&records, &record);)
+		if (record.type == PERF_RECORD_SAMPLE && !vp_record_is_guest(&record))
+			on_sample(&s, &record, &damaged);
+}
+
 int vp_stack_reader_run(const struct vp_reader *profile, const struct vp_selection *selection,
 			struct vp_stack_builder *builder, struct vp_error *err)
 {
@@ -316,20 +334,13 @@ int vp_stack_reader_run(const struct vp_reader *profile, const struct vp_selecti
 	VP_EACH(const struct vp_event, event, vp_reader_header(profile)->events)
 		if (event_needs_perf(event))
 			return VP_NEEDS_PERF;
+	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
+	VP_AUTO(vp_replay_freep) struct vp_replay *replay = NULL;
+	VP_TRY(vp_reader_reopen(profile, &reader, err));
+	VP_TRY(vp_replay_open(profile, &replay, err));
 	VP_AUTO(clear_stack_reader)
-	struct stack_reader s = {
-		.selection = selection,
-		.builder = builder,
-		.threads = g_new0(struct thread, 1 << THREAD_BITS),
-		.addresses = g_new0(struct address, 2 << ADDRESS_BITS),
-		.demangled = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-		.counts = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free),
-	};
-	VP_TRY(vp_reader_reopen(profile, &s.reader, err));
-	VP_TRY(vp_replay_open(profile, &s.replay, err));
-	s.header = vp_reader_header(s.reader);
-	s.resolver = vp_resolver_new(vp_replay_model(s.replay), &(struct vp_resolver_options){ 0 });
-	int r = read_samples(&s, err);
+	struct stack_reader s = start(reader, replay, selection, builder, ADDRESS_BITS);
+	int r = read_samples(&s, reader, err);
 	vp_progress_done(NULL);
 	return r;
 }

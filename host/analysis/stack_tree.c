@@ -1,6 +1,7 @@
 /* A long profile has millions of nodes, most of them only children. So nodes lie in blocks, and a
  * first child is found from its parent and needs no place in the hash table. */
 #include "host/analysis/stack_tree.h"
+#include "host/base/string_hash.h"
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
 #define BLOCK_NODES 4096
@@ -8,7 +9,7 @@
 
 static guint hash_frame(const void *frame)
 {
-	return g_str_hash(((const struct vp_tree_frame *)frame)->name);
+	return vp_string_hash(((const struct vp_tree_frame *)frame)->name);
 }
 
 static int compare_frames(const struct vp_tree_frame *a, const struct vp_tree_frame *b)
@@ -146,7 +147,8 @@ void vp_stack_tree_count(struct vp_tree_event *event, struct vp_tree_node *node,
 
 void vp_stack_tree_finish(struct vp_stack_tree *tree, struct vp_tree_event *first)
 {
-	g_autoptr(GHashTable) uses = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	g_autoptr(GHashTable) uses =
+		g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
 	VP_EACH(struct vp_tree_event, event, tree->events) {
 		unsigned number = GPOINTER_TO_UINT(g_hash_table_lookup(uses, event->name)) + 1;
 		g_hash_table_insert(uses, g_strdup(event->name), GUINT_TO_POINTER(number));

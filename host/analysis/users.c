@@ -83,7 +83,8 @@ static double part_on(const struct vp_thread_account *thread, const uint64_t *cp
 	return all ? (double)shared / all : 0;
 }
 
-GArray *vp_users_beside(const struct vp_accounting *accounting, const struct vp_vm_times *vm)
+/* A thread that was also sampled elsewhere counts by the part of its CPUs that they share. */
+static GArray *users_beside(const struct vp_accounting *accounting, const struct vp_vm_times *vm)
 {
 	uint64_t cpus[VP_CPU_SET_WORDS] = { 0 };
 	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus)
@@ -93,7 +94,7 @@ GArray *vp_users_beside(const struct vp_accounting *accounting, const struct vp_
 	g_autoptr(GList) threads = g_hash_table_get_values(accounting->threads);
 	for (const GList *link = threads; link; link = link->next) {
 		const struct vp_thread_account *thread = link->data;
-		if (thread->vm == vm->vm || !thread->tid)
+		if (thread->vm == vm->vm || !thread->tid || part_on(thread, cpus) <= 0)
 			continue;
 		g_autofree char *owner = vp_accounting_owner(accounting, thread->tid);
 		double ns = (double)thread->use.ns + (double)thread->in_guest.ns;
@@ -108,4 +109,16 @@ uint64_t vp_users_total(const GArray *users)
 	for (guint i = 0; i < users->len; i++)
 		ns = vp_add_sat(ns, g_array_index(users, struct vp_user, i).ns);
 	return ns;
+}
+
+GArray *vp_neighbours_of(const struct vp_accounting *accounting, const struct vp_vm_times *vm)
+{
+	GArray *users = vm->behind ? vp_users_ahead_of(vm) : users_beside(accounting, vm);
+	for (guint i = users->len; i--;) {
+		const char *name = g_array_index(users, struct vp_user, i).name;
+		if (!strcmp(name, VP_HOST_LABEL "/idle") ||
+		    !strcmp(name, VP_HOST_LABEL "/unknown") || !strcmp(name, vm->vm->label))
+			g_array_remove_index(users, i);
+	}
+	return users;
 }

@@ -17,9 +17,9 @@ GArray *vp_users_by_role(const struct vp_accounting *accounting, const struct vp
 GArray *vp_users_of_host(const struct vp_accounting *accounting);
 /* Whoever had the CPU while the VM's vCPUs waited for it. It takes switch records. */
 GArray *vp_users_ahead_of(const struct vp_vm_times *vm);
-/* Whoever else was sampled on the CPUs of the VM's vCPUs. A thread that was also sampled elsewhere
- * counts by the part of its CPUs that they share, so this is an estimate. */
-GArray *vp_users_beside(const struct vp_accounting *accounting, const struct vp_vm_times *vm);
+/* The other VMs and programs among those. Without switch records it is an estimate, from whoever
+ * else was sampled on the CPUs of the VM's vCPUs. */
+GArray *vp_neighbours_of(const struct vp_accounting *accounting, const struct vp_vm_times *vm);
 
 /* Returns the time of all of them together. */
 uint64_t vp_users_total(const GArray *users);

@@ -2,6 +2,8 @@
 
 #include "host/analysis/counted_times.h"
 #include "host/analysis/traced_times.h"
+#include "host/profile/output.h"
+#include "host/profile/tables.h"
 
 /* A VM that ran for this many periods and has no sample was not being sampled. */
 #define PERIODS_WITHOUT_SAMPLE 20
@@ -19,6 +21,8 @@ void vp_times_free(struct vp_times *times)
 	if (!times)
 		return;
 	g_ptr_array_unref(times->vms);
+	vp_times_free(times->incident);
+	g_free(times->rule);
 	json_object_put(times->exits);
 	vp_accounting_free(times->accounting);
 	g_free(times);
@@ -49,7 +53,7 @@ static void move_to_guest(uint64_t ns[VP_VCPU_STATES], double part)
 }
 
 /* Without exits, the samples tell how the time on a CPU divides. */
-static void split_by_samples(struct vp_vm_times *vm)
+static void split_by_samples(const struct vp_times *times, struct vp_vm_times *vm)
 {
 	const struct vp_use *use = vm->vm->use;
 	double in_guests =
@@ -64,7 +68,7 @@ static void split_by_samples(struct vp_vm_times *vm)
 		double host = (double)(by_thread ? vcpu->thread->use : use[VP_SHARE_VCPU]).period;
 		double part = guest > 0 ? guest / (guest + host) : 0;
 		move_to_guest(vcpu->ns, part);
-		for (unsigned i = 0; i < VP_SLICES; i++)
+		for (unsigned i = 0; i < times->slice_count; i++)
 			move_to_guest(vcpu->slices[i], part);
 	}
 	vm->has_guest_time = true;
@@ -96,7 +100,7 @@ static void add_up(const struct vp_times *times, struct vp_vm_times *vm)
 {
 	VP_EACH(struct vp_vcpu_times, vcpu, vm->vcpus) {
 		leave_rest_unknown(vcpu->ns, times->window_ns);
-		for (unsigned i = 0; i < VP_SLICES; i++) {
+		for (unsigned i = 0; i < times->slice_count; i++) {
 			struct vp_span slice = vp_times_slice(times, i);
 			leave_rest_unknown(vcpu->slices[i], slice.until - slice.from);
 		}
@@ -105,7 +109,7 @@ static void add_up(const struct vp_times *times, struct vp_vm_times *vm)
 		vm->halt_polling_ns.value = 0;
 	if (vm->source != VP_TIMES_UNKNOWN && !vm->has_guest_time &&
 	    was_sampled(times->accounting, vm))
-		split_by_samples(vm);
+		split_by_samples(times, vm);
 	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus)
 		for (unsigned state = 0; vm->source != VP_TIMES_UNKNOWN && state < VP_VCPU_STATES;
 		     state++)
@@ -142,7 +146,8 @@ static void add_vm(struct vp_times *times, const struct vp_vm_account *account)
 	     g_hash_table_iter_next(&each, NULL, (void **)&thread);) {
 		if (thread->vm != account || !thread->is_vcpu)
 			continue;
-		struct vp_vcpu_times *vcpu = g_new0(struct vp_vcpu_times, 1);
+		struct vp_vcpu_times *vcpu =
+			g_malloc0(sizeof(*vcpu) + times->slice_count * sizeof(vcpu->slices[0]));
 		vcpu->thread = thread;
 		g_ptr_array_add(vm->vcpus, vcpu);
 	}
@@ -173,42 +178,103 @@ static int select_from(struct vp_times *times, struct vp_selection *s, struct vp
 	return vp_selection_check_vms(s, err);
 }
 
-int vp_times_count_samples(struct vp_reader *reader, struct vp_selection *selection,
-			   struct vp_times **out, struct vp_error *err)
+static struct vp_times *new_times(unsigned slice_count)
 {
 	struct vp_times *times = g_new0(struct vp_times, 1);
 	times->vms = g_ptr_array_new_with_free_func(free_vm);
-	int r = vp_accounting_read(reader, selection, &times->accounting, err);
-	r = r < 0 ? r : select_from(times, selection, err);
-	if (r < 0)
-		vp_times_free(times);
-	else
-		*out = times;
-	return r;
+	times->slice_count = slice_count;
+	return times;
+}
+
+int vp_times_count_samples(struct vp_reader *reader, struct vp_selection *selection,
+			   struct vp_times **out, struct vp_error *err)
+{
+	VP_AUTO(vp_times_freep) struct vp_times *times = new_times(VP_SLICES);
+	VP_TRY(vp_accounting_read(reader, selection, NULL, &times->accounting, err));
+	VP_TRY(select_from(times, selection, err));
+	*out = g_steal_pointer(&times);
+	return 0;
+}
+
+/* `counters` may be NULL. */
+static void finish(struct vp_times *times, const struct vp_counters *counters,
+		   const struct vp_selection *selection)
+{
+	if (counters)
+		vp_times_add_counters(times, counters, selection);
+	VP_EACH(struct vp_vm_times, vm, times->vms)
+		add_up(times, vm);
+}
+
+/* Ten bad seconds would not stand out in the minutes that a flight recorder keeps. */
+static int add_incident(struct vp_times *times, const struct vp_reader *reader,
+			const struct vp_counters *counters, const struct vp_selection *selection,
+			struct vp_error *err)
+{
+	g_autoptr(json_object) rows = NULL;
+	int r = vp_table_load(vp_reader_info(reader)->directory, VP_TRIGGER_TABLE, &rows, err);
+	if (r < 0 || !vp_json_length(rows))
+		return r == -ENOENT ? 0 : r;
+	json_object *row = json_object_array_get_idx(rows, 0);
+	struct vp_span held = { vp_json_number(row, "from_ns"), vp_json_number(row, "until_ns") };
+	vp_span_narrow(&held, times->extent);
+	if (held.from >= held.until || !vp_json_text(row, "rule"))
+		return 0;
+	VP_AUTO(vp_reader_freep) struct vp_reader *again = NULL;
+	VP_TRY(vp_reader_reopen(reader, &again, err));
+	VP_AUTO(vp_selection_clear) struct vp_selection part = vp_selection_of_span(held);
+	part.vms = g_strdupv(selection->vms);
+	VP_TRY(vp_times_count_samples(again, &part, &times->incident, err));
+	finish(times->incident, counters, &part);
+	times->rule = vp_printable(vp_json_text(row, "rule"), 255);
+	return 0;
 }
 
 int vp_times_add_states(struct vp_times *times, const struct vp_reader *reader,
 			const struct vp_selection *selection, struct vp_error *err)
 {
 	VP_TRY(vp_times_add_trace(times, reader, selection, err));
-	VP_TRY(vp_times_add_counters(times, vp_reader_info(reader)->directory, selection, err));
-	VP_EACH(struct vp_vm_times, vm, times->vms)
-		add_up(times, vm);
-	return 0;
+	const char *directory = vp_reader_info(reader)->directory;
+	VP_AUTO(vp_counters_freep) struct vp_counters *counters = NULL;
+	int r = directory ? vp_counters_load(directory, &counters, err) : 0;
+	if (r < 0 && r != -ENOENT)
+		return r;
+	finish(times, counters, selection);
+	return counters && !selection->spans ? add_incident(times, reader, counters, selection, err)
+					     : 0;
 }
 
 int vp_times_read(struct vp_selection *selection, struct vp_times **out, struct vp_error *err)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	struct vp_times *times = NULL;
+	VP_AUTO(vp_times_freep) struct vp_times *times = NULL;
 	VP_TRY(vp_selection_open(selection, &reader, err));
 	VP_TRY(vp_times_count_samples(reader, selection, &times, err));
-	int r = vp_times_add_states(times, reader, selection, err);
-	if (r < 0)
-		vp_times_free(times);
-	else
-		*out = times;
-	return r;
+	VP_TRY(vp_times_add_states(times, reader, selection, err));
+	*out = g_steal_pointer(&times);
+	return 0;
+}
+
+int vp_times_of_window(struct vp_reader *reader, json_object *vms,
+		       const struct vp_counters *counters, struct vp_span window,
+		       struct vp_times **out, struct vp_error *err)
+{
+	VP_AUTO(vp_selection_clear) struct vp_selection selection = vp_selection_of_span(window);
+	VP_AUTO(vp_times_freep) struct vp_times *times = new_times(0);
+	VP_TRY(vp_accounting_read(reader, &selection, vms, &times->accounting, err));
+	times->accounting->window = window;
+	VP_TRY(select_from(times, &selection, err));
+	finish(times, counters, &selection);
+	*out = g_steal_pointer(&times);
+	return 0;
+}
+
+const struct vp_vm_times *vp_times_find(const struct vp_times *times, uint32_t pid)
+{
+	VP_EACH(const struct vp_vm_times, vm, times->vms)
+		if (vm->vm->pid == pid)
+			return vm;
+	return NULL;
 }
 
 double vp_vm_times_share(const struct vp_vm_times *vm, enum vp_vcpu_state state)

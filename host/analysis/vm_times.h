@@ -3,7 +3,7 @@
 
 #include "host/analysis/accounting.h"
 #include "host/analysis/vcpu_states.h"
-#include "host/base/json.h"
+#include "host/profile/counters.h"
 
 /* A timeline cuts the window into this many slices. */
 #define VP_SLICES 200
@@ -25,7 +25,7 @@ struct vp_figure {
 struct vp_vcpu_times {
 	const struct vp_thread_account *thread;
 	uint64_t ns[VP_VCPU_STATES];
-	uint64_t slices[VP_SLICES][VP_VCPU_STATES];
+	uint64_t slices[][VP_VCPU_STATES];
 };
 
 struct vp_vm_times {
@@ -49,6 +49,11 @@ struct vp_times {
 	bool has_host;		 /* the host is selected too */
 	bool has_only_some_cpus; /* its switch records are those of perf's -C */
 	json_object *exits;	 /* the rows of their exits, or NULL if none were recorded */
+	unsigned slice_count;	 /* VP_SLICES, or 0 where there is no timeline */
+
+	/* In a profile that a rule of `monitor` has triggered, the part in which the rule held. */
+	struct vp_times *incident;
+	char *rule;
 };
 
 /* Reads the rest of a profile, and learns its VMs, their samples and the window. On success the
@@ -60,10 +65,17 @@ int vp_times_add_states(struct vp_times *times, const struct vp_reader *reader,
 			const struct vp_selection *selection, struct vp_error *err);
 /* Opens the selected profile, and does both. */
 int vp_times_read(struct vp_selection *selection, struct vp_times **out, struct vp_error *err);
+/* Does the same for a window of a recording that is still being made, whose table of VMs and whose
+ * counters are not on disk. */
+int vp_times_of_window(struct vp_reader *reader, json_object *vms,
+		       const struct vp_counters *counters, struct vp_span window,
+		       struct vp_times **out, struct vp_error *err);
 /* Frees the times. It accepts NULL. */
 void vp_times_free(struct vp_times *times);
 VP_DEFINE_FREEP(vp_times)
 
+/* Returns the times of the VM with that pid, or NULL. */
+const struct vp_vm_times *vp_times_find(const struct vp_times *times, uint32_t pid);
 /* Returns the part of its vCPUs' known time that a VM spent in a state, from 0 to 1. */
 double vp_vm_times_share(const struct vp_vm_times *vm, enum vp_vcpu_state state);
 /* Returns the time of a slice. */

@@ -5,6 +5,7 @@
 static GMutex lock;
 static vp_diagnostic_fn handler;
 static void *handler_context;
+static _Thread_local bool is_muted;
 
 void vp_diagnostic_set_handler(vp_diagnostic_fn new_handler, void *context)
 {
@@ -14,8 +15,15 @@ void vp_diagnostic_set_handler(vp_diagnostic_fn new_handler, void *context)
 	g_mutex_unlock(&lock);
 }
 
+void vp_diagnostic_mute_thread(void)
+{
+	is_muted = true;
+}
+
 static void deliver(struct vp_diagnostic diagnostic)
 {
+	if (is_muted)
+		return;
 	g_autofree char *text = vp_printable(diagnostic.text, SIZE_MAX);
 	g_autofree char *subject =
 		diagnostic.subject ? vp_printable(diagnostic.subject, SIZE_MAX) : NULL;

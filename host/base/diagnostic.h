@@ -30,6 +30,8 @@ typedef void (*vp_diagnostic_fn)(const struct vp_diagnostic *diagnostic, void *c
 /* Sends all later diagnostics to `handler`, or drops them if it is NULL, as at the start. The
  * handler runs in the raising thread, one call at a time, and must not raise any itself. */
 void vp_diagnostic_set_handler(vp_diagnostic_fn handler, void *context);
+/* Drops the later diagnostics of the calling thread, for work that would repeat them. */
+void vp_diagnostic_mute_thread(void);
 /* Raises a diagnostic about the VM of that name, or about none with NULL. Any thread may. */
 void vp_diagnose(enum vp_diagnostic_kind kind, const char *vm, const char *format, ...)
 	VP_PRINTF(3);

@@ -1,20 +1,58 @@
 #include "host/capture/file.h"
 
+#include "host/base/files.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
 #define MAGIC "VPCAPTUR"
-#define HEADER_SIZE 24
 
 struct vp_capture {
 	GMutex lock;
 	int fd, status;
 	char *name;
 	uint32_t vm_count;
+	uint64_t size;
+	uint64_t clocks_due; /* 0 unless it keeps the time */
 };
+
+static void write_locked(struct vp_capture *capture, const struct vp_buffer *bytes)
+{
+	if (capture->fd < 0 || capture->status)
+		return;
+	capture->status = vp_write_all(capture->fd, bytes->data, bytes->len);
+	capture->size += bytes->len;
+}
+
+static void pack_host_clocks(struct vp_buffer *out)
+{
+	static const clockid_t clocks[] = VP_HOST_CLOCKS;
+	uint64_t best[VP_COUNT(clocks)] = { 0 }, narrowest = VP_FOREVER;
+	/* Being preempted between two reads would skew the pair. */
+	for (int attempt = 0; attempt < 4; attempt++) {
+		uint64_t times[VP_COUNT(clocks)];
+		for (size_t i = 0; i < VP_COUNT(clocks); i++)
+			times[i] = vp_clock_ns(clocks[i]);
+		uint64_t took = vp_now() - times[0];
+		if (took < narrowest) {
+			narrowest = took;
+			memcpy(best, times, sizeof(best));
+		}
+	}
+	vp_frame_pack(out, VP_CAPTURE_HOST_CLOCKS, 0, best, sizeof(best));
+}
 
 static void append(struct vp_capture *capture, const struct vp_buffer *bytes)
 {
 	g_mutex_lock(&capture->lock);
-	if (capture->fd >= 0 && !capture->status)
-		capture->status = vp_write_all(capture->fd, bytes->data, bytes->len);
+	if (capture->clocks_due && vp_now() >= capture->clocks_due) {
+		VP_AUTO_BUFFER clocks = { 0 };
+		pack_host_clocks(&clocks);
+		write_locked(capture, &clocks);
+		capture->clocks_due = vp_now() + VP_SECOND;
+	}
+	write_locked(capture, bytes);
 	g_mutex_unlock(&capture->lock);
 }
 
@@ -33,7 +71,41 @@ struct vp_capture *vp_capture_new(int fd, const char *name)
 	return capture;
 }
 
-static int status_of(struct vp_capture *capture, struct vp_error *err)
+void vp_capture_keep_time(struct vp_capture *capture)
+{
+	capture->clocks_due = vp_now() + VP_SECOND;
+}
+
+uint64_t vp_capture_size(struct vp_capture *capture)
+{
+	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&capture->lock);
+	return capture->size;
+}
+
+/* Whoever still reads the old file learns from its last record where to go on. */
+int vp_capture_move(struct vp_capture *capture, uint64_t offset, int fd, const char *path,
+		    struct vp_error *err)
+{
+	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&capture->lock);
+	struct stat st;
+	int r = capture->status
+			? capture->status
+			: vp_copy_range(capture->fd, (struct vp_span){ offset, capture->size }, fd);
+	if (r == 0 && (fstat(fd, &st) < 0 || rename(path, capture->name) < 0))
+		r = vp_negative(errno);
+	if (r != 0)
+		return vp_error_set(err, -r, "cannot write %s: %s", path, g_strerror(-r));
+	const uint64_t place[] = { (uint64_t)st.st_size, st.st_ino };
+	VP_AUTO_BUFFER moved = { 0 };
+	vp_frame_pack(&moved, VP_CAPTURE_MOVED, 0, place, sizeof(place));
+	write_locked(capture, &moved);
+	close(capture->fd);
+	capture->fd = fd;
+	capture->size = (uint64_t)st.st_size;
+	return 0;
+}
+
+int vp_capture_check_writes(struct vp_capture *capture, struct vp_error *err)
 {
 	g_mutex_lock(&capture->lock);
 	int status = capture->status;
@@ -52,7 +124,7 @@ int vp_capture_close(struct vp_capture *capture, struct vp_error *err)
 	if (capture->fd >= 0 && close(vp_take_fd(&capture->fd)) < 0 && !capture->status)
 		capture->status = -errno;
 	g_mutex_unlock(&capture->lock);
-	return status_of(capture, err);
+	return vp_capture_check_writes(capture, err);
 }
 
 void vp_capture_free(struct vp_capture *capture)
@@ -105,25 +177,14 @@ void vp_capture_put_clock(struct vp_capture *capture, uint32_t vm, uint64_t gues
 
 void vp_capture_put_host_clocks(struct vp_capture *capture)
 {
-	static const clockid_t clocks[] = VP_HOST_CLOCKS;
-	uint64_t best[VP_COUNT(clocks)] = { 0 }, narrowest = VP_FOREVER;
-	/* Being preempted between two reads would skew the pair. */
-	for (int attempt = 0; attempt < 4; attempt++) {
-		uint64_t times[VP_COUNT(clocks)];
-		for (size_t i = 0; i < VP_COUNT(clocks); i++)
-			times[i] = vp_clock_ns(clocks[i]);
-		uint64_t took = vp_now() - times[0];
-		if (took < narrowest) {
-			narrowest = took;
-			memcpy(best, times, sizeof(best));
-		}
-	}
-	vp_capture_put(capture, 0, VP_CAPTURE_HOST_CLOCKS, best, sizeof(best));
+	VP_AUTO_BUFFER bytes = { 0 };
+	pack_host_clocks(&bytes);
+	append(capture, &bytes);
 }
 
 int vp_capture_check(const struct vp_capture_input *input, uint64_t *began, struct vp_error *err)
 {
-	uint8_t header[HEADER_SIZE];
+	uint8_t header[VP_CAPTURE_HEADER_SIZE];
 	int r = vp_pread_all(input->fd, header, sizeof(header), 0);
 	if (r < 0 && r != -ENODATA)
 		return vp_error_set(err, -r, "cannot read %s: %s", input->name, g_strerror(-r));
@@ -179,23 +240,55 @@ struct vp_capture_reader {
 	struct vp_deframer *deframer;
 	uint64_t offset, good_up_to;
 	bool ended, stopped;
+	bool follows_moves; /* and owns its descriptor */
 };
 
 struct vp_capture_reader *vp_capture_reader_new(const struct vp_capture_input *input)
 {
 	struct vp_capture_reader *r = g_new(struct vp_capture_reader, 1);
-	*r = (struct vp_capture_reader){ *input,      vp_deframer_new(VP_FRAME_MAX, 0),
-					 HEADER_SIZE, HEADER_SIZE,
-					 false,	      false };
+	*r = (struct vp_capture_reader){ .input = *input,
+					 .deframer = vp_deframer_new(VP_FRAME_MAX, 0),
+					 .offset = VP_CAPTURE_HEADER_SIZE,
+					 .good_up_to = VP_CAPTURE_HEADER_SIZE };
 	/* What follows a lost frame could give wrong names. */
 	vp_deframer_tolerate(r->deframer, 0);
 	return r;
 }
 
+int vp_capture_reader_open(const char *path, struct vp_capture_reader **out, struct vp_error *err)
+{
+	const struct vp_capture_input input = { open(path, O_RDONLY | O_CLOEXEC), path };
+	if (input.fd < 0)
+		return vp_error_errno(err, "cannot open %s", path);
+	*out = vp_capture_reader_new(&input);
+	(*out)->follows_moves = true;
+	return 0;
+}
+
 void vp_capture_reader_free(struct vp_capture_reader *r)
 {
+	if (!r)
+		return;
+	if (r->follows_moves)
+		close(r->input.fd);
 	vp_deframer_free(r->deframer);
 	g_free(r);
+}
+
+static int follow_move(struct vp_capture_reader *r, const struct vp_frame *moved,
+		       struct vp_error *err)
+{
+	struct vp_cursor c = vp_cursor_over(moved->stored, moved->stored_len);
+	uint64_t offset = vp_cursor_le64(&c), inode = vp_cursor_le64(&c);
+	VP_AUTO(vp_closep) int fd = open(r->input.name, O_RDONLY | O_CLOEXEC);
+	struct stat st;
+	if (fd < 0 || fstat(fd, &st) < 0 || st.st_ino != inode)
+		return vp_error_set(err, ESTALE, "%s was rewritten faster than it was read",
+				    r->input.name);
+	close(r->input.fd);
+	r->input.fd = vp_take_fd(&fd);
+	r->offset = r->good_up_to = offset;
+	return 0;
 }
 
 int vp_capture_reader_read(struct vp_capture_reader *r, vp_capture_visitor visit, void *context,
@@ -212,9 +305,13 @@ int vp_capture_reader_read(struct vp_capture_reader *r, vp_capture_visitor visit
 		for (struct vp_frame frame; !r->stopped && vp_deframer_next(r->deframer, &frame);) {
 			r->good_up_to += VP_FRAME_HEADER_SIZE + frame.stored_len;
 			r->ended = frame.type == VP_CAPTURE_END;
-			visit(r->deframer, &frame, context);
+			if (frame.type == VP_CAPTURE_MOVED && r->follows_moves)
+				VP_TRY(follow_move(r, &frame, err));
+			else
+				visit(r->deframer, &frame, context);
 		}
 	}
+	vp_deframer_shrink(r->deframer);
 	return 0;
 }
 

@@ -6,6 +6,7 @@
 #include "host/base/base.h"
 
 #define VP_CAPTURE_VERSION 1
+#define VP_CAPTURE_HEADER_SIZE 24
 
 /* Types that only the host may write. */
 enum vp_capture_record {
@@ -17,6 +18,7 @@ enum vp_capture_record {
 	VP_CAPTURE_DROPPED,
 	VP_CAPTURE_END,
 	VP_CAPTURE_VCPU_IDS,
+	VP_CAPTURE_MOVED,
 };
 
 enum vp_clock_source {
@@ -38,6 +40,16 @@ struct vp_capture;
 
 /* Starts a capture, and takes over `fd`. The caller owns the result. */
 struct vp_capture *vp_capture_new(int fd, const char *name);
+/* From now on, whatever is stored has the host's clocks of at most a second earlier before it. */
+void vp_capture_keep_time(struct vp_capture *capture);
+/* Fails if any write so far has. */
+int vp_capture_check_writes(struct vp_capture *capture, struct vp_error *err);
+/* Returns how many bytes the file has. */
+uint64_t vp_capture_size(struct vp_capture *capture);
+/* Appends what the capture has from `offset` on to `fd`, the file at `path`, and puts that file in
+ * its own place. The capture's name must be its path. On success it has taken over `fd`. */
+int vp_capture_move(struct vp_capture *capture, uint64_t offset, int fd, const char *path,
+		    struct vp_error *err);
 /* Ends the capture, and fails if any write has. Later writes are ignored, so that a thread which is
  * stuck can be left behind. */
 int vp_capture_close(struct vp_capture *capture, struct vp_error *err);
@@ -74,6 +86,10 @@ struct vp_capture_reader;
 
 /* Starts to read after the header. The descriptor is borrowed. The caller owns the result. */
 struct vp_capture_reader *vp_capture_reader_new(const struct vp_capture_input *input);
+/* Does the same for the file at a path, and follows it through vp_capture_move(). The path is
+ * borrowed. */
+int vp_capture_reader_open(const char *path, struct vp_capture_reader **out, struct vp_error *err);
+/* Frees the reader. It accepts NULL. */
 void vp_capture_reader_free(struct vp_capture_reader *r);
 VP_DEFINE_FREEP(vp_capture_reader)
 /* Visits the frames up to the present end of the file, or its first damage. It can be called again

@@ -324,6 +324,7 @@ static bool apply_kallsyms(struct vp_guest_decoder *d, struct vp_cursor c)
 static bool apply_kernel(struct vp_guest_decoder *d, struct vp_cursor c)
 {
 	return vp_kernel_decoder_apply(&d->kernel, c, clock_of(d), d->guest, d->boot,
+				       vp_model_symbol_pool(d->context->model),
 				       d->context->options.keep_kallsyms);
 }
 

@@ -55,7 +55,7 @@ static struct vp_snapshot *parse(struct vp_kernel_decoder *d, const GArray *part
 
 bool vp_kernel_decoder_apply(struct vp_kernel_decoder *d, struct vp_cursor c,
 			     const struct vp_clock *clock, struct vp_guest *guest,
-			     struct vp_boot *boot, bool keep_text)
+			     struct vp_boot *boot, struct vp_symbol_pool *pool, bool keep_text)
 {
 	struct vp_boot_info *info = vp_boot_info(boot);
 	struct vp_kernel_report report;
@@ -74,8 +74,12 @@ bool vp_kernel_decoder_apply(struct vp_kernel_decoder *d, struct vp_cursor c,
 	VP_AUTO(vp_snapshot_freep) struct vp_snapshot *snapshot = parse(d, parts, guest);
 	vp_kernel_decoder_clear(d);
 
-	if (snapshot->core)
+	if (snapshot->core) {
 		snapshot->core->symbols->id = report.id;
+		vp_region_share_names(snapshot->core, pool);
+	}
+	VP_EACH(struct vp_region, region, snapshot->others)
+		vp_region_share_names(region, pool);
 	if (report.text_start) {
 		info->reference_symbol =
 			strcmp(report.reference_symbol, "_stext") != 0 ? "_text" : "_stext";

@@ -16,4 +16,4 @@ void vp_kernel_decoder_add_text(struct vp_kernel_decoder *d, struct vp_cursor pa
 /* Takes a KERNEL message, and gives the snapshot to the boot. Returns false if it is malformed. */
 bool vp_kernel_decoder_apply(struct vp_kernel_decoder *d, struct vp_cursor payload,
 			     const struct vp_clock *clock, struct vp_guest *guest,
-			     struct vp_boot *boot, bool keep_text);
+			     struct vp_boot *boot, struct vp_symbol_pool *pool, bool keep_text);

@@ -1,4 +1,5 @@
 host_sources += files(
+  'compact.c',
   'decoder.c',
   'file.c',
   'file_decoder.c',

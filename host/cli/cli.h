@@ -68,6 +68,8 @@ int vp_spare_profile(const char *profile, const char *output, struct vp_error *e
 	"name it with --all, --vm NAME, --process PID, --socket PATH or --qga PATH"
 
 int vp_cmd_record(char ***arguments, struct vp_error *err);
+int vp_cmd_top(char ***arguments, struct vp_error *err);
+int vp_cmd_monitor(char ***arguments, struct vp_error *err);
 int vp_cmd_capture(char ***arguments, struct vp_error *err);
 int vp_cmd_inject(char ***arguments, struct vp_error *err);
 int vp_cmd_show(char ***arguments, struct vp_error *err);

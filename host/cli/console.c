@@ -177,7 +177,8 @@ static void handle(const struct vp_diagnostic *d, void *unused)
 
 void vp_console_open(void)
 {
-	console.activities = g_ptr_array_new_with_free_func(free_activity);
+	if (!console.activities)
+		console.activities = g_ptr_array_new_with_free_func(free_activity);
 	console.is_terminal = isatty(STDERR_FILENO) && g_strcmp0(g_getenv("TERM"), "dumb") != 0;
 	vp_diagnostic_set_handler(handle, NULL);
 }

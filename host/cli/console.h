@@ -12,7 +12,7 @@ enum vp_verbosity {
 	VP_VERBOSE
 };
 
-/* Starts printing diagnostics on stderr. */
+/* Starts printing diagnostics on stderr, or goes on after another handler has had them. */
 void vp_console_open(void);
 /* Ends all progress and takes it off the terminal. Other diagnostics are still printed. */
 void vp_console_end_progress(void);

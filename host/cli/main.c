@@ -10,6 +10,8 @@ static const struct command {
 	const char *summary;
 } commands[] = {
 	{ "record", vp_cmd_record, "Profile the host and its VMs, with guest code named" },
+	{ "top", vp_cmd_top, "Watch the VMs live, down to their hottest functions" },
+	{ "monitor", vp_cmd_monitor, "Record all the time, and keep a profile of each incident" },
 	{ "capture", vp_cmd_capture, "Save what guests report, to inject it later" },
 	{ "inject", vp_cmd_inject, "Add guest names to a perf.data" },
 	{ "show", vp_cmd_show, "Print a capture file" },

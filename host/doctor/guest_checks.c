@@ -182,6 +182,11 @@ static void check_memory(struct examination *e)
 
 static void check_sources(struct examination *e)
 {
+	if (vp_connection_is_shared(e->context.connection)) {
+		add(e, "agent", VP_OK, NULL,
+		    "a monitor or top follows it, and shares what it learns");
+		return;
+	}
 	if (e->context.options.may_read_memory)
 		check_memory(e);
 	if (vp_connection_facts(e->context.connection)->paused) {
@@ -219,7 +224,7 @@ static void examine(void *pointer)
 		    "it has <launchSecurity>, which may hide its addresses from the host");
 	if (vm->refusal)
 		add(e, "state", VP_FAILURE, NULL, vm->refusal);
-	else if (vp_connection_open(vm, context->watchdog, context->options.may_read_memory,
+	else if (vp_connection_open(vm, context->watchdog, context->options.may_read_memory, NULL,
 				    &context->connection, &failure) < 0)
 		add(e, "state", VP_FAILURE, NULL, failure.error.message);
 	else

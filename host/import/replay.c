@@ -27,7 +27,8 @@ struct waiting_event {
 };
 
 struct vp_replay {
-	struct vp_reader *reader;
+	struct vp_reader *reader; /* NULL if it is handed its records */
+	const struct vp_reader_info *info;
 	struct vp_header *header;
 	struct vp_cursor batch; /* what is left of the reader's last */
 	uint64_t records;
@@ -181,7 +182,7 @@ static int read_round(struct vp_replay *r, struct vp_error *err)
 		}
 		if (g_hash_table_size(r->machines) > MAX_MACHINES)
 			return vp_error_set(err, E2BIG, "%s is past the limit of %d machines",
-					    vp_reader_info(r->reader)->name, MAX_MACHINES);
+					    r->info->name, MAX_MACHINES);
 		VP_TRY(vp_reader_next(r->reader, &r->batch, err));
 		r->ended = !r->batch.left;
 	}
@@ -193,13 +194,13 @@ static void read_host_kallsyms(const struct vp_replay *r, const struct machine *
 {
 	if (vp_kernel_maps_is_this_boot(m->kernel))
 		vp_file_store_trust_boot(r->store);
-	vp_kernel_maps_read_symbols(m->kernel, vp_reader_info(r->reader), text);
+	vp_kernel_maps_read_symbols(m->kernel, r->info, text);
 }
 
 static void read_guest_kallsyms(const struct vp_replay *r, const struct machine *m,
 				struct vp_buffer *text)
 {
-	const struct vp_reader_info *info = vp_reader_info(r->reader);
+	const struct vp_reader_info *info = r->info;
 	g_autofree char *path = g_strdup_printf(
 		"%s/kcore_dir__%u/kallsyms", info->directory ? info->directory : "", m->shown.pid);
 	if (info->directory && vp_read_file(path, (size_t)VP_MAX_KALLSYMS_MIB << 20, text) == 0)
@@ -282,29 +283,32 @@ static void warn_of_overflow(void *pid, void *machine, void *replay)
 	struct machine *m = machine;
 	if (vp_boot_overflowed(m->boot) && !m->said_overflow)
 		vp_warn("%s has too many processes at once, so some stay unnamed",
-			vp_reader_info(((struct vp_replay *)replay)->reader)->name);
+			((struct vp_replay *)replay)->info->name);
 	m->said_overflow = vp_boot_overflowed(m->boot);
+}
+
+static void apply_up_to(struct vp_replay *r, uint64_t time)
+{
+	g_hash_table_foreach(r->machines, prepare_machine, r);
+	vp_rounds_deliver(r->waiting, time, deliver, NULL);
+	g_hash_table_foreach(r->machines, warn_of_overflow, r);
+	vp_model_touch(r->model);
 }
 
 int vp_replay_next_round(struct vp_replay *r, struct vp_error *err)
 {
 	VP_TRY(read_round(r, err));
 	vp_rounds_finish(&r->rounds);
-	g_hash_table_foreach(r->machines, prepare_machine, r);
-	vp_rounds_deliver(r->waiting, r->ended ? VP_FOREVER : r->rounds.delivered, deliver, NULL);
-	g_hash_table_foreach(r->machines, warn_of_overflow, r);
-	vp_model_touch(r->model);
+	apply_up_to(r, r->ended ? VP_FOREVER : r->rounds.delivered);
 	return 0;
 }
 
-int vp_replay_open(const struct vp_reader *profile, struct vp_replay **out, struct vp_error *err)
+struct vp_replay *vp_replay_new(const struct vp_reader *reader)
 {
-	struct vp_reader *reader = NULL;
-	VP_TRY(vp_reader_reopen(profile, &reader, err));
 	const struct vp_event *first = vp_reader_header(reader)->events->pdata[0];
 	struct vp_replay *r = g_new(struct vp_replay, 1);
 	*r = (struct vp_replay){
-		.reader = reader,
+		.info = vp_reader_info(reader),
 		.header = vp_reader_header(reader),
 		.has_times = first->at.time && first->attr.sample_id_all,
 		.waiting = g_array_new(FALSE, FALSE, sizeof(struct waiting_event)),
@@ -314,6 +318,24 @@ int vp_replay_open(const struct vp_reader *profile, struct vp_replay **out, stru
 		.unloaded = g_hash_table_new(NULL, NULL),
 	};
 	g_array_set_clear_func(r->waiting, clear_waiting);
+	return r;
+}
+
+void vp_replay_feed(struct vp_replay *r, struct vp_cursor records, uint64_t needed_from)
+{
+	for (struct vp_record record; vp_batch_next(&records, &record);)
+		see(r, &record);
+	r->floor = needed_from;
+	r->next_floor = r->rounds.newest;
+	apply_up_to(r, VP_FOREVER);
+}
+
+int vp_replay_open(const struct vp_reader *profile, struct vp_replay **out, struct vp_error *err)
+{
+	struct vp_reader *reader = NULL;
+	VP_TRY(vp_reader_reopen(profile, &reader, err));
+	struct vp_replay *r = vp_replay_new(reader);
+	r->reader = reader;
 	int result = read_round(r, err);
 	vp_rounds_finish(&r->rounds);
 	result = result < 0 ? result : vp_replay_next_round(r, err);

@@ -32,6 +32,12 @@ VP_DEFINE_FREEP(vp_replay)
 /* Feeds the model for the next round. Call it at each FINISHED_ROUND. */
 int vp_replay_next_round(struct vp_replay *r, struct vp_error *err);
 
+/* For a recording that is still being made, returns a replay that reads nothing itself. The reader
+ * gives the header, and is borrowed. */
+struct vp_replay *vp_replay_new(const struct vp_reader *reader);
+/* Feeds such a replay kernel records. Nothing before `needed_from` will be asked about. */
+void vp_replay_feed(struct vp_replay *r, struct vp_cursor records, uint64_t needed_from);
+
 /* Returns the model, which stays the replay's. */
 const struct vp_model *vp_replay_model(const struct vp_replay *r);
 /* Returns the machine with that pid, which lasts as long as the replay. */

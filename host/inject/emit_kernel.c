@@ -1,6 +1,7 @@
 /* Gives perf the names of a guest's kernel code: in maps where the layout has a place for a
  * kallsyms and the code lasts, and otherwise in KSYMBOL records, which can be taken back. */
 #include "host/base/files.h"
+#include "host/base/string_hash.h"
 #include "host/inject/machine.h"
 
 /* No host kernel has this symbol, so perf cannot take a host's kallsyms for the guest's. */
@@ -107,7 +108,7 @@ int vp_emit_kernel_maps(const struct vp_emit_context *c, const GPtrArray *region
 /* `perf kvm record` may have listed some. The caller frees the set. */
 static GHashTable *names_with_build_ids(const struct vp_emit_context *c)
 {
-	GHashTable *names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	GHashTable *names = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
 	struct vp_cursor table = vp_header_feature(c->emitter->setup.header, VP_FEATURE_BUILD_ID);
 	struct vp_build_id_entry entry;
 	for (struct vp_record record; vp_build_id_next(&table, &entry, &record);)

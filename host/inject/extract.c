@@ -51,7 +51,7 @@ static int select_vms(struct extractor *x, struct vp_selection *selection, struc
 		      struct vp_error *err)
 {
 	VP_AUTO(vp_accounting_freep) struct vp_accounting *accounting = NULL;
-	VP_TRY(vp_accounting_read(reader, selection, &accounting, err));
+	VP_TRY(vp_accounting_read(reader, selection, NULL, &accounting, err));
 	if (accounting->not_injected)
 		return vp_error_set(
 			err, EINVAL,

@@ -335,6 +335,9 @@ static int finish(struct injector *inj, struct vp_error *err)
 			VP_TRY(vp_sidecar_save_vms(inj->model, inj->output, err));
 		VP_TRY(vp_vcpus_save(inj->vcpus, inj->output->staging, err));
 		VP_TRY(save_counters(inj, err));
+		if (inj->options->trigger)
+			VP_TRY(vp_table_save(inj->output->staging, VP_TRIGGER_TABLE,
+					     json_object_get(inj->options->trigger), err));
 	}
 	return vp_output_commit(inj->output, err);
 }

@@ -22,6 +22,7 @@ struct vp_inject_options {
 	/* With a feed, the model is fed as the samples come, and pruned behind them. */
 	struct vp_feed *feed;
 	json_object *counters; /* the rows of that table, or NULL */
+	json_object *trigger;  /* likewise */
 	bool no_cache;	       /* for tests, which compare the output */
 };
 

@@ -22,15 +22,6 @@ int vp_sidecar_carry_over(const char *from, const struct vp_output *output, stru
 	return 0;
 }
 
-static json_object *vcpu_tids(const struct vp_guest_info *guest)
-{
-	json_object *tids = json_object_new_array();
-	for (guint i = 0; i < guest->vcpu_tids->len; i++)
-		json_object_array_add(
-			tids, json_object_new_uint64(g_array_index(guest->vcpu_tids, uint32_t, i)));
-	return tids;
-}
-
 int vp_sidecar_save_vms(const struct vp_model *model, const struct vp_output *output,
 			struct vp_error *err)
 {
@@ -38,11 +29,8 @@ int vp_sidecar_save_vms(const struct vp_model *model, const struct vp_output *ou
 		return 0;
 	json_object *rows = json_object_new_array();
 	VP_EACH(const struct vp_guest, guest, vp_model_guests(model)) {
-		json_object *row = json_object_new_object();
-		vp_json_set_text(row, "vm", vp_guest_info(guest)->name);
-		vp_json_set_number(row, "pid", vp_guest_info(guest)->pid);
-		json_object_object_add(row, "vcpu_tids", vcpu_tids(vp_guest_info(guest)));
-		json_object_array_add(rows, row);
+		const struct vp_guest_info *info = vp_guest_info(guest);
+		json_object_array_add(rows, vp_vm_row(info->name, info->pid, info->vcpu_tids));
 	}
 	return vp_table_save(output->staging, VP_VMS_TABLE, rows, err);
 }

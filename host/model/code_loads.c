@@ -1,13 +1,14 @@
 #include "host/model/code_loads.h"
 
 #include "common/jitdump.h"
+#include "host/base/string_hash.h"
 
 #define FIRST_PLACE (1ULL << 62)
 
 static guint hash_function(const void *load)
 {
 	const struct vp_code_load *l = load;
-	return g_str_hash(l->name) + (guint)l->size;
+	return vp_string_hash(l->name) + (guint)l->size;
 }
 
 static gboolean same_function(const void *left, const void *right)

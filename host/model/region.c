@@ -4,6 +4,7 @@
 #include "host/model/limits.h"
 
 #define MODULE_NAME_MAX 64
+#define WORTH_SHARING 4096
 #define NAME_BYTES G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-"
 
 struct vp_region *vp_region_new(enum vp_region_kind kind, const char *name, uint64_t start,
@@ -29,6 +30,9 @@ void vp_region_free(struct vp_region *region)
 {
 	if (!region)
 		return;
+	if (region->names_owner)
+		region->symbols->names = (struct vp_buffer){ 0 };
+	vp_symbols_unref(region->names_owner);
 	vp_symtab_free(region->symbols);
 	vp_kernel_text_free(region->text);
 	g_free(region->name);
@@ -38,6 +42,27 @@ void vp_region_free(struct vp_region *region)
 static bool same_bytes(const struct vp_buffer *a, const struct vp_buffer *b)
 {
 	return a->len == b->len && (!a->len || !memcmp(a->data, b->data, a->len));
+}
+
+void vp_region_share_names(struct vp_region *region, struct vp_symbol_pool *pool)
+{
+	struct vp_buffer *names = region->symbols ? &region->symbols->names : NULL;
+	if (!names || names->len < WORTH_SHARING || region->names_owner)
+		return;
+	struct vp_digest digest = vp_digest_of(names->data, names->len);
+	struct vp_symbols *known = vp_symbol_pool_find(pool, &digest);
+	if (!known) {
+		region->names_owner = vp_symbols_new(vp_symtab_new());
+		region->names_owner->digest = digest;
+		region->names_owner->table->names = *names;
+		vp_symbol_pool_add(pool, region->names_owner);
+	} else if (same_bytes(names, &known->table->names)) {
+		/* The pool also has programs' tables, and a guest could send one with this digest.
+		 */
+		region->names_owner = vp_symbols_ref(known);
+		vp_buffer_clear(names);
+		*names = known->table->names;
+	}
 }
 
 /* The size of the last symbol is left out, since it depends on what lies behind the module. */

@@ -1,8 +1,8 @@
 /* A piece of a guest kernel's code: the kernel proper, a module, or one generated function. */
 #pragma once
 
-#include "common/symtab.h"
 #include "host/model/kernel_text.h"
+#include "host/model/symbols.h"
 
 enum vp_region_kind {
 	VP_REGION_CORE,
@@ -21,7 +21,8 @@ struct vp_region {
 	bool from_snapshot;
 	/* Its id is the region's build-id. NULL for generated code, which is one function. */
 	struct vp_symtab *symbols;
-	struct vp_kernel_text *text; /* NULL unless some has been fetched */
+	struct vp_symbols *names_owner; /* if the names of `symbols` are shared, or NULL */
+	struct vp_kernel_text *text;	/* NULL unless some has been fetched */
 };
 
 /* What a guest's kallsyms showed at one moment. */
@@ -37,6 +38,9 @@ struct vp_snapshot {
 struct vp_region *vp_region_new(enum vp_region_kind kind, const char *name, uint64_t start,
 				uint64_t end);
 void vp_region_free(struct vp_region *region);
+/* Keeps the names of its symbols once for all regions with the same. KASLR moves a kernel's
+ * addresses in each guest, but its names are most of its table. */
+void vp_region_share_names(struct vp_region *region, struct vp_symbol_pool *pool);
 /* Moves the end of a region, and that of its last symbol. */
 void vp_region_resize(struct vp_region *region, uint64_t end);
 

@@ -13,7 +13,7 @@ Source0:        %{name}-%{version}.tar.xz
 BuildRequires:  binutils-devel gcc meson scdoc
 BuildRequires:  pkgconfig(glib-2.0) pkgconfig(json-c) pkgconfig(libdw) pkgconfig(libelf) pkgconfig(liblzma) pkgconfig(libmd)
 BuildRequires:  pkgconfig(libtraceevent) pkgconfig(libvirt) pkgconfig(libxml-2.0)
-BuildRequires:  pkgconfig(libzstd) pkgconfig(zlib)
+BuildRequires:  pkgconfig(libzstd) pkgconfig(ncursesw) pkgconfig(zlib)
 Recommends:     perf
 
 %description
@@ -42,6 +42,8 @@ meson install -C build --destdir %{buildroot}
 %license LICENSE docs/licences.md
 %{_bindir}/virt-perf
 %{_libexecdir}/virt-perf/
+%{_prefix}/lib/systemd/system/virt-perf-monitor.service
+%{_datadir}/virt-perf/
 %{_datadir}/bash-completion/completions/virt-perf
 %{_mandir}/man1/virt-perf*.1*
 

@@ -351,8 +351,16 @@ int vp_reader_open_memory(const char *name, struct vp_cursor bytes, struct vp_re
 	VP_AUTO(vp_closep) int fd = memfd_create("recording", MFD_CLOEXEC);
 	if (fd < 0 || vp_pwrite_all(fd, bytes.at, bytes.left, 0) < 0)
 		return vp_error_errno(err, "cannot hold %s in memory", name);
+	VP_TRY(vp_reader_open_fd(name, vp_take_fd(&fd), out, err));
+	(*out)->info.mtime_ns = 0;
+	return 0;
+}
+
+int vp_reader_open_fd(const char *name, int fd, struct vp_reader **out, struct vp_error *err)
+{
 	struct vp_reader *r = new_reader(name, NULL);
-	r->fd = vp_take_fd(&fd);
+	r->fd = fd;
+	lseek(fd, 0, SEEK_SET);
 	return start_or_free(r, out, err);
 }
 

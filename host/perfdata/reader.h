@@ -19,6 +19,8 @@ int vp_reader_open(const char *path, struct vp_reader **out, struct vp_error *er
 /* Reads a recording of either form from a copy of `bytes`. `name` is for messages. */
 int vp_reader_open_memory(const char *name, struct vp_cursor bytes, struct vp_reader **out,
 			  struct vp_error *err);
+/* Reads a recording from the start of an open file, and takes over `fd`. */
+int vp_reader_open_fd(const char *name, int fd, struct vp_reader **out, struct vp_error *err);
 /* Reads the file that `perf record` is writing, or is about to. Wherever the file ends for now,
  * this call and later reads call `wait`. Once that returns false, the reader gives what has been
  * written by then, and ends. It raises no warnings and ignores interrupts. The header has no

@@ -3,44 +3,171 @@
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
 
-struct vp_counters {
-	GHashTable *series; /* "PID/TID/NAME" to an array of uint64_t */
+static const char *const names[VP_COUNTERS] = {
+	[VP_COUNTER_TIME] = "time",
+	[VP_COUNTER_RUN] = "run_ns",
+	[VP_COUNTER_WAIT] = "wait_ns",
+	[VP_COUNTER_THROTTLED] = "throttled_ns",
+	[VP_COUNTER_MAJOR_FAULTS] = "major_faults",
+	[VP_COUNTER_SWAPPED_IN] = "swapped_in_bytes",
+	[VP_COUNTER_EXITS] = "exits",
+	[VP_COUNTER_POLL_SUCCESS] = "halt_poll_success_ns",
+	[VP_COUNTER_POLL_FAIL] = "halt_poll_fail_ns",
+	[VP_COUNTER_IO_EXITS] = "io_exits",
+	[VP_COUNTER_MMIO_EXITS] = "mmio_exits",
 };
 
-static char *key_of(uint64_t pid, uint64_t tid, const char *name)
+struct series {
+	struct vp_counter_value last; /* as it was read */
+	uint64_t first;		      /* the number of its first reading */
+	GArray *values;		      /* uint64_t, rising */
+};
+
+struct vp_counters {
+	GPtrArray *list; /* the first is the time */
+	GHashTable *set;
+};
+
+const char *vp_counter_name(enum vp_counter counter)
 {
-	return g_strdup_printf("%" PRIu64 "/%" PRIu64 "/%s", pid, tid, name ? name : "");
+	return names[counter];
+}
+
+static guint hash_series(const void *series)
+{
+	const struct vp_counter_value *v = series;
+	return (v->tid ? v->tid : v->pid) * VP_COUNTERS + (guint)v->counter;
+}
+
+static gboolean same_series(const void *a, const void *b)
+{
+	return !memcmp(a, b, offsetof(struct vp_counter_value, value));
+}
+
+static void free_series(void *series)
+{
+	g_array_unref(((struct series *)series)->values);
+	g_free(series);
+}
+
+static struct series *series_for(struct vp_counters *c, struct vp_counter_value key, uint64_t first)
+{
+	struct series *series = g_hash_table_lookup(c->set, &key);
+	if (series)
+		return series;
+	series = g_new(struct series, 1);
+	*series = (struct series){ { key.pid, key.tid, key.counter, 0 },
+				   first,
+				   g_array_new(FALSE, FALSE, sizeof(uint64_t)) };
+	g_ptr_array_add(c->list, series);
+	g_hash_table_add(c->set, series);
+	return series;
+}
+
+struct vp_counters *vp_counters_new(void)
+{
+	struct vp_counters *c = g_new(struct vp_counters, 1);
+	*c = (struct vp_counters){ g_ptr_array_new_with_free_func(free_series),
+				   g_hash_table_new(hash_series, same_series) };
+	series_for(c, (struct vp_counter_value){ .counter = VP_COUNTER_TIME }, 0);
+	return c;
+}
+
+void vp_counters_free(struct vp_counters *c)
+{
+	if (!c)
+		return;
+	g_hash_table_unref(c->set);
+	g_ptr_array_unref(c->list);
+	g_free(c);
+}
+
+static struct series *times_of(const struct vp_counters *c)
+{
+	return c->list->pdata[0];
 }
 
 /* A counter starts again if its cgroup is made anew, and the table may have been edited. */
-static GArray *rising_values(json_object *values)
+static void append(struct series *series, uint64_t value)
 {
-	GArray *array = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-	uint64_t sum = 0, last = 0;
-	for (size_t i = 0; i < vp_json_length(values); i++) {
-		uint64_t value = json_object_get_uint64(json_object_array_get_idx(values, i));
-		sum = vp_add_sat(sum, vp_sub_sat(value, last));
-		last = value;
-		g_array_append_val(array, sum);
+	GArray *values = series->values;
+	uint64_t sum =
+		vp_add_sat(values->len ? g_array_index(values, uint64_t, values->len - 1) : 0,
+			   vp_sub_sat(value, series->last.value));
+	series->last.value = value;
+	g_array_append_val(values, sum);
+}
+
+void vp_counters_add(struct vp_counters *c, const GArray *values)
+{
+	for (guint i = 0; i < values->len; i++) {
+		struct vp_counter_value v = g_array_index(values, struct vp_counter_value, i);
+		guint readings = times_of(c)->values->len;
+		if (v.counter == VP_COUNTER_TIME) {
+			append(times_of(c), v.value);
+		} else if (readings && v.counter < VP_COUNTERS) {
+			struct series *series = series_for(c, v, readings - 1);
+			if (series->first + series->values->len == readings - 1)
+				append(series, v.value);
+		}
 	}
-	return array;
+}
+
+void vp_counters_thin_out(struct vp_counters *c)
+{
+	VP_EACH(struct series, series, c->list) {
+		uint64_t *values = (void *)series->values->data;
+		guint kept = 0;
+		for (guint i = series->first % 2; i < series->values->len; i += 2)
+			values[kept++] = values[i];
+		g_array_set_size(series->values, kept);
+		series->first = (series->first + 1) / 2;
+	}
+}
+
+json_object *vp_counters_rows(const struct vp_counters *c, uint64_t offset)
+{
+	json_object *rows = json_object_new_array();
+	VP_EACH(const struct series, series, c->list) {
+		json_object *row = json_object_new_object(), *values = json_object_new_array();
+		vp_json_set_number(row, "pid", series->last.pid);
+		vp_json_set_number(row, "tid", series->last.tid);
+		vp_json_set_text(row, "name", names[series->last.counter]);
+		if (series->first)
+			vp_json_set_number(row, "first", series->first);
+		json_object_object_add(row, "values", values);
+		for (guint i = 0; i < series->values->len; i++)
+			json_object_array_add(
+				values,
+				json_object_new_uint64(g_array_index(series->values, uint64_t, i) +
+						       (series == times_of(c) ? offset : 0)));
+		json_object_array_add(rows, row);
+	}
+	return rows;
+}
+
+static void load_row(struct vp_counters *c, json_object *row)
+{
+	struct vp_counter_value key = { .pid = (uint32_t)vp_json_number(row, "pid"),
+					.tid = (uint32_t)vp_json_number(row, "tid") };
+	while (key.counter < VP_COUNTERS &&
+	       g_strcmp0(names[key.counter], vp_json_text(row, "name")) != 0)
+		key.counter++;
+	if (key.counter == VP_COUNTERS)
+		return;
+	struct series *series = series_for(c, key, vp_json_number(row, "first"));
+	json_object *values = vp_json_member(row, "values", json_type_array);
+	for (size_t i = series->values->len; i < vp_json_length(values); i++)
+		append(series, json_object_get_uint64(json_object_array_get_idx(values, i)));
 }
 
 int vp_counters_load(const char *directory, struct vp_counters **out, struct vp_error *err)
 {
 	g_autoptr(json_object) rows = NULL;
 	VP_TRY(vp_table_load(directory, VP_COUNTERS_TABLE, &rows, err));
-	struct vp_counters *counters = g_new(struct vp_counters, 1);
-	counters->series = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-						 (GDestroyNotify)g_array_unref);
-	for (size_t i = 0; i < vp_json_length(rows); i++) {
-		json_object *row = json_object_array_get_idx(rows, i);
-		g_hash_table_insert(counters->series,
-				    key_of(vp_json_number(row, "pid"), vp_json_number(row, "tid"),
-					   vp_json_text(row, "name")),
-				    rising_values(vp_json_member(row, "values", json_type_array)));
-	}
-	*out = counters;
+	*out = vp_counters_new();
+	for (size_t i = 0; i < vp_json_length(rows); i++)
+		load_row(*out, json_object_array_get_idx(rows, i));
 	return 0;
 }
 
@@ -62,52 +189,50 @@ int vp_counters_load_beside(const char *recording, json_object **rows, struct vp
 	return access(path, F_OK) == 0 ? vp_table_load("", path, rows, err) : 0;
 }
 
-void vp_counters_free(struct vp_counters *counters)
+/* A counter's values, each with its time. */
+struct curve {
+	const uint64_t *times, *values;
+	size_t count;
+};
+
+static bool find_curve(const struct vp_counters *c, struct vp_counter_value key, struct curve *out)
 {
-	if (!counters)
-		return;
-	g_hash_table_unref(counters->series);
-	g_free(counters);
+	const GArray *times = times_of(c)->values;
+	const struct series *series = g_hash_table_lookup(c->set, &key);
+	size_t count = series ? MIN(series->values->len, vp_sub_sat(times->len, series->first)) : 0;
+	if (count < 2)
+		return false;
+	*out = (struct curve){ &g_array_index(times, uint64_t, series->first),
+			       &g_array_index(series->values, uint64_t, 0), count };
+	return true;
 }
 
-static const GArray *series_of(const struct vp_counters *counters, uint32_t pid, uint32_t tid,
-			       const char *name)
+struct vp_span vp_counters_span(const struct vp_counters *c, uint32_t pid, uint32_t tid,
+				enum vp_counter counter)
 {
-	g_autofree char *key = key_of(pid, tid, name);
-	const GArray *series = counters ? g_hash_table_lookup(counters->series, key) : NULL;
-	return series && series->len >= 2 ? series : NULL;
-}
-
-struct vp_span vp_counters_span(const struct vp_counters *counters, uint32_t pid, uint32_t tid,
-				const char *name)
-{
-	const GArray *times = series_of(counters, 0, 0, VP_COUNTER_TIME);
-	const GArray *values = series_of(counters, pid, tid, name);
-	if (!times || !values)
+	struct curve curve;
+	if (!find_curve(c, (struct vp_counter_value){ pid, tid, counter, 0 }, &curve))
 		return (struct vp_span){ 0 };
-	return (struct vp_span){ g_array_index(times, uint64_t, 0),
-				 g_array_index(times, uint64_t, MIN(times->len, values->len) - 1) };
+	return (struct vp_span){ curve.times[0], curve.times[curve.count - 1] };
 }
 
-static uint64_t value_at(const GArray *times, const GArray *values, uint64_t time)
+static uint64_t value_at(const struct curve *curve, uint64_t time)
 {
-	const uint64_t *t = (const void *)times->data, *v = (const void *)values->data;
-	size_t count = MIN(times->len, values->len);
-	size_t next = vp_upper_bound(t, count, sizeof(*t), time);
-	if (!next || next == count)
-		return v[next ? count - 1 : 0];
+	const uint64_t *t = curve->times, *v = curve->values;
+	size_t next = vp_upper_bound(t, curve->count, sizeof(*t), time);
+	if (!next || next == curve->count)
+		return v[next ? curve->count - 1 : 0];
 	double part = (double)(time - t[next - 1]) / (double)(t[next] - t[next - 1]);
 	return v[next - 1] + (uint64_t)(part * (double)((v[next] - v[next - 1]) & INT64_MAX));
 }
 
-bool vp_counters_add_growth(const struct vp_counters *counters, uint32_t pid, uint32_t tid,
-			    const char *name, struct vp_span span, uint64_t *sum)
+bool vp_counters_add_growth(const struct vp_counters *c, uint32_t pid, uint32_t tid,
+			    enum vp_counter counter, struct vp_span span, uint64_t *sum)
 {
-	const GArray *times = series_of(counters, 0, 0, VP_COUNTER_TIME);
-	const GArray *values = series_of(counters, pid, tid, name);
-	if (!times || !values)
+	struct curve curve;
+	if (!find_curve(c, (struct vp_counter_value){ pid, tid, counter, 0 }, &curve))
 		return false;
-	*sum = vp_add_sat(*sum, vp_sub_sat(value_at(times, values, span.until),
-					   value_at(times, values, span.from)));
+	*sum = vp_add_sat(*sum,
+			  vp_sub_sat(value_at(&curve, span.until), value_at(&curve, span.from)));
 	return true;
 }

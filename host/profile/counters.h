@@ -1,26 +1,56 @@
-/* The table of the kernel's counters that `record` reads while perf runs. Each row is one counter
- * of one VM or vCPU thread, with a value for each time in the row called "time". A row ends early
- * if its thread or file went away. */
+/* The kernel's counters that are read while perf runs, and their table in a profile. Each row is
+ * one counter of one VM or vCPU thread, with a value for each time in the row called "time". A row
+ * starts late or ends early if its thread or file was not there all the time. */
 #pragma once
 
 #include "host/base/json.h"
 
-#define VP_COUNTER_TIME "time"
-/* Of a vCPU thread, from the scheduler. */
-#define VP_COUNTER_RUN "run_ns"
-#define VP_COUNTER_WAIT "wait_ns"
-/* Of a VM, from its cgroups and its process. */
-#define VP_COUNTER_THROTTLED "throttled_ns"
-#define VP_COUNTER_MAJOR_FAULTS "major_faults"
-#define VP_COUNTER_SWAPPED_IN "swapped_in_bytes"
-/* Of a VM, from KVM and under KVM's names. */
-#define VP_COUNTER_EXITS "exits"
-#define VP_COUNTER_POLL_SUCCESS "halt_poll_success_ns"
-#define VP_COUNTER_POLL_FAIL "halt_poll_fail_ns"
-#define VP_COUNTER_IO_EXITS "io_exits"
-#define VP_COUNTER_MMIO_EXITS "mmio_exits"
+/* A ring stores these numbers, so new ones go at the end. */
+enum vp_counter {
+	VP_COUNTER_TIME,
+	/* Of a vCPU thread, from the scheduler. */
+	VP_COUNTER_RUN,
+	VP_COUNTER_WAIT,
+	/* Of a VM, from its cgroups and its process. */
+	VP_COUNTER_THROTTLED,
+	VP_COUNTER_MAJOR_FAULTS,
+	VP_COUNTER_SWAPPED_IN,
+	/* Of a VM, from KVM and under KVM's names. */
+	VP_COUNTER_EXITS,
+	VP_COUNTER_POLL_SUCCESS,
+	VP_COUNTER_POLL_FAIL,
+	VP_COUNTER_IO_EXITS,
+	VP_COUNTER_MMIO_EXITS,
+	VP_COUNTERS
+};
+
+/* A reading is a list of these that starts with the time. */
+struct vp_counter_value {
+	uint32_t pid, tid; /* the tid is 0 for a counter of the whole VM */
+	uint64_t counter, value;
+};
+
+/* Returns the time of a reading. */
+static inline uint64_t vp_reading_time(const GArray *reading)
+{
+	return g_array_index(reading, struct vp_counter_value, 0).value;
+}
 
 struct vp_counters;
+
+/* Returns the name of a counter's rows. */
+const char *vp_counter_name(enum vp_counter counter);
+
+/* Returns counters without readings, which the caller frees; vp_counters_free() accepts NULL. */
+struct vp_counters *vp_counters_new(void);
+void vp_counters_free(struct vp_counters *counters);
+VP_DEFINE_FREEP(vp_counters)
+/* Adds the values of one or more readings. */
+void vp_counters_add(struct vp_counters *counters, const GArray *values);
+/* Drops every other reading, but neither the first nor the last. Their number must be odd. */
+void vp_counters_thin_out(struct vp_counters *counters);
+/* Returns the rows of the table, which the caller owns. `offset` is added to the times. */
+json_object *vp_counters_rows(const struct vp_counters *counters, uint64_t offset);
 
 /* On success the caller owns `*out`. Fails with -ENOENT if the profile has no counters. */
 int vp_counters_load(const char *directory, struct vp_counters **out, struct vp_error *err);
@@ -28,15 +58,11 @@ int vp_counters_load(const char *directory, struct vp_counters **out, struct vp_
 int vp_counters_save_beside(const char *recording, json_object *rows, struct vp_error *err);
 /* Gives those rows, which the caller owns, and leaves `*rows` alone if there are none. */
 int vp_counters_load_beside(const char *recording, json_object **rows, struct vp_error *err);
-/* Frees the counters. It accepts NULL. */
-void vp_counters_free(struct vp_counters *counters);
-VP_DEFINE_FREEP(vp_counters)
 
 /* Returns the time from a counter's first reading to its last, which is empty if it has none. */
 struct vp_span vp_counters_span(const struct vp_counters *counters, uint32_t pid, uint32_t tid,
-				const char *name);
-/* Adds to `*sum` how much a counter grew in `span`, interpolated between its readings. `tid` is 0
- * for a counter of the whole VM. Returns false if there is no such counter, or `counters` is NULL.
- */
+				enum vp_counter counter);
+/* Adds to `*sum` how much a counter grew in `span`, interpolated between its readings. Returns
+ * false if there is no such counter. */
 bool vp_counters_add_growth(const struct vp_counters *counters, uint32_t pid, uint32_t tid,
-			    const char *name, struct vp_span span, uint64_t *sum);
+			    enum vp_counter counter, struct vp_span span, uint64_t *sum);

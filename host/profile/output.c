@@ -21,7 +21,8 @@ bool vp_is_sidecar(const char *name)
 	return g_regex_match_simple("^kcore_dir(__.*)?$", name, G_REGEX_RAW, 0) ||
 	       !strcmp(name, ".debug") || !strcmp(name, VP_EXITS_TABLE) ||
 	       !strcmp(name, VP_VMS_TABLE) || !strcmp(name, VP_COUNTERS_TABLE) ||
-	       !strcmp(name, VP_SITES_TABLE) || !strcmp(name, VP_SITE_CHANGES);
+	       !strcmp(name, VP_SITES_TABLE) || !strcmp(name, VP_SITE_CHANGES) ||
+	       !strcmp(name, VP_TRIGGER_TABLE);
 }
 
 static bool is_regular(const char *directory, const char *name)

@@ -20,6 +20,7 @@ struct vp_output {
 #define VP_VMS_TABLE "vms.json"
 #define VP_HOST_KALLSYMS "kcore_dir/kallsyms"
 #define VP_COUNTERS_TABLE "counters.json"
+#define VP_TRIGGER_TABLE "trigger.json"
 #define VP_SITES_TABLE "sites.json"
 #define VP_SITE_CHANGES "sites.bin"
 #define VP_STACKS_EVENT "guest-stacks"

@@ -4,6 +4,18 @@
 
 #define MAX_TABLE_BYTES (1U << 30)
 
+json_object *vp_vm_row(const char *name, uint32_t pid, const GArray *vcpu_tids)
+{
+	json_object *row = json_object_new_object(), *tids = json_object_new_array();
+	vp_json_set_text(row, "vm", name);
+	vp_json_set_number(row, "pid", pid);
+	json_object_object_add(row, "vcpu_tids", tids);
+	for (guint i = 0; i < vcpu_tids->len; i++)
+		json_object_array_add(
+			tids, json_object_new_uint64(g_array_index(vcpu_tids, uint32_t, i)));
+	return row;
+}
+
 int vp_table_save(const char *directory, const char *name, json_object *rows, struct vp_error *err)
 {
 	g_autoptr(json_object) table = json_object_new_object();

@@ -5,6 +5,8 @@
 
 #define VP_TABLE_VERSION 1
 
+/* Returns a row of the table of VMs, which the caller owns. */
+json_object *vp_vm_row(const char *name, uint32_t pid, const GArray *vcpu_tids);
 /* Takes over `rows`. */
 int vp_table_save(const char *directory, const char *name, json_object *rows, struct vp_error *err);
 /* On success the caller owns `*rows`, an array. Fails with -ENOENT if there is no such table. */

@@ -7,6 +7,16 @@
  */
 int vp_save_folded(struct vp_tree_event *event, enum vp_weight weight, const char *path,
 		   struct vp_error *err);
-/* Appends a gzipped pprof profile. It holds periods beside the counts where they say more. */
+
+/* What a continuous profiler has to know of one file in a series. */
+struct vp_pprof_series {
+	struct vp_span real_time;
+	uint64_t sampling_period; /* in nanoseconds */
+	double ns_a_count;	  /* turns the event's periods into CPU time */
+};
+
+/* Appends a gzipped pprof profile. Beside the counts it holds the periods where they say more, or
+ * in a series always the CPU time. `series` may be NULL. */
 void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
-		    enum vp_weight weight, struct vp_buffer *out);
+		    enum vp_weight weight, const struct vp_pprof_series *series,
+		    struct vp_buffer *out);

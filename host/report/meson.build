@@ -3,6 +3,8 @@ host_sources += files(
   'exits.c',
   'flame.c',
   'folded.c',
+  'metrics.c',
+  'overview.c',
   'pprof.c',
   'script.c',
   'stacks.c',

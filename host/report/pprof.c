@@ -10,7 +10,11 @@ enum {
 	PROFILE_LOCATION,
 	PROFILE_FUNCTION,
 	PROFILE_STRING,
-	PROFILE_COMMENT = 13,
+	PROFILE_TIME = 9,
+	PROFILE_DURATION,
+	PROFILE_PERIOD_TYPE,
+	PROFILE_PERIOD,
+	PROFILE_COMMENT,
 	PROFILE_DEFAULT_SAMPLE_TYPE
 };
 enum {
@@ -30,7 +34,7 @@ enum {
 /* The table of strings starts with these. The event's name and the frames' names follow. */
 static const char *const fixed_strings[] = {
 	"",   "[host kernel]", "[host user]", "[guest kernel]", "[guest user]", "samples", "count",
-	"vm", "process",       "period",      "nanoseconds"
+	"vm", "process",       "period",      "nanoseconds",	"cpu"
 };
 enum {
 	STRING_SAMPLES = 5,
@@ -39,6 +43,7 @@ enum {
 	STRING_PROCESS,
 	STRING_PERIOD,
 	STRING_NANOSECONDS,
+	STRING_CPU,
 	STRING_EVENT,
 	STRING_FIRST_FRAME
 };
@@ -52,6 +57,7 @@ struct samples {
 	struct vp_buffer *out, *packed;
 	z_stream *z;
 	bool with_periods;
+	const struct vp_pprof_series *series; /* may be NULL */
 };
 
 static void put_number(struct vp_buffer *out, unsigned field, uint64_t number)
@@ -110,7 +116,11 @@ static void put_sample(const struct vp_tree_node *node, unsigned depth, void *co
 		vp_buffer_varint(&locations, at->frame->index + 1);
 	put_message(&sample, SAMPLE_LOCATIONS, &locations);
 	put_number(&sample, SAMPLE_VALUES, node->own_samples);
-	if (samples->with_periods)
+	if (samples->series)
+		put_number(
+			&sample, SAMPLE_VALUES,
+			(uint64_t)((double)node->own_period * samples->series->ns_a_count + 0.5));
+	else if (samples->with_periods)
 		put_number(&sample, SAMPLE_VALUES, MIN(node->own_period, INT64_MAX));
 	put_pair(&sample, SAMPLE_LABEL, STRING_VM, STRING_FIRST_FRAME + at->parent->frame->index);
 	put_pair(&sample, SAMPLE_LABEL, STRING_PROCESS, STRING_FIRST_FRAME + at->frame->index);
@@ -133,8 +143,19 @@ static void put_frame(const struct vp_tree_frame *frame, struct vp_buffer *out)
 	put_bytes(out, PROFILE_STRING, frame->name, strlen(frame->name));
 }
 
+/* Parca and Pyroscope know a CPU profile by these types. */
+static void put_series_header(const struct vp_pprof_series *series, struct vp_buffer *out)
+{
+	put_pair(out, PROFILE_SAMPLE_TYPE, STRING_CPU, STRING_NANOSECONDS);
+	put_pair(out, PROFILE_PERIOD_TYPE, STRING_CPU, STRING_NANOSECONDS);
+	put_number(out, PROFILE_PERIOD, series->sampling_period);
+	put_number(out, PROFILE_TIME, series->real_time.from);
+	put_number(out, PROFILE_DURATION, series->real_time.until - series->real_time.from);
+}
+
 void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
-		    enum vp_weight weight, struct vp_buffer *out)
+		    enum vp_weight weight, const struct vp_pprof_series *series,
+		    struct vp_buffer *out)
 {
 	VP_AUTO_BUFFER profile = { 0 };
 	VP_AUTO_BUFFER mapping = { 0 };
@@ -143,8 +164,11 @@ void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *even
 	z_stream z = { 0 };
 	if (deflateInit2(&z, Z_BEST_SPEED, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY) != Z_OK)
 		g_error("out of memory");
-	struct samples samples = { &profile, out, &z, by_period || event->periods_vary };
-	if (samples.with_periods) {
+	struct samples samples = { &profile, out, &z, by_period || event->periods_vary || series,
+				   series };
+	if (series) {
+		put_series_header(series, &profile);
+	} else if (samples.with_periods) {
 		put_pair(&profile, PROFILE_SAMPLE_TYPE, STRING_PERIOD,
 			 event->counts_time ? STRING_NANOSECONDS : STRING_COUNT);
 		put_number(&profile, PROFILE_DEFAULT_SAMPLE_TYPE,

@@ -1,8 +1,8 @@
 #include "host/report/summary.h"
 
 #include "host/analysis/findings.h"
+#include "host/analysis/gauges.h"
 #include "host/analysis/users.h"
-#include "host/base/table.h"
 
 #define CULPRITS_SHOWN 3
 #define USERS_SHOWN 5
@@ -53,33 +53,13 @@ static void format_samples(const struct vp_times *times, GString *out)
 	vp_table_format(table, out);
 }
 
-static void add_share(struct vp_table *table, bool is_known, double share)
-{
-	if (is_known)
-		vp_table_add(table, "%.1f%%", 100 * share);
-	else
-		vp_table_add(table, "-");
-}
-
 static void add_states(struct vp_table *table, const struct vp_times *times,
 		       const struct vp_vm_times *vm)
 {
 	vp_table_add(table, "%s", vm->vm->label);
 	vp_table_add(table, "%u", vm->vcpus->len);
-	uint64_t known = 0;
-	for (unsigned state = 0; state < VP_VCPU_UNKNOWN; state++)
-		known = vp_add_sat(known, vm->ns[state]);
-	for (unsigned state = 0; state < VP_VCPU_UNKNOWN; state++)
-		add_share(table, known && (vm->has_guest_time || state > VP_VCPU_HOST),
-			  percent(vm->ns[state], known) / 100);
-	const struct vp_figure parts[] = { vm->halt_polling_ns, vm->throttled_ns };
-	for (size_t i = 0; i < VP_COUNT(parts); i++)
-		add_share(table, known && parts[i].is_known, percent(parts[i].value, known) / 100);
-	if (vm->exits.is_known && times->window_ns)
-		vp_table_add(table, "%.0f",
-			     (double)vm->exits.value * VP_SECOND / (double)times->window_ns);
-	else
-		vp_table_add(table, "-");
+	for (enum vp_gauge gauge = VP_GAUGE_GUEST; gauge < VP_GAUGES; gauge++)
+		vp_table_add_gauge(table, gauge, vp_gauge_read(gauge, times, vm));
 }
 
 static enum vp_times_source best_source(const struct vp_times *times)

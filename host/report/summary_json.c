@@ -94,7 +94,8 @@ static void set_samples(json_object *row, const struct vp_accounting *accounting
 	json_object_object_add(row, "waiting", times->behind ? waits_json(times) : NULL);
 	json_object_object_add(row, "period", shares_json(vm, offsetof(struct vp_use, period)));
 	vp_json_set_number(row, "lost_records", vp_gaps_lost(accounting->gaps));
-	vp_json_set_number_if(row, "agent_ns", accounting->has_time, vm->agent.ns);
+	vp_json_set_number_if(row, "agent_ns", accounting->has_time && !accounting->not_injected,
+			      vm->agent.ns);
 	g_autoptr(GArray) roles = vp_users_by_role(accounting, vm);
 	json_object_object_add(row, "other_threads", users_json(roles, G_MAXUINT));
 }

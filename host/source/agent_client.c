@@ -187,6 +187,7 @@ static int take_in(struct vp_agent_client *c, uint64_t deadline, int wake_fd,
 	vp_deframer_feed(c->input, bytes, (size_t)n);
 	for (struct vp_frame frame; vp_deframer_next(c->input, &frame);)
 		VP_TRY(on_frame(c, &frame, failure));
+	vp_deframer_shrink(c->input);
 	if (vp_deframer_gave_up(c->input))
 		return vp_fail(failure, VP_DROP,
 			       "it is past the limit of %llu MiB a minute of bytes that are no "
@@ -239,6 +240,8 @@ static int put_to_work(struct vp_agent_client *c, struct vp_failure *failure)
 	if (options->follow)
 		start.flags = VP_START_FOLLOW |
 			      (options->kernel_only ? 0 : VP_START_TASKS | VP_START_FETCH_EARLY);
+	if (options->shared_as)
+		start.flags |= VP_START_SLOW;
 	VP_AUTO_BUFFER payload = { 0 };
 	vp_start_encode(&start, &payload);
 	c->session.start_sent = true;

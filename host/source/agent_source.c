@@ -273,6 +273,7 @@ static int fetch(void *state, struct vp_failure *failure)
 
 const struct vp_source vp_running_agent_source = {
 	.name = "agent",
+	.needs_no_choice = true,
 	.probe = probe_running,
 	.open = open_running,
 	.snapshot = snapshot,

@@ -6,9 +6,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-/* In timeouts. A worker has limits of its own. This one is for a libvirt call that never returns.
- */
-#define TIMEOUTS_IF_STUCK 8
 /* The other VMs are not kept waiting for longer. A guest that is later joins when it can. */
 #define TIMEOUTS_TO_START VP_TIMEOUTS_FOR_A_PHASE
 
@@ -22,14 +19,12 @@ struct vp_collector {
 	GPtrArray *vms;
 	struct member *members; /* by the VM's number, less one */
 	struct vp_capture *capture;
-	GThread *timekeeper;
 	uint64_t timeout;
 	int fd;
-	bool drained;
+	bool stopped, drained;
 
 	GMutex lock;
-	GCond changed, stopping;
-	bool stopped;
+	GCond changed;
 	off_t size_seen;
 };
 
@@ -39,26 +34,6 @@ static void on_change(void *pointer)
 	g_mutex_lock(&c->lock);
 	g_cond_broadcast(&c->changed);
 	g_mutex_unlock(&c->lock);
-}
-
-static bool sleep_unless_stopped(struct vp_collector *c, uint64_t deadline)
-{
-	g_mutex_lock(&c->lock);
-	while (!c->stopped && vp_cond_wait_until(&c->stopping, &c->lock, deadline))
-		continue;
-	bool stopped = c->stopped;
-	g_mutex_unlock(&c->lock);
-	return !stopped;
-}
-
-static void *keep_time(void *pointer)
-{
-	struct vp_collector *c = pointer;
-	while (sleep_unless_stopped(c, vp_now() + VP_SECOND)) {
-		vp_capture_put_host_clocks(c->capture);
-		on_change(c);
-	}
-	return NULL;
 }
 
 static bool is_before(const struct member *m, enum vp_stage stage)
@@ -77,8 +52,9 @@ static uint64_t stuck_at(const struct vp_collector *c, enum vp_stage stage, uint
 		uint64_t alive_at = vp_worker_alive_at(c->members[i].worker);
 		uint64_t late_at =
 			stage == VP_STAGE_FOLLOWING ? vp_worker_late_at(c->members[i].worker) : 0;
-		last = MAX(last, late_at ? late_at
-					 : MAX(alive_at, since) + TIMEOUTS_IF_STUCK * c->timeout);
+		last = MAX(last,
+			   late_at ? late_at
+				   : MAX(alive_at, since) + VP_TIMEOUTS_IF_STUCK * c->timeout);
 	}
 	return last;
 }
@@ -107,12 +83,7 @@ static void add_member(struct vp_collector *c, struct member *m,
 		       const struct vp_collect_options *options)
 {
 	const struct vp_vm *vm = m->vm;
-	uint32_t number = vp_capture_add_vm(c->capture, vm->pid, vm->name, vm->vcpu_tids);
-	if (vm->vcpu_ids->len)
-		vp_capture_put(c->capture, number, VP_CAPTURE_VCPU_IDS, vm->vcpu_ids->data,
-			       vm->vcpu_ids->len * sizeof(uint32_t));
-	if (vm->refusal)
-		vp_capture_put_text(c->capture, number, VP_CAPTURE_PROBLEM, vm->refusal);
+	uint32_t number = vp_source_add_vm(c->capture, vm);
 	if (vm->refusal && vm->role == VP_VM_CHOSEN && options->follow)
 		vp_note("going on without %s: %s", vm->name, vm->refusal);
 	if (vp_vm_is_asked(vm))
@@ -125,13 +96,12 @@ struct vp_collector *vp_collector_start(GPtrArray *vms, int fd, const char *name
 	struct vp_collector *c = g_new0(struct vp_collector, 1);
 	g_mutex_init(&c->lock);
 	g_cond_init(&c->changed);
-	g_cond_init(&c->stopping);
 	c->vms = g_ptr_array_ref(vms);
 	c->members = g_new0(struct member, vms->len + 1);
 	c->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
 	c->capture = vp_capture_new(c->fd, name);
 	c->timeout = options->timeout;
-	c->timekeeper = g_thread_new("timekeeper", keep_time, c);
+	vp_capture_keep_time(c->capture);
 	for (guint i = 0; i < vms->len; i++) {
 		c->members[i].vm = vms->pdata[i];
 		add_member(c, &c->members[i], options);
@@ -176,19 +146,13 @@ void vp_collector_wait(struct vp_collector *c, uint64_t deadline)
 
 void vp_collector_stop(struct vp_collector *c)
 {
-	if (!c->timekeeper)
+	if (c->stopped)
 		return;
 	ask_all(c, VP_STAGE_STOPPED);
 	await(c, VP_STAGE_STOPPED, VP_FOREVER);
-	g_mutex_lock(&c->lock);
 	c->stopped = true;
-	g_cond_signal(&c->stopping);
-	g_mutex_unlock(&c->lock);
-	g_thread_join(g_steal_pointer(&c->timekeeper));
 	vp_capture_put_host_clocks(c->capture);
 }
-
-#define STUCK "it is stuck and was left behind; the next run clears what this one put into it"
 
 int vp_collector_drain(struct vp_collector *c, struct vp_error *err)
 {
@@ -201,7 +165,7 @@ int vp_collector_drain(struct vp_collector *c, struct vp_error *err)
 		if (!is_before(&c->members[i], VP_STAGE_DRAINED))
 			continue;
 		c->members[i].left_behind = true;
-		vp_capture_put_text(c->capture, i + 1, VP_CAPTURE_PROBLEM, STUCK);
+		vp_capture_put_text(c->capture, i + 1, VP_CAPTURE_PROBLEM, VP_STUCK);
 		vp_progress_done(c->members[i].vm->name);
 	}
 	c->drained = true;
@@ -218,7 +182,7 @@ int vp_collector_finish(struct vp_collector *c, struct vp_error *err)
 		struct member *m = &c->members[i];
 		if (is_before(m, VP_STAGE_DONE)) {
 			vp_progress_done(m->vm->name);
-			vp_warn_vm(m->vm->name, STUCK);
+			vp_warn_vm(m->vm->name, VP_STUCK);
 		}
 		if (m->worker && vp_worker_stage(m->worker) != VP_STAGE_DONE)
 			in_use = true;
@@ -232,7 +196,6 @@ int vp_collector_finish(struct vp_collector *c, struct vp_error *err)
 	g_ptr_array_unref(c->vms);
 	g_mutex_clear(&c->lock);
 	g_cond_clear(&c->changed);
-	g_cond_clear(&c->stopping);
 	g_free(c);
 	return r;
 }

@@ -13,7 +13,8 @@ struct vp_connection {
 	struct vp_domain domain;
 	struct vp_domain_facts facts;
 	struct vp_qga *qga;
-	bool plugged;
+	const char *shared_as;
+	bool plugged, is_shared;
 };
 
 static int vm_is_gone(const struct vp_connection *c, struct vp_failure *failure)
@@ -42,8 +43,23 @@ static enum vp_domain_job inspect_jobs(struct vp_connection *c)
 	return job;
 }
 
+static int lock_or_share(struct vp_connection *c, struct vp_error *err)
+{
+	int r = vp_vm_lock(c->vm, c->shared_as, &c->lock, err);
+	g_autofree char *capture = r < 0 ? vp_vm_shared_capture(c->vm) : NULL;
+	c->is_shared = r < 0;
+	return capture ? 0 : r;
+}
+
+bool vp_connection_is_shared(const struct vp_connection *c)
+{
+	return c->is_shared;
+}
+
 int vp_connection_refresh(struct vp_connection *c, struct vp_failure *failure)
 {
+	if (c->is_shared && lock_or_share(c, &failure->error) < 0)
+		return vp_failure_set(failure, VP_RETRY);
 	int r = c->vm->uuid ? inspect(c, &failure->error) : 0;
 	/* Another process under the same name is another VM, whose symbols must not go to this one.
 	 */
@@ -55,9 +71,9 @@ int vp_connection_refresh(struct vp_connection *c, struct vp_failure *failure)
 
 static int open_connection(struct vp_connection *c, bool may_be_paused, struct vp_failure *failure)
 {
-	if (vp_vm_lock(c->vm, &c->lock, &failure->error) < 0)
+	if (lock_or_share(c, &failure->error) < 0)
 		return vp_failure_set(failure, VP_DROP);
-	if (!c->vm->uuid)
+	if (!c->vm->uuid || c->is_shared)
 		return 0;
 	vp_watchdog_begin(c->watchdog, "waiting for libvirt", 1);
 	if (inspect(c, &failure->error) < 0)
@@ -71,10 +87,11 @@ static int open_connection(struct vp_connection *c, bool may_be_paused, struct v
 }
 
 int vp_connection_open(const struct vp_vm *vm, struct vp_watchdog *watchdog, bool may_be_paused,
-		       struct vp_connection **out, struct vp_failure *failure)
+		       const char *shared_as, struct vp_connection **out,
+		       struct vp_failure *failure)
 {
 	struct vp_connection *c = g_new(struct vp_connection, 1);
-	*c = (struct vp_connection){ .vm = vm, .watchdog = watchdog };
+	*c = (struct vp_connection){ .vm = vm, .watchdog = watchdog, .shared_as = shared_as };
 	int r = open_connection(c, may_be_paused, failure);
 	if (r < 0)
 		vp_connection_close(c);

@@ -41,7 +41,7 @@ void vp_fetch_queue_free(struct vp_fetch_queue *queue)
 void vp_fetch_queue_put(struct vp_fetch_queue *queue, const struct vp_fetch_request *request)
 {
 	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&queue->lock);
-	if (request->connection != queue->connection)
+	if (request->connection != queue->connection && request->connection != VP_ANY_CONNECTION)
 		return;
 	uint64_t key = request->text_size ? request->text_start : request->file;
 	struct entry *entry = g_hash_table_lookup(queue->by_file, &key);

@@ -3,6 +3,9 @@
 
 #include "host/base/base.h"
 
+/* An answer says which file it is for, so a request that is too late only costs some work. */
+#define VP_ANY_CONNECTION UINT32_MAX
+
 struct vp_fetch_request {
 	uint32_t vm;	     /* its number in the capture */
 	uint32_t connection; /* 1 for that VM's first WELCOME in the capture, and so on */

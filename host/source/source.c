@@ -5,11 +5,8 @@
 #include <sys/eventfd.h>
 
 const struct vp_source *const vp_sources[] = {
-	&vp_running_agent_source,
-	&vp_deployed_agent_source,
-	&vp_memory_source,
-	&vp_qga_source,
-	NULL,
+	&vp_shared_source, &vp_running_agent_source, &vp_deployed_agent_source,
+	&vp_memory_source, &vp_qga_source,	     NULL,
 };
 
 void vp_source_context_init(struct vp_source_context *context, const struct vp_vm *vm,
@@ -60,8 +57,13 @@ static struct vp_probe probe_row(const struct vp_source *source, const struct vp
 struct vp_probe vp_source_probe(const struct vp_source *source,
 				const struct vp_source_context *context)
 {
-	if (source != vp_sources[0] && context->vm->role != VP_VM_CHOSEN)
+	bool touches_guest = source != &vp_shared_source;
+	if ((!source->needs_no_choice && context->vm->role != VP_VM_CHOSEN) ||
+	    (touches_guest && context->options.touches_no_guest))
 		return (struct vp_probe){ .availability = VP_NOT_ALLOWED, .reason = "not chosen" };
+	if (touches_guest && vp_connection_is_shared(context->connection))
+		return (struct vp_probe){ .availability = VP_NOT_ALLOWED,
+					  .reason = "another virt-perf is at work on it" };
 	return probe_row(source, context->vm, vp_connection_facts(context->connection),
 			 &context->options);
 }
@@ -75,9 +77,12 @@ bool vp_vm_is_asked(const struct vp_vm *vm)
 {
 	if (vm->refusal || vm->role == VP_VM_BYSTANDER)
 		return false;
-	return vm->role == VP_VM_CHOSEN ||
-	       vp_sources[0]->probe(vm, &vm->facts, &(struct vp_collect_options){ 0 })
-			       .availability == VP_AVAILABLE;
+	bool is_asked = vm->role == VP_VM_CHOSEN;
+	for (const struct vp_source *const *row = vp_sources; !is_asked && (*row)->needs_no_choice;
+	     row++)
+		is_asked = (*row)->probe(vm, &vm->facts, &(struct vp_collect_options){ 0 })
+				   .availability == VP_AVAILABLE;
+	return is_asked;
 }
 
 static int none_is_available(const struct vp_vm *vm, const struct vp_probe *last,
@@ -105,7 +110,8 @@ int vp_sources_open(struct vp_source_context *context, const struct vp_source *l
 	struct vp_error why = { "" };
 	struct vp_probe probe = { 0 };
 	bool tried = false;
-	last = vm->role == VP_VM_CHOSEN ? last : vp_sources[0];
+	last = vm->role == VP_VM_CHOSEN ? last : &vp_running_agent_source;
+	last = vp_connection_is_shared(context->connection) ? &vp_shared_source : last;
 	for (const struct vp_source *const *row = vp_sources; *row; row++) {
 		probe = vp_source_probe(*row, context);
 		if (probe.availability == VP_AVAILABLE) {
@@ -156,7 +162,8 @@ struct vp_plan vp_plan_for(const struct vp_vm *vm, const struct vp_collect_optio
 		plan.source = plan.source ? plan.source : *row;
 		taints |= probe.taints;
 		add_step(&plan, probe.steps);
-		if (vm->role == VP_VM_IF_AGENT && row == vp_sources)
+		if (*row == &vp_shared_source ||
+		    (vm->role == VP_VM_IF_AGENT && (*row)->needs_no_choice))
 			break;
 	}
 	g_strlcpy(plan.summary, reason, sizeof(plan.summary));
@@ -174,6 +181,17 @@ struct vp_plan vp_plan_for(const struct vp_vm *vm, const struct vp_collect_optio
 				 : " Nothing lasts.",
 			  sizeof(plan.steps) - len);
 	return plan;
+}
+
+uint32_t vp_source_add_vm(struct vp_capture *capture, const struct vp_vm *vm)
+{
+	uint32_t number = vp_capture_add_vm(capture, vm->pid, vm->name, vm->vcpu_tids);
+	if (vm->vcpu_ids->len)
+		vp_capture_put(capture, number, VP_CAPTURE_VCPU_IDS, vm->vcpu_ids->data,
+			       vm->vcpu_ids->len * sizeof(uint32_t));
+	if (vm->refusal)
+		vp_capture_put_text(capture, number, VP_CAPTURE_PROBLEM, vm->refusal);
+	return number;
 }
 
 void vp_source_offer_text(const struct vp_source_context *context, uint8_t status)

@@ -17,6 +17,10 @@
 struct vp_collect_options {
 	bool follow; /* or take one snapshot */
 	bool kernel_only, may_deploy, may_read_memory, whole_files;
+	bool touches_no_guest; /* only another run may be asked */
+	/* A run that goes on for long gives the path of the VM's own capture, for other runs to
+	 * read. Its agent then reports less often, and a failure is left to the caller to tell. */
+	const char *shared_as;
 	uint32_t stack_hz;
 	uint64_t timeout;
 };
@@ -65,12 +69,15 @@ void vp_source_context_init(struct vp_source_context *context, const struct vp_v
 /* Frees what vp_source_context_init() has made. */
 void vp_source_context_clear(struct vp_source_context *context);
 
+/* Adds a VM to a capture, and returns its number there. */
+uint32_t vp_source_add_vm(struct vp_capture *capture, const struct vp_vm *vm);
 /* If kernel text is wanted, stores whether the source can fetch it, as a vp_kernel_text_status. */
 void vp_source_offer_text(const struct vp_source_context *context, uint8_t status);
 
 struct vp_source {
 	const char *name; /* the "way" in `list --json` */
 	bool works_while_paused;
+	bool needs_no_choice; /* it is tried also for a VM that the user has not named */
 	struct vp_probe (*probe)(const struct vp_vm *vm, const struct vp_domain_facts *facts,
 				 const struct vp_collect_options *options);
 	/* Reaches the guest. On success `*state` is what the calls below are given. */
@@ -87,8 +94,8 @@ struct vp_source {
 	void (*close)(void *state);
 };
 
-extern const struct vp_source vp_running_agent_source, vp_deployed_agent_source, vp_memory_source,
-	vp_qga_source;
+extern const struct vp_source vp_shared_source, vp_running_agent_source, vp_deployed_agent_source,
+	vp_memory_source, vp_qga_source;
 #define VP_ACCESS_BY_MEMORY "its RAM, for kernel names only (%.900s)"
 #define VP_REMEDY_MEMORY "--read-memory names a Linux guest's kernel with nothing inside it"
 /* All of them, best first, ending with NULL. */
@@ -103,7 +110,8 @@ bool vp_memory_would_serve(const struct vp_vm *vm, const struct vp_collect_optio
 struct vp_probe vp_probe_qga(const struct vp_vm *vm, const struct vp_domain_facts *facts);
 
 /* Opens the first source that works, trying none after `last` unless that is NULL. A VM that the
- * user has not chosen gets only the first row. On success the caller closes `*state`. */
+ * user has not chosen gets only the rows that need no choice. On success the caller closes
+ * `*state`. */
 int vp_sources_open(struct vp_source_context *context, const struct vp_source *last,
 		    const struct vp_source **source, void **state, struct vp_failure *failure);
 

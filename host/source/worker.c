@@ -21,14 +21,20 @@ struct vp_worker {
 	void (*on_change)(void *);
 	void *listener;
 	_Atomic enum vp_stage stage;
-	atomic_bool must_stop, must_drain;
+	atomic_bool must_stop, must_drain, must_renew;
 };
+
+static void tell_listener(const struct vp_worker *w)
+{
+	if (w->on_change)
+		w->on_change(w->listener);
+}
 
 static void reach_stage(struct vp_worker *w, enum vp_stage stage)
 {
 	vp_watchdog_rest(w->context.watchdog);
 	w->stage = stage;
-	w->on_change(w->listener);
+	tell_listener(w);
 }
 
 static void close_source(struct vp_worker *w)
@@ -90,7 +96,9 @@ static int follow(struct vp_worker *w, struct vp_failure *failure)
 	vp_watchdog_set_background(w->context.watchdog, &w->must_stop);
 	while (r == 0 && w->context.options.follow && !w->must_stop) {
 		r = w->source->poll(w->state, failure);
-		w->on_change(w->listener);
+		tell_listener(w);
+		if (r == 0 && atomic_exchange(&w->must_renew, false))
+			r = vp_fail(failure, VP_RETRY, "its connection was being renewed");
 		if (r < 0 && failure->recovery == VP_RETRY)
 			r = reopen(w, failure);
 	}
@@ -139,11 +147,12 @@ static int reach(struct vp_worker *w, struct vp_failure *failure)
 	if (w->stand_in) {
 		vp_watchdog_set_background(context->watchdog, &w->must_stop);
 		w->late_at = vp_now() + AGENT_IS_LATE;
-		w->on_change(w->listener);
+		tell_listener(w);
 	}
 	VP_TRY(vp_sources_open(context, w->stand_in ? &vp_deployed_agent_source : NULL, &w->source,
 			       &w->state, failure));
-	w->first = w->source;
+	/* When the other run ends, this one reaches the guest in whatever way it can. */
+	w->first = w->source == &vp_shared_source ? NULL : w->source;
 	store_access_method(w);
 	int r = w->source->snapshot(w->state, failure);
 	context->was_reached = true;
@@ -189,7 +198,7 @@ static int collect(struct vp_worker *w, struct vp_failure *failure)
 {
 	struct vp_source_context *context = &w->context;
 	VP_TRY(vp_connection_open(context->vm, context->watchdog, context->options.may_read_memory,
-				  &context->connection, failure));
+				  context->options.shared_as, &context->connection, failure));
 	if (context->vm->role == VP_VM_CHOSEN)
 		VP_TRY(vp_connection_clear_leftovers(context->connection, failure));
 	int r = reach(w, failure);
@@ -217,7 +226,8 @@ static void store_failure(struct vp_worker *w, struct vp_failure *failure)
 			    discarded ? VP_CAPTURE_DROPPED : VP_CAPTURE_PROBLEM,
 			    failure->error.message);
 	/* The summary says it too, but only after a recording that may be long. */
-	if (w->stage == VP_STAGE_OPENING && context->options.follow && !vp_interrupted())
+	if (w->stage == VP_STAGE_OPENING && context->options.follow &&
+	    !context->options.shared_as && !vp_interrupted())
 		vp_note("going on without %s: %s", context->vm->name, failure->error.message);
 }
 
@@ -265,6 +275,11 @@ void vp_worker_ask(struct vp_worker *w, enum vp_stage stage)
 	if (stage >= VP_STAGE_DRAINED)
 		w->must_drain = true;
 	eventfd_write(w->context.wake_fd, 1);
+}
+
+void vp_worker_renew(struct vp_worker *w)
+{
+	w->must_renew = true;
 }
 
 void vp_worker_fetch(struct vp_worker *w, const struct vp_fetch_request *request)

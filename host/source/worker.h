@@ -3,6 +3,10 @@
 
 #include "host/source/source.h"
 
+/* A worker has limits of its own. This one is for a libvirt call that never returns. */
+#define VP_TIMEOUTS_IF_STUCK 8
+#define VP_STUCK "it is stuck and was left behind; the next run clears what this one put into it"
+
 /* How far a worker is, in order. One that has failed goes straight on to the last. */
 enum vp_stage {
 	VP_STAGE_OPENING,
@@ -14,8 +18,9 @@ enum vp_stage {
 
 struct vp_worker;
 
-/* Starts the thread, for the VM of that number in the capture. It calls `on_change` when it has
- * reached a stage or may have written something. The VM and the capture must outlive the worker. */
+/* Starts the thread, for the VM of that number in the capture. It calls `on_change`, unless NULL,
+ * when it has reached a stage or may have written something. The VM and the capture must outlive
+ * the worker. */
 struct vp_worker *vp_worker_start(const struct vp_vm *vm, struct vp_capture *capture,
 				  uint32_t number, const struct vp_collect_options *options,
 				  void (*on_change)(void *), void *context);
@@ -25,6 +30,8 @@ void vp_worker_free(struct vp_worker *w);
 /* Any thread may call the rest. This one lets the worker go on to VP_STAGE_STOPPED, or to the end
  * with VP_STAGE_DRAINED. */
 void vp_worker_ask(struct vp_worker *w, enum vp_stage stage);
+/* Has the source closed and opened again, so that the guest tells its whole state anew. */
+void vp_worker_renew(struct vp_worker *w);
 /* Queues a file to be fetched. */
 void vp_worker_fetch(struct vp_worker *w, const struct vp_fetch_request *request);
 /* Returns how far the worker is. */

@@ -1,59 +1,59 @@
 #include "host/vm/counters.h"
 
 #include "host/base/files.h"
-#include "host/profile/counters.h"
 #include "host/vm/cgroup.h"
 #include "host/vm/kvm.h"
 
 #define FIRST_INTERVAL (50 * VP_MS)
 /* At this many, every other reading is dropped and the interval doubles. */
-#define MAX_READINGS 256
+#define MAX_READINGS 257
 /* On a large host the interval grows, so that reading takes at most this part of one CPU. */
 #define COST_DIVISOR 100
+/* A quota can be set at any time. It is looked for again once the vCPUs have waited this long. */
+#define WAIT_OF_NEW_QUOTA (250 * VP_MS)
 
-static const char *const kvm_counters[] = { VP_COUNTER_EXITS, VP_COUNTER_POLL_SUCCESS,
-					    VP_COUNTER_POLL_FAIL, VP_COUNTER_IO_EXITS,
-					    VP_COUNTER_MMIO_EXITS };
-
-struct series {
-	uint32_t pid, tid;
-	const char *name;
-	GArray *values;
-};
-
-struct watched_vm {
+struct vp_vm_counters {
 	const struct vp_vm *vm;
-	GPtrArray *quotas;
+	GPtrArray *quotas; /* NULL if the cgroups cannot be read */
+	uint64_t waited_at_last_look;
 	uint64_t in_swap, swapped_in;
 };
 
 struct vp_counter_reader {
-	GArray *vms;
-	GPtrArray *series; /* in the order in which a reading meets them; the first is the time */
-	guint next;	   /* of the series, within a reading */
+	GPtrArray *vms;
+	struct vp_counters *counters;
 	guint readings;
 
 	GThread *thread;
 	GAsyncQueue *stop;
 };
 
-static void free_series(void *series)
+struct vp_vm_counters *vp_vm_counters_new(const struct vp_vm *vm)
 {
-	g_array_unref(((struct series *)series)->values);
-	g_free(series);
+	struct vp_vm_counters *c = g_new(struct vp_vm_counters, 1);
+	*c = (struct vp_vm_counters){ .vm = vm,
+				      .quotas = vp_cgroup_quotas("", vm->pid, vm->vcpu_tids) };
+	return c;
 }
 
-static void put(struct vp_counter_reader *r, uint32_t pid, uint32_t tid, const char *name,
-		bool is_known, uint64_t value)
+void vp_vm_counters_free(struct vp_vm_counters *c)
 {
-	if (r->next == r->series->len) {
-		const struct series series = { pid, tid, name,
-					       g_array_new(FALSE, FALSE, sizeof(uint64_t)) };
-		g_ptr_array_add(r->series, g_memdup2(&series, sizeof(series)));
-	}
-	struct series *series = r->series->pdata[r->next++];
-	if (is_known && series->values->len == r->readings)
-		g_array_append_val(series->values, value);
+	if (c && c->quotas)
+		g_ptr_array_unref(c->quotas);
+	g_free(c);
+}
+
+static void put(GArray *reading, uint32_t pid, uint32_t tid, enum vp_counter counter,
+		uint64_t value)
+{
+	g_array_append_vals(reading, &(struct vp_counter_value){ pid, tid, counter, value }, 1);
+}
+
+GArray *vp_reading_new(void)
+{
+	GArray *reading = g_array_new(FALSE, FALSE, sizeof(struct vp_counter_value));
+	put(reading, 0, 0, VP_COUNTER_TIME, vp_now());
+	return reading;
 }
 
 static char *read_proc(uint32_t pid, uint32_t tid, const char *file)
@@ -66,77 +66,94 @@ static char *read_proc(uint32_t pid, uint32_t tid, const char *file)
 /* Gives a number among words that single spaces part. */
 static bool number_at(const char *text, unsigned index, uint64_t *out)
 {
-	g_auto(GStrv) words = text ? g_strsplit(text, " ", (int)index + 2) : NULL;
-	if (!words || g_strv_length(words) <= index)
-		return false;
-	*out = g_ascii_strtoull(words[index], NULL, 10);
-	return true;
+	for (; text && index; index--)
+		text = strchr(text + 1, ' ');
+	if (text)
+		*out = g_ascii_strtoull(text, NULL, 10);
+	return text;
 }
 
-static void read_vcpu(struct vp_counter_reader *r, uint32_t pid, uint32_t tid)
+/* Returns how long the thread has waited. */
+static uint64_t read_vcpu(GArray *reading, uint32_t pid, uint32_t tid)
 {
 	g_autofree char *text = read_proc(pid, tid, "schedstat");
 	uint64_t run = 0, wait = 0;
 	/* A kernel that keeps no such statistics gives zeros. */
-	bool is_known = number_at(text, 0, &run) && number_at(text, 1, &wait) && run;
-	put(r, pid, tid, VP_COUNTER_RUN, is_known, run);
-	put(r, pid, tid, VP_COUNTER_WAIT, is_known, wait);
+	if (!text || !text[0] || !number_at(text, 0, &run) || !number_at(text, 1, &wait) || !run)
+		return 0;
+	put(reading, pid, tid, VP_COUNTER_RUN, run);
+	put(reading, pid, tid, VP_COUNTER_WAIT, wait);
+	return wait;
 }
 
 /* KVM brings a page back in a worker thread, whose faults are not the VMM's. Only what is left in
  * swap shows those. */
-static void read_memory(struct vp_counter_reader *r, struct watched_vm *w)
+static void read_memory(struct vp_vm_counters *c, GArray *reading)
 {
-	uint32_t pid = w->vm->pid;
+	uint32_t pid = c->vm->pid;
 	g_autofree char *stat = read_proc(pid, 0, "stat");
 	g_autofree char *status = read_proc(pid, 0, "status");
 	uint64_t faults = 0;
-	bool has_faults = stat && number_at(strrchr(stat, ')'), 10, &faults);
-	put(r, pid, 0, VP_COUNTER_MAJOR_FAULTS, has_faults, faults);
+	if (stat && number_at(strrchr(stat, ')'), 10, &faults))
+		put(reading, pid, 0, VP_COUNTER_MAJOR_FAULTS, faults);
 	const char *line = status ? strstr(status, "\nVmSwap:") : NULL;
-	uint64_t in_swap = line ? g_ascii_strtoull(line + strlen("\nVmSwap:"), NULL, 10) << 10 : 0;
-	w->swapped_in += vp_sub_sat(w->in_swap, in_swap);
-	w->in_swap = in_swap;
-	put(r, pid, 0, VP_COUNTER_SWAPPED_IN, line, w->swapped_in);
+	if (!line)
+		return;
+	uint64_t in_swap = g_ascii_strtoull(line + strlen("\nVmSwap:"), NULL, 10) << 10;
+	c->swapped_in += vp_sub_sat(c->in_swap, in_swap);
+	c->in_swap = in_swap;
+	put(reading, pid, 0, VP_COUNTER_SWAPPED_IN, c->swapped_in);
 }
 
-static void read_vm(struct vp_counter_reader *r, struct watched_vm *w)
+/* A cgroup whose quota is lifted stays in the list, so that the sum does not fall. */
+static void add_new_quotas(struct vp_vm_counters *c)
 {
-	const struct vp_vm *vm = w->vm;
+	g_autoptr(GPtrArray) found = vp_cgroup_quotas("", c->vm->pid, c->vm->vcpu_tids);
+	for (guint i = 0; found && i < found->len; i++)
+		if (!g_ptr_array_find_with_equal_func(c->quotas, found->pdata[i], g_str_equal,
+						      NULL))
+			g_ptr_array_add(c->quotas, g_strdup(found->pdata[i]));
+}
+
+static void read_throttling(struct vp_vm_counters *c, uint64_t waited, GArray *reading)
+{
+	if (vp_sub_sat(waited, c->waited_at_last_look) >= WAIT_OF_NEW_QUOTA) {
+		add_new_quotas(c);
+		c->waited_at_last_look = waited;
+	}
+	uint64_t throttled;
+	if (vp_cgroup_throttled(c->quotas, &throttled)) {
+		put(reading, c->vm->pid, 0, VP_COUNTER_THROTTLED, throttled);
+		return;
+	}
+	g_ptr_array_set_size(c->quotas, 0);
+	add_new_quotas(c);
+}
+
+void vp_vm_counters_read(struct vp_vm_counters *c, GArray *reading)
+{
+	const struct vp_vm *vm = c->vm;
+	uint64_t waited = 0, value;
 	for (guint i = 0; i < vm->vcpu_tids->len; i++)
 		if (g_array_index(vm->vcpu_tids, uint32_t, i))
-			read_vcpu(r, vm->pid, g_array_index(vm->vcpu_tids, uint32_t, i));
-	uint64_t throttled = 0;
-	bool has_throttled = w->quotas && vp_cgroup_throttled(w->quotas, &throttled);
-	put(r, vm->pid, 0, VP_COUNTER_THROTTLED, has_throttled, throttled);
-	read_memory(r, w);
-	for (size_t i = 0; i < VP_COUNT(kvm_counters); i++) {
-		uint64_t value = 0;
-		bool is_known = vp_kvm_counter(vm->kvm_directory, kvm_counters[i], &value);
-		put(r, vm->pid, 0, kvm_counters[i], is_known, value);
-	}
+			waited += read_vcpu(reading, vm->pid,
+					    g_array_index(vm->vcpu_tids, uint32_t, i));
+	if (c->quotas)
+		read_throttling(c, waited, reading);
+	read_memory(c, reading);
+	for (enum vp_counter counter = VP_COUNTER_EXITS; counter <= VP_COUNTER_MMIO_EXITS;
+	     counter++)
+		if (vp_kvm_counter(vm->kvm_directory, vp_counter_name(counter), &value))
+			put(reading, vm->pid, 0, counter, value);
 }
 
 static void read_all(struct vp_counter_reader *r)
 {
-	r->next = 0;
-	put(r, 0, 0, VP_COUNTER_TIME, true, vp_now());
-	for (guint i = 0; i < r->vms->len; i++)
-		read_vm(r, &g_array_index(r->vms, struct watched_vm, i));
+	g_autoptr(GArray) reading = vp_reading_new();
+	VP_EACH(struct vp_vm_counters, vm, r->vms)
+		vp_vm_counters_read(vm, reading);
+	vp_counters_add(r->counters, reading);
 	r->readings++;
-}
-
-/* A series that has ended must stay short of the others, or it would go on at the wrong time. */
-static void thin_out(struct vp_counter_reader *r)
-{
-	VP_EACH(struct series, series, r->series) {
-		guint kept = series->values->len / 2;
-		for (guint i = 0; i < kept; i++)
-			g_array_index(series->values, uint64_t, i) =
-				g_array_index(series->values, uint64_t, 2 * (size_t)i);
-		g_array_set_size(series->values, kept);
-	}
-	r->readings /= 2;
 }
 
 static void *keep_reading(void *reader)
@@ -148,7 +165,8 @@ static void *keep_reading(void *reader)
 		read_all(r);
 		cost = vp_clock_ns(CLOCK_THREAD_CPUTIME_ID) - before;
 		if (r->readings == MAX_READINGS) {
-			thin_out(r);
+			vp_counters_thin_out(r->counters);
+			r->readings = r->readings / 2 + 1;
 			interval = 2 * MAX(interval, cost * COST_DIVISOR);
 		}
 	}
@@ -158,36 +176,18 @@ static void *keep_reading(void *reader)
 struct vp_counter_reader *vp_counter_reader_start(const GPtrArray *vms)
 {
 	struct vp_counter_reader *r = g_new(struct vp_counter_reader, 1);
-	*r = (struct vp_counter_reader){ .vms = g_array_new(FALSE, FALSE,
-							    sizeof(struct watched_vm)),
-					 .series = g_ptr_array_new_with_free_func(free_series),
-					 .stop = g_async_queue_new() };
-	VP_EACH(const struct vp_vm, vm, vms) {
-		if (!vm->pid_is_local)
-			continue;
-		const struct watched_vm watched = {
-			.vm = vm, .quotas = vp_cgroup_quotas("", vm->pid, vm->vcpu_tids)
-		};
-		g_array_append_val(r->vms, watched);
-	}
+	*r = (struct vp_counter_reader){
+		.vms = g_ptr_array_new_with_free_func((GDestroyNotify)vp_vm_counters_free),
+		.counters = vp_counters_new(),
+		.stop = g_async_queue_new(),
+	};
+	VP_EACH(const struct vp_vm, vm, vms)
+		if (vm->pid_is_local)
+			g_ptr_array_add(r->vms, vp_vm_counters_new(vm));
 	read_all(r);
 	if (r->vms->len)
 		r->thread = g_thread_new("counters", keep_reading, r);
 	return r;
-}
-
-static json_object *series_json(const struct series *series, uint64_t offset)
-{
-	json_object *row = json_object_new_object(), *values = json_object_new_array();
-	vp_json_set_number(row, "pid", series->pid);
-	vp_json_set_number(row, "tid", series->tid);
-	vp_json_set_text(row, "name", series->name);
-	json_object_object_add(row, "values", values);
-	for (guint i = 0; i < series->values->len; i++)
-		json_object_array_add(values,
-				      json_object_new_uint64(
-					      g_array_index(series->values, uint64_t, i) + offset));
-	return row;
 }
 
 void vp_counter_reader_stop(struct vp_counter_reader *r)
@@ -201,25 +201,16 @@ void vp_counter_reader_stop(struct vp_counter_reader *r)
 
 json_object *vp_counter_reader_rows(const struct vp_counter_reader *r, clockid_t clock)
 {
-	if (!r->vms->len)
-		return NULL;
-	json_object *rows = json_object_new_array();
 	uint64_t offset = clock == CLOCK_MONOTONIC_RAW ? 0 : vp_clock_ns(clock) - vp_now();
-	VP_EACH(const struct series, series, r->series)
-		if (series->values->len)
-			json_object_array_add(rows, series_json(series, series->pid ? 0 : offset));
-	return rows;
+	return r->vms->len ? vp_counters_rows(r->counters, offset) : NULL;
 }
 
 void vp_counter_reader_free(struct vp_counter_reader *r)
 {
 	if (!r)
 		return;
-	for (guint i = 0; i < r->vms->len; i++)
-		g_clear_pointer(&g_array_index(r->vms, struct watched_vm, i).quotas,
-				g_ptr_array_unref);
-	g_array_unref(r->vms);
-	g_ptr_array_unref(r->series);
+	g_ptr_array_unref(r->vms);
+	vp_counters_free(r->counters);
 	g_async_queue_unref(r->stop);
 	g_free(r);
 }

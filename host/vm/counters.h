@@ -1,10 +1,20 @@
-/* Reads the kernel's counters of some VMs again and again, in a thread. It only reads files, and
- * touches no guest. */
+/* Reads the kernel's counters of VMs. It only reads files, and touches no guest. */
 #pragma once
 
-#include "host/base/json.h"
+#include "host/profile/counters.h"
 #include "host/vm/vm.h"
 
+struct vp_vm_counters;
+
+/* The VM is borrowed. The caller owns the result; vp_vm_counters_free() accepts NULL. */
+struct vp_vm_counters *vp_vm_counters_new(const struct vp_vm *vm);
+void vp_vm_counters_free(struct vp_vm_counters *c);
+/* Returns a reading that so far holds only the present time, which the caller frees. */
+GArray *vp_reading_new(void);
+/* Appends the VM's vp_counter_value items to a reading. */
+void vp_vm_counters_read(struct vp_vm_counters *c, GArray *reading);
+
+/* Takes readings again and again, in a thread. */
 struct vp_counter_reader;
 
 /* Takes the first reading before it returns. The VMs are borrowed until the reader is stopped. The

@@ -38,8 +38,16 @@ struct vp_vm *vp_vm_new(const char *name, uint32_t pid, enum vp_vm_role role)
 	return vm;
 }
 
+struct vp_vm *vp_vm_ref(struct vp_vm *vm)
+{
+	vm->further_owners++;
+	return vm;
+}
+
 void vp_vm_free(struct vp_vm *vm)
 {
+	if (vm->further_owners--)
+		return;
 	char *const texts[] = { vm->name, vm->refusal, vm->kvm_directory, vm->uri, vm->uuid };
 	for (size_t i = 0; i < VP_COUNT(texts); i++)
 		g_free(texts[i]);

@@ -30,8 +30,11 @@ struct vp_vm {
 	char *uri, *uuid;		       /* NULL unless libvirt has it */
 	int pod_daemon; /* the socket behind `uri` if that libvirt runs in a pod, or -1 */
 	struct vp_domain_facts facts;
+	unsigned further_owners;
 };
 
 /* Returns a VM with what /proc says of `pid`, which may be 0. The caller frees it. */
 struct vp_vm *vp_vm_new(const char *name, uint32_t pid, enum vp_vm_role role);
+/* Adds an owner, who also calls vp_vm_free(). All owners must be in one thread. */
+struct vp_vm *vp_vm_ref(struct vp_vm *vm);
 void vp_vm_free(struct vp_vm *vm);

@@ -53,8 +53,11 @@ class FakeAgent(Server):
 
     def __init__(self, path, on_start=None, before_welcome=b""):
         self.on_start, self.before_welcome, self.nonce = on_start, before_welcome, 0
-        self.beats, self.pings = False, 0
+        self.beats, self.pings, self.booted = False, 0, 0
         super().__init__(path)
+
+    def clock(self):
+        return now() - self.booted
 
     def tell(self, *messages):
         """From any thread. Returns once the host has taken them in, which its next questions show."""
@@ -66,7 +69,7 @@ class FakeAgent(Server):
         self.connection.sendall(b"".join(p.frame(kind, self.nonce, *rest) for kind, *rest in messages))
 
     def send_kernel(self, kallsyms=None):
-        self.send(*p.snapshot(kallsyms or examples.kallsyms(), now()), p.started())
+        self.send(*p.snapshot(kallsyms or examples.kallsyms(), self.clock()), p.started())
 
     def serve(self, stream):
         while request := p.read_frame(stream):
@@ -74,14 +77,16 @@ class FakeAgent(Server):
             if kind == p.HELLO and channel != self.nonce:
                 self.nonce = channel
                 self.connection.sendall(self.before_welcome)
-                self.send(p.welcome(now()))
+                self.send(p.welcome(self.clock()))
             elif kind == p.PING:
-                self.send(*[p.heartbeat(now())] * self.beats, (p.PONG, payload + struct.pack("<Q", now())))
+                self.send(
+                    *[p.heartbeat(self.clock())] * self.beats, (p.PONG, payload + struct.pack("<Q", self.clock()))
+                )
                 self.pings += 1
             elif kind == p.START:
                 (self.on_start or FakeAgent.send_kernel)(self)
             elif kind == p.STOP:
-                self.send(p.heartbeat(now(), p.SAME_KERNEL | p.LAST), (p.STOPPED, bytes(48)))
+                self.send(p.heartbeat(self.clock(), p.SAME_KERNEL | p.LAST), (p.STOPPED, bytes(48)))
             else:
                 self.on_request(kind, payload)
 

@@ -39,6 +39,7 @@ def programs():
     compile_to(folder / "hold_keys", "hold_keys.c", "-static")
     compile_to(folder / "cause", "cause.c", "-static", "-pthread")
     compile_to(folder / "stall", "stall.c", "-static", "-pthread")
+    compile_to(folder / "vmm", "vmm.c", "-pthread")
     return folder
 
 

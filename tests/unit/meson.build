@@ -17,6 +17,7 @@ foreach folder : [
   'source',
   'inject',
   'live',
+  'watch',
   'report',
   'cli',
 ]

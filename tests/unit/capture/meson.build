@@ -1,4 +1,5 @@
 units = [
+  'compact',
   'decoder',
   'guest_decoder',
 ]

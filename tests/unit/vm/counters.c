@@ -42,4 +42,24 @@ static void a_threads_cpu_time_comes_back_from_the_table(void **state)
 	assert_false(vp_counters_add_growth(counters, pid, 0, VP_COUNTER_EXITS, last_hour, &later));
 }
 
-RUN_TESTS(cmocka_unit_test(a_threads_cpu_time_comes_back_from_the_table))
+static void a_counter_that_starts_late_keeps_its_times(void **state)
+{
+	VP_AUTO(vp_counters_freep) struct vp_counters *counters = vp_counters_new();
+	g_autoptr(GArray) values = g_array_new(FALSE, FALSE, sizeof(struct vp_counter_value));
+	for (uint64_t time = 0; time <= 80; time += 10) {
+		const struct vp_counter_value reading[] = { { 0, 0, VP_COUNTER_TIME, time },
+							    { 5, 0, VP_COUNTER_EXITS, 2 * time } };
+		g_array_append_vals(values, reading, time < 30 ? 1 : 2);
+	}
+	vp_counters_add(counters, values);
+	assert_int_equal(vp_counters_span(counters, 5, 0, VP_COUNTER_EXITS).from, 30);
+	vp_counters_thin_out(counters);
+	struct vp_span span = vp_counters_span(counters, 5, 0, VP_COUNTER_EXITS);
+	assert_true(span.from == 40 && span.until == 80);
+	uint64_t exits = 0;
+	vp_counters_add_growth(counters, 5, 0, VP_COUNTER_EXITS, (struct vp_span){ 0, 70 }, &exits);
+	assert_int_equal(exits, 60);
+}
+
+RUN_TESTS(cmocka_unit_test(a_threads_cpu_time_comes_back_from_the_table),
+	  cmocka_unit_test(a_counter_that_starts_late_keeps_its_times))

@@ -1,0 +1,316 @@
+#include "host/base/files.h"
+#include "host/cli/naming.h"
+#include "host/cli/saver.h"
+#include "host/cli/triggers.h"
+#include "host/cli/watch_options.h"
+#include "host/profile/output.h"
+#include "host/report/formats.h"
+#include "host/report/metrics.h"
+#include "host/watch/ring_profile.h"
+
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#define DEFAULT_DIRECTORY "/var/lib/virt-perf"
+#define MINUTE (60 * VP_SECOND)
+#define DAY (1440 * MINUTE)
+#define LOOK_INTERVAL (500 * VP_MS)
+/* A window's pprof file waits this long for the guests' symbols. */
+#define TIME_FOR_NAMES (4 * VP_SECOND)
+#define PPROF_FILES "cpu-+([0-9])-+([0-9]).+([0-9])Z.pb.gz"
+#define PPROF_FILES_KEPT 1000
+
+struct monitor {
+	struct vp_watch_options options;
+	char *directory, *save, *metrics_path, *pprof_directory, **rule_texts;
+	char *keep, *size, *after, *hold_off, *profiles_size;
+
+	char *ring;
+	GArray *rules;
+	struct vp_watch_setup setup;
+	struct vp_trigger_setup trigger_setup;
+	struct vp_triggers *triggers;
+	struct vp_watch *watch;
+	struct vp_metrics *metrics;
+	int signals;
+	uint64_t pprof_up_to;
+};
+
+static void clear_monitor(struct monitor *m)
+{
+	vp_watch_options_clear(&m->options);
+	char *const texts[] = { m->directory,	  m->save, m->metrics_path, m->pprof_directory,
+				m->keep,	  m->size, m->after,	    m->hold_off,
+				m->profiles_size, m->ring };
+	for (size_t i = 0; i < VP_COUNT(texts); i++)
+		g_free(texts[i]);
+	g_strfreev(m->rule_texts);
+	g_strfreev(m->setup.perf_argv);
+	g_array_unref(m->rules);
+	vp_triggers_free(m->triggers);
+	vp_metrics_free(m->metrics);
+	vp_closep(&m->signals);
+}
+
+static int parse(struct monitor *m, char ***arguments, struct vp_error *err)
+{
+	const GOptionEntry options[] = {
+		VP_TEXT("output", 'o', &m->directory,
+			"Where it records, and puts profiles (" DEFAULT_DIRECTORY ")", "DIR"),
+		VP_TEXT("keep", 0, &m->keep, "The time that a profile covers (2m)", "TIME"),
+		VP_TEXT("size", 0, &m->size, "The most that this time may take on disk (1G)",
+			"SIZE"),
+		VP_TEXTS("when", &m->rule_texts,
+			 "Write a profile when a rule such as 'steal>20%' holds", "RULE"),
+		VP_TEXT("after", 0, &m->after, "How much of a profile lies after its trigger (10s)",
+			"TIME"),
+		VP_TEXT("hold-off", 0, &m->hold_off,
+			"The least time between two rules' profiles (10m)", "TIME"),
+		VP_TEXT("profiles-size", 0, &m->profiles_size,
+			"The most that the profiles may take; the oldest go (4G)", "SIZE"),
+		VP_TEXT("metrics", 0, &m->metrics_path, "Keep Prometheus metrics in this file",
+			"FILE"),
+		VP_TEXT("pprof-dir", 0, &m->pprof_directory, "Write a pprof file for each interval",
+			"DIR"),
+		VP_TEXT("save", 0, &m->save, "Only save what a running or killed monitor has kept",
+			"PROFILE"),
+		VP_WATCH_OPTIONS(&m->options, "How often rules are tested and metrics written (5)",
+				 "Samples a second on each CPU (19)"),
+		{ 0 },
+	};
+	VP_TRY(vp_parse_options(
+		&(struct vp_syntax){ NULL,
+				     "Keeps the last minutes of the host and its VMs, and writes a "
+				     "profile when a rule holds or SIGUSR2 comes.",
+				     options, &m->options.reach, 0 },
+		arguments, err));
+	m->directory = m->directory ? m->directory : g_strdup(DEFAULT_DIRECTORY);
+	/* Other runs find a guest's capture by this path. */
+	g_autofree char *here = g_get_current_dir();
+	m->ring = g_build_filename(g_path_is_absolute(m->directory) ? "/" : here, m->directory,
+				   VP_RING, NULL);
+	return 0;
+}
+
+static int check_options(struct monitor *m, struct vp_error *err)
+{
+	struct vp_watch_setup *s = &m->setup;
+	struct vp_trigger_setup *t = &m->trigger_setup;
+	*s = (struct vp_watch_setup){ .ring = m->ring,
+				      .keep = 2 * MINUTE,
+				      .size = 1ULL << 30,
+				      .interval = 5 * VP_SECOND,
+				      .gives_stacks = m->pprof_directory,
+				      .outlasts_host = true };
+	*t = (struct vp_trigger_setup){ .directory = m->directory,
+					.ring = m->ring,
+					.rules = m->rules,
+					.hold_off = 10 * MINUTE,
+					.profiles_size = 4ULL << 30 };
+	for (char **text = m->rule_texts; text && *text; text++) {
+		struct vp_rule rule;
+		if (vp_rule_parse(*text, &rule, err) < 0)
+			return -VP_EUSAGE;
+		g_array_append_val(m->rules, rule);
+	}
+	VP_TRY(vp_parse_size("--size", m->size, &s->size, err));
+	VP_TRY(vp_parse_size("--profiles-size", m->profiles_size, &t->profiles_size, err));
+	VP_TRY(vp_parse_duration("--hold-off", m->hold_off, (struct vp_span){ 0, 365 * DAY },
+				 &t->hold_off, err));
+	VP_TRY(vp_parse_duration("--keep", m->keep, (struct vp_span){ VP_SECOND, DAY }, &s->keep,
+				 err));
+	t->after = MIN(10 * VP_SECOND, s->keep / 4);
+	VP_TRY(vp_parse_duration("--after", m->after, (struct vp_span){ 0, DAY }, &t->after, err));
+	VP_TRY(vp_watch_options_apply(&m->options, s, err));
+	if (t->after + 2 * s->interval > s->keep)
+		return vp_usage_error(err,
+				      "a profile would not reach back to its trigger; --keep must "
+				      "hold --after and two of --interval, which is %g seconds",
+				      (double)(t->after + 2 * s->interval) / VP_SECOND);
+	return 0;
+}
+
+static int save(const struct monitor *m, struct vp_error *err)
+{
+	if (vp_ring_state_at(m->ring) == VP_RING_ABSENT)
+		return vp_error_set(
+			err, ENOENT,
+			"no monitor records into %s, or has left anything there%s. Give "
+			"its directory with -o",
+			m->directory, geteuid() ? " that this user may read" : "");
+	VP_TRY(vp_output_check(m->save, m->ring, err));
+	vp_catch_interrupts();
+	vp_allow_many_descriptors();
+	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
+	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
+	VP_TRY(vp_ring_save_profile(m->ring, m->save, model, stats, err));
+	vp_say_naming(stats, model, "the kept time", m->save, NULL);
+	vp_note("wrote %s; see it with: virt-perf summary -i %s", m->save, m->save);
+	return 0;
+}
+
+static int make_directory(const char *path, int mode, struct vp_error *err)
+{
+	if (g_mkdir_with_parents(path, mode) < 0 || access(path, W_OK | X_OK) < 0)
+		return vp_error_errno(err, "cannot write to %s", path);
+	return 0;
+}
+
+static int prepare_directories(const struct monitor *m, struct vp_error *err)
+{
+	g_autofree char *of_metrics = m->metrics_path ? g_path_get_dirname(m->metrics_path) : NULL;
+	if (of_metrics && (access(of_metrics, W_OK | X_OK) < 0 || vp_is_stream(m->metrics_path) ||
+			   g_file_test(m->metrics_path, G_FILE_TEST_IS_DIR)))
+		return vp_error_set(err, EINVAL,
+				    "cannot keep the metrics in %s; give a regular file in the "
+				    "directory of node_exporter's textfile collector",
+				    m->metrics_path);
+	if (m->pprof_directory)
+		VP_TRY(make_directory(m->pprof_directory, 0750, err));
+	return make_directory(m->directory, 0700, err);
+}
+
+/* What a killed monitor had kept may show why it was killed. */
+static int recover(const struct monitor *m, struct vp_error *err)
+{
+	if (vp_ring_state_at(m->ring) != VP_RING_LEFT || !vp_ring_has_begun(m->ring))
+		return 0;
+	vp_note("saving what the last monitor has left in %s", m->ring);
+	g_autoptr(GPtrArray) unfinished =
+		vp_list_matching(m->directory, VP_SAVED_PROFILES ".partial-*");
+	VP_EACH(const char, path, unfinished)
+		vp_remove_tree(path);
+	if (vp_triggers_save_now(m->triggers, err) == 0)
+		return 0;
+	vp_complain("%s", err->message);
+	return vp_error_set(
+		err, EIO,
+		"%s holds a recording that is not saved. Save it elsewhere with --save, or "
+		"give it up by deleting that directory",
+		m->ring);
+}
+
+static int write_metrics(struct monitor *m, struct vp_error *err)
+{
+	g_autoptr(GString) text = g_string_new(NULL);
+	vp_metrics_update(m->metrics, m->watch, vp_triggers_profiles(m->triggers), text);
+	return vp_publish_file(m->metrics_path, text->str, text->len, 0644, err);
+}
+
+static int write_pprof(struct monitor *m, const struct vp_window *window, struct vp_error *err)
+{
+	VP_AUTO(vp_stack_tree_freep)
+	struct vp_stack_tree *tree = vp_watch_stacks(m->watch, window, 0);
+	struct vp_tree_event *event =
+		tree->events->len ? tree->events->pdata[0] : vp_stack_tree_add_event(tree, "");
+	const struct vp_use all = window->times->accounting->all;
+	const struct vp_pprof_series series = {
+		{ window->real_until - (window->span.until - window->span.from),
+		  window->real_until },
+		VP_SECOND / (uint64_t)m->options.frequency,
+		all.period ? (double)all.ns / (double)all.period : 0,
+	};
+	VP_AUTO_BUFFER bytes = { 0 };
+	vp_write_pprof(tree, event, VP_WEIGHT_AUTO, &series, &bytes);
+	g_autoptr(GDateTime) began =
+		g_date_time_new_from_unix_utc((gint64)(series.real_time.from / VP_SECOND));
+	g_autofree char *second = g_date_time_format(began, "%Y%m%d-%H%M%S");
+	g_autofree char *path =
+		g_strdup_printf("%s/cpu-%s.%03uZ.pb.gz", m->pprof_directory, second,
+				(unsigned)(series.real_time.from % VP_SECOND / VP_MS));
+	VP_TRY(vp_publish_file(path, bytes.data, bytes.len, 0640, err));
+	/* Whoever ships them may have stopped. */
+	g_autoptr(GPtrArray) files = vp_list_matching(m->pprof_directory, PPROF_FILES);
+	for (guint i = 0; i + PPROF_FILES_KEPT < files->len; i++)
+		unlink(files->pdata[i]);
+	return 0;
+}
+
+static int write_pprofs(struct monitor *m, uint64_t ended_by, struct vp_error *err)
+{
+	const GPtrArray *windows = vp_watch_windows(m->watch);
+	VP_EACH(const struct vp_window, window, windows) {
+		if (!m->pprof_directory || window->span.until <= m->pprof_up_to ||
+		    window->span.until > ended_by)
+			continue;
+		m->pprof_up_to = window->span.until;
+		VP_TRY(write_pprof(m, window, err));
+	}
+	return 0;
+}
+
+static int record(struct monitor *m, struct vp_error *err)
+{
+	while (!vp_interrupted()) {
+		int has_window = vp_watch_step(m->watch, m->signals, vp_now() + LOOK_INTERVAL, err);
+		VP_TRY(has_window);
+		struct signalfd_siginfo signal;
+		if (read(m->signals, &signal, sizeof(signal)) > 0)
+			vp_triggers_pull(m->triggers, "SIGUSR2 has come");
+		if (has_window && vp_watch_windows(m->watch)->len == 1)
+			vp_note("recording into %s; SIGUSR2 to process %d writes a profile",
+				m->directory, getpid());
+		VP_TRY(vp_triggers_poll(m->triggers, err));
+		if (has_window)
+			VP_TRY(vp_triggers_check(m->triggers, vp_watch_latest(m->watch), err));
+		if (has_window && m->metrics_path)
+			VP_TRY(write_metrics(m, err));
+		VP_TRY(write_pprofs(m, vp_now() - TIME_FOR_NAMES, err));
+	}
+	vp_forget_interrupts();
+	return write_pprofs(m, VP_FOREVER, err);
+}
+
+/* Before any thread starts, so that all of them block it. */
+static int catch_signals(struct monitor *m, struct vp_error *err)
+{
+	sigset_t set;
+	sigemptyset(&set);
+	sigaddset(&set, SIGUSR2);
+	sigprocmask(SIG_BLOCK, &set, NULL);
+	m->signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+	vp_catch_interrupts();
+	return m->signals < 0 ? vp_error_errno(err, "cannot wait for SIGUSR2") : 0;
+}
+
+static int run(struct monitor *m, struct vp_error *err)
+{
+	VP_TRY(vp_watch_start(&m->setup, &m->watch, err));
+	int r = record(m, err);
+	vp_watch_free(g_steal_pointer(&m->watch));
+	/* Figures that stand still would pass for a quiet host. */
+	if (m->metrics_path)
+		unlink(m->metrics_path);
+	struct vp_error why;
+	int saved = vp_triggers_finish(m->triggers, r < 0 ? &why : err);
+	r = r < 0 ? r : saved;
+	if (r == 0 || !vp_ring_has_begun(m->ring)) {
+		vp_remove_tree(m->ring);
+		return r;
+	}
+	vp_complain("%s", err->message);
+	return vp_error_set(err, -r,
+			    "what was recorded is kept. The next monitor saves it, as does: "
+			    "virt-perf monitor -o %s --save PROFILE",
+			    m->directory);
+}
+
+int vp_cmd_monitor(char ***arguments, struct vp_error *err)
+{
+	VP_AUTO(clear_monitor)
+	struct monitor m = { .options.frequency = 19,
+			     .rules = g_array_new(FALSE, FALSE, sizeof(struct vp_rule)),
+			     .signals = -1 };
+	VP_TRY(parse(&m, arguments, err));
+	if (m.save)
+		return save(&m, err);
+	VP_TRY(catch_signals(&m, err));
+	VP_TRY(check_options(&m, err));
+	if (m.options.reach.dry_run)
+		return vp_watch_print_plans(&m.options, &m.setup, err);
+	VP_TRY(prepare_directories(&m, err));
+	m.triggers = vp_triggers_new(&m.trigger_setup);
+	m.metrics = vp_metrics_new();
+	VP_TRY(recover(&m, err));
+	return run(&m, err);
+}

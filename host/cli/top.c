@@ -1,0 +1,225 @@
+#include "host/base/files.h"
+#include "host/cli/saver.h"
+#include "host/cli/screen.h"
+#include "host/cli/top_view.h"
+#include "host/cli/watch_options.h"
+#include "host/report/summary.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#define FOLDER "virt-perf-top-"
+#define KEEP (60 * VP_SECOND)
+#define RING_SIZE (1ULL << 30)
+#define FIRST_INTERVAL_ON_SCREEN (700 * VP_MS)
+/* Names come at any time, so the screen is drawn more often than its figures change. */
+#define DRAW_INTERVAL (500 * VP_MS)
+#define WHOLE_NAMES 1000
+
+struct top {
+	struct vp_watch_options options;
+	char *sort;
+	int count;
+	gboolean as_json;
+
+	struct vp_order order;
+	char *folder, *ring;
+	struct vp_watch_setup setup;
+	struct vp_watch *watch;
+	struct vp_saver *saver; /* NULL unless a profile is being saved */
+	int intervals;
+};
+
+static void clear_top(struct top *t)
+{
+	vp_watch_free(t->watch);
+	if (t->folder)
+		vp_remove_tree(t->folder);
+	vp_watch_options_clear(&t->options);
+	g_strfreev(t->setup.perf_argv);
+	g_free(t->sort);
+	g_free(t->folder);
+	g_free(t->ring);
+}
+
+static int parse_order(struct top *t, struct vp_error *err)
+{
+	for (t->order.gauge = 0; t->sort && t->order.gauge < VP_GAUGES; t->order.gauge++)
+		if (!g_ascii_strcasecmp(t->sort, vp_gauge_name(t->order.gauge)))
+			return 0;
+	if (t->sort && g_ascii_strcasecmp(t->sort, "vm") != 0)
+		return vp_usage_error(
+			err,
+			"--sort takes vm, cpu, guest, host, steal, polling, throttled "
+			"or exits, not '%s'",
+			t->sort);
+	return 0;
+}
+
+static int parse(struct top *t, char ***arguments, struct vp_error *err)
+{
+	const GOptionEntry options[] = {
+		{ "count", 'n', 0, G_OPTION_ARG_INT, &t->count, "End after this many intervals",
+		  "N" },
+		VP_FLAG("json", 0, &t->as_json, "Print a line of JSON for each interval"),
+		VP_TEXT("sort", 0, &t->sort, "The column to sort by (cpu)", "COLUMN"),
+		VP_WATCH_OPTIONS(&t->options, "The time that the figures cover (2)",
+				 "Samples a second on each CPU (49)"),
+		{ 0 },
+	};
+	VP_TRY(vp_parse_options(
+		&(struct vp_syntax){
+			NULL,
+			"Shows where each VM's time goes, and which code it runs. Without "
+			"a terminal it prints tables.",
+			options, &t->options.reach, 0 },
+		arguments, err));
+	if (t->count < 1)
+		return vp_usage_error(err, "--count takes 1 or more intervals");
+	VP_TRY(parse_order(t, err));
+	t->setup = (struct vp_watch_setup){ .keep = KEEP,
+					    .size = RING_SIZE,
+					    .interval = 2 * VP_SECOND };
+	return vp_watch_options_apply(&t->options, &t->setup, err);
+}
+
+/* A top that was killed has left its ring. */
+static void remove_leftovers(void)
+{
+	g_autoptr(GPtrArray) folders = vp_list_matching(vp_scratch_directory(), FOLDER "??????");
+	VP_EACH(const char, folder, folders) {
+		g_autofree char *ring = g_build_filename(folder, VP_RING, NULL);
+		struct stat st;
+		if (lstat(folder, &st) == 0 && S_ISDIR(st.st_mode) && st.st_uid == geteuid() &&
+		    vp_ring_state_at(ring) == VP_RING_LEFT)
+			vp_remove_tree(folder);
+	}
+}
+
+static int start(struct top *t, struct vp_error *err)
+{
+	remove_leftovers();
+	g_autofree char *scratch = g_canonicalize_filename(vp_scratch_directory(), NULL);
+	g_autofree char *folder = g_build_filename(scratch, FOLDER "XXXXXX", NULL);
+	if (!mkdtemp(folder))
+		return vp_error_errno(err, "cannot create a directory in %s (set TMPDIR)", scratch);
+	t->folder = g_steal_pointer(&folder);
+	t->setup.ring = t->ring = g_build_filename(t->folder, VP_RING, NULL);
+	return vp_watch_start(&t->setup, &t->watch, err);
+}
+
+static bool goes_on(const struct top *t)
+{
+	return !vp_interrupted() && (t->count == INT_MAX || t->intervals < t->count);
+}
+
+static void print_window(const struct top *t, const struct vp_window *window)
+{
+	if (t->as_json) {
+		g_autoptr(json_object) rows = vp_summary_json(window->times);
+		puts(json_object_to_json_string_ext(rows, JSON_C_TO_STRING_PLAIN |
+								  JSON_C_TO_STRING_NOSLASHESCAPE));
+		return;
+	}
+	g_autoptr(GString) text = g_string_new(t->intervals > 1 ? "\n" : "");
+	g_autoptr(GPtrArray) rows = vp_overview_rows(window->times, t->order, "");
+	vp_view_format_title(window, text);
+	vp_overview_format(t->watch, window->times, rows, WHOLE_NAMES,
+			   g_string_append_c(text, '\n'));
+	if (rows->len)
+		vp_summary_format_findings(window->times, text);
+	fputs(text->str, stdout);
+}
+
+static int print_all(struct top *t, struct vp_error *err)
+{
+	VP_TRY(start(t, err));
+	while (goes_on(t)) {
+		int has_window = vp_watch_step(t->watch, -1, VP_FOREVER, err);
+		VP_TRY(has_window);
+		t->intervals += has_window;
+		if (has_window)
+			print_window(t, vp_watch_latest(t->watch));
+		if (fflush(stdout) == 0)
+			continue;
+		clearerr(stdout);
+		return errno == EPIPE ? 0 : vp_error_errno(err, "cannot write to standard output");
+	}
+	return 0;
+}
+
+static void finish_saving(struct top *t)
+{
+	g_autofree char *profile = NULL;
+	struct vp_error why;
+	if (vp_saver_finish(g_steal_pointer(&t->saver), &profile, &why) < 0)
+		vp_complain("%s", why.message);
+	else
+		vp_note("wrote %s; see it with: perf report -i %s", profile, profile);
+}
+
+static void start_saving(struct top *t)
+{
+	struct vp_error why;
+	if (t->saver || !vp_watch_latest(t->watch))
+		return;
+	if (vp_saver_start(t->folder, "", &t->saver, &why) < 0)
+		vp_complain("%s", why.message);
+	else
+		vp_note("saving the last %.0f s ...", (double)vp_watch_kept(t->watch) / VP_SECOND);
+}
+
+/* Returns false to end. A terminal that has gone is readable for ever, and gives no key. */
+static bool take_keys(struct top *t, struct vp_view *view)
+{
+	for (int key; (key = vp_screen_key());) {
+		enum vp_view_action action = vp_view_key(view, key);
+		if (action == VP_VIEW_QUIT)
+			return false;
+		if (action == VP_VIEW_SAVE)
+			start_saving(t);
+	}
+	return poll(&(struct pollfd){ .fd = STDIN_FILENO }, 1, 0) <= 0;
+}
+
+static int show_all(struct top *t, struct vp_error *err)
+{
+	t->setup.gives_stacks = true;
+	t->setup.first_interval = MIN(t->setup.interval, FIRST_INTERVAL_ON_SCREEN);
+	VP_TRY(start(t, err));
+	struct vp_view *view = vp_view_new(t->watch, t->order);
+	int r = 0;
+	while (r >= 0 && goes_on(t) && take_keys(t, view)) {
+		if (t->saver && vp_saver_has_ended(t->saver))
+			finish_saving(t);
+		vp_view_draw(view);
+		r = vp_watch_step(t->watch, STDIN_FILENO, vp_now() + DRAW_INTERVAL, err);
+		t->intervals += r > 0;
+	}
+	vp_view_free(view);
+	return MIN(r, 0);
+}
+
+int vp_cmd_top(char ***arguments, struct vp_error *err)
+{
+	VP_AUTO(clear_top) struct top t = { .options.frequency = 49, .count = INT_MAX };
+	VP_TRY(parse(&t, arguments, err));
+	if (t.options.reach.dry_run)
+		return vp_watch_print_plans(&t.options, &t.setup, err);
+	vp_catch_interrupts();
+	bool has_screen = !t.as_json && vp_screen_open();
+	int r = has_screen ? show_all(&t, err) : print_all(&t, err);
+	if (has_screen)
+		vp_screen_close();
+	/* The last interval stays to be read. */
+	if (has_screen && t.intervals == t.count) {
+		t.intervals = 0;
+		print_window(&t, vp_watch_latest(t.watch));
+	}
+	vp_forget_interrupts();
+	vp_watch_free(g_steal_pointer(&t.watch));
+	if (t.saver)
+		finish_saving(&t);
+	return r;
+}

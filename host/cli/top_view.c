@@ -1,0 +1,400 @@
+#include "host/cli/top_view.h"
+
+#include "host/analysis/findings.h"
+#include "host/cli/screen.h"
+
+/* What the table of VMs takes without its two columns of names. */
+#define FIXED_COLUMNS 66
+#define MIN_NAME_WIDTH 12
+#define FINDINGS_SHOWN 3
+#define MAX_FILTER 64
+
+static const char help[] =
+	"Up, Down, PgUp, PgDn  choose a VM, or scroll its lists\n"
+	"Enter                 open the VM: its vCPUs, processes, functions and findings\n"
+	"Esc                   go back, or clear the filter\n"
+	"Left, Right           sort by the column before or after\n"
+	"r                     reverse the order\n"
+	"/                     show only the VMs whose names hold some text\n"
+	"p                     pause the screen; the recording goes on\n"
+	"s                     save the last minute as a profile, in this directory\n"
+	"q                     quit\n"
+	"\n"
+	"CPU        what all the VM's threads use, in percent of one CPU\n"
+	"GUEST      the part of its vCPUs' time that they run guest code\n"
+	"HOST       the part in which the host works for them, as on exits\n"
+	"STEAL      the part in which they wait for a CPU\n"
+	"BEHIND     the largest other user of their CPUs\n"
+	"POLLING    the part in which KVM polls for a wake-up; it counts under HOST\n"
+	"THROTTLED  the part in which a CPU quota stops them; it counts under STEAL\n"
+	"EXITS/S    how often a second they leave the guest\n"
+	"NAMES      what has names in the guest; - if --all or --vm did not choose it\n";
+
+struct vp_view {
+	struct vp_watch *watch;
+	struct vp_order order;
+	GString *filter;
+	bool is_typing, shows_help, is_open;
+	uint32_t chosen; /* the pid of a VM, or 0 for whichever is first */
+	int first_row, scroll, page;
+
+	/* While it is paused. */
+	struct vp_window *frozen;
+	struct vp_stack_tree *frozen_stacks;
+};
+
+struct vp_view *vp_view_new(struct vp_watch *watch, struct vp_order order)
+{
+	const struct vp_view view = { .watch = watch, .order = order, .filter = g_string_new("") };
+	return g_memdup2(&view, sizeof(view));
+}
+
+static void resume(struct vp_view *v)
+{
+	g_clear_pointer(&v->frozen, vp_window_unref);
+	g_clear_pointer(&v->frozen_stacks, vp_stack_tree_free);
+}
+
+void vp_view_free(struct vp_view *v)
+{
+	resume(v);
+	g_string_free(v->filter, TRUE);
+	g_free(v);
+}
+
+static const struct vp_window *shown_window(const struct vp_view *v)
+{
+	return v->frozen ? v->frozen : vp_watch_latest(v->watch);
+}
+
+/* The guests' past is soon forgotten, so every VM that may yet be opened is named now. */
+static void toggle_pause(struct vp_view *v)
+{
+	if (v->frozen || !shown_window(v)) {
+		resume(v);
+		return;
+	}
+	v->frozen = vp_window_ref(vp_watch_latest(v->watch));
+	v->frozen_stacks =
+		vp_watch_stacks(v->watch, vp_watch_named(v->watch, v->is_open ? v->chosen : 0), 0);
+}
+
+static GPtrArray *rows_of(const struct vp_view *v)
+{
+	const struct vp_window *window = shown_window(v);
+	return window ? vp_overview_rows(window->times, v->order, v->filter->str)
+		      : g_ptr_array_new();
+}
+
+static int chosen_row(const struct vp_view *v, const GPtrArray *rows)
+{
+	for (guint i = 0; i < rows->len; i++)
+		if (((const struct vp_vm_times *)rows->pdata[i])->vm->pid == v->chosen)
+			return (int)i;
+	return 0;
+}
+
+/* The choice stays with its VM when the order changes. Returns false if there is no VM. */
+static bool move_by(struct vp_view *v, int steps)
+{
+	if (v->is_open) {
+		v->scroll = MAX(v->scroll + steps, 0);
+		return true;
+	}
+	g_autoptr(GPtrArray) rows = rows_of(v);
+	int row = CLAMP(chosen_row(v, rows) + steps, 0, (int)rows->len - 1);
+	if (rows->len)
+		v->chosen = ((const struct vp_vm_times *)rows->pdata[row])->vm->pid;
+	return rows->len;
+}
+
+static void sort_by_next(struct vp_view *v, unsigned step)
+{
+	do
+		v->order.gauge = (v->order.gauge + step) % (VP_GAUGES + 1);
+	while (v->order.gauge == VP_GAUGE_ASLEEP);
+	v->order.is_reversed = false;
+}
+
+static void type(struct vp_view *v, int key)
+{
+	GString *filter = v->filter;
+	const char *last = g_utf8_find_prev_char(filter->str, filter->str + filter->len);
+	if (key == VP_KEY_ESCAPE)
+		g_string_truncate(filter, 0);
+	else if (key == VP_KEY_BACKSPACE)
+		g_string_truncate(filter, last ? (size_t)(last - filter->str) : 0);
+	else if (key >= ' ' && key <= UINT8_MAX && filter->len < MAX_FILTER)
+		g_string_append_c(filter, (char)key);
+	v->is_typing = key != VP_KEY_ESCAPE && key != VP_KEY_ENTER;
+}
+
+static void on_key_of_table(struct vp_view *v, int key)
+{
+	if (key == VP_KEY_ENTER) {
+		v->is_open = move_by(v, 0);
+		v->scroll = 0;
+	} else if (key == VP_KEY_RIGHT || key == '>') {
+		sort_by_next(v, 1);
+	} else if (key == VP_KEY_LEFT || key == '<') {
+		sort_by_next(v, VP_GAUGES);
+	} else if (key == 'r') {
+		v->order.is_reversed = !v->order.is_reversed;
+	} else if (key == '/' || key == VP_KEY_ESCAPE) {
+		g_string_truncate(v->filter, 0);
+		v->is_typing = key == '/';
+	}
+}
+
+static int steps_of(const struct vp_view *v, int key)
+{
+	switch (key) {
+	case VP_KEY_UP:
+	case 'k':
+		return -1;
+	case VP_KEY_DOWN:
+	case 'j':
+		return 1;
+	case VP_KEY_PAGE_UP:
+		return -v->page;
+	case VP_KEY_PAGE_DOWN:
+		return v->page;
+	case VP_KEY_HOME:
+		return -INT16_MAX;
+	case VP_KEY_END:
+		return INT16_MAX;
+	default:
+		return 0;
+	}
+}
+
+enum vp_view_action vp_view_key(struct vp_view *v, int key)
+{
+	if (key == VP_KEY_RESIZE)
+		return VP_VIEW_GO_ON;
+	if (v->is_typing)
+		type(v, key);
+	else if (v->shows_help)
+		v->shows_help = false;
+	else if (key == 'q' || key == 's')
+		return key == 'q' ? VP_VIEW_QUIT : VP_VIEW_SAVE;
+	else if (key == 'h' || key == '?' || key == VP_KEY_HELP)
+		v->shows_help = true;
+	else if (key == 'p' || key == ' ')
+		toggle_pause(v);
+	else if (steps_of(v, key))
+		move_by(v, steps_of(v, key));
+	else if (v->is_open)
+		v->is_open = key != VP_KEY_ESCAPE && key != VP_KEY_BACKSPACE && key != VP_KEY_LEFT;
+	else
+		on_key_of_table(v, key);
+	return VP_VIEW_GO_ON;
+}
+
+void vp_view_format_title(const struct vp_window *window, GString *out)
+{
+	g_autoptr(GDateTime) end =
+		g_date_time_new_from_unix_local((gint64)(window->real_until / VP_SECOND));
+	g_autofree char *clock = g_date_time_format(end, "%H:%M:%S");
+	guint vms = window->times->vms->len;
+	g_string_append_printf(out, "%s, %u VM%s, the last %.1f s", clock, vms, vms == 1 ? "" : "s",
+			       (double)window->times->window_ns / VP_SECOND);
+	if (vp_gaps_lost(window->times->accounting->gaps))
+		g_string_append(out, ", with lost samples");
+}
+
+static void draw_title(const struct vp_view *v, struct vp_box *box)
+{
+	g_autoptr(GString) title =
+		g_string_new(v->frozen ? "virt-perf top (PAUSED): " : "virt-perf top: ");
+	if (shown_window(v))
+		vp_view_format_title(shown_window(v), title);
+	else
+		g_string_append(title, vp_fleet_is_known(vp_watch_fleet(v->watch))
+					       ? "taking the first samples ..."
+					       : "looking for VMs ...");
+	if (shown_window(v) && !v->is_open)
+		g_string_append_printf(title, ", sorted by %s%s",
+				       vp_overview_heading(v->order.gauge),
+				       v->order.is_reversed ? " in reverse" : "");
+	vp_screen_put(box, VP_STYLE_TITLE, title->str);
+}
+
+static struct vp_box take_bottom(struct vp_box *box, int lines)
+{
+	lines = CLAMP(lines, 0, box->height);
+	box->height -= lines;
+	return (struct vp_box){ box->top + box->height, box->left, lines, box->width };
+}
+
+/* A wrapped line is seldom full. */
+static int lines_for(const struct vp_box *box, const char *text)
+{
+	return (int)strlen(text) / MAX(box->width * 7 / 8, 1) + 1;
+}
+
+static void draw_footer(const struct vp_view *v, struct vp_box *box)
+{
+	struct vp_box line = take_bottom(box, 1);
+	g_autofree char *filter = vp_printable(v->filter->str, MAX_FILTER);
+	g_autofree char *keys =
+		v->is_typing	? g_strdup_printf("Filter: %s_", filter)
+		: v->shows_help ? g_strdup("Any key goes back")
+		: v->is_open
+			? g_strdup("Esc back  Up/Down scroll  p pause  s save  h help  q quit")
+			: g_strdup_printf("Enter open  Left/Right sort  / filter%s%s  p pause  "
+					  "s save  h help  q quit",
+					  filter[0] ? ": " : "", filter);
+	vp_screen_put(&line, VP_STYLE_CHOSEN, keys);
+	g_autofree char *message = vp_screen_message();
+	if (!message)
+		return;
+	struct vp_box above = take_bottom(box, MIN(lines_for(box, message), 3));
+	vp_screen_wrap(&above, VP_STYLE_ALERT, message);
+}
+
+/* Returns the sentences about one VM, or with NULL about all. The caller frees the array. */
+static GPtrArray *findings_of(const struct vp_times *times, const struct vp_vm_times *vm)
+{
+	g_autoptr(GArray) findings = vp_vm_findings(times);
+	GPtrArray *sentences = g_ptr_array_new_with_free_func(g_free);
+	for (guint i = 0; i < findings->len && sentences->len < FINDINGS_SHOWN; i++) {
+		const struct vp_vm_finding *finding =
+			&g_array_index(findings, struct vp_vm_finding, i);
+		if (!vm || finding->vm == vm)
+			g_ptr_array_add(sentences, g_strconcat(finding->text, ".", NULL));
+	}
+	return sentences;
+}
+
+static void draw_table(struct vp_view *v, struct vp_box *box)
+{
+	const struct vp_times *times = shown_window(v)->times;
+	g_autoptr(GPtrArray) rows = rows_of(v);
+	g_autoptr(GString) text = g_string_new(NULL);
+	vp_overview_format(v->watch, times, rows,
+			   (unsigned)MAX((box->width - FIXED_COLUMNS) / 2, MIN_NAME_WIDTH), text);
+	const char *line = vp_screen_put(box, VP_STYLE_HEADING, text->str);
+	int chosen = chosen_row(v, rows);
+	v->page = MAX(box->height, 1);
+	v->first_row = MIN(v->first_row, MAX((int)rows->len - v->page, 0));
+	v->first_row = CLAMP(v->first_row, chosen - v->page + 1, chosen);
+	for (int row = 0; row < (int)rows->len; row++)
+		line = vp_screen_put(row < v->first_row ? &(struct vp_box){ 0 } : box,
+				     row == chosen ? VP_STYLE_CHOSEN : VP_STYLE_PLAIN, line);
+	if (!rows->len)
+		vp_screen_put(box, VP_STYLE_PLAIN,
+			      times->vms->len ? "No VM's name holds the filter's text."
+					      : "No VM is running.");
+	vp_screen_put(box, VP_STYLE_PLAIN, "");
+	g_autoptr(GPtrArray) findings = findings_of(times, NULL);
+	VP_EACH(const char, sentence, findings)
+		vp_screen_wrap(box, VP_STYLE_ALERT, sentence);
+}
+
+static int count_rows(const GString *list)
+{
+	int lines = 0;
+	for (const char *at = list->str; (at = strchr(at, '\n')); at++)
+		lines++;
+	return lines - 1;
+}
+
+/* The first line is the heading, which stays. */
+static void draw_list(struct vp_box box, const GString *list, int scroll)
+{
+	const char *line = vp_screen_put(&box, VP_STYLE_HEADING, list->str);
+	scroll = MIN(scroll, count_rows(list) - box.height);
+	for (int row = 0; line[0]; row++)
+		line = vp_screen_put(row < scroll ? &(struct vp_box){ 0 } : &box, VP_STYLE_PLAIN,
+				     line);
+}
+
+/* Returns how far they can be scrolled. */
+static int draw_side_by_side(struct vp_box box, const GString *left, const GString *right,
+			     int scroll)
+{
+	int half = box.width / 2;
+	draw_list((struct vp_box){ box.top, 0, box.height, half - 1 }, left, scroll);
+	draw_list((struct vp_box){ box.top, half + 1, box.height, box.width - half - 1 }, right,
+		  scroll);
+	return MAX(count_rows(left), count_rows(right)) - (box.height - 1);
+}
+
+static void draw_lists(struct vp_view *v, struct vp_box box, const struct vp_vm_times *vm)
+{
+	VP_AUTO(vp_stack_tree_freep)
+	struct vp_stack_tree *fresh =
+		v->frozen
+			? NULL
+			: vp_watch_stacks(v->watch, vp_watch_named(v->watch, v->chosen), v->chosen);
+	g_autoptr(GString) vcpus = g_string_new(NULL);
+	vp_overview_format_vcpus(v->watch, vm, vcpus);
+	GString *lists[VP_HOT_LISTS];
+	for (enum vp_hot_list list = 0; list < VP_HOT_LISTS; list++)
+		vp_overview_format_hot(fresh ? fresh : v->frozen_stacks, vm, list,
+				       lists[list] = g_string_new(NULL));
+	int upper = MIN(MAX(count_rows(vcpus), count_rows(lists[VP_HOT_PROCESSES])) + 1,
+			box.height * 2 / 5);
+	struct vp_box lower = take_bottom(&box, box.height - upper - 1);
+	take_bottom(&box, 1);
+	int above = draw_side_by_side(box, vcpus, lists[VP_HOT_PROCESSES], v->scroll);
+	int below =
+		draw_side_by_side(lower, lists[VP_HOT_IN_GUEST], lists[VP_HOT_ON_HOST], v->scroll);
+	v->scroll = CLAMP(v->scroll, 0, MAX(MAX(above, below), 0));
+	v->page = MAX(lower.height - 1, 1);
+	for (enum vp_hot_list list = 0; list < VP_HOT_LISTS; list++)
+		g_string_free(lists[list], TRUE);
+}
+
+static const char *why_no_names(const struct vp_view *v)
+{
+	const struct vp_guest *guest = vp_watch_guest(v->watch, v->chosen);
+	enum vp_names names = vp_watch_names(v->watch, v->chosen);
+	if (names == VP_NAMES_NOT_ASKED)
+		return "Its code has no names, since it was not chosen. Start top with --all or "
+		       "--vm NAME.";
+	if (names == VP_NAMES_COMING)
+		return "Its names are on their way.";
+	return guest && names != VP_NAMES_ALL ? vp_guest_problem(guest) : NULL;
+}
+
+static void draw_vm(struct vp_view *v, struct vp_box *box)
+{
+	const struct vp_times *times = shown_window(v)->times;
+	const struct vp_vm_times *vm = vp_times_find(times, v->chosen);
+	if (!vm) {
+		vp_screen_put(box, VP_STYLE_PLAIN,
+			      "This VM has stopped, or has moved to another host.");
+		return;
+	}
+	g_autoptr(GPtrArray) row = g_ptr_array_new();
+	g_ptr_array_add(row, (void *)vm);
+	g_autoptr(GString) text = g_string_new(NULL);
+	vp_overview_format(v->watch, times, row,
+			   (unsigned)MAX((box->width - FIXED_COLUMNS) / 2, MIN_NAME_WIDTH), text);
+	vp_screen_put(box, VP_STYLE_PLAIN, vp_screen_put(box, VP_STYLE_HEADING, text->str));
+	g_autoptr(GPtrArray) findings = findings_of(times, vm);
+	VP_EACH(const char, sentence, findings)
+		vp_screen_wrap(box, VP_STYLE_ALERT, sentence);
+	if (!findings->len)
+		vp_screen_put(box, VP_STYLE_PLAIN, "Nothing stands out.");
+	if (why_no_names(v))
+		vp_screen_wrap(box, VP_STYLE_PLAIN, why_no_names(v));
+	vp_screen_put(box, VP_STYLE_PLAIN, "");
+	draw_lists(v, *box, vm);
+}
+
+void vp_view_draw(struct vp_view *v)
+{
+	struct vp_box box = vp_screen_begin();
+	draw_title(v, &box);
+	draw_footer(v, &box);
+	vp_screen_put(&box, VP_STYLE_PLAIN, "");
+	if (v->shows_help)
+		for (const char *line = help; line[0];)
+			line = vp_screen_put(&box, VP_STYLE_PLAIN, line);
+	else if (shown_window(v))
+		(v->is_open ? draw_vm : draw_table)(v, &box);
+	vp_screen_end();
+}

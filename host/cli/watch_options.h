@@ -1,0 +1,38 @@
+/* The options that `top` and `monitor` share, and the start of their watch. */
+#pragma once
+
+#include "host/cli/cli.h"
+#include "host/watch/watch.h"
+
+struct vp_watch_options {
+	struct vp_reach reach;
+	char *interval, *event;
+	int frequency;
+	gboolean kernel_only, call_graphs;
+};
+
+#define VP_WATCH_OPTIONS(o, interval_help, frequency_help)                                       \
+	VP_TEXT("interval", 0, &(o)->interval, interval_help, "SECONDS"),                        \
+		{ "freq", 'F', 0, G_OPTION_ARG_INT, &(o)->frequency, frequency_help, "HZ" },     \
+		VP_TEXT("event", 'e', &(o)->event, "The event that samples the CPU, as in perf", \
+			"EVENT"),                                                                \
+		VP_FLAG("call-graph", 'g', &(o)->call_graphs, "Sample the host's call stacks"),  \
+		VP_FLAG("kernel-only", 0, &(o)->kernel_only,                                     \
+			"Do not follow the guests' processes")
+
+/* Frees what the options hold. */
+void vp_watch_options_clear(struct vp_watch_options *o);
+
+/* These read the value of an option, such as "90s" or "512M", unless `text` is NULL. A value that
+ * is outside `range`, with both ends included, is a usage error. */
+int vp_parse_duration(const char *option, const char *text, struct vp_span range, uint64_t *ns,
+		      struct vp_error *err);
+int vp_parse_size(const char *option, const char *text, uint64_t *bytes, struct vp_error *err);
+
+/* Checks the options, and fills in `setup` from them. That holds the default interval before, and
+ * afterwards a `perf_argv` for the caller to free. */
+int vp_watch_options_apply(const struct vp_watch_options *o, struct vp_watch_setup *setup,
+			   struct vp_error *err);
+/* For --dry-run. */
+int vp_watch_print_plans(const struct vp_watch_options *o, const struct vp_watch_setup *setup,
+			 struct vp_error *err);

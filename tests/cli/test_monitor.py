@@ -1,0 +1,251 @@
+"""The flight recorder: its triggers, its bounds, and what it leaves after a kill."""
+
+import collections
+import contextlib
+import json
+import re
+import resource
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from support import examples, judge
+from support import protocol as p
+from support.examples import PROGRAM, TEXT
+from support.fakes import hand_over, now, recording_of
+from support.tool import wait_until
+
+QUICK = "-o kept --interval 0.25 --timeout 60"
+
+
+def start(tool, host, options, **more):
+    process = tool.start(f"monitor {QUICK} {host.targets} {options}", **more)
+    tool.until_said(process, "recording into")
+    wait_until(lambda: all(vm.agent.fetched for vm in host.vms))
+    return process
+
+
+def stop(tool, process):
+    process.terminate()
+    return tool.finish(process).stderr
+
+
+def profiles():
+    return sorted(Path("kept").glob("perf-*Z.data"))
+
+
+def guest_names(profile):
+    return collections.Counter((s.comm, s.symbol) for s in judge.samples(profile) if s.machine)
+
+
+def ring_size():
+    size = 0
+    for path in Path("kept/ring").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            size += path.stat().st_size
+    return size
+
+
+def test_a_signal_writes_the_kept_time_with_its_names(tool, live_host):
+    live_host.add("web")
+    process = start(tool, live_host, "--keep 2s --after 0.5s")
+    time.sleep(2.5)
+    pulled = now()
+    process.send_signal(signal.SIGUSR2)
+    tool.until_said(process, "wrote kept/perf-")
+    stop(tool, process)
+    (profile,) = profiles()
+    assert set(guest_names(profile)) == {("web/app", "app_work"), ("web/app", "do_syscall_64")}
+    times = [sample.time for sample in judge.samples(profile)]
+    assert pulled < max(times) <= min(times) + 2e9
+    assert [path.name for path in Path("kept").iterdir()] == [profile.name]
+    (row,) = json.loads(tool(f"summary --json -i {profile}").stdout)
+    assert (row["vm"], row["vcpu_source"]) == ("web", "counters")
+
+
+def test_a_busy_neighbour_leaves_one_profile_that_blames_it(tool, live_host):
+    web, db = live_host.add("web"), live_host.add("db")
+    process = start(tool, live_host, "--keep 1m --after 1s --when web:steal>30% --when exits>1")
+    time.sleep(1)
+    assert not list(Path("kept/ring").glob("trigger*"))
+    for vm in (web, db):
+        vm.toggle_load()
+    tool.until_said(process, "web:steal>30% holds for web")
+    tool.until_said(process, "wrote")
+    time.sleep(1)
+    assert "holds" not in stop(tool, process)
+    (profile,) = profiles()
+    findings = tool(f"summary -i {profile} --vm web").stdout.split("\n\n")[-1]
+    assert re.match(r"In the \d+ s in which web:steal>30% held .*, web waits for a CPU .* is db;", findings)
+    span = re.search(r"--time ([\d.,]+)", findings)[1]
+    (row,) = json.loads(tool(f"summary -i {profile} --vm web --json --time {span}").stdout)
+    assert row["steal_percent"] > 20
+
+
+def test_the_oldest_profiles_make_room(tool, live_host):
+    for name in ("perf-20200101-000000Z.data", "perf-20200102-000000Z.data", "perf-mine.data"):
+        Path("kept", name).mkdir(parents=True)
+        Path("kept", name, "data").write_bytes(b"x" * (1200 << 10))
+    process = start(tool, live_host, "--profiles-size 2M")
+    process.send_signal(signal.SIGUSR2)
+    tool.until_said(process, "a profile follows")
+    stop(tool, process)
+    assert [path.name for path in profiles()][:-1] == ["perf-20200102-000000Z.data"]
+    assert Path("kept/perf-mine.data").exists()
+
+
+def test_vms_come_go_and_reboot(tool, live_host):
+    web, db = live_host.add("web"), live_host.add("db")
+    process = start(tool, live_host, "--metrics m.prom")
+    web.agent.tell()
+    web.agent.reboot(examples.kallsyms(prefix="new_"))
+    live_host.stop(db)
+    again = live_host.add("db2", socket=db.socket)
+    wait_until(lambda: again.agent.fetched and len(web.agent.fetched) > 1)
+    tool("monitor -o kept --save out")
+    metrics = Path("m.prom").read_text()
+    stop(tool, process)
+    names = guest_names("out")
+    for name in ("web", "db", "db2"):
+        assert names[f"{name}/app", "app_work"]
+    assert names["web/app", "do_syscall_64"]
+    assert names["web/app", "new_do_syscall_64"]
+    assert set(re.findall(r'vm="(.*?)"', metrics)) == {"web", "db2"}
+
+
+def switch_busily(agent, count):
+    """Many switches, each to the task that runs already."""
+    moment = now()
+    agent.send(p.switches(0, *((moment + i, 5) for i in range(count))))
+
+
+def test_a_long_run_keeps_its_size_and_its_names(tool, live_host):
+    web = live_host.add("web")
+    process = start(tool, live_host, "--keep 1s --size 2M")
+    for _ in range(400):
+        switch_busily(web.agent, 4000)
+        time.sleep(0.02)
+    wait_until(lambda: ring_size() < 2 << 20)
+    tool("monitor -o kept --save out")
+    assert "stays unnamed" not in stop(tool, process)
+    assert set(guest_names("out")) == {("web/app", "app_work"), ("web/app", "do_syscall_64")}
+    assert web.agent.starts == 1
+
+
+def test_a_guest_that_floods_costs_the_others_nothing(tool, live_host):
+    live_host.add("web")
+    flooder = live_host.add("flooder")
+    process = start(tool, live_host, "--keep 4s --size 2M")
+    flooder.agent.send(*[(0x1F0, bytes(500_000))] * 10)
+    tool.until_said(process, "flooder: what it tells does not fit")
+    wait_until(lambda: ring_size() < 2 << 20)
+    tool("monitor -o kept --save out")
+    stop(tool, process)
+    assert guest_names("out")["web/app", "app_work"]
+
+
+def test_a_guest_with_a_long_history_tells_its_state_anew(tool, live_host):
+    web = live_host.add("web")
+    process = start(tool, live_host, "--keep 1s --size 100M")
+
+    def has_told_enough():
+        with contextlib.suppress(OSError):
+            web.agent.send((0x1F0, bytes(100_000)))
+        return web.agent.starts > 1
+
+    wait_until(has_told_enough)
+    wait_until(lambda: len(web.agent.fetched) > 1 and ring_size() < 1 << 20)
+    tool("monitor -o kept --save out")
+    stop(tool, process)
+    assert set(guest_names("out")) == {("web/app", "app_work"), ("web/app", "do_syscall_64")}
+
+
+def test_what_a_killed_monitor_had_kept_is_recovered(tool, live_host):
+    web = live_host.add("web")
+    process = start(tool, live_host, "")
+    web.agent.tell()
+    process.kill()
+    process.wait()
+    for path in Path("kept/ring").glob("*.[rc][eo]*"):
+        path.write_bytes(path.read_bytes()[:-3])
+    tool("monitor -o kept --save out")
+    assert guest_names("out")["web/app", "app_work"]
+    again = tool.start(f"monitor {QUICK}")
+    tool.until_said(again, "recording into")
+    stop(tool, again)
+    assert guest_names(*profiles()) == guest_names("out")
+
+
+def test_a_full_disk_ends_it_and_loses_nothing(tool, live_host):
+    web = live_host.add("web")
+    process = start(tool, live_host, "--size 100M", limits={resource.RLIMIT_FSIZE: 1 << 20})
+    web.agent.tell()
+    web.hits = [PROGRAM] * 500
+    said = tool.finish(process, status=1).stderr
+    assert "cannot write to" in said
+    tool(re.search("virt-perf (monitor .*) PROFILE", said)[1] + " out")
+    assert guest_names("out")["web/app", "app_work"]
+
+
+def test_record_and_top_beside_it_get_names(tool, live_host, monkeypatch, request):
+    web = live_host.add("web")
+    web.hits = [TEXT]
+    process = tool.start(f"monitor {QUICK} {live_host.targets}")
+    wait_until(lambda: web.agent.starts)
+    assert json.loads(tool(f"list --json {live_host.targets}").stdout)[0]["way"] == "shared"
+    assert "shares what it learns" in tool.start(f"doctor {live_host.targets}").communicate()[0].decode()
+    top = tool.start(f"top --interval 0.2 {live_host.targets}")
+    wait_until(lambda: top.stdout.readline().endswith(b" all\n"))
+
+    # Only this recording hits the program, so only it asks for the file.
+    Path("perf").rename("streaming-perf")
+    request.getfixturevalue("slow_perf")
+    record = tool.start(f"record {live_host.targets} -o out --timeout 60 -- true")
+    web.agent.tell()
+    recording = recording_of()
+    for ip in (PROGRAM, TEXT):
+        recording.sample(ip, now(), web.pid, web.tids[0])
+    hand_over(recording)
+    Path("done").touch()
+    assert "reached through the monitor" in tool.finish(record).stderr
+    assert judge.names("out") == ["app_work", "startup_64"]
+    assert web.agent.starts == 1
+
+    # When the monitor ends, top reaches the guest itself.
+    stop(tool, process)
+    wait_until(lambda: web.agent.starts == 2)
+    stop(tool, top)
+
+
+def test_two_monitors_do_not_share_a_directory(tool, live_host):
+    process = start(tool, live_host, "")
+    tool.fails(f"monitor {QUICK}", "another monitor records into")
+    tool("monitor -o kept --save out")
+    stop(tool, process)
+
+
+@pytest.mark.parametrize(
+    ("options", "words", "status"),
+    [
+        ("--when steal", "'steal' is no rule", 2),
+        ("--when load>1", "one of: cpu, guest", 2),
+        ("--keep soon", "--keep takes a time", 2),
+        ("--keep 5s", "--keep must hold", 2),
+        ("--size 10", "--size takes a size", 2),
+        ("--metrics absent/m.prom", "cannot keep the metrics", 1),
+        ("--save out", "no monitor records into", 1),
+        ("--socket absent.sock", "absent.sock", 1),
+    ],
+)
+def test_bad_options_are_refused(tool, live_host, options, words, status):
+    tool.fails(f"monitor -o kept {options}", words, status=status)
+    assert not Path("kept/ring").exists()
+
+
+def test_a_directory_called_ring_that_is_not_a_monitors_is_spared(tool, live_host):
+    Path("kept/ring").mkdir(parents=True)
+    Path("kept/ring/notes").touch()
+    tool.fails("monitor -o kept", "holds files that are not a monitor's")
+    assert Path("kept/ring/notes").exists()

@@ -1,0 +1,34 @@
+"""A terminal in a private tmux, which a test types into and looks at."""
+
+import re
+import subprocess
+import time
+from pathlib import Path
+
+
+class Terminal:
+    def __init__(self, command, width=100, height=30):
+        self.socket = Path("tmux.sock").resolve()
+        self.tmux("new-session", "-d", "-x", width, "-y", height, command)
+
+    def tmux(self, *words):
+        command = ["tmux", "-u", "-f", "/dev/null", "-S", self.socket, *map(str, words)]
+        return subprocess.check_output(command, text=True)
+
+    def press(self, *keys):
+        for key in keys:
+            self.tmux("send-keys", key)
+
+    def screen(self, *options):
+        return self.tmux("capture-pane", "-p", *options)
+
+    def shows(self, pattern, seconds=60):
+        """Waits for a regular expression, and returns its match."""
+        deadline = time.monotonic() + seconds
+        while not (match := re.search(pattern, screen := self.screen(), re.MULTILINE)):
+            assert time.monotonic() < deadline, f"no {pattern} in:\n{screen}"
+            time.sleep(0.05)
+        return match
+
+    def close(self):
+        self.tmux("kill-server")

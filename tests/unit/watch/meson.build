@@ -1,0 +1,3 @@
+units = [
+  'host_tasks',
+]
