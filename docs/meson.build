@@ -3,7 +3,7 @@ scdoc = find_program('scdoc', native: true, required: false)
 pages = ['virt-perf-agent.8']
 if get_option('host')
   pages += 'virt-perf.1'
-  foreach command : ['capture', 'diff', 'doctor', 'exits', 'export', 'flame', 'inject', 'list', 'record', 'show', 'summary']
+  foreach command : ['capture', 'diff', 'doctor', 'exits', 'export', 'flame', 'inject', 'list', 'monitor', 'record', 'show', 'summary', 'top']
     pages += 'virt-perf-@0@.1'.format(command)
   endforeach
 endif

@@ -25,4 +25,5 @@ sends nothing to a guest, so it cannot see blocked qemu-ga commands;
 
 *--json*
 	Print an array of objects with *name*, *uuid*, *pid*, *vcpus*, *libvirt*,
-	*detail* and *way*: one of *agent*, *deploy*, *memory*, *qemu-ga* and *none*.
+	*detail* and *way*: one of *agent*, *deploy*, *memory*, *qemu-ga* and *none*,
+	or *shared* while a *monitor* or *top* follows the VM.

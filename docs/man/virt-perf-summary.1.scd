@@ -60,7 +60,8 @@ virt-perf's own agent ran in the guest, and the host's largest programs.
 # FINDINGS
 
 The summary ends with up to three findings, the costliest first. A loss stands
-out if it is at least 5% of one CPU, and as much as its rule says.
+out if it is at least 5% of one CPU, and as much as its rule says. In a profile
+that a monitor's *--when* led to, those of the seconds in which that held come first.
 
 *neighbour*, *crowded*, *throttling*
 	The vCPUs wait for 15% of the time that they want to run: behind others, behind

@@ -22,14 +22,15 @@ recording of their host. Stock perf 6.0 or later then shows guest code by name,
 with the VM in the command column, as in _web/nginx_. Where the right name is
 not known, a sample stays unnamed, and the summary says why.
 
-The commands are *record*, *capture*, *inject*, *show*, *list*, *doctor*,
-*summary*, *exits*, *flame* and *export*. Each has a page, such as
+The commands are *record*, *top*, *monitor*, *capture*, *inject*, *show*, *list*,
+*doctor*, *summary*, *exits*, *flame*, *export* and *diff*. Each has a page, such as
 *virt-perf-record*(1).
 
 # TARGETS
 
-These choose guests for *record*, *capture*, *inject*, *list* and *doctor*.
-Without any, only agents that already run under libvirt are asked. A guest is
+These choose guests for *record*, *top*, *monitor*, *capture*, *inject*, *list* and
+*doctor*. Without any, *top* and *monitor* ask no guest, and the others only agents
+that already run under libvirt. A guest is
 changed, or sent qemu-ga commands, only if *--all*, *--vm*, *--process* or
 *--qga* names it.
 A missing socket or a VM that is shut off gives a warning, unless no other VM

@@ -11,7 +11,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), *sorted((RO
 
 def test_every_option_is_in_its_man_page(tool):
     commands = re.findall(r"^  (\w+)  +[A-Z]", tool("--help").stdout, re.MULTILINE)
-    assert len(commands) == 11
+    assert len(commands) == 13
     for command in commands:
         pages = "".join((ROOT / f"docs/man/{page}.1.scd").read_text() for page in ("virt-perf", f"virt-perf-{command}"))
         for option in re.findall(r"^  (?:-\w, )?(--[\w-]+)", tool(f"{command} --help").stdout, re.MULTILINE):
@@ -20,7 +20,7 @@ def test_every_option_is_in_its_man_page(tool):
 
 def test_every_command_in_the_docs_parses(tool):
     text = "".join(page.read_text() for page in PAGES).replace("\\\n", " ")
-    commands = re.findall(r"(?:^|\| +)(?:sudo )?virt-perf (\w+) (-[^|&\n>]*)", text, re.MULTILINE)
+    commands = re.findall(r"(?:^|\| +)(?:sudo )?virt-perf (\w+) (-(?:'.*?'|[^|&\n>])*)", text, re.MULTILINE)
     assert len(commands) > 20
     for command, options in commands:
         tool(f"{command} --help {options}")
@@ -33,7 +33,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_message_under_troubleshooting_is_in_the_source():
     source = "".join(
-        path.read_text() for folder in ("host", "common", "guest-agent") for path in (ROOT / folder).rglob("*.c")
+        path.read_text() for folder in ("host", "common", "guest-agent") for path in (ROOT / folder).rglob("*.[ch]")
     )
     source = re.sub(r'"\s+"', "", source)
     messages = re.findall(r"^\| `(.+?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)

@@ -1,0 +1,146 @@
+virt-perf-monitor(1)
+
+# NAME
+
+virt-perf-monitor - record all the time, and keep a profile of each incident
+
+# SYNOPSIS
+
+*virt-perf monitor* [_target_]... [*-o* _directory_] [*--when* _rule_]... [_option_]...
+
+*virt-perf monitor* [*-o* _directory_] *--save* _profile_
+
+# EXAMPLES
+
+```
+sudo virt-perf monitor --all --when 'steal>20%'
+sudo virt-perf monitor --vm db --keep 10m --when 'db:exits>50000'
+sudo virt-perf monitor --save now.data
+sudo virt-perf monitor --metrics /var/lib/prometheus/node-exporter/virt-perf.prom
+```
+
+# DESCRIPTION
+
+Samples the whole host at a low rate until it is stopped, and keeps the last
+minutes in a ring on disk. A rule, SIGUSR2 or *--save* turns those into an
+ordinary profile. Those of rules and signals lie beside the ring, under the name
+_perf-DATE-TIMEZ.data_ with the time in UTC. The summary of a rule's profile
+opens its findings with the seconds in which the rule held.
+
+Without a target no guest is touched, and only the host's code has names. The
+targets are described in *virt-perf*(1). VMs may start, stop, reboot and migrate
+meanwhile, and libvirtd may restart. A chosen guest that cannot be reached is
+tried again after 4 seconds, and then ever less often, down to every 15 minutes.
+
+An agent serves one program at a time, so a *record*, *capture* or *top* beside a
+monitor gets its names through the monitor. It then gets no guest stacks and no
+binaries. The agent of version 0.1.0 gives a monitor no symbols of programs.
+
+If the monitor is killed, or ends because it cannot write, the ring stays. The
+next monitor in that directory makes a profile of it, and so does *--save*.
+
+The unit _virt-perf-monitor.service_ is off by default. It takes its options from
+*OPTIONS* in _/etc/default/virt-perf-monitor_.
+
+# RULES
+
+A rule is [_vm_*:*]_figure_*>*_number_, or the same with *<*. It is tested after each
+interval, for the VM of that name or for each VM. The figures are *cpu*, *guest*,
+*host*, *steal*, *asleep*, *polling* and *throttled* in percent, and *exits* a second,
+as in *virt-perf-top*(1). A rule never holds for a figure that is unknown.
+
+# OPTIONS
+
+A _time_ is a number with *ms*, *s*, *m*, *h* or *d*, and a _size_ one with *K*, *M*, *G* or *T*.
+
+*-o*, *--output* _directory_
+	Where the ring and the profiles lie; _/var/lib/virt-perf_ by default.
+
+*--keep* _time_
+	The time that a profile covers; 2 minutes by default.
+
+*--size* _size_
+	The most that the ring may take; 1G by default. That is checked twice a second.
+	If it holds less than *--keep*, the oldest time goes and a warning says so. A
+	guest that would fill half of it is left unnamed for 15 minutes instead.
+
+*--when* _rule_
+	Write a profile when the rule holds. May be repeated.
+
+*--after* _time_
+	How much of a profile lies after its trigger; 10 seconds by default, or a quarter
+	of a shorter *--keep*.
+
+*--hold-off* _time_
+	After a rule has held, none is tested for this long; 10 minutes by default.
+	SIGUSR2 and *--save* work at any time.
+
+*--profiles-size* _size_
+	The most that the profiles may take; 4G by default. The oldest are deleted, but
+	never the newest. Rename a profile to keep it.
+
+*--save* _profile_
+	Only write what the monitor in that directory keeps, or has left there.
+
+*--metrics* _file_
+	Write Prometheus metrics after each interval. The file is replaced atomically,
+	and removed when the monitor ends.
+
+*--pprof-dir* _directory_
+	Write a pprof file for each interval, as _cpu-DATE-TIMEZ.pb.gz_, with the labels
+	of *virt-perf-export*(1) and the interval's real time. The last 1,000 are kept.
+
+*--interval* _seconds_
+	How often rules are tested and metrics written; 5 by default.
+
+*-F*, *--freq* _hz_
+	Samples a second on each CPU; 19 by default.
+
+*-e*, *--event* _event_, *-g*, *--call-graph*, *--kernel-only*
+	As in *virt-perf-top*(1).
+
+# METRICS
+
+These have the label *vm*, and go when their VM does. An unknown figure is left
+out. Example alert rules are in _/usr/share/virt-perf/alerts.yml_.
+
+*virt_perf_vcpu_seconds_total*
+	The vCPUs' time in each *state*: *guest*, *host*, *steal* and *asleep*.
+
+*virt_perf_vcpu_halt_polling_seconds_total*, *virt_perf_vcpu_throttled_seconds_total*
+	The part of *host* that is halt polling, and that of *steal* that a quota caused.
+
+*virt_perf_vmm_cpu_seconds_total*
+	The CPU time of the VM's other threads, from samples.
+
+*virt_perf_exits_total*, *virt_perf_vcpus*
+	The number of its exits, and of its vCPUs.
+
+*virt_perf_finding*
+	1 for each *kind* of finding in the last interval.
+
+*virt_perf_neighbour_info*
+	With the finding *neighbour*, names that VM in the label *neighbour*. All of the
+	host's own programs are *host*.
+
+*virt_perf_guest_named*
+	Whether the code of a chosen VM has names.
+
+*virt_perf_guest_info*
+	The label *kernel* is the release that the guest first gave. That is the only
+	text that a guest chooses, so no guest can multiply the series.
+
+These are of the monitor itself:
+
+*virt_perf_profiles_total*, *virt_perf_lost_records_total*
+	The profiles that triggers have led to, and the records that perf has lost.
+
+*virt_perf_ring_size_bytes*, *virt_perf_ring_kept_seconds*
+	What the ring takes, and how far back it reaches.
+
+*virt_perf_last_interval_timestamp_seconds*
+	When the last interval ended.
+
+# SEE ALSO
+
+*virt-perf-summary*(1), *virt-perf-top*(1)

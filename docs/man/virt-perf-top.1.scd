@@ -1,0 +1,115 @@
+virt-perf-top(1)
+
+# NAME
+
+virt-perf-top - watch the VMs live, down to their hottest functions
+
+# SYNOPSIS
+
+*virt-perf top* [_target_]... [_option_]...
+
+# EXAMPLES
+
+```
+sudo virt-perf top
+sudo virt-perf top --all --sort steal
+sudo virt-perf top --interval 10 --count 6 --json
+```
+
+# DESCRIPTION
+
+Shows a line for each VM, and below them what stands out. The figures and the
+findings are those of *virt-perf-summary*(1), for the last interval. They come
+from the kernel's counters and from sampling the whole host at a low rate, which
+takes root.
+
+Without a target no guest is touched, and only the host's code has names. The
+targets are described in *virt-perf*(1). A VM that a *virt-perf monitor* follows
+has names either way.
+
+Without a terminal it prints a table for each interval. With *NO_COLOR* set it
+uses no colours.
+
+# COLUMNS
+
+A dash stands for a figure that is unknown. *POLLING* and *EXITS/S* come from
+KVM's debugfs, which is closed under lockdown.
+
+*CPU*
+	What all of the VM's threads use, in percent of one CPU.
+
+*GUEST*, *HOST*, *STEAL*
+	The parts of its vCPUs' time in which they run guest code, run on the host, and
+	wait for a CPU. The rest is sleep.
+
+*BEHIND*
+	The largest other user of their CPUs, if they wait.
+
+*POLLING*, *THROTTLED*
+	The parts of that time in which KVM polls for a wake-up, and a CPU quota stops
+	them. They also count under *HOST* and *STEAL*.
+
+*EXITS/S*
+	How often a second they leave the guest.
+
+*NAMES*
+	What has names in the guest: *all*, only its *kernel*, or *none*. While they are
+	on their way it is *coming*, and for a VM that was not chosen a dash.
+
+# KEYS
+
+*Up*, *Down*, *PgUp*, *PgDn*, *Home*, *End*
+	Choose a VM, or scroll its lists.
+
+*Enter*, *Esc*
+	Open the VM, and go back. It shows the VM's findings, vCPUs and processes, and
+	its hottest functions in the guest and on the host. Processes and functions
+	are those of the last interval for which the guest has told what ran.
+
+*Left*, *Right*, *r*
+	Sort by another column, or in reverse.
+
+*/*
+	Show only the VMs whose names hold some text. *Esc* shows all again.
+
+*p*
+	Pause the screen. The recording goes on.
+
+*s*
+	Save the last minute as a profile in the current directory, under the name
+	_perf-DATE-TIMEZ.data_. Until then that minute lies under *TMPDIR*.
+
+*h*, *q*
+	Show the help, and quit.
+
+# OPTIONS
+
+*--interval* _seconds_
+	The time that the figures cover; 2 by default. The first screen comes sooner.
+
+*-n*, *--count* _n_
+	End after that many intervals.
+
+*--json*
+	Print one line for each interval, which holds an array of the rows of
+	*virt-perf summary --json*. Their *agent_ns* is null.
+
+*--sort* _column_
+	One of *vm*, *cpu*, *guest*, *host*, *steal*, *polling*, *throttled* and *exits*;
+	*cpu* by default.
+
+*-F*, *--freq* _hz_
+	Samples a second on each CPU; 49 by default.
+
+*-e*, *--event* _event_
+	The event that samples the CPU, as in *virt-perf-record*(1).
+
+*-g*, *--call-graph*
+	Sample the host's call stacks too, for the profiles that are saved.
+
+*--kernel-only*
+	Do not follow the guests' processes.
+
+# SEE ALSO
+
+*virt-perf-monitor*(1)
