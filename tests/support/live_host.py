@@ -28,6 +28,7 @@ class LiveAgent(FakeAgent):
     """Runs `app`, and on request `other`. Each has one function, called NAME_work."""
 
     PROGRAMS = ("app", "other")
+    cpus = 1
 
     def __init__(self, path):
         self.boot, self.release, self.kallsyms = "boot-1", "6.1.0", examples.kallsyms()
@@ -35,7 +36,7 @@ class LiveAgent(FakeAgent):
         super().__init__(path, LiveAgent.start)
 
     def send(self, *messages):
-        welcome = p.welcome(self.clock(), self.boot, features=p.SERVES_EARLY, release=self.release)
+        welcome = p.welcome(self.clock(), self.boot, self.cpus, features=p.SERVES_EARLY, release=self.release)
         with self.lock:
             super().send(*(welcome if message[0] == p.WELCOME else message for message in messages))
 
@@ -53,7 +54,7 @@ class LiveAgent(FakeAgent):
 
     def reboot(self, kallsyms):
         self.boot, self.kallsyms, self.beats = f"{self.boot}+", kallsyms, False
-        self.booted = now()
+        self.booted += self.clock()
         self.send(p.welcome())
 
     def on_request(self, kind, payload):
@@ -97,10 +98,12 @@ class Vm:
 class LiveHost:
     """Gives each perf that is started the same samples: all `hits` of all VMs, twenty times a second."""
 
+    period = 0.05
+
     def __init__(self):
         self.vms, self.outputs, self.seen, self.ended = [], [], 0, threading.Event()
         self.pids, self.perf = Path("perf.pids").resolve(), Path("perf").resolve()
-        self.pids.touch()
+        self.pids.write_text("")
         self.perf.write_text(PERF.format(self.pids))
         self.perf.chmod(0o755)
         self.feeder = threading.Thread(target=self.feed, daemon=True)
@@ -149,10 +152,12 @@ class LiveHost:
             output.close()
 
     def feed(self):
+        due = time.monotonic()
         while not self.ended.is_set():
             self.take_new_perfs()
             self.write(self.next_round())
-            time.sleep(0.05)
+            due = max(due + self.period, time.monotonic() + self.period / 2)
+            time.sleep(max(due - time.monotonic(), 0))
 
     def close(self):
         self.ended.set()

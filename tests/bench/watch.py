@@ -1,0 +1,232 @@
+"""What top and monitor cost on a made-up host, and whether a week changes that."""
+
+import functools
+import os
+import random
+import resource
+import signal
+import struct
+import subprocess
+import time
+from array import array
+from pathlib import Path
+
+from bench.fleet import FUNCTION_SIZE, PROGRAM_FUNCTIONS, SAMPLE_WORDS, TIME_WORD, Fleet
+from support import examples, judge, perfdata
+from support import protocol as p
+from support.fakes import now
+from support.live_host import LiveAgent, LiveHost
+from support.paths import TOOL
+from support.programs import compile_to
+from support.tool import wait_until
+
+SYMBOLS, PROCESSES, PROGRAMS, VCPUS = 100_000, 200, 10, 4
+ROUND_SECONDS, MEASURED_SECONDS, DAY = 0.5, 30, 86400
+HASTE = 2000
+
+
+class Clock:
+    """The time that the tool sees."""
+
+    haste, since = 1, 0
+
+    def __call__(self, clock=time.CLOCK_MONOTONIC_RAW):
+        raw = now()
+        base = raw if clock == time.CLOCK_MONOTONIC_RAW else time.clock_gettime_ns(clock)
+        return base + (raw - self.since) * (self.haste - 1)
+
+
+CLOCK, MADE_UP = Clock(), Fleet(1, VCPUS, SYMBOLS, PROCESSES)
+
+
+@functools.cache
+def kallsyms():
+    return MADE_UP.kallsyms()
+
+
+@functools.cache
+def program_symbols(number):
+    return p.symbols(number, [f"program_function_{i}" for i in range(PROGRAM_FUNCTIONS)], size=FUNCTION_SIZE)
+
+
+@functools.cache
+def later_switches(count, step):
+    return b"".join(p.varints(step, random.randrange(PROCESSES) + 2) for _ in range(count))
+
+
+class BusyAgent(LiveAgent):
+    """Reports as the real one does to a monitor, with ptp_kvm. Each vCPU switches 1,000 times a second."""
+
+    cpus, told, last_pid = VCPUS, 0, PROCESSES
+
+    def clock(self):
+        return CLOCK() - self.booted
+
+    def process(self, pid, moment):
+        mapping = {"file": pid % PROGRAMS + 1, "start": examples.PROGRAM, "size": 1 << 20, "offset": 0x1000}
+        return p.task(p.EXEC, moment, pid, f"program{pid % PROGRAMS}"), p.task(p.MAP, moment, pid, **mapping)
+
+    def pair(self):
+        moment = self.clock()
+        return p.PTP, struct.pack("<3Q", moment, CLOCK(time.CLOCK_REALTIME), 1000 * CLOCK.haste)
+
+    def start(self):
+        self.told = 0
+        self.send(self.pair())
+        self.send_kernel(kallsyms())
+        began = self.clock()
+        self.send(*(p.file(number, f"/bin/program{number}") for number in range(1, PROGRAMS + 1)))
+        self.send(*(message for pid in range(1, PROCESSES + 1) for message in self.process(pid, began)))
+        self.told = self.clock()
+
+    def report(self):
+        """Also starts and ends a process."""
+        if not self.told:
+            return
+        moment, self.last_pid = self.clock(), self.last_pid + 1
+        count = min((moment - self.told) // 10**6, 1000)
+        rest = later_switches(count // 50 * 50, 10**6 * CLOCK.haste // (1 if CLOCK.haste == 1 else 100))
+        switches = ((p.SWITCHES, p.varints(cpu, self.told, 2) + rest) for cpu in range(VCPUS))
+        life = (*self.process(self.last_pid, self.told), p.task(p.EXIT, moment, self.last_pid))
+        self.send(*life, *switches, self.pair(), p.heartbeat(moment))
+        self.told = moment
+
+    def on_request(self, kind, payload):
+        if kind == p.FETCH:
+            (number,) = struct.unpack_from("<I", payload)
+            self.send(*program_symbols(number))
+            self.fetched.append(number)
+
+
+class BusyHost(LiveHost):
+    """All vCPUs are always in their guests, half of the time in the kernel."""
+
+    def __init__(self, frequency):
+        self.per_vcpu, self.rounds, self.sampled, self.written = round(frequency * ROUND_SECONDS), {}, CLOCK(), 0
+        self.period = self.per_vcpu / frequency if CLOCK.haste == 1 else 0.04
+        super().__init__()
+
+    def samples_of(self, vm):
+        """Eight different rounds of each VM take turns."""
+        key = vm.pid, self.written % 8
+        if key not in self.rounds:
+            recording = perfdata.Recording()
+            for tid in vm.tids:
+                for i in range(self.per_vcpu):
+                    if i % 2:
+                        recording.sample(examples.TEXT + MADE_UP.hot(SYMBOLS), 0, vm.pid, tid)
+                    else:
+                        ip = examples.PROGRAM + MADE_UP.hot(PROGRAM_FUNCTIONS)
+                        recording.sample(ip, 0, vm.pid, tid, perfdata.GUEST_USER)
+            self.rounds[key] = b"".join(recording.records)
+        return self.rounds[key]
+
+    def next_round(self):
+        vms, until = list(self.vms), CLOCK()
+        words = array("Q", b"".join(map(self.samples_of, vms)))
+        step = (until - self.sampled) // self.per_vcpu
+        times = array("Q", (self.sampled + i * step for i in range(self.per_vcpu)))
+        words[TIME_WORD::SAMPLE_WORDS] = times * (len(vms) * VCPUS)
+        self.sampled, self.written = until, self.written + 1
+        for vm in vms:
+            try:
+                vm.agent.report()
+            except OSError:
+                vm.agent.told = 0
+        return words.tobytes() + perfdata.record(perfdata.FINISHED_ROUND, 0, b"")
+
+    def add_busy(self, name):
+        return self.add(name, vcpus=VCPUS, agent=BusyAgent)
+
+
+def cpu_seconds(pid):
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir()) / 1e9
+
+
+def mib(pid, field):
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
+def disk_mib(path):
+    return int(subprocess.run(["du", "-sk", path], capture_output=True, check=False).stdout.split()[0]) / 1024
+
+
+def start(host, line, **settings):
+    environment = os.environ | {"PERF": str(host.perf)} | settings
+    command = [TOOL, *line.split(), *host.targets.split()]
+    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+
+
+def peer_seconds(host, seconds):
+    """What perf script takes for the samples of that time, to which it can give no names."""
+    rounds = (host.next_round() for _ in range(int(seconds / host.period)))
+    Path("stream").write_bytes(perfdata.Recording().as_pipe() + b"".join(rounds))
+    began = resource.getrusage(resource.RUSAGE_CHILDREN)
+    with Path("stream").open("rb") as stream:
+        subprocess.run("perf script -i - --guest-code".split(), stdin=stream, stdout=subprocess.DEVNULL, check=True)
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return ended.ru_utime + ended.ru_stime - began.ru_utime - began.ru_stime
+
+
+def steady_cost(line, frequency, vms):
+    host = BusyHost(frequency)
+    for number in range(vms):
+        host.add_busy(f"vm{number}")
+    with start(host, f"{line} -q --timeout 60") as tool:
+        wait_until(lambda: all(len(vm.agent.fetched) >= PROGRAMS for vm in host.vms), 600)
+        time.sleep(10)
+        before = cpu_seconds(tool.pid)
+        time.sleep(MEASURED_SECONDS)
+        taken, peak = cpu_seconds(tool.pid) - before, mib(tool.pid, "VmHWM")
+        tool.terminate()
+    host.ended.set()
+    host.feeder.join()
+    peer = peer_seconds(host, MEASURED_SECONDS)
+    host.close()
+    print(
+        f"{line.split()[0]}, {vms} VMs with {vms * VCPUS} vCPUs: {taken / MEASURED_SECONDS:.2%} of a CPU,"
+        f" {taken / peer:.1f} times perf script, at most {peak:.0f} MiB",
+        flush=True,
+    )
+
+
+def run_week(vms=8):
+    """Each day a VM is replaced, one reboots, and four profiles are written."""
+    compile_to(Path("haste.so").resolve(), "haste.c", "-shared", "-fPIC")
+    CLOCK.haste, CLOCK.since = HASTE, now()
+    host = BusyHost(19)
+    for number in range(vms):
+        host.add_busy(f"vm{number}")
+    line = "monitor -q -o kept --keep 2h --interval 300 --timeout 3600 --profiles-size 32M --metrics m.prom"
+    haste = {"LD_PRELOAD": str(Path("haste.so").resolve()), "HASTE": str(HASTE), "HASTE_SINCE": str(CLOCK.since)}
+    with start(host, line, **haste) as tool:
+        for day in range(1, 8):
+            old = host.vms[0]
+            host.stop(old)
+            host.add(f"day{day}", vcpus=VCPUS, agent=BusyAgent, socket=old.socket)
+            host.vms[0].agent.told = 0
+            host.vms[0].agent.reboot(None)
+            looks = []
+            for look in range(40):
+                time.sleep(DAY / HASTE / 40)
+                if look % 10 == 5:
+                    tool.send_signal(signal.SIGUSR2)
+                descriptors = len(os.listdir(f"/proc/{tool.pid}/fd"))
+                looks.append((mib(tool.pid, "VmRSS"), descriptors, disk_mib("kept/ring"), disk_mib("kept")))
+            most = map(max, zip(*looks, strict=True))
+            print(
+                f"day {day}:",
+                "{:.0f} MiB, {} descriptors, ring {:.0f} MiB, {:.0f} MiB on disk".format(*most),
+                flush=True,
+            )
+        tool.terminate()
+    host.close()
+    names = judge.names(max(Path("kept").glob("perf-*")))
+    print(f"the last profile names {1 - names.count('[unknown]') / len(names):.1%} of its {len(names)} samples")
+
+
+def run():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    steady_cost("monitor -o kept --metrics m.prom", 19, 64)
+    steady_cost("top", 49, 64)
+    steady_cost("monitor -o kept --metrics m.prom --size 4G", 19, 500)
