@@ -1,5 +1,6 @@
 """What top and monitor cost on a made-up host, and whether a week changes that."""
 
+import contextlib
 import functools
 import os
 import random
@@ -7,6 +8,7 @@ import resource
 import signal
 import struct
 import subprocess
+import threading
 import time
 from array import array
 from pathlib import Path
@@ -50,7 +52,7 @@ def program_symbols(number):
 
 
 @functools.cache
-def later_switches(count, step):
+def later_switches(count, step, _variant):
     return b"".join(p.varints(step, random.randrange(PROCESSES) + 2) for _ in range(count))
 
 
@@ -70,100 +72,31 @@ class BusyAgent(LiveAgent):
         moment = self.clock()
         return p.PTP, struct.pack("<3Q", moment, CLOCK(time.CLOCK_REALTIME), 1000 * CLOCK.haste)
 
-    def start(self):
-        self.told = 0
-        self.send(self.pair())
-        self.send_kernel(kallsyms())
-        began = self.clock()
-        self.send(*(p.file(number, f"/bin/program{number}") for number in range(1, PROGRAMS + 1)))
-        self.send(*(message for pid in range(1, PROCESSES + 1) for message in self.process(pid, began)))
-        self.told = self.clock()
-
-    def report(self):
-        """Also starts and ends a process."""
-        if not self.told:
-            return
-        moment, self.last_pid = self.clock(), self.last_pid + 1
-        count = min((moment - self.told) // 10**6, 1000)
-        rest = later_switches(count // 50 * 50, 10**6 * CLOCK.haste // (1 if CLOCK.haste == 1 else 100))
-        switches = ((p.SWITCHES, p.varints(cpu, self.told, 2) + rest) for cpu in range(VCPUS))
-        life = (*self.process(self.last_pid, self.told), p.task(p.EXIT, moment, self.last_pid))
-        self.send(*life, *switches, self.pair(), p.heartbeat(moment))
-        self.told = moment
-
-    def on_request(self, kind, payload):
-        if kind == p.FETCH:
-            (number,) = struct.unpack_from("<I", payload)
-            self.send(*program_symbols(number))
-            self.fetched.append(number)
-
-
-class BusyHost(LiveHost):
-    """All vCPUs are always in their guests, half of the time in the kernel."""
-
-    def __init__(self, frequency):
-        self.per_vcpu, self.rounds, self.sampled, self.written = round(frequency * ROUND_SECONDS), {}, CLOCK(), 0
-        self.period = self.per_vcpu / frequency if CLOCK.haste == 1 else 0.04
-        super().__init__()
-
-    def samples_of(self, vm):
-        """Eight different rounds of each VM take turns."""
-        key = vm.pid, self.written % 8
-        if key not in self.rounds:
-            recording = perfdata.Recording()
-            for tid in vm.tids:
-                for i in range(self.per_vcpu):
-                    if i % 2:
-                        recording.sample(examples.TEXT + MADE_UP.hot(SYMBOLS), 0, vm.pid, tid)
-                    else:
-                        ip = examples.PROGRAM + MADE_UP.hot(PROGRAM_FUNCTIONS)
-                        recording.sample(ip, 0, vm.pid, tid, perfdata.GUEST_USER)
-            self.rounds[key] = b"".join(recording.records)
-        return self.rounds[key]
-
-    def next_round(self):
-        vms, until = list(self.vms), CLOCK()
-        words = array("Q", b"".join(map(self.samples_of, vms)))
-        step = (until - self.sampled) // self.per_vcpu
-        times = array("Q", (self.sampled + i * step for i in range(self.per_vcpu)))
-        words[TIME_WORD::SAMPLE_WORDS] = times * (len(vms) * VCPUS)
-        self.sampled, self.written = until, self.written + 1
-        for vm in vms:
-            try:
-                vm.agent.report()
-            except OSError:
-                vm.agent.told = 0
-        return words.tobytes() + perfdata.record(perfdata.FINISHED_ROUND, 0, b"")
-
-    def add_busy(self, name):
-        return self.add(name, vcpus=VCPUS, agent=BusyAgent)
-
-
-def cpu_seconds(pid):
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir()) / 1e9
-
-
-def mib(pid, field):
-    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
-
-
-def disk_mib(path):
-    return int(subprocess.run(["du", "-sk", path], capture_output=True, check=False).stdout.split()[0]) / 1024
+    def drain(terminal):
+    with contextlib.suppress(OSError), open(terminal, "rb", buffering=0) as screen:
+        while screen.read(1 << 16):
+            pass
 
 
 def start(host, line, **settings):
-    environment = os.environ | {"PERF": str(host.perf)} | settings
-    command = [TOOL, *line.split(), *host.targets.split()]
-    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    """On a terminal, so that top draws its screen."""
+    environment = os.environ | {"PERF": str(host.perf), "TERM": "xterm", "LINES": "50", "COLUMNS": "120"} | settings
+    ours, theirs = os.openpty()
+    threading.Thread(target=drain, args=[ours], daemon=True).start()
+    with open(theirs, "r+b", buffering=0) as terminal:
+        command = [TOOL, *line.split(), *host.targets.split()]
+        return subprocess.Popen(command, env=environment, stdin=terminal, stdout=terminal)
 
 
 def peer_seconds(host, seconds):
-    """What perf script takes for the samples of that time, to which it can give no names."""
+    """What perf kvm report takes for the samples of that time, with one kernel's names and no processes."""
+    Path("kallsyms").write_text(kallsyms())
     rounds = (host.next_round() for _ in range(int(seconds / host.period)))
     Path("stream").write_bytes(perfdata.Recording().as_pipe() + b"".join(rounds))
     began = resource.getrusage(resource.RUSAGE_CHILDREN)
     with Path("stream").open("rb") as stream:
-        subprocess.run("perf script -i - --guest-code".split(), stdin=stream, stdout=subprocess.DEVNULL, check=True)
+        command = "perf kvm --guestkallsyms kallsyms report --stdio -i -"
+        subprocess.run(command.split(), stdin=stream, capture_output=True, check=True)
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
     return ended.ru_utime + ended.ru_stime - began.ru_utime - began.ru_stime
 
@@ -173,7 +106,7 @@ def steady_cost(line, frequency, vms):
     for number in range(vms):
         host.add_busy(f"vm{number}")
     with start(host, f"{line} -q --timeout 60") as tool:
-        wait_until(lambda: all(len(vm.agent.fetched) >= PROGRAMS for vm in host.vms), 600)
+        wait_until(lambda: all(len(vm.agent.fetched) >= PROGRAMS for vm in host.vms), 300)
         time.sleep(10)
         before = cpu_seconds(tool.pid)
         time.sleep(MEASURED_SECONDS)
@@ -185,7 +118,7 @@ def steady_cost(line, frequency, vms):
     host.close()
     print(
         f"{line.split()[0]}, {vms} VMs with {vms * VCPUS} vCPUs: {taken / MEASURED_SECONDS:.2%} of a CPU,"
-        f" {taken / peer:.1f} times perf script, at most {peak:.0f} MiB",
+        f" {taken / peer:.1f} times perf kvm report, at most {peak:.0f} MiB",
         flush=True,
     )
 

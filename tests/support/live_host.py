@@ -33,7 +33,7 @@ class LiveAgent(FakeAgent):
     def __init__(self, path):
         self.boot, self.release, self.kallsyms = "boot-1", "6.1.0", examples.kallsyms()
         self.starts, self.fetched, self.lock = 0, [], threading.Lock()
-        super().__init__(path, LiveAgent.start)
+        super().__init__(path, type(self).start)
 
     def send(self, *messages):
         welcome = p.welcome(self.clock(), self.boot, self.cpus, features=p.SERVES_EARLY, release=self.release)
