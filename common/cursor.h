@@ -79,11 +79,12 @@ static inline uint64_t vp_cursor_le64(struct vp_cursor *c)
 static inline uint64_t vp_cursor_varint(struct vp_cursor *c)
 {
 	uint64_t value = 0;
-	for (unsigned shift = 0; shift < 64; shift += 7) {
-		uint8_t byte = vp_cursor_u8(c);
-		value |= (uint64_t)(byte & 0x7f) << shift;
-		if (byte < 0x80)
+	for (size_t i = 0; i < c->left && 7 * i < 64; i++) {
+		value |= (uint64_t)(c->at[i] & 0x7f) << 7 * i;
+		if (c->at[i] < 0x80) {
+			vp_cursor_bytes(c, i + 1);
 			return value;
+		}
 	}
 	vp_cursor_bytes(c, UINT64_MAX);
 	return 0;

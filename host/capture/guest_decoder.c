@@ -222,16 +222,32 @@ static bool apply_switches(struct vp_guest_decoder *d, struct vp_cursor c)
 	uint64_t cpu;
 	if (!vp_switches_cpu_decode(&c, &cpu))
 		return false;
+	struct vp_timeline *timeline = vp_boot_timeline(d->boot);
+	/* An earlier one shows that the agent's clock is ahead of the kernel's, which has timed it.
+	 */
+	const struct vp_span credible =
+		can_check_times(d) ? (struct vp_span){ vp_sub_sat(d->heard, MAX_LEAD),
+						       d->context->now.chosen + MAX_LEAD }
+				   : VP_ALWAYS;
+	struct vp_clock_line line = { 0 };
+	struct vp_switch batch[VP_SWITCHES_AT_ONCE];
 	for (struct vp_switch next = { 0 }; c.left;) {
-		if (!vp_switch_decode(&c, &next))
-			return false;
-		uint64_t time = host_time(d, next.time);
-		/* The agent's clock is then ahead of the kernel's, which has timed the switch. */
-		if (can_check_times(d) && vp_add_sat(time, MAX_LEAD) < d->heard)
+		size_t count = 0;
+		bool leaps = false;
+		while (c.left && count < VP_COUNT(batch) && !leaps) {
+			if (!vp_switch_decode(&c, &next))
+				return false;
+			if (!vp_span_has(line.times, next.time))
+				line = vp_clock_line_at(clock_of(d), next.time);
+			uint64_t time = vp_clock_line_map(&line, next.time);
+			leaps = time < credible.from || time > credible.until;
+			batch[count] = (struct vp_switch){ time, next.tid };
+			count += !leaps;
+		}
+		if (!d->has_leapt)
+			vp_timeline_add_switches(timeline, cpu, batch, count);
+		if (leaps)
 			note_leap(d);
-		if (is_in_the_future(d, time) || d->has_leapt)
-			continue;
-		vp_timeline_add_switch(vp_boot_timeline(d->boot), cpu, time, next.tid);
 	}
 	return true;
 }

@@ -64,19 +64,32 @@ bool vp_clock_is_empty(const struct vp_clock *clock)
 	return !clock->pairs->len;
 }
 
-uint64_t vp_clock_map(const struct vp_clock *clock, uint64_t time)
+struct vp_clock_line vp_clock_line_at(const struct vp_clock *clock, uint64_t time)
 {
 	if (!clock->pairs->len)
-		return time;
+		return (struct vp_clock_line){ VP_ALWAYS, 0, 0 };
 	const struct pair *pairs = &g_array_index(clock->pairs, struct pair, 0);
 	size_t earlier = vp_upper_bound(pairs, clock->pairs->len, sizeof(*pairs), time);
-	if (!earlier)
-		return vp_sub_sat(pairs->to, pairs->from - time);
+	if (!earlier) {
+		/* What would lie before the other clock's start is mapped to that. */
+		uint64_t from = MAX(vp_sub_sat(pairs->from, pairs->to), time);
+		return (struct vp_clock_line){ { time, from > time ? time + 1 : pairs->from },
+					       pairs->to - (pairs->from - from),
+					       0 };
+	}
 	const struct pair *a = &pairs[earlier - 1], *b = a + 1;
 	if (earlier == clock->pairs->len)
-		return vp_add_sat(a->to, time - a->from);
-	return a->to + (uint64_t)(__extension__(unsigned __int128)(time - a->from) *
-				  (b->to - a->to) / (b->from - a->from));
+		return (struct vp_clock_line){ { a->from, VP_FOREVER }, a->to, 0 };
+	uint64_t taken = b->from - a->from, given = b->to - a->to;
+	return (struct vp_clock_line){ { a->from, b->from },
+				       a->to,
+				       (double)given / (double)taken - 1 };
+}
+
+uint64_t vp_clock_map(const struct vp_clock *clock, uint64_t time)
+{
+	const struct vp_clock_line line = vp_clock_line_at(clock, time);
+	return vp_clock_line_map(&line, time);
 }
 
 uint64_t vp_clock_error(const struct vp_clock *clock, uint64_t mapped, struct vp_span *same)

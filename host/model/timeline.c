@@ -85,18 +85,29 @@ void vp_timeline_number_vcpu(struct vp_timeline *t, uint32_t index, uint32_t cpu
 	g_array_append_val(history, next);
 }
 
-void vp_timeline_add_switch(struct vp_timeline *t, uint64_t cpu_number, uint64_t time, uint32_t tid)
+void vp_timeline_add_switches(struct vp_timeline *t, uint64_t cpu_number,
+			      const struct vp_switch *switches, size_t count)
 {
 	struct cpu *cpu = cpu_at(t, cpu_number);
-	tid = t->is_full ? VP_TID_UNKNOWN : tid;
-	if (!cpu || (tid == VP_TID_UNKNOWN && cpu->last_tid == tid))
-		return;
-	cpu->last_switch = MAX(cpu->last_switch, time);
-	cpu->last_tid = tid;
-	uint8_t entry[SWITCH_SIZE];
-	vp_store(entry, cpu->last_switch, 8);
-	vp_store(entry + 8, tid, 4);
-	vp_spool_append(cpu->switches, cpu->last_switch, entry, sizeof(entry));
+	uint8_t entries[VP_SWITCHES_AT_ONCE * SWITCH_SIZE], *entry = entries;
+	for (size_t i = 0; cpu && i < count; i++) {
+		uint32_t tid = t->is_full ? VP_TID_UNKNOWN : switches[i].tid;
+		if (tid == VP_TID_UNKNOWN && cpu->last_tid == tid)
+			continue;
+		cpu->last_switch = MAX(cpu->last_switch, switches[i].time);
+		cpu->last_tid = tid;
+		vp_store(entry, cpu->last_switch, 8);
+		vp_store(entry + 8, tid, 4);
+		entry += SWITCH_SIZE;
+	}
+	if (entry != entries)
+		vp_spool_append(cpu->switches, vp_load64(entries), entries,
+				(size_t)(entry - entries));
+}
+
+void vp_timeline_add_switch(struct vp_timeline *t, uint64_t cpu, uint64_t time, uint32_t tid)
+{
+	vp_timeline_add_switches(t, cpu, &(struct vp_switch){ time, tid }, 1);
 }
 
 void vp_timeline_add_stack(struct vp_timeline *t, struct vp_stack *stack, uint64_t period)

@@ -40,6 +40,10 @@ void vp_timeline_set_cpus(struct vp_timeline *t, uint32_t count);
 void vp_timeline_number_vcpu(struct vp_timeline *t, uint32_t index, uint32_t cpu, uint64_t time);
 /* Notes that `tid` runs from `time` on. A CPU that the guest does not have is ignored. */
 void vp_timeline_add_switch(struct vp_timeline *t, uint64_t cpu, uint64_t time, uint32_t tid);
+/* Adds up to this many in one go. */
+#define VP_SWITCHES_AT_ONCE 64
+void vp_timeline_add_switches(struct vp_timeline *t, uint64_t cpu, const struct vp_switch *switches,
+			      size_t count);
 /* Adds a stack that stands for `period` nanoseconds. A CPU that the guest lacks is ignored. */
 void vp_timeline_add_stack(struct vp_timeline *t, struct vp_stack *stack, uint64_t period);
 /* Notes that it is unknown from `time` on what runs on any CPU. */
