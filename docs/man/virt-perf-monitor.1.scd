@@ -31,6 +31,7 @@ Without a target no guest is touched, and only the host's code has names. The
 targets are described in *virt-perf*(1). VMs may start, stop, reboot and migrate
 meanwhile, and libvirtd may restart. A chosen guest that cannot be reached is
 tried again after 4 seconds, and then ever less often, down to every 15 minutes.
+Where only the kernel has names, an agent is tried again each hour.
 
 An agent serves one program at a time, so a *record*, *capture* or *top* beside a
 monitor gets its names through the monitor. It then gets no guest stacks and no
@@ -61,8 +62,9 @@ A _time_ is a number with *ms*, *s*, *m*, *h* or *d*, and a _size_ one with *K*,
 
 *--size* _size_
 	The most that the ring may take; 1G by default. That is checked twice a second.
-	If it holds less than *--keep*, the oldest time goes and a warning says so. A
-	guest that would fill half of it is left unnamed for 15 minutes instead.
+	If it holds less than *--keep*, the oldest time goes and a warning says so. Once
+	the guests' reports fill half of it, the guest with the largest is left unnamed
+	for 15 minutes instead. Allow 10M for each chosen VM.
 
 *--when* _rule_
 	Write a profile when the rule holds. May be repeated.
@@ -105,7 +107,8 @@ These have the label *vm*, and go when their VM does. An unknown figure is left
 out. Example alert rules are in _/usr/share/virt-perf/alerts.yml_.
 
 *virt_perf_vcpu_seconds_total*
-	The vCPUs' time in each *state*: *guest*, *host*, *steal* and *asleep*.
+	The vCPUs' time in each *state*: *guest*, *host*, *steal* and *asleep*. The first
+	two grow only in an interval in which the VM has a sample, since those divide them.
 
 *virt_perf_vcpu_halt_polling_seconds_total*, *virt_perf_vcpu_throttled_seconds_total*
 	The part of *host* that is halt polling, and that of *steal* that a quota caused.

@@ -62,8 +62,10 @@ static void split_by_samples(const struct vp_times *times, struct vp_vm_times *v
 	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus)
 		attributed += (double)vcpu->thread->in_guest.period;
 	VP_EACH(struct vp_vcpu_times, vcpu, vm->vcpus) {
-		/* The samples of a later boot may not say whose thread they were taken on. */
-		bool by_thread = attributed >= in_guests;
+		/* The samples of a later boot may not say whose thread they were taken on, and a
+		 * quiet vCPU may have none. */
+		bool by_thread = attributed >= in_guests &&
+				 (vcpu->thread->in_guest.samples || vcpu->thread->use.samples);
 		double guest = by_thread ? (double)vcpu->thread->in_guest.period : in_guests;
 		double host = (double)(by_thread ? vcpu->thread->use : use[VP_SHARE_VCPU]).period;
 		double part = guest > 0 ? guest / (guest + host) : 0;

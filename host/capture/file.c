@@ -14,15 +14,40 @@ struct vp_capture {
 	char *name;
 	uint32_t vm_count;
 	uint64_t size;
+	GThread *batcher; /* whose frames may wait, or NULL */
+	struct vp_buffer unwritten;
 	uint64_t clocks_due; /* 0 unless it keeps the time */
 };
+
+static void flush_locked(struct vp_capture *capture)
+{
+	if (capture->fd >= 0 && !capture->status)
+		capture->status =
+			vp_write_all(capture->fd, capture->unwritten.data, capture->unwritten.len);
+	vp_buffer_clear(&capture->unwritten);
+}
 
 static void write_locked(struct vp_capture *capture, const struct vp_buffer *bytes)
 {
 	if (capture->fd < 0 || capture->status)
 		return;
-	capture->status = vp_write_all(capture->fd, bytes->data, bytes->len);
+	vp_buffer_put(&capture->unwritten, bytes->data, bytes->len);
 	capture->size += bytes->len;
+	if (capture->batcher != g_thread_self())
+		flush_locked(capture);
+}
+
+void vp_capture_begin_batch(struct vp_capture *capture)
+{
+	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&capture->lock);
+	capture->batcher = g_thread_self();
+}
+
+void vp_capture_end_batch(struct vp_capture *capture)
+{
+	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&capture->lock);
+	capture->batcher = NULL;
+	flush_locked(capture);
 }
 
 static void pack_host_clocks(struct vp_buffer *out)
@@ -88,6 +113,7 @@ int vp_capture_move(struct vp_capture *capture, uint64_t offset, int fd, const c
 {
 	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&capture->lock);
 	struct stat st;
+	flush_locked(capture);
 	int r = capture->status
 			? capture->status
 			: vp_copy_range(capture->fd, (struct vp_span){ offset, capture->size }, fd);
@@ -99,6 +125,7 @@ int vp_capture_move(struct vp_capture *capture, uint64_t offset, int fd, const c
 	VP_AUTO_BUFFER moved = { 0 };
 	vp_frame_pack(&moved, VP_CAPTURE_MOVED, 0, place, sizeof(place));
 	write_locked(capture, &moved);
+	flush_locked(capture);
 	close(capture->fd);
 	capture->fd = fd;
 	capture->size = (uint64_t)st.st_size;
@@ -121,6 +148,7 @@ int vp_capture_close(struct vp_capture *capture, struct vp_error *err)
 	vp_capture_put_host_clocks(capture);
 	vp_capture_put(capture, 0, VP_CAPTURE_END, NULL, 0);
 	g_mutex_lock(&capture->lock);
+	flush_locked(capture);
 	if (capture->fd >= 0 && close(vp_take_fd(&capture->fd)) < 0 && !capture->status)
 		capture->status = -errno;
 	g_mutex_unlock(&capture->lock);
@@ -130,6 +158,7 @@ int vp_capture_close(struct vp_capture *capture, struct vp_error *err)
 void vp_capture_free(struct vp_capture *capture)
 {
 	vp_closep(&capture->fd);
+	vp_buffer_clear(&capture->unwritten);
 	g_free(capture->name);
 	g_free(capture);
 }
@@ -239,7 +268,8 @@ struct vp_capture_reader {
 	struct vp_capture_input input;
 	struct vp_deframer *deframer;
 	uint64_t offset, good_up_to;
-	bool ended, stopped;
+	uint64_t budget; /* for one read; 0 for none */
+	bool ended, stopped, is_behind;
 	bool follows_moves; /* and owns its descriptor */
 };
 
@@ -295,7 +325,11 @@ int vp_capture_reader_read(struct vp_capture_reader *r, vp_capture_visitor visit
 			   struct vp_error *err)
 {
 	uint8_t block[1 << 16];
+	uint64_t deadline = r->budget ? vp_now() + r->budget : VP_FOREVER;
 	for (ssize_t n = 1; n && !r->stopped && !vp_deframer_gave_up(r->deframer);) {
+		r->is_behind = r->budget && vp_now() > deadline;
+		if (r->is_behind)
+			return 0;
 		n = pread(r->input.fd, block, sizeof(block), (off_t)r->offset);
 		if (n < 0)
 			return vp_error_errno(err, "cannot read %s at offset %" PRIu64,
@@ -313,6 +347,16 @@ int vp_capture_reader_read(struct vp_capture_reader *r, vp_capture_visitor visit
 	}
 	vp_deframer_shrink(r->deframer);
 	return 0;
+}
+
+void vp_capture_reader_set_budget(struct vp_capture_reader *r, uint64_t ns)
+{
+	r->budget = ns;
+}
+
+bool vp_capture_reader_is_behind(const struct vp_capture_reader *r)
+{
+	return r->is_behind;
 }
 
 void vp_capture_reader_stop(struct vp_capture_reader *r)

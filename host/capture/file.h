@@ -59,6 +59,9 @@ void vp_capture_free(struct vp_capture *capture);
 /* Adds a VM, and returns its number in the file. */
 uint32_t vp_capture_add_vm(struct vp_capture *capture, uint32_t pid, const char *name,
 			   const GArray *vcpu_tids);
+/* What a thread stores between these two may be written in one go. */
+void vp_capture_begin_batch(struct vp_capture *capture);
+void vp_capture_end_batch(struct vp_capture *capture);
 /* Stores a frame as an agent sent it. */
 void vp_capture_put_frame(struct vp_capture *capture, uint32_t vm, const struct vp_frame *frame);
 /* Stores a message about a VM, or with 0 about the host. */
@@ -96,6 +99,10 @@ VP_DEFINE_FREEP(vp_capture_reader)
  * when the file has grown. */
 int vp_capture_reader_read(struct vp_capture_reader *r, vp_capture_visitor visit, void *context,
 			   struct vp_error *err);
+/* Lets each later read end after that long, for the next one to go on. */
+void vp_capture_reader_set_budget(struct vp_capture_reader *r, uint64_t ns);
+/* Returns whether the last read has ended for that reason. */
+bool vp_capture_reader_is_behind(const struct vp_capture_reader *r);
 /* From within a visitor, makes this and later reads end soon. */
 void vp_capture_reader_stop(struct vp_capture_reader *r);
 /* Returns the offset after the last good frame, or VP_FOREVER if the file is whole. */

@@ -10,6 +10,7 @@
 
 #include <signal.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 
 #define DEFAULT_DIRECTORY "/var/lib/virt-perf"
 #define MINUTE (60 * VP_SECOND)
@@ -34,6 +35,7 @@ struct monitor {
 	struct vp_metrics *metrics;
 	int signals;
 	uint64_t pprof_up_to;
+	bool metrics_fail, pprofs_fail;
 };
 
 static void clear_monitor(struct monitor *m)
@@ -183,6 +185,15 @@ static int recover(const struct monitor *m, struct vp_error *err)
 	if (vp_triggers_save_now(m->triggers, err) == 0)
 		return 0;
 	vp_complain("%s", err->message);
+	/* Only one is put aside, so that the disk does not fill with them. */
+	g_autofree char *aside = g_build_filename(m->directory, "unsaved", NULL);
+	g_autofree char *moved = g_build_filename(aside, VP_RING, NULL);
+	if (!vp_interrupted() && mkdir(aside, 0700) == 0 && rename(m->ring, moved) == 0) {
+		vp_warn("that recording is put aside. Save it with 'virt-perf monitor -o %s --save "
+			"PROFILE', and then delete that directory",
+			aside);
+		return 0;
+	}
 	return vp_error_set(
 		err, EIO,
 		"%s holds a recording that is not saved. Save it elsewhere with --save, or "
@@ -190,11 +201,21 @@ static int recover(const struct monitor *m, struct vp_error *err)
 		m->ring);
 }
 
-static int write_metrics(struct monitor *m, struct vp_error *err)
+/* The recording matters more than what is made of it. */
+static void go_on_after(int result, const struct vp_error *why, bool *fails)
 {
+	if (result < 0 && !*fails)
+		vp_warn("%s; the recording goes on, and each interval tries again", why->message);
+	*fails = result < 0;
+}
+
+static void write_metrics(struct monitor *m)
+{
+	struct vp_error why;
 	g_autoptr(GString) text = g_string_new(NULL);
 	vp_metrics_update(m->metrics, m->watch, vp_triggers_profiles(m->triggers), text);
-	return vp_publish_file(m->metrics_path, text->str, text->len, 0644, err);
+	go_on_after(vp_publish_file(m->metrics_path, text->str, text->len, 0644, &why), &why,
+		    &m->metrics_fail);
 }
 
 static int write_pprof(struct monitor *m, const struct vp_window *window, struct vp_error *err)
@@ -226,17 +247,17 @@ static int write_pprof(struct monitor *m, const struct vp_window *window, struct
 	return 0;
 }
 
-static int write_pprofs(struct monitor *m, uint64_t ended_by, struct vp_error *err)
+static void write_pprofs(struct monitor *m, uint64_t ended_by)
 {
+	struct vp_error why;
 	const GPtrArray *windows = vp_watch_windows(m->watch);
 	VP_EACH(const struct vp_window, window, windows) {
 		if (!m->pprof_directory || window->span.until <= m->pprof_up_to ||
 		    window->span.until > ended_by)
 			continue;
 		m->pprof_up_to = window->span.until;
-		VP_TRY(write_pprof(m, window, err));
+		go_on_after(write_pprof(m, window, &why), &why, &m->pprofs_fail);
 	}
-	return 0;
 }
 
 static int record(struct monitor *m, struct vp_error *err)
@@ -250,15 +271,16 @@ static int record(struct monitor *m, struct vp_error *err)
 		if (has_window && vp_watch_windows(m->watch)->len == 1)
 			vp_note("recording into %s; SIGUSR2 to process %d writes a profile",
 				m->directory, getpid());
-		VP_TRY(vp_triggers_poll(m->triggers, err));
+		vp_triggers_poll(m->triggers);
 		if (has_window)
 			VP_TRY(vp_triggers_check(m->triggers, vp_watch_latest(m->watch), err));
 		if (has_window && m->metrics_path)
-			VP_TRY(write_metrics(m, err));
-		VP_TRY(write_pprofs(m, vp_now() - TIME_FOR_NAMES, err));
+			write_metrics(m);
+		write_pprofs(m, vp_now() - TIME_FOR_NAMES);
 	}
 	vp_forget_interrupts();
-	return write_pprofs(m, VP_FOREVER, err);
+	write_pprofs(m, VP_FOREVER);
+	return 0;
 }
 
 /* Before any thread starts, so that all of them block it. */

@@ -97,8 +97,8 @@ static int finish_saver(struct vp_triggers *t, struct vp_error *err)
 {
 	g_autofree char *profile = NULL;
 	VP_TRY(vp_saver_finish(g_steal_pointer(&t->saver), &profile, err));
-	t->profiles++;
 	g_autofree char *incident = g_build_filename(t->setup.ring, VP_TRIGGER_TABLE, NULL);
+	t->profiles++;
 	if (!t->rule)
 		unlink(incident);
 	vp_note("wrote %s; see it with: virt-perf summary -i %s", profile, profile);
@@ -106,9 +106,12 @@ static int finish_saver(struct vp_triggers *t, struct vp_error *err)
 	return 0;
 }
 
-int vp_triggers_poll(struct vp_triggers *t, struct vp_error *err)
+void vp_triggers_poll(struct vp_triggers *t)
 {
-	return t->saver && vp_saver_has_ended(t->saver) ? finish_saver(t, err) : 0;
+	struct vp_error why;
+	if (t->saver && vp_saver_has_ended(t->saver) && finish_saver(t, &why) < 0)
+		vp_warn("%s. The recording goes on, so --save can still write it elsewhere",
+			why.message);
 }
 
 int vp_triggers_save_now(struct vp_triggers *t, struct vp_error *err)

@@ -23,7 +23,7 @@ void vp_triggers_pull(struct vp_triggers *t, const char *reason);
 /* Tests the rules on a window that has just ended, and starts a profile that is due. */
 int vp_triggers_check(struct vp_triggers *t, const struct vp_window *window, struct vp_error *err);
 /* Takes note of a profile that has been finished. */
-int vp_triggers_poll(struct vp_triggers *t, struct vp_error *err);
+void vp_triggers_poll(struct vp_triggers *t);
 /* Writes a profile of a ring that nothing records into. */
 int vp_triggers_save_now(struct vp_triggers *t, struct vp_error *err);
 /* After the recording has ended, finishes the profiles that are under way or still due. */

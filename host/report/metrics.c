@@ -37,6 +37,7 @@ struct series {
 	const struct vp_vm_times *vm; /* of the latest window */
 	char *label, *kernel;	      /* as they are written */
 	struct vp_figure totals[TOTALS];
+	uint64_t undivided_ns; /* on a CPU, since the last interval with a sample */
 };
 
 struct vp_metrics {
@@ -78,13 +79,31 @@ static char *label_value(const char *text)
 	return g_string_free(value, FALSE);
 }
 
+/* Only samples tell the guest's time from the host's, and a quiet VM has none in most intervals. */
+static void add_time_on_cpu(struct series *series, const struct vp_vm_times *vm)
+{
+	const struct vp_use *use = vm->vm->use;
+	uint64_t on_cpu = vm->ns[VP_VCPU_GUEST] + vm->ns[VP_VCPU_HOST];
+	series->undivided_ns += on_cpu;
+	if (!vm->has_guest_time || !on_cpu ||
+	    !(use[VP_SHARE_GUEST_KERNEL].samples || use[VP_SHARE_GUEST_USER].samples ||
+	      use[VP_SHARE_VCPU].samples))
+		return;
+	double part = (double)vm->ns[VP_VCPU_GUEST] / (double)on_cpu;
+	uint64_t in_guest =
+		MIN((uint64_t)(part * (double)series->undivided_ns), series->undivided_ns);
+	series->totals[VP_VCPU_GUEST].value += in_guest;
+	series->totals[VP_VCPU_HOST].value += series->undivided_ns - in_guest;
+	series->undivided_ns = 0;
+}
+
 static void add_window(struct series *series, const struct vp_times *times,
 		       const struct vp_vm_times *vm)
 {
 	const struct vp_use *use = vm->vm->use;
 	const struct vp_figure grown[TOTALS] = {
-		[VP_VCPU_GUEST] = { true, vm->ns[VP_VCPU_GUEST] },
-		[VP_VCPU_HOST] = { true, vm->ns[VP_VCPU_HOST] },
+		[VP_VCPU_GUEST] = { vm->has_guest_time, 0 },
+		[VP_VCPU_HOST] = { vm->has_guest_time, 0 },
 		[VP_VCPU_WAITING] = { true, vm->ns[VP_VCPU_WAITING] },
 		[VP_VCPU_ASLEEP] = { true, vm->ns[VP_VCPU_ASLEEP] },
 		[TOTAL_POLLING] = vm->halt_polling_ns,
@@ -97,6 +116,7 @@ static void add_window(struct series *series, const struct vp_times *times,
 		series->totals[i].is_known |= grown[i].is_known;
 		series->totals[i].value += grown[i].is_known ? grown[i].value : 0;
 	}
+	add_time_on_cpu(series, vm);
 	series->vm = vm;
 	g_free(series->label);
 	series->label = label_value(vm->vm->label);

@@ -185,8 +185,12 @@ static int take_in(struct vp_agent_client *c, uint64_t deadline, int wake_fd,
 		vp_deframer_tolerate(c->input, MAX_JUNK);
 	}
 	vp_deframer_feed(c->input, bytes, (size_t)n);
-	for (struct vp_frame frame; vp_deframer_next(c->input, &frame);)
-		VP_TRY(on_frame(c, &frame, failure));
+	int r = 0;
+	vp_capture_begin_batch(c->context->capture);
+	for (struct vp_frame frame; r == 0 && vp_deframer_next(c->input, &frame);)
+		r = on_frame(c, &frame, failure);
+	vp_capture_end_batch(c->context->capture);
+	VP_TRY(r);
 	vp_deframer_shrink(c->input);
 	if (vp_deframer_gave_up(c->input))
 		return vp_fail(failure, VP_DROP,

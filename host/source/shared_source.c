@@ -19,6 +19,8 @@ struct copier {
 	GHashTable *awaited; /* files */
 	bool serves_early;
 	uint64_t heartbeats;
+	struct vp_heartbeat last_beat;
+	bool has_stopped;
 };
 
 static struct vp_probe probe(const struct vp_vm *vm, const struct vp_domain_facts *facts,
@@ -80,6 +82,11 @@ static void note_message(struct copier *c, uint16_t type, struct vp_cursor paylo
 		g_hash_table_remove(c->awaited, GUINT_TO_POINTER(vp_cursor_le32(&payload)));
 		return;
 	}
+	if (type == VP_MSG_HEARTBEAT) {
+		c->heartbeats += vp_heartbeat_decode(&payload, &c->last_beat);
+		return;
+	}
+	c->has_stopped = false;
 	c->serves_early =
 		vp_welcome_decode(&payload, &welcome) && welcome.features & VP_AGENT_SERVES_EARLY;
 	c->heartbeats = 0;
@@ -89,20 +96,34 @@ static void note_message(struct copier *c, uint16_t type, struct vp_cursor paylo
 	vp_fetch_queue_next_connection(c->context->fetches);
 }
 
+/* The other run goes on, but this one's capture has to show that it has ended in order. */
+static void put_last_heartbeat(const struct copier *c)
+{
+	VP_AUTO_BUFFER payload = { 0 };
+	vp_heartbeat_encode(
+		&(struct vp_heartbeat){ c->last_beat.time, c->last_beat.flags | VP_HEARTBEAT_LAST },
+		&payload);
+	vp_capture_put(c->context->capture, c->context->number, VP_MSG_HEARTBEAT, payload.data,
+		       payload.len);
+}
+
 static void copy_frame(struct vp_deframer *deframer, const struct vp_frame *frame, void *state)
 {
 	struct copier *c = state;
 	struct vp_cursor payload;
 	struct vp_error ignored;
-	if ((frame->type == VP_MSG_WELCOME || frame->type == VP_MSG_FETCHED) &&
+	if ((frame->type == VP_MSG_WELCOME || frame->type == VP_MSG_FETCHED ||
+	     frame->type == VP_MSG_HEARTBEAT) &&
 	    vp_deframer_unpack(deframer, frame, &payload, &ignored) == 0)
 		note_message(c, frame->type, payload);
-	c->heartbeats += frame->type == VP_MSG_HEARTBEAT;
 	if (frame->type >= VP_CAPTURE_VM && frame->type != VP_CAPTURE_CLOCK &&
 	    frame->type != VP_CAPTURE_PROBLEM && frame->type != VP_CAPTURE_DROPPED)
 		return;
 	vp_watchdog_feed(c->context->watchdog);
-	vp_capture_put_frame(c->context->capture, c->context->number, frame);
+	if (c->has_stopped && frame->type == VP_MSG_HEARTBEAT)
+		put_last_heartbeat(c);
+	else
+		vp_capture_put_frame(c->context->capture, c->context->number, frame);
 }
 
 static void pass_on_requests(struct copier *c)
@@ -159,12 +180,14 @@ static int snapshot(void *state, struct vp_failure *failure)
 static int stop(void *state, struct vp_failure *failure)
 {
 	struct copier *c = state;
-	if (!c->context->options.follow || c->context->options.shared_as)
+	if (c->context->options.shared_as)
 		return 0;
 	vp_watchdog_begin(c->context->watchdog, "waiting for its last reports", 1);
 	VP_TRY(take_in(c, failure));
 	for (uint64_t before = c->heartbeats; c->heartbeats - before < 2;)
 		VP_TRY(await(c, failure));
+	c->has_stopped = true;
+	put_last_heartbeat(c);
 	return 0;
 }
 

@@ -8,6 +8,8 @@
 
 #define FIRST_RETRY (500 * VP_MS)
 #define LAST_RETRY (4 * VP_SECOND)
+/* A run without end then starts over, at ever longer pauses and with every source. */
+#define TIMEOUTS_TO_REOPEN 12
 /* A prompt agent is worth this wait, since it knows the processes too. */
 #define AGENT_IS_LATE VP_SECOND
 
@@ -21,7 +23,7 @@ struct vp_worker {
 	void (*on_change)(void *);
 	void *listener;
 	_Atomic enum vp_stage stage;
-	atomic_bool must_stop, must_drain, must_renew;
+	atomic_bool must_stop, must_drain, must_renew, lacks_agent;
 };
 
 static void tell_listener(const struct vp_worker *w)
@@ -66,8 +68,15 @@ static void sleep_until(const struct vp_worker *w, uint64_t deadline)
  * the last case `failure` still says why the source was lost. */
 static int reopen(struct vp_worker *w, struct vp_failure *failure)
 {
+	const struct vp_collect_options *options = &w->context.options;
 	close_source(w);
-	for (uint64_t pause = FIRST_RETRY;; pause = MIN(2 * pause, LAST_RETRY)) {
+	/* It must not take the lock that the other run has let go of. */
+	if (options->touches_no_guest)
+		return -EIO;
+	uint64_t given_up =
+		options->shared_as ? vp_now() + TIMEOUTS_TO_REOPEN * options->timeout : VP_FOREVER;
+	for (uint64_t pause = FIRST_RETRY; vp_now() < given_up;
+	     pause = MIN(2 * pause, LAST_RETRY)) {
 		for (uint64_t until = vp_now() + pause; !w->must_stop && vp_now() < until;)
 			sleep_until(w, until);
 		struct vp_failure later;
@@ -161,7 +170,8 @@ static int reach(struct vp_worker *w, struct vp_failure *failure)
 
 static int follow_to_end(struct vp_worker *w, struct vp_failure *failure)
 {
-	if (!w->source->fetch)
+	w->lacks_agent = !w->source->fetch;
+	if (w->lacks_agent)
 		vp_source_offer_text(&w->context, VP_KERNEL_TEXT_NO_AGENT);
 	reach_stage(w, VP_STAGE_FOLLOWING);
 	VP_TRY(follow(w, failure));
@@ -291,6 +301,11 @@ void vp_worker_fetch(struct vp_worker *w, const struct vp_fetch_request *request
 enum vp_stage vp_worker_stage(const struct vp_worker *w)
 {
 	return w->stage;
+}
+
+bool vp_worker_lacks_agent(const struct vp_worker *w)
+{
+	return w->lacks_agent;
 }
 
 uint64_t vp_worker_late_at(const struct vp_worker *w)

@@ -36,6 +36,8 @@ void vp_worker_renew(struct vp_worker *w);
 void vp_worker_fetch(struct vp_worker *w, const struct vp_fetch_request *request);
 /* Returns how far the worker is. */
 enum vp_stage vp_worker_stage(const struct vp_worker *w);
+/* Returns true if it follows the guest in a way that knows no processes. */
+bool vp_worker_lacks_agent(const struct vp_worker *w);
 /* Returns from when on a recording need not wait for the VM's agent, because its RAM is followed
  * meanwhile. Returns 0 if that is not so. */
 uint64_t vp_worker_late_at(const struct vp_worker *w);

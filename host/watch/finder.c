@@ -23,6 +23,7 @@ struct vp_finder {
 	struct look *look;
 	uint64_t ended_at, pause;
 	bool is_in_doubt;
+	GHashTable *starts; /* of each pid that a target names, at the first look */
 };
 
 static struct vp_targets copy_of(const struct vp_targets *t)
@@ -81,8 +82,41 @@ static void find(void *pointer)
 	}
 }
 
+static bool is_same_process(struct vp_finder *f, uint32_t pid)
+{
+	struct vp_process_start start = { 0 };
+	vp_process_start_read(pid, &start);
+	if (!f->ended_at)
+		g_hash_table_insert(f->starts, GUINT_TO_POINTER(pid),
+				    g_memdup2(&start, sizeof(start)));
+	const struct vp_process_start *first =
+		g_hash_table_lookup(f->starts, GUINT_TO_POINTER(pid));
+	return start.ticks == first->ticks;
+}
+
+/* Over weeks a pid is reused, and must not then choose another VM. */
+static void forget_ended(struct vp_finder *f, char **targets, bool are_pids)
+{
+	char **kept = targets;
+	for (char **target = targets; target && *target; target++) {
+		uint32_t pid = (uint32_t)g_ascii_strtoull(*target, NULL, 10);
+		if (!are_pids)
+			g_free(vp_split_pid(*target, &pid));
+		if (!pid || is_same_process(f, pid))
+			*kept++ = *target;
+		else
+			g_free(*target);
+	}
+	if (kept)
+		*kept = NULL;
+}
+
 static void begin_look(struct vp_finder *f)
 {
+	forget_ended(f, f->targets.processes, true);
+	forget_ended(f, f->targets.sockets, false);
+	forget_ended(f, f->targets.qga_sockets, false);
+	forget_ended(f, f->targets.vsocks, false);
 	f->look = g_new(struct look, 1);
 	*f->look = (struct look){ .targets = copy_of(&f->targets),
 				  .timeout = f->timeout,
@@ -94,7 +128,9 @@ static void begin_look(struct vp_finder *f)
 struct vp_finder *vp_finder_new(const struct vp_targets *targets, uint64_t timeout)
 {
 	struct vp_finder *f = g_new(struct vp_finder, 1);
-	*f = (struct vp_finder){ .targets = copy_of(targets), .timeout = timeout };
+	*f = (struct vp_finder){ .targets = copy_of(targets),
+				 .timeout = timeout,
+				 .starts = g_hash_table_new_full(NULL, NULL, NULL, g_free) };
 	begin_look(f);
 	return f;
 }
@@ -105,6 +141,7 @@ void vp_finder_free(struct vp_finder *f)
 		return;
 	g_clear_pointer(&f->job, vp_job_release);
 	vp_targets_clear(&f->targets);
+	g_hash_table_unref(f->starts);
 	g_free(f);
 }
 

@@ -212,6 +212,12 @@ static void plan_retry(struct vp_fleet *fleet, struct vp_member *m)
 		vp_finder_doubt(fleet->finder);
 }
 
+/* The guests' histories share a quarter of the ring. */
+static uint64_t room_of_each(const struct vp_fleet *fleet)
+{
+	return fleet->setup.size / 4 / fleet->members->len;
+}
+
 static int poll_member(struct vp_fleet *fleet, struct vp_member *m, uint64_t needed_from,
 		       struct vp_error *err)
 {
@@ -221,7 +227,7 @@ static int poll_member(struct vp_fleet *fleet, struct vp_member *m, uint64_t nee
 	tell_problem(m);
 	if (vp_follower_has_ended(m->follower))
 		plan_retry(fleet, m);
-	return vp_follower_compact(m->follower, false, err);
+	return vp_follower_compact(m->follower, false, room_of_each(fleet), err);
 }
 
 static void serve_requests(const struct vp_fleet *fleet)
@@ -279,7 +285,7 @@ int vp_fleet_compact(struct vp_fleet *fleet, struct vp_error *err)
 {
 	VP_EACH(struct vp_member, m, fleet->members)
 		if (m->follower)
-			VP_TRY(vp_follower_compact(m->follower, true, err));
+			VP_TRY(vp_follower_compact(m->follower, true, room_of_each(fleet), err));
 	return 0;
 }
 
@@ -293,7 +299,7 @@ void vp_fleet_discard_largest(struct vp_fleet *fleet)
 	struct vp_member *largest = NULL;
 	VP_EACH(struct vp_member, m, fleet->members)
 		largest = bytes_of(m) > bytes_of(largest) ? m : largest;
-	if (!largest)
+	if (vp_ring_discard_retired(fleet->setup.ring, bytes_of(largest)) || !largest)
 		return;
 	vp_warn_vm(largest->vm->name,
 		   "what it tells does not fit into --size, so it stays unnamed for a while; raise "

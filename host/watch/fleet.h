@@ -31,7 +31,7 @@ int vp_fleet_poll(struct vp_fleet *fleet, uint64_t needed_from, struct vp_error 
 void vp_fleet_doubt(struct vp_fleet *fleet, uint32_t key);
 /* Compacts all captures now. */
 int vp_fleet_compact(struct vp_fleet *fleet, struct vp_error *err);
-/* Deletes the largest capture, and leaves its guest alone for a while. */
+/* Deletes the largest capture. If that goes on, its guest is left alone for a while. */
 void vp_fleet_discard_largest(struct vp_fleet *fleet);
 /* Reads the counters of all VMs. The caller frees the reading. */
 GArray *vp_fleet_read_counters(struct vp_fleet *fleet);

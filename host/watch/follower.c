@@ -11,8 +11,12 @@
 #define PRUNE_INTERVAL (20 * VP_SECOND)
 #define WORTH_COMPACTING (256U << 10)
 /* A new connection costs the guest as much as the start of a recording, so it waits until the
- * history has doubled and grown by this much. */
+ * history has doubled and grown by this much, if there is room for that. */
 #define WORTH_RENEWING (8U << 20)
+/* A guest may send faster than it can be decoded. Its capture then grows until it is discarded. */
+#define READ_BUDGET (100 * VP_MS)
+/* What kept the agent out may have passed. Each attempt touches the guest. */
+#define AGENT_RETRY_INTERVAL (3600 * VP_SECOND)
 
 struct vp_follower {
 	struct vp_vm *vm;
@@ -20,6 +24,7 @@ struct vp_follower {
 	char *path;
 	struct vp_capture *capture;
 	struct vp_worker *worker; /* NULL once it has ended, or if the VM is not asked */
+	uint64_t started_at;
 	bool is_discarded;
 
 	uint64_t compacted_to, compacted_size;
@@ -55,6 +60,7 @@ static struct vp_follower *new_follower(struct vp_vm *vm, const struct vp_follow
 		.setup = *setup,
 		.path = g_strdup(path),
 		.capture = capture,
+		.started_at = vp_now(),
 		.model = model,
 		.decoder = vp_decoder_new(
 			model, &(struct vp_decoder_options){ .timebase = VP_RAW_TIMEBASE }),
@@ -84,8 +90,10 @@ int vp_follower_start(struct vp_vm *vm, bool asks, const struct vp_follower_setu
 		vp_follower_free(f);
 		return r;
 	}
-	if (asks)
+	if (asks) {
+		vp_capture_reader_set_budget(f->reader, READ_BUDGET);
 		f->worker = vp_worker_start(vm, f->capture, number, &f->setup.options, NULL, NULL);
+	}
 	*out = f;
 	return 0;
 }
@@ -122,11 +130,14 @@ static int end(struct vp_follower *f, struct vp_error *err)
 
 int vp_follower_poll(struct vp_follower *f, uint64_t needed_from, struct vp_error *err)
 {
-	if (f->worker && vp_worker_stage(f->worker) == VP_STAGE_DONE)
+	if (f->worker && vp_worker_stage(f->worker) == VP_STAGE_DONE &&
+	    (f->is_discarded || !vp_capture_reader_is_behind(f->reader)))
 		return end(f, err);
 	if (!f->worker || f->is_discarded)
 		return 0;
 	VP_TRY(vp_capture_check_writes(f->capture, err));
+	if (vp_worker_lacks_agent(f->worker) && vp_now() > f->started_at + AGENT_RETRY_INTERVAL)
+		vp_follower_stop(f);
 	/* A kallsyms is held until all of it has come, which many guests at once would make costly.
 	 */
 	if (vp_worker_stage(f->worker) == VP_STAGE_OPENING && !vp_worker_late_at(f->worker))
@@ -141,7 +152,7 @@ int vp_follower_poll(struct vp_follower *f, uint64_t needed_from, struct vp_erro
 	return 0;
 }
 
-int vp_follower_compact(struct vp_follower *f, bool at_once, struct vp_error *err)
+int vp_follower_compact(struct vp_follower *f, bool at_once, uint64_t room, struct vp_error *err)
 {
 	uint64_t horizon = vp_ring_oldest(f->setup.ring);
 	at_once |= f->holds_old_connection;
@@ -151,17 +162,21 @@ int vp_follower_compact(struct vp_follower *f, bool at_once, struct vp_error *er
 		return 0;
 	/* The reader can follow one move at a time. */
 	VP_TRY(vp_decoder_read(f->decoder, f->reader, err));
+	if (vp_capture_reader_is_behind(f->reader))
+		return 0;
 	struct vp_compaction done;
 	VP_TRY(vp_capture_compact(f->capture, f->path, horizon, &done, err));
 	f->compacted_to = horizon;
 	f->compacted_size = vp_follower_bytes(f);
 
 	struct vp_compaction *first = &f->first_of_connection;
+	uint64_t allowed =
+		MAX(first->lasting_bytes / 2, MIN(first->lasting_bytes + WORTH_RENEWING, room));
 	if (done.connected_at != first->connected_at) {
 		*first = done;
 		f->holds_old_connection = false;
 	} else if (done.connected_at && !f->holds_old_connection &&
-		   done.lasting_bytes / 2 > first->lasting_bytes + WORTH_RENEWING / 2) {
+		   done.lasting_bytes > first->lasting_bytes + allowed) {
 		vp_detail_vm(f->vm->name, "connecting anew, to be rid of its history");
 		vp_worker_renew(f->worker);
 		f->holds_old_connection = true;

@@ -11,6 +11,7 @@ struct vp_follower_setup {
 	struct vp_ring *ring;
 	struct vp_symbol_pool *pool;
 	struct vp_collect_options options;
+	uint64_t size;	       /* of the whole ring */
 	uint64_t jit_interval; /* see vp_fetcher_new() */
 };
 
@@ -26,8 +27,8 @@ void vp_follower_free(struct vp_follower *f);
 /* Feeds the model, asks for files, and forgets what nothing from `needed_from` on needs. */
 int vp_follower_poll(struct vp_follower *f, uint64_t needed_from, struct vp_error *err);
 /* Drops from the capture what the ring's samples do not need. Unless `at_once`, it waits until that
- * is worth the work. */
-int vp_follower_compact(struct vp_follower *f, bool at_once, struct vp_error *err);
+ * is worth the work. `room` is the bytes that the guest's history should take at most. */
+int vp_follower_compact(struct vp_follower *f, bool at_once, uint64_t room, struct vp_error *err);
 /* Lets the worker leave the guest. */
 void vp_follower_stop(struct vp_follower *f);
 /* Does the same, and deletes the capture. */

@@ -211,6 +211,30 @@ static void delete_first(struct vp_ring *ring, GQueue *pieces, const char *const
 	free_piece(piece);
 }
 
+uint64_t vp_ring_retired_bytes(const struct vp_ring *ring)
+{
+	uint64_t bytes = 0;
+	for (const GList *link = ring->captures.head; link; link = link->next)
+		bytes += ((const struct piece *)link->data)->bytes;
+	return bytes;
+}
+
+bool vp_ring_discard_retired(struct vp_ring *ring, uint64_t larger_than)
+{
+	GList *largest = NULL;
+	for (GList *link = ring->captures.head; link; link = link->next) {
+		uint64_t bytes = ((const struct piece *)link->data)->bytes;
+		largest = bytes > larger_than ? link : largest;
+		larger_than = MAX(larger_than, bytes);
+	}
+	if (!largest)
+		return false;
+	g_queue_unlink(&ring->captures, largest);
+	g_queue_push_head_link(&ring->captures, largest);
+	delete_first(ring, &ring->captures, (const char *[]){ "", NULL });
+	return true;
+}
+
 bool vp_ring_drop_before(struct vp_ring *ring, uint64_t time)
 {
 	const struct piece *next = g_queue_peek_nth(&ring->segments, 1);

@@ -49,6 +49,10 @@ int vp_ring_put_reading(struct vp_ring *ring, const GArray *reading, struct vp_e
 char *vp_ring_capture_path(struct vp_ring *ring);
 /* Takes charge of a capture that has ended, and deletes it along with the samples of its time. */
 void vp_ring_retire_capture(struct vp_ring *ring, const char *path);
+/* Returns the bytes of those captures. */
+uint64_t vp_ring_retired_bytes(const struct vp_ring *ring);
+/* Deletes the largest of them, if it is larger than that. Returns whether it did. */
+bool vp_ring_discard_retired(struct vp_ring *ring, uint64_t larger_than);
 /* Returns the pipe on which other runs ask for files. */
 int vp_ring_requests(const struct vp_ring *ring);
 

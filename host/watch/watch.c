@@ -3,6 +3,7 @@
 #include "host/base/files.h"
 #include "host/model/limits.h"
 
+#include <malloc.h>
 #include <poll.h>
 
 #define POLL_INTERVAL (500 * VP_MS)
@@ -15,6 +16,7 @@
 #define WINDOWS_KEPT (8 * VP_SECOND)
 /* A profile is made a moment after its last interval, and must still find its first. */
 #define TIME_TO_SAVE (5 * VP_SECOND)
+#define LARGE_BLOCK (256 << 10)
 #define SEGMENTS_A_KEEP 4
 #define SEGMENTS_A_SIZE 16
 /* A copy of the host's kallsyms takes some ten megabytes. */
@@ -41,11 +43,15 @@ int vp_watch_start(const struct vp_watch_setup *setup, struct vp_watch **out, st
 	w->setup = *setup;
 	w->windows = g_ptr_array_new_with_free_func((GDestroyNotify)vp_window_unref);
 	vp_allow_many_descriptors();
+	/* Each guest's kallsyms passes through large buffers. Left to itself, malloc soon takes
+	 * those from the heap, where they leave holes for good. */
+	mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK);
 	VP_TRY(vp_ring_create(setup->ring, setup->keep, &w->ring, err));
 	VP_TRY(vp_sampler_start(setup->perf_argv, &w->sampler, err));
 	w->fleet = vp_fleet_new(setup->targets,
 				&(struct vp_follower_setup){ .ring = w->ring,
 							     .options = setup->options,
+							     .size = setup->size,
 							     .jit_interval = setup->interval / 2 });
 	*out = g_steal_pointer(&w);
 	return 0;
@@ -125,7 +131,8 @@ static int keep_within_size(struct vp_watch *w, struct vp_error *err)
 	const uint64_t size = w->setup.size;
 	while (vp_watch_ring_bytes(w) > size) {
 		VP_TRY(vp_fleet_compact(w->fleet, err));
-		bool captures_are_large = vp_fleet_bytes(w->fleet) > size / 2;
+		bool captures_are_large =
+			vp_fleet_bytes(w->fleet) + vp_ring_retired_bytes(w->ring) > size / 2;
 		uint64_t spared = captures_are_large ? w->setup.keep / 2 : 0;
 		if (vp_watch_ring_bytes(w) <= size)
 			break;

@@ -219,6 +219,52 @@ def test_record_and_top_beside_it_get_names(tool, live_host, monkeypatch, reques
     stop(tool, top)
 
 
+def test_a_top_without_targets_does_not_keep_the_next_monitor_out(tool, live_host):
+    web = live_host.add("web")
+    first = start(tool, live_host, "")
+    top = tool.start("top --interval 0.2")
+    wait_until(lambda: top.stdout.readline().endswith(b" all\n"))
+    stop(tool, first)
+    wait_until(lambda: top.stdout.readline().endswith(b" -\n"))
+    start(tool, live_host, "")
+    wait_until(lambda: web.agent.starts == 2)
+    wait_until(lambda: top.stdout.readline().endswith(b" all\n"))
+
+
+def test_a_snapshot_beside_it_names_a_later_recording(tool, live_host):
+    web = live_host.add("web")
+    start(tool, live_host, "")
+    tool(f"capture {live_host.targets} --duration 0 -o snapshot")
+    recording = recording_of()
+    recording.sample(TEXT, now() + 60 * 10**9, web.pid, web.tids[0])
+    tool(f"inject -i {recording.save(Path('in.data'))} --capture snapshot -o out")
+    assert judge.names("out") == ["startup_64"]
+
+
+def test_what_cannot_be_written_does_not_end_the_recording(tool, live_host, monkeypatch):
+    live_host.add("web")
+    for name in ("metrics", "scratch"):
+        Path(name).mkdir()
+    monkeypatch.setenv("TMPDIR", "scratch")
+    process = start(tool, live_host, "--metrics metrics/m.prom --after 0")
+    monkeypatch.delenv("TMPDIR")
+    for name in ("metrics", "scratch"):
+        Path(name).rename(f"no-{name}")
+    tool.until_said(process, "each interval tries again")
+    process.send_signal(signal.SIGUSR2)
+    tool.until_said(process, "can still write it elsewhere")
+    Path("metrics").mkdir()
+    wait_until(Path("metrics/m.prom").exists)
+
+    process.kill()
+    process.wait()
+    header = Path("kept/ring/header").rename("header")
+    tool.until_said(tool.start(f"monitor {QUICK}"), "recording into")
+    header.rename("kept/unsaved/ring/header")
+    tool("monitor -o kept/unsaved --save out")
+    assert guest_names("out")["web/app", "app_work"]
+
+
 def test_two_monitors_do_not_share_a_directory(tool, live_host):
     process = start(tool, live_host, "")
     tool.fails(f"monitor {QUICK}", "another monitor records into")
