@@ -67,7 +67,7 @@ bool vp_clock_is_empty(const struct vp_clock *clock)
 struct vp_clock_line vp_clock_line_at(const struct vp_clock *clock, uint64_t time)
 {
 	if (!clock->pairs->len)
-		return (struct vp_clock_line){ VP_ALWAYS, 0, 0 };
+		return (struct vp_clock_line){ VP_ALWAYS, 0, 1, 0 };
 	const struct pair *pairs = &g_array_index(clock->pairs, struct pair, 0);
 	size_t earlier = vp_upper_bound(pairs, clock->pairs->len, sizeof(*pairs), time);
 	if (!earlier) {
@@ -75,15 +75,18 @@ struct vp_clock_line vp_clock_line_at(const struct vp_clock *clock, uint64_t tim
 		uint64_t from = MAX(vp_sub_sat(pairs->from, pairs->to), time);
 		return (struct vp_clock_line){ { time, from > time ? time + 1 : pairs->from },
 					       pairs->to - (pairs->from - from),
+					       1,
 					       0 };
 	}
 	const struct pair *a = &pairs[earlier - 1], *b = a + 1;
 	if (earlier == clock->pairs->len)
-		return (struct vp_clock_line){ { a->from, VP_FOREVER }, a->to, 0 };
+		return (struct vp_clock_line){ { a->from, VP_FOREVER }, a->to, 1, 0 };
 	uint64_t taken = b->from - a->from, given = b->to - a->to;
-	return (struct vp_clock_line){ { a->from, b->from },
-				       a->to,
-				       (double)given / (double)taken - 1 };
+	/* Rounded up, the fraction gives what a division for each time would. */
+	uint64_t fraction =
+		(uint64_t)(((__extension__(unsigned __int128)(given % taken) << 64) + taken - 1) /
+			   taken);
+	return (struct vp_clock_line){ { a->from, b->from }, a->to, given / taken, fraction };
 }
 
 uint64_t vp_clock_map(const struct vp_clock *clock, uint64_t time)

@@ -26,9 +26,9 @@ uint64_t vp_clock_median_error(const struct vp_clock *clock);
 
 /* The mapping from one pair up to the next, for a caller that maps many times in a row. */
 struct vp_clock_line {
-	struct vp_span times; /* for which it holds */
-	uint64_t to;	      /* where the first of them goes */
-	double drift;
+	struct vp_span times;	 /* for which it holds */
+	uint64_t to;		 /* where the first of them goes */
+	uint64_t rate, fraction; /* the latter in 2^-64 */
 };
 
 /* Returns the line that holds for a time. */
@@ -38,8 +38,6 @@ struct vp_clock_line vp_clock_line_at(const struct vp_clock *clock, uint64_t tim
 static inline uint64_t vp_clock_line_map(const struct vp_clock_line *line, uint64_t time)
 {
 	uint64_t passed = time - line->times.from;
-	/* Only a guest's lie comes near the bounds, past which the casts are undefined. */
-	double gained = (double)(int64_t)MIN(passed, INT64_MAX) * line->drift;
-	gained = CLAMP(gained + __builtin_copysign(0.5, gained), -0x1p62, 0x1p62);
-	return vp_add_sat(line->to, passed + (uint64_t)(int64_t)gained);
+	uint64_t part = (uint64_t)(__extension__(unsigned __int128) passed * line->fraction >> 64);
+	return vp_add_sat(line->to, passed * line->rate + part);
 }

@@ -72,7 +72,90 @@ class BusyAgent(LiveAgent):
         moment = self.clock()
         return p.PTP, struct.pack("<3Q", moment, CLOCK(time.CLOCK_REALTIME), 1000 * CLOCK.haste)
 
-    def drain(terminal):
+    def start(self):
+        self.told = 0
+        self.send(self.pair())
+        self.send_kernel(kallsyms())
+        began = self.clock()
+        self.send(*(p.file(number, f"/bin/program{number}") for number in range(1, PROGRAMS + 1)))
+        self.send(*(message for pid in range(1, PROCESSES + 1) for message in self.process(pid, began)))
+        self.told = self.clock()
+
+    def report(self):
+        """Also starts and ends a process."""
+        if not self.told:
+            return
+        moment, self.last_pid = self.clock(), self.last_pid + 1
+        count = min((moment - self.told) // 10**6, 1000)
+        rest = later_switches(
+            count // 50 * 50, 10**6 * CLOCK.haste // (1 if CLOCK.haste == 1 else 100), self.last_pid % 16
+        )
+        switches = ((p.SWITCHES, p.varints(cpu, self.told, 2) + rest) for cpu in range(VCPUS))
+        life = (*self.process(self.last_pid, self.told), p.task(p.EXIT, moment, self.last_pid))
+        self.send(*life, *switches, self.pair(), p.heartbeat(moment))
+        self.told = moment
+
+    def on_request(self, kind, payload):
+        if kind == p.FETCH:
+            (number,) = struct.unpack_from("<I", payload)
+            self.send(*program_symbols(number))
+            self.fetched.append(number)
+
+
+class BusyHost(LiveHost):
+    """All vCPUs are always in their guests, half of the time in the kernel."""
+
+    def __init__(self, frequency):
+        self.per_vcpu, self.rounds, self.sampled, self.written = round(frequency * ROUND_SECONDS), {}, CLOCK(), 0
+        self.period = self.per_vcpu / frequency if CLOCK.haste == 1 else 0.04
+        super().__init__()
+
+    def samples_of(self, vm):
+        """Eight different rounds of each VM take turns."""
+        key = vm.pid, self.written % 8
+        if key not in self.rounds:
+            recording = perfdata.Recording()
+            for tid in vm.tids:
+                for i in range(self.per_vcpu):
+                    if i % 2:
+                        recording.sample(examples.TEXT + MADE_UP.hot(SYMBOLS), 0, vm.pid, tid)
+                    else:
+                        ip = examples.PROGRAM + MADE_UP.hot(PROGRAM_FUNCTIONS)
+                        recording.sample(ip, 0, vm.pid, tid, perfdata.GUEST_USER)
+            self.rounds[key] = b"".join(recording.records)
+        return self.rounds[key]
+
+    def next_round(self):
+        vms, until = list(self.vms), CLOCK()
+        words = array("Q", b"".join(map(self.samples_of, vms)))
+        step = (until - self.sampled) // self.per_vcpu
+        times = array("Q", (self.sampled + i * step for i in range(self.per_vcpu)))
+        words[TIME_WORD::SAMPLE_WORDS] = times * (len(vms) * VCPUS)
+        self.sampled, self.written = until, self.written + 1
+        for vm in vms:
+            try:
+                vm.agent.report()
+            except OSError:
+                vm.agent.told = 0
+        return words.tobytes() + perfdata.record(perfdata.FINISHED_ROUND, 0, b"")
+
+    def add_busy(self, name):
+        return self.add(name, vcpus=VCPUS, agent=BusyAgent)
+
+
+def cpu_seconds(pid):
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir()) / 1e9
+
+
+def mib(pid, field):
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
+def disk_mib(path):
+    return int(subprocess.run(["du", "-sk", path], capture_output=True, check=False).stdout.split()[0]) / 1024
+
+
+def drain(terminal):
     with contextlib.suppress(OSError), open(terminal, "rb", buffering=0) as screen:
         while screen.read(1 << 16):
             pass

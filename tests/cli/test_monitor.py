@@ -219,18 +219,6 @@ def test_record_and_top_beside_it_get_names(tool, live_host, monkeypatch, reques
     stop(tool, top)
 
 
-def test_a_top_without_targets_does_not_keep_the_next_monitor_out(tool, live_host):
-    web = live_host.add("web")
-    first = start(tool, live_host, "")
-    top = tool.start("top --interval 0.2")
-    wait_until(lambda: top.stdout.readline().endswith(b" all\n"))
-    stop(tool, first)
-    wait_until(lambda: top.stdout.readline().endswith(b" -\n"))
-    start(tool, live_host, "")
-    wait_until(lambda: web.agent.starts == 2)
-    wait_until(lambda: top.stdout.readline().endswith(b" all\n"))
-
-
 def test_a_snapshot_beside_it_names_a_later_recording(tool, live_host):
     web = live_host.add("web")
     start(tool, live_host, "")

@@ -304,11 +304,11 @@ def plain_profile(tool, **rates):
 
 
 def test_counters_give_the_states_and_samples_divide_the_running_time(tool):
-    web = plain_profile(tool, run_ns=0.4e9, wait_ns=0.05e9, exits=3000, throttled_ns=0)
+    web = plain_profile(tool, run_ns=0.4e9, wait_ns=0.05e9, exits=300, throttled_ns=0)
     assert (web["window_ns"], web["vcpu_source"], web["waiting"]) == (START, "counters", None)
     expected = {"guest": 0.3e9, "host": 0.1e9, "waiting": 0.05e9, "asleep": 0.55e9}
     assert web["vcpu_ns"] == pytest.approx(expected, rel=0.01)
-    assert (web["exits"], web["throttled_ns"], web["halt_polling_ns"], web["findings"]) == (3000, 0, None, [])
+    assert (web["exits"], web["throttled_ns"], web["halt_polling_ns"], web["findings"]) == (300, 0, None, [])
     assert web["other_threads"] == [{"name": "iothread", "time_ns": 100 * pd.PERIOD_NS}]
     assert web["host_programs"] == [{"name": "backup", "time_ns": 100 * pd.PERIOD_NS}]
 

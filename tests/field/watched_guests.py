@@ -136,3 +136,18 @@ def test_names_outlast_a_restart_of_libvirtd_and_a_reboot(lab):
     wait_until(lambda: named(lab, "db"), "db's names", 900)
     assert lab.output("db", "cat /proc/sys/kernel/random/boot_id") != boot
     names_a_record("db")
+
+
+@pytest.mark.usefixtures("_monitor")
+def test_a_top_without_targets_shares_the_names_of_each_monitor(lab, here):
+    terminal = Terminal(shlex.join([*lab.command_line("host", "-t"), "exec virt-perf top"]))
+    try:
+        terminal.shows(r"^web .* all$", 120)
+        lab.output("host", "systemctl stop virt-perf-monitor")
+        terminal.shows(r"^web .* -$")
+        lab.output("host", "systemctl start virt-perf-monitor")
+        terminal.shows(r"^web .* all$", 300)
+        terminal.press("q")
+        wait_until(lambda: lab.run("host", "pgrep -f 'virt-perf [t]op' >/dev/null").returncode, "top to end", 120)
+    finally:
+        terminal.close()
