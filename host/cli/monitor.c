@@ -15,6 +15,7 @@
 #define DEFAULT_DIRECTORY "/var/lib/virt-perf"
 #define MINUTE (60 * VP_SECOND)
 #define DAY (1440 * MINUTE)
+#define PROGRESS_SHOWN MINUTE
 #define LOOK_INTERVAL (500 * VP_MS)
 /* A window's pprof file waits this long for the guests' symbols. */
 #define TIME_FOR_NAMES (4 * VP_SECOND)
@@ -262,9 +263,12 @@ static void write_pprofs(struct monitor *m, uint64_t ended_by)
 
 static int record(struct monitor *m, struct vp_error *err)
 {
-	while (!vp_interrupted()) {
+	for (uint64_t began = vp_now(); !vp_interrupted();) {
 		int has_window = vp_watch_step(m->watch, m->signals, vp_now() + LOOK_INTERVAL, err);
 		VP_TRY(has_window);
+		/* A guest that stays out of reach must not fill the journal. */
+		if (vp_now() - began > PROGRESS_SHOWN)
+			vp_console_end_progress();
 		struct signalfd_siginfo signal;
 		if (read(m->signals, &signal, sizeof(signal)) > 0)
 			vp_triggers_pull(m->triggers, "SIGUSR2 has come");

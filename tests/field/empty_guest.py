@@ -5,10 +5,11 @@ import pytest
 from support import judge
 
 PROFILE = "/root/empty.data"
-# The module does the work of dd, and is loaded only after the recording has begun.
+# The module does the work of dd, and is loaded only after the recording has begun. Its init code and its
+# first moments have no names, so the work is long beside those.
 WORK = (
     "head -c 8M /dev/urandom >/tmp/noise; modprobe zram; echo 16M >/sys/block/zram0/disksize; "
-    "for i in 1 2 3 4; do dd status=none if=/tmp/noise of=/dev/zram0 bs=1M oflag=direct; done"
+    "for i in $(seq 40); do dd status=none if=/tmp/noise of=/dev/zram0 bs=1M oflag=direct; done"
 )
 
 

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from field import disks
 from lab import suites
 from support.paths import CACHE, cache_entry
+from support.programs import programs
 
 
 class Guest(NamedTuple):
@@ -163,6 +164,15 @@ class Lab:
                 self.output(
                     "host", "for name in $(virsh -q list --name --state-paused); do virsh -q resume $name; done"
                 )
+                self._hold_keys()
+
+    def _hold_keys(self):
+        """See hold_keys.c. On one emulated CPU the keys can change safely."""
+        self.copy_in("web", programs(), ["hold_keys"], "/var/tmp")
+        pin = "virsh -q 'vcpupin web 0 {0}; vcpupin web 1 {0}'".format
+        self.output("host", pin(1))
+        self.output("web", "systemd-run -q -p Type=forking /var/tmp/hold_keys")
+        self.output("host", pin("1-2"))
 
     def _prepare(self):
         """Makes the disks and the saved state, unless they are current."""

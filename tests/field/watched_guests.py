@@ -71,11 +71,11 @@ def test_top_names_a_function_within_three_intervals(lab, spin, here, report):
         took = time.monotonic() - began
         report(f"{terminal.screen()}named {took:.1f} s after its start")
         terminal.press("q")
-        wait_until(lambda: lab.run("host", "pgrep virt-perf >/dev/null").returncode, "top to end", 120)
+        wait_until(lambda: lab.run("host", "pgrep -x virt-perf >/dev/null").returncode, "top to end", 120)
     finally:
         terminal.close()
     assert took <= 3 * 2
-    assert state(lab)["host's domains"] == before["host's domains"]
+    assert state(lab)["web's ports"] == before["web's ports"]
 
 
 def named(lab, name):

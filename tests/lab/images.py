@@ -73,7 +73,10 @@ def build_host(path, newer):
 
 def build_guest(folder, name, newer=False, agent=None, systemd=False, qga=True):
     """Writes NAME.cpio and NAME.vmlinuz. The guest has no agent unless one is given."""
-    files = {f"bin/{program}": programs() / program for program in ("alpha", "beta", "cause", "knock", "load", "stall")}
+    files = {
+        f"bin/{program}": programs() / program
+        for program in ("alpha", "beta", "cause", "hold_keys", "knock", "load", "stall")
+    }
     files |= {"jail/bin/alpha": programs() / "jailed"}
     if qga:
         files["bin/qemu-ga"] = packages.qemu_ga()

@@ -1,8 +1,9 @@
-/* Keeps some of the emulated host's static keys switched on, from a process in the background.
+/* Keeps some of an emulated machine's static keys switched on, from a process in the background.
  *
  * The kernel patches its own text when such a key changes, by way of a breakpoint. QEMU before 8.1
- * can keep running the breakpoint if another CPU translates that code meanwhile, and the host then
- * hangs. KVM changes these keys whenever a VM starts, and perf whenever it starts to record. */
+ * can keep running the breakpoint if another CPU translates that code meanwhile, and the kernel
+ * then hangs or panics. KVM changes these keys whenever a VM starts, and perf whenever it starts to
+ * record. */
 #include <fcntl.h>
 #include <linux/kvm.h>
 #include <linux/perf_event.h>
@@ -36,8 +37,10 @@ int main(void)
 	struct perf_event_attr attr = { .type = PERF_TYPE_SOFTWARE,
 					.size = sizeof(attr),
 					.config = PERF_COUNT_SW_DUMMY };
-	if (open_vcpu(kvm, 0) < 0 || ioctl(open_vcpu(kvm, 1), KVM_SET_MSRS, &apic_off) != 1 ||
-	    syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0) < 0)
+	if (kvm >= 0 &&
+	    (open_vcpu(kvm, 0) < 0 || ioctl(open_vcpu(kvm, 1), KVM_SET_MSRS, &apic_off) != 1))
+		return 1;
+	if (syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0) < 0)
 		return 1;
 	if (fork() == 0)
 		pause();
