@@ -145,7 +145,7 @@ static void update_activity(const struct vp_diagnostic *progress)
 	activity->unit = g_strdup(progress->unit);
 	activity->done = progress->done;
 	activity->total = progress->total;
-	if (!console.ticker)
+	if (!console.ticker && !console.ticker_ends)
 		console.ticker = g_thread_new("progress", tick, NULL);
 }
 
@@ -188,7 +188,7 @@ void vp_console_end_progress(void)
 	g_mutex_lock(&console.lock);
 	console.ticker_ends = true;
 	g_cond_signal(&console.changed);
-	GThread *ticker = console.ticker;
+	GThread *ticker = g_steal_pointer(&console.ticker);
 	erase_line();
 	g_mutex_unlock(&console.lock);
 	if (ticker)

@@ -328,6 +328,8 @@ int vp_cmd_monitor(char ***arguments, struct vp_error *err)
 			     .rules = g_array_new(FALSE, FALSE, sizeof(struct vp_rule)),
 			     .signals = -1 };
 	VP_TRY(parse(&m, arguments, err));
+	/* A service has no home, but whoever runs perf on its profiles looks for symbols there. */
+	g_setenv("HOME", g_get_home_dir(), FALSE);
 	if (m.save)
 		return save(&m, err);
 	VP_TRY(catch_signals(&m, err));

@@ -88,7 +88,7 @@ def _monitor(lab, report):
     before = state(lab)
     unit = (ROOT / "host/packaging/virt-perf-monitor.service.in").read_text().replace("@bindir@", "/usr/local/bin")
     lab.output("host", f"cat >{UNIT}", input=unit)
-    options = f"OPTIONS=--all --when web:steal>20% --metrics {METRICS}"
+    options = f"OPTIONS=--all --when web:steal>20% --hold-off 30s --metrics {METRICS}"
     lab.output("host", f"echo '{options}' >/etc/default/virt-perf-monitor; systemctl start virt-perf-monitor")
     wait_until(lambda: all(named(lab, name) for name in GUESTS), "the guests' names", 300)
     yield
@@ -96,14 +96,17 @@ def _monitor(lab, report):
     report(lab.output("host", "journalctl -o cat -I -u virt-perf-monitor"))
     lab.output("host", f"rm -r {KEPT} {UNIT} /etc/default/virt-perf-monitor; systemctl daemon-reload")
     after = state(lab)
-    for part in ("host's domains", "host's processes", "web's processes", "web's ports", "db's files"):
+    for part in ("host's sockets", "host's processes", "web's processes", "web's ports", "db's files"):
         assert after[part] == before[part]
 
 
 @pytest.mark.usefixtures("_monitor")
 def test_ten_busy_seconds_in_five_minutes_leave_one_profile_that_blames_them(lab, spin, report):
-    began = time.monotonic()
     spin("web", 600)
+    # Deploying the agents and the spinners can be an incident too.
+    time.sleep(35)
+    lab.output("host", f"rm -rf {KEPT}/perf-*")
+    began = time.monotonic()
     time.sleep(150)
     spin("db", 10)
     time.sleep(began + 300 - time.monotonic())

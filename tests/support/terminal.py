@@ -1,5 +1,6 @@
 """A terminal in a private tmux, which a test types into and looks at."""
 
+import contextlib
 import re
 import subprocess
 import time
@@ -31,4 +32,6 @@ class Terminal:
         return match
 
     def close(self):
-        self.tmux("kill-server")
+        """The server is gone already if its command has ended."""
+        with contextlib.suppress(subprocess.CalledProcessError):
+            self.tmux("kill-server")
