@@ -3,6 +3,8 @@
 
 #include "host/memory/ram.h"
 
+#define VP_MAX_IMAGE (256 * VP_MIB)
+
 /* A tree of page tables. */
 struct vp_paging {
 	uint64_t root; /* the physical address of the top table */
@@ -20,25 +22,30 @@ struct vp_page {
 struct vp_anchor {
 	uint64_t root;
 	uint64_t image_table; /* the physical address of a table that is part of the image */
+	uint64_t start;	      /* the address of the image's text; 0 if that is to be sought in
+				 `image_area` */
 };
 
 struct vp_memory_arch {
-	const char *name;  /* as uname gives it */
-	uint64_t hole_end; /* RAM that does not fit below the devices goes on here */
+	const char *name;	/* as uname gives it */
+	uint64_t ram_starts[2]; /* where VMMs put the first block */
+	size_t ram_start_count;
+	uint64_t hole_end;	 /* RAM that does not fit below the devices goes on here */
+	bool kernel_is_anywhere; /* its anchor too, so that only RAM of one block can be searched */
 	unsigned min_levels, max_levels;
 	struct vp_span image_area; /* the addresses at which the kernel's image can start */
-	uint64_t image_alignment;
+	uint64_t image_alignment, largest_gap; /* the latter within the image */
 	const char *root_symbol; /* the top table that maps all of the kernel's memory */
 	/* Physical addresses that a running kernel leaves alone, and that firmware writes to. */
 	struct vp_span firmware_area;
 
-	/* Appends a vp_anchor for each one in the block at address 0. */
-	void (*find_anchors)(struct vp_ram *ram, GArray *anchors);
-	/* Returns the `image_table` that a top table leads to, or 0. */
-	uint64_t (*image_table)(struct vp_ram *ram, uint64_t root);
+	/* Appends a vp_anchor for each one in the first block, which has those addresses. */
+	void (*find_anchors)(struct vp_ram *ram, struct vp_span block, GArray *anchors);
+	/* Returns whether the anchor's root still leads to its table. */
+	bool (*anchor_holds)(struct vp_ram *ram, const struct vp_anchor *anchor);
 	/* Walks the tables. Returns false if they cannot be read. */
 	bool (*translate)(struct vp_ram *ram, struct vp_paging paging, uint64_t address,
 			  struct vp_page *page);
 };
 
-extern const struct vp_memory_arch vp_x86_64_memory;
+extern const struct vp_memory_arch vp_x86_64_memory, vp_arm64_memory;

@@ -1,37 +1,70 @@
 #include "host/memory/image.h"
 
-#define MAX_IMAGE (256 * VP_MIB)
+/* Smaller blocks are flash and video memory. */
+#define NODE_SIZE (128 * VP_MIB)
+
+/* The first block of RAM, and its address. */
+struct placement {
+	size_t block;
+	uint64_t start;
+};
 
 /* A real anchor is always there, so a second one is forged or stale, and nothing tells which. */
-static int find_anchor(struct vp_image *image, struct vp_error *err)
+static int try_placement(struct vp_image *image, struct placement tried, struct placement *found,
+			 struct vp_error *err)
 {
 	struct vp_ram *ram = image->space.ram;
 	const struct vp_memory_arch *arch = image->space.arch;
 	g_autoptr(GArray) anchors = g_array_new(FALSE, FALSE, sizeof(struct vp_anchor));
-	size_t first_block = 0;
-	for (size_t block = 0; block < vp_ram_block_count(ram); block++) {
-		g_array_set_size(anchors, 0);
-		vp_ram_begin_with(ram, block, arch->hole_end);
-		arch->find_anchors(ram, anchors);
-		for (guint i = 0; i < anchors->len; i++) {
-			struct vp_anchor found = g_array_index(anchors, struct vp_anchor, i);
-			if (image->anchor.root && (block != first_block ||
-						   found.image_table != image->anchor.image_table))
-				return vp_error_set(
-					err, ENOTUNIQ,
-					"its RAM shows two kernels, and one is forged or left from "
-					"an earlier boot");
-			image->anchor = found;
-			first_block = block;
-		}
+	vp_ram_begin_with(ram, tried.block, tried.start, arch->hole_end);
+	arch->find_anchors(
+		ram,
+		(struct vp_span){ tried.start, tried.start + vp_ram_block_size(ram, tried.block) },
+		anchors);
+	for (guint i = 0; i < anchors->len; i++) {
+		struct vp_anchor anchor = g_array_index(anchors, struct vp_anchor, i);
+		if (image->anchor.root &&
+		    (tried.block != found->block || tried.start != found->start ||
+		     anchor.image_table != image->anchor.image_table ||
+		     anchor.start != image->anchor.start ||
+		     (arch->kernel_is_anywhere && anchor.root != image->anchor.root)))
+			return vp_error_set(err, ENOTUNIQ,
+					    "its RAM shows two kernels, and one is forged or left "
+					    "from an earlier boot");
+		image->anchor = anchor;
+		*found = tried;
 	}
-	VP_TRY(vp_ram_check_swap(ram, err));
+	return 0;
+}
+
+static int find_anchor(struct vp_image *image, struct vp_error *err)
+{
+	struct vp_ram *ram = image->space.ram;
+	const struct vp_memory_arch *arch = image->space.arch;
+	size_t nodes = 0;
+	for (size_t block = 0; block < vp_ram_block_count(ram); block++)
+		nodes += vp_ram_block_size(ram, block) >= NODE_SIZE;
+	if (arch->kernel_is_anywhere && nodes > 1)
+		return vp_error_set(
+			err, ENOTSUP,
+			"on %s only RAM in one block can be read, and not NUMA nodes or DIMMs",
+			arch->name);
+	struct placement found = { 0 };
+	const uint64_t least_size = arch->kernel_is_anywhere && nodes ? NODE_SIZE : 0;
+	for (size_t block = 0; block < vp_ram_block_count(ram); block++)
+		for (size_t i = 0;
+		     i < arch->ram_start_count && vp_ram_block_size(ram, block) >= least_size; i++)
+			VP_TRY(try_placement(image,
+					     (struct placement){ block, arch->ram_starts[i] },
+					     &found, err));
+	VP_TRY(vp_ram_check_pass(ram, err));
 	if (!image->anchor.root)
 		return vp_error_set(err, ENOENT,
-				    "its RAM shows no %s Linux kernel: it runs another system, has "
-				    "not booted yet, or is encrypted",
-				    arch->name);
-	vp_ram_begin_with(ram, first_block, arch->hole_end);
+				    "its RAM shows no %s Linux kernel%s: it runs another system, "
+				    "has not booted yet, or is encrypted",
+				    arch->name,
+				    arch->kernel_is_anywhere ? " with 4 KiB pages" : "");
+	vp_ram_begin_with(ram, found.block, found.start, arch->hole_end);
 	return 0;
 }
 
@@ -43,8 +76,9 @@ static uint64_t next_page(uint64_t address, const struct vp_page *page)
 static bool find_start(struct vp_image *image, struct vp_page *page)
 {
 	const struct vp_memory_arch *arch = image->space.arch;
-	for (uint64_t at = arch->image_area.from; vp_span_has(arch->image_area, at);
-	     at = next_page(at, page)) {
+	const uint64_t known = image->anchor.start;
+	const struct vp_span area = known ? (struct vp_span){ known, known + 1 } : arch->image_area;
+	for (uint64_t at = area.from; vp_span_has(area, at); at = next_page(at, page)) {
 		if (!vp_space_translate(&image->space, at, page))
 			return false;
 		image->start = at;
@@ -81,11 +115,10 @@ static bool walk_image(struct vp_image *image)
 	g_array_set_size(image->constants, 0);
 	uint64_t last_present = image->start;
 	for (uint64_t at = image->start; at - image->start <= size; at = next_page(at, &page)) {
-		if (size > MAX_IMAGE || !vp_space_translate(&image->space, at, &page))
+		if (size > VP_MAX_IMAGE || !vp_space_translate(&image->space, at, &page))
 			return false;
 		if (!page.is_present) {
-			if (next_page(at, &page) - last_present >
-			    image->space.arch->image_alignment)
+			if (next_page(at, &page) - last_present > image->space.arch->largest_gap)
 				return false;
 			continue;
 		}
@@ -131,8 +164,7 @@ bool vp_image_is_there(const struct vp_image *image)
 {
 	const struct vp_address_space *space = &image->space;
 	struct vp_page page;
-	return space->arch->image_table(space->ram, image->anchor.root) ==
-		       image->anchor.image_table &&
+	return space->arch->anchor_holds(space->ram, &image->anchor) &&
 	       vp_space_translate(space, image->start, &page) && page.is_present &&
 	       page.physical == image->physical_start;
 }

@@ -1,5 +1,6 @@
 host_sources += files(
   'address_space.c',
+  'arm64.c',
   'btf.c',
   'image.c',
   'kallsyms_table.c',

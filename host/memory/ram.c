@@ -85,6 +85,11 @@ size_t vp_ram_block_count(const struct vp_ram *ram)
 	return ram->blocks->len;
 }
 
+uint64_t vp_ram_block_size(const struct vp_ram *ram, size_t block)
+{
+	return block_at(ram, block).size;
+}
+
 static void forget_tables(struct vp_ram *ram)
 {
 	memset(ram->table_tags, 0, sizeof(ram->table_tags));
@@ -99,10 +104,10 @@ static struct piece piece_for(const struct vp_ram *ram, struct vp_ram_block bloc
 	return piece;
 }
 
-void vp_ram_begin_with(struct vp_ram *ram, size_t block, uint64_t hole_end)
+void vp_ram_begin_with(struct vp_ram *ram, size_t block, uint64_t start, uint64_t hole_end)
 {
 	ram->hole_end = hole_end;
-	ram->map.pieces[0] = piece_for(ram, block_at(ram, block), 0, 0);
+	ram->map.pieces[0] = piece_for(ram, block_at(ram, block), start, start);
 	ram->map.count = 1;
 }
 
@@ -112,8 +117,11 @@ void vp_ram_begin_pass(struct vp_ram *ram)
 	forget_tables(ram);
 }
 
-int vp_ram_check_swap(const struct vp_ram *ram, struct vp_error *err)
+int vp_ram_check_pass(const struct vp_ram *ram, struct vp_error *err)
 {
+	if (ram->work > PASS_LIMIT)
+		return vp_error_set(err, E2BIG, "it is past the limit of %u reads of its RAM",
+				    PASS_LIMIT);
 	if (!ram->swapped_reads)
 		return 0;
 	return vp_error_set(
@@ -129,9 +137,8 @@ static const struct piece *piece_at(const struct vp_ram *ram, uint64_t address)
 	return NULL;
 }
 
-bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t len)
+bool vp_ram_scan(struct vp_ram *ram, uint64_t address, void *out, size_t len)
 {
-	ram->work += 1 + len / VP_PAGE;
 	for (uint8_t *to = out; len;) {
 		const struct piece *piece = piece_at(ram, address);
 		if (!piece && ram->missed == NOWHERE)
@@ -149,6 +156,12 @@ bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t len)
 		len -= part;
 	}
 	return true;
+}
+
+bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t len)
+{
+	ram->work += 1 + len / VP_PAGE;
+	return vp_ram_scan(ram, address, out, len);
 }
 
 bool vp_ram_read_entry(struct vp_ram *ram, uint64_t address, uint64_t *entry)
@@ -245,11 +258,8 @@ int vp_ram_prove(struct vp_ram *ram, bool (*decode)(void *context), void *contex
 	if (proof.successes > 1)
 		return vp_error_set(err, ENOTUNIQ,
 				    "its RAM fits more than one map, so none can be proved");
-	if (ram->work > PASS_LIMIT)
-		return vp_error_set(err, E2BIG, "it is past the limit of %u reads of its RAM",
-				    PASS_LIMIT);
-	if (ram->swapped_reads != swapped_before)
-		return vp_ram_check_swap(ram, err);
+	if (ram->work > PASS_LIMIT || ram->swapped_reads != swapped_before)
+		return vp_ram_check_pass(ram, err);
 	if (proof.successes) {
 		ram->map = proof.map;
 		forget_tables(ram);

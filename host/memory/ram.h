@@ -1,10 +1,11 @@
 /* A guest's physical memory, read out of the blocks that its VMM has mapped.
  *
- * A VMM does not say which block lies at which guest address. The first block starts at address 0.
- * The others, which are NUMA nodes, DIMMs and whatever goes on above the hole below 4 GiB, are
- * placed when a decoder first needs them: it is run with each placement that is possible, and one
- * is kept only if the decoder accepts it and no other. The true placement is always accepted, so
- * pages that a guest's user has forged can cause a refusal, but never a wrong map. */
+ * A VMM does not say which block lies at which guest address. The first block starts where the
+ * architecture has it. The others, which are NUMA nodes, DIMMs and whatever goes on above the hole
+ * below 4 GiB, are placed when a decoder first needs them: it is run with each placement that is
+ * possible, and one is kept only if the decoder accepts it and no other. The true placement is
+ * always accepted, so pages that a guest's user has forged can cause a refusal, but never a wrong
+ * map. */
 #pragma once
 
 #include "host/base/base.h"
@@ -29,17 +30,21 @@ VP_DEFINE_FREEP(vp_ram)
 
 /* Replaces the blocks, which are vp_ram_block items. Those that stay keep their places. */
 void vp_ram_set_blocks(struct vp_ram *ram, const GArray *blocks);
-/* Returns the number of blocks. */
+/* Returns the number of blocks, and the size of one. */
 size_t vp_ram_block_count(const struct vp_ram *ram);
-/* Forgets the map, and puts that block at address 0. No block lies across `hole_end`. */
-void vp_ram_begin_with(struct vp_ram *ram, size_t block, uint64_t hole_end);
+uint64_t vp_ram_block_size(const struct vp_ram *ram, size_t block);
+/* Forgets the map, and puts that block at `start`. No block lies across `hole_end`. */
+void vp_ram_begin_with(struct vp_ram *ram, size_t block, uint64_t start, uint64_t hole_end);
 
 /* Begins a look at the guest, which may read only so much: after that every read fails. */
 void vp_ram_begin_pass(struct vp_ram *ram);
-/* Fails with -EAGAIN if a read of this pass has met a page that is swapped out. */
-int vp_ram_check_swap(const struct vp_ram *ram, struct vp_error *err);
+/* Fails if a read of this pass has missed something: with -EAGAIN a page that is swapped out, and
+ * with -E2BIG at the limit. */
+int vp_ram_check_pass(const struct vp_ram *ram, struct vp_error *err);
 /* Reads guest-physical memory. Returns false if it is not in the map, or not resident. */
 bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t len);
+/* Does the same outside the pass's limit, for a caller that visits each page once. */
+bool vp_ram_scan(struct vp_ram *ram, uint64_t address, void *out, size_t len);
 /* Reads an entry of a page table. The table is cached until the next pass or proof. */
 bool vp_ram_read_entry(struct vp_ram *ram, uint64_t address, uint64_t *entry);
 

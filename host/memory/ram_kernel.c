@@ -10,7 +10,7 @@
 #define UUID_SIZE 16
 
 /* Another architecture is one more row, and its file. */
-static const struct vp_memory_arch *const architectures[] = { &vp_x86_64_memory };
+static const struct vp_memory_arch *const architectures[] = { &vp_x86_64_memory, &vp_arm64_memory };
 
 struct vp_ram_kernel {
 	struct vp_ram_kernel_info info;
@@ -182,18 +182,19 @@ static void find_lists(struct vp_ram_kernel *k, const struct vp_kallsyms_table *
 		g_clear_pointer(&k->lists, vp_code_lists_free);
 }
 
-int vp_ram_kernel_find(struct vp_ram *ram, struct vp_ram_kernel **out,
+int vp_ram_kernel_find(struct vp_ram *ram, const char *architecture, struct vp_ram_kernel **out,
 		       struct vp_kallsyms_table **symbols_out, struct vp_error *err)
 {
 	VP_AUTO(vp_ram_kernel_freep) struct vp_ram_kernel *k = g_new0(struct vp_ram_kernel, 1);
 	VP_AUTO(vp_kallsyms_table_freep) struct vp_kallsyms_table *symbols = NULL;
 	vp_ram_begin_pass(ram);
-	int r = -ENOENT;
-	for (size_t i = 0; i < VP_COUNT(architectures) && r == -ENOENT; i++) {
-		vp_image_clear(&k->image);
-		r = vp_image_find(ram, architectures[i], &k->image, err);
-	}
-	VP_TRY(r);
+	size_t row = 0;
+	while (row < VP_COUNT(architectures) && strcmp(architectures[row]->name, architecture) != 0)
+		row++;
+	if (row == VP_COUNT(architectures))
+		return vp_error_set(err, ENOTSUP, "the RAM of a guest on %s cannot be read",
+				    architecture);
+	VP_TRY(vp_image_find(ram, architectures[row], &k->image, err));
 	VP_TRY(find_symbols(k, &symbols, err));
 	describe(k, symbols);
 	find_lists(k, symbols);

@@ -29,7 +29,7 @@ struct vp_ram_kernel;
 
 /* Finds the kernel, and gives its symbols. The caller frees both, the kernel before `ram`.
  * vp_ram_kernel_free() accepts NULL. */
-int vp_ram_kernel_find(struct vp_ram *ram, struct vp_ram_kernel **out,
+int vp_ram_kernel_find(struct vp_ram *ram, const char *architecture, struct vp_ram_kernel **out,
 		       struct vp_kallsyms_table **symbols, struct vp_error *err);
 void vp_ram_kernel_free(struct vp_ram_kernel *k);
 VP_DEFINE_FREEP(vp_ram_kernel)

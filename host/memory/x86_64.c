@@ -56,13 +56,18 @@ static uint64_t root_in_header(struct vp_ram *ram, uint64_t header)
 	return root;
 }
 
-static void find_anchors(struct vp_ram *ram, GArray *anchors)
+static void find_anchors(struct vp_ram *ram, struct vp_span block, GArray *anchors)
 {
-	for (uint64_t page = VP_PAGE; page < LOW_MEMORY; page += VP_PAGE) {
+	for (uint64_t page = VP_PAGE; page < MIN(block.until, LOW_MEMORY); page += VP_PAGE) {
 		struct vp_anchor anchor = { .root = root_in_header(ram, page) };
 		if (anchor.root && (anchor.image_table = image_table(ram, anchor.root)))
 			g_array_append_val(anchors, anchor);
 	}
+}
+
+static bool anchor_holds(struct vp_ram *ram, const struct vp_anchor *anchor)
+{
+	return image_table(ram, anchor->root) == anchor->image_table;
 }
 
 static bool translate(struct vp_ram *ram, struct vp_paging paging, uint64_t address,
@@ -95,14 +100,16 @@ static bool translate(struct vp_ram *ram, struct vp_paging paging, uint64_t addr
 
 const struct vp_memory_arch vp_x86_64_memory = {
 	.name = "x86_64",
+	.ram_start_count = 1,
 	.hole_end = 4096 * VP_MIB,
 	.min_levels = 4,
 	.max_levels = 5,
 	.image_area = { 0xffffffff80000000, 0xffffffffc0000000 },
 	.image_alignment = 2 * VP_MIB,
+	.largest_gap = 2 * VP_MIB,
 	.root_symbol = "init_top_pgt",
 	.firmware_area = { 0, VP_PAGE },
 	.find_anchors = find_anchors,
-	.image_table = image_table,
+	.anchor_holds = anchor_holds,
 	.translate = translate,
 };

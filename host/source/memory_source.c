@@ -111,7 +111,9 @@ static bool await_tick(struct reader *r)
 
 static int find_kernel(struct reader *r, struct vp_error *err)
 {
-	VP_TRY(vp_ram_kernel_find(vp_vmm_memory_ram(r->memory), &r->kernel, &r->symbols, err));
+	VP_TRY(vp_ram_kernel_find(vp_vmm_memory_ram(r->memory),
+				  vp_vmm_memory_architecture(r->memory), &r->kernel, &r->symbols,
+				  err));
 	r->checked_at = vp_now();
 	if (vp_ram_kernel_check(r->kernel, &r->signs)) {
 		r->firmware = r->signs.firmware;

@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/utsname.h>
 
 /* Smaller mappings are stacks, ROMs and video memory. */
 #define MIN_BLOCK (32 * VP_MIB)
+#define EMULATOR "/qemu-system-"
 #define MAX_BLOCKS 1024
 #define MAX_MAPS (64 * VP_MIB)
 #define PAGEMAP_PRESENT (1ULL << 63)
@@ -16,6 +18,7 @@ struct vp_vmm_memory {
 	int maps_fd, pagemap_fd, mem_fd;
 	uint64_t page_size;
 	struct vp_ram *ram;
+	struct utsname machine;
 };
 
 /* Reading a page that is not resident would allocate it, or bring it back from swap. */
@@ -90,11 +93,29 @@ static int open_file(uint32_t pid, const char *name, int *fd, struct vp_error *e
 	return *fd < 0 ? vp_error_errno(err, "cannot open %s", path) : 0;
 }
 
+/* A KVM guest has the host's architecture. An emulator has its own in its name. */
+static struct utsname machine_of(uint32_t pid)
+{
+	struct utsname machine = { 0 };
+	uname(&machine);
+	g_autofree char *link = g_strdup_printf("/proc/%u/exe", pid);
+	g_autofree char *program = g_file_read_link(link, NULL);
+	const char *emulator = program ? g_strrstr(program, EMULATOR) : NULL;
+	if (emulator) {
+		const char *name = emulator + strlen(EMULATOR);
+		g_strlcpy(machine.machine, name,
+			  MIN(strspn(name, G_CSET_a_2_z G_CSET_DIGITS "_") + 1,
+			      sizeof(machine.machine)));
+	}
+	return machine;
+}
+
 int vp_vmm_memory_open(uint32_t pid, struct vp_vmm_memory **out, struct vp_error *err)
 {
 	VP_AUTO(vp_vmm_memory_freep) struct vp_vmm_memory *m = g_new(struct vp_vmm_memory, 1);
-	*m = (struct vp_vmm_memory){ -1, -1, -1, (uint64_t)getpagesize(),
-				     vp_ram_new(read_memory, m) };
+	*m = (struct vp_vmm_memory){
+		-1, -1, -1, (uint64_t)getpagesize(), vp_ram_new(read_memory, m), machine_of(pid)
+	};
 	VP_TRY(open_file(pid, "mem", &m->mem_fd, err));
 	VP_TRY(open_file(pid, "pagemap", &m->pagemap_fd, err));
 	VP_TRY(open_file(pid, "maps", &m->maps_fd, err));
@@ -119,4 +140,9 @@ void vp_vmm_memory_free(struct vp_vmm_memory *m)
 struct vp_ram *vp_vmm_memory_ram(const struct vp_vmm_memory *m)
 {
 	return m->ram;
+}
+
+const char *vp_vmm_memory_architecture(const struct vp_vmm_memory *m)
+{
+	return m->machine.machine;
 }

@@ -83,7 +83,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	VP_AUTO(vp_ram_kernel_freep) struct vp_ram_kernel *kernel = NULL;
 	VP_AUTO(vp_kallsyms_table_freep) struct vp_kallsyms_table *symbols = NULL;
 	struct vp_error err;
-	int r = vp_ram_kernel_find(m->ram, &kernel, &symbols, &err);
+	int r = vp_ram_kernel_find(m->ram, "x86_64", &kernel, &symbols, &err);
 	g_assert(r == 0 || size > 1);
 	if (r == 0) {
 		assert_harmless(vp_ram_kernel_info(kernel)->release);

@@ -1,4 +1,5 @@
 units = [
+  'arm64',
   'btf',
   'kallsyms_table',
   'ram_kernel',

@@ -10,7 +10,7 @@ static struct vp_ram_kernel *find(const struct made_up_ram *m)
 	struct vp_ram_kernel *kernel = NULL;
 	VP_AUTO(vp_kallsyms_table_freep) struct vp_kallsyms_table *symbols = NULL;
 	struct vp_error err;
-	if (vp_ram_kernel_find(m->ram, &kernel, &symbols, &err) < 0)
+	if (vp_ram_kernel_find(m->ram, "x86_64", &kernel, &symbols, &err) < 0)
 		fail_msg("%s", err.message);
 	VP_AUTO_BUFFER text = { 0 };
 	vp_kallsyms_table_print(symbols, &(size_t){ 0 }, SIZE_MAX, &text);
@@ -23,7 +23,7 @@ static void assert_refused(const struct made_up_ram *m, int code, const char *wo
 	struct vp_ram_kernel *kernel = NULL;
 	struct vp_kallsyms_table *symbols = NULL;
 	struct vp_error err;
-	assert_int_equal(vp_ram_kernel_find(m->ram, &kernel, &symbols, &err), -code);
+	assert_int_equal(vp_ram_kernel_find(m->ram, "x86_64", &kernel, &symbols, &err), -code);
 	assert_non_null(strstr(err.message, words));
 }
 
