@@ -17,7 +17,7 @@ struct pass {
 	struct vp_header *header;
 	const struct vp_selection *selection;
 	struct vp_kvm_trace *trace; /* may be NULL */
-	const struct vp_event *counted;
+	const struct vp_event *counted, *other_half;
 	GHashTable *counted_events; /* that one, and its like on other kinds of core */
 	GHashTable *counts;	    /* the last value that was read, by id */
 	GHashTable *agents;	    /* guest threads, by machine and tid */
@@ -163,6 +163,12 @@ static void count_in_guest(struct pass *pass, const struct vp_id_owner *owner,
 	note_cpu(thread, owner->event, origin.cpu);
 }
 
+/* Older kernels ignore exclude_guest for a clock. */
+static bool counts_only_host(const struct vp_event *event)
+{
+	return event->attr.exclude_guest && event->attr.type != PERF_TYPE_SOFTWARE;
+}
+
 static void on_sample(struct pass *pass, const struct vp_id_owner *owner,
 		      const struct vp_record *sample)
 {
@@ -186,6 +192,17 @@ static void on_sample(struct pass *pass, const struct vp_id_owner *owner,
 	if (!vp_selection_has_time(pass->selection, origin.time))
 		use = (struct vp_use){ 0 };
 	add_use(&accounting->all, use);
+	/* arm64 gives the guest's address for all that happens inside KVM_RUN, also to a counter
+	 * that only runs in the host. */
+	if (in_guest && counts_only_host(event)) {
+		uint32_t tid = owner->machine_pid ? owner->tid : origin.tid;
+		uint32_t pid = vp_vmm_pid_of(owner->machine_pid ? owner->machine_pid : origin.pid);
+		add_use(tid && tid < VP_MACHINE_PID_STEP
+				? &thread_of(accounting, pid, tid)->use
+				: &vm_of(accounting, pid)->use[VP_SHARE_VCPU],
+			use);
+		return;
+	}
 	if (in_guest) {
 		count_in_guest(pass, owner, origin,
 			       in_kernel ? VP_SHARE_GUEST_KERNEL : VP_SHARE_GUEST_USER, use);
@@ -347,6 +364,16 @@ static char *label_of(const struct vp_accounting *accounting, const struct vp_vm
 			    : g_strdup(vm->name);
 }
 
+/* Such as cycles:G and cycles:H, which together cover what cycles does. */
+static bool are_halves(const struct vp_event *a, const struct vp_event *b)
+{
+	const struct perf_event_attr *x = &a->attr, *y = &b->attr;
+	return x->type == y->type && x->config == y->config &&
+	       x->exclude_kernel == y->exclude_kernel && x->exclude_user == y->exclude_user &&
+	       ((x->exclude_host && counts_only_host(b) && !y->exclude_host) ||
+		(y->exclude_host && counts_only_host(a) && !x->exclude_host));
+}
+
 static void choose_events(struct pass *pass)
 {
 	VP_EACH(struct vp_event, event, pass->header->events) {
@@ -355,6 +382,10 @@ static void choose_events(struct pass *pass)
 			pass->counted = event;
 		if (pass->counted && vp_event_on_first_core(pass->header, event) == pass->counted)
 			g_hash_table_add(pass->counted_events, event);
+		if (pass->counted && !pass->other_half && are_halves(pass->counted, event)) {
+			pass->other_half = event;
+			g_hash_table_add(pass->counted_events, event);
+		}
 	}
 }
 
@@ -383,6 +414,12 @@ static void share_all_time(struct vp_accounting *accounting)
 		for (unsigned share = 0; share < VP_SHARES; share++)
 			share_time_by_period(&vm->use[share], accounting->all);
 	}
+}
+
+static bool is_arm64(const struct vp_header *header)
+{
+	const struct vp_buffer *arch = header->features[VP_FEATURE_ARCH];
+	return arch && arch->len && memmem(arch->data, arch->len, "aarch64", strlen("aarch64"));
 }
 
 static int fill(struct vp_accounting *accounting, struct vp_reader *reader,
@@ -414,14 +451,17 @@ static int fill(struct vp_accounting *accounting, struct vp_reader *reader,
 		accounting->event =
 			vp_printable(g_hash_table_size(counted_events) > 1 ? merged : name, 255);
 		accounting->event_index = pass.counted->index;
-		accounting->has_time = pass.counted->attr.freq || vp_event_is_clock(pass.counted);
-		/* Older kernels ignore exclude_guest for a clock. */
-		bool has_guests = !pass.counted->attr.exclude_guest;
+		/* Each half aims at its frequency by itself, so their samples tell no time. */
+		accounting->has_time = !pass.other_half &&
+				       (pass.counted->attr.freq || vp_event_is_clock(pass.counted));
+		bool has_guests = !pass.counted->attr.exclude_guest || pass.other_half;
 		VP_EACH(const struct vp_vm_account, vm, accounting->vms)
 			has_guests |= vm->use[VP_SHARE_GUEST_KERNEL].samples ||
 				      vm->use[VP_SHARE_GUEST_USER].samples;
 		accounting->sees_guests = has_guests;
-		accounting->sees_host = !pass.counted->attr.exclude_host;
+		accounting->sees_host = !pass.counted->attr.exclude_host || pass.other_half;
+		accounting->hides_host_in_guest = is_arm64(pass.header) && !pass.other_half &&
+						  has_guests && accounting->sees_host;
 		accounting->sees_both_modes =
 			!pass.counted->attr.exclude_kernel && !pass.counted->attr.exclude_user;
 	}

@@ -50,6 +50,7 @@ struct vp_accounting {
 	bool has_time;
 	bool has_trace;				      /* switch records or tracepoints */
 	bool sees_guests, sees_host, sees_both_modes; /* what that event samples */
+	bool hides_host_in_guest; /* its samples of all that is inside KVM_RUN are the guest's */
 	bool sees_other_programs; /* than the VMs, unlike a recording with perf's -p */
 	/* The one window of all figures. It is empty if the recording has no times. */
 	struct vp_span window;

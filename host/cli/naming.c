@@ -8,6 +8,8 @@ static const char *const reasons[VP_OUTCOMES] = {
 	[VP_UNNAMED_NO_BOOT] = "taken while the guest was rebooting or out of reach",
 	[VP_UNNAMED_NO_REGION] =
 		"in kernel code that kallsyms does not list, or that came or went just then",
+	[VP_UNNAMED_TRAMPOLINE] =
+		"in arm64's entry trampoline, whose second mapping has no symbols",
 	[VP_UNNAMED_STALE] = "in modules or BPF programs, over an hour after the capture ended",
 	[VP_UNNAMED_REPLACED] = "too close to a change of kernel code for the clock to tell",
 	[VP_UNNAMED_NO_TASKS] = "in user code, and the guest's tasks were not followed",

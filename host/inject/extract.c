@@ -17,7 +17,6 @@
 	 PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU |  \
 	 PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER |           \
 	 PERF_SAMPLE_STACK_USER | PERF_SAMPLE_DATA_SRC)
-#define FEATURE_ARCH 6
 #define FEATURE_CLOCKID 23
 
 struct extractor {
@@ -95,7 +94,7 @@ static void trim_header(const struct extractor *x, struct vp_header *h)
 		if (vp_record_is_guest(&record) && is_selected(x, entry.pid))
 			vp_buffer_put(&own_ids, record.data, record.size);
 	for (unsigned feature = 0; feature < VP_FEATURE_COUNT; feature++)
-		if (feature != VP_FEATURE_VERSION && feature != FEATURE_ARCH &&
+		if (feature != VP_FEATURE_VERSION && feature != VP_FEATURE_ARCH &&
 		    feature != VP_FEATURE_NRCPUS && feature != VP_FEATURE_EVENT_DESC &&
 		    feature != FEATURE_CLOCKID && feature != VP_FEATURE_CLOCK_DATA)
 			vp_header_drop_feature(h, feature);

@@ -368,3 +368,12 @@ uint64_t vp_kernel_start(const struct vp_kernel *k)
 	/* A 32-bit kernel starts at a round address, except that Arm puts modules just below. */
 	return MIN(k->core->start & 0xf0000000, k->lowest);
 }
+
+/* The fixmap has moved between versions, but always lies above the vmalloc area, in whose middle
+ * the kernel is. No other page up there is executable. */
+bool vp_kernel_is_trampoline(const struct vp_kernel *kernel, uint64_t ip)
+{
+	const struct vp_span arm64_images = { 0xffff800000000000, 0xfffff00000000000 };
+	const struct vp_region *core = vp_kernel_core(kernel);
+	return core && vp_span_has(arm64_images, core->start) && ip >= 0xfffffbfff0000000;
+}

@@ -54,3 +54,6 @@ bool vp_kernel_is_alone(const struct vp_kernel *k, const struct vp_region *regio
 			struct vp_span times);
 /* Returns the lowest address of a 32-bit kernel, and 1 << 63 for any other. */
 uint64_t vp_kernel_start(const struct vp_kernel *k);
+/* Returns whether an address is in the alias through which an arm64 kernel is entered under KPTI.
+ */
+bool vp_kernel_is_trampoline(const struct vp_kernel *kernel, uint64_t ip);

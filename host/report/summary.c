@@ -127,6 +127,10 @@ static void format_others(const struct vp_times *times, GString *out)
 					       "virt-perf's agent in %s: %s of its guest time\n",
 					       vm->vm->label, vp_duration(vm->vm->agent.ns).text);
 	}
+	if (times->accounting->hides_host_in_guest && times->vms->len)
+		g_string_append(lines, "On arm64 these samples count the host's work inside "
+				       "KVM_RUN as the guest's. -e cycles:G,cycles:H tells them "
+				       "apart, and so does --exits for the vCPUs' time.\n");
 	g_autoptr(GArray) programs = vp_users_of_host(times->accounting);
 	if (programs->len && times->has_host) {
 		g_string_append(lines, "The host's own programs: ");

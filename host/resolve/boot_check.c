@@ -123,14 +123,15 @@ enum vp_fit vp_boot_check(const struct vp_boot *boot, const struct vp_evidence *
 		bool contradicts = vp_boot_contradicts(boot, e->ip, e->time);
 		contradictions += contradicts;
 		fitting += region == core && !contradicts;
-		nowhere += !region;
+		nowhere += !region && !vp_kernel_is_trampoline(kernel, e->ip);
 		if ((!region || region == core) && distinct->len < MAX_SCORED &&
 		    (g_hash_table_add(seen, (void *)&e->ip) ||
 		     (e->is_halt && !g_array_index(distinct, struct vp_evidence, 0).is_halt)))
 			g_array_insert_vals(distinct, e->is_halt ? 0 : distinct->len, e, 1);
 	}
 	/* Other architectures put the kernel anywhere, so another boot's has no samples at all. */
-	bool is_missed = core->start < X86_IMAGE_START && !fitting && nowhere >= 20;
+	bool is_missed =
+		core->start < X86_IMAGE_START && !fitting && vp_boot_is_refuted(nowhere, 0);
 	if (is_missed || vp_boot_is_refuted(contradictions, fitting))
 		return VP_FIT_FOREIGN;
 	return compare_places(core, distinct);

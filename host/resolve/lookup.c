@@ -266,6 +266,8 @@ static void enter_kernel(const struct vp_epoch *epoch, uint64_t time, uint64_t i
 	const struct vp_region *region = region_at(l->boot, ip, time);
 	l->outcome = vp_kernel_core(kernel) ? VP_UNNAMED_NO_REGION : VP_UNNAMED_NO_KERNEL;
 	if (!region) {
+		if (vp_kernel_is_trampoline(kernel, ip))
+			l->outcome = VP_UNNAMED_TRAMPOLINE;
 		/* Other addresses may be in a region, now or at any time. */
 		if (!vp_kernel_is_empty(kernel))
 			l->valid.start = l->valid.end = ip;
@@ -307,7 +309,7 @@ void vp_lookup_code(const struct vp_epoch *epoch, uint64_t time, uint64_t ip, st
 	if (!l->symbol)
 		return;
 	l->function = vp_symtab_name(l->symtab, l->symbol);
-	l->outcome = l->region && l->region->kind == VP_REGION_MODULE ? epoch->in_module
-		     : l->symbol->generated			      ? VP_NAMED_BY_BOUNDS
-								      : VP_NAMED;
+	l->outcome = l->symbol->generated ? VP_NAMED_BY_BOUNDS : VP_NAMED;
+	if (l->region && l->region->kind == VP_REGION_MODULE)
+		l->outcome = epoch->in_module;
 }

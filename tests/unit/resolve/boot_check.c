@@ -71,6 +71,10 @@ static void an_arm64_kernel_that_no_sample_hits_is_refused(void **state)
 	AUTO_MADE_UP m = guest_with_kernel(0xffffa00008000000, starts);
 	assert_int_equal(fit_of(&m, starts, 50, 0), VP_FIT_GOOD);
 	assert_int_equal(fit_of(&m, starts, 50, 1ULL << 40), VP_FIT_FOREIGN);
+	assert_int_equal(fit_of(&m, starts, 3, 1ULL << 40), VP_FIT_FOREIGN);
+	/* Every boot has its trampoline at the same place. */
+	assert_int_not_equal(fit_of(&m, starts, 50, 0xfffffc0000000000 - 0xffffa00008000000),
+			     VP_FIT_FOREIGN);
 }
 
 RUN_TESTS(cmocka_unit_test(symbols_of_a_boot_at_another_base_are_refused),
