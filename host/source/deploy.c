@@ -1,7 +1,11 @@
 #include "host/source/deploy.h"
 
 #include "common/protocol.h"
+#include "host/base/files.h"
 #include "host/source/qga_files.h"
+
+#include <sys/stat.h>
+#include <sys/utsname.h>
 
 #define AGENT "virt-perf-agent"
 #define MAX_AGENT_BYTES (64U << 20)
@@ -14,8 +18,8 @@
 
 const char *const vp_qga_deploying[] = { "guest-exec", "guest-exec-status", NULL };
 
-/* Its arguments are the token, the program's size, how often to look for the host, and where to
- * look for the package's udev rule.
+/* Its arguments are the token, the architecture and size of each agent, how often to look for the
+ * host, and where to look for the package's udev rule.
  *
  * A saturated guest takes seconds to start a program, so the script uses the shell's own commands
  * where it can, and makes its directory while the channel is being plugged. With autogroups a nice
@@ -27,12 +31,15 @@ const char *const vp_qga_deploying[] = { "guest-exec", "guest-exec-status", NULL
  * fails to start is then moved to the next. */
 /* clang-format off */
 static const char script[] =
-	"PATH=$PATH:/usr/bin:/bin LC_ALL=C token=$1 size=$2 tries=$3 refusals=0 dir= nice=\n"
+	"PATH=$PATH:/usr/bin:/bin LC_ALL=C token=$1 size= tries=$3 refusals=0 dir= nice=\n"
 	"fail() { echo \"$2\" >&2; exit $1; }\n"
 	"for lib in $4; do\n"
 	"  [ ! -e $lib/udev/rules.d/60-virt-perf-agent.rules ] ||\n"
 	"    fail 4 'its installed agent does not answer'\n"
 	"done\n"
+	"{ read -r arch </proc/sys/kernel/arch; } 2>/dev/null || arch=$(uname -m)\n"
+	"for offer in $2; do [ ${offer%:*} != \"$arch\" ] || size=${offer#*:}; done\n"
+	"[ -n \"$size\" ] || fail 1 \"the host has no agent for $arch; put one beside its own, as " AGENT "-$arch\"\n"
 	"leave() {\n"
 	"  [ ! -d \"$dir\" ] || rm -rf \"$dir\"\n"
 	"  [ -z \"$nice\" ] || echo $nice >/proc/self/autogroup\n"
@@ -88,7 +95,7 @@ static const char script[] =
 	"  [ $((tries -= 1)) -gt 0 ] || fail 1 'the channel does not appear in the guest'\n"
 	"  sleep 0.2 2>/dev/null || sleep 1\n"
 	"done\n"
-	"echo \"virt-perf-ready $token\" >&3 && await agent || fail 1 'the host has left'\n"
+	"echo \"virt-perf-ready $arch $token\" >&3 && await agent || fail 1 'the host has left'\n"
 	"for place in $places; do\n"
 	"  for stale in $place/.virt-perf-deploy.*; do\n"
 	"    [ \"$stale\" = $dir ] || [ ! -O \"$stale\" ] || rm -rf \"$stale\"\n"
@@ -105,9 +112,15 @@ static const char script[] =
 	"done\n";
 /* clang-format on */
 
+struct agent {
+	char *path, *architecture;
+	uint64_t size;
+};
+
 struct vp_deployment {
 	struct vp_qga *qga;
-	struct vp_buffer program;
+	GPtrArray *agents;
+	struct vp_buffer program; /* the one that the script has chosen */
 	char token[24];
 	enum vp_deployment_state state;
 	struct vp_error complaint;
@@ -139,12 +152,46 @@ int vp_agent_find(char **path, struct vp_error *err)
 				  "; install virt-perf again, or set VIRT_PERF_AGENT to its path");
 }
 
-static int read_program(struct vp_buffer *program, struct vp_error *err)
+static void free_agent(void *pointer)
 {
-	g_autofree char *path = NULL;
-	VP_TRY(vp_agent_find(&path, err));
-	int r = vp_read_file(path, MAX_AGENT_BYTES, program);
-	return r < 0 ? vp_error_set(err, -r, "cannot read %s: %s", path, g_strerror(-r)) : 0;
+	struct agent *agent = pointer;
+	g_free(agent->path);
+	g_free(agent->architecture);
+	g_free(agent);
+}
+
+/* The first is for the host's architecture. Others lie beside it, with theirs in their names. */
+static int list_agents(GPtrArray *agents, struct vp_error *err)
+{
+	g_autofree char *own = NULL;
+	VP_TRY(vp_agent_find(&own, err));
+	g_autofree char *folder = g_path_get_dirname(own);
+	g_autoptr(GPtrArray) paths = vp_list_matching(folder, AGENT "-+([a-z0-9_])");
+	g_ptr_array_insert(paths, 0, g_strdup(own));
+	struct utsname host;
+	uname(&host);
+	VP_EACH(const char, path, paths) {
+		struct stat st;
+		if (stat(path, &st) < 0)
+			return vp_error_errno(err, "cannot read %s", path);
+		const struct agent agent = { g_strdup(path),
+					     g_strdup(agents->len ? strrchr(path, '-') + 1
+								  : host.machine),
+					     (uint64_t)st.st_size };
+		g_ptr_array_add(agents, g_memdup2(&agent, sizeof(agent)));
+	}
+	return 0;
+}
+
+static int read_program(struct vp_deployment *d, const struct agent *agent,
+			struct vp_failure *failure)
+{
+	int r = vp_read_file(agent->path, MAX_AGENT_BYTES, &d->program);
+	r = r == 0 && d->program.len != agent->size ? -ESTALE : r;
+	if (r == 0)
+		return 1;
+	vp_error_format(&failure->error, "cannot read %s: %s", agent->path, g_strerror(-r));
+	return vp_failure_set(failure, VP_DEGRADE);
 }
 
 static json_object *shell_command(const char *const *words, size_t count)
@@ -161,13 +208,15 @@ static json_object *shell_command(const char *const *words, size_t count)
 static int run_script(struct vp_deployment *d, bool prefer_installed, struct vp_failure *failure)
 {
 	uint64_t patience = VP_BUSY_FACTOR * vp_watchdog_timeout(vp_qga_watchdog(d->qga));
-	g_autofree char *size = g_strdup_printf("%zu", d->program.len);
+	g_autoptr(GString) offers = g_string_new(NULL);
+	VP_EACH(const struct agent, agent, d->agents)
+		g_string_append_printf(offers, "%s:%" PRIu64 " ", agent->architecture, agent->size);
 	g_autofree char *tries = g_strdup_printf("%llu", patience / SCRIPT_PAUSE);
 	const char *const words[] = { "-c",
 				      script,
 				      "virt-perf-deploy",
 				      d->token,
-				      size,
+				      offers->str,
 				      tries,
 				      prefer_installed ? "/usr/lib /lib /usr/local/lib /etc" : "" };
 	return vp_qga_send(d->qga, "guest-exec", shell_command(words, VP_COUNT(words)), failure);
@@ -179,7 +228,8 @@ int vp_deployment_start(struct vp_qga *qga, bool prefer_installed, struct vp_dep
 	struct vp_deployment *d = g_new0(struct vp_deployment, 1);
 	d->qga = qga;
 	g_snprintf(d->token, sizeof(d->token), "%" PRId64, g_get_real_time());
-	if (read_program(&d->program, &failure->error) < 0 ||
+	d->agents = g_ptr_array_new_with_free_func(free_agent);
+	if (list_agents(d->agents, &failure->error) < 0 ||
 	    run_script(d, prefer_installed, failure) < 0) {
 		d->state = VP_DEPLOYMENT_FAILED;
 		vp_deployment_free(d);
@@ -292,9 +342,9 @@ static int await_script(struct vp_deployment *d, struct vp_transport *transport,
 			struct vp_failure *failure)
 {
 	struct vp_watchdog *watchdog = vp_qga_watchdog(d->qga);
-	g_autofree char *ready = g_strdup_printf("virt-perf-ready %s\n", d->token);
-	const size_t step = 4096, len = strlen(ready);
+	const size_t step = 4096, longest_line = 256;
 	VP_AUTO_BUFFER heard = { 0 };
+	const struct agent *chosen = NULL;
 	vp_watchdog_begin(watchdog, "waiting for qemu-ga to start a shell", 2);
 	for (uint64_t offer_at = 0; vp_deployment_poll(d) == VP_DEPLOYMENT_RUNNING;) {
 		VP_TRY(vp_watchdog_check(watchdog, failure));
@@ -307,9 +357,15 @@ static int await_script(struct vp_deployment *d, struct vp_transport *transport,
 		if (n < 0)
 			return broke(failure);
 		heard.len += (size_t)n;
-		if (memmem(heard.data, heard.len, ready, len))
-			return 1;
-		vp_buffer_drop_front(&heard, vp_sub_sat(heard.len, len));
+		VP_EACH(const struct agent, agent, d->agents) {
+			g_autofree char *ready = g_strdup_printf("virt-perf-ready %s %s\n",
+								 agent->architecture, d->token);
+			if (memmem(heard.data, heard.len, ready, strlen(ready)))
+				chosen = agent;
+		}
+		if (chosen)
+			return read_program(d, chosen, failure);
+		vp_buffer_drop_front(&heard, vp_sub_sat(heard.len, longest_line));
 	}
 	return 0;
 }
@@ -385,5 +441,6 @@ void vp_deployment_free(struct vp_deployment *d)
 		cancel(d);
 	vp_qga_release(d->qga);
 	vp_buffer_clear(&d->program);
+	g_ptr_array_unref(d->agents);
 	g_free(d);
 }

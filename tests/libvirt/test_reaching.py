@@ -84,6 +84,18 @@ def test_noexec_directories_are_passed_over(tool, session):
 
 
 @pytest.mark.usefixtures("bare")
+def test_a_guest_of_another_architecture_gets_its_own_agent_or_none(tool, session):
+    session.shell("cp libexec/virt-perf/virt-perf-agent work/virt-perf-agent-riscv64; echo wrong >work/native")
+    chooser = Tool(tool.program, [*tool.prefix, "env", "VIRT_PERF_AGENT=native"])
+    session.guest("bare", "echo riscv64 >/tmp/arch; mount --bind /tmp/arch /proc/sys/kernel/arch")
+    try:
+        assert "the host has no agent for riscv64" in tool(f"{SNAPSHOT} --vm bare").stderr
+        assert "deployed by qemu-ga" in chooser(f"{SNAPSHOT} --vm bare").stderr
+    finally:
+        session.guest("bare", "umount /proc/sys/kernel/arch; rm /tmp/arch")
+
+
+@pytest.mark.usefixtures("bare")
 def test_a_run_that_is_killed_while_it_deploys_leaves_nothing_in_the_guest(tool, session):
     # It is so large that it is still on its way when the host is killed.
     session.shell("truncate -s 60M work/large")
