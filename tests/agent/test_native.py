@@ -27,12 +27,14 @@ pytestmark = pytest.mark.usefixtures("_can_record")
 
 
 @pytest.fixture
-def agent(here):
+def agent(here, request):
+    """Its parameter is the version of Linux to which it is held."""
     here.chmod(0o755)
     shutil.copytree(programs(), "bin")
     # In a session of its own: the kernel hangs up on a process group that holds a stopped process
     # and loses its last tie to a terminal's session.
-    with subprocess.Popen([AGENT, "--listen", "vm.sock"], start_new_session=True) as process:
+    held = ["bin/old_kernel", *request.param.split(".")] if hasattr(request, "param") else []
+    with subprocess.Popen([*held, AGENT, "--listen", "vm.sock"], start_new_session=True) as process:
         await_listener("vm.sock")
         yield process
         assert process.poll() is None
@@ -301,3 +303,16 @@ def test_the_agent_serves_only_what_it_announced_and_outlives_its_host(tool, age
         assert answers.read(1000)
     tool("capture --socket vm.sock --duration 0 -o capture")
     assert AGENT.stat().st_size <= 2_500_000 or "VIRT_PERF_BUILD" in os.environ
+
+
+@pytest.mark.parametrize("agent", ["5.4", "4.3"], indirect=True)
+def test_an_old_kernel_still_gives_programs_and_stacks(profile):
+    found = profile("bin/alpha 500", "--guest-stacks")
+    assert_spinners_are_named([s for s in found if s.event != "guest-stacks"])
+    assert any(s.event == "guest-stacks" and s.symbol == "spin_alpha" for s in found)
+
+
+@pytest.mark.parametrize("agent", ["4.1", "3.10"], indirect=True)
+def test_an_older_one_gives_its_kernel_and_says_why(tool, agent):
+    assert "only its kernel is named" in tool("capture --socket vm.sock --duration 0.5 -o capture").stderr
+    assert " T _stext\n" in tool("show capture --kallsyms vm").stdout

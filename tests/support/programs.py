@@ -12,29 +12,34 @@ SOURCES = ROOT / "tests/programs"
 SPINNERS = {"alpha": "sha1", "beta": "md5", "jailed": "none"}
 
 
-def compile_to(output, source, *options):
+def compile_to(output, source, *options, compiler="cc"):
     """Another test process may be using the output, so it is replaced only if it differs."""
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         fresh = Path(scratch, output.name)
-        command = ["cc", "-O0", "-D_GNU_SOURCE", "-fno-omit-frame-pointer", SOURCES / source, "-o", fresh, *options]
+        command = [compiler, "-O0", "-D_GNU_SOURCE", "-fno-omit-frame-pointer", SOURCES / source, "-o", fresh, *options]
         subprocess.run(command, check=True)
         if not output.exists() or output.read_bytes() != fresh.read_bytes():
             fresh.replace(output)
+
+
+def build_spinners(folder, compiler="cc"):
+    for slot, (name, build_id) in enumerate(SPINNERS.items()):
+        names = [f"spin_{name}" if i == slot else f"never_runs_{i}" for i in range(3)]
+        defines = [f"-D{macro}={value}" for macro, value in zip(("FIRST", "SECOND", "THIRD"), names, strict=True)]
+        # Samples are judged by address, so these must not lie where other static programs do.
+        linking = f"-Wl,--build-id={build_id},-Ttext-segment=0x5a00000"
+        compile_to(folder / name, "spin.c", "-static", f"-DSLOT={slot}", *defines, linking, compiler=compiler)
 
 
 @functools.cache
 def programs():
     folder = CACHE / "known-programs"
     folder.mkdir(parents=True, exist_ok=True)
-    for slot, (name, build_id) in enumerate(SPINNERS.items()):
-        names = [f"spin_{name}" if i == slot else f"never_runs_{i}" for i in range(3)]
-        defines = [f"-D{macro}={value}" for macro, value in zip(("FIRST", "SECOND", "THIRD"), names, strict=True)]
-        # Samples are judged by address, so these must not lie where other static programs do.
-        linking = f"-Wl,--build-id={build_id},-Ttext-segment=0x5a00000"
-        compile_to(folder / name, "spin.c", "-static", f"-DSLOT={slot}", *defines, linking)
+    build_spinners(folder)
     for name in ("one", "two"):
         compile_to(folder / f"lib{name}.so", "plugin.c", "-shared", "-fPIC", f"-DWORK=plugin_{name}", "-Wl,--build-id")
     compile_to(folder / "load", "load.c", "-pie", "-fPIE", "-Wl,--build-id")
+    compile_to(folder / "old_kernel", "old_kernel.c")
     compile_to(folder / "knock", "knock.c")
     compile_to(folder / "hold_keys", "hold_keys.c", "-static")
     compile_to(folder / "cause", "cause.c", "-static", "-pthread")
@@ -44,11 +49,11 @@ def programs():
 
 
 @functools.cache
-def slots():
+def slots(folder=None):
     """The function that runs at each range of addresses."""
     found = {}
     for name in SPINNERS:
-        for line in subprocess.check_output(["nm", "-S", programs() / name], text=True).splitlines():
+        for line in subprocess.check_output(["nm", "-S", (folder or programs()) / name], text=True).splitlines():
             if line.endswith(f" spin_{name}"):
                 start, size = (int(field, 16) for field in line.split()[:2])
                 found[range(start, start + size)] = f"spin_{name}"
