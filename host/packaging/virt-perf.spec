@@ -1,19 +1,23 @@
 # The agent that the host deploys runs in any guest only if it is static, which takes static
 # libelf, libdw, libbz2, libzstd, liblzma, libmd and zlib. Where they are to be had: rpmbuild --with static
 %bcond_with static
+# For a guest that cannot build the host's tool, such as RHEL 8: rpmbuild --without host --with static
+%bcond_without host
 
 Name:           virt-perf
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Makes perf name the code that runs inside KVM guests
 # The second is libiberty's. A static agent adds more; see docs/licences.md.
 License:        MIT AND LGPL-2.0-or-later
 Source0:        %{name}-%{version}.tar.xz
 
-BuildRequires:  binutils-devel gcc meson scdoc
-BuildRequires:  pkgconfig(glib-2.0) pkgconfig(json-c) pkgconfig(libdw) pkgconfig(libelf) pkgconfig(liblzma) pkgconfig(libmd)
-BuildRequires:  pkgconfig(libtraceevent) pkgconfig(libvirt) pkgconfig(libxml-2.0)
-BuildRequires:  pkgconfig(libzstd) pkgconfig(ncursesw) pkgconfig(zlib)
+BuildRequires:  gcc meson scdoc
+BuildRequires:  pkgconfig(libdw) pkgconfig(libelf) pkgconfig(liblzma) pkgconfig(libmd) pkgconfig(libzstd) pkgconfig(zlib)
+%if %{with host}
+BuildRequires:  binutils-devel pkgconfig(glib-2.0) pkgconfig(json-c) pkgconfig(libtraceevent)
+BuildRequires:  pkgconfig(libvirt) pkgconfig(libxml-2.0) pkgconfig(ncursesw)
+%endif
 Recommends:     perf
 
 %description
@@ -32,12 +36,13 @@ when its virtio-serial port appears.
 
 %build
 meson setup build --prefix=%{_prefix} --libexecdir=%{_libexecdir} -Dtests=false \
-    -Dstatic_agent=%{?with_static:true}%{!?with_static:false}
+    -Dhost=%{?with_host:true}%{!?with_host:false} -Dstatic_agent=%{?with_static:true}%{!?with_static:false}
 meson compile -C build
 
 %install
 meson install -C build --destdir %{buildroot}
 
+%if %{with host}
 %files
 %license LICENSE docs/licences.md
 %{_bindir}/virt-perf
@@ -46,6 +51,7 @@ meson install -C build --destdir %{buildroot}
 %{_datadir}/virt-perf/
 %{_datadir}/bash-completion/completions/virt-perf
 %{_mandir}/man1/virt-perf*.1*
+%endif
 
 %files agent
 %license LICENSE docs/licences.md

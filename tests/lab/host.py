@@ -15,7 +15,7 @@ HELPERS = Path(__file__).parent / "helpers.sh"
 NEWER = bool(os.environ.get("VIRT_PERF_LAB_NEWER"))
 PREAMBLE = f"""export PATH={TOOL.parent}:/run/out/bin:/usr/sbin:/usr/bin:/sbin:/bin
 set -o pipefail
-. {HELPERS}
+. {{helpers}}
 export -f guest await_guest
 cd /run/lab
 """
@@ -24,24 +24,31 @@ cd /run/lab
 class Host:
     """Sees this machine's files read-only, and `folder` as /run/out. Jobs run in /run/lab."""
 
+    helpers = HELPERS
+
+    def prepare(self):
+        """Returns the start of the emulator's command, and the host's root."""
+        images.add(self.folder, HELPERS.with_name("busy-guests"), "bin/busy-guests")
+        images.build_guest(self.folder, "web")
+        images.build_guest(self.folder, "db", newer=True)
+        images.build_guest(self.folder, "plain", agent=AGENT)
+        images.build_host(self.folder / "host.initramfs", NEWER)
+        if NEWER:
+            images.add(self.folder, packages.newer_perf(), "bin/perf")
+        kernel = ["-kernel", packages.kernel(NEWER).image, "-append", KERNEL_OPTIONS]
+        return [*"qemu-system-x86_64 -cpu max -smp 3 -m 3072".split(), *kernel], Path("/")
+
     def __init__(self, folder):
         self.folder, self.jobs = folder, 0
-        images.add(folder, HELPERS.with_name("busy-guests"), "bin/busy-guests")
-        images.build_guest(folder, "web")
-        images.build_guest(folder, "db", newer=True)
-        images.build_guest(folder, "plain", agent=AGENT)
-        images.build_host(folder / "host.initramfs", NEWER)
-        if NEWER:
-            images.add(folder, packages.newer_perf(), "bin/perf")
+        machine, root = self.prepare()
         self.control, theirs = socket.socketpair()
         shares = "security_model=none,multidevs=remap"
-        command = f"""qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 3 -m 3072 -nodefaults -display none -no-reboot
+        devices = f"""-accel tcg,thread=multi -nodefaults -display none -no-reboot
             -serial file:console.log -initrd host.initramfs
-            -device virtio-serial -chardev socket,id=c,fd={theirs.fileno()} -device virtserialport,chardev=c
-            -virtfs local,path=/,mount_tag=root,readonly=on,{shares} -virtfs local,path=.,mount_tag=out,{shares}"""
-        kernel = ["-kernel", packages.kernel(NEWER).image, "-append", KERNEL_OPTIONS]
+            -device virtio-serial-pci -chardev socket,id=c,fd={theirs.fileno()} -device virtserialport,chardev=c
+            -virtfs local,path={root},mount_tag=root,readonly=on,{shares} -virtfs local,path=.,mount_tag=out,{shares}"""
         with theirs:
-            self.qemu = subprocess.Popen([*command.split(), *kernel], cwd=folder, pass_fds=[theirs.fileno()])
+            self.qemu = subprocess.Popen([*machine, *devices.split()], cwd=folder, pass_fds=[theirs.fileno()])
         self.replies = self.control.makefile()
 
     def __enter__(self):
@@ -73,7 +80,7 @@ class Host:
     def run(self, script, seconds=900):
         """Runs a shell script, and returns all that it prints."""
         self.jobs += 1
-        (self.folder / f"job{self.jobs}.sh").write_text(PREAMBLE + script)
+        (self.folder / f"job{self.jobs}.sh").write_text(PREAMBLE.format(helpers=self.helpers) + script)
         self.control.sendall(f"job{self.jobs}\n".encode())
         status = self.reply(seconds)
         printed = (self.folder / f"job{self.jobs}.log").read_text(errors="replace")

@@ -52,10 +52,9 @@ def build(path, init, kernel, modules, files, systemd=False):
         root = Path(scratch)
         root.chmod(0o755)
         add(root, HERE / init, "init")
-        add(root, "/bin/busybox", "bin/busybox")
-        (root / "bin/sh").symlink_to("busybox")
-        for place, program in files.items():
+        for place, program in ({"bin/busybox": "/bin/busybox"} | files).items():
             add_program(root, program, place)
+        (root / "bin/sh").symlink_to("busybox")
         if systemd:
             add_systemd(root)
         for module in kernel.module_files(modules):

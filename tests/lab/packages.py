@@ -24,12 +24,14 @@ def is_available(package):
     return bool(re.search(r"Candidate: \d", apt_cache("policy", package)))
 
 
-def download_into(folder, packages, options=()):
+def download_into(folder, packages, options=(), finish=None):
     """The folder appears whole or not at all."""
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         subprocess.run([*APT_GET, *options, "download", *packages], cwd=scratch, check=True)
         for archive in Path(scratch).glob("*.deb"):
             subprocess.run(["dpkg", "-x", archive, f"{scratch}/root"], check=True)
+        if finish:
+            finish(Path(scratch, "root"))
         Path(scratch, "root").rename(folder)
 
 
@@ -46,8 +48,8 @@ def kernel_packages(package):
 
 
 class Kernel:
-    def __init__(self, package):
-        root = unpack(package, *kernel_packages(package))
+    def __init__(self, package, root=None):
+        root = root or unpack(package, *kernel_packages(package))
         self.image = next(root.glob("boot/vmlinuz-*"))
         self.release = self.image.name.removeprefix("vmlinuz-")
         self.root = root if (root / "lib/modules").exists() else root / "usr"
@@ -97,18 +99,6 @@ def debian_archive():
     """The address of the Debian archive that apt uses here. None on other distributions."""
     command = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
     return next(iter(subprocess.run(command, capture_output=True, text=True, check=False).stdout.split()), None)
-
-
-def arm64_libraries():
-    """A root with what the agent links to. None if the archive lacks them, as Ubuntu's main one does."""
-    with cache_entry("arm64-libraries") as root:
-        if not root.exists():
-            with private_lists("APT::Architecture=arm64", "APT::Architectures=arm64") as options:
-                if not options:
-                    return None
-                libraries = ["libelf", "libdw", "libbz2", "libzstd", "liblzma", "libmd", "zlib1g"]
-                download_into(root, [f"{name}-dev" for name in libraries], options)
-    return root
 
 
 def download_perf(root, archive, suite):

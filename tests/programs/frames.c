@@ -247,9 +247,11 @@ FRAME static void coroutine(void)
 /* As in hand-written code, the description misses a push, here that of a function's address. */
 FRAME static void misdescribed(void)
 {
+#ifdef __x86_64__
 	__asm__ volatile("push %0; push %0; call *%1; add $16, %%rsp" ::"r"((uintptr_t)deep + 1),
 			 "r"(spin)
 			 : "memory");
+#endif
 	exit(0);
 }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import packages
+from lab import cross
 from support import examples, judge
 from support.paths import CACHE, ROOT, TOOL
 from support.tool import Tool, await_listener
@@ -55,6 +55,7 @@ def test_the_debian_packages(dist, here):
         "ExecStart=/usr/bin/virt-perf-agent" in Path("guest/usr/lib/systemd/system/virt-perf-agent.service").read_text()
     )
     assert {"virt-perf-agent", "60-virt-perf-agent.rules", "virt-perf-agent.8.gz"} <= {path.name for path in guest}
+    assert {"virt-perf-monitor.service", "alerts.yml", "virt-perf-top.1.gz"} <= {path.name for path in host}
     assert "libvirt0" in shell(f"dpkg -f {dist}/virt-perf_*.deb Depends")
 
 
@@ -70,11 +71,19 @@ def test_the_rpm_spec_builds_the_tarball(dist, here):
     assert_works(here / "usr")
 
 
+@uses_dist
+def test_the_rpm_spec_builds_the_agent_alone(dist, here):
+    options = f"--nodeps --without host --with static -D '_binary_payload w.ufdio' -D '_topdir {here}/rpm'"
+    shell(f"rpmbuild {options} -tb {dist}/virt-perf-*.tar.xz", **QUICK)
+    assert not list(Path("rpm/RPMS").rglob("virt-perf-[0-9]*.rpm"))
+    shell("rpm2cpio rpm/RPMS/*/virt-perf-agent-[0-9]*.rpm | cpio -id")
+    assert "statically linked" in shell("file usr/bin/virt-perf-agent")
+
+
 def test_the_agent_cross_builds_for_arm64(here, tool):
-    root = packages.arm64_libraries() or pytest.skip("the distribution's archive has no arm64")
-    Path("paths.ini").write_text(f"[constants]\nsysroot = '{root}'\n[properties]\nsys_root = '{root}'\n")
+    options = cross.meson_options(host=False) or pytest.skip("the distribution's archive has no arm64")
     shell(
-        f"meson setup arm {ROOT} -Dc_link_args=-L{root}/usr/lib/aarch64-linux-gnu -Dhost=false -Dwerror=true -Dbuildtype=plain -Db_lto=false --cross-file {ROOT}/guest-agent/arm64.ini --cross-file paths.ini; ninja -C arm"
+        f"meson setup arm {ROOT} -Dwerror=true -Dbuildtype=plain -Db_lto=false {' '.join(map(str, options))}; ninja -C arm"
     )
     with subprocess.Popen(["qemu-aarch64", "arm/guest-agent/virt-perf-agent", "--listen", "vm.sock"]) as agent:
         await_listener("vm.sock")

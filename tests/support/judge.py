@@ -77,11 +77,11 @@ def kernel_verdicts(found, kallsyms):
     )
 
 
-def spinner_verdicts(found):
+def spinner_verdicts(found, folder=None):
     """Counts the samples in the spinners' slots. The jailed one runs under the name alpha."""
     counts = collections.Counter()
     for sample in found:
-        for addresses, function in programs.slots().items():
+        for addresses, function in programs.slots(folder).items():
             if sample.machine and sample.ip in addresses:
                 comm_fits = sample.comm.endswith(("/[guest]", "/beta" if function == "spin_beta" else "/alpha"))
                 counts[verdict(sample.symbol, {function}) if comm_fits else "wrong"] += 1
