@@ -28,6 +28,11 @@ divided by their frequency, and it is shared out by period. With switch records,
 *WAITED* is how long the vCPUs waited for a CPU, and *BEHIND* is who had it. That
 is unknown with perf's *-p*.
 
+arm64 reports all that happens inside *KVM_RUN* as the guest's, so there the
+host's work on exits counts as guest time, and the summary says so. With
+*-e cycles:G,cycles:H* the two counters divide it, and give shares but no times.
+The samples of *cycles:H* then bear the guest code for which the host worked.
+
 The second table accounts for all of the vCPUs' time.
 
 *GUEST*, *HOST*

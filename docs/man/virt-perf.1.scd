@@ -73,8 +73,9 @@ is chosen.
 	needs nothing inside the guest, neither changes nor pauses it, and works
 	while it is paused, hung or panicked. An agent is still preferred, since it
 	also names processes. RAM serves where there is none, and while one is
-	awaited: the recording then starts after a second at most. It takes an
-	x86-64 Linux guest, and the right to read the VMM's memory.
+	awaited: the recording then starts after a second at most. It takes a Linux
+	guest on x86-64, or on arm64 with 4 KiB pages and one node of RAM, and the
+	right to read the VMM's memory.
 
 *--dry-run*
 	Only say what would be done to each guest, and what would last.
@@ -102,7 +103,9 @@ Long options take their value as the next word or after *=*.
 	The perf to run, instead of the one in PATH.
 
 *VIRT_PERF_AGENT*
-	The agent to deploy, instead of the installed one.
+	The agent to deploy, instead of the installed one. A guest of another
+	architecture than the host's gets the _virt-perf-agent-ARCH_ beside it, where
+	_ARCH_ is as *uname -m* gives it there.
 
 *LIBVIRT_DEFAULT_URI*, *VIRSH_DEFAULT_CONNECT_URI*
 	The default for *--connect*.
