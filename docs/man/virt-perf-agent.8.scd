@@ -48,8 +48,8 @@ and to standard error.
 
 *--ephemeral*
 	Delete this program, and its directory if that is then empty. Detach, and
-	exit when the host has said goodbye or has been gone for five seconds. The
-	host starts a deployed agent this way.
+	exit when the host has said goodbye, has been gone for five seconds, or has not
+	come within 30 seconds. The host starts a deployed agent this way.
 
 *--version*
 	Print the version.

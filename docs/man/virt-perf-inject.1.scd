@@ -39,8 +39,8 @@ ran during the recording, or *--guest-data*.
 While a pipe is read, the guests are followed as in *virt-perf-record*(1), with
 their processes, modules and reboots. That takes a recording made with
 *-k CLOCK_MONOTONIC_RAW*; without it, only kernel code that does not change is
-named. A sample waits for its guest for half of *--timeout*, and then stays
-unnamed.
+named. A sample waits for its guest for half of *--timeout*, but at least
+4 seconds, and then stays unnamed.
 
 Modules and BPF programs are named for an hour after a capture has ended, with
 a warning after the first minute. Later samples in them stay unnamed.

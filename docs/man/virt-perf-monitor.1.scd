@@ -41,24 +41,27 @@ If the monitor is killed, or ends because it cannot write, the ring stays. The
 next monitor in that directory makes a profile of it, and so does *--save*.
 
 The unit _virt-perf-monitor.service_ is off by default. It takes its options from
-*OPTIONS* in _/etc/default/virt-perf-monitor_.
+*OPTIONS* in _/etc/default/virt-perf-monitor_. Without that file it runs with
+*--when* 'steal>20%' and no target.
 
 # RULES
 
 A rule is [_vm_*:*]_figure_*>*_number_, or the same with *<*. It is tested after each
 interval, for the VM of that name or for each VM. The figures are *cpu*, *guest*,
 *host*, *steal*, *asleep*, *polling* and *throttled* in percent, and *exits* a second,
-as in *virt-perf-top*(1). A rule never holds for a figure that is unknown.
+as in *virt-perf-top*(1); *asleep* is the rest of the vCPUs' time. A rule never holds for a figure that is unknown.
 
 # OPTIONS
 
 A _time_ is a number with *ms*, *s*, *m*, *h* or *d*, and a _size_ one with *K*, *M*, *G* or *T*.
+A bare number is in seconds or bytes.
 
 *-o*, *--output* _directory_
 	Where the ring and the profiles lie; _/var/lib/virt-perf_ by default.
 
 *--keep* _time_
-	The time that a profile covers; 2 minutes by default.
+	The time that a profile covers; 2 minutes by default, and a day at most. It must
+	hold *--after* and two intervals.
 
 *--size* _size_
 	The most that the ring may take; 1G by default. That is checked twice a second.
@@ -89,11 +92,11 @@ A _time_ is a number with *ms*, *s*, *m*, *h* or *d*, and a _size_ one with *K*,
 	and removed when the monitor ends.
 
 *--pprof-dir* _directory_
-	Write a pprof file for each interval, as _cpu-DATE-TIMEZ.pb.gz_, with the labels
+	Write a pprof file for each interval, as _cpu-DATE-TIME.MSZ.pb.gz_, with the labels
 	of *virt-perf-export*(1) and the interval's real time. The last 1,000 are kept.
 
-*--interval* _seconds_
-	How often rules are tested and metrics written; 5 by default.
+*--interval* _time_
+	How often rules are tested and metrics written; 5 seconds by default.
 
 *-F*, *--freq* _hz_
 	Samples a second on each CPU; 19 by default.

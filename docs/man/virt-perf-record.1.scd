@@ -17,9 +17,9 @@ sudo virt-perf record --vm web --guest-stacks --exits -F 999 -g -- sleep 10
 
 # DESCRIPTION
 
-Reaches the guests, runs *perf record*, meanwhile fetches the symbols of the
-programs that samples hit, and writes the profile. The recording ends with the command, or at
-Ctrl-C. The targets are described in *virt-perf*(1).
+Reaches the guests, runs *perf record*, and writes the profile. While perf runs, it
+fetches the symbols of the programs that samples hit. The recording ends with the
+command, or at Ctrl-C. The targets are described in *virt-perf*(1).
 
 Options that are not listed here go to *perf record*. Unless they say otherwise,
 it gets *-a*, *-k CLOCK_MONOTONIC_RAW* and the event *cycles:HG*, or
@@ -61,10 +61,9 @@ taken, the profile is written and the exit status is 1.
 
 *--fetch-binaries*
 	Bring whole programs, and the kernel and module functions that were hit, so
-	that *perf annotate* works. Kernel text takes an agent that may read
-	/proc/kcore or else *--read-memory*, and a profile directory.
-	BPF programs, and modules that came or
-	went, cannot be annotated. With *--kernel-only*, only kernel text is brought.
+	that *perf annotate* works. Kernel text needs a profile directory, and either
+	an agent that may read /proc/kcore or *--read-memory*. BPF programs, and modules
+	that came or went, cannot be annotated. With *--kernel-only*, only kernel text is brought.
 
 *--debug-dir* _dir_
 	Name stripped programs from the debug files here; see *virt-perf-inject*(1).

@@ -73,15 +73,16 @@ that a monitor's *--when* led to, those of the seconds in which that held come f
 	the VM's own threads, or for a quota.
 
 *halt_polling*
-	Polling takes 30% of the vCPUs' time on a CPU.
+	Polling takes 30% of the vCPUs' time on a CPU, and 10% of one CPU.
 
 *timer_storm*, *ipi_storm*
 	Such exits take 10% of the running time, and come more than 1,200 times in each
 	second of it, which no tick does.
 
 *emulated_device*, *memory_faults*
-	Exits for ports and MMIO, or for RAM, take 15% of the running time. Without
-	*--exits*, *memory_faults* goes by 50 major faults or 256 KiB from swap a second.
+	Exits for ports and MMIO, or for RAM, take 15% of the running time. With or
+	without *--exits*, 50 major faults or 256 KiB from swap a second also give
+	*memory_faults*, whatever they cost.
 
 *exits*
 	Without *--exits*: the host takes 15% of the running time, at the rate of a

@@ -43,10 +43,11 @@ KVM's debugfs, which is closed under lockdown.
 	wait for a CPU. The rest is sleep.
 
 *BEHIND*
-	The largest other user of their CPUs, if they wait.
+	The largest other user of their CPUs, if they wait, or *(quota)* if a CPU quota
+	causes most of the wait.
 
 *POLLING*, *THROTTLED*
-	The parts of that time in which KVM polls for a wake-up, and a CPU quota stops
+	The parts of the vCPUs' time in which KVM polls for a wake-up, and a CPU quota stops
 	them. They also count under *HOST* and *STEAL*.
 
 *EXITS/S*
@@ -64,7 +65,9 @@ KVM's debugfs, which is closed under lockdown.
 *Enter*, *Esc*
 	Open the VM, and go back. It shows the VM's findings, vCPUs and processes, and
 	its hottest functions in the guest and on the host. Processes and functions
-	are those of the last interval for which the guest has told what ran.
+	are those of the last interval for which the guest has told what ran. *[g]* marks
+	the guest's kernel and *[u]* its programs, *[k]* the host's kernel and *[.]* its
+	programs.
 
 *Left*, *Right*, *r*
 	Sort by another column, or in reverse.
@@ -85,7 +88,7 @@ KVM's debugfs, which is closed under lockdown.
 # OPTIONS
 
 *--interval* _seconds_
-	The time that the figures cover; 2 by default. The first screen comes sooner.
+	The time that the figures cover, from 0.1 to 300; 2 by default. The first screen comes sooner.
 
 *-n*, *--count* _n_
 	End after that many intervals.

@@ -8,6 +8,8 @@ virt-perf - make perf name the code that runs inside KVM guests
 
 *virt-perf* _command_ [_option_]...
 
+*virt-perf* *--version*
+
 # EXAMPLES
 
 ```
@@ -29,11 +31,9 @@ The commands are *record*, *top*, *monitor*, *capture*, *inject*, *show*, *list*
 # TARGETS
 
 These choose guests for *record*, *top*, *monitor*, *capture*, *inject*, *list* and
-*doctor*. Without any, *top* and *monitor* ask no guest, and the others only agents
-that already run under libvirt. A guest is
-changed, or sent qemu-ga commands, only if *--all*, *--vm*, *--process* or
-*--qga* names it.
-A missing socket or a VM that is shut off gives a warning, unless no other VM
+*doctor*. Without any, *top* and *monitor* ask no guest, and the other commands ask
+only the agents that already run under libvirt. A guest is changed, or sent qemu-ga
+commands, only if *--all*, *--vm*, *--process* or *--qga* names it. A missing socket or a VM that is shut off gives a warning, unless no other VM
 is chosen.
 
 *--all*
@@ -72,8 +72,8 @@ is chosen.
 	Read a chosen guest's kernel, modules and BPF programs out of its RAM. That
 	needs nothing inside the guest, neither changes nor pauses it, and works
 	while it is paused, hung or panicked. An agent is still preferred, since it
-	also names processes. RAM serves where there is none, and while one is
-	awaited: the recording then starts after a second at most. It takes a Linux
+	also names processes. RAM is used where there is no agent, and while one is
+	awaited: the recording then starts after a second at most. This needs a Linux
 	guest on x86-64, or on arm64 with 4 KiB pages and one node of RAM, and the
 	right to read the VMM's memory.
 
@@ -82,7 +82,7 @@ is chosen.
 
 *--timeout* _seconds_
 	How long an idle guest may take to answer; 10 by default. One whose vCPUs
-	are busy gets six times as long. Every other wait is a multiple of it.
+	are busy gets longer. Every other wait is a multiple of it.
 
 # OPTIONS
 
