@@ -32,6 +32,7 @@ arm64 reports all that happens inside *KVM_RUN* as the guest's, so there the
 host's work on exits counts as guest time, and the summary says so. With
 *-e cycles:G,cycles:H* the two counters divide it, and give shares but no times.
 The samples of *cycles:H* then bear the guest code for which the host worked.
+*diff* compares only the guests' half.
 
 The second table accounts for all of the vCPUs' time.
 

@@ -17,10 +17,11 @@ struct pass {
 	struct vp_header *header;
 	const struct vp_selection *selection;
 	struct vp_kvm_trace *trace; /* may be NULL */
-	const struct vp_event *counted, *other_half;
-	GHashTable *counted_events; /* that one, and its like on other kinds of core */
-	GHashTable *counts;	    /* the last value that was read, by id */
-	GHashTable *agents;	    /* guest threads, by machine and tid */
+	const struct vp_event *counted, *host_half;
+	GHashTable *counted_events; /* those, and their like on other kinds of core */
+	bool is_arm64;
+	GHashTable *counts; /* the last value that was read, by id */
+	GHashTable *agents; /* guest threads, by machine and tid */
 	struct vp_span samples, switches;
 };
 
@@ -188,13 +189,15 @@ static void on_sample(struct pass *pass, const struct vp_id_owner *owner,
 	widen(&pass->samples, origin.time);
 	if (!g_hash_table_contains(pass->counted_events, event))
 		return;
-	struct vp_use use = { 1, nanoseconds_of(event, sample), period_of(pass, event, sample) };
+	/* Each half aims at its frequency by itself, so their samples tell no time. */
+	struct vp_use use = { 1, pass->host_half ? 0 : nanoseconds_of(event, sample),
+			      period_of(pass, event, sample) };
 	if (!vp_selection_has_time(pass->selection, origin.time))
 		use = (struct vp_use){ 0 };
 	add_use(&accounting->all, use);
 	/* arm64 gives the guest's address for all that happens inside KVM_RUN, also to a counter
 	 * that only runs in the host. */
-	if (in_guest && counts_only_host(event)) {
+	if (in_guest && pass->is_arm64 && counts_only_host(event)) {
 		uint32_t tid = owner->machine_pid ? owner->tid : origin.tid;
 		uint32_t pid = vp_vmm_pid_of(owner->machine_pid ? owner->machine_pid : origin.pid);
 		add_use(tid && tid < VP_MACHINE_PID_STEP
@@ -376,17 +379,48 @@ static bool are_halves(const struct vp_event *a, const struct vp_event *b)
 
 static void choose_events(struct pass *pass)
 {
-	VP_EACH(struct vp_event, event, pass->header->events) {
+	VP_EACH(const struct vp_event, event, pass->header->events) {
 		if (!pass->counted && vp_event_samples_cpu(event) &&
 		    g_strcmp0(event->name, VP_STACKS_EVENT) != 0)
 			pass->counted = event;
-		if (pass->counted && vp_event_on_first_core(pass->header, event) == pass->counted)
-			g_hash_table_add(pass->counted_events, event);
-		if (pass->counted && !pass->other_half && are_halves(pass->counted, event)) {
-			pass->other_half = event;
-			g_hash_table_add(pass->counted_events, event);
+		if (pass->counted && !pass->host_half && are_halves(pass->counted, event)) {
+			pass->host_half = event->attr.exclude_host ? pass->counted : event;
+			pass->counted = event->attr.exclude_host ? event : pass->counted;
 		}
 	}
+	VP_EACH(struct vp_event, event, pass->header->events) {
+		const struct vp_event *first = vp_event_on_first_core(pass->header, event);
+		if (first == pass->counted || first == pass->host_half)
+			g_hash_table_add(pass->counted_events, event);
+	}
+}
+
+static char *name_on_all_cores(const struct vp_header *header, const struct vp_event *event)
+{
+	const char *name = event->name ? event->name : "the first event";
+	g_autofree char *merged = vp_event_name_without_core(name);
+	return vp_printable(vp_event_is_hybrid(header, event) ? merged : name, 255);
+}
+
+static void describe_event(const struct pass *pass)
+{
+	struct vp_accounting *accounting = pass->accounting;
+	const struct perf_event_attr *attr = &pass->counted->attr;
+	g_autofree char *name = name_on_all_cores(pass->header, pass->counted);
+	g_autofree char *half =
+		pass->host_half ? name_on_all_cores(pass->header, pass->host_half) : NULL;
+	accounting->event = g_strjoin(",", name, half, NULL);
+	accounting->event_index = pass->counted->index;
+	accounting->has_halves = pass->host_half;
+	accounting->has_time = !pass->host_half && (attr->freq || vp_event_is_clock(pass->counted));
+	accounting->sees_guests = !attr->exclude_guest;
+	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
+		accounting->sees_guests |= vm->use[VP_SHARE_GUEST_KERNEL].samples ||
+					   vm->use[VP_SHARE_GUEST_USER].samples;
+	accounting->sees_host = !attr->exclude_host || pass->host_half;
+	accounting->hides_host_in_guest =
+		pass->is_arm64 && !attr->exclude_host && accounting->sees_guests;
+	accounting->sees_both_modes = !attr->exclude_kernel && !attr->exclude_user;
 }
 
 /* perf enables the event that carries the switch records well before the others, so the window
@@ -438,6 +472,7 @@ static int fill(struct vp_accounting *accounting, struct vp_reader *reader,
 			     .header = vp_reader_header(reader),
 			     .selection = selection,
 			     .counted_events = counted_events,
+			     .is_arm64 = is_arm64(vp_reader_header(reader)),
 			     .counts = counts,
 			     .agents = agents,
 			     .samples.from = VP_FOREVER,
@@ -445,26 +480,8 @@ static int fill(struct vp_accounting *accounting, struct vp_reader *reader,
 	choose_events(&pass);
 	VP_TRY(read_vm_table(accounting, vp_reader_info(reader)->directory, vms, err));
 	VP_TRY(vp_reader_each(reader, visit, &pass, err));
-	if (pass.counted) {
-		const char *name = pass.counted->name ? pass.counted->name : "the first event";
-		g_autofree char *merged = vp_event_name_without_core(name);
-		accounting->event =
-			vp_printable(g_hash_table_size(counted_events) > 1 ? merged : name, 255);
-		accounting->event_index = pass.counted->index;
-		/* Each half aims at its frequency by itself, so their samples tell no time. */
-		accounting->has_time = !pass.other_half &&
-				       (pass.counted->attr.freq || vp_event_is_clock(pass.counted));
-		bool has_guests = !pass.counted->attr.exclude_guest || pass.other_half;
-		VP_EACH(const struct vp_vm_account, vm, accounting->vms)
-			has_guests |= vm->use[VP_SHARE_GUEST_KERNEL].samples ||
-				      vm->use[VP_SHARE_GUEST_USER].samples;
-		accounting->sees_guests = has_guests;
-		accounting->sees_host = !pass.counted->attr.exclude_host || pass.other_half;
-		accounting->hides_host_in_guest = is_arm64(pass.header) && !pass.other_half &&
-						  has_guests && accounting->sees_host;
-		accounting->sees_both_modes =
-			!pass.counted->attr.exclude_kernel && !pass.counted->attr.exclude_user;
-	}
+	if (pass.counted)
+		describe_event(&pass);
 	accounting->window = window_of(&pass);
 	accounting->has_trace =
 		pass.switches.until || pass.header->features[VP_FEATURE_TRACING_DATA];

@@ -47,6 +47,7 @@ struct vp_accounting {
 	struct vp_use all;    /* idle time included */
 	char *event;	      /* that was counted; NULL if none samples the CPU */
 	unsigned event_index; /* its place in the header, or 0 */
+	bool has_halves;      /* that event counts only guests, and another one the host */
 	bool has_time;
 	bool has_trace;				      /* switch records or tracepoints */
 	bool sees_guests, sees_host, sees_both_modes; /* what that event samples */

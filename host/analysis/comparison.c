@@ -108,7 +108,9 @@ static void add_stacks(struct pass *pass, const struct vp_compared *side)
 	vp_stack_tree_walk(side->stacks, visit, pass);
 	for (unsigned level = 0; level < VP_LEVELS; level++) {
 		c->is_known[pass->side][level][VP_MEASURE_GUEST] = accounting->sees_guests;
-		c->is_known[pass->side][level][VP_MEASURE_HOST] = accounting->sees_host;
+		/* Of two halves, these stacks are the guests'. */
+		c->is_known[pass->side][level][VP_MEASURE_HOST] =
+			accounting->sees_host && !accounting->has_halves;
 	}
 }
 

@@ -3,6 +3,7 @@
 They come from the arm64 lab, so they are also the quick tests' samples of a PMU."""
 
 import collections
+import contextlib
 import json
 import lzma
 import socket
@@ -40,7 +41,9 @@ def test_a_capture_gives_the_names_that_it_gave_then(tool):
 
 def test_a_profile_gives_the_shares_of_perf_report(tool):
     command = ["perf", "script", "-i", "profile", "-F", "comm,period,event"]
-    lines = [line.split() for line in subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).splitlines()]
+    lines = [
+        line.split() for line in subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).splitlines()
+    ]
     periods = [int(line[-2]) for line in lines if line[0].startswith("web/") and line[-1].startswith("cycles")]
     (row,) = json.loads(tool("summary -i profile --json").stdout)
     assert row["period"]["guest_kernel"] + row["period"]["guest_user"] == sum(periods)
@@ -54,7 +57,7 @@ def test_two_counters_tell_the_hosts_work_from_the_guests(tool):
     (row,) = json.loads(tool("summary -i out --json").stdout)
     assert row["samples"]["guest_kernel"] + row["samples"]["guest_user"] == by_event["cycles:G"]
     assert row["samples"]["vcpu_host"] >= by_event["cycles:H"] > 0
-    assert row["time_ns"] is None
+    assert (row["event"], row["time_ns"], row["other_threads"]) == ("cycles:G,cycles:H", None, [])
     assert "inside KVM_RUN" not in tool("summary -i out").stdout
 
 
@@ -78,7 +81,8 @@ def test_the_host_understands_that_agent(tool):
 
 
 def test_the_agent_understands_that_host():
-    with subprocess.Popen([AGENT, "--listen", "vm.sock"]) as agent, socket.socket(socket.AF_UNIX) as host:
+    with contextlib.ExitStack() as stack, socket.socket(socket.AF_UNIX) as host:
+        stack.callback(stack.enter_context(subprocess.Popen([AGENT, "--listen", "vm.sock"])).terminate)
         await_listener("vm.sock")
         host.connect("vm.sock")
         host.settimeout(60)
@@ -86,5 +90,4 @@ def test_the_agent_understands_that_host():
         answers, kinds = host.makefile("rb"), set()
         while p.STOPPED not in kinds:
             kinds.add(p.read_frame(answers)[0])
-        agent.terminate()
     assert {p.WELCOME, p.PONG, p.KERNEL, p.STARTED} <= kinds
