@@ -27,8 +27,9 @@ struct vp_anchor {
 };
 
 struct vp_memory_arch {
-	const char *name;	/* as uname gives it */
-	uint64_t ram_starts[2]; /* where VMMs put the first block */
+	const char *name;	   /* as uname gives it */
+	const char *known_kernels; /* goes on after "no Linux kernel" */
+	uint64_t ram_starts[2];	   /* where VMMs put the first block */
 	size_t ram_start_count;
 	uint64_t hole_end;	 /* RAM that does not fit below the devices goes on here */
 	bool kernel_is_anywhere; /* its anchor too, so that only RAM of one block can be searched */
@@ -36,7 +37,8 @@ struct vp_memory_arch {
 	struct vp_span image_area; /* the addresses at which the kernel's image can start */
 	uint64_t image_alignment, largest_gap; /* the latter within the image */
 	const char *root_symbol; /* the top table that maps all of the kernel's memory */
-	/* Physical addresses that a running kernel leaves alone, and that firmware writes to. */
+	/* Physical addresses that a running kernel leaves alone, and that firmware writes to. It is
+	 * empty where there are none. */
 	struct vp_span firmware_area;
 
 	/* Appends a vp_anchor for each one in the first block, which has those addresses. */

@@ -18,6 +18,7 @@
 #define GIB_LEVEL 3
 #define MIN_LEVELS 3
 #define MAX_LEVELS 4
+#define REPORT_EVERY (16 * VP_MIB)
 
 static bool leads_to_table(uint64_t entry)
 {
@@ -64,7 +65,7 @@ static bool translate(struct vp_ram *ram, struct vp_paging paging, uint64_t addr
 }
 
 /* Returns the lowest address at which the tables map their own root, or 0. The lower half of the
- * kernel's addresses is passed over, since that maps all RAM. */
+ * kernel's addresses is passed over, since from Linux 5.4 on that maps all RAM. */
 static uint64_t address_of_root(struct vp_ram *ram, struct vp_paging paging)
 {
 	struct vp_page page;
@@ -117,6 +118,9 @@ static bool read_last_entries(struct vp_ram *ram, uint64_t root, uint64_t *entri
 static void find_anchors(struct vp_ram *ram, struct vp_span block, GArray *anchors)
 {
 	for (uint64_t root = block.from; root < block.until; root += VP_PAGE) {
+		if (root % REPORT_EVERY == 0 &&
+		    !vp_ram_scan_goes_on(ram, root - block.from, block.until - block.from))
+			return;
 		uint64_t entries[LAST_ENTRIES];
 		bool is_likely = false;
 		if (read_last_entries(ram, root, entries))
@@ -142,6 +146,7 @@ static bool anchor_holds(struct vp_ram *ram, const struct vp_anchor *anchor)
 
 const struct vp_memory_arch vp_arm64_memory = {
 	.name = "aarch64",
+	.known_kernels = " from 5.4 on, with 4 KiB pages and up to four levels of tables",
 	/* QEMU and Cloud Hypervisor have the first, and Firecracker and crosvm the second. */
 	.ram_starts = { 1024 * VP_MIB, 2048 * VP_MIB },
 	.ram_start_count = 2,

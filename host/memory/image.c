@@ -3,15 +3,8 @@
 /* Smaller blocks are flash and video memory. */
 #define NODE_SIZE (128 * VP_MIB)
 
-/* The first block of RAM, and its address. */
-struct placement {
-	size_t block;
-	uint64_t start;
-};
-
 /* A real anchor is always there, so a second one is forged or stale, and nothing tells which. */
-static int try_placement(struct vp_image *image, struct placement tried, struct placement *found,
-			 struct vp_error *err)
+static int try_placement(struct vp_image *image, struct vp_first_block tried, struct vp_error *err)
 {
 	struct vp_ram *ram = image->space.ram;
 	const struct vp_memory_arch *arch = image->space.arch;
@@ -24,7 +17,7 @@ static int try_placement(struct vp_image *image, struct placement tried, struct 
 	for (guint i = 0; i < anchors->len; i++) {
 		struct vp_anchor anchor = g_array_index(anchors, struct vp_anchor, i);
 		if (image->anchor.root &&
-		    (tried.block != found->block || tried.start != found->start ||
+		    (tried.block != image->first.block || tried.start != image->first.start ||
 		     anchor.image_table != image->anchor.image_table ||
 		     anchor.start != image->anchor.start ||
 		     (arch->kernel_is_anywhere && anchor.root != image->anchor.root)))
@@ -32,7 +25,7 @@ static int try_placement(struct vp_image *image, struct placement tried, struct 
 					    "its RAM shows two kernels, and one is forged or left "
 					    "from an earlier boot");
 		image->anchor = anchor;
-		*found = tried;
+		image->first = tried;
 	}
 	return 0;
 }
@@ -49,22 +42,19 @@ static int find_anchor(struct vp_image *image, struct vp_error *err)
 			err, ENOTSUP,
 			"on %s only RAM in one block can be read, and not NUMA nodes or DIMMs",
 			arch->name);
-	struct placement found = { 0 };
 	const uint64_t least_size = arch->kernel_is_anywhere && nodes ? NODE_SIZE : 0;
 	for (size_t block = 0; block < vp_ram_block_count(ram); block++)
 		for (size_t i = 0;
 		     i < arch->ram_start_count && vp_ram_block_size(ram, block) >= least_size; i++)
-			VP_TRY(try_placement(image,
-					     (struct placement){ block, arch->ram_starts[i] },
-					     &found, err));
+			VP_TRY(try_placement(
+				image, (struct vp_first_block){ block, arch->ram_starts[i] }, err));
 	VP_TRY(vp_ram_check_pass(ram, err));
 	if (!image->anchor.root)
 		return vp_error_set(err, ENOENT,
 				    "its RAM shows no %s Linux kernel%s: it runs another system, "
 				    "has not booted yet, or is encrypted",
-				    arch->name,
-				    arch->kernel_is_anywhere ? " with 4 KiB pages" : "");
-	vp_ram_begin_with(ram, found.block, found.start, arch->hole_end);
+				    arch->name, arch->known_kernels);
+	vp_ram_begin_with(ram, image->first.block, image->first.start, arch->hole_end);
 	return 0;
 }
 
@@ -167,4 +157,15 @@ bool vp_image_is_there(const struct vp_image *image)
 	return space->arch->anchor_holds(space->ram, &image->anchor) &&
 	       vp_space_translate(space, image->start, &page) && page.is_present &&
 	       page.physical == image->physical_start;
+}
+
+int vp_image_check_alone(const struct vp_image *image)
+{
+	const struct vp_address_space *space = &image->space;
+	struct vp_image again = { .space = *space, .anchor = image->anchor, .first = image->first };
+	vp_ram_begin_pass(space->ram);
+	int r = find_anchor(&again, &(struct vp_error){ "" });
+	vp_ram_begin_with(space->ram, image->first.block, image->first.start,
+			  space->arch->hole_end);
+	return r;
 }

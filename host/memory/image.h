@@ -3,7 +3,14 @@
 
 #include "host/memory/address_space.h"
 
+/* The first block of RAM, and its address. */
+struct vp_first_block {
+	size_t block;
+	uint64_t start;
+};
+
 struct vp_image {
+	struct vp_first_block first;
 	struct vp_address_space space; /* maps the image, and perhaps nothing else */
 	struct vp_anchor anchor;
 	uint64_t start, physical_start;
@@ -19,3 +26,6 @@ int vp_image_find(struct vp_ram *ram, const struct vp_memory_arch *arch, struct 
 void vp_image_clear(struct vp_image *image);
 /* Returns whether the anchor still leads to an image at the same place. */
 bool vp_image_is_there(const struct vp_image *image);
+/* Searches RAM of one block again. Fails with -ENOTUNIQ if another kernel has come, and otherwise
+ * if that stays open. */
+int vp_image_check_alone(const struct vp_image *image);

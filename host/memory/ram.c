@@ -24,6 +24,9 @@ struct map {
 struct vp_ram {
 	vp_ram_reader read;
 	void *context;
+	vp_ram_progress progress; /* may be NULL */
+	void *progress_context;
+	bool is_cancelled;
 	GArray *blocks;
 	uint64_t hole_end;
 	struct map map;
@@ -49,6 +52,12 @@ void vp_ram_free(struct vp_ram *ram)
 		return;
 	g_array_unref(ram->blocks);
 	g_free(ram);
+}
+
+void vp_ram_set_progress(struct vp_ram *ram, vp_ram_progress progress, void *context)
+{
+	ram->progress = progress;
+	ram->progress_context = context;
 }
 
 static struct vp_ram_block block_at(const struct vp_ram *ram, size_t index)
@@ -114,11 +123,14 @@ void vp_ram_begin_with(struct vp_ram *ram, size_t block, uint64_t start, uint64_
 void vp_ram_begin_pass(struct vp_ram *ram)
 {
 	ram->work = ram->swapped_reads = 0;
+	ram->is_cancelled = false;
 	forget_tables(ram);
 }
 
 int vp_ram_check_pass(const struct vp_ram *ram, struct vp_error *err)
 {
+	if (ram->is_cancelled)
+		return vp_error_set(err, ECANCELED, "the search through its RAM was not finished");
 	if (ram->work > PASS_LIMIT)
 		return vp_error_set(err, E2BIG, "it is past the limit of %u reads of its RAM",
 				    PASS_LIMIT);
@@ -156,6 +168,13 @@ bool vp_ram_scan(struct vp_ram *ram, uint64_t address, void *out, size_t len)
 		len -= part;
 	}
 	return true;
+}
+
+bool vp_ram_scan_goes_on(struct vp_ram *ram, uint64_t done, uint64_t total)
+{
+	if (!ram->is_cancelled && ram->progress)
+		ram->is_cancelled = !ram->progress(ram->progress_context, done, total);
+	return !ram->is_cancelled;
 }
 
 bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t len)

@@ -28,6 +28,10 @@ struct vp_ram *vp_ram_new(vp_ram_reader read, void *context);
 void vp_ram_free(struct vp_ram *ram);
 VP_DEFINE_FREEP(vp_ram)
 
+/* Is told now and then how far a scan has come, in bytes. If it returns false, the pass ends. */
+typedef bool (*vp_ram_progress)(void *context, uint64_t done, uint64_t total);
+void vp_ram_set_progress(struct vp_ram *ram, vp_ram_progress progress, void *context);
+
 /* Replaces the blocks, which are vp_ram_block items. Those that stay keep their places. */
 void vp_ram_set_blocks(struct vp_ram *ram, const GArray *blocks);
 /* Returns the number of blocks, and the size of one. */
@@ -38,13 +42,15 @@ void vp_ram_begin_with(struct vp_ram *ram, size_t block, uint64_t start, uint64_
 
 /* Begins a look at the guest, which may read only so much: after that every read fails. */
 void vp_ram_begin_pass(struct vp_ram *ram);
-/* Fails if a read of this pass has missed something: with -EAGAIN a page that is swapped out, and
- * with -E2BIG at the limit. */
+/* Fails if a read of this pass has missed something: with -EAGAIN a page that is swapped out,
+ * with -E2BIG at the limit, and with -ECANCELED if it was ended. */
 int vp_ram_check_pass(const struct vp_ram *ram, struct vp_error *err);
 /* Reads guest-physical memory. Returns false if it is not in the map, or not resident. */
 bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t len);
 /* Does the same outside the pass's limit, for a caller that visits each page once. */
 bool vp_ram_scan(struct vp_ram *ram, uint64_t address, void *out, size_t len);
+/* Reports the progress of such a caller. Returns whether it is to go on. */
+bool vp_ram_scan_goes_on(struct vp_ram *ram, uint64_t done, uint64_t total);
 /* Reads an entry of a page table. The table is cached until the next pass or proof. */
 bool vp_ram_read_entry(struct vp_ram *ram, uint64_t address, uint64_t *entry);
 

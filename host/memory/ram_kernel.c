@@ -129,6 +129,7 @@ static void describe(struct vp_ram_kernel *k, const struct vp_kallsyms_table *sy
 		info->release[i] = release[i];
 	k->clock_at = vp_kallsyms_table_lookup(symbols, "tick_next_period");
 	info->has_clock = k->clock_at;
+	info->shows_resets = k->image.space.arch->firmware_area.until;
 	k->boot_id_at = vp_kallsyms_table_lookup(symbols, "sysctl_bootid");
 	read_boot_id(k, info->boot_id);
 	info->reference_symbol =
@@ -226,6 +227,11 @@ bool vp_ram_kernel_check(struct vp_ram_kernel *k, struct vp_vital_signs *signs)
 	vp_ram_read(space->ram, area.from, bytes.data, bytes.len);
 	signs->firmware = vp_digest_of(bytes.data, bytes.len);
 	return true;
+}
+
+int vp_ram_kernel_check_alone(const struct vp_ram_kernel *k)
+{
+	return vp_image_check_alone(&k->image);
 }
 
 struct vp_code_set *vp_ram_kernel_read_code(struct vp_ram_kernel *k,

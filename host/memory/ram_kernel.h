@@ -16,6 +16,7 @@ struct vp_ram_kernel_info {
 	const char *reference_symbol; /* at which `text` starts */
 	struct vp_span text;
 	bool has_clock;		       /* its vital signs have an uptime */
+	bool shows_resets;	       /* they have a digest of what firmware writes */
 	struct vp_error without_lists; /* why only the core is known; empty if all is */
 };
 
@@ -39,6 +40,8 @@ const struct vp_ram_kernel_info *vp_ram_kernel_info(const struct vp_ram_kernel *
 /* Returns false once the RAM no longer holds this boot. A kernel can stay in RAM for a while after
  * a reset, so only `signs` can show that it runs. */
 bool vp_ram_kernel_check(struct vp_ram_kernel *k, struct vp_vital_signs *signs);
+/* Does what vp_image_check_alone() does. */
+int vp_ram_kernel_check_alone(const struct vp_ram_kernel *k);
 /* Returns its modules and generated code, as vp_code_lists_read() does. */
 struct vp_code_set *vp_ram_kernel_read_code(struct vp_ram_kernel *k,
 					    const struct vp_code_set *earlier);

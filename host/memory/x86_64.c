@@ -100,6 +100,7 @@ static bool translate(struct vp_ram *ram, struct vp_paging paging, uint64_t addr
 
 const struct vp_memory_arch vp_x86_64_memory = {
 	.name = "x86_64",
+	.known_kernels = "",
 	.ram_start_count = 1,
 	.hole_end = 4096 * VP_MIB,
 	.min_levels = 4,

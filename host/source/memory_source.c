@@ -3,7 +3,8 @@
  * A kernel stays in RAM after a reset, until the next one has got some way. Its being there thus
  * does not show that samples are its own, and a boot is vouched for only while its clock runs. A
  * paused, hung or panicked guest has no such clock. It is vouched for a few seconds late, and only
- * as long as no firmware has run. */
+ * as long as no firmware has run. Where firmware leaves no trace, as on arm64, it is vouched for up
+ * to the last search that found no other kernel. */
 #include "common/protocol.h"
 #include "host/source/memory_writer.h"
 #include "host/source/source.h"
@@ -26,7 +27,7 @@ struct reader {
 	struct vp_source_context *context;
 	struct vp_vmm_memory *memory;
 	struct vp_memory_writer *writer;
-	uint64_t check_at;
+	uint64_t check_at, search_at;
 	unsigned boots;
 
 	/* Of the present boot. */
@@ -36,6 +37,8 @@ struct reader {
 	struct vp_vital_signs signs;
 	struct vp_digest firmware; /* as it was before the last tick */
 	uint64_t checked_at, ran_at, vouched;
+	uint64_t alone_at; /* when the last search began that found only this kernel */
+	bool is_alone;	   /* the last search did */
 	unsigned faults;
 };
 
@@ -86,6 +89,7 @@ static bool check_signs(struct reader *r)
 	if (signs.uptime != r->signs.uptime) {
 		r->ran_at = r->checked_at;
 		r->firmware = r->signs.firmware;
+		r->is_alone = true;
 	}
 	r->signs = signs;
 	r->checked_at = now;
@@ -94,7 +98,7 @@ static bool check_signs(struct reader *r)
 
 static bool may_be_reset(const struct reader *r)
 {
-	return !vp_digest_equal(&r->signs.firmware, &r->firmware);
+	return !vp_digest_equal(&r->signs.firmware, &r->firmware) || !r->is_alone;
 }
 
 /* Gives a running guest the time to show that it runs. */
@@ -109,11 +113,55 @@ static bool await_tick(struct reader *r)
 	return is_there;
 }
 
+static bool show_progress(void *context, uint64_t done, uint64_t total)
+{
+	struct vp_watchdog *watchdog = context;
+	vp_watchdog_feed(watchdog);
+	vp_watchdog_count(watchdog, done / VP_MIB, total / VP_MIB, "MiB");
+	return vp_watchdog_check(watchdog, &(struct vp_failure){ 0 }) == 0;
+}
+
+/* Returns the thread's CPU time, for end_search(). */
+static uint64_t begin_search(struct reader *r)
+{
+	vp_watchdog_begin(r->context->watchdog, "reading its RAM", 1);
+	vp_ram_set_progress(vp_vmm_memory_ram(r->memory), show_progress, r->context->watchdog);
+	return vp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+}
+
+/* A search can read every page, so its rest has no upper bound. */
+static void end_search(struct reader *r, uint64_t began)
+{
+	r->search_at =
+		vp_now() + SEARCH_REST_FACTOR * (vp_clock_ns(CLOCK_THREAD_CPUTIME_ID) - began);
+}
+
+/* Returns false if another kernel has come since the clock stopped, over `stall` ago. */
+static bool is_unrivalled(struct reader *r, uint64_t stall)
+{
+	if (vp_ram_kernel_info(r->kernel)->shows_resets || vp_now() < r->search_at ||
+	    r->checked_at <= MAX(r->ran_at, r->alone_at) + stall)
+		return true;
+	uint64_t began = begin_search(r);
+	int result = vp_ram_kernel_check_alone(r->kernel);
+	end_search(r, began);
+	r->is_alone = result == 0;
+	r->alone_at = r->is_alone ? r->checked_at : r->alone_at;
+	return result != -ENOTUNIQ && check_signs(r);
+}
+
 static int find_kernel(struct reader *r, struct vp_error *err)
 {
-	VP_TRY(vp_ram_kernel_find(vp_vmm_memory_ram(r->memory),
-				  vp_vmm_memory_architecture(r->memory), &r->kernel, &r->symbols,
-				  err));
+	r->alone_at = vp_now();
+	r->is_alone = true;
+	uint64_t began = begin_search(r);
+	int result = vp_ram_kernel_find(vp_vmm_memory_ram(r->memory),
+					vp_vmm_memory_architecture(r->memory), &r->kernel,
+					&r->symbols, err);
+	if (result < 0) {
+		end_search(r, began);
+		return result;
+	}
 	r->checked_at = vp_now();
 	if (vp_ram_kernel_check(r->kernel, &r->signs)) {
 		r->firmware = r->signs.firmware;
@@ -129,7 +177,6 @@ static int open_reader(struct vp_source_context *context, void **state, struct v
 	struct reader *r = g_new0(struct reader, 1);
 	r->context = context;
 	r->writer = vp_memory_writer_new(context->capture, context->number);
-	vp_watchdog_begin(context->watchdog, "reading its RAM", 1);
 	if (vp_vmm_memory_open(context->vm->pid, &r->memory, &failure->error) < 0 ||
 	    find_kernel(r, &failure->error) < 0) {
 		close_reader(r);
@@ -214,7 +261,9 @@ static void update_code(struct reader *r)
 static void vouch(struct reader *r, uint8_t flags)
 {
 	uint64_t until = MIN(r->checked_at, r->ran_at + QUICKEST_RESTART);
-	if (!may_be_reset(r))
+	if (!vp_ram_kernel_info(r->kernel)->shows_resets)
+		until = MAX(until, r->alone_at);
+	else if (!may_be_reset(r))
 		until = MAX(until, vp_sub_sat(r->checked_at, STALLED_DELAY));
 	if (until <= r->vouched && !flags)
 		return;
@@ -233,7 +282,7 @@ static int catch_up(struct reader *r, bool is_there, struct vp_failure *failure)
 				"it stopped, was saved or migrated away; what its RAM showed by "
 				"then is used");
 		struct vp_error why;
-		if (find_kernel(r, &why) < 0)
+		if (vp_now() < r->search_at || find_kernel(r, &why) < 0)
 			return 0;
 	}
 	if (r->code)
@@ -265,7 +314,8 @@ static int poll_reader(void *state, struct vp_failure *failure)
 	if (vp_now() < r->check_at)
 		return 0;
 	uint64_t began = vp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-	bool is_there = r->kernel && check_signs(r), is_routine = is_there && r->code;
+	bool is_there = r->kernel && check_signs(r) && is_unrivalled(r, STALLED_DELAY);
+	bool is_routine = is_there && r->code;
 	VP_TRY(catch_up(r, is_there, failure));
 	if (r->code)
 		vouch(r, 0);
@@ -279,8 +329,10 @@ static int poll_reader(void *state, struct vp_failure *failure)
 static int stop(void *state, struct vp_failure *failure)
 {
 	struct reader *r = state;
+	r->search_at = 0;
 	if (r->context->options.follow)
-		VP_TRY(catch_up(r, r->kernel && await_tick(r), failure));
+		VP_TRY(catch_up(r, r->kernel && await_tick(r) && is_unrivalled(r, QUICKEST_RESTART),
+				failure));
 	if (!r->code)
 		return 0;
 	vp_memory_writer_settle(r->writer, r->code);

@@ -1,4 +1,5 @@
 #include "tests/fuzz/fuzz.h"
+#include "tests/unit/made_up_arm64.h"
 #include "tests/unit/made_up_ram.h"
 
 static void check_lines(struct vp_buffer *text)
@@ -73,12 +74,37 @@ static struct made_up_ram *sound_guest(uint8_t choice)
 	return m;
 }
 
+/* All that differs on arm64 is the search for the image. A change is a u8 page among the root and
+ * the tables, a u16 entry, and its new value. */
+static void search_damaged_arm64(struct vp_cursor *c)
+{
+	VP_AUTO(clear_arm64) struct made_up_arm64 m = new_arm64(1024 * VP_MIB);
+	boot_arm64(&m, 0);
+	for (;;) {
+		size_t page = vp_cursor_u8(c) % 12, entry = vp_cursor_le16(c) % 512;
+		const uint8_t *value = vp_cursor_bytes(c, sizeof(uint64_t));
+		if (!value)
+			break;
+		memcpy(m.bytes + (page ? TABLES_PAGE + page : ROOT_PAGE) * VP_PAGE +
+			       entry * sizeof(uint64_t),
+		       value, sizeof(uint64_t));
+	}
+	VP_AUTO(vp_image_clear) struct vp_image image = { 0 };
+	if (find_arm64_image(&m, &image) == 0)
+		g_assert(vp_image_is_there(&image));
+}
+
 /* Random bytes would never get past the page tables, so the input's first byte chooses a sound
  * guest and the rest damages it. The input also serves as constants and as BTF. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct vp_cursor c = vp_cursor_over(data, size);
-	struct made_up_ram *m = sound_guest(vp_cursor_u8(&c));
+	const uint8_t choice = vp_cursor_u8(&c);
+	if (choice >= 240) {
+		search_damaged_arm64(&c);
+		return 0;
+	}
+	struct made_up_ram *m = sound_guest(choice);
 	change_ram(m, &c);
 	VP_AUTO(vp_ram_kernel_freep) struct vp_ram_kernel *kernel = NULL;
 	VP_AUTO(vp_kallsyms_table_freep) struct vp_kallsyms_table *symbols = NULL;

@@ -154,7 +154,8 @@ def write_seeds(directory):
             "unwind": list(unwind_inputs(Path(scratch))),
             "jitdump": jitdumps(),
             "memory": [bytes([choice]) for choice in (0, 9, 18, 35, 68, 109)]
-            + [bytes([0, page, 0, 0, 8]) + bytes(range(1, 9)) for page in range(24)],
+            + [bytes([0, page, 0, 0, 8]) + bytes(range(1, 9)) for page in range(24)]
+            + [struct.pack("<BBHQ", 255, page, 511, 0x403F3003) for page in range(12)],
             "qga": list(qga_replies()),
         }
     for target, inputs in seeds.items():
