@@ -74,8 +74,8 @@ is chosen.
 	while it is paused, hung or panicked. An agent is still preferred, since it
 	also names processes. RAM is used where there is no agent, and while one is
 	awaited: the recording then starts after a second at most. This needs a Linux
-	guest on x86-64, or on arm64 with 4 KiB pages and one node of RAM, and the
-	right to read the VMM's memory.
+	guest on x86-64, or on arm64 with Linux 5.4, 4 KiB pages and one node of RAM,
+	and the right to read the VMM's memory.
 
 *--dry-run*
 	Only say what would be done to each guest, and what would last.
@@ -105,7 +105,7 @@ Long options take their value as the next word or after *=*.
 *VIRT_PERF_AGENT*
 	The agent to deploy, instead of the installed one. A guest of another
 	architecture than the host's gets the _virt-perf-agent-ARCH_ beside it, where
-	_ARCH_ is as *uname -m* gives it there.
+	_ARCH_ is as *uname -m* gives it there. If there is none, it gets this one too.
 
 *LIBVIRT_DEFAULT_URI*, *VIRSH_DEFAULT_CONNECT_URI*
 	The default for *--connect*.

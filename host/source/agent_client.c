@@ -30,7 +30,7 @@ struct vp_agent_client {
 	struct vp_transport *transport;
 	struct vp_deframer *input;
 	uint32_t nonce;
-	uint64_t heard_at, hello_at, junk_since;
+	uint64_t opened_at, heard_at, hello_at, junk_since;
 	struct session session;
 	struct vp_tsc_clock *tsc; /* NULL where the TSC is of no use */
 	GHashTable *asked;	  /* the files asked of an agent that serves each only once */
@@ -45,7 +45,7 @@ struct vp_agent_client *vp_agent_client_new(struct vp_transport *transport,
 	c->nonce = (uint32_t)g_random_int_range(1, INT32_MAX);
 	c->input = vp_deframer_new(VP_FRAME_MAX, c->nonce);
 	vp_deframer_tolerate(c->input, MAX_JUNK);
-	c->junk_since = vp_now();
+	c->opened_at = c->junk_since = vp_now();
 	if (context->options.follow && vp_tsc_is_stable())
 		c->tsc = vp_tsc_clock_new(context->vm->kvm_directory);
 	c->asked = g_hash_table_new(NULL, NULL);
@@ -209,7 +209,8 @@ static int await(struct vp_agent_client *c, struct vp_failure *failure)
 
 static int say_hello(struct vp_agent_client *c, uint64_t interval, struct vp_failure *failure)
 {
-	if (vp_now() - c->hello_at < interval)
+	uint64_t waited = vp_now() - MAX(c->heard_at, c->opened_at);
+	if (vp_now() - c->hello_at < vp_repeat_interval(interval, waited))
 		return 0;
 	c->hello_at = vp_now();
 	VP_AUTO_BUFFER payload = { 0 };

@@ -8,6 +8,7 @@
 #include <sys/utsname.h>
 
 #define AGENT "virt-perf-agent"
+#define ANY_ARCHITECTURE "any"
 #define MAX_AGENT_BYTES (64U << 20)
 #define OFFER_INTERVAL (500 * VP_MS)
 #define STATUS_INTERVAL VP_SECOND
@@ -38,7 +39,9 @@ static const char script[] =
 	"    fail 4 'its installed agent does not answer'\n"
 	"done\n"
 	"{ read -r arch </proc/sys/kernel/arch; } 2>/dev/null || arch=$(uname -m)\n"
-	"for offer in $2; do [ ${offer%:*} != \"$arch\" ] || size=${offer#*:}; done\n"
+	"for offer in $2; do\n"
+	"  case ${offer%:*} in \"$arch\" | " ANY_ARCHITECTURE ") arch=${offer%:*} size=${offer#*:}; break ;; esac\n"
+	"done\n"
 	"[ -n \"$size\" ] || fail 1 \"the host has no agent for $arch; put one beside its own, as " AGENT "-$arch\"\n"
 	"leave() {\n"
 	"  [ ! -d \"$dir\" ] || rm -rf \"$dir\"\n"
@@ -160,27 +163,31 @@ static void free_agent(void *pointer)
 	g_free(agent);
 }
 
-/* The first is for the host's architecture. Others lie beside it, with theirs in their names. */
+static int add_agent(GPtrArray *agents, const char *path, const char *architecture,
+		     struct vp_error *err)
+{
+	struct stat st;
+	if (stat(path, &st) < 0)
+		return vp_error_errno(err, "cannot read %s", path);
+	const struct agent agent = { g_strdup(path), g_strdup(architecture), (uint64_t)st.st_size };
+	g_ptr_array_add(agents, g_memdup2(&agent, sizeof(agent)));
+	return 0;
+}
+
+/* A guest gets the first that fits. Those for other architectures than the host's have theirs in
+ * their names, unless the user has chosen one. */
 static int list_agents(GPtrArray *agents, struct vp_error *err)
 {
 	g_autofree char *own = NULL;
 	VP_TRY(vp_agent_find(&own, err));
-	g_autofree char *folder = g_path_get_dirname(own);
-	g_autoptr(GPtrArray) paths = vp_list_matching(folder, AGENT "-+([a-z0-9_])");
-	g_ptr_array_insert(paths, 0, g_strdup(own));
 	struct utsname host;
 	uname(&host);
-	VP_EACH(const char, path, paths) {
-		struct stat st;
-		if (stat(path, &st) < 0)
-			return vp_error_errno(err, "cannot read %s", path);
-		const struct agent agent = { g_strdup(path),
-					     g_strdup(agents->len ? strrchr(path, '-') + 1
-								  : host.machine),
-					     (uint64_t)st.st_size };
-		g_ptr_array_add(agents, g_memdup2(&agent, sizeof(agent)));
-	}
-	return 0;
+	VP_TRY(add_agent(agents, own, host.machine, err));
+	g_autofree char *folder = g_path_get_dirname(own);
+	g_autoptr(GPtrArray) paths = vp_list_matching(folder, AGENT "-+([a-z0-9_])");
+	VP_EACH(const char, path, paths)
+		VP_TRY(add_agent(agents, path, strrchr(path, '-') + 1, err));
+	return g_getenv("VIRT_PERF_AGENT") ? add_agent(agents, own, ANY_ARCHITECTURE, err) : 0;
 }
 
 static int read_program(struct vp_deployment *d, const struct agent *agent,
@@ -343,6 +350,7 @@ static int await_script(struct vp_deployment *d, struct vp_transport *transport,
 {
 	struct vp_watchdog *watchdog = vp_qga_watchdog(d->qga);
 	const size_t step = 4096, longest_line = 256;
+	const uint64_t began = vp_now();
 	VP_AUTO_BUFFER heard = { 0 };
 	const struct agent *chosen = NULL;
 	vp_watchdog_begin(watchdog, "waiting for qemu-ga to start a shell", 2);
@@ -350,7 +358,7 @@ static int await_script(struct vp_deployment *d, struct vp_transport *transport,
 		VP_TRY(vp_watchdog_check(watchdog, failure));
 		if (vp_now() >= offer_at) {
 			VP_TRY(send_word(d, transport, "offer", failure));
-			offer_at = vp_now() + OFFER_INTERVAL;
+			offer_at = vp_now() + vp_repeat_interval(OFFER_INTERVAL, vp_now() - began);
 		}
 		int n = transport->receive(transport, vp_buffer_room(&heard, step), step,
 					   vp_now() + VP_WATCHDOG_TICK, -1);
@@ -360,7 +368,7 @@ static int await_script(struct vp_deployment *d, struct vp_transport *transport,
 		VP_EACH(const struct agent, agent, d->agents) {
 			g_autofree char *ready = g_strdup_printf("virt-perf-ready %s %s\n",
 								 agent->architecture, d->token);
-			if (memmem(heard.data, heard.len, ready, strlen(ready)))
+			if (!chosen && memmem(heard.data, heard.len, ready, strlen(ready)))
 				chosen = agent;
 		}
 		if (chosen)

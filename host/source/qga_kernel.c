@@ -189,15 +189,21 @@ static int store_welcome(struct vp_qga_kernel *k, const struct moment *m,
 	return 0;
 }
 
+static int read_state(struct vp_qga_kernel *k, struct moment *m, struct vp_digest *modules,
+		      struct vp_failure *failure)
+{
+	vp_watchdog_begin(vp_qga_watchdog(k->qga), "reading its kernel's symbols through qemu-ga",
+			  1);
+	VP_TRY(read_moment(k->qga, m, failure));
+	return digest_modules(k->qga, modules, failure);
+}
+
 int vp_qga_kernel_snapshot(struct vp_qga_kernel *k, bool last, struct vp_failure *failure)
 {
 	struct moment m;
-	vp_watchdog_begin(vp_qga_watchdog(k->qga), "reading its kernel's symbols through qemu-ga",
-			  1);
-	VP_TRY(read_moment(k->qga, &m, failure));
 	/* Taken first, so that a change during the long read is noticed afterwards. */
 	struct vp_digest modules;
-	VP_TRY(digest_modules(k->qga, &modules, failure));
+	VP_TRY(read_state(k, &m, &modules, failure));
 	bool is_new = strcmp(m.boot_id, k->boot_id) != 0;
 	struct vp_kernel_report report = { .began = guest_time(&m), .reference_symbol = "" };
 	VP_AUTO_BUFFER kallsyms = { 0 };
@@ -224,11 +230,8 @@ int vp_qga_kernel_snapshot(struct vp_qga_kernel *k, bool last, struct vp_failure
 int vp_qga_kernel_check(struct vp_qga_kernel *k, struct vp_failure *failure)
 {
 	struct moment m;
-	vp_watchdog_begin(vp_qga_watchdog(k->qga), "reading its kernel's symbols through qemu-ga",
-			  1);
-	VP_TRY(read_moment(k->qga, &m, failure));
 	struct vp_digest modules;
-	VP_TRY(digest_modules(k->qga, &modules, failure));
+	VP_TRY(read_state(k, &m, &modules, failure));
 	if (strcmp(m.boot_id, k->boot_id) != 0 || !vp_digest_equal(&modules, &k->modules))
 		return vp_qga_kernel_snapshot(k, false, failure);
 	store_clock(k, &m);

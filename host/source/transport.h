@@ -40,6 +40,13 @@ static inline void vp_transport_free(struct vp_transport *transport)
 }
 VP_DEFINE_FREEP(vp_transport)
 
+/* Returns when to repeat a message that has had no answer for `waited`. QEMU takes nothing that the
+ * guest does not read. About 160 writes then fill its socket, and libvirt's connection hangs. */
+static inline uint64_t vp_repeat_interval(uint64_t shortest, uint64_t waited)
+{
+	return MAX(shortest, waited / 8);
+}
+
 /* Waits until `fd` has one of the poll `events`, and returns true then. Returns false at the
  * deadline, or when the eventfd `wake_fd` is signalled, which it resets. Either may be -1. */
 bool vp_wait_for_fd(int fd, short events, uint64_t deadline, int wake_fd);

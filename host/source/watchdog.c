@@ -7,7 +7,7 @@
 struct vp_watchdog {
 	const struct vp_vm *vm;
 	uint64_t timeout;
-	const atomic_bool *background_end;
+	const atomic_bool *background_end, *unwanted;
 	_Atomic uint64_t used_at;
 
 	const char *phase, *unit;
@@ -93,6 +93,8 @@ static bool is_busy(struct vp_watchdog *w, uint64_t now)
 
 static bool is_ended(const struct vp_watchdog *w)
 {
+	if (w->unwanted && *w->unwanted)
+		return true;
 	return w->background_end ? *w->background_end : vp_interrupted();
 }
 
@@ -123,6 +125,11 @@ void vp_watchdog_set_background(struct vp_watchdog *w, const atomic_bool *end)
 {
 	vp_watchdog_rest(w);
 	w->background_end = end;
+}
+
+void vp_watchdog_give_up_at(struct vp_watchdog *w, const atomic_bool *unwanted)
+{
+	w->unwanted = unwanted;
 }
 
 uint64_t vp_watchdog_used_at(const struct vp_watchdog *w)

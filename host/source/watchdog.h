@@ -44,5 +44,7 @@ int vp_watchdog_check_silence(struct vp_watchdog *w, struct vp_failure *failure)
 /* While a recording runs nobody waits for the guest. Phases are then not shown, and end when `*end`
  * is set instead of at Ctrl-C. NULL goes back to the foreground. */
 void vp_watchdog_set_background(struct vp_watchdog *w, const atomic_bool *end);
+/* Makes phases end as at Ctrl-C once `*unwanted` is set. NULL undoes that. */
+void vp_watchdog_give_up_at(struct vp_watchdog *w, const atomic_bool *unwanted);
 /* Returns when the watchdog was last used. Any thread may ask, to find a call that is stuck. */
 uint64_t vp_watchdog_used_at(const struct vp_watchdog *w);

@@ -211,7 +211,11 @@ static int collect(struct vp_worker *w, struct vp_failure *failure)
 				  context->options.shared_as, &context->connection, failure));
 	if (context->vm->role == VP_VM_CHOSEN)
 		VP_TRY(vp_connection_clear_leftovers(context->connection, failure));
+	/* top and monitor have no use for a guest that is reached after their end. */
+	vp_watchdog_give_up_at(context->watchdog,
+			       context->options.shared_as ? &w->must_stop : NULL);
 	int r = reach(w, failure);
+	vp_watchdog_give_up_at(context->watchdog, NULL);
 	if (r == 0)
 		r = follow_to_end(w, failure);
 	if (r < 0 && fall_back(w, failure))

@@ -1,5 +1,6 @@
 """A guest that floods, trickles, lies or goes silent harms neither the host nor another VM."""
 
+import functools
 import itertools
 import json
 import os
@@ -13,7 +14,8 @@ import pytest
 
 from support import examples, judge, perfdata
 from support import protocol as p
-from support.fakes import FakeAgent, FakeQga, now
+from support.fakes import FakeAgent, FakeQga, HybridVsock, now
+from support.tool import wait_until
 
 CAPS = {resource.RLIMIT_DATA: 1 << 30, resource.RLIMIT_CPU: 60, resource.RLIMIT_FSIZE: 1 << 30}
 NAMES = list(examples.KERNEL_TRUTH.values())
@@ -112,6 +114,57 @@ def test_an_agent_that(tool, behaviour):
         assert all(name in (right, "[unknown]") for name, right in zip(names, NAMES, strict=True))
     else:
         assert names == (NAMES if behaviour == "reconnects without end" else ["[unknown]"] * len(NAMES))
+
+
+@pytest.mark.parametrize("behaviour", ["floods junk", "sends a zip bomb", "trickles", "sends files unasked"])
+def test_an_agent_on_vsock_that(tool, behaviour):
+    behave, message = AGENTS[behaviour]
+    HybridVsock("bad.vsock", on_start=behave)
+    said, names = inject_beside_a_good_guest(tool, "--vsock bad.vsock", 2 if message == "timed out" else 30)
+    assert re.search(f"warning: bad: .*{message}", said), said
+    assert names == ["[unknown]"] * len(NAMES)
+
+
+def add_a_good_guest_and_hostile_ones(host):
+    """Returns the good one, and the names of the others."""
+    behaviours = ("floods junk", "sends a zip bomb", "trickles", "goes silent", "hangs up", "cuts a message short")
+    names = [behaviour.replace(" ", "-") for behaviour in behaviours]
+    for name, behaviour in zip(names, behaviours, strict=True):
+        host.add(name, agent=functools.partial(FakeAgent, on_start=AGENTS[behaviour][0]))
+    return host.add("good"), names
+
+
+def test_monitor_goes_on_beside_hostile_guests(tool, live_host):
+    good, names = add_a_good_guest_and_hostile_ones(live_host)
+    process = tool.start(f"monitor -o kept --interval 0.25 --timeout 60 {live_host.targets}", limits=CAPS)
+    tool.until_said(process, "recording into")
+    wait_until(lambda: good.agent.fetched)
+    tool("monitor -o kept --save out")
+    process.terminate()
+    tool.finish(process)
+    found = {(s.comm.split("/")[0], s.symbol) for s in judge.samples("out") if s.machine}
+    assert {("good", "app_work"), ("good", "do_syscall_64")} <= found
+    assert {pair for pair in found if pair[0] != "good"} == {(name, "[unknown]") for name in names}
+
+
+def test_top_does_not_wait_for_a_guest_that_trickles(tool, live_host):
+    live_host.add("bad", agent=functools.partial(FakeAgent, on_start=trickle))
+    assert "\nbad " in tool(f"top --interval 0.25 --count 4 --timeout 600 {live_host.targets}").stdout
+
+
+def test_top_goes_on_beside_hostile_guests(tool, live_host):
+    _, names = add_a_good_guest_and_hostile_ones(live_host)
+    process, sources = tool.start(f"top --interval 0.25 --timeout 60 {live_host.targets}", limits=CAPS), {}
+
+    def is_named():
+        words = process.stdout.readline().decode().split() or [""]
+        sources[words[0]] = words[-1]
+        return sources.get("good") == "all" and set(names) <= set(sources)
+
+    wait_until(is_named)
+    process.terminate()
+    tool.finish(process)
+    assert "all" not in [sources[name] for name in names]
 
 
 @pytest.mark.parametrize("behaviour", QGAS)

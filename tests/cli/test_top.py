@@ -163,7 +163,12 @@ def test_a_closed_pipe_ends_it_and_a_kill_leaves_nothing_for_long(live_host, too
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [("--interval 0", "--interval takes"), ("--count 0", "--count takes"), ("--sort x", "steal"), ("-F 0", "-F takes")],
+    [
+        ("--interval 0", "--interval takes"),
+        ("--count 0", "--count takes"),
+        ("--sort asleep", "steal"),
+        ("-F 0", "-F takes"),
+    ],
 )
 def test_bad_options_are_refused(tool, options, words):
     tool.fails(f"top {options}", words, status=2)

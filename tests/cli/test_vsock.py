@@ -9,33 +9,16 @@ from pathlib import Path
 import pytest
 
 from support import examples
-from support.fakes import FakeAgent
+from support.fakes import HybridVsock
 from support.paths import AGENT
 from support.tool import wait_until
 
 SNAPSHOT = "capture --duration 0 -o capture"
 
 
-class Vmm(FakeAgent):
-    """Passes a connection on if the guest listens on that port, and otherwise hangs up."""
-
-    def __init__(self, path, port=910, answer=b"OK 1073741824\n"):
-        self.port, self.answer, self.passed = port, answer, 0
-        super().__init__(path)
-
-    def serve(self, stream):
-        if stream.readline() == b"CONNECT %d\n" % self.port:
-            for byte in self.answer:
-                self.connection.sendall(bytes([byte]))
-            self.passed += 1
-            if self.answer.startswith(b"OK"):
-                super().serve(stream)
-            stream.read()
-
-
 @pytest.mark.parametrize(("address", "port"), [("web.vsock", 910), ("web.vsock:52,100", 52)])
 def test_an_agent_is_reached_through_the_vmms_socket(tool, address, port):
-    Vmm("web.vsock", port)
+    HybridVsock("web.vsock", port)
     (vm,) = json.loads(tool(f"list --json --vsock {address}").stdout)
     assert (vm["pid"], vm["detail"]) == (100 if "," in address else os.getpid(), "its agent, on vsock")
     assert "warning" not in tool(f"{SNAPSHOT} --vsock {address}").stderr
@@ -43,7 +26,7 @@ def test_an_agent_is_reached_through_the_vmms_socket(tool, address, port):
 
 
 def test_a_broken_connection_is_made_again(tool):
-    vmm = Vmm("web.vsock")
+    vmm = HybridVsock("web.vsock")
     process = tool.start("capture -o capture --vsock web.vsock,100")
     tool.until_said(process, "capturing")
     vmm.connection.shutdown(socket.SHUT_RDWR)
@@ -63,12 +46,12 @@ def test_a_broken_connection_is_made_again(tool):
     ids=["no agent", "the API's socket", "an endless line", "silence"],
 )
 def test_a_failed_handshake_is_explained(tool, vmm, words):
-    Vmm("web.vsock", **vmm)
+    HybridVsock("web.vsock", **vmm)
     tool.fails(f"{SNAPSHOT} --vsock web.vsock,100 --timeout {0.5 if 'timed out' in words else 60}", words)
 
 
 def test_a_socket_that_any_user_can_connect_to_is_pointed_out(tool):
-    Vmm("web.vsock")
+    HybridVsock("web.vsock")
     Path("web.vsock").chmod(0o777)
     assert "writable by all" in tool("list --vsock web.vsock").stderr
 

@@ -91,6 +91,8 @@ def test_a_guest_of_another_architecture_gets_its_own_agent_or_none(tool, sessio
     try:
         assert "the host has no agent for riscv64" in tool(f"{SNAPSHOT} --vm bare").stderr
         assert "deployed by qemu-ga" in chooser(f"{SNAPSHOT} --vm bare").stderr
+        session.shell("mv work/virt-perf-agent-riscv64 work/native")
+        assert "deployed by qemu-ga" in chooser(f"{SNAPSHOT} --vm bare").stderr
     finally:
         session.guest("bare", "umount /proc/sys/kernel/arch; rm /tmp/arch")
 

@@ -94,6 +94,23 @@ class FakeAgent(Server):
         """Gets the requests that are not answered above."""
 
 
+class HybridVsock(FakeAgent):
+    """Passes a connection on if the guest listens on that port, and otherwise hangs up."""
+
+    def __init__(self, path, port=910, answer=b"OK 1073741824\n", on_start=None):
+        self.port, self.answer, self.passed = port, answer, 0
+        super().__init__(path, on_start)
+
+    def serve(self, stream):
+        if stream.readline() == b"CONNECT %d\n" % self.port:
+            for byte in self.answer:
+                self.connection.sendall(bytes([byte]))
+            self.passed += 1
+            if self.answer.startswith(b"OK"):
+                super().serve(stream)
+            stream.read()
+
+
 class FakeQga(Server):
     """Serves files. `on_read` may give the raw reply to a guest-file-read."""
 

@@ -205,7 +205,16 @@ static void a_breach_keeps_the_past_and_a_lie_does_not(void **state)
 	finish(r);
 }
 
-RUN_TESTS(cmocka_unit_test(the_hottest_files_go_first_and_few_at_a_time),
+static void a_week_of_silence_does_not_fill_the_channel(void **state)
+{
+	unsigned writes = 0;
+	for (uint64_t waited = 0; waited < VP_SECOND * 7 * 86400; writes++)
+		waited += vp_repeat_interval(VP_SECOND / 4, waited);
+	assert_in_range(writes, 20, 120);
+}
+
+RUN_TESTS(cmocka_unit_test(a_week_of_silence_does_not_fill_the_channel),
+	  cmocka_unit_test(the_hottest_files_go_first_and_few_at_a_time),
 	  cmocka_unit_test(the_first_releases_agent_is_asked_after_stop_and_once_for_each_file),
 	  cmocka_unit_test(a_new_agent_is_not_asked_for_the_files_of_the_last),
 	  cmocka_unit_test(a_breach_keeps_the_past_and_a_lie_does_not))
