@@ -273,7 +273,7 @@ const struct vp_symbol *vp_symtab_find_offset(const struct vp_symtab *t, uint64_
 	return s ? vp_symtab_find(t, file_offset - s->offset + s->address) : NULL;
 }
 
-void vp_symtab_encode_up_to(const struct vp_symtab *t, size_t limit, struct vp_buffer *out)
+void vp_symtab_encode(const struct vp_symtab *t, size_t limit, struct vp_buffer *out)
 {
 	size_t began = out->len;
 	vp_buildid_encode(&t->id, out);
@@ -299,11 +299,6 @@ void vp_symtab_encode_up_to(const struct vp_symtab *t, size_t limit, struct vp_b
 			return;
 		}
 	}
-}
-
-void vp_symtab_encode(const struct vp_symtab *t, struct vp_buffer *out)
-{
-	vp_symtab_encode_up_to(t, VP_SYMTAB_MAX_BYTES, out);
 }
 
 int vp_symtab_decode(struct vp_cursor c, struct vp_symtab **out, struct vp_error *err)

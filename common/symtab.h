@@ -68,9 +68,7 @@ const struct vp_segment *vp_symtab_segment_of(const struct vp_symtab *t, uint64_
 const struct vp_symbol *vp_symtab_find_offset(const struct vp_symtab *t, uint64_t file_offset);
 /* Appends a finished table in the form of docs/protocol.md, in at most `limit` bytes. If some
  * symbols do not fit, the encoded table is marked as truncated. */
-void vp_symtab_encode_up_to(const struct vp_symtab *t, size_t limit, struct vp_buffer *out);
-/* Appends a finished table, within the protocol's limit. */
-void vp_symtab_encode(const struct vp_symtab *t, struct vp_buffer *out);
+void vp_symtab_encode(const struct vp_symtab *t, size_t limit, struct vp_buffer *out);
 /* Reads an encoded table. On success the caller owns *out, which is finished. */
 int vp_symtab_decode(struct vp_cursor c, struct vp_symtab **out, struct vp_error *err);
 

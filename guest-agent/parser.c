@@ -113,7 +113,7 @@ static void write_table(const struct vp_symtab *symbols, size_t limit, int table
 			struct vp_parse_report *report)
 {
 	VP_AUTO_BUFFER bytes = { 0 };
-	vp_symtab_encode_up_to(symbols, limit, &bytes);
+	vp_symtab_encode(symbols, limit, &bytes);
 	if (vp_write_all(table, bytes.data, bytes.len) < 0)
 		return;
 	report->symbols = vp_symtab_count(symbols);

@@ -42,7 +42,6 @@ void vp_diagnose(enum vp_diagnostic_kind kind, const char *vm, const char *forma
 #define vp_detail(...) vp_diagnose(VP_DIAGNOSTIC_DETAIL, NULL, __VA_ARGS__)
 /* These are printed as "VM: text". */
 #define vp_warn_vm(vm, ...) vp_diagnose(VP_DIAGNOSTIC_WARNING, vm, __VA_ARGS__)
-#define vp_note_vm(vm, ...) vp_diagnose(VP_DIAGNOSTIC_NOTE, vm, __VA_ARGS__)
 #define vp_detail_vm(vm, ...) vp_diagnose(VP_DIAGNOSTIC_DETAIL, vm, __VA_ARGS__)
 
 #define VP_UNIT_BYTES "bytes"

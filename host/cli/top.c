@@ -46,7 +46,8 @@ static void clear_top(struct top *t)
 static int parse_order(struct top *t, struct vp_error *err)
 {
 	for (t->order.gauge = 0; t->sort && t->order.gauge < VP_GAUGES; t->order.gauge++)
-		if (!g_ascii_strcasecmp(t->sort, vp_gauge_name(t->order.gauge)))
+		if (t->order.gauge != VP_GAUGE_ASLEEP &&
+		    !g_ascii_strcasecmp(t->sort, vp_gauge_name(t->order.gauge)))
 			return 0;
 	if (t->sort && g_ascii_strcasecmp(t->sort, "vm") != 0)
 		return vp_usage_error(

@@ -3,13 +3,15 @@
 %bcond_with static
 # For a guest that cannot build the host's tool, such as RHEL 8: rpmbuild --without host --with static
 %bcond_without host
+# See docs/licences.md.
+%global static_licences LGPL-2.1-or-later AND LGPL-3.0-or-later AND BSD-3-Clause AND 0BSD AND bzip2-1.0.6 AND Zlib
 
 Name:           virt-perf
 Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Makes perf name the code that runs inside KVM guests
-# The second is libiberty's. A static agent adds more; see docs/licences.md.
-License:        MIT AND LGPL-2.0-or-later
+# The second is libiberty's.
+License:        MIT AND LGPL-2.0-or-later%{?with_static: AND %{static_licences}}
 Source0:        %{name}-%{version}.tar.xz
 
 BuildRequires:  gcc meson scdoc
@@ -25,7 +27,7 @@ Records a KVM host, and adds its guests' symbols to the profile.
 
 %package agent
 Summary:        Guest agent of virt-perf
-License:        MIT
+License:        MIT%{?with_static: AND %{static_licences}}
 
 %description agent
 Serves a guest's symbols and tasks to virt-perf on the host. udev starts it

@@ -1,5 +1,6 @@
 """top and monitor on real guests. The file's name keeps it out of every run but ./dev lab field."""
 
+import itertools
 import json
 import re
 import shlex
@@ -48,7 +49,7 @@ def test_steal_agrees_with_schedstat(lab, spin, report):
         spin(name, 600)
     printed = lab.output("host", f"virt-perf top --json --interval 5 -n 5 | python3 -Sc {shlex.quote(SCHEDSTAT)}")
     readings = [json.loads(line) for line in printed.splitlines()]
-    for (began, before, _), (ended, after, rows) in zip(readings[1:], readings[2:], strict=False):
+    for (began, before, _), (ended, after, rows) in itertools.pairwise(readings[1:]):
         assert {row["vm"] for row in rows} == set(GUESTS)
         for row in rows:
             name = row["vm"]

@@ -25,7 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 				&err) < 0)
 		return 0;
 	VP_AUTO_BUFFER encoded = { 0 };
-	vp_symtab_encode(read, &encoded);
+	vp_symtab_encode(read, VP_SYMTAB_MAX_BYTES, &encoded);
 	g_assert(vp_symtab_decode(vp_buffer_cursor(&encoded), &received, &err) == 0);
 	g_assert(vp_symtab_count(received) == vp_symtab_count(read));
 	assert_sound(read);

@@ -36,7 +36,7 @@ class Host:
         if NEWER:
             images.add(self.folder, packages.newer_perf(), "bin/perf")
         kernel = ["-kernel", packages.kernel(NEWER).image, "-append", KERNEL_OPTIONS]
-        return [*"qemu-system-x86_64 -cpu max -smp 3 -m 3072".split(), *kernel], Path("/")
+        return ["qemu-system-x86_64", "-cpu", "max", "-smp", "3", "-m", "3072", *kernel], Path("/")
 
     def __init__(self, folder):
         self.folder, self.jobs = folder, 0

@@ -1,4 +1,4 @@
-"""What --read-memory gives, against the kallsyms of real guests. `./dev lab memory` runs this by hand."""
+"""What --read-memory and the agent give on each of Debian's kernels. `./dev lab memory` runs this by hand."""
 
 import json
 import re
@@ -11,6 +11,8 @@ import pytest
 from memory.guests import LAYOUTS, SUITES, Guest
 from support import judge, perfdata
 from support.fakes import now
+from support.paths import AGENT
+from support.programs import frames_program, programs, slots
 from support.tool import wait_until
 
 # A function tracer, a kprobe and a BPF program each put code of their own kind into kallsyms.
@@ -128,3 +130,32 @@ def test_a_guest_is_followed_through_modules_a_reboot_and_a_panic(tool, here, op
         tool(f"inject -i {recording.save(here / 'in.data')} --capture capture -o profile")
         assert judge.names("profile") == [*expected, "delay_tsc"]
         assert_same(snapshot(tool, guest), kallsyms)
+
+
+@pytest.mark.parametrize("version", SUITES)
+def test_the_agent_runs_on_every_kernel(tool, here, version):
+    channel = (
+        f"-device virtio-serial -chardev socket,id=vp,path={here}/vm.sock,server=on,wait=off"
+        " -device virtserialport,chardev=vp,name=org.virt-perf.agent.0"
+    )
+    contents = [AGENT, programs() / "alpha", frames_program("frames-static", "-static")]
+    (spinning,) = (addresses.start for addresses, name in slots().items() if name == "spin_alpha")
+    recording = perfdata.Recording()
+    with Guest(version, here, f"-m 512 {channel}", programs=contents) as guest:
+        guest.await_boot()
+        truth = guest.kallsyms()
+        guest.run("modprobe -q virtio_console; sleep 1; virt-perf-agent & sleep 1")
+        capture = tool.start(f"capture --socket vm.sock,{guest.pid} --guest-stacks --stack-rate 49 -o capture")
+        tool.until_said(capture, "capturing")
+        guest.run("frames-static deep 5000; alpha 60000 >/dev/null & sleep 1")
+        for _ in range(100):
+            recording.sample(spinning, now(), guest.pid, guest.pid, perfdata.GUEST_USER)
+            time.sleep(0.02)
+        guest.run("sleep 2")
+        capture.terminate()
+        assert "warning" not in tool.finish(capture).stderr
+    assert address_of("vfs_read", tool("show capture --kallsyms vm").stdout) == address_of("vfs_read", truth)
+    tool(f"inject -i {recording.save(here / 'in.data')} --capture capture -o profile")
+    found = [(s.comm, s.symbol) for s in judge.samples("profile") if s.ip == spinning and s.event != "guest-stacks"]
+    assert found.count(("vm/alpha", "spin_alpha")) > 50
+    assert {symbol for _, symbol in found} <= {"spin_alpha", "[unknown]"}

@@ -151,7 +151,7 @@ static inline void encode_symbols(const char *function, uint64_t offset, uint64_
 	t->segments[t->segment_count++] = (struct vp_segment){ 0x10000, offset, 0x1000 };
 	vp_symtab_add(t, 0x10000, 0x100, function, strlen(function));
 	vp_symtab_finish(t);
-	vp_symtab_encode(t, out);
+	vp_symtab_encode(t, VP_SYMTAB_MAX_BYTES, out);
 }
 
 static inline void send_symbols(const struct agent *a, uint32_t file, const char *function,

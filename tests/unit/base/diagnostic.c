@@ -29,7 +29,7 @@ static void a_guests_text_cannot_steer_the_terminal(void **state)
 {
 	g_autoptr(GString) log = g_string_new(NULL);
 	vp_diagnostic_set_handler(keep, log);
-	vp_note_vm("a\033[2J", "%s", "b\033]0;c\r");
+	vp_diagnose(VP_DIAGNOSTIC_NOTE, "a\033[2J", "%s", "b\033]0;c\r");
 	vp_diagnostic_set_handler(NULL, NULL);
 	assert_non_null(strstr(log->str, "[2J"));
 	assert_null(strpbrk(log->str, "\033\r"));

@@ -76,7 +76,7 @@ static void a_debug_file_added_later_replaces_generated_names(void **state)
 		     "strip -N lost a;" SPLIT "strip a; ld -shared --build-id a.o -o other");
 	SYMTAB sent = read_file("a");
 	VP_AUTO_BUFFER wire = { 0 };
-	vp_symtab_encode(sent, &wire);
+	vp_symtab_encode(sent, VP_SYMTAB_MAX_BYTES, &wire);
 	SYMTAB t = NULL;
 	assert_int_equal(vp_symtab_decode(vp_buffer_cursor(&wire), &t, &(struct vp_error){ "" }),
 			 0);

@@ -10,7 +10,7 @@ static void add(struct vp_symtab *t, uint64_t start, uint64_t size, const char *
 static struct vp_symtab *over_the_wire(const struct vp_symtab *t, size_t limit)
 {
 	VP_AUTO_BUFFER wire = { 0 };
-	vp_symtab_encode_up_to(t, limit, &wire);
+	vp_symtab_encode(t, limit, &wire);
 	assert_true(wire.len <= limit);
 	struct vp_symtab *read = NULL;
 	assert_int_equal(vp_symtab_decode(vp_buffer_cursor(&wire), &read, &(struct vp_error){ "" }),
@@ -122,7 +122,7 @@ static void a_damaged_table_is_refused(void **state)
 	SYMTAB t = vp_symtab_new();
 	add(t, 1, 1, "name");
 	VP_AUTO_BUFFER wire = { 0 };
-	vp_symtab_encode(t, &wire);
+	vp_symtab_encode(t, VP_SYMTAB_MAX_BYTES, &wire);
 	struct vp_symtab *read = NULL;
 	struct vp_error err;
 	assert_int_equal(vp_symtab_decode(vp_cursor_over(wire.data, wire.len - 1), &read, &err),
@@ -142,7 +142,7 @@ static void a_symbol_table_reads_back_as_it_was_written(void **state)
 	}
 	vp_symtab_finish(written);
 	VP_AUTO_BUFFER wire = { 0 };
-	vp_symtab_encode(written, &wire);
+	vp_symtab_encode(written, VP_SYMTAB_MAX_BYTES, &wire);
 	assert_int_equal(vp_symtab_decode(vp_buffer_cursor(&wire), &read, &(struct vp_error){ "" }),
 			 0);
 	assert_true(vp_symtab_count(read) > 1900);
