@@ -318,12 +318,12 @@ void vp_stack_reader_name_host(const struct vp_reader *reader, struct vp_replay 
 			       struct vp_cursor records, const struct vp_selection *selection,
 			       struct vp_stack_builder *builder)
 {
-	VP_AUTO(clear_stack_reader)
 	struct stack_reader s = start(reader, replay, selection, builder, ADDRESS_BITS_OF_WINDOW);
 	struct vp_error damaged;
 	for (struct vp_record record; vp_batch_next(&records, &record);)
 		if (record.type == PERF_RECORD_SAMPLE && !vp_record_is_guest(&record))
 			on_sample(&s, &record, &damaged);
+	clear_stack_reader(&s);
 }
 
 int vp_stack_reader_run(const struct vp_reader *profile, const struct vp_selection *selection,
@@ -338,9 +338,9 @@ int vp_stack_reader_run(const struct vp_reader *profile, const struct vp_selecti
 	VP_AUTO(vp_replay_freep) struct vp_replay *replay = NULL;
 	VP_TRY(vp_reader_reopen(profile, &reader, err));
 	VP_TRY(vp_replay_open(profile, &replay, err));
-	VP_AUTO(clear_stack_reader)
 	struct stack_reader s = start(reader, replay, selection, builder, ADDRESS_BITS);
 	int r = read_samples(&s, reader, err);
+	clear_stack_reader(&s);
 	vp_progress_done(NULL);
 	return r;
 }

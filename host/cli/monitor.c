@@ -229,7 +229,7 @@ static int write_pprof(struct monitor *m, const struct vp_window *window, struct
 	const struct vp_pprof_series series = {
 		{ window->real_until - (window->span.until - window->span.from),
 		  window->real_until },
-		VP_SECOND / (uint64_t)m->options.frequency,
+		VP_SECOND / (unsigned)m->options.frequency,
 		all.period ? (double)all.ns / (double)all.period : 0,
 	};
 	VP_AUTO_BUFFER bytes = { 0 };

@@ -186,15 +186,15 @@ static void find_lists(struct vp_ram_kernel *k, const struct vp_kallsyms_table *
 int vp_ram_kernel_find(struct vp_ram *ram, const char *architecture, struct vp_ram_kernel **out,
 		       struct vp_kallsyms_table **symbols_out, struct vp_error *err)
 {
-	VP_AUTO(vp_ram_kernel_freep) struct vp_ram_kernel *k = g_new0(struct vp_ram_kernel, 1);
-	VP_AUTO(vp_kallsyms_table_freep) struct vp_kallsyms_table *symbols = NULL;
-	vp_ram_begin_pass(ram);
 	size_t row = 0;
 	while (row < VP_COUNT(architectures) && strcmp(architectures[row]->name, architecture) != 0)
 		row++;
 	if (row == VP_COUNT(architectures))
 		return vp_error_set(err, ENOTSUP, "the RAM of a guest on %s cannot be read",
 				    architecture);
+	VP_AUTO(vp_ram_kernel_freep) struct vp_ram_kernel *k = g_new0(struct vp_ram_kernel, 1);
+	VP_AUTO(vp_kallsyms_table_freep) struct vp_kallsyms_table *symbols = NULL;
+	vp_ram_begin_pass(ram);
 	VP_TRY(vp_image_find(ram, architectures[row], &k->image, err));
 	VP_TRY(find_symbols(k, &symbols, err));
 	describe(k, symbols);

@@ -29,15 +29,15 @@ static char *identity_of(const struct vp_vm *vm)
 }
 
 /* Returns where the lock may be, best first. The caller frees the list. */
-static char **paths_of(const struct vp_vm *vm)
+static GPtrArray *paths_of(const struct vp_vm *vm)
 {
 	g_autofree char *identity = identity_of(vm);
 	const char *const folders[] = { "/run", g_getenv("XDG_RUNTIME_DIR"), "/tmp" };
-	char **paths = g_new0(char *, VP_COUNT(folders) + 1);
-	for (size_t i = 0, count = 0; i < VP_COUNT(folders); i++)
+	GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
+	for (size_t i = 0; i < VP_COUNT(folders); i++)
 		if (folders[i])
-			paths[count++] = g_strdup_printf("%s/virt-perf-%u-%s.lock", folders[i],
-							 geteuid(), identity);
+			g_ptr_array_add(paths, g_strdup_printf("%s/virt-perf-%u-%s.lock",
+							       folders[i], geteuid(), identity));
 	return paths;
 }
 
@@ -70,9 +70,9 @@ static int lock_file(const char *path)
 int vp_vm_lock(const struct vp_vm *vm, const char *shared_as, struct vp_vm_lock **out,
 	       struct vp_error *err)
 {
-	g_auto(GStrv) paths = paths_of(vm);
-	for (char **path = paths; *path; path++) {
-		int fd = lock_file(*path);
+	g_autoptr(GPtrArray) paths = paths_of(vm);
+	VP_EACH(const char, path, paths) {
+		int fd = lock_file(path);
 		if (fd == -EBUSY)
 			return vp_error_set(err, EBUSY,
 					    "it is busy: another virt-perf is at work on it; try "
@@ -83,7 +83,7 @@ int vp_vm_lock(const struct vp_vm *vm, const char *shared_as, struct vp_vm_lock 
 		if (ftruncate(fd, 0) == 0 && shared_as)
 			dprintf(fd, "%d %s", getpid(), shared_as);
 		*out = g_new(struct vp_vm_lock, 1);
-		**out = (struct vp_vm_lock){ g_strdup(*path), fd };
+		**out = (struct vp_vm_lock){ g_strdup(path), fd };
 		return 0;
 	}
 	*out = NULL;
@@ -92,9 +92,9 @@ int vp_vm_lock(const struct vp_vm *vm, const char *shared_as, struct vp_vm_lock 
 
 char *vp_vm_shared_capture(const struct vp_vm *vm)
 {
-	g_auto(GStrv) paths = paths_of(vm);
-	for (char **path = paths; *path; path++) {
-		VP_AUTO(vp_closep) int fd = open_private(*path, O_RDONLY);
+	g_autoptr(GPtrArray) paths = paths_of(vm);
+	VP_EACH(const char, path, paths) {
+		VP_AUTO(vp_closep) int fd = open_private(path, O_RDONLY);
 		VP_AUTO_BUFFER line = { 0 };
 		if (fd < 0 || vp_read_fd(fd, 2 * (size_t)PATH_MAX, &line) < 0)
 			continue;
