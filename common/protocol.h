@@ -3,6 +3,8 @@
 
 #define VP_PROTOCOL_VERSION 1
 #define VP_CHANNEL_NAME "org.virt-perf.agent.0"
+/* The agent may load these for its clock, and unloads them in this order at STOP. */
+#define VP_PTP_MODULES "ptp_kvm", "ptp", "pps_core"
 #define VP_VSOCK_PORT 910
 #define VP_VSOCK_LAST_PRIVILEGED 1023 /* only root can bind a port up to this one */
 #define VP_REQUEST_MAX 256	      /* payload bytes from host to agent */

@@ -15,8 +15,7 @@
 #define PRECISE_ERROR 5000 /* ns */
 #define MODPROBE_LIMIT (10 * VP_SECOND)
 
-/* In the order of unloading. */
-static const char *const modules[] = { "ptp_kvm", "ptp", "pps_core" };
+static const char *const modules[] = { VP_PTP_MODULES };
 
 static unsigned loaded_modules(void)
 {

@@ -1,5 +1,6 @@
 /* Gives perf the names of a guest's kernel code: in maps where the layout has a place for a
  * kallsyms and the code lasts, and otherwise in KSYMBOL records, which can be taken back. */
+#include "common/protocol.h"
 #include "host/base/files.h"
 #include "host/base/string_hash.h"
 #include "host/inject/machine.h"
@@ -250,7 +251,10 @@ enum vp_text_gap vp_emitter_text_gap(const struct vp_emitter *e, const struct vp
 		return VP_TEXT_GAP_LAYOUT;
 	if (!vp_emitter_maps_whole(e, l->region))
 		return VP_TEXT_GAP_TRANSIENT;
-	return vp_kernel_text_covers(l->region->text, (struct vp_span){ l->symbol->start, ip + 1 })
-		       ? 0
+	if (vp_kernel_text_covers(l->region->text, (struct vp_span){ l->symbol->start, ip + 1 }))
+		return 0;
+	/* Text is asked for after STOP. */
+	return g_strv_contains((const char *[]){ VP_PTP_MODULES, NULL }, l->region->name)
+		       ? VP_TEXT_GAP_TRANSIENT
 		       : VP_TEXT_GAP_NOT_SENT;
 }

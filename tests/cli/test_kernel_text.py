@@ -88,6 +88,17 @@ def test_code_that_did_not_come_is_not_made_up(tool):
     assert not re.search(rb"ffffffff8a0001..:", shown.stdout)
 
 
+def test_the_agents_own_clock_module_is_no_cause_for_a_warning(tool):
+    symbols = examples.kallsyms().replace("zram", "ptp_kvm")
+    opening = [p.vm(100, "web"), p.welcome(), p.clock(1, 1), *p.snapshot(symbols), p.started(), p.kernel_text()]
+    Path("capture").write_bytes(p.capture_file([*opening, p.heartbeat(10**12, p.SAME_KERNEL | p.LAST)]))
+    recording = perfdata.Recording()
+    recording.sample(MODULE, 1000, 100)
+    said = tool(f"inject -i {recording.save(Path('in.data'))} -o out --capture capture").stderr
+    assert "modules that came or went" in said
+    assert "did not come" not in said
+
+
 @pytest.mark.parametrize(
     ("status", "address", "options", "reason"),
     [
