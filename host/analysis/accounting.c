@@ -522,6 +522,9 @@ char *vp_accounting_owner(const struct vp_accounting *accounting, uint32_t tid)
 		tid == UINT32_MAX ? NULL : vp_accounting_thread(accounting, tid);
 	if (thread && thread->vm)
 		return g_strdup(thread->vm->label);
+	const struct vp_thread_account *leader =
+		thread && thread->pid ? vp_accounting_thread(accounting, thread->pid) : NULL;
+	thread = leader && leader->name[0] ? leader : thread;
 	g_autofree char *comm = vp_printable(!tid			 ? "idle"
 					     : thread && thread->name[0] ? thread->name
 									 : "unknown",

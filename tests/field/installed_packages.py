@@ -59,7 +59,7 @@ def test_every_command_of_the_guide_works(lab, report):
         for pattern, replacement in ADAPTED.items():
             script = re.sub(pattern, replacement, script)
         done = lab.run(
-            "host", f"bash -ec {shlex.quote(PRELUDE + script)} 2>&1", capture_output=True, text=True, input=""
+            "host", f"bash -ec {shlex.quote(PRELUDE + script)} 2>&1 </dev/null", capture_output=True, text=True
         )
         shown = [line for line in done.stdout.splitlines() if not line.endswith("...")]
         report("\n".join([block, *shown[:30], "...", *shown[30:][-8:], f"status {done.returncode}"]))
