@@ -161,6 +161,7 @@ def drain(terminal):
             pass
 
 
+@contextlib.contextmanager
 def start(host, line, **settings):
     """On a terminal, so that top draws its screen."""
     environment = os.environ | {"PERF": str(host.perf), "TERM": "xterm", "LINES": "50", "COLUMNS": "120"} | settings
@@ -168,7 +169,12 @@ def start(host, line, **settings):
     threading.Thread(target=drain, args=[ours], daemon=True).start()
     with open(theirs, "r+b", buffering=0) as terminal:
         command = [TOOL, *line.split(), *host.targets.split()]
-        return subprocess.Popen(command, env=environment, stdin=terminal, stdout=terminal)
+        tool = subprocess.Popen(command, env=environment, stdin=terminal, stdout=terminal)
+    with tool:
+        try:
+            yield tool
+        finally:
+            tool.terminate()
 
 
 def peer_seconds(host, seconds):
@@ -194,7 +200,6 @@ def steady_cost(line, frequency, vms):
         before = cpu_seconds(tool.pid)
         time.sleep(MEASURED_SECONDS)
         taken, peak = cpu_seconds(tool.pid) - before, mib(tool.pid, "VmHWM")
-        tool.terminate()
     host.ended.set()
     host.feeder.join()
     peer = peer_seconds(host, MEASURED_SECONDS)
@@ -217,6 +222,7 @@ def run_week(vms=8):
     haste = {"LD_PRELOAD": str(Path("haste.so").resolve()), "HASTE": str(HASTE), "HASTE_SINCE": str(CLOCK.since)}
     with start(host, line, **haste) as tool:
         for day in range(1, 8):
+            wait_until(lambda: all(vm.agent.told for vm in host.vms))
             old = host.vms[0]
             host.stop(old)
             host.add(f"day{day}", vcpus=VCPUS, agent=BusyAgent, socket=old.socket)
@@ -235,7 +241,6 @@ def run_week(vms=8):
                 "{:.0f} MiB, {} descriptors, ring {:.0f} MiB, {:.0f} MiB on disk".format(*most),
                 flush=True,
             )
-        tool.terminate()
     host.close()
     names = judge.names(max(Path("kept").glob("perf-*")))
     print(f"the last profile names {1 - names.count('[unknown]') / len(names):.1%} of its {len(names)} samples")

@@ -1,6 +1,7 @@
 """Builds the programs with known answers."""
 
 import functools
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -19,7 +20,7 @@ def compile_to(output, source, *options, compiler="cc"):
         command = [compiler, "-O0", "-D_GNU_SOURCE", "-fno-omit-frame-pointer", SOURCES / source, "-o", fresh, *options]
         subprocess.run(command, check=True)
         if not output.exists() or output.read_bytes() != fresh.read_bytes():
-            fresh.replace(output)
+            shutil.move(fresh, output)
 
 
 def build_spinners(folder, compiler="cc"):
