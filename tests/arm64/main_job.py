@@ -119,7 +119,9 @@ def test_ram_names_the_kernel_and_its_modules(host, here, record_property):
 
 def test_symbols_of_another_boot_are_refused(host, here):
     save_kallsyms(host, "first")
-    host.run("guest web '(sleep 1; reboot -f) &'; await_guest web")
+    # QEMU keeps the seed of KASLR across a reset, so only a new QEMU moves the kernel.
+    host.run("busybox killall qemu-system-aarch64; while busybox pidof qemu-system-aarch64; do sleep 1; done")
+    host.start_guest()
     save_kallsyms(host, "second")
     host.run("perf record -qa -e cycles:HG -o raw -- bash -c \"guest web 'find /sys >/dev/null'\"")
     assert "boot" in host.run("! virt-perf inject -i raw -o out --guestkallsyms /run/out/first 2>&1")

@@ -153,9 +153,11 @@ def test_the_agent_runs_on_every_kernel(tool, here, version):
             time.sleep(0.02)
         guest.run("sleep 2")
         capture.terminate()
-        assert "warning" not in tool.finish(capture).stderr
-    assert address_of("vfs_read", tool("show capture --kallsyms vm").stdout) == address_of("vfs_read", truth)
+        # Under emulation the sampler backs off, as it should where stacks are dear.
+        said = tool.finish(capture).stderr.splitlines()
+        assert [line for line in said if "warning" in line and "takes fewer" not in line] == []
+    assert address_of("vfs_read", tool("show capture --kallsyms bare").stdout) == address_of("vfs_read", truth)
     tool(f"inject -i {recording.save(here / 'in.data')} --capture capture -o profile")
     found = [(s.comm, s.symbol) for s in judge.samples("profile") if s.ip == spinning and s.event != "guest-stacks"]
-    assert found.count(("vm/alpha", "spin_alpha")) > 50
+    assert found.count(("bare/alpha", "spin_alpha")) > 50
     assert {symbol for _, symbol in found} <= {"spin_alpha", "[unknown]"}

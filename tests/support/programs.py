@@ -28,7 +28,8 @@ def build_spinners(folder, compiler="cc"):
         names = [f"spin_{name}" if i == slot else f"never_runs_{i}" for i in range(3)]
         defines = [f"-D{macro}={value}" for macro, value in zip(("FIRST", "SECOND", "THIRD"), names, strict=True)]
         # Samples are judged by address, so these must not lie where other static programs do.
-        linking = f"-Wl,--build-id={build_id},-Ttext-segment=0x5a00000"
+        # With separate code, the size of the build-id does not move the functions.
+        linking = f"-Wl,--build-id={build_id},-Ttext-segment=0x5a00000,-z,separate-code"
         compile_to(folder / name, "spin.c", "-static", f"-DSLOT={slot}", *defines, linking, compiler=compiler)
 
 
@@ -58,6 +59,7 @@ def slots(folder=None):
             if line.endswith(f" spin_{name}"):
                 start, size = (int(field, 16) for field in line.split()[:2])
                 found[range(start, start + size)] = f"spin_{name}"
+    assert len(found) == len(SPINNERS), "two programs run at one address"
     return found
 
 
