@@ -22,7 +22,6 @@ struct vp_guest_decoder {
 	struct vp_welcome welcome; /* without its strings */
 	uint64_t heard;		   /* everything before this time has been applied */
 	bool has_started, ended_well;
-	bool has_leapt;		    /* its clock has, so the order of its tasks' events is lost */
 	struct vp_clock *own_clock; /* in place of the boot's, if the host took the times itself */
 	struct vp_buffer deferred;  /* type, length and payload of each message */
 	GArray *stack_periods;
@@ -46,7 +45,7 @@ static void forget_connection(struct vp_guest_decoder *d)
 	d->boot = NULL;
 	d->heard = 0;
 	g_clear_pointer(&d->own_clock, vp_clock_free);
-	d->has_started = d->ended_well = d->has_leapt = false;
+	d->has_started = d->ended_well = false;
 	vp_buffer_clear(&d->deferred);
 	g_array_set_size(d->stack_periods, 0);
 	vp_kernel_decoder_clear(&d->kernel);
@@ -139,9 +138,10 @@ static bool can_check_times(const struct vp_guest_decoder *d)
 
 static void note_leap(struct vp_guest_decoder *d)
 {
-	if (d->has_leapt)
+	struct vp_boot_info *info = vp_boot_info(d->boot);
+	if (info->has_leapt)
 		return;
-	d->has_leapt = true;
+	info->has_leapt = true;
 	vp_boot_stop_following(d->boot, d->heard);
 	vp_guest_add_problem(d->guest, VP_PROBLEM_TASKS,
 			     "its clock leaps or differs between its CPUs, so its processes stay "
@@ -244,7 +244,7 @@ static bool apply_switches(struct vp_guest_decoder *d, struct vp_cursor c)
 			batch[count] = (struct vp_switch){ time, next.tid };
 			count += !leaps;
 		}
-		if (!d->has_leapt)
+		if (!vp_boot_info(d->boot)->has_leapt)
 			vp_timeline_add_switches(timeline, cpu, batch, count);
 		if (leaps)
 			note_leap(d);
@@ -595,6 +595,7 @@ static void connect_to_boot(struct vp_guest_decoder *d, struct vp_cursor c)
 	vp_guest_resume_boot(d->guest, d->boot);
 	struct vp_boot_info *info = vp_boot_info(d->boot);
 	info->life.until = VP_FOREVER;
+	info->has_leapt = false;
 	info->serves_early = welcome.features & VP_AGENT_SERVES_EARLY;
 	info->is_timed &= d->context->options.timebase.known && !d->context->is_foreign;
 	/* The VM may have been migrated or restored, so its symbols count as copied files do. */

@@ -25,6 +25,7 @@ struct vp_follower {
 	struct vp_capture *capture;
 	struct vp_worker *worker; /* NULL once it has ended, or if the VM is not asked */
 	uint64_t started_at;
+	uint64_t next_renewal; /* the earliest, after a leap of its clock */
 	bool is_discarded;
 
 	uint64_t compacted_to, compacted_size;
@@ -128,6 +129,18 @@ static int end(struct vp_follower *f, struct vp_error *err)
 	return r;
 }
 
+/* One leap must not cost the processes' names for weeks, nor a broken clock keep the guest busy. */
+static void recover_from_leap(struct vp_follower *f)
+{
+	const struct vp_guest *guest = vp_follower_guest(f);
+	const struct vp_boot *boot = guest ? vp_guest_last_boot(guest) : NULL;
+	if (!boot || !vp_boot_info(boot)->has_leapt || vp_now() < f->next_renewal)
+		return;
+	vp_detail_vm(f->vm->name, "connecting anew, since its clock has leapt");
+	vp_worker_renew(f->worker);
+	f->next_renewal = vp_now() + AGENT_RETRY_INTERVAL;
+}
+
 int vp_follower_poll(struct vp_follower *f, uint64_t needed_from, struct vp_error *err)
 {
 	if (f->worker && vp_worker_stage(f->worker) == VP_STAGE_DONE &&
@@ -144,6 +157,7 @@ int vp_follower_poll(struct vp_follower *f, uint64_t needed_from, struct vp_erro
 		return 0;
 	VP_TRY(vp_decoder_read(f->decoder, f->reader, err));
 	vp_decoder_catch_up(f->decoder, 0);
+	recover_from_leap(f);
 	vp_fetcher_send(f->fetcher, vp_now(), false);
 	if (needed_from >= f->pruned_to + PRUNE_INTERVAL) {
 		vp_model_prune(f->model, needed_from);

@@ -293,7 +293,7 @@ enum vp_names vp_watch_names(const struct vp_watch *w, uint32_t pid)
 	const struct vp_boot *boot = guest ? vp_guest_last_boot(guest) : NULL;
 	if (!boot || vp_guest_info(guest)->known.until < needed_from(w))
 		return VP_NAMES_COMING;
-	if (vp_timeline_cpus(vp_boot_timeline(boot)))
+	if (vp_timeline_cpus(vp_boot_timeline(boot)) && !vp_boot_info(boot)->has_leapt)
 		return VP_NAMES_ALL;
 	return vp_kernel_core(vp_boot_kernel(boot)) ? VP_NAMES_KERNEL : VP_NAMES_NONE;
 }

@@ -124,5 +124,9 @@ def test_symbols_of_another_boot_are_refused(host, here):
     host.start_guest()
     save_kallsyms(host, "second")
     host.run("perf record -qa -e cycles:HG -o raw -- bash -c \"guest web 'find /sys >/dev/null'\"")
-    assert "boot" in host.run("! virt-perf inject -i raw -o out --guestkallsyms /run/out/first 2>&1")
-    host.run("virt-perf inject -i raw -o out --guestkallsyms /run/out/second")
+    said = host.run("virt-perf inject -i raw -o out --guestkallsyms /run/out/first")
+    assert "another boot" in said
+    assert " 0 named" in said
+    said = host.run("virt-perf inject -i raw -o out --guestkallsyms /run/out/second")
+    assert "another boot" not in said
+    assert " 0 named" not in said
