@@ -88,9 +88,11 @@ def test_stacks_without_frame_pointers(host, here, record_property):
     folded = host.run("virt-perf export -q --format folded --event guest-stacks --weight samples -o /dev/stdout")
     stacks = collections.Counter()
     for stack, count in re.findall(r"^web;frames;(.*) (\d+)$", folded, re.MULTILINE):
-        stacks["whole" if stack.startswith("_start") else "cut"] += int(count)
+        kind = "vdso" if stack.startswith("[cut];__kernel_") else "whole" if stack.startswith("_start") else "cut"
+        stacks[kind] += int(count)
     record_property("stacks", str(dict(stacks)))
-    assert stacks["whole"] >= 0.95 * stacks.total() > 50
+    # The vDSO has no unwind tables, and the emulator's speed decides how many samples fall in it.
+    assert stacks["whole"] >= 0.99 * (stacks["whole"] + stacks["cut"]) > 50
 
 
 def test_exits_have_their_reasons(host, here, record_property):
