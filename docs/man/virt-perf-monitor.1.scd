@@ -31,6 +31,8 @@ Without a target no guest is touched, and only the host's code has names. The
 targets are described in *virt-perf*(1). VMs may start, stop, reboot and migrate
 meanwhile, and libvirtd may restart. A chosen guest that cannot be reached is
 tried again after 4 seconds, and then ever less often, down to every 15 minutes.
+Outside libvirt, six times *--timeout* of silence counts as a reboot, after which
+an agent is deployed again.
 Where only the kernel has names, an agent is tried again each hour. After a
 leap of a guest's clock its processes are listed anew, at most once an hour.
 

@@ -237,21 +237,30 @@ static int snapshot(void *state, struct vp_failure *failure)
 	return vp_agent_client_start(((struct agent *)state)->client, failure);
 }
 
-static int poll_running(void *state, struct vp_failure *failure)
+/* A socket does not show the guest's port, so only a long silence tells of a reboot there. That is
+ * worth a new start only in top and monitor, and where an agent can be deployed. */
+static bool seems_lost_on_socket(const struct agent *a)
 {
-	return vp_agent_client_poll(((struct agent *)state)->client, failure);
+	const struct vp_collect_options *options = &a->context->options;
+	return options->shared_as && options->may_deploy && a->context->vm->qga_socket &&
+	       vp_agent_client_silence(a->client) > VP_BUSY_FACTOR * options->timeout;
 }
 
-/* A reboot ends a deployed agent without breaking the channel. libvirt sees the port close. */
-static int poll_deployed(void *state, struct vp_failure *failure)
+/* A reboot ends a deployed agent without breaking the channel. libvirt sees the port close. An
+ * agent that was found running may be a deployed one too, as after a restart of libvirtd. */
+static int poll_agent(void *state, struct vp_failure *failure)
 {
 	struct agent *a = state;
 	struct vp_connection *connection = a->context->connection;
 	if (a->deployment && vp_deployment_poll(a->deployment) != VP_DEPLOYMENT_RUNNING)
 		g_clear_pointer(&a->deployment, vp_deployment_free);
 	VP_TRY(vp_agent_client_poll(a->client, failure));
-	if (a->context->vm->socket || MIN(vp_agent_client_silence(a->client),
-					  vp_now() - a->checked_at) < REBOOT_CHECK_INTERVAL)
+	if (a->context->vm->socket || a->context->vm->vsock)
+		return seems_lost_on_socket(a)
+			       ? vp_fail(failure, VP_RETRY, "its agent fell silent, as in a reboot")
+			       : 0;
+	if (MIN(vp_agent_client_silence(a->client), vp_now() - a->checked_at) <
+	    REBOOT_CHECK_INTERVAL)
 		return 0;
 	a->checked_at = vp_now();
 	VP_TRY(vp_connection_refresh(connection, failure));
@@ -277,7 +286,7 @@ const struct vp_source vp_running_agent_source = {
 	.probe = probe_running,
 	.open = open_running,
 	.snapshot = snapshot,
-	.poll = poll_running,
+	.poll = poll_agent,
 	.stop = stop,
 	.fetch = fetch,
 	.close = close_agent,
@@ -288,7 +297,7 @@ const struct vp_source vp_deployed_agent_source = {
 	.probe = probe_deployed,
 	.open = open_deployed,
 	.snapshot = snapshot,
-	.poll = poll_deployed,
+	.poll = poll_agent,
 	.stop = stop,
 	.fetch = fetch,
 	.close = close_agent,

@@ -14,7 +14,7 @@ import pytest
 from support import examples, judge
 from support import protocol as p
 from support.examples import PROGRAM, TEXT
-from support.fakes import hand_over, now, recording_of
+from support.fakes import FakeQga, hand_over, now, recording_of
 from support.tool import wait_until
 
 QUICK = "-o kept --interval 0.25 --timeout 60"
@@ -126,6 +126,16 @@ def test_names_come_back_after_a_leap_of_the_clock(tool, live_host):
     tool("monitor -o kept --save out")
     stop(tool, process)
     assert guest_names("out")["web/other", "other_work"]
+
+
+def test_a_silent_socket_is_opened_again_where_an_agent_can_be_deployed(tool, live_host):
+    web = live_host.add("web")
+    FakeQga("qga.sock")
+    process = start(tool, live_host, f"--qga qga.sock,{web.pid} --timeout 1")
+    starts, lost, send = web.agent.starts, web.agent.connection, web.agent.send
+    web.agent.send = lambda *messages: web.agent.connection is lost or send(*messages)
+    wait_until(lambda: web.agent.starts > starts)
+    stop(tool, process)
 
 
 def switch_busily(agent, count):

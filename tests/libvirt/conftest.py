@@ -92,9 +92,12 @@ class Session:
     def await_port(self, name, port, state):
         self.shell(f"await_port {name} {port} {state}")
 
-    def await_following(self, name):
+    def is_following(self, name):
         """An agent has perf events open only while it follows the guest."""
-        wait_until(lambda: "perf_event" in self.guest(name, "ls -l /proc/$(pidof virt-perf-agent)/fd 2>&1 || true"))
+        return "perf_event" in self.guest(name, "ls -l /proc/$(pidof virt-perf-agent)/fd 2>&1 || true")
+
+    def await_following(self, name):
+        wait_until(lambda: self.is_following(name))
 
     def guest(self, name, command):
         return self.shell(f"guest {name} '{command}'")

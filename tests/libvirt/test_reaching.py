@@ -284,8 +284,14 @@ def test_a_reboot_gives_a_second_boot(tool, session):
     assert_has_kallsyms(tool, session, "ready")
 
 
-def test_a_deployed_agent_is_deployed_again_after_a_reboot(tool, session):
+@pytest.mark.parametrize("restart", [False, True], ids=["alone", "after a restart of libvirtd"])
+def test_a_deployed_agent_is_deployed_again_after_a_reboot(tool, session, restart):
     process = start_capture(tool, "--vm bare")
+    if restart:
+        session.stop_daemon()
+        wait_until(lambda: not session.is_following("bare"))
+        session.start_daemon()
+        session.await_following("bare")
     session.guest("bare", "reboot -f")
     session.await_following("bare")
     assert "seen in 2 boots" in interrupt(tool, process)
