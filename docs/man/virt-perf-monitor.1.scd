@@ -31,8 +31,8 @@ Without a target no guest is touched, and only the host's code has names. The
 targets are described in *virt-perf*(1). VMs may start, stop, reboot and migrate
 meanwhile, and libvirtd may restart. A chosen guest that cannot be reached is
 tried again after 4 seconds, and then ever less often, down to every 15 minutes.
-Outside libvirt, six times *--timeout* of silence counts as a reboot, after which
-an agent is deployed again.
+On a *--socket*, a running guest that is silent for six times *--timeout* counts
+as rebooted, and gets a new agent if qemu-ga may deploy one.
 Where only the kernel has names, an agent is tried again each hour. After a
 leap of a guest's clock its processes are listed anew, at most once an hour.
 

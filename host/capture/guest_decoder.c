@@ -21,7 +21,7 @@ struct vp_guest_decoder {
 	struct vp_boot *boot;	   /* NULL if there is none */
 	struct vp_welcome welcome; /* without its strings */
 	uint64_t heard;		   /* everything before this time has been applied */
-	bool has_started, ended_well;
+	bool has_clock, has_started, ended_well;
 	struct vp_clock *own_clock; /* in place of the boot's, if the host took the times itself */
 	struct vp_buffer deferred;  /* type, length and payload of each message */
 	GArray *stack_periods;
@@ -45,7 +45,7 @@ static void forget_connection(struct vp_guest_decoder *d)
 	d->boot = NULL;
 	d->heard = 0;
 	g_clear_pointer(&d->own_clock, vp_clock_free);
-	d->has_started = d->ended_well = false;
+	d->has_clock = d->has_started = d->ended_well = false;
 	vp_buffer_clear(&d->deferred);
 	g_array_set_size(d->stack_periods, 0);
 	vp_kernel_decoder_clear(&d->kernel);
@@ -145,7 +145,7 @@ static void note_leap(struct vp_guest_decoder *d)
 	vp_boot_stop_following(d->boot, d->heard);
 	vp_guest_add_problem(d->guest, VP_PROBLEM_TASKS,
 			     "its clock leaps or differs between its CPUs, so its processes stay "
-			     "unnamed from then on");
+			     "unnamed on this connection");
 }
 
 /* Returns true for a mapped time that has not come yet. It would hold back all later events. */
@@ -209,7 +209,7 @@ static bool apply_tasks(struct vp_guest_decoder *d, struct vp_cursor c)
 		if (!vp_task_event_decode(&c, &event))
 			return false;
 		event.time = host_time(d, event.time);
-		if (is_in_the_future(d, event.time))
+		if (is_in_the_future(d, event.time) || vp_boot_info(d->boot)->has_leapt)
 			continue;
 		vp_boot_add_event(d->boot, &event,
 				  vp_dsos_numbered(vp_boot_dsos(d->boot), event.file));
@@ -519,12 +519,14 @@ static void disconnect(struct vp_guest_decoder *d)
 	vp_guest_info(d->guest)->known.until = VP_FOREVER;
 }
 
+/* The last one counts, since a reverted guest has several with one id. */
 static struct vp_boot *find_boot(const struct vp_guest_decoder *d, const char *boot_id)
 {
+	struct vp_boot *found = NULL;
 	VP_EACH(struct vp_boot, boot, vp_guest_boots(d->guest))
 		if (!g_strcmp0(vp_boot_info(boot)->boot_id, boot_id))
-			return boot;
-	return NULL;
+			found = boot;
+	return found;
 }
 
 /* RAM may show no id for a boot, or not yet. The boot then takes the one that its agent gives. */
@@ -655,6 +657,32 @@ static void set_own_clock(struct vp_guest_decoder *d, const struct vp_clock_reco
 	apply_deferred(d);
 }
 
+/* A guest that was reverted to a snapshot keeps its boot id, and lives its past again. */
+static void branch_boot(struct vp_guest_decoder *d, uint64_t time)
+{
+	struct vp_boot_info *old = vp_boot_info(d->boot);
+	old->life.until = old->watched.until;
+	if (!vp_guest_has_room_for(d->guest, NULL)) {
+		d->boot = NULL;
+		return;
+	}
+	d->boot = add_boot(d, &(struct vp_welcome){ .boot_id = old->boot_id,
+						    .release = old->release,
+						    .arch = old->arch });
+	struct vp_boot_info *info = vp_boot_info(d->boot);
+	info->life = (struct vp_span){ time, VP_FOREVER };
+	info->serves_early = old->serves_early;
+	info->is_timed = old->is_timed;
+}
+
+/* /proc/uptime is another clock than the agent's, and so proves nothing. */
+static bool is_reverted(const struct vp_guest_decoder *d, const struct vp_clock_record *pair)
+{
+	return pair->source != VP_CLOCK_UPTIME && vp_boot_info(d->boot)->is_timed &&
+	       vp_clock_has_gone_back(vp_boot_clock(d->boot), pair->guest_time, pair->host_time,
+				      vp_add_sat(pair->error, VP_SECOND));
+}
+
 void vp_guest_decoder_add_clock(struct vp_guest_decoder *d, const struct vp_clock_record *pair)
 {
 	static const char *const sources[] = { "round trips", "ptp_kvm", "/proc/uptime",
@@ -665,8 +693,15 @@ void vp_guest_decoder_add_clock(struct vp_guest_decoder *d, const struct vp_cloc
 		set_own_clock(d, pair);
 		return;
 	}
+	bool is_first = vp_clock_is_empty(vp_boot_clock(d->boot));
+	if (is_reverted(d, pair) && d->has_clock)
+		note_leap(d);
+	else if (is_reverted(d, pair))
+		branch_boot(d, pair->host_time);
+	if (!d->boot)
+		return;
+	d->has_clock = true;
 	struct vp_clock *clock = vp_boot_clock(d->boot);
-	bool is_first = vp_clock_is_empty(clock);
 	vp_clock_add(clock, pair->guest_time, pair->host_time, pair->error);
 	vp_boot_info(d->boot)->clock_source =
 		pair->source < VP_COUNT(sources) ? sources[pair->source] : "unknown";

@@ -49,6 +49,15 @@ void vp_clock_add(struct vp_clock *clock, uint64_t from, uint64_t to, uint64_t e
 	g_array_append_val(clock->bounds, bound);
 }
 
+bool vp_clock_has_gone_back(const struct vp_clock *clock, uint64_t from, uint64_t to,
+			    uint64_t margin)
+{
+	if (!clock->pairs->len)
+		return false;
+	const struct pair *last = &g_array_index(clock->pairs, struct pair, clock->pairs->len - 1);
+	return to > last->to && vp_add_sat(from, margin) < last->from;
+}
+
 void vp_clock_prune(struct vp_clock *clock, uint64_t before)
 {
 	size_t earlier = vp_upper_bound(clock->bounds->data, clock->bounds->len,

@@ -12,6 +12,9 @@ VP_DEFINE_FREEP(vp_clock)
 
 /* Adds a pair. One that is not later than the last on both clocks is ignored. */
 void vp_clock_add(struct vp_clock *clock, uint64_t from, uint64_t to, uint64_t error);
+/* Returns true if the first clock has gone back by over `margin` while the second has gone on. */
+bool vp_clock_has_gone_back(const struct vp_clock *clock, uint64_t from, uint64_t to,
+			    uint64_t margin);
 /* Forgets the pairs that no mapped time from `before` on needs. */
 void vp_clock_prune(struct vp_clock *clock, uint64_t before);
 

@@ -167,6 +167,11 @@ void vp_guest_clear_problem(struct vp_guest *guest)
 	g_clear_pointer(&guest->problem, g_free);
 }
 
+void vp_guest_clear_task_problems(struct vp_guest *guest)
+{
+	g_ptr_array_set_size(guest->task_problems, 0);
+}
+
 const char *vp_guest_problem(const struct vp_guest *guest)
 {
 	return guest->problem;

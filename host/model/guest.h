@@ -75,6 +75,8 @@ void vp_guest_add_problem(struct vp_guest *guest, enum vp_problem_kind kind, con
 			  ...) VP_PRINTF(3);
 /* Forgets its VP_PROBLEM_SYMBOLS, when symbols have come another way. */
 void vp_guest_clear_problem(struct vp_guest *guest);
+/* Forgets the problems with tasks, which can then be added again. */
+void vp_guest_clear_task_problems(struct vp_guest *guest);
 /* Returns its VP_PROBLEM_SYMBOLS, or NULL. */
 const char *vp_guest_problem(const struct vp_guest *guest);
 /* Returns the texts of its VP_PROBLEM_TASKS. */

@@ -2,6 +2,7 @@
 #include "common/protocol.h"
 #include "host/source/agent_client.h"
 #include "host/source/deploy.h"
+#include "host/vm/process.h"
 
 #define REBOOT_CHECK_INTERVAL (2 * VP_SECOND)
 /* Of the timeout, for an agent that may well not be there. */
@@ -11,7 +12,8 @@ struct agent {
 	struct vp_source_context *context;
 	struct vp_agent_client *client;
 	struct vp_deployment *deployment;
-	uint64_t checked_at;
+	bool is_on_vsock;
+	uint64_t checked_at, demand, paused_at;
 };
 
 /* A killed run's channel is removed first, where that is safe. */
@@ -138,6 +140,7 @@ static int greet_on_vsock(struct agent *a, struct vp_failure *failure)
 	a->client = vp_agent_client_new(transport, a->context);
 	while (!(r = vp_agent_client_greet(a->client, failure)))
 		continue;
+	a->is_on_vsock = true;
 	if (r > 0)
 		return reached(a, "its running agent, on vsock");
 	if (failure->recovery != VP_RETRY)
@@ -237,17 +240,30 @@ static int snapshot(void *state, struct vp_failure *failure)
 	return vp_agent_client_start(((struct agent *)state)->client, failure);
 }
 
-/* A socket does not show the guest's port, so only a long silence tells of a reboot there. That is
- * worth a new start only in top and monitor, and where an agent can be deployed. */
-static bool seems_lost_on_socket(const struct agent *a)
+/* An agent that was found running may be a deployed one too, as after a restart of libvirtd. */
+static bool may_be_deployed(const struct agent *a)
 {
-	const struct vp_collect_options *options = &a->context->options;
-	return options->shared_as && options->may_deploy && a->context->vm->qga_socket &&
-	       vp_agent_client_silence(a->client) > VP_BUSY_FACTOR * options->timeout;
+	const struct vp_source_context *context = a->context;
+	return !a->is_on_vsock && context->vm->role == VP_VM_CHOSEN &&
+	       context->options.may_deploy &&
+	       (context->vm->qga_socket ||
+		vp_connection_facts(context->connection)->qga != VP_CHANNEL_ABSENT);
 }
 
-/* A reboot ends a deployed agent without breaking the channel. libvirt sees the port close. An
- * agent that was found running may be a deployed one too, as after a restart of libvirtd. */
+/* A socket does not show the guest's port, so only a long silence of a guest that is not paused
+ * tells of a reboot there. That is worth a new start only in top and monitor. */
+static bool is_lost_on_socket(struct agent *a)
+{
+	const struct vp_source_context *context = a->context;
+	uint64_t demand = vp_process_demand(context->vm->pid, context->vm->vcpu_tids);
+	a->paused_at = demand && demand == a->demand ? vp_now() : a->paused_at;
+	a->demand = demand;
+	return context->options.shared_as &&
+	       MIN(vp_agent_client_silence(a->client), vp_now() - a->paused_at) >
+		       VP_BUSY_FACTOR * context->options.timeout;
+}
+
+/* A reboot ends a deployed agent without breaking the channel. libvirt sees the port close. */
 static int poll_agent(void *state, struct vp_failure *failure)
 {
 	struct agent *a = state;
@@ -255,14 +271,14 @@ static int poll_agent(void *state, struct vp_failure *failure)
 	if (a->deployment && vp_deployment_poll(a->deployment) != VP_DEPLOYMENT_RUNNING)
 		g_clear_pointer(&a->deployment, vp_deployment_free);
 	VP_TRY(vp_agent_client_poll(a->client, failure));
-	if (a->context->vm->socket || a->context->vm->vsock)
-		return seems_lost_on_socket(a)
-			       ? vp_fail(failure, VP_RETRY, "its agent fell silent, as in a reboot")
-			       : 0;
-	if (MIN(vp_agent_client_silence(a->client), vp_now() - a->checked_at) <
-	    REBOOT_CHECK_INTERVAL)
+	if (!may_be_deployed(a) || MIN(vp_agent_client_silence(a->client),
+				       vp_now() - a->checked_at) < REBOOT_CHECK_INTERVAL)
 		return 0;
 	a->checked_at = vp_now();
+	if (a->context->vm->socket)
+		return is_lost_on_socket(a)
+			       ? vp_fail(failure, VP_RETRY, "its agent ended, as in a reboot")
+			       : 0;
 	VP_TRY(vp_connection_refresh(connection, failure));
 	const struct vp_domain_facts *facts = vp_connection_facts(connection);
 	return facts->agent == VP_CHANNEL_CLOSED && !facts->paused

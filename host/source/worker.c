@@ -106,7 +106,9 @@ static int follow(struct vp_worker *w, struct vp_failure *failure)
 	while (r == 0 && w->context.options.follow && !w->must_stop) {
 		r = w->source->poll(w->state, failure);
 		tell_listener(w);
-		if (r == 0 && atomic_exchange(&w->must_renew, false))
+		/* A shared connection is for its owner to renew. */
+		if (r == 0 && atomic_exchange(&w->must_renew, false) &&
+		    w->source != &vp_shared_source)
 			r = vp_fail(failure, VP_RETRY, "its connection was being renewed");
 		if (r < 0 && failure->recovery == VP_RETRY)
 			r = reopen(w, failure);
@@ -140,11 +142,16 @@ static void store_access_method(struct vp_worker *w)
 			    context->access_method);
 }
 
+static bool may_deploy(const struct vp_worker *w)
+{
+	return vp_source_probe(&vp_deployed_agent_source, &w->context).availability == VP_AVAILABLE;
+}
+
 static bool may_have_agent(const struct vp_worker *w)
 {
 	return vp_source_probe(&vp_running_agent_source, &w->context).availability ==
 		       VP_AVAILABLE ||
-	       vp_source_probe(&vp_deployed_agent_source, &w->context).availability == VP_AVAILABLE;
+	       may_deploy(w);
 }
 
 /* Opens the best source, and takes its snapshot. */
@@ -162,6 +169,9 @@ static int reach(struct vp_worker *w, struct vp_failure *failure)
 			       &w->state, failure));
 	/* When the other run ends, this one reaches the guest in whatever way it can. */
 	w->first = w->source == &vp_shared_source ? NULL : w->source;
+	/* A deployed agent is as good as one that was found running, which may have been one. */
+	if (w->first == &vp_running_agent_source && may_deploy(w))
+		w->first = &vp_deployed_agent_source;
 	store_access_method(w);
 	int r = w->source->snapshot(w->state, failure);
 	context->was_reached = true;

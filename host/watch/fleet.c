@@ -186,7 +186,6 @@ static int follow(struct vp_fleet *fleet, struct vp_member *m, struct vp_error *
 		return 0;
 	g_clear_pointer(&m->follower, vp_follower_free);
 	m->is_asked = asks;
-	m->task_problems_told = 0;
 	m->asked_at = vp_now();
 	return vp_follower_start(m->vm, asks, &fleet->setup, &m->follower, err);
 }
@@ -201,15 +200,6 @@ static void tell_problem(struct vp_member *m)
 	g_free(m->problem);
 	m->problem = g_strdup(problem);
 	vp_warn_vm(m->vm->name, "%s", problem);
-}
-
-/* The list is bounded, so a guest cannot fill the log. */
-static void tell_task_problems(struct vp_member *m)
-{
-	const struct vp_guest *guest = vp_follower_guest(m->follower);
-	const GPtrArray *problems = guest ? vp_guest_task_problems(guest) : NULL;
-	while (problems && m->task_problems_told < problems->len)
-		vp_warn_vm(m->vm->name, "%s", (char *)problems->pdata[m->task_problems_told++]);
 }
 
 static void plan_retry(struct vp_fleet *fleet, struct vp_member *m)
@@ -235,7 +225,6 @@ static int poll_member(struct vp_fleet *fleet, struct vp_member *m, uint64_t nee
 		return !m->gone_at && vp_now() >= m->retry_at ? follow(fleet, m, err) : 0;
 	VP_TRY(vp_follower_poll(m->follower, needed_from, err));
 	tell_problem(m);
-	tell_task_problems(m);
 	if (vp_follower_has_ended(m->follower))
 		plan_retry(fleet, m);
 	return vp_follower_compact(m->follower, false, room_of_each(fleet), err);

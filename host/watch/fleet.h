@@ -15,7 +15,6 @@ struct vp_member {
 	struct vp_vm_counters *counters;
 	uint64_t gone_at, asked_at, retry_at, pause;
 	char *problem; /* that was last told */
-	guint task_problems_told;
 };
 
 struct vp_fleet;

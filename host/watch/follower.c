@@ -17,6 +17,7 @@
 #define READ_BUDGET (100 * VP_MS)
 /* What kept the agent out may have passed. Each attempt touches the guest. */
 #define AGENT_RETRY_INTERVAL (3600 * VP_SECOND)
+#define RETELL_INTERVAL (3600 * VP_SECOND)
 
 struct vp_follower {
 	struct vp_vm *vm;
@@ -27,6 +28,8 @@ struct vp_follower {
 	uint64_t started_at;
 	uint64_t next_renewal; /* the earliest, after a leap of its clock */
 	bool is_discarded;
+	guint problems_told;
+	uint64_t problems_cleared_at;
 
 	uint64_t compacted_to, compacted_size;
 	struct vp_compaction first_of_connection;
@@ -129,6 +132,22 @@ static int end(struct vp_follower *f, struct vp_error *err)
 	return r;
 }
 
+/* The list is bounded, so a guest cannot fill the log. What lasts is told again each hour. */
+static void tell_task_problems(struct vp_follower *f)
+{
+	const GPtrArray *guests = vp_model_guests(f->model);
+	if (!guests->len)
+		return;
+	const GPtrArray *problems = vp_guest_task_problems(guests->pdata[0]);
+	while (f->problems_told < problems->len)
+		vp_warn_vm(f->vm->name, "%s", (char *)problems->pdata[f->problems_told++]);
+	if (vp_now() >= MAX(f->problems_cleared_at, f->started_at) + RETELL_INTERVAL) {
+		vp_guest_clear_task_problems(guests->pdata[0]);
+		f->problems_told = 0;
+		f->problems_cleared_at = vp_now();
+	}
+}
+
 /* One leap must not cost the processes' names for weeks, nor a broken clock keep the guest busy. */
 static void recover_from_leap(struct vp_follower *f)
 {
@@ -157,6 +176,7 @@ int vp_follower_poll(struct vp_follower *f, uint64_t needed_from, struct vp_erro
 		return 0;
 	VP_TRY(vp_decoder_read(f->decoder, f->reader, err));
 	vp_decoder_catch_up(f->decoder, 0);
+	tell_task_problems(f);
 	recover_from_leap(f);
 	vp_fetcher_send(f->fetcher, vp_now(), false);
 	if (needed_from >= f->pruned_to + PRUNE_INTERVAL) {

@@ -7,7 +7,7 @@ import pytest
 
 from support import judge, perfdata
 from support import protocol as p
-from support.examples import PROGRAM, guest, program
+from support.examples import PROGRAM, guest, kallsyms, program
 
 NOW = 1000 * 10**9
 
@@ -30,3 +30,28 @@ def test_a_clock_that_leaps_does_not_pin_a_task_to_its_vcpu(tool, leap):
     said = tool(f"inject -i {recording.save(Path('in.data'))} -o out --capture capture").stderr
     assert judge.names("out") == ["in_old", "[unknown]"]
     assert "its clock leaps" in said
+
+
+def test_a_guest_that_is_reverted_to_a_snapshot_is_named_before_and_after(tool):
+    second = 10**9
+
+    def life(name, began, host_began):
+        """Ten seconds of one process, from these seconds of each clock on."""
+        began, host_began = began * second, host_began * second
+        return [
+            p.welcome(began),
+            p.clock(began, host_began),
+            *p.snapshot(kallsyms(), began),
+            p.started(),
+            *program(5, name, 1, [f"in_{name}"], time=began + 10),
+            p.switches(0, (began + 50, 5)),
+            p.heartbeat(began + 10 * second),
+            p.clock(began + 10 * second, host_began + 10 * second),
+        ]
+
+    Path("capture").write_bytes(p.capture_file([p.vm(100, "web"), *life("old", 500, 1000), *life("new", 300, 1020)]))
+    recording = perfdata.Recording()
+    for time in (1005, 1015, 1025):
+        recording.sample(PROGRAM, time * second, 100, 101)
+    tool(f"inject -i {recording.save(Path('in.data'))} -o out --capture capture")
+    assert judge.names("out") == ["in_old", "[unknown]", "in_new"]

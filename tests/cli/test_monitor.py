@@ -130,6 +130,7 @@ def test_names_come_back_after_a_leap_of_the_clock(tool, live_host):
 
 def test_a_silent_socket_is_opened_again_where_an_agent_can_be_deployed(tool, live_host):
     web = live_host.add("web")
+    web.toggle_load()
     FakeQga("qga.sock")
     process = start(tool, live_host, f"--qga qga.sock,{web.pid} --timeout 1")
     starts, lost, send = web.agent.starts, web.agent.connection, web.agent.send
