@@ -91,7 +91,8 @@ def record(lab, command, perf):
         changes += [f"{part} gained {line.strip()}" for line in sorted(lines - before[part])]
         changes += [f"{part} lost {line.strip()}" for line in sorted(before[part] - lines)]
     changes += [f"{WORK} gained {name}" for name in lab.output("host", f"ls -A -I perf.data {WORK}").split()]
-    samples = judge.samples(PROFILE, perf=perf, in_order=command == "virt-perf")
+    # When the emulator stalls one of the host's CPUs, perf's own recording has a record out of order.
+    samples = judge.samples(PROFILE, perf=perf, in_order=False)
     written = int(lab.output("host", WRITTEN))
     denied = sorted(denials(lab) - denied_before)
     return Recording("\n".join(messages), int(started), written, int(ended), samples, changes, denied)

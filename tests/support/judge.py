@@ -31,7 +31,7 @@ def run_perf(*arguments, perf="perf", in_order=True, **options):
         [perf, *map(str, arguments)], capture_output=True, text=True, errors="replace", check=False, **options
     )
     assert done.returncode == 0, done.stderr
-    assert "out of order" not in done.stderr or not in_order
+    assert "out of order" not in done.stderr or not in_order, done.stderr
     assert "unprocessable" not in done.stderr
     return done.stdout
 
