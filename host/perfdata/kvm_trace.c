@@ -1,10 +1,14 @@
 #include "host/perfdata/kvm_trace.h"
 
+#include "host/perfdata/print_format.h"
+
 #include <event-parse.h>
 #include <stdio.h>
 
 #define MAGIC_SIZE 10
 #define MAX_REASON 64
+/* Naming one takes a process, and no CPU has this many. */
+#define MAX_NAMED_REASONS 512
 
 /* What x86's kvm_exit holds for an NMI. Intel gives exceptions the same reason. */
 #define ISA_VMX 1
@@ -52,6 +56,7 @@ struct vp_kvm_trace {
 	struct format formats[VP_COUNT(tracepoints)];
 	size_t format_count;
 	struct tep_event *exit; /* may be NULL */
+	struct vp_buffer exit_format;
 	struct tep_format_field *address, *reason, *family, *interrupt;
 	bool samples_by_nmi;
 	size_t raw_size;
@@ -78,12 +83,20 @@ static bool is_wanted(const char *system, struct vp_cursor text)
 	return false;
 }
 
-static void parse_formats(struct tep_handle *tep, struct vp_cursor c)
+static void parse_format(struct vp_kvm_trace *trace, const char *system, struct vp_cursor text)
+{
+	g_autofree char *fields = vp_format_without_print(text);
+	tep_parse_event(trace->tep, fields, strlen(fields), system);
+	if (g_str_has_prefix(fields, "name: kvm_exit\n") && !trace->exit_format.len)
+		vp_buffer_put(&trace->exit_format, text.at, text.left);
+}
+
+static void parse_formats(struct vp_kvm_trace *trace, struct vp_cursor c)
 {
 	vp_cursor_bytes(&c, MAGIC_SIZE);
 	vp_cursor_string(&c); /* version */
 	vp_cursor_u8(&c);     /* byte order */
-	tep_set_long_size(tep, vp_cursor_u8(&c));
+	tep_set_long_size(trace->tep, vp_cursor_u8(&c));
 	vp_cursor_le32(&c); /* page size */
 	for (int header = 0; header < 2; header++) {
 		vp_cursor_string(&c);
@@ -97,7 +110,7 @@ static void parse_formats(struct tep_handle *tep, struct vp_cursor c)
 		for (uint32_t formats = vp_cursor_le32(&c); formats && !c.overrun; formats--) {
 			struct vp_cursor text = take_text(&c);
 			if (is_wanted(system, text))
-				tep_parse_event(tep, (const char *)text.at, text.left, system);
+				parse_format(trace, system, text);
 		}
 	}
 }
@@ -151,7 +164,7 @@ struct vp_kvm_trace *vp_kvm_trace_new(const struct vp_header *h)
 	trace->names = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	trace->tep = tep_alloc();
 	tep_set_loglevel(TEP_LOG_NONE);
-	parse_formats(trace->tep, vp_header_feature(h, VP_FEATURE_TRACING_DATA));
+	parse_formats(trace, vp_header_feature(h, VP_FEATURE_TRACING_DATA));
 	for (size_t i = 0; i < VP_COUNT(tracepoints); i++)
 		add_format(trace, &tracepoints[i]);
 	if (!trace->format_count) {
@@ -168,6 +181,7 @@ void vp_kvm_trace_free(struct vp_kvm_trace *trace)
 	if (!trace)
 		return;
 	tep_free(trace->tep);
+	vp_buffer_clear(&trace->exit_format);
 	g_hash_table_unref(trace->names);
 	g_free(trace);
 }
@@ -213,16 +227,11 @@ static char *printed_reason(struct vp_kvm_trace *trace, struct vp_cursor raw)
 	static const char *const patterns[] = { "reason (.+?) *rip ", "^TRAP: .*\\((.+)\\), PC",
 						"^(\\w+): HSR_EC" };
 	if (raw.left < trace->raw_size || raw.left < 8 ||
-	    (unsigned)trace->exit->flags & TEP_EVENT_FL_FAILED)
+	    g_hash_table_size(trace->names) >= MAX_NAMED_REASONS)
 		return NULL;
-	struct trace_seq line;
-	trace_seq_init(&line);
-	struct tep_record record = { .data = (void *)raw.at, .size = (int)raw.left };
-	tep_print_event(trace->tep, &line, &record, "%s", TEP_PRINT_INFO);
-	trace_seq_terminate(&line);
-	g_autofree char *text = vp_printable(line.buffer, 1024);
-	trace_seq_destroy(&line);
-	for (size_t i = 0; i < VP_COUNT(patterns); i++) {
+	g_autofree char *text = vp_format_print(vp_buffer_cursor(&trace->exit_format),
+						tep_get_long_size(trace->tep), raw);
+	for (size_t i = 0; text && i < VP_COUNT(patterns); i++) {
 		g_autoptr(GRegex) pattern = g_regex_new(patterns[i], 0, 0, NULL);
 		g_autoptr(GMatchInfo) match = NULL;
 		if (g_regex_match(pattern, text, 0, &match))

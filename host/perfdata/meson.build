@@ -6,6 +6,7 @@ host_sources += files(
   'header_out.c',
   'kvm_trace.c',
   'merge.c',
+  'print_format.c',
   'reader.c',
   'rounds.c',
   'sink.c',

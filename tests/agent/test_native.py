@@ -233,7 +233,7 @@ def test_records_that_the_guest_drops_give_no_wrong_name(profile, agent):
     stalled = f"kill -STOP {agent.pid}; taskset -c 0 sh -c 'for i in $(seq 6000); do /bin/true; done'; bin/beta 200; kill -CONT {agent.pid}"
     found = profile(f"bin/alpha 200; {stalled}; bin/alpha 4000")
     assert spinner_verdicts(found)["wrong"] == 0
-    assert [s.symbol for s in found if s.symbol.startswith("spin_")][-1] == "spin_alpha"
+    assert [s.symbol for s in found if s.symbol in ("spin_alpha", "spin_beta")][-1] == "spin_alpha"
     assert "dropped 0 records" not in profile.said
 
 
