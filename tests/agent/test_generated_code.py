@@ -118,7 +118,10 @@ def test_a_jitdump_names_each_function_for_its_own_time(tool, jit):
     }
     found = record(tool, jit, timed | others)
     in_turn = {"first_0", "second_1", "moved_2", "alone_3"}
-    assert {comm: names(samples) for comm, samples in found.items()} == {comm: set(in_turn) for comm in timed} | {
+    # Some builds of perf keep C++'s types and Rust's hashes.
+    short = {"void foo::bar<int>(int)": "foo::bar<int>", "core::fmt::write::h0123456789abcdef": "core::fmt::write"}
+    shown = {comm: {short.get(name, name) for name in names(samples)} for comm, samples in found.items()}
+    assert shown == {comm: set(in_turn) for comm in timed} | {
         "earlier": {"moved_2", "alone_3"},
         "earlier_tsc": {"moved_2", "alone_3"},
         "both": in_turn | {"mapped_0"},

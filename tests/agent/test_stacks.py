@@ -160,7 +160,8 @@ def test_the_kernels_frames_lead_on_to_the_users(recorded):
 
 def test_go_is_followed_from_the_stack_on_which_it_calls_the_vdso(recorded):
     stacks = [" ".join(stack) for stack in recorded.stacks["vm/u-go"] if "time.now" in stack[1:]]
-    whole = [stack for stack in stacks if re.search(r"time\.now time\.Now main\.clock main\.work .*goexit\S*$", stack)]
+    chain = r"time\.now (time\.runtimeNow )?time\.Now main\.clock main\.work .*goexit\S*$"
+    whole = [stack for stack in stacks if re.search(chain, stack)]
     assert len(whole) >= max(5, 0.9 * len(stacks))
 
 

@@ -180,7 +180,7 @@ def test_frames_carry_their_files(tool):
     tool("flame")
     page = json.loads(re.search('type="application/json">(.*?)</script>', Path("flame.html").read_text())[1])
     files = {name: page["files"][at] for name, at in zip(page["frames"][1::2], page["fileOfFrame"], strict=True)}
-    by_perf = {sample.symbol: sample.file for sample in judge.samples("perf.data")}
+    by_perf = {sample.symbol.removesuffix("()"): sample.file for sample in judge.samples("perf.data")}
     assert (files["app::work"], files["web"]) == (by_perf["app::work"], "")
     assert files["do_syscall_64"] == "[guest.kernel.kallsyms.100]"
 

@@ -59,11 +59,15 @@ def test_the_debian_packages(dist, here):
     assert "libvirt0" in shell(f"dpkg -f {dist}/virt-perf_*.deb Depends")
 
 
+# The quick builds have no debug information to put into a package of its own.
+QUICK_RPM = "-D '_binary_payload w.ufdio' -D 'debug_package %{nil}'"
+
+
 @uses_dist
 @pytest.mark.usefixtures("guest_files")
 def test_the_rpm_spec_builds_the_tarball(dist, here):
     shell(
-        f"rpmbuild --nodeps --with static -D '_binary_payload w.ufdio' -D '_topdir {here}/rpm' -D '_libexecdir /usr/libexec' -tb {dist}/virt-perf-*.tar.xz",
+        f"rpmbuild --nodeps --with static {QUICK_RPM} -D '_topdir {here}/rpm' -D '_libexecdir /usr/libexec' -tb {dist}/virt-perf-*.tar.xz",
         **QUICK,
     )
     assert len(list(Path("rpm/RPMS").rglob("virt-perf-*.rpm"))) >= 2
@@ -73,7 +77,7 @@ def test_the_rpm_spec_builds_the_tarball(dist, here):
 
 @uses_dist
 def test_the_rpm_spec_builds_the_agent_alone(dist, here):
-    options = f"--nodeps --without host --with static -D '_binary_payload w.ufdio' -D '_topdir {here}/rpm'"
+    options = f"--nodeps --without host --with static {QUICK_RPM} -D '_topdir {here}/rpm'"
     shell(f"rpmbuild {options} -tb {dist}/virt-perf-*.tar.xz", **QUICK)
     assert not list(Path("rpm/RPMS").rglob("virt-perf-[0-9]*.rpm"))
     shell("rpm2cpio rpm/RPMS/*/virt-perf-agent-[0-9]*.rpm | cpio -id")

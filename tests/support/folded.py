@@ -15,7 +15,8 @@ def frame_name(text):
         symbol = f"[{file.rsplit('/', 1)[1]}]" if "/" in file else file
         # perf script gives a module's path or its name, by whether it has a build-id.
         symbol = symbol.replace("-", "_").split(".ko")[0] + "]" if ".ko" in symbol else symbol
-    return symbol.replace(";", ":")
+    # Some builds of perf add the parameters to a C++ name.
+    return re.sub(r"^(\w+::\w+)\(\)$", r"\1", symbol).replace(";", ":")
 
 
 def by_perf(profile, *options, perf="perf", root=None):
