@@ -86,6 +86,9 @@ bool vp_screen_open(void)
 	if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO) || !g_strcmp0(g_getenv("TERM"), "dumb"))
 		return false;
 	setlocale(LC_CTYPE, "");
+	/* An exported LINES or COLUMNS would fix the size for good. */
+	use_env(FALSE);
+	use_tioctl(TRUE);
 	screen.terminal = newterm(NULL, stdout, stdin);
 	if (!screen.terminal)
 		return false;

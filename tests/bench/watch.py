@@ -8,6 +8,7 @@ import resource
 import signal
 import struct
 import subprocess
+import termios
 import threading
 import time
 from array import array
@@ -164,8 +165,9 @@ def drain(terminal):
 @contextlib.contextmanager
 def start(host, line, **settings):
     """On a terminal, so that top draws its screen."""
-    environment = os.environ | {"PERF": str(host.perf), "TERM": "xterm", "LINES": "50", "COLUMNS": "120"} | settings
+    environment = os.environ | {"PERF": str(host.perf), "TERM": "xterm"} | settings
     ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (50, 120))
     threading.Thread(target=drain, args=[ours], daemon=True).start()
     with open(theirs, "r+b", buffering=0) as terminal:
         command = [TOOL, *line.split(), *host.targets.split()]
