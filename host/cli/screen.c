@@ -87,8 +87,8 @@ bool vp_screen_open(void)
 		return false;
 	setlocale(LC_CTYPE, "");
 	/* An exported LINES or COLUMNS would fix the size for good. */
-	use_env(FALSE);
-	use_tioctl(TRUE);
+	g_unsetenv("LINES");
+	g_unsetenv("COLUMNS");
 	screen.terminal = newterm(NULL, stdout, stdin);
 	if (!screen.terminal)
 		return false;

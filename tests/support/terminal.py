@@ -10,7 +10,8 @@ from pathlib import Path
 class Terminal:
     def __init__(self, command, width=100, height=30):
         self.socket = Path("tmux.sock").resolve()
-        self.tmux("new-session", "-d", "-x", width, "-y", height, command)
+        # An exported size must not keep a program from following the real one.
+        self.tmux("new-session", "-d", "-x", width, "-y", height, "-e", "COLUMNS=80", command)
 
     def tmux(self, *words):
         command = ["tmux", "-u", "-f", "/dev/null", "-S", self.socket, *map(str, words)]
