@@ -694,10 +694,12 @@ void vp_guest_decoder_add_clock(struct vp_guest_decoder *d, const struct vp_cloc
 		return;
 	}
 	bool is_first = vp_clock_is_empty(vp_boot_clock(d->boot));
-	if (is_reverted(d, pair) && d->has_clock)
-		note_leap(d);
-	else if (is_reverted(d, pair))
-		branch_boot(d, pair->host_time);
+	if (is_reverted(d, pair)) {
+		if (d->has_clock)
+			note_leap(d);
+		else
+			branch_boot(d, pair->host_time);
+	}
 	if (!d->boot)
 		return;
 	d->has_clock = true;

@@ -255,12 +255,13 @@ static bool may_be_deployed(const struct agent *a)
 static bool is_lost_on_socket(struct agent *a)
 {
 	const struct vp_source_context *context = a->context;
+	if (!context->options.shared_as)
+		return false;
 	uint64_t demand = vp_process_demand(context->vm->pid, context->vm->vcpu_tids);
 	a->paused_at = demand && demand == a->demand ? vp_now() : a->paused_at;
 	a->demand = demand;
-	return context->options.shared_as &&
-	       MIN(vp_agent_client_silence(a->client), vp_now() - a->paused_at) >
-		       VP_BUSY_FACTOR * context->options.timeout;
+	return MIN(vp_agent_client_silence(a->client), vp_now() - a->paused_at) >
+	       VP_BUSY_FACTOR * context->options.timeout;
 }
 
 /* A reboot ends a deployed agent without breaking the channel. libvirt sees the port close. */

@@ -29,7 +29,7 @@ struct vp_follower {
 	uint64_t next_renewal; /* the earliest, after a leap of its clock */
 	bool is_discarded;
 	guint problems_told;
-	uint64_t problems_cleared_at;
+	uint64_t retell_at;
 
 	uint64_t compacted_to, compacted_size;
 	struct vp_compaction first_of_connection;
@@ -65,6 +65,7 @@ static struct vp_follower *new_follower(struct vp_vm *vm, const struct vp_follow
 		.path = g_strdup(path),
 		.capture = capture,
 		.started_at = vp_now(),
+		.retell_at = vp_now() + RETELL_INTERVAL,
 		.model = model,
 		.decoder = vp_decoder_new(
 			model, &(struct vp_decoder_options){ .timebase = VP_RAW_TIMEBASE }),
@@ -141,10 +142,10 @@ static void tell_task_problems(struct vp_follower *f)
 	const GPtrArray *problems = vp_guest_task_problems(guests->pdata[0]);
 	while (f->problems_told < problems->len)
 		vp_warn_vm(f->vm->name, "%s", (char *)problems->pdata[f->problems_told++]);
-	if (vp_now() >= MAX(f->problems_cleared_at, f->started_at) + RETELL_INTERVAL) {
+	if (vp_now() >= f->retell_at) {
 		vp_guest_clear_task_problems(guests->pdata[0]);
 		f->problems_told = 0;
-		f->problems_cleared_at = vp_now();
+		f->retell_at = vp_now() + RETELL_INTERVAL;
 	}
 }
 

@@ -41,4 +41,4 @@ def test_a_stub_is_demangled_as_perf_demangles_its_function(tool):
     for function, stub in zip(found[: len(MANGLED)], found[len(MANGLED) :], strict=True):
         assert stub.endswith("@plt")
         assert not stub.startswith(("_Z", "_R"))
-        assert function.startswith((stub.removesuffix("@plt"), "_R", "_$LT$", "void "))
+        assert function.removeprefix("void ").startswith((stub.removesuffix("@plt"), "_R", "_$LT$"))
