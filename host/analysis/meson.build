@@ -11,6 +11,7 @@ host_sources += files(
   'guest_context.c',
   'host_events.c',
   'hot_spots.c',
+  'rules.c',
   'selection.c',
   'stack_builder.c',
   'stack_reader.c',

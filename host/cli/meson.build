@@ -1,4 +1,5 @@
 host_sources += files(
+  'amounts.c',
   'capture.c',
   'console.c',
   'copied_options.c',

@@ -1,7 +1,7 @@
 /* Decides when `monitor` writes a profile, and keeps those profiles within their size. */
 #pragma once
 
-#include "host/analysis/gauges.h"
+#include "host/analysis/rules.h"
 #include "host/watch/window.h"
 
 /* The pointers are borrowed. */

@@ -1,7 +1,7 @@
 /* The options that `top` and `monitor` share, and the start of their watch. */
 #pragma once
 
-#include "host/cli/cli.h"
+#include "host/cli/amounts.h"
 #include "host/watch/watch.h"
 
 struct vp_watch_options {
@@ -22,12 +22,6 @@ struct vp_watch_options {
 
 /* Frees what the options hold. */
 void vp_watch_options_clear(struct vp_watch_options *o);
-
-/* These read the value of an option, such as "90s" or "512M", unless `text` is NULL. A value that
- * is outside `range`, with both ends included, is a usage error. */
-int vp_parse_duration(const char *option, const char *text, struct vp_span range, uint64_t *ns,
-		      struct vp_error *err);
-int vp_parse_size(const char *option, const char *text, uint64_t *bytes, struct vp_error *err);
 
 /* Checks the options, and fills in `setup` from them. That holds the default interval before, and
  * afterwards a `perf_argv` for the caller to free. */
