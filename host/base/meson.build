@@ -4,6 +4,7 @@ host_sources += files(
   'diagnostic.c',
   'files.c',
   'json.c',
+  'number.c',
   'perf_tool.c',
   'stdin_relay.c',
   'string_hash.c',

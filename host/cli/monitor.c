@@ -100,6 +100,7 @@ static int check_options(struct monitor *m, struct vp_error *err)
 	struct vp_watch_setup *s = &m->setup;
 	struct vp_trigger_setup *t = &m->trigger_setup;
 	*s = (struct vp_watch_setup){ .ring = m->ring,
+				      .frequency = 19,
 				      .keep = 2 * MINUTE,
 				      .size = 1ULL << 30,
 				      .interval = 5 * VP_SECOND,
@@ -229,7 +230,7 @@ static int write_pprof(struct monitor *m, const struct vp_window *window, struct
 	const struct vp_pprof_series series = {
 		{ window->real_until - (window->span.until - window->span.from),
 		  window->real_until },
-		VP_SECOND / (unsigned)m->options.frequency,
+		VP_SECOND / m->setup.frequency,
 		all.period ? (double)all.ns / (double)all.period : 0,
 	};
 	VP_AUTO_BUFFER bytes = { 0 };
@@ -324,8 +325,7 @@ static int run(struct monitor *m, struct vp_error *err)
 int vp_cmd_monitor(char ***arguments, struct vp_error *err)
 {
 	VP_AUTO(clear_monitor)
-	struct monitor m = { .options.frequency = 19,
-			     .rules = g_array_new(FALSE, FALSE, sizeof(struct vp_rule)),
+	struct monitor m = { .rules = g_array_new(FALSE, FALSE, sizeof(struct vp_rule)),
 			     .signals = -1 };
 	VP_TRY(parse(&m, arguments, err));
 	/* A service has no home, but whoever runs perf on its profiles looks for symbols there. */

@@ -19,16 +19,15 @@
 
 struct top {
 	struct vp_watch_options options;
-	char *sort;
-	int count;
+	char *sort, *count_text;
 	gboolean as_json;
 
 	struct vp_order order;
 	char *folder, *ring;
 	struct vp_watch_setup setup;
 	struct vp_watch *watch;
-	struct vp_saver *saver; /* NULL unless a profile is being saved */
-	int intervals;
+	struct vp_saver *saver;	   /* NULL unless a profile is being saved */
+	unsigned count, intervals; /* a count of 0 has no end */
 };
 
 static void clear_top(struct top *t)
@@ -39,6 +38,7 @@ static void clear_top(struct top *t)
 	vp_watch_options_clear(&t->options);
 	g_strfreev(t->setup.perf_argv);
 	g_free(t->sort);
+	g_free(t->count_text);
 	g_free(t->folder);
 	g_free(t->ring);
 }
@@ -61,8 +61,7 @@ static int parse_order(struct top *t, struct vp_error *err)
 static int parse(struct top *t, char ***arguments, struct vp_error *err)
 {
 	const GOptionEntry options[] = {
-		{ "count", 'n', 0, G_OPTION_ARG_INT, &t->count, "End after this many intervals",
-		  "N" },
+		VP_TEXT("count", 'n', &t->count_text, "End after this many intervals", "N"),
 		VP_FLAG("json", 0, &t->as_json, "Print a line of JSON for each interval"),
 		VP_TEXT("sort", 0, &t->sort, "The column to sort by (cpu)", "COLUMN"),
 		VP_WATCH_OPTIONS(&t->options, "The time that the figures cover (2)",
@@ -76,12 +75,12 @@ static int parse(struct top *t, char ***arguments, struct vp_error *err)
 			"a terminal it prints tables.",
 			options, &t->options.reach, 0 },
 		arguments, err));
-	if (t->count < 1)
-		return vp_usage_error(err, "--count takes 1 or more intervals");
+	VP_TRY(vp_parse_count("--count", t->count_text, (struct vp_span){ 1, INT_MAX }, &t->count,
+			      err));
 	VP_TRY(parse_order(t, err));
-	t->setup = (struct vp_watch_setup){ .keep = KEEP,
-					    .size = RING_SIZE,
-					    .interval = 2 * VP_SECOND };
+	t->setup = (struct vp_watch_setup){
+		.frequency = 49, .keep = KEEP, .size = RING_SIZE, .interval = 2 * VP_SECOND
+	};
 	return vp_watch_options_apply(&t->options, &t->setup, err);
 }
 
@@ -112,7 +111,7 @@ static int start(struct top *t, struct vp_error *err)
 
 static bool goes_on(const struct top *t)
 {
-	return !vp_interrupted() && (t->count == INT_MAX || t->intervals < t->count);
+	return !vp_interrupted() && (!t->count || t->intervals < t->count);
 }
 
 static void print_window(const struct top *t, const struct vp_window *window)
@@ -139,7 +138,7 @@ static int print_all(struct top *t, struct vp_error *err)
 	while (goes_on(t)) {
 		int has_window = vp_watch_step(t->watch, -1, VP_FOREVER, err);
 		VP_TRY(has_window);
-		t->intervals += has_window;
+		t->intervals += has_window > 0;
 		if (has_window)
 			print_window(t, vp_watch_latest(t->watch));
 		if (fflush(stdout) == 0)
@@ -204,7 +203,7 @@ static int show_all(struct top *t, struct vp_error *err)
 
 int vp_cmd_top(char ***arguments, struct vp_error *err)
 {
-	VP_AUTO(clear_top) struct top t = { .options.frequency = 49, .count = INT_MAX };
+	VP_AUTO(clear_top) struct top t = { 0 };
 	VP_TRY(parse(&t, arguments, err));
 	if (t.options.reach.dry_run)
 		return vp_watch_print_plans(&t.options, &t.setup, err);
@@ -214,7 +213,7 @@ int vp_cmd_top(char ***arguments, struct vp_error *err)
 	if (has_screen)
 		vp_screen_close();
 	/* The last interval stays to be read. */
-	if (has_screen && t.intervals == t.count) {
+	if (has_screen && t.count && t.intervals == t.count) {
 		t.intervals = 0;
 		print_window(&t, vp_watch_latest(t.watch));
 	}

@@ -11,13 +11,14 @@ void vp_watch_options_clear(struct vp_watch_options *o)
 {
 	vp_reach_clear(&o->reach);
 	g_free(o->interval);
+	g_free(o->frequency);
 	g_free(o->event);
 }
 
-static char **perf_argv(const struct vp_watch_options *o, const char *perf)
+static char **perf_argv(const struct vp_watch_options *o, unsigned hz, const char *perf)
 {
 	VP_AUTO(vp_perf_command_clear) struct vp_perf_command command = vp_perf_command_new();
-	g_autofree char *frequency = g_strdup_printf("-F%d", o->frequency);
+	g_autofree char *frequency = g_strdup_printf("-F%u", hz);
 	g_autofree char *event = g_strconcat("--event=", o->event, NULL);
 	vp_perf_command_take(&command, (char *[]){ frequency, NULL });
 	if (o->event)
@@ -31,8 +32,7 @@ int vp_watch_options_apply(const struct vp_watch_options *o, struct vp_watch_set
 			   struct vp_error *err)
 {
 	VP_TRY(vp_parse_duration("--interval", o->interval, INTERVALS, &setup->interval, err));
-	if (o->frequency < 1 || o->frequency > MAX_FREQUENCY)
-		return vp_usage_error(err, "-F takes from 1 to %d samples a second", MAX_FREQUENCY);
+	VP_TRY(vp_parse_frequency("-F", o->frequency, MAX_FREQUENCY, &setup->frequency, err));
 	g_autofree char *perf = NULL;
 	VP_TRY(vp_perf_find(&perf, err));
 	setup->targets = &o->reach.targets;
@@ -40,7 +40,7 @@ int vp_watch_options_apply(const struct vp_watch_options *o, struct vp_watch_set
 	setup->options.follow = true;
 	setup->options.kernel_only = o->kernel_only;
 	setup->first_interval = setup->interval;
-	setup->perf_argv = perf_argv(o, perf);
+	setup->perf_argv = perf_argv(o, setup->frequency, perf);
 	return 0;
 }
 

@@ -6,14 +6,13 @@
 
 struct vp_watch_options {
 	struct vp_reach reach;
-	char *interval, *event;
-	int frequency;
+	char *interval, *frequency, *event;
 	gboolean kernel_only, call_graphs;
 };
 
 #define VP_WATCH_OPTIONS(o, interval_help, frequency_help)                                       \
-	VP_TEXT("interval", 0, &(o)->interval, interval_help, "SECONDS"),                        \
-		{ "freq", 'F', 0, G_OPTION_ARG_INT, &(o)->frequency, frequency_help, "HZ" },     \
+	VP_TEXT("interval", 0, &(o)->interval, interval_help, "TIME"),                           \
+		VP_TEXT("freq", 'F', &(o)->frequency, frequency_help, "HZ"),                     \
 		VP_TEXT("event", 'e', &(o)->event, "The event that samples the CPU, as in perf", \
 			"EVENT"),                                                                \
 		VP_FLAG("call-graph", 'g', &(o)->call_graphs, "Sample the host's call stacks"),  \
@@ -23,8 +22,8 @@ struct vp_watch_options {
 /* Frees what the options hold. */
 void vp_watch_options_clear(struct vp_watch_options *o);
 
-/* Checks the options, and fills in `setup` from them. That holds the default interval before, and
- * afterwards a `perf_argv` for the caller to free. */
+/* Checks the options, and fills in `setup` from them. That holds the default interval and frequency
+ * before, and afterwards a `perf_argv` for the caller to free. */
 int vp_watch_options_apply(const struct vp_watch_options *o, struct vp_watch_setup *setup,
 			   struct vp_error *err);
 /* For --dry-run. */

@@ -16,7 +16,8 @@ struct vp_watch_setup {
 	const struct vp_targets *targets;
 	struct vp_collect_options options;
 	char **perf_argv;
-	const char *ring; /* an absolute path */
+	unsigned frequency; /* that those ask for */
+	const char *ring;   /* an absolute path */
 	uint64_t keep, size;
 	uint64_t first_interval, interval;
 	bool gives_stacks;

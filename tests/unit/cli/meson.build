@@ -1,4 +1,5 @@
 units = [
+  'amounts',
   'perf_command',
   'perf_events',
 ]
