@@ -37,6 +37,7 @@ void vp_selection_clear(struct vp_selection *s)
 	g_free(s->time);
 	g_clear_pointer(&s->spans, g_array_unref);
 	g_clear_pointer(&s->shares, g_array_unref);
+	g_clear_pointer(&s->pids, g_hash_table_unref);
 	g_clear_pointer(&s->offered, g_ptr_array_unref);
 }
 
@@ -227,6 +228,48 @@ uint64_t vp_selection_overlap(const struct vp_selection *s, struct vp_span span)
 		total += vp_sub_sat(both.until, both.from);
 	}
 	return total;
+}
+
+void vp_selection_choose_pid(struct vp_selection *s, uint32_t pid)
+{
+	if (!s->pids)
+		s->pids = g_hash_table_new(NULL, NULL);
+	g_hash_table_add(s->pids, GUINT_TO_POINTER(pid));
+}
+
+bool vp_selection_has_pid(const struct vp_selection *s, uint32_t pid)
+{
+	return !s->pids || g_hash_table_contains(s->pids, GUINT_TO_POINTER(pid));
+}
+
+static int choose_by_word(struct vp_selection *s, const GPtrArray *vms, const char *word,
+			  struct vp_error *err)
+{
+	enum vp_vm_match best = VP_MATCH_NONE;
+	g_autoptr(GString) all = g_string_new(VP_HOST_LABEL);
+	VP_EACH(const struct vp_vm_identity, vm, vms) {
+		best = MAX(best, vp_vm_match(vm, word));
+		g_string_append_printf(all, ", %s", vm->label);
+	}
+	if (best == VP_MATCH_NONE)
+		return vp_error_set(err, ENOENT, "%s has no VM '%s'; it has: %s", s->profile, word,
+				    all->str);
+	VP_EACH(const struct vp_vm_identity, vm, vms)
+		if (vp_vm_match(vm, word) == best)
+			vp_selection_choose_pid(s, vm->pid);
+	return 0;
+}
+
+int vp_selection_choose_vms(struct vp_selection *s, const struct vp_vm_names *names,
+			    struct vp_error *err)
+{
+	for (char **word = s->vms; word && *word; word++) {
+		if (!strcmp(*word, VP_HOST_LABEL))
+			vp_selection_choose_pid(s, 0);
+		else
+			VP_TRY(choose_by_word(s, vp_vm_names_all(names), *word, err));
+	}
+	return 0;
 }
 
 /* A VM that is called "host" has another label, and does not answer to its name. */

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "host/perfdata/reader.h"
-
-/* What the reports call the host where they list it beside the VMs. */
-#define VP_HOST_LABEL "host"
+#include "host/profile/vm_names.h"
 
 /* All zero, with a profile, it selects everything. */
 struct vp_selection {
@@ -17,6 +15,7 @@ struct vp_selection {
 
 	/* The rest belongs to selection.c. */
 	GArray *shares;
+	GHashTable *pids; /* that are chosen; NULL for all */
 	GPtrArray *offered;
 };
 
@@ -41,6 +40,14 @@ static inline bool vp_selection_has_time(const struct vp_selection *s, uint64_t 
 
 /* Returns how many nanoseconds of `span` are selected. */
 uint64_t vp_selection_overlap(const struct vp_selection *s, struct vp_span span);
+
+/* Finds the processes that `vms` stand for, and fails if one of its words stands for none. */
+int vp_selection_choose_vms(struct vp_selection *s, const struct vp_vm_names *names,
+			    struct vp_error *err);
+/* Adds a process to the chosen ones. Until one is chosen, all are selected. */
+void vp_selection_choose_pid(struct vp_selection *s, uint32_t pid);
+/* Returns whether the process of a VM is selected. The pid 0 is the rest of the host. */
+bool vp_selection_has_pid(const struct vp_selection *s, uint32_t pid);
 
 /* Returns whether a VM is selected, by its label, name or pid. The host is the VM with
  * VP_HOST_LABEL as its label and name, and pid 0. */
