@@ -1,13 +1,16 @@
 #include "host/analysis/guest_context.h"
 
 #include "host/base/files.h"
+#include "host/base/string_hash.h"
 #include "host/model/spool.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
 
 #include <fcntl.h>
 
-#define MAX_SITES (1U << 18)
+/* A guest can make up names without end, so each VM may add only this much to the table. */
+#define MAX_BYTES_OF_VM (16U << 20)
+#define BYTES_OF_ROW 96
 #define MAX_THREADS (1U << 14)
 #define MAX_TEXT 4096
 
@@ -30,8 +33,8 @@ struct thread {
 
 struct vp_guest_context {
 	GPtrArray *sites; /* the first has no names */
-	GHashTable *site_set, *threads_by_tid;
-	GStringChunk *texts;
+	GHashTable *site_set, *texts, *threads_by_tid;
+	GHashTable *bytes_by_pid; /* that each VM has added */
 	GPtrArray *threads;
 	struct vp_scratch scratch;
 };
@@ -39,9 +42,9 @@ struct vp_guest_context {
 static guint hash_site(const void *pointer)
 {
 	const struct vp_site *s = pointer;
-	return g_str_hash(s->process ? s->process : "") * 961 +
-	       g_str_hash(s->function ? s->function : "") * 31 +
-	       g_str_hash(s->reason ? s->reason : "");
+	return vp_string_hash(s->process ? s->process : "") * 961 +
+	       vp_string_hash(s->function ? s->function : "") * 31 +
+	       vp_string_hash(s->reason ? s->reason : "");
 }
 
 static gboolean same_site(const void *left, const void *right)
@@ -62,8 +65,14 @@ static void free_thread(void *pointer)
 
 static const char *keep_text(struct vp_guest_context *context, const char *text)
 {
-	g_autofree char *printable = text ? vp_printable(text, MAX_TEXT) : NULL;
-	return text ? g_string_chunk_insert_const(context->texts, printable) : NULL;
+	if (!text)
+		return NULL;
+	g_autofree char *printable = vp_printable(text, MAX_TEXT);
+	const char *kept = g_hash_table_lookup(context->texts, printable);
+	if (kept)
+		return kept;
+	g_hash_table_add(context->texts, printable);
+	return g_steal_pointer(&printable);
 }
 
 static const struct numbered_site *append_site(struct vp_guest_context *context,
@@ -86,7 +95,8 @@ struct vp_guest_context *vp_guest_context_new(void)
 		.sites = g_ptr_array_new_with_free_func(g_free),
 		.site_set = g_hash_table_new(hash_site, same_site),
 		.threads_by_tid = g_hash_table_new(NULL, NULL),
-		.texts = g_string_chunk_new(4096),
+		.texts = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL),
+		.bytes_by_pid = g_hash_table_new(NULL, NULL),
 		.threads = g_ptr_array_new_with_free_func(free_thread),
 		.scratch.fd = -1,
 	};
@@ -102,7 +112,8 @@ void vp_guest_context_free(struct vp_guest_context *context)
 	g_hash_table_unref(context->threads_by_tid);
 	g_hash_table_unref(context->site_set);
 	g_ptr_array_unref(context->sites);
-	g_string_chunk_free(context->texts);
+	g_hash_table_unref(context->texts);
+	g_hash_table_unref(context->bytes_by_pid);
 	vp_scratch_clear(&context->scratch);
 	g_free(context);
 }
@@ -124,8 +135,26 @@ static void add_change(struct vp_guest_context *context, struct change change)
 	thread->last = change;
 }
 
-const struct vp_site *vp_guest_context_add(struct vp_guest_context *context, uint32_t tid,
-					   struct vp_span times, const struct vp_site *site)
+static size_t length_of(const char *text)
+{
+	return text ? strlen(text) : 0;
+}
+
+/* Returns false if the VM has no room left for the site. */
+static bool charge_to_vm(struct vp_guest_context *context, uint32_t pid, const struct vp_site *site)
+{
+	size_t bytes = GPOINTER_TO_SIZE(
+			       g_hash_table_lookup(context->bytes_by_pid, GUINT_TO_POINTER(pid))) +
+		       BYTES_OF_ROW + length_of(site->process) + length_of(site->function);
+	if (bytes > MAX_BYTES_OF_VM)
+		return false;
+	g_hash_table_insert(context->bytes_by_pid, GUINT_TO_POINTER(pid), GSIZE_TO_POINTER(bytes));
+	return true;
+}
+
+const struct vp_site *vp_guest_context_add(struct vp_guest_context *context, uint32_t pid,
+					   uint32_t tid, struct vp_span times,
+					   const struct vp_site *site)
 {
 	/* A demangled name can be of any length, and the sites hold it cut. */
 	g_autofree char *cut = site->function && strnlen(site->function, MAX_TEXT) == MAX_TEXT
@@ -134,10 +163,12 @@ const struct vp_site *vp_guest_context_add(struct vp_guest_context *context, uin
 	struct vp_site key = *site;
 	key.function = cut ? cut : key.function;
 	const struct numbered_site *known = g_hash_table_lookup(context->site_set, &key);
-	/* A guest can make up names without end. */
-	if (!known)
-		known = context->sites->len < MAX_SITES ? append_site(context, site)
-							: context->sites->pdata[0];
+	/* The CPU chooses the reason, so the sites without names are few. */
+	if (!known && !charge_to_vm(context, pid, &key)) {
+		key = (struct vp_site){ .reason = site->reason, .in_kernel = site->in_kernel };
+		known = g_hash_table_lookup(context->site_set, &key);
+	}
+	known = known ? known : append_site(context, &key);
 	add_change(context, (struct change){ times.from, times.until, tid, known->number });
 	return &known->site;
 }
@@ -157,6 +188,35 @@ const struct vp_site *vp_guest_context_at(struct vp_guest_context *context, uint
 	memcpy(&change, block.at + (count - 1) * sizeof(change), sizeof(change));
 	*since = change.time;
 	return time < change.until ? context->sites->pdata[change.site] : NULL;
+}
+
+struct vp_site vp_guest_context_of_exit(struct vp_guest_context *context, uint32_t tid,
+					uint64_t time, const char *reason, uint64_t ip)
+{
+	uint64_t since;
+	const struct vp_site *site =
+		context ? vp_guest_context_at(context, tid, time, &since) : NULL;
+	return site && !g_strcmp0(site->reason, reason)
+		       ? *site
+		       : (struct vp_site){ .reason = reason, .in_kernel = ip >> 63 };
+}
+
+void vp_guest_context_copy_thread(struct vp_guest_context *from, uint32_t tid, struct vp_span life,
+				  struct vp_guest_context *to)
+{
+	struct thread *thread = g_hash_table_lookup(from->threads_by_tid, GUINT_TO_POINTER(tid));
+	for (size_t block = 0; thread && block < vp_spool_end(thread->changes); block++) {
+		struct vp_cursor c = vp_spool_read(thread->changes, block, &thread->reader);
+		for (struct change change; c.left >= sizeof(change);) {
+			memcpy(&change, vp_cursor_bytes(&c, sizeof(change)), sizeof(change));
+			if (!vp_span_has(life, change.time))
+				continue;
+			const struct vp_site *site = from->sites->pdata[change.site];
+			const struct numbered_site *known = g_hash_table_lookup(to->site_set, site);
+			change.site = (known ? known : append_site(to, site))->number;
+			add_change(to, change);
+		}
+	}
 }
 
 struct saving {
@@ -241,7 +301,9 @@ int vp_guest_context_load(const char *directory, struct vp_guest_context **out,
 				    .process = vp_json_text(row, "process"),
 				    .function = vp_json_text(row, "function"),
 				    .reason = vp_json_text(row, "reason"),
-				    .in_kernel = !g_strcmp0(vp_json_text(row, "mode"), "kernel") });
+				    .in_kernel = !g_strcmp0(vp_json_text(row, "mode"), "kernel"),
+				    .build_id = vp_json_text(row, "build_id"),
+				    .size = (uint32_t)vp_json_number(row, "size") });
 	}
 	int r = load_changes(context, directory, err);
 	if (r < 0)

@@ -25,14 +25,23 @@ struct vp_guest_context *vp_guest_context_new(void);
 void vp_guest_context_free(struct vp_guest_context *context);
 VP_DEFINE_FREEP(vp_guest_context)
 
-/* Notes that a thread is at `site` for those times, or until its next site. They must not start
- * before its last ones did. Returns the context's own copy of the site. */
-const struct vp_site *vp_guest_context_add(struct vp_guest_context *context, uint32_t tid,
-					   struct vp_span times, const struct vp_site *site);
+/* Notes that a thread of the VM `pid` is at `site` for those times, or until its next site. They
+ * must not start before its last ones did. Returns the context's own copy of the site, which lacks
+ * the guest's names once that VM has had too many. */
+const struct vp_site *vp_guest_context_add(struct vp_guest_context *context, uint32_t pid,
+					   uint32_t tid, struct vp_span times,
+					   const struct vp_site *site);
 /* Returns a thread's site, which lasts as long as the context, and gives the time at which it came
  * there. Returns NULL if it has none at that time. */
 const struct vp_site *vp_guest_context_at(struct vp_guest_context *context, uint32_t tid,
 					  uint64_t time, uint64_t *since);
+/* Returns the site of a thread's exit. Without one, and for a NULL context, that has no names, and
+ * the mode goes by the guest's address. */
+struct vp_site vp_guest_context_of_exit(struct vp_guest_context *context, uint32_t tid,
+					uint64_t time, const char *reason, uint64_t ip);
+/* Copies the sites at which a thread was during `life` into another context. */
+void vp_guest_context_copy_thread(struct vp_guest_context *from, uint32_t tid, struct vp_span life,
+				  struct vp_guest_context *to);
 
 /* Writes the context into a profile directory, unless it is empty. */
 int vp_guest_context_save(struct vp_guest_context *context, const char *directory,

@@ -37,6 +37,7 @@ struct vp_stack_tree *vp_stack_tree_new(void)
 		.events = g_ptr_array_new_with_free_func(free_event),
 		.frames = g_ptr_array_new_with_free_func(g_free),
 		.frame_set = g_hash_table_new(hash_frame, same_frame),
+		.files = g_hash_table_new(vp_string_hash, g_str_equal),
 		.strings = g_string_chunk_new(1 << 16),
 		.blocks = g_ptr_array_new_with_free_func(g_free),
 		.slots = g_new0(struct vp_tree_node *, FIRST_SLOT_COUNT),
@@ -52,6 +53,7 @@ void vp_stack_tree_free(struct vp_stack_tree *tree)
 	g_free(tree->slots);
 	g_ptr_array_unref(tree->blocks);
 	g_string_chunk_free(tree->strings);
+	g_hash_table_unref(tree->files);
 	g_hash_table_unref(tree->frame_set);
 	g_ptr_array_unref(tree->frames);
 	g_ptr_array_unref(tree->events);
@@ -66,6 +68,16 @@ struct vp_tree_event *vp_stack_tree_add_event(struct vp_stack_tree *tree, const 
 	return event;
 }
 
+static const char *keep_file(struct vp_stack_tree *tree, const char *file)
+{
+	char *kept = g_hash_table_lookup(tree->files, file);
+	if (!kept) {
+		kept = g_string_chunk_insert(tree->strings, file);
+		g_hash_table_add(tree->files, kept);
+	}
+	return kept;
+}
+
 const struct vp_tree_frame *vp_stack_tree_frame(struct vp_stack_tree *tree, enum vp_frame_kind kind,
 						const char *name, const char *file)
 {
@@ -77,7 +89,7 @@ const struct vp_tree_frame *vp_stack_tree_frame(struct vp_stack_tree *tree, enum
 	frame = g_new(struct vp_tree_frame, 1);
 	*frame = (struct vp_tree_frame){ kind, tree->frames->len,
 					 g_string_chunk_insert(tree->strings, name),
-					 g_string_chunk_insert_const(tree->strings, file) };
+					 keep_file(tree, file) };
 	g_ptr_array_add(tree->frames, frame);
 	g_hash_table_add(tree->frame_set, frame);
 	return frame;

@@ -46,7 +46,7 @@ struct vp_stack_tree {
 	GPtrArray *events, *frames;
 
 	/* The rest belongs to stack_tree.c. */
-	GHashTable *frame_set;
+	GHashTable *frame_set, *files;
 	GStringChunk *strings;
 	GPtrArray *blocks; /* of nodes */
 	size_t node_count;

@@ -5,6 +5,7 @@
 
 #include "common/proc_modules.h"
 #include "host/base/perf_tool.h"
+#include "host/base/string_hash.h"
 #include "host/import/pasted_text.h"
 #include "host/model/kernel.h"
 #include "host/model/limits.h"
@@ -205,7 +206,7 @@ static void put_moved(char *text, uint64_t shift, GHashTable *shifts, struct vp_
 
 static GHashTable *new_shifts(void)
 {
-	return g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+	return g_hash_table_new_full(vp_string_hash, g_str_equal, NULL, g_free);
 }
 
 static const struct kernel_map *module_at(const struct vp_kernel_maps *k, guint index)
@@ -367,7 +368,7 @@ struct vp_snapshot *vp_kernel_maps_snapshot(struct vp_kernel_maps *k, char *kall
 	keep_last_names(kallsyms);
 	if (vp_kallsyms_parse(kallsyms, no_parts, &parsed, &ignored) < 0)
 		parsed = vp_snapshot_new();
-	g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+	g_autoptr(GHashTable) by_name = g_hash_table_new(vp_string_hash, g_str_equal);
 	VP_EACH(struct vp_region, region, parsed->others)
 		if (region->kind == VP_REGION_MODULE)
 			g_hash_table_insert(by_name, region->name, region);

@@ -1,5 +1,6 @@
 #include "host/import/recorded_files.h"
 
+#include "host/base/string_hash.h"
 #include "host/model/limits.h"
 
 #define MAX_PATHS 8
@@ -25,8 +26,8 @@ struct vp_recorded_files *vp_recorded_files_new(struct vp_boot *boot, int root_f
 	files->boot = boot;
 	files->root_fd = root_fd;
 	files->entries = g_ptr_array_new_with_free_func(g_free);
-	files->by_identity = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	files->claims = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	files->by_identity = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
+	files->claims = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
 	return files;
 }
 
@@ -107,7 +108,8 @@ struct vp_dso *vp_recorded_files_get(struct vp_recorded_files *files,
 
 void vp_recorded_files_finish(struct vp_recorded_files *files, const struct vp_header *header)
 {
-	g_autoptr(GHashTable) listed = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+	g_autoptr(GHashTable) listed =
+		g_hash_table_new_full(vp_string_hash, g_str_equal, NULL, g_free);
 	struct vp_cursor table = vp_header_feature(header, VP_FEATURE_BUILD_ID);
 	struct vp_build_id_entry row;
 	for (struct vp_record record; vp_build_id_next(&table, &row, &record);)

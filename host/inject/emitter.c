@@ -1,5 +1,7 @@
 #include "host/inject/machine.h"
 
+#include "host/base/string_hash.h"
+
 #include <sys/mman.h>
 
 /* perf's pids are signed. */
@@ -195,7 +197,7 @@ static struct vp_machine *machine_of(struct vp_emitter *e, const struct vp_guest
 		.regions = vp_emitted_regions_new(),
 		.emitted = vp_emitted_tasks_new(),
 		.emitted_before = vp_emitted_tasks_new(),
-		.dso_names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+		.dso_names = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, g_free),
 	};
 	g_ptr_array_add(machines->list, machine);
 	return machine;

@@ -7,6 +7,7 @@
 #include "host/analysis/accounting.h"
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
+#include "host/base/string_hash.h"
 #include "host/perfdata/writer.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
@@ -212,8 +213,8 @@ int vp_extract(struct vp_selection *selection, const char *output, bool compress
 			       .directory = vp_reader_info(whole)->directory,
 			       .vmm_pids = g_hash_table_new(NULL, NULL),
 			       .machines = g_hash_table_new(NULL, NULL),
-			       .build_ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-								  NULL) };
+			       .build_ids = g_hash_table_new_full(vp_string_hash, g_str_equal,
+								  g_free, NULL) };
 	VP_TRY(select_vms(&x, selection, whole, err));
 	trim_header(&x, vp_reader_header(whole));
 	VP_TRY(vp_reader_reopen(whole, &x.reader, err));

@@ -194,11 +194,17 @@ static int rewrite(struct injector *inj, enum fate fate, struct vp_event *event,
 	return vp_rewrite_guest_sample(&inj->rewriter, event, record, &attribution, err);
 }
 
+static void pass_samples(struct injector *inj, struct vp_cursor *batch)
+{
+	if (!inj->vcpus || !vp_vcpus_has_exits(inj->vcpus))
+		vp_pass_samples(&inj->samples, inj->header, batch, &inj->rounds,
+				&inj->first_sample);
+}
+
 static int on_batch(struct injector *inj, struct vp_cursor batch, struct vp_error *err)
 {
 	const uint8_t *unchanged = batch.at;
-	for (struct vp_record record; vp_batch_next(&batch, &record); vp_pass_samples(
-		     &inj->samples, inj->header, &batch, &inj->rounds, &inj->first_sample)) {
+	for (struct vp_record record; vp_batch_next(&batch, &record); pass_samples(inj, &batch)) {
 		const struct vp_id_owner *owner = record.type < VP_RECORD_FIRST_OF_TOOL
 							  ? vp_header_owner(inj->header, &record)
 							  : NULL;

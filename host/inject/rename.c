@@ -1,6 +1,7 @@
 #include "host/inject/rename.h"
 
 #include "host/base/perf_tool.h"
+#include "host/base/string_hash.h"
 #include "host/inject/buildid_cache.h"
 #include "host/inject/rename_sites.h"
 #include "host/model/limits.h"
@@ -51,7 +52,7 @@ struct vp_renamer *vp_renamer_new(const struct vp_renamer_setup *setup)
 		.setup = *setup,
 		.cache = vp_buildid_cache_new(setup->output),
 		.roots = { directory ? g_build_filename(directory, ".debug", NULL) : NULL },
-		.by_old_id = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+		.by_old_id = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL),
 		.files = g_ptr_array_new_with_free_func(free_file),
 	};
 	return r;

@@ -1,6 +1,7 @@
 #include "host/inject/rename_sites.h"
 
 #include "host/base/demangle.h"
+#include "host/base/string_hash.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
 
@@ -68,7 +69,8 @@ static char *key_of(json_object *row)
  * name. */
 static int rename_exits(const struct vp_site_renamer *r, struct vp_error *err)
 {
-	g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	g_autoptr(GHashTable) names =
+		g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
 	for (size_t i = 0; i < vp_json_length(r->sites); i++) {
 		json_object *site = json_object_array_get_idx(r->sites, i);
 		if (!has_generated_name(site))

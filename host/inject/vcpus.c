@@ -3,6 +3,7 @@
 #include "host/analysis/exit_table.h"
 #include "host/analysis/guest_context.h"
 #include "host/base/demangle.h"
+#include "host/base/string_hash.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
 
@@ -58,8 +59,9 @@ static int count_exit(struct vp_vcpus *vcpus, struct vp_open_exit *open,
 		found.size = l.symbol->size;
 	}
 	/* The context's copies outlast the model's names. */
-	const struct vp_site *site = vp_guest_context_add(
-		vcpus->context, exit->tid, (struct vp_span){ exit->time, VP_FOREVER }, &found);
+	const struct vp_site *site =
+		vp_guest_context_add(vcpus->context, exit->pid, exit->tid,
+				     (struct vp_span){ exit->time, VP_FOREVER }, &found);
 	const struct vp_guest_info *guest = vp_guest_info(thread->guest);
 	const struct vp_exit_key key = { .vm = guest->name,
 					 .machine_pid = guest->pid,
@@ -89,7 +91,8 @@ static int note_process(struct vp_vcpus *vcpus, const struct vp_host_event *samp
 			      vcpus->err));
 	VP_TRY(vp_resolve_sample(vcpus->samples, thread, sample->time, KERNEL_ADDRESS, &l,
 				 vcpus->err));
-	vp_guest_context_add(vcpus->context, sample->tid, times_of_task(thread, &l, sample->time),
+	vp_guest_context_add(vcpus->context, sample->pid, sample->tid,
+			     times_of_task(thread, &l, sample->time),
 			     &(struct vp_site){ .process = process_of(&l) });
 	return 0;
 }
@@ -136,7 +139,7 @@ struct vp_vcpus *vp_vcpus_new(const struct vp_reader *reader, struct vp_sample_c
 		.open_exits = g_ptr_array_new_with_free_func(g_free),
 		.exits = vp_exit_table_new(recorded, gaps),
 		.context = vp_guest_context_new(),
-		.demangled = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+		.demangled = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, g_free),
 	};
 	samples->notes_host_samples = !vcpus->has_exits;
 	if (recorded->only_some_exits)
@@ -184,10 +187,14 @@ int vp_vcpus_note(struct vp_vcpus *vcpus, const struct vp_id_owner *owner,
 		record->type == PERF_RECORD_SAMPLE && vp_event_samples_cpu(owner->event);
 	if (is_cpu_sample && !vcpus->has_exits && !vp_record_is_guest(record))
 		note_host_sample(vcpus, vp_sample_origin(owner->event, record->data));
-	else if (!is_cpu_sample && vcpus->has_exits &&
-		 !vp_host_events_take(vcpus->events, owner, record))
+	else if (vcpus->has_exits && !vp_host_events_take(vcpus->events, owner, record))
 		return vp_reader_damaged(vcpus->reader, record, err);
 	return vcpus->status;
+}
+
+bool vp_vcpus_has_exits(const struct vp_vcpus *vcpus)
+{
+	return vcpus->has_exits;
 }
 
 int vp_vcpus_settle(struct vp_vcpus *vcpus, uint64_t time, struct vp_error *err)

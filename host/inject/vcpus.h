@@ -10,6 +10,8 @@ struct vp_vcpus;
 struct vp_vcpus *vp_vcpus_new(const struct vp_reader *reader, struct vp_sample_context *samples);
 void vp_vcpus_free(struct vp_vcpus *vcpus);
 
+/* Returns whether the recording has exits. Every sample is then needed, since it may cause one. */
+bool vp_vcpus_has_exits(const struct vp_vcpus *vcpus);
 /* Takes a kernel record that vp_pass_samples() has not. */
 int vp_vcpus_note(struct vp_vcpus *vcpus, const struct vp_id_owner *owner,
 		  const struct vp_record *record, struct vp_error *err);

@@ -1,6 +1,7 @@
 #include "host/symbols/debug_dir.h"
 
 #include "host/base/files.h"
+#include "host/base/string_hash.h"
 
 #include <fcntl.h>
 #include <fts.h>
@@ -96,7 +97,7 @@ static int by_name(const FTSENT **a, const FTSENT **b)
 
 static void read_tree(struct vp_debug_dir *dir)
 {
-	dir->builds = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+	dir->builds = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free,
 					    (GDestroyNotify)g_ptr_array_unref);
 	FTS *walk = fts_open((char *[]){ dir->path, NULL },
 			     FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, by_name);

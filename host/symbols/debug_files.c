@@ -2,6 +2,7 @@
 
 #include "common/elf_file.h"
 #include "common/elf_symbols.h"
+#include "host/base/string_hash.h"
 #include "host/symbols/debug_dir.h"
 #include "host/symbols/debuginfod.h"
 
@@ -33,7 +34,7 @@ int vp_debug_files_open(char *const *directories, struct vp_debug_files **out, s
 	*files = (struct vp_debug_files){
 		g_ptr_array_new_with_free_func((GDestroyNotify)vp_debug_dir_free),
 		vp_debuginfod_new(),
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+		g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL),
 	};
 	int r = 0;
 	for (; r == 0 && directories && *directories; directories++) {

@@ -10,6 +10,7 @@
 #include "common/perf_map.h"
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
+#include "host/base/string_hash.h"
 #include "host/symbols/aliases.h"
 #include "host/symbols/minimal_elf.h"
 
@@ -37,7 +38,7 @@ struct vp_file_store {
 static guint hash_file(const void *pointer)
 {
 	const struct vp_stored_file *file = pointer;
-	return g_str_hash(file->path) + file->machine_pid + (guint)file->identity.inode;
+	return vp_string_hash(file->path) + file->machine_pid + (guint)file->identity.inode;
 }
 
 static gboolean same_file(const void *left, const void *right)
@@ -68,8 +69,8 @@ struct vp_file_store *vp_file_store_new(const struct vp_reader *reader)
 					    : g_strdup(usual),
 			    usual },
 		.files = g_hash_table_new_full(hash_file, same_file, free_file, NULL),
-		.at_path = g_hash_table_new(g_str_hash, g_str_equal),
-		.by_build = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+		.at_path = g_hash_table_new(vp_string_hash, g_str_equal),
+		.by_build = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free,
 						  (GDestroyNotify)vp_symbols_unref),
 	};
 	return store;

@@ -1,6 +1,7 @@
 #include "host/symbols/kallsyms.h"
 
 #include "common/text.h"
+#include "host/base/string_hash.h"
 #include "host/model/limits.h"
 
 #include <stdlib.h>
@@ -235,9 +236,9 @@ static size_t end_of_run(const struct builder *b, size_t first)
 
 static void build_others(struct vp_snapshot *snapshot, const GArray *lines, const GArray *parts)
 {
-	g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+	g_autoptr(GHashTable) by_name = g_hash_table_new(vp_string_hash, g_str_equal);
 	g_autoptr(GHashTable) by_start = g_hash_table_new(g_int64_hash, g_int64_equal);
-	g_autoptr(GHashTable) modules = g_hash_table_new_full(g_str_hash, g_str_equal, NULL,
+	g_autoptr(GHashTable) modules = g_hash_table_new_full(vp_string_hash, g_str_equal, NULL,
 							      (GDestroyNotify)vp_region_free);
 	for (guint i = 0; i < parts->len; i++) {
 		struct vp_kernel_part *part = &g_array_index(parts, struct vp_kernel_part, i);
