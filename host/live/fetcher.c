@@ -1,5 +1,7 @@
 #include "host/live/fetcher.h"
 
+#include "host/base/string_hash.h"
+
 /* How long a file waits for another of its build, whose digest it could then be offered. That one
  * may never come. */
 #define TURN_LIMIT (2 * VP_SECOND)
@@ -151,7 +153,7 @@ static int by_heat(const void *a, const void *b)
 size_t vp_fetcher_send(struct vp_fetcher *f, uint64_t now, bool is_last)
 {
 	g_autoptr(GHashTable) under_way =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+		g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
 	g_autoptr(GPtrArray) open = g_ptr_array_new();
 	struct pass pass = { f, now, is_last, under_way, 0 };
 	GHashTableIter each;

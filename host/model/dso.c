@@ -1,5 +1,6 @@
 #include "host/model/dso.h"
 
+#include "host/base/string_hash.h"
 #include "host/model/id.h"
 #include "host/model/limits.h"
 
@@ -31,7 +32,7 @@ struct vp_dsos *vp_dsos_new(void)
 {
 	struct vp_dsos *dsos = g_new0(struct vp_dsos, 1);
 	dsos->list = g_ptr_array_new();
-	dsos->builds = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	dsos->builds = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, g_free);
 	dsos->numbered = g_hash_table_new(NULL, NULL);
 	dsos->uses = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	return dsos;

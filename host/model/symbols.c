@@ -1,5 +1,6 @@
 #include "host/model/symbols.h"
 
+#include "host/base/string_hash.h"
 #include "host/model/id.h"
 #include "host/model/maps.h"
 
@@ -57,7 +58,7 @@ struct vp_symbol_pool *vp_symbol_pool_new(void)
 	struct vp_symbol_pool *pool = g_new(struct vp_symbol_pool, 1);
 	pool->by_digest = g_hash_table_new_full(hash_digest, same_digest, NULL,
 						(GDestroyNotify)vp_symbols_unref);
-	pool->by_build_id = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	pool->by_build_id = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
 	return pool;
 }
 

@@ -1,5 +1,7 @@
 #include "host/resolve/stats.h"
 
+#include "host/base/string_hash.h"
+
 /* A recording that runs for weeks meets ever new files. */
 #define MAX_FILES 1024
 
@@ -10,7 +12,7 @@ struct vp_stats {
 
 static guint hash_file(const void *file)
 {
-	return g_str_hash(((const struct vp_file_stats *)file)->path);
+	return vp_string_hash(((const struct vp_file_stats *)file)->path);
 }
 
 static gboolean same_file(const void *left, const void *right)
