@@ -1,15 +1,14 @@
 #include "host/base/files.h"
+#include "host/cli/amounts.h"
 #include "host/cli/depth_options.h"
 #include "host/cli/naming.h"
 #include "host/live/live.h"
 #include "host/profile/output.h"
 
-#include <math.h>
-
 struct capture {
 	struct vp_reach reach;
 	char *path;
-	double duration;
+	uint64_t duration;
 	struct vp_depth depth;
 };
 
@@ -21,10 +20,11 @@ static void clear_capture(struct capture *c)
 
 static int parse(struct capture *c, char ***arguments, struct vp_error *err)
 {
+	g_autofree char *duration = NULL;
 	const GOptionEntry options[] = {
 		VP_TEXT("output", 'o', &c->path, "The capture file", "FILE"),
-		{ "duration", 0, 0, G_OPTION_ARG_DOUBLE, &c->duration,
-		  "How long; 0 takes one snapshot. Without it, until Ctrl-C", "SECONDS" },
+		VP_TEXT("duration", 0, &duration,
+			"How long; 0 takes one snapshot. Without it, until Ctrl-C", "TIME"),
 		VP_DEPTH_OPTIONS(&c->depth),
 		{ 0 },
 	};
@@ -33,8 +33,7 @@ static int parse(struct capture *c, char ***arguments, struct vp_error *err)
 				     "Saves what guests report, for 'virt-perf inject --capture'.",
 				     options, &c->reach, 0 },
 		arguments, err));
-	if (!(c->duration >= 0))
-		return vp_usage_error(err, "--duration takes 0 or more seconds");
+	VP_TRY(vp_parse_duration("--duration", duration, VP_ALWAYS, &c->duration, err));
 	VP_TRY(vp_depth_check(&c->depth, err));
 	if (!c->path && !c->reach.dry_run)
 		return vp_usage_error(err, "give the capture file with -o");
@@ -53,7 +52,7 @@ static int follow(const struct capture *c, struct vp_collector *collector, struc
 	vp_live_want_all_that_run(live, NULL);
 	vp_live_want_all_text(live, NULL);
 	uint64_t began = vp_now();
-	while ((double)(vp_now() - began) < c->duration * 1e9 && !vp_interrupted() &&
+	while (vp_now() - began < c->duration && !vp_interrupted() &&
 	       vp_collector_is_active(collector)) {
 		VP_TRY(vp_live_wait(live, err));
 		vp_live_prune(live, vp_now());
@@ -120,7 +119,7 @@ static int report(const struct vp_capture_input *file, const struct vp_model *mo
 
 int vp_cmd_capture(char ***arguments, struct vp_error *err)
 {
-	VP_AUTO(clear_capture) struct capture c = { .duration = INFINITY };
+	VP_AUTO(clear_capture) struct capture c = { .duration = VP_FOREVER };
 	VP_TRY(parse(&c, arguments, err));
 	g_autoptr(GPtrArray) vms = NULL;
 	VP_TRY(vp_reach_find(&c.reach, false, &vms, err));
