@@ -34,7 +34,8 @@ static const char *why_no_text(const struct vp_guest *guest)
 	return status < VP_COUNT(causes) ? causes[status] : "its agent cannot read kernel text";
 }
 
-void vp_say_guest(const struct vp_guest *guest)
+/* Where there are samples, the summary takes the agent's CPU time from them. */
+static void say_guest(const struct vp_guest *guest, bool with_cpu_time)
 {
 	const struct vp_guest_info *info = vp_guest_info(guest);
 	const struct vp_agent_cost *cost = &info->cost;
@@ -46,11 +47,15 @@ void vp_say_guest(const struct vp_guest *guest)
 	if (boot && vp_timeline_cpus(vp_boot_timeline(boot)) && vp_boot_info(boot)->clock_source)
 		vp_note("  clock: %s, error bound %.0f us", vp_boot_info(boot)->clock_source,
 			(double)vp_clock_median_error(vp_boot_clock(boot)) / 1e3);
+	char share[32] = "";
+	if (cost->wall_ns && with_cpu_time)
+		g_snprintf(share, sizeof(share), "%.2f%% of one CPU, ",
+			   100.0 * (double)cost->cpu_ns / (double)cost->wall_ns);
 	if (cost->wall_ns)
-		vp_note("  agent: %.2f%% of one CPU, %" PRIu64 " switches in %" PRIu64
-			" bytes; dropped %" PRIu64 " records, %" PRIu64 " stacks",
-			100.0 * (double)cost->cpu_ns / (double)cost->wall_ns, cost->switches,
-			info->event_bytes, cost->lost_records, cost->lost_stacks);
+		vp_note("  agent: %s%" PRIu64 " switches in %" PRIu64 " bytes; dropped %" PRIu64
+			" records, %" PRIu64 " stacks",
+			share, cost->switches, info->event_bytes, cost->lost_records,
+			cost->lost_stacks);
 	if (why_no_text(guest))
 		vp_warn_vm(info->name, "perf annotate cannot show its kernel: %s",
 			   why_no_text(guest));
@@ -58,6 +63,11 @@ void vp_say_guest(const struct vp_guest *guest)
 		vp_warn_vm(info->name, "%s", vp_guest_problem(guest));
 	VP_EACH(const char, problem, vp_guest_task_problems(guest))
 		vp_warn_vm(info->name, "%s", problem);
+}
+
+void vp_say_guest(const struct vp_guest *guest)
+{
+	say_guest(guest, true);
 }
 
 static uint64_t count_of(const struct vp_guest_stats *stats, enum vp_outcome outcome)
@@ -149,7 +159,7 @@ static uint64_t say_vm(const struct vp_guest_stats *stats, const char *output, c
 	vp_say_missing_names(stats, output);
 	say_doubts(stats);
 	say_text_gaps(stats);
-	vp_say_guest(guest);
+	say_guest(guest, false);
 	if (user + kernel && !info->boots_seen && !vp_guest_problem(guest) && remedy)
 		vp_warn("%s has no symbols; %s", info->name, remedy);
 	return user + kernel;
