@@ -102,6 +102,7 @@ static int on_welcome(struct vp_agent_client *c, struct vp_cursor payload,
 		return vp_fail(failure, VP_DISCARD, "it sent a malformed WELCOME message");
 	if (c->context->before_welcome)
 		c->context->before_welcome(c->context->worker);
+	vp_setup_time_begin(c->context->setup_time);
 	vp_fetch_queue_next_connection(c->context->fetches);
 	g_hash_table_remove_all(c->asked);
 	c->session = (struct session){
@@ -170,6 +171,8 @@ static int on_frame(struct vp_agent_client *c, const struct vp_frame *frame,
 	else
 		vp_capture_put_frame(context->capture, context->number, frame);
 	note_message(s, frame->type, payload);
+	if (frame->type == VP_MSG_STARTED)
+		vp_setup_time_end(context->setup_time);
 	return 0;
 }
 

@@ -227,6 +227,7 @@ static int open_deployed(struct vp_source_context *context, void **state,
 {
 	struct vp_qga *qga = NULL;
 	VP_TRY(vp_connection_qga(context->connection, &qga, failure));
+	vp_setup_time_begin(context->setup_time);
 	struct agent *a = g_new0(struct agent, 1);
 	a->context = context;
 	int r = deploy(a, qga, failure);
@@ -237,7 +238,9 @@ static int open_deployed(struct vp_source_context *context, void **state,
 
 static int snapshot(void *state, struct vp_failure *failure)
 {
-	return vp_agent_client_start(((struct agent *)state)->client, failure);
+	struct agent *a = state;
+	vp_deployment_free_socket(a->deployment);
+	return vp_agent_client_start(a->client, failure);
 }
 
 /* An agent that was found running may be a deployed one too, as after a restart of libvirtd. */
@@ -269,7 +272,7 @@ static int poll_agent(void *state, struct vp_failure *failure)
 {
 	struct agent *a = state;
 	struct vp_connection *connection = a->context->connection;
-	if (a->deployment && vp_deployment_poll(a->deployment) != VP_DEPLOYMENT_RUNNING)
+	if (a->deployment && vp_deployment_poll_seldom(a->deployment) != VP_DEPLOYMENT_RUNNING)
 		g_clear_pointer(&a->deployment, vp_deployment_free);
 	VP_TRY(vp_agent_client_poll(a->client, failure));
 	if (!may_be_deployed(a) || MIN(vp_agent_client_silence(a->client),
@@ -289,7 +292,9 @@ static int poll_agent(void *state, struct vp_failure *failure)
 
 static int stop(void *state, struct vp_failure *failure)
 {
-	return vp_agent_client_stop(((struct agent *)state)->client, failure);
+	struct agent *a = state;
+	vp_deployment_free_socket(a->deployment);
+	return vp_agent_client_stop(a->client, failure);
 }
 
 static int fetch(void *state, struct vp_failure *failure)

@@ -11,7 +11,8 @@
 #define ANY_ARCHITECTURE "any"
 #define MAX_AGENT_BYTES (64U << 20)
 #define OFFER_INTERVAL (500 * VP_MS)
-#define STATUS_INTERVAL VP_SECOND
+/* qemu-ga logs each question about the script, so the pauses between them double. */
+#define FIRST_STATUS_PAUSE VP_SECOND
 #define SCRIPT_PAUSE (200 * VP_MS)
 #define READ_AHEAD (16U << 10)
 #define EXIT_PORT_TAKEN 3
@@ -19,8 +20,9 @@
 
 const char *const vp_qga_deploying[] = { "guest-exec", "guest-exec-status", NULL };
 
-/* Its arguments are the token, the architecture and size of each agent, how often to look for the
- * host, and where to look for the package's udev rule.
+/* qemu-ga logs a command's arguments, so the shell gets the script on its standard input. Before it
+ * stand the token, the architecture and size of each agent, how often to look for the host, and
+ * where to look for the package's udev rule.
  *
  * A saturated guest takes seconds to start a program, so the script uses the shell's own commands
  * where it can, and makes its directory while the channel is being plugged. With autogroups a nice
@@ -32,14 +34,14 @@ const char *const vp_qga_deploying[] = { "guest-exec", "guest-exec-status", NULL
  * fails to start is then moved to the next. */
 /* clang-format off */
 static const char script[] =
-	"PATH=$PATH:/usr/bin:/bin LC_ALL=C token=$1 size= tries=$3 refusals=0 dir= nice=\n"
+	"PATH=$PATH:/usr/bin:/bin LC_ALL=C size= refusals=0 dir= nice=\n"
 	"fail() { echo \"$2\" >&2; exit $1; }\n"
-	"for lib in $4; do\n"
+	"for lib in $libs; do\n"
 	"  [ ! -e $lib/udev/rules.d/60-virt-perf-agent.rules ] ||\n"
 	"    fail 4 'its installed agent does not answer'\n"
 	"done\n"
 	"{ read -r arch </proc/sys/kernel/arch; } 2>/dev/null || arch=$(uname -m)\n"
-	"for offer in $2; do\n"
+	"for offer in $offers; do\n"
 	"  case ${offer%:*} in \"$arch\" | " ANY_ARCHITECTURE ") arch=${offer%:*} size=${offer#*:}; break ;; esac\n"
 	"done\n"
 	"[ -n \"$size\" ] || fail 1 \"the host has no agent for $arch; put one beside its own, as " AGENT "-$arch\"\n"
@@ -129,6 +131,7 @@ struct vp_deployment {
 	struct vp_error complaint;
 	uint64_t pid;	 /* of the script; 0 until guest-exec has answered */
 	uint64_t ask_at; /* when to ask for its status; 0 while a command is under way */
+	uint64_t pause;	 /* after the next answer */
 	bool sent;
 };
 
@@ -201,13 +204,19 @@ static int read_program(struct vp_deployment *d, const struct agent *agent,
 	return vp_failure_set(failure, VP_DEGRADE);
 }
 
-static json_object *shell_command(const char *const *words, size_t count)
+/* The guest's log shows `purpose`, which the shell takes for an argument. In braces, the shell
+ * reads all of the text before it runs any, so no command can swallow the rest. */
+static json_object *shell_command(const char *purpose, const char *token, const char *text)
 {
+	const char *const words[] = { "-s", purpose, token };
 	json_object *arguments = json_object_new_object(), *list = json_object_new_array();
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < VP_COUNT(words); i++)
 		json_object_array_add(list, json_object_new_string(words[i]));
+	g_autofree char *input = g_strdup_printf("{\n%s\n} </dev/null\n", text);
+	g_autofree char *encoded = g_base64_encode((const guchar *)input, strlen(input));
 	vp_json_set_text(arguments, "path", "/bin/sh");
 	json_object_object_add(arguments, "arg", list);
+	vp_json_set_text(arguments, "input-data", encoded);
 	vp_json_set_flag(arguments, "capture-output", true);
 	return arguments;
 }
@@ -218,15 +227,15 @@ static int run_script(struct vp_deployment *d, bool prefer_installed, struct vp_
 	g_autoptr(GString) offers = g_string_new(NULL);
 	VP_EACH(const struct agent, agent, d->agents)
 		g_string_append_printf(offers, "%s:%" PRIu64 " ", agent->architecture, agent->size);
-	g_autofree char *tries = g_strdup_printf("%llu", patience / SCRIPT_PAUSE);
-	const char *const words[] = { "-c",
-				      script,
-				      "virt-perf-deploy",
-				      d->token,
-				      offers->str,
-				      tries,
-				      prefer_installed ? "/usr/lib /lib /usr/local/lib /etc" : "" };
-	return vp_qga_send(d->qga, "guest-exec", shell_command(words, VP_COUNT(words)), failure);
+	g_autofree char *quoted = g_shell_quote(offers->str);
+	g_autofree char *text = g_strdup_printf(
+		"token=%s offers=%s tries=%llu libs='%s'\n%s", d->token, quoted,
+		patience / SCRIPT_PAUSE,
+		prefer_installed ? "/usr/lib /lib /usr/local/lib /etc" : "", script);
+	return vp_qga_send(d->qga, "guest-exec",
+			   shell_command("virt-perf on the host starts its profiling agent, run",
+					 d->token, text),
+			   failure);
 }
 
 int vp_deployment_start(struct vp_qga *qga, bool prefer_installed, struct vp_deployment **out,
@@ -234,6 +243,7 @@ int vp_deployment_start(struct vp_qga *qga, bool prefer_installed, struct vp_dep
 {
 	struct vp_deployment *d = g_new0(struct vp_deployment, 1);
 	d->qga = qga;
+	d->pause = FIRST_STATUS_PAUSE;
 	g_snprintf(d->token, sizeof(d->token), "%" PRId64, g_get_real_time());
 	d->agents = g_ptr_array_new_with_free_func(free_agent);
 	if (list_agents(d->agents, &failure->error) < 0 ||
@@ -283,7 +293,9 @@ static int ask_about_script(struct vp_deployment *d, uint64_t deadline, struct v
 	int r = vp_qga_receive(d->qga, deadline, &result, failure);
 	if (r <= 0)
 		return r;
-	d->ask_at = vp_now() + (d->pid ? STATUS_INTERVAL : 0);
+	vp_qga_release(d->qga);
+	d->ask_at = vp_now() + d->pause;
+	d->pause *= 2;
 	if (d->pid && vp_json_flag(result, "exited"))
 		on_exit_of_script(d, result);
 	if (d->pid)
@@ -307,6 +319,11 @@ enum vp_deployment_state vp_deployment_poll(struct vp_deployment *d)
 	return poll_until(d, 0);
 }
 
+enum vp_deployment_state vp_deployment_poll_seldom(struct vp_deployment *d)
+{
+	return poll_until(d, vp_now() + VP_WATCHDOG_TICK);
+}
+
 const char *vp_deployment_complaint(const struct vp_deployment *d)
 {
 	return d->complaint.message;
@@ -327,7 +344,7 @@ static int send_all(struct vp_deployment *d, struct vp_transport *transport, con
 					vp_now() + VP_WATCHDOG_TICK);
 		if (n < 0)
 			return broke(failure);
-		if (n == 0 && vp_deployment_poll(d) != VP_DEPLOYMENT_RUNNING)
+		if (vp_deployment_poll(d) != VP_DEPLOYMENT_RUNNING && n == 0)
 			return vp_fail(failure, VP_DEGRADE, "%s", d->complaint.message);
 		if (n && d->sent)
 			vp_watchdog_feed(watchdog);
@@ -404,21 +421,37 @@ static bool may_wait(struct vp_deployment *d)
 	       vp_watchdog_check_silence(vp_qga_watchdog(d->qga), &ignored) == 0;
 }
 
+static void await_answer(struct vp_deployment *d)
+{
+	while (!d->ask_at && may_wait(d))
+		poll_until(d, vp_now() + VP_WATCHDOG_TICK);
+}
+
+void vp_deployment_free_socket(struct vp_deployment *d)
+{
+	if (!d || !vp_qga_holds_socket(d->qga))
+		return;
+	vp_watchdog_begin(vp_qga_watchdog(d->qga), "waiting for qemu-ga", 1);
+	await_answer(d);
+	if (!d->ask_at && d->state == VP_DEPLOYMENT_RUNNING)
+		end(d, VP_DEPLOYMENT_FAILED, "qemu-ga does not answer");
+}
+
+/* The script is about to end, so the pauses start small again. */
 static void await_exit(struct vp_deployment *d)
 {
-	while (may_wait(d)) {
-		d->ask_at = MIN(d->ask_at, 1);
+	d->pause = 2 * VP_WATCHDOG_TICK;
+	d->ask_at = MIN(d->ask_at, 1);
+	while (may_wait(d))
 		if (poll_until(d, vp_now() + VP_WATCHDOG_TICK) == VP_DEPLOYMENT_RUNNING &&
 		    d->ask_at)
 			g_usleep(VP_WATCHDOG_TICK / 1000);
-	}
 }
 
 /* A script that is still waiting for the host would keep its directory until it gives up. */
 static void cancel(struct vp_deployment *d)
 {
-	while (!d->ask_at && may_wait(d))
-		poll_until(d, vp_now() + VP_WATCHDOG_TICK);
+	await_answer(d);
 	if (!may_wait(d))
 		return;
 	g_autofree char *command = g_strdup_printf(
@@ -426,9 +459,10 @@ static void cancel(struct vp_deployment *d)
 		d->token, d->pid, d->pid);
 	struct vp_failure ignored;
 	g_autoptr(json_object) started = NULL;
-	if (vp_qga_execute(d->qga, "guest-exec",
-			   shell_command((const char *[]){ "-c", command }, 2), &started,
-			   &ignored) < 0)
+	if (vp_qga_execute(
+		    d->qga, "guest-exec",
+		    shell_command("virt-perf on the host cancels its run", d->token, command),
+		    &started, &ignored) < 0)
 		return;
 	await_exit(d);
 	d->pid = vp_json_number(started, "pid");

@@ -39,6 +39,12 @@ int vp_deployment_send(struct vp_deployment *d, struct vp_transport *transport,
 		       struct vp_failure *failure);
 /* Goes on asking qemu-ga about the script, without blocking, and returns what is known. */
 enum vp_deployment_state vp_deployment_poll(struct vp_deployment *d);
+/* Does the same for a caller that is slow to come back. It waits a moment for an answer, so that
+ * qemu-ga's socket is not held meanwhile. */
+enum vp_deployment_state vp_deployment_poll_seldom(struct vp_deployment *d);
+/* Waits for an answer that keeps qemu-ga's socket taken, before a time without polls. `d` may be
+ * NULL. */
+void vp_deployment_free_socket(struct vp_deployment *d);
 /* Returns why the script has not started the agent. The text belongs to the deployment. */
 const char *vp_deployment_complaint(const struct vp_deployment *d);
 /* Frees the deployment, which may be NULL. This first ends a script that has not been sent the

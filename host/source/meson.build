@@ -14,6 +14,7 @@ host_sources += files(
   'qga_kernel.c',
   'qga_source.c',
   'rate_limits.c',
+  'setup_time.c',
   'shared_source.c',
   'socket_transport.c',
   'source.c',

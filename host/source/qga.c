@@ -12,6 +12,10 @@
 #define SENTINEL 0xff
 #define SYNC_INTERVAL VP_SECOND
 #define THAW_INTERVAL (250 * VP_MS)
+/* QEMU serves one client at a time, and Proxmox backs a VM up without a freeze if qemu-ga does not
+ * answer it within three seconds. */
+#define LONGEST_TURN VP_SECOND
+#define FROZEN "its filesystems are frozen, as for a backup; try again afterwards"
 
 /* One command through libvirt, whose call blocks. It owns all that its thread uses. */
 struct call {
@@ -26,6 +30,7 @@ struct vp_qga {
 	json_object *commands; /* from guest-info; NULL if that is blocked too */
 	const char *command;   /* the one that is under way, or NULL */
 	char *request;
+	uint64_t opens;
 
 	const struct vp_domain *domain;
 	struct vp_job *job;
@@ -38,7 +43,7 @@ struct vp_qga {
 	size_t searched; /* bytes of the input that hold no end of line */
 	bool in_step, sync_heard;
 	uint32_t first_sync, last_sync;
-	uint64_t sync_at;
+	uint64_t sync_at, in_step_at;
 };
 
 static struct vp_qga *new_qga(struct vp_qga fields)
@@ -63,15 +68,27 @@ struct vp_qga *vp_qga_on_transport(struct vp_transport *transport, struct vp_wat
 		.path = g_strdup(""), .transport = transport, .watchdog = watchdog });
 }
 
+static void hang_up(struct vp_qga *qga)
+{
+	g_clear_pointer(&qga->transport, vp_transport_free);
+	vp_buffer_clear(&qga->input);
+	qga->searched = 0;
+	qga->in_step = false;
+}
+
 void vp_qga_release(struct vp_qga *qga)
 {
 	g_clear_pointer(&qga->job, vp_job_release);
-	g_clear_pointer(&qga->transport, vp_transport_free);
 	g_clear_pointer(&qga->request, g_free);
-	vp_buffer_clear(&qga->input);
-	qga->searched = 0;
 	qga->command = NULL;
-	qga->in_step = false;
+	/* A transport that was handed over cannot be opened again. */
+	if (qga->socket || !qga->in_step)
+		hang_up(qga);
+}
+
+bool vp_qga_holds_socket(const struct vp_qga *qga)
+{
+	return qga->socket && qga->transport;
 }
 
 void vp_qga_free(struct vp_qga *qga)
@@ -82,6 +99,11 @@ void vp_qga_free(struct vp_qga *qga)
 	json_object_put(qga->commands);
 	g_free(qga->path);
 	g_free(qga);
+}
+
+uint64_t vp_qga_opens(const struct vp_qga *qga)
+{
+	return qga->opens;
 }
 
 struct vp_watchdog *vp_qga_watchdog(const struct vp_qga *qga)
@@ -102,8 +124,7 @@ static int failed_in_guest(const char *command, const char *why, struct vp_failu
 {
 	g_autofree char *text = vp_printable(why ? why : "no reason given", 300);
 	if (strstr(text, "frozen state"))
-		return vp_fail(failure, VP_RETRY,
-			       "its filesystems are frozen, as for a backup; try again afterwards");
+		return vp_fail(failure, VP_RETRY, FROZEN);
 	if (strstr(text, "has been disabled") || strstr(text, "is not allowed"))
 		return vp_fail(failure, VP_DROP, "qemu-ga's command %s is blocked in the guest",
 			       command);
@@ -146,6 +167,9 @@ static int send_sync(struct vp_qga *qga, struct vp_failure *failure)
 
 static int send_on_socket(struct vp_qga *qga, struct vp_failure *failure)
 {
+	/* Whoever waits for the socket is ahead of the new connection in its queue. */
+	if (vp_qga_holds_socket(qga) && vp_now() - qga->in_step_at > LONGEST_TURN)
+		hang_up(qga);
 	if (!qga->transport && !qga->socket)
 		return closed(qga, failure);
 	if (!qga->transport)
@@ -192,6 +216,7 @@ static void take_stale_line(struct vp_qga *qga, size_t len)
 	uint64_t id = vp_json_number(reply, "return");
 	qga->sync_heard |= id > qga->first_sync && id <= qga->last_sync;
 	qga->in_step = id == qga->last_sync;
+	qga->in_step_at = vp_now();
 	vp_buffer_drop_front(&qga->input, len + 1);
 }
 
@@ -301,6 +326,7 @@ int vp_qga_send(struct vp_qga *qga, const char *command, json_object *arguments,
 	vp_json_set_text(request, "execute", command);
 	if (arguments)
 		json_object_object_add(request, "arguments", arguments);
+	qga->opens += !strcmp(command, "guest-file-open");
 	qga->command = command;
 	qga->request = g_strdup(json_object_to_json_string_ext(
 		request, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE));
@@ -354,6 +380,30 @@ int vp_qga_execute(struct vp_qga *qga, const char *command, json_object *argumen
 	return MIN(r, 0);
 }
 
+/* Whoever froze the guest needs the socket to thaw it. */
+static int wait_for_thaw(struct vp_qga *qga, uint64_t deadline, struct vp_failure *failure)
+{
+	vp_qga_release(qga);
+	if (vp_now() > deadline)
+		return vp_fail(failure, VP_RETRY, FROZEN);
+	vp_watchdog_feed(qga->watchdog);
+	VP_TRY(vp_watchdog_check(qga->watchdog, failure));
+	g_usleep(THAW_INTERVAL / 1000);
+	return 0;
+}
+
+int vp_qga_execute_when_thawed(struct vp_qga *qga, const char *command, json_object *arguments,
+			       json_object **result, struct vp_failure *failure)
+{
+	g_autoptr(json_object) kept = arguments;
+	for (uint64_t deadline = vp_now() + vp_watchdog_timeout(qga->watchdog);;) {
+		int r = vp_qga_execute(qga, command, json_object_get(kept), result, failure);
+		if (r == 0 || strcmp(failure->error.message, FROZEN) != 0)
+			return r;
+		VP_TRY(wait_for_thaw(qga, deadline, failure));
+	}
+}
+
 static bool is_allowed(const struct vp_qga *qga, const char *command)
 {
 	for (size_t i = 0; i < vp_json_length(qga->commands); i++) {
@@ -391,18 +441,13 @@ int vp_qga_greet(struct vp_qga *qga, struct vp_failure *failure)
 	VP_TRY(list_commands(qga, failure));
 	for (uint64_t deadline = vp_now() + vp_watchdog_timeout(qga->watchdog); is_frozen(qga);) {
 		vp_watchdog_begin(qga->watchdog, "waiting for its frozen filesystems to thaw", 1);
-		/* Whoever froze it needs the socket to thaw it. */
-		vp_qga_release(qga);
-		if (vp_now() > deadline)
-			return failed_in_guest("guest-info", "frozen state", failure);
-		VP_TRY(vp_watchdog_check(qga->watchdog, failure));
-		g_usleep(THAW_INTERVAL / 1000);
+		VP_TRY(wait_for_thaw(qga, deadline, failure));
 		VP_TRY(list_commands(qga, failure));
 	}
 	/* Only Linux has this command, which spares a round trip. */
-	if (qga->commands && is_allowed(qga, "guest-get-memory-blocks"))
-		return 0;
-	g_autofree char *system = vp_qga_system(qga);
+	bool is_linux = qga->commands && is_allowed(qga, "guest-get-memory-blocks");
+	g_autofree char *system = is_linux ? NULL : vp_qga_system(qga);
+	vp_qga_release(qga);
 	return g_strcmp0(system, "mswindows")
 		       ? 0
 		       : vp_fail(failure, VP_DROP,

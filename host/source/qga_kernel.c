@@ -1,63 +1,107 @@
+/* The files that show a change stay open, so following a guest writes nothing to its log. A file is
+ * opened only when a module was loaded, or for every look if qemu-ga may not seek. Those opens have
+ * a budget. While it is used up, modules have no names, and only the boot is checked. */
 #include "host/source/qga_kernel.h"
 
 #include "common/proc_modules.h"
+#include "host/base/string_hash.h"
 #include "host/source/qga_files.h"
 
 #define SMALL_FILE 4096
 #define MAX_KALLSYMS (128U << 20)
 #define MAX_MODULE_LIST (VP_FRAME_MAX / 4)
 #define MAX_MODULES 65536
+#define MAX_NOTES (64U << 10)
 #define UPTIME_STEP (10 * VP_MS)
-/* Three round trips for each module's build-id, which names do not depend on. */
-#define BUILD_ID_TIME (2 * VP_SECOND)
-
-struct vp_qga_kernel {
-	struct vp_qga *qga;
-	struct vp_capture *capture;
-	uint32_t vm;
-	char boot_id[64];	  /* empty before the first snapshot */
-	struct vp_digest modules; /* as of that snapshot */
-};
+#define OPENS_AT_ONCE 100
+#define OPENS_TO_RESUME 10
+#define TIME_FOR_AN_OPEN (900 * VP_SECOND)
 
 struct moment {
 	char boot_id[64];
 	uint64_t uptime, host_time, error;
 };
 
+struct vp_qga_kernel {
+	struct vp_qga *qga;
+	struct vp_qga_files *files;
+	struct vp_capture *capture;
+	uint32_t vm;
+	struct vp_setup_time *setup_time; /* may be NULL */
+	bool has_no_end;
+	char *newest_notes; /* the path of the build-id of the module that was loaded last */
+
+	/* As of the last snapshot. */
+	struct moment moment; /* its boot id is empty before the first */
+	struct vp_buildid id;
+	struct vp_digest modules;
+
+	uint64_t opens, paid_until; /* the opens so far, and when the budget will be whole again */
+	bool skips_modules;
+	bool snapshot_failed; /* so the files may be of a later boot than `moment` */
+};
+
 struct vp_qga_kernel *vp_qga_kernel_new(struct vp_qga *qga, struct vp_capture *capture, uint32_t vm)
 {
 	struct vp_qga_kernel *k = g_new(struct vp_qga_kernel, 1);
-	*k = (struct vp_qga_kernel){ .qga = qga, .capture = capture, .vm = vm };
+	*k = (struct vp_qga_kernel){ .qga = qga,
+				     .files = vp_qga_files_new(qga),
+				     .capture = capture,
+				     .vm = vm,
+				     .newest_notes = g_strdup(""),
+				     .opens = vp_qga_opens(qga) };
 	return k;
+}
+
+void vp_qga_kernel_count_time(struct vp_qga_kernel *k, struct vp_setup_time *t)
+{
+	k->setup_time = t;
+}
+
+void vp_qga_kernel_follow_without_end(struct vp_qga_kernel *k)
+{
+	k->has_no_end = true;
 }
 
 void vp_qga_kernel_free(struct vp_qga_kernel *k)
 {
+	vp_watchdog_begin(vp_qga_watchdog(k->qga), "waiting for qemu-ga", 1);
+	vp_qga_files_free(k->files);
+	g_free(k->newest_notes);
 	g_free(k);
 }
 
 /* A file that the guest lacks reads as empty. */
-static int read_optional(struct vp_qga *qga, const char *path, size_t limit, struct vp_buffer *out,
-			 struct vp_failure *failure)
+static int optional(int result, const struct vp_failure *failure)
 {
-	int r = vp_qga_read_file(qga, path, limit, out, failure);
-	return r < 0 && failure->recovery == VP_DEGRADE ? 0 : r;
+	return result < 0 && failure->recovery == VP_DEGRADE ? 0 : result;
 }
 
-static int read_moment(struct vp_qga *qga, struct moment *m, struct vp_failure *failure)
+static int read_kept(const struct vp_qga_kernel *k, const char *path, size_t limit,
+		     struct vp_buffer *out, struct vp_failure *failure)
+{
+	return optional(vp_qga_files_read(k->files, path, limit, out, failure), failure);
+}
+
+static int read_once(const struct vp_qga_kernel *k, const char *path, size_t limit,
+		     struct vp_buffer *out, struct vp_failure *failure)
+{
+	return optional(vp_qga_read_file(k->qga, path, limit, out, failure), failure);
+}
+
+static int read_moment(const struct vp_qga_kernel *k, struct moment *m, struct vp_failure *failure)
 {
 	VP_AUTO_BUFFER text = { 0 };
-	uint64_t before = vp_now();
-	VP_TRY(read_optional(qga, "/proc/uptime", SMALL_FILE, &text, failure));
-	uint64_t half = (vp_now() - before) / 2;
-	double seconds = g_ascii_strtod(vp_buffer_text(&text), NULL);
-	*m = (struct moment){ .uptime =
-				      seconds > 0 && seconds < 1e10 ? (uint64_t)(seconds * 1e9) : 0,
-			      .host_time = before + half,
-			      .error = half + UPTIME_STEP };
-	VP_TRY(read_optional(qga, "/proc/sys/kernel/random/boot_id", SMALL_FILE, &text, failure));
+	VP_TRY(optional(vp_qga_files_read_boot_id(k->files, &text, failure), failure));
 	g_strlcpy(m->boot_id, g_strstrip(vp_buffer_text(&text))[0] ? (char *)text.data : "unknown",
 		  sizeof(m->boot_id));
+	uint64_t before = vp_now();
+	VP_TRY(read_kept(k, "/proc/uptime", SMALL_FILE, &text, failure));
+	uint64_t half = (vp_now() - before) / 2;
+	double seconds = g_ascii_strtod(vp_buffer_text(&text), NULL);
+	m->uptime = seconds > 0 && seconds < 1e10 ? (uint64_t)(seconds * 1e9) : 0;
+	m->host_time = before + half;
+	m->error = half + UPTIME_STEP;
 	return 0;
 }
 
@@ -87,21 +131,20 @@ static void store_heartbeat(const struct vp_qga_kernel *k, uint64_t time, uint8_
 	store(k, VP_MSG_HEARTBEAT, &payload);
 }
 
-static int read_build_id(struct vp_qga *qga, const char *path, struct vp_buildid *id,
-			 struct vp_failure *failure)
-{
-	VP_AUTO_BUFFER notes = { 0 };
-	VP_TRY(read_optional(qga, path, 1 << 16, &notes, failure));
-	*id = vp_buildid_from_notes(notes.data, notes.len);
-	return 0;
-}
-
-static int read_module_id(struct vp_qga *qga, struct vp_kernel_part *module,
+static int read_newest_id(struct vp_qga_kernel *k, struct vp_kernel_part *module,
 			  struct vp_failure *failure)
 {
 	g_autofree char *path =
 		g_strdup_printf("/sys/module/%.64s/notes/.note.gnu.build-id", module->name);
-	return read_build_id(qga, path, &module->id, failure);
+	if (strcmp(path, k->newest_notes) != 0) {
+		VP_TRY(vp_qga_files_close(k->files, k->newest_notes, failure));
+		g_free(k->newest_notes);
+		k->newest_notes = g_steal_pointer(&path);
+	}
+	VP_AUTO_BUFFER notes = { 0 };
+	VP_TRY(read_kept(k, k->newest_notes, MAX_NOTES, &notes, failure));
+	module->id = vp_buildid_from_notes(notes.data, notes.len);
+	return 0;
 }
 
 /* Returns a table from each module's name to the sum of the digests of its lines in kallsyms.
@@ -110,7 +153,7 @@ static int read_module_id(struct vp_qga *qga, struct vp_kernel_part *module,
 static GHashTable *digest_symbols(struct vp_buffer *kallsyms)
 {
 	const char *text = vp_buffer_text(kallsyms);
-	GHashTable *sums = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	GHashTable *sums = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, g_free);
 	for (size_t at = 0, len; at < kallsyms->len && g_hash_table_size(sums) < MAX_MODULES;
 	     at += len + 1) {
 		const char *line = text + at, *end = memchr(line, '\n', kallsyms->len - at);
@@ -135,20 +178,18 @@ static GHashTable *digest_symbols(struct vp_buffer *kallsyms)
 	return sums;
 }
 
-static int read_modules(struct vp_qga *qga, struct vp_buffer *kallsyms, bool with_ids,
+/* The modules' build-ids are left out. Names do not depend on them, and each would be logged. */
+static int read_modules(const struct vp_qga_kernel *k, struct vp_buffer *kallsyms,
 			struct vp_buffer *parts, struct vp_failure *failure)
 {
 	g_autoptr(GHashTable) sums = digest_symbols(kallsyms);
 	VP_AUTO_BUFFER list = { 0 };
-	VP_TRY(read_optional(qga, "/proc/modules", MAX_MODULE_LIST, &list, failure));
+	VP_TRY(read_kept(k, "/proc/modules", MAX_MODULE_LIST, &list, failure));
 	char *text = vp_buffer_text(&list);
-	uint64_t deadline = with_ids ? vp_now() + BUILD_ID_TIME : 0;
 	for (struct vp_kernel_part module;
 	     parts->len < VP_CHUNK_SIZE && vp_proc_modules_next(&text, &module);) {
 		const uint64_t *sum = g_hash_table_lookup(sums, module.name);
 		module.instance = sum ? *sum : 0;
-		if (vp_now() < deadline)
-			VP_TRY(read_module_id(qga, &module, failure));
 		vp_kernel_part_encode(&module, parts);
 	}
 	return 0;
@@ -156,15 +197,16 @@ static int read_modules(struct vp_qga *qga, struct vp_buffer *kallsyms, bool wit
 
 /* The list begins with the module that was loaded last. So a reload either changes its order, or
  * is of that module, whose build-id then tells. */
-static int digest_modules(struct vp_qga *qga, struct vp_digest *digest, struct vp_failure *failure)
+static int digest_modules(struct vp_qga_kernel *k, struct vp_digest *digest,
+			  struct vp_failure *failure)
 {
 	VP_AUTO_BUFFER list = { 0 };
 	VP_AUTO_BUFFER parts = { 0 };
-	VP_TRY(read_optional(qga, "/proc/modules", MAX_MODULE_LIST, &list, failure));
+	VP_TRY(read_kept(k, "/proc/modules", MAX_MODULE_LIST, &list, failure));
 	char *text = vp_buffer_text(&list);
 	for (struct vp_kernel_part module; vp_proc_modules_next(&text, &module);) {
 		if (!parts.len)
-			VP_TRY(read_module_id(qga, &module, failure));
+			VP_TRY(read_newest_id(k, &module, failure));
 		vp_kernel_part_encode(&module, &parts);
 	}
 	*digest = vp_digest_of(vp_buffer_text(&parts), parts.len);
@@ -176,7 +218,7 @@ static int store_welcome(struct vp_qga_kernel *k, const struct moment *m,
 {
 	VP_AUTO_BUFFER release = { 0 };
 	VP_AUTO_BUFFER payload = { 0 };
-	VP_TRY(read_optional(k->qga, "/proc/sys/kernel/osrelease", SMALL_FILE, &release, failure));
+	VP_TRY(read_once(k, "/proc/sys/kernel/osrelease", SMALL_FILE, &release, failure));
 	vp_welcome_encode(&(struct vp_welcome){ .version = VP_PROTOCOL_VERSION,
 						.now = guest_time(m),
 						.agent_version = "",
@@ -185,17 +227,47 @@ static int store_welcome(struct vp_qga_kernel *k, const struct moment *m,
 						.boot_id = m->boot_id },
 			  &payload);
 	store(k, VP_MSG_WELCOME, &payload);
-	memcpy(k->boot_id, m->boot_id, sizeof(k->boot_id));
 	return 0;
+}
+
+static void begin_phase(const struct vp_qga_kernel *k)
+{
+	vp_watchdog_begin(vp_qga_watchdog(k->qga), "reading its kernel's symbols through qemu-ga",
+			  1);
 }
 
 static int read_state(struct vp_qga_kernel *k, struct moment *m, struct vp_digest *modules,
 		      struct vp_failure *failure)
 {
-	vp_watchdog_begin(vp_qga_watchdog(k->qga), "reading its kernel's symbols through qemu-ga",
-			  1);
-	VP_TRY(read_moment(k->qga, m, failure));
-	return digest_modules(k->qga, modules, failure);
+	begin_phase(k);
+	VP_TRY(read_moment(k, m, failure));
+	return digest_modules(k, modules, failure);
+}
+
+/* kallsyms lists BPF programs and trampolines last, after the modules. */
+static void cut_generated_code(struct vp_buffer *kallsyms)
+{
+	static const char *const owners[] = { "\t[bpf]\n", "\t[__builtin__" };
+	for (size_t i = 0; i < VP_COUNT(owners) && kallsyms->len; i++) {
+		const uint8_t *line =
+			memmem(kallsyms->data, kallsyms->len, owners[i], strlen(owners[i]));
+		while (line && line > kallsyms->data && line[-1] != '\n')
+			line--;
+		kallsyms->len = line ? (size_t)(line - kallsyms->data) : kallsyms->len;
+	}
+}
+
+static void store_report(const struct vp_qga_kernel *k, struct vp_span taken,
+			 const struct vp_buffer *parts)
+{
+	VP_AUTO_BUFFER payload = { 0 };
+	vp_kernel_report_encode(&(struct vp_kernel_report){ .began = taken.from,
+							    .ended = taken.until,
+							    .reference_symbol = "",
+							    .id = k->id },
+				&payload);
+	vp_buffer_put(&payload, parts->data, parts->len);
+	store(k, VP_MSG_KERNEL, &payload);
 }
 
 int vp_qga_kernel_snapshot(struct vp_qga_kernel *k, bool last, struct vp_failure *failure)
@@ -203,36 +275,83 @@ int vp_qga_kernel_snapshot(struct vp_qga_kernel *k, bool last, struct vp_failure
 	struct moment m;
 	/* Taken first, so that a change during the long read is noticed afterwards. */
 	struct vp_digest modules;
+	k->snapshot_failed = true;
+	vp_qga_files_retry_missing(k->files);
 	VP_TRY(read_state(k, &m, &modules, failure));
-	bool is_new = strcmp(m.boot_id, k->boot_id) != 0;
-	struct vp_kernel_report report = { .began = guest_time(&m), .reference_symbol = "" };
+	bool is_new = strcmp(m.boot_id, k->moment.boot_id) != 0;
+	struct vp_span taken = { .from = guest_time(&m) };
 	VP_AUTO_BUFFER kallsyms = { 0 };
 	VP_AUTO_BUFFER parts = { 0 };
-	VP_TRY(vp_qga_read_file(k->qga, "/proc/kallsyms", MAX_KALLSYMS, &kallsyms, failure));
-	report.ended = guest_time(&m);
-	VP_TRY(read_modules(k->qga, &kallsyms, is_new, &parts, failure));
-	VP_TRY(read_build_id(k->qga, "/sys/kernel/notes", &report.id, failure));
+	VP_AUTO_BUFFER notes = { 0 };
+	vp_setup_time_begin(k->setup_time);
+	int r = vp_qga_files_read(k->files, "/proc/kallsyms", MAX_KALLSYMS, &kallsyms, failure);
+	vp_setup_time_end(k->setup_time);
+	VP_TRY(r);
+	taken.until = guest_time(&m);
+	if (k->has_no_end)
+		cut_generated_code(&kallsyms);
+	VP_TRY(read_modules(k, &kallsyms, &parts, failure));
+	if (is_new || !k->id.len) {
+		VP_TRY(read_once(k, "/sys/kernel/notes", MAX_NOTES, &notes, failure));
+		k->id = vp_buildid_from_notes(notes.data, notes.len);
+	}
 	if (is_new)
 		VP_TRY(store_welcome(k, &m, failure));
 	store_clock(k, &m);
 	for (size_t at = 0; at < kallsyms.len; at += VP_CHUNK_SIZE)
 		vp_capture_put(k->capture, k->vm, VP_MSG_KALLSYMS, kallsyms.data + at,
 			       MIN(kallsyms.len - at, VP_CHUNK_SIZE));
-	VP_AUTO_BUFFER payload = { 0 };
-	vp_kernel_report_encode(&report, &payload);
-	vp_buffer_put(&payload, parts.data, parts.len);
-	store(k, VP_MSG_KERNEL, &payload);
+	store_report(k, taken, &parts);
+	k->moment = m;
 	k->modules = modules;
-	store_heartbeat(k, report.ended, last ? VP_HEARTBEAT_LAST : 0);
+	k->skips_modules = k->snapshot_failed = false;
+	store_heartbeat(k, taken.until, last ? VP_HEARTBEAT_LAST : 0);
+	return 0;
+}
+
+/* Returns whether the budget has room for that many more opens. */
+static bool may_open(struct vp_qga_kernel *k, unsigned count)
+{
+	uint64_t now = vp_now(), opens = vp_qga_opens(k->qga);
+	k->paid_until = MAX(k->paid_until, now) + (opens - k->opens) * TIME_FOR_AN_OPEN;
+	k->opens = opens;
+	return k->paid_until - now <= (OPENS_AT_ONCE - count) * TIME_FOR_AN_OPEN;
+}
+
+/* The first snapshot confirms the modules' names so far, and an empty one then ends them. */
+static int give_up_modules(struct vp_qga_kernel *k, struct vp_failure *failure)
+{
+	int r = vp_qga_kernel_snapshot(k, false, failure);
+	uint64_t now = guest_time(&k->moment);
+	store_report(k, (struct vp_span){ now, now }, &(struct vp_buffer){ 0 });
+	k->skips_modules = true;
+	return r;
+}
+
+static int check_boot(struct vp_qga_kernel *k, struct vp_failure *failure)
+{
+	begin_phase(k);
+	int held = vp_qga_files_are_held(k->files, failure);
+	VP_TRY(held);
+	bool may_have_rebooted =
+		!held && !k->snapshot_failed && vp_qga_files_have_boot_id(k->files);
+	if (may_have_rebooted || may_open(k, OPENS_TO_RESUME))
+		return vp_qga_kernel_snapshot(k, false, failure);
+	if (held && !k->snapshot_failed)
+		store_heartbeat(k, guest_time(&k->moment), 0);
 	return 0;
 }
 
 int vp_qga_kernel_check(struct vp_qga_kernel *k, struct vp_failure *failure)
 {
+	if (k->skips_modules)
+		return check_boot(k, failure);
+	if (!may_open(k, 1))
+		return give_up_modules(k, failure);
 	struct moment m;
 	struct vp_digest modules;
 	VP_TRY(read_state(k, &m, &modules, failure));
-	if (strcmp(m.boot_id, k->boot_id) != 0 || !vp_digest_equal(&modules, &k->modules))
+	if (strcmp(m.boot_id, k->moment.boot_id) != 0 || !vp_digest_equal(&modules, &k->modules))
 		return vp_qga_kernel_snapshot(k, false, failure);
 	store_clock(k, &m);
 	store_heartbeat(k, guest_time(&m), 0);

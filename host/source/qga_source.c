@@ -42,6 +42,9 @@ static int open_reader(struct vp_source_context *context, void **state, struct v
 	struct reader *r = g_new(struct reader, 1);
 	*r = (struct reader){ context, qga,
 			      vp_qga_kernel_new(qga, context->capture, context->number), 0 };
+	vp_qga_kernel_count_time(r->kernel, context->setup_time);
+	if (context->options.shared_as)
+		vp_qga_kernel_follow_without_end(r->kernel);
 	*state = r;
 	return 0;
 }
@@ -95,6 +98,7 @@ static void close_reader(void *state)
 {
 	struct reader *r = state;
 	vp_qga_kernel_free(r->kernel);
+	vp_qga_release(r->qga);
 	g_free(r);
 }
 

@@ -120,6 +120,8 @@ int vp_sources_open(struct vp_source_context *context, const struct vp_source *l
 			context->why_no_better = NULL;
 			if (r == 0)
 				*source = *row;
+			else
+				vp_setup_time_end(context->setup_time);
 			if (r == 0 || failure->recovery != VP_DEGRADE)
 				return r;
 			/* The RAM's failure does not say why the agent has failed before it. */

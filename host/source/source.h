@@ -13,6 +13,7 @@
 #include "host/source/connection.h"
 #include "host/source/fetch_queue.h"
 #include "host/source/rate_limits.h"
+#include "host/source/setup_time.h"
 
 struct vp_collect_options {
 	bool follow; /* or take one snapshot */
@@ -51,7 +52,8 @@ struct vp_source_context {
 	uint32_t number; /* the VM's, in the capture */
 	struct vp_rate_limits *limits;
 	struct vp_fetch_queue *fetches;
-	int wake_fd; /* an eventfd that ends a poll early, or -1 */
+	struct vp_setup_time *setup_time; /* may be NULL */
+	int wake_fd;			  /* an eventfd that ends a poll early, or -1 */
 
 	char access_method[1024];  /* `open` says here how it has reached the guest */
 	const char *why_no_better; /* during `open`: why the row before could not be used */

@@ -18,6 +18,7 @@ struct vp_worker {
 	const struct vp_source *first, *source; /* the first that was opened, and the present one */
 	void *state;				/* the source's; NULL while none is open */
 	struct vp_stand_in *stand_in;		/* while no agent has answered */
+	struct vp_setup_time setup_time;
 	_Atomic uint64_t late_at;
 	GThread *thread;
 	void (*on_change)(void *);
@@ -43,6 +44,7 @@ static void close_source(struct vp_worker *w)
 {
 	if (w->state)
 		w->source->close(g_steal_pointer(&w->state));
+	vp_setup_time_end(&w->setup_time);
 }
 
 static void dismiss_stand_in(void *worker)
@@ -264,7 +266,10 @@ static void *run(void *pointer)
 	dismiss_stand_in(w);
 	reach_stage(w, VP_STAGE_DRAINED);
 	close_source(w);
+	/* This is where a channel is unplugged. */
+	vp_setup_time_begin(&w->setup_time);
 	vp_connection_close(w->context.connection);
+	vp_setup_time_end(&w->setup_time);
 	reach_stage(w, VP_STAGE_DONE);
 	return NULL;
 }
@@ -277,6 +282,7 @@ struct vp_worker *vp_worker_start(const struct vp_vm *vm, struct vp_capture *cap
 	vp_source_context_init(&w->context, vm, options, capture, number);
 	w->context.before_welcome = dismiss_stand_in;
 	w->context.worker = w;
+	w->context.setup_time = &w->setup_time;
 	w->on_change = on_change;
 	w->listener = context;
 	w->thread = g_thread_new("worker", run, w);
@@ -325,6 +331,11 @@ bool vp_worker_lacks_agent(const struct vp_worker *w)
 uint64_t vp_worker_late_at(const struct vp_worker *w)
 {
 	return w->late_at;
+}
+
+uint64_t vp_worker_setup_ns(struct vp_worker *w)
+{
+	return vp_setup_time_ns(&w->setup_time);
 }
 
 uint64_t vp_worker_alive_at(const struct vp_worker *w)

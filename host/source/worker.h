@@ -41,5 +41,7 @@ bool vp_worker_lacks_agent(const struct vp_worker *w);
 /* Returns from when on a recording need not wait for the VM's agent, because its RAM is followed
  * meanwhile. Returns 0 if that is not so. */
 uint64_t vp_worker_late_at(const struct vp_worker *w);
+/* Returns for how long it has kept the guest busy with setting up or leaving; see setup_time.h. */
+uint64_t vp_worker_setup_ns(struct vp_worker *w);
 /* Returns when the worker last showed that it is not stuck in a call. */
 uint64_t vp_worker_alive_at(const struct vp_worker *w);

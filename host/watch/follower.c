@@ -15,8 +15,10 @@
 #define WORTH_RENEWING (8U << 20)
 /* A guest may send faster than it can be decoded. Its capture then grows until it is discarded. */
 #define READ_BUDGET (100 * VP_MS)
-/* What kept the agent out may have passed. Each attempt touches the guest. */
+/* What kept the agent out may have passed. Each attempt shows in the guest's log, so the pauses
+ * double. */
 #define AGENT_RETRY_INTERVAL (3600 * VP_SECOND)
+#define LONGEST_AGENT_PAUSE (24 * AGENT_RETRY_INTERVAL)
 #define RETELL_INTERVAL (3600 * VP_SECOND)
 
 struct vp_follower {
@@ -26,6 +28,8 @@ struct vp_follower {
 	struct vp_capture *capture;
 	struct vp_worker *worker; /* NULL once it has ended, or if the VM is not asked */
 	uint64_t started_at;
+	uint64_t setup_ns;     /* of the worker that has ended */
+	bool awaits_agent;     /* it has ended for that */
 	uint64_t next_renewal; /* the earliest, after a leap of its clock */
 	bool is_discarded;
 	guint problems_told;
@@ -74,6 +78,7 @@ static struct vp_follower *new_follower(struct vp_vm *vm, const struct vp_follow
 			vp_resolver_new(model, &(struct vp_resolver_options){ .no_cache = false }),
 		.vcpus = g_hash_table_new(NULL, NULL),
 	};
+	f->setup.agent_pause = MAX(setup->agent_pause, AGENT_RETRY_INTERVAL);
 	f->setup.options.shared_as = f->path;
 	f->setup.options.touches_no_guest = vm->role != VP_VM_CHOSEN || vm->refusal;
 	return f;
@@ -124,6 +129,7 @@ void vp_follower_free(struct vp_follower *f)
 /* Whoever shares the capture learns from its end that the VM's lock is free. */
 static int end(struct vp_follower *f, struct vp_error *err)
 {
+	f->setup_ns = vp_worker_setup_ns(f->worker);
 	vp_worker_free(g_steal_pointer(&f->worker));
 	int r = vp_capture_close(f->capture, err);
 	if (r == 0 && !f->is_discarded)
@@ -169,7 +175,9 @@ int vp_follower_poll(struct vp_follower *f, uint64_t needed_from, struct vp_erro
 	if (!f->worker || f->is_discarded)
 		return 0;
 	VP_TRY(vp_capture_check_writes(f->capture, err));
-	if (vp_worker_lacks_agent(f->worker) && vp_now() > f->started_at + AGENT_RETRY_INTERVAL)
+	f->awaits_agent |=
+		vp_worker_lacks_agent(f->worker) && vp_now() > f->started_at + f->setup.agent_pause;
+	if (f->awaits_agent)
 		vp_follower_stop(f);
 	/* A kallsyms is held until all of it has come, which many guests at once would make costly.
 	 */
@@ -253,6 +261,16 @@ bool vp_follower_is_stuck(const struct vp_follower *f)
 {
 	return f->worker && vp_sub_sat(vp_now(), vp_worker_alive_at(f->worker)) >
 				    VP_TIMEOUTS_IF_STUCK * f->setup.options.timeout;
+}
+
+uint64_t vp_follower_setup_ns(const struct vp_follower *f)
+{
+	return f->worker ? vp_worker_setup_ns(f->worker) : f->setup_ns;
+}
+
+uint64_t vp_follower_next_agent_pause(const struct vp_follower *f)
+{
+	return f && f->awaits_agent ? MIN(2 * f->setup.agent_pause, LONGEST_AGENT_PAUSE) : 0;
 }
 
 uint64_t vp_follower_bytes(const struct vp_follower *f)

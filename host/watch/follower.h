@@ -13,6 +13,9 @@ struct vp_follower_setup {
 	struct vp_collect_options options;
 	uint64_t size;	       /* of the whole ring */
 	uint64_t jit_interval; /* see vp_fetcher_new() */
+	/* A follower that has only the kernel's names ends after this time, so that the next one
+	 * tries for an agent. 0 gives the shortest. */
+	uint64_t agent_pause;
 };
 
 struct vp_follower;
@@ -40,6 +43,11 @@ void vp_follower_fetch(struct vp_follower *f, uint32_t file, uint64_t priority);
 bool vp_follower_has_ended(const struct vp_follower *f);
 /* Returns true if its worker has been in one call for far too long. */
 bool vp_follower_is_stuck(const struct vp_follower *f);
+/* Returns for how long it has kept the guest or its VMM busy with setting up or leaving, with the
+ * work that is going on. The sum never falls. */
+uint64_t vp_follower_setup_ns(const struct vp_follower *f);
+/* Returns the `agent_pause` for the follower that takes the place of `f`, which may be NULL. */
+uint64_t vp_follower_next_agent_pause(const struct vp_follower *f);
 /* Returns the size of the capture. */
 uint64_t vp_follower_bytes(const struct vp_follower *f);
 /* Returns what is known of the guest, or NULL while it is being reached. */

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import examples, judge, perfdata
+from support import protocol as p
 from support.fakes import now
 from support.tool import Tool, wait_until
 
@@ -18,6 +19,8 @@ PATIENT = "--timeout 60"
 # Without --connect, it would also take the KVM guests of whoever runs the tests.
 ALL = "--all --connect qemu:///session"
 SNAPSHOT = f"capture --duration 0 -o capture {PATIENT}"
+# The directory of a deployment, and its shell.
+SCRIPT = "virt-perf-deploy|sh -s virt-perf"
 GUEST_STATE = (
     "find / -xdev | sort | md5sum; find /run /tmp; cut -d\\  -f1 /proc/modules; cut -d\\  -f3 /proc/self/autogroup"
 )
@@ -105,7 +108,7 @@ def test_a_run_that_is_killed_while_it_deploys_leaves_nothing_in_the_guest(tool,
     session.guest("bare", "until [ -s /run/.virt-perf-deploy.*/virt-perf-agent ]; do sleep 0.1; done")
     killed.kill()
     killed.communicate()
-    wait_until(lambda: "virt-perf-deploy" not in session.guest("bare", "ls -a /run; ps"))
+    wait_until(lambda: not re.search(SCRIPT, session.guest("bare", "ls -a /run; ps")))
     assert "deployed by qemu-ga" in tool(f"{SNAPSHOT} --vm bare").stderr
 
 
@@ -121,13 +124,59 @@ def test_ctrl_c_ends_a_deployment_that_waits_for_its_channel(tool, session):
         session.guest("bare", "until [ -e /run/.virt-perf-deploy.* ]; do sleep 0.1; done")
         process.send_signal(signal.SIGINT)
         assert "interrupted while" in tool.finish(process, 1).stderr
-    assert "virt-perf-deploy" not in session.guest("bare", "ls -a /run; ps")
+    assert not re.search(SCRIPT, session.guest("bare", "ls -a /run; ps"))
 
 
 @pytest.mark.usefixtures("bare")
 def test_no_deploy_reads_the_kernels_files(tool, session):
     assert "qemu-ga alone" in tool(f"{SNAPSHOT} --vm bare --no-deploy").stderr
     assert_has_kallsyms(tool, session, "bare")
+
+
+@pytest.fixture
+def guest_log(session):
+    """Gives what qemu-ga in the guest bare has logged during the test."""
+    session.guest("bare", "syslogd -O /run/messages; until [ -s /run/messages ]; do sleep 0.1; done")
+    yield lambda: session.guest("bare", "grep -v syslogd /run/messages || true").splitlines()
+    session.guest("bare", "killall syslogd; while pidof syslogd; do sleep 0.1; done; rm -f /run/messages /dev/log")
+
+
+def test_a_deployment_logs_one_line_that_names_it_and_leaves_no_zombie(tool, session, guest_log):
+    process = start_capture(tool, "--vm bare")
+    growing = next(Path().glob("*capture*"))
+    wait_until(lambda: session.guest("bare", "alpha 50; echo ran") and "    file " in tool(f"show {growing}").stdout)
+    wait_until(lambda: not session.guest("bare", "grep -ls zombie /proc/[0-9]*/status || true"))
+    assert "deployed by qemu-ga" in interrupt(tool, process)
+    first, *rest = guest_log()
+    assert re.search(r'"/bin/sh -s virt-perf on the host starts its profiling agent, run \d+"$', first)
+    # The pauses between these double, so seven are more than the run may take.
+    assert all("guest-exec-status" in line for line in rest)
+    assert 1 <= len(rest) <= 7
+
+
+def test_qemu_ga_alone_logs_only_when_something_has_changed(tool, session, guest_log):
+    def checks():
+        with growing.open("rb") as stream:
+            return sum(frame[0] == p.HEARTBEAT for frame in iter(lambda: p.read_frame(stream), None))
+
+    def await_checks(count):
+        awaited = checks() + count
+        wait_until(lambda: checks() >= awaited, 120)
+
+    process = start_capture(tool, "--vm bare --no-deploy")
+    growing = next(Path().glob("*capture*"))
+    at_start = guest_log()
+    await_checks(3)
+    assert guest_log() == at_start
+    for command in ("modprobe lz4", "rmmod lz4; modprobe lz4", "rmmod lz4 lz4_compress"):
+        session.guest("bare", command)
+        await_checks(3)
+        assert bool(re.search(r" lz4$", tool(f"show {growing}").stdout, re.MULTILINE)) == ("modprobe" in command)
+    interrupt(tool, process)
+    assert len(guest_log()) <= 40
+    assert not re.search(
+        "/proc/|/sys/", session.guest("bare", "for fd in /proc/$(pidof qemu-ga)/fd/*; do readlink $fd; done")
+    )
 
 
 def test_blocked_commands_are_reported_as_blocked(tool, session):
@@ -282,6 +331,15 @@ def test_a_reboot_gives_a_second_boot(tool, session):
     session.await_following("ready")
     assert "seen in 2 boots" in interrupt(tool, process)
     assert_has_kallsyms(tool, session, "ready")
+
+
+def test_qemu_ga_alone_notices_a_reboot(tool, session):
+    process = start_capture(tool, "--vm bare --no-deploy")
+    growing = next(Path().glob("*capture*"))
+    session.guest("bare", "reboot -f")
+    wait_until(lambda: tool(f"show {growing}").stdout.count("  boot ") == 2, 120)
+    interrupt(tool, process)
+    assert_has_kallsyms(tool, session, "bare")
 
 
 @pytest.mark.parametrize("restart", [False, True], ids=["alone", "after a restart of libvirtd"])

@@ -3,6 +3,7 @@ units = [
   'clock_probe',
   'connection',
   'memory_source',
+  'qga_kernel',
   'rate_limits',
   'tsc_clock',
 ]
