@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 
-static atomic_bool interrupted, spares_one;
+static atomic_bool interrupted, spares_one, hung_up;
 
 char *vp_printable(const char *text, size_t max_len)
 {
@@ -18,6 +18,8 @@ static void on_interrupt(int signal_number)
 {
 	if (signal_number != SIGINT || !atomic_exchange(&spares_one, false))
 		interrupted = true;
+	if (signal_number == SIGHUP)
+		hung_up = true;
 }
 
 void vp_spare_one_interrupt(void)
@@ -31,7 +33,15 @@ void vp_catch_interrupts(void)
 	struct sigaction action = { .sa_handler = on_interrupt };
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
-	sigaction(SIGHUP, &action, NULL);
+	/* nohup has it ignored, so that the program outlasts the session. */
+	struct sigaction inherited;
+	if (sigaction(SIGHUP, NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+		sigaction(SIGHUP, &action, NULL);
+}
+
+bool vp_hung_up(void)
+{
+	return hung_up;
 }
 
 bool vp_interrupted(void)

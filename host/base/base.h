@@ -85,8 +85,11 @@ static inline size_t vp_upper_bound(const void *items, size_t count, size_t item
 /* Returns a printable copy of at most `max_len` bytes of untrusted text, which the caller frees. */
 char *vp_printable(const char *text, size_t max_len);
 
-/* After this, SIGINT, SIGTERM and SIGHUP are counted instead of ending the program. */
+/* After this, SIGINT, SIGTERM and SIGHUP are counted instead of ending the program. A SIGHUP that
+ * is ignored stays so. */
 void vp_catch_interrupts(void);
+/* Returns whether SIGHUP has been among them. */
+bool vp_hung_up(void);
 /* In a pipeline the first Ctrl-C is meant for `perf record`, whose last records are still to come.
  */
 void vp_spare_one_interrupt(void);

@@ -48,7 +48,7 @@ static int write_and_close(int fd, const char *path, vp_piece_fn piece_at, void 
 static int replace_file(const char *path, int mode, vp_piece_fn piece_at, void *context,
 			struct vp_error *err)
 {
-	g_autofree char *partial = g_strconcat(path, ".XXXXXX", NULL);
+	g_autofree char *partial = g_strconcat(path, ".partial-XXXXXX", NULL);
 	int fd = g_mkstemp_full(partial, O_WRONLY | O_CLOEXEC, mode);
 	if (fd < 0)
 		return vp_error_errno(err, "cannot create %s", path);
@@ -180,6 +180,16 @@ uint64_t vp_tree_size(const char *path)
 	for (guint i = 0; entries && i < entries->len; i++)
 		size += vp_tree_size(entries->pdata[i]);
 	return size;
+}
+
+bool vp_file_begins_with(const char *path, const char *text)
+{
+	struct stat st;
+	if (lstat(path, &st) < 0 || !S_ISREG(st.st_mode))
+		return false;
+	VP_AUTO(vp_closep) int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	g_autofree char *start = g_malloc0(strlen(text) + 1);
+	return fd >= 0 && vp_pread_all(fd, start, strlen(text), 0) == 0 && !strcmp(start, text);
 }
 
 bool vp_same_file(const char *a, const char *b)

@@ -3,6 +3,9 @@
 
 #include "host/base/base.h"
 
+/* The ending that a file or a profile has until it is whole, as a pattern. */
+#define VP_UNFINISHED ".partial-??????"
+
 /* Raises the limit on open files as far as it goes. Each VM that is followed takes about eight. */
 void vp_allow_many_descriptors(void);
 /* Returns the directory for scratch files. */
@@ -38,6 +41,8 @@ uint64_t vp_tree_size(const char *path);
 int vp_copy_tree(const char *from, const char *to, struct vp_error *err);
 /* Removes a file or a tree as far as it can, and follows no link. */
 void vp_remove_tree(const char *path);
+/* Returns whether `path` is a regular file, and no link, that begins with that text. */
+bool vp_file_begins_with(const char *path, const char *text);
 /* Returns whether both paths exist and lead to one file. */
 bool vp_same_file(const char *a, const char *b);
 /* Returns whether `path` is "-", a device or a pipe. */

@@ -312,7 +312,7 @@ static int run(struct monitor *m, struct vp_error *err)
 	int saved = vp_triggers_finish(m->triggers, r < 0 ? &why : err);
 	r = r < 0 ? r : saved;
 	if (r == 0 || !vp_ring_has_begun(m->ring)) {
-		vp_remove_tree(m->ring);
+		vp_ring_remove(m->ring);
 		return r;
 	}
 	vp_complain("%s", err->message);

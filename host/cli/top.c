@@ -92,8 +92,10 @@ static void remove_leftovers(void)
 		g_autofree char *ring = g_build_filename(folder, VP_RING, NULL);
 		struct stat st;
 		if (lstat(folder, &st) == 0 && S_ISDIR(st.st_mode) && st.st_uid == geteuid() &&
-		    vp_ring_state_at(ring) == VP_RING_LEFT)
-			vp_remove_tree(folder);
+		    vp_ring_state_at(ring) == VP_RING_LEFT) {
+			vp_ring_remove(ring);
+			rmdir(folder);
+		}
 	}
 }
 

@@ -3,16 +3,27 @@
 #include "host/base/files.h"
 #include "host/perfdata/format.h"
 #include "host/profile/counters.h"
+#include "host/profile/output.h"
 #include "host/profile/tables.h"
 #include "host/source/shared_source.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 /* Whoever looks whether a ring is live holds its lock for a moment. */
 #define LOCK_ATTEMPTS 5
 #define LOCK_PAUSE_US 20000
+#define STALLED_AFTER (5 * VP_SECOND)
+/* All that a ring holds beside its table. */
+#define NUMBERED \
+	"+([0-9])@(" VP_RING_RECORDS "|" VP_RING_COUNTERS "|" VP_RING_CAPTURE "?(.partial))"
+/* A kill can leave one of these under the name that it has while it is written. */
+#define SAVED "@(" VP_RING_HEADER "|" VP_RING_KALLSYMS "|" VP_TRIGGER_TABLE ")?(" VP_UNFINISHED ")"
+#define CONTENTS                                                           \
+	"@(" NUMBERED "|" SAVED "|" VP_REQUESTS_PIPE "|" VP_RING_HEARTBEAT \
+	"|" VP_RING_TABLE VP_UNFINISHED ")"
 
 /* A segment from its start, or a capture up to its end. */
 struct piece {
@@ -22,9 +33,9 @@ struct piece {
 
 struct vp_ring {
 	char *path;
-	int lock, requests;
+	int lock, requests, heartbeat;
 	int records, counters; /* of the present segment */
-	uint64_t numbers_used, bytes;
+	uint64_t numbers_used, bytes, state_bytes;
 	GQueue segments, captures; /* oldest first */
 };
 
@@ -33,13 +44,34 @@ static int open_directory(const char *path)
 	return open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
+/* A name proves nothing, so the table has to be a ring's. One that a crash has damaged is known by
+ * the header beside it. */
+static bool is_ring(const char *path)
+{
+	g_autofree char *table = g_build_filename(path, VP_RING_TABLE, NULL);
+	g_autoptr(json_object) rows = NULL;
+	struct vp_error ignored;
+	g_autofree char *header = g_build_filename(path, VP_RING_HEADER, NULL);
+	if (!vp_file_begins_with(table, ""))
+		return false;
+	return vp_file_begins_with(header, VP_PERF_MAGIC) ||
+	       (vp_table_load(path, VP_RING_TABLE, &rows, &ignored) == 0 &&
+		vp_json_number(json_object_array_get_idx(rows, 0), "keep_ns"));
+}
+
 enum vp_ring_state vp_ring_state_at(const char *path)
 {
 	VP_AUTO(vp_closep) int fd = open_directory(path);
-	if (fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0)
-		return VP_RING_LIVE;
-	return fd >= 0 && faccessat(fd, VP_RING_TABLE, F_OK, 0) == 0 ? VP_RING_LEFT
-								     : VP_RING_ABSENT;
+	if (fd < 0 || !is_ring(path))
+		return VP_RING_ABSENT;
+	return flock(fd, LOCK_SH | LOCK_NB) < 0 ? VP_RING_LIVE : VP_RING_LEFT;
+}
+
+bool vp_ring_is_stalled(const char *path)
+{
+	g_autofree char *text = vp_read_text(path, VP_RING_HEARTBEAT);
+	uint64_t beat = text ? g_ascii_strtoull(text, NULL, 10) : 0;
+	return beat && vp_now() > beat + STALLED_AFTER;
 }
 
 bool vp_ring_has_begun(const char *path)
@@ -54,27 +86,53 @@ char *vp_host_boot_id(void)
 	return id ? g_strchomp(id) : g_strdup("");
 }
 
+static bool take_lock(int fd)
+{
+	for (unsigned attempts = 1; flock(fd, LOCK_EX | LOCK_NB) < 0; attempts++) {
+		if (attempts == LOCK_ATTEMPTS)
+			return false;
+		g_usleep(LOCK_PAUSE_US);
+	}
+	return true;
+}
+
+static void delete_contents(const char *path)
+{
+	g_autoptr(GPtrArray) files = vp_list_matching(path, CONTENTS);
+	VP_EACH(const char, file, files)
+		unlink(file);
+}
+
+void vp_ring_remove(const char *path)
+{
+	VP_AUTO(vp_closep) int fd = open_directory(path);
+	if (fd < 0 || !is_ring(path) || !take_lock(fd))
+		return;
+	delete_contents(path);
+	/* Beside a user's file the table stays, so that the next monitor knows the directory. */
+	g_autoptr(GPtrArray) left = vp_list_matching(path, "*");
+	if (left->len == 1 && unlinkat(fd, VP_RING_TABLE, 0) == 0)
+		rmdir(path);
+}
+
 static int lock_and_empty(struct vp_ring *ring, struct vp_error *err)
 {
 	if ((mkdir(ring->path, 0700) < 0 && errno != EEXIST) ||
 	    (ring->lock = open_directory(ring->path)) < 0)
 		return vp_error_errno(err, "cannot create %s", ring->path);
-	for (unsigned attempts = 1; flock(ring->lock, LOCK_EX | LOCK_NB) < 0; attempts++) {
-		if (attempts == LOCK_ATTEMPTS)
-			return vp_error_set(err, EBUSY,
-					    "another monitor records into %s; stop it, or choose "
-					    "another directory with -o",
-					    ring->path);
-		g_usleep(LOCK_PAUSE_US);
-	}
-	g_autoptr(GPtrArray) old = vp_list_matching(ring->path, "!(" VP_RING_TABLE "*)");
-	if (old->len && faccessat(ring->lock, VP_RING_TABLE, F_OK, 0) < 0)
+	if (!take_lock(ring->lock))
+		return vp_error_set(err, EBUSY,
+				    "another monitor records into %s; stop it, or choose "
+				    "another directory with -o",
+				    ring->path);
+	g_autoptr(GPtrArray) others =
+		vp_list_matching(ring->path, "!(" VP_RING_TABLE VP_UNFINISHED ")");
+	if (others->len && !is_ring(ring->path))
 		return vp_error_set(err, EEXIST,
 				    "%s holds files that are not a monitor's; choose another "
 				    "directory with -o",
 				    ring->path);
-	VP_EACH(const char, path, old)
-		unlink(path);
+	delete_contents(ring->path);
 	return 0;
 }
 
@@ -91,15 +149,30 @@ static int set_up(struct vp_ring *ring, uint64_t keep, struct vp_error *err)
 	    (ring->requests =
 		     openat(ring->lock, VP_REQUESTS_PIPE, O_RDWR | O_NONBLOCK | O_CLOEXEC)) < 0)
 		return vp_error_errno(err, "cannot create %s/" VP_REQUESTS_PIPE, ring->path);
+	ring->heartbeat = openat(ring->lock, VP_RING_HEARTBEAT,
+				 O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (ring->heartbeat < 0)
+		return vp_error_errno(err, "cannot create %s/" VP_RING_HEARTBEAT, ring->path);
+	vp_ring_beat(ring);
 	return 0;
+}
+
+/* The number only grows, so it covers the last one. */
+void vp_ring_beat(struct vp_ring *ring)
+{
+	lseek(ring->heartbeat, 0, SEEK_SET);
+	dprintf(ring->heartbeat, "%" PRIu64 "\n", vp_now());
 }
 
 int vp_ring_create(const char *path, uint64_t keep, struct vp_ring **out, struct vp_error *err)
 {
 	struct vp_ring *ring = g_new(struct vp_ring, 1);
-	*ring = (struct vp_ring){
-		.path = g_strdup(path), .lock = -1, .requests = -1, .records = -1, .counters = -1
-	};
+	*ring = (struct vp_ring){ .path = g_strdup(path),
+				  .lock = -1,
+				  .requests = -1,
+				  .heartbeat = -1,
+				  .records = -1,
+				  .counters = -1 };
 	int r = set_up(ring, keep, err);
 	if (r < 0)
 		vp_ring_free(ring);
@@ -121,6 +194,7 @@ void vp_ring_free(struct vp_ring *ring)
 	vp_closep(&ring->records);
 	vp_closep(&ring->counters);
 	vp_closep(&ring->requests);
+	vp_closep(&ring->heartbeat);
 	vp_closep(&ring->lock);
 	g_queue_clear_full(&ring->segments, free_piece);
 	g_queue_clear_full(&ring->captures, free_piece);
@@ -167,6 +241,7 @@ int vp_ring_begin_segment(struct vp_ring *ring, uint64_t time, struct vp_cursor 
 	VP_TRY(create_part(&segment, VP_RING_COUNTERS, &ring->counters, err));
 	VP_TRY(create_part(&segment, VP_RING_RECORDS, &ring->records, err));
 	VP_TRY(vp_ring_put_records(ring, state, err));
+	ring->state_bytes = state.left;
 	const uint64_t end_of_state =
 		vp_record_header(VP_RECORD_FINISHED_ROUND, 0, VP_RECORD_HEADER_SIZE);
 	return append(ring, ring->records, &end_of_state, sizeof(end_of_state), err);
@@ -260,7 +335,9 @@ uint64_t vp_ring_newest(const struct vp_ring *ring)
 
 uint64_t vp_ring_segment_bytes(const struct vp_ring *ring)
 {
-	return ring->segments.tail ? ((struct piece *)ring->segments.tail->data)->bytes : 0;
+	return ring->segments.tail
+		       ? ((struct piece *)ring->segments.tail->data)->bytes - ring->state_bytes
+		       : 0;
 }
 
 uint64_t vp_ring_bytes(const struct vp_ring *ring)

@@ -11,6 +11,7 @@
 #define VP_RING_TABLE "ring.json"
 #define VP_RING_HEADER "header"
 #define VP_RING_KALLSYMS "kallsyms"
+#define VP_RING_HEARTBEAT "heartbeat"
 #define VP_RING_RECORDS ".records"
 #define VP_RING_COUNTERS ".counters"
 #define VP_RING_CAPTURE ".capture"
@@ -27,6 +28,12 @@ struct vp_ring;
 enum vp_ring_state vp_ring_state_at(const char *path);
 /* Returns whether the ring at a path had begun to record. */
 bool vp_ring_has_begun(const char *path);
+/* Returns whether the run that holds a live ring has not worked for seconds, as when it is stopped.
+ */
+bool vp_ring_is_stalled(const char *path);
+/* Deletes a ring that was left at a path. Whatever else lies there stays, and so does a live ring.
+ */
+void vp_ring_remove(const char *path);
 /* Returns the id of this boot of the host, which the caller frees. */
 char *vp_host_boot_id(void);
 
@@ -36,6 +43,8 @@ int vp_ring_create(const char *path, uint64_t keep, struct vp_ring **out, struct
 /* Frees the ring, and leaves its files. It accepts NULL. */
 void vp_ring_free(struct vp_ring *ring);
 
+/* Shows other runs that this one is at work. */
+void vp_ring_beat(struct vp_ring *ring);
 /* Stores a file that lasts as long as the ring. */
 int vp_ring_put_file(struct vp_ring *ring, const char *name, struct vp_cursor bytes,
 		     struct vp_error *err);
@@ -61,6 +70,7 @@ bool vp_ring_drop_before(struct vp_ring *ring, uint64_t time);
 /* These return when the oldest and the present segment begin. */
 uint64_t vp_ring_oldest(const struct vp_ring *ring);
 uint64_t vp_ring_newest(const struct vp_ring *ring);
-/* These return the bytes of the present segment, and of all but the captures that go on. */
+/* These return the bytes of the present segment after its state, and of all but the captures that
+ * go on. */
 uint64_t vp_ring_segment_bytes(const struct vp_ring *ring);
 uint64_t vp_ring_bytes(const struct vp_ring *ring);

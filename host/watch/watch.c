@@ -157,6 +157,7 @@ static uint64_t needed_from(const struct vp_watch *w)
 
 static int poll_all(struct vp_watch *w, struct vp_error *err)
 {
+	vp_ring_beat(w->ring);
 	vp_sampler_flush(w->sampler);
 	VP_TRY(vp_fleet_poll(w->fleet, needed_from(w), err));
 	VP_EACH(struct vp_window, window, w->windows)
