@@ -2,6 +2,8 @@
 
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
+#include "host/base/string_hash.h"
+#include "host/base/symbol_cache.h"
 #include "host/inject/module_imports.h"
 #include "host/symbols/minimal_elf.h"
 
@@ -43,12 +45,14 @@ struct vp_buildid_cache *vp_buildid_cache_new(const struct vp_output *output)
 	struct vp_buildid_cache *cache = g_new0(struct vp_buildid_cache, 1);
 	cache->output = output;
 	cache->file_ids = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-	cache->written = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	cache->written = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
 	return cache;
 }
 
 void vp_buildid_cache_free(struct vp_buildid_cache *cache)
 {
+	if (cache->folder && cache->folder[0])
+		vp_symbol_cache_trim(cache->folder, VP_SYMBOL_CACHE_SIZE);
 	g_hash_table_unref(cache->file_ids);
 	g_hash_table_unref(cache->written);
 	g_free(cache->folder);
@@ -106,6 +110,17 @@ static int save_in(const char *root, struct entry *entry, struct vp_error *err)
 	return 0;
 }
 
+static int save_for_perf(const struct vp_buildid_cache *cache, struct entry *entry,
+			 struct vp_error *err)
+{
+	const struct vp_output *output = cache->output;
+	VP_AUTO(vp_closep)
+	int held = vp_symbol_cache_hold(
+		cache->folder, vp_buildid_hex(&entry->id).text,
+		output->layout == VP_LAYOUT_DIRECTORY ? output->staging : NULL, err);
+	return held < 0 ? held : save_in(cache->folder, entry, err);
+}
+
 static int save(struct vp_buildid_cache *cache, struct entry *entry, struct vp_error *err)
 {
 	if (!g_hash_table_add(cache->written, g_strdup(vp_buildid_hex(&entry->id).text)))
@@ -118,7 +133,7 @@ static int save(struct vp_buildid_cache *cache, struct entry *entry, struct vp_e
 	if (!cache->folder)
 		cache->folder = vp_perf_cache_dir();
 	struct vp_error why;
-	if (cache->folder[0] && save_in(cache->folder, entry, &why) < 0) {
+	if (cache->folder[0] && save_for_perf(cache, entry, &why) < 0) {
 		if (has_copy)
 			vp_warn("%s. For all names, run: perf --buildid-dir %s/.debug report",
 				why.message, cache->output->path);
