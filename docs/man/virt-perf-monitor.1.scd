@@ -104,6 +104,10 @@ A bare number is in seconds or bytes.
 *-F*, *--freq* _hz_
 	Samples a second on each CPU; 19 by default.
 
+*-C*, *--cpu* _list_
+	Sample these CPUs, as in perf. By default, isolated CPUs are left out; see
+	*virt-perf-record*(1).
+
 *-e*, *--event* _event_, *-g*, *--call-graph*, *--kernel-only*
 	As in *virt-perf-top*(1).
 

@@ -15,6 +15,7 @@ host_sources += files(
   'perf_child.c',
   'perf_command.c',
   'perf_events.c',
+  'perf_exits.c',
   'record.c',
   'reports.c',
   'saver.c',

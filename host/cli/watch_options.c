@@ -13,6 +13,7 @@ void vp_watch_options_clear(struct vp_watch_options *o)
 	g_free(o->interval);
 	g_free(o->frequency);
 	g_free(o->event);
+	g_free(o->cpus);
 }
 
 static char **perf_argv(const struct vp_watch_options *o, unsigned hz, const char *perf)
@@ -23,6 +24,8 @@ static char **perf_argv(const struct vp_watch_options *o, unsigned hz, const cha
 	vp_perf_command_take(&command, (char *[]){ frequency, NULL });
 	if (o->event)
 		vp_perf_command_take(&command, (char *[]){ event, NULL });
+	if (o->cpus)
+		vp_perf_command_take(&command, (char *[]){ (char *)"-C", o->cpus, NULL });
 	if (o->call_graphs)
 		vp_perf_command_take(&command, (char *[]){ (char *)"-g", NULL });
 	return vp_perf_command_argv(&command, perf, "-", false);

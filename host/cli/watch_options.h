@@ -6,7 +6,7 @@
 
 struct vp_watch_options {
 	struct vp_reach reach;
-	char *interval, *frequency, *event;
+	char *interval, *frequency, *event, *cpus;
 	gboolean kernel_only, call_graphs;
 };
 
@@ -15,6 +15,7 @@ struct vp_watch_options {
 		VP_TEXT("freq", 'F', &(o)->frequency, frequency_help, "HZ"),                     \
 		VP_TEXT("event", 'e', &(o)->event, "The event that samples the CPU, as in perf", \
 			"EVENT"),                                                                \
+		VP_TEXT("cpu", 'C', &(o)->cpus, "Sample these CPUs, isolated ones too", "LIST"), \
 		VP_FLAG("call-graph", 'g', &(o)->call_graphs, "Sample the host's call stacks"),  \
 		VP_FLAG("kernel-only", 0, &(o)->kernel_only,                                     \
 			"Do not follow the guests' processes")
