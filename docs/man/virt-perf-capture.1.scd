@@ -28,8 +28,9 @@ ran before. It fails if no guest gave symbols. The targets are described in
 *-o*, *--output* _file_
 	The capture. What was there becomes _file_.old.
 
-*--duration* _seconds_
-	How long to follow the guests. 0 takes one snapshot of their kernels.
+*--duration* _time_
+	How long to follow the guests, such as 30, 90s or 1h30m. 0 takes one
+	snapshot of their kernels.
 	Without it, the capture ends at Ctrl-C.
 
 *--kernel-only*, *--guest-stacks*, *--stack-rate* _hz_, *--fetch-binaries*

@@ -46,6 +46,7 @@ static struct vp_guest_decoder *decoder_of(struct vp_decoder *d, const struct vp
 		if (vp_guest_decoder_guest(decoder) == known)
 			return decoder;
 	struct vp_guest *guest = vp_model_add_guest(d->context.model, vm->pid, vm->name);
+	vp_guest_info(guest)->uuid = vm->uuid[0] ? vp_printable(vm->uuid, VP_MAX_ID) : NULL;
 	g_array_append_vals(vp_guest_info(guest)->vcpu_tids, vm->tids, MIN(vm->vcpus, VP_MAX_CPUS));
 	struct vp_guest_decoder *decoder = vp_guest_decoder_new(&d->context, guest);
 	g_ptr_array_add(d->guests, decoder);

@@ -188,11 +188,19 @@ void vp_capture_put_text(struct vp_capture *capture, uint32_t vm, uint16_t type,
 uint32_t vp_capture_add_vm(struct vp_capture *capture, uint32_t pid, const char *name,
 			   const GArray *vcpu_tids)
 {
+	return vp_capture_add_domain(capture, pid, name, vcpu_tids, "");
+}
+
+uint32_t vp_capture_add_domain(struct vp_capture *capture, uint32_t pid, const char *name,
+			       const GArray *vcpu_tids, const char *uuid)
+{
 	VP_AUTO_BUFFER payload = { 0 };
 	vp_buffer_le32(&payload, pid);
 	vp_buffer_string(&payload, name);
 	vp_buffer_le32(&payload, vcpu_tids->len);
 	vp_buffer_put(&payload, vcpu_tids->data, vcpu_tids->len * sizeof(uint32_t));
+	if (uuid[0])
+		vp_buffer_string(&payload, uuid);
 	vp_capture_put(capture, ++capture->vm_count, VP_CAPTURE_VM, payload.data, payload.len);
 	return capture->vm_count;
 }
@@ -239,6 +247,7 @@ struct vp_vm_record vp_vm_record_decode(struct vp_cursor payload)
 	vm.vcpus = vp_cursor_le32(&payload);
 	vm.tids = vp_cursor_array(&payload, vm.vcpus, sizeof(uint32_t));
 	vm.vcpus = vm.tids ? vm.vcpus : 0;
+	vm.uuid = vp_cursor_string(&payload);
 	return vm;
 }
 

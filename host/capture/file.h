@@ -59,6 +59,9 @@ void vp_capture_free(struct vp_capture *capture);
 /* Adds a VM, and returns its number in the file. */
 uint32_t vp_capture_add_vm(struct vp_capture *capture, uint32_t pid, const char *name,
 			   const GArray *vcpu_tids);
+/* Does the same for a VM that has a UUID in libvirt. */
+uint32_t vp_capture_add_domain(struct vp_capture *capture, uint32_t pid, const char *name,
+			       const GArray *vcpu_tids, const char *uuid);
 /* What a thread stores between these two may be written in one go. */
 void vp_capture_begin_batch(struct vp_capture *capture);
 void vp_capture_end_batch(struct vp_capture *capture);
@@ -112,6 +115,7 @@ struct vp_vm_record {
 	uint32_t pid, vcpus;
 	const char *name;
 	const uint8_t *tids; /* `vcpus` little-endian 32-bit numbers */
+	const char *uuid;    /* may be empty */
 };
 
 struct vp_clock_record {

@@ -1,5 +1,6 @@
 #include "host/capture/decoder.h"
 #include "host/cli/cli.h"
+#include "host/profile/vm_names.h"
 #include "host/symbols/kallsyms.h"
 
 #include <fcntl.h>
@@ -88,34 +89,61 @@ static void print_guest(const struct vp_guest *guest)
 			print_boot(boot);
 }
 
+static int choose_guest(const struct vp_model *model, const char *path, const char *wanted,
+			struct vp_guest **out, struct vp_error *err)
+{
+	g_autoptr(GString) names = g_string_new(NULL);
+	g_autoptr(GString) best_names = g_string_new(NULL);
+	enum vp_vm_match best = VP_MATCH_NONE;
+	bool is_ambiguous = false;
+	VP_EACH(struct vp_guest, guest, vp_model_guests(model)) {
+		const struct vp_guest_info *info = vp_guest_info(guest);
+		const struct vp_vm_identity vm = { .pid = info->pid,
+						   .name = info->given_name ? info->given_name
+									    : info->name,
+						   .uuid = info->uuid,
+						   .comm = info->name };
+		enum vp_vm_match match = vp_vm_match(&vm, wanted);
+		g_string_append_printf(names, "%s%s", names->len ? ", " : "", vm.name);
+		if (match == VP_MATCH_NONE || match < best)
+			continue;
+		is_ambiguous = match == best;
+		if (!is_ambiguous)
+			g_string_truncate(best_names, 0);
+		g_string_append_printf(best_names, "%s'%s (pid %u)'", is_ambiguous ? ", " : "",
+				       vm.name, vm.pid);
+		best = match;
+		*out = guest;
+	}
+	if (is_ambiguous)
+		return vp_error_set(err, EINVAL, "%s has several VMs called '%s'; give one of: %s",
+				    path, wanted, best_names->str);
+	return *out ? 0
+		    : vp_error_set(err, ENOENT, "%s has no VM '%s'; it has: %s", path, wanted,
+				   names->str);
+}
+
 static int print_kallsyms(const struct vp_model *model, const char *path, const char *wanted,
 			  struct vp_error *err)
 {
-	g_autoptr(GString) names = g_string_new(NULL);
-	VP_EACH(struct vp_guest, guest, vp_model_guests(model)) {
-		struct vp_guest_info *info = vp_guest_info(guest);
-		g_autofree char *pid = g_strdup_printf("%u", info->pid);
-		g_string_append_printf(names, "%s%s", names->len ? ", " : "", info->name);
-		if (strcmp(wanted, info->name) != 0 && strcmp(wanted, pid) != 0)
-			continue;
-		const struct vp_boot *boot = vp_guest_last_boot(guest);
-		if (!boot || !vp_kernel_core(vp_boot_kernel(boot)))
-			return vp_error_set(err, ENODATA, "%s has no kernel symbols of %s: %s",
-					    path, info->name,
-					    vp_guest_problem(guest) ? vp_guest_problem(guest)
-								    : "it was not reached");
-		char *text = vp_buffer_text(&info->kallsyms);
-		for (struct vp_kallsyms_line line; vp_kallsyms_next(&text, &line);) {
-			g_autofree char *symbol = g_strdup_printf("%c %s", line.type, line.name);
-			g_autofree char *shown = vp_printable(symbol, VP_SYMBOL_NAME_MAX);
-			g_autofree char *owner =
-				line.owner ? vp_printable(line.owner, VP_SYMBOL_NAME_MAX) : NULL;
-			printf("%0*" PRIx64 " %s%s%s%s\n", line.digits, line.address, shown,
-			       owner ? "\t[" : "", owner ? owner : "", owner ? "]" : "");
-		}
-		return 0;
+	struct vp_guest *guest = NULL;
+	VP_TRY(choose_guest(model, path, wanted, &guest, err));
+	struct vp_guest_info *info = vp_guest_info(guest);
+	const struct vp_boot *boot = vp_guest_last_boot(guest);
+	if (!boot || !vp_kernel_core(vp_boot_kernel(boot)))
+		return vp_error_set(
+			err, ENODATA, "%s has no kernel symbols of %s: %s", path, info->name,
+			vp_guest_problem(guest) ? vp_guest_problem(guest) : "it was not reached");
+	char *text = vp_buffer_text(&info->kallsyms);
+	for (struct vp_kallsyms_line line; vp_kallsyms_next(&text, &line);) {
+		g_autofree char *symbol = g_strdup_printf("%c %s", line.type, line.name);
+		g_autofree char *shown = vp_printable(symbol, VP_SYMBOL_NAME_MAX);
+		g_autofree char *owner =
+			line.owner ? vp_printable(line.owner, VP_SYMBOL_NAME_MAX) : NULL;
+		printf("%0*" PRIx64 " %s%s%s%s\n", line.digits, line.address, shown,
+		       owner ? "\t[" : "", owner ? owner : "", owner ? "]" : "");
 	}
-	return vp_error_set(err, ENOENT, "%s has no VM '%s'; it has: %s", path, wanted, names->str);
+	return 0;
 }
 
 int vp_cmd_show(char ***arguments, struct vp_error *err)

@@ -32,6 +32,8 @@ void vp_guest_free(struct vp_guest *guest)
 	vp_buffer_clear(&guest->info.kallsyms);
 	vp_closep(&guest->info.mount_fd);
 	g_free(guest->info.name);
+	g_free(guest->info.given_name);
+	g_free(guest->info.uuid);
 	g_free(guest->info.source);
 	g_ptr_array_unref(guest->boots);
 	g_ptr_array_unref(guest->task_problems);

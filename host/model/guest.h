@@ -16,6 +16,9 @@ struct vp_guest_text {
 struct vp_guest_info {
 	uint32_t pid; /* of its VMM; 0 if unknown */
 	char *name;
+	char *given_name;  /* as its owner knows it, or NULL; `name` is distinct, and fits into a
+			      comm */
+	char *uuid;	   /* from libvirt, or NULL */
 	GArray *vcpu_tids; /* uint32_t, by the VMM's index, with 0 in gaps; may be empty */
 	char *source;	   /* how it was reached, or NULL */
 	unsigned boots_seen;

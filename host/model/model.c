@@ -1,6 +1,8 @@
 #include "host/model/model.h"
 
-#define NAME_MAX_LEN 64
+#include "host/profile/vm_names.h"
+
+#define MAX_GIVEN_NAME 255
 /* How far behind the samples a live model is pruned, and how often. */
 #define PRUNING_LAG (5 * VP_SECOND)
 
@@ -46,8 +48,7 @@ static char *distinct_name(const struct vp_model *model, uint32_t pid, const cha
 {
 	if (!wanted || !*wanted)
 		return g_strdup_printf("vm-%u", pid);
-	/* In a comm, the first slash ends the VM's name. */
-	g_autofree char *name = g_strdelimit(vp_printable(wanted, NAME_MAX_LEN), "/", '_');
+	g_autofree char *name = vp_vm_name_in_comm(wanted);
 	VP_EACH(const struct vp_guest, other, model->guests)
 		if (!strcmp(vp_guest_info(other)->name, name))
 			return g_strdup_printf("%s-%u", name, pid ? pid : model->guests->len);
@@ -58,6 +59,8 @@ struct vp_guest *vp_model_add_guest(struct vp_model *model, uint32_t pid, const 
 {
 	struct vp_guest *guest =
 		vp_guest_new(pid, distinct_name(model, pid, name), &model->scratch);
+	vp_guest_info(guest)->given_name =
+		name && *name ? vp_printable(name, MAX_GIVEN_NAME) : NULL;
 	g_ptr_array_add(model->guests, guest);
 	return guest;
 }

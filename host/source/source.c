@@ -187,7 +187,9 @@ struct vp_plan vp_plan_for(const struct vp_vm *vm, const struct vp_collect_optio
 
 uint32_t vp_source_add_vm(struct vp_capture *capture, const struct vp_vm *vm)
 {
-	uint32_t number = vp_capture_add_vm(capture, vm->pid, vm->name, vm->vcpu_tids);
+	uint32_t number = vm->uuid ? vp_capture_add_domain(capture, vm->pid, vm->name,
+							   vm->vcpu_tids, vm->uuid)
+				   : vp_capture_add_vm(capture, vm->pid, vm->name, vm->vcpu_tids);
 	if (vm->vcpu_ids->len)
 		vp_capture_put(capture, number, VP_CAPTURE_VCPU_IDS, vm->vcpu_ids->data,
 			       vm->vcpu_ids->len * sizeof(uint32_t));
