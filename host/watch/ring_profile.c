@@ -19,6 +19,7 @@
 
 struct saving {
 	const char *ring;
+	uint64_t until; /* 0 for the end of the present interval */
 	struct vp_span span;
 	json_object *trigger;
 	bool is_this_boot;
@@ -70,11 +71,17 @@ static uint64_t last_reading(const char *ring)
 
 static int choose_span(struct saving *s, uint64_t keep, struct vp_error *err)
 {
-	uint64_t wanted = vp_now() - JUST_NOW, until = 0;
+	uint64_t wanted = s->until ? s->until : vp_now() - JUST_NOW, until = s->until;
 	for (; vp_ring_state_at(s->ring) == VP_RING_LIVE; g_usleep(LOOK_INTERVAL_US)) {
 		until = until >= wanted ? until : last_reading(s->ring);
 		if (until >= wanted && vp_now() >= until + TIME_FOR_NAMES) {
 			s->span = (struct vp_span){ vp_sub_sat(until, keep), until };
+			return 0;
+		}
+		if (vp_ring_is_stalled(s->ring)) {
+			vp_warn("the monitor of %s is stopped or stuck, so the profile holds what "
+				"it kept until then",
+				s->ring);
 			return 0;
 		}
 		if (vp_interrupted())
@@ -210,7 +217,14 @@ static int load_captures(const struct saving *s, struct vp_model *model, struct 
 int vp_ring_save_profile(const char *ring, const char *output, struct vp_model *model,
 			 struct vp_stats *stats, struct vp_error *err)
 {
-	VP_AUTO(clear_saving) struct saving s = { .ring = ring, .span = VP_ALWAYS, .joined = -1 };
+	return vp_ring_save_until(ring, 0, output, model, stats, err);
+}
+
+int vp_ring_save_until(const char *ring, uint64_t until, const char *output, struct vp_model *model,
+		       struct vp_stats *stats, struct vp_error *err)
+{
+	VP_AUTO(clear_saving)
+	struct saving s = { .ring = ring, .until = until, .span = VP_ALWAYS, .joined = -1 };
 	VP_TRY(read_tables(&s, err));
 	VP_TRY(open_files(&s, err));
 	if (!s.segments->len)
