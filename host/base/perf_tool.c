@@ -99,14 +99,50 @@ int vp_perf_run(const char *const *arguments, char **output, struct vp_error *er
 	return 0;
 }
 
-char *vp_perf_record_usage(void)
+static void *ask_usage(void *command)
 {
 	g_autofree char *printed = NULL;
 	g_autofree char *complaint = NULL;
 	struct vp_error ignored;
-	if (spawn((const char *[]){ "record", "-h", NULL }, &printed, &complaint, &ignored) < 0)
-		return NULL;
+	if (spawn((const char *[]){ command, "-h", NULL }, &printed, &complaint, &ignored) < 0)
+		return g_strdup("");
 	return g_strconcat(printed, complaint, NULL);
+}
+
+const char *vp_perf_record_usage(void)
+{
+	static GOnce once = G_ONCE_INIT;
+	return g_once(&once, ask_usage, (char *)"record");
+}
+
+/* Vendors backport features and keep the version: RHEL 9's perf calls itself 5.14. This one text
+ * answers all that a start has to know of a recent perf. */
+static const char *inject_usage(void)
+{
+	static GOnce once = G_ONCE_INIT;
+	return g_once(&once, ask_usage, (char *)"inject");
+}
+
+/* The option came with the guest machines of ID_INDEX records, in upstream's 6.0. */
+static bool has_guests(void)
+{
+	return strstr(inject_usage(), "--guest-data");
+}
+
+bool vp_perf_answers(void)
+{
+	return strstr(inject_usage(), "Usage: perf inject");
+}
+
+bool vp_perf_lacks_guests(void)
+{
+	return vp_perf_answers() && !has_guests();
+}
+
+bool vp_perf_has_control(void)
+{
+	/* --control is the older feature, from upstream's 5.9. */
+	return has_guests() || (vp_perf_answers() && strstr(vp_perf_record_usage(), "--control"));
 }
 
 unsigned vp_perf_release_of(const char *version)
@@ -140,7 +176,7 @@ int vp_perf_check_installed(struct vp_error *err)
 {
 	struct vp_error why;
 	/* The scripts of Ubuntu and of older Debian name the package that is missing. */
-	if (vp_perf_version()[0] ||
+	if (vp_perf_answers() ||
 	    vp_perf_run((const char *[]){ "--version", NULL }, NULL, &why) == 0 ||
 	    !g_regex_match_simple("linux-(tools|perf)-[0-9]", why.message, G_REGEX_RAW, 0))
 		return 0;

@@ -12,8 +12,14 @@ int vp_perf_find(char **path, struct vp_error *err);
 /* Runs perf and waits for it. On success the caller owns `*output`, which is perf's stdout, unless
  * `output` is NULL. If perf fails, the error holds the start of its stderr. */
 int vp_perf_run(const char *const *arguments, char **output, struct vp_error *err);
-/* Returns the text of `perf record -h`, or NULL if perf cannot be run. The caller frees it. */
-char *vp_perf_record_usage(void);
+/* Returns the text of `perf record -h`, or "" if perf cannot be run. perf is asked only once. */
+const char *vp_perf_record_usage(void);
+/* Returns whether the program describes itself as perf does. A stand-in for perf may not. */
+bool vp_perf_answers(void);
+/* Returns whether perf is known to be unable to show the samples of several guests. */
+bool vp_perf_lacks_guests(void);
+/* Returns whether `perf record` takes --control. */
+bool vp_perf_has_control(void);
 /* Returns the VP_PERF_RELEASE() that a version such as "6.12.9" starts with, or 0. */
 unsigned vp_perf_release_of(const char *version);
 /* Returns perf's version, such as "6.12.9", or "" if it gives none. perf is asked only once. */

@@ -36,7 +36,8 @@
 struct vp_reach {
 	struct vp_targets targets;
 	gboolean no_deploy, read_memory, dry_run;
-	double timeout;
+	char *timeout_text;
+	uint64_t timeout;
 };
 
 struct vp_syntax {
@@ -46,12 +47,15 @@ struct vp_syntax {
 	unsigned operands;
 };
 
-/* Leaves the command's name and its operands in `*arguments`. */
+/* Leaves the command's name and its operands in `*arguments`. If the command takes targets and no
+ * operands, a word that names a running VM chooses it. */
 int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct vp_error *err);
 /* 0 for another command's option, 1 for a flag, 2 for one that takes a value. */
 unsigned vp_option_words(const struct vp_syntax *syntax, const char *word);
 /* Gives a selection the default profile and parses it. Bad syntax is a usage error. */
 int vp_finish_selection(struct vp_selection *selection, struct vp_error *err);
+/* Adds the running VM of that name to the targets. Fails with -ESRCH if there is none. */
+int vp_reach_choose(struct vp_reach *reach, const char *name, struct vp_error *err);
 void vp_reach_clear(struct vp_reach *reach);
 int vp_reach_find(const struct vp_reach *reach, bool with_bystanders, GPtrArray **vms,
 		  struct vp_error *err);

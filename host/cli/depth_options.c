@@ -1,16 +1,16 @@
 #include "host/cli/depth_options.h"
 
+#include "host/cli/amounts.h"
+
 #define STACK_HZ 199 /* out of step with timers; each one costs the guest an exit */
 #define MAX_STACK_HZ 10000
 
 int vp_depth_check(struct vp_depth *depth, struct vp_error *err)
 {
 	g_autofree char *rate = g_steal_pointer(&depth->stack_rate);
-	guint64 hz = depth->guest_stacks ? STACK_HZ : 0;
-	if (rate && !g_ascii_string_to_unsigned(rate, 10, 1, MAX_STACK_HZ, &hz, NULL))
-		return vp_usage_error(err, "--stack-rate takes a number from 1 to %d, not '%s'",
-				      MAX_STACK_HZ, rate);
-	depth->stack_hz = (uint32_t)hz;
+	unsigned hz = depth->guest_stacks ? STACK_HZ : 0;
+	VP_TRY(vp_parse_frequency("--stack-rate", rate, MAX_STACK_HZ, &hz, err));
+	depth->stack_hz = hz;
 	if (depth->kernel_only && hz)
 		return vp_usage_error(err, "--kernel-only leaves out the processes that "
 					   "--guest-stacks needs");

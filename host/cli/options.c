@@ -1,8 +1,11 @@
 #include "host/cli/cli.h"
 
+#include "host/cli/amounts.h"
+
 #include <stdio.h>
 
-#define DEFAULT_TIMEOUT 10
+#define DEFAULT_TIMEOUT (10 * VP_SECOND)
+#define TIMEOUTS ((struct vp_span){ 100 * VP_MS, 3600 * VP_SECOND })
 
 static gboolean verbose, quiet, wants_help;
 
@@ -34,8 +37,8 @@ static GArray *all_entries(const struct vp_syntax *syntax)
 				"Name the kernel of a guest without an agent from its RAM"),
 			VP_FLAG("dry-run", 0, &reach->dry_run,
 				"Only say what would be done to each guest"),
-			{ "timeout", 0, 0, G_OPTION_ARG_DOUBLE, &reach->timeout,
-			  "How long a guest may take to answer (10)", "SECONDS" },
+			VP_TEXT("timeout", 0, &reach->timeout_text,
+				"How long a guest may take to answer (10s)", "TIME"),
 		};
 		g_array_append_vals(entries, targets, VP_COUNT(targets));
 	}
@@ -63,6 +66,56 @@ unsigned vp_option_words(const struct vp_syntax *syntax, const char *word)
 	return 0;
 }
 
+static void append_word(char ***words, char *word)
+{
+	guint count = *words ? g_strv_length(*words) : 0;
+	*words = g_renew(char *, *words, count + 2);
+	(*words)[count] = word;
+	(*words)[count + 1] = NULL;
+}
+
+int vp_reach_choose(struct vp_reach *reach, const char *name, struct vp_error *err)
+{
+	g_autoptr(GPtrArray) vms = NULL;
+	const struct vp_targets none = { .uri = reach->targets.uri };
+	VP_TRY(vp_vms_find(&none, true, reach->timeout, &vms, err));
+	const struct vp_vm *found = NULL;
+	VP_EACH(const struct vp_vm, vm, vms) {
+		if (strcmp(vm->name, name) != 0)
+			continue;
+		if (found)
+			return vp_usage_error(err,
+					      "several VMs are called '%s'; choose with --process "
+					      "%u or --process %u",
+					      name, found->pid, vm->pid);
+		found = vm;
+	}
+	if (!found)
+		return vp_error_set(err, ESRCH, "no running VM is called '%s'", name);
+	if (found->uuid && !found->is_known_by_pid)
+		append_word(&reach->targets.domains, g_strdup(found->name));
+	else
+		append_word(&reach->targets.processes, g_strdup_printf("%u", found->pid));
+	return 0;
+}
+
+/* Takes every operand for the name of a VM. */
+static int choose_operands(struct vp_reach *reach, char **arguments, struct vp_error *err)
+{
+	for (char **word = arguments + 1; *word; word++) {
+		int r = vp_reach_choose(reach, *word, err);
+		if (r == -ESRCH)
+			return vp_usage_error(err,
+					      "unexpected argument '%s', which is no running VM; "
+					      "'virt-perf list' shows them",
+					      *word);
+		VP_TRY(r);
+	}
+	for (char **word = arguments + 1; *word; word++)
+		g_clear_pointer(word, g_free);
+	return 0;
+}
+
 int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct vp_error *err)
 {
 	g_autofree char *name = g_strconcat("virt-perf ", (*arguments)[0], NULL);
@@ -83,8 +136,12 @@ int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct v
 		return -VP_EHELPED;
 	}
 	vp_set_verbosity(quiet ? VP_QUIET : verbose ? VP_VERBOSE : VP_NORMAL);
-	if (syntax->reach && !(syntax->reach->timeout >= 0.1 && syntax->reach->timeout <= 3600))
-		return vp_usage_error(err, "--timeout takes from 0.1 to 3600 seconds");
+	struct vp_reach *reach = syntax->reach;
+	if (reach)
+		VP_TRY(vp_parse_duration("--timeout", reach->timeout_text, TIMEOUTS,
+					 &reach->timeout, err));
+	if (reach && !syntax->operands)
+		VP_TRY(choose_operands(reach, *arguments, err));
 	guint operands = g_strv_length(*arguments) - 1;
 	if (operands > syntax->operands)
 		return vp_usage_error(err, "unexpected argument '%s'",
@@ -103,13 +160,14 @@ int vp_finish_selection(struct vp_selection *selection, struct vp_error *err)
 void vp_reach_clear(struct vp_reach *reach)
 {
 	vp_targets_clear(&reach->targets);
+	g_free(reach->timeout_text);
 }
 
 struct vp_collect_options vp_reach_options(const struct vp_reach *reach)
 {
 	return (struct vp_collect_options){ .may_deploy = !reach->no_deploy,
 					    .may_read_memory = reach->read_memory,
-					    .timeout = (uint64_t)(reach->timeout * 1e9) };
+					    .timeout = reach->timeout };
 }
 
 int vp_reach_find(const struct vp_reach *reach, bool with_bystanders, GPtrArray **vms,

@@ -8,7 +8,6 @@
 #include <sys/wait.h>
 
 #define FLUSH_INTERVAL (500 * VP_MS)
-#define PERF_WITH_PING VP_PERF_RELEASE(6, 0)
 
 char *vp_shell_words(const char *const *words)
 {
@@ -57,8 +56,7 @@ static bool has_control(char **argv)
  * its control descriptor wakes it, and it then empties every ring into the file. */
 static char **add_control(char **argv, struct child *child)
 {
-	bool is_possible =
-		vp_perf_release_of(vp_perf_version()) >= PERF_WITH_PING && !has_control(argv);
+	bool is_possible = vp_perf_has_control() && !has_control(argv);
 	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
 	for (size_t i = 0; argv[i]; i++) {
 		g_strv_builder_add(words, argv[i]);
@@ -71,7 +69,8 @@ static char **add_control(char **argv, struct child *child)
 	return g_strv_builder_end(words);
 }
 
-int vp_perf_record(char **argv, bool keep_stdout_free, char **trouble, struct vp_error *err)
+int vp_perf_record(char **argv, bool keep_stdout_free, int also_fine, char **trouble,
+		   struct vp_error *err)
 {
 	VP_AUTO(close_control) struct child child = { keep_stdout_free, { -1, -1 } };
 	g_auto(GStrv) words = add_control(argv, &child);
@@ -100,7 +99,8 @@ int vp_perf_record(char **argv, bool keep_stdout_free, char **trouble, struct vp
 	vp_forget_interrupts();
 	/* perf ends with the signal that stopped it, or its workload. */
 	int signal_number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-	if (!status || signal_number == SIGINT || signal_number == SIGTERM ||
+	if (!status || (WIFEXITED(status) && WEXITSTATUS(status) == also_fine) ||
+	    signal_number == SIGINT || signal_number == SIGTERM ||
 	    (interrupted && signal_number != SIGKILL))
 		*trouble = NULL;
 	else if (signal_number)

@@ -1,11 +1,14 @@
 #include "host/cli/perf_command.h"
 
+#include "host/base/files.h"
 #include "host/base/perf_tool.h"
-#include "host/cli/console.h"
+#include "host/cli/amounts.h"
 #include "host/cli/perf_events.h"
+#include "host/cli/perf_exits.h"
 
 #define LETTERS_WITH_VALUE "cCDeFGjkmoprtu"
 #define LETTERS_WITH_OPTIONAL_VALUE "ISz"
+#define PERFS_DEFAULT_HZ 4000
 
 struct long_option {
 	const char *name;
@@ -32,7 +35,7 @@ static const struct long_option long_options[] = {
 	{ "freq", 'F', true },
 	{ "max-size", 0, true },
 	{ "mmap-flush", 0, true },
-	{ "mmap-pages", 0, true },
+	{ "mmap-pages", 'm', true },
 	{ "num-thread-synthesize", 0, true },
 	{ "off-cpu-thresh", 0, true },
 	{ "output", 'o', true },
@@ -53,7 +56,8 @@ struct vp_perf_command vp_perf_command_new(void)
 {
 	return (struct vp_perf_command){ .options = g_ptr_array_new_with_free_func(g_free),
 					 .workload = g_ptr_array_new_with_free_func(g_free),
-					 .mediated_pmu = vp_pmu_is_mediated(VP_SYS_MODULE) };
+					 .mediated_pmu = vp_pmu_is_mediated(VP_SYS_MODULE),
+					 .isolation = vp_isolation_read("/sys") };
 }
 
 void vp_perf_command_clear(struct vp_perf_command *command)
@@ -61,11 +65,15 @@ void vp_perf_command_clear(struct vp_perf_command *command)
 	g_ptr_array_unref(command->options);
 	g_ptr_array_unref(command->workload);
 	g_free(command->output);
+	g_free(command->exit_filter);
+	vp_isolation_clear(&command->isolation);
 }
 
 static void add_letter(struct vp_perf_command *command, char letter, const char *attached)
 {
 	command->has_target |= strchr("aCptu", letter) != NULL;
+	command->has_narrow_target |= strchr("Cptu", letter) != NULL;
+	command->has_ring_size |= letter == 'm';
 	command->has_event |= letter == 'e';
 	command->has_clock |= letter == 'k';
 	command->compresses |= letter == 'z';
@@ -100,14 +108,14 @@ static const struct long_option *known_option(const char *name)
  * name. Returns the whole name, or `given` if perf's usage has none, for the caller to free. */
 static char *look_up_in_usage(const char *given, bool *has_value)
 {
-	g_autofree char *usage = vp_perf_record_usage();
+	const char *usage = vp_perf_record_usage();
 	g_autofree char *start = g_regex_escape_string(given, -1);
 	g_autofree char *pattern = g_strdup_printf("^    (?:-\\w, |    )--(%s[\\w-]*)( <|)", start);
 	g_autoptr(GRegex) line = g_regex_new(pattern, G_REGEX_RAW | G_REGEX_MULTILINE, 0, NULL);
 	g_autoptr(GMatchInfo) match = NULL;
 	g_autofree char *name = NULL;
 	unsigned count = 0;
-	for (bool found = usage && line && g_regex_match(line, usage, 0, &match); found;
+	for (bool found = line && g_regex_match(line, usage, 0, &match); found;
 	     found = g_match_info_next(match, NULL)) {
 		g_autofree char *value = g_match_info_fetch(match, 2);
 		g_free(name);
@@ -130,7 +138,8 @@ static unsigned take_long(struct vp_perf_command *command, char *const *words)
 		known_option(given) ? g_strdup(given) : look_up_in_usage(given, &has_value);
 	const struct long_option *known = known_option(name);
 	has_value = known ? known->has_value : has_value;
-	command->has_target |= !strcmp(name, "per-thread");
+	if (!strcmp(name, "per-thread"))
+		command->has_target = command->has_narrow_target = true;
 	command->has_event |= !strcmp(name, "pfm-events");
 	command->compresses |= !strcmp(name, "compression-level");
 	if (known && known->letter)
@@ -156,13 +165,34 @@ unsigned vp_perf_command_take(struct vp_perf_command *command, char *const *word
 	return 1;
 }
 
+static char *highest_frequency(void)
+{
+	char *text = vp_read_text("/proc/sys/kernel", "perf_event_max_sample_rate");
+	return text ? g_strstrip(text) : g_strdup("max");
+}
+
+int vp_perf_command_read_frequency(struct vp_perf_command *command, struct vp_error *err)
+{
+	char **words = (char **)command->options->pdata;
+	for (guint i = 1; i < command->options->len; i++) {
+		if (strcmp(words[i - 1], "-F") != 0)
+			continue;
+		unsigned hz = 0;
+		if (strcmp(words[i], "max") != 0)
+			VP_TRY(vp_parse_frequency("-F", words[i], G_MAXINT, &hz, err));
+		g_free(words[i]);
+		words[i] = hz ? g_strdup_printf("%u", hz) : highest_frequency();
+	}
+	return 0;
+}
+
 static void add(GPtrArray *argv, bool wanted, const char *const *words)
 {
 	for (; wanted && *words; words++)
 		g_ptr_array_add(argv, g_strdup(*words));
 }
 
-/* -F and -c would apply to the tracepoints too, so they become a term of the other events. */
+/* Takes out every -F and -c, and returns the last as a term of an event, or NULL. */
 static char *take_out_rate(GPtrArray *argv)
 {
 	char *term = NULL;
@@ -180,37 +210,66 @@ static char *take_out_rate(GPtrArray *argv)
 	return term;
 }
 
-static void add_exit_events(GPtrArray *argv)
+static bool has_option(const struct vp_perf_command *command, const char *option)
 {
-	add(argv, true,
-	    (const char *[]){ "-e", "kvm:kvm_exit/call-graph=no/", "-e",
-			      "kvm:kvm_entry/call-graph=no/", "--switch-events", NULL });
-	/* These differ between architectures and kernels. Each only adds detail. */
-	static const char *const details[][2] = {
-		{ "sched", "sched_wakeup" }, { "kvm", "kvm_userspace_exit" },
-		{ "kvm", "kvm_mmio" },	     { "kvm", "kvm_fast_mmio" },
-		{ "kvm", "kvm_msr" },	     { "kvm", "kvm_hypercall" },
-		{ "kvm", "kvm_sys_access" },
-	};
-	for (size_t i = 0; i < VP_COUNT(details); i++) {
-		g_autofree char *event =
-			g_strdup_printf("%s:%s/call-graph=no/", details[i][0], details[i][1]);
-		add(argv, vp_has_tracepoint(details[i][0], details[i][1]),
-		    (const char *[]){ "-e", event, NULL });
-	}
+	return g_ptr_array_find_with_equal_func(command->options, option, g_str_equal, NULL);
+}
+
+/* No event may sample at a frequency on a tickless host. That includes the dummy event that perf
+ * adds for its side-band records, and only -c gives that one a period. */
+static void fix_periods(const struct vp_perf_command *command, struct vp_event_policy *policy,
+			GPtrArray *argv)
+{
+	const char *rate = policy->rate;
+	if (!rate || g_str_has_prefix(rate, "freq="))
+		policy->hz =
+			rate ? g_ascii_strtoull(strchr(rate, '=') + 1, NULL, 10) : PERFS_DEFAULT_HZ;
+	/* libpfm's events take no terms. */
+	uint64_t period = policy->hz && has_option(command, "--pfm-events")
+				  ? MAX(policy->cpu_hz / policy->hz, 1)
+				  : 1;
+	g_ptr_array_add(argv, g_strdup("-c"));
+	g_ptr_array_add(argv, g_strdup_printf("%" PRIu64, period));
+}
+
+static bool spares_cpus(const struct vp_perf_command *command)
+{
+	return command->isolation.isolated && !command->has_narrow_target;
+}
+
+static void add_ring_size(GPtrArray *argv)
+{
+	uint64_t size = vp_ring_size(vp_ring_budget(), (unsigned)sysconf(_SC_NPROCESSORS_ONLN));
+	g_autofree char *text = g_strdup_printf("%" PRIu64 "M", size >> 20);
+	add(argv, size > 0, (const char *[]){ "-m", text, NULL });
+}
+
+static const char *default_events(const struct vp_perf_command *command)
+{
+	const char *event = vp_perf_default_event();
+	return command->splits_cycles && !strcmp(event, "cycles:HG") ? "cycles:G,cycles:H" : event;
 }
 
 /* Adds the user's options and the defaults. Returns whether they hold a hardware event. */
 static bool add_options(const struct vp_perf_command *command, bool with_exits, GPtrArray *argv)
 {
 	add(argv, !command->has_target, (const char *[]){ "-a", NULL });
-	add(argv, !command->has_event, (const char *[]){ "-e", vp_perf_default_event(), NULL });
+	add(argv, spares_cpus(command),
+	    (const char *[]){ "-C", command->isolation.housekeeping, NULL });
+	add(argv, !command->has_event, (const char *[]){ "-e", default_events(command), NULL });
 	/* Hardware events refuse the real-time clock, and this one is never slewed. */
 	add(argv, !command->has_clock, (const char *[]){ "-k", "CLOCK_MONOTONIC_RAW", NULL });
 	VP_EACH(const char, option, command->options)
 		g_ptr_array_add(argv, g_strdup(option));
-	g_autofree char *rate = with_exits ? take_out_rate(argv) : NULL;
-	const struct vp_event_policy policy = { rate, command->mediated_pmu };
+	/* -F and -c would thin out the exits too, so they become a term of the other events. */
+	bool needs_periods =
+		command->isolation.is_tickless && (with_exits || !has_option(command, "-c"));
+	g_autofree char *rate = with_exits || needs_periods ? take_out_rate(argv) : NULL;
+	struct vp_event_policy policy = { .rate = rate,
+					  .mediated_pmu = command->mediated_pmu,
+					  .cpu_hz = command->isolation.cpu_hz };
+	if (needs_periods)
+		fix_periods(command, &policy, argv);
 	bool has_hardware = false;
 	for (guint i = 1; i < argv->len; i++) {
 		if (strcmp(argv->pdata[i - 1], "-e") != 0)
@@ -218,8 +277,11 @@ static bool add_options(const struct vp_perf_command *command, bool with_exits, 
 		g_autofree char *given = argv->pdata[i];
 		argv->pdata[i] = vp_events_for_guests(given, &policy, &has_hardware);
 	}
+	/* With --per-thread, there is a ring for each thread. */
+	if (with_exits && !command->has_ring_size && !has_option(command, "--per-thread"))
+		add_ring_size(argv);
 	if (with_exits)
-		add_exit_events(argv);
+		vp_exits_add_events(command->exit_filter, argv);
 	return has_hardware;
 }
 
@@ -234,13 +296,12 @@ int vp_perf_command_check(const struct vp_perf_command *command, bool with_exits
 			"cannot sample them, and one with G keeps VMs from starting. Use "
 			"-e cpu-clock:HG");
 	g_ptr_array_add(argv, NULL);
-	unsigned release = vp_perf_release_of(vp_perf_version());
-	if (release && release < VP_PERF_WITH_GUESTS)
-		vp_warn("perf %s can record guests but shows none of them, unless its vendor has "
-			"backported that. Read the profile with perf 6.0 or later",
+	if (vp_perf_lacks_guests())
+		vp_warn("perf %s can record guests but shows none of them. Read the profile with "
+			"perf 6.0 or later",
 			vp_perf_version());
 	/* Every perf takes the defaults, and a program that is no perf has no --dry-run. */
-	if (!release || (!command->options->len && !with_exits) ||
+	if (!vp_perf_answers() || (!command->options->len && !with_exits) ||
 	    vp_perf_run((const char *const *)argv->pdata, NULL, err) == 0)
 		return 0;
 	return vp_error_prefix(
@@ -258,6 +319,10 @@ char **vp_perf_command_argv(const struct vp_perf_command *command, const char *p
 	add(argv, true, (const char *[]){ perf, "record", NULL });
 	add(argv, vp_verbosity() == VP_QUIET, (const char *[]){ "-q", NULL });
 	add_options(command, with_exits, argv);
+	if (spares_cpus(command))
+		vp_note("the isolated CPUs %s are not sampled; -C %s,%s includes them",
+			command->isolation.isolated, command->isolation.housekeeping,
+			command->isolation.isolated);
 	add(argv, true,
 	    (const char *[]){ "-o", output, command->workload->len ? "--" : NULL, NULL });
 	VP_EACH(const char, word, command->workload)

@@ -1,14 +1,20 @@
 /* Builds the `perf record` command from the user's options and the defaults that guests need. */
 #pragma once
 
-#include "host/base/base.h"
+#include "host/base/isolation.h"
 
 struct vp_perf_command {
 	GPtrArray *options; /* a value is a word of its own */
 	GPtrArray *workload;
 	char *output; /* the value of an -o among the options, which is not passed on; or NULL */
-	bool has_target, has_event, has_clock, compresses;
+	char *exit_filter; /* for KVM's tracepoints, or NULL; the command owns it */
+	bool has_target, has_event, has_clock, has_ring_size, compresses;
+	bool has_narrow_target; /* it is other than -a */
+	bool splits_cycles;	/* the default is one event for guests and one for the host */
+
+	/* What the host is like. */
 	bool mediated_pmu;
+	struct vp_isolation isolation;
 };
 
 /* Returns an empty command for this host. */
@@ -17,10 +23,13 @@ struct vp_perf_command vp_perf_command_new(void);
 void vp_perf_command_clear(struct vp_perf_command *command);
 /* Takes one of perf's options from the NULL-ended `words`, and returns how many words that was. */
 unsigned vp_perf_command_take(struct vp_perf_command *command, char *const *words);
+/* Turns a value of -F such as "99Hz" or "max" into a plain number, or gives a usage error. */
+int vp_perf_command_read_frequency(struct vp_perf_command *command, struct vp_error *err);
 /* Fails if the installed perf refuses the options or lacks an event, and warns if the profile
  * would not show guests. It records nothing, so it can run before any guest is touched. */
 int vp_perf_command_check(const struct vp_perf_command *command, bool with_exits,
 			  struct vp_error *err);
-/* Returns the whole NULL-ended argument list, which the caller frees with g_strfreev(). */
+/* Returns the whole NULL-ended argument list, which the caller frees with g_strfreev(). It prints
+ * a note if the list leaves isolated CPUs out. */
 char **vp_perf_command_argv(const struct vp_perf_command *command, const char *perf,
 			    const char *output, bool with_exits);

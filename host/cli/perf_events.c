@@ -32,6 +32,18 @@ static bool group_chooses(const char *members)
 	return strcspn(members, "HGpP") < strcspn(members, ",");
 }
 
+/* Returns the term that sets the event's rate, or NULL. The caller frees it. */
+static char *rate_term(const char *name, bool is_hardware, const struct vp_event_policy *policy)
+{
+	if (!policy->hz)
+		return g_strdup(policy->rate);
+	if (!is_hardware && !g_str_has_suffix(name, "-clock"))
+		return NULL;
+	/* Few hardware events come much more often than cycles, so none gets a shorter period. */
+	uint64_t per_second = is_hardware ? policy->cpu_hz : VP_SECOND;
+	return g_strdup_printf("period=%" PRIu64, MAX(per_second / policy->hz, 1));
+}
+
 static void adjust(const char *event, bool group_has_chosen, const struct vp_event_policy *policy,
 		   bool *has_hardware, GString *out)
 {
@@ -52,9 +64,10 @@ static void adjust(const char *event, bool group_has_chosen, const struct vp_eve
 			    : is_hardware && policy->mediated_pmu	   ? "H"
 									   : "HG";
 	g_string_append(out, name);
-	if (policy->rate || strchr(event, '/'))
-		g_string_append_printf(out, "/%s%s%s/", policy->rate ? policy->rate : "",
-				       policy->rate && terms[0] ? "," : "", terms);
+	g_autofree char *rate = rate_term(name, is_hardware, policy);
+	if (rate || strchr(event, '/'))
+		g_string_append_printf(out, "/%s%s%s/", rate ? rate : "",
+				       rate && terms[0] ? "," : "", terms);
 	else if (modifiers[0] || where[0])
 		g_string_append_c(out, ':');
 	g_string_append_printf(out, "%s%s", modifiers, where);

@@ -2,10 +2,14 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 struct vp_event_policy {
 	const char *rate;  /* a term such as "freq=99" for each event that samples, or NULL */
 	bool mediated_pmu; /* hardware events must leave guests out */
+	/* Unless `hz` is 0, it replaces `rate`: each clock and hardware event gets a fixed period
+	 * that gives about that many samples in a second of `cpu_hz` cycles. */
+	uint64_t hz, cpu_hz;
 };
 
 /* Returns the list with HG on each event that does not say where it counts, since perf would leave

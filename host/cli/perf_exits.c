@@ -78,7 +78,8 @@ void vp_exits_add_events(const char *filter, GPtrArray *argv)
 	/* These differ between architectures and kernels. Each only adds detail. */
 	static const char *const details[] = { "kvm_userspace_exit", "kvm_mmio",
 					       "kvm_fast_mmio",	     "kvm_msr",
-					       "kvm_hypercall",	     "kvm_sys_access" };
+					       "kvm_hypercall",	     "kvm_sys_access",
+					       "kvm_wfx_arm64" };
 	for (size_t i = 0; i < VP_COUNT(details); i++)
 		if (vp_has_tracepoint("kvm", details[i]))
 			add_tracepoint("kvm", details[i], filter, argv);

@@ -1,10 +1,12 @@
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
+#include "host/cli/amounts.h"
 #include "host/cli/depth_options.h"
 #include "host/cli/missing_names.h"
 #include "host/cli/naming.h"
 #include "host/cli/perf_child.h"
 #include "host/cli/perf_command.h"
+#include "host/cli/perf_exits.h"
 #include "host/inject/inject.h"
 #include "host/live/tail.h"
 #include "host/profile/counters.h"
@@ -16,11 +18,21 @@
 #include <stdlib.h>
 
 #define EXITS_SHOWN 8
+#define DURATIONS ((struct vp_span){ VP_MS, 7 * 86400 * VP_SECOND })
+#define TIMED_OUT 124 /* the exit status of timeout(1) */
+
+/* On arm64, one event would give all of the host's work inside KVM_RUN the guest's cpumode. */
+#ifdef __aarch64__
+#define SPLITS_CYCLES true
+#else
+#define SPLITS_CYCLES false
+#endif
 
 struct record {
 	struct vp_reach reach;
 	struct vp_perf_command perf;
-	char *output, **debug_dirs;
+	char *output, *duration, **debug_dirs;
+	char *bare_command; /* the command, if no "--" came before it */
 	struct vp_debug_files *debug_files;
 	struct vp_depth depth;
 	gboolean exits, single_file, strict;
@@ -42,18 +54,35 @@ static void clear_record(struct record *c)
 	g_strfreev(c->debug_dirs);
 	vp_counter_reader_free(c->counters);
 	json_object_put(c->counter_rows);
-	char *const texts[] = { c->output,	 c->folder,  c->raw,
-				c->capture_path, c->trouble, c->nameless };
+	char *const texts[] = { c->output,  c->folder,	 c->raw,      c->capture_path,
+				c->trouble, c->nameless, c->duration, c->bare_command };
 	for (size_t i = 0; i < VP_COUNT(texts); i++)
 		g_free(texts[i]);
 }
 
-/* Leaves virt-perf's own options in the result. */
-static char **split_arguments(struct record *c, const struct vp_syntax *syntax, char **words)
+static bool is_command(const char *word)
+{
+	g_autofree char *path = g_find_program_in_path(word);
+	return path || strchr(word, '/');
+}
+
+/* Leaves virt-perf's own options in the result. As in perf, the command may start without "--".
+ * `names` gets the words before it that are neither an option nor a command. */
+static char **split_arguments(struct record *c, const struct vp_syntax *syntax, char **words,
+			      GPtrArray *names)
 {
 	GPtrArray *own = g_ptr_array_new();
 	g_ptr_array_add(own, g_strdup(*words++));
-	while (*words && (*words)[0] == '-' && (*words)[1] && strcmp(*words, "--") != 0) {
+	while (*words && strcmp(*words, "--") != 0) {
+		bool is_option = (*words)[0] == '-' && (*words)[1];
+		if (!is_option && is_command(*words)) {
+			c->bare_command = g_strdup(*words);
+			break;
+		}
+		if (!is_option) {
+			g_ptr_array_add(names, *words++);
+			continue;
+		}
 		unsigned count = vp_option_words(syntax, *words);
 		if (!count)
 			words += vp_perf_command_take(&c->perf, words);
@@ -69,10 +98,71 @@ static char **split_arguments(struct record *c, const struct vp_syntax *syntax, 
 	return (char **)g_ptr_array_free(own, FALSE);
 }
 
+/* In `record sleep 5 -o out`, nothing tells whose option -o is. */
+static int refuse_late_options(const struct record *c, const struct vp_syntax *syntax,
+			       struct vp_error *err)
+{
+	VP_EACH(const char, word, c->perf.workload)
+		if (c->bare_command && vp_option_words(syntax, word))
+			return vp_usage_error(err,
+					      "%s comes after the command '%s'. Move it in front, "
+					      "or if it is the command's own, write '-- %s'",
+					      word, c->bare_command, c->bare_command);
+	return 0;
+}
+
+static int refuse_ambiguous_command(const struct record *c, const GPtrArray *vms,
+				    struct vp_error *err)
+{
+	VP_EACH(const struct vp_vm, vm, vms)
+		if (!g_strcmp0(vm->name, c->bare_command))
+			return vp_usage_error(
+				err,
+				"'%s' is both a VM and a command; write '--process %u' "
+				"for the VM, or '-- %s' for the command",
+				vm->name, vm->pid, vm->name);
+	return 0;
+}
+
+static int choose_vms(struct record *c, const GPtrArray *names, struct vp_error *err)
+{
+	VP_EACH(const char, name, names) {
+		int r = vp_reach_choose(&c->reach, name, err);
+		const char *advice =
+			g_ascii_isdigit(name[0])
+				? "a time goes after --duration, and a pid after --process"
+				: "'virt-perf list' shows the VMs";
+		if (r == -ESRCH)
+			return vp_usage_error(err, "'%s' is neither a command nor a running VM; %s",
+					      name, advice);
+		VP_TRY(r);
+	}
+	return 0;
+}
+
+/* perf starts its command when the sampling starts, so the command keeps the time exactly. */
+static int apply_duration(struct record *c, struct vp_error *err)
+{
+	uint64_t ns = 0;
+	VP_TRY(vp_parse_duration("--duration", c->duration, DURATIONS, &ns, err));
+	if (!ns)
+		return 0;
+	GPtrArray *words = c->perf.workload;
+	bool has_command = words->len;
+	char seconds[G_ASCII_DTOSTR_BUF_SIZE];
+	g_ascii_formatd(seconds, sizeof(seconds), "%.9g", (double)ns / VP_SECOND);
+	g_ptr_array_insert(words, 0, g_strdup(seconds));
+	if (has_command)
+		g_ptr_array_insert(words, 0, g_strdup("--foreground"));
+	g_ptr_array_insert(words, 0, g_strdup(has_command ? "timeout" : "sleep"));
+	return 0;
+}
+
 static int parse(struct record *c, char **arguments, struct vp_error *err)
 {
 	const GOptionEntry options[] = {
 		VP_TEXT("output", 'o', &c->output, "The profile (" VP_DEFAULT_PROFILE ")", "OUT"),
+		VP_TEXT("duration", 0, &c->duration, "End the recording after this time", "TIME"),
 		VP_DEPTH_OPTIONS(&c->depth),
 		VP_FLAG("exits", 0, &c->exits, "Record VM exits and context switches"),
 		VP_FLAG("single-file", 0, &c->single_file, "Write one file instead of a directory"),
@@ -80,12 +170,17 @@ static int parse(struct record *c, char **arguments, struct vp_error *err)
 		VP_STRICT_OPTION(&c->strict),
 		{ 0 },
 	};
-	const struct vp_syntax syntax = { "[PERF RECORD OPTION]... [-- COMMAND]",
+	const struct vp_syntax syntax = { "[VM]... [PERF RECORD OPTION]... [-- COMMAND]",
 					  "Profiles the host and its VMs until COMMAND ends, or "
 					  "until Ctrl-C. Other options go to perf record.",
 					  options, &c->reach, 0 };
-	g_auto(GStrv) own = split_arguments(c, &syntax, arguments);
+	g_autoptr(GPtrArray) names = g_ptr_array_new();
+	g_auto(GStrv) own = split_arguments(c, &syntax, arguments, names);
 	VP_TRY(vp_parse_options(&syntax, &own, err));
+	VP_TRY(refuse_late_options(c, &syntax, err));
+	VP_TRY(vp_perf_command_read_frequency(&c->perf, err));
+	VP_TRY(apply_duration(c, err));
+	c->perf.splits_cycles = SPLITS_CYCLES;
 	c->output = c->output ? c->output : g_strdup(VP_DEFAULT_PROFILE);
 	VP_TRY(vp_depth_check(&c->depth, err));
 	if (c->exits && (c->single_file || vp_is_stream(c->output)))
@@ -97,7 +192,7 @@ static int parse(struct record *c, char **arguments, struct vp_error *err)
 					      "%s renames perf's output; run 'virt-perf capture' "
 					      "beside perf record, and inject each file",
 					      option);
-	return 0;
+	return choose_vms(c, names, err);
 }
 
 static int make_folder(struct record *c, struct vp_error *err)
@@ -164,7 +259,8 @@ static int run_perf(struct record *c, const char *perf, const GPtrArray *vms, st
 	if (!c->perf.workload->len)
 		vp_note("recording; Ctrl-C ends it");
 	c->counters = vp_counter_reader_start(vms);
-	int r = vp_perf_record(argv, vp_is_stream(c->output), &c->trouble, err);
+	int r = vp_perf_record(argv, vp_is_stream(c->output), c->duration ? TIMED_OUT : 0,
+			       &c->trouble, err);
 	vp_counter_reader_stop(c->counters);
 	return r;
 }
@@ -303,6 +399,8 @@ int vp_cmd_record(char ***arguments, struct vp_error *err)
 	if (!c.reach.dry_run)
 		VP_TRY(vp_perf_command_check(&c.perf, c.exits, err));
 	VP_TRY(vp_reach_find(&c.reach, true, &vms, err));
+	VP_TRY(refuse_ambiguous_command(&c, vms, err));
+	c.perf.exit_filter = c.exits ? vp_exits_filter(vms) : NULL;
 	if (c.reach.dry_run) {
 		g_auto(GStrv) argv = vp_perf_command_argv(&c.perf, perf, "RAW", c.exits);
 		g_autofree char *line = vp_shell_words((const char *const *)argv);

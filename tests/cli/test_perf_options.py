@@ -87,7 +87,67 @@ def test_a_script_that_finds_no_perf_for_the_kernel_touches_no_guest(tool, monke
     assert not agent.connection
 
 
-def test_a_perf_that_shows_no_guests_is_named_first(tool, monkeypatch):
-    wrap_perf(monkeypatch, '[ "$1" = --version ] && echo perf version 5.15.1 && exit\necho "$@" >called; exit 1')
+def pose_as(monkeypatch, version, without):
+    """A perf of that version, whose usage lacks some options. It notes its commands, and records nothing."""
+    wrap_perf(
+        monkeypatch,
+        f"""echo "$@" >>called
+        [ "$1" = --version ] && echo perf version {version} && exit
+        [ "$2" = -h ] && perf "$@" 2>&1 | grep -vE -e '{without}' >&2
+        exit 1""",
+    )
+
+
+@pytest.mark.parametrize("without", ["--guest-data", "--guest-data|--control"])
+def test_a_perf_that_shows_no_guests_is_named_first(tool, monkeypatch, without):
+    pose_as(monkeypatch, "5.15.1", without)
     assert "perf 5.15.1 can record guests but shows none" in tool("record -- true", status=1).stderr.splitlines()[0]
-    assert "--control" not in Path("called").read_text()
+    assert ("--control" in Path("called").read_text()) == ("--control" not in without)
+
+
+def test_a_perf_with_backports_is_used_in_full_after_one_question(tool, monkeypatch):
+    pose_as(monkeypatch, "5.14.0-503.el9.x86_64", "nothing")
+    assert "shows none" not in tool("record -- true", status=1).stderr
+    _, recording = Path("called").read_text().splitlines()
+    assert recording.startswith("record --control=fd:")
+
+
+@pytest.mark.parametrize(("given", "hz"), [("-F 99Hz", 99), ("-F1k", 1000), ("--freq=1.5kHz", 1500)])
+def test_a_frequency_may_have_a_unit(tool, given, hz):
+    assert f" -F {hz} " in planned(tool, given)
+    assert f"/freq={hz}/" in planned(tool, f"{given} --exits")
+
+
+def test_the_highest_frequency_does_not_thin_out_the_exits(tool):
+    assert re.search(r" -e [\w-]+/freq=\d+/", planned(tool, "-F max --exits"))
+
+
+@pytest.mark.parametrize("options", ["-F fast", "-F 0", "--duration soon", "--duration 0", "--timeout 1x"])
+def test_a_bad_amount_names_its_option(tool, options):
+    tool.fails(f"record {options} -- true", options.split()[0], f"'{options.split()[1]}'", status=2)
+
+
+@pytest.mark.usefixtures("_can_record")
+@pytest.mark.parametrize("command", ["", "-- sleep 1000"])
+def test_a_duration_ends_the_recording(tool, command):
+    tool(f"record -BN -e cpu-clock --duration 300ms -o out {command}")
+    assert "sleep" in judge.run_perf("script", "-i", "out", "-F", "comm", "--show-task-events")
+    assert planned(tool, "--duration 1h30m").endswith(" -- sleep 5400")
+
+
+@pytest.mark.usefixtures("_can_record")
+def test_a_command_that_fails_within_the_duration_is_a_failure(tool):
+    tool.fails("record -BN -e cpu-clock --duration 1h -o out -- sh -c 'exit 3'", "exit status 3")
+
+
+def test_a_word_that_is_nothing_runs_nothing(tool):
+    tool.fails("record no-such-vm -o out", "'no-such-vm' is neither a command nor a running VM", status=2)
+    tool.fails("record --all 10", "--duration", status=2)
+    tool.fails("top no-such-vm", "'no-such-vm', which is no running VM", status=2)
+
+
+def test_options_after_a_command_are_not_guessed_at(tool):
+    for late in ("-o out", "--all", "--vm=db"):
+        tool.fails(f"record sleep 1 {late}", f"{late.split()[0]} comes after the command 'sleep'", status=2)
+    assert planned(tool, "ls -l").endswith(" -- ls -l")
+    assert planned(tool, "-- cc -o out").endswith("RAW -- cc -o out")

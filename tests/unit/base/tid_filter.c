@@ -58,7 +58,7 @@ static unsigned unwanted_that_pass(unsigned nth, uint32_t newest_tid)
 
 static void a_thousand_neighbours_fit_and_new_vcpus_pass(void **state)
 {
-	assert_int_equal(unwanted_that_pass(1000, LOWEST + 2000 * STRIDE), 0);
+	assert_int_equal(unwanted_that_pass(1000, LOWEST + 1500 * STRIDE), 0);
 	assert_int_equal(unwanted_that_pass(20, LOWEST + 333 * STRIDE + 50), 0);
 }
 

@@ -1,21 +1,34 @@
 #include "host/cli/perf_command.h"
+#include "host/cli/perf_exits.h"
 #include "tests/unit/unit.h"
 
-static void assert_command(const char *given, const char *expected)
+static void assert_command_on(struct vp_isolation host, const char *given, const char *expected)
 {
 	VP_AUTO(vp_perf_command_clear) struct vp_perf_command command = vp_perf_command_new();
 	command.mediated_pmu = false;
+	vp_isolation_clear(&command.isolation);
+	command.isolation = host;
 	bool with_exits = strstr(expected, "kvm_exit");
 	g_auto(GStrv) words = g_strsplit(given, " ", -1);
 	for (char **word = words; *word;)
 		word += vp_perf_command_take(&command, word);
 	g_auto(GStrv) argv = vp_perf_command_argv(&command, "perf", "RAW", with_exits);
 	g_autofree char *line = g_strjoinv(" ", argv + 2);
-	/* Which tracepoints add detail to the exits depends on this machine's kernel. */
-	g_autoptr(GRegex) details =
-		g_regex_new("(?<=--switch-events)( -e \\w+:\\w+/call-graph=no/)+", 0, 0, NULL);
+	/* This machine decides which tracepoints add detail to the exits, and the rings' size. */
+	g_autoptr(GRegex) details = g_regex_new(
+		"(?<=--switch-events)( -e \\w+:\\w+/call-graph=no/)+| -m \\d+M", 0, 0, NULL);
 	g_autofree char *rest = g_regex_replace_literal(details, line, -1, 0, "", 0, NULL);
 	assert_string_equal(rest, expected);
+}
+
+static void assert_command(const char *given, const char *expected)
+{
+	assert_command_on((struct vp_isolation){ 0 }, given, expected);
+}
+
+static struct vp_isolation isolating(bool is_tickless)
+{
+	return (struct vp_isolation){ g_strdup("2-7"), g_strdup("0-1"), is_tickless, 2000000000 };
 }
 
 static void hardware_events_are_made_to_see_guests(void **state)
@@ -66,7 +79,42 @@ static void the_last_of_several_rates_counts(void **state)
 		       "-e kvm:kvm_entry/call-graph=no/ --switch-events -o RAW");
 }
 
-RUN_TESTS(cmocka_unit_test(hardware_events_are_made_to_see_guests),
+static void isolated_cpus_are_sampled_only_on_request(void **state)
+{
+	assert_command_on(isolating(false), "-k raw -e cycles -F 99",
+			  "-a -C 0-1 -k raw -e cycles:HG -F 99 -o RAW");
+	assert_command_on(isolating(false), "-ak raw -e cs", "-C 0-1 -a -k raw -e cs:HG -o RAW");
+	assert_command_on(isolating(false), "-k raw -e cs --cpu=3", "-k raw -e cs:HG -C 3 -o RAW");
+}
+
+static void nothing_samples_at_a_frequency_on_a_tickless_host(void **state)
+{
+	assert_command_on(isolating(true), "-C 0 -k raw -e cycles,cpu-clock,cs,irq:raise -F 100",
+			  "-C 0 -k raw -e cycles/period=20000000/HG,cpu-clock/period=10000000/HG,"
+			  "cs:HG,irq:raise -c 1 -o RAW");
+	assert_command_on(isolating(true), "-p 1 -k raw -e cycles",
+			  "-p 1 -k raw -e cycles/period=500000/HG -c 1 -o RAW");
+	assert_command_on(isolating(true), "-k raw -e cycles -c 7",
+			  "-a -C 0-1 -k raw -e cycles:HG -c 7 -o RAW");
+	assert_command_on(isolating(true), "-k raw -e cycles -c 7",
+			  "-a -C 0-1 -k raw -e cycles/period=7/HG -c 1 "
+			  "-e kvm:kvm_exit/call-graph=no/ -e kvm:kvm_entry/call-graph=no/ "
+			  "--switch-events -o RAW");
+}
+
+static void rings_for_exits_are_as_large_as_the_host_allows(void **state)
+{
+	const uint64_t mb = 1 << 20;
+	assert_int_equal(vp_ring_size(UINT64_MAX, 8), 16 * mb);
+	assert_int_equal(vp_ring_size(UINT64_MAX, 256), 2 * mb);
+	assert_int_equal(vp_ring_size(8 * mb, 2), 2 * mb);
+	assert_int_equal(vp_ring_size(8 * mb, 8), 0);
+}
+
+RUN_TESTS(cmocka_unit_test(isolated_cpus_are_sampled_only_on_request),
+	  cmocka_unit_test(nothing_samples_at_a_frequency_on_a_tickless_host),
+	  cmocka_unit_test(rings_for_exits_are_as_large_as_the_host_allows),
+	  cmocka_unit_test(hardware_events_are_made_to_see_guests),
 	  cmocka_unit_test(the_users_target_and_clock_replace_the_defaults),
 	  cmocka_unit_test(a_sampling_rate_does_not_thin_out_the_exits),
 	  cmocka_unit_test(an_output_is_found_in_any_spelling),
