@@ -205,7 +205,8 @@ static bool fall_back(struct vp_worker *w, const struct vp_failure *failure)
 	if (w->stage == VP_STAGE_OPENING) {
 		g_snprintf(w->context.access_method, sizeof(w->context.access_method),
 			   VP_ACCESS_BY_MEMORY,
-			   w->must_stop ? "its agent was late" : failure->error.message);
+			   w->must_stop ? "no agent answered before the end"
+					: failure->error.message);
 		store_access_method(w);
 	} else {
 		g_autofree char *text = g_strconcat(failure->error.message,
