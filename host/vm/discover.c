@@ -35,6 +35,11 @@ static void find_pod_daemon(struct vp_vm *vm, char *const *words)
 	const char *uuid = vp_command_line_option(words, "uuid");
 	if (!uuid || !g_uuid_string_is_valid(uuid) || !vp_process_is_contained(vm->pid))
 		return;
+	if (!vp_process_is_in_pod(vm->pid)) {
+		vp_detail_vm(vm->name, "its libvirt is not asked, since a user other than root has "
+				       "made its container");
+		return;
+	}
 	struct vp_error err;
 	for (size_t i = 0; i < VP_COUNT(pod_daemons); i++) {
 		if (join_domain(vm, pod_daemons[i], uuid, &err) == 0)

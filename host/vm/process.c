@@ -3,7 +3,10 @@
 #include "host/base/files.h"
 #include "host/base/vcpu_name.h"
 
+#include <fcntl.h>
+#include <linux/nsfs.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 static GArray *numbers_in(const char *directory)
 {
@@ -88,6 +91,45 @@ bool vp_processes_share_pids(uint32_t a, uint32_t b)
 bool vp_process_is_contained(uint32_t pid)
 {
 	return !vp_processes_share_pids(pid, (uint32_t)getpid());
+}
+
+static bool is_trusted_user(uint32_t uid)
+{
+	return uid == 0 || uid == geteuid();
+}
+
+/* Making namespaces takes privilege, unless a user namespace is among them. The kernel remembers
+ * who made that, and each one around it. */
+static bool has_trusted_user_namespace(uint32_t pid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%u/ns/user", pid);
+	VP_AUTO(vp_closep) int namespace = open(path, O_RDONLY | O_CLOEXEC);
+	while (namespace >= 0) {
+		g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", namespace);
+		if (vp_same_file(link, "/proc/self/ns/user"))
+			return true;
+		uid_t owner;
+		if (ioctl(namespace, NS_GET_OWNER_UID, &owner) < 0 || !is_trusted_user(owner))
+			return false;
+		VP_AUTO(vp_closep) int child = namespace;
+		namespace = ioctl(child, NS_GET_PARENT);
+	}
+	return false;
+}
+
+/* A setuid sandbox makes namespaces as root for any user, but stays that user's process. If it is
+ * killed, init adopts the sandbox. A pod always has the process of its runtime above it. */
+static bool has_trusted_starter(uint32_t pid)
+{
+	while (pid > 1 && vp_process_is_contained(pid))
+		pid = status_field(pid, "\nPPid:", 0);
+	return pid > 1 && is_trusted_user(vp_process_uid(pid));
+}
+
+bool vp_process_is_in_pod(uint32_t pid)
+{
+	return vp_process_is_contained(pid) && has_trusted_user_namespace(pid) &&
+	       has_trusted_starter(pid);
 }
 
 char **vp_process_strings(uint32_t pid, const char *file)

@@ -16,6 +16,8 @@ uint32_t vp_process_uid(uint32_t pid);
 bool vp_processes_share_pids(uint32_t a, uint32_t b);
 /* Returns true unless the process is in virt-perf's own pid namespace. */
 bool vp_process_is_contained(uint32_t pid);
+/* Returns true if the process is contained, and root or this user has made its container. */
+bool vp_process_is_in_pod(uint32_t pid);
 /* Returns the strings of "cmdline" or "environ", for g_strfreev(). There may be none. */
 char **vp_process_strings(uint32_t pid, const char *file);
 /* Returns how many of the process's descriptors lead to what matches a glob pattern. */

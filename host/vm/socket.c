@@ -24,6 +24,8 @@ int vp_socket_find(const struct vp_socket *socket)
 {
 	if (socket->listener == VP_LISTENER_ANY)
 		return open(socket->path, O_PATH | O_CLOEXEC);
+	if (socket->listener == VP_LISTENER_POD && !vp_process_is_in_pod(socket->pid))
+		return -1;
 	g_autofree char *root_path = g_strdup_printf("/proc/%u/root", socket->pid);
 	VP_AUTO(vp_closep) int root = open(root_path, O_PATH | O_CLOEXEC);
 	VP_AUTO(vp_closep) int found = root < 0 ? -1 : vp_find_in_root(root, socket->path);
@@ -39,8 +41,7 @@ int vp_socket_find(const struct vp_socket *socket)
 static bool may_listen(const struct vp_socket *socket, uint32_t pid)
 {
 	if (socket->listener == VP_LISTENER_POD)
-		return vp_process_is_contained(socket->pid) &&
-		       vp_processes_share_pids(socket->pid, pid);
+		return vp_processes_share_pids(socket->pid, pid);
 	return socket->listener == VP_LISTENER_ANY || pid == socket->pid;
 }
 

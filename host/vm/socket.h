@@ -11,7 +11,7 @@
 enum vp_listener {
 	VP_LISTENER_ANY,
 	VP_LISTENER_VMM, /* the VMM itself */
-	VP_LISTENER_POD, /* a process of the VMM's pid namespace, which is not this one */
+	VP_LISTENER_POD, /* a process of the VMM's pid namespace, if vp_process_is_in_pod() */
 };
 
 struct vp_socket {

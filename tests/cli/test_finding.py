@@ -20,9 +20,9 @@ TESTS = ROOT / "tests"
 UNSHARE = ["unshare", "--pid", "--mount-proc", "--kill-child", *(["--map-root-user"] if os.geteuid() else [])]
 IDLE = """
 import os, sys, threading
-if os.environ["DOES"]:
+if "Fake" in os.environ["DOES"] or "Server" in os.environ["DOES"]:
     from support.fakes import *
-    exec(os.environ["DOES"])
+exec(os.environ["DOES"])
 thread = threading.Thread(target=sys.stdin.read)
 thread.start()
 print(thread.native_id, flush=True)
@@ -201,9 +201,9 @@ def pod(_can_unshare, here):
     Path("run/libvirt").mkdir(parents=True)
     started = []
 
-    def start(does=""):
+    def start(does="", unshare=UNSHARE):
         words = [sys.executable, "-Sc", IDLE, "-name", "guest=prod_db", "-uuid", UUID]
-        command = [*UNSHARE, "sh", "-ec", 'mount --bind run /run; exec "$@"', "-", *words]
+        command = [*unshare, "sh", "-ec", 'mount -n --bind run /run; exec "$@"', "-", *words]
         started.append(start_process(command, does))
         started[0].stdout.readline()
         return int(Path(f"/proc/{started[0].pid}/task/{started[0].pid}/children").read_text())
@@ -225,6 +225,40 @@ def test_a_pod_cannot_lead_to_a_service_of_the_host(tool, pod, way):
     assert ("another process than this VM's" in done.stderr) == (way != "a link")
     wait_until(lambda: service.heard or way == "a link")
     assert service.heard == [b""] * (way != "a link")
+
+
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
+
+@pytest.mark.parametrize(
+    ("maker", "is_asked"),
+    [
+        pytest.param(UNSHARE, True, id="root"),
+        pytest.param([*UNSHARE, "--map-root-user"], True, id="root, with a user namespace"),
+        pytest.param([*AS_NOBODY, *UNSHARE, "--map-root-user"], False, id="a user"),
+        pytest.param([*UNSHARE, *AS_NOBODY, "unshare", "--mount", "--map-root-user"], False, id="a user in a pod"),
+        pytest.param(["setpriv", "--ruid=65534", *UNSHARE, "setpriv", "--ruid=0"], False, id="a setuid sandbox"),
+    ],
+)
+def test_only_a_pod_that_root_has_made_is_asked(tool, pod, here, maker, is_asked):
+    if os.geteuid():
+        pytest.skip("it takes root")
+    if subprocess.run([*maker, "true"], capture_output=True, check=False).returncode:
+        pytest.skip("it takes user namespaces")
+    here.chmod(0o755)
+    Path("run/libvirt").chmod(0o777)
+    serve = """import socket
+daemon = socket.socket(socket.AF_UNIX)
+daemon.bind('/run/libvirt/virtqemud-sock')
+daemon.listen()
+def serve():
+    while True:
+        with daemon.accept()[0]:
+            open('/run/libvirt/connected', 'w').close()
+threading.Thread(target=serve, daemon=True).start()"""
+    said = tool(f"list -v --process {pod(serve, maker)}").stderr
+    assert Path("run/libvirt/connected").exists() == is_asked
+    assert ("a user other than root has made its container" in said) != is_asked
 
 
 def test_a_pod_whose_libvirt_hangs_costs_only_its_own_vm(tool, pod):
