@@ -32,6 +32,13 @@ bool vp_space_load(const struct vp_address_space *space, uint64_t address, size_
 	return true;
 }
 
+bool vp_space_may_have_code(const struct vp_address_space *space, struct vp_span code)
+{
+	const struct vp_span area =
+		space->arch->code_areas[space->paging.levels - space->arch->min_levels];
+	return code.from >= area.from && code.from <= code.until && code.until <= area.until;
+}
+
 uint64_t vp_space_word(const struct vp_address_space *space, uint64_t address)
 {
 	uint64_t word;

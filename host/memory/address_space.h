@@ -17,5 +17,7 @@ bool vp_space_read(const struct vp_address_space *space, uint64_t address, void 
 /* Like vp_space_read(), and replaces the contents of a buffer. The caller bounds `len`. */
 bool vp_space_load(const struct vp_address_space *space, uint64_t address, size_t len,
 		   struct vp_buffer *out);
+/* Returns whether such a kernel can have code at all of those addresses. */
+bool vp_space_may_have_code(const struct vp_address_space *space, struct vp_span code);
 /* Returns the 64-bit word at an address, or 0 if it cannot be read. */
 uint64_t vp_space_word(const struct vp_address_space *space, uint64_t address);

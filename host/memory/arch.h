@@ -24,25 +24,33 @@ struct vp_anchor {
 	uint64_t image_table; /* the physical address of a table that is part of the image */
 	uint64_t start;	      /* the address of the image's text; 0 if that is to be sought in
 				 `image_area` */
+	bool is_unreadable;   /* the kernel has a form of page tables that is only recognized */
 };
 
 struct vp_memory_arch {
 	const char *name;	   /* as uname gives it */
 	const char *known_kernels; /* goes on after "no Linux kernel" */
-	uint64_t ram_starts[2];	   /* where VMMs put the first block */
-	size_t ram_start_count;
-	uint64_t hole_end;	 /* RAM that does not fit below the devices goes on here */
+	uint64_t hole_end;	   /* RAM that does not fit below the devices goes on here */
 	bool kernel_is_anywhere; /* its anchor too, so that only RAM of one block can be searched */
 	unsigned min_levels, max_levels;
 	struct vp_span image_area; /* the addresses at which the kernel's image can start */
 	uint64_t image_alignment, largest_gap; /* the latter within the image */
+	/* Where a kernel can have code, by its levels above the fewest. Other systems have theirs
+	 * elsewhere, so a kernel that one of their users has forged can name none of their samples.
+	 */
+	struct vp_span code_areas[2];
 	const char *root_symbol; /* the top table that maps all of the kernel's memory */
 	/* Physical addresses that a running kernel leaves alone, and that firmware writes to. It is
 	 * empty where there are none. */
 	struct vp_span firmware_area;
 
-	/* Appends a vp_anchor for each one in the first block, which has those addresses. */
-	void (*find_anchors)(struct vp_ram *ram, struct vp_span block, GArray *anchors);
+	/* Appends a vp_ram_origin for each place in the block at which a VMM may let RAM begin. */
+	void (*list_origins)(struct vp_ram_block block, GArray *origins);
+	/* Returns whether the origin that is being tried has the tables that firmware leaves there.
+	 * It is NULL where they have no fixed place. */
+	bool (*has_firmware_tables)(struct vp_ram *ram);
+	/* Appends a vp_anchor for each one in the RAM that the origin has placed. */
+	void (*find_anchors)(struct vp_ram *ram, struct vp_span placed, GArray *anchors);
 	/* Returns whether the anchor's root still leads to its table. */
 	bool (*anchor_holds)(struct vp_ram *ram, const struct vp_anchor *anchor);
 	/* Walks the tables. Returns false if they cannot be read. */

@@ -3,30 +3,44 @@
 /* Smaller blocks are flash and video memory. */
 #define NODE_SIZE (128 * VP_MIB)
 
+static bool is_same_origin(struct vp_ram_origin a, struct vp_ram_origin b)
+{
+	return a.address == b.address && a.start == b.start;
+}
+
 /* A real anchor is always there, so a second one is forged or stale, and nothing tells which. */
-static int try_placement(struct vp_image *image, struct vp_first_block tried, struct vp_error *err)
+static int take_anchor(struct vp_image *image, struct vp_ram_origin origin, struct vp_anchor anchor,
+		       struct vp_error *err)
+{
+	if (anchor.is_unreadable)
+		return vp_error_set(err, ENOTUNIQ,
+				    "its kernel has pages of 16 or 64 KiB, or five levels of page "
+				    "tables, and cannot be read; use an agent");
+	if (image->anchor.root &&
+	    (!is_same_origin(origin, image->origin) ||
+	     anchor.image_table != image->anchor.image_table ||
+	     anchor.start != image->anchor.start ||
+	     (image->space.arch->kernel_is_anywhere && anchor.root != image->anchor.root)))
+		return vp_error_set(err, ENOTUNIQ,
+				    "its RAM shows two kernels, and one is forged or left "
+				    "from an earlier boot");
+	image->anchor = anchor;
+	image->origin = origin;
+	return 0;
+}
+
+/* Sets `*runs_other` if RAM seems to begin there, but with no Linux in it. */
+static int try_origin(struct vp_image *image, struct vp_ram_origin origin, bool *runs_other,
+		      struct vp_error *err)
 {
 	struct vp_ram *ram = image->space.ram;
 	const struct vp_memory_arch *arch = image->space.arch;
 	g_autoptr(GArray) anchors = g_array_new(FALSE, FALSE, sizeof(struct vp_anchor));
-	vp_ram_begin_with(ram, tried.block, tried.start, arch->hole_end);
-	arch->find_anchors(
-		ram,
-		(struct vp_span){ tried.start, tried.start + vp_ram_block_size(ram, tried.block) },
-		anchors);
-	for (guint i = 0; i < anchors->len; i++) {
-		struct vp_anchor anchor = g_array_index(anchors, struct vp_anchor, i);
-		if (image->anchor.root &&
-		    (tried.block != image->first.block || tried.start != image->first.start ||
-		     anchor.image_table != image->anchor.image_table ||
-		     anchor.start != image->anchor.start ||
-		     (arch->kernel_is_anywhere && anchor.root != image->anchor.root)))
-			return vp_error_set(err, ENOTUNIQ,
-					    "its RAM shows two kernels, and one is forged or left "
-					    "from an earlier boot");
-		image->anchor = anchor;
-		image->first = tried;
-	}
+	arch->find_anchors(ram, vp_ram_begin_with(ram, origin, arch->hole_end), anchors);
+	for (guint i = 0; i < anchors->len; i++)
+		VP_TRY(take_anchor(image, origin, g_array_index(anchors, struct vp_anchor, i),
+				   err));
+	*runs_other |= !anchors->len && arch->has_firmware_tables && arch->has_firmware_tables(ram);
 	return 0;
 }
 
@@ -36,25 +50,28 @@ static int find_anchor(struct vp_image *image, struct vp_error *err)
 	const struct vp_memory_arch *arch = image->space.arch;
 	size_t nodes = 0;
 	for (size_t block = 0; block < vp_ram_block_count(ram); block++)
-		nodes += vp_ram_block_size(ram, block) >= NODE_SIZE;
+		nodes += vp_ram_block(ram, block).size >= NODE_SIZE;
 	if (arch->kernel_is_anywhere && nodes > 1)
 		return vp_error_set(
 			err, ENOTSUP,
 			"on %s only RAM in one block can be read, and not NUMA nodes or DIMMs",
 			arch->name);
 	const uint64_t least_size = arch->kernel_is_anywhere && nodes ? NODE_SIZE : 0;
+	g_autoptr(GArray) origins = g_array_new(FALSE, FALSE, sizeof(struct vp_ram_origin));
 	for (size_t block = 0; block < vp_ram_block_count(ram); block++)
-		for (size_t i = 0;
-		     i < arch->ram_start_count && vp_ram_block_size(ram, block) >= least_size; i++)
-			VP_TRY(try_placement(
-				image, (struct vp_first_block){ block, arch->ram_starts[i] }, err));
+		if (vp_ram_block(ram, block).size >= least_size)
+			arch->list_origins(vp_ram_block(ram, block), origins);
+	bool runs_other = false;
+	for (guint i = 0; i < origins->len; i++)
+		VP_TRY(try_origin(image, g_array_index(origins, struct vp_ram_origin, i),
+				  &runs_other, err));
 	VP_TRY(vp_ram_check_pass(ram, err));
-	if (!image->anchor.root)
+	if (!image->anchor.root || runs_other)
 		return vp_error_set(err, ENOENT,
 				    "its RAM shows no %s Linux kernel%s: it runs another system, "
 				    "has not booted yet, or is encrypted",
 				    arch->name, arch->known_kernels);
-	vp_ram_begin_with(ram, image->first.block, image->first.start, arch->hole_end);
+	vp_ram_begin_with(ram, image->origin, arch->hole_end);
 	return 0;
 }
 
@@ -162,10 +179,11 @@ bool vp_image_is_there(const struct vp_image *image)
 int vp_image_check_alone(const struct vp_image *image)
 {
 	const struct vp_address_space *space = &image->space;
-	struct vp_image again = { .space = *space, .anchor = image->anchor, .first = image->first };
+	struct vp_image again = { .space = *space,
+				  .anchor = image->anchor,
+				  .origin = image->origin };
 	vp_ram_begin_pass(space->ram);
 	int r = find_anchor(&again, &(struct vp_error){ "" });
-	vp_ram_begin_with(space->ram, image->first.block, image->first.start,
-			  space->arch->hole_end);
+	vp_ram_begin_with(space->ram, image->origin, space->arch->hole_end);
 	return r;
 }

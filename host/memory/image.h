@@ -3,14 +3,8 @@
 
 #include "host/memory/address_space.h"
 
-/* The first block of RAM, and its address. */
-struct vp_first_block {
-	size_t block;
-	uint64_t start;
-};
-
 struct vp_image {
-	struct vp_first_block first;
+	struct vp_ram_origin origin;
 	struct vp_address_space space; /* maps the image, and perhaps nothing else */
 	struct vp_anchor anchor;
 	uint64_t start, physical_start;

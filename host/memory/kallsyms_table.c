@@ -138,6 +138,22 @@ void vp_kallsyms_put_line(struct vp_buffer *out, uint64_t address, char type, co
 	vp_buffer_u8(out, '\n');
 }
 
+struct vp_span vp_kallsyms_table_code(const struct vp_kallsyms_table *table)
+{
+	struct vp_span code = { UINT64_MAX, 0 };
+	for (size_t i = 0; i < table->count; i++) {
+		struct vp_cursor name = name_of(table, i);
+		char type = 0;
+		while (!type && name.left)
+			type = g_ascii_tolower(table->tokens[vp_cursor_u8(&name)][0]);
+		if (type != 't' && type != 'w')
+			continue;
+		code.from = MIN(code.from, table->addresses[i]);
+		code.until = MAX(code.until, table->addresses[i]);
+	}
+	return code;
+}
+
 bool vp_kallsyms_table_print(const struct vp_kallsyms_table *table, size_t *next, size_t limit,
 			     struct vp_buffer *out)
 {

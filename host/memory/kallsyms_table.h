@@ -14,6 +14,8 @@ VP_DEFINE_FREEP(vp_kallsyms_table)
 
 /* Returns the address of the first symbol with that name, or 0. */
 uint64_t vp_kallsyms_table_lookup(const struct vp_kallsyms_table *table, const char *name);
+/* Returns the addresses from its first function to its last. */
+struct vp_span vp_kallsyms_table_code(const struct vp_kallsyms_table *table);
 /* Appends the symbols from number `*next` on as lines, until `out` holds `limit` bytes or more.
  * Returns false if none was left. */
 bool vp_kallsyms_table_print(const struct vp_kallsyms_table *table, size_t *next, size_t limit,

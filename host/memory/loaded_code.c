@@ -49,7 +49,7 @@ struct module_layout {
 	uint32_t state, kallsyms, core_kallsyms, exports, export_count, sysfs_node;
 	uint32_t symtab, symbol_count, strtab, typetab; /* of struct mod_kallsyms */
 	uint32_t node_id;				/* of struct kernfs_node */
-	bool has_exports, has_sysfs;
+	bool has_exports, has_sysfs, has_typetab;
 };
 
 struct vp_code_lists {
@@ -85,20 +85,20 @@ static bool locate_module(const struct vp_btf *btf, struct module_layout *m, uin
 			 locate(btf, "module.num_syms", 4, &m->export_count, extent);
 	m->has_sysfs = locate(btf, "module.mkobj.kobj.sd", 8, &m->sysfs_node, extent) &&
 		       locate(btf, "kernfs_node.id", 8, &m->node_id, NULL);
+	m->has_typetab = locate(btf, "mod_kallsyms.typetab", 8, &m->typetab, NULL);
 	return locate(btf, "module.state", 4, &m->state, extent) &&
 	       locate(btf, "module.kallsyms", 8, &m->kallsyms, extent) &&
 	       locate(btf, "module.core_kallsyms", 0, &m->core_kallsyms, NULL) &&
 	       locate(btf, "mod_kallsyms.symtab", 8, &m->symtab, NULL) &&
 	       locate(btf, "mod_kallsyms.num_symtab", 4, &m->symbol_count, NULL) &&
-	       locate(btf, "mod_kallsyms.strtab", 8, &m->strtab, NULL) &&
-	       locate(btf, "mod_kallsyms.typetab", 8, &m->typetab, NULL);
+	       locate(btf, "mod_kallsyms.strtab", 8, &m->strtab, NULL);
 }
 
 static bool locate_list(const struct vp_btf *btf, struct list *l)
 {
 	const struct list_kind *kind = l->kind;
 	uint32_t head_offset = 0;
-	bool found = l->head && locate(btf, kind->head_member, 0, &head_offset, NULL) &&
+	bool found = locate(btf, kind->head_member, 0, &head_offset, NULL) &&
 		     locate(btf, kind->link, 16, &l->link, &l->read_size) &&
 		     locate(btf, kind->start, 8, &l->start, &l->read_size) &&
 		     locate(btf, kind->end, 8, &l->end, &l->read_size) &&
@@ -110,17 +110,21 @@ static bool locate_list(const struct vp_btf *btf, struct list *l)
 
 struct vp_code_lists *vp_code_lists_new(const struct vp_address_space *space,
 					const struct vp_kallsyms_table *symbols,
-					const struct vp_btf *btf)
+					const struct vp_btf *btf, const char **unknown)
 {
-	g_autofree struct vp_code_lists *lists = g_new0(struct vp_code_lists, 1);
+	struct vp_code_lists *lists = g_new0(struct vp_code_lists, 1);
 	lists->space = space;
 	for (const struct list_kind *kind = kinds; kind < kinds + VP_COUNT(kinds); kind++) {
 		struct list l = { kind, .head = vp_kallsyms_table_lookup(symbols, kind->head) };
+		if (!l.head)
+			continue;
 		if (locate_list(btf, &l) &&
 		    (kind->owner || locate_module(btf, &lists->module, &l.read_size)))
 			lists->lists[lists->count++] = l;
+		else if (!*unknown)
+			*unknown = kind->head;
 	}
-	return lists->count ? g_steal_pointer(&lists) : NULL;
+	return lists;
 }
 
 void vp_code_lists_free(struct vp_code_lists *lists)
@@ -290,6 +294,20 @@ static bool names_are_packed(const struct module_reader *r)
 	return true;
 }
 
+/* Until Linux 5.2 added `typetab`, the letter of a symbol's type replaced its st_info, or in 5.0
+ * and 5.1 its st_size. A real st_info is below every such letter. */
+static void take_types_from_symbols(struct module_reader *r, size_t count)
+{
+	r->types.len = 0;
+	for (size_t i = 0; i < count; i++) {
+		Elf64_Sym symbol = symbol_at(r, i);
+		const bool is_in_size = symbol.st_info < '?';
+		vp_buffer_u8(&r->types, is_in_size ? (uint8_t)symbol.st_size : symbol.st_info);
+		symbol.st_size = is_in_size ? 1 : symbol.st_size;
+		memcpy(r->symbols.data + i * sizeof(symbol), &symbol, sizeof(symbol));
+	}
+}
+
 static bool load_module(void *context)
 {
 	struct module_reader *r = context;
@@ -300,8 +318,11 @@ static bool load_module(void *context)
 	if (!vp_space_read(space, at + m->symbol_count, &count, sizeof(count)) || !count ||
 	    count > MAX_MODULE_SYMBOLS ||
 	    !vp_space_load(space, vp_space_word(space, at + m->symtab), count * sizeof(Elf64_Sym),
-			   &r->symbols) ||
-	    !vp_space_load(space, vp_space_word(space, at + m->typetab), count, &r->types))
+			   &r->symbols))
+		return false;
+	if (!m->has_typetab)
+		take_types_from_symbols(r, count);
+	else if (!vp_space_load(space, vp_space_word(space, at + m->typetab), count, &r->types))
 		return false;
 	for (size_t i = 0; i < count; i++)
 		last_name = MAX(last_name, symbol_at(r, i).st_name);
@@ -318,9 +339,10 @@ static void print_module(struct module_reader *r, size_t limit)
 	for (size_t i = 0; i < r->types.len && code->kallsyms.len <= limit; i++) {
 		Elf64_Sym symbol = symbol_at(r, i);
 		const char *name = (char *)r->strings.data + symbol.st_name;
-		if (!name[0])
-			continue;
 		char type = g_ascii_tolower((char)r->types.data[i]);
+		/* While a module starts, it also lists the weak symbols that nothing defines. */
+		if (!name[0] || (type == 'w' && !symbol.st_value))
+			continue;
 		if (type == 't' || type == 'w') {
 			text.from = MIN(text.from, symbol.st_value);
 			text.until = MAX(text.until, vp_add_sat(symbol.st_value, symbol.st_size));
@@ -410,6 +432,14 @@ static struct vp_loaded_code *code_of(struct reading *r, const struct list_kind 
 	return code;
 }
 
+static bool is_in_place(const struct vp_code_lists *lists, const struct vp_loaded_code *code)
+{
+	const bool has_no_code = code->is_module && !code->start && !code->size;
+	return has_no_code ||
+	       vp_space_may_have_code(lists->space,
+				      (struct vp_span){ code->start, code->start + code->size });
+}
+
 static void take_entries(struct reading *r, const struct list_kind *kind, const GArray *entries)
 {
 	for (guint i = 0; i < entries->len && r->bytes <= MAX_KALLSYMS_BYTES; i++) {
@@ -418,13 +448,16 @@ static void take_entries(struct reading *r, const struct list_kind *kind, const 
 		if (!code)
 			continue;
 		r->bytes += code->kallsyms.len;
-		if (r->bytes <= MAX_KALLSYMS_BYTES) {
-			g_ptr_array_add(r->found, code);
-			continue;
-		}
+		if (r->bytes > MAX_KALLSYMS_BYTES)
+			vp_error_format(&r->set->fault,
+					"it is past the limit of %llu MiB of their symbols",
+					MAX_KALLSYMS_BYTES / VP_MIB);
+		else if (!is_in_place(r->lists, code))
+			vp_error_format(&r->set->fault, "%.64s has code where Linux has none",
+					code->name);
+		else
+			g_ptr_array_add(r->found, g_rc_box_acquire(code));
 		release_code(code);
-		vp_error_format(&r->set->fault, "it is past the limit of %llu MiB of their symbols",
-				MAX_KALLSYMS_BYTES / VP_MIB);
 	}
 }
 

@@ -28,11 +28,12 @@ VP_DEFINE_FREEP(vp_code_set)
 
 struct vp_code_lists;
 
-/* Works out where the lists are, and returns NULL if that fails for all. `space` must outlive the
- * result, which the caller frees. vp_code_lists_free() accepts NULL. */
+/* Works out where the lists are. If the kernel has one whose members the BTF does not show, the
+ * name of the first such goes to `*unknown`. `space` must outlive the result, which the caller
+ * frees. vp_code_lists_free() accepts NULL. */
 struct vp_code_lists *vp_code_lists_new(const struct vp_address_space *space,
 					const struct vp_kallsyms_table *symbols,
-					const struct vp_btf *btf);
+					const struct vp_btf *btf, const char **unknown);
 void vp_code_lists_free(struct vp_code_lists *lists);
 /* Returns what is loaded now, for the caller to free. It is empty if `lists` is NULL. Modules that
  * are in `earlier`, which may be NULL, are not read again. */

@@ -27,7 +27,9 @@ struct vp_ram {
 	vp_ram_progress progress; /* may be NULL */
 	void *progress_context;
 	bool is_cancelled;
-	GArray *blocks;
+	GArray *mappings; /* the blocks as they were given */
+	GArray *blocks;	  /* the same, with the one that has the origin cut into parts */
+	struct vp_ram_origin origin;
 	uint64_t hole_end;
 	struct map map;
 
@@ -42,6 +44,7 @@ struct vp_ram *vp_ram_new(vp_ram_reader read, void *context)
 	struct vp_ram *ram = g_new0(struct vp_ram, 1);
 	ram->read = read;
 	ram->context = context;
+	ram->mappings = g_array_new(FALSE, FALSE, sizeof(struct vp_ram_block));
 	ram->blocks = g_array_new(FALSE, FALSE, sizeof(struct vp_ram_block));
 	return ram;
 }
@@ -50,6 +53,7 @@ void vp_ram_free(struct vp_ram *ram)
 {
 	if (!ram)
 		return;
+	g_array_unref(ram->mappings);
 	g_array_unref(ram->blocks);
 	g_free(ram);
 }
@@ -78,10 +82,37 @@ static bool has_block(const struct vp_ram *ram, struct vp_ram_block block)
 	return false;
 }
 
-void vp_ram_set_blocks(struct vp_ram *ram, const GArray *blocks)
+/* Makes a block of what lies from `address` up to the end of `*rest`, and takes it off that. */
+static void cut_off(struct vp_ram *ram, struct vp_ram_block *rest, uint64_t address,
+		    bool may_be_merged)
+{
+	const uint64_t below = address - rest->address;
+	if (below >= rest->size)
+		return;
+	g_array_append_vals(ram->blocks,
+			    &((struct vp_ram_block){ address, rest->size - below, may_be_merged }),
+			    1);
+	rest->size = below;
+}
+
+/* Only what lies below an origin is known to be in falling order. */
+static void cut_blocks(struct vp_ram *ram)
 {
 	g_array_set_size(ram->blocks, 0);
-	g_array_append_vals(ram->blocks, blocks->data, blocks->len);
+	for (size_t i = 0; i < ram->mappings->len; i++) {
+		struct vp_ram_block rest = vp_ram_block(ram, i);
+		const bool has_origin = ram->origin.address - rest.address < rest.size;
+		cut_off(ram, &rest, ram->origin.address, false);
+		cut_off(ram, &rest, ram->origin.cut, true);
+		cut_off(ram, &rest, rest.address, has_origin);
+	}
+}
+
+void vp_ram_set_blocks(struct vp_ram *ram, const GArray *blocks)
+{
+	g_array_set_size(ram->mappings, 0);
+	g_array_append_vals(ram->mappings, blocks->data, blocks->len);
+	cut_blocks(ram);
 	size_t kept = 0;
 	for (size_t i = 0; i < ram->map.count; i++)
 		if (has_block(ram, ram->map.pieces[i].block))
@@ -91,12 +122,12 @@ void vp_ram_set_blocks(struct vp_ram *ram, const GArray *blocks)
 
 size_t vp_ram_block_count(const struct vp_ram *ram)
 {
-	return ram->blocks->len;
+	return ram->mappings->len;
 }
 
-uint64_t vp_ram_block_size(const struct vp_ram *ram, size_t block)
+struct vp_ram_block vp_ram_block(const struct vp_ram *ram, size_t block)
 {
-	return block_at(ram, block).size;
+	return g_array_index(ram->mappings, struct vp_ram_block, block);
 }
 
 static void forget_tables(struct vp_ram *ram)
@@ -108,16 +139,29 @@ static void forget_tables(struct vp_ram *ram)
 static struct piece piece_for(const struct vp_ram *ram, struct vp_ram_block block, uint64_t base,
 			      uint64_t address)
 {
-	struct piece piece = { block, base, { base, base + block.size } };
+	/* The base of a merged block can be negative. */
+	struct piece piece = { block, base, { base <= address ? base : 0, base + block.size } };
 	vp_span_divide(&piece.range, (struct vp_span){ 0, ram->hole_end }, address);
 	return piece;
 }
 
-void vp_ram_begin_with(struct vp_ram *ram, size_t block, uint64_t start, uint64_t hole_end)
+struct vp_span vp_ram_begin_with(struct vp_ram *ram, struct vp_ram_origin origin, uint64_t hole_end)
 {
+	struct vp_span placed = { origin.start, origin.start };
+	ram->origin = origin;
 	ram->hole_end = hole_end;
-	ram->map.pieces[0] = piece_for(ram, block_at(ram, block), start, start);
-	ram->map.count = 1;
+	ram->map.count = 0;
+	cut_blocks(ram);
+	for (size_t i = 0; i < ram->blocks->len; i++) {
+		const struct vp_ram_block block = block_at(ram, i);
+		const bool is_first = block.address == origin.address;
+		if (!is_first && !(origin.rest_start && block.may_be_merged))
+			continue;
+		const uint64_t start = is_first ? origin.start : origin.rest_start;
+		ram->map.pieces[ram->map.count++] = piece_for(ram, block, start, start);
+		placed.until = MAX(placed.until, start + block.size);
+	}
+	return placed;
 }
 
 void vp_ram_begin_pass(struct vp_ram *ram)
@@ -136,9 +180,9 @@ int vp_ram_check_pass(const struct vp_ram *ram, struct vp_error *err)
 				    PASS_LIMIT);
 	if (!ram->swapped_reads)
 		return 0;
-	return vp_error_set(
-		err, EAGAIN,
-		"the host has swapped out part of its RAM, and no page is brought back");
+	return vp_error_set(err, EAGAIN,
+			    "the host has swapped out part of its RAM or has yet to load it, and "
+			    "no page is brought back");
 }
 
 static const struct piece *piece_at(const struct vp_ram *ram, uint64_t address)
@@ -211,7 +255,7 @@ static uint64_t granule(const struct vp_ram *ram)
 	return sizes & -sizes;
 }
 
-/* A block can be in the map twice only if it goes on above the hole. */
+/* A block can be in the map twice only if it is merged, or goes on above the hole. */
 static bool fits(const struct vp_ram *ram, const struct piece *piece)
 {
 	for (size_t i = 0; i < ram->map.count; i++) {
@@ -220,7 +264,7 @@ static bool fits(const struct vp_ram *ram, const struct piece *piece)
 		if (piece->range.from < other->range.until &&
 		    other->range.from < piece->range.until)
 			return false;
-		if (is_same_block(piece->block, other->block) &&
+		if (is_same_block(piece->block, other->block) && !piece->block.may_be_merged &&
 		    (is_above == (other->range.from >= ram->hole_end) ||
 		     is_above != (piece->base > other->base)))
 			return false;
@@ -252,9 +296,10 @@ static void search(struct vp_ram *ram, struct proof *proof)
 	const uint64_t address = ram->missed, step = granule(ram);
 	for (size_t i = 0; i < ram->blocks->len && address != NOWHERE; i++) {
 		struct vp_ram_block block = block_at(ram, i);
-		for (uint64_t base = address & -step;
-		     base && address - base < block.size && !is_decided(ram, proof); base -= step) {
-			struct piece piece = piece_for(ram, block, base, address);
+		const uint64_t end = block.may_be_merged ? block.size : MIN(block.size, address);
+		for (uint64_t offset = address % step; offset < end && !is_decided(ram, proof);
+		     offset += step) {
+			struct piece piece = piece_for(ram, block, address - offset, address);
 			ram->work++;
 			if (!fits(ram, &piece))
 				continue;

@@ -1,11 +1,16 @@
 /* A guest's physical memory, read out of the blocks that its VMM has mapped.
  *
- * A VMM does not say which block lies at which guest address. The first block starts where the
- * architecture has it. The others, which are NUMA nodes, DIMMs and whatever goes on above the hole
- * below 4 GiB, are placed when a decoder first needs them: it is run with each placement that is
- * possible, and one is kept only if the decoder accepts it and no other. The true placement is
- * always accepted, so pages that a guest's user has forged can cause a refusal, but never a wrong
- * map. */
+ * A VMM does not say which block lies at which guest address. RAM begins at one of a few origins,
+ * which the architecture lists. The other blocks, which are NUMA nodes, DIMMs and whatever goes on
+ * above the hole below 4 GiB, are placed when a decoder first needs them: it is run with each
+ * placement that is possible, and one is kept only if the decoder accepts it and no other. The true
+ * placement is always accepted, so pages that a guest's user has forged can cause a refusal, but
+ * never a wrong map.
+ *
+ * Firecracker and Cloud Hypervisor map each region of RAM by itself. Linux puts each mapping just
+ * below the one before, and merges them if they are anonymous. Such a block holds the regions in
+ * falling order, so RAM begins in the middle of it. The block is then cut at the origin, and what
+ * lies below the cut is placed like any other block, though once for each of its regions. */
 #pragma once
 
 #include "host/base/base.h"
@@ -16,9 +21,20 @@
 /* A mapping of the VMM that may hold guest RAM. */
 struct vp_ram_block {
 	uint64_t address, size;
+	bool may_be_merged; /* it may hold several regions, in falling order */
 };
 
-/* Reads the VMM's memory. Returns 0, -EAGAIN if the host has swapped a page out, or -EFAULT. */
+/* A place at which the guest's RAM may begin. */
+struct vp_ram_origin {
+	uint64_t address; /* in the VMM */
+	uint64_t start;	  /* in the guest */
+	/* These are 0 unless they are known, and only for an origin in the middle of a block. */
+	uint64_t cut;	     /* an address of the VMM at which two further regions meet */
+	uint64_t rest_start; /* the guest address of all that lies below the origin */
+};
+
+/* Reads the VMM's memory. Returns 0, -EFAULT for a page that the guest has never used, or -EAGAIN
+ * for one whose contents cannot be had, as when the host has swapped it out. */
 typedef int (*vp_ram_reader)(void *context, uint64_t address, void *out, size_t len);
 
 struct vp_ram;
@@ -34,11 +50,13 @@ void vp_ram_set_progress(struct vp_ram *ram, vp_ram_progress progress, void *con
 
 /* Replaces the blocks, which are vp_ram_block items. Those that stay keep their places. */
 void vp_ram_set_blocks(struct vp_ram *ram, const GArray *blocks);
-/* Returns the number of blocks, and the size of one. */
+/* Returns the number of blocks, and one of them. */
 size_t vp_ram_block_count(const struct vp_ram *ram);
-uint64_t vp_ram_block_size(const struct vp_ram *ram, size_t block);
-/* Forgets the map, and puts that block at `start`. No block lies across `hole_end`. */
-void vp_ram_begin_with(struct vp_ram *ram, size_t block, uint64_t start, uint64_t hole_end);
+struct vp_ram_block vp_ram_block(const struct vp_ram *ram, size_t block);
+/* Forgets the map, and lets RAM begin at `origin`. No block lies across `hole_end`. Returns the
+ * guest addresses from the first that is in the map now to the last. */
+struct vp_span vp_ram_begin_with(struct vp_ram *ram, struct vp_ram_origin origin,
+				 uint64_t hole_end);
 
 /* Begins a look at the guest, which may read only so much: after that every read fails. */
 void vp_ram_begin_pass(struct vp_ram *ram);

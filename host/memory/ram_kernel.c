@@ -95,7 +95,15 @@ static int find_symbols(struct vp_ram_kernel *k, struct vp_kallsyms_table **symb
 			err, ENODATA,
 			"its kernel has no table of symbols that can be decoded; it needs "
 			"CONFIG_KALLSYMS");
-	return r;
+	VP_TRY(r);
+	const struct vp_span text = { k->image.start,
+				      vp_kallsyms_table_lookup(s.symbols, "_etext") };
+	if (!vp_space_may_have_code(&k->image.space, text) ||
+	    !vp_space_may_have_code(&k->image.space, vp_kallsyms_table_code(s.symbols)))
+		return vp_error_set(err, EBADMSG,
+				    "its kernel has code where Linux has none, so it may be "
+				    "forged; use an agent");
+	return 0;
 }
 
 /* Loads what lies between two symbols. */
@@ -156,11 +164,13 @@ static bool locate_lists(void *context)
 	const struct btf_search *s = context;
 	struct vp_ram_kernel *k = s->kernel;
 	g_clear_pointer(&k->lists, vp_code_lists_free);
+	k->info.unknown_list = NULL;
 	VP_AUTO_BUFFER bytes = { 0 };
 	if (!load_section(k, s->symbols, "__start_BTF", "__stop_BTF", MAX_BTF, &bytes))
 		return false;
 	VP_AUTO(vp_btf_freep) struct vp_btf *btf = vp_btf_new(bytes.data, bytes.len);
-	k->lists = btf ? vp_code_lists_new(&k->space, s->symbols, btf) : NULL;
+	k->lists =
+		btf ? vp_code_lists_new(&k->space, s->symbols, btf, &k->info.unknown_list) : NULL;
 	return k->lists;
 }
 

@@ -18,6 +18,7 @@ struct vp_ram_kernel_info {
 	bool has_clock;		       /* its vital signs have an uptime */
 	bool shows_resets;	       /* they have a digest of what firmware writes */
 	struct vp_error without_lists; /* why only the core is known; empty if all is */
+	const char *unknown_list;      /* a list of code whose entries cannot be decoded, or NULL */
 };
 
 /* What changes while a kernel runs, or when it has stopped running. */

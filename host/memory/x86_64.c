@@ -9,6 +9,15 @@
 #define LOW_MEMORY 0xa0000
 #define MAX_TRAMPOLINE (16 * VP_PAGE)
 #define HEADER_WORDS 10
+#define HOLE_END (4096 * VP_MIB)
+/* Cloud Hypervisor ends a region here, also in the middle of a zone. */
+#define HOLE_START (3072 * VP_MIB)
+#define REGION_ALIGNMENT (128 * VP_MIB)
+#define FIRMWARE_TABLES ((struct vp_span){ LOW_MEMORY - VP_PAGE, VP_MIB })
+#define TABLE_ALIGNMENT 16
+#define RSDP_SIZE 20
+#define MP_POINTER_SIZE 16
+#define TOP_2_GIB 0xffffffff80000000
 
 #define ENTRIES 512
 #define PRESENT 1ULL
@@ -21,6 +30,55 @@
  * dirty or the user's. Few other words look like that, so a wrong map of RAM soon shows. */
 #define TABLE_FLAGS 0x023ULL
 #define TABLE_FLAGS_MASK 0xfbbULL
+
+static void add_origin(struct vp_ram_block block, uint64_t offset, GArray *origins)
+{
+	struct vp_ram_origin origin = { .address = block.address + offset };
+	if (offset && block.size > HOLE_START && block.size - offset < HOLE_START)
+		origin.cut = block.address + block.size - HOLE_START;
+	g_array_append_val(origins, origin);
+}
+
+/* In a merged block the first region is at the end. It has 3 GiB, or 3.25 in older Firecrackers, if
+ * RAM goes on above the hole. It is smaller if a zone or added memory follows it, and then either
+ * it or the rest has a round size. */
+static void list_origins(struct vp_ram_block block, GArray *origins)
+{
+	add_origin(block, 0, origins);
+	const uint64_t odd = block.size % REGION_ALIGNMENT;
+	for (uint64_t size = 0; block.may_be_merged && size < HOLE_END; size += REGION_ALIGNMENT) {
+		if (size && size < block.size)
+			add_origin(block, block.size - size, origins);
+		if (odd >= VP_MIB && size + odd < block.size)
+			add_origin(block, block.size - size - odd, origins);
+	}
+}
+
+static bool is_table(const uint8_t *bytes, const char *signature, size_t size)
+{
+	if (memcmp(bytes, signature, strlen(signature)) != 0)
+		return false;
+	uint8_t sum = 0;
+	for (size_t i = 0; i < size; i++)
+		sum = (uint8_t)(sum + bytes[i]);
+	return sum == 0;
+}
+
+/* SeaBIOS, Firecracker and Cloud Hypervisor put the root of the ACPI or MP tables just below 1 MiB.
+ * No system gives those pages to its users, so they mark the origin whatever the guest runs. */
+static bool has_firmware_tables(struct vp_ram *ram)
+{
+	uint8_t bytes[VP_PAGE + RSDP_SIZE] = { 0 };
+	for (uint64_t page = FIRMWARE_TABLES.from; page < FIRMWARE_TABLES.until; page += VP_PAGE) {
+		if (!vp_ram_read(ram, page, bytes, VP_PAGE))
+			continue;
+		for (size_t at = 0; at < VP_PAGE; at += TABLE_ALIGNMENT)
+			if (is_table(bytes + at, "RSD PTR ", RSDP_SIZE) ||
+			    is_table(bytes + at, "_MP_", MP_POINTER_SIZE))
+				return true;
+	}
+	return false;
+}
 
 static bool leads_to_table(uint64_t entry)
 {
@@ -56,9 +114,9 @@ static uint64_t root_in_header(struct vp_ram *ram, uint64_t header)
 	return root;
 }
 
-static void find_anchors(struct vp_ram *ram, struct vp_span block, GArray *anchors)
+static void find_anchors(struct vp_ram *ram, struct vp_span placed, GArray *anchors)
 {
-	for (uint64_t page = VP_PAGE; page < MIN(block.until, LOW_MEMORY); page += VP_PAGE) {
+	for (uint64_t page = VP_PAGE; page < MIN(placed.until, LOW_MEMORY); page += VP_PAGE) {
 		struct vp_anchor anchor = { .root = root_in_header(ram, page) };
 		if (anchor.root && (anchor.image_table = image_table(ram, anchor.root)))
 			g_array_append_val(anchors, anchor);
@@ -101,15 +159,17 @@ static bool translate(struct vp_ram *ram, struct vp_paging paging, uint64_t addr
 const struct vp_memory_arch vp_x86_64_memory = {
 	.name = "x86_64",
 	.known_kernels = "",
-	.ram_start_count = 1,
-	.hole_end = 4096 * VP_MIB,
+	.hole_end = HOLE_END,
 	.min_levels = 4,
 	.max_levels = 5,
-	.image_area = { 0xffffffff80000000, 0xffffffffc0000000 },
+	.image_area = { TOP_2_GIB, 0xffffffffc0000000 },
 	.image_alignment = 2 * VP_MIB,
 	.largest_gap = 2 * VP_MIB,
+	.code_areas = { { TOP_2_GIB, VP_FOREVER }, { TOP_2_GIB, VP_FOREVER } },
 	.root_symbol = "init_top_pgt",
 	.firmware_area = { 0, VP_PAGE },
+	.list_origins = list_origins,
+	.has_firmware_tables = has_firmware_tables,
 	.find_anchors = find_anchors,
 	.anchor_holds = anchor_holds,
 	.translate = translate,

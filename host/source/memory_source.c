@@ -5,9 +5,10 @@
  * paused, hung or panicked guest has no such clock. It is vouched for a few seconds late, and only
  * as long as no firmware has run. Where firmware leaves no trace, as on arm64, it is vouched for up
  * to the last search that found no other kernel. */
+#include "host/source/memory_source.h"
+
 #include "common/protocol.h"
 #include "host/source/memory_writer.h"
-#include "host/source/source.h"
 #include "host/vm/vmm_memory.h"
 
 #define CHECK_INTERVAL (100 * VP_MS)
@@ -22,9 +23,12 @@
 #define TICK_STEP_US 5000
 /* A list that the guest is changing looks broken for a moment. */
 #define FAULTS_TO_REPORT 10
+#define SOME_UNNAMED "some of its modules and BPF programs stay unnamed: "
 
 struct reader {
 	struct vp_source_context *context;
+	struct vp_watchdog *watchdog; /* that of the thread which reads */
+	bool follows_other_source;
 	struct vp_vmm_memory *memory;
 	struct vp_memory_writer *writer;
 	uint64_t check_at, search_at;
@@ -124,8 +128,8 @@ static bool show_progress(void *context, uint64_t done, uint64_t total)
 /* Returns the thread's CPU time, for end_search(). */
 static uint64_t begin_search(struct reader *r)
 {
-	vp_watchdog_begin(r->context->watchdog, "reading its RAM", 1);
-	vp_ram_set_progress(vp_vmm_memory_ram(r->memory), show_progress, r->context->watchdog);
+	vp_watchdog_begin(r->watchdog, "reading its RAM", 1);
+	vp_ram_set_progress(vp_vmm_memory_ram(r->memory), show_progress, r->watchdog);
 	return vp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 }
 
@@ -176,6 +180,8 @@ static int open_reader(struct vp_source_context *context, void **state, struct v
 {
 	struct reader *r = g_new0(struct reader, 1);
 	r->context = context;
+	r->watchdog = context->watchdog;
+	r->follows_other_source = context->was_reached;
 	r->writer = vp_memory_writer_new(context->capture, context->number);
 	if (vp_vmm_memory_open(context->vm->pid, &r->memory, &failure->error) < 0 ||
 	    find_kernel(r, &failure->error) < 0) {
@@ -188,6 +194,12 @@ static int open_reader(struct vp_source_context *context, void **state, struct v
 	return 0;
 }
 
+void vp_memory_source_set_watchdog(void *state, struct vp_watchdog *watchdog)
+{
+	struct reader *r = state;
+	r->watchdog = watchdog;
+}
+
 static void say_problem(const struct reader *r, const char *what, const struct vp_error *why)
 {
 	g_autofree char *text = g_strconcat(what, why->message, NULL);
@@ -196,13 +208,20 @@ static void say_problem(const struct reader *r, const char *what, const struct v
 
 static void say_fault(const struct reader *r)
 {
-	say_problem(r, "some of its modules and BPF programs stay unnamed: ", &r->code->fault);
+	say_problem(r, SOME_UNNAMED, &r->code->fault);
+}
+
+static void say_unknown_list(const struct reader *r, const char *list)
+{
+	struct vp_error why;
+	vp_error_format(&why, "its kernel's list '%s' has an unknown layout; use an agent", list);
+	say_problem(r, SOME_UNNAMED, &why);
 }
 
 /* A clock that stands still is behind by any time, which matters only if no boot came before. */
 static uint64_t start_of_boot(const struct reader *r)
 {
-	if (!r->ran_at && !r->boots && !r->context->was_reached)
+	if (!r->ran_at && !r->boots && !r->follows_other_source)
 		return 0;
 	return MAX(vp_sub_sat(r->checked_at, r->signs.uptime), r->vouched);
 }
@@ -222,6 +241,8 @@ static void store_boot(struct reader *r)
 	vp_memory_writer_vouch(r->writer, r->vouched, 0);
 	if (info->without_lists.message[0])
 		say_problem(r, "its RAM names no modules or BPF programs: ", &info->without_lists);
+	if (info->unknown_list)
+		say_unknown_list(r, info->unknown_list);
 	if (r->code->fault.message[0] && !r->context->options.follow)
 		say_fault(r);
 	r->boots++;
@@ -237,7 +258,7 @@ static int snapshot(void *state, struct vp_failure *failure)
 {
 	struct reader *r = state;
 	/* The source before this one may have been lost in a reset. */
-	if (!r->context->was_reached || has_shown_life(r) ||
+	if (!r->follows_other_source || has_shown_life(r) ||
 	    vp_digest_equal(&r->firmware, &r->context->firmware))
 		store_boot(r);
 	r->check_at = vp_now() + CHECK_INTERVAL;

@@ -3,7 +3,9 @@
  * Work on a VM goes in phases. A phase ends in failure when the guest has been silent for too long,
  * or when it has gone on for too long in all, which stops a guest that only pretends to work. An
  * overloaded guest is what people want to profile, so one whose vCPUs are busy may be silent for
- * six times as long. docs/security.md gives the times. */
+ * six times as long. docs/security.md gives the times.
+ *
+ * A watchdog has no lock. It serves one thread, and others may only call vp_watchdog_used_at(). */
 #pragma once
 
 #include "host/source/failure.h"

@@ -9,6 +9,7 @@ host_sources += files(
   'kvm.c',
   'lock.c',
   'process.c',
+  'ram_mappings.c',
   'socket.c',
   'vm.c',
   'vmm_memory.c',

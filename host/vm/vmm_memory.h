@@ -1,4 +1,4 @@
-/* Reads a VMM's memory without stopping it, and without making any page resident. */
+/* Reads a VMM's memory without stopping it, and without making it map any page. */
 #pragma once
 
 #include "host/memory/ram.h"

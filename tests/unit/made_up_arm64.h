@@ -39,7 +39,7 @@ static inline struct made_up_arm64 new_arm64(uint64_t start)
 	struct made_up_arm64 m = { .bytes = g_malloc0(ARM64_RAM), .start = start };
 	m.ram = vp_ram_new(read_arm64, m.bytes);
 	g_autoptr(GArray) blocks = g_array_new(FALSE, FALSE, sizeof(struct vp_ram_block));
-	g_array_append_vals(blocks, &(struct vp_ram_block){ ARM64_RAM, ARM64_RAM }, 1);
+	g_array_append_vals(blocks, &(struct vp_ram_block){ ARM64_RAM, .size = ARM64_RAM }, 1);
 	vp_ram_set_blocks(m.ram, blocks);
 	return m;
 }

@@ -54,12 +54,23 @@ enum table_layout {
 	TABLE_LAYOUTS,
 };
 
+/* Where a module keeps the letters of its symbols' types. */
+enum module_types {
+	IN_TYPETAB,
+	IN_ST_INFO, /* before Linux 5.0 */
+	IN_ST_SIZE, /* in 5.0 and 5.1 */
+};
+
 struct ram_recipe {
 	uint64_t nodes[4];   /* their sizes; one of 256 MiB by default */
 	uint64_t below_hole; /* 3 GiB by default */
 	uint64_t dimm_at;    /* of one more block, of 128 MiB */
 	uint64_t image_at, heap_at, text;
 	enum table_layout layout;
+	/* The sizes of regions that lie in one block in falling order, instead of nodes. */
+	uint64_t merged[4];
+	enum module_types module_types;
+	bool without_bpf_ksym;
 	bool five_levels, is_booting, without_data_symbols, without_btf;
 	const char *prefix; /* of the functions' names */
 };
@@ -85,6 +96,12 @@ static inline uint8_t *host_address(const struct made_up_ram *m, uint64_t physic
 	if (r->dimm_at && physical >= r->dimm_at)
 		return block_start(m, m->blocks->len - 1) + (physical - r->dimm_at);
 	uint64_t offset = physical < 4 * GIB ? physical : physical - 4 * GIB + r->below_hole;
+	for (uint64_t i = 0, end = r->nodes[0]; r->merged[0]; offset -= r->merged[i++]) {
+		g_assert(i < VP_COUNT(r->merged));
+		end -= r->merged[i];
+		if (offset < r->merged[i])
+			return block_start(m, 0) + end + offset;
+	}
 	size_t node = 0;
 	for (; offset >= r->nodes[node]; node++) {
 		g_assert(node + 1 < VP_COUNT(r->nodes));
@@ -181,9 +198,14 @@ static inline uint64_t load_module(struct made_up_ram *m, const char *name, cons
 				   uint64_t code)
 {
 	uint64_t module = allocate(m), tables = allocate(m), at = module + MODULE_CORE_KALLSYMS;
-	const Elf64_Sym symbols[] = { { 0 }, { .st_name = 1, .st_value = code, .st_size = 64 } };
+	const enum module_types types = m->recipe.module_types;
+	const Elf64_Sym symbols[] = { { 0 },
+				      { .st_name = 1,
+					.st_info = types == IN_ST_INFO ? 't' : STT_FUNC,
+					.st_value = code,
+					.st_size = types == IN_ST_SIZE ? 't' : 64 } };
 	poke(m, physical_of(m, tables), symbols, sizeof(symbols));
-	store_text(m, tables + 0x100, "Ut");
+	store_text(m, tables + 0x100, types == IN_TYPETAB ? "Ut" : "");
 	store_text(m, tables + 0x201, function);
 	store_text(m, module + MODULE_NAME, name);
 	store(m, module + MODULE_KALLSYMS, at);
@@ -233,17 +255,20 @@ static inline void put_btf(const struct vp_buffer *types, const struct vp_buffer
 	vp_buffer_put(out, names->data, names->len);
 }
 
-static inline void put_kernel_btf(struct vp_buffer *out)
+static inline void put_kernel_btf(const struct ram_recipe *r, struct vp_buffer *out)
 {
 	VP_AUTO_BUFFER types = { 0 };
 	VP_AUTO_BUFFER names = { 0 };
 	vp_buffer_u8(&names, 0);
 	put_struct(&types, &names, "any", "");
 	put_struct(&types, &names, "mod_kallsyms",
-		   "symtab 0 1 num_symtab 8 1 strtab 16 1 typetab 24 1");
+		   r->module_types == IN_TYPETAB
+			   ? "symtab 0 1 num_symtab 8 1 strtab 16 1 typetab 24 1"
+			   : "symtab 0 1 num_symtab 8 1 strtab 16 1");
 	put_struct(&types, &names, "module",
 		   "state 0 1 list 8 1 name 24 1 kallsyms 80 1 core_kallsyms 88 2");
-	put_struct(&types, &names, "bpf_ksym", "start 0 1 end 8 1 name 16 1 lnode 144 1");
+	if (!r->without_bpf_ksym)
+		put_struct(&types, &names, "bpf_ksym", "start 0 1 end 8 1 name 16 1 lnode 144 1");
 	put_btf(&types, &names, out);
 }
 
@@ -357,7 +382,7 @@ static inline void boot_kernel(struct made_up_ram *m)
 	put_tables(m->kallsyms->str, r->layout, r->text + AT_CONSTANTS, &bytes);
 	poke(m, r->image_at + AT_CONSTANTS, bytes.data, bytes.len);
 	bytes.len = 0;
-	put_kernel_btf(&bytes);
+	put_kernel_btf(r, &bytes);
 	poke(m, r->image_at + AT_BTF, bytes.data, bytes.len);
 	store_text(m, r->text + AT_BANNER, "Linux version 9.9-made-up (nobody) #1");
 	for (uint64_t at = AT_MODULES; at < AT_CLOCK; at += 8)
@@ -390,12 +415,14 @@ static inline void add_block(struct made_up_ram *m, uint64_t size)
 	g_assert(start != MAP_FAILED &&
 		 mprotect(start + VP_PAGE, size, PROT_READ | PROT_WRITE) == 0);
 	madvise(start + VP_PAGE, size, MADV_NOHUGEPAGE);
-	g_array_append_vals(m->blocks, &(struct vp_ram_block){ (uintptr_t)start + VP_PAGE, size },
-			    1);
+	const struct vp_ram_block block = { (uintptr_t)start + VP_PAGE, size, m->recipe.merged[0] };
+	g_array_append_val(m->blocks, block);
 }
 
 static inline struct made_up_ram *made_up_ram_new(struct ram_recipe r)
 {
+	for (size_t i = 0; i < VP_COUNT(r.merged); i++)
+		r.nodes[0] += r.merged[i];
 	r.nodes[0] = r.nodes[0] ? r.nodes[0] : 256 * VP_MIB;
 	r.below_hole = r.below_hole ? r.below_hole : 3 * GIB;
 	r.image_at = r.image_at ? r.image_at : 16 * VP_MIB;

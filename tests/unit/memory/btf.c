@@ -41,7 +41,7 @@ static void a_struct_that_holds_itself_ends_the_search(void **state)
 static void btf_that_is_cut_short_gives_nothing(void **state)
 {
 	VP_AUTO_BUFFER btf = { 0 };
-	put_kernel_btf(&btf);
+	put_kernel_btf(&(struct ram_recipe){ 0 }, &btf);
 	assert_int_equal(offset_in(&btf, btf.len, "module.core_kallsyms.strtab"), 104);
 	for (size_t len = 0; len < btf.len; len++)
 		assert_int_equal(offset_in(&btf, len, "module.core_kallsyms.strtab"), -1);

@@ -70,6 +70,53 @@ static void every_map_of_ram_is_worked_out(void **state)
 	}
 }
 
+static void regions_that_the_host_has_merged_are_told_apart(void **state)
+{
+	const struct ram_recipe recipes[] = {
+		/* Firecracker and Cloud Hypervisor, and an older Firecracker. */
+		{ .merged = { 3 * GIB, 5 * GIB }, .heap_at = 8 * GIB },
+		{ .merged = { 3 * GIB, 3 * GIB }, .image_at = 5 * GIB, .heap_at = 2 * GIB },
+		{ .merged = { 3 * GIB, 9 * VP_MIB }, .heap_at = 4 * GIB },
+		{ .merged = { 3328 * VP_MIB, 1673 * VP_MIB },
+		  .below_hole = 3328 * VP_MIB,
+		  .heap_at = 5 * GIB },
+		/* Memory that was added to a small guest, and to a large one. */
+		{ .merged = { 1000 * VP_MIB, GIB },
+		  .below_hole = 1000 * VP_MIB,
+		  .heap_at = 4 * GIB },
+		{ .merged = { 3 * GIB, GIB, 6 * GIB }, .image_at = 4 * GIB, .heap_at = 9 * GIB },
+		/* Two zones, of which the second or the first goes on above the hole. */
+		{ .merged = { GIB, 2 * GIB, 2 * GIB }, .image_at = 2 * GIB, .heap_at = 5 * GIB },
+		{ .merged = { 3 * GIB, GIB, 4 * GIB }, .image_at = 7 * GIB, .heap_at = 4 * GIB },
+	};
+	for (size_t i = 0; i < VP_COUNT(recipes); i++) {
+		VP_AUTO(made_up_ram_freep) struct made_up_ram *m = made_up_ram_new(recipes[i]);
+		load_both(m);
+		AUTO_KERNEL *kernel = find(m);
+		assert_code(kernel, MODULE_LINE BPF_LINE, NULL);
+	}
+}
+
+static void modules_are_named_without_a_table_of_types(void **state)
+{
+	for (enum module_types types = IN_ST_INFO; types <= IN_ST_SIZE; types++) {
+		MADE_UP_RAM(m, .module_types = types);
+		load_both(m);
+		AUTO_KERNEL *kernel = find(m);
+		assert_code(kernel, MODULE_LINE BPF_LINE, NULL);
+		assert_null(vp_ram_kernel_info(kernel)->unknown_list);
+	}
+}
+
+static void a_list_of_an_unknown_layout_is_reported(void **state)
+{
+	MADE_UP_RAM(m, .without_bpf_ksym = true);
+	load_both(m);
+	AUTO_KERNEL *kernel = find(m);
+	assert_code(kernel, MODULE_LINE, NULL);
+	assert_string_equal(vp_ram_kernel_info(kernel)->unknown_list, "bpf_kallsyms");
+}
+
 /* Pages that the kernel does not use hold what its programs have left. */
 static int read_with_noise(void *context, uint64_t address, void *out, size_t len)
 {
@@ -168,6 +215,60 @@ static void a_forged_kernel_is_ignored_or_means_no_names(void **state)
 	memcpy(host_address(m, GIB), host_address(m, 0), 0x30000);
 	poke64(m, 0x20000, 0);
 	assert_refused(m, ENOTUNIQ, "two kernels");
+}
+
+/* Moves the trampoline from the start of RAM to the pages of a user, at `address`. */
+static void plant_trampoline(struct made_up_ram *m, uint64_t address)
+{
+	memcpy(host_address(m, address), host_address(m, 0), TRAMPOLINE + 5 * VP_PAGE);
+	poke64(m, TRAMPOLINE, 0);
+}
+
+static void a_kernel_at_the_start_of_a_merged_block_does_not_hide_the_real_one(void **state)
+{
+	MADE_UP_RAM(m, .merged = { 3 * GIB, GIB });
+	plant_trampoline(m, 4 * GIB);
+	put_trampoline(m, TRAMPOLINE, m->recipe.image_at + AT_IMAGE_TABLE);
+	assert_refused(m, ENOTUNIQ, "two kernels");
+}
+
+static void a_kernel_that_is_not_where_the_firmware_is_means_no_names(void **state)
+{
+	/* The last byte of each makes its sum 0. */
+	const struct {
+		uint64_t address;
+		char bytes[12];
+	} tables[] = { { 0xf5a40, "RSD PTR \xe1" },
+		       { 0xa0000, "RSD PTR \xe1" },
+		       { 0x9fc00, "_MP_\xa5" } };
+	for (size_t i = 0; i < VP_COUNT(tables); i++) {
+		MADE_UP_RAM(m, .nodes = { GIB, GIB });
+		memcpy(host_address(m, GIB + 16 * VP_MIB), host_address(m, 16 * VP_MIB),
+		       IMAGE_SIZE);
+		memcpy(host_address(m, GIB + 64 * VP_MIB), host_address(m, 64 * VP_MIB), VP_MIB);
+		plant_trampoline(m, GIB);
+		vp_ram_kernel_free(find(m));
+		poke(m, tables[i].address, tables[i].bytes, sizeof(tables[i].bytes));
+		assert_refused(m, ENOENT, "runs another system");
+	}
+}
+
+static void code_where_other_systems_have_theirs_gets_no_names(void **state)
+{
+	const uint64_t windows = 0xfffff80000400000, linux_i386 = 0xc1000000;
+	MADE_UP_RAM(m, .layout = LIKE_4_4);
+	load_both(m);
+	load_module(m, "planted", "f", windows);
+	load_bpf(m, "planted", linux_i386);
+	AUTO_KERNEL *kernel = find(m);
+	assert_code(kernel, MODULE_LINE BPF_LINE, "planted has code where Linux has none");
+
+	g_string_insert(m->kallsyms, (gssize)strcspn(m->kallsyms->str, "\n") + 1,
+			"fffff80000400000 t planted\n");
+	VP_AUTO_BUFFER bytes = { 0 };
+	put_tables(m->kallsyms->str, LIKE_4_4, m->recipe.text + AT_CONSTANTS, &bytes);
+	poke(m, m->recipe.image_at + AT_CONSTANTS, bytes.data, bytes.len);
+	assert_refused(m, EBADMSG, "has code where Linux has none");
 }
 
 static void pages_that_fit_a_wrong_map_mean_no_names(void **state)
@@ -317,7 +418,13 @@ static void only_code_is_given_as_text(void **state)
 	}
 }
 
-RUN_TESTS(cmocka_unit_test(only_code_is_given_as_text),
+RUN_TESTS(cmocka_unit_test(regions_that_the_host_has_merged_are_told_apart),
+	  cmocka_unit_test(modules_are_named_without_a_table_of_types),
+	  cmocka_unit_test(a_list_of_an_unknown_layout_is_reported),
+	  cmocka_unit_test(a_kernel_at_the_start_of_a_merged_block_does_not_hide_the_real_one),
+	  cmocka_unit_test(a_kernel_that_is_not_where_the_firmware_is_means_no_names),
+	  cmocka_unit_test(code_where_other_systems_have_theirs_gets_no_names),
+	  cmocka_unit_test(only_code_is_given_as_text),
 	  cmocka_unit_test(every_map_of_ram_is_worked_out),
 	  cmocka_unit_test(used_nodes_of_odd_sizes_are_placed_within_the_limit),
 	  cmocka_unit_test(a_block_is_placed_when_a_module_first_lies_in_it),

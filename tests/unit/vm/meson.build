@@ -1,4 +1,5 @@
 units = [
   'cgroup',
   'counters',
+  'vmm_memory',
 ]
