@@ -1,5 +1,6 @@
 """Fixtures for every test."""
 
+import collections
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from lab import packages
+from recorded.corpus import Corpus
 from support import examples
 from support.live_host import LiveHost
 from support.paths import SHARED
@@ -101,9 +103,14 @@ def browser(here):
 
 
 @pytest.fixture(scope="session")
+def two_guests(tmp_path_factory):
+    return Corpus(tmp_path_factory.mktemp("recorded"))
+
+
+@pytest.fixture(scope="session")
 def shared(tmp_path_factory):
     if not (SHARED / "corpus").exists():
-        pytest.skip(f"no recordings in {SHARED}")
+        pytest.skip("it takes other people's recordings; set VIRT_PERF_SHARED")
     folder = tmp_path_factory.mktemp("shared")
     for archive in (SHARED / "corpus/two-guests.tar.xz", SHARED / "public/perf-data.tar.xz"):
         with tarfile.open(archive) as contents:
@@ -137,7 +144,16 @@ def pytest_terminal_summary(terminalreporter):
 
 
 def pytest_unconfigure(config):
+    """Says which tests were skipped and why. .ci/run reads these lines and the last one."""
     reporter = config.pluginmanager.get_plugin("terminalreporter")
-    if reporter:
-        passed, failed, errors = (len(reporter.stats.get(kind, [])) for kind in ("passed", "failed", "error"))
-        reporter.write_line(f"{passed} passed, {failed + errors} failed")
+    if not reporter:
+        return
+    passed, failed, errors, skipped = (
+        reporter.stats.get(kind, []) for kind in ("passed", "failed", "error", "skipped")
+    )
+    by_reason = collections.defaultdict(list)
+    for report in skipped:
+        by_reason[report.longrepr[2].removeprefix("Skipped: ")].append(Path(report.fspath).name)
+    for reason, files in sorted(by_reason.items()):
+        reporter.write_line(f"skipped {len(files)} in {', '.join(sorted(set(files)))}: {reason}")
+    reporter.write_line(f"{len(passed)} passed, {len(failed) + len(errors)} failed, {len(skipped)} skipped")

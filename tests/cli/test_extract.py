@@ -64,15 +64,17 @@ def test_extracting_takes_a_profile_and_one_of_its_vms(tool):
 
 
 @pytest.mark.parametrize("name", ["exits", "dwarf", "group"])
-def test_a_real_recording_loses_its_host_and_its_other_vm(tool, shared, name):
-    corpus = shared / "two-guests"
-    tool(f"inject -i {corpus}/host/{name}.data -o all --guestmount {corpus}/guests")
+def test_a_real_recording_loses_its_host_and_its_other_vm(tool, two_guests, name):
+    web, db = two_guests.web, two_guests.db
+    tool(f"inject -i {two_guests.recording(name)} -o all {two_guests.with_kernels}")
     if name == "group":
-        tool.fails("inject -i all -o own --vm 124 --extract", "more than one VM")
+        tool.fails(f"inject -i all -o own --vm {web} --extract", "more than one VM")
         return
-    tool("inject -i all -o own --vm 124 --extract")
-    expected = [sample for sample in judge.samples("all") if sample.machine == 124 and "clock" in sample.event]
+    tool(f"inject -i all -o own --vm {web} --extract")
+    expected = [sample for sample in judge.samples("all") if sample.machine == web and "clock" in sample.event]
     assert judge.samples("own") == expected != []
-    assert not [word for word in (b"vm-125", b"__125", b".125]", b"qemu", b"KVM") if word in everything_in("own")]
+    assert not [
+        word for word in (f"vm-{db}", f"__{db}", f".{db}]", "qemu", "KVM") if word.encode() in everything_in("own")
+    ]
     if name == "exits":
-        assert {row["machine_pid"] for row in json.loads(Path("own/exits.json").read_text())["rows"]} == {124}
+        assert {row["machine_pid"] for row in json.loads(Path("own/exits.json").read_text())["rows"]} == {web}

@@ -54,9 +54,8 @@ def test_without_exits_a_host_sample_goes_under_the_current_process(tool):
     assert "no stacks are joined" in tool("export --format folded --joined -i one-file").stderr
 
 
-def test_without_the_hosts_symbols_a_joined_stack_starts_at_kvm(tool):
-    corpus = unpack_corpus("distro-guests")
-    tool(f"inject -i {corpus}/perf.data --capture {corpus}/guests.capture -o perf.data")
+def test_without_the_hosts_symbols_a_joined_stack_starts_at_kvm(tool, two_guests):
+    tool(f"inject -i {two_guests.recording('traced')} {two_guests.with_tasks} -o perf.data")
     stacks = [line.rsplit(" ", 1)[0].split(";") for line in folded(tool, "--joined") if "[exit msr]" in line]
     assert {stack[4] for stack in stacks} == {"[kvm]"}
     assert all(len(set(pair)) == 2 for stack in stacks for pair in itertools.pairwise(stack))

@@ -1,6 +1,5 @@
 """Every form of recording comes through with its samples, and its guests named."""
 
-import json
 import random
 import struct
 import subprocess
@@ -10,7 +9,6 @@ import pytest
 
 from support import examples, judge
 from support import perfdata as pd
-from support.paths import SHARED
 
 NAMES = list(examples.KERNEL_TRUTH.values())
 INJECT = "inject --guestkallsyms kallsyms --guestmodules modules"
@@ -180,24 +178,16 @@ def test_data_without_its_directory_takes_no_name_from_this_machine(tool, perf):
 
 @pytest.mark.parametrize("layout", ["", "--single-file"])
 @pytest.mark.parametrize("case", CASES.split())
-def test_recordings_of_a_real_host(tool, shared, perf, case, layout, monkeypatch):
-    corpus = shared / "two-guests"
-    guests = json.loads((corpus / "guests.json").read_text())
-    data = " ".join(
-        f"--guest-data {corpus}/guests/{name}.data,{facts['pid']},{facts['guest_minus_host_ns']}"
-        for name, facts in guests.items()
-    )
-    said = tool(f"inject -i {corpus}/host/{case}.data -o out {layout} --guestmount {corpus}/guests {data}").stderr
+def test_recordings_of_a_real_host(tool, two_guests, perf, case, layout):
+    said = tool(f"inject -i {two_guests.recording(case)} -o out {layout} {two_guests.with_tasks}").stderr
     has_clock = case not in ("plain", "one-process")
     assert has_clock == ("-k CLOCK_MONOTONIC_RAW" not in said)
-    monkeypatch.setenv("PERF", perf)
-    subprocess.run([SHARED / "corpus/check", corpus, f"{case}.data", "out", *["--user"] * has_clock], check=True)
+    two_guests.check(case, "out", perf, names_programs=has_clock)
 
 
-def test_the_maps_of_perfs_default_guest_overrule_no_vm(tool, shared):
-    corpus = shared / "two-guests"
-    tool(f"inject -i {corpus}/host/guest-only.data -o out --guestmount {corpus}/guests")
-    subprocess.run([SHARED / "corpus/check", corpus, "guest-only.data", "out"], check=True)
+def test_the_maps_of_perfs_default_guest_overrule_no_vm(tool, two_guests):
+    tool(f"inject -i {two_guests.recording('guest-only')} -o out {two_guests.with_kernels}")
+    two_guests.check("guest-only", "out", "perf", names_programs=False)
 
 
 @pytest.mark.usefixtures("_can_record")

@@ -127,11 +127,8 @@ def test_a_real_recording_has_the_stacks_that_perf_gives_it(tool, layout):
 
 
 @pytest.mark.parametrize("name", ["callgraph", "group", "threads", "zstd", "exits"])
-def test_the_corpus_has_the_stacks_that_perf_gives_it(tool, shared, name):
-    corpus = shared / "two-guests"
-    guests = json.loads((corpus / "guests.json").read_text())
-    own = [f"--guest-data {corpus}/guests/{vm}.data,{g['pid']},{g['guest_minus_host_ns']}" for vm, g in guests.items()]
-    tool(f"inject -i {corpus}/host/{name}.data -o profile --guestmount {corpus}/guests {' '.join(own)}")
+def test_the_corpus_has_the_stacks_that_perf_gives_it(tool, two_guests, name):
+    tool(f"inject -i {two_guests.recording(name)} -o profile {two_guests.with_tasks}")
     assert not folded.differences(tool, "profile", root="profile")
 
 

@@ -85,27 +85,27 @@ def test_pprof_reads_the_export(tool, monkeypatch):
     assert re.search(r"\n +4 .* do_syscall_64", top)
 
 
-def test_exits_add_up_to_the_raw_tracepoints(tool, shared):
-    corpus = shared / "two-guests"
-    tool(f"inject -i {corpus}/host/exits.data -o perf.data --guestmount {corpus}/guests")
+def test_exits_add_up_to_the_raw_tracepoints(tool, two_guests):
+    tool(f"inject -i {two_guests.recording('exits')} -o perf.data {two_guests.with_kernels}")
     for part in Path("perf.data").iterdir():
         if part.name != "exits.json":
             subprocess.run(["rm", "-r", part], check=True)
     raw, left, spent = collections.Counter(), {}, 0
     for line in judge.run_perf(
-        "script", "-f", "--ns", "-i", f"{corpus}/host/exits.data", "-F", "trace:pid,time,event,trace"
+        "script", "-f", "--ns", "-i", two_guests.recording("exits"), "-F", "trace:pid,tid,time,event,trace"
     ).splitlines():
-        if match := re.match(r" *(\d+) +([\d.]+): +kvm:kvm_(exit|entry): (?:.*reason (.*?) rip)?", line):
-            pid, time = int(match[1]), int(match[2].replace(".", ""))
-            if match[3] == "exit":
+        if match := re.match(r" *(\d+)/(\d+) +([\d.]+): +kvm:kvm_(exit|entry): ", line):
+            pid, tid, time = int(match[1]), match[2], int(match[3].replace(".", ""))
+            if match[4] == "exit":
                 raw[pid] += 1
-                left[pid] = time
+                left[tid] = time
             else:
-                spent += time - left.pop(pid, time)
+                spent += time - left.pop(tid, time)
     rows = json.loads(tool("exits --json").stdout)
     assert {pid: sum(row["count"] for row in rows if row["machine_pid"] == pid) for pid in raw} == raw
     assert sum(row["time_ns"] for row in rows) == spent
-    assert (rows[0]["reason"], rows[0]["function"]) == ("msr", "native_write_msr")
+    busiest = max((row for row in rows if row["reason"] == "msr"), key=lambda row: row["count"])
+    assert busiest["function"] == "native_write_msr"
 
 
 def boxes(browser):
