@@ -1,7 +1,10 @@
 """Records guests that are already saturated. The file's name keeps it out of every run but ./dev lab field."""
 
 import collections
+import itertools
 import os
+import re
+import subprocess
 from typing import NamedTuple
 
 import pytest
@@ -13,6 +16,14 @@ from support import judge
 WORK = "/root/field-test"
 PROFILE = f"{WORK}/perf.data"
 RECORD = "record --all -- sleep 5"
+# The tool deletes the raw recording, so this stand-in for perf keeps a link to it.
+KEPT = "/root/field-test-raw"
+KEEP_RAW = f"""#!/bin/bash
+perf "$@"
+status=$?
+while [ $# -gt 0 ]; do [ "$1" = -o ] && ln -f "$2" {KEPT}/perf.data; shift; done
+exit $status
+"""
 # Profiles are in this clock.
 NOW = "python3 -Sc 'import time; print(time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW))'"
 # The profile is renamed into place, which sets this time.
@@ -52,6 +63,7 @@ class Recording(NamedTuple):
     samples: list
     left_behind: list
     denials: list
+    disorder: tuple  # of the raw recording, and of the profile
 
     def times(self):
         first, last = (pick(sample.time for sample in self.samples) for pick in (min, max))
@@ -75,10 +87,22 @@ def denials(lab):
     return {line for line in lines if 'apparmor="DENIED"' in line}
 
 
+def disorder_of(perf, path, *options):
+    """Whether perf warns of the order, and the times of the samples that it shows after a later one."""
+    command = [perf, "script", "-fG", "--ns", "-i", path, "-F", "time,ip", *options]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    times = [int(time.replace(".", "")) for time in re.findall(r"\d+\.\d+", done.stdout)]
+    assert times, f"{path} has no samples"
+    late = {time for time, latest in zip(times, itertools.accumulate(times, max), strict=True) if time < latest}
+    return "out of order" in done.stderr, late
+
+
 def record(lab, command, perf):
     before, denied_before = state(lab), denials(lab)
     # A warm cache of symbols would spare the second build work that the first one did.
-    lab.output("host", f"rm -rf {WORK} /root/.debug; mkdir {WORK}")
+    lab.output("host", f"rm -rf {WORK} {KEPT} /root/.debug; mkdir {WORK} {KEPT}")
+    lab.output("host", f"cat >{KEPT}/keep-raw; chmod +x {KEPT}/keep-raw", input=KEEP_RAW)
+    command = f"PERF={KEPT}/keep-raw {command}"
     lab.start_loads()
     try:
         printed = lab.output("host", f"cd {WORK}; set +e; {NOW}; {command} {RECORD} 2>&1; echo $?; {NOW}")
@@ -91,11 +115,11 @@ def record(lab, command, perf):
         changes += [f"{part} gained {line.strip()}" for line in sorted(lines - before[part])]
         changes += [f"{part} lost {line.strip()}" for line in sorted(before[part] - lines)]
     changes += [f"{WORK} gained {name}" for name in lab.output("host", f"ls -A -I perf.data {WORK}").split()]
-    # When the emulator stalls one of the host's CPUs, perf's own recording has a record out of order.
     samples = judge.samples(PROFILE, perf=perf, in_order=False)
+    disorder = disorder_of(perf, f"{KEPT}/perf.data", "--guest-code"), disorder_of(perf, PROFILE)
     written = int(lab.output("host", WRITTEN))
     denied = sorted(denials(lab) - denied_before)
-    return Recording("\n".join(messages), int(started), written, int(ended), samples, changes, denied)
+    return Recording("\n".join(messages), int(started), written, int(ended), samples, changes, denied, disorder)
 
 
 @pytest.fixture(scope="module")
@@ -141,6 +165,14 @@ def test_samples_have_their_processes(lab, recording, name, report):
     report(f"{name}: {comms.total()} samples, by process {dict(comms.most_common(6))}")
     assert PROGRAMS[name] <= comms.keys()
     assert sum(comms[program] for program in PROGRAMS[name]) > comms.total() / 2
+
+
+def test_the_profile_is_as_well_ordered_as_the_raw_recording(recording, report):
+    """When the emulator stalls one of the host's CPUs, perf's own recording has records out of order."""
+    (raw_warns, raw_late), (warns, late) = recording.disorder
+    report(f"samples out of order: {len(raw_late)} in the raw recording, {len(late)} in the profile")
+    assert late <= raw_late
+    assert raw_warns or not warns
 
 
 def test_apparmor_denies_nothing(recording):

@@ -78,6 +78,15 @@ class Corpus:
     def recording(self, case):
         return self.folder / f"host/{case}.data"
 
+    def schedstat(self):
+        """For each vCPU thread of the recording "traced": a span for --time, and the ns it ran and waited in that."""
+        header = judge.run_perf("report", "-f", "--header-only", "-i", self.recording("traced"))
+        real, raw = map(float, re.search(r"= ([\d.]+) \(TOD\) = ([\d.]+) ", header).groups())
+        readings = collections.defaultdict(list)
+        for time, path, run, wait in map(str.split, (self.folder / "schedstat").read_text().splitlines()):
+            readings[int(path.split("/")[4])].append((float(time) - real + raw, int(run), int(wait)))
+        return {tid: (f"{a[0]:.6f},{b[0]:.6f}", b[1] - a[1], b[2] - a[2]) for tid, (a, b) in readings.items()}
+
     def check(self, case, profile, perf, names_programs):
         recording = self.recording(case)
         before, found = raw_samples(recording, perf, "--guest-code"), judge.samples(profile, perf=perf)

@@ -55,16 +55,18 @@ def test_folders_depend_on_each_other_as_the_architecture_says():
 def test_every_warning_in_the_source_is_under_troubleshooting():
     page = (ROOT / "docs/troubleshooting.md").read_text()
     documented = re.findall(r"^\| `(.+?)` \|", page, re.MULTILINE)
-    rows = []
+    rows, count = [], 0
     # A source's failure and a guest's problem are printed as warnings too.
     warns = "vp_warn|vp_warn_vm|vp_fail|vp_guest_add_problem"
     for path in sorted((ROOT / "host").rglob("*.c")):
         source = re.sub(r'"\s+"', "", re.sub(r'"\s*PRI\w+\s*"', "u", path.read_text()))
         for text in re.findall(rf'\b(?:{warns})\([^";]*?"((?:[^"\\]|\\.)*)"', source):
+            count += 1
             phrase = max(re.split(r"%[\d.*]*[a-z]+|\\.|[,.;:] ", text), key=len).strip()
             # A format with hardly any words of its own only passes another message on.
             if len(phrase.split()) > 2 and not any(message in text for message in documented):
                 rows.append(f"| `{phrase}` | CAUSE AND REMEDY, for {path.relative_to(ROOT)}: {text} |")
+    assert count > 50
     assert not rows, "add to docs/troubleshooting.md:\n" + "\n".join(rows)
 
 

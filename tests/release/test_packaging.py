@@ -1,6 +1,8 @@
 """Installed outside the checkout, the tool does its main job."""
 
+import contextlib
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 
 from lab import cross
 from support import examples, judge
+from support import protocol as p
 from support.paths import CACHE, ROOT, TOOL
 from support.tool import Tool, await_listener
 
@@ -84,16 +87,22 @@ def test_the_rpm_spec_builds_the_agent_alone(dist, here):
     assert "statically linked" in shell("file usr/bin/virt-perf-agent")
 
 
-def test_the_agent_cross_builds_for_arm64(here, tool):
+def test_the_agent_cross_builds_for_arm64(here):
     options = cross.meson_options(host=False) or pytest.skip("the distribution's archive has no arm64")
     shell(
         f"meson setup arm {ROOT} -Dwerror=true -Dbuildtype=plain -Db_lto=false {' '.join(map(str, options))}; ninja -C arm"
     )
-    with subprocess.Popen(["qemu-aarch64", "arm/guest-agent/virt-perf-agent", "--listen", "vm.sock"]) as agent:
+    agent = ["qemu-aarch64", "arm/guest-agent/virt-perf-agent", "--listen", "vm.sock"]
+    # Any user's agent says what it runs on, though only root's can read the kernel.
+    with contextlib.ExitStack() as stack, socket.socket(socket.AF_UNIX) as host:
+        stack.callback(stack.enter_context(subprocess.Popen(agent)).terminate)
         await_listener("vm.sock")
-        tool.start("capture --socket vm.sock --duration 0 -o capture --timeout 60").wait()
-        agent.terminate()
-    assert os.geteuid() or " aarch64" in tool("show capture").stdout
+        host.connect("vm.sock")
+        host.settimeout(60)
+        host.sendall(p.frame(p.HELLO, 1, b"\1\0"))
+        kind, *_, payload = p.read_frame(host.makefile("rb"))
+    assert kind == p.WELCOME
+    assert b"aarch64" in payload
 
 
 @pytest.mark.parametrize(

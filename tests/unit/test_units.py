@@ -13,12 +13,12 @@ from support.paths import BUILD, ROOT, SANITIZED
 from support.tool import ENVIRONMENT
 
 HERE = Path(__file__).parent
-CASES = {
-    "-".join(source.relative_to(HERE).with_suffix("").parts): re.findall(
-        r"cmocka_unit_test\w*\(\s*(\w+)", source.read_text()
-    )
-    for source in sorted(HERE.rglob("*.c"))
+SOURCES = {
+    "-".join(path.relative_to(HERE).with_suffix("").parts): path.read_text() for path in sorted(HERE.rglob("*.c"))
 }
+CASES = {name: re.findall(r"cmocka_unit_test\w*\(\s*(\w+)", source) for name, source in SOURCES.items()}
+# cmocka's skip() takes no reason, so the conditions in front of it have to tell.
+SKIPS = {name: re.findall(r"if (\([^;]*\))\s+skip\(\)", source) for name, source in SOURCES.items()}
 BUILDS = [BUILD] if "VIRT_PERF_BUILD" in os.environ else [BUILD, SANITIZED]
 FUZZ_TARGETS = sorted(source.stem for source in (ROOT / "tests/fuzz").glob("*.c") if source.stem != "replay")
 
@@ -43,7 +43,7 @@ def test_unit(program, case):
             done = run(build / "tests/unit" / program, case)
         assert done.returncode == 0, done.stdout
         if f"[  SKIPPED ] {case}\n" in done.stdout:
-            pytest.skip("the case skipped itself")
+            pytest.skip(f"{case} of {program} skips if {' or '.join(SKIPS[program])}")
         assert f"[       OK ] {case}\n" in done.stdout
 
 
@@ -64,8 +64,9 @@ def seeds(tmp_path_factory):
 
 @pytest.mark.parametrize("target", FUZZ_TARGETS)
 def test_fuzz_inputs_do_no_harm(target, seeds):
-    for folder in (seeds / target, ROOT / "tests/fuzz/found" / target):
-        if folder.exists() and any(folder.iterdir()):
-            done = run(BUILDS[-1] / f"tests/fuzz-{target}", folder)
-            assert done.returncode == 0, done.stdout
-            assert done.stdout
+    folders = [folder for folder in (seeds / target, ROOT / "tests/fuzz/found" / target) if any(folder.glob("*"))]
+    assert folders, "the target has no seeds"
+    for folder in folders:
+        done = run(BUILDS[-1] / f"tests/fuzz-{target}", folder)
+        assert done.returncode == 0, done.stdout
+        assert done.stdout
