@@ -18,7 +18,7 @@
 #include <stdlib.h>
 
 #define EXITS_SHOWN 8
-#define DURATIONS ((struct vp_span){ VP_MS, 7 * 86400 * VP_SECOND })
+#define DURATIONS ((struct vp_span){ VP_MS, VP_SECOND * 7 * 86400 })
 #define TIMED_OUT 124 /* the exit status of timeout(1) */
 
 /* On arm64, one event would give all of the host's work inside KVM_RUN the guest's cpumode. */
