@@ -2,14 +2,13 @@
 
 #include "common/sideband.h"
 #include "host/analysis/events.h"
-#include "host/base/vcpu_name.h"
+#include "host/analysis/guest_idle.h"
+#include "host/analysis/parties.h"
 #include "host/perfdata/kvm_trace.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
 
 #include <stdlib.h>
-
-#define AGENT_COMM "/virt-perf-agent"
 
 struct pass {
 	struct vp_accounting *accounting;
@@ -23,6 +22,7 @@ struct pass {
 	GHashTable *counts; /* the last value that was read, by id */
 	GHashTable *agents; /* guest threads, by machine and tid */
 	struct vp_span samples, switches;
+	const struct vp_event *stacks;
 };
 
 static void free_vm(void *pointer)
@@ -30,6 +30,9 @@ static void free_vm(void *pointer)
 	struct vp_vm_account *vm = pointer;
 	g_free(vm->name);
 	g_free(vm->label);
+	g_clear_pointer(&vm->idle_code, g_array_unref);
+	g_ptr_array_unref(vm->vcpus);
+	g_ptr_array_unref(vm->others);
 	g_free(vm);
 }
 
@@ -39,7 +42,10 @@ void vp_accounting_free(struct vp_accounting *accounting)
 		return;
 	g_ptr_array_unref(accounting->vms);
 	g_hash_table_unref(accounting->by_pid);
-	g_hash_table_unref(accounting->threads);
+	vp_vm_names_free(accounting->names);
+	vp_host_threads_clear(&accounting->threads);
+	g_ptr_array_unref(accounting->parties);
+	g_hash_table_unref(accounting->sampled_cpus);
 	vp_gaps_free(accounting->gaps);
 	g_free(accounting->event);
 	g_free(accounting);
@@ -47,7 +53,7 @@ void vp_accounting_free(struct vp_accounting *accounting)
 
 struct vp_thread_account *vp_accounting_thread(const struct vp_accounting *accounting, uint32_t tid)
 {
-	return g_hash_table_lookup(accounting->threads, GUINT_TO_POINTER(tid));
+	return vp_host_threads_find(&accounting->threads, tid, VP_FOREVER);
 }
 
 struct vp_vm_account *vp_accounting_machine(const struct vp_accounting *accounting,
@@ -64,30 +70,25 @@ static struct vp_vm_account *vm_of(struct vp_accounting *accounting, uint32_t ma
 		return vm;
 	vm = g_new0(struct vp_vm_account, 1);
 	vm->pid = vp_vmm_pid_of(machine_pid);
+	vm->vcpus = g_ptr_array_new();
+	vm->others = g_ptr_array_new();
 	g_ptr_array_add(accounting->vms, vm);
 	g_hash_table_insert(accounting->by_pid, GUINT_TO_POINTER(vm->pid), vm);
 	return vm;
 }
 
-static struct vp_thread_account *thread_of(struct vp_accounting *accounting, uint32_t pid,
-					   uint32_t tid)
-{
-	struct vp_thread_account *thread = vp_accounting_thread(accounting, tid);
-	if (!thread) {
-		thread = g_new0(struct vp_thread_account, 1);
-		thread->life = VP_ALWAYS;
-		g_hash_table_insert(accounting->threads, GUINT_TO_POINTER(tid), thread);
-	}
-	thread->pid = pid;
-	thread->tid = tid;
-	return thread;
-}
-
-static void note_vcpu(struct vp_accounting *accounting, uint32_t pid, uint32_t tid)
+/* Returns the thread, or NULL if the tid is none of the host's. */
+static struct vp_thread_account *note_vcpu(struct vp_accounting *accounting, uint32_t pid,
+					   uint32_t tid, uint64_t time,
+					   enum vp_vcpu_evidence evidence)
 {
 	vm_of(accounting, pid);
-	if (tid && tid < VP_MACHINE_PID_STEP)
-		thread_of(accounting, vp_vmm_pid_of(pid), tid)->is_vcpu = true;
+	if (!tid || tid >= VP_MACHINE_PID_STEP)
+		return NULL;
+	struct vp_thread_account *thread =
+		vp_host_threads_get(&accounting->threads, vp_vmm_pid_of(pid), tid, time);
+	thread->evidence = MAX(thread->evidence, evidence);
+	return thread;
 }
 
 static bool find_own_count(const struct pass *pass, const struct vp_event *event,
@@ -119,13 +120,16 @@ static uint64_t period_of(struct pass *pass, const struct vp_event *event,
 	return growth;
 }
 
+/* Only a clock's samples tell time. For a counter the kernel aims at so many samples in each second
+ * of wall time, and shortens the period while the CPU idles. */
 static uint64_t nanoseconds_of(const struct vp_event *event, const struct vp_record *sample)
 {
-	if (vp_event_is_clock(event) && event->at.period)
+	if (!vp_event_is_clock(event))
+		return 0;
+	if (event->at.period)
 		return vp_load64(sample->data + event->at.period);
-	if (event->attr.freq && event->attr.sample_freq)
-		return VP_SECOND / event->attr.sample_freq;
-	return vp_event_is_clock(event) ? event->attr.sample_period : 0;
+	return event->attr.freq && event->attr.sample_freq ? VP_SECOND / event->attr.sample_freq
+							   : event->attr.sample_period;
 }
 
 static void add_use(struct vp_use *to, struct vp_use use)
@@ -141,27 +145,11 @@ static void widen(struct vp_span *span, uint64_t time)
 		*span = (struct vp_span){ MIN(span->from, time), MAX(span->until, time) };
 }
 
-static void note_cpu(struct vp_thread_account *thread, const struct vp_event *event, uint32_t cpu)
+static void note_cpu(struct vp_thread_account *thread, const struct vp_event *event, uint32_t cpu,
+		     struct vp_use use)
 {
-	if (event->at.cpu)
-		thread->cpus[cpu / 64 % VP_CPU_SET_WORDS] |= 1ULL << cpu % 64;
-}
-
-static void count_in_guest(struct pass *pass, const struct vp_id_owner *owner,
-			   struct vp_origin origin, enum vp_share share, struct vp_use use)
-{
-	struct vp_vm_account *vm =
-		vm_of(pass->accounting, owner->machine_pid ? owner->machine_pid : origin.pid);
-	add_use(&vm->use[share], use);
-	uint64_t task = (uint64_t)owner->machine_pid << 32 | origin.tid;
-	if (g_hash_table_size(pass->agents) && g_hash_table_contains(pass->agents, &task))
-		add_use(&vm->agent, use);
-	uint32_t tid = owner->machine_pid ? owner->tid : origin.tid;
-	if (!tid || tid >= VP_MACHINE_PID_STEP)
-		return;
-	struct vp_thread_account *thread = thread_of(pass->accounting, vm->pid, tid);
-	add_use(&thread->in_guest, use);
-	note_cpu(thread, owner->event, origin.cpu);
+	if (event->at.cpu && use.samples)
+		vp_cpu_uses_add(&thread->cpus, cpu, use.period);
 }
 
 /* Older kernels ignore exclude_guest for a clock. */
@@ -170,85 +158,119 @@ static bool counts_only_host(const struct vp_event *event)
 	return event->attr.exclude_guest && event->attr.type != PERF_TYPE_SOFTWARE;
 }
 
+static void count_in_guest(struct pass *pass, const struct vp_id_owner *owner,
+			   const struct vp_record *sample, struct vp_origin origin,
+			   struct vp_use use)
+{
+	const struct vp_event *event = owner->event;
+	uint32_t pid = owner->machine_pid ? owner->machine_pid : origin.pid;
+	struct vp_vm_account *vm = vm_of(pass->accounting, pid);
+	struct vp_thread_account *thread =
+		note_vcpu(pass->accounting, pid, owner->machine_pid ? owner->tid : origin.tid,
+			  origin.time, VP_VCPU_SEEN_IN_GUEST);
+	if (thread)
+		note_cpu(thread, event, origin.cpu, use);
+	/* arm64 gives the guest's address for all that happens inside KVM_RUN, also to a counter
+	 * that only runs in the host. */
+	if (pass->is_arm64 && counts_only_host(event)) {
+		add_use(thread ? &thread->use : &vm->use[VP_SHARE_VCPU], use);
+		return;
+	}
+	uint64_t ip = event->at.ip ? vp_load64(sample->data + event->at.ip) : 0;
+	bool in_kernel = !owner->machine_pid && event->at.ip
+				 ? ip >> 63
+				 : vp_record_cpumode(sample) == PERF_RECORD_MISC_GUEST_KERNEL;
+	add_use(&vm->use[in_kernel ? VP_SHARE_GUEST_KERNEL : VP_SHARE_GUEST_USER], use);
+	uint64_t task = (uint64_t)owner->machine_pid << 32 | origin.tid;
+	if (g_hash_table_size(pass->agents) && g_hash_table_contains(pass->agents, &task))
+		add_use(&vm->agent, use);
+	if (!thread)
+		return;
+	add_use(&thread->in_guest, use);
+	vp_thread_add_idle(thread,
+			   in_kernel ? vp_idling_at(vm->idle_code, ip, origin.time) : VP_NOT_IDLE,
+			   use.period);
+}
+
+/* Whichever event it is of, a sample with a guest's address shows a vCPU, and most have cost it an
+ * exit. */
+static void note_guest_sample(struct pass *pass, const struct vp_id_owner *owner,
+			      struct vp_origin origin)
+{
+	const struct vp_event *event = owner->event;
+	if (!owner->machine_pid) {
+		pass->accounting->not_injected++;
+		note_vcpu(pass->accounting, origin.pid, origin.tid, origin.time,
+			  VP_VCPU_SEEN_IN_GUEST);
+	}
+	if (!vp_selection_has_time(pass->selection, origin.time))
+		return;
+	struct vp_vm_account *vm =
+		vm_of(pass->accounting, owner->machine_pid ? owner->machine_pid : origin.pid);
+	if (event == pass->stacks)
+		vm->stack_samples++;
+	else if (vp_event_samples_cpu(event) && !counts_only_host(event))
+		vm->interrupting_samples++;
+}
+
 static void on_sample(struct pass *pass, const struct vp_id_owner *owner,
 		      const struct vp_record *sample)
 {
 	struct vp_accounting *accounting = pass->accounting;
 	const struct vp_event *event = owner->event;
 	struct vp_origin origin = vp_sample_origin(event, sample->data);
-	bool in_guest = vp_record_is_guest(sample),
-	     in_kernel = vp_record_cpumode(sample) == PERF_RECORD_MISC_GUEST_KERNEL;
-	if (in_guest && !owner->machine_pid) {
-		accounting->not_injected++;
-		note_vcpu(accounting, origin.pid, origin.tid);
-		in_kernel = event->at.ip ? vp_load64(sample->data + event->at.ip) >> 63 : in_kernel;
-	}
+	bool in_guest = vp_record_is_guest(sample);
+	if (in_guest)
+		note_guest_sample(pass, owner, origin);
 	if (pass->trace && !owner->machine_pid &&
 	    vp_kvm_trace_kind(pass->trace, event) == VP_KVM_EXIT)
-		note_vcpu(accounting, origin.pid, origin.tid);
+		note_vcpu(accounting, origin.pid, origin.tid, origin.time, VP_VCPU_SEEN_IN_GUEST);
 	widen(&pass->samples, origin.time);
 	if (!g_hash_table_contains(pass->counted_events, event))
 		return;
-	/* Each half aims at its frequency by itself, so their samples tell no time. */
-	struct vp_use use = { 1, pass->host_half ? 0 : nanoseconds_of(event, sample),
-			      period_of(pass, event, sample) };
+	if (accounting->samples_some_cpus)
+		g_hash_table_add(accounting->sampled_cpus, GUINT_TO_POINTER(origin.cpu));
+	struct vp_use use = { 1, nanoseconds_of(event, sample), period_of(pass, event, sample) };
 	if (!vp_selection_has_time(pass->selection, origin.time))
 		use = (struct vp_use){ 0 };
 	add_use(&accounting->all, use);
-	/* arm64 gives the guest's address for all that happens inside KVM_RUN, also to a counter
-	 * that only runs in the host. */
-	if (in_guest && pass->is_arm64 && counts_only_host(event)) {
-		uint32_t tid = owner->machine_pid ? owner->tid : origin.tid;
-		uint32_t pid = vp_vmm_pid_of(owner->machine_pid ? owner->machine_pid : origin.pid);
-		add_use(tid && tid < VP_MACHINE_PID_STEP
-				? &thread_of(accounting, pid, tid)->use
-				: &vm_of(accounting, pid)->use[VP_SHARE_VCPU],
-			use);
-		return;
-	}
 	if (in_guest) {
-		count_in_guest(pass, owner, origin,
-			       in_kernel ? VP_SHARE_GUEST_KERNEL : VP_SHARE_GUEST_USER, use);
+		count_in_guest(pass, owner, sample, origin, use);
 		return;
 	}
-	struct vp_thread_account *thread = thread_of(accounting, origin.pid, origin.tid);
+	struct vp_thread_account *thread =
+		vp_host_threads_get(&accounting->threads, origin.pid, origin.tid, origin.time);
+	thread->has_record = true;
 	add_use(&thread->use, use);
-	note_cpu(thread, event, origin.cpu);
+	note_cpu(thread, event, origin.cpu, use);
 }
 
-static void on_comm(struct pass *pass, uint32_t machine_pid, const struct vp_task_event *comm)
+static void on_guests_comm(struct pass *pass, uint32_t machine_pid,
+			   const struct vp_task_event *comm)
 {
-	struct vp_accounting *accounting = pass->accounting;
-	uint32_t number;
-	if (machine_pid) {
-		struct vp_vm_account *vm = vm_of(accounting, machine_pid);
-		if (!vm->name && strchr(comm->name, '/'))
-			vm->name = vp_printable(comm->name, strcspn(comm->name, "/"));
-		uint64_t task = (uint64_t)machine_pid << 32 | comm->tid;
-		if (g_str_has_suffix(comm->name, AGENT_COMM))
-			g_hash_table_add(pass->agents, g_memdup2(&task, sizeof(task)));
-		else
-			g_hash_table_remove(pass->agents, &task);
-		return;
-	}
-	struct vp_thread_account *thread = thread_of(accounting, comm->pid, comm->tid);
-	g_strlcpy(thread->name, comm->name, sizeof(thread->name));
-	if (vp_vcpu_name_parse(comm->name, &number))
-		note_vcpu(accounting, comm->pid, comm->tid);
-}
-
-/* A vCPU is never the first thread of its process. perf's own forks, for the threads that it finds,
- * have no time. */
-static void on_fork_or_exit(struct vp_accounting *accounting, const struct vp_task_event *event,
-			    uint64_t time)
-{
-	if (event->pid == event->tid || !time || time == VP_FOREVER)
-		return;
-	struct vp_span *life = &thread_of(accounting, event->pid, event->tid)->life;
-	if (event->kind == VP_TASK_FORK)
-		life->from = MAX(life->from, time);
+	struct vp_vm_account *vm = vm_of(pass->accounting, machine_pid);
+	if (!vm->name && strchr(comm->name, '/'))
+		vm->name = vp_printable(comm->name, strcspn(comm->name, "/"));
+	uint64_t task = (uint64_t)machine_pid << 32 | comm->tid;
+	if (g_str_has_suffix(comm->name, "/" VP_AGENT_COMM))
+		g_hash_table_add(pass->agents, g_memdup2(&task, sizeof(task)));
 	else
-		life->until = life->until == VP_FOREVER ? time : MAX(life->until, time);
+		g_hash_table_remove(pass->agents, &task);
+}
+
+static void on_task_record(struct pass *pass, const struct vp_id_owner *owner,
+			   const struct vp_record *record)
+{
+	struct vp_task_event event;
+	struct vp_file_identity identity;
+	if (!vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
+			       &identity))
+		return;
+	if (!owner->machine_pid)
+		vp_host_threads_feed(&pass->accounting->threads, &event,
+				     vp_trailer_origin(owner->event, record).time);
+	else if (record->type == PERF_RECORD_COMM)
+		on_guests_comm(pass, owner->machine_pid, &event);
 }
 
 static int visit(const struct vp_record *record, void *context, struct vp_error *err)
@@ -258,24 +280,15 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 		return 0;
 	const struct vp_id_owner *owner = vp_header_owner(pass->header, record);
 	vp_gaps_see(pass->accounting->gaps, owner->event, record);
-	struct vp_task_event event;
-	struct vp_file_identity identity;
 	if (record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE)
 		widen(&pass->switches, vp_trailer_origin(owner->event, record).time);
 	if (record->type == PERF_RECORD_SAMPLE) {
 		if (record->size < owner->event->at.end)
 			return vp_reader_damaged(pass->reader, record, err);
 		on_sample(pass, owner, record);
-	} else if (record->type == PERF_RECORD_COMM &&
-		   vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
-				     &identity)) {
-		on_comm(pass, owner->machine_pid, &event);
-	} else if ((record->type == PERF_RECORD_FORK || record->type == PERF_RECORD_EXIT) &&
-		   !owner->machine_pid &&
-		   vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
-				     &identity)) {
-		on_fork_or_exit(pass->accounting, &event,
-				vp_trailer_origin(owner->event, record).time);
+	} else if (record->type == PERF_RECORD_COMM || record->type == PERF_RECORD_FORK ||
+		   record->type == PERF_RECORD_EXIT) {
+		on_task_record(pass, owner, record);
 	}
 	return 0;
 }
@@ -285,17 +298,22 @@ static int read_vm_table(struct vp_accounting *accounting, const char *directory
 {
 	g_autoptr(json_object) rows = json_object_get(vms);
 	int r = directory && !vms ? vp_table_load(directory, VP_VMS_TABLE, &rows, err) : 0;
+	vp_vm_names_add_rows(accounting->names, rows);
 	for (size_t i = 0; i < vp_json_length(rows); i++) {
 		json_object *row = json_object_array_get_idx(rows, i),
 			    *tids = vp_json_member(row, "vcpu_tids", json_type_array);
 		uint32_t pid = (uint32_t)vp_json_number(row, "pid");
 		if (!pid || !vp_json_text(row, "vm") || vp_accounting_machine(accounting, pid))
 			continue;
-		vm_of(accounting, pid)->name = vp_printable(vp_json_text(row, "vm"), 255);
+		struct vp_vm_account *vm = vm_of(accounting, pid);
+		vm->name = vp_printable(vp_json_text(row, "vm"), 255);
+		vm->idle_code = vp_idle_code_load(row);
+		vm->knows_idle = vm->idle_code;
 		for (size_t vcpu = 0; vcpu < vp_json_length(tids); vcpu++)
 			note_vcpu(accounting, pid,
 				  (uint32_t)json_object_get_uint64(
-					  json_object_array_get_idx(tids, vcpu)));
+					  json_object_array_get_idx(tids, vcpu)),
+				  0, VP_VCPU_LISTED);
 	}
 	return r == -ENOENT ? 0 : r;
 }
@@ -318,20 +336,22 @@ static void assign_threads(struct vp_accounting *accounting, const struct vp_hea
 	g_hash_table_iter_init(&each, header->owners);
 	for (const struct vp_id_owner *owner; g_hash_table_iter_next(&each, (void **)&owner, NULL);)
 		if (owner->machine_pid)
-			note_vcpu(accounting, owner->machine_pid, owner->tid);
-	g_hash_table_iter_init(&each, accounting->threads);
-	for (struct vp_thread_account *thread;
-	     g_hash_table_iter_next(&each, NULL, (void **)&thread);) {
+			note_vcpu(accounting, owner->machine_pid, owner->tid, 0, VP_VCPU_LISTED);
+	vp_host_threads_find_vcpus(&accounting->threads);
+	VP_EACH(struct vp_thread_account, thread, accounting->threads.all)
+		if (thread->is_vcpu && thread->pid && thread->pid < VP_PID_LIMIT)
+			g_ptr_array_add(vm_of(accounting, thread->pid)->vcpus, thread);
+	VP_EACH(struct vp_thread_account, thread, accounting->threads.all) {
 		struct vp_vm_account *vhost_of = vm_helped_by(accounting, thread, "vhost-");
+		thread->is_vhost = vhost_of;
 		thread->vm = vhost_of ? vhost_of
 			     : thread->pid && thread->pid < VP_PID_LIMIT
 				     ? vp_accounting_machine(accounting, thread->pid)
 				     : NULL;
 		thread->vm = thread->vm ? thread->vm : vm_helped_by(accounting, thread, "kvm-pit/");
-		accounting->sees_other_programs |= !thread->vm;
-		/* That exit was of an earlier thread with this tid. */
-		if (thread->life.until < thread->life.from)
-			thread->life.until = VP_FOREVER;
+		accounting->sees_other_programs |= !thread->vm && thread->use.samples;
+		if (thread->vm && !thread->is_vcpu)
+			g_ptr_array_add(thread->vm->others, thread);
 		if (thread->vm)
 			add_use(&thread->vm->use[vhost_of	   ? VP_SHARE_VHOST
 						 : thread->is_vcpu ? VP_SHARE_VCPU
@@ -349,22 +369,18 @@ static int by_use(const void *left, const void *right)
 	return order ? order : vp_compare(a->pid, b->pid);
 }
 
-/* A counter's frequency gives the time of all samples together. The kernel reaches it only on
- * average, so each part gets its share of that time by its periods. */
-static void share_time_by_period(struct vp_use *part, struct vp_use all)
+static void name_vms(struct vp_accounting *accounting)
 {
-	__extension__ typedef unsigned __int128 wide;
-	if (all.period)
-		part->ns = (uint64_t)((wide)all.ns * part->period / all.period);
-}
-
-static char *label_of(const struct vp_accounting *accounting, const struct vp_vm_account *vm)
-{
-	bool is_ambiguous = !strcmp(vm->name, VP_HOST_LABEL);
-	VP_EACH(const struct vp_vm_account, other, accounting->vms)
-		is_ambiguous |= other != vm && !g_strcmp0(other->name, vm->name);
-	return is_ambiguous ? g_strdup_printf("%s (pid %u)", vm->name, vm->pid)
-			    : g_strdup(vm->name);
+	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
+		vp_vm_names_add(accounting->names, vm->pid, vm->name);
+	vp_vm_names_finish(accounting->names);
+	VP_EACH(struct vp_vm_account, vm, accounting->vms) {
+		const struct vp_vm_identity *identity =
+			vp_vm_names_find(accounting->names, vm->pid);
+		g_free(vm->name);
+		vm->name = g_strdup(identity->name);
+		vm->label = g_strdup(identity->label);
+	}
 }
 
 /* Such as cycles:G and cycles:H, which together cover what cycles does. */
@@ -380,19 +396,25 @@ static bool are_halves(const struct vp_event *a, const struct vp_event *b)
 static void choose_events(struct pass *pass)
 {
 	VP_EACH(const struct vp_event, event, pass->header->events) {
-		if (!pass->counted && vp_event_samples_cpu(event) &&
-		    g_strcmp0(event->name, VP_STACKS_EVENT) != 0)
+		if (!g_strcmp0(event->name, VP_STACKS_EVENT))
+			pass->stacks = event;
+		else if (!pass->counted && vp_event_samples_cpu(event))
 			pass->counted = event;
 		if (pass->counted && !pass->host_half && are_halves(pass->counted, event)) {
 			pass->host_half = event->attr.exclude_host ? pass->counted : event;
 			pass->counted = event->attr.exclude_host ? event : pass->counted;
 		}
 	}
+	unsigned cpus = 0;
 	VP_EACH(struct vp_event, event, pass->header->events) {
 		const struct vp_event *first = vp_event_on_first_core(pass->header, event);
 		if (first == pass->counted || first == pass->host_half)
 			g_hash_table_add(pass->counted_events, event);
+		cpus += first == pass->counted ? vp_event_host_ids(pass->header, event) : 0;
 	}
+	pass->accounting->samples_some_cpus =
+		cpus && pass->counted->at.cpu && cpus < vp_online_cpus(pass->header);
+	pass->accounting->stack_period = pass->stacks ? pass->stacks->attr.sample_period : 0;
 }
 
 static char *name_on_all_cores(const struct vp_header *header, const struct vp_event *event)
@@ -412,7 +434,8 @@ static void describe_event(const struct pass *pass)
 	accounting->event = g_strjoin(",", name, half, NULL);
 	accounting->event_index = pass->counted->index;
 	accounting->has_halves = pass->host_half;
-	accounting->has_time = !pass->host_half && (attr->freq || vp_event_is_clock(pass->counted));
+	accounting->has_time = accounting->counts_time = vp_event_is_clock(pass->counted);
+	accounting->counts_cycles = vp_event_counts_cycles(pass->counted);
 	accounting->sees_guests = !attr->exclude_guest;
 	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
 		accounting->sees_guests |= vm->use[VP_SHARE_GUEST_KERNEL].samples ||
@@ -432,22 +455,6 @@ static struct vp_span window_of(const struct pass *pass)
 	if (!pass->header->features[VP_FEATURE_TRACING_DATA])
 		window.until = MAX(window.until, pass->switches.until);
 	return window.until ? window : (struct vp_span){ 0 };
-}
-
-static void share_all_time(struct vp_accounting *accounting)
-{
-	GHashTableIter each;
-	g_hash_table_iter_init(&each, accounting->threads);
-	for (struct vp_thread_account *thread;
-	     g_hash_table_iter_next(&each, NULL, (void **)&thread);) {
-		share_time_by_period(&thread->use, accounting->all);
-		share_time_by_period(&thread->in_guest, accounting->all);
-	}
-	VP_EACH(struct vp_vm_account, vm, accounting->vms) {
-		share_time_by_period(&vm->agent, accounting->all);
-		for (unsigned share = 0; share < VP_SHARES; share++)
-			share_time_by_period(&vm->use[share], accounting->all);
-	}
 }
 
 static bool is_arm64(const struct vp_header *header)
@@ -486,15 +493,13 @@ static int fill(struct vp_accounting *accounting, struct vp_reader *reader,
 	accounting->has_trace =
 		pass.switches.until || pass.header->features[VP_FEATURE_TRACING_DATA];
 	assign_threads(accounting, pass.header);
-	if (pass.counted && !vp_event_is_clock(pass.counted))
-		share_all_time(accounting);
 	VP_EACH(struct vp_vm_account, vm, accounting->vms) {
-		vm->name = vm->name ? vm->name : g_strdup_printf("vm-%u", vm->pid);
+		vm->ran_unsampled = accounting->samples_some_cpus;
 		for (unsigned share = 0; share < VP_SHARES; share++)
 			add_use(&vm->total, vm->use[share]);
 	}
-	VP_EACH(struct vp_vm_account, vm, accounting->vms)
-		vm->label = label_of(accounting, vm);
+	name_vms(accounting);
+	vp_parties_assign(accounting);
 	g_ptr_array_sort(accounting->vms, by_use);
 	return 0;
 }
@@ -504,7 +509,10 @@ int vp_accounting_read(struct vp_reader *reader, const struct vp_selection *sele
 {
 	struct vp_accounting *accounting = g_new0(struct vp_accounting, 1);
 	accounting->vms = g_ptr_array_new_with_free_func(free_vm);
-	accounting->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	accounting->names = vp_vm_names_new();
+	vp_host_threads_init(&accounting->threads);
+	accounting->parties = g_ptr_array_new_with_free_func(vp_party_free);
+	accounting->sampled_cpus = g_hash_table_new(NULL, NULL);
 	accounting->by_pid = g_hash_table_new(NULL, NULL);
 	accounting->gaps = vp_gaps_new();
 	int r = fill(accounting, reader, selection, vms, err);
@@ -513,43 +521,4 @@ int vp_accounting_read(struct vp_reader *reader, const struct vp_selection *sele
 	else
 		*out = accounting;
 	return r;
-}
-
-char *vp_accounting_owner(const struct vp_accounting *accounting, uint32_t tid)
-{
-	/* Every thread that has ended is sampled as tid -1. */
-	const struct vp_thread_account *thread =
-		tid == UINT32_MAX ? NULL : vp_accounting_thread(accounting, tid);
-	if (thread && thread->vm)
-		return g_strdup(thread->vm->label);
-	const struct vp_thread_account *leader =
-		thread && thread->pid ? vp_accounting_thread(accounting, thread->pid) : NULL;
-	thread = leader && leader->name[0] ? leader : thread;
-	g_autofree char *comm = vp_printable(!tid			 ? "idle"
-					     : thread && thread->name[0] ? thread->name
-									 : "unknown",
-					     15);
-	return g_strconcat(VP_HOST_LABEL "/", comm, NULL);
-}
-
-const char *vp_thread_role(const struct vp_thread_account *thread)
-{
-	/* QEMU names its threads only with debug-threads=on, which libvirt gives. */
-	static const char *const roles[][2] = {
-		{ "vhost-", "vhost" },
-		{ "IO ", "iothread" },
-		{ "worker", "I/O worker" },
-		{ "iou-", "I/O worker" },
-		{ "vnc_worker", "display" },
-		{ "SPICE", "display" },
-		{ "live_migration", "migration" },
-		{ "multifd", "migration" },
-		{ "mig/", "migration" },
-		{ "kvm-pit/", "PIT" },
-		{ "kvm-nx-lpage", "huge page recovery" },
-	};
-	for (size_t i = 0; i < VP_COUNT(roles); i++)
-		if (g_str_has_prefix(thread->name, roles[i][0]))
-			return roles[i][1];
-	return thread->tid == thread->pid ? "main loop" : "other";
 }

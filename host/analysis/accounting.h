@@ -1,11 +1,10 @@
 /* Reads a profile to learn its VMs, which host threads work for them, and what each one used. */
 #pragma once
 
+#include "host/analysis/host_threads.h"
 #include "host/analysis/selection.h"
 #include "host/base/json.h"
 #include "host/perfdata/gaps.h"
-
-#define VP_CPU_SET_WORDS 8
 
 enum vp_share {
 	VP_SHARE_GUEST_KERNEL,
@@ -16,39 +15,42 @@ enum vp_share {
 	VP_SHARES
 };
 
-struct vp_use {
-	uint64_t samples, ns;
-	uint64_t period; /* the sum of the samples' periods, by which perf weighs them */
-};
-
 struct vp_vm_account {
 	uint32_t pid;
 	char *name;
 	char *label; /* the name, with the pid if the host or another VM has that name too */
+	GPtrArray *vcpus, *others; /* the vp_thread_account of the threads that work for it */
 	struct vp_use use[VP_SHARES], total;
-	struct vp_use agent; /* the part of its guest samples that is virt-perf's own */
-};
+	struct vp_use agent;	       /* the part of its guest samples that is virt-perf's own */
+	uint64_t interrupting_samples; /* of any event, each of which took it out of the guest */
+	uint64_t stack_samples;
+	GArray *idle_code; /* vp_idle_code, or NULL */
+	bool knows_idle;   /* its threads' samples in the idle loop are told apart */
 
-struct vp_thread_account {
-	uint32_t pid, tid;
-	char name[16];
-	bool is_vcpu;
-	struct vp_span life;		 /* as far as its fork and its exit were recorded */
-	struct vp_use use;		 /* on the host */
-	struct vp_use in_guest;		 /* of a vCPU */
-	uint64_t cpus[VP_CPU_SET_WORDS]; /* that it was sampled on, modulo the size of the set */
-	struct vp_vm_account *vm;	 /* that it works for, or NULL */
+	/* From the counters. */
+	struct vp_figure other_threads_ns; /* of its process, without the vCPUs */
+	bool halts_in_guest;
+	bool ran_unsampled; /* on a CPU that perf's -C left out, for all that is known */
+	bool was_set_up;
+	double profiler_part; /* of what it did, from 0 to 1: its agent's work, and reaching it */
 };
 
 struct vp_accounting {
 	GPtrArray *vms; /* the busiest first */
-	GHashTable *by_pid, *threads;
+	GHashTable *by_pid;
+	struct vp_vm_names *names;
+	struct vp_host_threads threads;
+	GPtrArray *parties;
+	GHashTable *sampled_cpus;
 	struct vp_gaps *gaps;
 	struct vp_use all;    /* idle time included */
 	char *event;	      /* that was counted; NULL if none samples the CPU */
 	unsigned event_index; /* its place in the header, or 0 */
 	bool has_halves;      /* that event counts only guests, and another one the host */
-	bool has_time;
+	/* A clock's samples have times. Cycles get theirs from vp_cpu_time_calibrate(). */
+	bool has_time, counts_cycles, counts_time;
+	bool samples_some_cpus;			      /* as with perf's -C */
+	uint64_t stack_period;			      /* ns between a guest's own samples, or 0 */
 	bool has_trace;				      /* switch records or tracepoints */
 	bool sees_guests, sees_host, sees_both_modes; /* what that event samples */
 	bool hides_host_in_guest; /* its samples of all that is inside KVM_RUN are the guest's */
@@ -66,14 +68,9 @@ int vp_accounting_read(struct vp_reader *reader, const struct vp_selection *sele
 /* Frees the accounting. It accepts NULL. */
 void vp_accounting_free(struct vp_accounting *accounting);
 VP_DEFINE_FREEP(vp_accounting)
-/* Returns the account of a host thread, or NULL if the profile does not show it. */
+/* Returns the account of the last host thread with that tid, or NULL if the profile shows none. */
 struct vp_thread_account *vp_accounting_thread(const struct vp_accounting *accounting,
 					       uint32_t tid);
 /* Returns the account of the VM that a machine belongs to, or NULL. */
 struct vp_vm_account *vp_accounting_machine(const struct vp_accounting *accounting,
 					    uint32_t machine_pid);
-/* Returns the label of the VM that a thread works for, or else "host/" and the name of its program,
- * which the caller frees. The thread 0 is the idle task. */
-char *vp_accounting_owner(const struct vp_accounting *accounting, uint32_t tid);
-/* Returns what a VM's thread other than a vCPU is for, such as "iothread". */
-const char *vp_thread_role(const struct vp_thread_account *thread);

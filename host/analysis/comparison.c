@@ -1,5 +1,6 @@
 #include "host/analysis/comparison.h"
 
+#include "host/analysis/cpu_time.h"
 #include "host/analysis/exit_totals.h"
 #include "host/analysis/stack_builder.h"
 
@@ -9,7 +10,8 @@ struct pass {
 	struct vp_comparison *comparison;
 	GTree *rows;
 	enum vp_side side;
-	double rate_of_period;
+	const struct vp_times *times;
+	const struct vp_vm_account *vm; /* of the stacks at hand; NULL for the host */
 	struct vp_tree_event *copy;
 	GPtrArray *copies; /* of the nodes on the way to the present one, by depth */
 };
@@ -59,6 +61,26 @@ static bool is_in_guest(const struct vp_tree_node *node)
 	       node->frame->kind == VP_FRAME_GUEST_USER;
 }
 
+/* Returns what a node's own samples add to the rate. */
+static double rate_of(const struct pass *pass, const struct vp_tree_node *node)
+{
+	const struct vp_accounting *accounting = pass->times->accounting;
+	double periods = (double)node->own_period * VP_SECOND;
+	if (!pass->comparison->is_by_time)
+		return accounting->all.period ? periods / (double)accounting->all.period : 0;
+	return periods * vp_ns_a_count(accounting, pass->vm, is_in_guest(node)) /
+	       (double)pass->times->window_ns;
+}
+
+static const struct vp_vm_account *vm_labelled(const struct vp_accounting *accounting,
+					       const char *label)
+{
+	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
+		if (!strcmp(vm->label, label))
+			return vm;
+	return NULL;
+}
+
 /* The host's work for a guest counts for the guest's function, and all else for its own leaf. */
 static void add_stack(const struct pass *pass, const struct vp_tree_node *leaf, unsigned depth)
 {
@@ -74,13 +96,14 @@ static void add_stack(const struct pass *pass, const struct vp_tree_node *leaf, 
 	    g_str_has_prefix(names[VP_LEVEL_PROCESS], "swapper"))
 		return;
 	add(pass, names, VP_LEVEL_VM, VP_LEVELS,
-	    is_in_guest(leaf) ? VP_MEASURE_GUEST : VP_MEASURE_HOST,
-	    (double)leaf->own_period * pass->rate_of_period);
+	    is_in_guest(leaf) ? VP_MEASURE_GUEST : VP_MEASURE_HOST, rate_of(pass, leaf));
 }
 
 static void visit(const struct vp_tree_node *node, unsigned depth, void *context)
 {
-	const struct pass *pass = context;
+	struct pass *pass = context;
+	if (depth == 1)
+		pass->vm = vm_labelled(pass->times->accounting, node->frame->name);
 	struct vp_stack_tree *tree = pass->comparison->tree;
 	g_ptr_array_set_size(pass->copies, (int)depth);
 	struct vp_tree_node *copy = vp_stack_tree_child(
@@ -90,8 +113,7 @@ static void visit(const struct vp_tree_node *node, unsigned depth, void *context
 	if (!node->own_samples)
 		return;
 	copy->own_samples += node->own_samples;
-	copy->own_period +=
-		(uint64_t)MIN((double)node->own_period * pass->rate_of_period + 0.5, 0x1p52);
+	copy->own_period += (uint64_t)MIN(rate_of(pass, node) + 0.5, 0x1p52);
 	add_stack(pass, node, depth);
 }
 
@@ -99,9 +121,6 @@ static void add_stacks(struct pass *pass, const struct vp_compared *side)
 {
 	struct vp_comparison *c = pass->comparison;
 	const struct vp_accounting *accounting = side->times->accounting;
-	const struct vp_use *all = &accounting->all;
-	double whole = c->is_by_time ? (double)all->ns / (double)side->times->window_ns : 1;
-	pass->rate_of_period = all->period ? whole * VP_SECOND / (double)all->period : 0;
 	pass->copy = vp_stack_tree_add_event(c->tree, pass->side == VP_BEFORE ? "before" : "after");
 	g_autoptr(GPtrArray) copies = pass->copies = g_ptr_array_new();
 	g_ptr_array_add(copies, &pass->copy->root);
@@ -109,8 +128,9 @@ static void add_stacks(struct pass *pass, const struct vp_compared *side)
 	for (unsigned level = 0; level < VP_LEVELS; level++) {
 		c->is_known[pass->side][level][VP_MEASURE_GUEST] = accounting->sees_guests;
 		/* Of two halves, these stacks are the guests'. */
-		c->is_known[pass->side][level][VP_MEASURE_HOST] =
-			accounting->sees_host && !accounting->has_halves;
+		c->is_known[pass->side][level][VP_MEASURE_HOST] = accounting->sees_host &&
+								  !accounting->has_halves &&
+								  !accounting->hides_host_in_guest;
 	}
 }
 
@@ -129,9 +149,11 @@ static void add_waiting_and_exits(const struct pass *pass, const struct vp_times
 		is_known[VP_LEVEL_VM][VP_MEASURE_EXITS] |= vm->exits.is_known;
 	}
 	for (int halts = 0; halts <= 1; halts++) {
-		g_autoptr(GPtrArray) totals =
-			vp_exit_totals(times->exits, VP_BY_PROCESS | VP_BY_FUNCTION, halts);
+		g_autoptr(GPtrArray) totals = vp_exit_totals(
+			times->exits, VP_BY_REASON | VP_BY_PROCESS | VP_BY_FUNCTION, halts);
 		VP_EACH(const struct vp_exit_total, total, totals) {
+			if (total->by_profiler)
+				continue;
 			const char *const names[VP_LEVELS] = {
 				vp_accounting_machine(times->accounting, total->machine_pid)->label,
 				total->process ? total->process : VP_UNKNOWN_TASK, total->function
@@ -141,7 +163,7 @@ static void add_waiting_and_exits(const struct pass *pass, const struct vp_times
 			add(pass, names, VP_LEVEL_PROCESS, VP_LEVELS, VP_MEASURE_EXITS,
 			    (double)total->count * per_second);
 			for (unsigned level = VP_LEVEL_PROCESS; level < VP_LEVELS; level++) {
-				is_known[level][VP_MEASURE_WAITING] = total->has_states;
+				is_known[level][VP_MEASURE_WAITING] = total->has_waiting;
 				is_known[level][VP_MEASURE_EXITS] = true;
 			}
 		}
@@ -190,7 +212,9 @@ struct vp_comparison *vp_comparison_new(const struct vp_compared sides[VP_SIDES]
 	}
 	g_autoptr(GTree) rows = g_tree_new(by_names);
 	for (unsigned side = 0; side < VP_SIDES; side++) {
-		struct pass pass = { .comparison = c, .rows = rows, .side = side };
+		struct pass pass = {
+			.comparison = c, .rows = rows, .side = side, .times = sides[side].times
+		};
 		add_stacks(&pass, &sides[side]);
 		if (c->is_by_time)
 			add_waiting_and_exits(&pass, sides[side].times);

@@ -3,6 +3,7 @@
 
 #include "host/analysis/vm_times.h"
 
-/* The counters replace the vCPUs' states, unless a whole trace has given those. */
-void vp_times_add_counters(struct vp_times *times, const struct vp_counters *counters,
-			   const struct vp_selection *selection);
+/* Adds what the counters tell to the selected VMs, and to the accounts of all. Returns the time in
+ * which the host's CPUs were not idle. */
+struct vp_figure vp_times_add_counters(struct vp_times *times, const struct vp_counters *counters,
+				       const struct vp_selection *selection);

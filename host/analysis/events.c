@@ -133,3 +133,32 @@ bool vp_event_is_hybrid(const struct vp_header *h, const struct vp_event *event)
 			return true;
 	return false;
 }
+
+unsigned vp_event_host_ids(const struct vp_header *h, const struct vp_event *event)
+{
+	unsigned count = 0;
+	for (guint i = 0; i < event->recorded_id_count; i++) {
+		const struct vp_id_owner *owner =
+			g_hash_table_lookup(h->owners, &g_array_index(event->ids, uint64_t, i));
+		count += owner && !owner->machine_pid;
+	}
+	return count;
+}
+
+uint32_t vp_online_cpus(const struct vp_header *h)
+{
+	struct vp_cursor counts = vp_header_feature(h, VP_FEATURE_NRCPUS);
+	vp_cursor_le32(&counts);
+	return vp_cursor_le32(&counts);
+}
+
+bool vp_event_counts_cycles(const struct vp_event *event)
+{
+	uint32_t config = (uint32_t)event->attr.config;
+	if (event->attr.type == PERF_TYPE_HARDWARE)
+		return config == PERF_COUNT_HW_CPU_CYCLES ||
+		       config == PERF_COUNT_HW_REF_CPU_CYCLES || config == PERF_COUNT_HW_BUS_CYCLES;
+	return event->name &&
+	       g_regex_match_simple("(^|/)((cpu[-_]|ref-)?cycles|cpu_clk_unhalted\\.\\w+)([/:,]|$)",
+				    event->name, G_REGEX_RAW | G_REGEX_CASELESS, 0);
+}

@@ -16,3 +16,9 @@ char *vp_event_name(const struct vp_event *event);
 /* Returns "cycles:HG" for "cpu_core/cycles/HG", and a copy of any name without a kind of core. The
  * caller frees it. */
 char *vp_event_name_without_core(const char *name);
+/* Returns whether the event counts all the cycles in which a CPU is not halted. */
+bool vp_event_counts_cycles(const struct vp_event *event);
+/* Returns how often perf opened the event, which for the whole host is once on each CPU. */
+unsigned vp_event_host_ids(const struct vp_header *h, const struct vp_event *event);
+/* Returns the number of the host's CPUs, or 0 if the recording does not say. */
+uint32_t vp_online_cpus(const struct vp_header *h);

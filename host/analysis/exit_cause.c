@@ -94,6 +94,11 @@ bool vp_reason_is_halt(const char *reason)
 	       is(reason, "mwait_instruction") || is(reason, "wfx");
 }
 
+bool vp_reason_is_interrupt(const char *reason)
+{
+	return is(reason, "interrupt") || is(reason, "external_interrupt") || is(reason, "irq");
+}
+
 static bool is_fault(const char *reason)
 {
 	return is(reason, "npf") || is(reason, "ept_violation") || is(reason, "dabt_low") ||
@@ -201,7 +206,12 @@ const char *vp_cause_category(const char *reason, struct vp_exit_cause cause)
 		return known->category;
 	if (cause.kind == VP_CAUSE_PORT || cause.kind == VP_CAUSE_MMIO)
 		return VP_CATEGORY_DEVICE;
-	return cause.kind == VP_CAUSE_RAM	? VP_CATEGORY_RAM
-	       : is(reason, "preemption_timer") ? VP_CATEGORY_TIMER
+	if (cause.kind == VP_CAUSE_RAM)
+		return VP_CATEGORY_RAM;
+	if (is(reason, "pause") || is(reason, "pause_instruction") || is(reason, VP_REASON_WFE))
+		return VP_CATEGORY_SPIN;
+	return is(reason, "preemption_timer")	? VP_CATEGORY_TIMER
+	       : is(reason, "cpuid")		? VP_CATEGORY_CPUID
+	       : vp_reason_is_interrupt(reason) ? VP_CATEGORY_INTERRUPT
 						: NULL;
 }

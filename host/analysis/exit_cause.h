@@ -26,6 +26,12 @@ struct vp_exit_cause {
 #define VP_CATEGORY_IPI "ipi"
 #define VP_CATEGORY_DEVICE "device"
 #define VP_CATEGORY_RAM "ram"
+#define VP_CATEGORY_SPIN "spin"
+#define VP_CATEGORY_CPUID "cpuid"
+#define VP_CATEGORY_INTERRUPT "interrupt"
+
+/* arm64 gives one reason to WFI, which halts, and to WFE, with which a guest spins. */
+#define VP_REASON_WFE "WFE"
 
 /* Returns what the exit itself tells. */
 struct vp_exit_cause vp_cause_of_exit(const struct vp_host_event *exit,
@@ -39,3 +45,5 @@ char *vp_cause_describe(struct vp_exit_cause cause);
 const char *vp_cause_category(const char *reason, struct vp_exit_cause cause);
 /* Returns whether the guest has nothing to do after an exit with that reason. */
 bool vp_reason_is_halt(const char *reason);
+/* Returns whether an exit with that reason is for an interrupt of the host. */
+bool vp_reason_is_interrupt(const char *reason);

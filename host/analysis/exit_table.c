@@ -1,11 +1,14 @@
 #include "host/analysis/exit_table.h"
 
+#include "host/base/string_hash.h"
+
 /* Times are kept to their leading bits, which bounds a row's size and errs by under 2%. */
 #define SIGNIFICANT_BITS 7
 /* A guest chooses the addresses. Past this many, a row's further causes count as unknown. */
 #define MAX_CAUSES 32
-/* A guest chooses the names too, and a row takes kilobytes as JSON. The rows after this many lose
- * their functions, and if twice as many are still left, those after that lose their processes. */
+/* A guest chooses the names too, and a row takes kilobytes as JSON. The rows of a VM after this
+ * many lose their functions, and if twice as many are still left, those after that lose their
+ * processes. */
 #define NAMED_ROWS 6000
 
 struct bucket {
@@ -40,9 +43,10 @@ struct vp_exit_table {
 static guint hash_key(const void *pointer)
 {
 	const struct vp_exit_key *key = pointer;
-	return key->machine_pid + 31 * (g_str_hash(key->reason) +
-					31 * (g_str_hash(key->function ? key->function : "") +
-					      31 * g_str_hash(key->process ? key->process : "")));
+	return key->machine_pid +
+	       31 * ((guint)strlen(key->reason) +
+		     31 * (vp_string_hash(key->function ? key->function : "") +
+			   31 * vp_string_hash(key->process ? key->process : "")));
 }
 
 static int compare_keys(const struct vp_exit_key *a, const struct vp_exit_key *b)
@@ -157,6 +161,18 @@ static struct vp_exit_cause first_cause(const struct vp_exit_table *table,
 	return vp_cause_of_exit(exit, table->recorded);
 }
 
+/* What an exit was for can show only in what follows it. */
+static void move_to_row(struct vp_exit_table *table, struct vp_open_exit *open, const char *reason,
+			bool by_profiler)
+{
+	struct vp_exit_key key = open->row->key;
+	key.reason = reason;
+	key.by_profiler = by_profiler;
+	open->row->count--;
+	open->row = row_of(table, &key);
+	open->row->count++;
+}
+
 void vp_exit_table_feed(struct vp_exit_table *table, struct vp_open_exit *open,
 			const struct vp_host_event *event, const struct vp_exit_key *key)
 {
@@ -169,9 +185,16 @@ void vp_exit_table_feed(struct vp_exit_table *table, struct vp_open_exit *open,
 	} else if (event->tracepoint == VP_KVM_ENTRY) {
 		if (open->row && vp_gaps_between(table->gaps, open->since, event->time))
 			open->row->in_gaps++;
-		else if (open->row)
+		/* A thread that has left the recorded CPUs may have made other exits since. */
+		else if (open->row && !(table->recorded->some_cpus && open->ns[VP_VCPU_UNKNOWN]))
 			add_time(open, vp_sub_sat(event->time, open->since));
 		*open = (struct vp_open_exit){ .is_in_guest = true };
+	} else if (event->tracepoint == VP_KVM_SAMPLE) {
+		if (open->row && vp_reason_is_interrupt(open->row->key.reason))
+			move_to_row(table, open, open->row->key.reason, true);
+	} else if (event->tracepoint == VP_KVM_WFX) {
+		if (open->row && event->fields.number)
+			move_to_row(table, open, VP_REASON_WFE, false);
 	} else {
 		open->to_vmm |= event->tracepoint == VP_KVM_USERSPACE_EXIT;
 		vp_cause_refine(&open->cause, event);
@@ -234,8 +257,14 @@ static void add_row(struct vp_exit_row *to, const struct vp_exit_row *row)
 static void merge_cheap_rows(struct vp_exit_table *table, guint kept, bool keeps_process)
 {
 	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(table->rows), by_cost);
-	for (const GList *link = g_list_nth(sorted, kept); link; link = link->next) {
+	g_autoptr(GHashTable) rows_of_vm = g_hash_table_new(NULL, NULL);
+	for (const GList *link = sorted; link; link = link->next) {
 		const struct vp_exit_row *row = link->data;
+		void *vm = GUINT_TO_POINTER(row->key.machine_pid);
+		guint before = GPOINTER_TO_UINT(g_hash_table_lookup(rows_of_vm, vm));
+		g_hash_table_insert(rows_of_vm, vm, GUINT_TO_POINTER(before + 1));
+		if (before < kept)
+			continue;
 		struct vp_exit_key key = row->key;
 		key.function = NULL;
 		key.process = keeps_process ? key.process : NULL;
@@ -257,6 +286,7 @@ static void set_cost(json_object *json, const struct cost *cost, const struct vp
 	bool has_states = recorded->exits && recorded->switches;
 	vp_json_set_number(json, "time_ns", cost->total);
 	vp_json_set_number_if(json, "handling_ns", has_states, cost->ns[VP_VCPU_HOST]);
+	has_states &= !recorded->some_cpus;
 	vp_json_set_number_if(json, "waiting_ns", has_states, cost->ns[VP_VCPU_WAITING]);
 	vp_json_set_number_if(json, "asleep_ns", has_states, cost->ns[VP_VCPU_ASLEEP]);
 	vp_json_set_number_if(json, "to_vmm", recorded->userspace_exits, cost->to_vmm);
@@ -309,6 +339,7 @@ json_object *vp_exit_table_finish(struct vp_exit_table *table)
 	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(table->rows), with_halts_last);
 	json_object *rows = json_object_new_array();
 	for (const GList *row = sorted; row; row = row->next)
-		json_object_array_add(rows, row_json(table, row->data));
+		if (((const struct vp_exit_row *)row->data)->count)
+			json_object_array_add(rows, row_json(table, row->data));
 	return rows;
 }

@@ -10,7 +10,7 @@ struct vp_exit_key {
 	const char *vm, *reason, *function, *process;
 	uint32_t machine_pid;
 	bool in_kernel;
-	bool by_profiler; /* the exit is for the NMI of one of the recording's own samples */
+	bool by_profiler; /* one of the recording's own samples has caused the exit */
 };
 
 /* A vCPU's last exit, until it enters the guest again. Zero-initialise it. */

@@ -47,6 +47,7 @@ static void add_part(GTree *groups, GPtrArray *totals, unsigned grouping, json_o
 			     g_strcmp0(vp_json_text(row, "mode"), "user") != 0,
 		.by_profiler = grouping & VP_BY_REASON && vp_json_flag(row, "profiler"),
 		.has_states = vp_json_member(part, "handling_ns", json_type_int),
+		.has_waiting = vp_json_member(part, "waiting_ns", json_type_int),
 		.has_to_vmm = vp_json_member(part, "to_vmm", json_type_int),
 	};
 	struct vp_exit_total *total = g_tree_lookup(groups, &group);

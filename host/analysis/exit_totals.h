@@ -10,6 +10,7 @@ enum vp_exit_grouping {
 	VP_BY_FUNCTION = 4,
 	VP_BY_CAUSE = 8,
 	VP_BY_CATEGORY = 16,
+	VP_BY_EVERYTHING = 31,
 };
 
 /* The strings are those of the rows. Each is NULL if it is unknown or not grouped by. */
@@ -20,7 +21,7 @@ struct vp_exit_total {
 
 	uint64_t count, to_vmm, time_ns, handling_ns, waiting_ns;
 	bool has_states; /* else all of the time stands as handling */
-	bool has_to_vmm;
+	bool has_waiting, has_to_vmm;
 };
 
 /* Returns the totals of the halts, or of the other exits, the costliest first. `grouping` joins

@@ -23,6 +23,11 @@ const char *vp_gauge_name(enum vp_gauge gauge);
 /* Returns a VM's figure, or NAN if the recording cannot tell it. */
 double vp_gauge_read(enum vp_gauge gauge, const struct vp_times *times,
 		     const struct vp_vm_times *vm);
+/* Returns the same without what perf, virt-perf and its agent have caused. */
+double vp_gauge_without_profiler(enum vp_gauge gauge, const struct vp_times *times,
+				 const struct vp_vm_times *vm);
+/* Returns the CPU time of the threads that work for a VM, other than its vCPUs. */
+struct vp_figure vp_other_threads_ns(const struct vp_times *times, const struct vp_vm_times *vm);
 /* Returns the share of a state, in percent, in the time of one of the VM's vCPUs; or NAN. */
 double vp_gauge_of_vcpu(enum vp_vcpu_state state, const struct vp_vm_times *vm,
 			const struct vp_vcpu_times *vcpu);

@@ -1,8 +1,11 @@
 #include "host/analysis/host_events.h"
 
+#include "host/analysis/events.h"
+#include "host/base/tid_filter.h"
 #include "host/perfdata/rounds.h"
 #include "host/profile/output.h"
 
+#define FEATURE_CMDLINE 11
 /* A recording without rounds would otherwise wait in memory as a whole. */
 #define MAX_WAITING (1U << 19)
 /* Two rounds can hold perf's rings twice over, and those are large on a large host or with -m. */
@@ -27,28 +30,14 @@ static bool has_every(const struct vp_host_events *events, const struct vp_heade
 	return false;
 }
 
-static unsigned count_ids_of_host(const struct vp_header *h, const struct vp_event *event)
-{
-	unsigned count = 0;
-	for (guint i = 0; i < event->recorded_id_count; i++) {
-		const struct vp_id_owner *owner =
-			g_hash_table_lookup(h->owners, &g_array_index(event->ids, uint64_t, i));
-		count += owner && !owner->machine_pid;
-	}
-	return count;
-}
-
 /* perf opens an event of the whole host once for each CPU. From 6.7 on it does so for the switch
  * records even with -C, so the tracepoints are looked at too. */
 static bool covers_all_cpus(const struct vp_header *h, const struct vp_kvm_trace *trace)
 {
-	struct vp_cursor counts = vp_header_feature(h, VP_FEATURE_NRCPUS);
-	vp_cursor_le32(&counts);
-	uint32_t online = vp_cursor_le32(&counts);
 	VP_EACH(const struct vp_event, event, h->events) {
 		bool is_needed = event->attr.context_switch ||
 				 (trace && vp_kvm_trace_kind(trace, event) != VP_KVM_OTHER);
-		if (is_needed && count_ids_of_host(h, event) < online)
+		if (is_needed && vp_event_host_ids(h, event) < vp_online_cpus(h))
 			return false;
 	}
 	return true;
@@ -69,6 +58,8 @@ struct vp_host_events *vp_host_events_new(const struct vp_header *h, vp_host_eve
 		.exits = has_every(events, h, VP_KVM_EXIT) && has_every(events, h, VP_KVM_ENTRY),
 		.wakeups = has_every(events, h, VP_KVM_WAKEUP),
 		.mmio = has_every(events, h, VP_KVM_MMIO),
+		.wfe = has_every(events, h, VP_KVM_WFX),
+		.filter = vp_tid_filter_find(vp_header_feature(h, FEATURE_CMDLINE)),
 		.userspace_exits = has_every(events, h, VP_KVM_USERSPACE_EXIT),
 	};
 	events->covers_all_cpus = covers_all_cpus(h, events->trace);
@@ -176,12 +167,29 @@ static bool take_tracepoint(struct vp_host_events *events, const struct vp_id_ow
 	return true;
 }
 
+/* A timer's interrupt is taken after the exit that it causes, and so is that of arm64's PMU. */
+static void take_cpu_sample(struct vp_host_events *events, const struct vp_id_owner *owner,
+			    const struct vp_record *sample)
+{
+	if (!events->recorded.has_exit_events || !vp_record_is_guest(sample) ||
+	    vp_kvm_trace_samples_by_nmi(events->trace, owner->event) ||
+	    sample->size < owner->event->at.end || !g_strcmp0(owner->event->name, VP_STACKS_EVENT))
+		return;
+	struct vp_host_event e =
+		event_at(vp_sample_origin(owner->event, sample->data), VP_EVENT_TRACEPOINT);
+	e.tid = owner->machine_pid ? owner->tid : e.tid;
+	e.tracepoint = VP_KVM_SAMPLE;
+	vp_host_events_add(events, &e);
+}
+
 bool vp_host_events_take(struct vp_host_events *events, const struct vp_id_owner *owner,
 			 const struct vp_record *record)
 {
 	vp_gaps_see(events->gaps, owner->event, record);
 	if (record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE)
 		take_switch(events, owner->event, record);
+	if (record->type == PERF_RECORD_SAMPLE && vp_event_samples_cpu(owner->event))
+		take_cpu_sample(events, owner, record);
 	return record->type != PERF_RECORD_SAMPLE || !events->trace ||
 	       take_tracepoint(events, owner, record);
 }

@@ -36,7 +36,8 @@ struct vp_host_event {
 struct vp_recorded {
 	bool has_exit_events, only_some_exits;
 	bool exits; /* every exit and every entry */
-	bool switches, wakeups, mmio, userspace_exits;
+	bool switches, wakeups, mmio, userspace_exits, wfe;
+	const char *filter; /* of the threads whose exits were traced; NULL for all */
 	/* Where the switch records are from. With neither, they are of some threads. */
 	bool all_cpus;	/* so a thread without events did not run */
 	bool some_cpus; /* so a thread may run where nothing is recorded */
@@ -55,8 +56,7 @@ VP_DEFINE_FREEP(vp_host_events)
 const struct vp_recorded *vp_host_events_recorded(const struct vp_host_events *events);
 /* Returns where records are missing, as far as they have been taken. */
 const struct vp_gaps *vp_host_events_gaps(const struct vp_host_events *events);
-/* Takes a kernel record other than a sample of the CPU, in the order of the file. Returns false if
- * it is damaged. */
+/* Takes a kernel record, in the order of the file. Returns false if it is damaged. */
 bool vp_host_events_take(struct vp_host_events *events, const struct vp_id_owner *owner,
 			 const struct vp_record *record);
 /* Takes an event that the caller has made. */

@@ -2,6 +2,8 @@
 
 #include "host/analysis/exit_table.h"
 #include "host/analysis/guest_context.h"
+#include "host/analysis/parties.h"
+#include "host/base/tid_filter.h"
 #include "host/perfdata/rounds.h"
 #include "host/profile/output.h"
 
@@ -10,9 +12,8 @@ struct vcpu {
 	struct vp_vcpu_times *times;
 	struct vp_vm_times *vm;
 	struct vp_open_exit exit;
-	bool is_polling;    /* it has halted, and has not left its CPU since */
-	bool has_sample;    /* in this round */
-	GHashTable *behind; /* a tid to a uint64_t of ns */
+	bool is_polling; /* it has halted, and has not left its CPU since */
+	bool has_sample; /* in this round */
 };
 
 struct pass {
@@ -27,12 +28,6 @@ struct pass {
 	struct vp_guest_context *context; /* may be NULL */
 };
 
-static void free_vcpu(void *vcpu)
-{
-	g_hash_table_unref(((struct vcpu *)vcpu)->behind);
-	g_free(vcpu);
-}
-
 static void clear_pass(struct pass *pass)
 {
 	vp_exit_table_free(pass->exits);
@@ -43,15 +38,18 @@ static void clear_pass(struct pass *pass)
 	vp_reader_free(pass->reader);
 }
 
-/* Takes over `key` if the table does not have it. */
-static uint64_t *sum_in(GHashTable *sums, void *key)
+static void add_wait(const struct pass *pass, struct vp_vm_times *vm,
+		     const struct vp_interval *interval, uint64_t ns)
 {
-	uint64_t *sum = g_hash_table_lookup(sums, key);
+	const struct vp_party *party =
+		vp_party_at(pass->times->accounting, interval->behind, interval->span.from);
+	uint64_t *sum = g_hash_table_lookup(vm->behind, party);
 	if (!sum) {
 		sum = g_new0(uint64_t, 1);
-		g_hash_table_insert(sums, key, sum);
+		g_hash_table_insert(vm->behind, (void *)party, sum);
 	}
-	return sum;
+	*sum += ns;
+	vm->preempted_by_idle_ns += interval->is_preempted && !interval->behind ? ns : 0;
 }
 
 static void on_interval(const struct vp_interval *interval, void *context)
@@ -70,7 +68,7 @@ static void on_interval(const struct vp_interval *interval, void *context)
 	vcpu->times->ns[interval->state] += ns;
 	vcpu->vm->halt_polling_ns.value += vcpu->is_polling ? ns : 0;
 	if (interval->state == VP_VCPU_WAITING)
-		*sum_in(vcpu->behind, GUINT_TO_POINTER(interval->behind)) += ns;
+		add_wait(pass, vcpu->vm, interval, ns);
 	for (unsigned i = vp_times_slice_at(times, span.from);
 	     i <= vp_times_slice_at(times, span.until); i++) {
 		struct vp_span part = vp_times_slice(times, i);
@@ -82,16 +80,14 @@ static void on_interval(const struct vp_interval *interval, void *context)
 
 static void count_exit(struct pass *pass, struct vcpu *vcpu, const struct vp_host_event *exit)
 {
-	uint64_t since;
-	const struct vp_site *site =
-		pass->context ? vp_guest_context_at(pass->context, exit->tid, exit->time, &since)
-			      : NULL;
+	const struct vp_site site = vp_guest_context_of_exit(pass->context, exit->tid, exit->time,
+							     exit->reason, exit->ip);
 	const struct vp_exit_key key = { .vm = vcpu->vm->vm->name,
 					 .machine_pid = vcpu->vm->vm->pid,
 					 .reason = exit->reason,
-					 .function = site ? site->function : NULL,
-					 .process = site ? site->process : NULL,
-					 .in_kernel = exit->ip >> 63,
+					 .function = site.function,
+					 .process = site.process,
+					 .in_kernel = site.in_kernel,
 					 .by_profiler = exit->by_profiler };
 	vp_exit_table_feed(pass->exits, &vcpu->exit, exit,
 			   vp_selection_has_time(pass->selection, exit->time) ? &key : NULL);
@@ -105,10 +101,14 @@ static void on_event(const struct vp_host_event *event, void *context)
 	struct vcpu *vcpu = event->kind == VP_EVENT_TRACEPOINT
 				    ? vp_vcpu_states_find(pass->states, event->tid)
 				    : NULL;
-	if (vcpu && event->tracepoint == VP_KVM_EXIT)
+	/* Its tid may have gone to another thread. */
+	if (!vcpu || !vp_span_has(vcpu->times->thread->life, event->time))
+		return;
+	if (event->tracepoint == VP_KVM_EXIT)
 		count_exit(pass, vcpu, event);
-	else if (vcpu)
+	else
 		vp_exit_table_feed(pass->exits, &vcpu->exit, event, NULL);
+	vcpu->is_polling &= event->tracepoint != VP_KVM_WFX || !event->fields.number;
 }
 
 /* One sample in a round is enough to show that a vCPU runs. */
@@ -121,11 +121,13 @@ static void note_sample(struct pass *pass, const struct vp_id_owner *owner,
 	if (!vcpu || vcpu->has_sample)
 		return;
 	vcpu->has_sample = true;
-	vp_host_events_add(pass->events,
-			   &(struct vp_host_event){ .time = origin.time,
-						    .kind = VP_EVENT_SAMPLE,
-						    .tid = tid,
-						    .in_guest = vp_record_is_guest(sample) });
+	const char *filter = vp_host_events_recorded(pass->events)->filter;
+	vp_host_events_add(pass->events, &(struct vp_host_event){
+						 .time = origin.time,
+						 .kind = VP_EVENT_SAMPLE,
+						 .tid = tid,
+						 .in_guest = vp_record_is_guest(sample) &&
+							     vp_tid_filter_passes(filter, tid) });
 }
 
 static int visit(const struct vp_record *record, void *context, struct vp_error *err)
@@ -147,56 +149,84 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 	vp_rounds_see(&pass->rounds, vp_record_origin(owner->event, record).time);
 	if (is_sample && vp_event_samples_cpu(owner->event))
 		note_sample(pass, owner, record);
-	else if (!vp_host_events_take(pass->events, owner, record))
+	if (!vp_host_events_take(pass->events, owner, record))
 		return vp_reader_damaged(pass->reader, record, err);
 	return 0;
 }
 
 static void follow_vcpus(struct pass *pass)
 {
-	VP_EACH(struct vp_vm_times, vm, pass->times->vms)
+	VP_EACH(struct vp_vm_times, vm, pass->times->vms) {
+		vm->behind = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 		VP_EACH(struct vp_vcpu_times, times, vm->vcpus) {
 			struct vcpu *vcpu = g_new(struct vcpu, 1);
-			*vcpu = (struct vcpu){ .times = times,
-					       .vm = vm,
-					       .behind = g_hash_table_new_full(NULL, NULL, NULL,
-									       g_free) };
+			*vcpu = (struct vcpu){ .times = times, .vm = vm };
 			g_ptr_array_add(pass->vcpus, vcpu);
 			vp_vcpu_states_add(pass->states, times->thread->tid, vcpu);
 		}
+	}
 }
 
-static void name_culprits(const struct pass *pass, const struct vcpu *vcpu)
+static void add_up_exits(struct vp_times *times)
 {
-	GHashTableIter each;
-	g_hash_table_iter_init(&each, vcpu->behind);
-	for (void *tid, *ns; g_hash_table_iter_next(&each, &tid, &ns);) {
-		g_autofree char *owner =
-			vp_accounting_owner(pass->times->accounting, GPOINTER_TO_UINT(tid));
-		bool is_new = !g_hash_table_contains(vcpu->vm->behind, owner);
-		*sum_in(vcpu->vm->behind, is_new ? g_steal_pointer(&owner) : owner) +=
-			*(uint64_t *)ns;
+	g_autoptr(GHashTable) by_pid = g_hash_table_new(NULL, NULL);
+	VP_EACH(struct vp_vm_times, vm, times->vms) {
+		vm->exits.is_known = vm->is_traced;
+		if (vm->is_traced)
+			g_hash_table_insert(by_pid, GUINT_TO_POINTER(vm->vm->pid), vm);
+	}
+	for (size_t i = 0; i < vp_json_length(times->exits); i++) {
+		json_object *row = json_object_array_get_idx(times->exits, i);
+		struct vp_vm_times *vm = g_hash_table_lookup(
+			by_pid, GUINT_TO_POINTER(vp_json_number(row, "machine_pid")));
+		if (!vm)
+			continue;
+		vm->exits.value += vp_json_number(row, "count");
+		vm->profiler_exits +=
+			vp_json_flag(row, "profiler") ? vp_json_number(row, "count") : 0;
+	}
+}
+
+static void give_to_host(uint64_t ns[VP_VCPU_STATES])
+{
+	ns[VP_VCPU_HOST] += ns[VP_VCPU_GUEST];
+	ns[VP_VCPU_GUEST] = 0;
+}
+
+static void keep_states(const struct pass *pass, const struct vp_recorded *recorded,
+			struct vp_vm_times *vm, bool passes_filter)
+{
+	vm->source = recorded->wakeups && recorded->all_cpus ? VP_TIMES_TRACE : VP_TIMES_SWITCHES;
+	vm->has_guest_time = vm->halt_polling_ns.is_known = recorded->exits && passes_filter;
+	VP_EACH(struct vp_vcpu_times, vcpu, vm->vcpus)
+		for (unsigned i = 0; !vm->has_guest_time && i <= pass->times->slice_count; i++)
+			give_to_host(i ? vcpu->slices[i - 1] : vcpu->ns);
+	VP_EACH(struct vp_thread_account, thread, vm->vm->vcpus) {
+		const struct vcpu *vcpu = vp_vcpu_states_find(pass->states, thread->tid);
+		thread->ran_ns = (struct vp_figure){ true, vcpu->times->ns[VP_VCPU_GUEST] +
+								   vcpu->times->ns[VP_VCPU_HOST] };
 	}
 }
 
 static void keep_results(struct pass *pass)
 {
 	const struct vp_recorded *recorded = vp_host_events_recorded(pass->events);
-	if (recorded->has_exit_events)
-		pass->times->exits = vp_exit_table_finish(pass->exits);
-	if (!recorded->switches)
-		return;
 	pass->times->has_only_some_cpus = recorded->some_cpus;
 	VP_EACH(struct vp_vm_times, vm, pass->times->vms) {
-		vm->behind = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-		if (recorded->some_cpus)
-			continue;
-		vm->source = recorded->wakeups && recorded->all_cpus ? VP_TIMES_TRACE
-								     : VP_TIMES_SWITCHES;
-		vm->has_guest_time = vm->halt_polling_ns.is_known = recorded->exits;
+		bool passes_filter = true;
+		VP_EACH(const struct vp_thread_account, thread, vm->vm->vcpus)
+			passes_filter &= vp_tid_filter_passes(recorded->filter, thread->tid);
+		vm->is_traced = recorded->has_exit_events && !recorded->only_some_exits &&
+				passes_filter && !recorded->some_cpus &&
+				!pass->times->accounting->samples_some_cpus;
+		if (recorded->switches && !recorded->some_cpus)
+			keep_states(pass, recorded, vm, passes_filter);
+		else
+			g_clear_pointer(&vm->behind, g_hash_table_unref);
 	}
-	VP_EACH(const struct vcpu, vcpu, pass->vcpus)
-		name_culprits(pass, vcpu);
+	if (recorded->has_exit_events)
+		pass->times->exits = vp_exit_table_finish(pass->exits);
+	add_up_exits(pass->times);
 }
 
 int vp_times_add_trace(struct vp_times *times, const struct vp_reader *first,
@@ -208,7 +238,7 @@ int vp_times_add_trace(struct vp_times *times, const struct vp_reader *first,
 	VP_AUTO(clear_pass)
 	struct pass pass = { .times = times,
 			     .selection = selection,
-			     .vcpus = g_ptr_array_new_with_free_func(free_vcpu) };
+			     .vcpus = g_ptr_array_new_with_free_func(g_free) };
 	VP_TRY(vp_reader_reopen(first, &pass.reader, err));
 	/* Only a header that has been read through knows which ids were added for guests. */
 	pass.events = vp_host_events_new(vp_reader_header(first), on_event, &pass);

@@ -12,14 +12,14 @@ struct vp_user {
  * array. */
 
 /* The VM's threads other than its vCPUs, by role. */
-GArray *vp_users_by_role(const struct vp_accounting *accounting, const struct vp_vm_account *vm);
-/* The host's own programs, without the idle task. */
+GArray *vp_users_by_role(const struct vp_vm_account *vm);
+/* The host's own programs, without the idle task and the profiler. */
 GArray *vp_users_of_host(const struct vp_accounting *accounting);
-/* Whoever had the CPU while the VM's vCPUs waited for it. It takes switch records. */
+/* perf and virt-perf. */
+GArray *vp_users_of_profiler(const struct vp_accounting *accounting);
+/* Whoever had the CPU while the VM's vCPUs waited for it, but for the profiler. It takes switch
+ * records. */
 GArray *vp_users_ahead_of(const struct vp_vm_times *vm);
-/* The other VMs and programs among those. Without switch records it is an estimate, from whoever
- * else was sampled on the CPUs of the VM's vCPUs. */
-GArray *vp_neighbours_of(const struct vp_accounting *accounting, const struct vp_vm_times *vm);
 
 /* Returns the time of all of them together. */
 uint64_t vp_users_total(const GArray *users);

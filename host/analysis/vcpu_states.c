@@ -10,6 +10,7 @@ struct thread {
 	enum vp_vcpu_state state;
 	uint64_t since;
 	struct cpu *queued_on; /* while it waits */
+	bool is_preempted;
 };
 
 struct vp_vcpu_states {
@@ -85,10 +86,12 @@ static struct cpu *cpu_of(struct vp_vcpu_states *states, uint32_t number)
 static enum vp_vcpu_state end_interval(const struct vp_vcpu_states *states, struct thread *thread,
 				       enum vp_vcpu_state state, uint64_t time)
 {
+	bool is_unseen = vp_gaps_between(states->gaps, thread->since, time) ||
+			 (states->recorded->some_cpus && state >= VP_VCPU_WAITING);
 	const struct vp_interval interval = {
 		.span = { thread->since, MAX(time, thread->since) },
-		.state = vp_gaps_between(states->gaps, thread->since, time) ? VP_VCPU_UNKNOWN
-									    : state,
+		.state = is_unseen ? VP_VCPU_UNKNOWN : state,
+		.is_preempted = thread->is_preempted,
 		.behind = thread->queued_on ? thread->queued_on->current : VP_NO_TID,
 		.vcpu = thread->vcpu,
 	};
@@ -105,6 +108,7 @@ static void enter(struct thread *thread, enum vp_vcpu_state state, struct cpu *q
 		g_ptr_array_add(queue->waiters, thread);
 	thread->queued_on = queue;
 	thread->state = state;
+	thread->is_preempted = false;
 }
 
 static bool is_off_cpu(const struct thread *thread)
@@ -160,8 +164,10 @@ static void on_switch_out(struct vp_vcpu_states *states, struct thread *thread,
 		cpu->current = e->tid != VP_NO_TID ? e->tid : cpu->current;
 		change_current(states, cpu, e->next_tid, e->time);
 	}
-	if (thread && e->is_preempted)
+	if (thread && e->is_preempted) {
 		enter(thread, VP_VCPU_WAITING, e->next_tid != VP_NO_TID ? cpu : NULL);
+		thread->is_preempted = true;
+	}
 }
 
 static void on_wakeup(struct vp_vcpu_states *states, const struct vp_host_event *e)

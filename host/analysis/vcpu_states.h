@@ -7,7 +7,8 @@
  * An event tells the state before it as well as the one after: an exit ends time in the guest
  * whether or not the entry was recorded. So a thread's first interval starts at time 0, and the
  * consumer cuts all intervals to its window. Without exits, all time on a CPU is the host's.
- * Without wake-ups, the wait that follows one counts as sleep. */
+ * Without wake-ups, the wait that follows one counts as sleep. Where only some CPUs
+ * were recorded, a thread that has left one may run on another, so that time is unknown. */
 #pragma once
 
 #include "host/analysis/host_events.h"
@@ -24,8 +25,9 @@ enum vp_vcpu_state {
 struct vp_interval {
 	struct vp_span span;
 	enum vp_vcpu_state state;
-	uint32_t behind; /* the thread that had a waiting vCPU's CPU; 0 is idle, or VP_NO_TID */
-	void *vcpu;	 /* as it was given */
+	uint32_t behind;   /* the thread that had a waiting vCPU's CPU; 0 is idle, or VP_NO_TID */
+	bool is_preempted; /* the wait began with a preemption, and not with a wake-up */
+	void *vcpu;	   /* as it was given */
 };
 
 struct vp_vcpu_states;

@@ -1,18 +1,29 @@
 #include "host/analysis/vm_times.h"
 
 #include "host/analysis/counted_times.h"
+#include "host/analysis/cpu_time.h"
+#include "host/analysis/culprits.h"
+#include "host/analysis/guest_time.h"
 #include "host/analysis/traced_times.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
 
-/* A VM that ran for this many periods and has no sample was not being sampled. */
-#define PERIODS_WITHOUT_SAMPLE 20
+/* A guest's own sample takes one exit to set its timer, and one when that fires. */
+#define EXITS_A_STACK 2
+
+static void free_vcpu(void *pointer)
+{
+	struct vp_vcpu_times *vcpu = pointer;
+	g_clear_pointer(&vcpu->waits_by_cpu, g_array_unref);
+	g_free(vcpu);
+}
 
 static void free_vm(void *pointer)
 {
 	struct vp_vm_times *vm = pointer;
 	g_ptr_array_unref(vm->vcpus);
 	g_clear_pointer(&vm->behind, g_hash_table_unref);
+	g_array_unref(vm->culprits);
 	g_free(vm);
 }
 
@@ -46,50 +57,6 @@ struct vp_span vp_times_slice(const struct vp_times *times, unsigned index)
 				 MIN(vp_add_sat(from, slice_width(times)), times->extent.until) };
 }
 
-static void move_to_guest(uint64_t ns[VP_VCPU_STATES], double part)
-{
-	ns[VP_VCPU_GUEST] = MIN((uint64_t)(part * (double)ns[VP_VCPU_HOST]), ns[VP_VCPU_HOST]);
-	ns[VP_VCPU_HOST] -= ns[VP_VCPU_GUEST];
-}
-
-/* Without exits, the samples tell how the time on a CPU divides. */
-static void split_by_samples(const struct vp_times *times, struct vp_vm_times *vm)
-{
-	const struct vp_use *use = vm->vm->use;
-	double in_guests =
-		(double)use[VP_SHARE_GUEST_KERNEL].period + (double)use[VP_SHARE_GUEST_USER].period;
-	double attributed = 0;
-	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus)
-		attributed += (double)vcpu->thread->in_guest.period;
-	VP_EACH(struct vp_vcpu_times, vcpu, vm->vcpus) {
-		/* The samples of a later boot may not say whose thread they were taken on, and a
-		 * quiet vCPU may have none. */
-		bool by_thread = attributed >= in_guests &&
-				 (vcpu->thread->in_guest.samples || vcpu->thread->use.samples);
-		double guest = by_thread ? (double)vcpu->thread->in_guest.period : in_guests;
-		double host = (double)(by_thread ? vcpu->thread->use : use[VP_SHARE_VCPU]).period;
-		double part = guest > 0 ? guest / (guest + host) : 0;
-		move_to_guest(vcpu->ns, part);
-		for (unsigned i = 0; i < times->slice_count; i++)
-			move_to_guest(vcpu->slices[i], part);
-	}
-	vm->has_guest_time = true;
-}
-
-/* Counters also cover a VM that perf's -p or -C has left out. */
-static bool was_sampled(const struct vp_accounting *accounting, const struct vp_vm_times *vm)
-{
-	const struct vp_use *use = vm->vm->use, all = accounting->all;
-	if (!accounting->sees_guests || !accounting->sees_host || !accounting->sees_both_modes)
-		return false;
-	uint64_t ran = 0;
-	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus)
-		ran = vp_add_sat(ran, vcpu->ns[VP_VCPU_HOST]);
-	return use[VP_SHARE_GUEST_KERNEL].samples || use[VP_SHARE_GUEST_USER].samples ||
-	       use[VP_SHARE_VCPU].samples ||
-	       (all.samples && ran / PERIODS_WITHOUT_SAMPLE <= all.ns / all.samples);
-}
-
 /* Records were lost then, or the thread had not started or had ended. */
 static void leave_rest_unknown(uint64_t ns[VP_VCPU_STATES], uint64_t whole)
 {
@@ -98,7 +65,7 @@ static void leave_rest_unknown(uint64_t ns[VP_VCPU_STATES], uint64_t whole)
 	ns[VP_VCPU_UNKNOWN] = whole;
 }
 
-static void add_up(const struct vp_times *times, struct vp_vm_times *vm)
+static void add_up(struct vp_times *times, struct vp_vm_times *vm)
 {
 	VP_EACH(struct vp_vcpu_times, vcpu, vm->vcpus) {
 		leave_rest_unknown(vcpu->ns, times->window_ns);
@@ -109,9 +76,8 @@ static void add_up(const struct vp_times *times, struct vp_vm_times *vm)
 	}
 	if (!vm->halt_polling_ns.is_known)
 		vm->halt_polling_ns.value = 0;
-	if (vm->source != VP_TIMES_UNKNOWN && !vm->has_guest_time &&
-	    was_sampled(times->accounting, vm))
-		split_by_samples(times, vm);
+	if (vm->source != VP_TIMES_UNKNOWN)
+		vp_guest_time_divide(times, vm);
 	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus)
 		for (unsigned state = 0; vm->source != VP_TIMES_UNKNOWN && state < VP_VCPU_STATES;
 		     state++)
@@ -120,14 +86,43 @@ static void add_up(const struct vp_times *times, struct vp_vm_times *vm)
 	 */
 	if (vm->source != VP_TIMES_UNKNOWN)
 		vm->throttled_ns.value = MIN(vm->throttled_ns.value, vm->ns[VP_VCPU_WAITING]);
-	if (vm->exits.is_known || !times->exits)
-		return;
-	vm->exits.is_known = true;
-	for (size_t i = 0; i < vp_json_length(times->exits); i++) {
-		json_object *row = json_object_array_get_idx(times->exits, i);
-		if (vp_json_number(row, "machine_pid") == vm->vm->pid)
-			vm->exits.value += vp_json_number(row, "count");
+}
+
+/* Each sample of a guest takes it out to the host. A trace shows which exits those are. */
+static void take_off_profiler_exits(const struct vp_times *times, struct vp_vm_times *vm)
+{
+	double by_samples = (double)vm->vm->interrupting_samples,
+	       ran = (double)vm->ns[VP_VCPU_GUEST] + (double)vm->ns[VP_VCPU_HOST];
+	if (times->accounting->hides_host_in_guest && vm->has_guest_time && ran > 0)
+		by_samples *= (double)vm->ns[VP_VCPU_GUEST] / ran;
+	uint64_t caused = EXITS_A_STACK * vm->vm->stack_samples +
+			  (vm->is_traced ? vm->profiler_exits : (uint64_t)by_samples);
+	vm->profiler_exits = MIN(caused, vm->exits.value);
+	vm->exits.value -= vm->profiler_exits;
+}
+
+static void take_off_profiler_time(struct vp_vm_times *vm)
+{
+	memcpy(vm->own_ns, vm->ns, sizeof(vm->own_ns));
+	for (unsigned state = 0; state < VP_VCPU_ASLEEP; state++) {
+		uint64_t taken =
+			state == VP_VCPU_WAITING
+				? vm->profiler_wait_ns
+				: (uint64_t)(vm->vm->profiler_part * (double)vm->ns[state]);
+		taken = MIN(taken, vm->ns[state]);
+		vm->own_ns[state] -= taken;
+		vm->own_ns[VP_VCPU_ASLEEP] += taken;
 	}
+}
+
+/* What the host does for a vCPU is taken to be for the agent as often as the guest's work is. */
+static void add_agent_part(struct vp_vm_account *vm)
+{
+	double in_guest = (double)vm->use[VP_SHARE_GUEST_KERNEL].period +
+			  (double)vm->use[VP_SHARE_GUEST_USER].period;
+	if (in_guest > 0)
+		vm->profiler_part +=
+			(1 - vm->profiler_part) * MIN((double)vm->agent.period / in_guest, 1);
 }
 
 static int by_tid(const void *a, const void *b)
@@ -140,14 +135,12 @@ static void add_vm(struct vp_times *times, const struct vp_vm_account *account)
 {
 	struct vp_vm_times *vm = g_new(struct vp_vm_times, 1);
 	*vm = (struct vp_vm_times){ .vm = account,
-				    .vcpus = g_ptr_array_new_with_free_func(g_free) };
+				    .vcpus = g_ptr_array_new_with_free_func(free_vcpu),
+				    .culprits =
+					    g_array_new(FALSE, FALSE, sizeof(struct vp_culprit)),
+				    .samples_hide_host = times->accounting->hides_host_in_guest };
 	g_ptr_array_add(times->vms, vm);
-	GHashTableIter each;
-	g_hash_table_iter_init(&each, times->accounting->threads);
-	for (const struct vp_thread_account *thread;
-	     g_hash_table_iter_next(&each, NULL, (void **)&thread);) {
-		if (thread->vm != account || !thread->is_vcpu)
-			continue;
+	VP_EACH(const struct vp_thread_account, thread, account->vcpus) {
 		struct vp_vcpu_times *vcpu =
 			g_malloc0(sizeof(*vcpu) + times->slice_count * sizeof(vcpu->slices[0]));
 		vcpu->thread = thread;
@@ -173,11 +166,12 @@ static int select_from(struct vp_times *times, struct vp_selection *s, struct vp
 			"%s has nothing in that time; its samples run from %.6f to %.6f",
 			s->profile, (double)times->accounting->window.from / VP_SECOND,
 			(double)times->accounting->window.until / VP_SECOND);
-	times->has_host = vp_selection_offer_vm(s, VP_HOST_LABEL, VP_HOST_LABEL, 0);
+	VP_TRY(vp_selection_choose_vms(s, times->accounting->names, err));
+	times->has_host = vp_selection_has_pid(s, 0);
 	VP_EACH(const struct vp_vm_account, vm, times->accounting->vms)
-		if (vp_selection_offer_vm(s, vm->label, vm->name, vm->pid))
+		if (vp_selection_has_pid(s, vm->pid))
 			add_vm(times, vm);
-	return vp_selection_check_vms(s, err);
+	return 0;
 }
 
 static struct vp_times *new_times(unsigned slice_count)
@@ -202,10 +196,19 @@ int vp_times_count_samples(struct vp_reader *reader, struct vp_selection *select
 static void finish(struct vp_times *times, const struct vp_counters *counters,
 		   const struct vp_selection *selection)
 {
+	struct vp_figure busy_ns = { 0 };
 	if (counters)
-		vp_times_add_counters(times, counters, selection);
-	VP_EACH(struct vp_vm_times, vm, times->vms)
+		busy_ns = vp_times_add_counters(times, counters, selection);
+	vp_cpu_time_calibrate(times->accounting, busy_ns);
+	VP_EACH(struct vp_vm_account, vm, times->accounting->vms)
+		add_agent_part(vm);
+	VP_EACH(struct vp_vm_times, vm, times->vms) {
 		add_up(times, vm);
+		take_off_profiler_exits(times, vm);
+	}
+	vp_culprits_find(times);
+	VP_EACH(struct vp_vm_times, vm, times->vms)
+		take_off_profiler_time(vm);
 }
 
 /* Ten bad seconds would not stand out in the minutes that a flight recorder keeps. */
@@ -257,18 +260,23 @@ int vp_times_read(struct vp_selection *selection, struct vp_times **out, struct 
 	return 0;
 }
 
-int vp_times_of_window(struct vp_reader *reader, json_object *vms,
-		       const struct vp_counters *counters, struct vp_span window,
-		       struct vp_times **out, struct vp_error *err)
+int vp_times_open_window(struct vp_reader *reader, json_object *vms, struct vp_span window,
+			 struct vp_times **out, struct vp_error *err)
 {
 	VP_AUTO(vp_selection_clear) struct vp_selection selection = vp_selection_of_span(window);
 	VP_AUTO(vp_times_freep) struct vp_times *times = new_times(0);
 	VP_TRY(vp_accounting_read(reader, &selection, vms, &times->accounting, err));
 	times->accounting->window = window;
 	VP_TRY(select_from(times, &selection, err));
-	finish(times, counters, &selection);
 	*out = g_steal_pointer(&times);
 	return 0;
+}
+
+void vp_times_finish_window(struct vp_times *times, const struct vp_counters *counters)
+{
+	VP_AUTO(vp_selection_clear)
+	struct vp_selection selection = vp_selection_of_span(times->extent);
+	finish(times, counters, &selection);
 }
 
 const struct vp_vm_times *vp_times_find(const struct vp_times *times, uint32_t pid)

@@ -16,14 +16,10 @@ enum vp_times_source {
 	VP_TIMES_TRACE, /* switches and wake-ups */
 };
 
-/* A number that not every recording can tell. */
-struct vp_figure {
-	bool is_known;
-	uint64_t value;
-};
-
 struct vp_vcpu_times {
 	const struct vp_thread_account *thread;
+	struct vp_figure guest_ns; /* by the scheduler's ticks */
+	GArray *waits_by_cpu;	   /* vp_cpu_use with nanoseconds, from the counters; or NULL */
 	uint64_t ns[VP_VCPU_STATES];
 	uint64_t slices[][VP_VCPU_STATES];
 };
@@ -31,14 +27,29 @@ struct vp_vcpu_times {
 struct vp_vm_times {
 	const struct vp_vm_account *vm;
 	enum vp_times_source source;
-	bool has_guest_time; /* otherwise all time on a CPU stands under the host */
-	GPtrArray *vcpus;    /* by tid */
+	bool has_guest_time;	/* otherwise all time on a CPU stands under the host */
+	bool hides_idle;	/* and so does the time in which it halted without an exit */
+	bool samples_hide_host; /* they count the host's work as the guest's */
+	GPtrArray *vcpus;	/* by tid */
 	uint64_t ns[VP_VCPU_STATES];
+	/* The same if it had slept for the time that the profiler took. Findings and rules go by
+	 * this. */
+	uint64_t own_ns[VP_VCPU_STATES];
+	struct vp_figure idle_in_guest_ns; /* the part of its sleep in which it kept a CPU */
 
-	/* From switch records, or NULL: whoever kept its vCPUs waiting, to a uint64_t of ns. */
+	/* From switch records, or NULL: each vp_party that kept it waiting, to a uint64_t of ns. */
 	GHashTable *behind;
+	uint64_t preempted_by_idle_ns; /* which only a quota does */
+	GArray *culprits;	       /* vp_culprit, the largest first */
+	bool sees_culprits;
+	uint64_t quota_ns, profiler_wait_ns; /* parts of its wait */
+
 	struct vp_figure halt_polling_ns, throttled_ns;
-	struct vp_figure exits, device_exits, major_faults, swapped_in_bytes;
+	bool is_traced;		/* all its exits are in the rows */
+	struct vp_figure exits; /* without those for the profiler's samples */
+	uint64_t profiler_exits;
+	struct vp_figure device_exits, halt_exits;
+	struct vp_figure major_faults, swapped_in_bytes, became_resident_bytes;
 };
 
 struct vp_times {
@@ -65,17 +76,45 @@ int vp_times_add_states(struct vp_times *times, const struct vp_reader *reader,
 			const struct vp_selection *selection, struct vp_error *err);
 /* Opens the selected profile, and does both. */
 int vp_times_read(struct vp_selection *selection, struct vp_times **out, struct vp_error *err);
-/* Does the same for a window of a recording that is still being made, whose table of VMs and whose
- * counters are not on disk. */
-int vp_times_of_window(struct vp_reader *reader, json_object *vms,
-		       const struct vp_counters *counters, struct vp_span window,
-		       struct vp_times **out, struct vp_error *err);
+/* These do the same in two steps for a window of a recording that is still being made, whose table
+ * of VMs and whose counters are not on disk. In between, the caller adds to the accounting what
+ * only the guests' names tell. */
+int vp_times_open_window(struct vp_reader *reader, json_object *vms, struct vp_span window,
+			 struct vp_times **out, struct vp_error *err);
+void vp_times_finish_window(struct vp_times *times, const struct vp_counters *counters);
 /* Frees the times. It accepts NULL. */
 void vp_times_free(struct vp_times *times);
 VP_DEFINE_FREEP(vp_times)
 
 /* Returns the times of the VM with that pid, or NULL. */
 const struct vp_vm_times *vp_times_find(const struct vp_times *times, uint32_t pid);
+/* Returns whether the recording tells a state's time apart from the others'. */
+static inline bool vp_state_is_known(const struct vp_vm_times *vm, enum vp_vcpu_state state)
+{
+	return vm->source != VP_TIMES_UNKNOWN &&
+	       (state <= VP_VCPU_HOST ? vm->has_guest_time
+				      : state != VP_VCPU_ASLEEP || !vm->hides_idle);
+}
+
+/* Returns whether the samples tell a VM's CPU time. One that ran only where perf did not look has
+ * none. */
+static inline bool vp_sampled_time_is_known(const struct vp_times *times,
+					    const struct vp_vm_times *vm)
+{
+	const struct vp_accounting *accounting = times->accounting;
+	return accounting->has_time && (vm->vm->total.samples || (accounting->sees_other_programs &&
+								  !vm->vm->ran_unsampled));
+}
+
+/* Returns whether they tell one share of it. */
+static inline bool vp_share_is_known(const struct vp_times *times, const struct vp_vm_times *vm,
+				     enum vp_share share)
+{
+	return (share < VP_SHARE_VCPU ? times->accounting->sees_guests
+				      : times->accounting->sees_host) &&
+	       (share > VP_SHARE_VCPU || !vm->samples_hide_host);
+}
+
 /* Returns the part of its vCPUs' known time that a VM spent in a state, from 0 to 1. */
 double vp_vm_times_share(const struct vp_vm_times *vm, enum vp_vcpu_state state);
 /* Returns the time of a slice. */

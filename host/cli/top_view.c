@@ -24,7 +24,7 @@ static const char help[] =
 	"GUEST      the part of its vCPUs' time that they run guest code\n"
 	"HOST       the part in which the host works for them, as on exits\n"
 	"STEAL      the part in which they wait for a CPU\n"
-	"BEHIND     the largest other user of their CPUs\n"
+	"BEHIND     who explains most of that wait\n"
 	"POLLING    the part in which KVM polls for a wake-up; it counts under HOST\n"
 	"THROTTLED  the part in which a CPU quota stops them; it counts under STEAL\n"
 	"EXITS/S    how often a second they leave the guest\n"

@@ -41,6 +41,7 @@ static const struct tracepoint {
 	  1 },
 	{ "kvm", "kvm_hypercall", VP_KVM_HYPERCALL, { "nr" }, NULL, 1 },
 	{ "kvm", "kvm_userspace_exit", VP_KVM_USERSPACE_EXIT, { "reason" }, NULL, 1 },
+	{ "kvm", "kvm_wfx_arm64", VP_KVM_WFX, { "is_wfe" }, NULL, 1 },
 	{ "sched", "sched_wakeup", VP_KVM_WAKEUP, { "pid" }, NULL, 1 },
 };
 
@@ -58,7 +59,7 @@ struct vp_kvm_trace {
 	struct tep_event *exit; /* may be NULL */
 	struct vp_buffer exit_format;
 	struct tep_format_field *address, *reason, *family, *interrupt;
-	bool samples_by_nmi;
+	bool is_x86, samples_by_nmi;
 	size_t raw_size;
 	GHashTable *names; /* by reason and family */
 };
@@ -147,10 +148,10 @@ static void find_exit_fields(struct vp_kvm_trace *trace, const struct vp_header 
 	trace->reason = field(trace->exit, "exit_reason", "esr_ec");
 	trace->family = field(trace->exit, "isa", "ret");
 	trace->interrupt = field(trace->exit, "intr_info", "info2");
+	trace->is_x86 = tep_find_field(trace->exit, "isa");
 	VP_EACH(const struct vp_event, event, h->events)
-		trace->samples_by_nmi |= vp_event_samples_cpu(event) && !vp_event_is_clock(event) &&
-					 !event->attr.exclude_guest &&
-					 tep_find_field(trace->exit, "isa");
+		trace->samples_by_nmi |=
+			vp_kvm_trace_samples_by_nmi(trace, event) && !event->attr.exclude_guest;
 	for (const struct tep_format_field *f = trace->exit->format.fields; f; f = f->next)
 		trace->raw_size =
 			MAX(trace->raw_size, (size_t)(unsigned)f->offset + (unsigned)f->size);
@@ -254,6 +255,11 @@ const char *vp_kvm_trace_exit(struct vp_kvm_trace *trace, struct vp_cursor raw, 
 	name = g_intern_string(text);
 	g_hash_table_insert(trace->names, g_memdup2(&key, sizeof(key)), (char *)name);
 	return name;
+}
+
+bool vp_kvm_trace_samples_by_nmi(const struct vp_kvm_trace *trace, const struct vp_event *event)
+{
+	return trace->is_x86 && vp_event_samples_cpu(event) && !vp_event_is_clock(event);
 }
 
 bool vp_kvm_trace_is_profiler_exit(const struct vp_kvm_trace *trace, struct vp_cursor raw)

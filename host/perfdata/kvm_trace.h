@@ -15,6 +15,8 @@ enum vp_kvm_event {
 	VP_KVM_SYSREG,
 	VP_KVM_HYPERCALL,
 	VP_KVM_USERSPACE_EXIT,
+	VP_KVM_WFX,    /* on arm64; its number is 1 for a WFE */
+	VP_KVM_SAMPLE, /* no tracepoint: a sample has interrupted the guest */
 	VP_KVM_WAKEUP, /* the scheduler's, of any thread */
 };
 
@@ -43,6 +45,8 @@ struct vp_kvm_fields vp_kvm_trace_fields(const struct vp_kvm_trace *trace,
 /* Returns the reason of the exit with that raw data, and gives the guest's address, or 0 if that is
  * unknown. The reason is never freed, and equal reasons are one pointer. */
 const char *vp_kvm_trace_exit(struct vp_kvm_trace *trace, struct vp_cursor raw, uint64_t *address);
+/* Returns whether that event interrupts a guest with an NMI, as the PMU does on x86. */
+bool vp_kvm_trace_samples_by_nmi(const struct vp_kvm_trace *trace, const struct vp_event *event);
 /* Returns whether that exit is for an NMI while the recording samples guests with the PMU. On x86
  * each such sample takes one, so the recording itself causes nearly all of them. */
 bool vp_kvm_trace_is_profiler_exit(const struct vp_kvm_trace *trace, struct vp_cursor raw);

@@ -3,18 +3,31 @@
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
 
-static const char *const names[VP_COUNTERS] = {
-	[VP_COUNTER_TIME] = "time",
-	[VP_COUNTER_RUN] = "run_ns",
-	[VP_COUNTER_WAIT] = "wait_ns",
-	[VP_COUNTER_THROTTLED] = "throttled_ns",
-	[VP_COUNTER_MAJOR_FAULTS] = "major_faults",
-	[VP_COUNTER_SWAPPED_IN] = "swapped_in_bytes",
-	[VP_COUNTER_EXITS] = "exits",
-	[VP_COUNTER_POLL_SUCCESS] = "halt_poll_success_ns",
-	[VP_COUNTER_POLL_FAIL] = "halt_poll_fail_ns",
-	[VP_COUNTER_IO_EXITS] = "io_exits",
-	[VP_COUNTER_MMIO_EXITS] = "mmio_exits",
+static const struct {
+	const char *name;
+	bool is_level; /* otherwise it is a sum, of which only the growth is kept */
+} table[VP_COUNTERS] = {
+	[VP_COUNTER_TIME] = { "time", false },
+	[VP_COUNTER_RUN] = { "run_ns", false },
+	[VP_COUNTER_WAIT] = { "wait_ns", false },
+	[VP_COUNTER_THROTTLED] = { "throttled_ns", false },
+	[VP_COUNTER_MAJOR_FAULTS] = { "major_faults", false },
+	[VP_COUNTER_SWAPPED_IN] = { "swapped_in_bytes", false },
+	[VP_COUNTER_EXITS] = { "exits", false },
+	[VP_COUNTER_POLL_SUCCESS] = { "halt_poll_success_ns", false },
+	[VP_COUNTER_POLL_FAIL] = { "halt_poll_fail_ns", false },
+	[VP_COUNTER_IO_EXITS] = { "io_exits", false },
+	[VP_COUNTER_MMIO_EXITS] = { "mmio_exits", false },
+	[VP_COUNTER_HALT_EXITS] = { "halt_exits", false },
+	[VP_COUNTER_GUEST] = { "guest_ns", false },
+	[VP_COUNTER_CPU] = { "cpu", true },
+	[VP_COUNTER_OTHER_THREADS] = { "other_threads_ns", false },
+	[VP_COUNTER_BECAME_RESIDENT] = { "became_resident_bytes", false },
+	[VP_COUNTER_HALTS_IN_GUEST] = { "halts_in_guest", true },
+	[VP_COUNTER_SETUP] = { "setup_ns", false },
+	[VP_COUNTER_HOST_CPUS] = { "cpus", true },
+	[VP_COUNTER_HOST_IDLE] = { "idle_ns", false },
+	[VP_COUNTER_HOST_IRQ] = { "irq_ns", false },
 };
 
 struct series {
@@ -30,7 +43,7 @@ struct vp_counters {
 
 const char *vp_counter_name(enum vp_counter counter)
 {
-	return names[counter];
+	return table[counter].name;
 }
 
 static guint hash_series(const void *series)
@@ -95,7 +108,7 @@ static void append(struct series *series, uint64_t value)
 		vp_add_sat(values->len ? g_array_index(values, uint64_t, values->len - 1) : 0,
 			   vp_sub_sat(value, series->last.value));
 	series->last.value = value;
-	g_array_append_val(values, sum);
+	g_array_append_vals(values, table[series->last.counter].is_level ? &value : &sum, 1);
 }
 
 void vp_counters_add(struct vp_counters *c, const GArray *values)
@@ -132,7 +145,7 @@ json_object *vp_counters_rows(const struct vp_counters *c, uint64_t offset)
 		json_object *row = json_object_new_object(), *values = json_object_new_array();
 		vp_json_set_number(row, "pid", series->last.pid);
 		vp_json_set_number(row, "tid", series->last.tid);
-		vp_json_set_text(row, "name", names[series->last.counter]);
+		vp_json_set_text(row, "name", table[series->last.counter].name);
 		if (series->first)
 			vp_json_set_number(row, "first", series->first);
 		json_object_object_add(row, "values", values);
@@ -151,7 +164,7 @@ static void load_row(struct vp_counters *c, json_object *row)
 	struct vp_counter_value key = { .pid = (uint32_t)vp_json_number(row, "pid"),
 					.tid = (uint32_t)vp_json_number(row, "tid") };
 	while (key.counter < VP_COUNTERS &&
-	       g_strcmp0(names[key.counter], vp_json_text(row, "name")) != 0)
+	       g_strcmp0(table[key.counter].name, vp_json_text(row, "name")) != 0)
 		key.counter++;
 	if (key.counter == VP_COUNTERS)
 		return;
@@ -235,4 +248,22 @@ bool vp_counters_add_growth(const struct vp_counters *c, uint32_t pid, uint32_t 
 	*sum = vp_add_sat(*sum,
 			  vp_sub_sat(value_at(&curve, span.until), value_at(&curve, span.from)));
 	return true;
+}
+
+bool vp_counters_level(const struct vp_counters *c, uint32_t pid, uint32_t tid,
+		       enum vp_counter counter, uint64_t time, uint64_t *out)
+{
+	struct curve curve;
+	if (!find_curve(c, (struct vp_counter_value){ pid, tid, counter, 0 }, &curve))
+		return false;
+	size_t next = vp_upper_bound(curve.times, curve.count, sizeof(*curve.times), time);
+	*out = curve.values[next ? next - 1 : 0];
+	return true;
+}
+
+uint64_t vp_counters_next_reading(const struct vp_counters *c, uint64_t time)
+{
+	const GArray *times = times_of(c)->values;
+	size_t next = vp_upper_bound(times->data, times->len, sizeof(uint64_t), time);
+	return next < times->len ? g_array_index(times, uint64_t, next) : VP_FOREVER;
 }

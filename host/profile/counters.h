@@ -21,6 +21,20 @@ enum vp_counter {
 	VP_COUNTER_POLL_FAIL,
 	VP_COUNTER_IO_EXITS,
 	VP_COUNTER_MMIO_EXITS,
+	VP_COUNTER_HALT_EXITS,
+	/* Of a vCPU thread: the part of its run time in the guest, and the CPU that it was last on.
+	 */
+	VP_COUNTER_GUEST,
+	VP_COUNTER_CPU,
+	/* Of a VM. */
+	VP_COUNTER_OTHER_THREADS,
+	VP_COUNTER_BECAME_RESIDENT,
+	VP_COUNTER_HALTS_IN_GUEST, /* 1 if an idle vCPU keeps its CPU, as with cpu-pm=on */
+	VP_COUNTER_SETUP,	   /* the time for which virt-perf kept it busy to reach it */
+	/* Of the host, whose pid is 0. For the last, the tid is a CPU's number plus one. */
+	VP_COUNTER_HOST_CPUS,
+	VP_COUNTER_HOST_IDLE,
+	VP_COUNTER_HOST_IRQ,
 	VP_COUNTERS
 };
 
@@ -34,6 +48,13 @@ struct vp_counter_value {
 static inline uint64_t vp_reading_time(const GArray *reading)
 {
 	return g_array_index(reading, struct vp_counter_value, 0).value;
+}
+
+/* Appends a value to a reading. */
+static inline void vp_reading_put(GArray *reading, uint32_t pid, uint32_t tid,
+				  enum vp_counter counter, uint64_t value)
+{
+	g_array_append_vals(reading, &(struct vp_counter_value){ pid, tid, counter, value }, 1);
 }
 
 struct vp_counters;
@@ -66,3 +87,9 @@ struct vp_span vp_counters_span(const struct vp_counters *counters, uint32_t pid
  * false if there is no such counter. */
 bool vp_counters_add_growth(const struct vp_counters *counters, uint32_t pid, uint32_t tid,
 			    enum vp_counter counter, struct vp_span span, uint64_t *sum);
+/* Gives the value at that time of a counter that is a level and no sum, such as VP_COUNTER_CPU.
+ * Returns false if there is no such counter. */
+bool vp_counters_level(const struct vp_counters *counters, uint32_t pid, uint32_t tid,
+		       enum vp_counter counter, uint64_t time, uint64_t *out);
+/* Returns the time of the first reading after `time`, or VP_FOREVER. */
+uint64_t vp_counters_next_reading(const struct vp_counters *counters, uint64_t time);

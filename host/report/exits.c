@@ -87,7 +87,7 @@ static void add_cost(struct vp_table *table, const struct vp_exit_total *total)
 {
 	vp_table_add(table, "%" PRIu64, total->count);
 	add_duration_if(table, total->has_states, total->handling_ns);
-	add_duration_if(table, total->has_states, total->waiting_ns);
+	add_duration_if(table, total->has_waiting, total->waiting_ns);
 	add_duration_if(table, total->time_ns, total->time_ns);
 }
 
@@ -191,10 +191,11 @@ void vp_exits_format_reasons(json_object *rows, unsigned top, GString *out)
 		g_string_append(out, ", including any wait for a CPU\n");
 	format_totals(rows, VP_BY_REASON, "REASON", top, out);
 	if (by_profiler)
-		g_string_append_printf(out,
-				       "* %" PRIu64
-				       " exits are the profiler's own: each sample takes an NMI\n",
-				       by_profiler);
+		g_string_append_printf(
+			out,
+			"* %" PRIu64
+			" exits are the profiler's own: each sample of a guest takes one\n",
+			by_profiler);
 }
 
 void vp_exits_format(json_object *rows, unsigned top, GString *out)

@@ -3,7 +3,8 @@
 #include "host/report/metrics.h"
 
 #include "host/analysis/findings.h"
-#include "host/analysis/users.h"
+#include "host/analysis/gauges.h"
+#include "host/analysis/parties.h"
 
 enum total {
 	/* The first four are the states of a vCPU. */
@@ -28,8 +29,7 @@ static const struct counter {
 	[TOTAL_THROTTLED] = { "vcpu_throttled_seconds_total",
 			      "The part of the state steal that a CPU quota caused.", "" },
 	[TOTAL_OTHER_THREADS] = { "vmm_cpu_seconds_total",
-				  "CPU time of a VM's threads other than its vCPUs, from samples.",
-				  "" },
+				  "CPU time of a VM's threads other than its vCPUs.", "" },
 	[TOTAL_EXITS] = { "exits_total", "Exits of a VM's vCPUs.", "" },
 };
 
@@ -37,7 +37,6 @@ struct series {
 	const struct vp_vm_times *vm; /* of the latest window */
 	char *label, *kernel;	      /* as they are written */
 	struct vp_figure totals[TOTALS];
-	uint64_t undivided_ns; /* on a CPU, since the last interval with a sample */
 };
 
 struct vp_metrics {
@@ -79,44 +78,21 @@ static char *label_value(const char *text)
 	return g_string_free(value, FALSE);
 }
 
-/* Only samples tell the guest's time from the host's, and a quiet VM has none in most intervals. */
-static void add_time_on_cpu(struct series *series, const struct vp_vm_times *vm)
-{
-	const struct vp_use *use = vm->vm->use;
-	uint64_t on_cpu = vm->ns[VP_VCPU_GUEST] + vm->ns[VP_VCPU_HOST];
-	series->undivided_ns += on_cpu;
-	if (!vm->has_guest_time || !on_cpu ||
-	    !(use[VP_SHARE_GUEST_KERNEL].samples || use[VP_SHARE_GUEST_USER].samples ||
-	      use[VP_SHARE_VCPU].samples))
-		return;
-	double part = (double)vm->ns[VP_VCPU_GUEST] / (double)on_cpu;
-	uint64_t in_guest =
-		MIN((uint64_t)(part * (double)series->undivided_ns), series->undivided_ns);
-	series->totals[VP_VCPU_GUEST].value += in_guest;
-	series->totals[VP_VCPU_HOST].value += series->undivided_ns - in_guest;
-	series->undivided_ns = 0;
-}
-
 static void add_window(struct series *series, const struct vp_times *times,
 		       const struct vp_vm_times *vm)
 {
-	const struct vp_use *use = vm->vm->use;
-	const struct vp_figure grown[TOTALS] = {
-		[VP_VCPU_GUEST] = { vm->has_guest_time, 0 },
-		[VP_VCPU_HOST] = { vm->has_guest_time, 0 },
-		[VP_VCPU_WAITING] = { true, vm->ns[VP_VCPU_WAITING] },
-		[VP_VCPU_ASLEEP] = { true, vm->ns[VP_VCPU_ASLEEP] },
+	struct vp_figure grown[TOTALS] = {
 		[TOTAL_POLLING] = vm->halt_polling_ns,
 		[TOTAL_THROTTLED] = vm->throttled_ns,
-		[TOTAL_OTHER_THREADS] = { times->accounting->has_time,
-					  use[VP_SHARE_VHOST].ns + use[VP_SHARE_OTHER].ns },
+		[TOTAL_OTHER_THREADS] = vp_other_threads_ns(times, vm),
 		[TOTAL_EXITS] = vm->exits,
 	};
+	for (enum vp_vcpu_state state = 0; state < VP_VCPU_UNKNOWN; state++)
+		grown[state] = (struct vp_figure){ vp_state_is_known(vm, state), vm->ns[state] };
 	for (size_t i = 0; i < TOTALS; i++) {
 		series->totals[i].is_known |= grown[i].is_known;
 		series->totals[i].value += grown[i].is_known ? grown[i].value : 0;
 	}
-	add_time_on_cpu(series, vm);
 	series->vm = vm;
 	g_free(series->label);
 	series->label = label_value(vm->vm->label);
@@ -196,15 +172,11 @@ static void put_findings(const struct vp_metrics *m, const struct vp_times *time
 		const struct series *series =
 			g_hash_table_lookup(m->by_pid, GUINT_TO_POINTER(finding->vm->vm->pid));
 		put_flag(out, "finding", series, "kind", finding->kind);
-		g_autoptr(GArray) users = !strcmp(finding->kind, "neighbour")
-						  ? vp_neighbours_of(times->accounting, finding->vm)
-						  : NULL;
-		if (!users || !users->len)
+		if (!finding->neighbour)
 			continue;
 		/* The names of the host's programs have no bound. */
-		const char *name = g_array_index(users, struct vp_user, 0).name;
 		g_autofree char *value = label_value(
-			g_str_has_prefix(name, VP_HOST_LABEL "/") ? VP_HOST_LABEL : name);
+			finding->neighbour->vm ? finding->neighbour->name : VP_HOST_LABEL);
 		put_flag(neighbours, "neighbour_info", series, "neighbour", value);
 	}
 	g_string_append(out, neighbours->str);

@@ -1,6 +1,6 @@
 #include "host/report/overview.h"
 
-#include "host/analysis/users.h"
+#include "host/analysis/culprits.h"
 
 #include <math.h>
 
@@ -58,16 +58,18 @@ static void add_name(struct vp_table *table, const char *name, unsigned width)
 static void add_cause(struct vp_table *table, const struct vp_times *times,
 		      const struct vp_vm_times *vm, unsigned width)
 {
-	double steal = vp_gauge_read(VP_GAUGE_STEAL, times, vm);
-	bool is_throttled = vp_gauge_read(VP_GAUGE_THROTTLED, times, vm) > steal / 2;
-	g_autoptr(GArray) neighbours = steal >= STEAL_WITH_CAUSE && !is_throttled
-					       ? vp_neighbours_of(times->accounting, vm)
-					       : NULL;
-	if (neighbours && neighbours->len)
-		add_name(table, g_array_index(neighbours, struct vp_user, 0).name, width);
+	static const char *const causes[] = {
+		[VP_WAIT_UNEXPLAINED] = "-",	   [VP_WAIT_UNSEEN] = "-",
+		[VP_WAIT_PROFILER] = "(profiler)", [VP_WAIT_QUOTA] = "(quota)",
+		[VP_WAIT_ITSELF] = "(itself)",	   [VP_WAIT_NEIGHBOURS] = "(several)"
+	};
+	const struct vp_blame blame = vp_gauge_read(VP_GAUGE_STEAL, times, vm) >= STEAL_WITH_CAUSE
+					      ? vp_blame(vm)
+					      : (struct vp_blame){ 0 };
+	if (blame.cause == VP_WAIT_NEIGHBOUR)
+		add_name(table, blame.most->party->name, width);
 	else
-		vp_table_add(table, "%s",
-			     steal >= STEAL_WITH_CAUSE && is_throttled ? "(quota)" : "-");
+		vp_table_add(table, "%s", causes[blame.cause]);
 }
 
 void vp_overview_format(const struct vp_watch *watch, const struct vp_times *times,

@@ -17,15 +17,29 @@ static void add_waits(struct vp_table *table, const struct vp_vm_times *vm)
 {
 	g_autoptr(GArray) culprits = vp_users_ahead_of(vm);
 	g_autoptr(GString) text = g_string_new(NULL);
-	uint64_t waited = vp_users_total(culprits);
+	uint64_t waited = MAX(vm->ns[VP_VCPU_WAITING], vp_users_total(culprits));
 	for (guint i = 0; i < MIN(culprits->len, CULPRITS_SHOWN); i++) {
 		const struct vp_user *culprit = &g_array_index(culprits, struct vp_user, i);
 		if (!i || percent(culprit->ns, waited) >= 1)
 			g_string_append_printf(text, "%s%s %.0f%%", i ? ", " : "", culprit->name,
 					       percent(culprit->ns, waited));
 	}
-	vp_table_add_duration(table, waited);
+	vp_table_add_duration(table, vm->ns[VP_VCPU_WAITING]);
 	vp_table_add(table, "%s", text->len ? text->str : "-");
+}
+
+static void add_shares(struct vp_table *table, const struct vp_times *times,
+		       const struct vp_vm_times *vm)
+{
+	const struct vp_use *use = vm->vm->use, total = vm->vm->total;
+	bool by_time = times->accounting->has_time;
+	for (enum vp_share share = 0; share < VP_SHARES; share++)
+		if (total.samples && vp_share_is_known(times, vm, share))
+			vp_table_add(table, "%.1f%%",
+				     by_time ? percent(use[share].ns, total.ns)
+					     : percent(use[share].period, total.period));
+		else
+			vp_table_add(table, "-");
 }
 
 static void format_samples(const struct vp_times *times, GString *out)
@@ -40,13 +54,11 @@ static void format_samples(const struct vp_times *times, GString *out)
 		vp_table_add(table, "%s", vm->name);
 		vp_table_add(table, "%u", vm->pid);
 		vp_table_add(table, "%" PRIu64, vm->total.samples);
-		if (times->accounting->has_time)
+		if (vp_sampled_time_is_known(times, each))
 			vp_table_add_duration(table, vm->total.ns);
 		else
 			vp_table_add(table, "-");
-		for (unsigned share = 0; share < VP_SHARES; share++)
-			vp_table_add(table, "%.1f%%",
-				     percent(vm->use[share].period, vm->total.period));
+		add_shares(table, times, each);
 		if (has_switches)
 			add_waits(table, each);
 	}
@@ -96,6 +108,18 @@ static void format_states(const struct vp_times *times, GString *out)
 				"%.0f%% of the vCPU time of %s was not recorded, and "
 				"is left out\n",
 				unknown, vm->vm->label);
+		if (vm->idle_in_guest_ns.value >= times->window_ns / 100 &&
+		    vm->idle_in_guest_ns.value)
+			g_string_append_printf(out,
+					       "%s keeps its CPUs while it is idle, for %s of the "
+					       "time that it is asleep\n",
+					       vm->vm->label,
+					       vp_duration(vm->idle_in_guest_ns.value).text);
+		if (vm->hides_idle)
+			g_string_append_printf(out,
+					       "%s keeps its CPUs while it is idle, and it takes "
+					       "the names of its kernel to tell how long that is\n",
+					       vm->vm->label);
 		lacks_kvm_counters |= vm->source == VP_TIMES_COUNTERS && !vm->exits.is_known;
 	}
 	if (lacks_kvm_counters)
@@ -112,31 +136,61 @@ static void append_users(GString *out, const GArray *users)
 	}
 }
 
+static void VP_PRINTF(2) add_clause(GString *text, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	g_string_append(text, text->len ? ", " : "");
+	g_string_append_vprintf(text, format, arguments);
+	va_end(arguments);
+}
+
+static void format_profiling_cost(const struct vp_times *times, GString *out)
+{
+	g_autoptr(GArray) programs = vp_users_of_profiler(times->accounting);
+	if (programs->len && times->has_host) {
+		g_string_append(out, "The cost of profiling on the host: ");
+		append_users(out, programs);
+		g_string_append_c(out, '\n');
+	}
+	VP_EACH(const struct vp_vm_times, vm, times->vms) {
+		g_autoptr(GString) text = g_string_new(NULL);
+		if (vm->vm->agent.ns)
+			add_clause(text, "%s in its agent", vp_duration(vm->vm->agent.ns).text);
+		if (vm->profiler_exits && times->window_ns)
+			add_clause(text, "%.0f exits a second for samples",
+				   (double)vm->profiler_exits * VP_SECOND /
+					   (double)times->window_ns);
+		if (vm->profiler_wait_ns)
+			add_clause(text, "%s of its steal", vp_duration(vm->profiler_wait_ns).text);
+		if (text->len)
+			g_string_append_printf(out, "The cost of profiling to %s: %s\n",
+					       vm->vm->label, text->str);
+	}
+}
+
 static void format_others(const struct vp_times *times, GString *out)
 {
 	g_autoptr(GString) lines = g_string_new(NULL);
 	VP_EACH(const struct vp_vm_times, vm, times->vms) {
-		g_autoptr(GArray) roles = vp_users_by_role(times->accounting, vm->vm);
+		g_autoptr(GArray) roles = vp_users_by_role(vm->vm);
 		if (roles->len) {
 			g_string_append_printf(lines, "Other threads of %s: ", vm->vm->label);
 			append_users(lines, roles);
 			g_string_append_c(lines, '\n');
 		}
-		if (vm->vm->agent.ns)
-			g_string_append_printf(lines,
-					       "virt-perf's agent in %s: %s of its guest time\n",
-					       vm->vm->label, vp_duration(vm->vm->agent.ns).text);
 	}
-	if (times->accounting->hides_host_in_guest && times->vms->len)
-		g_string_append(lines, "On arm64 these samples count the host's work inside "
-				       "KVM_RUN as the guest's. -e cycles:G,cycles:H tells them "
-				       "apart, and so does --exits for the vCPUs' time.\n");
+	if (((const struct vp_vm_times *)times->vms->pdata[0])->samples_hide_host)
+		g_string_append(lines, "On arm64 these samples cannot tell the host's work inside "
+				       "KVM_RUN from the guest's. "
+				       "-e cycles:G,cycles:H tells them apart.\n");
 	g_autoptr(GArray) programs = vp_users_of_host(times->accounting);
 	if (programs->len && times->has_host) {
 		g_string_append(lines, "The host's own programs: ");
 		append_users(lines, programs);
 		g_string_append_c(lines, '\n');
 	}
+	format_profiling_cost(times, lines);
 	if (lines->len)
 		g_string_append_printf(out, "\n%s", lines->str);
 }
@@ -148,7 +202,8 @@ bool vp_summary_format_findings(const struct vp_times *times, GString *out)
 		g_string_append(out, "This recording cannot tell what the vCPUs waited for. "
 				     "'virt-perf record' can, best with --exits.\n");
 	else if (!findings->len)
-		g_string_append(out, "Nothing stands out.\n");
+		g_string_append(out, "Nothing stands out in CPU time. Disks, the network and waits "
+				     "inside the guests were not examined.\n");
 	for (guint i = 0; i < MIN(findings->len, FINDINGS_SHOWN); i++)
 		g_string_append_printf(out, "%s.\n",
 				       g_array_index(findings, struct vp_vm_finding, i).text);
@@ -158,8 +213,10 @@ bool vp_summary_format_findings(const struct vp_times *times, GString *out)
 void vp_summary_format_tables(const struct vp_times *times, GString *out)
 {
 	if (times->window_ns)
-		g_string_append_printf(out, "CPU time in a window of %s, from samples:\n",
-				       vp_duration(times->window_ns).text);
+		g_string_append_printf(out, "CPU time in a window of %s, from samples%s:\n",
+				       vp_duration(times->window_ns).text,
+				       times->accounting->samples_some_cpus ? " of only some CPUs"
+									    : "");
 	format_samples(times, out);
 	format_states(times, out);
 	format_others(times, out);
@@ -172,8 +229,9 @@ void vp_summary_warn(const struct vp_times *times, const char *profile)
 			"missing. Record with a larger -m",
 			vp_gaps_lost(times->accounting->gaps), profile);
 	if (times->has_only_some_cpus)
-		vp_warn("%s covers only some CPUs, so its switch records and exits are whole only "
-			"for vCPUs that are pinned to those. Record without -C",
+		vp_warn("%s covers only some CPUs, so its switch records cannot tell a wait, and "
+			"its exits are whole only for vCPUs that are pinned to those. Record "
+			"without -C",
 			profile);
 }
 

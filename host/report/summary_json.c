@@ -6,15 +6,18 @@
 #define HOST_USERS_LISTED 10
 
 /* `field` is the offset of a number in struct vp_use. */
-static json_object *shares_json(const struct vp_vm_account *vm, size_t field)
+static json_object *shares_json(const struct vp_times *times, const struct vp_vm_times *vm,
+				size_t field)
 {
 	static const char *const names[VP_SHARES] = { "guest_kernel", "guest_user", "vcpu_host",
 						      "vhost", "other" };
 	json_object *shares = json_object_new_object();
-	vp_json_set_number(shares, "total", G_STRUCT_MEMBER(uint64_t, &vm->total, field));
-	for (unsigned share = 0; share < VP_SHARES; share++)
-		vp_json_set_number(shares, names[share],
-				   G_STRUCT_MEMBER(uint64_t, &vm->use[share], field));
+	vp_json_set_number(shares, "total", G_STRUCT_MEMBER(uint64_t, &vm->vm->total, field));
+	for (enum vp_share share = 0; share < VP_SHARES; share++)
+		vp_json_set_number_if(shares, names[share],
+				      field != offsetof(struct vp_use, ns) ||
+					      vp_share_is_known(times, vm, share),
+				      G_STRUCT_MEMBER(uint64_t, &vm->vm->use[share], field));
 	return shares;
 }
 
@@ -34,7 +37,7 @@ static json_object *waits_json(const struct vp_vm_times *vm)
 {
 	g_autoptr(GArray) culprits = vp_users_ahead_of(vm);
 	json_object *waits = json_object_new_object();
-	vp_json_set_number(waits, "time_ns", vp_users_total(culprits));
+	vp_json_set_number(waits, "time_ns", vm->ns[VP_VCPU_WAITING]);
 	json_object_object_add(waits, "behind", users_json(culprits, G_MAXUINT));
 	return waits;
 }
@@ -47,7 +50,8 @@ static json_object *states_json(const struct vp_vm_times *vm, const uint64_t ns[
 	vp_json_set_number_if(states, "guest", vm->has_guest_time, ns[VP_VCPU_GUEST]);
 	vp_json_set_number_if(states, "host", vm->has_guest_time, ns[VP_VCPU_HOST]);
 	vp_json_set_number(states, "waiting", ns[VP_VCPU_WAITING]);
-	vp_json_set_number(states, "asleep", ns[VP_VCPU_ASLEEP]);
+	vp_json_set_number_if(states, "asleep", vp_state_is_known(vm, VP_VCPU_ASLEEP),
+			      ns[VP_VCPU_ASLEEP]);
 	return states;
 }
 
@@ -80,23 +84,36 @@ static json_object *findings_json(const GArray *findings, const struct vp_vm_tim
 	return list;
 }
 
-static void set_samples(json_object *row, const struct vp_accounting *accounting,
-			const struct vp_vm_times *times)
+static json_object *profiling_json(const struct vp_vm_times *vm)
 {
-	const struct vp_vm_account *vm = times->vm;
-	vp_json_set_text(row, "vm", vm->name);
-	vp_json_set_number(row, "machine_pid", vm->pid);
+	json_object *cost = json_object_new_object();
+	vp_json_set_number_if(cost, "exits", vm->exits.is_known, vm->profiler_exits);
+	vp_json_set_number_if(cost, "waiting_ns", vm->source != VP_TIMES_UNKNOWN,
+			      vm->profiler_wait_ns);
+	return cost;
+}
+
+static void set_samples(json_object *row, const struct vp_times *times,
+			const struct vp_vm_times *vm)
+{
+	const struct vp_accounting *accounting = times->accounting;
+	vp_json_set_text(row, "vm", vm->vm->name);
+	vp_json_set_number(row, "machine_pid", vm->vm->pid);
 	vp_json_set_text(row, "event", accounting->event);
-	json_object_object_add(row, "samples", shares_json(vm, offsetof(struct vp_use, samples)));
+	json_object_object_add(row, "samples",
+			       shares_json(times, vm, offsetof(struct vp_use, samples)));
 	json_object_object_add(row, "time_ns",
-			       accounting->has_time ? shares_json(vm, offsetof(struct vp_use, ns))
-						    : NULL);
-	json_object_object_add(row, "waiting", times->behind ? waits_json(times) : NULL);
-	json_object_object_add(row, "period", shares_json(vm, offsetof(struct vp_use, period)));
+			       vp_sampled_time_is_known(times, vm)
+				       ? shares_json(times, vm, offsetof(struct vp_use, ns))
+				       : NULL);
+	json_object_object_add(row, "waiting", vm->behind ? waits_json(vm) : NULL);
+	json_object_object_add(row, "period",
+			       shares_json(times, vm, offsetof(struct vp_use, period)));
 	vp_json_set_number(row, "lost_records", vp_gaps_lost(accounting->gaps));
 	vp_json_set_number_if(row, "agent_ns", accounting->has_time && !accounting->not_injected,
-			      vm->agent.ns);
-	g_autoptr(GArray) roles = vp_users_by_role(accounting, vm);
+			      vm->vm->agent.ns);
+	json_object_object_add(row, "profiling", profiling_json(vm));
+	g_autoptr(GArray) roles = vp_users_by_role(vm->vm);
 	json_object_object_add(row, "other_threads", users_json(roles, G_MAXUINT));
 }
 
@@ -116,6 +133,8 @@ static void set_states(json_object *row, const struct vp_times *times, const str
 			 : NULL);
 	vp_json_set_number_if(row, "halt_polling_ns", vm->halt_polling_ns.is_known,
 			      vm->halt_polling_ns.value);
+	vp_json_set_number_if(row, "idle_in_guest_ns", vm->idle_in_guest_ns.is_known,
+			      vm->idle_in_guest_ns.value);
 	vp_json_set_number_if(row, "throttled_ns", vm->throttled_ns.is_known,
 			      vm->throttled_ns.value);
 	vp_json_set_number_if(row, "exits", vm->exits.is_known, vm->exits.value);
@@ -129,7 +148,7 @@ json_object *vp_summary_json(const struct vp_times *times)
 	g_autoptr(GArray) programs = vp_users_of_host(times->accounting);
 	VP_EACH(const struct vp_vm_times, vm, times->vms) {
 		json_object *row = json_object_new_object();
-		set_samples(row, times->accounting, vm);
+		set_samples(row, times, vm);
 		set_states(row, times, vm);
 		json_object_object_add(
 			row, "host_programs",

@@ -1,6 +1,7 @@
 #include "host/vm/cgroup.h"
 
 #include "host/base/files.h"
+#include "host/base/string_hash.h"
 
 #define MOUNT "/sys/fs/cgroup"
 
@@ -36,7 +37,8 @@ static bool has_quota(const char *directory)
 GPtrArray *vp_cgroup_quotas(const char *root, uint32_t pid, const GArray *tids)
 {
 	g_autoptr(GPtrArray) quotas = g_ptr_array_new_with_free_func(g_free);
-	g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	g_autoptr(GHashTable) seen =
+		g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
 	for (guint i = 0; i < tids->len; i++) {
 		uint32_t tid = g_array_index(tids, uint32_t, i);
 		g_autofree char *directory = tid ? cgroup_of(root, pid, tid) : NULL;

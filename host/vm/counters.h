@@ -9,8 +9,11 @@ struct vp_vm_counters;
 /* The VM is borrowed. The caller owns the result; vp_vm_counters_free() accepts NULL. */
 struct vp_vm_counters *vp_vm_counters_new(const struct vp_vm *vm);
 void vp_vm_counters_free(struct vp_vm_counters *c);
-/* Returns a reading that so far holds only the present time, which the caller frees. */
+/* Returns a reading that so far holds the present time and the host's counters, which the caller
+ * frees. */
 GArray *vp_reading_new(void);
+/* Appends the host's counters to a reading, from the text of /proc/stat. */
+void vp_reading_add_host(GArray *reading, const char *stat);
 /* Appends the VM's vp_counter_value items to a reading. */
 void vp_vm_counters_read(struct vp_vm_counters *c, GArray *reading);
 

@@ -1,5 +1,6 @@
 #include "host/watch/window.h"
 
+#include "host/analysis/parties.h"
 #include "host/analysis/stack_reader.h"
 
 /* A replay forgets no file. After this many bytes of records it is made anew from the present. */
@@ -143,6 +144,79 @@ static void keep_host_names(struct vp_windows *w, struct vp_window *window,
 	vp_host_tasks_put_all(w->tasks, &w->host->unfed);
 }
 
+/* Returns NULL if nothing is known of the sample's guest. */
+static const struct vp_member *followed_vm(const struct vp_windows *w, const struct guest_sample *s)
+{
+	const struct vp_member *m = vp_fleet_find(w->fleet, s->origin.pid);
+	return m && m->follower && vp_follower_guest(m->follower) ? m : NULL;
+}
+
+static void resolve(const struct vp_member *m, const struct guest_sample *s, struct vp_location *l)
+{
+	vp_follower_resolve(m->follower, vp_vcpu_index_in(m->vm->vcpu_tids, s->origin.tid),
+			    s->origin.time, s->ip, l);
+}
+
+/* The periods of a VM's samples whose task is known by now, and of those in the agent. */
+struct agent_share {
+	uint64_t known, in_agent;
+};
+
+static void note_guest_sample(const struct vp_member *m, const struct guest_sample *s,
+			      struct vp_accounting *accounting, struct agent_share *share)
+{
+	bool is_early =
+		s->origin.time >= vp_guest_info(vp_follower_guest(m->follower))->known.until;
+	struct vp_location l;
+	if (is_early && !(s->ip >> 63))
+		return;
+	resolve(m, s, &l);
+	if (l.in_kernel)
+		vp_thread_add_idle(vp_host_threads_get(&accounting->threads, s->origin.pid,
+						       s->origin.tid, s->origin.time),
+				   vp_idling_of(l.function), s->period);
+	share->known += !is_early && l.task ? s->period : 0;
+	share->in_agent +=
+		!is_early && l.task && !strcmp(l.task->name, VP_AGENT_COMM) ? s->period : 0;
+}
+
+/* A profile tells which samples are the agent's or the idle loop's. Here the guests' models do, as
+ * far as they have come. */
+static void note_guest_samples(const struct vp_windows *w, const struct vp_window *window,
+			       struct vp_accounting *accounting)
+{
+	g_autoptr(GHashTable) shares = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	VP_EACH(struct vp_vm_account, vm, accounting->vms)
+		g_hash_table_insert(shares, GUINT_TO_POINTER(vm->pid),
+				    g_new0(struct agent_share, 1));
+	struct vp_cursor records = vp_buffer_cursor(&window->records);
+	struct guest_sample s;
+	for (struct vp_record record; vp_batch_next(&records, &record);) {
+		const struct vp_member *m = read_guest_sample(w, &record, &s) &&
+							    vp_span_has(window->span, s.origin.time)
+						    ? followed_vm(w, &s)
+						    : NULL;
+		struct agent_share *share =
+			m ? g_hash_table_lookup(shares, GUINT_TO_POINTER(s.origin.pid)) : NULL;
+		if (share)
+			note_guest_sample(m, &s, accounting, share);
+	}
+	VP_EACH(struct vp_vm_account, vm, accounting->vms) {
+		const struct agent_share *share =
+			g_hash_table_lookup(shares, GUINT_TO_POINTER(vm->pid));
+		const struct vp_use *kernel = &vm->use[VP_SHARE_GUEST_KERNEL],
+				    *user = &vm->use[VP_SHARE_GUEST_USER];
+		double part = share->known ? (double)share->in_agent / (double)share->known : 0;
+		vm->agent.period = (uint64_t)(part * (double)(kernel->period + user->period));
+		vm->agent.ns = (uint64_t)(part * (double)(kernel->ns + user->ns));
+		const struct vp_member *m =
+			followed_vm(w, &(struct guest_sample){ .origin.pid = vm->pid });
+		const struct vp_boot *boot =
+			m ? vp_guest_last_boot(vp_follower_guest(m->follower)) : NULL;
+		vm->knows_idle = boot && vp_kernel_core(vp_boot_kernel(boot));
+	}
+}
+
 /* The window becomes a small recording of its own, so no state is carried from one to the next. */
 static int account(struct vp_windows *w, struct vp_window *window, GHashTable *sampled,
 		   const struct vp_counters *counters, struct vp_error *err)
@@ -158,7 +232,10 @@ static int account(struct vp_windows *w, struct vp_window *window, GHashTable *s
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open_memory("perf's output", vp_buffer_cursor(&recording), &reader, err));
 	g_autoptr(json_object) vms = vp_fleet_table(w->fleet, window->span.from);
-	return vp_times_of_window(reader, vms, counters, window->span, &window->times, err);
+	VP_TRY(vp_times_open_window(reader, vms, window->span, &window->times, err));
+	note_guest_samples(w, window, window->times->accounting);
+	vp_times_finish_window(window->times, counters);
+	return 0;
 }
 
 static void look_for_strangers(struct vp_windows *w, const struct vp_times *times)
@@ -208,19 +285,6 @@ void vp_windows_put_state(const struct vp_windows *w, struct vp_cursor later, st
 {
 	vp_host_tasks_put_all(w->tasks, out);
 	vp_buffer_put(out, later.at, later.left);
-}
-
-/* Returns NULL if nothing is known of the sample's guest. */
-static const struct vp_member *followed_vm(const struct vp_windows *w, const struct guest_sample *s)
-{
-	const struct vp_member *m = vp_fleet_find(w->fleet, s->origin.pid);
-	return m && m->follower && vp_follower_guest(m->follower) ? m : NULL;
-}
-
-static void resolve(const struct vp_member *m, const struct guest_sample *s, struct vp_location *l)
-{
-	vp_follower_resolve(m->follower, vp_vcpu_index_in(m->vm->vcpu_tids, s->origin.tid),
-			    s->origin.time, s->ip, l);
 }
 
 void vp_windows_want_files(struct vp_windows *w, struct vp_window *window)
@@ -278,6 +342,7 @@ struct vp_stack_tree *vp_windows_stacks(struct vp_windows *w, const struct vp_wi
 	if (pid) {
 		selection.vms = g_new0(char *, 2);
 		selection.vms[0] = g_strdup_printf("%u", pid);
+		vp_selection_choose_pid(&selection, pid);
 	}
 	VP_AUTO(vp_stack_builder_freep)
 	struct vp_stack_builder *builder = vp_stack_builder_new(

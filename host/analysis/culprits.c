@@ -1,0 +1,281 @@
+#include "host/analysis/culprits.h"
+
+/* A shorter wait is not worth a look at every thread. It is a part of the window. */
+#define WORTH_EXPLAINING 0.005
+/* A vCPU gets few samples where it waits, but hardly fewer than this part of its due. */
+#define LEAST_PRESENCE 0.25
+
+struct cpu_user {
+	const struct vp_thread_account *thread;
+	double ns;
+};
+
+struct cpu {
+	double busy_ns;
+	GArray *users;
+	double charge; /* for the VM at hand: how much of its wait each nanosecond here explains */
+};
+
+struct place {
+	struct cpu *cpu;
+	double presence; /* the part of a vCPU's wait that may have been here */
+	double own_ns, weight;
+};
+
+static void free_cpu(void *cpu)
+{
+	g_array_unref(((struct cpu *)cpu)->users);
+	g_free(cpu);
+}
+
+/* The scheduler's count is exact, where samples only estimate. */
+static double ns_on(const struct vp_thread_account *thread, uint64_t period)
+{
+	double ns = thread->ran_ns.is_known && !thread->vm->ran_unsampled
+			    ? (double)thread->ran_ns.value
+			    : (double)thread->use.ns + (double)thread->in_guest.ns;
+	return period ? ns * (double)period /
+				((double)thread->use.period + (double)thread->in_guest.period)
+		      : 0;
+}
+
+static GHashTable *users_by_cpu(const struct vp_accounting *accounting)
+{
+	GHashTable *cpus = g_hash_table_new_full(NULL, NULL, NULL, free_cpu);
+	VP_EACH(const struct vp_thread_account, thread, accounting->threads.all)
+		for (guint i = 0; thread->tid && thread->cpus && i < thread->cpus->len; i++) {
+			const struct vp_cpu_use *use =
+				&g_array_index(thread->cpus, struct vp_cpu_use, i);
+			struct cpu *cpu = g_hash_table_lookup(cpus, GUINT_TO_POINTER(use->cpu));
+			if (!cpu) {
+				cpu = g_new(struct cpu, 1);
+				*cpu = (struct cpu){
+					.users = g_array_new(FALSE, FALSE, sizeof(struct cpu_user))
+				};
+				g_hash_table_insert(cpus, GUINT_TO_POINTER(use->cpu), cpu);
+			}
+			const struct cpu_user user = { thread, ns_on(thread, use->period) };
+			g_array_append_val(cpu->users, user);
+			cpu->busy_ns += user.ns;
+		}
+	return cpus;
+}
+
+static double total_of(const GArray *uses)
+{
+	double total = 0;
+	for (guint i = 0; uses && i < uses->len; i++)
+		total += (double)g_array_index(uses, struct vp_cpu_use, i).period;
+	return total;
+}
+
+/* Returns the sampled CPUs on which a vCPU may have waited, by the counters' word on where it was
+ * and by its own samples. Where perf left CPUs out, the samples would put all of it on the rest. */
+static GArray *places_of(const struct vp_accounting *accounting, const struct vp_vcpu_times *vcpu,
+			 GHashTable *cpus)
+{
+	const GArray *hints[] = { vcpu->waits_by_cpu,
+				  accounting->samples_some_cpus ? NULL : vcpu->thread->cpus };
+	const double totals[] = { total_of(hints[0]), total_of(hints[1]) };
+	g_autoptr(GArray) all = NULL;
+	for (size_t h = 0; h < VP_COUNT(hints); h++)
+		for (guint i = 0; totals[h] > 0 && i < hints[h]->len; i++) {
+			const struct vp_cpu_use *use =
+				&g_array_index(hints[h], struct vp_cpu_use, i);
+			vp_cpu_uses_add(&all, use->cpu,
+					(uint64_t)(0x1p32 * (double)use->period / totals[h]));
+		}
+	GArray *places = g_array_new(FALSE, FALSE, sizeof(struct place));
+	double total = total_of(all);
+	for (guint i = 0; total > 0 && i < all->len; i++) {
+		const struct vp_cpu_use *use = &g_array_index(all, struct vp_cpu_use, i);
+		const struct place place = {
+			.cpu = g_hash_table_lookup(cpus, GUINT_TO_POINTER(use->cpu)),
+			.presence = (double)use->period / total,
+			.own_ns = ns_on(vcpu->thread, vp_cpu_uses_of(vcpu->thread->cpus, use->cpu))
+		};
+		if (place.cpu)
+			g_array_append_val(places, place);
+	}
+	return places;
+}
+
+static void add_wait(GHashTable *sums, const struct vp_party *party, double ns)
+{
+	double *sum = g_hash_table_lookup(sums, party);
+	if (!sum) {
+		sum = g_new0(double, 1);
+		g_hash_table_insert(sums, (void *)party, sum);
+	}
+	*sum += ns;
+}
+
+/* Charges the wait to the CPUs, the more to each the busier others kept it. */
+static void charge_cpus(const struct vp_times *times, const struct vp_vcpu_times *vcpu, double wait,
+			GHashTable *cpus, GPtrArray *charged, GHashTable *sums)
+{
+	g_autoptr(GArray) array = places_of(times->accounting, vcpu, cpus);
+	struct place *places = (void *)array->data;
+	double weights = 0;
+	for (guint i = 0; i < array->len; i++) {
+		places[i].weight =
+			places[i].presence * MAX(places[i].cpu->busy_ns - places[i].own_ns, 0);
+		weights += places[i].weight;
+	}
+	double most = times->accounting->samples_some_cpus ? 1 : 1 / LEAST_PRESENCE;
+	for (guint i = 0; i < array->len; i++) {
+		struct cpu *cpu = places[i].cpu;
+		double others = cpu->busy_ns - places[i].own_ns;
+		if (others < 1 || places[i].weight <= 0)
+			continue;
+		double charge = MIN(
+			wait * MIN(places[i].weight / weights, most * places[i].presence) / others,
+			1);
+		if (cpu->charge <= 0)
+			g_ptr_array_add(charged, cpu);
+		cpu->charge += charge;
+		/* A vCPU does not wait behind itself. */
+		add_wait(sums, vcpu->thread->party, -charge * places[i].own_ns);
+	}
+}
+
+static void estimate(const struct vp_times *times, const struct vp_vm_times *vm, GHashTable *cpus,
+		     GHashTable *sums)
+{
+	g_autoptr(GPtrArray) charged = g_ptr_array_new();
+	double unthrottled = 1 - (double)vm->quota_ns / (double)vm->ns[VP_VCPU_WAITING];
+	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus)
+		if (vcpu->ns[VP_VCPU_WAITING] && unthrottled > 0)
+			charge_cpus(times, vcpu, unthrottled * (double)vcpu->ns[VP_VCPU_WAITING],
+				    cpus, charged, sums);
+	VP_EACH(struct cpu, cpu, charged) {
+		for (guint i = 0; i < cpu->users->len; i++) {
+			const struct cpu_user *user =
+				&g_array_index(cpu->users, struct cpu_user, i);
+			add_wait(sums, user->thread->party, cpu->charge * user->ns);
+		}
+		cpu->charge = 0;
+	}
+}
+
+/* Returns the part of a party's work that virt-perf has caused, from 0 to 1. */
+static double profiler_part_of(const struct vp_party *party, bool some_vm_was_set_up)
+{
+	if (party->kind == VP_PARTY_PROFILER || (party->is_management && some_vm_was_set_up))
+		return 1;
+	return party->vm ? party->vm->profiler_part : 0;
+}
+
+static int by_own_time(const void *left, const void *right)
+{
+	const struct vp_culprit *a = left, *b = right;
+	int order = vp_compare(b->own_ns, a->own_ns);
+	order = order ? order : strcmp(a->party->name, b->party->name);
+	return order ? order : vp_compare(a->party->kind, b->party->kind);
+}
+
+/* Switch records do not tell a throttled vCPU from one that waits behind whoever runs meanwhile. */
+static double part_without_quota(const struct vp_vm_times *vm, GHashTable *sums)
+{
+	double idle = 0, others = 0;
+	GHashTableIter each;
+	g_hash_table_iter_init(&each, sums);
+	for (void *party, *ns; g_hash_table_iter_next(&each, &party, &ns);)
+		*(((const struct vp_party *)party)->kind == VP_PARTY_IDLE ? &idle : &others) +=
+			*(double *)ns;
+	return vm->behind && others > 0 ? CLAMP(1 - ((double)vm->quota_ns - idle) / others, 0, 1)
+					: 1;
+}
+
+static void list_culprits(struct vp_vm_times *vm, GHashTable *sums, bool some_vm_was_set_up)
+{
+	double kept = part_without_quota(vm, sums), own_part = 1 - vm->vm->profiler_part,
+	       behind_profiler = 0;
+	GHashTableIter each;
+	g_hash_table_iter_init(&each, sums);
+	for (void *key, *sum; g_hash_table_iter_next(&each, &key, &sum);) {
+		const struct vp_party *party = key;
+		double ns = MAX(*(double *)sum, 0),
+		       by_profiler = profiler_part_of(party, some_vm_was_set_up);
+		behind_profiler += ns * kept * by_profiler;
+		const struct vp_culprit culprit = {
+			party, (uint64_t)ns, (uint64_t)(ns * kept * (1 - by_profiler) * own_part)
+		};
+		if (culprit.ns)
+			g_array_append_val(vm->culprits, culprit);
+	}
+	g_array_sort(vm->culprits, by_own_time);
+	double wait = (double)vm->ns[VP_VCPU_WAITING];
+	vm->profiler_wait_ns = (uint64_t)(wait - MAX(wait - behind_profiler, 0) * own_part);
+	vm->quota_ns = (uint64_t)((double)vm->quota_ns * own_part);
+}
+
+void vp_culprits_find(struct vp_times *times)
+{
+	const struct vp_accounting *accounting = times->accounting;
+	g_autoptr(GHashTable) cpus = NULL;
+	bool some_vm_was_set_up = false;
+	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
+		some_vm_was_set_up |= vm->was_set_up;
+	VP_EACH(struct vp_vm_times, vm, times->vms) {
+		g_autoptr(GHashTable) sums = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+		vm->quota_ns = vm->throttled_ns.is_known ? vm->throttled_ns.value
+							 : vm->preempted_by_idle_ns;
+		vm->sees_culprits =
+			vm->behind || (accounting->has_time && accounting->sees_other_programs);
+		GHashTableIter each;
+		if (vm->behind)
+			g_hash_table_iter_init(&each, vm->behind);
+		for (void *party, *ns; vm->behind && g_hash_table_iter_next(&each, &party, &ns);)
+			add_wait(sums, party, (double)*(uint64_t *)ns);
+		if (!vm->behind && vm->sees_culprits &&
+		    (double)vm->ns[VP_VCPU_WAITING] > WORTH_EXPLAINING * (double)times->window_ns) {
+			cpus = cpus ? cpus : users_by_cpu(accounting);
+			estimate(times, vm, cpus, sums);
+		}
+		list_culprits(vm, sums, some_vm_was_set_up);
+	}
+}
+
+struct vp_blame vp_blame_others(const struct vp_vm_times *vm)
+{
+	enum {
+		OWN,
+		OTHERS,
+		NOBODY,
+		UNKNOWN,
+		GROUPS
+	};
+	uint64_t sums[GROUPS] = { 0 },
+		 lost = vp_sub_sat(vm->ns[VP_VCPU_WAITING], vm->profiler_wait_ns + vm->quota_ns);
+	const struct vp_culprit *most[GROUPS] = { NULL };
+	for (guint i = 0; i < vm->culprits->len; i++) {
+		const struct vp_culprit *culprit =
+			&g_array_index(vm->culprits, struct vp_culprit, i);
+		enum vp_party_kind kind = culprit->party->kind;
+		unsigned group = culprit->party->vm == vm->vm ? OWN
+				 : kind == VP_PARTY_UNKNOWN   ? UNKNOWN
+				 : kind >= VP_PARTY_PROFILER  ? NOBODY
+							      : OTHERS;
+		sums[group] += culprit->own_ns;
+		most[group] = most[group] ? most[group] : culprit;
+	}
+	if (sums[OWN] + sums[OTHERS] > lost / 2 && sums[OWN] > sums[OTHERS])
+		return (struct vp_blame){ VP_WAIT_ITSELF, lost, most[OWN] };
+	if (sums[OWN] + sums[OTHERS] > lost / 2 && most[OTHERS])
+		return (struct vp_blame){ most[OTHERS]->own_ns >= lost / 2 ? VP_WAIT_NEIGHBOUR
+									   : VP_WAIT_NEIGHBOURS,
+					  lost, most[OTHERS] };
+	bool is_unseen = !vm->sees_culprits || vm->vm->ran_unsampled || sums[UNKNOWN] > lost / 2;
+	return (struct vp_blame){ is_unseen ? VP_WAIT_UNSEEN : VP_WAIT_UNEXPLAINED, lost, NULL };
+}
+
+struct vp_blame vp_blame(const struct vp_vm_times *vm)
+{
+	struct vp_blame blame = vp_blame_others(vm);
+	if (MAX(vm->quota_ns, vm->profiler_wait_ns) > blame.lost_ns)
+		blame = (struct vp_blame){ vm->quota_ns > vm->profiler_wait_ns ? VP_WAIT_QUOTA
+									       : VP_WAIT_PROFILER,
+					   blame.lost_ns, NULL };
+	return blame;
+}
