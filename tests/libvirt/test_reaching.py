@@ -21,6 +21,7 @@ ALL = "--all --connect qemu:///session"
 SNAPSHOT = f"capture --duration 0 -o capture {PATIENT}"
 # The directory of a deployment, and its shell.
 SCRIPT = "virt-perf-deploy|sh -s virt-perf"
+ZOMBIES = 'grep -s "virt-perf.*) Z " /proc/[0-9]*/stat || true'
 GUEST_STATE = (
     "find / -xdev | sort | md5sum; find /run /tmp; cut -d\\  -f1 /proc/modules; cut -d\\  -f3 /proc/self/autogroup"
 )
@@ -145,8 +146,9 @@ def test_a_deployment_logs_one_line_that_names_it_and_leaves_no_zombie(tool, ses
     process = start_capture(tool, "--vm bare")
     growing = next(Path().glob("*capture*"))
     wait_until(lambda: session.guest("bare", "alpha 50; echo ran") and "    file " in tool(f"show {growing}").stdout)
-    wait_until(lambda: not session.guest("bare", "grep -ls zombie /proc/[0-9]*/status || true"))
+    wait_until(lambda: not session.guest("bare", ZOMBIES))
     assert "deployed by qemu-ga" in interrupt(tool, process)
+    wait_until(lambda: not session.guest("bare", f"pidof virt-perf-agent; {ZOMBIES}"))
     first, *rest = guest_log()
     assert re.search(r'"/bin/sh -s virt-perf on the host starts its profiling agent, run \d+"$', first)
     # The pauses between these double, so seven are more than the run may take.
@@ -248,7 +250,7 @@ def test_ram_stands_in_for_an_agent_that_is_late(tool, session, comes):
         said = interrupt(tool, process)
     finally:
         session.guest("ready", "killall -CONT virt-perf-agent")
-    assert ("its running agent" if comes else "its agent was late") in said
+    assert ("its running agent" if comes else "no agent answered before the end") in said
     assert "warning" not in said
     shown = tool("show capture").stdout
     assert shown.count("  boot ") == 1
