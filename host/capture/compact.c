@@ -90,6 +90,7 @@ static bool tells_of_present(struct walk *w, const struct entry *e)
 			g_hash_table_add(w->files, GUINT_TO_POINTER(w->answer->subject));
 		return !w->answer_is_outdated;
 	case VP_MSG_CODE_LOADS:
+	case VP_CAPTURE_ASKED:
 		return !w->answer_is_outdated;
 	default:
 		return e->type != VP_MSG_STACKS && e->type != VP_MSG_PROGRESS;
@@ -100,7 +101,7 @@ static bool stays(struct walk *w, const struct entry *e)
 {
 	if (e->type == VP_CAPTURE_HOST_CLOCKS)
 		return take(&w->needs_host_clocks);
-	if (e->type >= VP_CAPTURE_VM && e->type != VP_CAPTURE_CLOCK)
+	if (e->type >= VP_CAPTURE_VM && e->type != VP_CAPTURE_CLOCK && e->type != VP_CAPTURE_ASKED)
 		return true;
 	if (w->is_in_old_connection)
 		return false;

@@ -97,6 +97,9 @@ static void feed_guest(struct vp_decoder *d, struct vp_guest_decoder *decoder, u
 		struct vp_clock_record pair = vp_clock_record_decode(c);
 		pair.host_time = vp_clock_map(d->raw_to_recording, pair.host_time);
 		vp_guest_decoder_add_clock(decoder, &pair);
+	} else if (type == VP_CAPTURE_ASKED) {
+		vp_guest_decoder_set_asked(decoder,
+					   vp_clock_map(d->raw_to_recording, vp_cursor_le64(&c)));
 	} else if (type == VP_CAPTURE_VCPU_IDS) {
 		vp_guest_decoder_set_vcpu_ids(decoder, c);
 	} else if (type == VP_CAPTURE_ACCESS) {

@@ -212,6 +212,11 @@ void vp_capture_put_clock(struct vp_capture *capture, uint32_t vm, uint64_t gues
 	vp_capture_put(capture, vm, VP_CAPTURE_CLOCK, payload, sizeof(payload));
 }
 
+void vp_capture_put_asked(struct vp_capture *capture, uint32_t vm, uint64_t time)
+{
+	vp_capture_put(capture, vm, VP_CAPTURE_ASKED, &time, sizeof(time));
+}
+
 void vp_capture_put_host_clocks(struct vp_capture *capture)
 {
 	VP_AUTO_BUFFER bytes = { 0 };

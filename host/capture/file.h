@@ -19,6 +19,7 @@ enum vp_capture_record {
 	VP_CAPTURE_END,
 	VP_CAPTURE_VCPU_IDS,
 	VP_CAPTURE_MOVED,
+	VP_CAPTURE_ASKED,
 };
 
 enum vp_clock_source {
@@ -75,6 +76,8 @@ void vp_capture_put_text(struct vp_capture *capture, uint32_t vm, uint16_t type,
 /* Stores one moment on a guest's clock and on the host's raw clock. */
 void vp_capture_put_clock(struct vp_capture *capture, uint32_t vm, uint64_t guest_time,
 			  uint64_t host_time, uint64_t error, enum vp_clock_source source);
+/* Stores when, on the host's raw clock, the file of the FETCHED that comes next was asked for. */
+void vp_capture_put_asked(struct vp_capture *capture, uint32_t vm, uint64_t time);
 /* Stores the present time on each of VP_HOST_CLOCKS. */
 void vp_capture_put_host_clocks(struct vp_capture *capture);
 

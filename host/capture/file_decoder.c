@@ -59,7 +59,7 @@ static bool decode_symbols(const struct vp_file_decoder *d, const struct vp_dso 
 
 static bool take_symbols(const struct vp_file_decoder *d, const struct vp_fetched *fetched,
 			 struct vp_symbol_pool *pool, struct vp_guest *guest, struct vp_boot *boot,
-			 struct vp_dso *dso)
+			 struct vp_dso *dso, uint64_t asked_at)
 {
 	struct vp_symbols *symbols = NULL;
 	if (d->symbols_are_too_long ||
@@ -74,7 +74,7 @@ static bool take_symbols(const struct vp_file_decoder *d, const struct vp_fetche
 		symbols = vp_symbols_ref(vp_symbol_pool_find(pool, &fetched->digest));
 	else if (d->symbols.len && !decode_symbols(d, dso, pool, &symbols))
 		return false;
-	/* A perf map that has been deleted since keeps the names that it had. */
+	/* A perf map that cannot be read any more keeps the names that it had, for their times. */
 	if (!symbols)
 		return true;
 	if (d->loads.len && dso->kind == VP_FILE_JIT && !(fetched->flags & VP_FETCHED_SAME) &&
@@ -90,10 +90,11 @@ static bool take_symbols(const struct vp_file_decoder *d, const struct vp_fetche
 			"stays unnamed",
 			dso->path);
 	vp_dsos_set_symbols(vp_boot_dsos(boot), dso, symbols);
+	dso->outdated_from = dso->kind == VP_FILE_JIT ? asked_at : 0;
 	return true;
 }
 
-bool vp_file_decoder_apply(struct vp_file_decoder *pending, struct vp_cursor c,
+bool vp_file_decoder_apply(struct vp_file_decoder *pending, struct vp_cursor c, uint64_t asked_at,
 			   struct vp_model *model, struct vp_guest *guest, struct vp_boot *boot)
 {
 	VP_AUTO(vp_file_decoder_clear) struct vp_file_decoder d = *pending;
@@ -116,5 +117,5 @@ bool vp_file_decoder_apply(struct vp_file_decoder *pending, struct vp_cursor c,
 				     VP_MAX_CONTENT_MIB);
 	else if (fetched.whole)
 		vp_dsos_set_content(vp_boot_dsos(boot), dso, g_steal_pointer(&d.content));
-	return take_symbols(&d, &fetched, vp_model_symbol_pool(model), guest, boot, dso);
+	return take_symbols(&d, &fetched, vp_model_symbol_pool(model), guest, boot, dso, asked_at);
 }

@@ -21,6 +21,7 @@ void vp_file_decoder_add_loads(struct vp_file_decoder *d, struct vp_cursor paylo
 /* Takes a BINARY message. */
 void vp_file_decoder_add_content(struct vp_file_decoder *d, struct vp_cursor payload,
 				 struct vp_model *model, const struct vp_guest *guest);
-/* Takes a FETCHED message, and gives its file what has come. Returns false if that is malformed. */
-bool vp_file_decoder_apply(struct vp_file_decoder *d, struct vp_cursor payload,
+/* Takes a FETCHED message, and gives its file what has come. Returns false if that is malformed.
+ * `asked_at` is when the file was asked for, or 0 if that is unknown. */
+bool vp_file_decoder_apply(struct vp_file_decoder *d, struct vp_cursor payload, uint64_t asked_at,
 			   struct vp_model *model, struct vp_guest *guest, struct vp_boot *boot);

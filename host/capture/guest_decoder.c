@@ -21,6 +21,8 @@ struct vp_guest_decoder {
 	struct vp_boot *boot;	   /* NULL if there is none */
 	struct vp_welcome welcome; /* without its strings */
 	uint64_t heard;		   /* everything before this time has been applied */
+	uint64_t last_beat; /* the guest's time in the last heartbeat, which may be deferred */
+	uint64_t asked_at;  /* of the next FETCHED; 0 if the capture does not say */
 	bool has_clock, has_started, ended_well;
 	struct vp_clock *own_clock; /* in place of the boot's, if the host took the times itself */
 	struct vp_buffer deferred;  /* type, length and payload of each message */
@@ -43,7 +45,7 @@ struct vp_guest_decoder *vp_guest_decoder_new(const struct vp_capture_context *c
 static void forget_connection(struct vp_guest_decoder *d)
 {
 	d->boot = NULL;
-	d->heard = 0;
+	d->heard = d->last_beat = d->asked_at = 0;
 	g_clear_pointer(&d->own_clock, vp_clock_free);
 	d->has_clock = d->has_started = d->ended_well = false;
 	vp_buffer_clear(&d->deferred);
@@ -390,9 +392,17 @@ static bool apply_binary(struct vp_guest_decoder *d, struct vp_cursor c)
 	return true;
 }
 
+void vp_guest_decoder_set_asked(struct vp_guest_decoder *d, uint64_t time)
+{
+	d->asked_at = time;
+}
+
+/* Where a capture does not say when a file was asked for, the heartbeat before it comes closest. */
 static bool apply_fetched(struct vp_guest_decoder *d, struct vp_cursor c)
 {
-	return vp_file_decoder_apply(&d->files, c, d->context->model, d->guest, d->boot);
+	uint64_t asked_at = d->asked_at || !d->last_beat ? d->asked_at : host_time(d, d->last_beat);
+	d->asked_at = 0;
+	return vp_file_decoder_apply(&d->files, c, asked_at, d->context->model, d->guest, d->boot);
 }
 
 static bool apply_stopped(struct vp_guest_decoder *d, struct vp_cursor c)
@@ -617,6 +627,9 @@ void vp_guest_decoder_feed(struct vp_guest_decoder *d, uint16_t type, struct vp_
 	size_t index = (size_t)type - VP_MSG_WELCOME;
 	if (!d->boot || index >= VP_COUNT(messages) || !messages[index].apply)
 		return;
+	struct vp_heartbeat beat;
+	if (type == VP_MSG_HEARTBEAT && vp_heartbeat_decode((struct vp_cursor[]){ payload }, &beat))
+		d->last_beat = beat.time;
 	const struct message *message = &messages[index];
 	if (message->order == DEFERRED && d->deferred.len + payload.left < MAX_DEFERRED_BYTES) {
 		vp_buffer_u8(&d->deferred, index);

@@ -28,6 +28,8 @@ void vp_guest_decoder_set_vcpu_ids(struct vp_guest_decoder *d, struct vp_cursor 
 void vp_guest_decoder_feed(struct vp_guest_decoder *d, uint16_t type, struct vp_cursor payload);
 /* Takes a pair of the guest's clock, whose host time is already on the recording's. */
 void vp_guest_decoder_add_clock(struct vp_guest_decoder *d, const struct vp_clock_record *pair);
+/* Notes when, on the recording's clock, the file of the next FETCHED was asked for. */
+void vp_guest_decoder_set_asked(struct vp_guest_decoder *d, uint64_t time);
 /* See vp_decoder_catch_up(). */
 void vp_guest_decoder_catch_up(struct vp_guest_decoder *d, int64_t lead);
 /* Notes that the capture has ended. */

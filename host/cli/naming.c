@@ -18,6 +18,7 @@ static const char *const reasons[VP_OUTCOMES] = {
 	[VP_UNNAMED_TOO_CLOSE] = "too close to a switch between programs for the clock to tell",
 	[VP_UNNAMED_NO_MAP] = "outside the maps of their process",
 	[VP_UNNAMED_NO_SYMBOLS] = "in files or anonymous code without symbols",
+	[VP_UNNAMED_OUTDATED] = "in a JIT's code, after its perf map or jitdump was last read",
 	[VP_UNNAMED_NO_FUNCTION] = "between the symbols of a file, as in a stripped one",
 };
 

@@ -26,13 +26,14 @@ int vp_resolve_sample(const struct vp_sample_context *context, const struct vp_v
 		VP_TRY(more = feed->await(feed, thread->guest, time, err));
 		vp_resolve(thread->vcpu, time, ip, out);
 	}
-	if (!feed->lacks_symbols(feed, out, time))
-		return 0;
-	VP_TRY(feed->fetch(feed, thread->guest, out, time, err));
-	vp_resolve(thread->vcpu, time, ip, out);
-	/* An older copy of a perf map may name code that has since been replaced. */
-	if (is_in_jit(out) && out->symtab && feed->lacks_symbols(feed, out, time))
-		take_out_of_boot(out, VP_UNNAMED_NO_SYMBOLS);
+	if (feed->lacks_symbols(feed, out, time)) {
+		VP_TRY(feed->fetch(feed, thread->guest, out, time, err));
+		vp_resolve(thread->vcpu, time, ip, out);
+	}
+	/* The map of a later copy would reach back in perf, perhaps to a sample that it does not
+	 * cover. */
+	if (out->outdated)
+		take_out_of_boot(out, VP_UNNAMED_OUTDATED);
 	return 0;
 }
 

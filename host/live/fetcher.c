@@ -107,7 +107,7 @@ static bool has_its_turn(struct pass *pass, const struct want *want, const struc
 	if (!serves_early && (!pass->is_last || want->asked_at))
 		return false;
 	if (dso->kind == VP_FILE_JIT)
-		return want->last_use >= want->asked_up_to &&
+		return want->last_use >= MAX(want->asked_up_to, dso->outdated_from) &&
 		       (pass->is_last ||
 			(!want->is_asked &&
 			 (!want->asked_at ||
@@ -184,7 +184,7 @@ bool vp_fetcher_lacks(const struct vp_fetcher *f, const struct vp_dso *used, uin
 {
 	const struct vp_dso *dso = vp_dso_to_fetch(used);
 	const struct want *want = want_for(f, dso);
-	return dso && (!want || time >= want->covered_up_to);
+	return dso && time >= dso->outdated_from && (!want || time >= want->covered_up_to);
 }
 
 uint64_t vp_fetcher_asked_at(const struct vp_fetcher *f, const struct vp_dso *used)

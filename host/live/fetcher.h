@@ -25,6 +25,7 @@ void vp_fetcher_want(struct vp_fetcher *f, const struct vp_guest *guest, const s
 size_t vp_fetcher_send(struct vp_fetcher *f, uint64_t now, bool is_last);
 
 /* Returns whether an agent has symbols for code that ran in a file at `time`, which have not come.
+ * That says whether to wait. Whether the symbols that are there may be used is up to the resolver.
  */
 bool vp_fetcher_lacks(const struct vp_fetcher *f, const struct vp_dso *dso, uint64_t time);
 /* Returns since when, on the raw clock, that answer is awaited; VP_FOREVER if it is not asked for.

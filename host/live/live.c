@@ -85,8 +85,9 @@ void vp_live_prune(struct vp_live *live, uint64_t time)
 void vp_live_want_location(struct vp_live *live, const struct vp_guest *guest,
 			   const struct vp_location *location, uint64_t time)
 {
-	if (location->is_mapped && location->map.dso)
-		vp_fetcher_want(live->fetcher, guest, location->map.dso, time, HEAT_OF_SAMPLE);
+	if (vp_location_dso(location))
+		vp_fetcher_want(live->fetcher, guest, vp_location_dso(location), time,
+				HEAT_OF_SAMPLE);
 	if (vp_guest_info(guest)->text.is_wanted)
 		vp_text_wants_add(live->text, location);
 }
@@ -168,9 +169,8 @@ static int await_watermark(struct vp_feed *feed, const struct vp_guest *guest, u
 
 static bool lacks_symbols(struct vp_feed *feed, const struct vp_location *location, uint64_t time)
 {
-	return location->is_mapped && location->map.dso &&
-	       vp_boot_info(location->boot)->serves_early &&
-	       vp_fetcher_lacks(((struct vp_live *)feed)->fetcher, location->map.dso, time);
+	return vp_location_dso(location) && vp_boot_info(location->boot)->serves_early &&
+	       vp_fetcher_lacks(((struct vp_live *)feed)->fetcher, vp_location_dso(location), time);
 }
 
 /* Nothing is pruned meanwhile, so the location's file stays. */
@@ -178,7 +178,7 @@ static int fetch_symbols(struct vp_feed *feed, const struct vp_guest *guest,
 			 const struct vp_location *location, uint64_t time, struct vp_error *err)
 {
 	struct vp_live *live = (struct vp_live *)feed;
-	const struct vp_dso *dso = location->map.dso;
+	const struct vp_dso *dso = vp_location_dso(location);
 	/* However many files a slow guest has, its samples are not held up past their deadline. */
 	uint64_t age = vp_sub_sat(host_now(live), time);
 	uint64_t deadline = vp_now() + vp_sub_sat(live->setup.timeout + live->watermark_wait, age);

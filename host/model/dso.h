@@ -29,6 +29,10 @@ struct vp_dso {
 	struct vp_symbols *symbols; /* its own, or NULL; see vp_dso_provider() */
 	struct vp_spool *content;   /* the whole file, or NULL */
 	unsigned fetches;	    /* how often an agent has answered for it */
+	/* A JIT goes on adding to its perf map and jitdump, and reuses addresses. So a copy names
+	 * only what ran before it was asked for, which is this time. It is 0 for any other symbols.
+	 */
+	uint64_t outdated_from;
 
 	/* The rest belongs to dso.c. */
 	struct vp_build *build;

@@ -23,6 +23,7 @@ enum vp_outcome {
 	VP_UNNAMED_TOO_CLOSE,
 	VP_UNNAMED_NO_MAP,
 	VP_UNNAMED_NO_SYMBOLS,
+	VP_UNNAMED_OUTDATED,
 	VP_UNNAMED_NO_FUNCTION,
 	VP_OUTCOMES,
 };
@@ -55,6 +56,7 @@ struct vp_location {
 	const struct vp_region *region; /* of a kernel address */
 	bool is_mapped;			/* a user address, in `map` */
 	struct vp_map map;
+	const struct vp_dso *outdated; /* the JIT's file, which `map` then lacks */
 
 	const struct vp_symtab *symtab;
 	const struct vp_symbol *symbol; /* generated kernel code has only a function */
@@ -62,3 +64,9 @@ struct vp_location {
 
 	struct vp_validity valid;
 };
+
+/* Returns the file whose symbols a location has or needs, or NULL. */
+static inline const struct vp_dso *vp_location_dso(const struct vp_location *l)
+{
+	return !l->is_mapped ? NULL : l->outdated ? l->outdated : l->map.dso;
+}

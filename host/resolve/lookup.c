@@ -164,7 +164,6 @@ static struct candidate weigh_candidates(const struct question *q, uint64_t time
 /* Narrows the location to the segment of the file that the address is in. */
 static void enter_file(struct vp_location *l, uint64_t ip, const struct vp_symbol_loader *loader)
 {
-	l->outcome = VP_UNNAMED_NO_SYMBOLS;
 	if (!l->map.dso)
 		return;
 	if (loader->load)
@@ -184,6 +183,20 @@ static void enter_file(struct vp_location *l, uint64_t ip, const struct vp_symbo
 	}
 }
 
+/* An older copy of a perf map may name code that has since been replaced. From then on the memory
+ * is shown as if it had no file, which also takes the names away in perf. */
+static void withhold_outdated(struct vp_location *l, uint64_t time)
+{
+	const struct vp_dso *dso = l->map.dso;
+	if (!dso || !dso->outdated_from ||
+	    vp_span_divide(&l->valid.task_times, (struct vp_span){ 0, dso->outdated_from }, time))
+		return;
+	l->outcome = VP_UNNAMED_OUTDATED;
+	l->outdated = dso;
+	l->map.dso = NULL;
+	l->map.from = MAX(l->map.from, dso->outdated_from);
+}
+
 static void begin(const struct vp_epoch *epoch, uint64_t ip, struct vp_location *l)
 {
 	bool in_kernel = ip >= epoch->kernel_start;
@@ -200,8 +213,9 @@ static void begin(const struct vp_epoch *epoch, uint64_t ip, struct vp_location 
 	};
 }
 
-static void take_candidate(const struct candidate *c, enum vp_outcome without_task, uint64_t ip,
-			   const struct vp_symbol_loader *loader, struct vp_location *l)
+static void take_candidate(const struct candidate *c, enum vp_outcome without_task, uint64_t time,
+			   uint64_t ip, const struct vp_symbol_loader *loader,
+			   struct vp_location *l)
 {
 	l->task = c->task;
 	l->outcome = c->task ? VP_UNNAMED_NO_MAP : without_task;
@@ -211,6 +225,8 @@ static void take_candidate(const struct candidate *c, enum vp_outcome without_ta
 	l->is_mapped = c->mapping.is_mapped;
 	if (l->is_mapped) {
 		l->map = c->mapping.map;
+		l->outcome = VP_UNNAMED_NO_SYMBOLS;
+		withhold_outdated(l, time);
 		enter_file(l, ip, loader);
 	}
 }
@@ -227,8 +243,8 @@ void vp_lookup_task(const struct vp_epoch *epoch, struct vp_timeline_cursor *cur
 	bool is_close = c.task && !vp_span_has(vp_span_shrunk(same, epoch->error), time);
 	if (is_close)
 		c = weigh_candidates(&q, time);
-	take_candidate(&c, is_close ? VP_UNNAMED_TOO_CLOSE : VP_UNNAMED_NOT_FOLLOWED, ip, loader,
-		       out);
+	take_candidate(&c, is_close ? VP_UNNAMED_TOO_CLOSE : VP_UNNAMED_NOT_FOLLOWED, time, ip,
+		       loader, out);
 }
 
 void vp_lookup_thread(const struct vp_epoch *epoch, uint32_t tid, uint64_t time, uint64_t ip,
@@ -239,7 +255,7 @@ void vp_lookup_thread(const struct vp_epoch *epoch, uint32_t tid, uint64_t time,
 		return;
 	const struct question q = { epoch, NULL, ip, out->in_kernel };
 	struct candidate c = candidate_for(&q, tid, time);
-	take_candidate(&c, VP_UNNAMED_NOT_FOLLOWED, ip, loader, out);
+	take_candidate(&c, VP_UNNAMED_NOT_FOLLOWED, time, ip, loader, out);
 }
 
 /* Without a clock in common, only code that never came or went can be named. */

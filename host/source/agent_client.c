@@ -16,6 +16,11 @@
 /* Each MiB of files buys a second, so that a large file passes and a trickle does not. */
 #define MAX_BOUGHT_SECONDS 4096
 
+struct open_fetch {
+	uint32_t file;
+	uint64_t sent_at;
+};
+
 /* What holds from one WELCOME to the next. */
 struct session {
 	bool welcomed, serves_early, serves_text, start_sent, started, stop_sent, stopped;
@@ -23,6 +28,7 @@ struct session {
 	struct vp_start_progress progress;
 	uint64_t kallsyms_bytes, file_bytes;
 	unsigned fetches_open, texts_open, fetches_done;
+	struct open_fetch fetches[FETCHES_AHEAD]; /* oldest first */
 };
 
 struct vp_agent_client {
@@ -131,14 +137,27 @@ static void note_message(struct session *s, uint16_t type, struct vp_cursor payl
 		s->clock.switch_bytes += payload.left;
 	if (type == VP_MSG_PROGRESS)
 		vp_start_progress_decode(&payload, &s->progress);
-	if (type == VP_MSG_FETCHED) {
-		s->fetches_open--;
-		s->fetches_done++;
-	}
 	if (type == VP_MSG_TEXT) {
 		s->texts_open--;
 		s->fetches_done++;
 	}
+}
+
+/* The agent read the file after the request was sent, which tells how new a perf map is at least.
+ */
+static void store_answer(struct vp_agent_client *c, const struct vp_frame *frame,
+			 struct vp_cursor payload)
+{
+	struct session *s = &c->session;
+	uint32_t file = vp_cursor_le32(&payload);
+	unsigned at = 0;
+	while (at + 1 < s->fetches_open && s->fetches[at].file != file)
+		at++;
+	vp_capture_put_asked(c->context->capture, c->context->number, s->fetches[at].sent_at);
+	vp_capture_put_frame(c->context->capture, c->context->number, frame);
+	memmove(&s->fetches[at], &s->fetches[at + 1],
+		(--s->fetches_open - at) * sizeof(*s->fetches));
+	s->fetches_done++;
 }
 
 static int on_frame(struct vp_agent_client *c, const struct vp_frame *frame,
@@ -168,6 +187,8 @@ static int on_frame(struct vp_agent_client *c, const struct vp_frame *frame,
 		return vp_fail(failure, VP_DISCARD, "it sent a file that was not asked for");
 	else if (frame->type == VP_MSG_TEXT && !s->texts_open)
 		return vp_fail(failure, VP_DISCARD, "it sent kernel text that was not asked for");
+	else if (frame->type == VP_MSG_FETCHED)
+		store_answer(c, frame, payload);
 	else
 		vp_capture_put_frame(context->capture, context->number, frame);
 	note_message(s, frame->type, payload);
@@ -319,6 +340,7 @@ static int send_fetches(struct vp_agent_client *c, struct vp_failure *failure)
 		memcpy(fetch.digest.bytes, next.digest, sizeof(fetch.digest.bytes));
 		VP_AUTO_BUFFER payload = { 0 };
 		vp_fetch_encode(&fetch, &payload);
+		s->fetches[s->fetches_open] = (struct open_fetch){ next.file, vp_now() };
 		VP_TRY(request(c, VP_MSG_FETCH, &payload, failure));
 		s->fetches_open++;
 	}

@@ -117,7 +117,8 @@ static void copy_frame(struct vp_deframer *deframer, const struct vp_frame *fram
 	    vp_deframer_unpack(deframer, frame, &payload, &ignored) == 0)
 		note_message(c, frame->type, payload);
 	if (frame->type >= VP_CAPTURE_VM && frame->type != VP_CAPTURE_CLOCK &&
-	    frame->type != VP_CAPTURE_PROBLEM && frame->type != VP_CAPTURE_DROPPED)
+	    frame->type != VP_CAPTURE_ASKED && frame->type != VP_CAPTURE_PROBLEM &&
+	    frame->type != VP_CAPTURE_DROPPED)
 		return;
 	vp_watchdog_feed(c->context->watchdog);
 	if (c->has_stopped && frame->type == VP_MSG_HEARTBEAT)

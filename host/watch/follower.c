@@ -294,13 +294,6 @@ void vp_follower_resolve(struct vp_follower *f, uint32_t index, uint64_t time, u
 		g_hash_table_insert(f->vcpus, GUINT_TO_POINTER(index), vcpu);
 	}
 	vp_resolve(vcpu, time, ip, out);
-	const struct vp_dso *dso = out->is_mapped ? out->map.dso : NULL;
-	if (!dso)
-		return;
-	vp_fetcher_want(f->fetcher, guest, dso, time, 1);
-	/* An older copy of a perf map may name code that has since been replaced. */
-	if (dso->kind == VP_FILE_JIT && vp_fetcher_lacks(f->fetcher, dso, time)) {
-		out->outcome = VP_UNNAMED_NO_SYMBOLS;
-		out->function = NULL;
-	}
+	if (vp_location_dso(out))
+		vp_fetcher_want(f->fetcher, guest, vp_location_dso(out), time, 1);
 }

@@ -146,9 +146,11 @@ static void only_the_last_answer_with_symbols_stays_of_a_perf_map(void **state)
 	SEND_EVENT(&r.agent, EXEC, r.now, .pid = 5, .name = "node");
 	SEND_EVENT(&r.agent, MAP, r.now, .pid = 5, .file = file, .start = CODE, .len = 0x1000);
 	send_switch(&r.agent, 0, r.now, 5);
+	uint64_t asked_at = host_time(&r, r.now + STEP);
 	for (unsigned i = 0; i < 1000; i++) {
 		SEND(&r.agent, VP_MSG_SYMBOLS, encode_symbols, i < 999 ? "earlier" : "latest", CODE,
 		     0);
+		vp_capture_put_asked(r.agent.capture, r.agent.vm, asked_at - 999 + i);
 		SEND(&r.agent, VP_MSG_FETCHED, vp_fetched_encode,
 		     &(struct vp_fetched){ .file = file });
 	}
@@ -157,8 +159,9 @@ static void only_the_last_answer_with_symbols_stays_of_a_perf_map(void **state)
 	pass_time(&r, HOUR);
 	assert_in_range(compact(&r, HOUR).lasting_bytes, 1, 2000);
 	AUTO_HOST compacted = read_anew(&r);
-	assert_string_equal(function_at(compacted.model, host_time(&r, r.now - STEP), CODE),
-			    "latest");
+	assert_string_equal(function_at(compacted.model, asked_at - 1, CODE), "latest");
+	assert_int_equal(resolve_on(compacted.model, 100, 0, asked_at, CODE).outcome,
+			 VP_UNNAMED_OUTDATED);
 }
 
 static void a_connection_goes_once_the_next_is_older_than_the_horizon(void **state)
