@@ -113,6 +113,10 @@ static void check_files(struct examination *e, struct vp_qga *qga, bool can_depl
 		    "kernel.kptr_restrict hides the kernel's addresses");
 	else
 		add(e, "addresses", VP_OK, NULL, "the kernel shows them to root");
+	if (!can_deploy && vp_qga_require(qga, vp_qga_reading, &failure) == 0 &&
+	    vp_qga_require(qga, (const char *[]){ "guest-file-seek", NULL }, &failure) < 0)
+		vp_finding_add(e->findings, e->context.vm->name, "files", VP_WARNING, remedy,
+			       "modules lose their names in a long run: %s", failure.error.message);
 }
 
 static void check_inside(struct examination *e, struct vp_qga *qga)
@@ -164,6 +168,7 @@ static void check_qga(struct examination *e, enum vp_availability availability)
 	} else {
 		add(e, "qemu-ga", VP_OK, NULL, "it answers");
 		check_inside(e, qga);
+		vp_qga_release(qga);
 	}
 }
 

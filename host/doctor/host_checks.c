@@ -1,12 +1,11 @@
 #include "host/base/files.h"
+#include "host/base/isolation.h"
 #include "host/base/perf_tool.h"
 #include "host/doctor/checks.h"
 #include "host/perfdata/reader.h"
 #include "host/source/deploy.h"
 #include "host/source/tsc_clock.h"
 #include "host/vm/kvm.h"
-
-#include <stdlib.h>
 
 #define HOST "host"
 #define CLOCKSOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"
@@ -29,11 +28,10 @@ static bool check_perf(json_object *findings)
 			"%s", err.message);
 		return false;
 	}
-	bool old = strtoul(version + strcspn(version, "0123456789"), NULL, 10) < 6;
-	vp_finding_add(findings, HOST, "perf", old ? VP_WARNING : VP_OK,
-		       "Showing guests takes perf 6.0, or a vendor's backport of it. Set PERF to a "
-		       "newer one.",
-		       "%s", g_strstrip(version));
+	vp_finding_add(
+		findings, HOST, "perf", vp_perf_lacks_guests() ? VP_WARNING : VP_OK,
+		"This perf cannot show guests, which takes 6.0 or later. Set PERF to a newer one.",
+		"%s", g_strstrip(version));
 	return true;
 }
 
@@ -103,9 +101,13 @@ static int count_sample(const struct vp_record *record, void *context, struct vp
 	return 0;
 }
 
-static int record_briefly(const char *path, struct guest_samples *samples, struct vp_error *err)
+/* `cpus` is NULL for all. A frequency would turn the tick on for every nohz_full CPU, so this gives
+ * a period, which suits both cycles and nanoseconds. */
+static int record_briefly(const char *path, const char *cpus, struct guest_samples *samples,
+			  struct vp_error *err)
 {
-	VP_TRY(vp_perf_run((const char *[]){ "record", "-a", "-B", "-N", "-e",
+	g_autofree char *where = cpus ? g_strconcat("--cpu=", cpus, NULL) : g_strdup("-a");
+	VP_TRY(vp_perf_run((const char *[]){ "record", where, "-c", "1000000", "-B", "-N", "-e",
 					     vp_perf_default_event(), "-k", "CLOCK_MONOTONIC_RAW",
 					     "-o", path, "--", "sleep", "1", NULL },
 			   NULL, err));
@@ -121,12 +123,20 @@ static void check_recording(json_object *findings)
 	g_autofree char *path =
 		g_build_filename(directory ? directory : "/nonexistent", "perf.data", NULL);
 	struct guest_samples samples = { 0 };
+	VP_AUTO(vp_isolation_clear) struct vp_isolation host = vp_isolation_read("/sys");
 	struct vp_error err;
-	if (record_briefly(path, &samples, &err) < 0)
+	if (record_briefly(path, host.housekeeping, &samples, &err) < 0)
 		vp_finding_add(findings, HOST, "recording", VP_FAILURE,
 			       "sudo perf record -a -k CLOCK_MONOTONIC_RAW -- sleep 1    # shows "
 			       "perf's own advice",
 			       "%s", err.message);
+	else if (!samples.count && host.isolated)
+		vp_finding_add(
+			findings, HOST, "recording", VP_WARNING,
+			"Run it again while a guest is busy. 'virt-perf record -C' also samples "
+			"isolated CPUs.",
+			"one second gave no guest samples, but the isolated CPUs %s were left out",
+			host.isolated);
 	else if (!samples.count)
 		vp_finding_add(findings, HOST, "recording", VP_WARNING,
 			       "Run it again while a guest is busy. If one was, the PMU is passed "
