@@ -3,6 +3,8 @@
 import json
 import re
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -70,6 +72,25 @@ def test_every_layout(tool, here, layout):
     ):
         pytest.skip("it takes 260 free huge pages: sysctl vm.nr_hugepages=260")
     check_layout(tool, here, "6.1", layout)
+
+
+def test_ram_as_a_micro_vmm_maps_it(tool, here):
+    machine = f"-M pc,memory-backend=m0 -m 5G -object memory-backend-file,id=m0,size=5G,mem-path={here}/ram,share=on"
+    with Guest("6.1", here, machine) as guest:
+        guest.await_boot()
+        guest.run(LOAD)
+        truth = guest.kallsyms()
+        with guest.stopped():
+            before = resident_kib(guest)
+            assert_same(snapshot(tool, guest), truth)
+            assert resident_kib(guest) == before
+    for way, sizes in {"booted": [5], "restored": [2, 3]}.items():
+        command = [sys.executable, Path(__file__).with_name("micro_vmm.py"), way, "ram"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as vmm:
+            assert vmm.stdout.readline()
+            ranges = re.findall(r"^(\w+)-(\w+)", Path(f"/proc/{vmm.pid}/maps").read_text(), re.MULTILINE)
+            assert [gib for start, end in ranges if (gib := int(end, 16) - int(start, 16) >> 30)] == sizes
+            assert_same(snapshot(tool, vmm), truth)
 
 
 def test_a_guest_that_has_panicked_while_it_booted(tool, here):
