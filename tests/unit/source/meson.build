@@ -5,5 +5,6 @@ units = [
   'memory_source',
   'qga_kernel',
   'rate_limits',
+  'stand_in',
   'tsc_clock',
 ]
