@@ -19,6 +19,9 @@
 #define MAX_NOTES_BYTES (1 << 16)
 #define MAX_TEXT_BYTES ((size_t)VP_MAX_KALLSYMS_MIB << 20)
 #define ADDRESS_DIGITS 16
+/* No function of a kernel is larger, and a module's map ends within two pages of its last one. */
+#define MAX_LAST_FUNCTION (64 << 10)
+#define MAX_LAST_OF_MODULE (8 << 10)
 
 struct kernel_map {
 	uint64_t start, end;
@@ -34,6 +37,7 @@ struct vp_kernel_maps {
 	struct kernel_map core; /* its file is NULL until it has come */
 	char *reference;
 	uint64_t reference_address;
+	bool ends_early; /* the last symbol of the kernel proper is missing */
 	GArray *modules;
 	GHashTable *files; /* by the id of a region */
 };
@@ -326,6 +330,41 @@ void vp_kernel_maps_read_symbols(const struct vp_kernel_maps *k,
 		profile->name);
 }
 
+/* Returns how far the map that holds an address reaches beyond it. */
+static uint64_t room_after(const struct vp_kernel_maps *k, uint64_t address)
+{
+	for (guint i = 0; i < k->modules->len; i++)
+		if (address >= module_at(k, i)->start && address < module_at(k, i)->end)
+			return module_at(k, i)->end - address;
+	return vp_sub_sat(k->core.end, address);
+}
+
+/* Up to 0.2.0 the reference symbol came first, so only the maps show whether the file is whole. If
+ * they reach far beyond its last symbol, that must not name all the code whose lines are missing.
+ */
+static void bound_last_symbol(struct vp_kernel_maps *k, char *last_line)
+{
+	g_autofree char *copy = g_strdup(last_line);
+	struct vp_kallsyms_line line;
+	if (!vp_kallsyms_next(&(char *){ copy }, &line) || line.type != 'T' ||
+	    room_after(k, line.address) <= (line.owner ? MAX_LAST_OF_MODULE : MAX_LAST_FUNCTION))
+		return;
+	k->ends_early = !line.owner;
+	if (line.owner && line.digits == ADDRESS_DIGITS)
+		last_line[ADDRESS_DIGITS + 1] = 'd';
+}
+
+bool vp_kernel_maps_accept(struct vp_kernel_maps *k, char *kallsyms)
+{
+	size_t len = strlen(kallsyms);
+	if (!len || kallsyms[len - 1] != '\n' ||
+	    (k->reference[0] && address_in(kallsyms, k->reference) != k->reference_address))
+		return false;
+	char *before_last = memrchr(kallsyms, '\n', len - 1);
+	bound_last_symbol(k, before_last ? before_last + 1 : kallsyms);
+	return true;
+}
+
 /* Of several names for an address perf shows the last, even if it only marks a section. The others
  * are spoilt, so that the parser passes them over. */
 static void keep_last_names(char *text)
@@ -355,7 +394,7 @@ static void place_core(struct vp_kernel_maps *k, struct vp_snapshot *snapshot)
 			end = MIN(end, vp_sub_sat(module_at(k, i)->start, VP_CORE_OVERHANG));
 	if (!snapshot->core)
 		snapshot->core = vp_region_new(VP_REGION_CORE, "kernel", k->core.start, end);
-	else if (k->machine_pid && end > snapshot->core->end)
+	else if (k->machine_pid && !k->ends_early && end > snapshot->core->end)
 		vp_region_resize(snapshot->core, end); /* a guest's text has no mark at its end */
 	name_file(k, snapshot->core, k->core.file);
 }

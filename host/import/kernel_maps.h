@@ -39,6 +39,10 @@ bool vp_kernel_maps_find_symbols(const struct vp_kernel_maps *k, struct vp_buffe
 void vp_kernel_maps_read_symbols(const struct vp_kernel_maps *k,
 				 const struct vp_reader_info *profile, struct vp_buffer *out);
 
+/* Returns false if the kallsyms that a profile holds for a guest is cut short, or of another boot.
+ * The text may be modified. */
+bool vp_kernel_maps_accept(struct vp_kernel_maps *k, char *kallsyms);
+
 /* Returns a region for each map, with the symbols that `kallsyms` has for it. That text is
  * modified, and may be empty. The caller owns the result. */
 struct vp_snapshot *vp_kernel_maps_snapshot(struct vp_kernel_maps *k, char *kallsyms);

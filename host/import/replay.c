@@ -203,12 +203,14 @@ static void read_guest_kallsyms(const struct vp_replay *r, const struct machine 
 	const struct vp_reader_info *info = r->info;
 	g_autofree char *path = g_strdup_printf(
 		"%s/kcore_dir__%u/kallsyms", info->directory ? info->directory : "", m->shown.pid);
-	if (info->directory && vp_read_file(path, (size_t)VP_MAX_KALLSYMS_MIB << 20, text) == 0)
+	bool is_there =
+		info->directory && vp_read_file(path, (size_t)VP_MAX_KALLSYMS_MIB << 20, text) == 0;
+	if (is_there && vp_kernel_maps_accept(m->kernel, vp_buffer_text(text)))
 		return;
 	text->len = 0;
-	vp_warn("%s lacks kcore_dir__%u/kallsyms, so that guest's kernel stays unnamed; copy a "
+	vp_warn("%s %s kcore_dir__%u/kallsyms, so that guest's kernel stays unnamed; copy a "
 		"profile directory whole",
-		info->name, m->shown.pid);
+		info->name, is_there ? "has a cut or foreign" : "lacks", m->shown.pid);
 }
 
 static void load_kernel(struct vp_replay *r, struct machine *m)

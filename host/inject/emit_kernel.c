@@ -5,8 +5,11 @@
 #include "host/base/string_hash.h"
 #include "host/inject/machine.h"
 
+#include <zlib.h>
+
 /* No host kernel has this symbol, so perf cannot take a host's kallsyms for the guest's. */
-#define REFERENCE_SYMBOL "__virt_perf_%u"
+#define START_SYMBOL "__virt_perf_%u"
+#define REFERENCE_SYMBOL START_SYMBOL "_%08lx"
 #define KERNEL_NAME "[guest.kernel.kallsyms.%u]"
 
 struct emitted_region {
@@ -50,14 +53,17 @@ static void put_symbols(const struct vp_region *region, const char *owner, struc
 	}
 }
 
+/* perf uses a kallsyms only if it has the reference symbol that the kernel's map names. That comes
+ * last and holds the checksum of the rest, so a file that is cut short or foreign gives no names.
+ */
 static int write_kallsyms(const struct vp_emit_context *c, const struct vp_region *core,
-			  const GPtrArray *regions, struct vp_error *err)
+			  const GPtrArray *regions, char **reference, struct vp_error *err)
 {
 	VP_AUTO_BUFFER text = { 0 };
 	/* First, because of two names for an address perf shows the later one. */
-	g_autofree char *reference = g_strdup_printf("%016" PRIx64 " T " REFERENCE_SYMBOL "\n",
-						     core->start, c->machine->pid);
-	vp_buffer_put(&text, reference, strlen(reference));
+	g_autofree char *first = g_strdup_printf("%016" PRIx64 " T " START_SYMBOL "\n", core->start,
+						 c->machine->pid);
+	vp_buffer_put(&text, first, strlen(first));
 	put_symbols(core, NULL, &text);
 	VP_EACH(const struct vp_region, region, regions) {
 		if (!vp_emitter_maps_whole(c->emitter, region))
@@ -65,6 +71,10 @@ static int write_kallsyms(const struct vp_emit_context *c, const struct vp_regio
 		g_autofree char *owner = module_name(region);
 		put_symbols(region, owner, &text);
 	}
+	*reference =
+		g_strdup_printf(REFERENCE_SYMBOL, c->machine->pid, crc32_z(0, text.data, text.len));
+	g_autofree char *last = g_strdup_printf("%016" PRIx64 " A %s\n", core->start, *reference);
+	vp_buffer_put(&text, last, strlen(last));
 	g_autofree char *path = g_strdup_printf("%s/kcore_dir__%u/kallsyms",
 						c->emitter->setup.output->staging, c->machine->pid);
 	return vp_save_file(path, text.data, text.len, err);
@@ -78,13 +88,14 @@ int vp_emit_kernel_maps(const struct vp_emit_context *c, const GPtrArray *region
 	const uint16_t cpumode = PERF_RECORD_MISC_GUEST_KERNEL;
 	const uint32_t pid = c->machine->pid;
 	if (core) {
-		VP_TRY(write_kallsyms(c, core, regions, err));
+		g_autofree char *reference = NULL;
+		VP_TRY(write_kallsyms(c, core, regions, &reference, err));
 		/* `perf annotate` disassembles what its cache holds under the map's id. */
 		struct vp_buildid id;
 		if (core->text)
 			VP_TRY(vp_buildid_cache_add_region(c->emitter->cache, kernel, core, &id,
 							   err));
-		g_autofree char *name = g_strdup_printf(KERNEL_NAME REFERENCE_SYMBOL, pid, pid);
+		g_autofree char *name = g_strdup_printf(KERNEL_NAME "%s", pid, reference);
 		vp_synthesize_mmap(c,
 				   &(struct vp_mmap_record){ cpumode, pid, core->start, core->end,
 							     core->start, core->text ? &id : NULL,

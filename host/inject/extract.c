@@ -8,6 +8,7 @@
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
 #include "host/base/string_hash.h"
+#include "host/base/symbol_cache.h"
 #include "host/perfdata/writer.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
@@ -183,6 +184,7 @@ static int copy_symbols(const struct extractor *x, struct vp_error *err)
 		VP_TRY(copy_entry(x, cache, entry, ".debug", err));
 		VP_TRY(copy_entry(x, cache, link, ".debug", err));
 	}
+	vp_symbol_cache_share(x->output->staging, x->output->staging);
 	return 0;
 }
 

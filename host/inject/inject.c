@@ -9,6 +9,8 @@
 #include "host/inject/vcpus.h"
 #include "host/perfdata/header_out.h"
 #include "host/profile/counters.h"
+#include "host/profile/fit.h"
+#include "host/profile/input.h"
 #include "host/profile/tables.h"
 #include "host/symbols/loader.h"
 
@@ -288,7 +290,9 @@ static int begin(struct injector *inj, struct vp_error *err)
 {
 	const struct vp_inject_options *options = inj->options;
 	const struct vp_reader_info *input = vp_reader_info(inj->reader);
+	VP_TRY(vp_profile_check(inj->reader, err));
 	VP_TRY(vp_output_open(options->output, options->layout, &inj->output, err));
+	inj->output->recorded_at = input->mtime_ns;
 	VP_TRY(vp_prescan_start(inj->reader, vp_recording_timebase(inj->reader).known,
 				&inj->prescan, err));
 	VP_TRY(vp_sidecar_carry_over(input->directory, inj->output, err));
@@ -313,12 +317,23 @@ static int begin(struct injector *inj, struct vp_error *err)
 	return 0;
 }
 
+/* perf may have written another recording under the name since the counters were put beside it. */
 static int save_counters(const struct injector *inj, struct vp_error *err)
 {
-	json_object *rows = json_object_get(inj->options->counters);
+	const char *name = vp_reader_info(inj->reader)->name;
+	g_autoptr(json_object) rows = json_object_get(inj->options->counters);
 	if (!rows)
-		VP_TRY(vp_counters_load_beside(vp_reader_info(inj->reader)->name, &rows, err));
-	return rows ? vp_table_save(inj->output->staging, VP_COUNTERS_TABLE, rows, err) : 0;
+		VP_TRY(vp_counters_load_beside(name, &rows, err));
+	struct vp_span samples = { inj->first_sample, vp_add_sat(inj->rounds.newest, 1) };
+	if (!inj->options->counters && inj->rounds.newest && inj->first_sample != VP_FOREVER &&
+	    !vp_counters_fit(rows, samples)) {
+		vp_warn("the counters beside %s are from another recording, and are left out",
+			name);
+		return 0;
+	}
+	return rows ? vp_table_save(inj->output->staging, VP_COUNTERS_TABLE, g_steal_pointer(&rows),
+				    err)
+		    : 0;
 }
 
 static int finish(struct injector *inj, struct vp_error *err)

@@ -1,10 +1,14 @@
 #include "host/inject/sidecar.h"
 
 #include "host/base/files.h"
+#include "host/base/symbol_cache.h"
 #include "host/profile/tables.h"
 
 int vp_sidecar_carry_over(const char *from, const struct vp_output *output, struct vp_error *err)
 {
+	if (from)
+		vp_symbol_cache_share(from, output->layout == VP_LAYOUT_DIRECTORY ? output->staging
+										  : NULL);
 	g_autoptr(GDir) dir = from ? g_dir_open(from, 0, NULL) : NULL;
 	for (const char *name; dir && (name = g_dir_read_name(dir));) {
 		if (!vp_is_sidecar(name))
@@ -30,7 +34,12 @@ int vp_sidecar_save_vms(const struct vp_model *model, const struct vp_output *ou
 	json_object *rows = json_object_new_array();
 	VP_EACH(const struct vp_guest, guest, vp_model_guests(model)) {
 		const struct vp_guest_info *info = vp_guest_info(guest);
-		json_object_array_add(rows, vp_vm_row(info->name, info->pid, info->vcpu_tids));
+		json_object *row = vp_vm_row(info->given_name ? info->given_name : info->name,
+					     info->pid, info->vcpu_tids);
+		vp_json_set_text(row, "comm", info->name);
+		if (info->uuid)
+			vp_json_set_text(row, "uuid", info->uuid);
+		json_object_array_add(rows, row);
 	}
 	return vp_table_save(output->staging, VP_VMS_TABLE, rows, err);
 }

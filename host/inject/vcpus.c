@@ -63,7 +63,7 @@ static int count_exit(struct vp_vcpus *vcpus, struct vp_open_exit *open,
 		vp_guest_context_add(vcpus->context, exit->pid, exit->tid,
 				     (struct vp_span){ exit->time, VP_FOREVER }, &found);
 	const struct vp_guest_info *guest = vp_guest_info(thread->guest);
-	const struct vp_exit_key key = { .vm = guest->name,
+	const struct vp_exit_key key = { .vm = guest->given_name ? guest->given_name : guest->name,
 					 .machine_pid = guest->pid,
 					 .reason = exit->reason,
 					 .function = site->function,

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#define STDIN_NAME "standard input"
 #define PEEK_BYTES (4U << 20)
 #define PEEK_PIPE_ROUNDS 4
 #define MAX_TRACING_DATA (256U << 20)
@@ -24,7 +25,7 @@ struct vp_reader {
 	struct vp_header *header;
 	struct vp_stream *main, *source;
 	struct vp_merge *merge;
-	bool main_ended, cut, quiet;
+	bool main_ended, cut, quiet, stores_pipe;
 	uint64_t progress;
 
 	struct vp_cursor after_preamble;
@@ -226,9 +227,10 @@ static int read_magic(struct vp_reader *r, uint8_t start[VP_PIPE_HEADER_SIZE], s
 	return 0;
 }
 
-/* A file's features are at its end, so one that comes down a pipe has to be stored first. */
-static int store_piped_file(struct vp_reader *r, const uint8_t start[VP_PIPE_HEADER_SIZE],
-			    struct vp_error *err)
+/* A file's features are at its end, so one that comes down a pipe has to be stored first. So
+ * does a stream that is to be read twice. */
+static int store_pipe(struct vp_reader *r, const uint8_t start[VP_PIPE_HEADER_SIZE],
+		      struct vp_error *err)
 {
 	VP_AUTO(vp_closep) int scratch = vp_scratch_file(err);
 	if (scratch < 0)
@@ -241,6 +243,7 @@ static int store_piped_file(struct vp_reader *r, const uint8_t start[VP_PIPE_HEA
 	close(r->fd);
 	r->fd = vp_take_fd(&scratch);
 	r->info.rereadable = true;
+	lseek(r->fd, VP_PIPE_HEADER_SIZE, SEEK_SET);
 	return 0;
 }
 
@@ -291,12 +294,12 @@ static int start(struct vp_reader *r, struct vp_error *err)
 	uint8_t magic[VP_PIPE_HEADER_SIZE] = { 0 };
 	VP_TRY(read_magic(r, magic, err));
 	r->header->from_pipe = vp_load64(magic + 8) == VP_PIPE_HEADER_SIZE;
+	if (!r->info.rereadable && (r->stores_pipe || !r->header->from_pipe))
+		VP_TRY(store_pipe(r, magic, err));
 	if (r->header->from_pipe) {
 		start_stream(r, VP_PIPE_HEADER_SIZE, VP_FOREVER);
 		VP_TRY(read_preamble(r, err));
 	} else {
-		if (!r->info.rereadable)
-			VP_TRY(store_piped_file(r, magic, err));
 		VP_TRY(open_file_form(r, err));
 	}
 	vp_header_name_events(r->header);
@@ -335,14 +338,36 @@ static int start_or_free(struct vp_reader *r, struct vp_reader **out, struct vp_
 	return result;
 }
 
-int vp_reader_open(const char *path, struct vp_reader **out, struct vp_error *err)
+static int open_path(const char *path, bool stores_pipe, struct vp_reader **out,
+		     struct vp_error *err)
 {
 	bool from_stdin = !strcmp(path, "-");
-	struct vp_reader *r = from_stdin ? new_reader("standard input", NULL)
-					 : new_reader(path, directory_of(path));
+	struct vp_reader *r =
+		from_stdin ? new_reader(STDIN_NAME, NULL) : new_reader(path, directory_of(path));
+	r->stores_pipe = stores_pipe;
 	r->fd = from_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3)
 			   : open(r->data_path, O_RDONLY | O_CLOEXEC);
 	return start_or_free(r, out, err);
+}
+
+int vp_reader_open(const char *path, struct vp_reader **out, struct vp_error *err)
+{
+	return open_path(path, false, out, err);
+}
+
+int vp_reader_open_stored(const char *path, struct vp_reader **out, struct vp_error *err)
+{
+	return open_path(path, true, out, err);
+}
+
+int vp_reader_open_beside(const struct vp_reader *r, const char *file, struct vp_reader **out,
+			  struct vp_error *err)
+{
+	struct vp_reader *other = new_reader(r->info.name, g_strdup(r->info.directory));
+	g_free(other->data_path);
+	other->data_path = g_build_filename(r->info.directory, file, NULL);
+	other->fd = open(other->data_path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	return start_or_free(other, out, err);
 }
 
 int vp_reader_open_memory(const char *name, struct vp_cursor bytes, struct vp_reader **out,
@@ -415,6 +440,13 @@ struct vp_header *vp_reader_header(const struct vp_reader *r)
 const struct vp_reader_info *vp_reader_info(const struct vp_reader *r)
 {
 	return &r->info;
+}
+
+char *vp_reader_path(const struct vp_reader *r)
+{
+	return vp_is_stream(r->data_path) || !strcmp(r->info.name, STDIN_NAME)
+		       ? g_strdup_printf("/proc/%d/fd/%d", getpid(), r->fd)
+		       : g_strdup(r->info.name);
 }
 
 uint64_t vp_reader_progress(const struct vp_reader *r)

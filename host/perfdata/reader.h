@@ -16,6 +16,11 @@ struct vp_reader_info {
 /* Opens a recording, or stdin for "-". On success the caller owns `*out`, whose header has at least
  * one event. */
 int vp_reader_open(const char *path, struct vp_reader **out, struct vp_error *err);
+/* Does the same, but first stores what comes down a pipe, so that the result is rereadable. */
+int vp_reader_open_stored(const char *path, struct vp_reader **out, struct vp_error *err);
+/* Opens another recording in the directory of `r`, under the same name. */
+int vp_reader_open_beside(const struct vp_reader *r, const char *file, struct vp_reader **out,
+			  struct vp_error *err);
 /* Reads a recording of either form from a copy of `bytes`. `name` is for messages. */
 int vp_reader_open_memory(const char *name, struct vp_cursor bytes, struct vp_reader **out,
 			  struct vp_error *err);
@@ -53,5 +58,8 @@ int vp_reader_each(struct vp_reader *r, vp_record_fn visit, void *context, struc
 /* Sets and returns the error for a record of the last batch whose fields do not fit it. */
 int vp_reader_damaged(const struct vp_reader *r, const struct vp_record *record,
 		      struct vp_error *err);
+/* Returns a path at which another program can read a rereadable recording, while the reader is
+ * open. The caller frees it. */
+char *vp_reader_path(const struct vp_reader *r);
 /* Returns about how many bytes of the recording have been read. */
 uint64_t vp_reader_progress(const struct vp_reader *r);

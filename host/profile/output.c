@@ -1,7 +1,9 @@
 #include "host/profile/output.h"
 
 #include "host/base/files.h"
+#include "host/base/symbol_cache.h"
 #include "host/perfdata/format.h"
+#include "host/profile/manifest.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -22,7 +24,7 @@ bool vp_is_sidecar(const char *name)
 	       !strcmp(name, ".debug") || !strcmp(name, VP_EXITS_TABLE) ||
 	       !strcmp(name, VP_VMS_TABLE) || !strcmp(name, VP_COUNTERS_TABLE) ||
 	       !strcmp(name, VP_SITES_TABLE) || !strcmp(name, VP_SITE_CHANGES) ||
-	       !strcmp(name, VP_TRIGGER_TABLE);
+	       !strcmp(name, VP_TRIGGER_TABLE) || !strcmp(name, VP_THREADS_DATA);
 }
 
 static bool is_regular(const char *directory, const char *name)
@@ -63,6 +65,38 @@ static char *foreign_entry(const char *path)
 			return g_strdup(name);
 	}
 	return NULL;
+}
+
+bool vp_is_profile_directory(const char *path)
+{
+	g_autofree char *foreign = foreign_entry(path);
+	return !foreign && !g_file_test(path, G_FILE_TEST_IS_SYMLINK) && has_perf_data(path);
+}
+
+void vp_remove_profile(const char *path)
+{
+	if (vp_is_profile_directory(path))
+		vp_symbol_cache_release(path);
+	vp_remove_tree(path);
+}
+
+/* Returns whether deleting a file would lose anything but a recording or a capture. */
+static bool is_foreign_file(const char *path)
+{
+	struct stat st;
+	return lstat(path, &st) == 0 && !S_ISDIR(st.st_mode) && !S_ISLNK(st.st_mode) &&
+	       (st.st_size || !S_ISREG(st.st_mode)) && !vp_file_begins_with(path, VP_PERF_MAGIC) &&
+	       !vp_file_begins_with(path, VP_CAPTURE_MAGIC);
+}
+
+static int spare_foreign_old(const char *path, const char *old, struct vp_error *err)
+{
+	if (!is_foreign_file(old))
+		return 0;
+	return vp_error_set(err, EEXIST,
+			    "keeping the present %s would delete %s, a file of another kind, so it "
+			    "is not a profile that can be replaced; choose another name with -o",
+			    path, old);
 }
 
 /* Returns whether `inner` is `outer`, or lies anywhere below it. */
@@ -112,7 +146,7 @@ int vp_output_check(const char *given, const char *input, struct vp_error *err)
 					    "replaced; choose another name with -o",
 					    replaced[i], foreign);
 	}
-	return 0;
+	return spare_foreign_old(path, old, err);
 }
 
 static int create(struct vp_output *o, struct vp_error *err)
@@ -155,14 +189,23 @@ static int keep_old(const char *path, struct vp_error *err)
 	if (lstat(path, &st) < 0)
 		return 0;
 	g_autofree char *old = g_strconcat(path, ".old", NULL);
+	VP_TRY(spare_foreign_old(path, old, err));
 	g_autofree char *foreign = foreign_entry(old);
 	if (!foreign)
-		vp_remove_tree(old);
+		vp_remove_profile(old);
 	return rename(path, old) < 0 ? vp_error_errno(err, "cannot keep %s as %s", path, old) : 0;
 }
 
 int vp_output_commit(struct vp_output *o, struct vp_error *err)
 {
+	if (o->layout == VP_LAYOUT_DIRECTORY)
+		VP_TRY(vp_manifest_write(o->staging, o->fd, err));
+	/* Unless perf was given a clock, this is all that tells when the recording was made. */
+	const struct timespec times[] = { { .tv_nsec = UTIME_OMIT },
+					  { (time_t)(o->recorded_at / VP_SECOND),
+					    (long)(o->recorded_at % VP_SECOND) } };
+	if (o->staging && o->recorded_at)
+		futimens(o->fd, times);
 	if (o->fd >= 0 && close(vp_take_fd(&o->fd)) < 0)
 		return vp_error_errno(err, "cannot write %s", o->path);
 	if (!o->staging)

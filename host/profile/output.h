@@ -12,10 +12,12 @@ enum vp_layout {
 struct vp_output {
 	enum vp_layout layout;
 	char *path;
-	char *staging; /* the file or directory being built; NULL for a stream */
-	int fd;	       /* of the data */
+	char *staging;	      /* the file or directory being built; NULL for a stream */
+	int fd;		      /* of the data */
+	uint64_t recorded_at; /* becomes the data's time of modification, unless it is 0 */
 };
 
+#define VP_CAPTURE_MAGIC "VPCAPTUR"
 #define VP_EXITS_TABLE "exits.json"
 #define VP_VMS_TABLE "vms.json"
 #define VP_HOST_KALLSYMS "kcore_dir/kallsyms"
@@ -23,6 +25,7 @@ struct vp_output {
 #define VP_TRIGGER_TABLE "trigger.json"
 #define VP_SITES_TABLE "sites.json"
 #define VP_SITE_CHANGES "sites.bin"
+#define VP_THREADS_DATA "threads.data"
 #define VP_STACKS_EVENT "guest-stacks"
 
 /* A VM's first machine in a profile has the pid of its VMM. Each further one, as for a later boot,
@@ -37,6 +40,10 @@ static inline uint32_t vp_vmm_pid_of(uint32_t machine_pid)
 
 /* Returns whether `name` is that of a sidecar file, which a profile may hold beside its data. */
 bool vp_is_sidecar(const char *name);
+/* Returns whether `path` is a directory, and no link, that holds a profile and nothing else. */
+bool vp_is_profile_directory(const char *path);
+/* Deletes a profile, and the symbols that only it has needed in perf's cache. */
+void vp_remove_profile(const char *path);
 
 /* Fails if a profile cannot be written to `path`, or if that would delete `input` or anything that
  * is no profile. Call it before any work, once for each input. `input` may be NULL. */
@@ -45,7 +52,8 @@ int vp_output_check(const char *path, const char *input, struct vp_error *err);
  * says. */
 int vp_output_open(const char *path, enum vp_layout layout, struct vp_output **out,
 		   struct vp_error *err);
-/* Moves the profile into place. What was there becomes PATH.old. */
+/* Ties a directory's sidecars to its data, and moves the profile into place. What was there becomes
+ * PATH.old. */
 int vp_output_commit(struct vp_output *o, struct vp_error *err);
 /* Removes what was not committed, and frees the output. It accepts NULL. */
 void vp_output_free(struct vp_output *o);

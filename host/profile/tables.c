@@ -2,6 +2,8 @@
 
 #include "host/base/files.h"
 
+#include <zlib.h>
+
 #define MAX_TABLE_BYTES (1U << 30)
 
 json_object *vp_vm_row(const char *name, uint32_t pid, const GArray *vcpu_tids)
@@ -18,13 +20,28 @@ json_object *vp_vm_row(const char *name, uint32_t pid, const GArray *vcpu_tids)
 
 int vp_table_save(const char *directory, const char *name, json_object *rows, struct vp_error *err)
 {
-	g_autoptr(json_object) table = json_object_new_object();
-	vp_json_set_number(table, "version", VP_TABLE_VERSION);
-	json_object_object_add(table, "rows", rows);
+	g_autoptr(json_object) owned = rows;
+	size_t len = 0;
+	const char *text = json_object_to_json_string_length(
+		owned, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE, &len);
+	g_autofree char *table =
+		g_strdup_printf("{\"version\":%d,\"id\":\"%zx-%08lx\",\"rows\":%s}",
+				VP_TABLE_VERSION, len, crc32_z(0, (const Bytef *)text, len), text);
 	g_autofree char *path = g_build_filename(directory, name, NULL);
-	const char *text = json_object_to_json_string_ext(
-		table, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
-	return vp_save_file(path, text, strlen(text), err);
+	return vp_save_file(path, table, strlen(table), err);
+}
+
+/* The id stands before the rows, which can be many. */
+char *vp_table_id(int fd)
+{
+	char start[128] = "";
+	g_autoptr(GRegex) pattern =
+		g_regex_new("^[^[]*\"id\" *: *\"([0-9a-f-]+)\"", G_REGEX_RAW, 0, NULL);
+	g_autoptr(GMatchInfo) match = NULL;
+	return pread(fd, start, sizeof(start) - 1, 0) > 0 &&
+			       g_regex_match(pattern, start, 0, &match)
+		       ? g_match_info_fetch(match, 1)
+		       : g_strdup("");
 }
 
 int vp_table_load(const char *directory, const char *name, json_object **rows, struct vp_error *err)
@@ -48,9 +65,10 @@ int vp_table_load(const char *directory, const char *name, json_object **rows, s
 				    path, version, VP_TABLE_VERSION);
 	json_object *found = vp_json_member(table, "rows", json_type_array);
 	if (!version || !found)
-		return vp_error_set(err, EBADMSG,
-				    "%s is damaged at offset %zu; inject the recording again", path,
-				    offset);
+		return vp_error_set(
+			err, EBADMSG,
+			"%s is damaged at offset %zu; copy it again, or inject the recording again",
+			path, offset);
 	*rows = json_object_get(found);
 	return 0;
 }

@@ -9,6 +9,9 @@
 json_object *vp_vm_row(const char *name, uint32_t pid, const GArray *vcpu_tids);
 /* Takes over `rows`. */
 int vp_table_save(const char *directory, const char *name, json_object *rows, struct vp_error *err);
+/* Returns the id with which the table in a file was saved, or an empty text if it has none. The
+ * caller frees it. */
+char *vp_table_id(int fd);
 /* On success the caller owns `*rows`, an array. Fails with -ENOENT if there is no such table. */
 int vp_table_load(const char *directory, const char *name, json_object **rows,
 		  struct vp_error *err);

@@ -6,6 +6,7 @@
  * hash of what the map says. If the file has a build-id, a link leads stock perf there too. */
 #include "host/symbols/file_store.h"
 
+#include "common/elf_file.h"
 #include "common/elf_symbols.h"
 #include "common/perf_map.h"
 #include "host/base/files.h"
@@ -209,7 +210,19 @@ static int open_cached(struct vp_file_store *store, const struct vp_buildid *id,
 	return -1;
 }
 
-/* inject files a guest's symbols under a hash of their content, beside any copy of the program. */
+/* The section headers come last, so a file that is cut short has no note. */
+static bool is_symbol_file_of(int fd, const struct vp_buildid *id)
+{
+	VP_AUTO(vp_elf_endp) Elf *elf = fd >= 0 ? vp_elf_open(fd) : NULL;
+	GElf_Shdr header;
+	struct vp_cursor note =
+		vp_elf_section_bytes(vp_elf_section_of_type(elf, SHT_NOTE, &header));
+	struct vp_buildid own = vp_buildid_from_notes(note.at, note.left);
+	return vp_buildid_equal(&own, id);
+}
+
+/* inject files a guest's symbols under a hash of their content, beside any copy of the program.
+ * Only a whole symbol file has that hash for its id. */
 static int open_injected(const struct vp_file_store *store, const struct vp_buildid *id)
 {
 	int fd = -1;
@@ -218,6 +231,8 @@ static int open_injected(const struct vp_file_store *store, const struct vp_buil
 			g_build_filename(store->caches[i / 2], "virt-perf", vp_buildid_hex(id).text,
 					 i % 2 ? "elf" : "debug", NULL);
 		fd = open_regular(path);
+		if (!is_symbol_file_of(fd, id))
+			vp_closep(&fd);
 	}
 	return fd;
 }
@@ -351,7 +366,12 @@ static bool read_perf_map(const struct vp_file_store *store, const struct vp_sto
 	/* Anyone can write to /tmp, and root must not be led to other files by a link there. */
 	if (fd < 0 && store->is_this_boot && !g_file_test(file->path, G_FILE_TEST_IS_SYMLINK))
 		fd = open_regular(file->path);
-	return fd >= 0 && vp_read_fd(fd, VP_SYMTAB_MAX_BYTES, text) == 0;
+	if (fd < 0 || vp_read_fd(fd, VP_SYMTAB_MAX_BYTES, text) < 0)
+		return false;
+	/* A line without its end has only the start of a name. */
+	while (text->len && text->data[text->len - 1] != '\n')
+		text->len--;
+	return true;
 }
 
 /* A debug file may have been installed since the profile was made. */

@@ -82,7 +82,7 @@ static inline void show_kallsyms(struct viewer *v, uint32_t machine, struct show
 		struct shown_range range = { line.address, map.end, 0,
 					     g_string_chunk_insert_const(v->names, line.name),
 					     NULL };
-		if (line.address >= map.start && line.address < map.end)
+		if (line.type != 'A' && line.address >= map.start && line.address < map.end)
 			g_array_append_val(space_of(v, machine, KERNEL_SPACE), range);
 	}
 }
