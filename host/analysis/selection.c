@@ -1,9 +1,17 @@
 #include "host/analysis/selection.h"
 
+#include "host/profile/input.h"
 #include "host/profile/output.h"
 
-#define SECONDS "(?:([0-9]{1,10})(?:\\.([0-9]{0,9}))?)?"
-#define PERCENT "([0-9]+\\.?[0-9]*|\\.[0-9]+)%"
+/* A time may end in "s", or in the colon that perf script prints behind it. */
+#define SECONDS "(?:([0-9]{1,10}|(?=\\.[0-9]))(?:\\.([0-9]{0,9}))?(?:\\s*s|:)?)"
+#define NUMBER "([0-9]+\\.?[0-9]*|\\.[0-9]+)\\s*"
+#define DASH "\\s*(?:-|\u2013|\\.\\.|to)\\s*"
+#define COMMA "\\s*,\\s*"
+/* What may follow a range. A comma may too, where the range is closed and a blank sets it off. */
+#define REST "(?:\\s*;\\s*|\\s+|$)(.*)$"
+#define REST_OF_CLOSED "(?:\\s*;\\s*|,\\s+(?=\\S)|\\s+(?!\\s|,\\s)|$)(.*)$"
+#define REST_OF_SHARE "[\\s,;]*(.*)$"
 
 /* A part of the time from the first sample to the last, each end from 0 to 1. */
 struct share {
@@ -57,30 +65,53 @@ static uint64_t nanoseconds_of(const char *whole, const char *fraction)
 	return g_ascii_strtoull(whole, NULL, 10) * VP_SECOND + g_ascii_strtoull(digits, NULL, 10);
 }
 
-/* "START,END", where the end is included and either may be left out. */
-static bool parse_span(const char *text, GArray *spans)
+/* Moves `*text` past its first range, which is "START,END". The end is included, and either may be
+ * left out. Every pattern has the same groups. */
+static bool parse_span(const char **text, GArray *spans)
 {
-	/* The last group always matches, so that those before it are there even if empty. */
-	g_auto(GStrv) parts = groups_of("^" SECONDS "(?:," SECONDS ")?()$", text);
+	static const char *const alone[] = { "^" SECONDS "()()$()",
+					     "^" SECONDS "\\s+" SECONDS "$()" };
+	static const char *const in_list[] = {
+		"^" SECONDS "(?:" COMMA "|" DASH ")" SECONDS REST_OF_CLOSED,
+		"^" SECONDS "\\s*(?:,|\\.\\.|-)()()" REST,
+		"^()()(?:,|\\.\\.)\\s*" SECONDS REST_OF_CLOSED,
+		"^()(),()()$()",
+	};
+	g_auto(GStrv) parts = NULL;
+	for (size_t i = 0; !parts && !spans->len && i < VP_COUNT(alone); i++)
+		parts = groups_of(alone[i], *text);
+	for (size_t i = 0; !parts && i < VP_COUNT(in_list); i++)
+		parts = groups_of(in_list[i], *text);
 	if (!parts)
 		return false;
+	*text += strlen(*text) - strlen(parts[5]);
 	uint64_t last = nanoseconds_of(parts[3], parts[4]);
 	struct vp_span span = { nanoseconds_of(parts[1], parts[2]), last ? last + 1 : VP_FOREVER };
 	g_array_append_val(spans, span);
 	return span.from < span.until;
 }
 
-/* "10%-30%", or "10%/2" for the second tenth, or "10%" for the first. */
-static bool parse_share(const char *text, GArray *shares)
+static double share_of(const char *percent, double if_empty)
 {
-	g_auto(GStrv) parts = groups_of("^" PERCENT "(?:-" PERCENT "|/([0-9]+))?()$", text);
-	if (!parts)
+	return percent[0] ? g_ascii_strtod(percent, NULL) / 100 : if_empty;
+}
+
+/* Does the same for "10%-30%", for "10%/2", the second tenth, and for "10%", the first. Alone,
+ * "10%,30%" is meant as START,END, although perf would take it for the first 10% and 30%. */
+static bool parse_share(const char **text, GArray *shares)
+{
+	g_auto(GStrv) ends =
+		shares->len ? NULL
+			    : groups_of("^(?:" NUMBER "%)?" COMMA "(?:" NUMBER "%)?$()", *text);
+	ends = ends ? ends : groups_of("^" NUMBER "%?" DASH NUMBER "%" REST_OF_SHARE, *text);
+	g_auto(GStrv) slice = groups_of("^" NUMBER "%(?:\\s*/\\s*([0-9]+))?" REST_OF_SHARE, *text);
+	if (!ends && !slice)
 		return false;
-	double first = g_ascii_strtod(parts[1], NULL) / 100;
-	double number = parts[3][0] ? g_ascii_strtod(parts[3], NULL) : 1;
-	struct share share = { first * (number - 1), first * number };
-	if (parts[2][0])
-		share = (struct share){ first, g_ascii_strtod(parts[2], NULL) / 100 };
+	*text += strlen(*text) - strlen((ends ? ends : slice)[3]);
+	double number = !ends && slice[2][0] ? g_ascii_strtod(slice[2], NULL) : 1;
+	struct share share = ends ? (struct share){ share_of(ends[1], 0), share_of(ends[2], 1) }
+				  : (struct share){ share_of(slice[1], 0) * (number - 1),
+						    share_of(slice[1], 0) * number };
 	g_array_append_val(shares, share);
 	return share.from >= 0 && share.from < share.to && share.to <= 1 + 1e-9;
 }
@@ -104,16 +135,27 @@ static void merge_spans(GArray *spans)
 	g_array_set_size(spans, kept);
 }
 
+/* A range that lies within an open one shows that a comma was not meant as it was read. */
+static bool has_range_in_open_one(const GArray *sorted)
+{
+	for (guint i = 0; i + 1 < sorted->len; i++)
+		if (g_array_index(sorted, struct vp_span, i).until == VP_FOREVER)
+			return true;
+	return false;
+}
+
 static bool parse_time(struct vp_selection *s)
 {
 	s->spans = g_array_new(FALSE, FALSE, sizeof(struct vp_span));
 	if (strchr(s->time, '%'))
 		s->shares = g_array_new(FALSE, FALSE, sizeof(struct share));
-	g_auto(GStrv) ranges = g_strsplit_set(s->time, s->shares ? ", \t" : " \t", -1);
-	for (char **range = ranges; *range; range++)
-		if (**range &&
-		    !(s->shares ? parse_share(*range, s->shares) : parse_span(*range, s->spans)))
+	g_autofree char *all = g_strstrip(g_strdup(s->time));
+	for (const char *rest = all; *rest;)
+		if (!(s->shares ? parse_share(&rest, s->shares) : parse_span(&rest, s->spans)))
 			return false;
+	g_array_sort(s->spans, by_start);
+	if (has_range_in_open_one(s->spans))
+		return false;
 	merge_spans(s->spans);
 	return s->shares || s->spans->len;
 }
@@ -176,10 +218,6 @@ static int find_extent(const struct vp_reader *reader, struct extent *extent, st
 	extent->last = vp_cursor_le64(&c);
 	if (extent->first && extent->first < extent->last)
 		return 0;
-	if (!vp_reader_info(reader)->rereadable)
-		return vp_error_set(err, ESPIPE,
-				    "%s can be read only once, so --time cannot take percentages",
-				    vp_reader_info(reader)->name);
 	VP_AUTO(vp_reader_freep) struct vp_reader *again = NULL;
 	VP_TRY(vp_reader_reopen(reader, &again, err));
 	*extent = (struct extent){ vp_reader_header(again), VP_FOREVER, 0 };
@@ -197,7 +235,7 @@ static uint64_t time_at(const struct extent *extent, double share)
 int vp_selection_open(struct vp_selection *s, struct vp_reader **out, struct vp_error *err)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_TRY(vp_reader_open(s->profile, &reader, err));
+	VP_TRY(vp_profile_open(s->profile, &reader, err));
 	const struct vp_event *first = vp_reader_header(reader)->events->pdata[0];
 	if (s->spans && !first->at.time)
 		return vp_error_set(

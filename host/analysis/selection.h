@@ -26,7 +26,8 @@ void vp_selection_clear(struct vp_selection *s);
 /* Reads `time`, which has the syntax of perf's --time, and makes PROFILE/data stand for PROFILE.
  * Fails only for bad syntax. */
 int vp_selection_parse(struct vp_selection *s, struct vp_error *err);
-/* Opens the profile, and turns percentages into `spans`. On success the caller owns `*out`. */
+/* Opens the profile as vp_profile_open() does, and turns percentages into `spans`. On success the
+ * caller owns `*out`. */
 int vp_selection_open(struct vp_selection *s, struct vp_reader **out, struct vp_error *err);
 
 /* Returns whether that time is selected. As in perf, a record without a time always is. */

@@ -24,10 +24,38 @@ static void both_ends_of_a_range_are_included(void **state)
 	assert_int_equal(vp_selection_overlap(&s, (struct vp_span){ 2000000000, 9000000010 }), 14);
 }
 
+static void a_range_may_be_typed_in_many_ways(void **state)
+{
+	const char *const ways[] = { "58,60",
+				     "58, 60",
+				     "58 ,60",
+				     " 58 , 60 ",
+				     "58-60",
+				     "58 - 60",
+				     "58..60",
+				     "58 to 60",
+				     "58s,60s",
+				     "58 60",
+				     "58.0:, 60.000000:",
+				     "58,59, 59,60",
+				     "58,59;59,60",
+				     "58, 59 59, 60" };
+	for (size_t i = 0; i < VP_COUNT(ways); i++) {
+		VP_AUTO(vp_selection_clear) struct vp_selection s;
+		struct vp_error err;
+		if (parse(&s, ways[i], &err) < 0)
+			fail_msg("%s", err.message);
+		assert_int_equal(vp_selection_overlap(&s, VP_ALWAYS), 2 * VP_SECOND + 1);
+		assert_true(vp_selection_has_time(&s, 58 * VP_SECOND));
+	}
+}
+
 static void bad_times_are_refused(void **state)
 {
-	const char *const bad[] = { "",	    "x",     "2,1",    "1,2,3",	  "1.0000000001,", "-1,",
-				    "101%", "10%/0", "10%/11", "50%-20%", "10%,3",	   "%" };
+	const char *const bad[] = { "",	     "x",	   "2,1",   "1,2,3",  "1.0000000001,",
+				    "-1,",   "101%",	   "10%/0", "10%/11", "50%-20%",
+				    "10%,3", "10, 20, 30", "1 2 3", "5, 6,7", "58,5,60,5",
+				    "60 58", "%" };
 	for (size_t i = 0; i < VP_COUNT(bad); i++) {
 		VP_AUTO(vp_selection_clear) struct vp_selection s;
 		struct vp_error err;
@@ -54,5 +82,6 @@ static void a_vm_answers_to_its_label_name_and_pid(void **state)
 }
 
 RUN_TESTS(cmocka_unit_test(both_ends_of_a_range_are_included),
+	  cmocka_unit_test(a_range_may_be_typed_in_many_ways),
 	  cmocka_unit_test(bad_times_are_refused),
 	  cmocka_unit_test(a_vm_answers_to_its_label_name_and_pid))
