@@ -182,7 +182,7 @@ int vp_cmd_export(char ***arguments, struct vp_error *err)
 			event->name, tree->events->len);
 	VP_AUTO_BUFFER bytes = { 0 };
 	if (is_pprof)
-		vp_write_pprof(tree, event, weight, NULL, &bytes);
+		vp_export_pprof(tree, event, weight, stacks.real_time, &bytes);
 	int r = is_pprof ? vp_save_output(path, bytes.data, bytes.len, err)
 			 : vp_save_folded(event, weight, path, err);
 	return r == -EPIPE ? 0 : r;

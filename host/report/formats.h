@@ -15,8 +15,11 @@ struct vp_pprof_series {
 	double ns_a_count;	  /* turns the event's periods into CPU time */
 };
 
-/* Appends a gzipped pprof profile. Beside the counts it holds the periods where they say more, or
- * in a series always the CPU time. `series` may be NULL. */
+/* Appends a gzipped pprof profile of that time. Beside the counts it holds the periods where they
+ * say more. */
+void vp_export_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
+		     enum vp_weight weight, struct vp_span real_time, struct vp_buffer *out);
+/* Appends one of a series, which always holds the CPU time beside the counts. */
 void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
 		    enum vp_weight weight, const struct vp_pprof_series *series,
 		    struct vp_buffer *out);

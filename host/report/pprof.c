@@ -149,13 +149,27 @@ static void put_series_header(const struct vp_pprof_series *series, struct vp_bu
 	put_pair(out, PROFILE_SAMPLE_TYPE, STRING_CPU, STRING_NANOSECONDS);
 	put_pair(out, PROFILE_PERIOD_TYPE, STRING_CPU, STRING_NANOSECONDS);
 	put_number(out, PROFILE_PERIOD, series->sampling_period);
-	put_number(out, PROFILE_TIME, series->real_time.from);
-	put_number(out, PROFILE_DURATION, series->real_time.until - series->real_time.from);
 }
 
-void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
-		    enum vp_weight weight, const struct vp_pprof_series *series,
-		    struct vp_buffer *out)
+static void add_period(const struct vp_tree_node *node, unsigned depth, void *sum)
+{
+	(void)depth;
+	*(uint64_t *)sum = vp_add_sat(*(uint64_t *)sum, node->own_period);
+}
+
+/* A store multiplies the samples by the period, so where periods vary that is their mean. */
+static void put_period(struct vp_tree_event *event, struct vp_buffer *out)
+{
+	uint64_t sum = 0;
+	vp_stack_tree_walk(event, add_period, &sum);
+	put_pair(out, PROFILE_PERIOD_TYPE, event->counts_time ? STRING_CPU : STRING_EVENT,
+		 event->counts_time ? STRING_NANOSECONDS : STRING_COUNT);
+	put_number(out, PROFILE_PERIOD, CLAMP(sum / MAX(event->samples, 1), 1, INT64_MAX));
+}
+
+static void write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
+			enum vp_weight weight, struct vp_span real_time,
+			const struct vp_pprof_series *series, struct vp_buffer *out)
 {
 	VP_AUTO_BUFFER profile = { 0 };
 	VP_AUTO_BUFFER mapping = { 0 };
@@ -166,9 +180,13 @@ void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *even
 		g_error("out of memory");
 	struct samples samples = { &profile, out, &z, by_period || event->periods_vary || series,
 				   series };
-	if (series) {
+	put_number(&profile, PROFILE_TIME, real_time.from);
+	put_number(&profile, PROFILE_DURATION, real_time.until - real_time.from);
+	if (series)
 		put_series_header(series, &profile);
-	} else if (samples.with_periods) {
+	else
+		put_period(event, &profile);
+	if (!series && samples.with_periods) {
 		put_pair(&profile, PROFILE_SAMPLE_TYPE, STRING_PERIOD,
 			 event->counts_time ? STRING_NANOSECONDS : STRING_COUNT);
 		put_number(&profile, PROFILE_DEFAULT_SAMPLE_TYPE,
@@ -186,4 +204,17 @@ void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *even
 	vp_stack_tree_walk(event, put_sample, &samples);
 	gzip(&z, &profile, Z_FINISH, out);
 	deflateEnd(&z);
+}
+
+void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
+		    enum vp_weight weight, const struct vp_pprof_series *series,
+		    struct vp_buffer *out)
+{
+	write_pprof(tree, event, weight, series->real_time, series, out);
+}
+
+void vp_export_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
+		     enum vp_weight weight, struct vp_span real_time, struct vp_buffer *out)
+{
+	write_pprof(tree, event, weight, real_time, NULL, out);
 }

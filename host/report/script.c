@@ -291,14 +291,15 @@ static int make_kallsyms(const struct vp_reader *reader, int *fd, struct vp_erro
 		     : 0;
 }
 
-static int start_perf(const char *profile, const struct vp_reader *reader, bool has_time,
-		      int complaints, GPid *pid, int *output, struct vp_error *err)
+static int start_perf(const struct vp_reader *reader, bool has_time, int complaints, GPid *pid,
+		      int *output, struct vp_error *err)
 {
 	g_autofree char *perf = NULL;
 	VP_TRY(vp_perf_find(&perf, err));
 	VP_AUTO(vp_closep) int kallsyms = -1;
 	VP_TRY(make_kallsyms(reader, &kallsyms, err));
 	g_autofree char *cache = cache_to_use(reader);
+	g_autofree char *profile = vp_reader_path(reader);
 	const char *fields = has_time ? FIELDS ",time" : FIELDS;
 	const char *const script[] = {
 		"script",      "--force", "--ns",
@@ -342,7 +343,7 @@ static int explain_failure(const char *profile, const struct vp_header *header, 
 	g_autofree char *recorder = vp_printable(vp_cursor_string(&feature), 40);
 	const char *own = vp_perf_version();
 	unsigned release = vp_perf_release_of(own);
-	if (release && release < VP_PERF_WITH_GUESTS)
+	if (vp_perf_lacks_guests())
 		return vp_error_set(err, EIO,
 				    "perf %s cannot read %s, which takes perf 6.0 or later: %s",
 				    own, profile, text);
@@ -379,7 +380,7 @@ int vp_script_read(const struct vp_reader *reader, const struct vp_selection *se
 	VP_TRY(complaints);
 	GPid pid;
 	int output, status = -1;
-	VP_TRY(start_perf(profile, reader, p.has_time, complaints, &pid, &output, err));
+	VP_TRY(start_perf(reader, p.has_time, complaints, &pid, &output, err));
 	parse_output(output, profile, &p);
 	waitpid(pid, &status, 0);
 	return status ? explain_failure(profile, p.header, complaints, err) : 0;

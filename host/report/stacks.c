@@ -1,7 +1,7 @@
 #include "host/report/stacks.h"
 
 #include "host/analysis/stack_reader.h"
-#include "host/base/files.h"
+#include "host/profile/input.h"
 #include "host/report/script.h"
 
 void vp_profile_stacks_clear(struct vp_profile_stacks *stacks)
@@ -17,6 +17,24 @@ static int load_context(const struct vp_reader *reader, struct vp_guest_context 
 	const char *directory = vp_reader_info(reader)->directory;
 	int r = directory ? vp_guest_context_load(directory, context, err) : -ENOENT;
 	return r == -ENOENT ? 0 : r;
+}
+
+/* perf pairs its clock with the time of day only if it was given one with -k. Otherwise the
+ * recording is taken to have ended when its file was last written, as perf's own header says. */
+static struct vp_span real_time_of(const struct vp_reader *reader, const struct vp_times *times)
+{
+	struct vp_cursor c = vp_header_feature(vp_reader_header(reader), VP_FEATURE_CLOCK_DATA);
+	vp_cursor_le64(&c); /* version and clock */
+	uint64_t real = vp_cursor_le64(&c), recorded = vp_cursor_le64(&c);
+	if (c.overrun || !real) {
+		uint64_t written = vp_reader_info(reader)->mtime_ns;
+		real = written ? written : vp_clock_ns(CLOCK_REALTIME);
+		recorded = times->accounting->window.until;
+	}
+	uint64_t from = vp_sub_sat(vp_add_sat(real, times->extent.from), recorded);
+	/* One sample, or a recording without times, has no window. */
+	uint64_t lasted = times->window_ns ? times->window_ns : MAX(times->accounting->all.ns, 1);
+	return (struct vp_span){ from, vp_add_sat(from, lasted) };
 }
 
 static int build(const struct vp_reader *reader, struct vp_stack_builder_setup setup,
@@ -39,9 +57,6 @@ static int build(const struct vp_reader *reader, struct vp_stack_builder_setup s
 int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_options options,
 			   struct vp_profile_stacks *out, struct vp_error *err)
 {
-	if (vp_is_stream(selection->profile))
-		return vp_error_set(err, ESPIPE, "%s can be read only once; save the profile first",
-				    selection->profile);
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_AUTO(vp_guest_context_freep) struct vp_guest_context *context = NULL;
 	VP_TRY(vp_selection_open(selection, &reader, err));
@@ -57,7 +72,10 @@ int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_opti
 		VP_TRY(load_context(reader, &context, err));
 	out->is_joined = context;
 
+	VP_AUTO(vp_reader_freep) struct vp_reader *data = NULL;
+	VP_TRY(vp_profile_reopen_data(reader, &data, err));
+	out->real_time = real_time_of(data, out->times);
 	const struct vp_stack_builder_setup setup = { out->times, selection, context, NULL };
-	int r = build(reader, setup, options.with_slices, false, out, err);
-	return r == VP_NEEDS_PERF ? build(reader, setup, options.with_slices, true, out, err) : r;
+	int r = build(data, setup, options.with_slices, false, out, err);
+	return r == VP_NEEDS_PERF ? build(data, setup, options.with_slices, true, out, err) : r;
 }

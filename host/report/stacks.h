@@ -15,6 +15,9 @@ struct vp_profile_stacks {
 	struct vp_stack_tree *tree;
 	bool is_joined; /* it takes a profile with a guest context */
 	struct vp_times *times;
+	/* When the selected time began, since 1970, and for how long it lasted. It is never empty.
+	 */
+	struct vp_span real_time;
 	struct vp_stack_times *slices; /* NULL unless they were asked for */
 };
 
