@@ -28,7 +28,7 @@ come without *--*, unless a VM has its name too, or one of its arguments is also
 an option of *record*.
 
 Options that are not listed here go to *perf record*. Unless they say otherwise,
-it gets *-a*, *-k CLOCK_MONOTONIC_RAW* and the event *cycles:HG*, or
+it gets *-a*, *-F 999*, *-k CLOCK_MONOTONIC_RAW* and the event *cycles:HG*, or
 *cpu-clock:HG* without a PMU. On arm64 it gets *cycles:G,cycles:H*, since one
 event would count the host's work for a vCPU as the guest's. *-F* takes units, as
 in *99Hz* or *1kHz*. Every event but a tracepoint, a breakpoint or a

@@ -8,7 +8,9 @@
 
 #define LETTERS_WITH_VALUE "cCDeFGjkmoprtu"
 #define LETTERS_WITH_OPTIONAL_VALUE "ISz"
-#define PERFS_DEFAULT_HZ 4000
+/* Each sample of a guest costs it an exit. At this rate they take under 1% of a vCPU, and do not
+ * fall in step with a tick. */
+#define DEFAULT_HZ 999
 
 struct long_option {
 	const char *name;
@@ -222,14 +224,21 @@ static void fix_periods(const struct vp_perf_command *command, struct vp_event_p
 {
 	const char *rate = policy->rate;
 	if (!rate || g_str_has_prefix(rate, "freq="))
-		policy->hz =
-			rate ? g_ascii_strtoull(strchr(rate, '=') + 1, NULL, 10) : PERFS_DEFAULT_HZ;
+		policy->hz = rate ? g_ascii_strtoull(strchr(rate, '=') + 1, NULL, 10) : DEFAULT_HZ;
 	/* libpfm's events take no terms. */
 	uint64_t period = policy->hz && has_option(command, "--pfm-events")
 				  ? MAX(policy->cpu_hz / policy->hz, 1)
 				  : 1;
 	g_ptr_array_add(argv, g_strdup("-c"));
 	g_ptr_array_add(argv, g_strdup_printf("%" PRIu64, period));
+}
+
+static bool every_event_takes_a_rate(const GPtrArray *argv)
+{
+	for (guint i = 1; i < argv->len; i++)
+		if (!strcmp(argv->pdata[i - 1], "-e") && !vp_events_take_a_rate(argv->pdata[i]))
+			return false;
+	return true;
 }
 
 static bool spares_cpus(const struct vp_perf_command *command)
@@ -259,12 +268,15 @@ static bool add_options(const struct vp_perf_command *command, bool with_exits, 
 	add(argv, !command->has_event, (const char *[]){ "-e", default_events(command), NULL });
 	/* Hardware events refuse the real-time clock, and this one is never slewed. */
 	add(argv, !command->has_clock, (const char *[]){ "-k", "CLOCK_MONOTONIC_RAW", NULL });
+	bool has_rate = has_option(command, "-F") || has_option(command, "-c");
+	add(argv, !has_rate, (const char *[]){ "-F", G_STRINGIFY(DEFAULT_HZ), NULL });
 	VP_EACH(const char, option, command->options)
 		g_ptr_array_add(argv, g_strdup(option));
-	/* -F and -c would thin out the exits too, so they become a term of the other events. */
+	/* -F and -c would thin out tracepoints too, so they become a term of the other events. */
+	bool needs_terms = with_exits || (!has_rate && !every_event_takes_a_rate(argv));
 	bool needs_periods =
 		command->isolation.is_tickless && (with_exits || !has_option(command, "-c"));
-	g_autofree char *rate = with_exits || needs_periods ? take_out_rate(argv) : NULL;
+	g_autofree char *rate = needs_terms || needs_periods ? take_out_rate(argv) : NULL;
 	struct vp_event_policy policy = { .rate = rate,
 					  .mediated_pmu = command->mediated_pmu,
 					  .cpu_hz = command->isolation.cpu_hz };

@@ -44,14 +44,38 @@ static char *rate_term(const char *name, bool is_hardware, const struct vp_event
 	return g_strdup_printf("period=%" PRIu64, MAX(per_second / policy->hz, 1));
 }
 
+/* Returns the event's name, or NULL if it is one that takes no rate. The caller frees both. */
+static char *match_sampled(const char *event, GMatchInfo **match)
+{
+	g_autoptr(GRegex) pattern = g_regex_new(EVENT, G_REGEX_RAW, 0, NULL);
+	char *name = g_regex_match(pattern, event, 0, match) ? g_match_info_fetch(*match, 1) : NULL;
+	if (name && g_regex_match_simple(NOT_SAMPLED, name, G_REGEX_RAW, 0))
+		g_clear_pointer(&name, g_free);
+	return name;
+}
+
+bool vp_events_take_a_rate(const char *events)
+{
+	/* What follows a '}' are a group's modifiers, and what precedes a '{' is its name. */
+	for (char before = ','; *events; events += *events != 0) {
+		size_t len = event_length(events);
+		g_autofree char *event = g_strndup(events, len);
+		g_autoptr(GMatchInfo) match = NULL;
+		g_autofree char *name = match_sampled(event, &match);
+		events += len;
+		if (!name && before != '}' && *events != '{')
+			return false;
+		before = *events;
+	}
+	return true;
+}
+
 static void adjust(const char *event, bool group_has_chosen, const struct vp_event_policy *policy,
 		   bool *has_hardware, GString *out)
 {
-	g_autoptr(GRegex) pattern = g_regex_new(EVENT, G_REGEX_RAW, 0, NULL);
 	g_autoptr(GMatchInfo) match = NULL;
-	g_autofree char *name =
-		g_regex_match(pattern, event, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
-	if (!name || g_regex_match_simple(NOT_SAMPLED, name, G_REGEX_RAW, 0)) {
+	g_autofree char *name = match_sampled(event, &match);
+	if (!name) {
 		g_string_append(out, event);
 		return;
 	}

@@ -12,6 +12,9 @@ struct vp_event_policy {
 	uint64_t hz, cpu_hz;
 };
 
+/* Returns false if the list has a tracepoint, a breakpoint or a hardware trace, which -F would thin
+ * out. */
+bool vp_events_take_a_rate(const char *events);
 /* Returns the list with HG on each event that does not say where it counts, since perf would leave
  * guests out. Tracepoints, breakpoints and hardware traces stay as they are. The caller frees the
  * result. `*has_hardware` is set if the list has an event of a PMU, and else left alone. */

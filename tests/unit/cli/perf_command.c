@@ -34,19 +34,20 @@ static struct vp_isolation isolating(bool is_tickless)
 static void hardware_events_are_made_to_see_guests(void **state)
 {
 	assert_command(
-		"-e cycles,instructions:u,cpu-clock,sched:sched_switch,cycles:H",
-		"-a -k CLOCK_MONOTONIC_RAW -e "
+		"-c 9 -e cycles,instructions:u,cpu-clock,sched:sched_switch,cycles:H",
+		"-a -k CLOCK_MONOTONIC_RAW -c 9 -e "
 		"cycles:HG,instructions:uHG,cpu-clock:HG,sched:sched_switch,cycles:H -o RAW");
-	assert_command("--event=cache-misses -gecycles",
-		       "-a -k CLOCK_MONOTONIC_RAW -e cache-misses:HG -g -e cycles:HG -o RAW");
+	assert_command(
+		"--event=cache-misses -gecycles",
+		"-a -k CLOCK_MONOTONIC_RAW -F 999 -e cache-misses:HG -g -e cycles:HG -o RAW");
 	assert_command("-e cpu/event=0x3c,umask=0/",
-		       "-a -k CLOCK_MONOTONIC_RAW -e cpu/event=0x3c,umask=0/HG -o RAW");
+		       "-a -k CLOCK_MONOTONIC_RAW -F 999 -e cpu/event=0x3c,umask=0/HG -o RAW");
 }
 
 static void the_users_target_and_clock_replace_the_defaults(void **state)
 {
 	assert_command("-gp 12 --clockid mono -e task-clock",
-		       "-g -p 12 -k mono -e task-clock:HG -o RAW");
+		       "-F 999 -g -p 12 -k mono -e task-clock:HG -o RAW");
 	assert_command("-Fmax -z3 -e cs", "-a -k CLOCK_MONOTONIC_RAW -F max -z3 -e cs:HG -o RAW");
 }
 
@@ -69,7 +70,7 @@ static void an_output_is_found_in_any_spelling(void **state)
 		assert_int_equal(vp_perf_command_take(&command, words), g_strv_length(words));
 		assert_string_equal(command.output, "out");
 	}
-	assert_command("-ago out -e cs", "-k CLOCK_MONOTONIC_RAW -a -g -e cs:HG -o RAW");
+	assert_command("-ago out -e cs", "-k CLOCK_MONOTONIC_RAW -F 999 -a -g -e cs:HG -o RAW");
 }
 
 static void the_last_of_several_rates_counts(void **state)
@@ -79,12 +80,22 @@ static void the_last_of_several_rates_counts(void **state)
 		       "-e kvm:kvm_entry/call-graph=no/ --switch-events -o RAW");
 }
 
+static void the_default_rate_thins_out_no_tracepoint(void **state)
+{
+	assert_command("-k raw -e g{cycles,cs}:S,faults",
+		       "-a -F 999 -k raw -e g{cycles:HG,cs:HG}:S,faults:HG -o RAW");
+	assert_command("-k raw -e cycles -e {cs,irq:raise}",
+		       "-a -k raw -e cycles/freq=999/HG -e {cs/freq=999/HG,irq:raise} -o RAW");
+}
+
 static void isolated_cpus_are_sampled_only_on_request(void **state)
 {
 	assert_command_on(isolating(false), "-k raw -e cycles -F 99",
 			  "-a -C 0-1 -k raw -e cycles:HG -F 99 -o RAW");
-	assert_command_on(isolating(false), "-ak raw -e cs", "-C 0-1 -a -k raw -e cs:HG -o RAW");
-	assert_command_on(isolating(false), "-k raw -e cs --cpu=3", "-k raw -e cs:HG -C 3 -o RAW");
+	assert_command_on(isolating(false), "-ak raw -e cs",
+			  "-C 0-1 -F 999 -a -k raw -e cs:HG -o RAW");
+	assert_command_on(isolating(false), "-k raw -e cs --cpu=3",
+			  "-F 999 -k raw -e cs:HG -C 3 -o RAW");
 }
 
 static void nothing_samples_at_a_frequency_on_a_tickless_host(void **state)
@@ -93,7 +104,7 @@ static void nothing_samples_at_a_frequency_on_a_tickless_host(void **state)
 			  "-C 0 -k raw -e cycles/period=20000000/HG,cpu-clock/period=10000000/HG,"
 			  "cs:HG,irq:raise -c 1 -o RAW");
 	assert_command_on(isolating(true), "-p 1 -k raw -e cycles",
-			  "-p 1 -k raw -e cycles/period=500000/HG -c 1 -o RAW");
+			  "-p 1 -k raw -e cycles/period=2002002/HG -c 1 -o RAW");
 	assert_command_on(isolating(true), "-k raw -e cycles -c 7",
 			  "-a -C 0-1 -k raw -e cycles:HG -c 7 -o RAW");
 	assert_command_on(isolating(true), "-k raw -e cycles -c 7",
@@ -111,7 +122,8 @@ static void rings_for_exits_are_as_large_as_the_host_allows(void **state)
 	assert_int_equal(vp_ring_size(8 * mb, 8), 0);
 }
 
-RUN_TESTS(cmocka_unit_test(isolated_cpus_are_sampled_only_on_request),
+RUN_TESTS(cmocka_unit_test(the_default_rate_thins_out_no_tracepoint),
+	  cmocka_unit_test(isolated_cpus_are_sampled_only_on_request),
 	  cmocka_unit_test(nothing_samples_at_a_frequency_on_a_tickless_host),
 	  cmocka_unit_test(rings_for_exits_are_as_large_as_the_host_allows),
 	  cmocka_unit_test(hardware_events_are_made_to_see_guests),
