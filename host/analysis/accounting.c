@@ -228,8 +228,6 @@ static void on_sample(struct pass *pass, const struct vp_id_owner *owner,
 	widen(&pass->samples, origin.time);
 	if (!g_hash_table_contains(pass->counted_events, event))
 		return;
-	if (accounting->samples_some_cpus)
-		g_hash_table_add(accounting->sampled_cpus, GUINT_TO_POINTER(origin.cpu));
 	struct vp_use use = { 1, nanoseconds_of(event, sample), period_of(pass, event, sample) };
 	if (!vp_selection_has_time(pass->selection, origin.time))
 		use = (struct vp_use){ 0 };
@@ -405,15 +403,11 @@ static void choose_events(struct pass *pass)
 			pass->counted = event->attr.exclude_host ? event : pass->counted;
 		}
 	}
-	unsigned cpus = 0;
 	VP_EACH(struct vp_event, event, pass->header->events) {
 		const struct vp_event *first = vp_event_on_first_core(pass->header, event);
 		if (first == pass->counted || first == pass->host_half)
 			g_hash_table_add(pass->counted_events, event);
-		cpus += first == pass->counted ? vp_event_host_ids(pass->header, event) : 0;
 	}
-	pass->accounting->samples_some_cpus =
-		cpus && pass->counted->at.cpu && cpus < vp_online_cpus(pass->header);
 	pass->accounting->stack_period = pass->stacks ? pass->stacks->attr.sample_period : 0;
 }
 
@@ -422,6 +416,25 @@ static char *name_on_all_cores(const struct vp_header *header, const struct vp_e
 	const char *name = event->name ? event->name : "the first event";
 	g_autofree char *merged = vp_event_name_without_core(name);
 	return vp_printable(vp_event_is_hybrid(header, event) ? merged : name, 255);
+}
+
+/* Only a header that has been read through knows which ids were added for guests. */
+static void find_sampled_cpus(const struct pass *pass)
+{
+	struct vp_accounting *accounting = pass->accounting;
+	unsigned opened = 0;
+	VP_EACH(const struct vp_event, event, pass->header->events)
+		if (vp_event_on_first_core(pass->header, event) == pass->counted)
+			opened += vp_event_host_ids(pass->header, event);
+	accounting->samples_some_cpus =
+		opened && pass->counted->at.cpu && opened < vp_online_cpus(pass->header);
+	VP_EACH(const struct vp_thread_account, thread, accounting->threads.all)
+		for (guint i = 0;
+		     accounting->samples_some_cpus && thread->cpus && i < thread->cpus->len; i++)
+			g_hash_table_add(
+				accounting->sampled_cpus,
+				GUINT_TO_POINTER(
+					g_array_index(thread->cpus, struct vp_cpu_use, i).cpu));
 }
 
 static void describe_event(const struct pass *pass)
@@ -487,8 +500,10 @@ static int fill(struct vp_accounting *accounting, struct vp_reader *reader,
 	choose_events(&pass);
 	VP_TRY(read_vm_table(accounting, vp_reader_info(reader)->directory, vms, err));
 	VP_TRY(vp_reader_each(reader, visit, &pass, err));
-	if (pass.counted)
+	if (pass.counted) {
 		describe_event(&pass);
+		find_sampled_cpus(&pass);
+	}
 	accounting->window = window_of(&pass);
 	accounting->has_trace =
 		pass.switches.until || pass.header->features[VP_FEATURE_TRACING_DATA];

@@ -107,6 +107,7 @@ static void add_counters(const struct vp_times *times, struct vp_vm_times *vm,
 	struct vp_figure exits = growth(c, 0, VP_COUNTER_EXITS, all);
 	vm->is_traced &= !exits.is_known || !vp_gaps_lost(times->accounting->gaps);
 	vm->exits = vm->is_traced ? vm->exits : exits;
+	vm->irq_exits = growth(c, 0, VP_COUNTER_IRQ_EXITS, all);
 	vm->halt_exits = growth(c, 0, VP_COUNTER_HALT_EXITS, all);
 	vm->device_exits = sum_of(growth(c, 0, VP_COUNTER_IO_EXITS, all),
 				  growth(c, 0, VP_COUNTER_MMIO_EXITS, all));

@@ -15,6 +15,8 @@
 /* An exit takes some 2 us from a guest, so at this rate they take a tenth of its time. */
 #define STORM_RATE 50000
 #define LEAST_NS_AN_EXIT 2000
+/* A starved vCPU is judged as if it had run for this part of the time. */
+#define LEAST_RUNNING 0.25
 /* Each exit of a storm brings another, such as the interrupt on an IPI's target. */
 #define STORM_COST 1.5
 /* A guest sets its timer before it halts, and again after it has woken. */
@@ -36,10 +38,12 @@ static double each_second(const struct vp_subject *s, double count)
 	return count * VP_SECOND / s->window;
 }
 
-/* A vCPU that hardly runs can have a high rate of very few exits, so a whole one is the least. */
+/* A vCPU that mostly sleeps can have a high rate of very few exits, so its sleep counts too. */
 static bool comes_at(const struct vp_subject *s, double count, double rate)
 {
-	return count >= rate * MAX(s->running, s->window) / VP_SECOND;
+	double unhindered = s->window * (1 - vp_vm_times_share(s->vm, VP_VCPU_WAITING));
+	return count >=
+	       rate * MAX(MAX(s->running, unhindered), LEAST_RUNNING * s->window) / VP_SECOND;
 }
 
 /* With --guest-stacks the agent's timer also wakes vCPUs that are idle, and those give no sample.

@@ -95,6 +95,9 @@ static void take_off_profiler_exits(const struct vp_times *times, struct vp_vm_t
 	       ran = (double)vm->ns[VP_VCPU_GUEST] + (double)vm->ns[VP_VCPU_HOST];
 	if (times->accounting->hides_host_in_guest && vm->has_guest_time && ran > 0)
 		by_samples *= (double)vm->ns[VP_VCPU_GUEST] / ran;
+	/* A timer that is due while another exit is handled causes none of its own. */
+	if (times->accounting->counts_time && vm->irq_exits.is_known)
+		by_samples = MIN(by_samples, (double)vm->irq_exits.value);
 	uint64_t caused = EXITS_A_STACK * vm->vm->stack_samples +
 			  (vm->is_traced ? vm->profiler_exits : (uint64_t)by_samples);
 	vm->profiler_exits = MIN(caused, vm->exits.value);

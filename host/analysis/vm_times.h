@@ -48,7 +48,7 @@ struct vp_vm_times {
 	bool is_traced;		/* all its exits are in the rows */
 	struct vp_figure exits; /* without those for the profiler's samples */
 	uint64_t profiler_exits;
-	struct vp_figure device_exits, halt_exits;
+	struct vp_figure device_exits, halt_exits, irq_exits;
 	struct vp_figure major_faults, swapped_in_bytes, became_resident_bytes;
 };
 

@@ -19,6 +19,7 @@ static const struct {
 	[VP_COUNTER_IO_EXITS] = { "io_exits", false },
 	[VP_COUNTER_MMIO_EXITS] = { "mmio_exits", false },
 	[VP_COUNTER_HALT_EXITS] = { "halt_exits", false },
+	[VP_COUNTER_IRQ_EXITS] = { "irq_exits", false },
 	[VP_COUNTER_GUEST] = { "guest_ns", false },
 	[VP_COUNTER_CPU] = { "cpu", true },
 	[VP_COUNTER_OTHER_THREADS] = { "other_threads_ns", false },

@@ -22,6 +22,7 @@ enum vp_counter {
 	VP_COUNTER_IO_EXITS,
 	VP_COUNTER_MMIO_EXITS,
 	VP_COUNTER_HALT_EXITS,
+	VP_COUNTER_IRQ_EXITS,
 	/* Of a vCPU thread: the part of its run time in the guest, and the CPU that it was last on.
 	 */
 	VP_COUNTER_GUEST,

@@ -285,8 +285,7 @@ void vp_vm_counters_read(struct vp_vm_counters *c, GArray *reading)
 	if (c->quotas)
 		read_throttling(c, waited, reading);
 	read_memory(c, reading);
-	for (enum vp_counter counter = VP_COUNTER_EXITS; counter <= VP_COUNTER_HALT_EXITS;
-	     counter++)
+	for (enum vp_counter counter = VP_COUNTER_EXITS; counter <= VP_COUNTER_IRQ_EXITS; counter++)
 		if (vp_kvm_counter(vm->kvm_directory, vp_counter_name(counter), &value))
 			vp_reading_put(reading, vm->pid, 0, counter, value);
 }

@@ -84,9 +84,10 @@ def test_unequal_periods_weigh_the_reports(tool):
     assert leaves(tool) == {"do_syscall_64": 9700, "startup_64": 100, "[unknown]": 200}
     assert set(leaves(tool, "--weight samples").values()) == {10}
     tool.fails("export --format folded --weight mass", "samples or period", status=2)
-    assert re.search(r" 30 +30.0 ms +98.0% +0.0% +2.0%", tool("summary").stdout)
+    assert re.search(r" 30 +- +98.0% +0.0% +2.0%", tool("summary").stdout)
     (vm,) = json.loads(tool("summary --json").stdout)
-    assert [vm[what]["guest_kernel"] for what in ("samples", "period", "time_ns")] == [20, 9800, 29_400_000]
+    assert [vm[what]["guest_kernel"] for what in ("samples", "period")] == [20, 9800]
+    assert vm["time_ns"] is None
     tool("flame")
     page = json.loads(re.search('type="application/json">(.*?)</script>', Path("flame.html").read_text())[1])
     nodes = page["events"][0]["nodes"]
@@ -117,8 +118,8 @@ def test_commands_have_the_periods_that_perf_gives_them(tool, shared, name):
         assert found == periods
 
 
-def test_a_group_that_reads_its_counters_is_weighed_by_their_growth(tool, shared):
-    tool(f"inject -i {shared}/two-guests/host/group.data -o perf.data")
+def test_a_group_that_reads_its_counters_is_weighed_by_their_growth(tool, two_guests):
+    tool(f"inject -i {two_guests.recording('group')} -o perf.data")
     vms = json.loads(tool("summary --json").stdout)
     folded = [line.rsplit(" ", 1) for line in tool("export --format folded --weight period").stdout.splitlines()]
     assert len(vms) == 2

@@ -11,7 +11,7 @@ from support import perfdata as pd
 from support import protocol as p
 from support.examples import PROGRAM, TEXT
 from support.host_trace import ARM, EXIT, FIELDS, IDLE, PREEMPTED, START, SVM, SWITCH_OUT, VMX
-from support.two_vms import BACKUP, NEIGHBOUR, SECOND_VCPU, SYSCALL, VCPU, WINDOW, inject, new_host, unpack_corpus
+from support.two_vms import BACKUP, NEIGHBOUR, SECOND_VCPU, SYSCALL, VCPU, WINDOW, inject, new_host
 
 
 def summary(tool, options=""):
@@ -125,8 +125,81 @@ def test_time_on_cpus_that_were_not_recorded_is_not_called_waiting(tool, without
     host.sample(95_000, VCPU, ip=PROGRAM, mode=pd.GUEST_USER)
     inject(tool, host)
     web = summary(tool)["web"]
-    assert (web["vcpu_ns"], web["waiting"]["time_ns"], web["findings"]) == (None, 0, [])
+    assert (web["vcpu_ns"], web["waiting"], web["findings"]) == (None, None, [])
     assert "covers only some CPUs" in tool("summary").stderr
+
+
+def test_a_vcpu_that_leaves_the_recorded_cpus_gives_its_exit_no_time(tool):
+    host = new_host(cpus=2)
+    host.switch(-10, VCPU)
+    host.exit(10, VCPU, "interrupt")
+    host.switch(20, BACKUP, preempted=True)
+    host.switch(90_000, VCPU)
+    host.enter(90_010, VCPU)
+    inject(tool, host)
+    (row,) = json.loads(tool("exits --json").stdout)
+    assert (row["count"], row["timed"], row["waiting_ns"]) == (1, 0, None)
+    changes = json.loads(tool("diff --json perf.data perf.data").stdout)
+    assert {row["after"]["waiting_percent"] for row in changes} == {None}
+
+
+@pytest.mark.parametrize("heir", [(100, 101), (9, 101)], ids=["in the VMM", "in another process"])
+def test_a_thread_that_gets_the_tid_of_a_vcpu_is_none(tool, heir):
+    host = new_host()
+    host.sample(100, VCPU, ip=SYSCALL, mode=pd.GUEST_KERNEL)
+    host.task(1000, EXIT, VCPU)
+    host.task(2000, pd.FORK, heir)
+    host.switch(2100, heir)
+    for time in range(3000, 9000, 1000):
+        host.sample(time, heir)
+    inject(tool, host)
+    web = summary(tool)["web"]
+    assert (web["samples"]["vcpu_host"], web["samples"]["other"]) == (0, 6 * (heir[0] == 100))
+    assert (len(web["vcpus"]), web["unrecorded_ns"]) == (1, 99_000_000)
+
+
+def test_the_exit_for_a_clocks_sample_is_the_profilers(tool):
+    host = new_host()
+    host.switch(-10, VCPU)
+    for time in (1000, 2000, 3000):
+        host.exit(time, VCPU, "interrupt", SYSCALL)
+        if time < 3000:
+            host.sample(time + 1, VCPU, ip=SYSCALL, mode=pd.GUEST_KERNEL)
+        host.enter(time + 2, VCPU)
+    inject(tool, host)
+    for options in ("", "--time 0%-100%"):
+        assert {row["profiler"]: row["count"] for row in json.loads(tool(f"exits --json {options}").stdout)} == {
+            True: 2,
+            False: 1,
+        }
+    web = summary(tool)["web"]
+    assert (web["exits"], web["profiling"]["exits"]) == (1, 2)
+
+
+def test_the_trace_gives_the_host_what_a_clock_cannot_sample(tool):
+    host = new_host()
+    host.switch(-10, VCPU)
+    exits_every(100, 40, "msr", 0x6E0)(host)
+    for time in range(50, WINDOW, 1000):
+        host.sample(time, VCPU, ip=SYSCALL, mode=pd.GUEST_KERNEL)
+    inject(tool, host)
+    web = summary(tool)["web"]
+    assert web["time_ns"]["vcpu_host"] == pytest.approx(web["vcpu_ns"]["host"], rel=0.01)
+
+
+def test_a_wfe_is_spinning_and_no_halt(tool):
+    host = new_host(reasons=ARM)
+    host.switch(-10, VCPU)
+    for time in range(100, WINDOW, 100):
+        host.exit(time, VCPU, "WFx")
+        host.trace(time + 1, VCPU, "kvm_wfx_arm64", is_wfe=time > 100)
+        host.enter(time + 40, VCPU)
+    inject(tool, host)
+    rows = json.loads(tool("exits --json").stdout)
+    assert [(row["reason"], row["halt"], row["count"]) for row in rows] == [("WFE", False, 998), ("WFx", True, 1)]
+    web = summary(tool)["web"]
+    assert [finding["kind"] for finding in web["findings"]] == ["spinning"]
+    assert web["halt_polling_ns"] == 40_000
 
 
 def test_a_recording_of_one_process_blames_nobody(tool):
@@ -161,7 +234,7 @@ CAUSES = [
     (SVM, "io", 0x70 << 16 | 1, None, "read port 0x70 (RTC)", "device"),
     (SVM, "npf", 4, None, "RAM", "ram"),
     (SVM, "npf", 0xC, (MMIO, {"type": 2, "gpa": 0xFEE00380}), "write MMIO 0xfee00380 (APIC timer)", "timer"),
-    (SVM, "cpuid", 0, None, None, None),
+    (SVM, "cpuid", 0, None, None, "cpuid"),
     (VMX, "MSR_WRITE", 0, (MSR, {"write": 1, "ecx": 0x6E0}), "write MSR 0x6e0 (TSC deadline)", "timer"),
     (VMX, "IO_INSTRUCTION", 0xC050 << 16 | 1, None, "write port 0xc050", "device"),
     (VMX, "IO_INSTRUCTION", 0x608 << 16 | 0xB, None, "read port 0x608 (ACPI timer)", "device"),
@@ -258,7 +331,36 @@ def sleeps(polling):
     return play
 
 
+def ticks_on_intel(host):
+    """A tick of 1000 Hz takes one exit to set the timer, and one when that expires."""
+    for time in range(1000, WINDOW, 1000):
+        host.exit(time, VCPU, "PREEMPTION_TIMER")
+        host.enter(time + 90, VCPU)
+        host.exit(time + 100, VCPU, "MSR_WRITE")
+        host.trace(time + 101, VCPU, "kvm_msr", write=1, ecx=0x6E0)
+        host.enter(time + 190, VCPU)
+
+
+def wakes_slowly(host):
+    for time in range(20, WINDOW - 1000, 1000):
+        host.switch(time, IDLE)
+        host.wake(time + 100, VCPU)
+        host.switch(time + 500, VCPU)
+
+
 PLANTED = {
+    "a tick on Intel": (ticks_on_intel, None, "Nothing stands out"),
+    "slow wake-ups": (wakes_slowly, None, "Nothing stands out"),
+    "cheap timers": (exits_every(8, 0.2, "msr", 0x6E0), "timer_storm", "about 25% .* 1249[89]0 exits"),
+    "PAUSE": (exits_every(100, 30, "pause"), "spinning", "lock's holder"),
+    "CPUID": (exits_every(100, 30, "cpuid"), "exits", "CPUID.*do_syscall_64"),
+    "interrupts": (exits_every(100, 30, "interrupt"), "interrupts", "smp_affinity_list"),
+    "other exits": (exits_every(100, 30, "wbinvd"), "exits", "most of all wbinvd"),
+    "the ACPI timer": (
+        exits_every(2000, 900, "io", info=0x608 << 16),
+        "emulated_device",
+        r"timer\)[^;]*; the guest reads its time",
+    ),
     "a busy guest": (exits_every(1000, 5, "msr", 0x6E0), None, "Nothing stands out"),
     "a slow tick": (exits_every(4000, 900, "msr", 0x6E0), None, "Nothing stands out"),
     "an idle guest": (sleeps(5), None, "Nothing stands out"),
@@ -270,19 +372,41 @@ PLANTED = {
     "timers": (exits_every(100, 30, "msr", 0x6E0), "timer_storm", "30% .* 9990 exits.*TSC deadline.*do_syscall_64"),
     "IPIs": (exits_every(100, 30, "msr", 0x830), "ipi_storm", "APIC ICR"),
     "a device": (exits_every(2000, 900, "io", info=0x1F0 << 16), "emulated_device", r"port 0x1f0 \(IDE\).*virtio"),
-    "faults": (exits_every(2000, 900, "npf"), "memory_faults", "reclaimed"),
+    "faults": (exits_every(2000, 900, "npf"), "memory_faults", "has not mapped.*tells whether"),
 }
 
 
 @pytest.mark.parametrize("cause", PLANTED)
 def test_the_summary_ends_with_the_planted_cause(tool, cause):
     play, kind, words = PLANTED[cause]
-    host = new_host()
+    host = new_host(reasons=VMX if "Intel" in cause else SVM)
     host.switch(-10, VCPU)
     play(host)
     inject(tool, host)
     assert [finding["kind"] for finding in summary(tool)["web"]["findings"]] == [kind] * bool(kind)
     assert re.search(words, tool("summary").stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    ("counter", "growth", "remedy"),
+    [
+        ("swapped_in_bytes", 1 << 30, "more memory"),
+        ("became_resident_bytes", 1 << 30, "preallocate"),
+        ("became_resident_bytes", 0, "numatune"),
+    ],
+)
+def test_the_remedy_for_faults_fits_their_cause(tool, counter, growth, remedy):
+    host = new_host()
+    host.switch(-10, VCPU)
+    exits_every(2000, 900, "npf")(host)
+    rows = [
+        {"pid": 0, "name": "time", "values": [START, 2 * START]},
+        {"pid": 100, "name": counter, "values": [0, growth]},
+    ]
+    Path("in.data.counters.json").write_text(json.dumps({"version": 1, "rows": rows}))
+    inject(tool, host)
+    (finding,) = summary(tool)["web"]["findings"]
+    assert re.findall("more memory|preallocate|numatune", finding["text"]) == [remedy]
 
 
 def plain_profile(tool, **rates):
@@ -293,18 +417,18 @@ def plain_profile(tool, **rates):
     plays = [(*VCPU, pd.GUEST_KERNEL)] * 3 + [(*VCPU, pd.KERNEL), (*BACKUP, pd.USER), (100, 103, pd.USER)]
     for i in range(601):
         recording.sample(TEXT, START + i * START // 600, *plays[i % 6])
-    Path("capture").write_bytes(p.capture_file(examples.guest()))
-    tool(f"inject -i {recording.save(Path('in.data'))} -o perf.data --capture capture")
     rows = [{"pid": 0, "tid": 0, "name": "time", "values": [START // 2, START * 3 // 2, START * 5 // 2]}]
     for name, rate in rates.items():
         tid = 101 if name in ("run_ns", "wait_ns") else 0
         rows.append({"pid": 100, "tid": tid, "name": name, "values": [7 + int(rate) * i for i in range(3)]})
-    Path("perf.data/counters.json").write_text(json.dumps({"version": 1, "rows": rows}))
+    Path("in.data.counters.json").write_text(json.dumps({"version": 1, "rows": rows}))
+    Path("capture").write_bytes(p.capture_file(examples.guest()))
+    tool(f"inject -i {recording.save(Path('in.data'))} -o perf.data --capture capture")
     return summary(tool)["web"]
 
 
 def test_counters_give_the_states_and_samples_divide_the_running_time(tool):
-    web = plain_profile(tool, run_ns=0.4e9, wait_ns=0.05e9, exits=300, throttled_ns=0)
+    web = plain_profile(tool, run_ns=0.4e9, wait_ns=0.05e9, exits=601, throttled_ns=0)
     assert (web["window_ns"], web["vcpu_source"], web["waiting"]) == (START, "counters", None)
     expected = {"guest": 0.3e9, "host": 0.1e9, "waiting": 0.05e9, "asleep": 0.55e9}
     assert web["vcpu_ns"] == pytest.approx(expected, rel=0.01)
@@ -316,7 +440,6 @@ def test_counters_give_the_states_and_samples_divide_the_running_time(tool):
 @pytest.mark.parametrize(
     ("rates", "kind", "words"),
     [
-        ({"wait_ns": 0.5e9}, "neighbour", "host/backup"),
         ({"wait_ns": 0.5e9, "throttled_ns": 0.48e9}, "throttling", "48%"),
         ({"halt_poll_success_ns": 0.1e9, "halt_poll_fail_ns": 0.2e9}, "halt_polling", "30% of one CPU"),
         ({"swapped_in_bytes": 8 << 20}, "memory_faults", "8.0 MiB"),
@@ -354,17 +477,13 @@ def test_a_recording_without_states_claims_nothing(tool):
     assert "cannot tell" in tool("summary").stdout
 
 
-def test_the_states_of_real_guests_agree_with_schedstat(tool):
-    unpack_corpus("distro-guests")
-    tool("inject -i distro-guests/perf.data --capture distro-guests/guests.capture -o perf.data")
-    readings = {}
-    for time, path, run, wait in map(str.split, Path("distro-guests/schedstat").read_text().splitlines()):
-        readings.setdefault(int(path.split("/")[4]), []).append((float(time) * 1e9, int(run), int(wait)))
-    vcpus = [(row["window_ns"], vcpu) for row in summary(tool).values() for vcpu in row["vcpus"]]
-    assert len(vcpus) == len(readings) == 3
-    for window, vcpu in vcpus:
-        span, run, wait = (after - before for before, after in zip(*readings[vcpu["tid"]], strict=True))
-        times = vcpu["vcpu_ns"]
+def test_the_states_of_real_guests_agree_with_schedstat(tool, two_guests):
+    tool(f"inject -i {two_guests.recording('traced')} {two_guests.with_tasks} -o perf.data")
+    readings = two_guests.schedstat()
+    assert len(readings) == 3
+    for tid, (span, run, wait) in readings.items():
+        rows = json.loads(tool(f"summary --json --time {span}").stdout)
+        ((window, times),) = [(row["window_ns"], v["vcpu_ns"]) for row in rows for v in row["vcpus"] if v["tid"] == tid]
         assert sum(times.values()) == window
-        assert (times["guest"] + times["host"]) / window == pytest.approx(run / span, rel=0.03)
-        assert times["waiting"] / window == pytest.approx(wait / span, rel=0.03)
+        assert times["guest"] + times["host"] == pytest.approx(run, rel=0.03)
+        assert times["waiting"] == pytest.approx(wait, rel=0.03)

@@ -11,7 +11,7 @@ from field import builds
 from field.machines import ADDRESSES, Lab
 from support.paths import BUILD, ROOT
 
-TESTS = ("saturated_guests", "real_programs", "empty_guest", "watched_guests", "installed_packages")
+TESTS = ("healthy_guests", "saturated_guests", "real_programs", "empty_guest", "watched_guests", "installed_packages")
 
 
 def status(lab, _):

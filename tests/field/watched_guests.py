@@ -49,6 +49,7 @@ def test_steal_agrees_with_schedstat(lab, spin, report):
         spin(name, 600)
     printed = lab.output("host", f"virt-perf top --json --interval 5 -n 5 | python3 -Sc {shlex.quote(SCHEDSTAT)}")
     readings = [json.loads(line) for line in printed.splitlines()]
+    assert len(readings) == 5
     for (began, before, _), (ended, after, rows) in itertools.pairwise(readings[1:]):
         assert {row["vm"] for row in rows} == set(GUESTS)
         for row in rows:
@@ -114,7 +115,7 @@ def test_ten_busy_seconds_in_five_minutes_leave_one_profile_that_blames_them(lab
     (profile,) = lab.output("host", f"ls -d {KEPT}/perf-*").split()
     summary = lab.output("host", f"virt-perf summary -i {profile}")
     report(summary)
-    assert re.match(r"In the \d+ s in which .* web waits for a CPU .* is db;", summary.split("\n\n")[-1])
+    assert re.match(r"In the \d+ s in which .* web waits for a CPU .* is behind db;", summary.split("\n\n")[-1])
     assert "spin_alpha" in lab.output("host", f"perf report -i {profile} --stdio -c db/alpha")
 
 

@@ -11,7 +11,16 @@ EXIT, SWITCH = 4, 14
 SWITCH_OUT, PREEMPTED = 1 << 13, 1 << 14
 IDLE = (0, 0)
 
-SVM = {"interrupt": 0x60, "cpuid": 0x72, "hlt": 0x78, "io": 0x7B, "msr": 0x7C, "npf": 0x400}
+SVM = {
+    "interrupt": 0x60,
+    "cpuid": 0x72,
+    "pause": 0x77,
+    "wbinvd": 0x89,
+    "hlt": 0x78,
+    "io": 0x7B,
+    "msr": 0x7C,
+    "npf": 0x400,
+}
 VMX = {"EXTERNAL_INTERRUPT": 1, "HLT": 12, "IO_INSTRUCTION": 30, "MSR_WRITE": 32, "EPT_VIOLATION": 48}
 VMX |= {"EPT_MISCONFIG": 49, "PREEMPTION_TIMER": 52, "APIC_WRITE": 56}
 ARM = {"WFx": 0x01, "SYS64": 0x18, "DABT_LOW": 0x24}
@@ -22,6 +31,7 @@ FIELDS = {
     "kvm_fast_mmio": ("gpa",),
     "kvm_sys_access": ("is_write", "Op0", "Op1", "CRn", "CRm", "Op2"),
     "kvm_userspace_exit": ("reason",),
+    "kvm_wfx_arm64": ("is_wfe",),
     "sched_wakeup": ("pid", "target_cpu"),
 }
 

@@ -37,7 +37,7 @@ def inject(tool, host, output="perf.data"):
 def unpack_corpus(name):
     """Gives the recordings of a real host instead, or skips the test."""
     if not (archive := SHARED / f"corpus/{name}.tar.xz").exists():
-        pytest.skip(f"no recordings in {SHARED}")
+        pytest.skip("it takes other people's recordings; set VIRT_PERF_SHARED")
     with tarfile.open(archive) as contents:
         contents.extractall(".")
     return name

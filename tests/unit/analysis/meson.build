@@ -1,6 +1,7 @@
 units = [
   'exit_table',
   'host_events',
+  'schedstat',
   'selection',
   'stack_times',
 ]
