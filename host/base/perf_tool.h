@@ -4,8 +4,6 @@
 #include "host/base/base.h"
 
 #define VP_PERF_RELEASE(major, minor) ((major)*1000U + (minor))
-/* The first release that can show the samples of several guests. */
-#define VP_PERF_WITH_GUESTS VP_PERF_RELEASE(6, 0)
 
 /* Finds $PERF, or else the perf in PATH. On success the caller owns `*path`. */
 int vp_perf_find(char **path, struct vp_error *err);

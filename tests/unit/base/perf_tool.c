@@ -6,7 +6,7 @@
 static void releases_compare_by_number(void **state)
 {
 	assert_true(vp_perf_release_of("6.12.9") > vp_perf_release_of("6.2.16"));
-	assert_true(vp_perf_release_of("5.15.0-91-generic") < VP_PERF_WITH_GUESTS);
+	assert_true(vp_perf_release_of("5.15.0-91-generic") < VP_PERF_RELEASE(6, 0));
 	assert_int_equal(vp_perf_release_of("7.0.rc3.g1234"), VP_PERF_RELEASE(7, 0));
 	assert_int_equal(vp_perf_release_of(""), 0);
 }
