@@ -35,7 +35,7 @@ window, so the two need not be of one length.
 	VM, both profiles need *--exits*.
 
 A dash stands for nothing on both sides, or for what one profile cannot tell. If a
-profile has no times, CPU time is a percentage of all samples instead.
+profile has no times, as one of cycles without the scheduler's counts, CPU time is a percentage of all samples instead.
 
 # OPTIONS
 

@@ -19,16 +19,18 @@ sudo virt-perf exits
 
 Shows the totals by reason, by guest process and by cause, and then one row for
 each VM, reason, process and guest function. Halts are listed apart, since their
-time is idleness; on arm64, *WFx* also holds the WFE of a guest that spins. Exits
-are ranked by *HANDLING*. The rows after the costliest 6,000 are added up without
+time is idleness. On arm64 the *WFE* of a guest that spins is no halt. Exits are
+ranked by *HANDLING*. A VM's rows after its costliest 6,000 are added up without
 their functions, and those after 12,000 without their processes.
 
 *HANDLING*
 	The time that the vCPU thread had a CPU, from *kvm_exit* to the next *kvm_entry*.
+	The switch out of the guest and back lies outside that, so it is a lower bound.
 
 *WAITING*
 	The time that it waited for a CPU in between. A neighbour causes that, and not
-	the code that made the exit.
+	the code that made the exit. With perf's *-C* it is unknown, and an exit during
+	which the thread left its CPU has no time.
 
 *TOTAL*, *MEAN*, *P99*
 	All of the time from exit to entry. The 99th percentile is at most 2% too high.
@@ -41,7 +43,7 @@ their functions, and those after 12,000 without their processes.
 	has a fixed one; or *RAM* for a fault in the guest's memory. A PCI device lies
 	where the guest puts it, and the function in its rows names its driver.
 
-On x86, each sample that the PMU takes in a guest causes an exit for its NMI.
+Each sample of a guest causes an exit, for a timer's interrupt or the PMU's NMI.
 Those rows are marked with a star, and can include a few NMIs of other sources.
 An exit during which perf lost records is counted but gets no time, and a warning
 says so.
@@ -49,7 +51,7 @@ says so.
 The table is made when a recording with *kvm:kvm_exit* and *kvm:kvm_entry* is
 injected into a directory. Without *--switch-events* it can only rank by *TOTAL*.
 *virt-perf record --exits* also takes *sched:sched_wakeup*, and those of
-*kvm_msr*, *kvm_mmio*, *kvm_fast_mmio*, *kvm_hypercall*, *kvm_sys_access* and
+*kvm_msr*, *kvm_mmio*, *kvm_fast_mmio*, *kvm_hypercall*, *kvm_sys_access*, *kvm_wfx_arm64* and
 *kvm_userspace_exit* that the kernel has.
 
 # OPTIONS
@@ -83,5 +85,5 @@ injected into a directory. Without *--switch-events* it can only rank by *TOTAL*
 
 *causes*
 	A list with *cause*, *category*, *count*, *to_vmm* and the four sums. A category
-	is *timer*, *ipi*, *device* or *ram*. After 32 causes, a row's further ones are
-	null.
+	is *timer*, *ipi*, *device*, *ram*, *spin*, *cpuid* or *interrupt*. After 32
+	causes, a row's further ones are null.

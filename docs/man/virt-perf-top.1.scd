@@ -43,15 +43,15 @@ KVM's debugfs, which is closed under lockdown.
 	wait for a CPU. The rest is sleep.
 
 *BEHIND*
-	The largest other user of their CPUs, if they wait, or *(quota)* if a CPU quota
-	causes most of the wait.
+	What explains most of their wait: a VM, a program of the host, *(itself)*,
+	*(several)* others, a *(quota)*, or the *(profiler)*.
 
 *POLLING*, *THROTTLED*
 	The parts of the vCPUs' time in which KVM polls for a wake-up, and a CPU quota stops
 	them. They also count under *HOST* and *STEAL*.
 
 *EXITS/S*
-	How often a second they leave the guest.
+	How often a second they leave the guest, other than for a sample.
 
 *NAMES*
 	What has names in the guest: *all*, only its *kernel*, or *none*. While they are
@@ -106,6 +106,10 @@ KVM's debugfs, which is closed under lockdown.
 
 *-e*, *--event* _event_
 	The event that samples the CPU, as in *virt-perf-record*(1).
+
+*-C*, *--cpu* _list_
+	Sample only these CPUs. Without it, isolated and *nohz_full* CPUs are left alone,
+	and a VM that runs there has its figures but no samples.
 
 *-g*, *--call-graph*
 	Sample the host's call stacks too, for the profiles that are saved.

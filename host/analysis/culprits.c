@@ -28,12 +28,12 @@ static void free_cpu(void *cpu)
 	g_free(cpu);
 }
 
-/* The scheduler's count is exact, where samples only estimate. */
+/* Samples can be too few to show all that a vCPU ran, which the scheduler has counted. */
 static double ns_on(const struct vp_thread_account *thread, uint64_t period)
 {
-	double ns = thread->ran_ns.is_known && !thread->vm->ran_unsampled
-			    ? (double)thread->ran_ns.value
-			    : (double)thread->use.ns + (double)thread->in_guest.ns;
+	double ns = (double)thread->use.ns + (double)thread->in_guest.ns;
+	if (thread->ran_ns.is_known && !thread->vm->ran_unsampled)
+		ns = MAX(ns, (double)thread->ran_ns.value);
 	return period ? ns * (double)period /
 				((double)thread->use.period + (double)thread->in_guest.period)
 		      : 0;

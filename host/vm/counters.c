@@ -37,7 +37,8 @@ struct vp_vm_counters {
 	GPtrArray *quotas; /* NULL if the cgroups cannot be read */
 	uint64_t waited_at_last_look;
 	uint64_t other_threads_ns;
-	uint64_t in_swap, resident, swapped_in;
+	struct vp_memory_use memory;
+	uint64_t swapped_in;
 };
 
 struct vp_counter_reader {
@@ -217,8 +218,7 @@ static uint64_t process_time(uint32_t pid)
 }
 
 /* KVM brings a page back in a worker thread, whose faults are not the VMM's. Only what is left in
- * swap shows those. A page that a balloon discards leaves the swap too, but does not become
- * resident. */
+ * swap shows those. */
 static void read_memory(struct vp_vm_counters *c, GArray *reading)
 {
 	uint32_t pid = c->vm->pid;
@@ -230,13 +230,12 @@ static void read_memory(struct vp_vm_counters *c, GArray *reading)
 			       stat_number(stat, STAT_MAJOR_FAULTS));
 	if (!status || !strstr(status, "\nVmSwap:"))
 		return;
-	uint64_t in_swap = status_number(status, "\nVmSwap:") << 10,
-		 resident = status_number(status, "\nVmRSS:") << 10;
-	c->swapped_in += MIN(vp_sub_sat(c->in_swap, in_swap), vp_sub_sat(resident, c->resident));
-	c->in_swap = in_swap;
-	c->resident = resident;
+	const struct vp_memory_use now = { status_number(status, "\nVmSwap:") << 10,
+					   status_number(status, "\nVmRSS:") << 10 };
+	c->swapped_in += vp_swapped_in(c->memory, now);
+	c->memory = now;
 	vp_reading_put(reading, pid, 0, VP_COUNTER_SWAPPED_IN, c->swapped_in);
-	vp_reading_put(reading, pid, 0, VP_COUNTER_BECAME_RESIDENT, resident);
+	vp_reading_put(reading, pid, 0, VP_COUNTER_BECAME_RESIDENT, now.resident);
 }
 
 /* A cgroup whose quota is lifted stays in the list, so that the sum does not fall. */

@@ -17,6 +17,18 @@ void vp_reading_add_host(GArray *reading, const char *stat);
 /* Appends the VM's vp_counter_value items to a reading. */
 void vp_vm_counters_read(struct vp_vm_counters *c, GArray *reading);
 
+struct vp_memory_use {
+	uint64_t in_swap, resident;
+};
+
+/* Returns the bytes that came back from swap between two looks at a process. A page that a balloon
+ * discards leaves the swap too, but does not become resident. */
+static inline uint64_t vp_swapped_in(struct vp_memory_use before, struct vp_memory_use after)
+{
+	return MIN(vp_sub_sat(before.in_swap, after.in_swap),
+		   vp_sub_sat(after.resident, before.resident));
+}
+
 /* Takes readings again and again, in a thread. */
 struct vp_counter_reader;
 

@@ -51,11 +51,10 @@ def judge_kernel(host, found, record_property, what):
 
 
 def test_an_agent_names_kernel_modules_and_programs_on_cycles(host, here, record_property):
-    said, found = record(host, f"{SPIN}; keep compress", seconds=12)
+    said, found = record(host, f"{SPIN}; keep compress", "-e cycles:HG", seconds=12)
     record_property("record", said)
     assert "deployed by qemu-ga" in said
     assert "clock: ptp_kvm" in said
-    assert "inside KVM_RUN" in said
     assert {s.event for s in found} == {"cycles:HG"}
     judge_kernel(host, found, record_property, "kernel samples")
     users = judge.spinner_verdicts(found, known_programs())
@@ -105,11 +104,12 @@ def test_exits_have_their_reasons(host, here, record_property):
     assert row["vcpu_ns"]["guest"] > row["vcpu_ns"]["host"] > 0
 
 
-def test_two_counters_tell_the_hosts_work_from_the_guests(host, here):
-    said, _ = record(host, "keep beta 600000 naps", "--kernel-only -e cycles:G,cycles:H", seconds=3)
+def test_by_default_two_counters_tell_the_hosts_work_from_the_guests(host, here):
+    said, _ = record(host, "keep beta 600000 naps", "--kernel-only", seconds=3)
     (row,) = json.loads(host.run("virt-perf summary -q --json"))
     assert row["period"]["guest_user"] > 0
     assert row["period"]["vcpu_host"] > 0
+    assert row["time_ns"]["total"] == pytest.approx(row["vcpu_ns"]["guest"] + row["vcpu_ns"]["host"], rel=0.25)
     assert "inside KVM_RUN" not in said
 
 

@@ -88,6 +88,24 @@ def test_prometheus_gets_the_metrics_through_node_exporter(tool, live_host, prom
     )
 
 
+def test_a_vcpu_without_samples_has_all_its_time_in_the_metrics(tool, live_host):
+    web = live_host.add("web")
+    web.hits = []
+    web.toggle_load()
+    tool.start(f"monitor -o kept --interval 0.25 --metrics metrics {live_host.targets}")
+
+    def seconds():
+        text = Path("metrics").read_text() if Path("metrics").exists() else ""
+        return {
+            state: float(value)
+            for state, value in re.findall(r'^virt_perf_vcpu_sec.*state="(\w+)"} (.*)', text, re.MULTILINE)
+        }
+
+    wait_until(lambda: seconds().get("host", 0) > 0.5)
+    assert set(seconds()) == {"guest", "host", "steal", "asleep"}
+    assert seconds()["guest"] == 0
+
+
 def test_the_example_alerts_fire(here, prometheus):
     def series(state, step):
         return {"series": f'virt_perf_vcpu_seconds_total{{vm="web",state="{state}"}}', "values": f"0+{step}x30"}

@@ -80,13 +80,14 @@ class Vm:
         tasks = Path(f"/proc/{self.pid}/task").iterdir()
         names = {(task / "comm").read_text(): int(task.name) for task in tasks}
         self.tids = [names[f"CPU {vcpu}/KVM\n"] for vcpu in range(vcpus)]
-        self.hits = [TEXT + 0x110, PROGRAM]
+        self.hits, self.is_busy = [TEXT + 0x110, PROGRAM], False
 
     def toggle_load(self):
         """All VMs that are busy share one CPU."""
         for tid in self.tids:
             os.sched_setaffinity(tid, [min(os.sched_getaffinity(0))])
         self.process.send_signal(signal.SIGUSR1)
+        self.is_busy = not self.is_busy
 
     def stop(self):
         self.process.kill()
@@ -124,9 +125,12 @@ class LiveHost:
     def next_round(self):
         recording = perfdata.Recording()
         for vm in list(self.vms):
+            # This machine's other load has no samples, so a busy VM's stand for all of the CPU.
+            recording.period = int(self.period * 1e9) // max(len(vm.hits), 1) if vm.is_busy else perfdata.PERIOD_NS
             for ip in vm.hits:
                 mode = perfdata.GUEST_KERNEL if ip >> 63 else perfdata.GUEST_USER
                 recording.sample(ip, now(), vm.pid, vm.tids[0], mode)
+        recording.period = perfdata.PERIOD_NS
         recording.sample(0x1000, now(), 0, 0, perfdata.KERNEL)
         recording.end_round()
         return b"".join(recording.records)

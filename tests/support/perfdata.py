@@ -29,7 +29,7 @@ class Recording:
     """One cpu-clock event, and the records that are added to it."""
 
     def __init__(self, sample_type=USUAL, clock=True):
-        self.type, self.clock, self.records = sample_type, clock, []
+        self.type, self.clock, self.records, self.period = sample_type, clock, [], PERIOD_NS
 
     def attr(self):
         flags = SAMPLE_ID_ALL | (USE_CLOCKID if self.clock else 0)
@@ -54,7 +54,7 @@ class Recording:
             (ADDR, 0xADD),
             (ID, EVENT_ID),
             (CPU, 0),
-            (PERIOD, PERIOD_NS),
+            (PERIOD, self.period),
         )
         self.records.append(record(SAMPLE, mode, fixed + rest))
 

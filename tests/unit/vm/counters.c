@@ -61,5 +61,40 @@ static void a_counter_that_starts_late_keeps_its_times(void **state)
 	assert_int_equal(exits, 60);
 }
 
-RUN_TESTS(cmocka_unit_test(a_threads_cpu_time_comes_back_from_the_table),
+static uint64_t value_of(const GArray *reading, uint32_t tid, enum vp_counter counter)
+{
+	for (guint i = 0; i < reading->len; i++) {
+		const struct vp_counter_value *v =
+			&g_array_index(reading, struct vp_counter_value, i);
+		if (v->tid == tid && v->counter == counter)
+			return v->value;
+	}
+	return UINT64_MAX;
+}
+
+static void interrupt_time_counts_only_where_the_kernel_takes_it_from_threads(void **state)
+{
+	g_autoptr(GArray) with = g_array_new(FALSE, FALSE, sizeof(struct vp_counter_value));
+	g_autoptr(GArray) without = g_array_copy(with);
+	vp_reading_add_host(with, "cpu  9 9 9 100 20 7 5 3 0 0\ncpu0 1 1 1 1 1 2 1 1 0 0\ncpu12 1 "
+				  "1 1 1 1 5 4 1 0 0\nintr 7\n");
+	vp_reading_add_host(without,
+			    "cpu  9 9 9 100 20 0 5 3 0 0\ncpu0 1 1 1 1 1 0 5 1 0 0\nintr 7\n");
+	assert_int_equal(value_of(with, 0, VP_COUNTER_HOST_CPUS), 2);
+	assert_int_equal(value_of(with, 0, VP_COUNTER_HOST_IDLE), 1230 * VP_MS);
+	assert_int_equal(value_of(with, 13, VP_COUNTER_HOST_IRQ), 90 * VP_MS);
+	assert_int_equal(value_of(without, 1, VP_COUNTER_HOST_IRQ), UINT64_MAX);
+}
+
+static void what_a_balloon_takes_out_of_swap_is_not_swapped_in(void **state)
+{
+	const struct vp_memory_use before = { .in_swap = 900, .resident = 100 };
+	assert_int_equal(vp_swapped_in(before, (struct vp_memory_use){ 400, 100 }), 0);
+	assert_int_equal(vp_swapped_in(before, (struct vp_memory_use){ 400, 600 }), 500);
+	assert_int_equal(vp_swapped_in(before, (struct vp_memory_use){ 900, 600 }), 0);
+}
+
+RUN_TESTS(cmocka_unit_test(interrupt_time_counts_only_where_the_kernel_takes_it_from_threads),
+	  cmocka_unit_test(what_a_balloon_takes_out_of_swap_is_not_swapped_in),
+	  cmocka_unit_test(a_threads_cpu_time_comes_back_from_the_table),
 	  cmocka_unit_test(a_counter_that_starts_late_keeps_its_times))
