@@ -374,6 +374,30 @@ bool vp_released_decode(struct vp_cursor *c, uint32_t *file)
 	return !c->overrun;
 }
 
+void vp_vmm_list_encode(const struct vp_vmm_list *m, struct vp_buffer *out)
+{
+	vp_buffer_le64(out, m->from);
+	vp_buffer_u8(out, m->is_complete);
+}
+
+bool vp_vmm_list_decode(struct vp_cursor *c, struct vp_vmm_list *m)
+{
+	m->from = vp_cursor_le64(c);
+	m->is_complete = vp_cursor_u8(c) & 1;
+	return !c->overrun;
+}
+
+void vp_vmm_encode(uint32_t pid, struct vp_buffer *out)
+{
+	vp_buffer_varint(out, pid);
+}
+
+bool vp_vmm_decode(struct vp_cursor *c, uint32_t *pid)
+{
+	*pid = (uint32_t)vp_cursor_varint(c);
+	return !c->overrun;
+}
+
 void vp_stack_period_encode(const struct vp_stack_period *m, struct vp_buffer *out)
 {
 	vp_buffer_le64(out, m->time);

@@ -268,3 +268,15 @@ bool vp_text_request_decode(struct vp_cursor *c, struct vp_text_request *m);
 /* TEXT answers it. The rest of the payload is its bytes. */
 void vp_text_piece_encode(const struct vp_text_piece *m, struct vp_buffer *out);
 bool vp_text_piece_decode(struct vp_cursor *c, struct vp_text_piece *m);
+
+#define VP_MAX_VMMS 4096
+
+/* The start of VMMS. The pids of the processes that have made a VM follow. */
+struct vp_vmm_list {
+	uint64_t from;
+	bool is_complete;
+};
+void vp_vmm_list_encode(const struct vp_vmm_list *m, struct vp_buffer *out);
+bool vp_vmm_list_decode(struct vp_cursor *c, struct vp_vmm_list *m);
+void vp_vmm_encode(uint32_t pid, struct vp_buffer *out);
+bool vp_vmm_decode(struct vp_cursor *c, uint32_t *pid);

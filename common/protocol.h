@@ -45,6 +45,7 @@ enum vp_message {
 	VP_MSG_OS_RELEASE,
 	VP_MSG_TSC = 0x118,
 	VP_MSG_CODE_LOADS = 0x11a,
+	VP_MSG_VMMS = 0x120,
 	VP_MSG_AGENT_END,
 };
 

@@ -7,6 +7,7 @@ foreach library : ['zlib', 'libdw'] + common_libraries
 endforeach
 
 agent_sources = files(
+  'children.c',
   'cpus.c',
   'fetch.c',
   'file_lookup.c',
@@ -42,6 +43,7 @@ agent_sources = files(
   'unwind_state.c',
   'unwind_table.c',
   'unwinder.c',
+  'vmms.c',
   'vsock.c',
   'watchdog.c',
 )

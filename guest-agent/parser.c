@@ -3,6 +3,7 @@
 #include "common/elf_symbols.h"
 #include "common/io.h"
 #include "common/perf_map.h"
+#include "guest-agent/children.h"
 #include "guest-agent/sandbox.h"
 #include "guest-agent/sysfs.h"
 
@@ -211,10 +212,8 @@ void vp_parser_stop(struct vp_parser *parser)
 {
 	if (parser->pipe < 0)
 		return;
-	/* Children are reaped only here, so the pid is still the child's. */
-	kill(parser->pid, SIGKILL);
+	/* A parser is reaped only here, so the pid is still its own. */
+	vp_child_end(parser->pid);
 	vp_closep(&parser->pipe);
 	vp_closep(&parser->table);
-	while (waitpid(-1, NULL, WNOHANG) > 0)
-		continue;
 }

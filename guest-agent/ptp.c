@@ -2,6 +2,7 @@
 
 #include "common/io.h"
 #include "common/protocol.h"
+#include "guest-agent/children.h"
 #include "guest-agent/sysfs.h"
 
 #include <fcntl.h>
@@ -57,7 +58,7 @@ void vp_ptp_await(struct vp_ptp *ptp, void (*meanwhile)(void *context), void *co
 	for (uint64_t deadline = vp_now() + MODPROBE_LIMIT; !waitpid(ptp->modprobe, NULL, WNOHANG);
 	     usleep(10000)) {
 		if (vp_now() > deadline) {
-			kill(ptp->modprobe, SIGKILL);
+			vp_child_end(ptp->modprobe);
 			break;
 		}
 		meanwhile(context);

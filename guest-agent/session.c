@@ -9,6 +9,7 @@
 #include "guest-agent/sysfs.h"
 #include "guest-agent/tracer.h"
 #include "guest-agent/tsc.h"
+#include "guest-agent/vmms.h"
 #include "guest-agent/watchdog.h"
 
 #include <fcntl.h>
@@ -53,6 +54,7 @@ struct session {
 	struct vp_files *files;
 	struct vp_tracer *tracer;
 	struct vp_fetcher *fetcher;
+	struct vp_vmms *vmms;
 	struct vp_agent_cost cost;
 	uint64_t cpu_ns_at_start;
 };
@@ -61,6 +63,8 @@ static void stop_following(struct session *s)
 {
 	vp_tracer_free(s->tracer);
 	s->tracer = NULL;
+	vp_vmms_free(s->vmms);
+	s->vmms = NULL;
 	s->next_heartbeat = 0;
 	vp_ptp_close(&s->ptp);
 }
@@ -171,6 +175,7 @@ static uint32_t follow(struct session *s, uint32_t flags, uint64_t stack_period)
 {
 	if (flags & VP_START_TASKS) {
 		vp_ptp_open(&s->ptp);
+		s->vmms = vp_vmms_new();
 		s->files = vp_files_new(s->port, flags & VP_START_FETCH_EARLY);
 	}
 	int r = vp_tracer_new(
@@ -261,6 +266,7 @@ static void heartbeat(struct session *s, uint8_t flags)
 	if (s->tracer)
 		vp_tracer_flush(s->tracer);
 	send_clock(s);
+	vp_vmms_send(s->vmms, s->port);
 	send_heartbeat(s, flags & VP_HEARTBEAT_LAST ? now : vp_tracer_sent_until(s->tracer, now),
 		       flags);
 	/* After the flush, so that no event that is still to be sent mentions them. */

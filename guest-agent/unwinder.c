@@ -1,6 +1,7 @@
 #include "guest-agent/unwinder.h"
 
 #include "common/io.h"
+#include "guest-agent/children.h"
 #include "guest-agent/proc_maps.h"
 #include "guest-agent/unwind_helper.h"
 #include "guest-agent/watchdog.h"
@@ -122,9 +123,8 @@ static void stop_helper(struct vp_unwinder *u)
 		return;
 	u->past_cpu_ns = vp_unwinder_cpu_ns(u);
 	u->cpu_ns = 0;
-	/* One that has died may have been reaped along with a parser, and its pid reused. */
 	if (waitpid(u->pid, NULL, WNOHANG) == 0) {
-		kill(u->pid, SIGKILL);
+		vp_child_end(u->pid);
 		u->dying[u->dying_count++] = u->pid;
 	}
 	vp_closep(&u->socket);
