@@ -79,7 +79,7 @@ static uint8_t read_cie(struct vp_cursor c, size_t word_size)
 	uint32_t id = vp_cursor_le32(&c);
 	uint8_t version = vp_cursor_u8(&c);
 	const char *augmentation = vp_cursor_string(&c);
-	if (c.overrun || id || (version != 1 && version != 3))
+	if (c.overrun || id || (version != 1 && version != 3 && (version != 4 || *augmentation)))
 		return PE_OMIT;
 	if (*augmentation != 'z')
 		return *augmentation ? PE_OMIT : PE_WORD;

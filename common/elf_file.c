@@ -16,6 +16,12 @@ size_t vp_elf_word_size(Elf *elf)
 	return gelf_getclass(elf) == ELFCLASS32 ? 4 : 8;
 }
 
+uint64_t vp_elf_function_mask(Elf *elf)
+{
+	GElf_Ehdr header;
+	return gelf_getehdr(elf, &header) && header.e_machine == EM_ARM ? ~1ULL : ~0ULL;
+}
+
 Elf_Scn *vp_elf_section_of_type(Elf *elf, uint32_t type, GElf_Shdr *header)
 {
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)

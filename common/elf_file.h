@@ -19,6 +19,9 @@ static inline void vp_elf_endp(Elf **elf)
 Elf *vp_elf_open(int fd);
 /* Returns the size of a pointer in the file's code. */
 size_t vp_elf_word_size(Elf *elf);
+/* Returns the bits of a function symbol's value that are its address. 32-bit Arm sets the lowest
+ * for Thumb code. */
+uint64_t vp_elf_function_mask(Elf *elf);
 /* Returns the first section of a type and fills in its header, or returns NULL. */
 Elf_Scn *vp_elf_section_of_type(Elf *elf, uint32_t type, GElf_Shdr *header);
 /* Returns the first section of a name and fills in its header, or returns NULL. */

@@ -7,17 +7,22 @@
 #include <stdlib.h>
 
 #define IPLT_STUB_SIZE 16
+#define RANKS 512
+/* Of a name, so many bytes are searched for an ending, and so many count for its length. */
+#define EXAMINED_LENGTH 256
+#define COMPARED_LENGTH 30
 
 struct label {
 	uint64_t start, section_end;
 	uint32_t name;
-	uint32_t index;
+	uint32_t order;	  /* in which it was read */
 	bool is_function; /* else it has no type, and may well mark the end of something */
 };
 
 struct reader {
 	Elf *elf;
 	Elf_Data *symbols;
+	uint64_t function_mask;
 	struct vp_cursor names;
 	const struct vp_symtab *bounds;
 	struct vp_symtab *sized;
@@ -100,46 +105,109 @@ static uint64_t code_end(struct reader *r, const GElf_Sym *symbol)
 	return inside ? r->section.sh_addr + r->section.sh_size : 0;
 }
 
-/* Reads either the symbols with public names or the others. Of several names for one address the
- * last added stays, so the public ones are read second. */
-static void read_symbols(struct reader *r, bool public)
+static bool is_function(const GElf_Sym *symbol)
+{
+	const int type = GELF_ST_TYPE(symbol->st_info);
+	return type == STT_FUNC || type == STT_GNU_IFUNC;
+}
+
+static bool get_symbol(const struct reader *r, size_t index, GElf_Sym *symbol)
+{
+	if (!gelf_getsym(r->symbols, (int)index, symbol))
+		return false;
+	if (is_function(symbol))
+		symbol->st_value &= r->function_mask;
+	return true;
+}
+
+/* Of several names for one address, the best is one that a programmer would call: glibc's `puts` is
+ * weak, and `_IO_puts` is not. Then come an indirect function's before its resolver's, one that is
+ * not weak, one that is not local, and the shortest, as `atan2` is beside `atan2f64`. The result is
+ * from 1 to RANKS - 1. */
+static uint16_t rank_of(const GElf_Sym *symbol, const char *name, size_t len)
+{
+	const int binding = GELF_ST_BIND(symbol->st_info);
+	const char *version = memchr(name, '@', len);
+	len = version ? (size_t)(version - name) : len;
+	const bool is_mangled = len > 1 && (name[1] == 'Z' || name[1] == 'R');
+	/* A compiler's own aliases have an ending like ".localalias". */
+	const bool is_internal =
+		(name[0] == '_' && !is_mangled) || (binding == STB_LOCAL && memchr(name, '.', len));
+	const int brevity = COMPARED_LENGTH + 1 - (int)min(len, COMPARED_LENGTH);
+	return (uint16_t)(!is_internal << 8 |
+			  (GELF_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC) << 7 |
+			  (binding != STB_WEAK) << 6 | (binding != STB_LOCAL) << 5 | brevity);
+}
+
+/* Gives each symbol's rank, which is 0 unless it names code. */
+static void rank_symbols(struct reader *r, struct vp_buffer *ranks)
 {
 	bool in_source_file = false;
 	GElf_Sym symbol;
-	for (int i = 0; gelf_getsym(r->symbols, i, &symbol) && !r->sized->truncated; i++) {
-		int type = GELF_ST_TYPE(symbol.st_info);
-		bool local = GELF_ST_BIND(symbol.st_info) == STB_LOCAL;
-		bool is_function = type == STT_FUNC || type == STT_GNU_IFUNC;
-		if ((public && local) || (!is_function && type != STT_NOTYPE && type != STT_FILE))
-			continue;
-		uint8_t first = symbol.st_name < r->names.left ? r->names.at[symbol.st_name] : 0;
+	while (get_symbol(r, ranks->len / sizeof(uint16_t), &symbol)) {
+		const int type = GELF_ST_TYPE(symbol.st_info);
+		const bool local = GELF_ST_BIND(symbol.st_info) == STB_LOCAL;
+		size_t len = 0;
+		const char *name =
+			is_function(&symbol) || type == STT_NOTYPE || type == STT_FILE
+				? vp_elf_string(r->names, symbol.st_name, EXAMINED_LENGTH, &len)
+				: "";
 		if (type == STT_FILE)
-			in_source_file = first;
+			in_source_file = len;
 		/* Arm's mapping symbols start with '$', and an assembler's own labels with '.'. */
-		bool named = first &&
-			     (is_function || (type == STT_NOTYPE && first != '$' && first != '.'));
-		uint64_t end =
-			named && public == (!local && first != '_') ? code_end(r, &symbol) : 0;
-		if (end <= symbol.st_value)
+		const bool named = len && (is_function(&symbol) ||
+					   (type == STT_NOTYPE && *name != '$' && *name != '.'));
+		if (!named || code_end(r, &symbol) <= symbol.st_value) {
+			vp_buffer_le16(ranks, 0);
 			continue;
+		}
 		r->has_locals |= local;
 		r->has_statics |= local && in_source_file &&
 				  GELF_ST_VISIBILITY(symbol.st_other) == STV_DEFAULT;
 		r->is_kernel |= symbol.st_value >> 63;
-		if (symbol.st_size) {
-			size_t len;
-			const char *name =
-				vp_elf_string(r->names, symbol.st_name, VP_SYMBOL_NAME_MAX, &len);
-			vp_symtab_add(r->sized, symbol.st_value,
-				      min(symbol.st_size, end - symbol.st_value), name, len);
-		} else if (r->labels.len < VP_SYMTAB_MAX_SYMBOLS * sizeof(struct label)) {
-			struct label label = { symbol.st_value, end, symbol.st_name, (uint32_t)i,
-					       is_function };
-			vp_buffer_put(&r->labels, &label, sizeof(label));
-		} else {
-			r->sized->truncated = true;
-		}
+		vp_buffer_le16(ranks, rank_of(&symbol, name, len));
 	}
+}
+
+static void add_symbol(struct reader *r, const GElf_Sym *symbol, uint32_t order)
+{
+	const uint64_t end = code_end(r, symbol);
+	if (symbol->st_size) {
+		size_t len;
+		const char *name =
+			vp_elf_string(r->names, symbol->st_name, VP_SYMBOL_NAME_MAX, &len);
+		vp_symtab_add(r->sized, symbol->st_value,
+			      min(symbol->st_size, end - symbol->st_value), name, len);
+	} else if (r->labels.len < VP_SYMTAB_MAX_SYMBOLS * sizeof(struct label)) {
+		struct label label = { symbol->st_value, end, symbol->st_name, order,
+				       is_function(symbol) };
+		vp_buffer_put(&r->labels, &label, sizeof(label));
+	} else {
+		r->sized->truncated = true;
+	}
+}
+
+/* Of several names for one address the last added stays, so they are added by rising rank. */
+static void read_symbols(struct reader *r)
+{
+	VP_AUTO_BUFFER ranked = { 0 };
+	VP_AUTO_BUFFER sorted = { 0 };
+	rank_symbols(r, &ranked);
+	const uint16_t *ranks = (void *)ranked.data;
+	const size_t count = ranked.len / sizeof(*ranks);
+	uint32_t next[RANKS + 1] = { 0 };
+	for (size_t i = 0; i < count; i++)
+		next[ranks[i] + 1] += ranks[i] != 0;
+	for (size_t rank = 1; rank <= RANKS; rank++)
+		next[rank] += next[rank - 1];
+	uint32_t *indexes = (void *)vp_buffer_room(&sorted, (next[RANKS] + 1) * sizeof(*indexes));
+	for (size_t i = 0; i < count; i++)
+		if (ranks[i])
+			indexes[next[ranks[i]]++] = (uint32_t)i;
+	GElf_Sym symbol;
+	for (uint32_t i = 0; i < next[RANKS] && !r->sized->truncated; i++)
+		if (get_symbol(r, indexes[i], &symbol))
+			add_symbol(r, &symbol, i);
 }
 
 /* Of the labels at one address the last is used: a function if there is one. */
@@ -150,7 +218,7 @@ static int by_start_then_rank(const void *left, const void *right)
 		return a->start < b->start ? -1 : 1;
 	if (a->is_function != b->is_function)
 		return a->is_function ? 1 : -1;
-	return a->index < b->index ? -1 : a->index > b->index;
+	return a->order < b->order ? -1 : a->order > b->order;
 }
 
 static bool ends_at(const struct vp_symtab *t, uint64_t address)
@@ -221,10 +289,12 @@ enum vp_elf_coverage vp_elf_add_symtab(struct vp_symtab *t, Elf *elf, uint32_t s
 {
 	VP_AUTO(vp_symtab_freep)
 	struct vp_symtab *own = vp_symtab_count(t) ? vp_symtab_new() : NULL;
-	struct reader r = { .elf = elf, .bounds = bounds, .sized = own ? own : t };
+	struct reader r = { .elf = elf,
+			    .function_mask = vp_elf_function_mask(elf),
+			    .bounds = bounds,
+			    .sized = own ? own : t };
 	locate(&r, section_type);
-	read_symbols(&r, false);
-	read_symbols(&r, true);
+	read_symbols(&r);
 	vp_symtab_finish_nested(r.sized);
 
 	struct label *labels = (void *)r.labels.data;

@@ -9,6 +9,8 @@
 /* The words of the header, and of the runtime's moduledata, that say where Go's code starts. */
 #define HEADER_TEXT_WORD 2
 #define MODULE_TEXT_WORD 22
+#define MAX_SEGMENTS 32
+#define MAX_CANDIDATES 16 /* for the table or the moduledata, in a file without sections */
 /* Offsets in a function's record since Go 1.18, and its flags. */
 #define RECORD_SP_TABLE 16
 #define RECORD_FLAGS_1_18 37
@@ -87,6 +89,23 @@ bool vp_go_parse_pclntab(struct vp_symtab *t, struct vp_cursor table, uint64_t t
 	return true;
 }
 
+struct relocation {
+	uint64_t place, value;
+};
+
+static struct vp_cursor relocations_of(Elf *elf)
+{
+	return vp_elf_bytes_at(elf, vp_elf_dynamic_value(elf, DT_RELA),
+			       vp_elf_dynamic_value(elf, DT_RELASZ));
+}
+
+static struct relocation next_relocation(struct vp_cursor *c, size_t word)
+{
+	const uint64_t place = vp_cursor_uint(c, word);
+	vp_cursor_bytes(c, word); /* its type */
+	return (struct relocation){ place, vp_cursor_uint(c, word) };
+}
+
 /* Reads a pointer. In a position-independent file, it may stand only in its relocation. */
 static uint64_t pointer_at(Elf *elf, uint64_t address)
 {
@@ -95,28 +114,89 @@ static uint64_t pointer_at(Elf *elf, uint64_t address)
 	uint64_t value = vp_cursor_uint(&c, word);
 	if (value)
 		return value;
-	c = vp_elf_bytes_at(elf, vp_elf_dynamic_value(elf, DT_RELA),
-			    vp_elf_dynamic_value(elf, DT_RELASZ));
-	while (c.left) {
-		uint64_t place = vp_cursor_uint(&c, word);
-		vp_cursor_bytes(&c, word);
-		value = vp_cursor_uint(&c, word);
-		if (place == address)
-			return value;
+	for (c = relocations_of(elf); c.left;) {
+		const struct relocation r = next_relocation(&c, word);
+		if (r.place == address)
+			return r.value;
 	}
 	return 0;
 }
 
 /* With cgo, Go's code does not start where .text does. Since Go 1.26 the table's header no longer
- * says where, and the moduledata that does has a section of its own. */
-static uint64_t text_start(Elf *elf, uint64_t table_address)
+ * says where, and only the moduledata does. `module` is its address, or 0. */
+static struct vp_go_table table_at(Elf *elf, struct vp_cursor bytes, uint64_t address,
+				   uint64_t module)
 {
-	size_t word = vp_elf_word_size(elf);
-	GElf_Shdr module;
-	if (vp_elf_section_named(elf, ".go.module", &module) &&
-	    pointer_at(elf, module.sh_addr) == table_address)
-		return pointer_at(elf, module.sh_addr + MODULE_TEXT_WORD * word);
-	return pointer_at(elf, table_address + PREAMBLE_SIZE + HEADER_TEXT_WORD * word);
+	const size_t word = vp_elf_word_size(elf);
+	struct header h;
+	if (!read_header(bytes, &h))
+		return (struct vp_go_table){ 0 };
+	if (!h.relative)
+		return (struct vp_go_table){ bytes, 0 };
+	uint64_t text = pointer_at(elf, address + PREAMBLE_SIZE + HEADER_TEXT_WORD * word);
+	if (!text && module)
+		text = pointer_at(elf, module + MODULE_TEXT_WORD * word);
+	return text ? (struct vp_go_table){ bytes, text } : (struct vp_go_table){ 0 };
+}
+
+/* Moves on to the next table in some bytes that are loaded at `address`. */
+static bool find_header(struct vp_cursor *c, uint64_t *address)
+{
+	struct header h;
+	for (; c->left && !read_header(*c, &h); *address += 4)
+		vp_cursor_bytes(c, 4);
+	return c->left;
+}
+
+/* The moduledata starts with a pointer to the table, and then one into it or its length. */
+static bool is_module(Elf *elf, uint64_t at, uint64_t table, size_t size)
+{
+	const uint64_t second = pointer_at(elf, at + vp_elf_word_size(elf));
+	return second && (second - table < size || second <= size);
+}
+
+/* Returns the address of the moduledata that points to a table, or 0. */
+static uint64_t find_module(Elf *elf, uint64_t table, size_t size)
+{
+	const size_t word = vp_elf_word_size(elf);
+	unsigned tries = 0;
+	GElf_Phdr load;
+	for (int i = 0; i < MAX_SEGMENTS && gelf_getphdr(elf, i, &load); i++) {
+		if (load.p_type != PT_LOAD || !(load.p_flags & PF_W))
+			continue;
+		uint64_t at = (load.p_vaddr + word - 1) & -(uint64_t)word;
+		for (struct vp_cursor c = vp_elf_bytes_at(elf, at, load.p_filesz); c.left;
+		     at += word)
+			if (vp_cursor_uint(&c, word) == table && tries++ < MAX_CANDIDATES &&
+			    is_module(elf, at, table, size))
+				return at;
+	}
+	for (struct vp_cursor c = relocations_of(elf); c.left;) {
+		const struct relocation r = next_relocation(&c, word);
+		if (r.value == table && tries++ < MAX_CANDIDATES &&
+		    is_module(elf, r.place, table, size))
+			return r.place;
+	}
+	return 0;
+}
+
+/* A program can hold another as data, and that one's table is not pointed to. */
+static struct vp_go_table search_segments(Elf *elf)
+{
+	unsigned tries = 0;
+	GElf_Phdr load;
+	for (int i = 0; i < MAX_SEGMENTS && gelf_getphdr(elf, i, &load); i++) {
+		uint64_t address = (load.p_vaddr + 3) & ~3ULL;
+		struct vp_cursor c =
+			vp_elf_bytes_at(elf, address, load.p_type == PT_LOAD ? load.p_filesz : 0);
+		for (; find_header(&c, &address) && tries++ < MAX_CANDIDATES; address += 4) {
+			const uint64_t module = find_module(elf, address, c.left);
+			if (module)
+				return table_at(elf, c, address, module);
+			vp_cursor_bytes(&c, 4);
+		}
+	}
+	return (struct vp_go_table){ 0 };
 }
 
 /* Returns the section that holds the table. An external linker merges that of a
@@ -134,16 +214,16 @@ static Elf_Scn *find_section(Elf *elf, GElf_Shdr *header)
 
 struct vp_go_table vp_go_table_of(Elf *elf)
 {
+	if (!elf_nextscn(elf, NULL))
+		return search_segments(elf);
 	GElf_Shdr section = { 0 };
 	struct vp_cursor c = vp_elf_section_bytes(find_section(elf, &section));
 	uint64_t address = section.sh_addr;
-	struct header h;
-	for (; c.left && !read_header(c, &h); address += 4)
-		vp_cursor_bytes(&c, 4);
-	if (!c.left)
+	if (!find_header(&c, &address))
 		return (struct vp_go_table){ 0 };
-	uint64_t text = h.relative ? text_start(elf, address) : 0;
-	return text || !h.relative ? (struct vp_go_table){ c, text } : (struct vp_go_table){ 0 };
+	const bool has_module = vp_elf_section_named(elf, ".go.module", &section) &&
+				pointer_at(elf, section.sh_addr) == address;
+	return table_at(elf, c, address, has_module ? section.sh_addr : 0);
 }
 
 void vp_go_add_functions(struct vp_symtab *t, Elf *elf)
@@ -194,12 +274,19 @@ bool vp_go_find_frame(const struct vp_go_table *table, uint64_t address, struct 
 	c = from_offset(record, vp_load32(table->bytes.at) == GO_1_18 ? RECORD_FLAGS_1_18
 								      : RECORD_FLAGS_1_20);
 	uint8_t flags = vp_cursor_u8(&c);
+	if (c.overrun)
+		return false;
 	out->is_outermost = flags & FLAG_TOP_FRAME;
 	out->switches_stacks = flags & FLAG_WRITES_SP;
+	c = from_offset(record, h.field_size);
+	struct vp_cursor names = from_offset(h.names, vp_cursor_le32(&c));
+	const char *name = out->switches_stacks ? vp_cursor_string(&names) : "";
+	out->comes_back =
+		!strcmp(name, "runtime.asmcgocall") || !strcmp(name, "runtime.systemstack");
 	out->offset = offset - start;
 	out->size =
 		sp_table && !out->switches_stacks
 			? value_at(from_offset(h.value_tables, sp_table), h.quantum, offset - start)
 			: -1;
-	return !c.overrun;
+	return true;
 }

@@ -16,6 +16,7 @@ struct vp_go_frame {
 	uint64_t offset;   /* of the instruction in the function */
 	bool is_outermost; /* it starts a goroutine or a thread */
 	bool switches_stacks;
+	bool comes_back; /* if so, the goroutine stands still until the function returns to it */
 };
 
 /* Returns a file's table, which is valid until elf_end(). It has no bytes if there is none. */

@@ -8,7 +8,7 @@
 #define VP_SYMTAB_MAX_SYMBOLS 4000000
 #define VP_SYMTAB_MAX_BYTES (256U << 20)
 #define VP_SYMTAB_MAX_SEGMENTS 16
-#define VP_SYMBOL_NAME_MAX 2048
+#define VP_SYMBOL_NAME_MAX 16384 /* a mangled name is of no use once it is cut */
 
 struct vp_symbol {
 	uint64_t start;

@@ -5,6 +5,7 @@
 #include "host/base/demangle.h"
 
 #include "common/cleanup.h"
+#include "common/symtab.h"
 #include "common/text.h"
 
 #include <errno.h>
@@ -26,7 +27,9 @@
 #include <demangle.h>
 #endif
 
-#define MAX_NAME 16384
+#define MAX_NAME VP_SYMBOL_NAME_MAX
+/* By default libiberty refuses longer names, to save its stack. */
+#define MAX_NAME_FOR_PERF 1024
 #define CPU_MICROSECONDS_PER_NAME 100000
 /* After so many deaths names stay mangled, which bounds the time that a guest can waste. */
 #define MAX_DEATHS 32
@@ -38,6 +41,29 @@ static struct {
 	int socket;
 } child;
 
+static bool is_d(const char *name)
+{
+	return g_str_has_prefix(name, "_D") &&
+	       (g_ascii_isdigit(name[2]) || !strcmp(name, "_Dmain"));
+}
+
+/* Ada's other names look like those of C, as `bpf_object__open` does. */
+static bool is_ada(const char *name)
+{
+	return g_str_has_prefix(name, "_ada_");
+}
+
+static char *demangle_with_libiberty(const char *name)
+{
+	char *plain = cplus_demangle(name, DMGL_NO_RECURSE_LIMIT | (is_d(name)	   ? DMGL_DLANG
+								    : is_ada(name) ? DMGL_GNAT
+										   : 0));
+	/* That is how it gives back a name which is not Ada's. */
+	if (plain && is_ada(name) && *plain == '<')
+		*plain = '\0';
+	return plain;
+}
+
 /* Answers each name with the demangled one, or with an empty one. Both end in a NUL. */
 static void serve(void)
 {
@@ -46,10 +72,14 @@ static void serve(void)
 		setitimer(ITIMER_PROF,
 			  &(struct itimerval){ .it_value.tv_usec = CPU_MICROSECONDS_PER_NAME },
 			  NULL);
-		char *plain = cplus_demangle(name, DMGL_NO_OPTS);
+		char *plain = demangle_with_libiberty(name);
 		setitimer(ITIMER_PROF, &(struct itimerval){ 0 }, NULL);
-		const char *answer = plain && strlen(plain) < MAX_NAME ? plain : "";
-		send(STDIN_FILENO, answer, strlen(answer) + 1, MSG_NOSIGNAL);
+		char answer[MAX_NAME];
+		const size_t len = plain ? vp_text_shorten(answer, MAX_NAME - 1, plain,
+							   strlen(plain), g_str_hash(plain))
+					 : 0;
+		answer[len] = '\0';
+		send(STDIN_FILENO, answer, len + 1, MSG_NOSIGNAL);
 		free(plain);
 	}
 }
@@ -194,13 +224,19 @@ static char *demangle_ocaml(const char *name)
 	return g_string_free(out, FALSE);
 }
 
+bool vp_demangle_is_beyond_perf(const char *name)
+{
+	return g_str_has_suffix(name, PLT_SUFFIX) || is_d(name) || is_ada(name) ||
+	       strlen(name) > MAX_NAME_FOR_PERF;
+}
+
 char *vp_demangle(const char *name)
 {
 	char *other = name[0] == 'L' ? demangle_java(name) : demangle_ocaml(name);
 	if (other)
 		return other;
 	bool mangled = g_str_has_prefix(name, "_Z") || g_str_has_prefix(name, "_R") ||
-		       g_str_has_prefix(name, "_GLOBAL_");
+		       g_str_has_prefix(name, "_GLOBAL_") || is_d(name) || is_ada(name);
 	if (!mangled || strlen(name) >= MAX_NAME)
 		return g_strdup(name);
 	/* libiberty would drop the ending, and the stub would pass for the function. */

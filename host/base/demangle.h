@@ -1,10 +1,14 @@
-/* Turns the mangled names of C++, Rust, Java and OCaml into the form that perf shows. */
+/* Turns the mangled names of C++, Rust, D, Ada, Java and OCaml into the form that perf shows. */
 #pragma once
 
-/* Returns a name, without parameters except in Java, which the caller frees with g_free(). An
+#include <stdbool.h>
+
+/* Returns a name, without parameters except in Java and D, which the caller frees with g_free(). An
  * ending of "@plt" is kept. A name that is not mangled, or cannot be demangled, is copied as it is.
  * Any thread may call this, with any name from a guest. */
 char *vp_demangle(const char *name);
+/* Returns true if perf would leave a name mangled, or lose its ending. */
+bool vp_demangle_is_beyond_perf(const char *name);
 /* A program with threads calls the first before it starts any, and the second before it ends. */
 void vp_demangler_start(void);
 void vp_demangler_end(void);

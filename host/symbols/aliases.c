@@ -43,10 +43,12 @@ void vp_choose_perf_aliases(struct vp_symtab *table, int fd)
 	Elf_Data *symbols = elf_getdata(section, NULL);
 	struct vp_cursor names = vp_elf_section_bytes(elf_getscn(elf, header.sh_link));
 	struct choice *choices = g_new0(struct choice, vp_symtab_count(table));
+	const uint64_t mask = vp_elf_function_mask(elf);
 	GElf_Sym symbol;
 	size_t len;
 	for (int i = 0; gelf_getsym(symbols, i, &symbol); i++) {
 		int type = GELF_ST_TYPE(symbol.st_info);
+		symbol.st_value &= mask;
 		const struct vp_symbol *known = vp_symtab_find(table, symbol.st_value);
 		if ((type != STT_FUNC && type != STT_GNU_IFUNC) || !symbol.st_size ||
 		    symbol.st_shndx == SHN_UNDEF || !known || known->start != symbol.st_value)

@@ -50,11 +50,11 @@ static Elf64_Shdr section_since(size_t start, unsigned section, Elf64_Word type,
 	return header;
 }
 
-/* perf demangles a symbol's name, but would lose the ending of a stub's or leave it mangled. */
+/* perf demangles most names itself, and only those that it shows. */
 static void put_name(const char *name, struct vp_buffer *names)
 {
-	g_autofree char *stub = g_str_has_suffix(name, "@plt") ? vp_demangle(name) : NULL;
-	vp_buffer_string(names, stub ? stub : name);
+	g_autofree char *plain = vp_demangle_is_beyond_perf(name) ? vp_demangle(name) : NULL;
+	vp_buffer_string(names, plain ? plain : name);
 }
 
 static void put_symbols(const struct vp_symtab *t, uint64_t base, struct vp_buffer *out,
