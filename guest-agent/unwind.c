@@ -1,61 +1,10 @@
 #include "guest-agent/unwind.h"
 
-/* The stack is aligned to this at a call. */
-#define CALL_ALIGNMENT 16
+#include "guest-agent/unwind_chain.h"
+#include "guest-agent/unwind_infer.h"
 
-/* Where an address lies. */
-struct code {
-	struct vp_unwind_table *table; /* NULL outside ELF files */
-	uint64_t offset;
-	bool unreadable; /* it is in a file whose bytes are not to be had */
-};
-
-struct frame {
-	struct vp_registers regs;
-	bool interrupted; /* it is at any instruction, and not in a call */
-};
-
-struct walk {
-	const struct vp_unwind_input *input;
-	const struct vp_unwind_arch *arch;
-	struct vp_stack_copy stack;
-	struct frame frame;
-	uint64_t floor; /* the callers' frames lie at this address or above */
-	bool callee_is_cpython;
-	uint64_t first_fp;
-};
-
-static bool find_code(const struct walk *w, uint64_t address, struct code *out)
-{
-	const struct vp_unwind_input *input = w->input;
-	size_t low = 0, high = input->map_count;
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-		if (input->maps[middle].end > address)
-			high = middle;
-		else
-			low = middle + 1;
-	}
-	if (low == input->map_count || input->maps[low].start > address)
-		return false;
-	const struct vp_unwind_map *map = &input->maps[low];
-	*out = (struct code){ .offset = address - map->start + map->offset };
-	out->unreadable = map->file && !input->find_table(input->context, map->file, &out->table);
-	return true;
-}
-
-static bool pushes_return_address(const struct walk *w)
-{
-	return w->arch->link == w->arch->pc;
-}
-
-static uint64_t pc_of(const struct walk *w, const struct frame *frame)
-{
-	return frame->regs.value[w->arch->pc] & w->arch->address_mask;
-}
-
-static bool apply_rule(struct walk *w, const struct vp_rule *rule, uint8_t reg, const uint64_t *cfa,
-		       uint64_t *value)
+static bool apply_rule(struct vp_walk *w, const struct vp_rule *rule, uint8_t reg,
+		       const uint64_t *cfa, uint64_t *value)
 {
 	const struct vp_registers *regs = &w->frame.regs;
 	switch (rule->kind) {
@@ -82,7 +31,7 @@ static bool apply_rule(struct walk *w, const struct vp_rule *rule, uint8_t reg, 
 	}
 }
 
-static bool find_cfa(struct walk *w, const struct vp_unwind_row *row, uint64_t *cfa)
+static bool find_cfa(struct vp_walk *w, const struct vp_unwind_row *row, uint64_t *cfa)
 {
 	const struct vp_unwind_arch *arch = w->arch;
 	const struct vp_rule *rule = &row->cfa;
@@ -95,7 +44,7 @@ static bool find_cfa(struct walk *w, const struct vp_unwind_row *row, uint64_t *
 	}
 	/* On arm64 a frame pointer does not tell the caller's stack pointer. But the caller's own
 	 * frame pointer holds the address at which it saved the one before. */
-	for (size_t i = 0; i < arch->restored_count && !pushes_return_address(w); i++)
+	for (size_t i = 0; i < arch->restored_count && !vp_unwind_pushes_return_address(arch); i++)
 		if (arch->restored[i] == arch->fp && row->restored[i].kind == VP_RULE_AT_CFA &&
 		    vp_register_get(&w->frame.regs, arch->fp, cfa)) {
 			*cfa -= row->restored[i].offset;
@@ -104,12 +53,16 @@ static bool find_cfa(struct walk *w, const struct vp_unwind_row *row, uint64_t *
 	return false;
 }
 
-static bool step_by_cfi(struct walk *w, const struct vp_unwind_row *row, struct frame *caller)
+static bool step_by_cfi(struct vp_walk *w, const struct vp_unwind_row *row,
+			struct vp_walk_frame *caller)
 {
 	const struct vp_unwind_arch *arch = w->arch;
 	uint64_t cfa, value;
 	if (!find_cfa(w, row, &cfa))
 		return false;
+	/* Assembly may describe its frame by a scratch register that its callee leaves alone. */
+	if (row->kind == VP_ROW_CFI)
+		vp_walk_keep_scratch(w, caller);
 	vp_register_set(&caller->regs, arch->sp, cfa);
 	for (size_t i = 0; i < arch->restored_count; i++) {
 		uint8_t reg = arch->restored[i];
@@ -122,7 +75,7 @@ static bool step_by_cfi(struct walk *w, const struct vp_unwind_row *row, struct 
 	return vp_register_get(&caller->regs, arch->pc, &value);
 }
 
-static bool step_by_sigreturn(struct walk *w, struct frame *caller)
+static bool step_by_sigreturn(struct vp_walk *w, struct vp_walk_frame *caller)
 {
 	uint64_t sp, value;
 	if (!vp_register_get(&w->frame.regs, w->arch->sp, &sp))
@@ -138,112 +91,43 @@ static bool step_by_sigreturn(struct walk *w, struct frame *caller)
 	return true;
 }
 
-/* A frame record is the caller's frame pointer, and then the return address. */
-static bool step_by_frame_pointer(struct walk *w, struct frame *caller)
+/* Steps over a frame of Go's, or a linker's stub, which has grown by `size` bytes since its call.
+ */
+static bool step_by_size(struct vp_walk *w, uint64_t size, struct vp_walk_frame *caller)
 {
 	const struct vp_unwind_arch *arch = w->arch;
-	uint64_t fp, saved_fp, pc;
-	if (!vp_register_get(&w->frame.regs, arch->fp, &fp) || fp < w->floor ||
-	    fp % arch->word_size || !vp_stack_copy_read(&w->stack, fp, &saved_fp) ||
-	    !vp_stack_copy_read(&w->stack, fp + arch->word_size, &pc))
-		return false;
-	caller->regs.known = 0;
-	vp_register_set(&caller->regs, arch->fp, saved_fp);
-	vp_register_set(&caller->regs, arch->pc, pc);
-	w->floor = fp + 2ULL * arch->word_size;
-	if (pushes_return_address(w))
-		vp_register_set(&caller->regs, arch->sp, w->floor);
-	return true;
-}
-
-/* Steps over a frame that has grown by `size` bytes since its call, and that preserves the
- * registers without a word on how. */
-static bool step_by_size(struct walk *w, uint64_t size, struct frame *caller)
-{
-	const struct vp_unwind_arch *arch = w->arch;
+	const bool pushes = vp_unwind_pushes_return_address(arch);
 	uint64_t sp, fp, pc;
-	caller->regs = w->frame.regs;
-	if (!pushes_return_address(w)) {
-		if (size || !w->frame.interrupted)
-			return step_by_frame_pointer(w, caller);
-		return vp_register_get(&w->frame.regs, arch->link, &caller->regs.value[arch->pc]);
-	}
-	if (!vp_register_get(&w->frame.regs, arch->sp, &sp) ||
-	    !vp_stack_copy_read(&w->stack, sp + size, &pc))
+	if (!vp_register_get(&w->frame.regs, arch->sp, &sp))
 		return false;
-	if (size && vp_register_get(&w->frame.regs, arch->fp, &fp) &&
-	    fp == sp + size - arch->word_size && vp_stack_copy_read(&w->stack, fp, &fp))
+	const uint64_t record = vp_unwind_go_record(arch, sp, size);
+	if (pushes || size ? !vp_stack_copy_read(&w->stack, record + arch->word_size, &pc)
+			   : !vp_register_get(&w->frame.regs, arch->link, &pc))
+		return false;
+	caller->regs = w->frame.regs;
+	caller->regs.known &= ~(1ULL << arch->link);
+	if (size && vp_register_get(&w->frame.regs, arch->fp, &fp) && fp == record) {
+		/* On arm64 a leaf's record starts below the copy. */
+		if (!vp_stack_copy_read(&w->stack, record, &fp))
+			fp = vp_unwind_go_record(arch, sp + size, 0);
 		vp_register_set(&caller->regs, arch->fp, fp);
-	vp_register_set(&caller->regs, arch->sp, sp + size + arch->word_size);
+	}
+	vp_register_set(&caller->regs, arch->sp, sp + size + (pushes ? arch->word_size : 0));
 	vp_register_set(&caller->regs, arch->pc, pc);
 	return true;
 }
 
-/* A JIT's bytes are not at hand, so any address in its code may follow a call. */
-static enum vp_call_kind call_from(const struct walk *w, const struct frame *caller,
-				   struct code *code)
+static bool step_by_jitdump(struct vp_walk *w, struct vp_walk_frame *caller)
 {
-	if (!find_code(w, pc_of(w, caller) - 1, code) || code->unreadable)
-		return VP_CALL_NONE;
-	return code->table ? vp_unwind_table_call_before(code->table, code->offset + 1)
-			   : VP_CALL_OTHER;
-}
-
-/* Two kinds of x86 code leave the frame pointer to their caller. A leaf may have pushed nothing,
- * which leaves the stack one word short of aligned. And with -X perf, CPython 3.12 and 3.13 enter
- * each Python function by a jump to a stub that does nothing but align the stack. */
-static bool infer_stub(struct walk *w, const struct code *code, struct frame *caller)
-{
-	const struct frame *frame = &w->frame;
-	struct code to;
-	uint64_t sp, word = w->arch->word_size;
-	if (!pushes_return_address(w) || !vp_register_get(&frame->regs, w->arch->sp, &sp))
-		return false;
-	bool is_bare = (sp + word) % CALL_ALIGNMENT == 0;
-	if (!(frame->interrupted || (w->callee_is_cpython && !is_bare)) ||
-	    !step_by_size(w, is_bare ? 0 : word, caller))
-		return false;
-	enum vp_call_kind call = call_from(w, caller, &to);
-	if (call == VP_CALL_NONE || !to.table)
-		return false;
-	if (!code->table && vp_unwind_table_is_cpython(to.table))
-		return true;
-	/* An extension module's call into CPython can end in that jump too. */
-	return call == VP_CALL_OTHER && (is_bare || (!code->table && w->callee_is_cpython));
-}
-
-static bool infer_from_jitdump(struct walk *w, struct frame *caller)
-{
-	uint64_t address = pc_of(w, &w->frame) - !w->frame.interrupted;
+	uint64_t address = vp_walk_pc(w, &w->frame) - !w->frame.interrupted;
 	const struct vp_unwind_row *row =
 		w->input->jit ? vp_unwind_jit_row(w->input->jit, w->arch, address) : NULL;
-	struct code to;
-	*caller = (struct frame){ .interrupted = false };
 	return row && row->kind == VP_ROW_CFI && step_by_cfi(w, row, caller) &&
-	       call_from(w, caller, &to) != VP_CALL_NONE;
+	       vp_walk_is_return_address(w, vp_walk_pc(w, caller));
 }
 
-static bool infer(struct walk *w, const struct code *code, struct frame *caller)
-{
-	struct code to;
-	/* CPython's stubs are all alike, and too many to keep a table for each. */
-	if ((w->callee_is_cpython && infer_stub(w, code, caller)) ||
-	    (!code->table && infer_from_jitdump(w, caller)) || infer_stub(w, code, caller))
-		return true;
-	if (!step_by_frame_pointer(w, caller) || !find_code(w, pc_of(w, caller) - 1, &to))
-		return false;
-	/* No call leads to the code that a signal handler or a goroutine returns to. */
-	uint64_t kind = to.table ? vp_unwind_table_row(to.table, to.offset)->kind : VP_ROW_NONE;
-	if (kind == VP_ROW_SIGNAL || kind == VP_ROW_SIGRETURN ||
-	    (kind == VP_ROW_OUTERMOST && code->table))
-		return true;
-	/* If the call went to another function, the frame pointer is that one's, and would skip it.
-	 */
-	return call_from(w, caller, &to) == VP_CALL_OTHER;
-}
-
-static bool step(struct walk *w, const struct vp_unwind_row *row, const struct code *code,
-		 struct frame *caller)
+static bool step_in_copy(struct vp_walk *w, const struct vp_walk_place *place,
+			 const struct vp_unwind_row *row, struct vp_walk_frame *caller)
 {
 	switch (row->kind) {
 	case VP_ROW_CFI:
@@ -253,13 +137,16 @@ static bool step(struct walk *w, const struct vp_unwind_row *row, const struct c
 		return step_by_sigreturn(w, caller);
 	case VP_ROW_SIZED:
 		return step_by_size(w, row->cfa.offset, caller);
+	case VP_ROW_NONE:
+		return (!place->table && step_by_jitdump(w, caller)) ||
+		       vp_walk_infer(w, place, caller);
 	default:
-		return infer(w, code, caller);
+		return false;
 	}
 }
 
 /* Only a leaf can have no frame of its own, and only a signal handler can be on another stack. */
-static bool move_up(struct walk *w, const struct frame *caller)
+static bool move_up(struct vp_walk *w, const struct vp_walk_frame *caller)
 {
 	uint64_t sp, callee_sp;
 	if (vp_register_get(&caller->regs, w->arch->sp, &sp)) {
@@ -273,10 +160,10 @@ static bool move_up(struct walk *w, const struct frame *caller)
 	return true;
 }
 
-static struct walk first_frame(const struct vp_unwind_input *input)
+static struct vp_walk first_frame(const struct vp_unwind_input *input)
 {
 	const struct vp_unwind_arch *arch = input->arch;
-	struct walk w = { .input = input, .arch = arch, .frame.interrupted = true };
+	struct vp_walk w = { .input = input, .arch = arch, .frame.interrupted = true };
 	for (size_t i = 0; i < arch->perf_count; i++)
 		vp_register_set(&w.frame.regs, arch->from_perf[i],
 				arch->word_size == 8 ? input->sampled[i]
@@ -289,86 +176,62 @@ static struct walk first_frame(const struct vp_unwind_input *input)
 	return w;
 }
 
-/* Returns the kernel's return addresses from that of the present frame's record on. */
-static struct vp_cursor rest_of_chain(struct walk *w)
+static bool step(struct vp_walk *w, const struct vp_walk_place *place,
+		 const struct vp_unwind_row *row)
 {
-	struct vp_cursor chain = w->input->chain, none = { 0 };
-	uint64_t fp = w->first_fp, wanted;
-	if (!vp_register_get(&w->frame.regs, w->arch->fp, &wanted))
-		return none;
-	for (; fp != wanted && chain.left; vp_cursor_le64(&chain))
-		if (!vp_stack_copy_read(&w->stack, fp, &fp))
-			return none;
-	return chain;
-}
-
-/* The first caller must have called just the function that starts at `entry`. Otherwise that has no
- * frame record, and the frame pointer is a caller's, or that of a goroutine which has moved on. */
-static void follow_goroutine(struct walk *w, const struct vp_unwind_table *table, uint64_t entry,
-			     struct vp_unwound *out)
-{
-	const uint32_t first = out->depth;
-	struct vp_cursor chain = rest_of_chain(w);
-	while (chain.left && !out->finished && out->depth < VP_UNWIND_MAX_FRAMES) {
-		uint64_t address = (vp_cursor_le64(&chain) & w->arch->address_mask) - 1;
-		struct code code;
-		if (!find_code(w, address, &code) || code.table != table ||
-		    (out->depth == first && !vp_unwind_table_calls(table, code.offset + 1, entry)))
-			return;
-		uint64_t kind = vp_unwind_table_row(code.table, code.offset)->kind;
-		out->finished = kind == VP_ROW_OUTERMOST;
-		if (!out->finished &&
-		    (kind != VP_ROW_SIZED ||
-		     vp_unwind_table_call_before(code.table, code.offset + 1) == VP_CALL_NONE))
-			return;
-		out->frames[out->depth++] = address;
-	}
+	struct vp_walk_frame caller = { .interrupted = false };
+	w->stack.exceeded = false;
+	if (!w->is_on_chain && step_in_copy(w, place, row, &caller))
+		return move_up(w, &caller);
+	if (!vp_walk_follow_chain(w, place, row, &caller))
+		return false;
+	w->frame = caller;
+	w->is_on_chain = true;
+	return true;
 }
 
 /* Hand-written code can be described wrongly, and a coroutine returns to the first byte of a
  * function, which would pass for the end of the one before. Only an unfinished stack is checked,
  * since that reads the callers' code. */
-static void drop_false_callers(const struct walk *w, const bool *has_called, struct vp_unwound *out)
+static void drop_false_callers(const struct vp_walk *w, const bool *has_called,
+			       struct vp_unwound *out)
 {
-	struct code code;
+	struct vp_walk_place place;
 	for (uint32_t i = 0; i < out->depth; i++)
-		if (has_called[i] && find_code(w, out->frames[i], &code) && code.table &&
-		    vp_unwind_table_call_before(code.table, code.offset + 1) == VP_CALL_NONE)
+		if (has_called[i] && vp_walk_locate(w, out->frames[i], &place) && place.table &&
+		    !vp_unwind_table_follows_call(place.table, place.offset + 1, NULL))
 			out->depth = i;
 }
 
 void vp_unwind(const struct vp_unwind_input *input, struct vp_unwound *out)
 {
 	static const struct vp_unwind_row no_row = { .kind = VP_ROW_NONE };
-	struct walk w = first_frame(input);
+	struct vp_walk w = first_frame(input);
 	uint32_t before_inference = 0; /* the depth at the last one */
 	bool has_called[VP_UNWIND_MAX_FRAMES];
 	out->depth = out->finished = 0;
 	while (out->depth < VP_UNWIND_MAX_FRAMES) {
-		uint64_t pc = pc_of(&w, &w.frame), address = pc - !w.frame.interrupted;
-		struct code code;
-		if (!find_code(&w, address, &code))
+		uint64_t pc = vp_walk_pc(&w, &w.frame), address = pc - !w.frame.interrupted;
+		struct vp_walk_place place;
+		if (!vp_walk_locate(&w, address, &place))
 			break;
 		const struct vp_unwind_row *row =
-			code.table ? vp_unwind_table_row(code.table, code.offset) : &no_row;
+			place.table ? vp_unwind_table_row(place.table, place.offset) : &no_row;
 		bool is_signal = row->kind == VP_ROW_SIGNAL || row->kind == VP_ROW_SIGRETURN;
 		has_called[out->depth] = !is_signal && !w.frame.interrupted;
 		out->frames[out->depth++] = is_signal ? pc : address;
-		out->finished = row->kind == VP_ROW_OUTERMOST;
-		if (row->kind == VP_ROW_SWITCH)
-			follow_goroutine(&w, code.table, code.offset - row->cfa.offset, out);
-		if (out->finished || code.unreadable || row->kind == VP_ROW_SWITCH)
+		out->finished = row->kind == VP_ROW_OUTERMOST || row->kind == VP_ROW_GOEXIT;
+		if (out->finished || place.unreadable)
 			return;
-		if (row->kind == VP_ROW_NONE)
+		if (row->kind == VP_ROW_NONE || row->kind == VP_ROW_SWITCH ||
+		    row->kind == VP_ROW_DETOUR)
 			before_inference = out->depth;
-		struct frame caller = { .interrupted = false };
-		w.stack.exceeded = false;
-		if (!step(&w, row, &code, &caller) || !move_up(&w, &caller))
+		if (!step(&w, &place, row))
 			break;
-		w.callee_is_cpython = code.table && vp_unwind_table_is_cpython(code.table);
 	}
 	/* Running out of room says nothing against an inference. */
-	if (before_inference && !w.stack.exceeded && out->depth < VP_UNWIND_MAX_FRAMES)
+	if (before_inference && !w.stack.exceeded && !w.is_on_chain &&
+	    out->depth < VP_UNWIND_MAX_FRAMES)
 		out->depth = before_inference;
 	drop_false_callers(&w, has_called, out);
 }

@@ -1,18 +1,18 @@
-/* Walks a copy of a user stack, from the sampled registers to the outermost frame.
+/* Walks a copy of a user stack, from the sampled registers to the outermost frame. Every step is
+ * proven, and the stack is cut where none can be.
  *
- * A step follows the file's own description of the frame where there is one: .eh_frame, or the
- * frame sizes of Go. Elsewhere it has to infer the caller: from a jitdump, which may be out of
- * date, from the shape of a known stub, or from the frame pointer. An inferred return address must
- * lie in executable memory, and in a file it must follow a call that can have led to this code. If
- * the described steps after it then run into nonsense, the inference was wrong, and all that came
- * from it is dropped. Every step but that out of a signal handler goes up the stack. A stack that
- * stays unfinished also loses its callers from the first that follows no call.
+ * A step follows the file's own description of the frame where there is one: .eh_frame, the frame
+ * sizes of Go, or .debug_frame. A JIT may describe its frames in a jitdump. unwind_infer.h has the
+ * steps for code without a description, and unwind_chain.h those past the end of the copy.
  *
- * Go runs some code on a second stack, so the goroutine's own is not in the copy. There the walk
- * goes on with the return addresses that the kernel has found by frame pointers. */
+ * Code can be described wrongly, and a JIT's can change before it is read. So if the steps after an
+ * inferred one run into nonsense, all that came from it is dropped. Every step but that out of a
+ * signal handler goes up the stack. A stack that stays unfinished also loses its callers from the
+ * first that follows no call. */
 #pragma once
 
 #include "guest-agent/unwind_jit.h"
+#include "guest-agent/unwind_scan_cache.h"
 #include "guest-agent/unwind_state.h"
 
 #define VP_UNWIND_MAX_FRAMES 4096
@@ -21,6 +21,13 @@
 struct vp_unwind_map {
 	uint64_t start, end, offset;
 	uint64_t file; /* 0 for anonymous code */
+};
+
+/* The process's memory, from which a JIT's code is read. */
+struct vp_unwind_memory {
+	int fd;	     /* -1 if it is not to be had */
+	uint64_t id; /* no file and no other process has it */
+	uint64_t sampled_at, now;
 };
 
 struct vp_unwind_input {
@@ -35,6 +42,8 @@ struct vp_unwind_input {
 	void *context;
 	struct vp_unwind_jit *jit; /* NULL if the process has no jitdump */
 	struct vp_cursor chain;	   /* the kernel's return addresses, as u64 */
+	struct vp_unwind_memory memory;
+	struct vp_scan_cache *scans;
 };
 
 struct vp_unwound {

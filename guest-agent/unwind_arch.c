@@ -35,6 +35,27 @@ static bool x86_ends_in_call(struct vp_cursor code, int64_t *distance)
 	return false;
 }
 
+/* "push %rbp; mov %rsp, %rbp" has two encodings. HotSpot's compilers leave out the move, and touch
+ * the stack further down before the push. */
+static bool x86_64_starts_prologue(uint64_t bytes, uint64_t at)
+{
+	(void)at;
+	return (uint32_t)bytes == 0xe5894855 || (uint32_t)bytes == 0xec8b4855 ||
+	       (bytes & 0xffff0000ffffffff) == 0x55ff000000248489;
+}
+
+static bool i386_starts_prologue(uint64_t bytes, uint64_t at)
+{
+	(void)at;
+	return (bytes & 0xffffff) == 0xe58955 || (bytes & 0xffffff) == 0xec8b55;
+}
+
+/* "stp x29, x30, [sp, #-N]!" */
+static bool arm64_starts_prologue(uint64_t bytes, uint64_t at)
+{
+	return at % 4 == 0 && (bytes & 0xffe07fff) == 0xa9a07bfd;
+}
+
 /* BL, or BLR with or without authentication. */
 static bool arm64_ends_in_call(struct vp_cursor code, int64_t *distance)
 {
@@ -59,6 +80,8 @@ const struct vp_unwind_arch vp_unwind_x86_64 = {
 	.perf_count = 17,
 	.from_perf = { 0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15 },
 	.ends_in_call = x86_ends_in_call,
+	.decode = vp_instruction_x86_64,
+	.starts_prologue = x86_64_starts_prologue,
 };
 
 /* Under a 64-bit kernel, so with its set of registers. */
@@ -76,6 +99,8 @@ const struct vp_unwind_arch vp_unwind_i386 = {
 	.perf_count = 9,
 	.from_perf = { 0, 3, 1, 2, 6, 7, 5, 4, 8 },
 	.ends_in_call = x86_ends_in_call,
+	.decode = vp_instruction_i386,
+	.starts_prologue = i386_starts_prologue,
 };
 
 const struct vp_unwind_arch vp_unwind_arm64 = {
@@ -96,6 +121,8 @@ const struct vp_unwind_arch vp_unwind_arm64 = {
 	 * address of the fault. */
 	.sigreturn = { 0xd4000001d2801168, 128 + 176 + 8 },
 	.ends_in_call = arm64_ends_in_call,
+	.decode = vp_instruction_arm64,
+	.starts_prologue = arm64_starts_prologue,
 };
 
 const struct vp_unwind_arch *vp_unwind_arch_of(uint64_t abi)

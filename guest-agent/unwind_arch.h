@@ -1,10 +1,11 @@
 /* What the unwinder knows of each architecture. Registers bear their DWARF numbers. */
 #pragma once
 
-#include "common/cursor.h"
+#include "guest-agent/instruction.h"
 
 #define VP_UNWIND_REGISTERS 33
 #define VP_UNWIND_RESTORED_MAX 13
+#define VP_UNWIND_RESTORED_FP 2 /* the index of the frame pointer among them */
 
 /* The code through which a signal handler returns, where it has no call frame information. */
 struct vp_sigreturn {
@@ -18,7 +19,8 @@ struct vp_unwind_arch {
 	uint8_t sp, fp, pc;
 	/* It holds the return address. If it is `pc`, a call pushes that on the stack instead. */
 	uint8_t link;
-	/* The registers that a caller gets back: `link`, `sp`, and those that calls preserve. */
+	/* The registers that a caller gets back: `link`, `sp`, `fp`, and the other preserved ones.
+	 */
 	uint8_t restored_count, restored[VP_UNWIND_RESTORED_MAX];
 	uint64_t address_mask; /* takes the signature off a return address */
 	uint64_t perf_mask;    /* the registers to sample */
@@ -28,7 +30,23 @@ struct vp_unwind_arch {
 	/* Returns true if a call instruction ends where these bytes do. If that is a direct one, it
 	 * gives the distance from there to its target. */
 	bool (*ends_in_call)(struct vp_cursor code, int64_t *distance);
+	struct vp_instruction (*decode)(struct vp_cursor code);
+	/* Returns true if these eight bytes, which lie at `at`, are how a frame is begun. */
+	bool (*starts_prologue)(uint64_t bytes, uint64_t at);
 };
+
+/* Returns true if a call leaves the return address on the stack, and not in a register. */
+static inline bool vp_unwind_pushes_return_address(const struct vp_unwind_arch *arch)
+{
+	return arch->link == arch->pc;
+}
+
+/* Returns where Go keeps the frame record of a function whose stack has grown by `size`. */
+static inline uint64_t vp_unwind_go_record(const struct vp_unwind_arch *arch, uint64_t sp,
+					   uint64_t size)
+{
+	return sp + (vp_unwind_pushes_return_address(arch) ? size : 0) - arch->word_size;
+}
 
 extern const struct vp_unwind_arch vp_unwind_x86_64, vp_unwind_i386, vp_unwind_arm64;
 

@@ -29,7 +29,8 @@ struct file {
 	struct vp_cursor image;
 	const struct vp_unwind_arch *arch; /* for which `table` was made; NULL before that */
 	struct vp_unwind_table *table;
-	struct vp_unwind_jit *jit; /* in place of the others, for a jitdump */
+	struct vp_unwind_jit *jit;	/* in place of the others, for a jitdump */
+	struct vp_unwind_memory memory; /* likewise, if it has an id */
 };
 
 struct helper {
@@ -37,7 +38,8 @@ struct helper {
 	volatile uint32_t *reading;
 	void *files;
 	const struct vp_unwind_arch *arch; /* of the present sample */
-	uint64_t samples;
+	uint64_t samples, memories;
+	struct vp_scan_cache *scans;
 	struct memory inherited;
 };
 
@@ -81,6 +83,8 @@ static void drop_file(struct helper *h, uint32_t number)
 	tdelete(file, &h->files, by_number);
 	vp_unwind_table_free(file->table);
 	vp_unwind_jit_free(file->jit);
+	if (file->memory.id)
+		close(file->memory.fd);
 	if (file->image.left)
 		munmap((void *)file->image.at, file->image.left);
 	free(file);
@@ -90,7 +94,7 @@ static bool find_table(void *context, uint64_t number, struct vp_unwind_table **
 {
 	struct helper *h = context;
 	struct file *file = find(h, (uint32_t)number);
-	if (!file || file->jit)
+	if (!file || !file->image.left)
 		return false;
 	*h->reading = file->number;
 	if (file->arch != h->arch) {
@@ -108,6 +112,17 @@ static struct vp_unwind_jit *jitdump_of(const struct helper *h, uint32_t number)
 	const struct file *file = find(h, number);
 	*h->reading = number;
 	return file && file->jit && vp_unwind_jit_catch_up(file->jit) ? file->jit : NULL;
+}
+
+static struct vp_unwind_memory memory_of(const struct helper *h,
+					 const struct vp_unwind_request *request)
+{
+	const struct file *file = find(h, (uint32_t)request->memory);
+	struct vp_unwind_memory memory =
+		file && file->memory.id ? file->memory : (struct vp_unwind_memory){ .fd = -1 };
+	memory.sampled_at = request->sampled_at;
+	memory.now = request->asked_at;
+	return memory;
 }
 
 static struct memory memory_in_use(const struct helper *h)
@@ -172,7 +187,8 @@ static bool answer(struct helper *h, const struct vp_unwind_request *request, st
 						     (size_t)request->map_count, find_table, h,
 						     jitdump_of(h, request->file),
 						     vp_cursor_over(chain,
-								    (size_t)request->chain_size) },
+								    (size_t)request->chain_size),
+						     memory_of(h, request), h->scans },
 			  &result);
 	*h->reading = 0;
 	bound_memory(h);
@@ -207,6 +223,10 @@ static bool serve_one(struct helper *h)
 		add_program(h, packet.request.file, fd);
 	else if (packet.request.kind == VP_UNWIND_ADD_JITDUMP)
 		add(h, packet.request.file)->jit = vp_unwind_jit_new(vp_take_fd(&fd));
+	else if (packet.request.kind == VP_UNWIND_ADD_MEMORY)
+		add(h, packet.request.file)->memory =
+			(struct vp_unwind_memory){ .fd = vp_take_fd(&fd),
+						   .id = ++h->memories << 32 };
 	return true;
 }
 
@@ -232,9 +252,10 @@ static bool confine(struct helper *h)
 
 void vp_unwind_helper_run(int socket, volatile uint32_t *reading)
 {
-	struct helper h = { .socket = socket };
+	struct helper h = { .socket = socket, .scans = vp_scan_cache_new() };
 	h.reading = reading;
 	if (confine(&h))
 		while (serve_one(&h))
 			continue;
+	free(h.scans);
 }

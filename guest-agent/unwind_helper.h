@@ -11,15 +11,18 @@
 #define VP_UNWIND_MAX_STACK (60U << 10) /* a perf record has at most 64 KiB */
 
 enum vp_unwind_request_kind {
-	VP_UNWIND_ADD_PROGRAM, /* these two come with a readable descriptor */
+	VP_UNWIND_ADD_PROGRAM, /* these three come with a readable descriptor */
 	VP_UNWIND_ADD_JITDUMP,
+	VP_UNWIND_ADD_MEMORY, /* of a process that has anonymous code */
 	VP_UNWIND_DROP_FILE,
 	VP_UNWIND_SAMPLE, /* the maps follow, then the chain, and then the stack */
 };
 
 struct vp_unwind_request {
 	uint32_t kind;
-	uint32_t file; /* for a sample, the process's jitdump */
+	uint32_t file;	 /* for a sample, the process's jitdump */
+	uint64_t memory; /* the number under which its memory was added */
+	uint64_t sampled_at, asked_at;
 	uint64_t abi, map_count, chain_size;
 	uint64_t sampled[VP_UNWIND_REGISTERS];
 };

@@ -1,6 +1,7 @@
 #include "guest-agent/unwind_table.h"
 
 #include "common/go_pclntab.h"
+#include "guest-agent/debug_frame.h"
 #include "guest-agent/unwind_image.h"
 
 #include <dwarf.h>
@@ -29,30 +30,34 @@ struct cached_row {
 	const struct vp_unwind_row *row;
 };
 
+struct cfi {
+	struct vp_buffer image; /* if the section has no search table */
+	Elf *elf;
+	Dwarf_CFI *rows;
+};
+
 struct vp_unwind_table {
 	const struct vp_unwind_arch *arch;
 	struct vp_cursor image;
 	Elf *elf;
-	struct vp_buffer cfi_image; /* for a file that has no search table, and for a JIT */
-	Elf *cfi_elf;
-	Dwarf_CFI *cfi;
+	struct cfi eh_frame, debug_frame;
+	bool has_read_debug_frame; /* which waits until an address is found in no other table */
 	struct vp_go_table go;
 	struct range segments[MAX_SEGMENTS], stubs[VP_COUNT(stub_sections)];
 	size_t segment_count;
-	uint64_t bare_entry; /* the entry point, if there is no row for it */
-	bool is_cpython;
+	uint64_t entry;
 	size_t cache_size; /* a power of two */
 	struct cached_row *cache;
 	void *rows; /* a tree of the distinct ones, which are few */
 };
 
-static Dwarf_Frame *frame_at(const struct vp_unwind_table *table, uint64_t address)
+static Dwarf_Frame *frame_at(const struct cfi *cfi, uint64_t address)
 {
 	Dwarf_Frame *frame;
-	return table->cfi && dwarf_cfi_addrframe(table->cfi, address, &frame) == 0 ? frame : NULL;
+	return cfi->rows && dwarf_cfi_addrframe(cfi->rows, address, &frame) == 0 ? frame : NULL;
 }
 
-static void read_layout(struct vp_unwind_table *table, uint64_t entry)
+static void read_layout(struct vp_unwind_table *table)
 {
 	GElf_Phdr load;
 	for (int i = 0; i < MAX_PROGRAM_HEADERS && gelf_getphdr(table->elf, i, &load); i++)
@@ -65,22 +70,30 @@ static void read_layout(struct vp_unwind_table *table, uint64_t entry)
 		if (vp_elf_section_named(table->elf, stub_sections[i], &section))
 			table->stubs[i] = (struct range){ section.sh_offset, section.sh_size,
 							  section.sh_addr };
-	table->is_cpython = vp_elf_section_named(table->elf, ".PyRuntime", &section);
-	Dwarf_Frame *frame = frame_at(table, entry);
-	table->bare_entry = frame ? 0 : entry;
-	free(frame);
 }
 
-static Dwarf_CFI *index_cfi(struct vp_unwind_table *table, struct vp_eh_frame walk)
+static void open_cfi(struct cfi *cfi, const uint8_t *image, size_t size)
 {
-	vp_unwind_image_build(walk, table->arch->machine, &table->cfi_image);
-	table->cfi_elf = elf_memory((char *)table->cfi_image.data, table->cfi_image.len);
-	return table->cfi_elf ? dwarf_getcfi_elf(table->cfi_elf) : NULL;
+	cfi->elf = elf_memory((char *)image, size);
+	cfi->rows = cfi->elf ? dwarf_getcfi_elf(cfi->elf) : NULL;
+}
+
+static void index_cfi(struct cfi *cfi, struct vp_eh_frame walk, const struct vp_unwind_arch *arch)
+{
+	vp_unwind_image_build(walk, arch->machine, &cfi->image);
+	open_cfi(cfi, cfi->image.data, cfi->image.len);
+}
+
+static void close_cfi(struct cfi *cfi)
+{
+	dwarf_cfi_end(cfi->rows);
+	elf_end(cfi->elf);
+	vp_buffer_clear(&cfi->image);
 }
 
 /* libdw overlooks a search table whose section comes after .eh_frame, as gold puts it. With the
  * section headers cut off, it goes by the program header instead. */
-static Dwarf_CFI *open_cfi(struct vp_unwind_table *table, const GElf_Ehdr *header)
+static void open_eh_frame(struct vp_unwind_table *table, const GElf_Ehdr *header)
 {
 	const struct vp_eh_frame walk = vp_eh_frame_of(table->elf);
 	const size_t size = header->e_shoff && header->e_shoff < table->image.left
@@ -90,9 +103,26 @@ static Dwarf_CFI *open_cfi(struct vp_unwind_table *table, const GElf_Ehdr *heade
 	if (!vp_elf_segment_of_type(table->elf, PT_GNU_EH_FRAME, &index) ||
 	    index.p_filesz <= EMPTY_INDEX_SIZE || index.p_offset >= size ||
 	    (uintptr_t)walk.bytes.at - (uintptr_t)table->image.at >= size)
-		return index_cfi(table, walk);
-	table->cfi_elf = elf_memory((char *)table->image.at, size);
-	return table->cfi_elf ? dwarf_getcfi_elf(table->cfi_elf) : NULL;
+		index_cfi(&table->eh_frame, walk, table->arch);
+	else
+		open_cfi(&table->eh_frame, table->image.at, size);
+}
+
+static Dwarf_Frame *debug_frame_at(struct vp_unwind_table *table, uint64_t address)
+{
+	if (!table->has_read_debug_frame && table->elf) {
+		VP_AUTO_BUFFER bytes = { 0 };
+		vp_debug_frame_as_eh_frame(table->elf, &bytes);
+		if (bytes.len)
+			index_cfi(&table->debug_frame,
+				  (struct vp_eh_frame){ .bytes = vp_buffer_cursor(&bytes),
+							.address = table->segments[0].address,
+							.word_size = table->arch->word_size,
+							.fdes_left = UINT64_MAX },
+				  table->arch);
+	}
+	table->has_read_debug_frame = true;
+	return frame_at(&table->debug_frame, address);
 }
 
 static void make_cache(struct vp_unwind_table *table)
@@ -122,9 +152,10 @@ struct vp_unwind_table *vp_unwind_table_new(struct vp_cursor image,
 	table->arch = arch;
 	table->image = image;
 	table->elf = elf;
-	table->cfi = open_cfi(table, &header);
+	table->entry = header.e_entry;
+	open_eh_frame(table, &header);
 	table->go = vp_go_table_of(elf);
-	read_layout(table, header.e_entry);
+	read_layout(table);
 	make_cache(table);
 	return table;
 }
@@ -137,12 +168,13 @@ struct vp_unwind_table *vp_unwind_table_new_for_jit(struct vp_cursor eh_frame, u
 	struct vp_unwind_table *table = vp_alloc(sizeof(*table));
 	table->arch = arch;
 	table->segments[table->segment_count++] = (struct range){ .size = code_size };
-	table->cfi = index_cfi(
-		table, (struct vp_eh_frame){ .bytes = eh_frame,
-					     .address = (code_size + JIT_EH_FRAME_ALIGNMENT - 1) &
-							-JIT_EH_FRAME_ALIGNMENT,
-					     .word_size = arch->word_size,
-					     .fdes_left = UINT64_MAX });
+	index_cfi(&table->eh_frame,
+		  (struct vp_eh_frame){ .bytes = eh_frame,
+					.address = (code_size + JIT_EH_FRAME_ALIGNMENT - 1) &
+						   -JIT_EH_FRAME_ALIGNMENT,
+					.word_size = arch->word_size,
+					.fdes_left = UINT64_MAX },
+		  arch);
 	make_cache(table);
 	return table;
 }
@@ -156,9 +188,8 @@ void vp_unwind_table_free(struct vp_unwind_table *table)
 {
 	if (!table)
 		return;
-	dwarf_cfi_end(table->cfi);
-	elf_end(table->cfi_elf);
-	vp_buffer_clear(&table->cfi_image);
+	close_cfi(&table->eh_frame);
+	close_cfi(&table->debug_frame);
 	elf_end(table->elf);
 	free(table->cache);
 	tdestroy(table->rows, free);
@@ -246,7 +277,7 @@ static bool is_sigreturn(const struct vp_unwind_table *table, uint64_t offset)
  * which that in the 32-bit vDSO of Linux 7 does not. */
 static Dwarf_Frame *signal_frame_at(const struct vp_unwind_table *table, uint64_t address)
 {
-	Dwarf_Frame *frame = frame_at(table, address);
+	Dwarf_Frame *frame = frame_at(&table->eh_frame, address);
 	bool is_signal = false;
 	if (frame && dwarf_frame_info(frame, NULL, NULL, &is_signal) >= 0 && is_signal)
 		return frame;
@@ -262,37 +293,60 @@ static bool is_stub(const struct vp_unwind_table *table, uint64_t offset)
 	return false;
 }
 
-static enum vp_row_kind read_row(const struct vp_unwind_table *table, uint64_t offset,
+static const struct range *segment_of(const struct vp_unwind_table *table, uint64_t offset)
+{
+	for (const struct range *s = table->segments; s < table->segments + table->segment_count;
+	     s++)
+		if (offset - s->offset < s->size)
+			return s;
+	return NULL;
+}
+
+static enum vp_row_kind read_go_row(const struct vp_go_frame *go, struct vp_unwind_row *row)
+{
+	row->cfa.offset = go->switches_stacks ? go->offset : (uint64_t)go->size;
+	if (go->is_outermost)
+		return VP_ROW_GOEXIT;
+	if (go->switches_stacks)
+		return go->comes_back ? VP_ROW_DETOUR : VP_ROW_SWITCH;
+	return go->size < 0 ? VP_ROW_NONE : VP_ROW_SIZED;
+}
+
+/* A library's entry point is just its first function, which returns. */
+static bool is_entry_code(const struct vp_unwind_table *table, uint64_t offset, uint64_t address)
+{
+	const uint64_t into = address - table->entry;
+	const struct vp_code code = vp_unwind_table_code(table, offset);
+	return table->entry && into < ENTRY_CODE_SIZE &&
+	       vp_scan_is_in_last_frame(table->arch, &code, offset - into, offset);
+}
+
+static enum vp_row_kind read_row(struct vp_unwind_table *table, uint64_t offset,
 				 struct vp_unwind_row *row)
 {
-	const struct range *segment = table->segments, *end = segment + table->segment_count;
-	while (segment < end && offset - segment->offset >= segment->size)
-		segment++;
-	if (segment == end)
+	const struct range *segment = segment_of(table, offset);
+	if (!segment)
 		return VP_ROW_NONE;
 	if (is_sigreturn(table, offset))
 		return VP_ROW_SIGRETURN;
 	uint64_t address = offset - segment->offset + segment->address;
-	Dwarf_Frame *frame = frame_at(table, address);
+	Dwarf_Frame *frame = frame_at(&table->eh_frame, address);
 	if (!frame)
 		frame = signal_frame_at(table, address + 1);
+	struct vp_go_frame go;
+	if (!frame && vp_go_find_frame(&table->go, address, &go))
+		return read_go_row(&go, row);
+	/* Go's own .debug_frame does not say which functions change stacks. */
+	if (!frame && !table->go.bytes.left)
+		frame = debug_frame_at(table, address);
 	if (frame) {
 		enum vp_row_kind kind = read_cfi(table->arch, frame, row);
 		free(frame);
 		return kind;
 	}
-	struct vp_go_frame go;
-	if (vp_go_find_frame(&table->go, address, &go)) {
-		row->cfa.offset = go.switches_stacks ? go.offset : (uint64_t)go.size;
-		return go.is_outermost	    ? VP_ROW_OUTERMOST
-		       : go.switches_stacks ? VP_ROW_SWITCH
-		       : go.size < 0	    ? VP_ROW_NONE
-					    : VP_ROW_SIZED;
-	}
-	if (table->bare_entry && address - table->bare_entry < ENTRY_CODE_SIZE)
+	if (is_entry_code(table, offset, address))
 		return VP_ROW_OUTERMOST;
 	/* Not every linker describes its stubs. */
-	row->cfa.offset = 0;
 	return is_stub(table, offset) ? VP_ROW_SIZED : VP_ROW_NONE;
 }
 
@@ -325,34 +379,23 @@ const struct vp_unwind_row *vp_unwind_table_row(struct vp_unwind_table *table, u
 	return slot->row;
 }
 
-static bool follows_call(const struct vp_unwind_table *table, uint64_t offset, int64_t *distance)
-{
-	return offset <= table->image.left &&
-	       table->arch->ends_in_call(vp_cursor_over(table->image.at, (size_t)offset), distance);
-}
-
-bool vp_unwind_table_calls(const struct vp_unwind_table *table, uint64_t offset, uint64_t target)
+bool vp_unwind_table_follows_call(const struct vp_unwind_table *table, uint64_t offset,
+				  uint64_t *target)
 {
 	int64_t distance = 0;
-	return follows_call(table, offset, &distance) && distance &&
-	       offset + (uint64_t)distance == target;
+	/* A JIT's table has no code to look at. */
+	const bool follows = !table->image.left ||
+			     (offset <= table->image.left &&
+			      table->arch->ends_in_call(
+				      vp_cursor_over(table->image.at, (size_t)offset), &distance));
+	if (target)
+		*target = distance ? offset + (uint64_t)distance : 0;
+	return follows;
 }
 
-enum vp_call_kind vp_unwind_table_call_before(struct vp_unwind_table *table, uint64_t offset)
+struct vp_code vp_unwind_table_code(const struct vp_unwind_table *table, uint64_t offset)
 {
-	int64_t distance = 0;
-	if (!table->image.left) /* a JIT's table has no code to look at */
-		return VP_CALL_OTHER;
-	if (!follows_call(table, offset, &distance))
-		return VP_CALL_NONE;
-	uint64_t target = offset + (uint64_t)distance;
-	return distance && !is_stub(table, target) &&
-			       vp_unwind_table_row(table, target)->kind == VP_ROW_CFI
-		       ? VP_CALL_DESCRIBED
-		       : VP_CALL_OTHER;
-}
-
-bool vp_unwind_table_is_cpython(const struct vp_unwind_table *table)
-{
-	return table->is_cpython;
+	const struct range *segment = segment_of(table, offset);
+	return (struct vp_code){ table->image, -1, segment ? segment->offset : 0,
+				 segment ? segment->offset + segment->size : 0 };
 }

@@ -1,8 +1,8 @@
-/* Says how to find the caller at each address of an ELF file. libdw reads .eh_frame, and the rows
- * that it gives are cached here, since a large function's take it many microseconds. */
+/* Says how to find the caller at each address of an ELF file. libdw reads .eh_frame and
+ * .debug_frame. Its rows are cached here, since a large function's take it many microseconds. */
 #pragma once
 
-#include "guest-agent/unwind_arch.h"
+#include "guest-agent/unwind_scan.h"
 
 #include <elfutils/libdw.h>
 
@@ -32,19 +32,15 @@ enum vp_row_kind {
 	VP_ROW_SIGRETURN, /* the architecture says where the interrupted frame's registers are */
 	VP_ROW_SIZED,	  /* only the frame's size is known, which is in `cfa.offset` */
 	VP_ROW_SWITCH,	  /* Go may have changed stacks; the function began `cfa.offset` earlier */
+	VP_ROW_DETOUR, /* like VP_ROW_SWITCH, and the goroutine waits for the function to return */
 	VP_ROW_OUTERMOST,
+	VP_ROW_GOEXIT, /* like VP_ROW_OUTERMOST, and Go returns to it without having called */
 };
 
 struct vp_unwind_row {
 	uint64_t kind; /* a vp_row_kind */
 	struct vp_rule cfa;
 	struct vp_rule restored[VP_UNWIND_RESTORED_MAX]; /* in the architecture's order */
-};
-
-enum vp_call_kind {
-	VP_CALL_NONE,
-	VP_CALL_DESCRIBED, /* straight to a function of the file that has call frame information */
-	VP_CALL_OTHER,
 };
 
 struct vp_unwind_table;
@@ -63,9 +59,9 @@ const struct vp_unwind_arch *vp_unwind_table_arch(const struct vp_unwind_table *
 void vp_unwind_table_free(struct vp_unwind_table *table);
 /* Returns the row for the instruction at an offset in the file. The table owns it. */
 const struct vp_unwind_row *vp_unwind_table_row(struct vp_unwind_table *table, uint64_t offset);
-/* Returns the kind of call that returns to an offset in the file. */
-enum vp_call_kind vp_unwind_table_call_before(struct vp_unwind_table *table, uint64_t offset);
-/* Returns true if the call that returns to an offset in the file goes straight to `target`. */
-bool vp_unwind_table_calls(const struct vp_unwind_table *table, uint64_t offset, uint64_t target);
-/* Returns true if the file holds the CPython interpreter. */
-bool vp_unwind_table_is_cpython(const struct vp_unwind_table *table);
+/* Returns true if a call returns to an offset in the file. If `target` is not NULL, it gives the
+ * offset that the call goes to, or 0 if the call is indirect. */
+bool vp_unwind_table_follows_call(const struct vp_unwind_table *table, uint64_t offset,
+				  uint64_t *target);
+/* Returns the executable segment around an offset in the file. It is empty if there is none. */
+struct vp_code vp_unwind_table_code(const struct vp_unwind_table *table, uint64_t offset);

@@ -25,6 +25,7 @@
 #define FILE_IDLE_TIME (5 * VP_SECOND)
 #define RETRY_INTERVAL VP_SECOND
 #define NO_FILE UINT32_MAX
+#define MEMORY_OF(pid) (1U << 31 | (pid)) /* the number under which it counts as a file */
 
 enum file_state {
 	FILE_SENT,
@@ -36,6 +37,7 @@ struct known_file {
 	uint32_t number;
 	enum file_state state;
 	uint64_t expires;
+	uint64_t started; /* of the program, for a process's memory */
 };
 
 struct vp_unwinder {
@@ -188,6 +190,23 @@ static bool is_lacking(const struct vp_unwinder *u, const struct vp_held_file *f
 	       !find_file(u, file->number);
 }
 
+/* A pid's memory is another after an exec. Half of the room is kept for the programs. */
+static bool lacks_memory(const struct vp_unwinder *u, const struct vp_process *p)
+{
+	const struct known_file *known = find_file(u, MEMORY_OF(p->pid));
+	return u->socket >= 0 &&
+	       (known ? known->started != p->started
+		      : u->files.len < VP_UNWIND_MAX_FILES / 2 * sizeof(struct known_file));
+}
+
+static bool has_anonymous_code(const struct vp_process *p)
+{
+	for (size_t i = 0; i < vp_process_map_count(p); i++)
+		if (vp_process_map_at(p, i)->anonymous)
+			return true;
+	return false;
+}
+
 bool vp_unwinder_lacks_files(struct vp_unwinder *u, const struct vp_process *p)
 {
 	start_helper(u);
@@ -196,7 +215,8 @@ bool vp_unwinder_lacks_files(struct vp_unwinder *u, const struct vp_process *p)
 		if (is_program(map) && is_lacking(u, map->file))
 			return true;
 	}
-	return has_jitdump(p) && is_lacking(u, p->jit);
+	return (has_jitdump(p) && is_lacking(u, p->jit)) ||
+	       (has_anonymous_code(p) && lacks_memory(u, p));
 }
 
 struct open_job {
@@ -222,18 +242,9 @@ static bool is_what_ran(const struct open_job *job, int fd, const struct vp_file
 	return vp_file_is_unchanged(&job->state, &job->content, state, &content);
 }
 
-static bool send_file(const struct open_job *job, int found)
+static bool send_descriptor(const struct open_job *job, enum vp_unwind_request_kind kind, int fd)
 {
-	struct vp_file_state state;
-	if (!vp_file_state_read(found, &state) || state.device != job->state.device ||
-	    state.inode != job->state.inode)
-		return false;
-	VP_AUTO(vp_closep) int fd = vp_reopen_regular(found);
-	if (fd < 0 || (!job->is_jitdump && !is_what_ran(job, fd, &state)))
-		return false;
-	struct vp_unwind_request request = { .kind = job->is_jitdump ? VP_UNWIND_ADD_JITDUMP
-								     : VP_UNWIND_ADD_PROGRAM,
-					     .file = job->number };
+	struct vp_unwind_request request = { .kind = kind, .file = job->number };
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = "";
 	struct msghdr message = { .msg_iov = &(struct iovec){ &request, sizeof(request) },
 				  .msg_iovlen = 1,
@@ -245,6 +256,18 @@ static bool send_file(const struct open_job *job, int found)
 				    .cmsg_type = SCM_RIGHTS };
 	memcpy(CMSG_DATA(header), &fd, sizeof(fd));
 	return sendmsg(job->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+}
+
+static bool send_file(const struct open_job *job, int found)
+{
+	struct vp_file_state state;
+	if (!vp_file_state_read(found, &state) || state.device != job->state.device ||
+	    state.inode != job->state.inode)
+		return false;
+	VP_AUTO(vp_closep) int fd = vp_reopen_regular(found);
+	return fd >= 0 && (job->is_jitdump || is_what_ran(job, fd, &state)) &&
+	       send_descriptor(job, job->is_jitdump ? VP_UNWIND_ADD_JITDUMP : VP_UNWIND_ADD_PROGRAM,
+			       fd);
 }
 
 /* Closing a file can block as opening it can, so the job does all of it. */
@@ -290,14 +313,58 @@ static bool open_file(const struct vp_unwinder *u, const struct vp_process_map *
 	return job.sent;
 }
 
+static struct known_file file_after_open(uint32_t number, bool sent)
+{
+	return (struct known_file){ .number = number,
+				    .state = sent ? FILE_SENT : FILE_FAILED,
+				    .expires =
+					    vp_now() + (sent ? FILE_IDLE_TIME : RETRY_INTERVAL) };
+}
+
 static void open_if_lacking(struct vp_unwinder *u, const struct vp_process_map *map, uint32_t tid)
 {
 	if (!is_lacking(u, map->file))
 		return;
 	bool sent = open_file(u, map, tid);
-	remember_file(u,
-		      (struct known_file){ map->file->number, sent ? FILE_SENT : FILE_FAILED,
-					   vp_now() + (sent ? FILE_IDLE_TIME : RETRY_INTERVAL) });
+	remember_file(u, file_after_open(map->file->number, sent));
+}
+
+static void run_memory_job(void *pointer)
+{
+	struct open_job *job = pointer;
+	VP_AUTO(vp_closep) int fd = vp_proc_open_memory(job->tid);
+	job->sent = fd >= 0 && send_descriptor(job, VP_UNWIND_ADD_MEMORY, fd);
+}
+
+/* Opening it waits for an exec that is under way. */
+static void open_memory(struct vp_unwinder *u, const struct vp_process *p, uint32_t tid)
+{
+	static const struct vp_job_type type = { run_memory_job, discard_job,
+						 sizeof(struct open_job) };
+	struct open_job job = { .socket = fcntl(u->socket, F_DUPFD_CLOEXEC, 0),
+				.held = -1,
+				.number = MEMORY_OF(p->pid),
+				.tid = tid };
+	const bool has_run = vp_watchdog_run(vp_account_of(tid), &type, &job);
+	if (has_run)
+		discard_job(&job);
+	struct known_file file = file_after_open(MEMORY_OF(p->pid), has_run && job.sent);
+	struct known_file *earlier = find_file(u, file.number);
+	file.started = p->started;
+	if (earlier && (file.state == FILE_SENT || earlier->state != FILE_SENT))
+		*earlier = file;
+	else if (!earlier)
+		remember_file(u, file);
+}
+
+/* Returns the number by which the helper knows a process's memory, and keeps that open. */
+static uint32_t use_memory(struct vp_unwinder *u, const struct vp_process *p, uint64_t now)
+{
+	struct known_file *known = find_file(u, MEMORY_OF(p->pid));
+	if (!known || known->state != FILE_SENT || known->started != p->started)
+		return NO_FILE;
+	known->expires = now + FILE_IDLE_TIME;
+	return known->number;
 }
 
 void vp_unwinder_open_files(struct vp_unwinder *u, const struct vp_process *p, uint32_t tid)
@@ -307,6 +374,8 @@ void vp_unwinder_open_files(struct vp_unwinder *u, const struct vp_process *p, u
 			open_if_lacking(u, vp_process_map_at(p, i), tid);
 	if (has_jitdump(p))
 		open_if_lacking(u, &(struct vp_process_map){ .file = p->jit }, tid);
+	if (has_anonymous_code(p) && lacks_memory(u, p))
+		open_memory(u, p, tid);
 }
 
 /* Returns the number by which the helper knows a file, and keeps that from being dropped. */
@@ -342,12 +411,15 @@ static size_t list_maps(struct vp_unwinder *u, const struct vp_process *p, uint6
 }
 
 static bool ask(struct vp_unwinder *u, const struct vp_user_sample *user,
-		const struct vp_process *p)
+		const struct vp_process *p, uint64_t sampled_at)
 {
 	uint64_t now = vp_now();
 	struct vp_unwind_request request = { .kind = VP_UNWIND_SAMPLE,
 					     .file = has_jitdump(p) ? use_file(u, p->jit, now)
 								    : NO_FILE,
+					     .memory = use_memory(u, p, now),
+					     .sampled_at = sampled_at,
+					     .asked_at = now,
 					     .abi = user->abi,
 					     .map_count = list_maps(u, p, now),
 					     .chain_size = user->chain.left < VP_UNWIND_MAX_CHAIN
@@ -388,7 +460,7 @@ bool vp_unwinder_add(struct vp_unwinder *u, const struct vp_stack *stack,
 	 */
 	bool wanted = queued.user_ip && p && u->socket >= 0;
 	if (queued.user_ip)
-		queued.user = wanted && ask(u, user, p) ? USER_ASKED : USER_CUT;
+		queued.user = wanted && ask(u, user, p, stack->time) ? USER_ASKED : USER_CUT;
 	vp_buffer_put(&u->queue, &queued, sizeof(queued));
 	vp_buffer_put(&u->queue, stack->frames, stack->depth * sizeof(stack->frames[0]));
 	return !wanted || queued.user == USER_ASKED;

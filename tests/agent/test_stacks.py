@@ -28,7 +28,7 @@ LIBC = r"( \S+)+"
 SHAPES = {
     "callback": rf"spin compare{LIBC} callback {START}",
     "thread": r"spin worker (start_thread|fun_\w+) (\w*clone3?|fun_\w+)",
-    "signal": rf"spin handler{LIBC} \w*(raise|gsignal) signalled {START}",
+    "signal": rf"spin handler{LIBC} raise signalled {START}",
     "varying": rf"spin realigned varying {START}",
     "deep": rf"spin( recurse){{100}} deep {START}",
     "syscall": rf"system_call {START}",
@@ -36,17 +36,18 @@ SHAPES = {
     "jit": rf"spin \[unknown\] jit {START}",
     "deeper": rf"spin( recurse){{80,}} \[cut\]( recurse)+ deeper {START}",
     "described": rf"spin \S+ described {START}",
-    "borrowed": r"spin \[unknown\] \[cut\]",
+    "borrowed": rf"spin \[unknown\] lender borrowed {START}",
     "bottomless": r"spin( recurse){100,} \[cut\]",
-    "oversized": r"spin realigned \[cut\]",
+    "oversized": r"spin realigned oversized \[cut\]",
     "coroutine": r"spin on_own_stack \[cut\]",
     "wrong": r"spin misdescribed \[cut\]",
-    "frameless": r"spin \[unknown\] \[cut\]",
+    "frameless": rf"spin \[unknown\] jit_without_frame {START}",
+    "trampoline": rf"spin \[unknown\] trampoline {START}",
+    "unprovable": r"spin \[unknown\] \[cut\]",
 }
 OTHERS = {
     "contained": rf"spin compare{LIBC} callback {START}",
     "static": rf"spin compare{LIBC} callback {START}",
-    "cpython": rf"spin \[unknown\] trampoline {START}",
     "i386": r"leaf middle __kernel_sigreturn\S* _start",
     "brief": rf"spin realigned varying {START}",
     "go": r"main\.leaf main\.middle main\.work(\S* main\.main\S*)? runtime\.goexit\S*",
@@ -104,6 +105,14 @@ def capturing(tool):
             agent.terminate()
 
 
+@contextlib.contextmanager
+def endless_input():
+    """The programs that LINGER on it end with this context."""
+    readable, writable = os.pipe()
+    with open(readable) as stdin, open(writable, "w"):
+        yield stdin
+
+
 def inject(tool):
     perfdata.as_if_in_a_guest(Path("native").read_bytes(), VMM, os.cpu_count()).save(Path("host.data"))
     return tool("inject -i host.data -o out --capture capture").stderr
@@ -124,20 +133,19 @@ def recorded(tmp_path_factory):
             # The unwinder's own user could not open these.
             Path(shutil.copy(program, f"u-{name}")).chmod(0o700)
         shutil.copy(frames_program("frames-static", "-static"), "u-static")
-        shutil.copy(frames_program("frames-cpython", "-DAS_CPYTHON"), "u-cpython")
         command = "cc -m32 -O1 -fomit-frame-pointer -fno-pie -nostdlib -static -xc - -o u-i386"
         subprocess.run(command.split(), input=I386_PROGRAM, text=True, check=True)
         Path("main.go").write_text(GO_PROGRAM)
         environment = os.environ | {"GOCACHE": str(CACHE / "go"), "CGO_ENABLED": "0"}
         subprocess.run(["go", "build", "-ldflags=-s", "-o", "u-go", "main.go"], env=environment, check=True)
         contained = f"mount -t tmpfs none box; cp {program} box/u-contained; box/u-contained callback 200"
-        script = [f"./u-{name} {name} 150" for name in SHAPES]
+        script = ["exec 3<&0", *(f"(LINGER=1 ./u-{name} {name} 150 <&3 &) | cat" for name in SHAPES)]
         script += [f"mkdir box; unshare -mpf sh -c '{contained}'", "./u-go"]
-        script += ["./u-static callback 150", "./u-cpython trampoline 150", "./u-i386 || true"]
+        script += ["./u-static callback 150", "./u-i386 || true"]
         script += ["for i in $(seq 30); do ./u-brief varying 8; done"]
         tool = Tool(TOOL)
-        with capturing(tool):
-            subprocess.run([*RECORD.split(), "; ".join(script)], check=True)
+        with endless_input() as stdin, capturing(tool):
+            subprocess.run([*RECORD.split(), "; ".join(script)], stdin=stdin, check=True)
         said = inject(tool)
         tool("export -i out --event guest-stacks --format folded -o folded")
         return Recorded(stacks_by_comm("out"), said, Path("folded").read_text())
@@ -168,7 +176,7 @@ def test_go_is_followed_from_the_stack_on_which_it_calls_the_vdso(recorded):
 def test_cut_stacks_are_counted_and_share_a_root(recorded):
     cut = sum(stack[-1] == "[cut]" for stacks in recorded.stacks.values() for stack in stacks)
     assert f" {cut} of them could not be followed to the end" in recorded.said
-    assert "vm;u-oversized;[cut];realigned;spin " in recorded.folded
+    assert "vm;u-oversized;[cut];oversized;realigned;spin " in recorded.folded
 
 
 def helper_of(agent, other_than=None):
@@ -193,13 +201,15 @@ def test_the_helper_is_confined_and_replaced_when_it(tool, fate):
         assert "CapEff:\t0000000000000000" in status
         os.kill(first, fate)
         helper_of(agent, other_than=first)
-        subprocess.run([*RECORD.split(), "./u-later jit 300"], check=True)
+        subprocess.run([*RECORD.split(), "./u-later deep 300"], check=True)
     assert "unwinder failed or took too long" in agent.said
     inject(tool)
-    assert any(stack[0] == "spin" and stack[2:4] == ["jit", "main"] for stack in stacks_by_comm("out")["vm/u-later"])
+    assert any(
+        stack[0] == "spin" and stack[101:103] == ["deep", "main"] for stack in stacks_by_comm("out")["vm/u-later"]
+    )
 
 
 @pytest.mark.parametrize("rate", ["0", "10001", "fast"])
 def test_a_rate_out_of_range_is_refused(tool, rate):
     said = tool(f"capture --socket vm.sock --stack-rate {rate}", status=2).stderr
-    assert f"--stack-rate takes a number from 1 to 10000, not '{rate}'" in said
+    assert f"--stack-rate takes from 1 to 10000 samples a second, not '{rate}'" in said

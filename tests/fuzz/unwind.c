@@ -1,5 +1,5 @@
-/* The input is an ELF file or a jitdump. Its last bytes also serve as a stack, and as the places to
- * start from.
+/* The input is an ELF file or a jitdump. It is also the memory of a JIT. Its last bytes also serve
+ * as a stack, and as the places to start from.
  */
 #include "guest-agent/unwind.h"
 #include "tests/fuzz/fuzz.h"
@@ -28,7 +28,7 @@ static uint64_t plausible(uint16_t choice, size_t size)
 }
 
 static void walk_from_everywhere(const struct vp_unwind_arch *arch, const uint8_t *data,
-				 size_t size, struct vp_unwind_jit *jit)
+				 size_t size, int fd, struct vp_unwind_jit *jit)
 {
 	struct vp_unwind_table *table = vp_unwind_table_new(vp_cursor_over(data, size), arch);
 	uint16_t choices[STACK_WORDS] = { 0 };
@@ -40,6 +40,7 @@ static void walk_from_everywhere(const struct vp_unwind_arch *arch, const uint8_
 	const struct vp_unwind_map maps[] = { { JIT_AT, 2 * JIT_AT, 0, 0 },
 					      { 2 * JIT_AT, 3 * JIT_AT, 0, 2 },
 					      { FILE_AT, FILE_AT + size, 0, 1 } };
+	g_autofree struct vp_scan_cache *scans = vp_scan_cache_new();
 	for (size_t start = 0; start < STARTS; start++) {
 		uint64_t sampled[VP_UNWIND_REGISTERS];
 		for (size_t i = 0; i < arch->perf_count; i++) {
@@ -52,9 +53,17 @@ static void walk_from_everywhere(const struct vp_unwind_arch *arch, const uint8_
 					       : FILE_AT + choices[STACK_WORDS - 1 - start] % size;
 		}
 		struct vp_unwound out;
-		vp_unwind(&(struct vp_unwind_input){ arch, sampled, vp_buffer_cursor(&stack), maps,
-						     VP_COUNT(maps), find_table, table, jit,
-						     vp_buffer_cursor(&stack) },
+		vp_unwind(&(struct vp_unwind_input){ arch,
+						     sampled,
+						     vp_buffer_cursor(&stack),
+						     maps,
+						     VP_COUNT(maps),
+						     find_table,
+						     table,
+						     jit,
+						     vp_buffer_cursor(&stack),
+						     { .fd = fd, .id = 3 },
+						     scans },
 			  &out);
 		g_assert(out.depth >= 1 && out.depth <= VP_UNWIND_MAX_FRAMES);
 		for (size_t i = 0; i < out.depth; i++)
@@ -76,7 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (size_t i = 0; i < VP_COUNT(all); i++) {
 		while (!vp_unwind_jit_catch_up(jit))
 			continue;
-		walk_from_everywhere(all[i], data, size, jit);
+		walk_from_everywhere(all[i], data, size, fd, jit);
 		vp_unwind_jit_shrink(jit);
 	}
 	vp_unwind_jit_free(jit);

@@ -1,5 +1,6 @@
 /* frames SHAPE MILLISECONDS: spins below a known chain of calls. It is built as distributions build
- * their programs: optimised, and without frame pointers. */
+ * their programs: optimised, and without frame pointers. With LINGER set, it then closes its
+ * output and waits for the end of its input. */
 #include <alloca.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -18,10 +19,6 @@
 #define STAY() __asm__ volatile("" ::: "memory")
 
 static double limit;
-
-#ifdef AS_CPYTHON
-__attribute__((section(".PyRuntime"), used)) static int runtime = 1;
-#endif
 
 static inline __attribute__((always_inline)) int has_time(void)
 {
@@ -227,6 +224,23 @@ FRAME static void borrowed(void)
 	STAY();
 }
 
+/* Nothing says how large this frame is: the code leaves by a computed jump, and the frame pointer
+ * is its caller's. */
+FRAME static void lend_to_jumper(size_t size)
+{
+	/* lea 6(%rip), %rax; push %rax; call *%rdi; pop %rax; jmp *%rax; ret */
+	static const char code[] = "\x48\x8d\x05\x06\0\0\0\x50\xff\xd7\x58\xff\xe0\xc3";
+	__asm__ volatile("" ::"r"(alloca(size)) : "memory");
+	copy_code(code, sizeof(code))(spin);
+	STAY();
+}
+
+FRAME static void unprovable(void)
+{
+	lend_to_jumper((size_t)getpid() % 1000);
+	STAY();
+}
+
 FRAME static void on_own_stack(void)
 {
 	spin();
@@ -268,6 +282,7 @@ int main(int argc, char **argv)
 		       { "deeper", deeper },
 		       { "borrowed", borrowed },
 		       { "trampoline", trampoline },
+		       { "unprovable", unprovable },
 		       { "described", described },
 		       { "bottomless", bottomless },
 		       { "oversized", oversized },
@@ -282,6 +297,10 @@ int main(int argc, char **argv)
 			continue;
 		limit = strtod(argv[2], NULL);
 		shapes[i].run();
+		/* A JIT's code is read from its process, which a test can keep until that is done.
+		 */
+		if (getenv("LINGER") && !close(STDOUT_FILENO))
+			getchar();
 		return 0;
 	}
 	return 2;

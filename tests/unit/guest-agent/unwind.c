@@ -63,7 +63,9 @@ static void unwind_arm64(const uint64_t *stack, size_t words, struct vp_unwound 
 					     find_table,
 					     table,
 					     NULL,
-					     { 0 } },
+					     { 0 },
+					     { .fd = -1 },
+					     NULL },
 		  out);
 	vp_unwind_table_free(table);
 }
