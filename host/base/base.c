@@ -4,6 +4,7 @@
 
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/wait.h>
 
 static atomic_bool interrupted, spares_one, hung_up;
 
@@ -52,4 +53,11 @@ bool vp_interrupted(void)
 void vp_forget_interrupts(void)
 {
 	interrupted = false;
+}
+
+bool vp_resume_child(GPid pid)
+{
+	siginfo_t child = { 0 };
+	return waitid(P_PID, (id_t)pid, &child, WSTOPPED | WNOHANG) == 0 && child.si_pid &&
+	       kill(pid, SIGCONT) == 0;
 }

@@ -97,3 +97,5 @@ void vp_spare_one_interrupt(void);
 bool vp_interrupted(void);
 /* Forgets interrupts, once the work that they were meant to end has ended. */
 void vp_forget_interrupts(void);
+/* Lets a child go on if a signal has stopped it, and returns whether one had. */
+bool vp_resume_child(GPid pid);

@@ -52,6 +52,8 @@ int vp_watch_print_plans(const struct vp_watch_options *o, const struct vp_watch
 {
 	g_autoptr(GPtrArray) vms = NULL;
 	VP_TRY(vp_reach_find(&o->reach, true, &vms, err));
+	if (setup->check.run)
+		VP_TRY(setup->check.run(vms, setup->check.context, err));
 	VP_EACH(struct vp_vm, vm, vms)
 		vm->role = vm->role == VP_VM_CHOSEN ? VP_VM_CHOSEN : VP_VM_BYSTANDER;
 	g_autofree char *line = vp_shell_words((const char *const *)setup->perf_argv);

@@ -3,6 +3,7 @@
 #include "host/profile/tables.h"
 #include "host/source/shared_source.h"
 #include "host/source/worker.h"
+#include "host/vm/lock.h"
 #include "host/watch/finder.h"
 
 #include <signal.h>
@@ -20,6 +21,7 @@
 struct vp_fleet {
 	struct vp_follower_setup setup;
 	struct vp_finder *finder;
+	struct vp_vms_check check;
 	bool is_known;
 	uint32_t last_strangers;
 	GPtrArray *members;
@@ -39,11 +41,12 @@ static void free_member(void *pointer)
 	g_free(m);
 }
 
-struct vp_fleet *vp_fleet_new(const struct vp_targets *targets,
+struct vp_fleet *vp_fleet_new(const struct vp_targets *targets, struct vp_vms_check check,
 			      const struct vp_follower_setup *setup)
 {
 	struct vp_fleet *fleet = g_new(struct vp_fleet, 1);
 	*fleet = (struct vp_fleet){ .setup = *setup,
+				    .check = check,
 				    .finder = vp_finder_new(targets, setup->options.timeout),
 				    .members = g_ptr_array_new_with_free_func(free_member),
 				    .by_pid = g_hash_table_new(NULL, NULL) };
@@ -68,15 +71,28 @@ static bool await_end(struct vp_member *m, uint64_t patient_until)
 	return true;
 }
 
+/* Returns the time until which to wait for them. */
+static uint64_t stop_followers(struct vp_fleet *fleet)
+{
+	VP_EACH(struct vp_member, m, fleet->members)
+		if (m->follower)
+			vp_follower_stop(m->follower);
+	return vp_now() + VP_TIMEOUTS_IF_STUCK * fleet->setup.options.timeout;
+}
+
+void vp_fleet_leave(struct vp_fleet *fleet)
+{
+	uint64_t patient_until = stop_followers(fleet);
+	VP_EACH(struct vp_member, m, fleet->members)
+		await_end(m, patient_until);
+}
+
 void vp_fleet_free(struct vp_fleet *fleet)
 {
 	if (!fleet)
 		return;
 	vp_finder_free(fleet->finder);
-	VP_EACH(struct vp_member, m, fleet->members)
-		if (m->follower)
-			vp_follower_stop(m->follower);
-	uint64_t patient_until = vp_now() + VP_TIMEOUTS_IF_STUCK * fleet->setup.options.timeout;
+	uint64_t patient_until = stop_followers(fleet);
 	for (guint i = fleet->members->len; i--;)
 		if (!await_end(fleet->members->pdata[i], patient_until))
 			g_ptr_array_steal_index(fleet->members, i);
@@ -104,6 +120,17 @@ static void note_gone(struct vp_member *m)
 	m->gone_at = vp_now();
 	if (m->follower)
 		vp_follower_stop(m->follower);
+}
+
+static uint64_t setup_ns_of(const struct vp_member *m)
+{
+	return m->setup_ns + (m->follower ? vp_follower_setup_ns(m->follower) : 0);
+}
+
+static void drop_follower(struct vp_member *m)
+{
+	m->setup_ns = setup_ns_of(m);
+	g_clear_pointer(&m->follower, vp_follower_free);
 }
 
 static bool has_same_threads(const struct vp_vm *a, const struct vp_vm *b)
@@ -141,7 +168,7 @@ static bool take_vm(struct vp_fleet *fleet, struct vp_vm *vm)
 		return false;
 	m->retry_at = m->pause = 0;
 	if (!m->is_asked)
-		g_clear_pointer(&m->follower, vp_follower_free);
+		drop_follower(m);
 	g_clear_pointer(&m->counters, vp_vm_counters_free);
 	g_clear_pointer(&m->counted, vp_vm_free);
 	m->counted = vp_vm_ref(vm);
@@ -155,6 +182,8 @@ static int take_found(struct vp_fleet *fleet, struct vp_error *err)
 	VP_TRY(vp_finder_poll(fleet->finder, &vms, err));
 	if (!vms)
 		return 0;
+	if (!fleet->is_known && fleet->check.run)
+		VP_TRY(fleet->check.run(vms, fleet->check.context, err));
 	bool has_news = false;
 	VP_EACH(struct vp_vm, vm, vms) {
 		if (!fleet->is_known && vm->role == VP_VM_CHOSEN && (vm->refusal || !vm->pid))
@@ -184,10 +213,12 @@ static int follow(struct vp_fleet *fleet, struct vp_member *m, struct vp_error *
 	m->retry_at = asks ? 0 : vp_now() + FIRST_PAUSE;
 	if (m->follower && !asks && !m->is_asked)
 		return 0;
-	g_clear_pointer(&m->follower, vp_follower_free);
+	struct vp_follower_setup setup = fleet->setup;
+	setup.agent_pause = vp_follower_next_agent_pause(m->follower);
+	drop_follower(m);
 	m->is_asked = asks;
 	m->asked_at = vp_now();
-	return vp_follower_start(m->vm, asks, &fleet->setup, &m->follower, err);
+	return vp_follower_start(m->vm, asks, &setup, &m->follower, err);
 }
 
 static void tell_problem(struct vp_member *m)
@@ -200,6 +231,23 @@ static void tell_problem(struct vp_member *m)
 	g_free(m->problem);
 	m->problem = g_strdup(problem);
 	vp_warn_vm(m->vm->name, "%s", problem);
+}
+
+/* An agent's channel takes one client, so a guest cannot be taken from a run that is stopped. */
+static void check_holder(struct vp_member *m)
+{
+	if (vp_now() < m->holder_checked_at + FIRST_PAUSE)
+		return;
+	m->holder_checked_at = vp_now();
+	g_autofree char *capture = vp_vm_shared_capture(m->vm);
+	g_autofree char *ring = capture ? g_path_get_dirname(capture) : NULL;
+	bool is_stalled = ring && vp_ring_is_stalled(ring);
+	if (is_stalled && !m->holder_is_stalled)
+		vp_warn_vm(m->vm->name,
+			   "the virt-perf that follows it is stopped or stuck, so its code stays "
+			   "unnamed; continue or end the one that holds %s",
+			   ring);
+	m->holder_is_stalled = is_stalled;
 }
 
 static void plan_retry(struct vp_fleet *fleet, struct vp_member *m)
@@ -225,6 +273,7 @@ static int poll_member(struct vp_fleet *fleet, struct vp_member *m, uint64_t nee
 		return !m->gone_at && vp_now() >= m->retry_at ? follow(fleet, m, err) : 0;
 	VP_TRY(vp_follower_poll(m->follower, needed_from, err));
 	tell_problem(m);
+	check_holder(m);
 	if (vp_follower_has_ended(m->follower))
 		plan_retry(fleet, m);
 	return vp_follower_compact(m->follower, false, room_of_each(fleet), err);
@@ -316,8 +365,10 @@ GArray *vp_fleet_read_counters(struct vp_fleet *fleet)
 	VP_EACH(struct vp_member, m, fleet->members) {
 		if (m->vm->pid_is_local && kill((pid_t)m->vm->pid, 0) < 0 && errno == ESRCH)
 			note_gone(m);
-		if (m->counters && !m->gone_at)
-			vp_vm_counters_read(m->counters, reading);
+		if (!m->counters || m->gone_at)
+			continue;
+		vp_vm_counters_read(m->counters, reading);
+		vp_reading_put(reading, m->vm->pid, 0, VP_COUNTER_SETUP, setup_ns_of(m));
 	}
 	return reading;
 }

@@ -14,16 +14,28 @@ struct vp_member {
 	struct vp_vm *counted;
 	struct vp_vm_counters *counters;
 	uint64_t gone_at, asked_at, retry_at, pause;
-	char *problem; /* that was last told */
+	uint64_t setup_ns; /* of its earlier followers */
+	char *problem;	   /* that was last told */
+	uint64_t holder_checked_at;
+	bool holder_is_stalled;
 };
 
 struct vp_fleet;
 
+/* Judges the VMs that the first look has found, before any guest is touched. */
+struct vp_vms_check {
+	int (*run)(const GPtrArray *vms, void *context, struct vp_error *err); /* may be NULL */
+	void *context;
+};
+
 /* The caller owns the result. The pool of `setup` is the fleet's own. */
-struct vp_fleet *vp_fleet_new(const struct vp_targets *targets,
+struct vp_fleet *vp_fleet_new(const struct vp_targets *targets, struct vp_vms_check check,
 			      const struct vp_follower_setup *setup);
 /* Waits until every guest is as it was, and frees the fleet. It accepts NULL. */
 void vp_fleet_free(struct vp_fleet *fleet);
+
+/* Waits until every guest is as it was. The next poll reaches them anew. */
+void vp_fleet_leave(struct vp_fleet *fleet);
 
 /* Takes in new VMs, and what the guests have told. `needed_from` is as for vp_follower_poll(). */
 int vp_fleet_poll(struct vp_fleet *fleet, uint64_t needed_from, struct vp_error *err);

@@ -103,15 +103,25 @@ static void delete_contents(const char *path)
 		unlink(file);
 }
 
+/* A user may have made the directory, as to mount a disk there. */
+static bool has_borrowed_directory(const char *path)
+{
+	g_autoptr(json_object) rows = NULL;
+	struct vp_error ignored;
+	return vp_table_load(path, VP_RING_TABLE, &rows, &ignored) == 0 &&
+	       vp_json_flag(json_object_array_get_idx(rows, 0), "directory_stays");
+}
+
 void vp_ring_remove(const char *path)
 {
 	VP_AUTO(vp_closep) int fd = open_directory(path);
 	if (fd < 0 || !is_ring(path) || !take_lock(fd))
 		return;
+	bool stays = has_borrowed_directory(path);
 	delete_contents(path);
 	/* Beside a user's file the table stays, so that the next monitor knows the directory. */
 	g_autoptr(GPtrArray) left = vp_list_matching(path, "*");
-	if (left->len == 1 && unlinkat(fd, VP_RING_TABLE, 0) == 0)
+	if (left->len == 1 && unlinkat(fd, VP_RING_TABLE, 0) == 0 && !stays)
 		rmdir(path);
 }
 
@@ -138,11 +148,15 @@ static int lock_and_empty(struct vp_ring *ring, struct vp_error *err)
 
 static int set_up(struct vp_ring *ring, uint64_t keep, struct vp_error *err)
 {
+	bool stays = is_ring(ring->path) ? has_borrowed_directory(ring->path)
+					 : access(ring->path, F_OK) == 0;
 	VP_TRY(lock_and_empty(ring, err));
 	g_autofree char *boot_id = vp_host_boot_id();
 	json_object *rows = json_object_new_array(), *row = json_object_new_object();
 	vp_json_set_number(row, "keep_ns", keep);
 	vp_json_set_text(row, "boot_id", boot_id);
+	if (stays)
+		json_object_object_add(row, "directory_stays", json_object_new_boolean(true));
 	json_object_array_add(rows, row);
 	VP_TRY(vp_table_save(ring->path, VP_RING_TABLE, rows, err));
 	if (mkfifoat(ring->lock, VP_REQUESTS_PIPE, 0600) < 0 ||

@@ -4,17 +4,22 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
 #define PIPE_BYTES (1 << 20)
 #define LAST_WORDS 600
+#define PING "ping\n"
+/* Time alone says nothing of perf, since virt-perf itself may have been stopped. */
+#define PINGS_IF_HUNG 6
 
 struct vp_sampler {
 	GPid pid;
 	int control, output, messages;
 	struct vp_buffer input, preamble;
 	struct vp_reader *header;
+	uint64_t wrote_at, pings_since;
 };
 
 static void prepare_child(void *unused)
@@ -81,8 +86,26 @@ int vp_sampler_fd(const struct vp_sampler *s)
 
 void vp_sampler_flush(struct vp_sampler *s)
 {
-	if (s->header)
-		vp_write_all(s->control, "ping\n", strlen("ping\n"));
+	if (!s->header)
+		return;
+	vp_write_all(s->control, PING, strlen(PING));
+	s->pings_since++;
+}
+
+/* On an idle host perf may have nothing to write, but it still reads the pings. */
+int vp_sampler_check(struct vp_sampler *s, uint64_t patience, struct vp_error *err)
+{
+	if (vp_resume_child(s->pid)) {
+		vp_warn("perf was stopped by a signal, and is made to go on");
+		s->pings_since = 0;
+	}
+	int unread = 0;
+	if (vp_now() < s->wrote_at + patience || s->pings_since < PINGS_IF_HUNG ||
+	    ioctl(s->control, FIONREAD, &unread) < 0 ||
+	    (size_t)unread < PINGS_IF_HUNG * strlen(PING))
+		return 0;
+	return vp_error_set(err, ETIMEDOUT, "perf record hangs: it has given nothing for %.0f s",
+			    (double)(vp_now() - s->wrote_at) / VP_SECOND);
 }
 
 static int perf_has_failed(struct vp_sampler *s, const char *how, struct vp_error *err)
@@ -119,14 +142,18 @@ static int take_record(struct vp_sampler *s, const struct vp_record *record,
 	return has_begun && !s->header ? open_header(s, err) : 0;
 }
 
-int vp_sampler_take(struct vp_sampler *s, struct vp_buffer *records, struct vp_error *err)
+int vp_sampler_take(struct vp_sampler *s, uint64_t max_bytes, struct vp_buffer *records,
+		    struct vp_error *err)
 {
-	ssize_t n = read(s->output, vp_buffer_room(&s->input, PIPE_BYTES), PIPE_BYTES);
+	size_t room = (size_t)MIN(max_bytes, PIPE_BYTES);
+	ssize_t n = read(s->output, vp_buffer_room(&s->input, room), room);
 	if (n < 0 && (errno == EAGAIN || errno == EINTR))
 		return 0;
 	if (n <= 0)
 		return perf_has_failed(s, "has ended", err);
 	s->input.len += (size_t)n;
+	s->wrote_at = vp_now();
+	s->pings_since = 0;
 	struct vp_cursor c = vp_buffer_cursor(&s->input);
 	if (!s->preamble.len && c.left >= VP_PIPE_HEADER_SIZE)
 		vp_buffer_put(&s->preamble, vp_cursor_bytes(&c, VP_PIPE_HEADER_SIZE),

@@ -14,8 +14,13 @@ void vp_sampler_free(struct vp_sampler *s);
 int vp_sampler_fd(const struct vp_sampler *s);
 /* Has perf write what it has sampled, which at a low rate it would keep for minutes. */
 void vp_sampler_flush(struct vp_sampler *s);
-/* Appends the kernel's records and the ends of rounds that have come. Fails if perf has ended. */
-int vp_sampler_take(struct vp_sampler *s, struct vp_buffer *records, struct vp_error *err);
+/* Lets a perf that was stopped go on. Fails with -ETIMEDOUT if perf has neither written nor taken a
+ * flush for `patience`. */
+int vp_sampler_check(struct vp_sampler *s, uint64_t patience, struct vp_error *err);
+/* Appends the kernel's records and the ends of rounds that have come, about `max_bytes` at most.
+ * Fails if perf has ended. */
+int vp_sampler_take(struct vp_sampler *s, uint64_t max_bytes, struct vp_buffer *records,
+		    struct vp_error *err);
 
 /* Returns a reader that has the header and no records, or NULL until perf has begun to sample. */
 const struct vp_reader *vp_sampler_header(const struct vp_sampler *s);

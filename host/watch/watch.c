@@ -5,6 +5,7 @@
 
 #include <malloc.h>
 #include <poll.h>
+#include <signal.h>
 
 #define POLL_INTERVAL (500 * VP_MS)
 #define STARTING_POLL_INTERVAL (20 * VP_MS)
@@ -16,6 +17,7 @@
 #define WINDOWS_KEPT (8 * VP_SECOND)
 /* A profile is made a moment after its last interval, and must still find its first. */
 #define TIME_TO_SAVE (5 * VP_SECOND)
+#define TIMEOUTS_IF_PERF_HANGS 2
 #define LARGE_BLOCK (256 << 10)
 #define SEGMENTS_A_KEEP 4
 #define SEGMENTS_A_SIZE 16
@@ -34,13 +36,30 @@ struct vp_watch {
 	GArray *opening, *closing; /* the counters at both ends of the present interval */
 	uint64_t next_poll, next_flush, next_tick;
 	uint64_t newest, complete_up_to; /* of the records' times */
+	uint64_t kept_for;
 	bool said_size;
+
+	/* The window maker learns the host's tasks at an interval's end. Once a segment has begun
+	 * within the interval, these are ahead of it. */
+	struct vp_host_tasks *tasks;
+	struct vp_buffer unfed;
 };
+
+static void mask_suspension(int how)
+{
+	sigset_t set;
+	sigemptyset(&set);
+	sigaddset(&set, SIGTSTP);
+	pthread_sigmask(how, &set, NULL);
+}
 
 int vp_watch_start(const struct vp_watch_setup *setup, struct vp_watch **out, struct vp_error *err)
 {
 	VP_AUTO(vp_watch_freep) struct vp_watch *w = g_new0(struct vp_watch, 1);
 	w->setup = *setup;
+	w->kept_for = VP_FOREVER;
+	/* The threads inherit this. */
+	mask_suspension(SIG_BLOCK);
 	w->windows = g_ptr_array_new_with_free_func((GDestroyNotify)vp_window_unref);
 	vp_allow_many_descriptors();
 	/* Each guest's kallsyms passes through large buffers. Left to itself, malloc soon takes
@@ -48,7 +67,7 @@ int vp_watch_start(const struct vp_watch_setup *setup, struct vp_watch **out, st
 	mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK);
 	VP_TRY(vp_ring_create(setup->ring, setup->keep, &w->ring, err));
 	VP_TRY(vp_sampler_start(setup->perf_argv, &w->sampler, err));
-	w->fleet = vp_fleet_new(setup->targets,
+	w->fleet = vp_fleet_new(setup->targets, setup->check,
 				&(struct vp_follower_setup){ .ring = w->ring,
 							     .options = setup->options,
 							     .size = setup->size,
@@ -62,6 +81,8 @@ void vp_watch_free(struct vp_watch *w)
 	if (!w)
 		return;
 	g_ptr_array_unref(w->windows);
+	vp_host_tasks_free(w->tasks);
+	vp_buffer_clear(&w->unfed);
 	vp_windows_free(w->maker);
 	vp_sampler_free(w->sampler);
 	vp_fleet_free(w->fleet);
@@ -70,6 +91,7 @@ void vp_watch_free(struct vp_watch *w)
 	g_clear_pointer(&w->opening, g_array_unref);
 	g_clear_pointer(&w->closing, g_array_unref);
 	g_free(w);
+	mask_suspension(SIG_UNBLOCK);
 }
 
 static int keep_host_kallsyms(struct vp_watch *w, struct vp_error *err)
@@ -94,30 +116,19 @@ static int begin(struct vp_watch *w, struct vp_error *err)
 	return keep_host_kallsyms(w, err);
 }
 
-static int take_records(struct vp_watch *w, struct vp_error *err)
-{
-	size_t before = w->records.len;
-	VP_TRY(vp_sampler_take(w->sampler, &w->records, err));
-	if (!w->maker || w->records.len == before)
-		return 0;
-	struct vp_cursor taken = vp_cursor_over(w->records.data + before, w->records.len - before);
-	VP_TRY(vp_ring_put_records(w->ring, taken, err));
-	struct vp_header *header = vp_reader_header(vp_sampler_header(w->sampler));
-	for (struct vp_record record; vp_batch_next(&taken, &record);) {
-		if (record.type == VP_RECORD_FINISHED_ROUND)
-			w->complete_up_to = w->newest;
-		else if (record.type == PERF_RECORD_SAMPLE)
-			w->newest = MAX(
-				w->newest,
-				vp_record_origin(vp_header_owner(header, &record)->event, &record)
-					.time);
-	}
-	return 0;
-}
-
 uint64_t vp_watch_ring_bytes(const struct vp_watch *w)
 {
 	return vp_ring_bytes(w->ring) + vp_fleet_bytes(w->fleet);
+}
+
+void vp_watch_keep_for(struct vp_watch *w, uint64_t until)
+{
+	w->kept_for = until;
+}
+
+uint64_t vp_watch_oldest(const struct vp_watch *w)
+{
+	return vp_ring_oldest(w->ring);
 }
 
 uint64_t vp_watch_kept(const struct vp_watch *w)
@@ -150,6 +161,67 @@ static int keep_within_size(struct vp_watch *w, struct vp_error *err)
 	return 0;
 }
 
+static uint64_t time_of(const struct vp_watch *w, const struct vp_record *record)
+{
+	struct vp_header *header = vp_reader_header(vp_sampler_header(w->sampler));
+	uint64_t time = vp_record_origin(vp_header_owner(header, record)->event, record).time;
+	return time == VP_FOREVER ? 0 : time;
+}
+
+/* Records that may still be overtaken by earlier ones go into the state as they are. */
+static void put_present_state(struct vp_watch *w, struct vp_buffer *state)
+{
+	if (!w->tasks) {
+		w->tasks = vp_host_tasks_new(vp_reader_header(vp_sampler_header(w->sampler)));
+		vp_windows_put_state(w->maker, vp_buffer_cursor(&w->records), &w->unfed);
+	}
+	VP_AUTO_BUFFER settled = { 0 };
+	struct vp_buffer later = { 0 };
+	struct vp_cursor batch = vp_buffer_cursor(&w->unfed);
+	for (struct vp_record record; vp_batch_next(&batch, &record);)
+		if (record.type < VP_RECORD_FIRST_OF_TOOL && record.type != PERF_RECORD_SAMPLE)
+			vp_buffer_put(time_of(w, &record) <= w->complete_up_to ? &settled : &later,
+				      record.data, record.size);
+	vp_buffer_clear(&w->unfed);
+	w->unfed = later;
+	vp_host_tasks_feed(w->tasks, vp_buffer_cursor(&settled));
+	vp_host_tasks_put_all(w->tasks, state);
+	vp_buffer_put(state, later.data, later.len);
+}
+
+/* Only whole segments can be deleted, so a full one must not wait for the interval's end. */
+static int leave_full_segment(struct vp_watch *w, struct vp_error *err)
+{
+	VP_AUTO_BUFFER state = { 0 };
+	put_present_state(w, &state);
+	VP_TRY(vp_ring_begin_segment(w->ring, vp_now(), vp_buffer_cursor(&state), err));
+	/* The last reading may go before the next comes. But readings have to stay in order. */
+	g_autoptr(GArray) reading = w->closing ? NULL : vp_fleet_read_counters(w->fleet);
+	if (reading)
+		VP_TRY(vp_ring_put_reading(w->ring, reading, err));
+	return keep_within_size(w, err);
+}
+
+static int take_records(struct vp_watch *w, struct vp_error *err)
+{
+	const uint64_t segment_size = w->setup.size / SEGMENTS_A_SIZE;
+	size_t before = w->records.len;
+	VP_TRY(vp_sampler_take(w->sampler, segment_size, &w->records, err));
+	if (!w->maker || w->records.len == before)
+		return 0;
+	struct vp_cursor taken = vp_cursor_over(w->records.data + before, w->records.len - before);
+	VP_TRY(vp_ring_put_records(w->ring, taken, err));
+	if (w->tasks)
+		vp_buffer_put(&w->unfed, taken.at, taken.left);
+	for (struct vp_record record; vp_batch_next(&taken, &record);) {
+		if (record.type == VP_RECORD_FINISHED_ROUND)
+			w->complete_up_to = w->newest;
+		else
+			w->newest = MAX(w->newest, time_of(w, &record));
+	}
+	return vp_ring_segment_bytes(w->ring) >= segment_size ? leave_full_segment(w, err) : 0;
+}
+
 static uint64_t needed_from(const struct vp_watch *w)
 {
 	return w->windows->len ? ((struct vp_window *)w->windows->pdata[0])->span.from : 0;
@@ -158,6 +230,8 @@ static uint64_t needed_from(const struct vp_watch *w)
 static int poll_all(struct vp_watch *w, struct vp_error *err)
 {
 	vp_ring_beat(w->ring);
+	VP_TRY(vp_sampler_check(w->sampler, TIMEOUTS_IF_PERF_HANGS * w->setup.options.timeout,
+				err));
 	vp_sampler_flush(w->sampler);
 	VP_TRY(vp_fleet_poll(w->fleet, needed_from(w), err));
 	VP_EACH(struct vp_window, window, w->windows)
@@ -170,13 +244,14 @@ static int poll_all(struct vp_watch *w, struct vp_error *err)
 
 static int turn_ring(struct vp_watch *w, uint64_t now, struct vp_error *err)
 {
-	if (now - vp_ring_newest(w->ring) >= w->setup.keep / SEGMENTS_A_KEEP ||
-	    vp_ring_segment_bytes(w->ring) >= w->setup.size / SEGMENTS_A_SIZE) {
+	if (vp_sub_sat(now, vp_ring_newest(w->ring)) >= w->setup.keep / SEGMENTS_A_KEEP) {
 		VP_AUTO_BUFFER state = { 0 };
 		vp_windows_put_state(w->maker, vp_buffer_cursor(&w->records), &state);
 		VP_TRY(vp_ring_begin_segment(w->ring, now, vp_buffer_cursor(&state), err));
 	}
-	while (vp_ring_drop_before(w->ring, vp_sub_sat(now, w->setup.keep + TIME_TO_SAVE)))
+	while (vp_ring_drop_before(
+		w->ring,
+		vp_sub_sat(MIN(vp_sub_sat(now, TIME_TO_SAVE), w->kept_for), w->setup.keep)))
 		continue;
 	return vp_ring_put_reading(w->ring, w->opening, err);
 }
@@ -185,6 +260,8 @@ static int end_interval(struct vp_watch *w, struct vp_error *err)
 {
 	struct vp_window *window = NULL;
 	VP_TRY(vp_windows_next(w->maker, &w->records, w->opening, w->closing, &window, err));
+	g_clear_pointer(&w->tasks, vp_host_tasks_free);
+	vp_buffer_clear(&w->unfed);
 	g_array_unref(w->opening);
 	w->opening = g_steal_pointer(&w->closing);
 	while (w->windows->len > 1 &&
@@ -224,10 +301,21 @@ static int do_what_is_due(struct vp_watch *w, uint64_t *next, struct vp_error *e
 	return 0;
 }
 
+static void suspend_if_asked(struct vp_watch *w)
+{
+	sigset_t pending;
+	if (sigpending(&pending) < 0 || !sigismember(&pending, SIGTSTP))
+		return;
+	vp_fleet_leave(w->fleet);
+	mask_suspension(SIG_UNBLOCK);
+	mask_suspension(SIG_BLOCK);
+}
+
 int vp_watch_step(struct vp_watch *w, int fd, uint64_t deadline, struct vp_error *err)
 {
 	for (uint64_t next = 0; !vp_interrupted();) {
 		int r = do_what_is_due(w, &next, err);
+		suspend_if_asked(w);
 		/* An interrupt also ends the reading of a window, which is no failure. */
 		if (r != 0)
 			return r == -EINTR ? 0 : r;
@@ -241,6 +329,8 @@ int vp_watch_step(struct vp_watch *w, int fd, uint64_t deadline, struct vp_error
 		if (ready < 0 || fds[1].revents || vp_now() >= deadline)
 			break;
 	}
+	/* The screen's next drawing would discard the signal. */
+	suspend_if_asked(w);
 	return 0;
 }
 

@@ -14,6 +14,7 @@
 /* The pointers are borrowed. */
 struct vp_watch_setup {
 	const struct vp_targets *targets;
+	struct vp_vms_check check;
 	struct vp_collect_options options;
 	char **perf_argv;
 	unsigned frequency; /* that those ask for */
@@ -42,8 +43,13 @@ void vp_watch_free(struct vp_watch *w);
 VP_DEFINE_FREEP(vp_watch)
 
 /* Works until an interval has ended, and then returns 1. Returns 0 at the deadline, after an
- * interrupt, or once `fd` is readable; that may be -1. */
+ * interrupt, or once `fd` is readable; that may be -1. At a Ctrl-Z it leaves the guests before the
+ * program stops, so that other runs can have them. It fails with -ETIMEDOUT if perf hangs. */
 int vp_watch_step(struct vp_watch *w, int fd, uint64_t deadline, struct vp_error *err);
+
+/* Has the ring keep a profile that ends at that time, as far as its size allows. VP_FOREVER ends
+ * that. */
+void vp_watch_keep_for(struct vp_watch *w, uint64_t until);
 
 /* Returns the windows of the last seconds, oldest first. A step may drop the oldest. */
 const GPtrArray *vp_watch_windows(const struct vp_watch *w);
@@ -65,3 +71,5 @@ enum vp_names vp_watch_names(const struct vp_watch *w, uint32_t pid);
 /* These return the size of the ring, and the time that it holds. */
 uint64_t vp_watch_ring_bytes(const struct vp_watch *w);
 uint64_t vp_watch_kept(const struct vp_watch *w);
+/* Returns when the ring begins. */
+uint64_t vp_watch_oldest(const struct vp_watch *w);
