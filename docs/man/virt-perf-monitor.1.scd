@@ -14,7 +14,7 @@ virt-perf-monitor - record all the time, and keep a profile of each incident
 
 ```
 sudo virt-perf monitor --all --when 'steal>20%'
-sudo virt-perf monitor --vm db --keep 10m --when 'db:exits>50000'
+sudo virt-perf monitor --vm db --keep 10m --when 'db:exits>50k'
 sudo virt-perf monitor --save now.data
 sudo virt-perf monitor --metrics /var/lib/prometheus/node-exporter/virt-perf.prom
 ```
@@ -33,15 +33,25 @@ meanwhile, and libvirtd may restart. A chosen guest that cannot be reached is
 tried again after 4 seconds, and then ever less often, down to every 15 minutes.
 On a *--socket*, a running guest that is silent for six times *--timeout* counts
 as rebooted, and gets a new agent if qemu-ga may deploy one.
-Where only the kernel has names, an agent is tried again each hour. After a
+Where only the kernel has names, an agent is tried again after an hour, and then
+at pauses that double up to a day. After a
 leap of a guest's clock its processes are listed anew, at most once an hour.
 
 An agent serves one program at a time, so a *record*, *capture* or *top* beside a
 monitor gets its names through the monitor. It then gets no guest stacks and no
 binaries. The agent of version 0.1.0 gives a monitor no symbols of programs.
 
-If the monitor is killed, or ends because it cannot write, the ring stays. The
-next monitor in that directory makes a profile of it, and so does *--save*.
+At a Ctrl-Z, *monitor* and *top* leave their guests before they stop, so that other
+runs can reach them.
+
+A profile that cannot be written is tried again, and the ring keeps its time
+meanwhile, as far as *--size* allows. If perf hangs for twice *--timeout*, the ring
+is saved and the recording begins anew.
+
+If the monitor is killed, loses its terminal, or ends because it cannot write,
+the ring stays. The next monitor in that directory makes a profile of it, and so
+does *--save*. A ring that gives no profile is put aside as _unsaved_ or
+_unsaved-N_. Under *nohup*(1) the monitor outlasts its terminal.
 
 The unit _virt-perf-monitor.service_ is off by default. It takes its options from
 *OPTIONS* in _/etc/default/virt-perf-monitor_. Without that file it runs with
@@ -49,15 +59,35 @@ The unit _virt-perf-monitor.service_ is off by default. It takes its options fro
 
 # RULES
 
-A rule is [_vm_*:*]_figure_*>*_number_, or the same with *<*. It is tested after each
-interval, for the VM of that name or for each VM. The figures are *cpu*, *guest*,
+A rule is [_vm_*:*]_figure_*>*_number_, or the same with *>=*, *<* or *<=*. It is tested
+after each interval. Several rules may be joined by commas, and each stands
+alone. The figures are *cpu*, *guest*,
 *host*, *steal*, *asleep*, *polling* and *throttled* in percent, and *exits* a second,
-as in *virt-perf-top*(1); *asleep* is the rest of the vCPUs' time. A rule never holds for a figure that is unknown.
+as in *virt-perf-top*(1); *asleep* is the rest of the vCPUs' time. A rule never
+holds for a figure that is unknown. One that no figure can meet is refused. Rules
+and findings leave out what perf, virt-perf and its agent cause.
+
+The _vm_ is a name, a pid, a UUID, or a pattern such as _web\*_. Without it, the
+rule is tested for each VM. Where the targets name their VMs, a rule for a VM
+that neither runs nor is among them is refused. With *--all* or without targets,
+that VM may still start, so there is a warning.
+
+# DISK USE
+
+The monitor deletes only what it knows as its own, by name and content. The
+oldest profiles go when all take more than *--profiles-size*, and when their disk
+has no room for another one and a reserve of up to 64M. A ring that was put
+aside counts as a profile. The newest profile and the newest such ring always
+stay, and so does a profile that you have renamed or added a file to.
+
+A deleted profile takes along the symbols in _~/.debug_ that no other profile uses.
 
 # OPTIONS
 
-A _time_ is a number with *ms*, *s*, *m*, *h* or *d*, and a _size_ one with *K*, *M*, *G* or *T*.
-A bare number is in seconds or bytes.
+A _time_ is a number with *ms*, *s*, *m*, *h*, *d* or *w*, or several, as in 1h30m. A _size_
+is a number with *K*, *M*, *G* or *T*. A bare number is in seconds or bytes. A frequency
+or a number of exits may be written as 5000, 5,000 or 5k, and with *Hz* or */s*. It
+may not be written as 5.000, which people read in two ways.
 
 *-o*, *--output* _directory_
 	Where the ring and the profiles lie; _/var/lib/virt-perf_ by default.
@@ -67,7 +97,8 @@ A bare number is in seconds or bytes.
 	hold *--after* and two intervals.
 
 *--size* _size_
-	The most that the ring may take; 1G by default. That is checked twice a second.
+	The most that the ring may take; 1G by default, and never more than a quarter
+	of its disk. The guests' reports are checked against it twice a second.
 	If it holds less than *--keep*, the oldest time goes and a warning says so. Once
 	the guests' reports fill half of it, the guest with the largest is left unnamed
 	for 15 minutes instead. Allow 10M for each chosen VM.
@@ -80,19 +111,19 @@ A bare number is in seconds or bytes.
 	of a shorter *--keep*.
 
 *--hold-off* _time_
-	After a rule has held, none is tested for this long; 10 minutes by default.
+	After a rule has held for a VM, none is tested for that VM for this long; 10
+	minutes by default. VMs whose rules hold while a profile is due share it.
 	SIGUSR2 and *--save* work at any time.
 
 *--profiles-size* _size_
-	The most that the profiles may take; 4G by default. The oldest are deleted, but
-	never the newest. Rename a profile to keep it.
+	The most that the profiles may take; 4G by default.
 
 *--save* _profile_
 	Only write what the monitor in that directory keeps, or has left there.
 
 *--metrics* _file_
 	Write Prometheus metrics after each interval. The file is replaced atomically,
-	and removed when the monitor ends.
+	and removed when the monitor ends. A file that holds anything else is refused.
 
 *--pprof-dir* _directory_
 	Write a pprof file for each interval, as _cpu-DATE-TIME.MSZ.pb.gz_, with the labels
@@ -117,24 +148,24 @@ These have the label *vm*, and go when their VM does. An unknown figure is left
 out. Example alert rules are in _/usr/share/virt-perf/alerts.yml_.
 
 *virt_perf_vcpu_seconds_total*
-	The vCPUs' time in each *state*: *guest*, *host*, *steal* and *asleep*. The first
-	two grow only in an interval in which the VM has a sample, since those divide them.
+	The vCPUs' time in each *state*: *guest*, *host*, *steal* and *asleep*.
 
 *virt_perf_vcpu_halt_polling_seconds_total*, *virt_perf_vcpu_throttled_seconds_total*
 	The part of *host* that is halt polling, and that of *steal* that a quota caused.
 
 *virt_perf_vmm_cpu_seconds_total*
-	The CPU time of the VM's other threads, from samples.
+	The CPU time of the VM's other threads, as the scheduler counts it.
 
 *virt_perf_exits_total*, *virt_perf_vcpus*
-	The number of its exits, and of its vCPUs.
+	The number of its exits, without those that samples cause, and of its vCPUs.
 
 *virt_perf_finding*
-	1 for each *kind* of finding in the last interval.
+	1 for each *kind* of finding in the last interval, such as *neighbour*,
+	*spinning* or *interrupts*.
 
 *virt_perf_neighbour_info*
-	With the finding *neighbour*, names that VM in the label *neighbour*. All of the
-	host's own programs are *host*.
+	With the finding *neighbour*, names that VM in the label *neighbour*, if one
+	explains most of the wait. All of the host's own programs are *host*.
 
 *virt_perf_guest_named*
 	Whether the code of a chosen VM has names.

@@ -2,17 +2,23 @@
 #pragma once
 
 #include "host/analysis/gauges.h"
+#include "host/profile/vm_names.h"
 
-/* A condition such as "steal>20%" or "web:exits>50000". */
+/* A condition such as "steal>20%" or "web:exits>=50k". */
 struct vp_rule {
-	const char *text; /* borrowed; it starts with the name of the VM, if there is one */
-	size_t vm_len;
+	char *text;
+	char *vm; /* a spelling or a pattern; NULL for every VM */
 	enum vp_gauge gauge;
-	bool is_below;
+	bool is_below, includes_limit;
 	double limit;
 };
 
-/* Reads a rule. The error says what rules there are. */
-int vp_rule_parse(const char *text, struct vp_rule *out, struct vp_error *err);
-/* Returns the first VM for which the rule holds, or NULL. */
-const struct vp_vm_times *vp_rule_check(const struct vp_rule *rule, const struct vp_times *times);
+/* Returns an empty array of rules, which the caller frees. */
+GPtrArray *vp_rules_new(void);
+/* Adds the one or more rules of a text. It refuses a rule that no figure can meet. */
+int vp_rules_parse(const char *text, GPtrArray *rules, struct vp_error *err);
+
+/* Returns whether a rule is about that VM. */
+bool vp_rule_is_for(const struct vp_rule *rule, const struct vp_vm_identity *vm);
+/* Returns whether a figure meets the rule. NAN meets none. */
+bool vp_rule_holds(const struct vp_rule *rule, double figure);

@@ -1,16 +1,16 @@
 #include "host/base/files.h"
 #include "host/cli/naming.h"
-#include "host/cli/saver.h"
 #include "host/cli/triggers.h"
 #include "host/cli/watch_options.h"
 #include "host/profile/output.h"
 #include "host/report/formats.h"
 #include "host/report/metrics.h"
+#include "host/watch/exports.h"
+#include "host/watch/retention.h"
 #include "host/watch/ring_profile.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>
-#include <sys/stat.h>
 
 #define DEFAULT_DIRECTORY "/var/lib/virt-perf"
 #define MINUTE (60 * VP_SECOND)
@@ -19,23 +19,24 @@
 #define LOOK_INTERVAL (500 * VP_MS)
 /* A window's pprof file waits this long for the guests' symbols. */
 #define TIME_FOR_NAMES (4 * VP_SECOND)
-#define PPROF_FILES "cpu-+([0-9])-+([0-9]).+([0-9])Z.pb.gz"
-#define PPROF_FILES_KEPT 1000
 
 struct monitor {
 	struct vp_watch_options options;
 	char *directory, *save, *metrics_path, *pprof_directory, **rule_texts;
 	char *keep, *size, *after, *hold_off, *profiles_size;
+	gint64 save_until;
 
 	char *ring;
-	GArray *rules;
+	GPtrArray *rules;
 	struct vp_watch_setup setup;
 	struct vp_trigger_setup trigger_setup;
 	struct vp_triggers *triggers;
 	struct vp_watch *watch;
 	struct vp_metrics *metrics;
+	struct vp_pprof_spool *pprofs; /* NULL without --pprof-dir */
 	int signals;
 	uint64_t pprof_up_to;
+	double ns_a_count; /* as the last interval that could tell it has; 0 before that */
 	bool metrics_fail, pprofs_fail;
 };
 
@@ -49,9 +50,10 @@ static void clear_monitor(struct monitor *m)
 		g_free(texts[i]);
 	g_strfreev(m->rule_texts);
 	g_strfreev(m->setup.perf_argv);
-	g_array_unref(m->rules);
+	g_ptr_array_unref(m->rules);
 	vp_triggers_free(m->triggers);
 	vp_metrics_free(m->metrics);
+	vp_pprof_spool_free(m->pprofs);
 	vp_closep(&m->signals);
 }
 
@@ -68,7 +70,7 @@ static int parse(struct monitor *m, char ***arguments, struct vp_error *err)
 		VP_TEXT("after", 0, &m->after, "How much of a profile lies after its trigger (10s)",
 			"TIME"),
 		VP_TEXT("hold-off", 0, &m->hold_off,
-			"The least time between two rules' profiles (10m)", "TIME"),
+			"The least time between two profiles for one VM (10m)", "TIME"),
 		VP_TEXT("profiles-size", 0, &m->profiles_size,
 			"The most that the profiles may take; the oldest go (4G)", "SIZE"),
 		VP_TEXT("metrics", 0, &m->metrics_path, "Keep Prometheus metrics in this file",
@@ -77,6 +79,9 @@ static int parse(struct monitor *m, char ***arguments, struct vp_error *err)
 			"DIR"),
 		VP_TEXT("save", 0, &m->save, "Only save what a running or killed monitor has kept",
 			"PROFILE"),
+		/* The monitor gives this to its saver. */
+		{ "save-until", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_INT64, &m->save_until, NULL,
+		  NULL },
 		VP_WATCH_OPTIONS(&m->options, "How often rules are tested and metrics written (5)",
 				 "Samples a second on each CPU (19)"),
 		{ 0 },
@@ -95,11 +100,52 @@ static int parse(struct monitor *m, char ***arguments, struct vp_error *err)
 	return 0;
 }
 
+/* A VM that is chosen by its socket has no name until it runs. */
+static bool are_all_named(const struct vp_targets *targets, const GPtrArray *vms)
+{
+	VP_EACH(const struct vp_vm, vm, vms)
+		if (vm->role == VP_VM_CHOSEN && !vm->pid && !vm->uuid)
+			return false;
+	return vp_targets_given(targets) && !targets->all;
+}
+
+static bool has_vm(const struct vp_rule *rule, const GPtrArray *vms)
+{
+	VP_EACH(const struct vp_vm, vm, vms)
+		if (vp_rule_is_for(rule, &(struct vp_vm_identity){ .pid = vm->pid,
+								   .name = vm->name,
+								   .uuid = vm->uuid }))
+			return true;
+	return !rule->vm;
+}
+
+/* A monitor of the whole host starts before its VMs do, so there a name may still come. */
+static int check_rules(const GPtrArray *vms, void *monitor, struct vp_error *err)
+{
+	const struct monitor *m = monitor;
+	g_autoptr(GString) names = g_string_new(NULL);
+	VP_EACH(const struct vp_vm, vm, vms)
+		g_string_append_printf(names, "%s%s", names->len ? ", " : "", vm->name);
+	VP_EACH(const struct vp_rule, rule, m->rules) {
+		if (has_vm(rule, vms))
+			continue;
+		if (are_all_named(m->setup.targets, vms))
+			return vp_usage_error(err,
+					      "'%s' is a rule for no VM that runs or is chosen. "
+					      "Mend '%s', or choose that VM too; there are: %.300s",
+					      rule->text, rule->vm, names->str);
+		vp_warn("'%s' cannot hold until a VM '%s' starts; there are: %.300s", rule->text,
+			rule->vm, names->len ? names->str : "none");
+	}
+	return 0;
+}
+
 static int check_options(struct monitor *m, struct vp_error *err)
 {
 	struct vp_watch_setup *s = &m->setup;
 	struct vp_trigger_setup *t = &m->trigger_setup;
-	*s = (struct vp_watch_setup){ .ring = m->ring,
+	*s = (struct vp_watch_setup){ .check = { check_rules, m },
+				      .ring = m->ring,
 				      .frequency = 19,
 				      .keep = 2 * MINUTE,
 				      .size = 1ULL << 30,
@@ -107,16 +153,13 @@ static int check_options(struct monitor *m, struct vp_error *err)
 				      .gives_stacks = m->pprof_directory,
 				      .outlasts_host = true };
 	*t = (struct vp_trigger_setup){ .directory = m->directory,
-					.ring = m->ring,
+					.watch = s,
 					.rules = m->rules,
 					.hold_off = 10 * MINUTE,
 					.profiles_size = 4ULL << 30 };
-	for (char **text = m->rule_texts; text && *text; text++) {
-		struct vp_rule rule;
-		if (vp_rule_parse(*text, &rule, err) < 0)
+	for (char **text = m->rule_texts; text && *text; text++)
+		if (vp_rules_parse(*text, m->rules, err) < 0)
 			return -VP_EUSAGE;
-		g_array_append_val(m->rules, rule);
-	}
 	VP_TRY(vp_parse_size("--size", m->size, &s->size, err));
 	VP_TRY(vp_parse_size("--profiles-size", m->profiles_size, &t->profiles_size, err));
 	VP_TRY(vp_parse_duration("--hold-off", m->hold_off, (struct vp_span){ 0, 365 * DAY },
@@ -147,7 +190,7 @@ static int save(const struct monitor *m, struct vp_error *err)
 	vp_allow_many_descriptors();
 	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
 	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
-	VP_TRY(vp_ring_save_profile(m->ring, m->save, model, stats, err));
+	VP_TRY(vp_ring_save_until(m->ring, (uint64_t)m->save_until, m->save, model, stats, err));
 	vp_say_naming(stats, model, "the kept time", m->save, NULL);
 	vp_note("wrote %s; see it with: virt-perf summary -i %s", m->save, m->save);
 	return 0;
@@ -162,13 +205,8 @@ static int make_directory(const char *path, int mode, struct vp_error *err)
 
 static int prepare_directories(const struct monitor *m, struct vp_error *err)
 {
-	g_autofree char *of_metrics = m->metrics_path ? g_path_get_dirname(m->metrics_path) : NULL;
-	if (of_metrics && (access(of_metrics, W_OK | X_OK) < 0 || vp_is_stream(m->metrics_path) ||
-			   g_file_test(m->metrics_path, G_FILE_TEST_IS_DIR)))
-		return vp_error_set(err, EINVAL,
-				    "cannot keep the metrics in %s; give a regular file in the "
-				    "directory of node_exporter's textfile collector",
-				    m->metrics_path);
+	if (m->metrics_path)
+		VP_TRY(vp_metrics_file_check(m->metrics_path, err));
 	if (m->pprof_directory)
 		VP_TRY(make_directory(m->pprof_directory, 0750, err));
 	return make_directory(m->directory, 0700, err);
@@ -180,27 +218,21 @@ static int recover(const struct monitor *m, struct vp_error *err)
 	if (vp_ring_state_at(m->ring) != VP_RING_LEFT || !vp_ring_has_begun(m->ring))
 		return 0;
 	vp_note("saving what the last monitor has left in %s", m->ring);
-	g_autoptr(GPtrArray) unfinished =
-		vp_list_matching(m->directory, VP_SAVED_PROFILES ".partial-*");
-	VP_EACH(const char, path, unfinished)
-		vp_remove_tree(path);
 	if (vp_triggers_save_now(m->triggers, err) == 0)
 		return 0;
 	vp_complain("%s", err->message);
-	/* Only one is put aside, so that the disk does not fill with them. */
-	g_autofree char *aside = g_build_filename(m->directory, "unsaved", NULL);
-	g_autofree char *moved = g_build_filename(aside, VP_RING, NULL);
-	if (!vp_interrupted() && mkdir(aside, 0700) == 0 && rename(m->ring, moved) == 0) {
-		vp_warn("that recording is put aside. Save it with 'virt-perf monitor -o %s --save "
-			"PROFILE', and then delete that directory",
-			aside);
-		return 0;
-	}
-	return vp_error_set(
-		err, EIO,
-		"%s holds a recording that is not saved. Save it elsewhere with --save, or "
-		"give it up by deleting that directory",
-		m->ring);
+	g_autofree char *aside = NULL;
+	if (vp_interrupted() || vp_retention_put_aside(m->directory, &aside, err) < 0)
+		return vp_error_set(
+			err, EIO,
+			"%s holds a recording that is not saved. Save it elsewhere with --save, or "
+			"give it up by deleting that directory",
+			m->ring);
+	vp_warn("that recording is put aside. Save it with 'virt-perf monitor -o %s --save "
+		"PROFILE', and then delete that directory",
+		aside);
+	vp_retention_prune(m->directory, m->trigger_setup.profiles_size);
+	return 0;
 }
 
 /* The recording matters more than what is made of it. */
@@ -216,8 +248,7 @@ static void write_metrics(struct monitor *m)
 	struct vp_error why;
 	g_autoptr(GString) text = g_string_new(NULL);
 	vp_metrics_update(m->metrics, m->watch, vp_triggers_profiles(m->triggers), text);
-	go_on_after(vp_publish_file(m->metrics_path, text->str, text->len, 0644, &why), &why,
-		    &m->metrics_fail);
+	go_on_after(vp_metrics_file_write(m->metrics_path, text, &why), &why, &m->metrics_fail);
 }
 
 static int write_pprof(struct monitor *m, const struct vp_window *window, struct vp_error *err)
@@ -226,27 +257,18 @@ static int write_pprof(struct monitor *m, const struct vp_window *window, struct
 	struct vp_stack_tree *tree = vp_watch_stacks(m->watch, window, 0);
 	struct vp_tree_event *event =
 		tree->events->len ? tree->events->pdata[0] : vp_stack_tree_add_event(tree, "");
-	const struct vp_use all = window->times->accounting->all;
+	const struct vp_accounting *accounting = window->times->accounting;
+	if (accounting->has_time && accounting->all.ns && accounting->all.period)
+		m->ns_a_count = (double)accounting->all.ns / (double)accounting->all.period;
 	const struct vp_pprof_series series = {
 		{ window->real_until - (window->span.until - window->span.from),
 		  window->real_until },
 		VP_SECOND / m->setup.frequency,
-		all.period ? (double)all.ns / (double)all.period : 0,
+		m->ns_a_count,
 	};
 	VP_AUTO_BUFFER bytes = { 0 };
 	vp_write_pprof(tree, event, VP_WEIGHT_AUTO, &series, &bytes);
-	g_autoptr(GDateTime) began =
-		g_date_time_new_from_unix_utc((gint64)(series.real_time.from / VP_SECOND));
-	g_autofree char *second = g_date_time_format(began, "%Y%m%d-%H%M%S");
-	g_autofree char *path =
-		g_strdup_printf("%s/cpu-%s.%03uZ.pb.gz", m->pprof_directory, second,
-				(unsigned)(series.real_time.from % VP_SECOND / VP_MS));
-	VP_TRY(vp_publish_file(path, bytes.data, bytes.len, 0640, err));
-	/* Whoever ships them may have stopped. */
-	g_autoptr(GPtrArray) files = vp_list_matching(m->pprof_directory, PPROF_FILES);
-	for (guint i = 0; i + PPROF_FILES_KEPT < files->len; i++)
-		unlink(files->pdata[i]);
-	return 0;
+	return vp_pprof_spool_add(m->pprofs, series.real_time.from, &bytes, err);
 }
 
 static void write_pprofs(struct monitor *m, uint64_t ended_by)
@@ -262,6 +284,13 @@ static void write_pprofs(struct monitor *m, uint64_t ended_by)
 	}
 }
 
+static void take_signal(struct monitor *m)
+{
+	struct signalfd_siginfo signal;
+	if (read(m->signals, &signal, sizeof(signal)) > 0)
+		vp_triggers_pull(m->triggers, "SIGUSR2 has come");
+}
+
 static int record(struct monitor *m, struct vp_error *err)
 {
 	for (uint64_t began = vp_now(); !vp_interrupted();) {
@@ -270,15 +299,13 @@ static int record(struct monitor *m, struct vp_error *err)
 		/* A guest that stays out of reach must not fill the journal. */
 		if (vp_now() - began > PROGRESS_SHOWN)
 			vp_console_end_progress();
-		struct signalfd_siginfo signal;
-		if (read(m->signals, &signal, sizeof(signal)) > 0)
-			vp_triggers_pull(m->triggers, "SIGUSR2 has come");
+		take_signal(m);
 		if (has_window && vp_watch_windows(m->watch)->len == 1)
 			vp_note("recording into %s; SIGUSR2 to process %d writes a profile",
 				m->directory, getpid());
-		vp_triggers_poll(m->triggers);
 		if (has_window)
-			VP_TRY(vp_triggers_check(m->triggers, vp_watch_latest(m->watch), err));
+			vp_triggers_check(m->triggers, m->watch);
+		vp_triggers_poll(m->triggers, m->watch);
 		if (has_window && m->metrics_path)
 			write_metrics(m);
 		write_pprofs(m, vp_now() - TIME_FOR_NAMES);
@@ -300,21 +327,49 @@ static int catch_signals(struct monitor *m, struct vp_error *err)
 	return m->signals < 0 ? vp_error_errno(err, "cannot wait for SIGUSR2") : 0;
 }
 
-static int run(struct monitor *m, struct vp_error *err)
+static int start(struct monitor *m, struct vp_error *err)
 {
-	VP_TRY(vp_watch_start(&m->setup, &m->watch, err));
-	int r = record(m, err);
+	if (vp_ring_state_at(m->ring) != VP_RING_LIVE) {
+		vp_retention_sweep(m->directory);
+		VP_TRY(recover(m, err));
+		vp_retention_make_room(m->directory, 0);
+	}
+	int r = vp_watch_start(&m->setup, &m->watch, err);
+	if (r < 0)
+		vp_ring_remove(m->ring);
+	return r;
+}
+
+/* Returns whether a whole interval was recorded. */
+static bool stop(struct monitor *m)
+{
+	bool has_worked = vp_watch_latest(m->watch);
 	vp_watch_free(g_steal_pointer(&m->watch));
 	/* Figures that stand still would pass for a quiet host. */
-	if (m->metrics_path)
-		unlink(m->metrics_path);
+	if (m->metrics_path && has_worked)
+		vp_metrics_file_remove(m->metrics_path);
+	take_signal(m);
+	return has_worked;
+}
+
+static bool has_remedy(const struct monitor *m, int failure)
+{
+	return failure == -ETIMEDOUT ||
+	       (failure == -ENOSPC && vp_retention_make_room(m->directory, 0));
+}
+
+static int finish(struct monitor *m, int result, bool is_due, struct vp_error *err)
+{
 	struct vp_error why;
-	int saved = vp_triggers_finish(m->triggers, r < 0 ? &why : err);
-	r = r < 0 ? r : saved;
-	if (r == 0 || !vp_ring_has_begun(m->ring)) {
+	bool has_begun = vp_ring_has_begun(m->ring);
+	int saved = is_due && has_begun ? vp_triggers_save_now(m->triggers, result < 0 ? &why : err)
+					: 0;
+	int r = result < 0 ? result : saved;
+	/* Nobody has decided to end a monitor whose terminal has gone, so its ring stays. */
+	if (!has_begun || (r == 0 && !vp_hung_up()))
 		vp_ring_remove(m->ring);
+	if (!has_begun || r == 0)
 		return r;
-	}
 	vp_complain("%s", err->message);
 	return vp_error_set(err, -r,
 			    "what was recorded is kept. The next monitor saves it, as does: "
@@ -322,11 +377,24 @@ static int run(struct monitor *m, struct vp_error *err)
 			    m->directory);
 }
 
+static int run(struct monitor *m, struct vp_error *err)
+{
+	for (;;) {
+		VP_TRY(start(m, err));
+		int r = record(m, err);
+		bool has_worked = stop(m);
+		bool is_due = vp_triggers_end(m->triggers);
+		if (!has_worked || vp_interrupted() || !has_remedy(m, r))
+			return finish(m, r, is_due, err);
+		vp_warn("%s; the recording is saved, and begins anew", err->message);
+		m->setup.check.run = NULL;
+	}
+}
+
 int vp_cmd_monitor(char ***arguments, struct vp_error *err)
 {
 	VP_AUTO(clear_monitor)
-	struct monitor m = { .rules = g_array_new(FALSE, FALSE, sizeof(struct vp_rule)),
-			     .signals = -1 };
+	struct monitor m = { .rules = vp_rules_new(), .signals = -1 };
 	VP_TRY(parse(&m, arguments, err));
 	/* A service has no home, but whoever runs perf on its profiles looks for symbols there. */
 	g_setenv("HOME", g_get_home_dir(), FALSE);
@@ -339,6 +407,7 @@ int vp_cmd_monitor(char ***arguments, struct vp_error *err)
 	VP_TRY(prepare_directories(&m, err));
 	m.triggers = vp_triggers_new(&m.trigger_setup);
 	m.metrics = vp_metrics_new();
-	VP_TRY(recover(&m, err));
+	m.pprofs = m.pprof_directory ? vp_pprof_spool_new(m.pprof_directory) : NULL;
+	m.setup.size = MIN(m.setup.size, vp_retention_largest_ring(m.directory));
 	return run(&m, err);
 }

@@ -166,7 +166,7 @@ static void start_saving(struct top *t)
 	struct vp_error why;
 	if (t->saver || !vp_watch_latest(t->watch))
 		return;
-	if (vp_saver_start(t->folder, "", &t->saver, &why) < 0)
+	if (vp_saver_start(t->folder, "", 0, &t->saver, &why) < 0)
 		vp_complain("%s", why.message);
 	else
 		vp_note("saving the last %.0f s ...", (double)vp_watch_kept(t->watch) / VP_SECOND);

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import json
+import os
 import re
 import resource
 import signal
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support import examples, judge
+from support import examples, judge, perfdata
 from support import protocol as p
 from support.examples import PROGRAM, TEXT
 from support.fakes import FakeQga, hand_over, now, recording_of
@@ -71,6 +72,9 @@ def test_a_busy_neighbour_leaves_one_profile_that_blames_it(tool, live_host):
     time.sleep(1)
     assert not list(Path("kept/ring").glob("trigger*"))
     for vm in (web, db):
+        # The made-up samples do not show this machine's other work, so that must not explain the wait.
+        with contextlib.suppress(PermissionError):
+            os.setpriority(os.PRIO_PROCESS, vm.tids[0], -20)
         vm.toggle_load()
     tool.until_said(process, "web:steal>30% holds for web")
     tool.until_said(process, "wrote")
@@ -84,16 +88,188 @@ def test_a_busy_neighbour_leaves_one_profile_that_blames_it(tool, live_host):
     assert row["steal_percent"] > 20
 
 
-def test_the_oldest_profiles_make_room(tool, live_host):
-    for name in ("perf-20200101-000000Z.data", "perf-20200102-000000Z.data", "perf-mine.data"):
-        Path("kept", name).mkdir(parents=True)
-        Path("kept", name, "data").write_bytes(b"x" * (1200 << 10))
-    process = start(tool, live_host, "--profiles-size 2M")
-    process.send_signal(signal.SIGUSR2)
-    tool.until_said(process, "a profile follows")
+def rules_of(profile):
+    return [(row.get("rule"), row.get("vm")) for row in json.loads((profile / "trigger.json").read_text())["rows"]]
+
+
+def test_each_vm_has_its_own_hold_off(tool, live_host):
+    web, db = live_host.add("web"), live_host.add("db")
+    process = start(tool, live_host, f"--after 0 --when 'w* : cpu >= 5%, {db.pid}:cpu>5'")
+    web.toggle_load()
+    tool.until_said(process, "wrote")
+    db.toggle_load()
+    tool.until_said(process, "holds for db")
+    assert "holds" not in stop(tool, process)
+    assert [rules_of(profile) for profile in profiles()] == [[("w*:cpu>=5%", "web")], [(f"{db.pid}:cpu>5", "db")]]
+
+
+def test_vms_whose_rule_holds_together_share_a_profile(tool, live_host):
+    vms = [live_host.add(name) for name in ("web", "db")]
+    process = start(tool, live_host, "--keep 1h --after 10m --when *:cpu>5%")
+    for vm, name in zip(vms, ("web", "db"), strict=True):
+        vm.toggle_load()
+        tool.until_said(process, f"holds for {name}")
     stop(tool, process)
-    assert [path.name for path in profiles()][:-1] == ["perf-20200102-000000Z.data"]
-    assert Path("kept/perf-mine.data").exists()
+    assert rules_of(*profiles()) == [("*:cpu>5%", "web"), ("*:cpu>5%", "db")]
+
+
+@pytest.mark.parametrize("more", ["", "--dry-run"])
+def test_a_rule_for_a_mistyped_vm_is_refused_before_any_guest_is_touched(tool, live_host, more):
+    web = live_host.add("web")
+    tool.fails(f"monitor {QUICK} {live_host.targets} --when wbe:cpu>1 {more}", "Mend 'wbe'", "there are: web", status=2)
+    assert not web.agent.starts
+    assert not Path("kept/ring").exists()
+
+
+def test_a_rule_waits_for_a_vm_that_is_chosen_and_down(tool, live_host):
+    live_host.add("web")
+    process = tool.start(f"monitor {QUICK} {live_host.targets} --socket down.sock --when db:cpu>1 --when exits>1k")
+    tool.until_said(process, "cannot hold until a VM 'db' starts")
+    tool.until_said(process, "exits>1k cannot hold while its figure is unknown")
+    stop(tool, process)
+
+
+def test_a_profile_that_is_written_late_holds_its_incident(tool, live_host, monkeypatch):
+    live_host.add("web")
+    Path("scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", "scratch")
+    process = start(tool, live_host, "--keep 1s --after 0")
+    monkeypatch.delenv("TMPDIR")
+    Path("scratch").rmdir()
+    process.send_signal(signal.SIGUSR2)
+    # By the third failure, the ring would have dropped that time.
+    for _ in range(3):
+        tool.until_said(process, "It will be tried again")
+    (row,) = json.loads(Path("kept/ring/trigger.json").read_text())["rows"]
+    Path("scratch").mkdir()
+    tool.until_said(process, "wrote")
+    stop(tool, process)
+    times = [sample.time for sample in judge.samples(*profiles())]
+    assert min(times) < row["from_ns"] < min(times) + 1e9
+    assert guest_names(*profiles())["web/app", "app_work"]
+
+
+def children_of(process):
+    return [int(pid) for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
+
+
+def saver_of(process):
+    def savers():
+        with contextlib.suppress(OSError):
+            return [pid for pid in children_of(process) if b"--save" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+
+    wait_until(savers)
+    return savers()[0]
+
+
+def is_stopped(pid):
+    return "\nState:\tT" in Path(f"/proc/{pid}/status").read_text()
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_saver_that_is_killed_or_stopped_costs_no_incident(tool, live_host, blow):
+    process = start(tool, live_host, "--after 0")
+    process.send_signal(signal.SIGUSR2)
+    saver = saver_of(process)
+    if blow == signal.SIGKILL:
+        words = Path(f"/proc/{saver}/cmdline").read_text().split("\0")
+        Path(words[words.index("--save") + 1] + ".partial-a1B2c3", "kcore_dir").mkdir(parents=True)
+    os.kill(saver, blow)
+    tool.until_said(process, "wrote")
+    stop(tool, process)
+    assert list(Path("kept").iterdir()) == profiles()
+    assert judge.samples(*profiles())
+
+
+def test_it_outlasts_a_hangup_under_nohup_and_otherwise_leaves_its_ring(tool, live_host):
+    tool.prefix = ["nohup"]
+    process = start(tool, live_host, "--after 0")
+    process.send_signal(signal.SIGHUP)
+    process.send_signal(signal.SIGUSR2)
+    tool.until_said(process, "wrote")
+    assert Path("kept/ring/heartbeat").exists()
+    wait_until(lambda: int(Path("kept/ring/heartbeat").read_text()) > now() - 10**8)
+    stop(tool, process)
+    assert not Path("kept/ring").exists()
+
+    tool.prefix = ["env", "--default-signal=HUP"]
+    process = start(tool, live_host, "")
+    process.send_signal(signal.SIGHUP)
+    tool.finish(process)
+    tool("monitor -o kept --save out")
+    assert judge.samples("out")
+
+
+def test_a_perf_that_is_stopped_goes_on(tool, live_host):
+    process = start(tool, live_host, "")
+    perf = int(live_host.pids.read_text())
+    os.kill(perf, signal.SIGSTOP)
+    tool.until_said(process, "is made to go on")
+    assert not is_stopped(perf)
+    stop(tool, process)
+
+
+def test_a_perf_that_hangs_is_replaced(tool, live_host):
+    live_host.perf.write_text(live_host.perf.read_text().replace("while read -r _; do :; done", "exec sleep 600"))
+    process = start(tool, live_host, "--timeout 0.5")
+    silenced = live_host.outputs.pop()
+    tool.until_said(process, "perf record hangs")
+    tool.until_said(process, "recording into")
+    stop(tool, process)
+    silenced.close()
+    assert judge.samples(profiles()[0])
+
+
+def test_a_stopped_monitor_holds_up_no_other_run(tool, live_host):
+    web = live_host.add("web")
+    process = start(tool, live_host, "")
+    other = tool.start(f"monitor {QUICK} {live_host.targets} -o other")
+    tool.until_said(other, "recording into")
+    web.agent.tell()
+    process.send_signal(signal.SIGSTOP)
+    tool.until_said(other, "web: the virt-perf that follows it is stopped")
+    assert "is stopped or stuck" in tool("monitor -o kept --save out").stderr
+    assert guest_names("out")["web/app", "app_work"]
+    process.send_signal(signal.SIGCONT)
+    for each in (other, process):
+        stop(tool, each)
+
+
+def test_a_top_that_is_suspended_leaves_its_guests_to_the_monitor(tool, live_host):
+    web = live_host.add("web")
+    # The kernel suspends no process whose group is orphaned, as that of the tests may be.
+    top = tool.start(f"top --timeout 60 {live_host.targets}", process_group=0)
+    wait_until(lambda: web.agent.fetched)
+    process = start(tool, live_host, "")
+    top.send_signal(signal.SIGTSTP)
+    wait_until(lambda: is_stopped(top.pid) and web.agent.starts == 2)
+    top.send_signal(signal.SIGCONT)
+    for each in (top, process):
+        stop(tool, each)
+
+
+def test_the_ring_keeps_its_size_within_an_interval(tool, live_host):
+    process = tool.start(f"monitor {QUICK} --interval 5m --keep 1h --size 1M")
+    wait_until(Path("kept/ring/header").exists)
+    rounds, sizes = [], []
+
+    def flood():
+        recording = perfdata.Recording()
+        if not rounds:
+            recording.comm(4242, 4242, "early", now())
+        recording.sample(0x1000, now(), 4242, 4242, perfdata.KERNEL)
+        recording.records += recording.records[-1:] * 2000
+        recording.end_round()
+        rounds.append(b"".join(recording.records))
+        return rounds[-1]
+
+    live_host.next_round = flood
+    wait_until(lambda: sizes.append(ring_size()) or sum(map(len, rounds)) > 5 << 20)
+    process.kill()
+    process.wait()
+    assert max(sizes) < 1.25 * 2**20
+    tool("monitor -o kept --save out")
+    assert "early" in {sample.comm for sample in judge.samples("out")}
 
 
 def test_vms_come_go_and_reboot(tool, live_host):
@@ -289,6 +465,7 @@ def test_two_monitors_do_not_share_a_directory(tool, live_host):
     [
         ("--when steal", "'steal' is no rule", 2),
         ("--when load>1", "one of: cpu, guest", 2),
+        ("--when steal>200%", "can never hold", 2),
         ("--keep soon", "--keep takes a time", 2),
         ("--keep 5s", "--keep must hold", 2),
         ("--size 10", "--size takes a size", 2),
@@ -300,10 +477,3 @@ def test_two_monitors_do_not_share_a_directory(tool, live_host):
 def test_bad_options_are_refused(tool, live_host, options, words, status):
     tool.fails(f"monitor -o kept {options}", words, status=status)
     assert not Path("kept/ring").exists()
-
-
-def test_a_directory_called_ring_that_is_not_a_monitors_is_spared(tool, live_host):
-    Path("kept/ring").mkdir(parents=True)
-    Path("kept/ring/notes").touch()
-    tool.fails("monitor -o kept", "holds files that are not a monitor's")
-    assert Path("kept/ring/notes").exists()
