@@ -109,12 +109,11 @@ def two_guests(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
-    if not (SHARED / "corpus").exists():
+    if not (archive := SHARED / "public/perf-data.tar.xz").exists():
         pytest.skip("it takes other people's recordings; set VIRT_PERF_SHARED")
     folder = tmp_path_factory.mktemp("shared")
-    for archive in (SHARED / "corpus/two-guests.tar.xz", SHARED / "public/perf-data.tar.xz"):
-        with tarfile.open(archive) as contents:
-            contents.extractall(folder)
+    with tarfile.open(archive) as contents:
+        contents.extractall(folder)
     return folder
 
 
