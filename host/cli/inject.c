@@ -263,13 +263,12 @@ static int inject(struct inject *c, const struct vp_copied *copied, const GPtrAr
 /* Fails if writing the profile would delete any of the inputs. */
 static int check_output(const struct inject *c, struct vp_error *err)
 {
-	VP_TRY(vp_output_check(c->output, strcmp(c->input, "-") ? c->input : "/dev/stdin", err));
-	VP_TRY(vp_output_check(c->output, c->files.mount, err));
-	VP_TRY(vp_output_check(c->output, c->kallsyms, err));
+	VP_TRY(vp_output_spare_input(c->output, c->files.mount, err));
+	VP_TRY(vp_output_spare_input(c->output, c->kallsyms, err));
 	for (char **path = c->capture_paths; path && *path; path++)
-		VP_TRY(vp_output_check(c->output, *path, err));
+		VP_TRY(vp_output_spare_input(c->output, *path, err));
 	for (char **path = c->debug_dirs; path && *path; path++)
-		VP_TRY(vp_output_check(c->output, *path, err));
+		VP_TRY(vp_output_spare_input(c->output, *path, err));
 	char **const lists[] = { c->files.kallsyms, c->files.modules, c->files.vmlinux,
 				 c->files.data };
 	for (size_t i = 0; i < VP_COUNT(lists); i++) {
@@ -279,10 +278,10 @@ static int check_output(const struct inject *c, struct vp_error *err)
 				lists[i] == c->files.data
 					? g_strndup(*argument, strcspn(*argument, ","))
 					: vp_split_pid(*argument, &pid);
-			VP_TRY(vp_output_check(c->output, path, err));
+			VP_TRY(vp_output_spare_input(c->output, path, err));
 		}
 	}
-	return 0;
+	return vp_output_check(c->output, strcmp(c->input, "-") ? c->input : "/dev/stdin", err);
 }
 
 static int extract(const struct inject *c, const struct vp_copied *copied, struct vp_error *err)

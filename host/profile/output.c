@@ -109,21 +109,32 @@ static bool holds(const char *outer, const char *inner)
 	return false;
 }
 
+int vp_output_spare_input(const char *given, const char *input, struct vp_error *err)
+{
+	if (input && !strcmp(given, "-") && g_file_test(input, G_FILE_TEST_IS_REGULAR) &&
+	    vp_same_file(input, "/dev/stdout"))
+		return vp_error_set(err, EINVAL, "standard output is the input %s; use -o FILE",
+				    input);
+	g_autofree char *path = vp_path_without_slash(given);
+	g_autofree char *old = g_strconcat(path, ".old", NULL);
+	struct stat st;
+	if (!input || vp_is_stream(given) || lstat(path, &st) < 0 || !holds(old, input))
+		return 0;
+	return vp_error_set(err, EEXIST,
+			    "keeping the present %s as %s would replace the input %s; "
+			    "choose another name with -o",
+			    path, old, input);
+}
+
 int vp_output_check(const char *given, const char *input, struct vp_error *err)
 {
-	if (vp_is_stream(given)) {
-		if (strcmp(given, "-") != 0)
-			return 0;
-		if (isatty(STDOUT_FILENO))
-			return vp_error_set(
-				err, EINVAL,
-				"standard output is a terminal; pipe it into 'perf report -i -'");
-		if (input && g_file_test(input, G_FILE_TEST_IS_REGULAR) &&
-		    vp_same_file(input, "/dev/stdout"))
-			return vp_error_set(err, EINVAL,
-					    "standard output is the input %s; use -o FILE", input);
+	if (!strcmp(given, "-") && isatty(STDOUT_FILENO))
+		return vp_error_set(
+			err, EINVAL,
+			"standard output is a terminal; pipe it into 'perf report -i -'");
+	VP_TRY(vp_output_spare_input(given, input, err));
+	if (vp_is_stream(given))
 		return 0;
-	}
 	g_autofree char *path = vp_path_without_slash(given);
 	g_autofree char *old = g_strconcat(path, ".old", NULL);
 	g_autofree char *parent = g_path_get_dirname(path);
@@ -132,11 +143,6 @@ int vp_output_check(const char *given, const char *input, struct vp_error *err)
 	struct stat st;
 	if (lstat(path, &st) < 0)
 		return 0;
-	if (input && holds(old, input))
-		return vp_error_set(err, EEXIST,
-				    "keeping the present %s as %s would replace the input %s; "
-				    "choose another name with -o",
-				    path, old, input);
 	const char *const replaced[] = { path, old };
 	for (size_t i = 0; i < VP_COUNT(replaced); i++) {
 		g_autofree char *foreign = foreign_entry(replaced[i]);

@@ -45,8 +45,10 @@ bool vp_is_profile_directory(const char *path);
 /* Deletes a profile, and the symbols that only it has needed in perf's cache. */
 void vp_remove_profile(const char *path);
 
+/* Fails if writing a profile to `path` would delete `input`, which may be NULL. */
+int vp_output_spare_input(const char *path, const char *input, struct vp_error *err);
 /* Fails if a profile cannot be written to `path`, or if that would delete `input` or anything that
- * is no profile. Call it before any work, once for each input. `input` may be NULL. */
+ * is no profile. Call it before any work. `input` may be NULL. */
 int vp_output_check(const char *path, const char *input, struct vp_error *err);
 /* Starts a profile, which the caller frees. "-", devices and pipes are streams whatever `layout`
  * says. */
