@@ -1,15 +1,18 @@
 /* Everything here goes by lists of what may stay, so that what perf or virt-perf adds to a profile
- * later is left out. The host's work for the VM is too: its addresses would tell the VM's owner
- * where the host's kernel lies, and its interrupts are those of the neighbours. */
+ * later is left out. Of the host's work for the VM only the amount stays, in extract_threads.c: its
+ * addresses would tell the VM's owner where the host's kernel lies. */
 #include "host/inject/extract.h"
 
 #include "common/sideband.h"
-#include "host/analysis/accounting.h"
+#include "host/analysis/guest_context.h"
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
 #include "host/base/string_hash.h"
 #include "host/base/symbol_cache.h"
+#include "host/inject/extract_threads.h"
 #include "host/perfdata/writer.h"
+#include "host/profile/counters.h"
+#include "host/profile/input.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
 
@@ -19,50 +22,75 @@
 	 PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU |  \
 	 PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER |           \
 	 PERF_SAMPLE_STACK_USER | PERF_SAMPLE_DATA_SRC)
-#define FEATURE_CLOCKID 23
 
 struct extractor {
 	const char *input, *directory; /* the latter is NULL for a single file */
-	GHashTable *vmm_pids;	       /* of the selected VMs */
-	GHashTable *machines;	       /* of theirs, which have records */
-	GHashTable *build_ids;	       /* of their maps, in hex */
+	const struct vp_selection *selection;
+	struct vp_accounting *accounting;
+	GHashTable *machines;  /* of the selected VMs, which have records */
+	GHashTable *build_ids; /* of their maps, in hex */
 	struct vp_reader *reader;
 	struct vp_output *output;
-	struct vp_writer *writer;
+	struct vp_writer *writer; /* while the data is written */
 	uint64_t samples;
 };
 
 static void clear_extractor(struct extractor *x)
 {
-	vp_writer_free(x->writer);
 	vp_output_free(x->output);
 	vp_reader_free(x->reader);
 	g_hash_table_unref(x->build_ids);
 	g_hash_table_unref(x->machines);
-	g_hash_table_unref(x->vmm_pids);
+	vp_accounting_free(x->accounting);
 }
 
 static bool is_selected(const struct extractor *x, uint32_t machine_pid)
 {
-	return machine_pid &&
-	       g_hash_table_contains(x->vmm_pids, GUINT_TO_POINTER(vp_vmm_pid_of(machine_pid)));
+	return machine_pid && vp_selection_has_pid(x->selection, vp_vmm_pid_of(machine_pid));
+}
+
+/* A name does not prove that two processes are one VM: another user's can have it too. */
+static int refuse_if_ambiguous(const struct extractor *x, const char *word, struct vp_error *err)
+{
+	const struct vp_vm_identity *first = NULL;
+	bool is_sure = true;
+	g_autoptr(GString) choices = g_string_new(NULL);
+	VP_EACH(const struct vp_vm_identity, vm, vp_vm_names_all(x->accounting->names)) {
+		enum vp_vm_match match = vp_vm_match(vm, word);
+		if (match == VP_MATCH_NAME_AND_PID)
+			return 0;
+		if (match == VP_MATCH_NONE)
+			continue;
+		is_sure &= match != VP_MATCH_GUESS &&
+			   (!first || (vm->uuid && !g_strcmp0(vm->uuid, first->uuid)));
+		g_string_append_printf(choices, " --vm '%s (pid %u)'", vm->name, vm->pid);
+		first = first ? first : vm;
+	}
+	if (!first)
+		return vp_error_set(err, EINVAL, "--extract takes a VM, and '%s' is the host",
+				    word);
+	return is_sure ? 0
+		       : vp_error_set(
+				 err, EINVAL,
+				 "'%s' is ambiguous in %s, and may stand for another owner's VM; "
+				 "give those that are meant of:%s",
+				 word, x->input, choices->str);
 }
 
 static int select_vms(struct extractor *x, struct vp_selection *selection, struct vp_reader *reader,
 		      struct vp_error *err)
 {
-	VP_AUTO(vp_accounting_freep) struct vp_accounting *accounting = NULL;
-	VP_TRY(vp_accounting_read(reader, selection, NULL, &accounting, err));
-	if (accounting->not_injected)
+	VP_TRY(vp_accounting_read(reader, selection, NULL, &x->accounting, err));
+	if (x->accounting->not_injected)
 		return vp_error_set(
 			err, EINVAL,
 			"--extract takes a finished profile; run 'virt-perf inject' on %s "
 			"without it first",
 			x->input);
-	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
-		if (vp_selection_offer_vm(selection, vm->label, vm->name, vm->pid))
-			g_hash_table_add(x->vmm_pids, GUINT_TO_POINTER(vm->pid));
-	return vp_selection_check_vms(selection, err);
+	VP_TRY(vp_selection_choose_vms(selection, x->accounting->names, err));
+	for (char **word = selection->vms; *word; word++)
+		VP_TRY(refuse_if_ambiguous(x, *word, err));
+	return 0;
 }
 
 /* An event that has no samples left must stay, since a guest's maps may bear its ids. */
@@ -96,29 +124,18 @@ static void trim_header(const struct extractor *x, struct vp_header *h)
 		if (vp_record_is_guest(&record) && is_selected(x, entry.pid))
 			vp_buffer_put(&own_ids, record.data, record.size);
 	for (unsigned feature = 0; feature < VP_FEATURE_COUNT; feature++)
-		if (feature != VP_FEATURE_VERSION && feature != VP_FEATURE_ARCH &&
-		    feature != VP_FEATURE_NRCPUS && feature != VP_FEATURE_EVENT_DESC &&
-		    feature != FEATURE_CLOCKID && feature != VP_FEATURE_CLOCK_DATA)
+		if (!vp_feature_is_harmless(feature))
 			vp_header_drop_feature(h, feature);
 	if (own_ids.len)
 		vp_buffer_put(vp_header_edit_feature(h, VP_FEATURE_BUILD_ID), own_ids.data,
 			      own_ids.len);
 }
 
-/* inject writes one for each id: a count of 1, an entry of four words, and the machine's pid. */
-static bool binds_selected_id(const struct extractor *x, const struct vp_record *record)
-{
-	struct vp_cursor c = vp_record_body(record);
-	uint64_t count = vp_cursor_le64(&c);
-	vp_cursor_array(&c, 4, 8);
-	return count == 1 && is_selected(x, (uint32_t)vp_cursor_le64(&c));
-}
-
 static int copy_if_selected(const struct vp_record *record, void *context, struct vp_error *err)
 {
 	struct extractor *x = context;
 	if (record->type == VP_RECORD_FINISHED_ROUND ||
-	    (record->type == VP_RECORD_ID_INDEX && binds_selected_id(x, record))) {
+	    is_selected(x, vp_id_index_machine(record))) {
 		vp_writer_put_tool_record(x->writer, record);
 		vp_progress(NULL, "reading the profile", vp_reader_progress(x->reader),
 			    vp_reader_info(x->reader)->size, VP_UNIT_BYTES);
@@ -188,49 +205,130 @@ static int copy_symbols(const struct extractor *x, struct vp_error *err)
 	return 0;
 }
 
+static int load_table(const struct extractor *x, const char *table, json_object **rows,
+		      struct vp_error *err)
+{
+	int r = x->directory ? vp_table_load(x->directory, table, rows, err) : 0;
+	return r == -ENOENT ? 0 : r;
+}
+
+/* Of the host's counters only the times of the readings stay. */
 static int copy_rows(const struct extractor *x, const char *table, const char *pid_key,
 		     struct vp_error *err)
 {
 	g_autoptr(json_object) rows = NULL;
-	int r = x->directory ? vp_table_load(x->directory, table, &rows, err) : -ENOENT;
-	if (r < 0)
-		return r == -ENOENT ? 0 : r;
+	VP_TRY(load_table(x, table, &rows, err));
+	if (!rows)
+		return 0;
 	json_object *kept = json_object_new_array();
 	for (size_t i = 0; i < vp_json_length(rows); i++) {
 		json_object *row = json_object_array_get_idx(rows, i);
-		if (is_selected(x, (uint32_t)vp_json_number(row, pid_key)))
+		if (is_selected(x, (uint32_t)vp_json_number(row, pid_key)) ||
+		    !g_strcmp0(vp_json_text(row, "name"), vp_counter_name(VP_COUNTER_TIME)))
 			json_object_array_add(kept, json_object_get(row));
 	}
 	return vp_table_save(x->output->staging, table, kept, err);
 }
 
-int vp_extract(struct vp_selection *selection, const char *output, bool compress, uint64_t *samples,
-	       struct vp_error *err)
+static bool has_number(json_object *array, uint64_t number)
+{
+	for (size_t i = 0; i < vp_json_length(array); i++)
+		if (json_object_get_uint64(json_object_array_get_idx(array, i)) == number)
+			return true;
+	return false;
+}
+
+/* The row lists every vCPU, also one that only its thread's name has shown. */
+static json_object *row_of_vm(const struct vp_vm_account *vm, json_object *rows)
+{
+	json_object *row = NULL;
+	for (size_t i = 0; !row && i < vp_json_length(rows); i++)
+		if (vp_json_number(json_object_array_get_idx(rows, i), "pid") == vm->pid)
+			row = json_object_get(json_object_array_get_idx(rows, i));
+	row = row ? row : json_object_new_object();
+	vp_json_set_text(row, "vm", vm->name);
+	vp_json_set_number(row, "pid", vm->pid);
+	if (!vp_json_member(row, "vcpu_tids", json_type_array))
+		json_object_object_add(row, "vcpu_tids", json_object_new_array());
+	json_object *tids = vp_json_member(row, "vcpu_tids", json_type_array);
+	VP_EACH(const struct vp_thread_account, vcpu, vm->vcpus)
+		if (!has_number(tids, vcpu->tid))
+			json_object_array_add(tids, json_object_new_uint64(vcpu->tid));
+	return row;
+}
+
+static int save_vms(const struct extractor *x, struct vp_error *err)
+{
+	g_autoptr(json_object) rows = NULL;
+	VP_TRY(load_table(x, VP_VMS_TABLE, &rows, err));
+	json_object *kept = json_object_new_array();
+	VP_EACH(const struct vp_vm_account, vm, x->accounting->vms)
+		if (is_selected(x, vm->pid))
+			json_object_array_add(kept, row_of_vm(vm, rows));
+	return vp_table_save(x->output->staging, VP_VMS_TABLE, kept, err);
+}
+
+static int copy_sites(const struct extractor *x, struct vp_error *err)
+{
+	VP_AUTO(vp_guest_context_freep) struct vp_guest_context *all = NULL;
+	int r = x->directory ? vp_guest_context_load(x->directory, &all, err) : -ENOENT;
+	if (r < 0)
+		return r == -ENOENT ? 0 : r;
+	VP_AUTO(vp_guest_context_freep) struct vp_guest_context *own = vp_guest_context_new();
+	VP_EACH(const struct vp_thread_account, thread, x->accounting->threads.all)
+		if (thread->is_vcpu && thread->vm && is_selected(x, thread->vm->pid))
+			vp_guest_context_copy_thread(all, thread->tid, thread->life, own);
+	return vp_guest_context_save(own, x->output->staging, err);
+}
+
+static int skip(const struct vp_record *record, void *context, struct vp_error *err)
+{
+	(void)record, (void)context, (void)err;
+	return 0;
+}
+
+static int write_data(struct extractor *x, const struct vp_reader *profile, bool compress,
+		      struct vp_error *err)
 {
 	/* This one is read to its end first, so that its header knows the machine of every id. */
 	VP_AUTO(vp_reader_freep) struct vp_reader *whole = NULL;
-	VP_TRY(vp_selection_open(selection, &whole, err));
+	VP_TRY(vp_profile_reopen_data(profile, &whole, err));
+	VP_TRY(vp_reader_each(whole, skip, NULL, err));
+	trim_header(x, vp_reader_header(whole));
+	x->output->recorded_at = vp_reader_info(whole)->mtime_ns;
+	VP_TRY(vp_reader_reopen(whole, &x->reader, err));
+	VP_AUTO(vp_writer_freep)
+	struct vp_writer *writer = x->writer = vp_writer_new(
+		vp_reader_header(whole),
+		&(struct vp_writer_options){ x->output->fd, x->output->path, false, compress });
+	int r = vp_reader_each(x->reader, copy_if_selected, x, err);
+	vp_progress_done(NULL);
+	return r < 0 ? r : vp_writer_finish(writer, err);
+}
+
+int vp_extract(struct vp_selection *selection, const char *output, bool compress, uint64_t *samples,
+	       struct vp_error *err)
+{
+	VP_AUTO(vp_reader_freep) struct vp_reader *profile = NULL;
+	VP_TRY(vp_selection_open(selection, &profile, err));
 	VP_AUTO(clear_extractor)
 	struct extractor x = { .input = selection->profile,
-			       .directory = vp_reader_info(whole)->directory,
-			       .vmm_pids = g_hash_table_new(NULL, NULL),
+			       .directory = vp_reader_info(profile)->directory,
+			       .selection = selection,
 			       .machines = g_hash_table_new(NULL, NULL),
 			       .build_ids = g_hash_table_new_full(vp_string_hash, g_str_equal,
 								  g_free, NULL) };
-	VP_TRY(select_vms(&x, selection, whole, err));
-	trim_header(&x, vp_reader_header(whole));
-	VP_TRY(vp_reader_reopen(whole, &x.reader, err));
+	VP_TRY(select_vms(&x, selection, profile, err));
 	VP_TRY(vp_output_open(output, VP_LAYOUT_DIRECTORY, &x.output, err));
-	x.writer =
-		vp_writer_new(vp_reader_header(whole),
-			      &(struct vp_writer_options){ x.output->fd, output, false, compress });
-	int r = vp_reader_each(x.reader, copy_if_selected, &x, err);
-	vp_progress_done(NULL);
-	VP_TRY(r);
-	VP_TRY(vp_writer_finish(x.writer, err));
+	VP_TRY(write_data(&x, profile, compress, err));
+	VP_TRY(vp_extract_threads(profile, x.accounting, selection, x.output->staging, compress,
+				  err));
 	VP_TRY(copy_symbols(&x, err));
-	VP_TRY(copy_rows(&x, VP_VMS_TABLE, "pid", err));
-	VP_TRY(copy_rows(&x, VP_EXITS_TABLE, "machine_pid", err));
+	VP_TRY(save_vms(&x, err));
+	if (vp_extract_has_all_exits(profile, x.accounting, selection))
+		VP_TRY(copy_rows(&x, VP_EXITS_TABLE, "machine_pid", err));
+	VP_TRY(copy_rows(&x, VP_COUNTERS_TABLE, "pid", err));
+	VP_TRY(copy_sites(&x, err));
 	*samples = x.samples;
 	return vp_output_commit(x.output, err);
 }

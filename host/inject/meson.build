@@ -4,6 +4,7 @@ host_sources += files(
   'emit_tasks.c',
   'emitter.c',
   'extract.c',
+  'extract_threads.c',
   'host_symbols.c',
   'ids.c',
   'inject.c',

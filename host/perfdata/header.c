@@ -152,6 +152,15 @@ static bool absorb_id_index(struct vp_header *h, struct vp_cursor c)
 	return true;
 }
 
+uint32_t vp_id_index_machine(const struct vp_record *record)
+{
+	struct vp_cursor c = vp_record_body(record);
+	if (record->type != VP_RECORD_ID_INDEX || vp_cursor_le64(&c) != 1)
+		return 0;
+	vp_cursor_bytes(&c, ID_INDEX_ENTRY_SIZE);
+	return vp_cursor_le32(&c);
+}
+
 static void absorb_event_update(struct vp_header *h, struct vp_cursor c)
 {
 	uint64_t what = vp_cursor_le64(&c);

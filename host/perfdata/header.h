@@ -52,6 +52,9 @@ void vp_header_name_events(struct vp_header *h);
 /* Learns what a record written by perf itself says about the header. False if it is damaged. */
 bool vp_header_absorb(struct vp_header *h, const struct vp_record *record);
 
+/* Returns the machine of an ID_INDEX record that binds one id, as inject writes them, or else 0. */
+uint32_t vp_id_index_machine(const struct vp_record *record);
+
 /* Returns what an id stands for. The result lasts until the next lookup. */
 const struct vp_id_owner *vp_header_find_owner(struct vp_header *h, uint64_t id);
 /* For any kernel record. As in perf, an unknown id means the first event, on the host. */

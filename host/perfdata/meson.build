@@ -12,5 +12,6 @@ host_sources += files(
   'sink.c',
   'stream.c',
   'time_conv.c',
+  'tracing_data.c',
   'writer.c',
 )
