@@ -103,8 +103,8 @@ bool vp_stack_builder_groups(struct vp_stack_builder *b, uint32_t machine_pid, u
 		mark = mark_of_guest(comm);
 	}
 	const char *label = vm ? vm->label : VP_HOST_LABEL;
-	if (!vp_selection_has_vm(b->setup.selection, label, vm ? vm->name : label,
-				 vm ? vm->pid : 0))
+	if (!vp_selection_has_pid(b->setup.selection, vm ? vm->pid : 0) ||
+	    (b->setup.guests_only && !machine_pid))
 		return false;
 	g_autofree char *process = g_strconcat(mark, comm, NULL);
 	*out = (struct vp_stack_groups){ vm, group_frame(b, label), group_frame(b, process) };

@@ -35,6 +35,7 @@ struct vp_stack_builder_setup {
 	const struct vp_selection *selection;
 	struct vp_guest_context *context; /* for joined stacks, or NULL */
 	struct vp_stack_times *slices;	  /* to be filled, or NULL */
+	bool guests_only;		  /* the host's samples are left out */
 };
 
 struct vp_stack_builder;

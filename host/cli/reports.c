@@ -2,6 +2,7 @@
 #include "host/base/files.h"
 #include "host/cli/cli.h"
 #include "host/profile/output.h"
+#include "host/report/exit_rows.h"
 #include "host/report/exits.h"
 #include "host/report/flame.h"
 #include "host/report/formats.h"
@@ -74,7 +75,7 @@ int vp_cmd_exits(char ***arguments, struct vp_error *err)
 		return vp_usage_error(err, "--top takes 0 or more rows");
 	g_autoptr(json_object) rows = NULL;
 	g_autoptr(GString) text = g_string_new(NULL);
-	VP_TRY(vp_exits_read(&selection, &rows, err));
+	VP_TRY(vp_exit_rows_read(&selection, !as_json, &rows, err));
 	if (!as_json)
 		vp_exits_format(rows, (unsigned)top, text);
 	vp_print_either(as_json ? rows : NULL, text);
@@ -96,6 +97,7 @@ static int read_stacks(struct vp_selection *selection, const char *output, const
 	VP_TRY(vp_finish_selection(selection, err));
 	const char *profile = selection->profile;
 	VP_TRY(vp_spare_profile(profile, output, err));
+	VP_TRY(vp_profile_stacks_open(selection, stacks, err));
 	VP_TRY(vp_profile_stacks_read(selection, options, stacks, err));
 	vp_summary_warn(stacks->times, profile);
 	if (options.joined && !stacks->is_joined)
@@ -134,7 +136,9 @@ int vp_cmd_flame(char ***arguments, struct vp_error *err)
 	VP_AUTO(vp_profile_stacks_clear) struct vp_profile_stacks stacks = { 0 };
 	struct vp_tree_event *event = NULL;
 	VP_TRY(read_stacks(&selection, path, event_name,
-			   (struct vp_stacks_options){ joined, true, true }, &stacks, &event, err));
+			   (struct vp_stacks_options){
+				   .joined = joined, .with_times = true, .with_slices = true },
+			   &stacks, &event, err));
 	VP_AUTO_BUFFER page = { 0 };
 	g_autofree char *title = g_path_get_basename(selection.profile);
 	vp_write_flame(&stacks, event, weight, title, &page);

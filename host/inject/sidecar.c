@@ -1,5 +1,6 @@
 #include "host/inject/sidecar.h"
 
+#include "host/analysis/guest_idle.h"
 #include "host/base/files.h"
 #include "host/base/symbol_cache.h"
 #include "host/profile/tables.h"
@@ -39,6 +40,7 @@ int vp_sidecar_save_vms(const struct vp_model *model, const struct vp_output *ou
 		vp_json_set_text(row, "comm", info->name);
 		if (info->uuid)
 			vp_json_set_text(row, "uuid", info->uuid);
+		vp_idle_code_save(guest, row);
 		json_object_array_add(rows, row);
 	}
 	return vp_table_save(output->staging, VP_VMS_TABLE, rows, err);

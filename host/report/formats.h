@@ -12,14 +12,14 @@ int vp_save_folded(struct vp_tree_event *event, enum vp_weight weight, const cha
 struct vp_pprof_series {
 	struct vp_span real_time;
 	uint64_t sampling_period; /* in nanoseconds */
-	double ns_a_count;	  /* turns the event's periods into CPU time */
+	double ns_a_count;	  /* turns the event's periods into CPU time; 0 if unknown */
 };
 
 /* Appends a gzipped pprof profile of that time. Beside the counts it holds the periods where they
  * say more. */
 void vp_export_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
 		     enum vp_weight weight, struct vp_span real_time, struct vp_buffer *out);
-/* Appends one of a series, which always holds the CPU time beside the counts. */
+/* Appends one of a series, which holds the CPU time beside the counts if that is known. */
 void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
 		    enum vp_weight weight, const struct vp_pprof_series *series,
 		    struct vp_buffer *out);

@@ -1,5 +1,6 @@
 host_sources += files(
   'diff.c',
+  'exit_rows.c',
   'exits.c',
   'flame.c',
   'folded.c',

@@ -210,7 +210,8 @@ void vp_write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *even
 		    enum vp_weight weight, const struct vp_pprof_series *series,
 		    struct vp_buffer *out)
 {
-	write_pprof(tree, event, weight, series->real_time, series, out);
+	write_pprof(tree, event, weight, series->real_time, series->ns_a_count > 0 ? series : NULL,
+		    out);
 }
 
 void vp_export_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,

@@ -9,6 +9,7 @@ void vp_profile_stacks_clear(struct vp_profile_stacks *stacks)
 	vp_stack_times_free(stacks->slices);
 	vp_stack_tree_free(stacks->tree);
 	vp_times_free(stacks->times);
+	vp_reader_free(stacks->reader);
 }
 
 static int load_context(const struct vp_reader *reader, struct vp_guest_context **context,
@@ -54,18 +55,24 @@ static int build(const struct vp_reader *reader, struct vp_stack_builder_setup s
 	return 0;
 }
 
-int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_options options,
-			   struct vp_profile_stacks *out, struct vp_error *err)
+int vp_profile_stacks_open(struct vp_selection *selection, struct vp_profile_stacks *out,
+			   struct vp_error *err)
 {
-	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_AUTO(vp_guest_context_freep) struct vp_guest_context *context = NULL;
-	VP_TRY(vp_selection_open(selection, &reader, err));
-	VP_TRY(vp_times_count_samples(reader, selection, &out->times, err));
+	VP_TRY(vp_selection_open(selection, &out->reader, err));
+	VP_TRY(vp_times_count_samples(out->reader, selection, &out->times, err));
 	if (out->times->accounting->not_injected)
 		return vp_error_set(err, EINVAL,
 				    "%s has guest samples that perf would drop; run 'virt-perf "
 				    "inject' on it first",
 				    selection->profile);
+	return 0;
+}
+
+int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_options options,
+			   struct vp_profile_stacks *out, struct vp_error *err)
+{
+	const struct vp_reader *reader = out->reader;
+	VP_AUTO(vp_guest_context_freep) struct vp_guest_context *context = NULL;
 	if (options.with_times)
 		VP_TRY(vp_times_add_states(out->times, reader, selection, err));
 	if (options.joined)
@@ -75,7 +82,8 @@ int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_opti
 	VP_AUTO(vp_reader_freep) struct vp_reader *data = NULL;
 	VP_TRY(vp_profile_reopen_data(reader, &data, err));
 	out->real_time = real_time_of(data, out->times);
-	const struct vp_stack_builder_setup setup = { out->times, selection, context, NULL };
+	const struct vp_stack_builder_setup setup = { out->times, selection, context, NULL,
+						      options.guests_only };
 	int r = build(data, setup, options.with_slices, false, out, err);
 	return r == VP_NEEDS_PERF ? build(data, setup, options.with_slices, true, out, err) : r;
 }

@@ -8,10 +8,12 @@ struct vp_stacks_options {
 	bool joined;	 /* the host's work on a vCPU goes under the guest code that it is for */
 	bool with_times; /* also the vCPUs' states and the exits */
 	bool with_slices;
+	bool guests_only;
 };
 
 /* Zero-initialise it. */
 struct vp_profile_stacks {
+	struct vp_reader *reader;
 	struct vp_stack_tree *tree;
 	bool is_joined; /* it takes a profile with a guest context */
 	struct vp_times *times;
@@ -21,7 +23,10 @@ struct vp_profile_stacks {
 	struct vp_stack_times *slices; /* NULL unless they were asked for */
 };
 
-/* Reads every selected sample into a tree. The caller clears `out`, also after a failure. */
+/* Opens the profile, and counts its samples. The caller clears `out`, also after a failure. */
+int vp_profile_stacks_open(struct vp_selection *selection, struct vp_profile_stacks *out,
+			   struct vp_error *err);
+/* Then reads every selected sample into a tree. */
 int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_options options,
 			   struct vp_profile_stacks *out, struct vp_error *err);
 /* Frees what has been read. */
