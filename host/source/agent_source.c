@@ -171,6 +171,7 @@ static int push_agent(struct agent *a, struct vp_failure *failure)
 {
 	VP_AUTO(vp_transport_freep) struct vp_transport *transport = NULL;
 	VP_TRY(vp_connection_open_transport(a->context->connection, &transport, failure));
+	vp_deployment_count_time(a->deployment, a->context->setup_time);
 	int r = vp_deployment_send(a->deployment, transport, failure);
 	if (r <= 0)
 		return r;
@@ -202,8 +203,10 @@ static int deploy(struct agent *a, struct vp_qga *qga, struct vp_failure *failur
 	int r = vp_qga_require(qga, vp_qga_deploying, failure);
 	r = r < 0 ? r : vp_deployment_start(qga, must_plug, &a->deployment, failure);
 	/* qemu-ga and the shell get going while libvirt plugs the channel. */
-	if (must_plug)
+	if (must_plug) {
+		vp_setup_time_begin(a->context->setup_time);
 		VP_TRY(vp_connection_plug(connection, failure));
+	}
 	if (r < 0)
 		return must_plug ? greet_installed(a, true, BRIEFLY, failure) : r;
 	r = push_agent(a, failure);
@@ -227,7 +230,6 @@ static int open_deployed(struct vp_source_context *context, void **state,
 {
 	struct vp_qga *qga = NULL;
 	VP_TRY(vp_connection_qga(context->connection, &qga, failure));
-	vp_setup_time_begin(context->setup_time);
 	struct agent *a = g_new0(struct agent, 1);
 	a->context = context;
 	int r = deploy(a, qga, failure);

@@ -124,6 +124,7 @@ struct agent {
 
 struct vp_deployment {
 	struct vp_qga *qga;
+	struct vp_setup_time *setup_time; /* may be NULL */
 	GPtrArray *agents;
 	struct vp_buffer program; /* the one that the script has chosen */
 	char token[24];
@@ -256,6 +257,11 @@ int vp_deployment_start(struct vp_qga *qga, bool prefer_installed, struct vp_dep
 	return 0;
 }
 
+void vp_deployment_count_time(struct vp_deployment *d, struct vp_setup_time *t)
+{
+	d->setup_time = t;
+}
+
 static void end(struct vp_deployment *d, enum vp_deployment_state state, const char *complaint)
 {
 	d->state = state;
@@ -301,6 +307,8 @@ static int ask_about_script(struct vp_deployment *d, uint64_t deadline, struct v
 	if (d->pid)
 		return 0;
 	d->pid = vp_json_number(result, "pid");
+	if (!d->sent)
+		vp_setup_time_begin(d->setup_time);
 	vp_watchdog_feed(vp_qga_watchdog(d->qga));
 	return d->pid ? 0
 		      : vp_fail(failure, VP_DEGRADE, "qemu-ga's reply to guest-exec is malformed");
@@ -403,6 +411,7 @@ int vp_deployment_send(struct vp_deployment *d, struct vp_transport *transport,
 		return r;
 	vp_watchdog_begin(vp_qga_watchdog(d->qga), "starting the agent in it", 2);
 	d->sent = true;
+	vp_setup_time_begin(d->setup_time);
 	VP_TRY(send_word(d, transport, "agent", failure));
 	/* Some versions of head read past what they are asked for, and swallow the first of these.
 	 */

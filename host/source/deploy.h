@@ -11,6 +11,7 @@
 #pragma once
 
 #include "host/source/qga.h"
+#include "host/source/setup_time.h"
 
 /* The commands that a deployment takes, ending with NULL. */
 extern const char *const vp_qga_deploying[];
@@ -33,6 +34,8 @@ int vp_agent_find(char **path, struct vp_error *err);
  * success the caller frees `*out`, and leaves `qga` to it until then. */
 int vp_deployment_start(struct vp_qga *qga, bool prefer_installed, struct vp_deployment **out,
 			struct vp_failure *failure);
+/* Has `t`, which is borrowed, begin once the script runs. */
+void vp_deployment_count_time(struct vp_deployment *d, struct vp_setup_time *t);
 /* Waits for the script, and sends it the program. Returns 1 if it has, and 0 if the script has
  * ended without asking for it. */
 int vp_deployment_send(struct vp_deployment *d, struct vp_transport *transport,
