@@ -3,7 +3,7 @@
  * So the frames before the horizon are walked from the newest to the oldest, and these stay:
  *
  *   - all that the last connection has said of its kernel, tasks and files
- *   - its last switches on each CPU, and its last answer for each file
+ *   - its last switches on each CPU, its last answer for each file, and its last list of VMMs
  *   - the last heartbeat and clocks before each of those, which give them their times
  *
  * Task events add up for as long as a connection lasts. Only a new connection is rid of them. */
@@ -34,7 +34,7 @@ struct walk {
 	GHashTable *cpus, *files;   /* of which something newer stays */
 	const struct entry *answer; /* the FETCHED that ends the pieces which are met now */
 	bool answer_is_outdated, is_in_old_connection;
-	bool needs_heartbeat, needs_clock, needs_host_clocks;
+	bool needs_heartbeat, needs_clock, needs_host_clocks, needs_nested_runs, needs_vmms;
 };
 
 static void add_entry(struct vp_deframer *deframer, const struct vp_frame *frame, void *context)
@@ -89,6 +89,8 @@ static bool tells_of_present(struct walk *w, const struct entry *e)
 		if (w->answer)
 			g_hash_table_add(w->files, GUINT_TO_POINTER(w->answer->subject));
 		return !w->answer_is_outdated;
+	case VP_MSG_VMMS:
+		return take(&w->needs_vmms);
 	case VP_MSG_CODE_LOADS:
 	case VP_CAPTURE_ASKED:
 		return !w->answer_is_outdated;
@@ -101,6 +103,8 @@ static bool stays(struct walk *w, const struct entry *e)
 {
 	if (e->type == VP_CAPTURE_HOST_CLOCKS)
 		return take(&w->needs_host_clocks);
+	if (e->type == VP_CAPTURE_NESTED)
+		return take(&w->needs_nested_runs);
 	if (e->type >= VP_CAPTURE_VM && e->type != VP_CAPTURE_CLOCK && e->type != VP_CAPTURE_ASKED)
 		return true;
 	if (w->is_in_old_connection)
@@ -123,6 +127,8 @@ static void choose(GArray *entries)
 			  .files = files,
 			  .needs_heartbeat = true,
 			  .needs_clock = true,
+			  .needs_nested_runs = true,
+			  .needs_vmms = true,
 			  .needs_host_clocks = true };
 	for (guint i = entries->len; i--;) {
 		struct entry *entry = &g_array_index(entries, struct entry, i);

@@ -100,6 +100,9 @@ static void feed_guest(struct vp_decoder *d, struct vp_guest_decoder *decoder, u
 	} else if (type == VP_CAPTURE_ASKED) {
 		vp_guest_decoder_set_asked(decoder,
 					   vp_clock_map(d->raw_to_recording, vp_cursor_le64(&c)));
+	} else if (type == VP_CAPTURE_NESTED) {
+		vp_guest_decoder_add_nested_runs(decoder, vp_nested_runs_decode(c),
+						 d->raw_to_recording);
 	} else if (type == VP_CAPTURE_VCPU_IDS) {
 		vp_guest_decoder_set_vcpu_ids(decoder, c);
 	} else if (type == VP_CAPTURE_ACCESS) {

@@ -1,5 +1,6 @@
 #include "host/capture/file.h"
 
+#include "common/protocol.h"
 #include "host/base/files.h"
 
 #include <fcntl.h>
@@ -7,6 +8,16 @@
 #include <sys/stat.h>
 
 #define MAGIC "VPCAPTUR"
+
+enum nested_flags {
+	HAS_RUN = 1,
+	HAS_EVER_RUN = 2,
+};
+
+struct hook {
+	void (*call)(void *);
+	void *context;
+};
 
 struct vp_capture {
 	GMutex lock;
@@ -16,7 +27,8 @@ struct vp_capture {
 	uint64_t size;
 	GThread *batcher; /* whose frames may wait, or NULL */
 	struct vp_buffer unwritten;
-	uint64_t clocks_due; /* 0 unless it keeps the time */
+	uint64_t clocks_due;	   /* 0 unless it keeps the time */
+	GArray *before_heartbeats; /* a hook for each VM, by its number */
 };
 
 static void flush_locked(struct vp_capture *capture)
@@ -86,6 +98,7 @@ struct vp_capture *vp_capture_new(int fd, const char *name)
 	struct vp_capture *capture = g_new0(struct vp_capture, 1);
 	capture->fd = fd;
 	capture->name = g_strdup(name);
+	capture->before_heartbeats = g_array_new(FALSE, TRUE, sizeof(struct hook));
 	VP_AUTO_BUFFER header = { 0 };
 	vp_buffer_put(&header, MAGIC, 8);
 	vp_buffer_le32(&header, VP_CAPTURE_VERSION);
@@ -159,12 +172,36 @@ void vp_capture_free(struct vp_capture *capture)
 {
 	vp_closep(&capture->fd);
 	vp_buffer_clear(&capture->unwritten);
+	g_array_unref(capture->before_heartbeats);
 	g_free(capture->name);
 	g_free(capture);
 }
 
+void vp_capture_before_heartbeats(struct vp_capture *capture, uint32_t vm, void (*call)(void *),
+				  void *context)
+{
+	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&capture->lock);
+	GArray *hooks = capture->before_heartbeats;
+	g_array_set_size(hooks, MAX(hooks->len, vm + 1));
+	g_array_index(hooks, struct hook, vm) = (struct hook){ call, context };
+}
+
+static void run_hook(struct vp_capture *capture, uint32_t vm, uint16_t type)
+{
+	if (type != VP_MSG_HEARTBEAT)
+		return;
+	struct hook hook = { 0 };
+	g_mutex_lock(&capture->lock);
+	if (vm < capture->before_heartbeats->len)
+		hook = g_array_index(capture->before_heartbeats, struct hook, vm);
+	g_mutex_unlock(&capture->lock);
+	if (hook.call)
+		hook.call(hook.context);
+}
+
 void vp_capture_put_frame(struct vp_capture *capture, uint32_t vm, const struct vp_frame *frame)
 {
+	run_hook(capture, vm, frame->type);
 	struct vp_frame stored = *frame;
 	stored.vm = vm;
 	VP_AUTO_BUFFER bytes = { 0 };
@@ -175,6 +212,7 @@ void vp_capture_put_frame(struct vp_capture *capture, uint32_t vm, const struct 
 void vp_capture_put(struct vp_capture *capture, uint32_t vm, uint16_t type, const void *payload,
 		    size_t len)
 {
+	run_hook(capture, vm, type);
 	VP_AUTO_BUFFER bytes = { 0 };
 	vp_frame_pack(&bytes, type, vm, payload, len);
 	append(capture, &bytes);
@@ -215,6 +253,17 @@ void vp_capture_put_clock(struct vp_capture *capture, uint32_t vm, uint64_t gues
 void vp_capture_put_asked(struct vp_capture *capture, uint32_t vm, uint64_t time)
 {
 	vp_capture_put(capture, vm, VP_CAPTURE_ASKED, &time, sizeof(time));
+}
+
+void vp_capture_put_nested_runs(struct vp_capture *capture, uint32_t vm,
+				const struct vp_nested_runs *runs)
+{
+	VP_AUTO_BUFFER payload = { 0 };
+	vp_buffer_le64(&payload, runs->times.from);
+	vp_buffer_le64(&payload, runs->times.until);
+	vp_buffer_u8(&payload,
+		     (runs->has_run ? HAS_RUN : 0) | (runs->has_ever_run ? HAS_EVER_RUN : 0));
+	vp_capture_put(capture, vm, VP_CAPTURE_NESTED, payload.data, payload.len);
 }
 
 void vp_capture_put_host_clocks(struct vp_capture *capture)
@@ -264,6 +313,17 @@ struct vp_clock_record vp_clock_record_decode(struct vp_cursor payload)
 	pair.error = vp_cursor_le64(&payload);
 	pair.source = vp_cursor_le64(&payload);
 	return pair;
+}
+
+struct vp_nested_runs vp_nested_runs_decode(struct vp_cursor payload)
+{
+	struct vp_nested_runs runs;
+	runs.times.from = vp_cursor_le64(&payload);
+	runs.times.until = vp_cursor_le64(&payload);
+	uint8_t flags = vp_cursor_u8(&payload);
+	runs.has_run = flags & HAS_RUN;
+	runs.has_ever_run = flags & HAS_EVER_RUN;
+	return runs;
 }
 
 struct vp_host_times vp_host_times_decode(struct vp_cursor payload, clockid_t chosen)

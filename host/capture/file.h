@@ -4,6 +4,7 @@
 
 #include "common/frame.h"
 #include "host/base/base.h"
+#include "host/model/nesting.h"
 
 #define VP_CAPTURE_VERSION 1
 #define VP_CAPTURE_HEADER_SIZE 24
@@ -20,6 +21,7 @@ enum vp_capture_record {
 	VP_CAPTURE_VCPU_IDS,
 	VP_CAPTURE_MOVED,
 	VP_CAPTURE_ASKED,
+	VP_CAPTURE_NESTED,
 };
 
 enum vp_clock_source {
@@ -78,6 +80,13 @@ void vp_capture_put_clock(struct vp_capture *capture, uint32_t vm, uint64_t gues
 			  uint64_t host_time, uint64_t error, enum vp_clock_source source);
 /* Stores when, on the host's raw clock, the file of the FETCHED that comes next was asked for. */
 void vp_capture_put_asked(struct vp_capture *capture, uint32_t vm, uint64_t time);
+/* Stores what KVM's counters showed for a time on the host's raw clock. */
+void vp_capture_put_nested_runs(struct vp_capture *capture, uint32_t vm,
+				const struct vp_nested_runs *runs);
+/* Has `call` called before each heartbeat of that VM is stored, in the thread that stores it, so
+ * that the host can add what it knows up to then. NULL ends that. */
+void vp_capture_before_heartbeats(struct vp_capture *capture, uint32_t vm, void (*call)(void *),
+				  void *context);
 /* Stores the present time on each of VP_HOST_CLOCKS. */
 void vp_capture_put_host_clocks(struct vp_capture *capture);
 
@@ -126,9 +135,10 @@ struct vp_clock_record {
 	uint64_t source; /* a vp_clock_source, or one of a later release */
 };
 
-/* These read a VM record and a CLOCK record. Fields that are cut off read as 0. */
+/* These read a VM, a CLOCK and a NESTED record. Fields that are cut off read as 0. */
 struct vp_vm_record vp_vm_record_decode(struct vp_cursor payload);
 struct vp_clock_record vp_clock_record_decode(struct vp_cursor payload);
+struct vp_nested_runs vp_nested_runs_decode(struct vp_cursor payload);
 
 struct vp_host_times {
 	uint64_t raw, real, chosen;

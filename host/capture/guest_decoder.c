@@ -17,6 +17,9 @@ struct vp_guest_decoder {
 	struct vp_boot *handed_over; /* the boot that the next connection goes on with, or NULL */
 	GHashTable *index_of_id;     /* KVM's id of a vCPU to its index + 1; may be empty */
 
+	/* The end of this capture's last NESTED record, on the raw clock and on the recording's. */
+	uint64_t nested_raw, nested_until;
+
 	/* Of the present connection. */
 	struct vp_boot *boot;	   /* NULL if there is none */
 	struct vp_welcome welcome; /* without its strings */
@@ -70,6 +73,7 @@ struct vp_guest *vp_guest_decoder_guest(const struct vp_guest_decoder *d)
 void vp_guest_decoder_begin(struct vp_guest_decoder *d, uint32_t number)
 {
 	d->handle = (struct vp_dso_handle){ .vm = number };
+	d->nested_raw = d->nested_until = 0;
 	/* This capture may get what an earlier one could not. */
 	const struct vp_boot *boot = vp_guest_last_boot(d->guest);
 	if (!d->is_rejected && (!boot || !vp_kernel_core(vp_boot_kernel(boot))))
@@ -333,6 +337,26 @@ static bool apply_cpus(struct vp_guest_decoder *d, struct vp_cursor c)
 	return true;
 }
 
+static bool apply_vmms(struct vp_guest_decoder *d, struct vp_cursor c)
+{
+	struct vp_vmm_list list;
+	if (!vp_vmm_list_decode(&c, &list))
+		return false;
+	g_autoptr(GArray) pids = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+	for (uint32_t pid; c.left;) {
+		if (pids->len == VP_MAX_VMMS || !vp_vmm_decode(&c, &pid))
+			return false;
+		g_array_append_val(pids, pid);
+	}
+	if (!vp_boot_info(d->boot)->is_timed)
+		return true;
+	uint64_t from = host_time(d, MAX(list.from, d->welcome.now));
+	vp_nesting_set_vmms(vp_guest_nesting(d->guest), from,
+			    vp_clock_error(clock_of(d), from, &VP_ALWAYS), g_steal_pointer(&pids),
+			    list.is_complete);
+	return true;
+}
+
 static bool apply_kallsyms(struct vp_guest_decoder *d, struct vp_cursor c)
 {
 	vp_kernel_decoder_add_text(&d->kernel, c);
@@ -468,6 +492,7 @@ static const struct message {
 	MESSAGE(CODE_LOADS, apply_code_loads, AT_ONCE),
 	MESSAGE(TEXT, apply_text, AT_ONCE),
 	MESSAGE(OS_RELEASE, apply_os_release, AT_ONCE),
+	MESSAGE(VMMS, apply_vmms, DEFERRED),
 #undef MESSAGE
 };
 
@@ -519,6 +544,7 @@ static void disconnect(struct vp_guest_decoder *d)
 	apply_deferred(d);
 	if (d->boot) {
 		vp_boot_stop_following(d->boot, d->heard);
+		vp_nesting_set_vmms(vp_guest_nesting(d->guest), d->heard, 0, NULL, false);
 		vp_dsos_release_all(vp_boot_dsos(d->boot), d->heard);
 		/* A capture that ended in order is taken to hold afterwards too. */
 		struct vp_boot_info *info = vp_boot_info(d->boot);
@@ -725,6 +751,22 @@ void vp_guest_decoder_add_clock(struct vp_guest_decoder *d, const struct vp_cloc
 	apply_deferred(d);
 }
 
+/* Without a clock in common, all that counts is whether the VM has ever run a nested guest. */
+void vp_guest_decoder_add_nested_runs(struct vp_guest_decoder *d, struct vp_nested_runs runs,
+				      const struct vp_clock *raw)
+{
+	/* Mapped again after a later pair of clocks, the same time could leave a gap. */
+	const struct vp_span mapped = { runs.times.from == d->nested_raw
+						? d->nested_until
+						: vp_clock_map(raw, runs.times.from),
+					vp_clock_map(raw, runs.times.until) };
+	d->nested_raw = runs.times.until;
+	d->nested_until = mapped.until;
+	bool is_timed = d->context->options.timebase.known && !d->context->is_foreign;
+	runs.times = is_timed ? mapped : (struct vp_span){ 0, 0 };
+	vp_nesting_add_runs(vp_guest_nesting(d->guest), &runs);
+}
+
 void vp_guest_decoder_catch_up(struct vp_guest_decoder *d, int64_t lead)
 {
 	if (!d->boot)
@@ -734,9 +776,10 @@ void vp_guest_decoder_catch_up(struct vp_guest_decoder *d, int64_t lead)
 		apply_deferred(d);
 	if (!d->boot)
 		return;
-	uint64_t watermark = vp_boot_info(d->boot)->is_timed ? d->heard
-			     : lead < 0			     ? vp_add_sat(d->heard, -(uint64_t)lead)
-							     : vp_sub_sat(d->heard, (uint64_t)lead);
+	uint64_t heard = d->nested_until ? MIN(d->heard, d->nested_until) : d->heard;
+	uint64_t watermark = vp_boot_info(d->boot)->is_timed ? heard
+			     : lead < 0			     ? vp_add_sat(heard, -(uint64_t)lead)
+							     : vp_sub_sat(heard, (uint64_t)lead);
 	vp_guest_info(d->guest)->known.until = d->has_started ? watermark : 0;
 }
 

@@ -30,6 +30,9 @@ void vp_guest_decoder_feed(struct vp_guest_decoder *d, uint16_t type, struct vp_
 void vp_guest_decoder_add_clock(struct vp_guest_decoder *d, const struct vp_clock_record *pair);
 /* Notes when, on the recording's clock, the file of the next FETCHED was asked for. */
 void vp_guest_decoder_set_asked(struct vp_guest_decoder *d, uint64_t time);
+/* Takes a NESTED record, whose times `raw` maps onto the recording's clock. */
+void vp_guest_decoder_add_nested_runs(struct vp_guest_decoder *d, struct vp_nested_runs runs,
+				      const struct vp_clock *raw);
 /* See vp_decoder_catch_up(). */
 void vp_guest_decoder_catch_up(struct vp_guest_decoder *d, int64_t lead);
 /* Notes that the capture has ended. */

@@ -6,6 +6,7 @@
 static const char *const reasons[VP_OUTCOMES] = {
 	[VP_UNNAMED_NO_KERNEL] = "no kernel symbols",
 	[VP_UNNAMED_NO_BOOT] = "taken while the guest was rebooting or out of reach",
+	[VP_UNNAMED_NESTED] = "they may be of a nested guest, which has symbols of its own",
 	[VP_UNNAMED_NO_REGION] =
 		"in kernel code that kallsyms does not list, or that came or went just then",
 	[VP_UNNAMED_TRAMPOLINE] =

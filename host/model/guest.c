@@ -6,6 +6,7 @@ struct vp_guest {
 	struct vp_guest_info info;
 	struct vp_scratch *scratch;
 	GPtrArray *boots;
+	struct vp_nesting *nesting;
 	char *problem;
 	GPtrArray *task_problems;
 };
@@ -21,6 +22,7 @@ struct vp_guest *vp_guest_new(uint32_t pid, char *name, struct vp_scratch *scrat
 			  .known = VP_ALWAYS },
 		.scratch = scratch,
 		.boots = g_ptr_array_new_with_free_func((GDestroyNotify)vp_boot_free),
+		.nesting = vp_nesting_new(),
 		.task_problems = g_ptr_array_new_with_free_func(g_free),
 	};
 	return guest;
@@ -36,6 +38,7 @@ void vp_guest_free(struct vp_guest *guest)
 	g_free(guest->info.uuid);
 	g_free(guest->info.source);
 	g_ptr_array_unref(guest->boots);
+	vp_nesting_free(guest->nesting);
 	g_ptr_array_unref(guest->task_problems);
 	g_free(guest->problem);
 	g_free(guest);
@@ -44,6 +47,11 @@ void vp_guest_free(struct vp_guest *guest)
 struct vp_guest_info *vp_guest_info(const struct vp_guest *guest)
 {
 	return (struct vp_guest_info *)&guest->info;
+}
+
+struct vp_nesting *vp_guest_nesting(const struct vp_guest *guest)
+{
+	return guest->nesting;
 }
 
 const GPtrArray *vp_guest_boots(const struct vp_guest *guest)
@@ -136,6 +144,7 @@ void vp_guest_prune(struct vp_guest *guest, uint64_t before)
 	/* What a late guest has yet to tell can still be asked about. */
 	before = MIN(before, guest->info.known.until);
 	guest->info.known.from = MAX(guest->info.known.from, before);
+	vp_nesting_prune(guest->nesting, before);
 	for (guint i = guest->boots->len; i--;) {
 		struct vp_boot *boot = guest->boots->pdata[i];
 		if (i + 1 < guest->boots->len && vp_boot_info(boot)->life.until < before)

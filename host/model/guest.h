@@ -3,6 +3,7 @@
 
 #include "common/os_release.h"
 #include "host/model/boot.h"
+#include "host/model/nesting.h"
 
 /* How it stands with a guest's kernel text, for --fetch-binaries. */
 struct vp_guest_text {
@@ -47,6 +48,8 @@ void vp_guest_free(struct vp_guest *guest);
 
 /* Returns the guest's facts, which last as long as it does. */
 struct vp_guest_info *vp_guest_info(const struct vp_guest *guest);
+/* Returns what is known of its nested guests, which lasts as long as it does. */
+struct vp_nesting *vp_guest_nesting(const struct vp_guest *guest);
 /* Returns the boots that are held, oldest first. */
 const GPtrArray *vp_guest_boots(const struct vp_guest *guest);
 /* Returns the newest boot that is not rejected, or NULL. */

@@ -9,6 +9,7 @@
 #define VP_MAX_REGIONS_AT_ONCE 65536
 #define VP_MAX_REGIONS 1000000
 #define VP_MAX_TASK_OBJECTS 6000000 /* threads, processes, maps and events that wait */
+#define VP_MAX_VMM_ENTRIES 4000000  /* in all the lists of a guest's own VMMs */
 #define VP_MAX_SYMBOL_MIB 1024
 #define VP_MAX_CONTENT_MIB 4096
 #define VP_MAX_TIMELINE_MIB 4096 /* in the scratch file, of a model that is pruned */

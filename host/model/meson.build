@@ -9,6 +9,7 @@ host_sources += files(
   'kernel_text.c',
   'maps.c',
   'model.c',
+  'nesting.c',
   'region.c',
   'spool.c',
   'symbols.c',

@@ -41,7 +41,8 @@ struct vp_epoch vp_epoch_at(const struct vp_guest *guest, uint32_t index, uint64
 	struct vp_epoch e = { .times = VP_ALWAYS,
 			      .without_boot = { VP_UNNAMED_NO_BOOT, VP_UNNAMED_NO_BOOT },
 			      .kernel_start = 1ULL << 63,
-			      .cpu = VP_NO_CPU };
+			      .cpu = VP_NO_CPU,
+			      .nested_times = VP_ALWAYS };
 	const struct vp_boot *boot = vp_guest_boot_at(guest, time, &e.times);
 	if (boot)
 		e.error = vp_clock_error(vp_boot_clock(boot), time, &e.times);
@@ -63,6 +64,8 @@ struct vp_epoch vp_epoch_at(const struct vp_guest *guest, uint32_t index, uint64
 		e.kernel_start = vp_kernel_start(vp_boot_kernel(boot));
 		e.cpu = cpu_of(guest, boot, index, time, &e.times);
 		e.in_module = standing_of_modules(boot, time, &e.times);
+		e.nested = vp_nesting_at(vp_guest_nesting(guest), time, &e.nested_times);
+		vp_span_narrow(&e.times, e.nested_times);
 	}
 	return e;
 }
@@ -161,6 +164,26 @@ static struct candidate weigh_candidates(const struct question *q, uint64_t time
 	return then;
 }
 
+/* A nested guest runs only in a thread of its VMM. Unlike any other candidate, such a thread can be
+ * at any address. */
+static bool may_be_nested(const struct question *q, uint64_t time)
+{
+	const struct vp_epoch *e = q->epoch;
+	if (!e->nested.are_possible || !e->nested.vmms || e->cpu == VP_NO_CPU)
+		return e->nested.are_possible;
+	uint64_t at = vp_sub_sat(time, e->error);
+	for (unsigned count = 0; at <= vp_add_sat(time, e->error) && at != VP_FOREVER; count++) {
+		struct vp_span same;
+		const struct vp_task *task = candidate_at(q, at, &same).task;
+		if (!task || count == MAX_CANDIDATES ||
+		    vp_nested_samples_include(&e->nested, task->process->pid) ||
+		    vp_nested_samples_include(&e->nested, task->tid))
+			return true;
+		at = same.until;
+	}
+	return false;
+}
+
 /* Narrows the location to the segment of the file that the address is in. */
 static void enter_file(struct vp_location *l, uint64_t ip, const struct vp_symbol_loader *loader)
 {
@@ -235,9 +258,17 @@ void vp_lookup_task(const struct vp_epoch *epoch, struct vp_timeline_cursor *cur
 		    uint64_t ip, const struct vp_symbol_loader *loader, struct vp_location *out)
 {
 	begin(epoch, ip, out);
+	const struct question q = { epoch, cursor, ip, out->in_kernel };
+	/* Without a boot it goes to the machine that has no names, and it holds for no other
+	 * address. */
+	if (may_be_nested(&q, time)) {
+		*out = (struct vp_location){ .outcome = VP_UNNAMED_NESTED,
+					     .in_kernel = q.in_kernel,
+					     .valid.task_times = epoch->nested_times };
+		return;
+	}
 	if (epoch->cpu == VP_NO_CPU)
 		return;
-	const struct question q = { epoch, cursor, ip, out->in_kernel };
 	struct vp_span same;
 	struct candidate c = candidate_at(&q, time, &same);
 	bool is_close = c.task && !vp_span_has(vp_span_shrunk(same, epoch->error), time);
@@ -245,6 +276,7 @@ void vp_lookup_task(const struct vp_epoch *epoch, struct vp_timeline_cursor *cur
 		c = weigh_candidates(&q, time);
 	take_candidate(&c, is_close ? VP_UNNAMED_TOO_CLOSE : VP_UNNAMED_NOT_FOLLOWED, time, ip,
 		       loader, out);
+	vp_span_narrow(&out->valid.task_times, epoch->nested_times);
 }
 
 void vp_lookup_thread(const struct vp_epoch *epoch, uint32_t tid, uint64_t time, uint64_t ip,

@@ -21,6 +21,8 @@ struct vp_epoch {
 	uint64_t kernel_start;
 	uint32_t cpu;	/* the guest's number for the vCPU, or VP_NO_CPU */
 	uint64_t error; /* of the clock */
+	struct vp_nested_samples nested;
+	struct vp_span nested_times; /* for which that holds */
 };
 
 /* Returns the epoch of the vCPU that has `index` in its VMM, which may be VP_NO_CPU. */

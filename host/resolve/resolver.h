@@ -7,7 +7,8 @@
  *
  *   epoch      The guest's boot, its number for the vCPU, and the error bound of its clock. Past
  *              the guest's watermark there is no boot yet.
- *   interval   The thread that the timeline has on that CPU.
+ *   interval   The thread that the timeline has on that CPU. If that may be running a nested guest,
+ *              the lookup ends here.
  *   task       That thread's process and name, and for a user address its map and file.
  *   code       The kernel's region, and the symbol in the region or the file.
  *

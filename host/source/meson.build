@@ -9,6 +9,7 @@ host_sources += files(
   'fetch_queue.c',
   'memory_source.c',
   'memory_writer.c',
+  'nested_runs.c',
   'qga.c',
   'qga_files.c',
   'qga_kernel.c',

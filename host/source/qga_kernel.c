@@ -36,6 +36,9 @@ struct vp_qga_kernel {
 	struct vp_buildid id;
 	struct vp_digest modules;
 
+	bool runs_vms, has_told_of_vms;
+	uint64_t beat_at; /* the time of the last heartbeat */
+
 	uint64_t opens, paid_until; /* the opens so far, and when the budget will be whole again */
 	bool skips_modules;
 	bool snapshot_failed; /* so the files may be of a later boot than `moment` */
@@ -124,8 +127,23 @@ static void store_clock(const struct vp_qga_kernel *k, const struct moment *m)
 				     VP_CLOCK_UPTIME);
 }
 
-static void store_heartbeat(const struct vp_qga_kernel *k, uint64_t time, uint8_t flags)
+/* It is not known which process has the VM, so the list has a pid of 0 and is not complete. */
+static void store_vmms(struct vp_qga_kernel *k, uint64_t time)
 {
+	VP_AUTO_BUFFER payload = { 0 };
+	vp_vmm_list_encode(&(struct vp_vmm_list){ k->runs_vms ? k->beat_at : time, false },
+			   &payload);
+	if (k->runs_vms)
+		vp_vmm_encode(0, &payload);
+	store(k, VP_MSG_VMMS, &payload);
+	k->has_told_of_vms = k->runs_vms;
+}
+
+static void store_heartbeat(struct vp_qga_kernel *k, uint64_t time, uint8_t flags)
+{
+	if (k->runs_vms != k->has_told_of_vms)
+		store_vmms(k, time);
+	k->beat_at = time;
 	VP_AUTO_BUFFER payload = { 0 };
 	vp_heartbeat_encode(&(struct vp_heartbeat){ time, flags }, &payload);
 	store(k, VP_MSG_HEARTBEAT, &payload);
@@ -195,6 +213,14 @@ static int read_modules(const struct vp_qga_kernel *k, struct vp_buffer *kallsym
 	return 0;
 }
 
+/* Each VM holds a reference to the module of its CPU's vendor. That tells of a nested guest where
+ * the host's KVM does not. */
+static bool has_kvm_in_use(const char *modules)
+{
+	return g_regex_match_simple("^kvm_(intel|amd) [0-9]+ [1-9]", modules,
+				    G_REGEX_MULTILINE | G_REGEX_RAW, 0);
+}
+
 /* The list begins with the module that was loaded last. So a reload either changes its order, or
  * is of that module, whose build-id then tells. */
 static int digest_modules(struct vp_qga_kernel *k, struct vp_digest *digest,
@@ -204,6 +230,7 @@ static int digest_modules(struct vp_qga_kernel *k, struct vp_digest *digest,
 	VP_AUTO_BUFFER parts = { 0 };
 	VP_TRY(read_kept(k, "/proc/modules", MAX_MODULE_LIST, &list, failure));
 	char *text = vp_buffer_text(&list);
+	k->runs_vms = has_kvm_in_use(text);
 	for (struct vp_kernel_part module; vp_proc_modules_next(&text, &module);) {
 		if (!parts.len)
 			VP_TRY(read_newest_id(k, &module, failure));
@@ -227,6 +254,8 @@ static int store_welcome(struct vp_qga_kernel *k, const struct moment *m,
 						.boot_id = m->boot_id },
 			  &payload);
 	store(k, VP_MSG_WELCOME, &payload);
+	k->has_told_of_vms = false;
+	k->beat_at = 0;
 	return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "host/source/worker.h"
 
+#include "host/source/nested_runs.h"
 #include "host/source/stand_in.h"
 
 #include "common/protocol.h"
@@ -8,6 +9,8 @@
 
 #define FIRST_RETRY (500 * VP_MS)
 #define LAST_RETRY (4 * VP_SECOND)
+/* A deployment that fails shows in the guest's log each time. */
+#define LAST_RETRY_OF_WORK (900 * VP_SECOND)
 /* A run without end then starts over, at ever longer pauses and with every source. */
 #define TIMEOUTS_TO_REOPEN 12
 /* A prompt agent is worth this wait, since it knows the processes too. */
@@ -77,8 +80,8 @@ static int reopen(struct vp_worker *w, struct vp_failure *failure)
 		return -EIO;
 	uint64_t given_up =
 		options->shared_as ? vp_now() + TIMEOUTS_TO_REOPEN * options->timeout : VP_FOREVER;
-	for (uint64_t pause = FIRST_RETRY; vp_now() < given_up;
-	     pause = MIN(2 * pause, LAST_RETRY)) {
+	for (uint64_t pause = FIRST_RETRY; vp_now() < given_up;) {
+		uint64_t worked = vp_setup_time_ns(&w->setup_time);
 		for (uint64_t until = vp_now() + pause; !w->must_stop && vp_now() < until;)
 			sleep_until(w, until);
 		struct vp_failure later;
@@ -97,6 +100,8 @@ static int reopen(struct vp_worker *w, struct vp_failure *failure)
 		}
 		if (w->must_stop)
 			break;
+		bool has_worked = vp_setup_time_ns(&w->setup_time) != worked;
+		pause = MIN(2 * pause, has_worked ? LAST_RETRY_OF_WORK : LAST_RETRY);
 	}
 	return vp_error_prefix(&failure->error, -EIO, "what it had sent is used, but then");
 }
@@ -262,9 +267,12 @@ static void *run(void *pointer)
 {
 	struct vp_worker *w = pointer;
 	struct vp_failure failure;
+	struct vp_nested_runs_reader *nested_runs = vp_nested_runs_start(
+		w->context.vm->kvm_directory, w->context.capture, w->context.number);
 	if (collect(w, &failure) < 0)
 		store_failure(w, &failure);
 	dismiss_stand_in(w);
+	vp_nested_runs_stop(nested_runs);
 	reach_stage(w, VP_STAGE_DRAINED);
 	close_source(w);
 	/* This is where a channel is unplugged. */

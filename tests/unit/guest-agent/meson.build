@@ -1,4 +1,5 @@
 units = [
+  'children',
   'fetch',
   'file_lookup',
   'files',

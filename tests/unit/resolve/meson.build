@@ -1,5 +1,6 @@
 units = [
   'boot_check',
   'lookup',
+  'nested',
   'resolver',
 ]

@@ -15,7 +15,7 @@ struct world {
 	struct made_up m;
 	GRand *random;
 	struct vp_dso *files[4];
-	uint64_t now;
+	uint64_t now, counted_to;
 };
 
 static uint32_t below(const struct world *w, uint32_t limit)
@@ -54,12 +54,27 @@ static void take_snapshot(const struct world *w)
 			(struct vp_span){ w->now, w->now + 5 });
 }
 
+/* Nested guests are rare, so that most samples still have names to compare. */
+static void change_nesting(struct world *w, uint32_t tid)
+{
+	struct vp_nesting *nesting = vp_guest_nesting(w->m.guest);
+	GArray *pids = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+	g_array_append_vals(pids, &tid, !!below(w, 4));
+	vp_nesting_set_vmms(nesting, w->now, 0, pids, below(w, 8));
+	vp_nesting_add_runs(nesting, &(struct vp_nested_runs){
+					     { w->counted_to, w->now }, !below(w, 8), false });
+	w->counted_to = w->now;
+}
+
 static void change_something(struct world *w)
 {
 	uint32_t tid = tids[below(w, VP_COUNT(tids))], other = tids[below(w, VP_COUNT(tids))];
 	uint32_t choice = below(w, 400);
 	struct vp_task_event event = { .time = w->now, .pid = tid, .tid = tid, .name = "x" };
-	if (choice < 330) {
+	if (choice < 330 && choice >= 326) {
+		change_nesting(w, tid);
+		w->files[1]->outdated_from = w->now - below(w, 2) * MIN(w->now, 500);
+	} else if (choice < 330) {
 		add_switch(&w->m, below(w, CPUS), w->now,
 			   choice < 20	 ? 0
 			   : choice < 25 ? VP_TID_UNKNOWN

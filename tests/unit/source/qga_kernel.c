@@ -344,6 +344,26 @@ static void a_run_without_end_names_no_bpf_program(void **state)
 	assert_string_equal(function_at(g->model, time, BPF), "");
 }
 
+static void a_guest_has_no_names_while_its_own_kvm_is_in_use(void **state)
+{
+	struct guest *g = *state;
+	static const char *const lists[] = { "kvm_amd 4096 0 - Live 0xffffffffc0200000\n",
+					     "kvm_amd 4096 2 - Live 0xffffffffc0200000\n",
+					     "kvm_amd 4096 0 - Live 0xffffffffc0200000\n" };
+	uint64_t times[VP_COUNT(lists)];
+	snapshot(g);
+	for (size_t i = 0; i < VP_COUNT(lists); i++) {
+		put_text(g, "/proc/modules", lists[i]);
+		check(g, 1);
+		times[i] = a_moment_later();
+		check(g, 1);
+	}
+	finish(g);
+	for (size_t i = 0; i < VP_COUNT(lists); i++)
+		assert_int_equal(resolve_on(g->model, 100, 0, times[i], TEXT).outcome,
+				 i == 1 ? VP_UNNAMED_NESTED : VP_NAMED);
+}
+
 static void a_backup_that_freezes_the_guest_in_between_is_waited_out(void **state)
 {
 	struct guest *g = *state;
@@ -361,4 +381,5 @@ RUN_TESTS(TEST(a_guest_that_does_not_change_gets_no_line_in_its_log),
 	  TEST(a_guest_that_reloads_a_module_without_end_gets_a_bounded_log),
 	  TEST(a_reboot_is_noticed_also_when_the_budget_is_used_up),
 	  TEST(a_run_without_end_names_no_bpf_program),
+	  TEST(a_guest_has_no_names_while_its_own_kvm_is_in_use),
 	  TEST(a_backup_that_freezes_the_guest_in_between_is_waited_out))
