@@ -83,13 +83,14 @@ def test_a_monitor_saves_no_name_of_a_nested_guest(tool, live_host):
     wait_until(lambda: web.agent.fetched)
     counters.set(guest_mode=1)
     entered = now()
+    # A profile may end a second before it is asked for.
+    wait_until(lambda: now() > entered + 2 * 10**9)
     tool("monitor -o kept --save out")
     process.terminate()
     tool.finish(process)
     found = [s for s in judge.samples("out") if s.machine]
     assert {"app_work", "do_syscall_64"} <= {s.symbol for s in found}
-    assert {s.symbol for s in found if s.time > entered} <= {UNKNOWN}
-    assert found[-1].symbol == UNKNOWN
+    assert {s.symbol for s in found if s.time > entered} == {UNKNOWN}
 
 
 @pytest.mark.parametrize("runs", [0, 5])

@@ -116,8 +116,8 @@ def test_a_monitor_saves_no_name_after_its_last_copy(tool, live_host):
     process = tool.start(f"monitor -o kept --interval 0.25 --timeout 60 {live_host.targets}")
     wait_until(lambda: len(web.agent.fetched) > 3)
     web.agent.lose_map()
-    fetched = len(web.agent.fetched)
-    wait_until(lambda: len(web.agent.fetched) > fetched + 3)
+    # A profile may end a second before it is asked for.
+    wait_until(lambda: now() > web.agent.lost_at + 2 * 10**9)
     tool("monitor -o kept --save out")
     process.terminate()
     tool.finish(process)
