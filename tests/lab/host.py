@@ -71,18 +71,25 @@ class Host:
             line = self.replies.readline()
         except TimeoutError:
             line = ""
+        assert line, self.last_words()
+        return line.strip()
+
+    def last_words(self):
         logs = (self.folder / "console.log", self.folder / f"job{self.jobs}.log")
-        assert line, "the emulated host hangs or has died:\n" + "".join(
+        return "the emulated host hangs or has died:\n" + "".join(
             log.read_text(errors="replace")[-3000:] for log in logs if log.exists()
         )
-        return line.strip()
+
+    def execute(self, job, seconds):
+        """Has the host run JOB.sh into JOB.log, and returns its exit status."""
+        self.control.sendall(f"{job}\n".encode())
+        return self.reply(seconds)
 
     def run(self, script, seconds=900):
         """Runs a shell script, and returns all that it prints."""
         self.jobs += 1
         (self.folder / f"job{self.jobs}.sh").write_text(PREAMBLE.format(helpers=self.helpers) + script)
-        self.control.sendall(f"job{self.jobs}\n".encode())
-        status = self.reply(seconds)
+        status = self.execute(f"job{self.jobs}", seconds)
         printed = (self.folder / f"job{self.jobs}.log").read_text(errors="replace")
         assert status == "0", f"exit status {status} of:\n{script}\n{printed}"
         return printed

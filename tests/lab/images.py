@@ -74,7 +74,7 @@ def build_guest(folder, name, newer=False, agent=None, systemd=False, qga=True):
     """Writes NAME.cpio and NAME.vmlinuz. The guest has no agent unless one is given."""
     files = {
         f"bin/{program}": programs() / program
-        for program in ("alpha", "beta", "cause", "hold_keys", "knock", "load", "stall")
+        for program in ("alpha", "beta", "cause", "hold_keys", "knock", "load", "stall", "work")
     }
     files |= {"jail/bin/alpha": programs() / "jailed"}
     if qga:

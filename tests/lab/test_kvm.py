@@ -142,6 +142,13 @@ def test_stacks_exits_and_waiting(host):
         assert {row["vm"], others[0]} == {"web", "db"}
 
 
+def test_a_vm_that_is_named_by_a_word_is_the_only_one_traced(host):
+    host.run(f"{RECORD} db --no-deploy -o chosen --exits -BN -- bash -c 'guest web true; guest db true'")
+    script = "perf script -i chosen -F trace:pid,event -F sw:pid,event 2>/dev/null"
+    traced = host.run(f"{script} | awk '/ kvm:/ {{ print $1 }}' | sort -u")
+    assert traced.split() == [host.run("cat /run/libvirt/qemu/db.pid").strip()]
+
+
 @pytest.fixture(scope="module")
 def plain(host):
     """A third guest, which stays. So the tests that count the VMs of --all come before."""

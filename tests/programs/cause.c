@@ -1,4 +1,5 @@
 /* cause KIND: does without end one thing that makes a VM slow. */
+#include <cpuid.h>
 #include <fcntl.h>
 #include <linux/membarrier.h>
 #include <pthread.h>
@@ -24,6 +25,12 @@ static void timers(void)
 {
 	for (int fd = timerfd_create(CLOCK_MONOTONIC, 0);;)
 		timerfd_settime(fd, 0, &(struct itimerspec){ .it_value.tv_nsec = 900000 }, NULL);
+}
+
+static void cpuids(void)
+{
+	for (unsigned a, b, c, d;;)
+		__cpuid(0, a, b, c, d);
 }
 
 static void pin(int cpu)
@@ -71,11 +78,8 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} kinds[] = { { "naps", naps },
-		      { "timers", timers },
-		      { "ipis", ipis },
-		      { "device", device },
-		      { "memory", memory } };
+	} kinds[] = { { "naps", naps }, { "timers", timers }, { "cpuids", cpuids },
+		      { "ipis", ipis }, { "device", device }, { "memory", memory } };
 	for (size_t i = 0; argc > 1 && i < sizeof(kinds) / sizeof(kinds[0]); i++)
 		if (!strcmp(argv[1], kinds[i].name))
 			kinds[i].run();

@@ -47,6 +47,7 @@ def programs():
     compile_to(folder / "cause", "cause.c", "-static", "-pthread")
     compile_to(folder / "stall", "stall.c", "-static", "-pthread")
     compile_to(folder / "vmm", "vmm.c", "-pthread")
+    compile_to(folder / "work", "work.c", "-static")
     return folder
 
 
