@@ -20,7 +20,7 @@ static struct run begin(void)
 {
 	struct run r = {
 		vp_vm_new("guest", (uint32_t)getpid(), VP_VM_CHOSEN), memfd_create("capture", 0),
-		.options = { .follow = true, .may_read_memory = true, .timeout = 600 * VP_SECOND }
+		.options = { .follow = true, .may_read_memory = true, .timeout = 60 * VP_SECOND }
 	};
 	r.capture = vp_capture_new(dup(r.fd), "capture");
 	r.number = vp_source_add_vm(r.capture, r.vm);
