@@ -47,6 +47,14 @@ static bool is_d(const char *name)
 	       (g_ascii_isdigit(name[2]) || !strcmp(name, "_Dmain"));
 }
 
+/* Rust's older form is that of C++, with a hash as its last part. */
+static bool is_rust(const char *name)
+{
+	const char *hash = g_str_has_prefix(name, "_ZN") ? g_strrstr(name, "17h") : NULL;
+	return hash ? strspn(hash + 3, "0123456789abcdef") == 16 && hash[3 + 16] == 'E'
+		    : g_str_has_prefix(name, "_R") && g_ascii_isupper(name[2]);
+}
+
 /* Ada's other names look like those of C, as `bpf_object__open` does. */
 static bool is_ada(const char *name)
 {
@@ -226,7 +234,7 @@ static char *demangle_ocaml(const char *name)
 
 bool vp_demangle_is_beyond_perf(const char *name)
 {
-	return g_str_has_suffix(name, PLT_SUFFIX) || is_d(name) || is_ada(name) ||
+	return g_str_has_suffix(name, PLT_SUFFIX) || is_rust(name) || is_d(name) || is_ada(name) ||
 	       strlen(name) > MAX_NAME_FOR_PERF;
 }
 

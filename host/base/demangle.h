@@ -7,7 +7,7 @@
  * ending of "@plt" is kept. A name that is not mangled, or cannot be demangled, is copied as it is.
  * Any thread may call this, with any name from a guest. */
 char *vp_demangle(const char *name);
-/* Returns true if perf would leave a name mangled, or lose its ending. */
+/* Returns true if some builds of perf would leave a name mangled, or lose its ending. */
 bool vp_demangle_is_beyond_perf(const char *name);
 /* A program with threads calls the first before it starts any, and the second before it ends. */
 void vp_demangler_start(void);

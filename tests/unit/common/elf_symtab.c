@@ -68,6 +68,29 @@ static void the_public_name_of_a_function_is_preferred(void **state)
 	assert_file("a", false, "1000+10 shown");
 }
 
+static void a_weak_alias_wins_only_over_an_internal_name(void **state)
+{
+	link_library(
+		GLOBAL(strong) SIZED(strong, 16) ".weak a, zz; a = strong; zz = strong\n" SIZED(
+			own, 16) ".weak b; b = own\n" GLOBAL(__tan)
+			SIZED(__tan, 16) ".weak tanf64, tan, tanf32x\n"
+					 "tanf64 = __tan; tan = __tan; tanf32x = __tan\n" SIZED(
+						 shared.localalias,
+						 16) ".weak shared; shared = shared.localalias\n",
+		"", "");
+	SYMTAB t = read_file("a");
+	assert_table(t, "1000+10 strong, 1010+10 own, 1020+10 tan, 1030+10 shared");
+}
+
+static void a_thumb_function_starts_at_its_even_address(void **state)
+{
+	/* The linker makes the odd address, and 40 in e_machine makes the file Arm's. */
+	link_library(".skip 1; .type thumb,%function; thumb: .skip 15; .size thumb,16\n", "",
+		     "printf '\\050\\0' | dd of=a bs=1 seek=18 conv=notrunc status=none");
+	SYMTAB t = read_file("a");
+	assert_table(t, "1000+10 thumb");
+}
+
 static void a_kernels_labels_reach_to_the_next_symbol(void **state)
 {
 	link_library(GLOBAL(_text) "_text: .skip 16\n" SIZELESS(entry) ".skip 16\n", "",
@@ -102,7 +125,11 @@ static void what_is_not_elf_is_refused(void **state)
 	assert_string_equal(err.message, "not an ELF file");
 }
 
-RUN_TESTS(cmocka_unit_test_setup_teardown(a_sizeless_symbol_does_not_cover_a_discarded_function,
+RUN_TESTS(cmocka_unit_test_setup_teardown(a_weak_alias_wins_only_over_an_internal_name,
+					  enter_scratch, leave_scratch),
+	  cmocka_unit_test_setup_teardown(a_thumb_function_starts_at_its_even_address,
+					  enter_scratch, leave_scratch),
+	  cmocka_unit_test_setup_teardown(a_sizeless_symbol_does_not_cover_a_discarded_function,
 					  enter_scratch, leave_scratch),
 	  cmocka_unit_test_setup_teardown(hidden_symbols_do_not_pass_for_the_local_ones,
 					  enter_scratch, leave_scratch),

@@ -89,13 +89,31 @@ static void the_start_of_the_code_is_taken_from_its_relocation(void **state)
 	assert_file("a", true, "1000+10 fun_1000, " FUNCTIONS);
 }
 
+static void without_sections_the_table_is_the_one_that_the_runtime_points_to(void **state)
+{
+	const char *const starts[] = { "0", "text" };
+	for (size_t i = 0; i < VP_COUNT(starts); i++) {
+		g_autofree char *data =
+			g_strdup_printf(".data; .balign 8; table text+8\nheader: table %s\n"
+					".quad header, header + 96; .skip 20 * 8; .quad text",
+					starts[i]);
+		link_with_table(data);
+		shell("dd if=/dev/zero of=a bs=1 seek=40 count=8 conv=notrunc status=none;"
+		      "dd if=/dev/zero of=a bs=1 seek=60 count=4 conv=notrunc status=none");
+		assert_file("a", true, "1000+10 fun_1000, " FUNCTIONS);
+	}
+}
+
 static void the_start_of_the_code_is_not_guessed(void **state)
 {
 	link_with_table(".section .gopclntab,\"a\"; table 0");
 	assert_file("a", true, "1000+10 fun_1000");
 }
 
-RUN_TESTS(cmocka_unit_test_setup_teardown(every_version_of_the_table_is_read, enter_scratch,
+RUN_TESTS(cmocka_unit_test_setup_teardown(
+		  without_sections_the_table_is_the_one_that_the_runtime_points_to, enter_scratch,
+		  leave_scratch),
+	  cmocka_unit_test_setup_teardown(every_version_of_the_table_is_read, enter_scratch,
 					  leave_scratch),
 	  cmocka_unit_test_setup_teardown(the_table_is_found_where_each_linker_puts_it,
 					  enter_scratch, leave_scratch),
