@@ -29,6 +29,7 @@ for i in $(seq 20); do for build in one two; do
     cp $build reused; ./reused 4; rm reused
     cp $build rewritten; ./rewritten 4
 done; done
+cp one rewritten; ./rewritten 100
 unshare -mpf sh -c 'mount -t tmpfs none box; cp one box/boxed; box/boxed 150'
 ./secretive 150
 wait
@@ -116,7 +117,9 @@ def test_programs_that_follow_each_other_in_one_inode_are_not_mixed_up(recorded,
     names = recorded.names[name]
     assert names.total() > 10
     assert not [symbol for symbol in names if symbol.startswith("never")]
-    assert name == "rewritten" or (names["runs_one"] and names["runs_two"])
+    # A file that is written over may be gone before the agent reads it, but the last one stays.
+    assert names["runs_one"]
+    assert names["runs_two"] or name == "rewritten"
 
 
 @pytest.mark.parametrize("comm", ["headless-on", "remap-after"])

@@ -43,11 +43,33 @@ SHAPES = {
     "wrong": r"spin misdescribed \[cut\]",
     "frameless": rf"spin \[unknown\] jit_without_frame {START}",
     "trampoline": rf"spin \[unknown\] trampoline {START}",
+    "stale": rf"scratch stale {START}",
+    "rax": rf"count_down by_rax scratch_register {START}",
     "unprovable": r"spin \[unknown\] \[cut\]",
+}
+NO_TABLES = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
+BUILDS = {
+    "static": ("-static",),
+    "bare": NO_TABLES,
+    "debug": (*NO_TABLES, "-g"),
+    "packed": (*NO_TABLES, "-g", "-gz"),
+    "fp": ("-fno-omit-frame-pointer", "-fno-stack-clash-protection"),
+    "barefp": (*NO_TABLES, "-fno-omit-frame-pointer"),
+}
+# Shapes in those other builds. The C library keeps no frame pointers on every system.
+REBUILT = {
+    "static-callback": SHAPES["callback"],
+    "bare-callback": SHAPES["callback"],
+    "bare-signal": SHAPES["signal"],
+    "bare-last": r"spin last \[cut\]",
+    "barefp-last": rf"spin last {START}",
+    "debug-last": rf"spin last {START}",
+    "packed-last": rf"spin last {START}",
+    "fp-oversized": rf"spin realigned oversized main{LIBC}",
+    "fp-sparse": rf"spin sparse_buffer sparse_worker{LIBC}",
 }
 OTHERS = {
     "contained": rf"spin compare{LIBC} callback {START}",
-    "static": rf"spin compare{LIBC} callback {START}",
     "i386": r"leaf middle __kernel_sigreturn\S* _start",
     "brief": rf"spin realigned varying {START}",
     "go": r"main\.leaf main\.middle main\.work(\S* main\.main\S*)? runtime\.goexit\S*",
@@ -83,6 +105,12 @@ func work(done chan int) {
     done <- 0
 }
 func main() { done := make(chan int); go work(done); <-done }
+"""
+CGO_PROGRAM = """package main
+// __attribute__((noinline)) void in_c(void) { for (volatile int i = 0; i < 1000000; i++); }
+import "C"
+import "syscall"
+func main() { for used := (syscall.Rusage{}); used.Utime.Nano() < 1e8; syscall.Getrusage(0, &used) { C.in_c() } }
 """
 
 pytestmark = [
@@ -129,19 +157,24 @@ def recorded(tmp_path_factory):
         patch.chdir(folder)
         patch.setenv("HOME", str(folder))
         program = frames_program()
-        for name in (*SHAPES, "brief"):
+        for name in (*SHAPES, "brief", "starter"):
             # The unwinder's own user could not open these.
             Path(shutil.copy(program, f"u-{name}")).chmod(0o700)
-        shutil.copy(frames_program("frames-static", "-static"), "u-static")
+        builds = {build: frames_program(f"frames-{build}", *options) for build, options in BUILDS.items()}
+        for name in REBUILT:
+            shutil.copy(builds[name.split("-")[0]], f"u-{name}")
         command = "cc -m32 -O1 -fomit-frame-pointer -fno-pie -nostdlib -static -xc - -o u-i386"
         subprocess.run(command.split(), input=I386_PROGRAM, text=True, check=True)
         Path("main.go").write_text(GO_PROGRAM)
         environment = os.environ | {"GOCACHE": str(CACHE / "go"), "CGO_ENABLED": "0"}
         subprocess.run(["go", "build", "-ldflags=-s", "-o", "u-go", "main.go"], env=environment, check=True)
+        Path("cgo.go").write_text(CGO_PROGRAM)
+        subprocess.run(["go", "build", "-o", "u-cgo", "cgo.go"], env=environment | {"CGO_ENABLED": "1"}, check=True)
         contained = f"mount -t tmpfs none box; cp {program} box/u-contained; box/u-contained callback 200"
         script = ["exec 3<&0", *(f"(LINGER=1 ./u-{name} {name} 150 <&3 &) | cat" for name in SHAPES)]
-        script += [f"mkdir box; unshare -mpf sh -c '{contained}'", "./u-go"]
-        script += ["./u-static callback 150", "./u-i386 || true"]
+        script += [f"mkdir box; unshare -mpf sh -c '{contained}'", "./u-go", "./u-cgo"]
+        script += [f"./u-{name} {name.split('-')[1]} 100" for name in REBUILT]
+        script += ["./u-starter starter 150", "./u-i386 || true"]
         script += ["for i in $(seq 30); do ./u-brief varying 8; done"]
         tool = Tool(TOOL)
         with endless_input() as stdin, capturing(tool):
@@ -151,19 +184,33 @@ def recorded(tmp_path_factory):
         return Recorded(stacks_by_comm("out"), said, Path("folded").read_text())
 
 
-@pytest.mark.parametrize(("name", "chain"), (SHAPES | OTHERS).items(), ids=[*SHAPES, *OTHERS])
+@pytest.mark.parametrize(("name", "chain"), (SHAPES | REBUILT | OTHERS).items(), ids=[*SHAPES, *REBUILT, *OTHERS])
 def test_a_stack_holds_its_callers_and_no_others(recorded, name, chain):
     if name == "i386" and "vm/u-i386" not in recorded.stacks and not Path("/proc/sys/abi/vsyscall32").exists():
         pytest.skip("this kernel runs no 32-bit programs")
     leaf = chain.split()[0].split("(")[0].replace("\\", "")
-    stacks = [" ".join(stack[stack.index(leaf) :]) for stack in recorded.stacks[f"vm/u-{name}"] if leaf in stack]
+    found = recorded.stacks["vm/" + f"u-{name}"[:15]]
+    stacks = [" ".join(stack[stack.index(leaf) :]) for stack in found if leaf in stack]
     assert len(stacks) >= 5
     assert [stack for stack in stacks if not re.fullmatch(chain, stack)] == []
-    assert len(stacks) > len(recorded.stacks[f"vm/u-{name}"]) / 2
+    assert len(stacks) > len(found) / 2
 
 
 def test_the_kernels_frames_lead_on_to_the_users(recorded):
     assert any("vfs_read" in stack and "system_call" in stack for stack in recorded.stacks["vm/u-syscall"])
+
+
+def test_the_start_of_a_thread_is_followed_to_the_function_that_asked_for_it(recorded):
+    stacks = [stack for stack in recorded.stacks["vm/u-starter"] if "kernel_clone" in stack]
+    assert len(stacks) >= 5
+    assert [stack for stack in stacks if "starter" not in stack or stack[-1] != "_start"] == []
+
+
+def test_go_is_followed_from_c_into_the_goroutine_that_called_it(recorded):
+    stacks = [" ".join(stack) for stack in recorded.stacks["vm/u-cgo"] if stack[0] == "in_c"]
+    chain = r"in_c (\S+ )?runtime\.asmcgocall\S* runtime\.cgocall main\._Cfunc_in_c\S* main\.main runtime\.main \S*goexit\S*"
+    assert len(stacks) >= 5
+    assert [stack for stack in stacks if not re.fullmatch(chain, stack)] == []
 
 
 def test_go_is_followed_from_the_stack_on_which_it_calls_the_vdso(recorded):
@@ -177,6 +224,48 @@ def test_cut_stacks_are_counted_and_share_a_root(recorded):
     cut = sum(stack[-1] == "[cut]" for stacks in recorded.stacks.values() for stack in stacks)
     assert f" {cut} of them could not be followed to the end" in recorded.said
     assert "vm;u-oversized;[cut];oversized;realigned;spin " in recorded.folded
+
+
+JAVA_PROGRAM = """public class Work {
+    static int fib(int n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }
+    static int round() { return fib(24) + 1; }
+    public static void main(String[] arguments) throws Exception {
+        Thread thread = new Thread(() -> {
+            var times = java.lang.management.ManagementFactory.getThreadMXBean();
+            while (times.getCurrentThreadCpuTime() < 5e8) round();
+        }, "u-runtime");
+        thread.start();
+        thread.join();
+    }
+}
+"""
+NODE_PROGRAM = """function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }
+function round() { return fib(24) + 1; }
+process.title = "u-runtime";
+for (const start = process.cpuUsage(); process.cpuUsage(start).user < 4e5;) round();
+"""
+JAVA = "java -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:-Inline -XX:-UsePerfData Work.java"
+
+
+@pytest.mark.parametrize(
+    ("command", "callers"),
+    [(JAVA, r"Work\.round|Interpreter"), ("node --perf-basic-prof --no-turbo-inlining work.js", "round|Interpreter")],
+    ids=["java", "node"],
+)
+def test_a_runtime_is_followed_without_an_option_for_frame_pointers(tool, command, callers):
+    if not shutil.which({"java": "javac"}.get(command.split()[0], "node")):
+        pytest.skip("it takes a JDK, or Node.js")
+    Path("Work.java").write_text(JAVA_PROGRAM)
+    Path("work.js").write_text(NODE_PROGRAM)
+    with capturing(tool):
+        subprocess.run([*RECORD.split(), f"echo $$ >pid; exec {command}"], check=True)
+    Path(f"/tmp/perf-{Path('pid').read_text().strip()}.map").unlink()
+    inject(tool)
+    stacks = [stack for stack in stacks_by_comm("out")["vm/u-runtime"] if "fib" in stack[0]]
+    whole = [stack for stack in stacks if stack[-1] != "[cut]"]
+    assert len(whole) >= max(10, len(stacks) / 2)
+    first_others = {next(name for name in stack if "fib" not in name) for stack in whole}
+    assert [name for name in first_others if not re.search(callers, name)] == []
 
 
 def helper_of(agent, other_than=None):

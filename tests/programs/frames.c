@@ -269,6 +269,92 @@ FRAME static void misdescribed(void)
 	exit(0);
 }
 
+/* Only a table can describe this frame, since no way through the code takes it down. */
+FRAME static void last(void)
+{
+	spin();
+	_exit(0);
+}
+
+FRAME static void sparse_buffer(void)
+{
+	char line[20000];
+	line[0] = 1;
+	__asm__ volatile("" ::"r"(line) : "memory");
+	spin();
+	STAY();
+}
+
+FRAME static void *sparse_worker(void *unused)
+{
+	sparse_buffer();
+	STAY();
+	return unused;
+}
+
+/* The kernel's copy ends at the first page of the new stack that was never touched. */
+FRAME static void sparse(void)
+{
+	pthread_t other;
+	pthread_attr_t no_huge_page;
+	pthread_attr_init(&no_huge_page);
+	pthread_attr_setstacksize(&no_huge_page, 1 << 17);
+	pthread_create(&other, &no_huge_page, sparse_worker, NULL);
+	pthread_join(other, NULL);
+}
+
+FRAME static void *idler(void *unused)
+{
+	return unused;
+}
+
+FRAME static void starter(void)
+{
+	for (pthread_t other; has_time() && !pthread_create(&other, NULL, idler, NULL);)
+		pthread_join(other, NULL);
+	STAY();
+}
+
+#ifdef __x86_64__
+/* `scratch` has no table, and does not write the word where `stale` last had a return address.
+ * `by_rax` is described by a register that only its own callee preserves. */
+__asm__(".pushsection .text\n"
+	".type count_down, @function; count_down: .cfi_startproc\n"
+	"	mov $200000, %ecx; 1: dec %ecx; jnz 1b; ret\n"
+	".cfi_endproc; .size count_down, . - count_down\n"
+	".type by_rax, @function; by_rax: .cfi_startproc\n"
+	"	mov %rsp, %rax; .cfi_def_cfa_register %rax; and $-256, %rsp; call count_down\n"
+	"	mov %rax, %rsp; .cfi_def_cfa_register %rsp; ret\n"
+	".cfi_endproc; .size by_rax, . - by_rax\n"
+	".type has_ended, @function; has_ended: push %rax; call idler; pop %rax; ret\n"
+	".size has_ended, . - has_ended\n"
+	".type scratch, @function; scratch:\n"
+	"	sub $16, %rsp; mov $200000, %ecx; 1: dec %ecx; jnz 1b; add $16, %rsp; ret\n"
+	".size scratch, . - scratch\n"
+	".popsection");
+void by_rax(void), has_ended(void), scratch(void);
+#else
+#define by_rax spin
+#define has_ended spin
+#define scratch spin
+#endif
+
+FRAME static void stale(void)
+{
+	while (has_time()) {
+		has_ended();
+		scratch();
+	}
+	STAY();
+}
+
+FRAME static void scratch_register(void)
+{
+	while (has_time())
+		by_rax();
+	STAY();
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -283,6 +369,11 @@ int main(int argc, char **argv)
 		       { "borrowed", borrowed },
 		       { "trampoline", trampoline },
 		       { "unprovable", unprovable },
+		       { "last", last },
+		       { "sparse", sparse },
+		       { "starter", starter },
+		       { "stale", stale },
+		       { "rax", scratch_register },
 		       { "described", described },
 		       { "bottomless", bottomless },
 		       { "oversized", oversized },
