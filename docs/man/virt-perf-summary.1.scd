@@ -88,7 +88,8 @@ those of the seconds in which that held come first.
 	10% of all its time: behind others, behind the VM's own threads, or for a quota.
 	A culprit is named if it explains half of the wait, on the CPUs where that
 	happened. Without switch records this is estimated from samples, and nobody is
-	charged with more than they ran there. The remedy depends on whether the culprit
+	charged with more than they ran there. A wait that stays unexplained gives a
+	finding without a culprit from 40% of a vCPU's time on. The remedy depends on whether the culprit
 	is a vCPU, another thread of a VMM, a program or a thread of the kernel.
 
 *halt_polling*

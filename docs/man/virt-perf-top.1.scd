@@ -28,7 +28,9 @@ targets are described in *virt-perf*(1). A VM that a *virt-perf monitor* follows
 has names either way.
 
 Without a terminal it prints a table for each interval. With *NO_COLOR* set it
-uses no colours.
+uses no colours. At a Ctrl-Z it leaves its guests before it stops, so that a monitor
+can reach them. Times, counts and frequencies are written as in
+*virt-perf-monitor*(1).
 
 # COLUMNS
 

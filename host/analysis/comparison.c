@@ -128,9 +128,8 @@ static void add_stacks(struct pass *pass, const struct vp_compared *side)
 	for (unsigned level = 0; level < VP_LEVELS; level++) {
 		c->is_known[pass->side][level][VP_MEASURE_GUEST] = accounting->sees_guests;
 		/* Of two halves, these stacks are the guests'. */
-		c->is_known[pass->side][level][VP_MEASURE_HOST] = accounting->sees_host &&
-								  !accounting->has_halves &&
-								  !accounting->hides_host_in_guest;
+		c->is_known[pass->side][level][VP_MEASURE_HOST] =
+			accounting->sees_host && !accounting->has_halves;
 	}
 }
 

@@ -5,7 +5,6 @@
 #include "host/perfdata/rounds.h"
 #include "host/profile/output.h"
 
-#define FEATURE_CMDLINE 11
 /* A recording without rounds would otherwise wait in memory as a whole. */
 #define MAX_WAITING (1U << 19)
 /* Two rounds can hold perf's rings twice over, and those are large on a large host or with -m. */
@@ -59,7 +58,7 @@ struct vp_host_events *vp_host_events_new(const struct vp_header *h, vp_host_eve
 		.wakeups = has_every(events, h, VP_KVM_WAKEUP),
 		.mmio = has_every(events, h, VP_KVM_MMIO),
 		.wfe = has_every(events, h, VP_KVM_WFX),
-		.filter = vp_tid_filter_find(vp_header_feature(h, FEATURE_CMDLINE)),
+		.filter = vp_tid_filter_find(vp_header_feature(h, VP_FEATURE_CMDLINE)),
 		.userspace_exits = has_every(events, h, VP_KVM_USERSPACE_EXIT),
 	};
 	events->covers_all_cpus = covers_all_cpus(h, events->trace);

@@ -12,6 +12,7 @@ struct vcpu {
 	struct vp_vcpu_times *times;
 	struct vp_vm_times *vm;
 	struct vp_open_exit exit;
+	bool has_exited;
 	bool is_polling; /* it has halted, and has not left its CPU since */
 	bool has_sample; /* in this round */
 };
@@ -91,6 +92,7 @@ static void count_exit(struct pass *pass, struct vcpu *vcpu, const struct vp_hos
 					 .by_profiler = exit->by_profiler };
 	vp_exit_table_feed(pass->exits, &vcpu->exit, exit,
 			   vp_selection_has_time(pass->selection, exit->time) ? &key : NULL);
+	vcpu->has_exited = true;
 	vcpu->is_polling = vp_reason_is_halt(exit->reason);
 }
 
@@ -198,14 +200,16 @@ static void keep_states(const struct pass *pass, const struct vp_recorded *recor
 {
 	vm->source = recorded->wakeups && recorded->all_cpus ? VP_TIMES_TRACE : VP_TIMES_SWITCHES;
 	vm->has_guest_time = vm->halt_polling_ns.is_known = recorded->exits && passes_filter;
-	VP_EACH(struct vp_vcpu_times, vcpu, vm->vcpus)
-		for (unsigned i = 0; !vm->has_guest_time && i <= pass->times->slice_count; i++)
-			give_to_host(i ? vcpu->slices[i - 1] : vcpu->ns);
 	VP_EACH(struct vp_thread_account, thread, vm->vm->vcpus) {
 		const struct vcpu *vcpu = vp_vcpu_states_find(pass->states, thread->tid);
 		thread->ran_ns = (struct vp_figure){ true, vcpu->times->ns[VP_VCPU_GUEST] +
 								   vcpu->times->ns[VP_VCPU_HOST] };
+		/* Without any exit, only the samples show that it is in the guest. */
+		vm->has_guest_time &= vcpu->has_exited || !thread->in_guest.samples;
 	}
+	VP_EACH(struct vp_vcpu_times, vcpu, vm->vcpus)
+		for (unsigned i = 0; !vm->has_guest_time && i <= pass->times->slice_count; i++)
+			give_to_host(i ? vcpu->slices[i - 1] : vcpu->ns);
 }
 
 static void keep_results(struct pass *pass)

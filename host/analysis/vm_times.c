@@ -224,6 +224,11 @@ static int add_incident(struct vp_times *times, const struct vp_reader *reader,
 	if (r < 0 || !vp_json_length(rows))
 		return r == -ENOENT ? 0 : r;
 	json_object *row = json_object_array_get_idx(rows, 0);
+	/* Each VM whose rule held has a row. */
+	for (size_t i = vp_json_length(rows); i--;)
+		if (vp_times_find(times, (uint32_t)vp_json_number(
+						 json_object_array_get_idx(rows, i), "pid")))
+			row = json_object_array_get_idx(rows, i);
 	struct vp_span held = { vp_json_number(row, "from_ns"), vp_json_number(row, "until_ns") };
 	vp_span_narrow(&held, times->extent);
 	if (held.from >= held.until || !vp_json_text(row, "rule"))

@@ -5,17 +5,27 @@
 
 #define WAITS "waits for a CPU for %.0f%% of the time that its vCPUs want to run"
 
+/* A wait that no samples explain is still a finding if it is this much of a vCPU's time. A trace
+ * shows whom a vCPU waited behind, so what it leaves unexplained is the time to wake a CPU. */
+#define BEYOND_DOUBT 0.4
+
+static double longest_part(const struct vp_vm_times *vm, double lost_ns)
+{
+	double longest = 0;
+	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus)
+		longest = MAX(longest, (double)vcpu->ns[VP_VCPU_WAITING]);
+	return lost_ns * longest / (double)vm->ns[VP_VCPU_WAITING];
+}
+
 /* Many vCPUs that are each held up a little do not add up to a slow guest. A vCPU that is preempted
  * in its idle loop loses nothing. */
 static bool is_held_up(const struct vp_subject *s, uint64_t lost_ns)
 {
 	const struct vp_vm_times *vm = s->vm;
-	double longest = 0, idle = (double)vm->idle_in_guest_ns.value;
-	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus)
-		longest = MAX(longest, (double)vcpu->ns[VP_VCPU_WAITING]);
+	double idle = (double)vm->idle_in_guest_ns.value;
 	double lost = (double)lost_ns * (idle > 0 ? s->running / (s->running + idle) : 1);
 	return lost_ns && vp_stands_out(s, lost, s->demand) &&
-	       vp_stands_out(s, lost * longest / (double)vm->ns[VP_VCPU_WAITING], 0);
+	       vp_stands_out(s, longest_part(vm, lost), 0);
 }
 
 static void check_quota(const struct vp_subject *s)
@@ -95,7 +105,9 @@ static void check_others(const struct vp_subject *s)
 			       ", mostly behind its own threads for I/O and emulation; move those "
 			       "to other CPUs with 'virsh iothreadpin' and 'virsh emulatorpin'",
 			       share);
-	else if (blame.cause == VP_WAIT_UNSEEN)
+	else if (blame.cause == VP_WAIT_UNSEEN ||
+		 (blame.cause == VP_WAIT_UNEXPLAINED && !s->vm->behind &&
+		  longest_part(s->vm, lost) >= BEYOND_DOUBT * s->window))
 		vp_subject_add(s, "neighbour", lost,
 			       WAITS "; record the whole host with --exits to see behind whom",
 			       share);

@@ -21,7 +21,7 @@ char *vp_shell_words(const char *const *words)
 }
 
 struct child {
-	bool keep_stdout_free;
+	bool keep_stdout_free, ignores_hangup;
 	int control[2]; /* the pipe to perf's --control option, or -1 */
 };
 
@@ -38,6 +38,9 @@ static void prepare_child(void *pointer)
 	prctl(PR_SET_PDEATHSIG, SIGINT);
 	signal(SIGPIPE, SIG_DFL);
 	signal(SIGXFSZ, SIG_DFL);
+	/* GLib has reset that, and under nohup perf has to outlast the session too. */
+	if (child->ignores_hangup)
+		signal(SIGHUP, SIG_IGN);
 	if (child->keep_stdout_free)
 		dup2(STDERR_FILENO, STDOUT_FILENO);
 	if (child->control[0] >= 0)
@@ -72,7 +75,10 @@ static char **add_control(char **argv, struct child *child)
 int vp_perf_record(char **argv, bool keep_stdout_free, int also_fine, char **trouble,
 		   struct vp_error *err)
 {
-	VP_AUTO(close_control) struct child child = { keep_stdout_free, { -1, -1 } };
+	struct sigaction hangup = { 0 };
+	sigaction(SIGHUP, NULL, &hangup);
+	VP_AUTO(close_control)
+	struct child child = { keep_stdout_free, hangup.sa_handler == SIG_IGN, { -1, -1 } };
 	g_auto(GStrv) words = add_control(argv, &child);
 	GPid pid;
 	g_autoptr(GError) error = NULL;

@@ -1,77 +1,7 @@
 #include "host/report/exits.h"
 
 #include "host/analysis/exit_totals.h"
-#include "host/analysis/vm_times.h"
 #include "host/base/table.h"
-#include "host/profile/output.h"
-#include "host/profile/tables.h"
-
-static void warn_of_losses(const char *profile, json_object *rows)
-{
-	uint64_t lost = 0, in_gaps = 0;
-	for (size_t i = 0; i < vp_json_length(rows); i++) {
-		lost = vp_json_number(json_object_array_get_idx(rows, i), "lost_records");
-		in_gaps += vp_json_number(json_object_array_get_idx(rows, i), "in_gaps");
-	}
-	if (lost || in_gaps)
-		vp_warn("perf lost %" PRIu64 " records of %s, so exits are missing, and %" PRIu64
-			" have no time. Record with a larger -m",
-			lost, profile, in_gaps);
-}
-
-static int keep_selected_vms(struct vp_selection *selection, json_object **rows,
-			     struct vp_error *err)
-{
-	g_autoptr(json_object) all = *rows;
-	g_autoptr(GHashTable) offered = g_hash_table_new(NULL, NULL);
-	*rows = json_object_new_array();
-	for (size_t i = 0; i < vp_json_length(all); i++) {
-		json_object *row = json_object_array_get_idx(all, i);
-		const char *name = vp_json_text(row, "vm") ? vp_json_text(row, "vm") : "";
-		uint32_t pid = (uint32_t)vp_json_number(row, "machine_pid");
-		if (g_hash_table_add(offered, GUINT_TO_POINTER(pid)))
-			vp_selection_offer_vm(selection, name, name, pid);
-		if (vp_selection_has_vm(selection, name, name, pid))
-			json_object_array_add(*rows, json_object_get(row));
-	}
-	return vp_selection_check_vms(selection, err);
-}
-
-/* The table has no times, so the exits are counted again, with the names in the guest context. */
-static int count_selected(struct vp_selection *selection, json_object **rows, struct vp_error *err)
-{
-	g_autofree char *sites = g_build_filename(selection->profile, VP_SITES_TABLE, NULL);
-	if (vp_json_length(*rows) && access(sites, F_OK) < 0)
-		vp_warn("%s does not say which guest code made an exit at which time; inject the "
-			"raw recording again to get names with --time",
-			selection->profile);
-	VP_AUTO(vp_times_freep) struct vp_times *times = NULL;
-	VP_TRY(vp_times_read(selection, &times, err));
-	json_object_put(*rows);
-	*rows = times->exits ? json_object_get(times->exits) : json_object_new_array();
-	return 0;
-}
-
-int vp_exits_read(struct vp_selection *selection, json_object **out, struct vp_error *err)
-{
-	const char *profile = selection->profile;
-	if (access(profile, R_OK) < 0)
-		return vp_error_errno(err, "cannot open %s", profile);
-	g_autoptr(json_object) rows = NULL;
-	int r = vp_table_load(profile, VP_EXITS_TABLE, &rows, err);
-	if (r == -ENOENT)
-		return vp_error_set(
-			err, ENOENT,
-			"%s has no table of exits. Use 'virt-perf record --exits', or record "
-			"kvm:kvm_exit and kvm:kvm_entry and inject into a directory",
-			profile);
-	VP_TRY(r);
-	VP_TRY(selection->time ? count_selected(selection, &rows, err)
-			       : keep_selected_vms(selection, &rows, err));
-	warn_of_losses(profile, rows);
-	*out = g_steal_pointer(&rows);
-	return 0;
-}
 
 static const char *or_dash(const char *text)
 {

@@ -339,11 +339,8 @@ struct vp_stack_tree *vp_windows_stacks(struct vp_windows *w, const struct vp_wi
 
 	VP_AUTO(vp_selection_clear)
 	struct vp_selection selection = vp_selection_of_span(window->span);
-	if (pid) {
-		selection.vms = g_new0(char *, 2);
-		selection.vms[0] = g_strdup_printf("%u", pid);
+	if (pid)
 		vp_selection_choose_pid(&selection, pid);
-	}
 	VP_AUTO(vp_stack_builder_freep)
 	struct vp_stack_builder *builder = vp_stack_builder_new(
 		w->header, &(struct vp_stack_builder_setup){ .times = window->times,

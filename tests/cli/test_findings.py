@@ -88,9 +88,12 @@ def test_a_wait_is_blamed_on_whoever_explains_it(tool, cycles, behind):
 
 def test_nobody_is_blamed_for_more_than_they_ran_beside_it(tool, cycles):
     host = SampledHost([WEB] * 24 + [BACKUP] + [IDLE] * 25, [DB], cycles=cycles)
-    host.rates["wait_ns"] = SECOND // 2
+    host.rates["wait_ns"] = SECOND // 4
     web = host.inject(tool)["web"]
-    assert (web["steal_percent"], findings(web)) == (pytest.approx(50), [])
+    assert (web["steal_percent"], findings(web)) == (pytest.approx(25), [])
+    host.rates["wait_ns"] = SECOND // 2
+    (finding,) = host.inject(tool)["web"]["findings"]
+    assert finding["text"].endswith("to see behind whom")
 
 
 def test_what_a_guest_does_while_it_is_reached_is_the_profilers(tool):

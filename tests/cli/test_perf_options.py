@@ -151,3 +151,14 @@ def test_options_after_a_command_are_not_guessed_at(tool):
         tool.fails(f"record sleep 1 {late}", f"{late.split()[0]} comes after the command 'sleep'", status=2)
     assert planned(tool, "ls -l").endswith(" -- ls -l")
     assert planned(tool, "-- cc -o out").endswith("RAW -- cc -o out")
+
+
+@pytest.mark.usefixtures("slow_perf", "guest_files")
+def test_perf_outlasts_a_hangup_under_nohup(tool):
+    Path("perf").write_text(
+        Path("perf").read_text().replace("until [ -e in.data ]", "kill -HUP $$; until [ -e in.data ]")
+    )
+    Path("done").touch()
+    tool.prefix = ["nohup"]
+    tool("record -- true")
+    assert Path("perf.data/data").exists()

@@ -1,6 +1,7 @@
 units = [
   'exit_table',
   'host_events',
+  'rules',
   'schedstat',
   'selection',
   'stack_times',

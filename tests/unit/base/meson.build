@@ -5,6 +5,7 @@ units = [
   'isolation',
   'perf_tool',
   'string_hash',
+  'symbol_cache',
   'tid_filter',
   'vcpu_name',
 ]
