@@ -69,12 +69,30 @@ static uint64_t last_reading(const char *ring)
 	return 0;
 }
 
+/* Each reading opens with its time. */
+static uint64_t first_reading(const char *ring)
+{
+	g_autoptr(GPtrArray) paths = vp_list_matching(ring, "*" VP_RING_COUNTERS);
+	VP_EACH(const char, path, paths) {
+		VP_AUTO(vp_closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
+		struct vp_counter_value first;
+		if (fd >= 0 && vp_pread_all(fd, &first, sizeof(first), 0) == 0)
+			return first.value;
+	}
+	return 0;
+}
+
 static int choose_span(struct saving *s, uint64_t keep, struct vp_error *err)
 {
 	uint64_t wanted = s->until ? s->until : vp_now() - JUST_NOW, until = s->until;
+	const uint64_t began = first_reading(s->ring);
 	for (; vp_ring_state_at(s->ring) == VP_RING_LIVE; g_usleep(LOOK_INTERVAL_US)) {
 		until = until >= wanted ? until : last_reading(s->ring);
-		if (until >= wanted && vp_now() >= until + TIME_FOR_NAMES) {
+		/* A ring whose size holds only seconds would drop the samples before their names
+		 * come. */
+		bool is_dropping = first_reading(s->ring) >
+				   MAX(began, vp_sub_sat(until, MIN(keep, 2 * TIME_FOR_NAMES)));
+		if (until >= wanted && (is_dropping || vp_now() >= until + TIME_FOR_NAMES)) {
 			s->span = (struct vp_span){ vp_sub_sat(until, keep), until };
 			return 0;
 		}
