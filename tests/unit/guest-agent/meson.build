@@ -11,6 +11,7 @@ units = [
   'token_bucket',
   'tracer',
   'unwind',
+  'unwind_scan',
   'kcore',
   'vsock',
   'watchdog',
