@@ -105,6 +105,7 @@ class LiveHost:
         self.vms, self.outputs, self.seen, self.ended = [], [], 0, threading.Event()
         self.pids, self.perf = Path("perf.pids").resolve(), Path("perf").resolve()
         self.pids.write_text("")
+        self.last_round = now()
         self.perf.write_text(PERF.format(self.pids))
         self.perf.chmod(0o755)
         self.feeder = threading.Thread(target=self.feed, daemon=True)
@@ -123,10 +124,10 @@ class LiveHost:
         return " ".join(f"--socket {vm.socket}" for vm in self.vms)
 
     def next_round(self):
-        recording = perfdata.Recording()
+        recording, since_last_round, self.last_round = perfdata.Recording(), now() - self.last_round, now()
         for vm in list(self.vms):
             # This machine's other load has no samples, so a busy VM's stand for all of the CPU.
-            recording.period = int(self.period * 1e9) // max(len(vm.hits), 1) if vm.is_busy else perfdata.PERIOD_NS
+            recording.period = since_last_round // max(len(vm.hits), 1) if vm.is_busy else perfdata.PERIOD_NS
             for ip in vm.hits:
                 mode = perfdata.GUEST_KERNEL if ip >> 63 else perfdata.GUEST_USER
                 recording.sample(ip, now(), vm.pid, vm.tids[0], mode)
