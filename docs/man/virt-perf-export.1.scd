@@ -30,25 +30,19 @@ run only to unwind DWARF and LBR call graphs, and to decode processor traces.
 
 *--format* folded
 	One line for each stack: _vm_;_process_;_frame_;... _weight_. The host is
-	the VM *host*. A VM of that name, or of another VM's, is _vm_ *(pid* _pid_*)*.
+	the VM *host*. A VM of that name, and each process of a name that several
+	have, is _vm_ *(pid* _pid_*)*.
 	A semicolon in a name becomes a colon.
 
 *--format* pprof
 	A gzipped profile with the labels *vm* and *process*. Its sample types are
-	*samples* and, where periods vary or are asked for, *period*.
+	*samples* and, where periods vary or are asked for, *period*. It has the
+	start and the length of the selected time, and the event's mean period.
+	A recording that perf made without *-k* does not know its time of day, and is
+	taken to have ended when its file was last written.
 
-*-i*, *--input* _profile_
-	_perf.data_ by default. _profile_*/data* stands for the whole directory.
-
-*--vm* _name_
-	Only this VM, with the host's work for it. It is given by its name or by its
-	VMM's pid, and *host* is the rest of the host. It can be repeated.
-
-*--time* _start_,_end_
-	Only the samples of this time, as in *perf report*: in the seconds that
-	*perf script* prints, where either end may be left out and several ranges are
-	separated by spaces; or in percentages, as in *0%-25%,75%-100%*, or *10%/2*
-	for the second tenth.
+*-i*, *--input* _profile_, *--vm* _name_, *--time* _start_,_end_
+	The profile and the part of it to use, as PROFILES in *virt-perf*(1) describes.
 
 *-o*, *--output* _file_
 	Standard output by default.

@@ -31,18 +31,8 @@ The page needs no network. Like a profile, only its owner can read it.
 
 # OPTIONS
 
-*-i*, *--input* _profile_
-	_perf.data_ by default. _profile_*/data* stands for the whole directory.
-
-*--vm* _name_
-	Only this VM, with the host's work for it. It is given by its name or by its
-	VMM's pid, and *host* is the rest of the host. It can be repeated.
-
-*--time* _start_,_end_
-	Only the samples of this time, as in *perf report*: in the seconds that
-	*perf script* prints, where either end may be left out and several ranges are
-	separated by spaces; or in percentages, as in *0%-25%,75%-100%*, or *10%/2*
-	for the second tenth.
+*-i*, *--input* _profile_, *--vm* _name_, *--time* _start_,_end_
+	The profile and the part of it to use, as PROFILES in *virt-perf*(1) describes.
 
 *-o*, *--output* _file_
 	_flame.html_ by default.

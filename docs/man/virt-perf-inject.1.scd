@@ -69,11 +69,16 @@ a warning after the first minute. Later samples in them stay unnamed.
 
 *--extract*
 	Write the part of the profile _in_ that the owner of a VM may see. *--vm*
-	chooses the VM, by its name or pid in the profile, and no guest is asked.
-	_out_ gets the CPU samples that were taken inside it, with their names and
-	its exits. It gets nothing of other VMs, and no host sample, symbol,
-	tracepoint, context switch or host name. Samples keep their time and the
-	number of their host CPU. A recording with *:S*, *-b* or *-R* is refused.
+	chooses the VM, as under PROFILES in *virt-perf*(1), and no guest is asked.
+	A word that fits several processes is refused, unless libvirt gave them all
+	one UUID. The message lists them as _name_ *(pid* _pid_*)*.
+
+	_out_ gets the CPU samples that were taken inside the VM with their names, and
+	the VM's counters, exits and waits, so *summary* and *exits* give its figures
+	as before. Of the host's work for it, only the amount stays. It gets no name or
+	address of the host or of other VMs, so whoever kept it waiting is unknown.
+	Samples keep their time and the number of their host CPU. A recording with
+	*:S*, *-b* or *-R* is refused.
 
 *--strict*
 	Exit with status 1 if a VM has samples and no names. With targets, only the

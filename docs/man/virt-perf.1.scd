@@ -36,6 +36,8 @@ only the agents that already run under libvirt. A guest is changed, or sent qemu
 commands, only if *--all*, *--vm*, *--process* or *--qga* names it. A missing socket or a VM that is shut off gives a warning, unless no other VM
 is chosen.
 
+A word that is the name of a running VM chooses that VM, as in *virt-perf top db*.
+
 *--all*
 	Every VM that runs on this host: libvirt's, and each other process that
 	uses KVM. It needs no libvirt. With *--connect*, only that daemon's VMs.
@@ -80,9 +82,32 @@ is chosen.
 *--dry-run*
 	Only say what would be done to each guest, and what would last.
 
-*--timeout* _seconds_
-	How long an idle guest may take to answer; 10 by default. One whose vCPUs
+*--timeout* _time_
+	How long an idle guest may take to answer; 10s by default. One whose vCPUs
 	are busy gets longer. Every other wait is a multiple of it.
+
+# PROFILES
+
+These choose what *summary*, *exits*, *flame*, *export* and *diff* look at.
+
+*-i*, *--input* _profile_
+	A directory, a file, or - for a pipe, which is first stored in *TMPDIR*. The
+	default is _perf.data_, and _profile_*/data* stands for the whole directory.
+	A directory is refused if one of its files is cut short or is from another
+	profile. If a file is missing, what it holds stays unknown.
+
+*--vm* _name_
+	Only this VM, with the host's work for it; *host* is the rest of the host.
+	A name or a libvirt UUID chooses every process of the VM, as after a restart.
+	A pid, _name_ *(pid* _pid_*)* or _name_*-*_pid_ chooses one of them. A name
+	may be spelled as in perf's command column, where a slash is an underscore.
+	A word that is one VM's name never chooses another VM. May be repeated.
+
+*--time* _start_,_end_
+	Only this time, in the seconds that *perf script* prints. Either end may be
+	left out, and spaces separate several ranges. _58, 60_, _58-60_ and _58..60_
+	are all _58,60_. Percentages are of the time from the first sample to the
+	last, as in _20%,50%_, _0%-25%,75%-100%_, or _10%/2_ for the second tenth.
 
 # OPTIONS
 
