@@ -92,10 +92,11 @@ static const char *mark_of_guest(const char *comm)
 	return g_str_has_prefix(comm, HOST_MARK) ? "[guest] " : "";
 }
 
-bool vp_stack_builder_groups(struct vp_stack_builder *b, uint32_t machine_pid, uint32_t tid,
-			     const char *comm, struct vp_stack_groups *out)
+bool vp_stack_builder_groups_at(struct vp_stack_builder *b, uint32_t machine_pid, uint32_t tid,
+				uint64_t time, const char *comm, struct vp_stack_groups *out)
 {
-	const struct vp_thread_account *thread = vp_accounting_thread(b->accounting, tid);
+	const struct vp_thread_account *thread =
+		vp_host_threads_find(&b->accounting->threads, tid, time);
 	const struct vp_vm_account *vm = thread ? thread->vm : NULL;
 	const char *mark = vm ? HOST_MARK : "";
 	if (machine_pid) {
@@ -109,6 +110,12 @@ bool vp_stack_builder_groups(struct vp_stack_builder *b, uint32_t machine_pid, u
 	g_autofree char *process = g_strconcat(mark, comm, NULL);
 	*out = (struct vp_stack_groups){ vm, group_frame(b, label), group_frame(b, process) };
 	return true;
+}
+
+bool vp_stack_builder_groups(struct vp_stack_builder *b, uint32_t machine_pid, uint32_t tid,
+			     const char *comm, struct vp_stack_groups *out)
+{
+	return vp_stack_builder_groups_at(b, machine_pid, tid, VP_FOREVER, comm, out);
 }
 
 const struct vp_tree_frame *vp_stack_builder_frame(struct vp_stack_builder *b, bool in_guest,

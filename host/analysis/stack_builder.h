@@ -50,6 +50,9 @@ VP_DEFINE_FREEP(vp_stack_builder)
 unsigned vp_stack_builder_add_event(struct vp_stack_builder *b, const char *name);
 /* Finds the groups of a machine's thread. A guest's comm is without the VM's name. Returns false if
  * the thread's VM is not selected. */
+bool vp_stack_builder_groups_at(struct vp_stack_builder *b, uint32_t machine_pid, uint32_t tid,
+				uint64_t time, const char *comm, struct vp_stack_groups *out);
+/* Does the same for the last thread that had the tid. */
 bool vp_stack_builder_groups(struct vp_stack_builder *b, uint32_t machine_pid, uint32_t tid,
 			     const char *comm, struct vp_stack_groups *out);
 /* Returns the frame of a function. Code without one is called after its file. Both may be NULL. */

@@ -83,8 +83,8 @@ static void look_up_thread(struct stack_reader *s, uint32_t machine_pid,
 	const char *comm = task && task->name[0]			? task->name
 			   : machine_pid && origin->tid == VP_PID_LIMIT ? VP_UNKNOWN_TASK
 									: number;
-	t->is_selected =
-		vp_stack_builder_groups(s->builder, machine_pid, origin->tid, comm, &t->groups);
+	t->is_selected = vp_stack_builder_groups_at(s->builder, machine_pid, origin->tid,
+						    origin->time, comm, &t->groups);
 	if (!origin->pid || origin->pid >= VP_PID_LIMIT) {
 		t->guest = t->machine->pidless;
 		task = task_of(t, VP_PIDLESS_TID, time);

@@ -212,9 +212,10 @@ static void begin_sample(struct parser *p, char **fields)
 		.frames = p->frames,
 	};
 	const char *slash = machine_pid ? strchr(fields[COMM], '/') : NULL;
-	p->in_sample = vp_selection_has_time(p->selection, time) &&
-		       vp_stack_builder_groups(p->builder, machine_pid, tid,
-					       slash ? slash + 1 : fields[COMM], &p->sample.groups);
+	p->in_sample =
+		vp_selection_has_time(p->selection, time) &&
+		vp_stack_builder_groups_at(p->builder, machine_pid, tid, time,
+					   slash ? slash + 1 : fields[COMM], &p->sample.groups);
 	if (p->in_sample && fields[REST])
 		add_frame(p, fields[REST]);
 }
