@@ -198,14 +198,19 @@ static void put_line(const struct vp_kallsyms_line *line, uint64_t shift, struct
 }
 
 /* `shifts` has what to add to the addresses of each module that is kept. The recording has its own
- * records for BPF programs, which are in no map and so are left out. */
-static void put_moved(char *text, uint64_t shift, GHashTable *shifts, struct vp_buffer *out)
+ * records for BPF programs, which are in no map and so are left out. The reference symbol
+ * comes last: perf uses no kallsyms without it, and so none that is cut short. */
+static void put_moved(const struct vp_kernel_maps *k, char *text, uint64_t shift,
+		      GHashTable *shifts, struct vp_buffer *out)
 {
+	VP_AUTO_BUFFER last = { 0 };
 	for (struct vp_kallsyms_line line; vp_kallsyms_next(&text, &line);) {
 		const uint64_t *by = line.owner ? g_hash_table_lookup(shifts, line.owner) : &shift;
 		if (by && line.address)
-			put_line(&line, *by, out);
+			put_line(&line, *by,
+				 line.address + *by == k->reference_address ? &last : out);
 	}
+	vp_buffer_put(out, last.data, last.len);
 }
 
 static GHashTable *new_shifts(void)
@@ -259,7 +264,7 @@ int vp_kernel_maps_fit(const struct vp_kernel_maps *k, const char *path, struct 
 	g_autoptr(GHashTable) shifts = new_shifts();
 	for (guint i = 0; !shift && i < k->modules->len; i++)
 		g_hash_table_insert(shifts, module_at(k, i)->module, g_new0(uint64_t, 1));
-	put_moved(text, shift, shifts, out);
+	put_moved(k, text, shift, shifts, out);
 	return 0;
 }
 
@@ -310,7 +315,7 @@ bool vp_kernel_maps_find_symbols(const struct vp_kernel_maps *k, struct vp_buffe
 	if (!reference ||
 	    has_other_size(k, vp_buffer_text(&bytes), k->reference_address - reference))
 		return false;
-	put_moved(vp_buffer_text(&bytes), k->reference_address - reference, shifts, out);
+	put_moved(k, vp_buffer_text(&bytes), k->reference_address - reference, shifts, out);
 	return true;
 }
 

@@ -14,6 +14,10 @@
 #include "host/profile/tables.h"
 #include "host/symbols/loader.h"
 
+/* Counters that are left over end before the samples begin, or are from another boot of the host.
+ */
+#define COUNTERS_SLACK (60 * VP_SECOND)
+
 struct injector {
 	const struct vp_inject_options *options;
 	struct vp_reader *reader;
@@ -324,7 +328,8 @@ static int save_counters(const struct injector *inj, struct vp_error *err)
 	g_autoptr(json_object) rows = json_object_get(inj->options->counters);
 	if (!rows)
 		VP_TRY(vp_counters_load_beside(name, &rows, err));
-	struct vp_span samples = { inj->first_sample, vp_add_sat(inj->rounds.newest, 1) };
+	struct vp_span samples = { inj->first_sample,
+				   vp_add_sat(inj->rounds.newest, COUNTERS_SLACK) };
 	if (!inj->options->counters && inj->rounds.newest && inj->first_sample != VP_FOREVER &&
 	    !vp_counters_fit(rows, samples)) {
 		vp_warn("the counters beside %s are from another recording, and are left out",

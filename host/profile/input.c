@@ -13,7 +13,7 @@ int vp_profile_check(const struct vp_reader *profile, struct vp_error *err)
 	g_autoptr(GHashTable) unlisted =
 		g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
 	VP_TRY(vp_manifest_check(directory, unlisted, err));
-	/* No release has written these without the files that go with them. */
+	/* No release has written this one without a manifest. */
 	if (g_hash_table_contains(unlisted, VP_THREADS_DATA))
 		return vp_sidecar_misfits(directory, VP_THREADS_DATA, err);
 	return vp_sidecars_check_fit(profile, unlisted, err);

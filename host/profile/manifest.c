@@ -14,6 +14,8 @@
 #define MAX_MANIFEST_BYTES (256U << 20)
 /* Of a larger file, such as a kcore, only this much is read at either end. */
 #define SUMMED_AT_EACH_END (8U << 20)
+/* A kallsyms has its boot's addresses at both ends, and a guest's ends with its own checksum. */
+#define SUMMED_OF_KALLSYMS (64U << 10)
 #define MAX_DEPTH 4
 /* These are filed under a hash of their content, so they can be cut short but not mixed up. */
 #define GUEST_SYMBOLS ".debug/virt-perf/"
@@ -43,10 +45,12 @@ static char *fingerprint(const char *directory, const char *name)
 		return NULL;
 	if (g_str_has_suffix(name, ".json"))
 		return vp_table_id(fd);
-	uint64_t size = (uint64_t)st.st_size, head = MIN(size, SUMMED_AT_EACH_END);
+	uint64_t summed =
+		g_str_has_suffix(name, "/kallsyms") ? SUMMED_OF_KALLSYMS : SUMMED_AT_EACH_END;
+	uint64_t size = (uint64_t)st.st_size, head = MIN(size, summed);
 	if (g_str_has_prefix(name, GUEST_SYMBOLS))
 		return g_strdup_printf("%" PRIu64, size);
-	struct vp_span tail = { MAX(head, vp_sub_sat(size, SUMMED_AT_EACH_END)), size };
+	struct vp_span tail = { MAX(head, vp_sub_sat(size, summed)), size };
 	uLong sum = 0;
 	return sum_range(fd, (struct vp_span){ 0, head }, &sum) && sum_range(fd, tail, &sum)
 		       ? g_strdup_printf("%" PRIu64 "-%08lx", size, sum)

@@ -78,9 +78,9 @@ def test_a_table_that_a_copy_has_left_behind_is_refused(tool):
 
 
 def test_the_counters_of_an_earlier_recording_are_left_out(tool):
-    make_profile(tool, "foe", began=1000)
+    make_profile(tool, "foe")
     shutil.copy("in.data.counters.json", "stale")
-    make_profile(tool, "own")
+    make_profile(tool, "own", began=1000)
     shutil.copy("stale", "in.data.counters.json")
     assert "from another recording" in tool("inject -i in.data -o out --capture capture").stderr
     assert not Path("out/counters.json").exists()
