@@ -18,19 +18,6 @@ struct share {
 	double from, to;
 };
 
-struct offered_vm {
-	char *label, *name;
-	uint32_t pid;
-};
-
-static void free_offered(void *pointer)
-{
-	struct offered_vm *vm = pointer;
-	g_free(vm->label);
-	g_free(vm->name);
-	g_free(vm);
-}
-
 struct vp_selection vp_selection_of_span(struct vp_span span)
 {
 	GArray *spans = g_array_new(FALSE, FALSE, sizeof(span));
@@ -46,7 +33,6 @@ void vp_selection_clear(struct vp_selection *s)
 	g_clear_pointer(&s->spans, g_array_unref);
 	g_clear_pointer(&s->shares, g_array_unref);
 	g_clear_pointer(&s->pids, g_hash_table_unref);
-	g_clear_pointer(&s->offered, g_ptr_array_unref);
 }
 
 /* Returns the text of each of the pattern's groups, which the caller frees, or NULL. */
@@ -306,52 +292,6 @@ int vp_selection_choose_vms(struct vp_selection *s, const struct vp_vm_names *na
 			vp_selection_choose_pid(s, 0);
 		else
 			VP_TRY(choose_by_word(s, vp_vm_names_all(names), *word, err));
-	}
-	return 0;
-}
-
-/* A VM that is called "host" has another label, and does not answer to its name. */
-static bool stands_for(const char *wanted, const char *label, const char *name, uint32_t pid)
-{
-	guint64 number;
-	return !strcmp(wanted, label) ||
-	       (!strcmp(wanted, name) && strcmp(name, VP_HOST_LABEL) != 0) ||
-	       (g_ascii_string_to_unsigned(wanted, 10, 1, UINT32_MAX, &number, NULL) &&
-		number == pid);
-}
-
-bool vp_selection_has_vm(const struct vp_selection *s, const char *label, const char *name,
-			 uint32_t pid)
-{
-	for (char **wanted = s->vms; wanted && *wanted; wanted++)
-		if (stands_for(*wanted, label, name, pid))
-			return true;
-	return !s->vms;
-}
-
-bool vp_selection_offer_vm(struct vp_selection *s, const char *label, const char *name,
-			   uint32_t pid)
-{
-	const struct offered_vm vm = { g_strdup(label), g_strdup(name), pid };
-	if (!s->offered)
-		s->offered = g_ptr_array_new_with_free_func(free_offered);
-	g_ptr_array_add(s->offered, g_memdup2(&vm, sizeof(vm)));
-	return vp_selection_has_vm(s, label, name, pid);
-}
-
-int vp_selection_check_vms(const struct vp_selection *s, struct vp_error *err)
-{
-	for (char **wanted = s->vms; wanted && *wanted; wanted++) {
-		g_autoptr(GString) all = g_string_new(NULL);
-		bool found = false;
-		for (guint i = 0; s->offered && i < s->offered->len; i++) {
-			const struct offered_vm *vm = s->offered->pdata[i];
-			found |= stands_for(*wanted, vm->label, vm->name, vm->pid);
-			g_string_append_printf(all, "%s%s", i ? ", " : "", vm->label);
-		}
-		if (!found)
-			return vp_error_set(err, ENOENT, "%s has no VM '%s'; it has: %s",
-					    s->profile, *wanted, all->len ? all->str : "none");
 	}
 	return 0;
 }

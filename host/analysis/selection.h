@@ -16,7 +16,6 @@ struct vp_selection {
 	/* The rest belongs to selection.c. */
 	GArray *shares;
 	GHashTable *pids; /* that are chosen; NULL for all */
-	GPtrArray *offered;
 };
 
 /* Returns a selection of one span of time, which the caller clears. */
@@ -49,13 +48,3 @@ int vp_selection_choose_vms(struct vp_selection *s, const struct vp_vm_names *na
 void vp_selection_choose_pid(struct vp_selection *s, uint32_t pid);
 /* Returns whether the process of a VM is selected. The pid 0 is the rest of the host. */
 bool vp_selection_has_pid(const struct vp_selection *s, uint32_t pid);
-
-/* Returns whether a VM is selected, by its label, name or pid. The host is the VM with
- * VP_HOST_LABEL as its label and name, and pid 0. */
-bool vp_selection_has_vm(const struct vp_selection *s, const char *label, const char *name,
-			 uint32_t pid);
-/* Does the same, and notes for vp_selection_check_vms() that the profile has this VM. */
-bool vp_selection_offer_vm(struct vp_selection *s, const char *label, const char *name,
-			   uint32_t pid);
-/* Fails if a --vm stands for none of the VMs that were offered. */
-int vp_selection_check_vms(const struct vp_selection *s, struct vp_error *err);

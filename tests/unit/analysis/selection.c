@@ -64,24 +64,40 @@ static void bad_times_are_refused(void **state)
 	}
 }
 
-static void a_vm_answers_to_its_label_name_and_pid(void **state)
+static void a_word_chooses_the_processes_that_it_fits_best(void **state)
 {
-	VP_AUTO(vp_selection_clear)
-	struct vp_selection s = { .profile = g_strdup("p"),
-				  .vms = g_strsplit("host,twin,7,gone", ",", -1) };
-	assert_true(vp_selection_offer_vm(&s, "host", "host", 0));
-	assert_false(vp_selection_offer_vm(&s, "host (pid 5)", "host", 5));
-	assert_true(vp_selection_offer_vm(&s, "twin (pid 6)", "twin", 6));
-	assert_true(vp_selection_offer_vm(&s, "db", "db", 7));
-	struct vp_error err;
-	assert_int_equal(vp_selection_check_vms(&s, &err), -ENOENT);
-	assert_string_equal(err.message,
-			    "p has no VM 'gone'; it has: host, host (pid 5), twin (pid 6), db");
-	vp_selection_offer_vm(&s, "gone", "gone", 8);
-	assert_int_equal(vp_selection_check_vms(&s, &err), 0);
+	static const char *const table[] = { "host", "twin", "twin-3",	    "twin-3",
+					     "a_b",  "1",    "twin (pid 2)" };
+	/* Each word, and the pids from 0 to 7 that it chooses. */
+	static const char *const cases[][2] = {
+		{ "host", "0" },
+		{ "host (pid 1)", "1" },
+		{ "twin", "23" },
+		{ "twin-2", "2" },
+		{ "twin-3", "4" },
+		{ "twin (pid 2)", "2" },
+		{ "twin (pid 2) (pid 7)", "7" },
+		{ "a/b", "5" },
+		{ "1", "6" },
+		{ "5", "5" },
+	};
+	VP_AUTO(vp_vm_names_freep) struct vp_vm_names *names = vp_vm_names_new();
+	for (uint32_t i = 0; i < VP_COUNT(table); i++)
+		vp_vm_names_add(names, i + 1, table[i]);
+	vp_vm_names_finish(names);
+	for (size_t i = 0; i < VP_COUNT(cases); i++) {
+		VP_AUTO(vp_selection_clear)
+		struct vp_selection s = { .profile = g_strdup("p"),
+					  .vms = g_strsplit(cases[i][0], ",", -1) };
+		struct vp_error err;
+		assert_int_equal(vp_selection_choose_vms(&s, names, &err), 0);
+		for (uint32_t pid = 0; pid <= VP_COUNT(table); pid++)
+			assert_int_equal(vp_selection_has_pid(&s, pid),
+					 !!strchr(cases[i][1], (int)('0' + pid)));
+	}
 }
 
 RUN_TESTS(cmocka_unit_test(both_ends_of_a_range_are_included),
 	  cmocka_unit_test(a_range_may_be_typed_in_many_ways),
 	  cmocka_unit_test(bad_times_are_refused),
-	  cmocka_unit_test(a_vm_answers_to_its_label_name_and_pid))
+	  cmocka_unit_test(a_word_chooses_the_processes_that_it_fits_best))
