@@ -29,4 +29,4 @@ foreach target : ['capture', 'elf', 'frames', 'jitdump', 'kallsyms', 'memory', '
 endforeach
 
 # The tests compile these themselves, in several variants. This is for the linter.
-static_library('programs', files('programs/bpf.c', 'programs/cause.c', 'programs/changes.c', 'programs/frames.c', 'programs/vmm.c', 'programs/old_kernel.c', 'programs/haste.c', 'programs/hold_keys.c', 'programs/jit.c', 'programs/knock.c', 'programs/load.c', 'programs/plugin.c', 'programs/spin.c', 'programs/stall.c', 'programs/work.c', 'recorded/raw_clock.c'), build_by_default: false)
+static_library('programs', files('programs/bpf.c', 'programs/cause.c', 'programs/changes.c', 'programs/frames.c', 'programs/vmm.c', 'programs/old_kernel.c', 'programs/haste.c', 'programs/hold_keys.c', 'programs/jit.c', 'programs/knock.c', 'programs/load.c', 'programs/plugin.c', 'programs/spin.c', 'programs/stall.c', 'programs/work.c', 'programs/glib_locks.c', 'programs/race.c', 'recorded/raw_clock.c'), dependencies: host_dependencies, build_by_default: false)
