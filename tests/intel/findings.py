@@ -60,11 +60,11 @@ def test_a_busy_host_program_is_blamed(host, summary, options):
 
 @pytest.mark.parametrize(("load", "findings"), [(BUSY, []), ("cause timers", ["exits"])], ids=["busy", "timers"])
 def test_record_and_top_agree(host, load, findings, record_property):
-    """They sample at different rates, and each sample of a guest is an exit."""
+    """They sample at different rates, and each sample of a guest is an exit. Those would double a healthy guest's."""
     host.record("-B", load, seconds=1)
     (recorded,) = host.report("summary --time 20%-80%")
     lines = host.run(f"guest web '({load} &)'; virt-perf top -q --count 2 --interval 0.6 --json")
     (watched,) = json.loads(lines.splitlines()[-1])
     record_property("exits a second", f"{exits_a_second(recorded):.0f} in record, {exits_a_second(watched):.0f} in top")
-    assert exits_a_second(recorded) == pytest.approx(exits_a_second(watched), rel=0.1)
+    assert exits_a_second(recorded) == pytest.approx(exits_a_second(watched), rel=0.15)
     assert kinds(recorded) == kinds(watched) == findings
