@@ -15,10 +15,12 @@
 #pragma weak __tsan_mutex_pre_signal
 #pragma weak __tsan_mutex_post_signal
 
-#define REAL(function)                                                                     \
-	({                                                                                 \
-		static __typeof__(&function) _Atomic real;                                 \
-		real ? real : (real = (__typeof__(&function))dlsym(RTLD_NEXT, #function)); \
+#define REAL(function)                                      \
+	({                                                  \
+		static void *_Atomic real;                  \
+		if (!real)                                  \
+			real = dlsym(RTLD_NEXT, #function); \
+		(__typeof__(&(function)))(void *)real;      \
 	})
 #define TELL(event, ...) (__tsan_##event ? (void)__tsan_##event(__VA_ARGS__) : (void)0)
 

@@ -76,7 +76,7 @@ static void a_search_for_a_new_boot_leaves_the_workers_wait_alone(void **state)
 
 static void an_agent_that_never_answers_is_not_called_late(void **state)
 {
-	MADE_UP_RAM(m, .layout = LIKE_7_2);
+	G_GNUC_UNUSED MADE_UP_RAM(m, .layout = LIKE_7_2);
 	g_autofree char *folder = g_dir_make_tmp("vp-XXXXXX", NULL);
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	g_snprintf(address.sun_path, sizeof(address.sun_path), "%s/agent", folder);

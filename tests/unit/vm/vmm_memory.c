@@ -85,7 +85,7 @@ static void a_restored_snapshot_is_read_from_its_file_and_its_changed_pages(void
 static void a_snapshot_is_whole_though_a_balloon_has_replaced_parts_of_it(void **state)
 {
 	MADE_UP_RAM(m, .merged = { 3 * GIB, GIB }, .heap_at = 4 * GIB + 512 * VP_MIB);
-	VP_AUTO(vp_closep) int fd = move_to_file(m, MAP_PRIVATE);
+	G_GNUC_UNUSED VP_AUTO(vp_closep) int fd = move_to_file(m, MAP_PRIVATE);
 	const struct vp_span holes[] = { { 4 * VP_MIB, 6 * VP_MIB },
 					 { 2 * GIB, 3 * GIB },
 					 { 4 * GIB, 4 * GIB + 202 * VP_MIB },
@@ -103,7 +103,7 @@ static void a_snapshot_is_whole_though_a_balloon_has_replaced_parts_of_it(void *
 static void shared_ram_that_is_paged_out_still_shows_the_real_kernel(void **state)
 {
 	MADE_UP_RAM(m, .layout = LIKE_7_2);
-	VP_AUTO(vp_closep) int fd = move_to_file(m, MAP_SHARED);
+	G_GNUC_UNUSED VP_AUTO(vp_closep) int fd = move_to_file(m, MAP_SHARED);
 	put_trampoline(m, 0x20000, 32 * VP_MIB);
 	assert_int_equal(madvise(host_address(m, TRAMPOLINE), 5 * VP_PAGE, MADV_DONTNEED), 0);
 	assert_read("two kernels");
@@ -148,7 +148,7 @@ static void ram_that_is_loaded_on_demand_proves_no_kernel(void **state)
 	int faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
 	if (faults < 0)
 		skip();
-	MADE_UP_RAM(m, .layout = LIKE_7_2);
+	G_GNUC_UNUSED MADE_UP_RAM(m, .layout = LIKE_7_2);
 	assert_read("has yet to load it");
 }
 
