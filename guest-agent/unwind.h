@@ -28,6 +28,8 @@ struct vp_unwind_memory {
 	int fd;	     /* -1 if it is not to be had */
 	uint64_t id; /* no file and no other process has it */
 	uint64_t sampled_at, now;
+	/* If it is not NULL, it is called with the input's context before `fd` is read. */
+	void (*will_read)(void *context);
 };
 
 struct vp_unwind_input {

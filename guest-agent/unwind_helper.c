@@ -38,6 +38,7 @@ struct helper {
 	volatile uint32_t *reading;
 	void *files;
 	const struct vp_unwind_arch *arch; /* of the present sample */
+	uint32_t memory;		   /* likewise */
 	uint64_t samples, memories;
 	struct vp_scan_cache *scans;
 	struct memory inherited;
@@ -114,13 +115,21 @@ static struct vp_unwind_jit *jitdump_of(const struct helper *h, uint32_t number)
 	return file && file->jit && vp_unwind_jit_catch_up(file->jit) ? file->jit : NULL;
 }
 
-static struct vp_unwind_memory memory_of(const struct helper *h,
-					 const struct vp_unwind_request *request)
+/* A process can make that block, and the file that was read last must not get the blame. */
+static void will_read_memory(void *context)
 {
-	const struct file *file = find(h, (uint32_t)request->memory);
+	struct helper *h = context;
+	*h->reading = h->memory;
+}
+
+static struct vp_unwind_memory memory_of(struct helper *h, const struct vp_unwind_request *request)
+{
+	h->memory = (uint32_t)request->memory;
+	const struct file *file = find(h, h->memory);
 	struct vp_unwind_memory memory =
 		file && file->memory.id ? file->memory : (struct vp_unwind_memory){ .fd = -1 };
 	memory.sampled_at = request->sampled_at;
+	memory.will_read = will_read_memory;
 	memory.now = request->asked_at;
 	return memory;
 }

@@ -5,6 +5,7 @@
 #define HOTSPOT_SENDER_SP 1
 #define HOTSPOT_LAST_SP 2
 #define HOTSPOT_INITIAL_SP 9
+#define HOTSPOT_SUBROUTINE_SIZE 256
 #define HOTSPOT_MAX_WORDS 4096 /* for a frame's locks, operands or variables */
 
 static bool evaluate(struct vp_walk *w, struct vp_value v, uint64_t *value)
@@ -121,10 +122,12 @@ static bool may_return_by_register(struct vp_walk *w, uint64_t fp)
 }
 
 /* The frame's own address does not count. If the function has called itself, the return address of
- * its first call is there too. */
+ * its first call is there too. HotSpot's interpreter calls the JVM from a subroutine that starts
+ * right after its own call, and that is no function either. */
 static bool has_other_return_address(struct vp_walk *w, uint64_t fp, uint64_t in_record)
 {
 	const uint64_t own = vp_walk_pc(w, &w->frame), mask = w->arch->address_mask;
+	const uint64_t near = is_hotspot_interpreter_frame(w, fp) ? HOTSPOT_SUBROUTINE_SIZE : 0;
 	uint64_t word;
 	for (uint8_t reg = may_return_by_register(w, fp) ? w->arch->pc : 0; reg--;)
 		if (vp_register_get(&w->frame.regs, reg, &word) && word != own &&
@@ -132,7 +135,7 @@ static bool has_other_return_address(struct vp_walk *w, uint64_t fp, uint64_t in
 			return true;
 	for (uint64_t at = lowest_word_in_use(w, fp); at <= fp; at += w->arch->word_size)
 		if (!vp_stack_copy_read(&w->stack, at, &word) ||
-		    (word != own && vp_walk_is_return_address(w, word)))
+		    (own - word > near && vp_walk_is_return_address(w, word)))
 			return true;
 	return false;
 }

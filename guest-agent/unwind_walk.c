@@ -46,6 +46,8 @@ struct vp_code vp_walk_code(const struct vp_walk *w, const struct vp_walk_place 
 	*at = place->offset;
 	if (place->table)
 		return vp_unwind_table_code(place->table, place->offset);
+	if (w->input->memory.will_read)
+		w->input->memory.will_read(w->input->context);
 	*at += place->map->start - place->map->offset;
 	return (struct vp_code){ .memory = place->unreadable ? -1 : w->input->memory.fd,
 				 .start = place->map->start,

@@ -361,7 +361,7 @@ static void open_memory(struct vp_unwinder *u, const struct vp_process *p, uint3
 static uint32_t use_memory(struct vp_unwinder *u, const struct vp_process *p, uint64_t now)
 {
 	struct known_file *known = find_file(u, MEMORY_OF(p->pid));
-	if (!known || known->state != FILE_SENT || known->started != p->started)
+	if (!known || known->state == FILE_FAILED || known->started != p->started)
 		return NO_FILE;
 	known->expires = now + FILE_IDLE_TIME;
 	return known->number;
