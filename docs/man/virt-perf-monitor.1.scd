@@ -108,7 +108,8 @@ may not be written as 5.000, which people read in two ways.
 
 *--after* _time_
 	How much of a profile lies after its trigger; 10 seconds by default, or a quarter
-	of a shorter *--keep*.
+	of a shorter *--keep*. It is cut to a third of the ring's time once *--size*
+	holds less than *--keep*.
 
 *--hold-off* _time_
 	After a rule has held for a VM, none is tested for that VM for this long; 10

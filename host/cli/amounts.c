@@ -33,7 +33,7 @@ static const struct unit *read_term(const char **text, const struct unit *units,
 
 static bool read_duration(const char *text, double *ns)
 {
-	static const struct unit units[] = { { "w|weeks?", 7 * 86400 * VP_SECOND },
+	static const struct unit units[] = { { "w|weeks?", 604800 * VP_SECOND },
 					     { "d|days?", 86400 * VP_SECOND },
 					     { "h|hrs?|hours?", 3600 * VP_SECOND },
 					     { "m|mins?|minutes?", 60 * VP_SECOND },

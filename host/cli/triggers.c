@@ -24,7 +24,7 @@ struct incident {
 /* A profile that is wanted. */
 struct request {
 	GArray *incidents; /* those of rules first */
-	uint64_t due_at, latest;
+	uint64_t made_at, due_at, latest;
 	uint64_t until; /* its end, or 0 while it takes further incidents */
 	unsigned failures;
 };
@@ -138,6 +138,7 @@ static void add_incident(struct vp_triggers *t, const struct incident *incident,
 		t->open = g_new0(struct request, 1);
 		t->open->incidents = g_array_new(FALSE, FALSE, sizeof(struct incident));
 		g_array_set_clear_func(t->open->incidents, clear_incident);
+		t->open->made_at = incident->held.until;
 		t->open->latest =
 			incident->held.until +
 			MAX(t->setup.after, vp_sub_sat(watch->keep / 2, 2 * watch->interval));
@@ -221,12 +222,17 @@ static gboolean has_passed(void *label, void *until, void *now)
 }
 
 /* While it would have to wait for a saver anyway, it takes further incidents. */
-static bool is_complete(const struct vp_triggers *t, struct vp_span window)
+static bool is_complete(const struct vp_triggers *t, const struct vp_watch *watch)
 {
 	const GArray *incidents = t->open->incidents;
+	struct vp_span window = vp_watch_latest(watch)->span;
+	uint64_t end = t->saver ? t->open->latest : t->open->due_at;
+	/* The trigger must not leave the ring while the time after it is awaited. */
+	if (vp_watch_is_short(watch))
+		end = MIN(end, t->open->made_at + vp_watch_kept(watch) / 3);
 	/* An interval may end a little before its time. */
 	uint64_t slack = (window.until - window.from) / 4;
-	return window.until + slack >= (t->saver ? t->open->latest : t->open->due_at) &&
+	return window.until + slack >= end &&
 	       window.until >=
 		       g_array_index(incidents, struct incident, incidents->len - 1).held.from;
 }
@@ -240,7 +246,7 @@ void vp_triggers_check(struct vp_triggers *t, const struct vp_watch *watch)
 	if (!t->open)
 		return;
 	note_requests(t);
-	if (is_complete(t, window))
+	if (is_complete(t, watch))
 		((struct request *)g_steal_pointer(&t->open))->until = window.until;
 }
 

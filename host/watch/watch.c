@@ -126,6 +126,11 @@ void vp_watch_keep_for(struct vp_watch *w, uint64_t until)
 	w->kept_for = until;
 }
 
+bool vp_watch_is_short(const struct vp_watch *w)
+{
+	return w->said_size;
+}
+
 uint64_t vp_watch_oldest(const struct vp_watch *w)
 {
 	return vp_ring_oldest(w->ring);

@@ -73,3 +73,5 @@ uint64_t vp_watch_ring_bytes(const struct vp_watch *w);
 uint64_t vp_watch_kept(const struct vp_watch *w);
 /* Returns when the ring begins. */
 uint64_t vp_watch_oldest(const struct vp_watch *w);
+/* Returns whether its size has made it hold less than the kept time. */
+bool vp_watch_is_short(const struct vp_watch *w);

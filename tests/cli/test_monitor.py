@@ -72,9 +72,6 @@ def test_a_busy_neighbour_leaves_one_profile_that_blames_it(tool, live_host):
     time.sleep(1)
     assert not list(Path("kept/ring").glob("trigger*"))
     for vm in (web, db):
-        # The made-up samples do not show this machine's other work, so that must not explain the wait.
-        with contextlib.suppress(PermissionError):
-            os.setpriority(os.PRIO_PROCESS, vm.tids[0], -20)
         vm.toggle_load()
     tool.until_said(process, "web:steal>30% holds for web")
     tool.until_said(process, "wrote")
@@ -82,7 +79,7 @@ def test_a_busy_neighbour_leaves_one_profile_that_blames_it(tool, live_host):
     assert "holds" not in stop(tool, process)
     (profile,) = profiles()
     findings = tool(f"summary -i {profile} --vm web").stdout.split("\n\n")[-1]
-    assert re.match(r"In the \d+ s in which web:steal>30% held .*, web waits for a CPU .* is db;", findings)
+    assert re.match(r"In the \d+ s in which web:steal>30% held .*, web waits for a CPU .* is behind db;", findings)
     span = re.search(r"--time ([\d.,]+)", findings)[1]
     (row,) = json.loads(tool(f"summary -i {profile} --vm web --json --time {span}").stdout)
     assert row["steal_percent"] > 20
@@ -248,28 +245,47 @@ def test_a_top_that_is_suspended_leaves_its_guests_to_the_monitor(tool, live_hos
         stop(tool, each)
 
 
+def flood(live_host, samples_a_round):
+    """Returns the sizes of the rounds so far. Only the first one tells the name of the sampled thread."""
+    sizes = []
+
+    def next_round():
+        recording = perfdata.Recording()
+        if not sizes:
+            recording.comm(4242, 4242, "early", now())
+        recording.sample(0x1000, now(), 4242, 4242, perfdata.KERNEL)
+        recording.records += recording.records[-1:] * samples_a_round
+        recording.end_round()
+        sizes.append(sum(map(len, recording.records)))
+        return b"".join(recording.records)
+
+    live_host.next_round = next_round
+    return sizes
+
+
 def test_the_ring_keeps_its_size_within_an_interval(tool, live_host):
     process = tool.start(f"monitor {QUICK} --interval 5m --keep 1h --size 1M")
     wait_until(Path("kept/ring/header").exists)
-    rounds, sizes = [], []
-
-    def flood():
-        recording = perfdata.Recording()
-        if not rounds:
-            recording.comm(4242, 4242, "early", now())
-        recording.sample(0x1000, now(), 4242, 4242, perfdata.KERNEL)
-        recording.records += recording.records[-1:] * 2000
-        recording.end_round()
-        rounds.append(b"".join(recording.records))
-        return rounds[-1]
-
-    live_host.next_round = flood
-    wait_until(lambda: sizes.append(ring_size()) or sum(map(len, rounds)) > 5 << 20)
+    rounds, sizes = flood(live_host, 2000), []
+    wait_until(lambda: sizes.append(ring_size()) or sum(rounds) > 5 << 20)
     process.kill()
     process.wait()
     assert max(sizes) < 1.25 * 2**20
     tool("monitor -o kept --save out")
     assert "early" in {sample.comm for sample in judge.samples("out")}
+
+
+def test_a_ring_that_holds_only_seconds_still_gives_the_incident(tool, live_host):
+    process = start(tool, live_host, "--size 1M")
+    flood(live_host, 280)
+    tool.until_said(process, "--size holds less time")
+    process.send_signal(signal.SIGUSR2)
+    tool.until_said(process, "wrote")
+    stop(tool, process)
+    (profile,) = profiles()
+    (row,) = json.loads((profile / "trigger.json").read_text())["rows"]
+    times = [sample.time for sample in judge.samples(profile)]
+    assert min(times) < row["from_ns"] < max(times)
 
 
 def test_vms_come_go_and_reboot(tool, live_host):
