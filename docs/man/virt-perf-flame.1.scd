@@ -35,7 +35,7 @@ The page needs no network. Like a profile, only its owner can read it.
 	The profile and the part of it to use, as PROFILES in *virt-perf*(1) describes.
 
 *-o*, *--output* _file_
-	_flame.html_ by default.
+	_flame.html_ by default, unless a file of that name is not virt-perf's.
 
 *-e*, *--event* _event_
 	The event that the page opens on. It holds all of them, named as in

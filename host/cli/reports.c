@@ -110,6 +110,15 @@ static int read_stacks(struct vp_selection *selection, const char *output, const
 		     : 0;
 }
 
+/* A name that the user has not chosen must not cost a page of theirs. */
+static bool is_foreign_page(const char *path)
+{
+	VP_AUTO_BUFFER page = { 0 };
+	return g_file_test(path, G_FILE_TEST_IS_REGULAR) &&
+	       vp_read_file(path, 1U << 30, &page) == 0 && page.len &&
+	       !strstr(vp_buffer_text(&page), "<title>virt-perf</title>");
+}
+
 int vp_cmd_flame(char ***arguments, struct vp_error *err)
 {
 	VP_AUTO(vp_selection_clear) struct vp_selection selection = { 0 };
@@ -133,6 +142,10 @@ int vp_cmd_flame(char ***arguments, struct vp_error *err)
 	enum vp_weight weight;
 	VP_TRY(parse_weight(weight_name, &weight, err));
 	const char *path = output ? output : "flame.html";
+	if (!output && is_foreign_page(path))
+		return vp_error_set(err, EEXIST,
+				    "%s is not a page of virt-perf's; choose another name with -o",
+				    path);
 	VP_AUTO(vp_profile_stacks_clear) struct vp_profile_stacks stacks = { 0 };
 	struct vp_tree_event *event = NULL;
 	VP_TRY(read_stacks(&selection, path, event_name,

@@ -108,3 +108,12 @@ def test_a_vm_with_too_many_exit_sites_costs_its_neighbour_none(tool):
     assert len(json.loads(Path("perf.data/sites.json").read_text())["rows"]) < count
     for time in ("", "--time 0%-100%"):
         assert [row["function"] for row in json.loads(tool(f"exits --json --vm db {time}").stdout)] == ["do_syscall_64"]
+
+
+@pytest.mark.usefixtures("_profile")
+def test_the_default_page_replaces_only_an_earlier_one(tool):
+    tool("flame")
+    tool("flame")
+    Path("flame.html").write_text("<title>mine</title>")
+    tool.fails("flame", "not a page of virt-perf's")
+    assert Path("flame.html").read_text() == "<title>mine</title>"
