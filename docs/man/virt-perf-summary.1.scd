@@ -73,7 +73,7 @@ that is. With perf's *-C*, a vCPU can run unseen, so only counters give this tab
 
 The lines after the tables give the VMM's other threads by role, the host's largest
 programs, and the cost of profiling: the CPU time of perf, virt-perf and the agent,
-the exits for samples, and the steal behind them. What a guest does while virt-perf
+the exits for samples, and the steal that they can have caused. What a guest does while virt-perf
 deploys its agent counts there too.
 
 # FINDINGS

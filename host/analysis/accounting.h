@@ -49,9 +49,10 @@ struct vp_accounting {
 	bool has_halves;      /* that event counts only guests, and another one the host */
 	/* A clock's samples have times. Cycles get theirs from vp_cpu_time_calibrate(). */
 	bool has_time, counts_cycles, counts_time;
-	bool samples_some_cpus;			      /* as with perf's -C */
-	uint64_t stack_period;			      /* ns between a guest's own samples, or 0 */
-	bool has_trace;				      /* switch records or tracepoints */
+	bool samples_some_cpus; /* as with perf's -C */
+	uint64_t profiler_ns;	/* virt-perf's own CPU time by the counters, or 0 */
+	uint64_t stack_period;	/* ns between a guest's own samples, or 0 */
+	bool has_trace;		/* switch records or tracepoints */
 	bool sees_guests, sees_host, sees_both_modes; /* what that event samples */
 	bool hides_host_in_guest; /* its samples of all that is inside KVM_RUN are the guest's */
 	bool sees_other_programs; /* than the VMs, unlike a recording with perf's -p */

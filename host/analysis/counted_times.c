@@ -142,10 +142,11 @@ struct vp_figure vp_times_add_counters(struct vp_times *times, const struct vp_c
 	VP_EACH(struct vp_vm_times, vm, times->vms)
 		add_counters(times, vm, &(struct counting){ counters, selection, vm->vm->pid });
 
+	const struct counting host = { counters, selection, 0 };
+	times->accounting->profiler_ns = growth(&host, 0, VP_COUNTER_PROFILER, times->extent).value;
 	struct vp_span counted = vp_counters_span(counters, 0, 0, VP_COUNTER_HOST_IDLE);
 	vp_span_narrow(&counted, times->extent);
-	struct vp_figure idle = growth(&(struct counting){ counters, selection, 0 }, 0,
-				       VP_COUNTER_HOST_IDLE, counted);
+	struct vp_figure idle = growth(&host, 0, VP_COUNTER_HOST_IDLE, counted);
 	uint64_t cpus = 0;
 	vp_counters_level(counters, 0, 0, VP_COUNTER_HOST_CPUS, counted.from, &cpus);
 	return (struct vp_figure){ idle.is_known,

@@ -11,7 +11,7 @@ struct cpu_user {
 };
 
 struct cpu {
-	double busy_ns;
+	double busy_ns, profiler_ns;
 	GArray *users;
 	double charge; /* for the VM at hand: how much of its wait each nanosecond here explains */
 };
@@ -39,8 +39,18 @@ static double ns_on(const struct vp_thread_account *thread, uint64_t period)
 		      : 0;
 }
 
+/* Returns by how much the samples of the profiler fall short of its counted time. */
+static double profiler_shortfall(const struct vp_accounting *accounting)
+{
+	double sampled = 0;
+	VP_EACH(const struct vp_thread_account, thread, accounting->threads.all)
+		sampled += thread->party->kind == VP_PARTY_PROFILER ? (double)thread->use.ns : 0;
+	return sampled > 0 ? MAX((double)accounting->profiler_ns / sampled, 1) : 1;
+}
+
 static GHashTable *users_by_cpu(const struct vp_accounting *accounting)
 {
+	double shortfall = profiler_shortfall(accounting);
 	GHashTable *cpus = g_hash_table_new_full(NULL, NULL, NULL, free_cpu);
 	VP_EACH(const struct vp_thread_account, thread, accounting->threads.all)
 		for (guint i = 0; thread->tid && thread->cpus && i < thread->cpus->len; i++) {
@@ -54,7 +64,11 @@ static GHashTable *users_by_cpu(const struct vp_accounting *accounting)
 				};
 				g_hash_table_insert(cpus, GUINT_TO_POINTER(use->cpu), cpu);
 			}
-			const struct cpu_user user = { thread, ns_on(thread, use->period) };
+			bool is_profiler = thread->party->kind == VP_PARTY_PROFILER;
+			const struct cpu_user user = {
+				thread, ns_on(thread, use->period) * (is_profiler ? shortfall : 1)
+			};
+			cpu->profiler_ns += is_profiler ? user.ns : 0;
 			g_array_append_val(cpu->users, user);
 			cpu->busy_ns += user.ns;
 		}
@@ -158,6 +172,22 @@ static void estimate(const struct vp_times *times, const struct vp_vm_times *vm,
 	}
 }
 
+/* While the profiler holds one of a vCPU's CPUs, the scheduler puts the vCPU behind somebody else
+ * on another. So all of that time can have made it wait. */
+static double displaced_ns(const struct vp_times *times, const struct vp_vm_times *vm,
+			   GHashTable *cpus)
+{
+	double displaced = 0;
+	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus) {
+		g_autoptr(GArray) places = places_of(times->accounting, vcpu, cpus);
+		double held = 0;
+		for (guint i = 0; i < places->len; i++)
+			held += g_array_index(places, struct place, i).cpu->profiler_ns;
+		displaced += MIN(held, (double)vcpu->ns[VP_VCPU_WAITING]);
+	}
+	return displaced;
+}
+
 /* Returns the part of a party's work that virt-perf has caused, from 0 to 1. */
 static double profiler_part_of(const struct vp_party *party, bool some_vm_was_set_up)
 {
@@ -187,27 +217,33 @@ static double part_without_quota(const struct vp_vm_times *vm, GHashTable *sums)
 					: 1;
 }
 
-static void list_culprits(struct vp_vm_times *vm, GHashTable *sums, bool some_vm_was_set_up)
+static void list_culprits(struct vp_vm_times *vm, GHashTable *sums, double displaced,
+			  bool some_vm_was_set_up)
 {
-	double kept = part_without_quota(vm, sums), own_part = 1 - vm->vm->profiler_part,
-	       behind_profiler = 0;
+	double kept = part_without_quota(vm, sums), own_part = 1 - vm->vm->profiler_part;
+	double wait = (double)vm->ns[VP_VCPU_WAITING], behind_profiler = 0, behind_its_work = 0;
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, sums);
 	for (void *key, *sum; g_hash_table_iter_next(&each, &key, &sum);) {
 		const struct vp_party *party = key;
 		double ns = MAX(*(double *)sum, 0),
 		       by_profiler = profiler_part_of(party, some_vm_was_set_up);
-		behind_profiler += ns * kept * by_profiler;
-		const struct vp_culprit culprit = {
-			party, (uint64_t)ns, (uint64_t)(ns * kept * (1 - by_profiler) * own_part)
-		};
+		*(party->kind == VP_PARTY_PROFILER ? &behind_profiler : &behind_its_work) +=
+			ns * kept * by_profiler;
+		const struct vp_culprit culprit = { party, (uint64_t)ns,
+						    (uint64_t)(ns * kept * (1 - by_profiler)) };
 		if (culprit.ns)
 			g_array_append_val(vm->culprits, culprit);
 	}
+	double rest = MAX(wait - (double)vm->quota_ns - behind_profiler - behind_its_work, 0);
+	double own = MAX(rest - MAX(displaced - behind_profiler, 0), 0) * own_part;
+	for (guint i = 0; i < vm->culprits->len; i++) {
+		struct vp_culprit *culprit = &g_array_index(vm->culprits, struct vp_culprit, i);
+		culprit->own_ns = rest > 0 ? (uint64_t)((double)culprit->own_ns * own / rest) : 0;
+	}
 	g_array_sort(vm->culprits, by_own_time);
-	double wait = (double)vm->ns[VP_VCPU_WAITING];
-	vm->profiler_wait_ns = (uint64_t)(wait - MAX(wait - behind_profiler, 0) * own_part);
 	vm->quota_ns = (uint64_t)((double)vm->quota_ns * own_part);
+	vm->profiler_wait_ns = (uint64_t)MAX(wait - (double)vm->quota_ns - own, 0);
 }
 
 void vp_culprits_find(struct vp_times *times)
@@ -228,12 +264,15 @@ void vp_culprits_find(struct vp_times *times)
 			g_hash_table_iter_init(&each, vm->behind);
 		for (void *party, *ns; vm->behind && g_hash_table_iter_next(&each, &party, &ns);)
 			add_wait(sums, party, (double)*(uint64_t *)ns);
-		if (!vm->behind && vm->sees_culprits &&
-		    (double)vm->ns[VP_VCPU_WAITING] > WORTH_EXPLAINING * (double)times->window_ns) {
-			cpus = cpus ? cpus : users_by_cpu(accounting);
+		bool is_worth_it =
+			accounting->has_time && (double)vm->ns[VP_VCPU_WAITING] >
+							WORTH_EXPLAINING * (double)times->window_ns;
+		if (is_worth_it && !cpus)
+			cpus = users_by_cpu(accounting);
+		if (is_worth_it && !vm->behind && vm->sees_culprits)
 			estimate(times, vm, cpus, sums);
-		}
-		list_culprits(vm, sums, some_vm_was_set_up);
+		list_culprits(vm, sums, is_worth_it ? displaced_ns(times, vm, cpus) : 0,
+			      some_vm_was_set_up);
 	}
 }
 

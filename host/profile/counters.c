@@ -28,6 +28,7 @@ static const struct {
 	[VP_COUNTER_SETUP] = { "setup_ns", false },
 	[VP_COUNTER_HOST_CPUS] = { "cpus", true },
 	[VP_COUNTER_HOST_IDLE] = { "idle_ns", false },
+	[VP_COUNTER_PROFILER] = { "profiler_ns", false },
 	[VP_COUNTER_HOST_IRQ] = { "irq_ns", false },
 };
 

@@ -35,6 +35,7 @@ enum vp_counter {
 	/* Of the host, whose pid is 0. For the last, the tid is a CPU's number plus one. */
 	VP_COUNTER_HOST_CPUS,
 	VP_COUNTER_HOST_IDLE,
+	VP_COUNTER_PROFILER, /* the CPU time of virt-perf itself */
 	VP_COUNTER_HOST_IRQ,
 	VP_COUNTERS
 };

@@ -162,7 +162,8 @@ static void format_profiling_cost(const struct vp_times *times, GString *out)
 				   (double)vm->profiler_exits * VP_SECOND /
 					   (double)times->window_ns);
 		if (vm->profiler_wait_ns)
-			add_clause(text, "%s of its steal", vp_duration(vm->profiler_wait_ns).text);
+			add_clause(text, "up to %s of its steal",
+				   vp_duration(vm->profiler_wait_ns).text);
 		if (text->len)
 			g_string_append_printf(out, "The cost of profiling to %s: %s\n",
 					       vm->vm->label, text->str);

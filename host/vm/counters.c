@@ -155,6 +155,7 @@ GArray *vp_reading_new(void)
 	vp_reading_put(reading, 0, 0, VP_COUNTER_TIME, vp_now());
 	g_autofree char *stat = vp_read_text("/proc", "stat");
 	vp_reading_add_host(reading, stat ? stat : "");
+	vp_reading_put(reading, 0, 0, VP_COUNTER_PROFILER, vp_clock_ns(CLOCK_PROCESS_CPUTIME_ID));
 	return reading;
 }
 

@@ -73,6 +73,12 @@ WAITS = {
     "a program that starves it": ([[BACKUP], [DB]], {WEB: 0}, "neighbour", "behind host/backup"),
     "perf": ([[WEB, PERF, TOOL]], {WEB: 0}, None, "cost of profiling to web"),
     "perf and a little else": ([[WEB, PERF] * 9 + [WEB, BACKUP]], {WEB: 0}, None, "profiling on the host: perf_6.1"),
+    "a VM, because virt-perf has taken the free CPU": (
+        [[WEB, DB, DB, DB, DB], [TOOL] * 9 + [WEB]],
+        {WEB: 0},
+        None,
+        "ms of its steal",
+    ),
     "a moment in a long sleep": ([[WEB, BACKUP] + [IDLE] * 18], {WEB: 0}, None, "Nothing stands out in CPU time"),
 }
 
