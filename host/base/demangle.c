@@ -72,6 +72,14 @@ static char *demangle_with_libiberty(const char *name)
 	return plain;
 }
 
+/* It keeps names apart that are cut to one beginning. */
+static uint64_t checksum_of(const char *name)
+{
+	g_autofree char *hex = g_compute_checksum_for_string(G_CHECKSUM_SHA256, name, -1);
+	hex[16] = '\0';
+	return g_ascii_strtoull(hex, NULL, 16);
+}
+
 /* Answers each name with the demangled one, or with an empty one. Both end in a NUL. */
 static void serve(void)
 {
@@ -84,7 +92,7 @@ static void serve(void)
 		setitimer(ITIMER_PROF, &(struct itimerval){ 0 }, NULL);
 		char answer[MAX_NAME];
 		const size_t len = plain ? vp_text_shorten(answer, MAX_NAME - 1, plain,
-							   strlen(plain), g_str_hash(plain))
+							   strlen(plain), checksum_of(plain))
 					 : 0;
 		answer[len] = '\0';
 		send(STDIN_FILENO, answer, len + 1, MSG_NOSIGNAL);
