@@ -35,7 +35,7 @@ struct vp_tail {
 static bool wait_for_perf(void *context)
 {
 	struct vp_tail *t = context;
-	if (t->live && !t->status)
+	if (!t->status)
 		t->status = vp_live_wait(t->live, &t->error);
 	else
 		vp_collector_wait(t->setup.collector, vp_now() + MOMENT);
@@ -162,12 +162,22 @@ static void free_model(struct vp_tail *t)
 	vp_model_free(t->setup.model);
 }
 
+/* The clock has to be guessed until perf's header has come. */
+static void settle_clock(struct vp_tail *t, struct vp_timebase timebase)
+{
+	if (t->status == 0 && timebase.known == t->setup.timebase.known &&
+	    timebase.clock == t->setup.timebase.clock)
+		return;
+	free_model(t);
+	start_model(t, timebase);
+}
+
 static void *run(void *pointer)
 {
 	struct vp_tail *t = pointer;
 	struct vp_error err;
 	vp_reader_follow(t->recording, wait_for_perf, t, &t->reader, &err);
-	start_model(t, t->reader ? vp_recording_timebase(t->reader) : VP_RAW_TIMEBASE);
+	settle_clock(t, t->reader ? vp_recording_timebase(t->reader) : VP_RAW_TIMEBASE);
 	t->resolver = vp_resolver_new(t->setup.model, &(struct vp_resolver_options){ 0 });
 	t->stacks = vp_stack_walk_new(t->setup.model);
 	t->threads = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
@@ -191,6 +201,9 @@ struct vp_tail *vp_tail_start(const char *recording, struct vp_collector *collec
 	t->setup = (struct vp_live_setup){ .collector = collector,
 					   .capture = capture,
 					   .timeout = timeout };
+	/* Reading the kernels' symbols would take a CPU from the VMs while they are recorded. */
+	start_model(t, VP_RAW_TIMEBASE);
+	t->status = vp_live_poll(t->live, &t->error);
 	t->thread = g_thread_new("tail", run, t);
 	return t;
 }
@@ -212,12 +225,7 @@ int vp_tail_finish(struct vp_tail *t, struct vp_error *err)
 int vp_tail_model(struct vp_tail *t, const struct vp_timebase *timebase, struct vp_model **out,
 		  struct vp_error *err)
 {
-	/* The clock had to be guessed if the recording could not be followed. */
-	if (t->status < 0 || timebase->known != t->setup.timebase.known ||
-	    timebase->clock != t->setup.timebase.clock) {
-		free_model(t);
-		start_model(t, *timebase);
-	}
+	settle_clock(t, *timebase);
 	*out = t->setup.model;
 	return vp_live_end(t->live, err);
 }

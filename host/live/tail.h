@@ -9,8 +9,8 @@
 
 struct vp_tail;
 
-/* Starts to follow `recording`, which need not exist yet. The arguments are borrowed until
- * vp_tail_free(). */
+/* Takes in what the guests have sent, and starts to follow `recording`, which need not exist yet.
+ * The arguments are borrowed until vp_tail_free(). */
 struct vp_tail *vp_tail_start(const char *recording, struct vp_collector *collector,
 			      const struct vp_capture_input *capture, uint64_t timeout);
 /* Says that perf has ended. */
