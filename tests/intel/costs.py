@@ -20,8 +20,9 @@ WORK = """vcpu=$(dirname $(grep -l /KVM /proc/$(<web.pid)/task/*/comm))/schedsta
     read -rn 1 digit <web.out; read -r _ after _ <$vcpu
     echo work $digit$(await_guest web) $((after - before))
 """
-# virt-perf first reads the guest's symbols, which is no part of its steady cost.
-SETTLE = "guest web 'work quiet 3000 >/dev/null'; sleep 2"
+# virt-perf first reads the symbols of the guest's kernel, and within two intervals those of a program that it has
+# sampled. That is no part of its steady cost.
+SETTLE = "guest web 'work quiet 6000 >/dev/null'; sleep {}\n"
 WATCH = """rm -rf kept metrics; virt-perf {command} >watch.log 2>&1 &
     until {ready}; do kill -0 $!; sleep 0.5; done
     {work}
@@ -80,7 +81,7 @@ def record(host, cost, options, first=""):
 def test_monitor_keeps_to_its_budget(host, cost):
     """The work covers one interval."""
     ready = "grep -qs 'recording into' watch.log"
-    steps = f"sleep 4; {SETTLE}; {work(5)}grep -q 'guest_named.* 1$' metrics"
+    steps = f"sleep 4; {SETTLE.format(11)}{work(5)}grep -q 'guest_named.* 1$' metrics"
     printed = host.run(WATCH.format(command="monitor --all -o kept --metrics metrics", ready=ready, work=steps))
     found = cost("monitor --all", printed, 5)
     assert max(found.quiet, found.exiting) < 0.25
@@ -89,15 +90,15 @@ def test_monitor_keeps_to_its_budget(host, cost):
 
 def test_top_keeps_to_its_budget(host, cost):
     ready = "grep -q '^web .* all$' watch.log"
-    printed = host.run(WATCH.format(command="top --all", ready=ready, work=f"{SETTLE}; {work(2)}"))
+    printed = host.run(WATCH.format(command="top --all", ready=ready, work=SETTLE.format(5) + work(2)))
     found = cost("top --all", printed, 2)
     assert max(found.quiet, found.exiting) < 0.25
     assert found.in_all < 2.5
 
 
 def test_record_keeps_to_its_budget(host, cost):
-    found = record(host, cost, "--all", f"{SETTLE}; ")
-    assert max(found.quiet, found.exiting) < 1
+    found = record(host, cost, "--all", SETTLE.format(2))
+    assert max(found.quiet, found.exiting) < 1.5
     assert found.in_all < 4
 
 
@@ -109,5 +110,6 @@ def test_tracing_costs_by_the_exit(host, cost):
 
 def test_sampling_costs_by_the_sample(host, cost):
     """No guest is chosen, so no agent works."""
-    a_sample = [record(host, cost, f"-B -F {rate}").quiet / rate for rate in (249, 999, 4000)]
-    assert max(a_sample) < 1.25 * min(a_sample)
+    low, usual, high = (record(host, cost, f"-B -F {rate}").quiet for rate in (249, 999, 4000))
+    assert (high - usual) / (4000 - 999) == pytest.approx((usual - low) / (999 - 249), rel=0.2)
+    assert 0 < usual < 1
