@@ -37,6 +37,9 @@ window, so the two need not be of one length.
 A dash stands for nothing on both sides, or for what one profile cannot tell. If a
 profile has no times, as one of cycles without the scheduler's counts, CPU time is a percentage of all samples instead.
 
+If a profile was extracted, only its VMs are compared, and not the host's work for
+them. One of the two profiles may be - for a pipe.
+
 # OPTIONS
 
 *--vm* _name_

@@ -57,10 +57,11 @@ injected into a directory. Without *--switch-events* it can only rank by *TOTAL*
 # OPTIONS
 
 *-i*, *--input* _profile_
-	_perf.data_ by default.
+	As under PROFILES in *virt-perf*(1). The exits of a single file or a pipe are
+	counted without their functions and processes.
 
 *--vm* _name_
-	Only this VM, by name or pid. It can be repeated.
+	Only this VM, as under PROFILES in *virt-perf*(1). It can be repeated.
 
 *--time* _start_,_end_
 	Only the exits that begin in this time, as in *perf report*.

@@ -116,7 +116,7 @@ vCPU give their finding whatever time they show, and each is taken to cost 2 us.
 # OPTIONS
 
 *-i*, *--input* _profile_
-	_perf.data_ by default.
+	This and the next two are as under PROFILES in *virt-perf*(1).
 
 *--vm* _name_
 	Only this VM, by name or pid. *host* adds the host's own programs. It can be
