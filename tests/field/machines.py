@@ -168,7 +168,9 @@ class Lab:
 
     def _hold_keys(self):
         """See hold_keys.c. On one emulated CPU the keys can change safely."""
-        self.copy_in("web", programs(), ["hold_keys"], "/var/tmp")
+        for machine in ("host", "web"):
+            self.copy_in(machine, programs(), ["hold_keys"], "/var/tmp")
+        self.output("host", "systemd-run -q -p Type=forking /var/tmp/hold_keys")
         pin = "virsh -q 'vcpupin web 0 {0}; vcpupin web 1 {0}'".format
         self.output("host", pin(1))
         self.output("web", "systemd-run -q -p Type=forking /var/tmp/hold_keys")
