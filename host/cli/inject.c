@@ -173,7 +173,7 @@ static int ask_guests(struct inject *c, GPtrArray *vms, bool is_live, struct vp_
 	if (is_live)
 		VP_TRY(vp_stdin_relay_start(err));
 	struct vp_collect_options options = vp_reach_options(&c->reach);
-	options.follow = is_live;
+	options.follow = options.names_as_it_goes = is_live;
 	options.kernel_only = c->kernel_only;
 	c->collector = vp_collector_start(vms, input.fd, input.name, &options);
 	return is_live ? 0 : leave_guests(c, err);

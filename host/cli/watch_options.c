@@ -40,7 +40,7 @@ int vp_watch_options_apply(const struct vp_watch_options *o, struct vp_watch_set
 	VP_TRY(vp_perf_find(&perf, err));
 	setup->targets = &o->reach.targets;
 	setup->options = vp_reach_options(&o->reach);
-	setup->options.follow = true;
+	setup->options.follow = setup->options.names_as_it_goes = true;
 	setup->options.kernel_only = o->kernel_only;
 	setup->first_interval = setup->interval;
 	setup->perf_argv = perf_argv(o, setup->frequency, perf);

@@ -43,7 +43,7 @@ static int open_reader(struct vp_source_context *context, void **state, struct v
 	*r = (struct reader){ context, qga,
 			      vp_qga_kernel_new(qga, context->capture, context->number), 0 };
 	vp_qga_kernel_count_time(r->kernel, context->setup_time);
-	if (context->options.shared_as)
+	if (context->options.names_as_it_goes)
 		vp_qga_kernel_follow_without_end(r->kernel);
 	*state = r;
 	return 0;

@@ -18,6 +18,7 @@
 struct vp_collect_options {
 	bool follow; /* or take one snapshot */
 	bool kernel_only, may_deploy, may_read_memory, whole_files;
+	bool names_as_it_goes; /* so no last snapshot can confirm a name */
 	bool touches_no_guest; /* only another run may be asked */
 	/* A run that goes on for long gives the path of the VM's own capture, for other runs to
 	 * read. Its agent then reports less often, and a failure is left to the caller to tell. */

@@ -11,7 +11,7 @@ import pytest
 from support import examples, judge, perfdata
 from support import protocol as p
 from support.examples import BPF, MODULE, TEXT
-from support.fakes import FakeAgent, now
+from support.fakes import FakeAgent, FakeQga, now
 
 UNKNOWN = "[unknown]"
 NAMES = ["startup_64", "zram_first", "bpf_prog_0123456789abcdef_burn"]
@@ -77,6 +77,15 @@ def test_names_are_right_or_absent_after_a_change_of(tool, change, clock):
     Path("out").write_bytes(seen + done.raw)
     assert judge.names("out") == NAMES + names
     assert f"6 samples, {6 - names.count(UNKNOWN)} named" in done.stderr
+
+
+def test_through_qemu_ga_alone_a_bpf_program_has_no_name_that_nothing_confirms(tool):
+    FakeQga("web.qga")
+    process = tool.start("inject --qga web.qga,100 -i - -o - --timeout 200", stdin=subprocess.PIPE)
+    recording = perfdata.Recording()
+    add_samples(recording)
+    Path("out").write_bytes(tool.finish(process, data=recording.as_pipe()).raw)
+    assert judge.names("out") == [*NAMES[:2], UNKNOWN]
 
 
 @pytest.mark.usefixtures("guest_files")
