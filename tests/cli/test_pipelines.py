@@ -80,7 +80,7 @@ def test_names_are_right_or_absent_after_a_change_of(tool, change, clock):
 
 
 def test_through_qemu_ga_alone_a_bpf_program_has_no_name_that_nothing_confirms(tool):
-    FakeQga("web.qga")
+    FakeQga("web.qga").files |= {"/proc/uptime": "900.00 1.00\n", "/proc/sys/kernel/random/boot_id": "boot-1\n"}
     process = tool.start("inject --qga web.qga,100 -i - -o - --timeout 200", stdin=subprocess.PIPE)
     recording = perfdata.Recording()
     add_samples(recording)
