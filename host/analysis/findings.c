@@ -1,7 +1,7 @@
 #include "host/analysis/findings.h"
 
 #include "host/analysis/exit_totals.h"
-#include "host/analysis/subject.h"
+#include "host/analysis/finding_rules.h"
 
 static void clear_finding(void *finding)
 {
@@ -66,6 +66,21 @@ static GHashTable *by_vm(const GPtrArray *all)
 	return lists;
 }
 
+struct judging {
+	const struct vp_vm_times *vm;
+	GArray *findings;
+};
+
+static void add_finding(const char *kind, const struct vp_verdict *verdict, void *context)
+{
+	const struct judging *j = context;
+	g_autofree char *sentence = g_strconcat(j->vm->vm->label, " ", verdict->text, NULL);
+	const struct vp_vm_finding finding = { j->vm, kind, (uint64_t)MIN(verdict->lost_ns, 0x1p63),
+					       vp_printable(sentence, SIZE_MAX),
+					       verdict->neighbour };
+	g_array_append_val(j->findings, finding);
+}
+
 GArray *vp_vm_findings(const struct vp_times *times)
 {
 	g_autoptr(GArray) findings = g_array_new(FALSE, FALSE, sizeof(struct vp_vm_finding));
@@ -75,17 +90,9 @@ GArray *vp_vm_findings(const struct vp_times *times)
 	VP_EACH(const struct vp_vm_times, vm, times->vms) {
 		if (vm->source == VP_TIMES_UNKNOWN || !times->window_ns)
 			continue;
-		struct vp_subject s = { .times = times,
-					.vm = vm,
-					.exits = g_hash_table_lookup(exits,
-								     GUINT_TO_POINTER(vm->vm->pid)),
-					.window = (double)times->window_ns,
-					.running = (double)vm->own_ns[VP_VCPU_GUEST] +
-						   (double)vm->own_ns[VP_VCPU_HOST],
-					.findings = findings };
-		s.demand = s.running + (double)vm->own_ns[VP_VCPU_WAITING];
-		vp_examine_waits(&s);
-		vp_examine_exits(&s);
+		const struct vp_figures figures = vp_figures_of(
+			times, vm, g_hash_table_lookup(exits, GUINT_TO_POINTER(vm->vm->pid)));
+		vp_judge(&figures, add_finding, &(struct judging){ vm, findings });
 	}
 	g_array_sort(findings, by_loss);
 	return times->incident ? after_incident(times, findings) : g_steal_pointer(&findings);

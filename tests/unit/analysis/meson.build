@@ -1,5 +1,6 @@
 units = [
   'exit_table',
+  'finding_rules',
   'host_events',
   'rules',
   'schedstat',

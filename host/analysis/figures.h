@@ -1,0 +1,52 @@
+/* One VM in one interval, as plain numbers. The rules for findings see nothing else, so each can be
+ * tested without a VM. All of it leaves out what the profiler has caused. */
+#pragma once
+
+#include "host/analysis/culprits.h"
+
+/* The categories of exits, and one for the rest. */
+#define VP_EXIT_GROUPS 8
+
+/* The traced exits of one category, without halts. */
+struct vp_exit_figures {
+	const char *category; /* NULL for those without one */
+	double count;
+	double asked;	/* without those that the hardware's timers caused */
+	double lost;	/* without waiting for a CPU */
+	double off_cpu; /* the part of that in which it slept, as while its page is read */
+	/* Of the costliest among them. Each text may be NULL. */
+	double largest_ns;
+	const char *reason, *cause, *function, *process;
+};
+
+/* Times are in nanoseconds, and added up over the vCPUs. The pointers are borrowed. */
+struct vp_figures {
+	double window;
+	double running, demand; /* on a CPU; that and its waiting */
+	double idle_in_guest;
+	double steal_part; /* of its vCPUs' time, from 0 to 1, whoever caused it */
+	double worst_part; /* of its waiting that fell on one vCPU */
+	double quota;	   /* its waiting for that */
+	bool quota_is_counted;
+	double behind; /* the rest of its waiting */
+	enum vp_wait_cause wait_cause;
+	const struct vp_party *culprit; /* the largest that the cause stands for, or NULL */
+	double behind_culprit;
+	bool has_switches;
+
+	double polling, on_host; /* the latter without the former */
+	double exits, device_exits, halt_exits;
+	double agent_timers; /* that the agent sets to sample stacks */
+	bool is_traced;
+	struct vp_exit_figures traced[VP_EXIT_GROUPS];
+
+	double major_faults, swapped_in_bytes;
+	double became_resident_bytes; /* NAN if unknown */
+	bool migrates;
+};
+
+/* Returns a VM's figures. `exits` holds its vp_exit_total by every grouping, or is NULL. */
+struct vp_figures vp_figures_of(const struct vp_times *times, const struct vp_vm_times *vm,
+				const GPtrArray *exits);
+/* Adds some exits to others. */
+void vp_exit_figures_add(struct vp_exit_figures *to, const struct vp_exit_figures *more);
