@@ -21,7 +21,7 @@ MONITOR = f"""virt-perf monitor --all --when 'steal>20%' -o {WORK}/kept --metric
     kill $!; wait $!; grep 'holds for' {WORK}/log; [ -z "$(find {WORK}/kept -name 'perf-*')" ] || echo a profile"""
 
 
-@pytest.fixture(scope="module", params=[None, *GUESTS], ids=lambda name: f"{name or 'none'} busy")
+@pytest.fixture(scope="module", params=[*GUESTS, None], ids=lambda name: f"{name or 'none'} busy")
 def busy(lab, request):
     """One guest works its service flat out, on CPUs that nobody else wants, and the other idles."""
     name = request.param
