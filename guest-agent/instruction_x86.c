@@ -396,6 +396,9 @@ static void describe_two_byte(struct decoder *d)
 	/* CMOV, IMUL, MOVZX and MOVSX */
 	else if (row == 4 || d->opcode == 0xaf || (d->opcode & 0xf6) == 0xb6)
 		clobber(d, d->reg);
+	/* Assembly parks the stack pointer in a vector register, and MOVQ brings it back. */
+	else if (d->opcode == 0x7e && d->rex & REX_W)
+		clobber_rm(d);
 }
 
 static struct vp_instruction decode(struct vp_cursor code, int64_t word_size)

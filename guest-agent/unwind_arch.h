@@ -5,7 +5,9 @@
 
 #define VP_UNWIND_REGISTERS 33
 #define VP_UNWIND_RESTORED_MAX 13
-#define VP_UNWIND_RESTORED_FP 2 /* the index of the frame pointer among them */
+/* The indexes of the stack pointer and the frame pointer among them. */
+#define VP_UNWIND_RESTORED_SP 1
+#define VP_UNWIND_RESTORED_FP 2
 
 /* The code through which a signal handler returns, where it has no call frame information. */
 struct vp_sigreturn {

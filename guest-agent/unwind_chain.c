@@ -40,7 +40,8 @@ static bool code_has_record(const struct vp_walk *w, const struct vp_walk_place 
 	const struct vp_value pc = scanned->restored[0],
 			      fp = scanned->restored[VP_UNWIND_RESTORED_FP];
 	if ((scanned->kind != VP_SCAN_RETURNS && scanned->kind != VP_SCAN_PROVEN) ||
-	    pc.kind != VP_VALUE_STORED || fp.kind != VP_VALUE_STORED || pc.reg != fp.reg ||
+	    scanned->trust == VP_TRUST_IF_CONFIRMED || pc.kind != VP_VALUE_STORED ||
+	    fp.kind != VP_VALUE_STORED || pc.reg != fp.reg ||
 	    (int64_t)pc.offset - fp.offset != arch->word_size)
 		return false;
 	if (fp.reg == arch->fp)

@@ -34,14 +34,16 @@ static bool returns_to_v8_dispatch(const struct vp_walk *w, const struct vp_walk
 
 /* A JIT changes the targets of its calls, so only those in files are looked at. */
 static bool fits_call(const struct vp_walk *w, const struct vp_walk_place *place,
-		      const struct vp_walk_frame *caller)
+		      const struct vp_walk_frame *caller, enum vp_scan_trust trust)
 {
 	struct vp_walk_place call;
 	uint64_t entry = 0;
-	if (place->table && vp_walk_locate(w, vp_walk_pc(w, caller) - 1, &call) &&
-	    call.table == place->table)
+	if (trust == VP_TRUST_FULL || !place->table)
+		return true;
+	if (vp_walk_locate(w, vp_walk_pc(w, caller) - 1, &call) && call.table == place->table)
 		vp_unwind_table_follows_call(call.table, call.offset + 1, &entry);
-	return !entry || vp_walk_scan(w, place, entry)->kind != VP_SCAN_NOTHING;
+	return entry ? vp_walk_scan(w, place, entry)->kind != VP_SCAN_NOTHING
+		     : trust == VP_TRUST_UNLESS_REFUTED;
 }
 
 /* Gives the address above the return address in `top`, if that is on the stack. */
@@ -75,7 +77,7 @@ static bool step_by_scan(struct vp_walk *w, const struct vp_walk_place *place,
 		return false;
 	if (scanned->kind == VP_SCAN_JUMPS)
 		return returns_to_v8_dispatch(w, caller);
-	return !scanned->is_beyond_call || fits_call(w, place, caller);
+	return fits_call(w, place, caller, scanned->trust);
 }
 
 /* Newer JDKs store such a pointer as a number of words from the frame pointer. */

@@ -30,7 +30,12 @@ struct scan {
 	uint64_t goal, callee; /* if one is not 0, it is looked for in place of a return */
 	unsigned steps, nesting;
 	bool checks_callees, has_doubted;
-	bool has_missed; /* some way was not followed to its end */
+	bool has_missed;    /* some way was not followed to its end */
+	bool compares_ways; /* it goes on after a return, to see whether the other ways agree */
+	bool depth_varies;  /* two ways meet at different depths, and no call is to blame */
+	/* If a call may be to blame, the later way implies another frame. This is the most by which
+	 * such a frame, at that call, is larger than the found one. */
+	int64_t rival;
 	struct vp_scanned_frame found;
 	uint64_t window_at;
 	size_t window_len;
@@ -43,6 +48,7 @@ struct search {
 	size_t first, count, seen_count;
 	bool is_full;
 	uint32_t seen[SEEN_SLOTS];
+	struct vp_value seen_sp[SEEN_SLOTS];
 };
 
 static const struct vp_value unknown = { .kind = VP_VALUE_UNKNOWN };
@@ -174,6 +180,23 @@ static void pass_call(const struct scan *s, struct path *p, bool comes_back)
 	p->has_popped = false;
 }
 
+static bool is_beyond_call(const struct path *p)
+{
+	return p->call_sp.kind != VP_VALUE_UNKNOWN;
+}
+
+/* `sp` is where the path has the stack pointer, and `earlier` where another has had it. */
+static void compare_ways(struct scan *s, const struct path *p, struct vp_value sp,
+			 struct vp_value earlier)
+{
+	if (sp.kind != VP_VALUE_SUM || !have_one_base(sp, earlier) || sp.offset == earlier.offset)
+		return;
+	const int64_t rival = (int64_t)sp.offset - earlier.offset - p->call_sp.offset;
+	s->depth_varies |= !is_beyond_call(p);
+	if (have_one_base(sp, p->call_sp) && rival > s->rival)
+		s->rival = rival;
+}
+
 static struct path start_at(const struct scan *s, uint64_t at)
 {
 	struct path p = { .at = at };
@@ -194,7 +217,7 @@ static void conclude(struct scan *s, const struct path *p, enum vp_scan_kind kin
 		     struct vp_value return_address, struct vp_value sp)
 {
 	const struct vp_unwind_arch *arch = s->arch;
-	if (s->goal || s->callee || (s->found.kind && s->found.kind <= kind) ||
+	if (s->goal || s->callee ||
 	    (return_address.kind != VP_VALUE_STORED &&
 	     (return_address.kind != VP_VALUE_SUM || return_address.offset)))
 		return;
@@ -203,8 +226,12 @@ static void conclude(struct scan *s, const struct path *p, enum vp_scan_kind kin
 		s->has_doubted = true;
 		return;
 	}
+	if (kind == VP_SCAN_RETURNS && s->found.kind == kind)
+		compare_ways(s, p, sp, s->found.restored[VP_UNWIND_RESTORED_SP]);
+	if (s->found.kind && s->found.kind <= kind)
+		return;
 	s->found.kind = (uint16_t)kind;
-	s->found.is_beyond_call = p->call_sp.kind != VP_VALUE_UNKNOWN;
+	s->found.trust = is_beyond_call(p) ? VP_TRUST_UNLESS_REFUTED : VP_TRUST_FULL;
 	for (size_t i = 0; i < arch->restored_count; i++)
 		s->found.restored[i] = !i			       ? return_address
 				       : arch->restored[i] == arch->sp ? sp
@@ -231,6 +258,24 @@ static bool makes_record(const struct scan *s, const struct path *p,
 	       are_equal(load(s, p, p->regs[arch->sp]), p->regs[arch->fp]);
 }
 
+/* A jump to an address from elsewhere may also stay in the function. */
+static void end_in_jump(struct scan *s, const struct path *p, enum vp_scan_kind kind,
+			enum vp_scan_trust trust)
+{
+	const uint16_t before = s->found.kind;
+	conclude_at_entry(s, p, kind, 0);
+	if (s->found.kind != before)
+		s->found.trust = (uint8_t)trust;
+}
+
+static void end_in_tail_call(struct scan *s, const struct path *p)
+{
+	const bool has_freed_frame = p->has_popped || p->regs[s->arch->sp].offset > 0;
+	s->has_missed = true;
+	end_in_jump(s, p, VP_SCAN_PROVEN,
+		    has_freed_frame ? VP_TRUST_UNLESS_REFUTED : VP_TRUST_IF_CONFIRMED);
+}
+
 /* An interpreter returns by a jump to an address that it has popped, with the stack in any state.
  */
 static void end_in_computed_jump(struct scan *s, const struct path *p, struct vp_value target)
@@ -238,17 +283,23 @@ static void end_in_computed_jump(struct scan *s, const struct path *p, struct vp
 	s->has_missed = true;
 	if (target.kind != VP_VALUE_STORED ||
 	    (target.reg != s->arch->sp && target.reg != s->arch->fp))
-		conclude_at_entry(s, p, p->has_popped ? VP_SCAN_PROVEN : VP_SCAN_JUMPS, 0);
+		end_in_jump(s, p, p->has_popped ? VP_SCAN_PROVEN : VP_SCAN_JUMPS,
+			    VP_TRUST_IF_CONFIRMED);
 }
 
-static bool is_first_visit(struct search *search, uint64_t at)
+static bool is_first_visit(struct scan *s, struct search *search, const struct path *p)
 {
-	const uint32_t key = (uint32_t)at + 1;
-	size_t i = (size_t)(at * 0x9e3779b97f4a7c15 >> 32) % SEEN_SLOTS;
-	for (; search->seen[i]; i = (i + 1) % SEEN_SLOTS)
-		if (search->seen[i] == key)
-			return false;
+	const struct vp_value sp = p->regs[s->arch->sp];
+	const uint32_t key = (uint32_t)p->at + 1;
+	size_t i = (size_t)(p->at * 0x9e3779b97f4a7c15 >> 32) % SEEN_SLOTS;
+	while (search->seen[i] && search->seen[i] != key)
+		i = (i + 1) % SEEN_SLOTS;
+	if (search->seen[i]) {
+		compare_ways(s, p, sp, search->seen_sp[i]);
+		return false;
+	}
 	search->seen[i] = key;
+	search->seen_sp[i] = sp;
 	return ++search->seen_count < SEEN_SLOTS / 2;
 }
 
@@ -279,7 +330,7 @@ static bool comes_back(struct scan *s, uint64_t call_end, int64_t distance)
 			       .nesting = s->nesting + 1,
 			       .checks_callees = true };
 	struct path p = start_at(s, call_end + (uint64_t)distance);
-	const bool returns = explore(&callee, &p);
+	const bool returns = explore(&callee, &p) && callee.found.trust == VP_TRUST_FULL;
 	s->steps = callee.steps;
 	return returns;
 }
@@ -292,7 +343,7 @@ static bool follow(struct scan *s, struct search *search, struct path *p)
 		const struct vp_instruction in = s->arch->decode(code_at(s, p->at));
 		if (s->goal && (s->goal == p->at || s->goal - p->at < in.size))
 			return true;
-		if (in.flow != VP_FLOW_NEXT && !is_first_visit(search, p->at))
+		if (in.flow != VP_FLOW_NEXT && !is_first_visit(s, search, p))
 			return false;
 		if (makes_record(s, p, &in))
 			conclude_at_entry(s, p, VP_SCAN_PROVEN, s->arch->word_size);
@@ -318,10 +369,9 @@ static bool follow(struct scan *s, struct search *search, struct path *p)
 			return false;
 		case VP_FLOW_RETURN:
 			conclude(s, p, VP_SCAN_RETURNS, p->regs[in.through], p->regs[s->arch->sp]);
-			return s->found.kind == VP_SCAN_RETURNS;
+			return s->found.kind == VP_SCAN_RETURNS && !s->compares_ways;
 		case VP_FLOW_TAIL_CALL:
-			s->has_missed = true;
-			conclude_at_entry(s, p, VP_SCAN_PROVEN, 0);
+			end_in_tail_call(s, p);
 			return false;
 		case VP_FLOW_COMPUTED:
 			end_in_computed_jump(s, p, value_of(p, in.through));
@@ -349,25 +399,69 @@ static bool explore(struct scan *s, struct path *p)
 		*p = search.waiting[search.first];
 		search.first = (search.first + 1) % MAX_WAITING;
 		search.count--;
+		/* What lies beyond a call cannot speak against a return that needs none. */
+		if (is_beyond_call(p) && s->found.kind == VP_SCAN_RETURNS &&
+		    s->found.trust == VP_TRUST_FULL)
+			return true;
 	}
 	return true;
 }
 
-static void scan_to_return(struct scan *s, uint64_t pc, bool interrupted)
+/* Returns how far the call that ends at `pc` goes, or 0 if it is indirect. */
+static int64_t distance_of_call(const struct scan *s, uint64_t pc)
+{
+	uint8_t call[8];
+	int64_t distance = 0;
+	const size_t len = vp_code_read(s->code, pc - sizeof(call), call, sizeof(call));
+	s->arch->ends_in_call(vp_cursor_over(call, len), &distance);
+	return distance;
+}
+
+static void scan_once(struct scan *s, uint64_t pc, bool interrupted)
 {
 	struct path p = start_at(s, pc);
 	s->steps = 0;
-	if (!interrupted) {
-		uint8_t call[8];
-		int64_t distance = 0;
-		if (s->checks_callees)
-			s->arch->ends_in_call(
-				vp_cursor_over(call, vp_code_read(s->code, pc - sizeof(call), call,
-								  sizeof(call))),
-				&distance);
-		pass_call(s, &p, comes_back(s, pc, distance));
-	}
+	s->depth_varies = false;
+	s->rival = INT32_MIN;
+	if (!interrupted)
+		pass_call(s, &p, s->checks_callees && comes_back(s, pc, distance_of_call(s, pc)));
 	explore(s, &p);
+}
+
+static void scan_to_return(struct scan *s, uint64_t pc, bool interrupted)
+{
+	scan_once(s, pc, interrupted);
+	/* A function needs no frame to call one that does not care for the stack's alignment. */
+	s->checks_callees = s->has_doubted && s->found.kind != VP_SCAN_RETURNS;
+	if (!s->checks_callees)
+		return;
+	scan_once(s, pc, interrupted);
+	/* A callee with a way back may never take it for these arguments. */
+	if (s->found.trust == VP_TRUST_FULL)
+		s->found.trust = VP_TRUST_UNLESS_REFUTED;
+}
+
+static bool is_in_endless_call(const struct scan *s, uint64_t pc)
+{
+	const int64_t distance = distance_of_call(s, pc);
+	struct scan callee = { .arch = s->arch, .code = s->code };
+	if (distance)
+		scan_to_return(&callee, pc + (uint64_t)distance, true);
+	return distance && callee.found.kind == VP_SCAN_NOTHING;
+}
+
+/* Lowers the trust in a frame that other ways through the code speak against. */
+static void weigh_other_ways(struct scan *s, uint64_t pc, bool interrupted)
+{
+	const struct vp_value sp = s->found.restored[VP_UNWIND_RESTORED_SP];
+	const bool goes_by_depth = have_one_base(sp, sum(s->arch->sp, 0));
+	/* A rival that has no frame at its call has only run into the next function. */
+	const bool has_rival = goes_by_depth && sp.offset + s->rival > pushed_by_call(s->arch);
+	if (goes_by_depth && s->depth_varies)
+		s->found = (struct vp_scanned_frame){ .kind = VP_SCAN_NOTHING };
+	else if (s->found.trust == VP_TRUST_UNLESS_REFUTED &&
+		 (has_rival || (!interrupted && is_in_endless_call(s, pc))))
+		s->found.trust = VP_TRUST_IF_CONFIRMED;
 }
 
 /* Returns the nearest prologue at or before `pc`, or 0. */
@@ -409,7 +503,7 @@ static void scan_from_prologue(struct scan *s, uint64_t pc, bool interrupted)
 	struct path p = start_at(s, find_prologue(s, pc - !interrupted));
 	s->goal = pc - !interrupted;
 	s->steps = 0;
-	s->checks_callees = false;
+	s->checks_callees = s->compares_ways = false;
 	if (!p.at || !explore(s, &p) || (interrupted && p.at != pc))
 		return;
 	const struct vp_value entry = sum(arch->sp, 0), sp = p.regs[arch->sp],
@@ -420,9 +514,10 @@ static void scan_from_prologue(struct scan *s, uint64_t pc, bool interrupted)
 	if (!have_one_base(p.regs[base], entry))
 		return;
 	const int64_t to_entry = -(int64_t)p.regs[base].offset;
-	s->found =
-		(struct vp_scanned_frame){ .kind = VP_SCAN_PROVEN,
-					   .is_beyond_call = p.call_sp.kind != VP_VALUE_UNKNOWN };
+	s->found = (struct vp_scanned_frame){ .kind = VP_SCAN_PROVEN };
+	/* The prologue may be that of the function before, which only a record gives away. */
+	if (is_beyond_call(&p))
+		s->found.trust = has_record ? VP_TRUST_UNLESS_REFUTED : VP_TRUST_IF_CONFIRMED;
 	if (has_record && have_one_base(fp, sp))
 		s->found.record_at = (uint32_t)fp.offset - (uint32_t)sp.offset;
 	for (size_t i = 0; i < arch->restored_count; i++)
@@ -437,12 +532,11 @@ static void scan_from_prologue(struct scan *s, uint64_t pc, bool interrupted)
 struct vp_scanned_frame vp_scan_frame(const struct vp_unwind_arch *arch, const struct vp_code *code,
 				      uint64_t pc, bool interrupted)
 {
-	struct scan s = { .arch = arch, .code = code };
+	/* Only a file's calls can settle a doubt. */
+	struct scan s = { .arch = arch, .code = code, .compares_ways = code->image.left };
 	scan_to_return(&s, pc, interrupted);
-	/* A function needs no frame to call one that does not care for the stack's alignment. */
-	s.checks_callees = s.has_doubted && s.found.kind != VP_SCAN_RETURNS;
-	if (s.checks_callees)
-		scan_to_return(&s, pc, interrupted);
+	if (s.compares_ways)
+		weigh_other_ways(&s, pc, interrupted);
 	if (s.found.kind == VP_SCAN_NOTHING || s.found.kind == VP_SCAN_JUMPS)
 		scan_from_prologue(&s, pc, interrupted);
 	return s.found;
@@ -453,14 +547,14 @@ bool vp_scan_refutes(const struct vp_unwind_arch *arch, const struct vp_code *co
 {
 	struct scan s = { .arch = arch, .code = code, .goal = pc - !interrupted };
 	struct path p = start_at(&s, entry);
+	const bool needs_proof = frame->trust == VP_TRUST_IF_CONFIRMED;
 	if (!explore(&s, &p))
-		return !s.has_missed;
-	/* A frame pointer's record does not move, whichever way the scan has taken. */
-	const struct vp_value slot = frame->restored[0], sp = p.regs[arch->sp];
-	if (slot.kind != VP_VALUE_STORED || slot.reg != arch->sp ||
-	    !have_one_base(sp, sum(arch->sp, 0)))
-		return false;
-	return !are_equal(load(&s, &p, plus(sp, slot.offset)),
+		return needs_proof || !s.has_missed;
+	const struct vp_value slot = frame->restored[0], base = value_of(&p, slot.reg);
+	if (base.kind != VP_VALUE_SUM)
+		return needs_proof;
+	return !are_equal(slot.kind == VP_VALUE_STORED ? load(&s, &p, plus(base, slot.offset))
+						       : base,
 			  pushed_by_call(arch) ? (struct vp_value){ VP_VALUE_STORED, arch->sp, 0 }
 					       : sum(arch->link, 0));
 }

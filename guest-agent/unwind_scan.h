@@ -8,7 +8,8 @@
  * A call may never come back, and the code after it is then another function's. That one returns
  * with the stack as deep as it was at the call, which gives it away. Ways with few calls go first.
  * The code may also be another block with another depth. So a frame that was found beyond a call is
- * checked from the function's entry, once the caller's call has told where that is.
+ * checked from the function's entry, once the caller's call has told where that is. If two ways
+ * disagree, or the running call has no way back, the frame counts only if that check confirms it.
  *
  * A function that never returns is scanned from its prologue instead, if it has a known one. */
 #pragma once
@@ -43,9 +44,16 @@ enum vp_scan_kind {
 	VP_SCAN_JUMPS,
 };
 
+/* What a frame in a file needs from a scan that starts at the function's entry. */
+enum vp_scan_trust {
+	VP_TRUST_FULL,
+	VP_TRUST_UNLESS_REFUTED,
+	VP_TRUST_IF_CONFIRMED,
+};
+
 struct vp_scanned_frame {
 	uint16_t kind; /* a vp_scan_kind */
-	bool is_beyond_call;
+	uint8_t trust; /* a vp_scan_trust */
 	/* If it is not 0, the frame holds only if the frame pointer is this far above the stack
 	 * pointer. Otherwise the prologue that was found is another function's. */
 	uint32_t record_at;
@@ -58,7 +66,8 @@ size_t vp_code_read(const struct vp_code *code, uint64_t at, uint8_t *out, size_
  * running. */
 struct vp_scanned_frame vp_scan_frame(const struct vp_unwind_arch *arch, const struct vp_code *code,
 				      uint64_t pc, bool interrupted);
-/* Returns true if a call to `entry` cannot have led to this frame at `pc`. */
+/* Returns true if a call to `entry` cannot have led to this frame at `pc`, or does not confirm one
+ * that needs it. */
 bool vp_scan_refutes(const struct vp_unwind_arch *arch, const struct vp_code *code, uint64_t entry,
 		     uint64_t pc, bool interrupted, const struct vp_scanned_frame *frame);
 /* Returns true if the code at `entry` leads to the instruction that holds the byte at `goal`,

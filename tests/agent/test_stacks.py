@@ -44,6 +44,7 @@ SHAPES = {
     "frameless": rf"spin \[unknown\] jit_without_frame {START}",
     "trampoline": rf"spin \[unknown\] trampoline {START}",
     "stale": rf"scratch stale {START}",
+    "jumping": rf"threaded (\[cut\]|jumping {START})",
     "rax": rf"count_down by_rax scratch_register {START}",
     "unprovable": r"spin \[unknown\] \[cut\]",
 }

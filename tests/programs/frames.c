@@ -331,12 +331,25 @@ __asm__(".pushsection .text\n"
 	".type scratch, @function; scratch:\n"
 	"	sub $16, %rsp; mov $200000, %ecx; 1: dec %ecx; jnz 1b; add $16, %rsp; ret\n"
 	".size scratch, . - scratch\n"
+	/* The loop of `threaded` looks like a tail call, with such a word on top of the stack. */
+	".type calls_pointer, @function; calls_pointer:\n"
+	"	push %rax; lea idler(%rip), %rax; call *%rax; pop %rax; ret\n"
+	".size calls_pointer, . - calls_pointer\n"
+	".lcomm next_step, 8\n"
+	".type threaded, @function; threaded:\n"
+	"	sub $16, %rsp; mov $100000, %ecx\n"
+	"1:	lea 1b(%rip), %rax; lea 2f(%rip), %rdx; dec %ecx; cmovz %rdx, %rax\n"
+	"	mov %rax, next_step(%rip); jmp *next_step(%rip)\n"
+	"2:	add $16, %rsp; ret\n"
+	".size threaded, . - threaded\n"
 	".popsection");
-void by_rax(void), has_ended(void), scratch(void);
+void by_rax(void), has_ended(void), scratch(void), calls_pointer(void), threaded(void);
 #else
 #define by_rax spin
 #define has_ended spin
 #define scratch spin
+#define calls_pointer spin
+#define threaded spin
 #endif
 
 FRAME static void stale(void)
@@ -344,6 +357,15 @@ FRAME static void stale(void)
 	while (has_time()) {
 		has_ended();
 		scratch();
+	}
+	STAY();
+}
+
+FRAME static void jumping(void)
+{
+	while (has_time()) {
+		calls_pointer();
+		threaded();
 	}
 	STAY();
 }
@@ -373,6 +395,7 @@ int main(int argc, char **argv)
 		       { "sparse", sparse },
 		       { "starter", starter },
 		       { "stale", stale },
+		       { "jumping", jumping },
 		       { "rax", scratch_register },
 		       { "described", described },
 		       { "bottomless", bottomless },

@@ -88,14 +88,69 @@ static void the_entry_refutes_a_frame_that_came_from_another_block(void **state)
 	const struct vp_unwind_arch *arch = &vp_unwind_i386;
 	const struct vp_scanned_frame wrong = vp_scan_frame(arch, &code, START + 6, false),
 				      right = vp_scan_frame(arch, &code, START + 1, true);
-	assert_true(wrong.is_beyond_call);
+	assert_int_equal(wrong.trust, VP_TRUST_UNLESS_REFUTED);
 	assert_true(vp_scan_refutes(arch, &code, START, START + 6, false, &wrong));
 	assert_false(vp_scan_refutes(arch, &code, START, START + 1, true, &right));
 	assert_true(vp_scan_refutes(arch, &code, START + 7, START + 1, true, &right));
 }
 
+static enum vp_scan_trust trust_at(const struct vp_unwind_arch *arch, struct vp_cursor bytes,
+				   uint64_t at, bool interrupted)
+{
+	const struct vp_code code = code_of(bytes);
+	const struct vp_scanned_frame frame = vp_scan_frame(arch, &code, START + at, interrupted);
+	assert_int_not_equal(frame.kind, VP_SCAN_NOTHING);
+	return frame.trust;
+}
+
+static void a_frame_that_another_way_contradicts_needs_its_entry(void **state)
+{
+	const struct vp_unwind_arch *arch = &vp_unwind_x86_64;
+	/* jz 1f; call *%rdi; pop %rbx; ret; 1: call *%rsi; pop %rbx; pop %rbp; ret */
+	assert_int_equal(
+		trust_at(arch, BYTES("\x74\4\xff\xd7\x5b\xc3\xff\xd6\x5b\x5d\xc3"), 0, true),
+		VP_TRUST_IF_CONFIRMED);
+	/* The second way only runs into a function that returns at once. */
+	assert_int_equal(trust_at(arch, BYTES("\x74\4\xff\xd7\x5b\xc3\xff\xd6\xc3"), 0, true),
+			 VP_TRUST_UNLESS_REFUTED);
+}
+
+static void what_follows_an_endless_call_needs_its_entry(void **state)
+{
+	const struct vp_unwind_arch *arch = &vp_unwind_x86_64;
+	/* call 1f; pop %rbx; ret; 1: jmp 1b, and the same with a callee that returns */
+	assert_int_equal(trust_at(arch, BYTES("\xe8\2\0\0\0\x5b\xc3\xeb\xfe"), 5, false),
+			 VP_TRUST_IF_CONFIRMED);
+	assert_int_equal(trust_at(arch, BYTES("\xe8\2\0\0\0\x5b\xc3\xc3"), 5, false),
+			 VP_TRUST_UNLESS_REFUTED);
+}
+
+static void a_jump_through_a_slot_may_stay_in_the_function(void **state)
+{
+	const struct vp_unwind_arch *arch = &vp_unwind_x86_64;
+	/* push %rbx; jmp *1(%rip) */
+	const struct vp_code code = code_of(BYTES("\x53\xff\x25\1\0\0\0"));
+	const struct vp_scanned_frame frame = vp_scan_frame(arch, &code, START + 1, true);
+	assert_int_equal(frame.trust, VP_TRUST_IF_CONFIRMED);
+	assert_true(vp_scan_refutes(arch, &code, START, START + 1, true, &frame));
+	assert_false(vp_scan_refutes(arch, &code, START + 1, START + 1, true, &frame));
+}
+
+static void the_prologue_of_the_function_before_needs_its_entry(void **state)
+{
+	/* stp x29, x30, [sp, #-16]!; mov x29, sp; blr x0; and then another function:
+	 * sub sp, sp, #32; stp x29, x30, [sp]; mov x29, sp; 1: b 1b */
+	const struct vp_cursor code = WORDS(0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xd10083ff,
+					    0xa9007bfd, 0x910003fd, 0x14000000);
+	assert_int_equal(trust_at(&vp_unwind_arm64, code, 24, true), VP_TRUST_IF_CONFIRMED);
+}
+
 static void what_the_code_does_not_tell_stays_unknown(void **state)
 {
+	/* 1: pop %rax; dec %ecx; jnz 1b; ret */
+	assert_return(&vp_unwind_x86_64, BYTES("\x58\xff\xc9\x75\xfb\xc3"), 0, true, "");
+	/* movq %xmm0, %rsp; ret */
+	assert_return(&vp_unwind_x86_64, BYTES("\x66\x48\x0f\x7e\xc4\xc3"), 0, true, "");
 	/* jmp *%rax */
 	assert_return(&vp_unwind_x86_64, BYTES("\xff\xe0"), 0, true, "");
 	/* mov (%rdi), %rsp; ret */
@@ -186,7 +241,7 @@ static void the_scan_agrees_with_the_tables_of_the_c_library(void **state)
 				continue;
 			const struct vp_scanned_frame frame = vp_scan_frame(arch, &code, pc, true);
 			const struct vp_value sp = frame.restored[1];
-			if (frame.kind == VP_SCAN_RETURNS && !frame.is_beyond_call &&
+			if (frame.kind == VP_SCAN_RETURNS && frame.trust != VP_TRUST_IF_CONFIRMED &&
 			    sp.kind == VP_VALUE_SUM && sp.reg == row->cfa.reg)
 				++*((uint64_t)sp.offset == row->cfa.offset ? &right : &wrong);
 		}
@@ -200,6 +255,10 @@ RUN_TESTS(cmocka_unit_test(the_way_to_the_return_tells_the_frame_at_each_instruc
 	  cmocka_unit_test(a_return_address_is_followed_through_a_register),
 	  cmocka_unit_test(the_function_after_a_call_that_never_returns_is_not_taken_for_this_one),
 	  cmocka_unit_test(the_entry_refutes_a_frame_that_came_from_another_block),
+	  cmocka_unit_test(a_frame_that_another_way_contradicts_needs_its_entry),
+	  cmocka_unit_test(what_follows_an_endless_call_needs_its_entry),
+	  cmocka_unit_test(a_jump_through_a_slot_may_stay_in_the_function),
+	  cmocka_unit_test(the_prologue_of_the_function_before_needs_its_entry),
 	  cmocka_unit_test(what_the_code_does_not_tell_stays_unknown),
 	  cmocka_unit_test(an_endless_function_is_scanned_from_its_prologue),
 	  cmocka_unit_test(arm64_returns_by_the_link_register_or_by_its_slot),
