@@ -8,6 +8,8 @@
 #define HOTSPOT_SUBROUTINE_SIZE 256
 #define HOTSPOT_MAX_WORDS 4096 /* for a frame's locks, operands or variables */
 
+#define MAX_FRAME_SIZE (8U << 20)
+
 static bool evaluate(struct vp_walk *w, struct vp_value v, uint64_t *value)
 {
 	if ((v.kind != VP_VALUE_SUM && v.kind != VP_VALUE_STORED) ||
@@ -142,13 +144,16 @@ static bool has_other_return_address(struct vp_walk *w, uint64_t fp, uint64_t in
 	return false;
 }
 
-/* A frame record is the caller's frame pointer, and then the return address. */
-static bool step_by_record(struct vp_walk *w, struct vp_walk_frame *caller, uint64_t *top)
+/* A frame record is the caller's frame pointer, and then the return address. Compiled code also
+ * keeps the address of a variable in that register, so in a file the record has to lead on. */
+static bool step_by_record(struct vp_walk *w, const struct vp_walk_place *place,
+			   struct vp_walk_frame *caller, uint64_t *top)
 {
 	const struct vp_unwind_arch *arch = w->arch;
 	uint64_t fp, saved_fp, pc;
 	if (!vp_register_get(&w->frame.regs, arch->fp, &fp) || fp < w->floor ||
 	    fp % arch->word_size || !vp_stack_copy_read(&w->stack, fp, &saved_fp) ||
+	    (place->table && (saved_fp <= fp || saved_fp - fp > MAX_FRAME_SIZE)) ||
 	    !vp_stack_copy_read(&w->stack, fp + arch->word_size, &pc) ||
 	    !vp_walk_is_return_address(w, pc) || has_other_return_address(w, fp, pc))
 		return false;
@@ -178,9 +183,9 @@ bool vp_walk_infer(struct vp_walk *w, const struct vp_walk_place *place,
 	/* A JIT's code has to be read from its process, which the record mostly makes needless. */
 	const bool record_first = !place->table && !w->frame.interrupted;
 	uint64_t top;
-	if (!(record_first && step_by_record(w, caller, &top)) &&
+	if (!(record_first && step_by_record(w, place, caller, &top)) &&
 	    !step_by_scan(w, place, caller, &top) &&
-	    (record_first || !step_by_record(w, caller, &top)))
+	    (record_first || !step_by_record(w, place, caller, &top)))
 		return false;
 	if (!place->table)
 		skip_hotspot_variables(w, caller, top);

@@ -45,6 +45,7 @@ SHAPES = {
     "trampoline": rf"spin \[unknown\] trampoline {START}",
     "stale": rf"scratch stale {START}",
     "jumping": rf"threaded (\[cut\]|jumping {START})",
+    "record": rf"pointing (\[cut\]|false_record {START})",
     "rax": rf"count_down by_rax scratch_register {START}",
     "unprovable": r"spin \[unknown\] \[cut\]",
 }

@@ -342,14 +342,22 @@ __asm__(".pushsection .text\n"
 	"	mov %rax, next_step(%rip); jmp *next_step(%rip)\n"
 	"2:	add $16, %rsp; ret\n"
 	".size threaded, . - threaded\n"
+	/* `pointing` has its variables' address in rbp, and the second one is such a word. */
+	".type pointing, @function; pointing:\n"
+	"	mov %rbp, %r11; sub $24, %rsp; mov %rsp, %rbp; movq $0, (%rbp); mov $100000, %ecx\n"
+	"1:	lea 1b(%rip), %rax; lea 2f(%rip), %rdx; dec %ecx; cmovz %rdx, %rax; jmp *%rax\n"
+	"2:	mov %r11, %rbp; add $24, %rsp; ret\n"
+	".size pointing, . - pointing\n"
 	".popsection");
-void by_rax(void), has_ended(void), scratch(void), calls_pointer(void), threaded(void);
+void by_rax(void), has_ended(void), scratch(void);
+void calls_pointer(void), threaded(void), pointing(void);
 #else
 #define by_rax spin
 #define has_ended spin
 #define scratch spin
 #define calls_pointer spin
 #define threaded spin
+#define pointing spin
 #endif
 
 FRAME static void stale(void)
@@ -366,6 +374,15 @@ FRAME static void jumping(void)
 	while (has_time()) {
 		calls_pointer();
 		threaded();
+	}
+	STAY();
+}
+
+FRAME static void false_record(void)
+{
+	while (has_time()) {
+		calls_pointer();
+		pointing();
 	}
 	STAY();
 }
@@ -395,6 +412,7 @@ int main(int argc, char **argv)
 		       { "sparse", sparse },
 		       { "starter", starter },
 		       { "stale", stale },
+		       { "record", false_record },
 		       { "jumping", jumping },
 		       { "rax", scratch_register },
 		       { "described", described },
