@@ -41,22 +41,65 @@ static json_object *selected_rows(json_object *all, const struct vp_selection *s
 	return rows;
 }
 
-/* The table needs no data, but must not contradict what there is. `*is_filtered` becomes whether
- * perf was told to trace only some VMs. */
-static int check_against_data(const char *profile, bool *is_filtered, struct vp_error *err)
+static bool has_rows_of(json_object *rows, uint32_t pid)
+{
+	for (size_t i = 0; i < vp_json_length(rows); i++)
+		if (pid_of(json_object_array_get_idx(rows, i)) == pid)
+			return true;
+	return false;
+}
+
+static void add_label(GString *labels, const char *label)
+{
+	g_string_append_printf(labels, "%s%s", labels->len ? ", " : "", label);
+}
+
+/* A VM that was not traced must not pass for one without exits. */
+static int tell_of_untraced(const struct vp_selection *selection, const GString *labels,
+			    json_object *rows, struct vp_error *err)
+{
+	if (!labels->len)
+		return 0;
+	vp_error_set(
+		err, ENODATA,
+		"%s lacks the exits of %.300s, which were not traced; 'virt-perf record --exits' "
+		"traces the VMs that are chosen",
+		selection->profile, labels->str);
+	if (selection->vms && !vp_json_length(rows))
+		return -ENODATA;
+	vp_warn("%s", err->message);
+	return 0;
+}
+
+/* The table needs no data, but must not contradict what there is. If perf was told to trace only
+ * some VMs, the caller owns that filter in `*filter`. */
+static int check_against_data(const char *profile, char **filter, struct vp_error *err)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	int r = vp_reader_open(profile, &reader, err);
 	if (r < 0)
 		return r == -ENOENT ? 0 : r;
-	*is_filtered =
-		vp_tid_filter_find(vp_header_feature(vp_reader_header(reader), VP_FEATURE_CMDLINE));
+	*filter = g_strdup(vp_tid_filter_find(
+		vp_header_feature(vp_reader_header(reader), VP_FEATURE_CMDLINE)));
 	return vp_profile_check(reader, err);
+}
+
+/* Where a VM's vCPUs were unknown, the filter has kept out all its threads. */
+static bool is_kept_out(const char *filter, json_object *vm)
+{
+	json_object *tids = vp_json_member(vm, "vcpu_tids", json_type_array);
+	return !vp_tid_filter_passes(
+		filter,
+		(uint32_t)(vp_json_length(tids)
+				   ? json_object_get_uint64(json_object_array_get_idx(tids, 0))
+				   : vp_json_number(vm, "pid")));
 }
 
 static int read_table(struct vp_selection *selection, bool labelled, json_object **out,
 		      struct vp_error *err)
 {
+	g_autofree char *filter = NULL;
+	VP_TRY(check_against_data(selection->profile, &filter, err));
 	g_autoptr(json_object) all = NULL;
 	g_autoptr(json_object) vms = NULL;
 	VP_TRY(vp_table_load(selection->profile, VP_EXITS_TABLE, &all, err));
@@ -71,7 +114,16 @@ static int read_table(struct vp_selection *selection, bool labelled, json_object
 	vp_vm_names_finish(names);
 	VP_TRY(vp_selection_choose_vms(selection, names, err));
 	*out = selected_rows(all, selection, names, labelled);
-	return 0;
+	g_autoptr(GString) untraced = g_string_new(NULL);
+	for (size_t i = 0; i < vp_json_length(vms); i++) {
+		json_object *row = json_object_array_get_idx(vms, i);
+		const struct vp_vm_identity *vm =
+			vp_vm_names_find(names, (uint32_t)vp_json_number(row, "pid"));
+		if (vm && vp_selection_has_pid(selection, vm->pid) && is_kept_out(filter, row) &&
+		    !has_rows_of(all, vm->pid))
+			add_label(untraced, vm->label);
+	}
+	return tell_of_untraced(selection, untraced, *out, err);
 }
 
 static bool has_sidecar(const struct vp_selection *selection, const char *name)
@@ -101,31 +153,22 @@ static int count_again(struct vp_selection *selection, bool labelled, json_objec
 		vp_warn("%s does not say which guest code made an exit at which time; inject the "
 			"raw recording into a directory to get those names",
 			selection->profile);
-	VP_EACH(const struct vp_vm_times, vm, times->vms)
-		if (!vm->is_traced && selection->vms && !vp_json_length(times->exits))
-			return vp_error_set(
-				err, ENODATA,
-				"the exits of %s were not traced in %s; record it with --exits",
-				vm->vm->label, selection->profile);
 	*out = selected_rows(times->exits, selection, times->accounting->names, labelled);
-	return 0;
+	g_autoptr(GString) untraced = g_string_new(NULL);
+	VP_EACH(const struct vp_vm_times, vm, times->vms)
+		if (!vm->is_traced && !has_rows_of(*out, vm->vm->pid))
+			add_label(untraced, vm->vm->label);
+	return tell_of_untraced(selection, untraced, *out, err);
 }
 
 int vp_exit_rows_read(struct vp_selection *selection, bool labelled, json_object **out,
 		      struct vp_error *err)
 {
-	bool has_table = !selection->time && has_sidecar(selection, VP_EXITS_TABLE),
-	     is_filtered = false;
 	g_autoptr(json_object) rows = NULL;
-	if (has_table) {
-		VP_TRY(check_against_data(selection->profile, &is_filtered, err));
+	if (!selection->time && has_sidecar(selection, VP_EXITS_TABLE))
 		VP_TRY(read_table(selection, labelled, &rows, err));
-	}
-	/* Only the data tells a VM without exits from one that was not traced. */
-	if (!has_table || (is_filtered && !vp_json_length(rows))) {
-		g_clear_pointer(&rows, json_object_put);
+	else
 		VP_TRY(count_again(selection, labelled, &rows, err));
-	}
 	*out = g_steal_pointer(&rows);
 	warn_of_losses(selection->profile, *out);
 	return 0;
