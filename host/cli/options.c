@@ -144,8 +144,9 @@ int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct v
 		VP_TRY(choose_operands(reach, *arguments, err));
 	guint operands = g_strv_length(*arguments) - 1;
 	if (operands > syntax->operands)
-		return vp_usage_error(err, "unexpected argument '%s'",
-				      (*arguments)[syntax->operands + 1]);
+		return vp_usage_error(
+			err, "unexpected argument '%s'%s", (*arguments)[syntax->operands + 1],
+			vp_option_words(syntax, "--input") ? "; the profile goes after -i" : "");
 	return operands < syntax->operands ? vp_usage_error(err, "missing %s", syntax->arguments)
 					   : 0;
 }

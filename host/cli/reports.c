@@ -9,6 +9,10 @@
 #include "host/report/stacks.h"
 #include "host/report/summary.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#define PAGE_HEAD_BYTES 512
 #define EVENT_OPTION(place, help) VP_TEXT("event", 'e', place, help, "EVENT")
 #define JOINED_OPTION(place) \
 	VP_FLAG("joined", 0, place, "Put the host's work under the guest code that it is for")
@@ -26,7 +30,9 @@ void vp_print_either(json_object *rows, const GString *text)
 int vp_spare_profile(const char *profile, const char *output, struct vp_error *err)
 {
 	g_autofree char *data = g_build_filename(profile, "data", NULL);
-	if (vp_same_file(profile, output) || vp_same_file(data, output))
+	g_autofree char *parent = g_path_get_dirname(output), *name = g_path_get_basename(output);
+	if (vp_same_file(profile, output) || vp_same_file(data, output) ||
+	    (vp_same_file(profile, parent) && vp_is_sidecar(name)))
 		return vp_usage_error(err, "the output %s would replace the profile", output);
 	return 0;
 }
@@ -110,13 +116,16 @@ static int read_stacks(struct vp_selection *selection, const char *output, const
 		     : 0;
 }
 
-/* A name that the user has not chosen must not cost a page of theirs. */
+/* A name that the user has not chosen must not cost a page of theirs, or a link. */
 static bool is_foreign_page(const char *path)
 {
-	VP_AUTO_BUFFER page = { 0 };
-	return g_file_test(path, G_FILE_TEST_IS_REGULAR) &&
-	       vp_read_file(path, 1U << 30, &page) == 0 && page.len &&
-	       !strstr(vp_buffer_text(&page), "<title>virt-perf</title>");
+	struct stat st;
+	if (lstat(path, &st) < 0 || (S_ISREG(st.st_mode) && !st.st_size))
+		return false;
+	VP_AUTO(vp_closep) int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	char head[PAGE_HEAD_BYTES + 1] = "";
+	return fd < 0 || vp_pread_all(fd, head, PAGE_HEAD_BYTES, 0) < 0 ||
+	       !strstr(head, "<title>virt-perf</title>");
 }
 
 int vp_cmd_flame(char ***arguments, struct vp_error *err)

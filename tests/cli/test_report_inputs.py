@@ -114,6 +114,23 @@ def test_a_vm_with_too_many_exit_sites_costs_its_neighbour_none(tool):
 def test_the_default_page_replaces_only_an_earlier_one(tool):
     tool("flame")
     tool("flame")
-    Path("flame.html").write_text("<title>mine</title>")
-    tool.fails("flame", "not a page of virt-perf's")
-    assert Path("flame.html").read_text() == "<title>mine</title>"
+    page = Path("flame.html").rename("page.html")
+    for mine in ("<title>mine</title>", "<p>My notes on this graph.</p>\n" * 20 + page.read_text()):
+        Path("flame.html").write_text(mine)
+        tool.fails("flame", "not a page of virt-perf's")
+        assert Path("flame.html").read_text() == mine
+    for target in (page, "absent"):
+        Path("flame.html").unlink()
+        Path("flame.html").symlink_to(target)
+        tool.fails("flame", "not a page of virt-perf's")
+        assert Path("flame.html").is_symlink()
+
+
+def test_a_profile_without_its_option_gets_the_remedy(tool):
+    tool.fails("summary perf.data", "the profile goes after -i", status=2)
+
+
+@pytest.mark.usefixtures("_profile")
+def test_an_output_replaces_no_table_of_the_profile(tool):
+    tool.fails("export --format folded -o perf.data/exits.json", "would replace the profile", status=2)
+    tool("exits")
