@@ -30,8 +30,8 @@ an option of *record*.
 Options that are not listed here go to *perf record*. Unless they say otherwise,
 it gets *-a*, *-F 999*, *-k CLOCK_MONOTONIC_RAW* and the event *cycles:HG*, or
 *cpu-clock:HG* without a PMU. On arm64 it gets *cycles:G,cycles:H*, since one
-event would count the host's work for a vCPU as the guest's. *-F* takes units, as
-in *99Hz* or *1kHz*. Every event but a tracepoint, a breakpoint or a
+event would count the host's work for a vCPU as the guest's. *-F* and *-c* take
+units, as in *99Hz* or *100k*. Every event but a tracepoint, a breakpoint or a
 hardware trace gets *HG*, unless it has *H*, *G* or *p* among its modifiers. *-v*
 shows the whole command. perf checks the options before any guest is touched.
 

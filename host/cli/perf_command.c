@@ -1,6 +1,7 @@
 #include "host/cli/perf_command.h"
 
 #include "host/base/files.h"
+#include "host/base/number.h"
 #include "host/base/perf_tool.h"
 #include "host/cli/amounts.h"
 #include "host/cli/perf_events.h"
@@ -82,13 +83,22 @@ static void add_letter(struct vp_perf_command *command, char letter, const char 
 	g_ptr_array_add(command->options, g_strdup_printf("-%c%s", letter, attached));
 }
 
+/* perf ends a list of CPUs at a blank that follows a comma, and does not say so. */
+static char *without_blanks(const char *cpus)
+{
+	g_autoptr(GRegex) blanks = g_regex_new("^\\s+|\\s+$|\\s*([,-])\\s*", G_REGEX_RAW, 0, NULL);
+	return g_regex_replace(blanks, cpus, -1, 0, "\\1", 0, NULL);
+}
+
 /* Adds the value of the option that was added last, and returns how many words the two took. */
 static unsigned add_value(struct vp_perf_command *command, const char *attached,
 			  const char *next_word)
 {
 	GPtrArray *options = command->options;
-	char *value = g_strdup(attached ? attached : next_word);
-	if (value && !strcmp(options->pdata[options->len - 1], "-o")) {
+	const char *option = options->pdata[options->len - 1];
+	const char *given = attached ? attached : next_word;
+	char *value = given && !strcmp(option, "-C") ? without_blanks(given) : g_strdup(given);
+	if (value && !strcmp(option, "-o")) {
 		g_ptr_array_remove_index(options, options->len - 1);
 		g_free(command->output);
 		command->output = value;
@@ -173,17 +183,36 @@ static char *highest_frequency(void)
 	return text ? g_strstrip(text) : g_strdup("max");
 }
 
-int vp_perf_command_read_frequency(struct vp_perf_command *command, struct vp_error *err)
+static int read_frequency(char **word, struct vp_error *err)
+{
+	unsigned hz = 0;
+	if (strcmp(*word, "max") != 0)
+		VP_TRY(vp_parse_frequency("-F", *word, G_MAXINT, &hz, err));
+	g_free(*word);
+	*word = hz ? g_strdup_printf("%u", hz) : highest_frequency();
+	return 0;
+}
+
+/* A plain number stays as it is, since a period may have 64 bits. */
+static int read_period(char **word, struct vp_error *err)
+{
+	unsigned period = 0;
+	if (vp_text_is(*word, "\\d+"))
+		return 0;
+	VP_TRY(vp_parse_count("-c", *word, (struct vp_span){ 1, G_MAXUINT }, &period, err));
+	g_free(*word);
+	*word = g_strdup_printf("%u", period);
+	return 0;
+}
+
+int vp_perf_command_read_rates(struct vp_perf_command *command, struct vp_error *err)
 {
 	char **words = (char **)command->options->pdata;
 	for (guint i = 1; i < command->options->len; i++) {
-		if (strcmp(words[i - 1], "-F") != 0)
-			continue;
-		unsigned hz = 0;
-		if (strcmp(words[i], "max") != 0)
-			VP_TRY(vp_parse_frequency("-F", words[i], G_MAXINT, &hz, err));
-		g_free(words[i]);
-		words[i] = hz ? g_strdup_printf("%u", hz) : highest_frequency();
+		if (!strcmp(words[i - 1], "-F"))
+			VP_TRY(read_frequency(&words[i], err));
+		else if (!strcmp(words[i - 1], "-c"))
+			VP_TRY(read_period(&words[i], err));
 	}
 	return 0;
 }

@@ -23,8 +23,8 @@ struct vp_perf_command vp_perf_command_new(void);
 void vp_perf_command_clear(struct vp_perf_command *command);
 /* Takes one of perf's options from the NULL-ended `words`, and returns how many words that was. */
 unsigned vp_perf_command_take(struct vp_perf_command *command, char *const *words);
-/* Turns a value of -F such as "99Hz" or "max" into a plain number, or gives a usage error. */
-int vp_perf_command_read_frequency(struct vp_perf_command *command, struct vp_error *err);
+/* Turns a value of -F or -c such as "99Hz" or "10k" into a plain number, or gives a usage error. */
+int vp_perf_command_read_rates(struct vp_perf_command *command, struct vp_error *err);
 /* Fails if the installed perf refuses the options or lacks an event, and warns if the profile
  * would not show guests. It records nothing, so it can run before any guest is touched. */
 int vp_perf_command_check(const struct vp_perf_command *command, bool with_exits,

@@ -178,7 +178,7 @@ static int parse(struct record *c, char **arguments, struct vp_error *err)
 	g_auto(GStrv) own = split_arguments(c, &syntax, arguments, names);
 	VP_TRY(vp_parse_options(&syntax, &own, err));
 	VP_TRY(refuse_late_options(c, &syntax, err));
-	VP_TRY(vp_perf_command_read_frequency(&c->perf, err));
+	VP_TRY(vp_perf_command_read_rates(&c->perf, err));
 	VP_TRY(apply_duration(c, err));
 	c->perf.splits_cycles = SPLITS_CYCLES;
 	c->output = c->output ? c->output : g_strdup(VP_DEFAULT_PROFILE);

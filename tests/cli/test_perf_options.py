@@ -118,11 +118,23 @@ def test_a_frequency_may_have_a_unit(tool, given, hz):
     assert f"/freq={hz}/" in planned(tool, f"{given} --exits")
 
 
+@pytest.mark.parametrize(
+    ("given", "period"), [("-c 100k", 100000), ("--count=2,000", 2000), ("-c5000000000", 5 * 10**9)]
+)
+def test_a_period_may_have_a_prefix(tool, given, period):
+    assert f" -c {period} " in planned(tool, given)
+
+
+@pytest.mark.parametrize("command", ["record", "top", "monitor"])
+def test_a_list_of_cpus_may_have_blanks(tool, command):
+    assert " -C 0,2-3,5 " in tool(f"{command} --dry-run -C ' 0, 2 - 3 ,5 '").stdout
+
+
 def test_the_highest_frequency_does_not_thin_out_the_exits(tool):
     assert re.search(r" -e [\w-]+/freq=\d+/", planned(tool, "-F max --exits"))
 
 
-@pytest.mark.parametrize("options", ["-F fast", "-F 0", "--duration soon", "--duration 0", "--timeout 1x"])
+@pytest.mark.parametrize("options", ["-F fast", "-c 1.5", "-F 0", "--duration soon", "--duration 0", "--timeout 1x"])
 def test_a_bad_amount_names_its_option(tool, options):
     tool.fails(f"record {options} -- true", options.split()[0], f"'{options.split()[1]}'", status=2)
 
