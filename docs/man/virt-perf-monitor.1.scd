@@ -45,8 +45,9 @@ At a Ctrl-Z, *monitor* and *top* leave their guests before they stop, so that ot
 runs can reach them.
 
 A profile that cannot be written is tried again, and the ring keeps its time
-meanwhile, as far as *--size* allows. If perf hangs for twice *--timeout*, the ring
-is saved and the recording begins anew.
+meanwhile, as far as *--size* allows. After a SIGUSR2 the next try comes at once.
+If perf hangs for twice *--timeout*, the ring is saved and the recording begins
+anew.
 
 If the monitor is killed, loses its terminal, or ends because it cannot write,
 the ring stays. The next monitor in that directory makes a profile of it, and so
@@ -70,7 +71,8 @@ and findings leave out what perf, virt-perf and its agent cause.
 The _vm_ is a name, a pid, a UUID, or a pattern such as _web\*_. Without it, the
 rule is tested for each VM. Where the targets name their VMs, a rule for a VM
 that neither runs nor is among them is refused. With *--all* or without targets,
-that VM may still start, so there is a warning.
+that VM may still start, so there is a warning. A list of names is refused, and
+so are _all_, _any_ and _host_ unless a VM is called that.
 
 # DISK USE
 

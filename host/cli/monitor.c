@@ -1,4 +1,5 @@
 #include "host/base/files.h"
+#include "host/base/number.h"
 #include "host/cli/naming.h"
 #include "host/cli/triggers.h"
 #include "host/cli/watch_options.h"
@@ -129,6 +130,12 @@ static int check_rules(const GPtrArray *vms, void *monitor, struct vp_error *err
 	VP_EACH(const struct vp_rule, rule, m->rules) {
 		if (has_vm(rule, vms))
 			continue;
+		if (vp_text_is(rule->vm, "all|any|host|.*[,|].*"))
+			return vp_usage_error(
+				err,
+				"'%s' is a rule for no VM. Give each VM a rule of its "
+				"own, or leave out '%s:' for every VM",
+				rule->text, rule->vm);
 		if (are_all_named(m->setup.targets, vms))
 			return vp_usage_error(err,
 					      "'%s' is a rule for no VM that runs or is chosen. "

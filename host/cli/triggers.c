@@ -129,6 +129,17 @@ static void note_requests(const struct vp_triggers *t)
 		save_requests(t, &ignored);
 }
 
+/* A host in trouble can hold the monitor up for longer than --keep. A profile that ended with the
+ * first interval after that would not reach back to its trigger. */
+static void close_if_overdue(struct vp_triggers *t, uint64_t now)
+{
+	const uint64_t interval = t->setup.watch->interval;
+	if (!t->open || now <= t->open->latest + interval)
+		return;
+	t->open->until = t->open->latest + interval;
+	t->open = NULL;
+}
+
 /* Each incident gets its --after, as long as the first stays in the later half of the profile. */
 static void add_incident(struct vp_triggers *t, const struct incident *incident, const char *reason)
 {
@@ -158,6 +169,9 @@ static void add_incident(struct vp_triggers *t, const struct incident *incident,
 void vp_triggers_pull(struct vp_triggers *t, const char *reason)
 {
 	uint64_t now = vp_now();
+	close_if_overdue(t, now);
+	/* Whoever asks may just have mended what made the last saver fail. */
+	t->retry_at = 0;
 	add_incident(t, &(struct incident){ .held = { now, now } }, reason);
 	note_requests(t);
 }
@@ -240,6 +254,9 @@ static bool is_complete(const struct vp_triggers *t, const struct vp_watch *watc
 void vp_triggers_check(struct vp_triggers *t, const struct vp_watch *watch)
 {
 	struct vp_span window = vp_watch_latest(watch)->span;
+	/* A signal that came before the recording began gets its first interval. */
+	if (t->open && t->open->latest >= vp_watch_oldest(watch))
+		close_if_overdue(t, window.until);
 	g_hash_table_foreach_remove(t->held_off, has_passed, &window.until);
 	for (guint i = 0; i < t->setup.rules->len; i++)
 		test_rule(t, i, watch);
@@ -326,7 +343,9 @@ void vp_triggers_poll(struct vp_triggers *t, struct vp_watch *watch)
 			take_result(t, r, &why);
 	}
 	const struct request *oldest = t->requests->len ? t->requests->pdata[0] : NULL;
-	vp_watch_keep_for(watch, oldest && oldest->until ? oldest->until : VP_FOREVER);
+	vp_watch_keep_for(watch, !oldest	 ? VP_FOREVER
+				 : oldest->until ? oldest->until
+						 : oldest->due_at);
 }
 
 bool vp_triggers_end(struct vp_triggers *t)

@@ -18,9 +18,9 @@ int vp_metrics_file_check(const char *path, struct vp_error *err)
 {
 	g_autofree char *directory = g_path_get_dirname(path);
 	struct stat st;
+	bool is_writable = access(directory, W_OK | X_OK) == 0;
 	bool exists = lstat(path, &st) == 0;
-	if (access(directory, W_OK | X_OK) < 0 || vp_is_stream(path) ||
-	    (exists && !S_ISREG(st.st_mode)))
+	if (!is_writable || vp_is_stream(path) || (exists && !S_ISREG(st.st_mode)))
 		return vp_error_set(err, EINVAL,
 				    "cannot keep the metrics in %s; give a regular file in the "
 				    "directory of node_exporter's textfile collector",

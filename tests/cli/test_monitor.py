@@ -126,24 +126,68 @@ def test_a_rule_waits_for_a_vm_that_is_chosen_and_down(tool, live_host):
     stop(tool, process)
 
 
+def start_with_failing_savers(tool, live_host, monkeypatch, options):
+    """No profile can be written until the directory `scratch` is made."""
+    Path("scratch").mkdir()
+    with monkeypatch.context() as patch:
+        patch.setenv("TMPDIR", "scratch")
+        process = start(tool, live_host, options)
+    Path("scratch").rmdir()
+    return process
+
+
+def pull(tool, process):
+    process.send_signal(signal.SIGUSR2)
+    tool.until_said(process, "SIGUSR2 has come")
+
+
+def incident_of(profile):
+    (row,) = json.loads((profile / "trigger.json").read_text())["rows"]
+    return row["from_ns"]
+
+
+def put_sample(live_host, time):
+    """Has perf give one more sample, whatever time it is by then, and waits until the ring has it."""
+    recording, usual = perfdata.Recording(), live_host.next_round
+    recording.sample(0x1000, time, 0, 0, perfdata.KERNEL)
+    (sample,) = recording.records
+    live_host.next_round = lambda: recording.records.pop() if recording.records else usual()
+
+    def has_come():
+        with contextlib.suppress(FileNotFoundError):
+            return any(sample in path.read_bytes() for path in Path("kept/ring").glob("*.records"))
+
+    wait_until(has_come)
+
+
 def test_a_profile_that_is_written_late_holds_its_incident(tool, live_host, monkeypatch):
     live_host.add("web")
-    Path("scratch").mkdir()
-    monkeypatch.setenv("TMPDIR", "scratch")
-    process = start(tool, live_host, "--keep 1s --after 0")
-    monkeypatch.delenv("TMPDIR")
-    Path("scratch").rmdir()
+    process = start_with_failing_savers(tool, live_host, monkeypatch, "--keep 1s --after 0")
     process.send_signal(signal.SIGUSR2)
     # By the third failure, the ring would have dropped that time.
     for _ in range(3):
         tool.until_said(process, "It will be tried again")
     (row,) = json.loads(Path("kept/ring/trigger.json").read_text())["rows"]
     Path("scratch").mkdir()
+    process.send_signal(signal.SIGUSR2)
     tool.until_said(process, "wrote")
     stop(tool, process)
-    times = [sample.time for sample in judge.samples(*profiles())]
+    profile = profiles()[0]
+    assert incident_of(profile) == row["from_ns"]
+    times = [sample.time for sample in judge.samples(profile)]
     assert min(times) < row["from_ns"] < min(times) + 1e9
-    assert guest_names(*profiles())["web/app", "app_work"]
+    assert guest_names(profile)["web/app", "app_work"]
+
+
+def test_a_monitor_that_is_held_up_keeps_the_time_of_its_incident(tool, live_host):
+    process = start(tool, live_host, "--keep 2s --after 1s")
+    pull(tool, process)
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(2.5)
+    process.send_signal(signal.SIGCONT)
+    tool.until_said(process, "wrote")
+    stop(tool, process)
+    assert min(sample.time for sample in judge.samples(*profiles())) < incident_of(*profiles())
 
 
 def children_of(process):
@@ -166,12 +210,16 @@ def is_stopped(pid):
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_saver_that_is_killed_or_stopped_costs_no_incident(tool, live_host, blow):
     process = start(tool, live_host, "--after 0")
+    # The saver takes this for a segment, and cannot get past it before the blow.
+    os.mkfifo(gate := Path("kept/ring/gate.records"))
     process.send_signal(signal.SIGUSR2)
     saver = saver_of(process)
     if blow == signal.SIGKILL:
         words = Path(f"/proc/{saver}/cmdline").read_text().split("\0")
         Path(words[words.index("--save") + 1] + ".partial-a1B2c3", "kcore_dir").mkdir(parents=True)
     os.kill(saver, blow)
+    with gate.open("r+b", buffering=0):
+        gate.unlink()
     tool.until_said(process, "wrote")
     stop(tool, process)
     assert list(Path("kept").iterdir()) == profiles()
@@ -184,8 +232,8 @@ def test_it_outlasts_a_hangup_under_nohup_and_otherwise_leaves_its_ring(tool, li
     process.send_signal(signal.SIGHUP)
     process.send_signal(signal.SIGUSR2)
     tool.until_said(process, "wrote")
-    assert Path("kept/ring/heartbeat").exists()
-    wait_until(lambda: int(Path("kept/ring/heartbeat").read_text()) > now() - 10**8)
+    written = now()
+    wait_until(lambda: int(Path("kept/ring/heartbeat").read_text()) > written)
     stop(tool, process)
     assert not Path("kept/ring").exists()
 
@@ -207,8 +255,10 @@ def test_a_perf_that_is_stopped_goes_on(tool, live_host):
 
 
 def test_a_perf_that_hangs_is_replaced(tool, live_host):
-    live_host.perf.write_text(live_host.perf.read_text().replace("while read -r _; do :; done", "exec sleep 600"))
+    script = live_host.perf.read_text().replace("do :;", "do [ -e hang ] && rm hang && exec sleep 600;")
+    live_host.perf.write_text(script)
     process = start(tool, live_host, "--timeout 0.5")
+    Path("hang").touch()
     silenced = live_host.outputs.pop()
     tool.until_said(process, "perf record hangs")
     tool.until_said(process, "recording into")
@@ -245,7 +295,7 @@ def test_a_top_that_is_suspended_leaves_its_guests_to_the_monitor(tool, live_hos
         stop(tool, each)
 
 
-def flood(live_host, samples_a_round):
+def flood(live_host, samples_a_round, up_to):
     """Returns the sizes of the rounds so far. Only the first one tells the name of the sampled thread."""
     sizes = []
 
@@ -254,7 +304,7 @@ def flood(live_host, samples_a_round):
         if not sizes:
             recording.comm(4242, 4242, "early", now())
         recording.sample(0x1000, now(), 4242, 4242, perfdata.KERNEL)
-        recording.records += recording.records[-1:] * samples_a_round
+        recording.records += recording.records[-1:] * (samples_a_round if sum(sizes) < up_to else 0)
         recording.end_round()
         sizes.append(sum(map(len, recording.records)))
         return b"".join(recording.records)
@@ -266,7 +316,7 @@ def flood(live_host, samples_a_round):
 def test_the_ring_keeps_its_size_within_an_interval(tool, live_host):
     process = tool.start(f"monitor {QUICK} --interval 5m --keep 1h --size 1M")
     wait_until(Path("kept/ring/header").exists)
-    rounds, sizes = flood(live_host, 2000), []
+    rounds, sizes = flood(live_host, 2000, up_to=6 << 20), []
     wait_until(lambda: sizes.append(ring_size()) or sum(rounds) > 5 << 20)
     process.kill()
     process.wait()
@@ -275,17 +325,21 @@ def test_the_ring_keeps_its_size_within_an_interval(tool, live_host):
     assert "early" in {sample.comm for sample in judge.samples("out")}
 
 
-def test_a_ring_that_holds_only_seconds_still_gives_the_incident(tool, live_host):
-    process = start(tool, live_host, "--size 1M")
-    flood(live_host, 280)
+def test_a_ring_that_holds_only_seconds_still_gives_the_incident(tool, live_host, monkeypatch):
+    # The profile must not wait out --after, by when a flood would have pushed the incident out.
+    process = start_with_failing_savers(tool, live_host, monkeypatch, "--size 1M --keep 1h --after 30m")
+    rounds = flood(live_host, 2000, up_to=3 << 19)
+    wait_until(lambda: sum(rounds) >= 3 << 19)
     tool.until_said(process, "--size holds less time")
-    process.send_signal(signal.SIGUSR2)
+    pull(tool, process)
+    tool.until_said(process, "It will be tried again")
+    put_sample(live_host, incident_of(Path("kept/ring")) + 1)
+    Path("scratch").mkdir()
     tool.until_said(process, "wrote")
     stop(tool, process)
     (profile,) = profiles()
-    (row,) = json.loads((profile / "trigger.json").read_text())["rows"]
-    times = [sample.time for sample in judge.samples(profile)]
-    assert min(times) < row["from_ns"] < max(times)
+    times = [sample.time for sample in judge.samples(profile, in_order=False)]
+    assert min(times) < incident_of(profile) < max(times)
 
 
 def test_vms_come_go_and_reboot(tool, live_host):
@@ -482,6 +536,8 @@ def test_two_monitors_do_not_share_a_directory(tool, live_host):
         ("--when steal", "'steal' is no rule", 2),
         ("--when load>1", "one of: cpu, guest", 2),
         ("--when steal>200%", "can never hold", 2),
+        ("--when web,db:steal>20%", "a rule of its own", 2),
+        ("--when all:steal>20%", "leave out 'all:'", 2),
         ("--keep soon", "--keep takes a time", 2),
         ("--keep 5s", "--keep must hold", 2),
         ("--size 10", "--size takes a size", 2),

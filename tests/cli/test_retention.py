@@ -200,12 +200,17 @@ def test_a_users_file_is_not_taken_for_the_metrics(tool, live_host):
     process.kill()
     process.wait()
 
-    process = start(tool, "-o other --metrics m.prom --interval 2")
-    left = Path("m.prom").read_text()
-    wait_until(lambda: Path("m.prom").read_text() != left)
-    precious.rename("m.prom")
+    # The directory is away while the file is replaced, so that no write is under way.
+    Path("metrics").mkdir()
+    left = Path("m.prom").rename("metrics/m.prom").read_text()
+    process = start(tool, "-o other --metrics metrics/m.prom")
+    wait_until(lambda: Path("metrics/m.prom").read_text() != left)
+    Path("metrics").rename("away")
+    tool.until_said(process, "each interval tries again")
+    precious.rename("away/m.prom")
+    Path("away").rename("metrics")
     stop(tool, process)
-    assert Path("m.prom").read_text() == "precious"
+    assert Path("metrics/m.prom").read_text() == "precious"
 
 
 def test_the_oldest_pprof_files_go_whatever_the_clock_does(tool, live_host):
