@@ -11,7 +11,7 @@ import pytest
 from support import examples, judge
 from support import protocol as p
 from support.examples import PROGRAM, TEXT
-from support.fakes import FakeAgent, hand_over, now, recording_of
+from support.fakes import FakeAgent, await_steady_clock, hand_over, now, recording_of
 from support.tool import wait_until
 
 SERVES_EARLY = struct.pack("<I", 1)
@@ -41,11 +41,6 @@ class BusyAgent(FakeAgent):
             (number,) = struct.unpack_from("<I", payload)
             self.send(*p.symbols(number, [f"in_file_{number}"]))
             self.fetched.append(number)
-
-
-def await_steady_clock(agent):
-    """Samples within the error bound of the first switch would have no task."""
-    wait_until(lambda: agent.began and now() > agent.began + 10**9)
 
 
 @pytest.mark.usefixtures("slow_perf")

@@ -11,7 +11,7 @@ import pytest
 from support import examples, judge, perfdata
 from support import protocol as p
 from support.examples import PROGRAM
-from support.fakes import hand_over, now, recording_of
+from support.fakes import await_steady_clock, hand_over, now, recording_of
 from support.live_host import LiveAgent
 from support.tool import wait_until
 
@@ -69,11 +69,6 @@ class JitAgent(LiveAgent):
             with self.answering:
                 self.send(*ANSWER[bool(self.lost_at) :])
             self.fetched.append(1)
-
-
-def await_steady_clock(agent):
-    """Samples within the error bound of the first switch would have no task."""
-    wait_until(lambda: agent.began and now() > agent.began + 10**9)
 
 
 @pytest.mark.usefixtures("slow_perf")

@@ -18,6 +18,11 @@ def now():
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
 
 
+def await_steady_clock(agent):
+    """Samples within the error bound of the first switch would have no task."""
+    wait_until(lambda: agent.began and now() > agent.began + 10**9)
+
+
 def recording_of(*addresses):
     """Samples of this moment, in enough rounds that they are read at once."""
     recording = perfdata.Recording()
