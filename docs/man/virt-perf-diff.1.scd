@@ -28,13 +28,16 @@ window, so the two need not be of one length.
 *HOST*
 	The host's CPU time for it. That goes to the guest's current process, and with
 	*--exits* to the function that made the exit. The VMM's other threads and the
-	host's own programs have rows of their own.
+	host's own programs have rows of their own. What a clock cannot sample, but a
+	trace or the scheduler has counted, is spread over the guest's samples. On arm64
+	a profile without either cannot tell *HOST*, and *GUEST* includes the host's work
+	inside *KVM_RUN*.
 
 *WAITING*, *EXITS/S*
 	The time that the vCPUs waited for a CPU, and their exits. Below the level of a
 	VM, both profiles need *--exits*.
 
-A dash stands for nothing on both sides, or for what one profile cannot tell. If a
+A dash stands for nothing on both sides, or for what one profile cannot tell of that VM. If a
 profile has no times, as one of cycles without the scheduler's counts, CPU time is a percentage of all samples instead.
 
 If a profile was extracted, only its VMs are compared, and not the host's work for

@@ -90,7 +90,8 @@ those of the seconds in which that held come first.
 	happened. Without switch records this is estimated from samples, and nobody is
 	charged with more than they ran there. A wait that stays unexplained gives a
 	finding without a culprit from 40% of a vCPU's time on. The remedy depends on whether the culprit
-	is a vCPU, another thread of a VMM, a program or a thread of the kernel.
+	is a vCPU, another thread of a VMM, a program or a thread of the kernel. Processes
+	of one name count as one program, and the remedy gives the pid of the busiest.
 
 *halt_polling*
 	Polling takes 30% of the vCPUs' time on a CPU.
@@ -112,6 +113,7 @@ those of the seconds in which that held come first.
 
 No recording sees all that an exit costs. So 50,000 exits a second for each busy
 vCPU give their finding whatever time they show, and each is taken to cost 2 us.
+That also holds in a recording that has exits but no switch records or counters.
 
 # OPTIONS
 

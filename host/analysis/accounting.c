@@ -456,7 +456,8 @@ static void describe_event(const struct pass *pass)
 	accounting->sees_host = !attr->exclude_host || pass->host_half;
 	accounting->hides_host_in_guest =
 		pass->is_arm64 && !attr->exclude_host && accounting->sees_guests;
-	accounting->sees_both_modes = !attr->exclude_kernel && !attr->exclude_user;
+	accounting->sees_kernel = !attr->exclude_kernel;
+	accounting->sees_user = !attr->exclude_user;
 }
 
 /* perf enables the event that carries the switch records well before the others, so the window

@@ -24,6 +24,8 @@ struct vp_vm_account {
 	struct vp_use agent;	       /* the part of its guest samples that is virt-perf's own */
 	uint64_t interrupting_samples; /* of any event, each of which took it out of the guest */
 	uint64_t stack_samples;
+	/* The part of its vCPUs' time on the host that was sampled as the guest's. */
+	uint64_t hidden_host_ns;
 	GArray *idle_code; /* vp_idle_code, or NULL */
 	bool knows_idle;   /* its threads' samples in the idle loop are told apart */
 
@@ -53,7 +55,7 @@ struct vp_accounting {
 	uint64_t profiler_ns;	/* virt-perf's own CPU time by the counters, or 0 */
 	uint64_t stack_period;	/* ns between a guest's own samples, or 0 */
 	bool has_trace;		/* switch records or tracepoints */
-	bool sees_guests, sees_host, sees_both_modes; /* what that event samples */
+	bool sees_guests, sees_host, sees_kernel, sees_user; /* what that event samples */
 	bool hides_host_in_guest; /* its samples of all that is inside KVM_RUN are the guest's */
 	bool sees_other_programs; /* than the VMs, unlike a recording with perf's -p */
 	/* The one window of all figures. It is empty if the recording has no times. */

@@ -3,6 +3,7 @@
 #include "host/analysis/cpu_time.h"
 #include "host/analysis/exit_totals.h"
 #include "host/analysis/stack_builder.h"
+#include "host/base/string_hash.h"
 
 #include <math.h>
 
@@ -11,6 +12,7 @@ struct pass {
 	GTree *rows;
 	enum vp_side side;
 	const struct vp_times *times;
+	GHashTable *vms;		/* its vp_vm_times, by label */
 	const struct vp_vm_account *vm; /* of the stacks at hand; NULL for the host */
 	struct vp_tree_event *copy;
 	GPtrArray *copies; /* of the nodes on the way to the present one, by depth */
@@ -72,13 +74,18 @@ static double rate_of(const struct pass *pass, const struct vp_tree_node *node)
 	       (double)pass->times->window_ns;
 }
 
-static const struct vp_vm_account *vm_labelled(const struct vp_accounting *accounting,
-					       const char *label)
+/* Returns the part of a sample's time that was the host's. A sample that is due while KVM handles
+ * an exit can get the address of that exit. */
+static double host_part_of(const struct pass *pass, const struct vp_tree_node *leaf)
 {
-	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
-		if (!strcmp(vm->label, label))
-			return vm;
-	return NULL;
+	const struct vp_vm_account *vm = pass->vm;
+	if (!is_in_guest(leaf))
+		return 1;
+	if (!vm || !vm->hidden_host_ns)
+		return 0;
+	double hidden = (double)vm->hidden_host_ns;
+	return hidden / (hidden + (double)vm->use[VP_SHARE_GUEST_KERNEL].ns +
+			 (double)vm->use[VP_SHARE_GUEST_USER].ns);
 }
 
 /* The host's work for a guest counts for the guest's function, and all else for its own leaf. */
@@ -95,15 +102,20 @@ static void add_stack(const struct pass *pass, const struct vp_tree_node *leaf, 
 	if (!g_strcmp0(names[VP_LEVEL_VM], VP_HOST_LABEL) && names[VP_LEVEL_PROCESS] &&
 	    g_str_has_prefix(names[VP_LEVEL_PROCESS], "swapper"))
 		return;
-	add(pass, names, VP_LEVEL_VM, VP_LEVELS,
-	    is_in_guest(leaf) ? VP_MEASURE_GUEST : VP_MEASURE_HOST, rate_of(pass, leaf));
+	double rate = rate_of(pass, leaf), on_host = host_part_of(pass, leaf);
+	if (on_host < 1)
+		add(pass, names, VP_LEVEL_VM, VP_LEVELS, VP_MEASURE_GUEST, rate * (1 - on_host));
+	if (on_host > 0)
+		add(pass, names, VP_LEVEL_VM, VP_LEVELS, VP_MEASURE_HOST, rate * on_host);
 }
 
 static void visit(const struct vp_tree_node *node, unsigned depth, void *context)
 {
 	struct pass *pass = context;
-	if (depth == 1)
-		pass->vm = vm_labelled(pass->times->accounting, node->frame->name);
+	if (depth == 1) {
+		const struct vp_vm_times *vm = g_hash_table_lookup(pass->vms, node->frame->name);
+		pass->vm = vm ? vm->vm : NULL;
+	}
 	struct vp_stack_tree *tree = pass->comparison->tree;
 	g_ptr_array_set_size(pass->copies, (int)depth);
 	struct vp_tree_node *copy = vp_stack_tree_child(
@@ -120,23 +132,15 @@ static void visit(const struct vp_tree_node *node, unsigned depth, void *context
 static void add_stacks(struct pass *pass, const struct vp_compared *side)
 {
 	struct vp_comparison *c = pass->comparison;
-	const struct vp_accounting *accounting = side->times->accounting;
 	pass->copy = vp_stack_tree_add_event(c->tree, pass->side == VP_BEFORE ? "before" : "after");
 	g_autoptr(GPtrArray) copies = pass->copies = g_ptr_array_new();
 	g_ptr_array_add(copies, &pass->copy->root);
 	vp_stack_tree_walk(side->stacks, visit, pass);
-	for (unsigned level = 0; level < VP_LEVELS; level++) {
-		c->is_known[pass->side][level][VP_MEASURE_GUEST] = accounting->sees_guests;
-		/* Of two halves, these stacks are the guests'. */
-		c->is_known[pass->side][level][VP_MEASURE_HOST] =
-			accounting->sees_host && !accounting->has_halves;
-	}
 }
 
 /* A VM's own figures are whole. Those of its parts are what their exits add up to. */
 static void add_waiting_and_exits(const struct pass *pass, const struct vp_times *times)
 {
-	bool(*is_known)[VP_MEASURES] = pass->comparison->is_known[pass->side];
 	double per_second = (double)VP_SECOND / (double)times->window_ns;
 	VP_EACH(const struct vp_vm_times, vm, times->vms) {
 		const char *const names[VP_LEVELS] = { vm->vm->label };
@@ -144,8 +148,6 @@ static void add_waiting_and_exits(const struct pass *pass, const struct vp_times
 		    (double)vm->ns[VP_VCPU_WAITING] * per_second);
 		add(pass, names, VP_LEVEL_VM, 1, VP_MEASURE_EXITS,
 		    (double)vm->exits.value * per_second);
-		is_known[VP_LEVEL_VM][VP_MEASURE_WAITING] |= vm->source != VP_TIMES_UNKNOWN;
-		is_known[VP_LEVEL_VM][VP_MEASURE_EXITS] |= vm->exits.is_known;
 	}
 	for (int halts = 0; halts <= 1; halts++) {
 		g_autoptr(GPtrArray) totals = vp_exit_totals(
@@ -161,17 +163,72 @@ static void add_waiting_and_exits(const struct pass *pass, const struct vp_times
 			    (double)total->waiting_ns * per_second);
 			add(pass, names, VP_LEVEL_PROCESS, VP_LEVELS, VP_MEASURE_EXITS,
 			    (double)total->count * per_second);
-			for (unsigned level = VP_LEVEL_PROCESS; level < VP_LEVELS; level++) {
-				is_known[level][VP_MEASURE_WAITING] = total->has_waiting;
-				is_known[level][VP_MEASURE_EXITS] = true;
-			}
 		}
 	}
 }
 
-bool vp_comparison_has(const struct vp_comparison *c, enum vp_level level, enum vp_measure measure)
+/* Returns a table from the pid of each VM that has exits to one of their rows. */
+static GHashTable *exits_by_pid(json_object *rows)
 {
-	return c->is_known[VP_BEFORE][level][measure] && c->is_known[VP_AFTER][level][measure];
+	GHashTable *by_pid = g_hash_table_new(NULL, NULL);
+	for (size_t i = 0; i < vp_json_length(rows); i++) {
+		json_object *row = json_object_array_get_idx(rows, i);
+		g_hash_table_insert(by_pid, GUINT_TO_POINTER(vp_json_number(row, "machine_pid")),
+				    row);
+	}
+	return by_pid;
+}
+
+static void tell_of_vm(const struct vp_vm_times *vm, json_object *exit_row, enum vp_level level,
+		       bool is_known[VP_MEASURES])
+{
+	if (level == VP_LEVEL_VM) {
+		is_known[VP_MEASURE_WAITING] = vp_has_states(vm);
+		is_known[VP_MEASURE_EXITS] = vm->exits.is_known;
+	} else {
+		is_known[VP_MEASURE_WAITING] =
+			exit_row ? !!vp_json_member(exit_row, "waiting_ns", json_type_int)
+				 : vm->is_traced && vm->behind;
+		is_known[VP_MEASURE_EXITS] = exit_row || vm->is_traced;
+	}
+}
+
+/* A profile can tell more of one VM than of another. One that it lacks did not run, so that has
+ * zeros for all that is known of any. */
+static void find_known(const struct pass *pass)
+{
+	const struct vp_accounting *accounting = pass->times->accounting;
+	g_autoptr(GHashTable) exits = exits_by_pid(pass->times->exits);
+	bool of_any[VP_LEVELS][VP_MEASURES] = { 0 };
+	g_autoptr(GPtrArray) lacking = g_ptr_array_new();
+	VP_EACH(struct vp_change, change, pass->comparison->changes) {
+		const char *label = change->names[VP_LEVEL_VM];
+		const struct vp_vm_times *vm = g_hash_table_lookup(pass->vms, label);
+		bool *is_known = change->is_known[pass->side];
+		bool is_seen = !vm || vm->vm->total.samples || !vm->vm->ran_unsampled;
+		is_known[VP_MEASURE_GUEST] = is_seen && accounting->sees_guests;
+		/* Of two halves, these stacks are the guests'. */
+		is_known[VP_MEASURE_HOST] = is_seen && accounting->sees_host &&
+					    !accounting->has_halves &&
+					    !(vm && vm->samples_hide_host);
+		if (!pass->comparison->is_by_time || !strcmp(label, VP_HOST_LABEL))
+			continue;
+		if (vm)
+			tell_of_vm(vm, g_hash_table_lookup(exits, GUINT_TO_POINTER(vm->vm->pid)),
+				   change->level, is_known);
+		else
+			g_ptr_array_add(lacking, change);
+		for (unsigned measure = VP_MEASURE_WAITING; measure < VP_MEASURES; measure++)
+			of_any[change->level][measure] |= is_known[measure];
+	}
+	VP_EACH(struct vp_change, change, lacking)
+		for (unsigned measure = VP_MEASURE_WAITING; measure < VP_MEASURES; measure++)
+			change->is_known[pass->side][measure] = of_any[change->level][measure];
+}
+
+bool vp_change_has(const struct vp_change *change, enum vp_measure measure)
+{
+	return change->is_known[VP_BEFORE][measure] && change->is_known[VP_AFTER][measure];
 }
 
 static double growth_of(const struct vp_change *change, enum vp_measure measure)
@@ -180,20 +237,20 @@ static double growth_of(const struct vp_change *change, enum vp_measure measure)
 }
 
 /* Time that has only moved from the guest to the host, or to waiting, is a change too. */
-static double size_of(const struct vp_comparison *c, const struct vp_change *change)
+static double size_of(const struct vp_change *change)
 {
 	double size = 0;
 	for (unsigned measure = 0; measure < VP_MEASURE_EXITS; measure++)
-		if (vp_comparison_has(c, change->level, measure))
+		if (vp_change_has(change, measure))
 			size += fabs(growth_of(change, measure));
 	return size;
 }
 
-static int by_size(const void *left, const void *right, void *comparison)
+static int by_size(const void *left, const void *right)
 {
 	const struct vp_change *a = *(struct vp_change *const *)left,
 			       *b = *(struct vp_change *const *)right;
-	double larger = size_of(comparison, b) - size_of(comparison, a);
+	double larger = size_of(b) - size_of(a);
 	int order = vp_compare(a->level, b->level);
 	order = order ? order : (larger > 0) - (larger < 0);
 	return order ? order : by_names(a, b);
@@ -210,15 +267,25 @@ struct vp_comparison *vp_comparison_new(const struct vp_compared sides[VP_SIDES]
 		c->is_by_time &= c->window_ns[side] && sides[side].times->accounting->has_time;
 	}
 	g_autoptr(GTree) rows = g_tree_new(by_names);
+	struct pass passes[VP_SIDES];
 	for (unsigned side = 0; side < VP_SIDES; side++) {
-		struct pass pass = {
-			.comparison = c, .rows = rows, .side = side, .times = sides[side].times
-		};
-		add_stacks(&pass, &sides[side]);
+		struct pass *pass = &passes[side];
+		*pass = (struct pass){ .comparison = c,
+				       .rows = rows,
+				       .side = side,
+				       .times = sides[side].times,
+				       .vms = g_hash_table_new(vp_string_hash, g_str_equal) };
+		VP_EACH(struct vp_vm_times, vm, pass->times->vms)
+			g_hash_table_insert(pass->vms, vm->vm->label, vm);
+		add_stacks(pass, &sides[side]);
 		if (c->is_by_time)
-			add_waiting_and_exits(&pass, sides[side].times);
+			add_waiting_and_exits(pass, pass->times);
 	}
-	g_ptr_array_sort_with_data(c->changes, by_size, c);
+	for (unsigned side = 0; side < VP_SIDES; side++) {
+		find_known(&passes[side]);
+		g_hash_table_unref(passes[side].vms);
+	}
+	g_ptr_array_sort(c->changes, by_size);
 	return c;
 }
 

@@ -35,13 +35,13 @@ struct vp_change {
 	enum vp_level level;
 	char *names[VP_LEVELS];
 	double rates[VP_SIDES][VP_MEASURES];
+	bool is_known[VP_SIDES][VP_MEASURES];
 };
 
 struct vp_comparison {
 	GPtrArray *changes; /* by level, and then the largest first */
 	bool is_by_time;
 	uint64_t window_ns[VP_SIDES];
-	bool is_known[VP_SIDES][VP_LEVELS][VP_MEASURES];
 	/* The events "before" and "after", with rates as their periods and frames without files. */
 	struct vp_stack_tree *tree;
 };
@@ -57,5 +57,5 @@ struct vp_comparison *vp_comparison_new(const struct vp_compared sides[VP_SIDES]
 void vp_comparison_free(struct vp_comparison *comparison);
 VP_DEFINE_FREEP(vp_comparison)
 
-/* Returns whether both profiles can tell a measure at that level. */
-bool vp_comparison_has(const struct vp_comparison *c, enum vp_level level, enum vp_measure measure);
+/* Returns whether both profiles can tell a measure of that row. */
+bool vp_change_has(const struct vp_change *change, enum vp_measure measure);

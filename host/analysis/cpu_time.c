@@ -25,6 +25,18 @@ static double ns_a_cycle(const struct speed *speed, double otherwise)
 	return speed && speed->ns > 0 && speed->cycles > 0 ? speed->ns / speed->cycles : otherwise;
 }
 
+/* A vCPU that was plugged in later has no counters, so its time is among the other threads'. */
+static void move_to_others(struct vm_speeds *speeds, const struct vp_thread_account *vcpu)
+{
+	struct speed moved = { 0 };
+	add(&moved, &vcpu->use);
+	add(&moved, &vcpu->in_guest);
+	speeds->vcpus.cycles -= moved.cycles;
+	speeds->vcpus.samples -= moved.samples;
+	add(&speeds->others, &vcpu->use);
+	add(&speeds->others, &vcpu->in_guest);
+}
+
 /* Returns the time of one VM's vCPUs, and of its other threads, by the VM's account. */
 static GHashTable *measure_vms(const struct vp_accounting *accounting)
 {
@@ -40,9 +52,11 @@ static GHashTable *measure_vms(const struct vp_accounting *accounting)
 	}
 	VP_EACH(const struct vp_thread_account, thread, accounting->threads.all) {
 		struct vm_speeds *of_vm = g_hash_table_lookup(speeds, thread->vm);
-		if (of_vm && thread->is_vcpu)
+		if (of_vm && thread->is_vcpu && thread->ran_ns.is_known)
 			of_vm->vcpus.ns +=
 				thread->vm->ran_unsampled ? 0 : (double)thread->ran_ns.value;
+		else if (of_vm && thread->is_vcpu)
+			move_to_others(of_vm, thread);
 		else if (of_vm && thread->pid == thread->vm->pid)
 			add(&of_vm->others, &thread->use);
 	}
@@ -85,7 +99,7 @@ static uint64_t set_time(struct vp_use *use, double ns_a_count)
 void vp_cpu_time_calibrate(struct vp_accounting *accounting, struct vp_figure busy_ns)
 {
 	if (!accounting->counts_cycles || !accounting->sees_guests || !accounting->sees_host ||
-	    !accounting->sees_both_modes)
+	    !accounting->sees_kernel || !accounting->sees_user)
 		return;
 	g_autoptr(GHashTable) speeds = measure_vms(accounting);
 	const struct speed host = measure_host(accounting, speeds, busy_ns);
@@ -125,6 +139,8 @@ double vp_ns_a_count(const struct vp_accounting *accounting, const struct vp_vm_
 			speed.ns += (double)vm->use[share].ns;
 			add(&speed, &vm->use[share]);
 		}
+	if (vm)
+		speed.ns += (in_guest ? 1 : -1) * (double)vm->hidden_host_ns;
 	const struct speed all = { (double)accounting->all.ns, (double)accounting->all.period, 0 };
 	return speed.cycles > 0 ? speed.ns / speed.cycles : ns_a_cycle(&all, 0);
 }

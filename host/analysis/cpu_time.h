@@ -11,6 +11,7 @@
  * scheduler's counts. `busy_ns` is the time in which the host's CPUs did not idle. */
 void vp_cpu_time_calibrate(struct vp_accounting *accounting, struct vp_figure busy_ns);
 /* Returns the nanoseconds that one count of a sample's period stands for, in a VM's guest or on the
- * host. `vm` is NULL for the rest of the host. It is 0 if the recording has no times. */
+ * host. `vm` is NULL for the rest of the host. It is 0 if the recording has no times. The
+ * VM's `hidden_host_ns` stay with the guest's samples. */
 double vp_ns_a_count(const struct vp_accounting *accounting, const struct vp_vm_account *vm,
 		     bool in_guest);

@@ -81,6 +81,16 @@ static void add_finding(const char *kind, const struct vp_verdict *verdict, void
 	g_array_append_val(j->findings, finding);
 }
 
+/* A storm stands out by its rate alone, so it needs no states. It is then held against at least one
+ * busy vCPU. */
+static double running_by_samples(const struct vp_times *times, const struct vp_vm_account *vm)
+{
+	double running = 0;
+	for (enum vp_share share = 0; share <= VP_SHARE_VCPU; share++)
+		running += (double)vm->use[share].ns;
+	return MAX(running, (double)times->window_ns);
+}
+
 GArray *vp_vm_findings(const struct vp_times *times)
 {
 	g_autoptr(GArray) findings = g_array_new(FALSE, FALSE, sizeof(struct vp_vm_finding));
@@ -88,10 +98,12 @@ GArray *vp_vm_findings(const struct vp_times *times)
 	g_autoptr(GPtrArray) totals = vp_exit_totals(times->exits, VP_BY_EVERYTHING, false);
 	g_autoptr(GHashTable) exits = by_vm(totals);
 	VP_EACH(const struct vp_vm_times, vm, times->vms) {
-		if (vm->source == VP_TIMES_UNKNOWN || !times->window_ns)
+		if (!times->window_ns)
 			continue;
-		const struct vp_figures figures = vp_figures_of(
+		struct vp_figures figures = vp_figures_of(
 			times, vm, g_hash_table_lookup(exits, GUINT_TO_POINTER(vm->vm->pid)));
+		if (vm->source == VP_TIMES_UNKNOWN)
+			figures.running = figures.demand = running_by_samples(times, vm->vm);
 		vp_judge(&figures, add_finding, &(struct judging){ vm, findings });
 	}
 	g_array_sort(findings, by_loss);

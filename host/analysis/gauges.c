@@ -49,8 +49,9 @@ static double read_gauge(enum vp_gauge gauge, const struct vp_times *times,
 {
 	double window = times->window_ns ? (double)times->window_ns : NAN;
 	if (gauge == VP_GAUGE_CPU && vm->source == VP_TIMES_UNKNOWN)
-		return times->accounting->has_time ? 100 * part * (double)vm->vm->total.ns / window
-						   : NAN;
+		return vp_sampled_time_is_known(times, vm)
+			       ? 100 * part * (double)vm->vm->total.ns / window
+			       : NAN;
 	if (gauge == VP_GAUGE_CPU)
 		return 100 *
 		       ((double)ns[VP_VCPU_GUEST] + (double)ns[VP_VCPU_HOST] +

@@ -29,8 +29,8 @@ static double guest_period_of(const struct vp_vm_account *vm)
 
 static bool sees_both_sides(const struct vp_accounting *accounting)
 {
-	return accounting->sees_guests && accounting->sees_host && accounting->sees_both_modes &&
-	       !accounting->hides_host_in_guest;
+	return accounting->sees_guests && accounting->sees_host && accounting->sees_kernel &&
+	       accounting->sees_user && !accounting->hides_host_in_guest;
 }
 
 static bool divide_by_samples(const struct vp_times *times, struct vp_vm_times *vm)
@@ -72,7 +72,8 @@ static bool divide_by_ticks(const struct vp_times *times, struct vp_vm_times *vm
 static void correct_samples(const struct vp_times *times, struct vp_vm_times *vm)
 {
 	const struct vp_accounting *accounting = times->accounting;
-	struct vp_use *use = vp_accounting_machine(accounting, vm->vm->pid)->use;
+	struct vp_vm_account *account = vp_accounting_machine(accounting, vm->vm->pid);
+	struct vp_use *use = account->use;
 	uint64_t in_guest = use[VP_SHARE_GUEST_KERNEL].ns + use[VP_SHARE_GUEST_USER].ns,
 		 all = in_guest + use[VP_SHARE_VCPU].ns;
 	double guest = 0, host = 0;
@@ -88,6 +89,7 @@ static void correct_samples(const struct vp_times *times, struct vp_vm_times *vm
 		use[share].ns = (uint64_t)(kept * (double)use[share].ns);
 		all -= use[share].ns;
 	}
+	account->hidden_host_ns = vp_sub_sat(all, use[VP_SHARE_VCPU].ns);
 	use[VP_SHARE_VCPU].ns = all;
 	vm->samples_hide_host = false;
 }

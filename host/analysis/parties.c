@@ -19,6 +19,9 @@ static const struct {
 	{ "ksmd", "lower /sys/kernel/mm/ksm/pages_to_scan" },
 	{ "migration/", NULL },
 	{ "rcu_", NULL },
+	{ "rcuc/", NULL },
+	{ "ktimers/", NULL },
+	{ "idle_inject/", NULL },
 };
 
 static const struct vp_party unknown = { .kind = VP_PARTY_UNKNOWN,
@@ -105,11 +108,34 @@ static const struct vp_party *party_of(struct vp_accounting *accounting, GHashTa
 	return party;
 }
 
+/* A remedy names one process, and others of the same name may be idle. */
+static void choose_pids(const struct vp_accounting *accounting)
+{
+	g_autoptr(GHashTable) by_pid = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_autoptr(GHashTable) by_party = g_hash_table_new(NULL, NULL);
+	VP_EACH(const struct vp_thread_account, thread, accounting->threads.all) {
+		if (thread->party->kind != VP_PARTY_PROGRAM)
+			continue;
+		uint64_t *period = g_hash_table_lookup(by_pid, GUINT_TO_POINTER(thread->pid));
+		if (!period) {
+			period = g_new0(uint64_t, 1);
+			g_hash_table_insert(by_pid, GUINT_TO_POINTER(thread->pid), period);
+		}
+		*period = vp_add_sat(*period, thread->use.period);
+		const uint64_t *most = g_hash_table_lookup(by_party, thread->party);
+		if (!most || *period > *most) {
+			g_hash_table_insert(by_party, (void *)thread->party, period);
+			((struct vp_party *)thread->party)->pid = thread->pid;
+		}
+	}
+}
+
 void vp_parties_assign(struct vp_accounting *accounting)
 {
 	g_autoptr(GHashTable) known = g_hash_table_new(hash_party, same_party);
 	VP_EACH(struct vp_thread_account, thread, accounting->threads.all)
 		thread->party = party_of(accounting, known, thread);
+	choose_pids(accounting);
 }
 
 const struct vp_party *vp_party_at(const struct vp_accounting *accounting, uint32_t tid,

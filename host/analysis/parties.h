@@ -19,7 +19,7 @@ struct vp_party {
 	enum vp_party_kind kind;
 	char *name; /* a VM's label, or "host/" and a program's name */
 	const struct vp_vm_account *vm;
-	uint32_t pid;	    /* of one of a program's processes */
+	uint32_t pid;	    /* of the busiest of a program's processes */
 	bool is_management; /* such as libvirt's daemon, which works when virt-perf plugs a channel
 			     */
 	const char *remedy; /* against the kernel's threads, where there is one */

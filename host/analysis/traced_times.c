@@ -13,8 +13,9 @@ struct vcpu {
 	struct vp_vm_times *vm;
 	struct vp_open_exit exit;
 	bool has_exited;
-	bool is_polling; /* it has halted, and has not left its CPU since */
-	bool has_sample; /* in this round */
+	bool is_polling;       /* it has halted, and has not left its CPU since */
+	bool has_sample;       /* in this round */
+	struct vcpu *namesake; /* another vCPU that had its tid at another time */
 };
 
 struct pass {
@@ -53,11 +54,10 @@ static void add_wait(const struct pass *pass, struct vp_vm_times *vm,
 	vm->preempted_by_idle_ns += interval->is_preempted && !interval->behind ? ns : 0;
 }
 
-static void on_interval(const struct vp_interval *interval, void *context)
+static void add_interval(const struct pass *pass, struct vcpu *vcpu,
+			 const struct vp_interval *interval)
 {
-	const struct pass *pass = context;
 	const struct vp_times *times = pass->times;
-	struct vcpu *vcpu = interval->vcpu;
 	vp_open_exit_add(&vcpu->exit, interval);
 	struct vp_span span = interval->span;
 	vp_span_narrow(&span, times->extent);
@@ -77,6 +77,12 @@ static void on_interval(const struct vp_interval *interval, void *context)
 		vcpu->times->slices[i][interval->state] +=
 			vp_selection_overlap(pass->selection, part);
 	}
+}
+
+static void on_interval(const struct vp_interval *interval, void *pass)
+{
+	for (struct vcpu *vcpu = interval->vcpu; vcpu; vcpu = vcpu->namesake)
+		add_interval(pass, vcpu, interval);
 }
 
 static void count_exit(struct pass *pass, struct vcpu *vcpu, const struct vp_host_event *exit)
@@ -104,7 +110,9 @@ static void on_event(const struct vp_host_event *event, void *context)
 				    ? vp_vcpu_states_find(pass->states, event->tid)
 				    : NULL;
 	/* Its tid may have gone to another thread. */
-	if (!vcpu || !vp_span_has(vcpu->times->thread->life, event->time))
+	while (vcpu && !vp_span_has(vcpu->times->thread->life, event->time))
+		vcpu = vcpu->namesake;
+	if (!vcpu)
 		return;
 	if (event->tracepoint == VP_KVM_EXIT)
 		count_exit(pass, vcpu, event);
@@ -164,7 +172,13 @@ static void follow_vcpus(struct pass *pass)
 			struct vcpu *vcpu = g_new(struct vcpu, 1);
 			*vcpu = (struct vcpu){ .times = times, .vm = vm };
 			g_ptr_array_add(pass->vcpus, vcpu);
-			vp_vcpu_states_add(pass->states, times->thread->tid, vcpu);
+			struct vcpu *first = vp_vcpu_states_find(pass->states, times->thread->tid);
+			if (first) {
+				vcpu->namesake = first->namesake;
+				first->namesake = vcpu;
+			} else {
+				vp_vcpu_states_add(pass->states, times->thread->tid, vcpu);
+			}
 		}
 	}
 }
@@ -202,6 +216,8 @@ static void keep_states(const struct pass *pass, const struct vp_recorded *recor
 	vm->has_guest_time = vm->halt_polling_ns.is_known = recorded->exits && passes_filter;
 	VP_EACH(struct vp_thread_account, thread, vm->vm->vcpus) {
 		const struct vcpu *vcpu = vp_vcpu_states_find(pass->states, thread->tid);
+		while (vcpu->times->thread != thread)
+			vcpu = vcpu->namesake;
 		thread->ran_ns = (struct vp_figure){ true, vcpu->times->ns[VP_VCPU_GUEST] +
 								   vcpu->times->ns[VP_VCPU_HOST] };
 		/* Without any exit, only the samples show that it is in the guest. */

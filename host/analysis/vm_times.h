@@ -88,6 +88,13 @@ VP_DEFINE_FREEP(vp_times)
 
 /* Returns the times of the VM with that pid, or NULL. */
 const struct vp_vm_times *vp_times_find(const struct vp_times *times, uint32_t pid);
+/* Returns whether any of the time of a VM's vCPUs has a known state. */
+static inline bool vp_has_states(const struct vp_vm_times *vm)
+{
+	return vm->ns[VP_VCPU_GUEST] || vm->ns[VP_VCPU_HOST] || vm->ns[VP_VCPU_WAITING] ||
+	       vm->ns[VP_VCPU_ASLEEP];
+}
+
 /* Returns whether the recording tells a state's time apart from the others'. */
 static inline bool vp_state_is_known(const struct vp_vm_times *vm, enum vp_vcpu_state state)
 {
@@ -110,8 +117,12 @@ static inline bool vp_sampled_time_is_known(const struct vp_times *times,
 static inline bool vp_share_is_known(const struct vp_times *times, const struct vp_vm_times *vm,
 				     enum vp_share share)
 {
-	return (share < VP_SHARE_VCPU ? times->accounting->sees_guests
-				      : times->accounting->sees_host) &&
+	const struct vp_accounting *accounting = times->accounting;
+	bool sees_mode = share == VP_SHARE_GUEST_USER
+				 ? accounting->sees_user
+				 : share == VP_SHARE_OTHER || accounting->sees_kernel;
+	return (share < VP_SHARE_VCPU ? accounting->sees_guests : accounting->sees_host) &&
+	       (sees_mode || vm->vm->use[share].samples) &&
 	       (share > VP_SHARE_VCPU || !vm->samples_hide_host);
 }
 

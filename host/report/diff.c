@@ -14,14 +14,13 @@ static double shown(const struct vp_change *change, enum vp_side side, enum vp_m
 	return change->rates[side][measure] / (measure == VP_MEASURE_EXITS ? 1 : VP_SECOND / 100.0);
 }
 
-static void add_row(struct vp_table *table, const struct vp_comparison *c,
-		    const struct vp_change *change)
+static void add_row(struct vp_table *table, const struct vp_change *change)
 {
 	for (unsigned measure = 0; measure < VP_MEASURES; measure++) {
 		double before = shown(change, VP_BEFORE, measure),
 		       after = shown(change, VP_AFTER, measure);
 		int digits = measure != VP_MEASURE_EXITS;
-		if (!vp_comparison_has(c, change->level, measure) || before + after <= 0) {
+		if (!vp_change_has(change, measure) || before + after <= 0) {
 			vp_table_add(table, "-");
 			vp_table_add(table, "%s", "");
 			continue;
@@ -44,7 +43,7 @@ static void format_level(const struct vp_comparison *c, enum vp_level level, uns
 	unsigned listed = 0;
 	VP_EACH(const struct vp_change, change, c->changes)
 		if (change->level == level && (++listed <= top || !top))
-			add_row(table, c, change);
+			add_row(table, change);
 	g_string_append_c(out, '\n');
 	vp_table_format(table, out);
 	if (top && listed > top)
@@ -64,8 +63,7 @@ void vp_diff_format(const struct vp_comparison *c, unsigned top, GString *out)
 		format_level(c, level, top, out);
 }
 
-static json_object *side_json(const struct vp_comparison *c, const struct vp_change *change,
-			      enum vp_side side)
+static json_object *side_json(const struct vp_change *change, enum vp_side side)
 {
 	static const char *const keys[VP_MEASURES] = { "guest_percent", "host_percent",
 						       "waiting_percent", "exits_per_second" };
@@ -73,7 +71,7 @@ static json_object *side_json(const struct vp_comparison *c, const struct vp_cha
 	for (unsigned measure = 0; measure < VP_MEASURES; measure++)
 		json_object_object_add(
 			json, keys[measure],
-			c->is_known[side][change->level][measure]
+			change->is_known[side][measure]
 				? json_object_new_double(shown(change, side, measure))
 				: NULL);
 	return json;
@@ -88,8 +86,8 @@ json_object *vp_diff_json(const struct vp_comparison *c)
 		for (unsigned level = 0; level < VP_LEVELS; level++)
 			vp_json_set_text(row, level_names[level], change->names[level]);
 		vp_json_set_text(row, "percent_of", c->is_by_time ? "cpu" : "samples");
-		json_object_object_add(row, "before", side_json(c, change, VP_BEFORE));
-		json_object_object_add(row, "after", side_json(c, change, VP_AFTER));
+		json_object_object_add(row, "before", side_json(change, VP_BEFORE));
+		json_object_object_add(row, "after", side_json(change, VP_AFTER));
 		json_object_array_add(rows, row);
 	}
 	return rows;

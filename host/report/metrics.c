@@ -171,6 +171,8 @@ static void put_findings(const struct vp_metrics *m, const struct vp_times *time
 			&g_array_index(findings, struct vp_vm_finding, i);
 		const struct series *series =
 			g_hash_table_lookup(m->by_pid, GUINT_TO_POINTER(finding->vm->vm->pid));
+		if (!series)
+			continue;
 		put_flag(out, "finding", series, "kind", finding->kind);
 		if (!finding->neighbour)
 			continue;

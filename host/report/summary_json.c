@@ -110,7 +110,9 @@ static void set_samples(json_object *row, const struct vp_times *times,
 	json_object_object_add(row, "period",
 			       shares_json(times, vm, offsetof(struct vp_use, period)));
 	vp_json_set_number(row, "lost_records", vp_gaps_lost(accounting->gaps));
-	vp_json_set_number_if(row, "agent_ns", accounting->has_time && !accounting->not_injected,
+	vp_json_set_number_if(row, "agent_ns",
+			      vp_sampled_time_is_known(times, vm) && accounting->sees_guests &&
+				      !accounting->not_injected,
 			      vm->vm->agent.ns);
 	json_object_object_add(row, "profiling", profiling_json(vm));
 	g_autoptr(GArray) roles = vp_users_by_role(vm->vm);
@@ -129,8 +131,9 @@ static void set_states(json_object *row, const struct vp_times *times, const str
 	vp_json_set_number_if(row, "unrecorded_ns", is_known, vm->ns[VP_VCPU_UNKNOWN]);
 	json_object_object_add(
 		row, "steal_percent",
-		is_known ? json_object_new_double(100 * vp_vm_times_share(vm, VP_VCPU_WAITING))
-			 : NULL);
+		vp_has_states(vm)
+			? json_object_new_double(100 * vp_vm_times_share(vm, VP_VCPU_WAITING))
+			: NULL);
 	vp_json_set_number_if(row, "halt_polling_ns", vm->halt_polling_ns.is_known,
 			      vm->halt_polling_ns.value);
 	vp_json_set_number_if(row, "idle_in_guest_ns", vm->idle_in_guest_ns.is_known,

@@ -217,6 +217,19 @@ static void note_guest_samples(const struct vp_windows *w, const struct vp_windo
 	}
 }
 
+/* A thread that a vCPU has started bears its name, and would take the place of one without samples.
+ */
+static void add_vcpus(json_object *vms, GHashTable *tids)
+{
+	for (size_t i = 0; i < vp_json_length(vms); i++) {
+		json_object *vcpus = vp_json_member(json_object_array_get_idx(vms, i), "vcpu_tids",
+						    json_type_array);
+		for (size_t vcpu = 0; vcpu < vp_json_length(vcpus); vcpu++)
+			g_hash_table_add(tids, GUINT_TO_POINTER(json_object_get_uint64(
+						       json_object_array_get_idx(vcpus, vcpu))));
+	}
+}
+
 /* The window becomes a small recording of its own, so no state is carried from one to the next. */
 static int account(struct vp_windows *w, struct vp_window *window, GHashTable *sampled,
 		   const struct vp_counters *counters, struct vp_error *err)
@@ -225,13 +238,14 @@ static int account(struct vp_windows *w, struct vp_window *window, GHashTable *s
 	VP_AUTO_BUFFER recording = { 0 };
 	vp_buffer_put(&recording, preamble.at, preamble.left);
 	vp_buffer_put(&recording, window->records.data, window->records.len);
+	g_autoptr(json_object) vms = vp_fleet_table(w->fleet, window->span.from);
+	add_vcpus(vms, sampled);
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, sampled);
 	for (void *tid; g_hash_table_iter_next(&each, &tid, NULL);)
 		vp_host_tasks_put_name(w->tasks, GPOINTER_TO_UINT(tid), &recording);
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open_memory("perf's output", vp_buffer_cursor(&recording), &reader, err));
-	g_autoptr(json_object) vms = vp_fleet_table(w->fleet, window->span.from);
 	VP_TRY(vp_times_open_window(reader, vms, window->span, &window->times, err));
 	note_guest_samples(w, window, window->times->accounting);
 	vp_times_finish_window(window->times, counters);

@@ -99,8 +99,9 @@ def test_a_comparison_claims_no_change_on_a_side_that_was_not_sampled(tool):
     for name in ("clock", "apart"):
         tool(f"inject -i {corpus}/{name}.data --guestkallsyms {corpus}/guest.kallsyms -o {name}")
     guest = next(row for row in json.loads(tool("diff clock apart --json").stdout) if row["vm"] != "host")
-    assert guest["before"]["host_percent"] > 0
-    assert guest["after"]["host_percent"] is None
+    assert min(guest[side]["guest_percent"] for side in ("before", "after")) > 0
+    # The clock's samples hide the host's work inside KVM_RUN, and these stacks are of the guests' half.
+    assert (guest["before"]["host_percent"], guest["after"]["host_percent"]) == (None, None)
 
 
 def boxes(browser):
