@@ -84,8 +84,10 @@ static void add_interval(struct vp_schedstat *s, const struct vp_schedstat_readi
 		uint64_t interrupted =
 			MIN((uint64_t)((double)grown[VP_SCHED_RUN] * part / (1 - part)), gap);
 		grown[VP_SCHED_RUN] += interrupted;
-		s->doubtful_sleep = now->is_runnable ? gap - interrupted : 0;
-		s->doubtful_sleep += s->behind[VP_SCHED_RUN] + s->behind[VP_SCHED_WAIT];
+		/* Only the counters of a thread that sleeps are known to be up to date. */
+		s->doubtful_sleep = now->is_runnable
+					    ? s->doubtful_sleep + gap - interrupted
+					    : s->behind[VP_SCHED_RUN] + s->behind[VP_SCHED_WAIT];
 	}
 	for (unsigned i = 0; i < VP_SCHED_TIMES; i++)
 		s->ns[i] += grown[i];

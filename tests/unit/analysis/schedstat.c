@@ -82,6 +82,20 @@ static void a_long_wait_after_a_wakeup_loses_nothing(void **state)
 	assert_ms(t, VP_SCHED_WAIT, 3700);
 }
 
+static void naps_between_long_waits_hide_none_of_them(void **state)
+{
+	struct thread t = { .tick_ms = 4, .interval_ms = 250 };
+	unsigned waited = 0;
+	for (unsigned i = 0; i < 200; i++) {
+		unsigned wait = 1 + i * 377 % 600;
+		spend(&t, RUNS, 10);
+		spend(&t, ASLEEP, 1);
+		spend(&t, WAITS, wait);
+		waited += wait;
+	}
+	assert_ms(t, VP_SCHED_WAIT, waited);
+}
+
 static void a_wait_from_before_the_first_reading_is_left_out(void **state)
 {
 	struct thread t = { .tick_ms = 4,
@@ -132,6 +146,7 @@ static void the_guests_part_moves_with_the_run_time(void **state)
 
 RUN_TESTS(cmocka_unit_test(a_wait_counts_while_it_lasts_and_only_once),
 	  cmocka_unit_test(a_long_wait_after_a_wakeup_loses_nothing),
+	  cmocka_unit_test(naps_between_long_waits_hide_none_of_them),
 	  cmocka_unit_test(a_wait_from_before_the_first_reading_is_left_out),
 	  cmocka_unit_test(a_tickless_cpu_has_no_false_sleep_or_wait),
 	  cmocka_unit_test(interrupts_are_time_on_the_cpu),
