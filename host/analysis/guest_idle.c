@@ -12,17 +12,23 @@ enum vp_idling vp_idling_of(const char *function)
 					       "intel_idle",
 					       "intel_idle_irq",
 					       "intel_idle_hlt",
+					       "intel_idle_ibrs",
+					       "intel_idle_xstate",
+					       "mwait_idle_with_hints",
+					       "acpi_processor_ffh_cstate_enter",
 					       "acpi_safe_halt",
 					       "acpi_idle_do_entry",
 					       "cpu_do_idle",
 					       NULL };
-	static const char *const polling[] = { "poll_idle", "cpu_idle_poll", "cpu_idle_poll.isra.0",
-					       NULL };
-	if (!function || !(strstr(function, "idle") || strstr(function, "halt")))
+	static const char *const polling[] = { "poll_idle", "cpu_idle_poll", NULL };
+	if (!function ||
+	    !(strstr(function, "idle") || strstr(function, "halt") || strstr(function, "cstate")))
 		return VP_NOT_IDLE;
-	return g_strv_contains(halting, function)   ? VP_IDLE_HALTS
-	       : g_strv_contains(polling, function) ? VP_IDLE_POLLS
-						    : VP_NOT_IDLE;
+	/* The compiler adds suffixes such as .isra.0 and .constprop.0. */
+	g_autofree char *name = g_strndup(function, strcspn(function, "."));
+	return g_strv_contains(halting, name)	? VP_IDLE_HALTS
+	       : g_strv_contains(polling, name) ? VP_IDLE_POLLS
+						: VP_NOT_IDLE;
 }
 
 static void add_boot(const struct vp_boot *boot, json_object *list)

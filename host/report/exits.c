@@ -16,8 +16,8 @@ static void add_duration_if(struct vp_table *table, bool is_known, uint64_t ns)
 static void add_cost(struct vp_table *table, const struct vp_exit_total *total)
 {
 	vp_table_add(table, "%" PRIu64, total->count);
-	add_duration_if(table, total->has_states, total->handling_ns);
-	add_duration_if(table, total->has_waiting, total->waiting_ns);
+	add_duration_if(table, total->time_ns && total->has_states, total->handling_ns);
+	add_duration_if(table, total->time_ns && total->has_waiting, total->waiting_ns);
 	add_duration_if(table, total->time_ns, total->time_ns);
 }
 
@@ -112,13 +112,17 @@ void vp_exits_format_reasons(json_object *rows, unsigned top, GString *out)
 {
 	uint64_t by_profiler = 0;
 	struct vp_exit_total sum = sum_of(rows, false, &by_profiler);
-	g_string_append_printf(out, "Exits: %" PRIu64 ", %.1f ms out of the guest", sum.count,
-			       (double)sum.time_ns / 1e6);
-	if (sum.has_states)
-		g_string_append_printf(out, ", of which %.1f ms on a CPU\n",
+	g_string_append_printf(out, "Exits: %" PRIu64, sum.count);
+	/* An exit has a time only if the entry after it was recorded. */
+	if (sum.time_ns)
+		g_string_append_printf(out, ", %.1f ms out of the guest",
+				       (double)sum.time_ns / 1e6);
+	if (sum.time_ns && sum.has_states)
+		g_string_append_printf(out, ", of which %.1f ms on a CPU",
 				       (double)sum.handling_ns / 1e6);
-	else
-		g_string_append(out, ", including any wait for a CPU\n");
+	else if (sum.time_ns)
+		g_string_append(out, ", including any wait for a CPU");
+	g_string_append_c(out, '\n');
 	format_totals(rows, VP_BY_REASON, "REASON", top, out);
 	if (by_profiler)
 		g_string_append_printf(
@@ -141,7 +145,9 @@ void vp_exits_format(json_object *rows, unsigned top, GString *out)
 	struct vp_exit_total halts = sum_of(rows, true, &by_profiler);
 	if (!halts.count)
 		return;
-	g_string_append_printf(out, "\nHalts, which are idle time: %" PRIu64 ", %.1f ms\n",
-			       halts.count, (double)halts.time_ns / 1e6);
+	g_string_append_printf(out, "\nHalts, which are idle time: %" PRIu64, halts.count);
+	if (halts.time_ns)
+		g_string_append_printf(out, ", %.1f ms", (double)halts.time_ns / 1e6);
+	g_string_append_c(out, '\n');
 	format_rows(rows, true, few, out);
 }

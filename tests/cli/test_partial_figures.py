@@ -117,6 +117,23 @@ def test_a_storm_stands_out_without_switch_records(tool, every, kinds):
     assert (web["vcpu_ns"], [finding["kind"] for finding in web["findings"]]) == (None, kinds)
 
 
+def test_exits_without_entries_have_no_time(tool):
+    host = new_host(without=["kvm_entry"])
+    host.exit(10, VCPU, "cpuid")
+    host.exit(20, VCPU, "hlt")
+    inject(tool, host)
+    lines = tool("exits").stdout.splitlines()
+    assert {"Exits: 1", "Halts, which are idle time: 1"} <= set(lines)
+
+
+@pytest.mark.parametrize("function", ["mwait_idle_with_hints.constprop.0", "intel_idle_ibrs", "default_idle.isra.0"])
+def test_an_idle_loop_is_known_under_its_other_names(tool, monkeypatch, function):
+    monkeypatch.setitem(sampled.FUNCTIONS, sampled.HALT, function)
+    host = SampledHost([WEB] + [WEB.at(sampled.HALT)] * 9)
+    host.levels["halts_in_guest"] = 1
+    assert host.inject(tool)["web"]["idle_in_guest_ns"] == pytest.approx(0.9 * SECOND, rel=0.01)
+
+
 def test_a_remedy_names_the_busy_one_of_two_processes_with_one_name(tool):
     quiet, busy = Thread(800, 800, "python3"), Thread(900, 900, "python3")
     web = SampledHost([quiet] + [sampled.IDLE] * 99, [WEB, busy], waits={WEB: 1}).inject(tool)["web"]
