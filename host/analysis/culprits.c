@@ -5,8 +5,15 @@
 /* A vCPU gets few samples where it waits, but hardly fewer than this part of its due. */
 #define LEAST_PRESENCE 0.25
 
+/* The wait of the VM at hand behind one party. On a large host every VM meets every party on every
+ * CPU, which is too often for a look-up. */
+struct tally {
+	const struct vp_party *party;
+	double ns;
+};
+
 struct cpu_user {
-	const struct vp_thread_account *thread;
+	struct tally *tally;
 	double ns;
 };
 
@@ -48,7 +55,26 @@ static double profiler_shortfall(const struct vp_accounting *accounting)
 	return sampled > 0 ? MAX((double)accounting->profiler_ns / sampled, 1) : 1;
 }
 
-static GHashTable *users_by_cpu(const struct vp_accounting *accounting)
+static void add_user(struct cpu *cpu, GHashTable *tallies, const struct vp_party *party, double ns)
+{
+	struct cpu_user *last =
+		cpu->users->len ? &g_array_index(cpu->users, struct cpu_user, cpu->users->len - 1)
+				: NULL;
+	cpu->busy_ns += ns;
+	cpu->profiler_ns += party->kind == VP_PARTY_PROFILER ? ns : 0;
+	if (last && last->tally->party == party) {
+		last->ns += ns;
+		return;
+	}
+	struct cpu_user user = { g_hash_table_lookup(tallies, party), ns };
+	if (!user.tally) {
+		user.tally = g_memdup2(&(struct tally){ party, 0 }, sizeof(struct tally));
+		g_hash_table_insert(tallies, (void *)party, user.tally);
+	}
+	g_array_append_val(cpu->users, user);
+}
+
+static GHashTable *users_by_cpu(const struct vp_accounting *accounting, GHashTable *tallies)
 {
 	double shortfall = profiler_shortfall(accounting);
 	GHashTable *cpus = g_hash_table_new_full(NULL, NULL, NULL, free_cpu);
@@ -65,12 +91,8 @@ static GHashTable *users_by_cpu(const struct vp_accounting *accounting)
 				g_hash_table_insert(cpus, GUINT_TO_POINTER(use->cpu), cpu);
 			}
 			bool is_profiler = thread->party->kind == VP_PARTY_PROFILER;
-			const struct cpu_user user = {
-				thread, ns_on(thread, use->period) * (is_profiler ? shortfall : 1)
-			};
-			cpu->profiler_ns += is_profiler ? user.ns : 0;
-			g_array_append_val(cpu->users, user);
-			cpu->busy_ns += user.ns;
+			add_user(cpu, tallies, thread->party,
+				 ns_on(thread, use->period) * (is_profiler ? shortfall : 1));
 		}
 	return cpus;
 }
@@ -154,7 +176,7 @@ static void charge_cpus(const struct vp_times *times, const struct vp_vcpu_times
 }
 
 static void estimate(const struct vp_times *times, const struct vp_vm_times *vm, GHashTable *cpus,
-		     GHashTable *sums)
+		     GHashTable *tallies, GHashTable *sums)
 {
 	g_autoptr(GPtrArray) charged = g_ptr_array_new();
 	double unthrottled = 1 - (double)vm->quota_ns / (double)vm->ns[VP_VCPU_WAITING];
@@ -166,10 +188,16 @@ static void estimate(const struct vp_times *times, const struct vp_vm_times *vm,
 		for (guint i = 0; i < cpu->users->len; i++) {
 			const struct cpu_user *user =
 				&g_array_index(cpu->users, struct cpu_user, i);
-			add_wait(sums, user->thread->party, cpu->charge * user->ns);
+			user->tally->ns += cpu->charge * user->ns;
 		}
 		cpu->charge = 0;
 	}
+	GHashTableIter each;
+	g_hash_table_iter_init(&each, tallies);
+	for (struct tally *tally; g_hash_table_iter_next(&each, NULL, (void **)&tally);
+	     tally->ns = 0)
+		if (tally->ns > 0)
+			add_wait(sums, tally->party, tally->ns);
 }
 
 /* While the profiler holds one of a vCPU's CPUs, the scheduler puts the vCPU behind somebody else
@@ -250,6 +278,7 @@ void vp_culprits_find(struct vp_times *times)
 {
 	const struct vp_accounting *accounting = times->accounting;
 	g_autoptr(GHashTable) cpus = NULL;
+	g_autoptr(GHashTable) tallies = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	bool some_vm_was_set_up = false;
 	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
 		some_vm_was_set_up |= vm->was_set_up;
@@ -268,9 +297,9 @@ void vp_culprits_find(struct vp_times *times)
 			accounting->has_time && (double)vm->ns[VP_VCPU_WAITING] >
 							WORTH_EXPLAINING * (double)times->window_ns;
 		if (is_worth_it && !cpus)
-			cpus = users_by_cpu(accounting);
+			cpus = users_by_cpu(accounting, tallies);
 		if (is_worth_it && !vm->behind && vm->sees_culprits)
-			estimate(times, vm, cpus, sums);
+			estimate(times, vm, cpus, tallies, sums);
 		list_culprits(vm, sums, is_worth_it ? displaced_ns(times, vm, cpus) : 0,
 			      some_vm_was_set_up);
 	}
