@@ -82,7 +82,7 @@ struct vp_figures vp_figures_of(const struct vp_times *times, const struct vp_vm
 		.halt_exits = own_part * (double)vm->halt_exits.value,
 		/* That timer also wakes vCPUs that are idle, and those give no sample. */
 		.agent_timers = stack_period ? window * vm->vcpus->len / (double)stack_period : 0,
-		.is_traced = exits,
+		.is_traced = exits && vm->is_traced,
 	};
 	f.demand = f.running + (double)vm->own_ns[VP_VCPU_WAITING];
 	f.on_host = vm->has_guest_time ? MAX((double)vm->own_ns[VP_VCPU_HOST] - f.polling, 0) : 0;

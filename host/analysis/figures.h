@@ -37,7 +37,7 @@ struct vp_figures {
 	double polling, on_host; /* the latter without the former */
 	double exits, device_exits, halt_exits;
 	double agent_timers; /* that the agent sets to sample stacks */
-	bool is_traced;
+	bool is_traced;	     /* `traced` has all its exits, unlike with perf's -C or lost records */
 	struct vp_exit_figures traced[VP_EXIT_GROUPS];
 
 	double major_faults, swapped_in_bytes;

@@ -7,6 +7,7 @@
 /* A nearly idle VM has large shares of nothing, so it must also be this much of one CPU. */
 #define OF_ONE_CPU 0.10
 #define STORMS "timer_storm ipi_storm"
+#define ANY_EXITS STORMS " emulated_device memory_faults spinning interrupts exits"
 
 const struct vp_finding_rule vp_finding_rules[] = {
 	{ .kind = "throttling", .judge = vp_judge_quota },
@@ -36,12 +37,8 @@ const struct vp_finding_rule vp_finding_rules[] = {
 	{ "exits", vp_judge_other_traced_exits, STORMS " exits", NULL, "of several kinds",
 	  "'virt-perf exits' shows which code makes them", VP_ABOVE_ALL_OF_A_TICK },
 	{ .kind = "memory_faults", .judge = vp_judge_swapping, .follows = "memory_faults" },
-	{ .kind = "emulated_device",
-	  .judge = vp_judge_counted_devices,
-	  .follows = "memory_faults" },
-	{ .kind = "exits",
-	  .judge = vp_judge_counted_exits,
-	  .follows = "memory_faults emulated_device" },
+	{ .kind = "emulated_device", .judge = vp_judge_counted_devices, .follows = ANY_EXITS },
+	{ .kind = "exits", .judge = vp_judge_counted_exits, .follows = ANY_EXITS },
 	{ 0 },
 };
 

@@ -9,7 +9,7 @@ import pytest
 from support import perfdata as pd
 from support import sampled_host as sampled
 from support.fakes import now
-from support.host_trace import CONTEXT_SWITCH, EXIT, IDLE
+from support.host_trace import CONTEXT_SWITCH, EXIT, IDLE, START
 from support.sampled_host import DB, WEB, WEB_1, SampledHost, Thread
 from support.tool import wait_until
 from support.two_vms import SYSCALL, VCPU, WINDOW, inject, new_host
@@ -115,6 +115,18 @@ def test_a_storm_stands_out_without_switch_records(tool, every, kinds):
     inject(tool, host)
     web = summary(tool)["web"]
     assert (web["vcpu_ns"], [finding["kind"] for finding in web["findings"]]) == (None, kinds)
+
+
+@pytest.mark.parametrize(("every", "kind"), [(10_000, "exits"), (8, "timer_storm")])
+def test_the_counters_show_a_storm_that_a_trace_of_some_cpus_has_missed(tool, every, kind):
+    host = new_host(cpus=2)
+    host.switch(-10, VCPU)
+    set_timers(host, every, 1)
+    series = {(0, 0, "time"): [START, START + SECOND], (*VCPU, "run_ns"): [0, SECOND], (100, 0, "exits"): [0, 145_000]}
+    rows = [{"pid": pid, "tid": tid, "name": name, "values": values} for (pid, tid, name), values in series.items()]
+    Path("in.data.counters.json").write_text(json.dumps({"version": 1, "rows": rows}))
+    inject(tool, host)
+    assert [finding["kind"] for finding in summary(tool)["web"]["findings"]] == [kind]
 
 
 def test_exits_without_entries_have_no_time(tool):
