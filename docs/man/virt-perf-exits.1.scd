@@ -54,6 +54,9 @@ injected into a directory. Without *--switch-events* it can only rank by *TOTAL*
 *kvm_msr*, *kvm_mmio*, *kvm_fast_mmio*, *kvm_hypercall*, *kvm_sys_access*, *kvm_wfx_arm64* and
 *kvm_userspace_exit* that the kernel has.
 
+A warning names the VMs whose exits were not traced. If *--vm* chooses such a VM and
+none that has exits, the command fails.
+
 # OPTIONS
 
 *-i*, *--input* _profile_

@@ -87,7 +87,8 @@ those of the seconds in which that held come first.
 	The vCPUs wait for 15% of the time that they want to run, and one of them for
 	10% of all its time: behind others, behind the VM's own threads, or for a quota.
 	A culprit is named if it explains half of the wait, on the CPUs where that
-	happened. Without switch records this is estimated from samples, and nobody is
+	happened. Where only several do together, the largest is named from 20% on.
+	Without switch records this is estimated from samples, and nobody is
 	charged with more than they ran there. A wait that stays unexplained gives a
 	finding without a culprit from 40% of a vCPU's time on. The remedy depends on whether the culprit
 	is a vCPU, another thread of a VMM, a program or a thread of the kernel. Processes
@@ -109,7 +110,8 @@ those of the seconds in which that held come first.
 *exits*
 	Exits for CPUID, as for a timer; or all others take 15% of the running time at
 	4,500 a second. Without *--exits* this goes by the host's time and by the exits
-	that no halt brings. If most are for devices, it is *emulated_device*.
+	that no halt brings. If most are for devices, it is *emulated_device*. The same
+	goes for a trace that has only a part of the exits, and gives no finding.
 
 No recording sees all that an exit costs. So 50,000 exits a second for each busy
 vCPU give their finding whatever time they show, and each is taken to cost 2 us.

@@ -59,6 +59,24 @@ static GArray *by_cpu(const struct counting *c, uint32_t tid, enum vp_counter co
 	return uses;
 }
 
+/* Starting the agent faults its pages in, so this leaves out the intervals in which that went on.
+ */
+static struct vp_figure growth_outside_setup(const struct counting *c, enum vp_counter counter,
+					     struct vp_span all)
+{
+	struct vp_figure figure = growth(c, 0, counter, all);
+	if (!growth(c, 0, VP_COUNTER_SETUP, all).value)
+		return figure;
+	figure.value = 0;
+	for (struct vp_span span = { all.from, all.from }; span.until < all.until;
+	     span.from = span.until) {
+		span.until = MIN(vp_counters_next_reading(c->counters, span.from), all.until);
+		if (!growth(c, 0, VP_COUNTER_SETUP, span).value)
+			figure.value = vp_add_sat(figure.value, growth(c, 0, counter, span).value);
+	}
+	return figure;
+}
+
 static bool stays_on_sampled_cpus(const struct vp_times *times, const struct counting *c,
 				  uint32_t tid)
 {
@@ -111,8 +129,8 @@ static void add_counters(const struct vp_times *times, struct vp_vm_times *vm,
 	vm->halt_exits = growth(c, 0, VP_COUNTER_HALT_EXITS, all);
 	vm->device_exits = sum_of(growth(c, 0, VP_COUNTER_IO_EXITS, all),
 				  growth(c, 0, VP_COUNTER_MMIO_EXITS, all));
-	vm->major_faults = growth(c, 0, VP_COUNTER_MAJOR_FAULTS, all);
-	vm->swapped_in_bytes = growth(c, 0, VP_COUNTER_SWAPPED_IN, all);
+	vm->major_faults = growth_outside_setup(c, VP_COUNTER_MAJOR_FAULTS, all);
+	vm->swapped_in_bytes = growth_outside_setup(c, VP_COUNTER_SWAPPED_IN, all);
 	vm->became_resident_bytes = growth(c, 0, VP_COUNTER_BECAME_RESIDENT, all);
 
 	bool has_schedstat = false;

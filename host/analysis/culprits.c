@@ -4,6 +4,8 @@
 #define WORTH_EXPLAINING 0.005
 /* A vCPU gets few samples where it waits, but hardly fewer than this part of its due. */
 #define LEAST_PRESENCE 0.25
+/* On up to this many CPUs, a vCPU may be the only one that waits. */
+#define FEW_CPUS 4
 
 /* The wait of the VM at hand behind one party. On a large host every VM meets every party on every
  * CPU, which is too often for a look-up. */
@@ -201,7 +203,8 @@ static void estimate(const struct vp_times *times, const struct vp_vm_times *vm,
 }
 
 /* While the profiler holds one of a vCPU's CPUs, the scheduler puts the vCPU behind somebody else
- * on another. So all of that time can have made it wait. */
+ * on another. So all of that time can have made it wait. A vCPU that waits though it has many CPUs
+ * is one of many that do, and they share that time. */
 static double displaced_ns(const struct vp_times *times, const struct vp_vm_times *vm,
 			   GHashTable *cpus)
 {
@@ -211,6 +214,7 @@ static double displaced_ns(const struct vp_times *times, const struct vp_vm_time
 		double held = 0;
 		for (guint i = 0; i < places->len; i++)
 			held += g_array_index(places, struct place, i).cpu->profiler_ns;
+		held /= MAX((double)places->len / FEW_CPUS, 1);
 		displaced += MIN(held, (double)vcpu->ns[VP_VCPU_WAITING]);
 	}
 	return displaced;

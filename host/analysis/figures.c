@@ -56,11 +56,10 @@ static void set_waits(struct vp_figures *f, const struct vp_vm_times *vm)
 	f->has_switches = vm->behind;
 }
 
-/* Starting the agent faults its pages in. */
 static void set_memory(struct vp_figures *f, const struct vp_vm_times *vm)
 {
-	f->major_faults = vm->vm->was_set_up ? 0 : (double)vm->major_faults.value;
-	f->swapped_in_bytes = vm->vm->was_set_up ? 0 : (double)vm->swapped_in_bytes.value;
+	f->major_faults = (double)vm->major_faults.value;
+	f->swapped_in_bytes = (double)vm->swapped_in_bytes.value;
 	f->became_resident_bytes =
 		vm->became_resident_bytes.is_known ? (double)vm->became_resident_bytes.value : NAN;
 	VP_EACH(const struct vp_thread_account, thread, vm->vm->others)

@@ -3,6 +3,10 @@
 #include "host/analysis/finding_rules.h"
 
 #define WANTS "%.0f%% of the time that its vCPUs want to run"
+#define OVERLOADED "its CPUs have more work than they can do, so move load off them"
+
+/* The largest of several is named only if it explains this many percent of the wait. */
+#define WORTH_NAMING 20
 #define WAITS "waits for a CPU for " WANTS
 
 /* A wait that no samples explain is still a finding if it is this much of a vCPU's time. A trace
@@ -82,12 +86,13 @@ struct vp_verdict vp_judge_neighbours(const struct vp_figures *f,
 		return vp_verdict(f->behind,
 				  WAITS "; record the whole host with --exits to see behind whom",
 				  share);
+	if (f->wait_cause == VP_WAIT_NEIGHBOURS && its_share < WORTH_NAMING)
+		return vp_verdict(f->behind, WAITS ", behind many others; " OVERLOADED, share);
 	if (f->wait_cause == VP_WAIT_NEIGHBOURS)
-		return vp_verdict(
-			f->behind,
-			WAITS ", behind several others, of which the largest is %s with %.0f%%; "
-			      "its CPUs have more work than they can do, so move load off them",
-			share, f->culprit->name, its_share);
+		return vp_verdict(f->behind,
+				  WAITS ", behind several others, of which the largest is %s with "
+					"%.0f%%; " OVERLOADED,
+				  share, f->culprit->name, its_share);
 	g_autofree char *remedy = remedy_against(f->culprit);
 	struct vp_verdict verdict =
 		vp_verdict(f->behind, WAITS ", and %s%.0f%% of that is behind %s; %s", share,

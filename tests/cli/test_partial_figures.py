@@ -146,6 +146,30 @@ def test_an_idle_loop_is_known_under_its_other_names(tool, monkeypatch, function
     assert host.inject(tool)["web"]["idle_in_guest_ns"] == pytest.approx(0.9 * SECOND, rel=0.01)
 
 
+def test_a_profiler_that_is_spread_over_many_cpus_hides_no_neighbour(tool):
+    """virt-perf takes a third of one CPU in all, and web waits for as long on 16 that are full."""
+    host = SampledHost(*[[WEB, WEB, Thread(51, 51, "virt-perf")] + [sampled.BACKUP] * 47] * 16)
+    host.rates["wait_ns"] = 0.3 * SECOND
+    (finding,) = host.inject(tool)["web"]["findings"]
+    assert "behind host/backup" in finding["text"]
+
+
+def test_nobody_is_named_among_many_who_each_explain_little(tool):
+    jobs = [Thread(70 + n, 70 + n, f"job{n}") for n in range(19)]
+    (finding,) = SampledHost([WEB, *jobs], waits={WEB: 0}).inject(tool)["web"]["findings"]
+    assert "behind many others; its CPUs" in finding["text"]
+
+
+@pytest.mark.parametrize(("intervals", "kinds"), [(1, []), (10, ["memory_faults"])])
+def test_only_the_faults_while_a_guest_is_reached_are_the_profilers(tool, intervals, kinds):
+    host = SampledHost([WEB])
+    rows = host.counters()
+    for name, each, last in (("setup_ns", SECOND // 10, 1), ("major_faults", 1000, intervals)):
+        rows.append({"pid": WEB.pid, "name": name, "values": [each * min(i, last) for i in range(11)]})
+    host.counters = lambda: rows
+    assert [finding["kind"] for finding in host.inject(tool)["web"]["findings"]] == kinds
+
+
 def test_a_remedy_names_the_busy_one_of_two_processes_with_one_name(tool):
     quiet, busy = Thread(800, 800, "python3"), Thread(900, 900, "python3")
     web = SampledHost([quiet] + [sampled.IDLE] * 99, [WEB, busy], waits={WEB: 1}).inject(tool)["web"]
