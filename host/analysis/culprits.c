@@ -309,6 +309,19 @@ void vp_culprits_find(struct vp_times *times)
 	}
 }
 
+/* A VM's vCPUs and its other threads have different remedies, but are one neighbour. */
+static uint64_t with_rest_of_vm(GHashTable *first_by_vm, const struct vp_culprit **culprit)
+{
+	const struct vp_vm_account *vm = (*culprit)->party->vm;
+	const struct vp_culprit *first = vm ? g_hash_table_lookup(first_by_vm, vm) : NULL;
+	uint64_t ns = (*culprit)->own_ns + (first ? first->own_ns : 0);
+	if (first)
+		*culprit = first;
+	else if (vm)
+		g_hash_table_insert(first_by_vm, (void *)vm, (void *)*culprit);
+	return ns;
+}
+
 struct vp_blame vp_blame_others(const struct vp_vm_times *vm)
 {
 	enum {
@@ -321,6 +334,8 @@ struct vp_blame vp_blame_others(const struct vp_vm_times *vm)
 	uint64_t sums[GROUPS] = { 0 },
 		 lost = vp_sub_sat(vm->ns[VP_VCPU_WAITING], vm->profiler_wait_ns + vm->quota_ns);
 	const struct vp_culprit *most[GROUPS] = { NULL };
+	uint64_t most_ns[GROUPS] = { 0 };
+	g_autoptr(GHashTable) first_by_vm = g_hash_table_new(NULL, NULL);
 	for (guint i = 0; i < vm->culprits->len; i++) {
 		const struct vp_culprit *culprit =
 			&g_array_index(vm->culprits, struct vp_culprit, i);
@@ -330,16 +345,20 @@ struct vp_blame vp_blame_others(const struct vp_vm_times *vm)
 				 : kind >= VP_PARTY_PROFILER  ? NOBODY
 							      : OTHERS;
 		sums[group] += culprit->own_ns;
-		most[group] = most[group] ? most[group] : culprit;
+		uint64_t ns = with_rest_of_vm(first_by_vm, &culprit);
+		if (!most[group] || ns > most_ns[group]) {
+			most[group] = culprit;
+			most_ns[group] = ns;
+		}
 	}
 	if (sums[OWN] + sums[OTHERS] > lost / 2 && sums[OWN] > sums[OTHERS])
-		return (struct vp_blame){ VP_WAIT_ITSELF, lost, most[OWN] };
+		return (struct vp_blame){ VP_WAIT_ITSELF, lost, most[OWN], most_ns[OWN] };
 	if (sums[OWN] + sums[OTHERS] > lost / 2 && most[OTHERS])
-		return (struct vp_blame){ most[OTHERS]->own_ns >= lost / 2 ? VP_WAIT_NEIGHBOUR
-									   : VP_WAIT_NEIGHBOURS,
-					  lost, most[OTHERS] };
+		return (struct vp_blame){ most_ns[OTHERS] >= lost / 2 ? VP_WAIT_NEIGHBOUR
+								      : VP_WAIT_NEIGHBOURS,
+					  lost, most[OTHERS], most_ns[OTHERS] };
 	bool is_unseen = !vm->sees_culprits || vm->vm->ran_unsampled || sums[UNKNOWN] > lost / 2;
-	return (struct vp_blame){ is_unseen ? VP_WAIT_UNSEEN : VP_WAIT_UNEXPLAINED, lost, NULL };
+	return (struct vp_blame){ is_unseen ? VP_WAIT_UNSEEN : VP_WAIT_UNEXPLAINED, lost, NULL, 0 };
 }
 
 struct vp_blame vp_blame(const struct vp_vm_times *vm)
@@ -348,6 +367,6 @@ struct vp_blame vp_blame(const struct vp_vm_times *vm)
 	if (MAX(vm->quota_ns, vm->profiler_wait_ns) > blame.lost_ns)
 		blame = (struct vp_blame){ vm->quota_ns > vm->profiler_wait_ns ? VP_WAIT_QUOTA
 									       : VP_WAIT_PROFILER,
-					   blame.lost_ns, NULL };
+					   blame.lost_ns, NULL, 0 };
 	return blame;
 }

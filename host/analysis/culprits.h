@@ -28,7 +28,8 @@ struct vp_blame {
 	enum vp_wait_cause cause;
 	uint64_t lost_ns; /* the wait, without the profiler's part and a quota's */
 	const struct vp_culprit
-		*most; /* the largest among those that the cause stands for, or NULL */
+		*most;	  /* the largest among those that the cause stands for, or NULL */
+	uint64_t most_ns; /* behind that one, and behind the other threads of its VM */
 };
 
 /* Fills in each VM's `culprits`, `quota_ns` and `profiler_wait_ns`. Its states must be known. */

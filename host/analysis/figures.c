@@ -52,7 +52,7 @@ static void set_waits(struct vp_figures *f, const struct vp_vm_times *vm)
 	f->behind = (double)blame.lost_ns;
 	f->wait_cause = blame.cause;
 	f->culprit = blame.most ? blame.most->party : NULL;
-	f->behind_culprit = blame.most ? (double)blame.most->own_ns : 0;
+	f->behind_culprit = (double)blame.most_ns;
 	f->has_switches = vm->behind;
 }
 

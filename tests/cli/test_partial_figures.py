@@ -154,6 +154,12 @@ def test_a_profiler_that_is_spread_over_many_cpus_hides_no_neighbour(tool):
     assert "behind host/backup" in finding["text"]
 
 
+def test_a_neighbours_vcpus_and_io_threads_are_one_culprit(tool):
+    turn = [WEB] * 2 + [DB] * 3 + [sampled.DB_IO] * 2 + [sampled.BACKUP] * 3
+    (finding,) = SampledHost(turn, waits={WEB: 0}).inject(tool)["web"]["findings"]
+    assert re.search("about 6[23]% of that is behind vm-200; pin the two VMs", finding["text"])
+
+
 def test_nobody_is_named_among_many_who_each_explain_little(tool):
     jobs = [Thread(70 + n, 70 + n, f"job{n}") for n in range(19)]
     (finding,) = SampledHost([WEB, *jobs], waits={WEB: 0}).inject(tool)["web"]["findings"]
