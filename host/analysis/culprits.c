@@ -31,6 +31,14 @@ struct place {
 	double own_ns, weight;
 };
 
+/* Returns the part of a party's work that virt-perf has caused, from 0 to 1. */
+static double profiler_part_of(const struct vp_party *party, bool some_vm_was_set_up)
+{
+	if (party->kind == VP_PARTY_PROFILER || (party->is_management && some_vm_was_set_up))
+		return 1;
+	return party->vm ? party->vm->profiler_part : 0;
+}
+
 static void free_cpu(void *cpu)
 {
 	g_array_unref(((struct cpu *)cpu)->users);
@@ -63,7 +71,7 @@ static void add_user(struct cpu *cpu, GHashTable *tallies, const struct vp_party
 		cpu->users->len ? &g_array_index(cpu->users, struct cpu_user, cpu->users->len - 1)
 				: NULL;
 	cpu->busy_ns += ns;
-	cpu->profiler_ns += party->kind == VP_PARTY_PROFILER ? ns : 0;
+	cpu->profiler_ns += ns * profiler_part_of(party, false);
 	if (last && last->tally->party == party) {
 		last->ns += ns;
 		return;
@@ -202,9 +210,9 @@ static void estimate(const struct vp_times *times, const struct vp_vm_times *vm,
 			add_wait(sums, tally->party, tally->ns);
 }
 
-/* While the profiler holds one of a vCPU's CPUs, the scheduler puts the vCPU behind somebody else
- * on another. So all of that time can have made it wait. A vCPU that waits though it has many CPUs
- * is one of many that do, and they share that time. */
+/* While the profiler or an agent holds one of a vCPU's CPUs, the scheduler puts the vCPU behind
+ * somebody else on another. So all of that time can have made it wait. A vCPU that waits though it
+ * has many CPUs is one of many that do, and they share that time. */
 static double displaced_ns(const struct vp_times *times, const struct vp_vm_times *vm,
 			   GHashTable *cpus)
 {
@@ -212,20 +220,15 @@ static double displaced_ns(const struct vp_times *times, const struct vp_vm_time
 	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus) {
 		g_autoptr(GArray) places = places_of(times->accounting, vcpu, cpus);
 		double held = 0;
-		for (guint i = 0; i < places->len; i++)
-			held += g_array_index(places, struct place, i).cpu->profiler_ns;
+		for (guint i = 0; i < places->len; i++) {
+			const struct place *place = &g_array_index(places, struct place, i);
+			held += MAX(place->cpu->profiler_ns - place->own_ns * vm->vm->profiler_part,
+				    0);
+		}
 		held /= MAX((double)places->len / FEW_CPUS, 1);
 		displaced += MIN(held, (double)vcpu->ns[VP_VCPU_WAITING]);
 	}
 	return displaced;
-}
-
-/* Returns the part of a party's work that virt-perf has caused, from 0 to 1. */
-static double profiler_part_of(const struct vp_party *party, bool some_vm_was_set_up)
-{
-	if (party->kind == VP_PARTY_PROFILER || (party->is_management && some_vm_was_set_up))
-		return 1;
-	return party->vm ? party->vm->profiler_part : 0;
 }
 
 static int by_own_time(const void *left, const void *right)
@@ -253,21 +256,20 @@ static void list_culprits(struct vp_vm_times *vm, GHashTable *sums, double displ
 			  bool some_vm_was_set_up)
 {
 	double kept = part_without_quota(vm, sums), own_part = 1 - vm->vm->profiler_part;
-	double wait = (double)vm->ns[VP_VCPU_WAITING], behind_profiler = 0, behind_its_work = 0;
+	double wait = (double)vm->ns[VP_VCPU_WAITING], behind_profiler = 0;
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, sums);
 	for (void *key, *sum; g_hash_table_iter_next(&each, &key, &sum);) {
 		const struct vp_party *party = key;
 		double ns = MAX(*(double *)sum, 0),
 		       by_profiler = profiler_part_of(party, some_vm_was_set_up);
-		*(party->kind == VP_PARTY_PROFILER ? &behind_profiler : &behind_its_work) +=
-			ns * kept * by_profiler;
+		behind_profiler += ns * kept * by_profiler;
 		const struct vp_culprit culprit = { party, (uint64_t)ns,
 						    (uint64_t)(ns * kept * (1 - by_profiler)) };
 		if (culprit.ns)
 			g_array_append_val(vm->culprits, culprit);
 	}
-	double rest = MAX(wait - (double)vm->quota_ns - behind_profiler - behind_its_work, 0);
+	double rest = MAX(wait - (double)vm->quota_ns - behind_profiler, 0);
 	double own = MAX(rest - MAX(displaced - behind_profiler, 0), 0) * own_part;
 	for (guint i = 0; i < vm->culprits->len; i++) {
 		struct vp_culprit *culprit = &g_array_index(vm->culprits, struct vp_culprit, i);

@@ -96,6 +96,7 @@ void vp_qga_free(struct vp_qga *qga)
 	if (!qga)
 		return;
 	vp_qga_release(qga);
+	hang_up(qga);
 	json_object_put(qga->commands);
 	g_free(qga->path);
 	g_free(qga);

@@ -187,7 +187,8 @@ static void read_vcpu(struct vcpu *vcpu, uint32_t pid, GArray *reading)
 	g_autofree char *status = is_runnable ? vp_read_text(task, "status") : NULL;
 	g_autofree char *schedstat = vp_read_text(task, "schedstat");
 	const struct vp_schedstat_reading now = {
-		.time = vp_reading_time(reading),
+		/* On a busy host that can be long after the reading began. */
+		.time = vp_now(),
 		.ns = { number_at(schedstat, 0), number_at(schedstat, 1) },
 		.arrivals = number_at(schedstat, 2),
 		.guest_ns = ns_of_ticks(stat_number(stat, STAT_GUEST_TIME)),

@@ -111,6 +111,15 @@ def test_what_a_guest_does_while_it_is_reached_is_the_profilers(tool):
     assert rows["vm-200"]["profiling"]["waiting_ns"] == pytest.approx(SECOND / 2, rel=0.01)
 
 
+def test_a_wait_that_a_neighbours_agent_displaces_is_the_profilers(tool):
+    """The work in db takes one of web's two CPUs, so web's vCPUs share the other."""
+    host = SampledHost([WEB, WEB_1], [DB] * 18 + [WEB, WEB_1], waits={WEB: 0, WEB_1: 0})
+    assert findings(host.inject(tool)["web"])
+    rows = host.counters()
+    host.counters = lambda: [*rows, rows[0] | {"pid": DB.pid, "name": "setup_ns"}]
+    assert findings(host.inject(tool)["web"]) == []
+
+
 def test_a_wait_on_an_isolated_cpu_is_not_blamed_on_a_sampled_one(tool, cycles):
     host = SampledHost([BACKUP, DB], [WEB, CROWD[0]], waits={WEB: 1, DB: 0}, sampled=[0], cycles=cycles)
     rows = host.inject(tool)

@@ -68,9 +68,13 @@ def test_a_signal_writes_the_kept_time_with_its_names(tool, live_host):
 
 def test_a_busy_neighbour_leaves_one_profile_that_blames_it(tool, live_host):
     web, db = live_host.add("web"), live_host.add("db")
+    # On a busy machine, even the short turns of an idle vCPU have to wait.
+    web.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, web.pid, os.WSTOPPED)
     process = start(tool, live_host, "--keep 1m --after 1s --when web:steal>30% --when exits>1")
     time.sleep(1)
     assert not list(Path("kept/ring").glob("trigger*"))
+    web.process.send_signal(signal.SIGCONT)
     for vm in (web, db):
         vm.toggle_load()
     tool.until_said(process, "web:steal>30% holds for web")

@@ -62,6 +62,15 @@ SSH = (
     "-o UserKnownHostsFile=/dev/null -o KexAlgorithms=curve25519-sha256"
 )
 BOOT_SECONDS = 1800
+# The kernel patches its text as a tracepoint gets its first and its second user; see hold_keys.c for the danger. So
+# those of --exits get two that record nothing, while the guests are still paused.
+HOLD_TRACEPOINTS = """cd /sys/kernel/tracing/instances
+    for name in held1 held2; do
+        mkdir $name; echo 0 >$name/tracing_on
+        for event in kvm:kvm_{exit,entry,msr,mmio,fast_mmio,hypercall,userspace_exit} sched:sched_wakeup; do
+            echo $event >>$name/set_event
+        done
+    done"""
 
 
 def say(text):
@@ -161,6 +170,7 @@ class Lab:
                 sys.exit(f"field lab: the saved state does not load; delete {self.folder}")
             self.resume()
             if was_down:
+                self.output("host", HOLD_TRACEPOINTS)
                 self.output(
                     "host", "for name in $(virsh -q list --name --state-paused); do virsh -q resume $name; done"
                 )

@@ -47,7 +47,9 @@ def by_key(samples):
 def stacks(path, perf):
     """The addresses that perf shows for the samples of each time and event."""
     found = collections.defaultdict(set)
-    for time, event, frames in re.findall(r"(\d+\.\d+): +(\S+):(.*(?:\n\t.*)*)", script(path, perf, "time,event,ip")):
+    # perf gives addr2line a second for inlined frames, so on a busy machine they come and go.
+    text = script(path, perf, "time,event,ip", "--no-inline")
+    for time, event, frames in re.findall(r"(\d+\.\d+): +(\S+):(.*(?:\n\t.*)*)", text):
         found[int(time.replace(".", "")), event].add(tuple(frames.split()))
     return found
 

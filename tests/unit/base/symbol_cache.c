@@ -96,8 +96,9 @@ static void nothing_goes_while_another_run_writes(void **state)
 	assert_entries("aaa");
 }
 
-#define AT_HOME(test) cmocka_unit_test_setup_teardown(test, enter_home, leave_home)
-
-RUN_TESTS(AT_HOME(an_entry_goes_with_its_last_user), AT_HOME(what_may_be_the_only_copy_stays),
-	  AT_HOME(a_full_cache_drops_what_was_used_longest_ago),
-	  AT_HOME(nothing_goes_while_another_run_writes))
+RUN_TESTS(cmocka_unit_test_setup_teardown(an_entry_goes_with_its_last_user, enter_home, leave_home),
+	  cmocka_unit_test_setup_teardown(what_may_be_the_only_copy_stays, enter_home, leave_home),
+	  cmocka_unit_test_setup_teardown(a_full_cache_drops_what_was_used_longest_ago, enter_home,
+					  leave_home),
+	  cmocka_unit_test_setup_teardown(nothing_goes_while_another_run_writes, enter_home,
+					  leave_home))

@@ -373,13 +373,21 @@ static void a_backup_that_freezes_the_guest_in_between_is_waited_out(void **stat
 	assert_non_null(vp_guest_last_boot(vp_model_find(g->model, 100)));
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
-RUN_TESTS(TEST(a_guest_that_does_not_change_gets_no_line_in_its_log),
-	  TEST(a_module_that_is_rebuilt_in_place_loses_its_old_names),
-	  TEST(after_a_reboot_the_handles_of_another_client_are_left_alone),
-	  TEST(without_seeks_the_log_is_bounded_and_only_the_modules_pay),
-	  TEST(a_guest_that_reloads_a_module_without_end_gets_a_bounded_log),
-	  TEST(a_reboot_is_noticed_also_when_the_budget_is_used_up),
-	  TEST(a_run_without_end_names_no_bpf_program),
-	  TEST(a_guest_has_no_names_while_its_own_kvm_is_in_use),
-	  TEST(a_backup_that_freezes_the_guest_in_between_is_waited_out))
+RUN_TESTS(
+	cmocka_unit_test_setup_teardown(a_guest_that_does_not_change_gets_no_line_in_its_log,
+					set_up, tear_down),
+	cmocka_unit_test_setup_teardown(a_module_that_is_rebuilt_in_place_loses_its_old_names,
+					set_up, tear_down),
+	cmocka_unit_test_setup_teardown(after_a_reboot_the_handles_of_another_client_are_left_alone,
+					set_up, tear_down),
+	cmocka_unit_test_setup_teardown(without_seeks_the_log_is_bounded_and_only_the_modules_pay,
+					set_up, tear_down),
+	cmocka_unit_test_setup_teardown(
+		a_guest_that_reloads_a_module_without_end_gets_a_bounded_log, set_up, tear_down),
+	cmocka_unit_test_setup_teardown(a_reboot_is_noticed_also_when_the_budget_is_used_up, set_up,
+					tear_down),
+	cmocka_unit_test_setup_teardown(a_run_without_end_names_no_bpf_program, set_up, tear_down),
+	cmocka_unit_test_setup_teardown(a_guest_has_no_names_while_its_own_kvm_is_in_use, set_up,
+					tear_down),
+	cmocka_unit_test_setup_teardown(a_backup_that_freezes_the_guest_in_between_is_waited_out,
+					set_up, tear_down))

@@ -16,12 +16,12 @@ static void a_threads_cpu_time_comes_back_from_the_table(void **state)
 	g_array_append_val(vm->vcpu_tids, pid);
 	/* The scheduler adds to its counter when the thread leaves the CPU. */
 	g_usleep(1000);
-	uint64_t before = vp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	uint64_t began = vp_now(), before = vp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	struct vp_counter_reader *reader = vp_counter_reader_start(vms);
 	while (vp_clock_ns(CLOCK_THREAD_CPUTIME_ID) < before + 100 * VP_MS)
 		continue;
 	vp_counter_reader_stop(reader);
-	uint64_t used = vp_clock_ns(CLOCK_THREAD_CPUTIME_ID) - before;
+	uint64_t took = vp_now() - began;
 
 	g_autofree char *directory = g_dir_make_tmp(NULL, NULL);
 	VP_AUTO(vp_counters_freep) struct vp_counters *counters = NULL;
@@ -35,7 +35,11 @@ static void a_threads_cpu_time_comes_back_from_the_table(void **state)
 	uint64_t run = 0, later = 0, now = vp_clock_ns(CLOCK_REALTIME);
 	const struct vp_span last_hour = { now - 3600 * VP_SECOND, now };
 	assert_true(vp_counters_add_growth(counters, pid, pid, VP_COUNTER_RUN, last_hour, &run));
-	assert_in_range(run, 80 * VP_MS, used + 20 * VP_MS);
+	/* Its time on a CPU includes what interrupts and a hypervisor take, which its clock leaves
+	 * out. */
+	uint64_t wait = 0;
+	assert_true(vp_counters_add_growth(counters, pid, pid, VP_COUNTER_WAIT, last_hour, &wait));
+	assert_in_range(run, 80 * VP_MS, took - wait);
 	assert_true(vp_counters_add_growth(counters, pid, pid, VP_COUNTER_RUN,
 					   (struct vp_span){ now, VP_FOREVER }, &later));
 	assert_int_equal(later, 0);
