@@ -50,5 +50,5 @@ def test_a_recording_finds_nothing(lab, run, options):
 @pytest.mark.usefixtures("busy")
 @pytest.mark.parametrize("run", range(RUNS))
 def test_a_monitor_that_starts_finds_nothing(lab, run):
-    assert not lab.output("host", f"rm -rf {WORK}/*; {MONITOR}")
+    assert not lab.output("host", f"set +e; rm -rf {WORK}/*; {MONITOR}")
     assert "recording into" in lab.output("host", f"cat {WORK}/log")
