@@ -152,12 +152,6 @@ static void note_cpu(struct vp_thread_account *thread, const struct vp_event *ev
 		vp_cpu_uses_add(&thread->cpus, cpu, use.period);
 }
 
-/* Older kernels ignore exclude_guest for a clock. */
-static bool counts_only_host(const struct vp_event *event)
-{
-	return event->attr.exclude_guest && event->attr.type != PERF_TYPE_SOFTWARE;
-}
-
 static void count_in_guest(struct pass *pass, const struct vp_id_owner *owner,
 			   const struct vp_record *sample, struct vp_origin origin,
 			   struct vp_use use)
@@ -172,7 +166,7 @@ static void count_in_guest(struct pass *pass, const struct vp_id_owner *owner,
 		note_cpu(thread, event, origin.cpu, use);
 	/* arm64 gives the guest's address for all that happens inside KVM_RUN, also to a counter
 	 * that only runs in the host. */
-	if (pass->is_arm64 && counts_only_host(event)) {
+	if (pass->is_arm64 && vp_event_counts_only_host(event)) {
 		add_use(thread ? &thread->use : &vm->use[VP_SHARE_VCPU], use);
 		return;
 	}
@@ -209,7 +203,7 @@ static void note_guest_sample(struct pass *pass, const struct vp_id_owner *owner
 		vm_of(pass->accounting, owner->machine_pid ? owner->machine_pid : origin.pid);
 	if (event == pass->stacks)
 		vm->stack_samples++;
-	else if (vp_event_samples_cpu(event) && !counts_only_host(event))
+	else if (vp_event_samples_cpu(event) && !vp_event_counts_only_host(event))
 		vm->interrupting_samples++;
 }
 
@@ -387,8 +381,8 @@ static bool are_halves(const struct vp_event *a, const struct vp_event *b)
 	const struct perf_event_attr *x = &a->attr, *y = &b->attr;
 	return x->type == y->type && x->config == y->config &&
 	       x->exclude_kernel == y->exclude_kernel && x->exclude_user == y->exclude_user &&
-	       ((x->exclude_host && counts_only_host(b) && !y->exclude_host) ||
-		(y->exclude_host && counts_only_host(a) && !x->exclude_host));
+	       ((x->exclude_host && vp_event_counts_only_host(b) && !y->exclude_host) ||
+		(y->exclude_host && vp_event_counts_only_host(a) && !x->exclude_host));
 }
 
 static void choose_events(struct pass *pass)

@@ -22,3 +22,9 @@ bool vp_event_counts_cycles(const struct vp_event *event);
 unsigned vp_event_host_ids(const struct vp_header *h, const struct vp_event *event);
 /* Returns the number of the host's CPUs, or 0 if the recording does not say. */
 uint32_t vp_online_cpus(const struct vp_header *h);
+
+/* Returns whether the event stops while a guest runs. Older kernels ignore that for a clock. */
+static inline bool vp_event_counts_only_host(const struct vp_event *event)
+{
+	return event->attr.exclude_guest && event->attr.type != PERF_TYPE_SOFTWARE;
+}

@@ -1,5 +1,6 @@
 #include "host/watch/window.h"
 
+#include "host/analysis/events.h"
 #include "host/analysis/parties.h"
 #include "host/analysis/stack_reader.h"
 
@@ -198,7 +199,8 @@ static void note_guest_samples(const struct vp_windows *w, const struct vp_windo
 						    : NULL;
 		struct agent_share *share =
 			m ? g_hash_table_lookup(shares, GUINT_TO_POINTER(s.origin.pid)) : NULL;
-		if (share)
+		/* On arm64 the host's own cycles bear the guest's address too. */
+		if (share && !vp_event_counts_only_host(w->header->events->pdata[s.event]))
 			note_guest_sample(m, &s, accounting, share);
 	}
 	VP_EACH(struct vp_vm_account, vm, accounting->vms) {
