@@ -133,7 +133,7 @@ static GArray *places_of(const struct vp_accounting *accounting, const struct vp
 		}
 	GArray *places = g_array_new(FALSE, FALSE, sizeof(struct place));
 	double total = total_of(all);
-	for (guint i = 0; total > 0 && i < all->len; i++) {
+	for (guint i = 0; all && total > 0 && i < all->len; i++) {
 		const struct vp_cpu_use *use = &g_array_index(all, struct vp_cpu_use, i);
 		const struct place place = {
 			.cpu = g_hash_table_lookup(cpus, GUINT_TO_POINTER(use->cpu)),

@@ -57,6 +57,11 @@ static const char *remedy_for_device(const struct vp_exit_figures *top)
 		{ "(keyboard controller)", "have the guest poll that device less often" },
 		{ "(I/O delay)", "boot the guest with io_delay=none" },
 	};
+	/* No setting of the guest's kernel changes what a program does, itself or through
+	 * /dev/port. */
+	if (top->in_program || !g_strcmp0(top->function, "read_port") ||
+	    !g_strcmp0(top->function, "write_port"))
+		return "a program uses that device directly, so have it do so less often";
 	for (size_t i = 0; i < VP_COUNT(remedies); i++)
 		if (top->cause && g_str_has_suffix(top->cause, remedies[i][0]))
 			return remedies[i][1];

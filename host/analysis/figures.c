@@ -36,7 +36,8 @@ static void add_traced(struct vp_figures *f, const struct vp_exit_total *total)
 					   .reason = total->reason,
 					   .cause = total->cause,
 					   .function = total->function,
-					   .process = total->process });
+					   .process = total->process,
+					   .in_program = !total->in_kernel });
 }
 
 static void set_waits(struct vp_figures *f, const struct vp_vm_times *vm)

@@ -17,6 +17,7 @@ struct vp_exit_figures {
 	/* Of the costliest among them. Each text may be NULL. */
 	double largest_ns;
 	const char *reason, *cause, *function, *process;
+	bool in_program; /* and not in the guest's kernel */
 };
 
 /* Times are in nanoseconds, and added up over the vCPUs. The pointers are borrowed. */
@@ -24,25 +25,24 @@ struct vp_figures {
 	double window;
 	double running, demand; /* on a CPU; that and its waiting */
 	double idle_in_guest;
-	double steal_part; /* of its vCPUs' time, from 0 to 1, whoever caused it */
-	double worst_part; /* of its waiting that fell on one vCPU */
-	double quota;	   /* its waiting for that */
-	bool quota_is_counted;
-	double behind; /* the rest of its waiting */
-	enum vp_wait_cause wait_cause;
-	const struct vp_party *culprit; /* the largest that the cause stands for, or NULL */
+	double steal_part;		/* of its vCPUs' time, from 0 to 1, whoever caused it */
+	double worst_part;		/* of its waiting that fell on one vCPU */
+	double quota;			/* its waiting for that */
+	double behind;			/* the rest of its waiting */
+	const struct vp_party *culprit; /* the largest that `wait_cause` stands for, or NULL */
 	double behind_culprit;
-	bool has_switches;
 
 	double polling, on_host; /* the latter without the former */
 	double exits, device_exits, halt_exits;
 	double agent_timers; /* that the agent sets to sample stacks */
-	bool is_traced;	     /* `traced` has all its exits, unlike with perf's -C or lost records */
 	struct vp_exit_figures traced[VP_EXIT_GROUPS];
 
 	double major_faults, swapped_in_bytes;
 	double became_resident_bytes; /* NAN if unknown */
-	bool migrates;
+
+	enum vp_wait_cause wait_cause;
+	bool quota_is_counted, has_switches, migrates;
+	bool is_traced; /* `traced` has all its exits, unlike with perf's -C or lost records */
 };
 
 /* Returns a VM's figures. `exits` holds its vp_exit_total by every grouping, or is NULL. */

@@ -27,13 +27,13 @@ struct vp_verdict vp_judge_quota(const struct vp_figures *f, const struct vp_fin
 	(void)rule;
 	if (!is_held_up(f, f->quota))
 		return (struct vp_verdict){ 0 };
-	return vp_verdict(f->quota,
-			  "%s for " WANTS
-			  "%s; raise the quota with 'virsh schedinfo' or in its cgroup's cpu.max",
-			  f->quota_is_counted ? "is throttled by a CPU quota"
-					      : "waits on idle CPUs",
-			  vp_percent_of(f->quota, f->demand),
-			  f->quota_is_counted ? "" : ", as it does when a CPU quota throttles it");
+	return vp_verdict(
+		f->quota,
+		"%s for " WANTS "%s; raise the quota with 'virsh schedinfo' or in the cpu.max of "
+		"its cgroup or of one above it, such as machine.slice",
+		f->quota_is_counted ? "is throttled by a CPU quota" : "waits on idle CPUs",
+		vp_percent_of(f->quota, f->demand),
+		f->quota_is_counted ? "" : ", as it does when a CPU quota throttles it");
 }
 
 struct vp_verdict vp_judge_crowding(const struct vp_figures *f, const struct vp_finding_rule *rule)
@@ -62,7 +62,7 @@ static char *remedy_against(const struct vp_party *party)
 				"iothreadpin' and 'virsh emulatorpin'");
 	case VP_PARTY_PROGRAM:
 		return g_strdup_printf("move that program to other CPUs with 'taskset -acp CPUS "
-				       "%u', or lower the CPUWeight of its unit",
+				       "%u', or lower its priority",
 				       party->pid);
 	default:
 		return g_strdup(party->remedy ? party->remedy

@@ -188,7 +188,7 @@ bool vp_file_begins_with(const char *path, const char *text)
 	if (lstat(path, &st) < 0 || !S_ISREG(st.st_mode))
 		return false;
 	VP_AUTO(vp_closep) int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	g_autofree char *start = g_malloc0(strlen(text) + 1);
+	g_autofree char *start = g_strnfill(strlen(text), '\0');
 	return fd >= 0 && vp_pread_all(fd, start, strlen(text), 0) == 0 && !strcmp(start, text);
 }
 

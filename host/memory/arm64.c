@@ -204,7 +204,9 @@ static void try_root(const struct tables *t, const uint8_t *bytes, uint64_t *bel
 
 static void find_anchors(struct vp_ram *ram, struct vp_span placed, GArray *anchors)
 {
-	g_autofree uint8_t *bytes = g_malloc0(LARGEST_PAGE);
+	VP_AUTO_BUFFER room = { 0 };
+	vp_buffer_zeros(&room, LARGEST_PAGE);
+	uint8_t *bytes = room.data;
 	uint64_t below_root = 0;
 	for (uint64_t at = placed.from; at < placed.until; at += LARGEST_PAGE) {
 		if (at % REPORT_EVERY == 0 &&

@@ -109,7 +109,9 @@ static bool site_changes_fit(const struct suspects *s, const struct evidence *e)
 	if (!changes)
 		return true;
 	size_t sites = vp_json_length(s->sites), unused = vp_sub_sat(sites, 1);
-	g_autofree bool *is_used = g_new0(bool, sites + 1);
+	VP_AUTO_BUFFER flags = { 0 };
+	vp_buffer_zeros(&flags, sites + 1);
+	uint8_t *is_used = flags.data;
 	uint64_t earliest = VP_FOREVER;
 	for (uint8_t change[SITE_CHANGE_SIZE]; fread(change, sizeof(change), 1, changes) == 1;) {
 		size_t site = MIN(vp_load32(change + SITE_CHANGE_ROW_AT), sites);

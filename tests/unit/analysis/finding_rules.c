@@ -96,6 +96,20 @@ static void exits_that_stand_out_only_together_give_one_finding(void **state)
 	expect(&f, "exits: spends 18% .* 9000 exits .*");
 }
 
+static void a_clocksource_is_advised_only_where_the_kernel_reads_the_timer(void **state)
+{
+	struct vp_figures f = busy_for_a_second();
+	f.is_traced = true;
+	f.traced[0] = (struct vp_exit_figures){ .category = VP_CATEGORY_DEVICE,
+						.count = 900,
+						.lost = 0.3 * SECOND,
+						.cause = "read port 0x608 (ACPI timer)",
+						.function = "acpi_pm_read" };
+	expect(&f, "emulated_device: .*kvm-clock.*");
+	f.traced[0].function = "read_port";
+	expect(&f, "emulated_device: .*; a program uses that device directly.*");
+}
+
 static void the_agents_timer_makes_no_storm(void **state)
 {
 	struct vp_figures f = busy_for_a_second();
@@ -126,5 +140,6 @@ RUN_TESTS(cmocka_unit_test(a_wait_needs_a_vcpu_that_is_held_up),
 	  cmocka_unit_test(a_wait_needs_a_cause_unless_it_is_beyond_doubt),
 	  cmocka_unit_test(the_interrupts_of_a_storm_are_its_symptom),
 	  cmocka_unit_test(exits_that_stand_out_only_together_give_one_finding),
+	  cmocka_unit_test(a_clocksource_is_advised_only_where_the_kernel_reads_the_timer),
 	  cmocka_unit_test(the_agents_timer_makes_no_storm),
 	  cmocka_unit_test(counted_exits_are_judged_without_those_of_halts))

@@ -91,6 +91,7 @@ static void nothing_goes_while_another_run_writes(void **state)
 	struct vp_error err;
 	use("profile", "aaa");
 	VP_AUTO(vp_closep) int held = vp_symbol_cache_hold(".debug", "aaa", "profile", &err);
+	assert_true(held >= 0);
 	vp_symbol_cache_release("profile");
 	vp_symbol_cache_trim(".debug", 0);
 	assert_entries("aaa");

@@ -2,7 +2,7 @@
 
 #include "tests/unit/unit.h"
 
-#define ANY_TIME ((struct vp_span){ 0, 30 * 86400 * VP_SECOND })
+#define ANY_TIME ((struct vp_span){ 0, VP_SECOND * 30 * 86400 })
 
 struct example {
 	const char *text;
