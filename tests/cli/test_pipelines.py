@@ -3,6 +3,7 @@
 import os
 import pty
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -27,8 +28,12 @@ def swap_bpf(agent):
 
 
 def reboot(agent):
-    agent.on_start = lambda agent: agent.send_kernel(examples.kallsyms(prefix="new_"))
+    """The host asks for the time before it asks for the kernel, so its questions alone do not show that it has that."""
+    started = threading.Event()
+    agent.on_start = lambda agent: (agent.send_kernel(examples.kallsyms(prefix="new_")), started.set())
     agent.tell(p.welcome(now(), "boot-2"))
+    assert started.wait(60)
+    agent.tell()
 
 
 def fall_silent(agent):
