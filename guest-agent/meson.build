@@ -6,55 +6,14 @@ foreach library : ['zlib', 'libdw'] + common_libraries
   agent_dependencies += dependency(library, static: agent_is_static)
 endforeach
 
-agent_sources = files(
-  'children.c',
-  'cpus.c',
-  'debug_frame.c',
-  'fetch.c',
-  'file_lookup.c',
-  'files.c',
-  'instruction_arm64.c',
-  'instruction_x86.c',
-  'jit.c',
-  'jit_clock.c',
-  'jitdump_file.c',
-  'kcore.c',
-  'kernel.c',
-  'map_tracker.c',
-  'mapped.c',
-  'parser.c',
-  'port.c',
-  'proc_maps.c',
-  'process.c',
-  'ptp.c',
-  'ring.c',
-  'sandbox.c',
-  'session.c',
-  'stacks.c',
-  'switches.c',
-  'sysfs.c',
-  'tasks.c',
-  'text_copy.c',
-  'token_bucket.c',
-  'tracer.c',
-  'tsc.c',
-  'unwind.c',
-  'unwind_arch.c',
-  'unwind_chain.c',
-  'unwind_helper.c',
-  'unwind_image.c',
-  'unwind_infer.c',
-  'unwind_jit.c',
-  'unwind_scan.c',
-  'unwind_scan_cache.c',
-  'unwind_state.c',
-  'unwind_table.c',
-  'unwind_walk.c',
-  'unwinder.c',
-  'vmms.c',
-  'vsock.c',
-  'watchdog.c',
-)
+agent_sources = files('session.c')
+subdir('base')
+subdir('channel')
+subdir('clock')
+subdir('files')
+subdir('kernel')
+subdir('trace')
+subdir('unwind')
 
 agent_library = static_library(
   'agent',

@@ -1,16 +1,16 @@
 #include "guest-agent/session.h"
 
 #include "common/io.h"
-#include "guest-agent/cpus.h"
-#include "guest-agent/fetch.h"
-#include "guest-agent/kernel.h"
-#include "guest-agent/ptp.h"
-#include "guest-agent/stacks.h"
-#include "guest-agent/sysfs.h"
-#include "guest-agent/tracer.h"
-#include "guest-agent/tsc.h"
-#include "guest-agent/vmms.h"
-#include "guest-agent/watchdog.h"
+#include "guest-agent/base/cpus.h"
+#include "guest-agent/base/sysfs.h"
+#include "guest-agent/base/watchdog.h"
+#include "guest-agent/clock/ptp.h"
+#include "guest-agent/clock/tsc.h"
+#include "guest-agent/files/fetch.h"
+#include "guest-agent/kernel/kernel.h"
+#include "guest-agent/trace/stacks.h"
+#include "guest-agent/trace/tracer.h"
+#include "guest-agent/trace/vmms.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 #include "host/analysis/accounting.h"
 
 #include "common/sideband.h"
-#include "host/analysis/events.h"
 #include "host/analysis/guest_idle.h"
 #include "host/analysis/parties.h"
+#include "host/perfdata/evsel_names.h"
 #include "host/perfdata/kvm_trace.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
@@ -16,13 +16,13 @@ struct pass {
 	struct vp_header *header;
 	const struct vp_selection *selection;
 	struct vp_kvm_trace *trace; /* may be NULL */
-	const struct vp_event *counted, *host_half;
+	const struct vp_evsel *counted, *host_half;
 	GHashTable *counted_events; /* those, and their like on other kinds of core */
 	bool is_arm64;
 	GHashTable *counts; /* the last value that was read, by id */
 	GHashTable *agents; /* guest threads, by machine and tid */
 	struct vp_span samples, switches;
-	const struct vp_event *stacks;
+	const struct vp_evsel *stacks;
 };
 
 static void free_vm(void *pointer)
@@ -91,7 +91,7 @@ static struct vp_thread_account *note_vcpu(struct vp_accounting *accounting, uin
 	return thread;
 }
 
-static bool find_own_count(const struct pass *pass, const struct vp_event *event,
+static bool find_own_count(const struct pass *pass, const struct vp_evsel *event,
 			   const struct vp_record *sample, uint64_t *id, uint64_t *value)
 {
 	for (uint64_t i = 0; vp_sample_count_at(event, sample, i, id, value); i++) {
@@ -103,7 +103,7 @@ static bool find_own_count(const struct pass *pass, const struct vp_event *event
 }
 
 /* With :S a sample holds the counter's value, and perf takes its growth for the period. */
-static uint64_t period_of(struct pass *pass, const struct vp_event *event,
+static uint64_t period_of(struct pass *pass, const struct vp_evsel *event,
 			  const struct vp_record *sample)
 {
 	uint64_t id, value;
@@ -122,9 +122,9 @@ static uint64_t period_of(struct pass *pass, const struct vp_event *event,
 
 /* Only a clock's samples tell time. For a counter the kernel aims at so many samples in each second
  * of wall time, and shortens the period while the CPU idles. */
-static uint64_t nanoseconds_of(const struct vp_event *event, const struct vp_record *sample)
+static uint64_t nanoseconds_of(const struct vp_evsel *event, const struct vp_record *sample)
 {
-	if (!vp_event_is_clock(event))
+	if (!vp_evsel_is_clock(event))
 		return 0;
 	if (event->at.period)
 		return vp_load64(sample->data + event->at.period);
@@ -145,7 +145,7 @@ static void widen(struct vp_span *span, uint64_t time)
 		*span = (struct vp_span){ MIN(span->from, time), MAX(span->until, time) };
 }
 
-static void note_cpu(struct vp_thread_account *thread, const struct vp_event *event, uint32_t cpu,
+static void note_cpu(struct vp_thread_account *thread, const struct vp_evsel *event, uint32_t cpu,
 		     struct vp_use use)
 {
 	if (event->at.cpu && use.samples)
@@ -156,7 +156,7 @@ static void count_in_guest(struct pass *pass, const struct vp_id_owner *owner,
 			   const struct vp_record *sample, struct vp_origin origin,
 			   struct vp_use use)
 {
-	const struct vp_event *event = owner->event;
+	const struct vp_evsel *event = owner->event;
 	uint32_t pid = owner->machine_pid ? owner->machine_pid : origin.pid;
 	struct vp_vm_account *vm = vm_of(pass->accounting, pid);
 	struct vp_thread_account *thread =
@@ -166,7 +166,7 @@ static void count_in_guest(struct pass *pass, const struct vp_id_owner *owner,
 		note_cpu(thread, event, origin.cpu, use);
 	/* arm64 gives the guest's address for all that happens inside KVM_RUN, also to a counter
 	 * that only runs in the host. */
-	if (pass->is_arm64 && vp_event_counts_only_host(event)) {
+	if (pass->is_arm64 && vp_evsel_counts_only_host(event)) {
 		add_use(thread ? &thread->use : &vm->use[VP_SHARE_VCPU], use);
 		return;
 	}
@@ -191,7 +191,7 @@ static void count_in_guest(struct pass *pass, const struct vp_id_owner *owner,
 static void note_guest_sample(struct pass *pass, const struct vp_id_owner *owner,
 			      struct vp_origin origin)
 {
-	const struct vp_event *event = owner->event;
+	const struct vp_evsel *event = owner->event;
 	if (!owner->machine_pid) {
 		pass->accounting->not_injected++;
 		note_vcpu(pass->accounting, origin.pid, origin.tid, origin.time,
@@ -203,7 +203,7 @@ static void note_guest_sample(struct pass *pass, const struct vp_id_owner *owner
 		vm_of(pass->accounting, owner->machine_pid ? owner->machine_pid : origin.pid);
 	if (event == pass->stacks)
 		vm->stack_samples++;
-	else if (vp_event_samples_cpu(event) && !vp_event_counts_only_host(event))
+	else if (vp_evsel_samples_cpu(event) && !vp_evsel_counts_only_host(event))
 		vm->interrupting_samples++;
 }
 
@@ -211,7 +211,7 @@ static void on_sample(struct pass *pass, const struct vp_id_owner *owner,
 		      const struct vp_record *sample)
 {
 	struct vp_accounting *accounting = pass->accounting;
-	const struct vp_event *event = owner->event;
+	const struct vp_evsel *event = owner->event;
 	struct vp_origin origin = vp_sample_origin(event, sample->data);
 	bool in_guest = vp_record_is_guest(sample);
 	if (in_guest)
@@ -376,40 +376,40 @@ static void name_vms(struct vp_accounting *accounting)
 }
 
 /* Such as cycles:G and cycles:H, which together cover what cycles does. */
-static bool are_halves(const struct vp_event *a, const struct vp_event *b)
+static bool are_halves(const struct vp_evsel *a, const struct vp_evsel *b)
 {
 	const struct perf_event_attr *x = &a->attr, *y = &b->attr;
 	return x->type == y->type && x->config == y->config &&
 	       x->exclude_kernel == y->exclude_kernel && x->exclude_user == y->exclude_user &&
-	       ((x->exclude_host && vp_event_counts_only_host(b) && !y->exclude_host) ||
-		(y->exclude_host && vp_event_counts_only_host(a) && !x->exclude_host));
+	       ((x->exclude_host && vp_evsel_counts_only_host(b) && !y->exclude_host) ||
+		(y->exclude_host && vp_evsel_counts_only_host(a) && !x->exclude_host));
 }
 
 static void choose_events(struct pass *pass)
 {
-	VP_EACH(const struct vp_event, event, pass->header->events) {
+	VP_EACH(const struct vp_evsel, event, pass->header->events) {
 		if (!g_strcmp0(event->name, VP_STACKS_EVENT))
 			pass->stacks = event;
-		else if (!pass->counted && vp_event_samples_cpu(event))
+		else if (!pass->counted && vp_evsel_samples_cpu(event))
 			pass->counted = event;
 		if (pass->counted && !pass->host_half && are_halves(pass->counted, event)) {
 			pass->host_half = event->attr.exclude_host ? pass->counted : event;
 			pass->counted = event->attr.exclude_host ? event : pass->counted;
 		}
 	}
-	VP_EACH(struct vp_event, event, pass->header->events) {
-		const struct vp_event *first = vp_event_on_first_core(pass->header, event);
+	VP_EACH(struct vp_evsel, event, pass->header->events) {
+		const struct vp_evsel *first = vp_evsel_on_first_core(pass->header, event);
 		if (first == pass->counted || first == pass->host_half)
 			g_hash_table_add(pass->counted_events, event);
 	}
 	pass->accounting->stack_period = pass->stacks ? pass->stacks->attr.sample_period : 0;
 }
 
-static char *name_on_all_cores(const struct vp_header *header, const struct vp_event *event)
+static char *name_on_all_cores(const struct vp_header *header, const struct vp_evsel *event)
 {
 	const char *name = event->name ? event->name : "the first event";
-	g_autofree char *merged = vp_event_name_without_core(name);
-	return vp_printable(vp_event_is_hybrid(header, event) ? merged : name, 255);
+	g_autofree char *merged = vp_evsel_name_without_core(name);
+	return vp_printable(vp_evsel_is_hybrid(header, event) ? merged : name, 255);
 }
 
 /* Only a header that has been read through knows which ids were added for guests. */
@@ -417,9 +417,9 @@ static void find_sampled_cpus(const struct pass *pass)
 {
 	struct vp_accounting *accounting = pass->accounting;
 	unsigned opened = 0;
-	VP_EACH(const struct vp_event, event, pass->header->events)
-		if (vp_event_on_first_core(pass->header, event) == pass->counted)
-			opened += vp_event_host_ids(pass->header, event);
+	VP_EACH(const struct vp_evsel, event, pass->header->events)
+		if (vp_evsel_on_first_core(pass->header, event) == pass->counted)
+			opened += vp_evsel_host_ids(pass->header, event);
 	accounting->samples_some_cpus =
 		opened && pass->counted->at.cpu && opened < vp_online_cpus(pass->header);
 	VP_EACH(const struct vp_thread_account, thread, accounting->threads.all)
@@ -441,8 +441,8 @@ static void describe_event(const struct pass *pass)
 	accounting->event = g_strjoin(",", name, half, NULL);
 	accounting->event_index = pass->counted->index;
 	accounting->has_halves = pass->host_half;
-	accounting->has_time = accounting->counts_time = vp_event_is_clock(pass->counted);
-	accounting->counts_cycles = vp_event_counts_cycles(pass->counted);
+	accounting->has_time = accounting->counts_time = vp_evsel_is_clock(pass->counted);
+	accounting->counts_cycles = vp_evsel_counts_cycles(pass->counted);
 	accounting->sees_guests = !attr->exclude_guest;
 	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
 		accounting->sees_guests |= vm->use[VP_SHARE_GUEST_KERNEL].samples ||

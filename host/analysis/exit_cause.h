@@ -1,7 +1,7 @@
 /* What a guest wanted when it made an exit: which MSR, port or device, or which kind of memory. */
 #pragma once
 
-#include "host/analysis/host_events.h"
+#include "host/events/host_events.h"
 
 enum vp_cause_kind {
 	VP_CAUSE_NONE,

@@ -222,7 +222,7 @@ int vp_selection_open(struct vp_selection *s, struct vp_reader **out, struct vp_
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_profile_open(s->profile, &reader, err));
-	const struct vp_event *first = vp_reader_header(reader)->events->pdata[0];
+	const struct vp_evsel *first = vp_reader_header(reader)->events->pdata[0];
 	if (s->spans && !first->at.time)
 		return vp_error_set(
 			err, ENODATA,

@@ -1,7 +1,7 @@
 #include "host/analysis/stack_builder.h"
 
-#include "host/analysis/events.h"
 #include "host/base/demangle.h"
+#include "host/perfdata/evsel_names.h"
 
 #define HOST_MARK "[host] "
 
@@ -39,20 +39,20 @@ unsigned vp_stack_builder_add_event(struct vp_stack_builder *b, const char *name
 }
 
 static void add_target(struct vp_stack_builder *b, const struct vp_header *header,
-		       const struct vp_event *event)
+		       const struct vp_evsel *event)
 {
-	g_autofree char *name = vp_event_name(event);
-	const struct vp_event *first = vp_event_on_first_core(header, event);
+	g_autofree char *name = vp_evsel_name(event);
+	const struct vp_evsel *first = vp_evsel_on_first_core(header, event);
 	struct vp_tree_event *all_cores = NULL;
 	if (first != event) {
 		all_cores = target_at(b, first->index)->all_cores;
-	} else if (vp_event_is_hybrid(header, event)) {
-		g_autofree char *merged = vp_event_name_without_core(name);
+	} else if (vp_evsel_is_hybrid(header, event)) {
+		g_autofree char *merged = vp_evsel_name_without_core(name);
 		all_cores = vp_stack_tree_add_event(b->tree, merged);
 	}
 	unsigned index = vp_stack_builder_add_event(b, name);
 	target_at(b, index)->all_cores = all_cores;
-	target_at(b, index)->own->counts_time = vp_event_is_clock(event);
+	target_at(b, index)->own->counts_time = vp_evsel_is_clock(event);
 }
 
 struct vp_stack_builder *vp_stack_builder_new(const struct vp_header *header,
@@ -66,7 +66,7 @@ struct vp_stack_builder *vp_stack_builder_new(const struct vp_header *header,
 		.tree = vp_stack_tree_new(),
 		.targets = g_array_new(FALSE, FALSE, sizeof(struct target)),
 	};
-	VP_EACH(const struct vp_event, event, header->events)
+	VP_EACH(const struct vp_evsel, event, header->events)
 		add_target(b, header, event);
 	return b;
 }

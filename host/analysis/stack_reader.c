@@ -187,7 +187,7 @@ static const struct vp_tree_frame *name_ip(struct stack_reader *s, const struct 
 /* With :S a sample holds the value of each counter of its group. As in perf, it stands for one
  * sample of each that has grown, with that growth as its period. Returns false for other samples.
  */
-static bool add_for_each_counter(struct stack_reader *s, const struct vp_event *event,
+static bool add_for_each_counter(struct stack_reader *s, const struct vp_evsel *event,
 				 const struct vp_record *record, struct vp_stack_sample *sample)
 {
 	uint64_t index = 0;
@@ -212,7 +212,7 @@ static bool add_for_each_counter(struct stack_reader *s, const struct vp_event *
 static int on_sample(struct stack_reader *s, const struct vp_record *record, struct vp_error *err)
 {
 	const struct vp_id_owner *owner = vp_header_owner(s->header, record);
-	const struct vp_event *event = owner->event;
+	const struct vp_evsel *event = owner->event;
 	struct vp_sample_parts parts = { 0 };
 	if (event->attr.sample_type & PERF_SAMPLE_CALLCHAIN
 		    ? !vp_sample_split(event, record, &parts)
@@ -256,7 +256,7 @@ static int on_sample(struct stack_reader *s, const struct vp_record *record, str
 	return 0;
 }
 
-static bool event_needs_perf(const struct vp_event *event)
+static bool event_needs_perf(const struct vp_evsel *event)
 {
 	const struct perf_event_attr *attr = &event->attr;
 	return attr->sample_type & PERF_SAMPLE_CALLCHAIN &&
@@ -331,7 +331,7 @@ int vp_stack_reader_run(const struct vp_reader *profile, const struct vp_selecti
 {
 	if (vp_reader_header(profile)->features[VP_FEATURE_AUXTRACE])
 		return VP_NEEDS_PERF;
-	VP_EACH(const struct vp_event, event, vp_reader_header(profile)->events)
+	VP_EACH(const struct vp_evsel, event, vp_reader_header(profile)->events)
 		if (event_needs_perf(event))
 			return VP_NEEDS_PERF;
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/analysis/stack_builder.h"
-#include "host/import/replay.h"
+#include "host/events/replay.h"
 
 #define VP_NEEDS_PERF 1
 

@@ -157,7 +157,7 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 	if (owner->machine_pid && (!is_sample || !g_strcmp0(owner->event->name, VP_STACKS_EVENT)))
 		return 0;
 	vp_rounds_see(&pass->rounds, vp_record_origin(owner->event, record).time);
-	if (is_sample && vp_event_samples_cpu(owner->event))
+	if (is_sample && vp_evsel_samples_cpu(owner->event))
 		note_sample(pass, owner, record);
 	if (!vp_host_events_take(pass->events, owner, record))
 		return vp_reader_damaged(pass->reader, record, err);

@@ -11,7 +11,7 @@
  * were recorded, a thread that has left one may run on another, so that time is unknown. */
 #pragma once
 
-#include "host/analysis/host_events.h"
+#include "host/events/host_events.h"
 
 enum vp_vcpu_state {
 	VP_VCPU_GUEST,

@@ -3,7 +3,7 @@
 
 #include "host/analysis/accounting.h"
 #include "host/analysis/vcpu_states.h"
-#include "host/profile/counters.h"
+#include "host/counters/series.h"
 
 /* A timeline cuts the window into this many slices. */
 #define VP_SLICES 200

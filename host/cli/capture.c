@@ -2,8 +2,8 @@
 #include "host/cli/amounts.h"
 #include "host/cli/depth_options.h"
 #include "host/cli/naming.h"
-#include "host/live/live.h"
 #include "host/profile/output.h"
+#include "host/session/live.h"
 
 struct capture {
 	struct vp_reach reach;

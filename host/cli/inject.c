@@ -8,7 +8,7 @@
 #include "host/cli/naming.h"
 #include "host/inject/extract.h"
 #include "host/inject/rename.h"
-#include "host/live/live.h"
+#include "host/session/live.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

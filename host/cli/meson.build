@@ -18,11 +18,9 @@ host_sources += files(
   'perf_exits.c',
   'record.c',
   'reports.c',
-  'saver.c',
   'screen.c',
   'show.c',
   'top.c',
   'top_view.c',
-  'triggers.c',
   'watch_options.c',
 )

@@ -1,14 +1,14 @@
 #include "host/base/files.h"
 #include "host/base/number.h"
 #include "host/cli/naming.h"
-#include "host/cli/triggers.h"
 #include "host/cli/watch_options.h"
 #include "host/profile/output.h"
+#include "host/recorder/exports.h"
+#include "host/recorder/retention.h"
+#include "host/recorder/ring_profile.h"
+#include "host/recorder/triggers.h"
 #include "host/report/formats.h"
 #include "host/report/metrics.h"
-#include "host/watch/exports.h"
-#include "host/watch/retention.h"
-#include "host/watch/ring_profile.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>

@@ -7,12 +7,12 @@
 #include "host/cli/perf_child.h"
 #include "host/cli/perf_command.h"
 #include "host/cli/perf_exits.h"
+#include "host/counters/poller.h"
+#include "host/counters/series.h"
 #include "host/inject/inject.h"
-#include "host/live/tail.h"
-#include "host/profile/counters.h"
 #include "host/report/exits.h"
 #include "host/report/summary.h"
-#include "host/vm/counters.h"
+#include "host/session/tail.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

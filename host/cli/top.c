@@ -1,8 +1,8 @@
 #include "host/base/files.h"
-#include "host/cli/saver.h"
 #include "host/cli/screen.h"
 #include "host/cli/top_view.h"
 #include "host/cli/watch_options.h"
+#include "host/recorder/saver.h"
 #include "host/report/summary.h"
 
 #include <poll.h>

@@ -1,7 +1,7 @@
 #include "host/cli/top_view.h"
 
-#include "host/analysis/findings.h"
 #include "host/cli/screen.h"
+#include "host/findings/findings.h"
 
 /* What the table of VMs takes without its two columns of names. */
 #define FIXED_COLUMNS 66

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/cli/amounts.h"
-#include "host/watch/watch.h"
+#include "host/session/watch.h"
 
 struct vp_watch_options {
 	struct vp_reach reach;

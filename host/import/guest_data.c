@@ -108,7 +108,7 @@ static int import_record(const struct vp_record *record, void *context, struct v
 		im->guest_conv = vp_time_conv_parse(record);
 	if (record->type >= VP_RECORD_FIRST_OF_TOOL)
 		return 0;
-	const struct vp_event *event = vp_header_owner(vp_reader_header(im->reader), record)->event;
+	const struct vp_evsel *event = vp_header_owner(vp_reader_header(im->reader), record)->event;
 	struct vp_origin origin = vp_record_origin(event, record);
 	bool made_up = !origin.time,
 	     has_cpu = !made_up && event->at.cpu && origin.cpu < VP_MAX_CPUS;

@@ -5,6 +5,5 @@ host_sources += files(
   'kernel_maps.c',
   'pasted_text.c',
   'recorded_files.c',
-  'replay.c',
   'vmlinux.c',
 )

@@ -18,12 +18,12 @@ struct machines {
 	uint32_t last_step;
 };
 
-static uint64_t append_id(struct vp_emitter *e, struct vp_event *event)
+static uint64_t append_id(struct vp_emitter *e, struct vp_evsel *event)
 {
 	return vp_ids_append(e->setup.header, event);
 }
 
-static uint64_t take_spare_id(struct vp_emitter *e, struct vp_event *event)
+static uint64_t take_spare_id(struct vp_emitter *e, struct vp_evsel *event)
 {
 	return vp_spare_ids_take(e->setup.spare_ids, event);
 }

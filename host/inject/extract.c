@@ -9,9 +9,9 @@
 #include "host/base/perf_tool.h"
 #include "host/base/string_hash.h"
 #include "host/base/symbol_cache.h"
+#include "host/counters/series.h"
 #include "host/inject/extract_threads.h"
 #include "host/perfdata/writer.h"
-#include "host/profile/counters.h"
 #include "host/profile/input.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
@@ -94,7 +94,7 @@ static int select_vms(struct extractor *x, struct vp_selection *selection, struc
 }
 
 /* An event that has no samples left must stay, since a guest's maps may bear its ids. */
-static void trim_event(const struct extractor *x, const struct vp_header *h, struct vp_event *event)
+static void trim_event(const struct extractor *x, const struct vp_header *h, struct vp_evsel *event)
 {
 	for (guint i = event->ids->len; i--;) {
 		const struct vp_id_owner *owner =
@@ -103,7 +103,7 @@ static void trim_event(const struct extractor *x, const struct vp_header *h, str
 			g_array_remove_index(event->ids, i);
 	}
 	event->recorded_id_count = event->ids->len;
-	if (vp_event_samples_cpu(event))
+	if (vp_evsel_samples_cpu(event))
 		return;
 	event->attr.type = PERF_TYPE_SOFTWARE;
 	event->attr.config = PERF_COUNT_SW_DUMMY;
@@ -115,7 +115,7 @@ static void trim_event(const struct extractor *x, const struct vp_header *h, str
 
 static void trim_header(const struct extractor *x, struct vp_header *h)
 {
-	VP_EACH(struct vp_event, event, h->events)
+	VP_EACH(struct vp_evsel, event, h->events)
 		trim_event(x, h, event);
 	VP_AUTO_BUFFER own_ids = { 0 };
 	struct vp_cursor table = vp_header_feature(h, VP_FEATURE_BUILD_ID);
@@ -149,7 +149,7 @@ static int copy_if_selected(const struct vp_record *record, void *context, struc
 	struct vp_file_identity identity;
 	if (record->type == PERF_RECORD_SAMPLE) {
 		/* A tracepoint's data can be about any task. */
-		if (!vp_event_samples_cpu(owner->event))
+		if (!vp_evsel_samples_cpu(owner->event))
 			return 0;
 		if (owner->event->attr.sample_type & ~(uint64_t)HARMLESS_FIELDS)
 			return vp_error_set(

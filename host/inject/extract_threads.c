@@ -31,7 +31,7 @@ struct scrubber {
 	GHashTable *newest; /* the time of each CPU's last record, which a loss follows */
 
 	struct vp_header *header;
-	const struct vp_event *marker; /* whose samples only tell a time */
+	const struct vp_evsel *marker; /* whose samples only tell a time */
 	int fd;
 	struct vp_writer *writer;
 	struct vp_buffer record;
@@ -80,7 +80,7 @@ static bool keep_if_own(const struct scrubber *s, uint32_t *pid, uint32_t *tid, 
 	return false;
 }
 
-static enum vp_kvm_event kept_kind(const struct scrubber *s, const struct vp_event *event)
+static enum vp_kvm_event kept_kind(const struct scrubber *s, const struct vp_evsel *event)
 {
 	enum vp_kvm_event kind = s->trace ? vp_kvm_trace_kind(s->trace, event) : VP_KVM_OTHER;
 	return kind == VP_KVM_WAKEUP || s->has_all_exits ? kind : VP_KVM_OTHER;
@@ -116,7 +116,7 @@ static char *keep_format(uint64_t id, const char *format, void *context)
 {
 	struct scrubber *s = context;
 	enum vp_kvm_event kind = kept_kind(
-		s, &(struct vp_event){ .attr = { .type = PERF_TYPE_TRACEPOINT, .config = id } });
+		s, &(struct vp_evsel){ .attr = { .type = PERF_TYPE_TRACEPOINT, .config = id } });
 	if (kind == VP_KVM_OTHER)
 		return NULL;
 	g_hash_table_insert(s->masks, GSIZE_TO_POINTER(id), mask_of(format, kind));
@@ -125,7 +125,7 @@ static char *keep_format(uint64_t id, const char *format, void *context)
 		       : vp_format_without_print(vp_cursor_over(format, strlen(format)));
 }
 
-static GBytes *mask_for(const struct scrubber *s, const struct vp_event *event)
+static GBytes *mask_for(const struct scrubber *s, const struct vp_evsel *event)
 {
 	return event->attr.type == PERF_TYPE_TRACEPOINT
 		       ? g_hash_table_lookup(s->masks, GSIZE_TO_POINTER(event->attr.config))
@@ -133,7 +133,7 @@ static GBytes *mask_for(const struct scrubber *s, const struct vp_event *event)
 }
 
 /* An event without samples stays as a dummy, since its ids may carry switches and names. */
-static struct vp_event *add_event(struct scrubber *s, const struct vp_event *like, bool has_samples,
+static struct vp_evsel *add_event(struct scrubber *s, const struct vp_evsel *like, bool has_samples,
 				  const GArray *ids)
 {
 	struct perf_event_attr attr = like->attr;
@@ -146,7 +146,7 @@ static struct vp_event *add_event(struct scrubber *s, const struct vp_event *lik
 		attr.config = PERF_COUNT_SW_DUMMY;
 		attr.config1 = 0; /* a breakpoint's address */
 	}
-	struct vp_event *event = vp_event_new(
+	struct vp_evsel *event = vp_evsel_new(
 		&attr, sizeof(attr), vp_cursor_over(ids->data, ids->len * sizeof(uint64_t)));
 	event->name = g_strdup(has_samples ? like->name : "dummy");
 	vp_header_add_event(s->header, event);
@@ -164,7 +164,7 @@ static void make_header(struct scrubber *s, const struct vp_header *from)
 				       keep_format, s,
 				       vp_header_edit_feature(s->header, VP_FEATURE_TRACING_DATA));
 	g_autoptr(GArray) ids = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-	VP_EACH(const struct vp_event, event, from->events) {
+	VP_EACH(const struct vp_evsel, event, from->events) {
 		g_array_set_size(ids, 0);
 		for (guint i = 0; i < event->ids->len; i++) {
 			const struct vp_id_owner *owner = g_hash_table_lookup(
@@ -172,9 +172,9 @@ static void make_header(struct scrubber *s, const struct vp_header *from)
 			if (owner && (!owner->machine_pid || is_own_machine(s, owner->machine_pid)))
 				g_array_append_val(ids, owner->id);
 		}
-		add_event(s, event, vp_event_samples_cpu(event) || mask_for(s, event), ids);
+		add_event(s, event, vp_evsel_samples_cpu(event) || mask_for(s, event), ids);
 	}
-	struct vp_event marker = *(const struct vp_event *)from->events->pdata[0];
+	struct vp_evsel marker = *(const struct vp_evsel *)from->events->pdata[0];
 	marker.attr.context_switch = false;
 	g_array_set_size(ids, 1);
 	g_array_index(ids, uint64_t, 0) = from->highest_id + 1;
@@ -194,7 +194,7 @@ static void end_record(struct scrubber *s, uint32_t type, uint16_t misc)
 	vp_writer_put_records(s->writer, s->record.data, s->record.len);
 }
 
-static void begin_sample(struct scrubber *s, const struct vp_event *event,
+static void begin_sample(struct scrubber *s, const struct vp_evsel *event,
 			 const struct vp_origin *origin, uint64_t ip, uint64_t period)
 {
 	const struct vp_sample_offsets *at = &event->at;
@@ -234,11 +234,11 @@ static void put_raw(struct vp_buffer *out, struct vp_cursor raw, GBytes *mask)
 static void scrub_sample(struct scrubber *s, const struct vp_id_owner *owner,
 			 const struct vp_record *sample, struct vp_origin origin)
 {
-	const struct vp_event *event = owner->event;
+	const struct vp_evsel *event = owner->event;
 	GBytes *mask = mask_for(s, event);
 	struct vp_cursor raw = { 0 };
 	if (sample->size < event->at.end ||
-	    (mask ? !vp_sample_raw(event, sample, &raw) : !vp_event_samples_cpu(event)))
+	    (mask ? !vp_sample_raw(event, sample, &raw) : !vp_evsel_samples_cpu(event)))
 		return;
 	bool is_own = owner->machine_pid ? is_own_machine(s, owner->machine_pid)
 					 : keep_if_own(s, &origin.pid, &origin.tid, origin.time);
@@ -249,7 +249,7 @@ static void scrub_sample(struct scrubber *s, const struct vp_id_owner *owner,
 			return;
 		/* Whoever woke it can be a neighbour, also in its guest. */
 		const GArray *ids =
-			((struct vp_event *)s->header->events->pdata[event->index])->ids;
+			((struct vp_evsel *)s->header->events->pdata[event->index])->ids;
 		if (!ids->len)
 			return;
 		origin = (struct vp_origin){ origin.time, g_array_index(ids, uint64_t, 0), SOMEBODY,
@@ -348,7 +348,7 @@ static void scrub_other(struct scrubber *s, const struct vp_id_owner *owner,
 		stays = !owner->machine_pid && scrub_loss(s, record, &origin);
 	if (!stays)
 		return;
-	const struct vp_event *event = s->header->events->pdata[owner->event->index];
+	const struct vp_evsel *event = s->header->events->pdata[owner->event->index];
 	vp_trailer_put(event->attr.sample_type, &origin, &s->record);
 	end_record(s, record->type, record->misc);
 }

@@ -36,7 +36,7 @@ static inline bool vp_host_symbols_hit(const struct vp_host_symbols *h, uint64_t
 
 /* Notes the user code in a sample of the host, which has at least event->at.end bytes. */
 static inline void vp_host_symbols_see(const struct vp_host_symbols *h,
-				       const struct vp_event *event, const struct vp_record *sample)
+				       const struct vp_evsel *event, const struct vp_record *sample)
 {
 	if (event->at.ip)
 		vp_host_symbols_hit(h, vp_load64(sample->data + event->at.ip));

@@ -8,7 +8,7 @@ struct vp_spare_ids {
 	GPtrArray *unused; /* for each event, a GArray of ids that are taken from its end */
 };
 
-uint64_t vp_ids_append(struct vp_header *h, struct vp_event *event)
+uint64_t vp_ids_append(struct vp_header *h, struct vp_evsel *event)
 {
 	do
 		h->highest_id++;
@@ -38,7 +38,7 @@ static GArray *unused_of(struct vp_spare_ids *spares, unsigned event_index)
 	return spares->unused->pdata[event_index];
 }
 
-void vp_spare_ids_reserve(struct vp_spare_ids *spares, struct vp_header *h, struct vp_event *event)
+void vp_spare_ids_reserve(struct vp_spare_ids *spares, struct vp_header *h, struct vp_evsel *event)
 {
 	GArray *unused = unused_of(spares, event->index);
 	g_array_set_size(unused, (guint)MIN(vp_attr_record_room(event), RESERVED_IDS));
@@ -46,7 +46,7 @@ void vp_spare_ids_reserve(struct vp_spare_ids *spares, struct vp_header *h, stru
 		g_array_index(unused, uint64_t, i) = vp_ids_append(h, event);
 }
 
-uint64_t vp_spare_ids_take(struct vp_spare_ids *spares, const struct vp_event *event)
+uint64_t vp_spare_ids_take(struct vp_spare_ids *spares, const struct vp_evsel *event)
 {
 	GArray *unused = unused_of(spares, event->index);
 	if (!unused->len)

@@ -3,12 +3,12 @@
 #include "host/inject/inject.h"
 
 #include "host/capture/file.h"
+#include "host/counters/series.h"
 #include "host/inject/rename.h"
 #include "host/inject/sidecar.h"
 #include "host/inject/stacks.h"
 #include "host/inject/vcpus.h"
 #include "host/perfdata/header_out.h"
-#include "host/profile/counters.h"
 #include "host/profile/fit.h"
 #include "host/profile/input.h"
 #include "host/profile/tables.h"
@@ -46,7 +46,7 @@ struct vp_timebase vp_recording_timebase(const struct vp_reader *reader)
 {
 	static const clockid_t readable[] = VP_HOST_CLOCKS;
 	const struct vp_header *h = vp_reader_header(reader);
-	const struct vp_event *first = h->events->pdata[0];
+	const struct vp_evsel *first = h->events->pdata[0];
 	struct vp_timebase t = { .clock = first->attr.clockid,
 				 .written_at = vp_reader_info(reader)->mtime_ns };
 	for (size_t i = 0; i < VP_COUNT(readable); i++)
@@ -107,7 +107,7 @@ static int copy_payload(struct injector *inj, uint64_t size, struct vp_error *er
 static void write_new_events(struct injector *inj)
 {
 	for (; inj->events_written < inj->header->events->len; inj->events_written++) {
-		struct vp_event *event = inj->header->events->pdata[inj->events_written];
+		struct vp_evsel *event = inj->header->events->pdata[inj->events_written];
 		vp_spare_ids_reserve(inj->spare_ids, inj->header, event);
 		VP_AUTO_BUFFER bytes = { 0 };
 		vp_header_put_attr_record(inj->header, event, &bytes);
@@ -146,7 +146,7 @@ enum fate {
 static int fate_of_sample(struct injector *inj, const struct vp_id_owner *owner,
 			  const struct vp_record *sample, struct vp_error *err)
 {
-	const struct vp_event *event = owner->event;
+	const struct vp_evsel *event = owner->event;
 	if (sample->size < event->at.end)
 		return vp_reader_damaged(inj->reader, sample, err);
 	uint64_t time = event->at.time ? vp_load64(sample->data + event->at.time) : 0;
@@ -188,7 +188,7 @@ static int fate_of(struct injector *inj, const struct vp_id_owner *owner,
 	return inj->header->adds_identifier ? ADD_FIELDS : COPY;
 }
 
-static int rewrite(struct injector *inj, enum fate fate, struct vp_event *event,
+static int rewrite(struct injector *inj, enum fate fate, struct vp_evsel *event,
 		   const struct vp_record *record, struct vp_error *err)
 {
 	if (fate == ADD_FIELDS)
@@ -214,7 +214,7 @@ static int on_batch(struct injector *inj, struct vp_cursor batch, struct vp_erro
 		const struct vp_id_owner *owner = record.type < VP_RECORD_FIRST_OF_TOOL
 							  ? vp_header_owner(inj->header, &record)
 							  : NULL;
-		struct vp_event *event = owner ? owner->event : NULL;
+		struct vp_evsel *event = owner ? owner->event : NULL;
 		int fate = owner ? fate_of(inj, owner, &record, err) : DROP;
 		VP_TRY(fate);
 		if (fate == COPY)
@@ -249,14 +249,14 @@ static int read_to_end(struct injector *inj, struct vp_error *err)
 /* A recording without guests is not given ids, so that it passes through as it is. */
 static int decide_on_identifier(struct injector *inj, struct vp_error *err)
 {
-	const struct vp_event *first = inj->header->events->pdata[0];
+	const struct vp_evsel *first = inj->header->events->pdata[0];
 	if (first->at.identifier || first->at.id || !first->attr.sample_id_all)
 		return 0;
 	if (!vp_prescan_has_guests(inj->prescan))
 		VP_TRY(vp_prescan_complete(inj->prescan, err));
 	inj->header->adds_identifier = vp_prescan_has_guests(inj->prescan) ||
 				       !vp_prescan_is_complete(inj->prescan) || inj->stacks;
-	VP_EACH(struct vp_event, event, inj->header->events)
+	VP_EACH(struct vp_evsel, event, inj->header->events)
 		if (inj->header->adds_identifier && !event->ids->len)
 			vp_ids_append(inj->header, event);
 	return 0;
@@ -268,7 +268,7 @@ static void start_writing(struct injector *inj)
 	const struct vp_output *output = inj->output;
 	bool to_stream = output->layout == VP_LAYOUT_STREAM;
 	inj->spare_ids = to_stream ? vp_spare_ids_new() : NULL;
-	VP_EACH(struct vp_event, event, inj->header->events)
+	VP_EACH(struct vp_evsel, event, inj->header->events)
 		if (to_stream)
 			vp_spare_ids_reserve(inj->spare_ids, inj->header, event);
 	inj->events_written = inj->header->events->len;

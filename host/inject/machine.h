@@ -26,14 +26,14 @@ struct vp_machine {
 struct vp_emit_context {
 	struct vp_emitter *emitter;
 	struct vp_machine *machine;
-	const struct vp_event *event;
+	const struct vp_evsel *event;
 	struct vp_origin origin;
 };
 
 /* What differs between a directory, a file and a stream. */
 struct vp_layout_ops {
 	/* Returns a new id for the event, or 0 if there is none. */
-	uint64_t (*new_id)(struct vp_emitter *e, struct vp_event *event);
+	uint64_t (*new_id)(struct vp_emitter *e, struct vp_evsel *event);
 	/* Takes back an id that no sample will bear any more. It may be NULL. */
 	void (*free_id)(struct vp_emitter *e, unsigned event_index, uint64_t id);
 	/* Lists the build-id of some of a machine's kernel code. */

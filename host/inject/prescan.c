@@ -98,7 +98,7 @@ void vp_prescan_note(struct vp_prescan *s, const struct vp_record *record)
 		note_kernel(s, &event);
 }
 
-static void note_exit(struct vp_prescan *s, const struct vp_event *event,
+static void note_exit(struct vp_prescan *s, const struct vp_evsel *event,
 		      const struct vp_record *sample)
 {
 	struct vp_cursor raw;
@@ -123,7 +123,7 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 	if (!vp_record_is_guest(record) && !s->trace && s->first_time)
 		return 0;
 	const struct vp_id_owner *owner = vp_header_owner(s->header, record);
-	const struct vp_event *event = owner->event;
+	const struct vp_evsel *event = owner->event;
 	if (owner->machine_pid || record->size < event->at.end)
 		return 0;
 	if (!s->first_time)

@@ -27,7 +27,7 @@ static struct vp_buffer *begin_sample(struct vp_rewriter *w, uint64_t id)
 
 /* Without its leaf a sample is missing from call graphs. perf discards a chain with a guest marker,
  * and resolves the ordinary ones in the sample's machine. */
-static void put_leaf(struct vp_buffer *out, const struct vp_event *event,
+static void put_leaf(struct vp_buffer *out, const struct vp_evsel *event,
 		     const struct vp_record *sample, bool in_kernel)
 {
 	const uint64_t chain[] = { 2, in_kernel ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER,
@@ -36,7 +36,7 @@ static void put_leaf(struct vp_buffer *out, const struct vp_event *event,
 }
 
 /* The host could unwind only the VMM, whose stack perf would show as the guest's callers. */
-static void put_without_vmm(struct vp_buffer *out, uint64_t type, const struct vp_event *event,
+static void put_without_vmm(struct vp_buffer *out, uint64_t type, const struct vp_evsel *event,
 			    const struct vp_record *sample, const struct vp_sample_parts *parts,
 			    bool in_kernel)
 {
@@ -51,7 +51,7 @@ static void put_without_vmm(struct vp_buffer *out, uint64_t type, const struct v
 	put_range(out, sample, parts->user_end, sample->size);
 }
 
-int vp_rewrite_guest_sample(struct vp_rewriter *w, const struct vp_event *event,
+int vp_rewrite_guest_sample(struct vp_rewriter *w, const struct vp_evsel *event,
 			    const struct vp_record *sample, const struct vp_attribution *p,
 			    struct vp_error *err)
 {
@@ -76,7 +76,7 @@ int vp_rewrite_guest_sample(struct vp_rewriter *w, const struct vp_event *event,
 }
 
 /* The kernel cuts a DWARF stack to what fits a record, so the id takes its outermost word. */
-static bool put_with_shorter_stack(struct vp_buffer *out, const struct vp_event *event,
+static bool put_with_shorter_stack(struct vp_buffer *out, const struct vp_evsel *event,
 				   const struct vp_record *sample)
 {
 	struct vp_sample_parts parts;
@@ -91,7 +91,7 @@ static bool put_with_shorter_stack(struct vp_buffer *out, const struct vp_event 
 	return true;
 }
 
-static bool put_with_leaf(struct vp_buffer *out, const struct vp_event *event,
+static bool put_with_leaf(struct vp_buffer *out, const struct vp_evsel *event,
 			  const struct vp_record *sample)
 {
 	struct vp_sample_parts parts;
@@ -105,7 +105,7 @@ static bool put_with_leaf(struct vp_buffer *out, const struct vp_event *event,
 	return true;
 }
 
-int vp_rewrite_with_added_fields(struct vp_rewriter *w, const struct vp_event *event,
+int vp_rewrite_with_added_fields(struct vp_rewriter *w, const struct vp_evsel *event,
 				 const struct vp_record *record, struct vp_error *err)
 {
 	uint64_t id = event->ids->len ? g_array_index(event->ids, uint64_t, 0) : 0;

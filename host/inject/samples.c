@@ -38,7 +38,7 @@ int vp_resolve_sample(const struct vp_sample_context *context, const struct vp_v
 }
 
 static inline __attribute__((always_inline)) bool repeat(struct vp_vcpu_thread *thread,
-							 const struct vp_event *event,
+							 const struct vp_evsel *event,
 							 uint64_t time, uint64_t ip,
 							 struct vp_attribution *out)
 {
@@ -89,7 +89,7 @@ static int resolve_and_emit(const struct vp_sample_context *context, struct vp_v
 	struct vp_guest_stats *stats = thread->stats;
 	/* A tracepoint that fires just after an exit can bear the guest's address. perf shows it
 	 * there, but it stands for no CPU time. */
-	if (!vp_event_samples_cpu(sample->event)) {
+	if (!vp_evsel_samples_cpu(sample->event)) {
 		stats->other_events++;
 		return 0;
 	}
@@ -110,7 +110,7 @@ static int resolve_and_emit(const struct vp_sample_context *context, struct vp_v
 	return 0;
 }
 
-int vp_attribute_sample(const struct vp_sample_context *context, struct vp_event *event,
+int vp_attribute_sample(const struct vp_sample_context *context, struct vp_evsel *event,
 			const struct vp_record *record, struct vp_attribution *out,
 			struct vp_error *err)
 {
@@ -144,7 +144,7 @@ static uint8_t *pass_samples_of(const struct vp_sample_context *context,
 				const struct vp_id_owner *owner, unsigned id_at, uint8_t *at,
 				const uint8_t *end, struct vp_span *times)
 {
-	const struct vp_event *event = owner->event;
+	const struct vp_evsel *event = owner->event;
 	const struct vp_threads *threads = context->threads;
 	const struct vp_host_symbols *host = context->host;
 	const struct vp_sample_offsets fields = event->at;
@@ -189,7 +189,7 @@ static uint8_t *pass_samples_of(const struct vp_sample_context *context,
 	return at;
 }
 
-static unsigned id_offset(const struct vp_event *event)
+static unsigned id_offset(const struct vp_evsel *event)
 {
 	return event->at.identifier ? event->at.identifier : event->at.id;
 }
@@ -203,7 +203,7 @@ void vp_pass_samples(const struct vp_sample_context *context, struct vp_header *
 	if (record.type != PERF_RECORD_SAMPLE)
 		return;
 	const struct vp_id_owner *owner = vp_header_owner(h, &record);
-	const struct vp_event *event = owner->event;
+	const struct vp_evsel *event = owner->event;
 	unsigned id_at = id_offset(event);
 	if (owner->machine_pid || event->attr.type == PERF_TYPE_TRACEPOINT || !id_at ||
 	    id_at != id_offset(h->events->pdata[0]) ||

@@ -21,7 +21,7 @@ struct vp_sample_context {
 int vp_resolve_sample(const struct vp_sample_context *context, const struct vp_vcpu_thread *thread,
 		      uint64_t time, uint64_t ip, struct vp_location *out, struct vp_error *err);
 /* Decides a guest sample's machine and thread, and tells perf what it needs to name it. */
-int vp_attribute_sample(const struct vp_sample_context *context, struct vp_event *event,
+int vp_attribute_sample(const struct vp_sample_context *context, struct vp_evsel *event,
 			const struct vp_record *sample, struct vp_attribution *out,
 			struct vp_error *err);
 

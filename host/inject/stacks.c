@@ -12,7 +12,7 @@
 
 struct vp_stacks {
 	struct vp_stacks_setup setup;
-	struct vp_event *event;
+	struct vp_evsel *event;
 	struct vp_stack_walk *walk;
 	struct vp_buffer record;
 
@@ -22,9 +22,9 @@ struct vp_stacks {
 	uint64_t from;
 };
 
-static struct vp_event *add_event(struct vp_header *h, uint64_t period)
+static struct vp_evsel *add_event(struct vp_header *h, uint64_t period)
 {
-	const struct vp_event *first = h->events->pdata[0];
+	const struct vp_evsel *first = h->events->pdata[0];
 	const struct perf_event_attr attr = {
 		.type = PERF_TYPE_SOFTWARE,
 		.config = PERF_COUNT_SW_CPU_CLOCK,
@@ -40,8 +40,8 @@ static struct vp_event *add_event(struct vp_header *h, uint64_t period)
 	VP_AUTO_BUFFER stored = { 0 };
 	vp_buffer_put(&stored, &attr, sizeof(attr));
 	vp_buffer_zeros(&stored, first->stored_attr.len);
-	struct vp_event *event =
-		vp_event_new(stored.data, first->stored_attr.len, vp_cursor_over(NULL, 0));
+	struct vp_evsel *event =
+		vp_evsel_new(stored.data, first->stored_attr.len, vp_cursor_over(NULL, 0));
 	event->name = g_strdup(VP_STACKS_EVENT);
 	vp_ids_append(h, event);
 	vp_header_add_event(h, event);
@@ -60,7 +60,7 @@ static uint64_t first_period(const struct vp_model *model)
 
 struct vp_stacks *vp_stacks_new(const struct vp_stacks_setup *setup)
 {
-	VP_EACH(const struct vp_event, event, setup->header->events)
+	VP_EACH(const struct vp_evsel, event, setup->header->events)
 		if (!g_strcmp0(event->name, VP_STACKS_EVENT))
 			return NULL;
 	uint64_t period = first_period(setup->model);

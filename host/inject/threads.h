@@ -20,7 +20,7 @@ struct vp_vcpu_thread {
 	/* samples.c keeps here the sample ids that it used last, which are all of one boot. */
 	uint64_t boot_id;
 	struct {
-		const struct vp_event *event;
+		const struct vp_evsel *event;
 		uint64_t id;
 	} ids[VP_RECENT_IDS];
 };

@@ -184,7 +184,7 @@ int vp_vcpus_note(struct vp_vcpus *vcpus, const struct vp_id_owner *owner,
 {
 	vcpus->err = err;
 	bool is_cpu_sample =
-		record->type == PERF_RECORD_SAMPLE && vp_event_samples_cpu(owner->event);
+		record->type == PERF_RECORD_SAMPLE && vp_evsel_samples_cpu(owner->event);
 	if (is_cpu_sample && !vcpus->has_exits && !vp_record_is_guest(record))
 		note_host_sample(vcpus, vp_sample_origin(owner->event, record->data));
 	else if (vcpus->has_exits && !vp_host_events_take(vcpus->events, owner, record))

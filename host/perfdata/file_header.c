@@ -57,7 +57,7 @@ static int read_events(struct file *file, struct vp_cursor *header, struct vp_he
 		if (!read_described_section(file, &c, &ids))
 			return damaged(offset, "an event's ids", err);
 		vp_header_add_event(
-			h, vp_event_new(attr, entry_size - SECTION_SIZE, vp_buffer_cursor(&ids)));
+			h, vp_evsel_new(attr, entry_size - SECTION_SIZE, vp_buffer_cursor(&ids)));
 	}
 	return 0;
 }

@@ -56,7 +56,7 @@ static void add_span(GArray *spans, struct vp_span gap)
 	g_array_insert_val(spans, first, gap);
 }
 
-void vp_gaps_see(struct vp_gaps *gaps, const struct vp_event *event, const struct vp_record *record)
+void vp_gaps_see(struct vp_gaps *gaps, const struct vp_evsel *event, const struct vp_record *record)
 {
 	struct vp_cursor body = vp_record_body(record);
 	if (record->type == PERF_RECORD_LOST_SAMPLES) {

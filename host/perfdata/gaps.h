@@ -16,7 +16,7 @@ void vp_gaps_free(struct vp_gaps *gaps);
 VP_DEFINE_FREEP(vp_gaps)
 /* Takes a kernel record of `event`, in the order of the file. It needs every LOST and LOST_SAMPLES
  * record. Leaving out others only makes the gaps start earlier. */
-void vp_gaps_see(struct vp_gaps *gaps, const struct vp_event *event,
+void vp_gaps_see(struct vp_gaps *gaps, const struct vp_evsel *event,
 		 const struct vp_record *record);
 /* Returns whether records may be missing between the two times. */
 bool vp_gaps_between(const struct vp_gaps *gaps, uint64_t from, uint64_t until);

@@ -9,7 +9,7 @@
 struct vp_header *vp_header_new(void)
 {
 	struct vp_header *h = g_new0(struct vp_header, 1);
-	h->events = g_ptr_array_new_with_free_func((GDestroyNotify)vp_event_free);
+	h->events = g_ptr_array_new_with_free_func((GDestroyNotify)vp_evsel_free);
 	h->owners = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	h->vcpu_threads = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	return h;
@@ -26,7 +26,7 @@ void vp_header_free(struct vp_header *h)
 	g_free(h);
 }
 
-void vp_header_add_event(struct vp_header *h, struct vp_event *event)
+void vp_header_add_event(struct vp_header *h, struct vp_evsel *event)
 {
 	event->index = h->events->len;
 	g_ptr_array_add(h->events, event);
@@ -67,7 +67,7 @@ void vp_header_drop_feature(struct vp_header *h, unsigned feature)
 	g_clear_pointer(&h->features[feature], g_free);
 }
 
-static void name_event(struct vp_event *event, const uint8_t *name, size_t len)
+static void name_event(struct vp_evsel *event, const uint8_t *name, size_t len)
 {
 	g_free(event->name);
 	event->name = g_strndup((const char *)name, strnlen((const char *)name, len));
@@ -96,7 +96,7 @@ static bool absorb_attr(struct vp_header *h, struct vp_cursor c)
 	const uint8_t *attr = vp_cursor_bytes(&c, size);
 	if (!attr || size < PERF_ATTR_SIZE_VER0)
 		return false;
-	vp_header_add_event(h, vp_event_new(attr, size, c));
+	vp_header_add_event(h, vp_evsel_new(attr, size, c));
 	return true;
 }
 

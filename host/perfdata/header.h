@@ -2,14 +2,14 @@
 #pragma once
 
 #include "common/buildid.h"
-#include "host/perfdata/event.h"
+#include "host/perfdata/evsel.h"
 
 #define VP_ID_CACHE_SIZE 1024
 
 /* What an id stands for. machine_pid is 0 for the host. */
 struct vp_id_owner {
 	uint64_t id;
-	struct vp_event *event;
+	struct vp_evsel *event;
 	uint32_t machine_pid, tid; /* the tid is the vCPU's, or 0 if that is unknown */
 };
 
@@ -40,7 +40,7 @@ struct vp_header *vp_header_new(void);
 /* Frees the header with its events and features. */
 void vp_header_free(struct vp_header *h);
 /* Adds an event, which the header then owns. */
-void vp_header_add_event(struct vp_header *h, struct vp_event *event);
+void vp_header_add_event(struct vp_header *h, struct vp_evsel *event);
 /* Returns the buffer of a feature, which is created empty if it is absent. */
 struct vp_buffer *vp_header_edit_feature(struct vp_header *h, unsigned feature);
 /* Returns the bytes of a feature, or none if it is absent. */
@@ -61,7 +61,7 @@ const struct vp_id_owner *vp_header_find_owner(struct vp_header *h, uint64_t id)
 static inline const struct vp_id_owner *vp_header_owner(struct vp_header *h,
 							const struct vp_record *record)
 {
-	const struct vp_event *first = h->events->pdata[0];
+	const struct vp_evsel *first = h->events->pdata[0];
 	uint64_t id = 0;
 	if (record->type == PERF_RECORD_SAMPLE) {
 		unsigned at = first->at.identifier ? first->at.identifier : first->at.id;
@@ -77,7 +77,7 @@ static inline const struct vp_id_owner *vp_header_owner(struct vp_header *h,
 
 /* Returns the event's sample_type with the fields that the output adds. */
 static inline uint64_t vp_header_output_type(const struct vp_header *h,
-					     const struct vp_event *event)
+					     const struct vp_evsel *event)
 {
 	return event->attr.sample_type | (h->adds_identifier ? PERF_SAMPLE_IDENTIFIER : 0) |
 	       (h->adds_call_chain ? PERF_SAMPLE_CALLCHAIN : 0);

@@ -8,7 +8,7 @@
 static size_t attr_size(const struct vp_header *h)
 {
 	size_t size = 0;
-	VP_EACH(struct vp_event, event, h->events) {
+	VP_EACH(struct vp_evsel, event, h->events) {
 		size_t len = event->stored_attr.len;
 		while (h->from_pipe && len >= ATTR_SIZE_OF_6_1 + 8 &&
 		       !vp_load64(event->stored_attr.data + len - 8))
@@ -19,7 +19,7 @@ static size_t attr_size(const struct vp_header *h)
 }
 
 /* The size stays the input's: an older perf refuses a larger attr. */
-static void put_attr(const struct vp_header *h, const struct vp_event *event, size_t size,
+static void put_attr(const struct vp_header *h, const struct vp_evsel *event, size_t size,
 		     struct vp_buffer *out)
 {
 	size_t start = out->len;
@@ -45,7 +45,7 @@ static void describe_events(struct vp_header *h, enum listed_ids listed)
 	out->len = 0;
 	vp_buffer_le32(out, h->events->len);
 	vp_buffer_le32(out, size);
-	VP_EACH(struct vp_event, event, h->events) {
+	VP_EACH(struct vp_evsel, event, h->events) {
 		const char *name = event->name ? event->name : "unknown";
 		size_t wanted = listed == RECORDED_IDS ? MAX(event->recorded_id_count, 1) : 1;
 		size_t id_count =
@@ -60,7 +60,7 @@ static void describe_events(struct vp_header *h, enum listed_ids listed)
 	}
 }
 
-size_t vp_attr_record_room(const struct vp_event *event)
+size_t vp_attr_record_room(const struct vp_evsel *event)
 {
 	return vp_sub_sat(
 		vp_sub_sat(VP_RECORD_MAX - VP_RECORD_HEADER_SIZE, event->stored_attr.len) / 8,
@@ -69,7 +69,7 @@ size_t vp_attr_record_room(const struct vp_event *event)
 
 int vp_header_check_pipe(const struct vp_header *h, struct vp_error *err)
 {
-	VP_EACH(const struct vp_event, event, h->events)
+	VP_EACH(const struct vp_evsel, event, h->events)
 		if (VP_RECORD_HEADER_SIZE + event->stored_attr.len +
 			    event->ids->len * sizeof(uint64_t) >
 		    VP_RECORD_MAX)
@@ -81,7 +81,7 @@ int vp_header_check_pipe(const struct vp_header *h, struct vp_error *err)
 	return 0;
 }
 
-void vp_header_put_attr_record(const struct vp_header *h, const struct vp_event *event,
+void vp_header_put_attr_record(const struct vp_header *h, const struct vp_evsel *event,
 			       struct vp_buffer *out)
 {
 	size_t ids_size = event->ids->len * sizeof(uint64_t);
@@ -130,7 +130,7 @@ void vp_header_put_pipe(struct vp_header *h, struct vp_buffer *out)
 {
 	vp_buffer_put(out, VP_PERF_MAGIC, 8);
 	vp_buffer_le64(out, VP_PIPE_HEADER_SIZE);
-	VP_EACH(struct vp_event, event, h->events)
+	VP_EACH(struct vp_evsel, event, h->events)
 		vp_header_put_attr_record(h, event, out);
 	vp_buffer_put(out, h->event_types.data, h->event_types.len);
 	describe_events(h, RECORDED_IDS);
@@ -188,7 +188,7 @@ void vp_header_put_file(struct vp_header *h, uint64_t data_offset, uint64_t data
 	/* The ids go last, since their number is known only now. */
 	VP_AUTO_BUFFER table = { 0 };
 	size_t size = attr_size(h);
-	VP_EACH(struct vp_event, event, h->events) {
+	VP_EACH(struct vp_evsel, event, h->events) {
 		put_attr(h, event, size, &table);
 		vp_buffer_le64(&table, back_offset + back->len);
 		vp_buffer_le64(&table, event->ids->len * sizeof(uint64_t));

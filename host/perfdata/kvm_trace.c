@@ -149,7 +149,7 @@ static void find_exit_fields(struct vp_kvm_trace *trace, const struct vp_header 
 	trace->family = field(trace->exit, "isa", "ret");
 	trace->interrupt = field(trace->exit, "intr_info", "info2");
 	trace->is_x86 = tep_find_field(trace->exit, "isa");
-	VP_EACH(const struct vp_event, event, h->events)
+	VP_EACH(const struct vp_evsel, event, h->events)
 		trace->samples_by_nmi |=
 			vp_kvm_trace_samples_by_nmi(trace, event) && !event->attr.exclude_guest;
 	for (const struct tep_format_field *f = trace->exit->format.fields; f; f = f->next)
@@ -188,7 +188,7 @@ void vp_kvm_trace_free(struct vp_kvm_trace *trace)
 }
 
 static const struct format *format_of(const struct vp_kvm_trace *trace,
-				      const struct vp_event *event)
+				      const struct vp_evsel *event)
 {
 	for (size_t i = 0; event->attr.type == PERF_TYPE_TRACEPOINT && i < trace->format_count; i++)
 		if (trace->formats[i].id == event->attr.config)
@@ -196,7 +196,7 @@ static const struct format *format_of(const struct vp_kvm_trace *trace,
 	return NULL;
 }
 
-enum vp_kvm_event vp_kvm_trace_kind(const struct vp_kvm_trace *trace, const struct vp_event *event)
+enum vp_kvm_event vp_kvm_trace_kind(const struct vp_kvm_trace *trace, const struct vp_evsel *event)
 {
 	const struct format *format = format_of(trace, event);
 	return format ? format->tracepoint->kind : VP_KVM_OTHER;
@@ -211,7 +211,7 @@ static uint64_t value_of(const struct tep_format_field *f, struct vp_cursor raw)
 }
 
 struct vp_kvm_fields vp_kvm_trace_fields(const struct vp_kvm_trace *trace,
-					 const struct vp_event *event, struct vp_cursor raw)
+					 const struct vp_evsel *event, struct vp_cursor raw)
 {
 	const struct format *format = format_of(trace, event);
 	struct vp_kvm_fields fields = { .cpu = (uint32_t)value_of(format->cpu, raw),
@@ -257,9 +257,9 @@ const char *vp_kvm_trace_exit(struct vp_kvm_trace *trace, struct vp_cursor raw, 
 	return name;
 }
 
-bool vp_kvm_trace_samples_by_nmi(const struct vp_kvm_trace *trace, const struct vp_event *event)
+bool vp_kvm_trace_samples_by_nmi(const struct vp_kvm_trace *trace, const struct vp_evsel *event)
 {
-	return trace->is_x86 && vp_event_samples_cpu(event) && !vp_event_is_clock(event);
+	return trace->is_x86 && vp_evsel_samples_cpu(event) && !vp_evsel_is_clock(event);
 }
 
 bool vp_kvm_trace_is_profiler_exit(const struct vp_kvm_trace *trace, struct vp_cursor raw)

@@ -38,15 +38,15 @@ struct vp_kvm_trace *vp_kvm_trace_new(const struct vp_header *h);
 void vp_kvm_trace_free(struct vp_kvm_trace *trace);
 VP_DEFINE_FREEP(vp_kvm_trace)
 /* Returns which of the tracepoints an event is, if any. */
-enum vp_kvm_event vp_kvm_trace_kind(const struct vp_kvm_trace *trace, const struct vp_event *event);
+enum vp_kvm_event vp_kvm_trace_kind(const struct vp_kvm_trace *trace, const struct vp_evsel *event);
 /* Returns the fields in the raw data of one of those events. Absent ones are 0. */
 struct vp_kvm_fields vp_kvm_trace_fields(const struct vp_kvm_trace *trace,
-					 const struct vp_event *event, struct vp_cursor raw);
+					 const struct vp_evsel *event, struct vp_cursor raw);
 /* Returns the reason of the exit with that raw data, and gives the guest's address, or 0 if that is
  * unknown. The reason is never freed, and equal reasons are one pointer. */
 const char *vp_kvm_trace_exit(struct vp_kvm_trace *trace, struct vp_cursor raw, uint64_t *address);
 /* Returns whether that event interrupts a guest with an NMI, as the PMU does on x86. */
-bool vp_kvm_trace_samples_by_nmi(const struct vp_kvm_trace *trace, const struct vp_event *event);
+bool vp_kvm_trace_samples_by_nmi(const struct vp_kvm_trace *trace, const struct vp_evsel *event);
 /* Returns whether that exit is for an NMI while the recording samples guests with the PMU. On x86
  * each such sample takes one, so the recording itself causes nearly all of them. */
 bool vp_kvm_trace_is_profiler_exit(const struct vp_kvm_trace *trace, struct vp_cursor raw);

@@ -1,5 +1,6 @@
 host_sources += files(
-  'event.c',
+  'evsel.c',
+  'evsel_names.c',
   'file_header.c',
   'gaps.c',
   'header.c',

@@ -2,8 +2,8 @@
 
 #include "common/sideband.h"
 #include "host/base/string_hash.h"
+#include "host/counters/series.h"
 #include "host/perfdata/kvm_trace.h"
-#include "host/profile/counters.h"
 #include "host/profile/manifest.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"

@@ -45,7 +45,7 @@ int vp_profile_open(const char *path, struct vp_reader **out, struct vp_error *e
 		return vp_reader_open_beside(reader, VP_THREADS_DATA, out, err);
 	/* The host's work was taken out, so its share is unknown and not 0. */
 	if (vp_profile_is_extracted(reader))
-		VP_EACH(struct vp_event, event, vp_reader_header(reader)->events)
+		VP_EACH(struct vp_evsel, event, vp_reader_header(reader)->events)
 			event->attr.exclude_host = true;
 	*out = g_steal_pointer(&reader);
 	return 0;

@@ -1,5 +1,4 @@
 host_sources += files(
-  'counters.c',
   'fit.c',
   'input.c',
   'manifest.c',

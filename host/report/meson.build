@@ -7,7 +7,6 @@ host_sources += files(
   'metrics.c',
   'overview.c',
   'pprof.c',
-  'script.c',
   'stacks.c',
   'summary.c',
   'summary_json.c',

@@ -2,9 +2,9 @@
  * chooses is its kernel's release, and that is taken once, so no guest can multiply the series. */
 #include "host/report/metrics.h"
 
-#include "host/analysis/findings.h"
-#include "host/analysis/gauges.h"
 #include "host/analysis/parties.h"
+#include "host/findings/findings.h"
+#include "host/findings/gauges.h"
 
 enum total {
 	/* The first four are the states of a vCPU. */

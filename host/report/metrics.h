@@ -1,7 +1,7 @@
 /* A watch's figures in the text format of Prometheus. virt-perf-monitor(1) lists them. */
 #pragma once
 
-#include "host/watch/watch.h"
+#include "host/session/watch.h"
 
 struct vp_metrics;
 

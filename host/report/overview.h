@@ -1,9 +1,9 @@
 /* The tables of `top`, as text. */
 #pragma once
 
-#include "host/analysis/gauges.h"
 #include "host/analysis/hot_spots.h"
-#include "host/watch/watch.h"
+#include "host/findings/gauges.h"
+#include "host/session/watch.h"
 
 /* By a gauge, the largest first, or with VP_GAUGES by name. */
 struct vp_order {

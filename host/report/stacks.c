@@ -1,8 +1,8 @@
 #include "host/report/stacks.h"
 
 #include "host/analysis/stack_reader.h"
+#include "host/events/script.h"
 #include "host/profile/input.h"
-#include "host/report/script.h"
 
 void vp_profile_stacks_clear(struct vp_profile_stacks *stacks)
 {

@@ -1,8 +1,8 @@
 #include "host/report/summary.h"
 
-#include "host/analysis/findings.h"
-#include "host/analysis/gauges.h"
 #include "host/analysis/users.h"
+#include "host/findings/findings.h"
+#include "host/findings/gauges.h"
 
 #define CULPRITS_SHOWN 3
 #define USERS_SHOWN 5

@@ -1,6 +1,6 @@
 /* The summary for programs. virt-perf-summary(1) gives the fields. */
-#include "host/analysis/findings.h"
 #include "host/analysis/users.h"
+#include "host/findings/findings.h"
 #include "host/report/summary.h"
 
 #define HOST_USERS_LISTED 10

@@ -19,9 +19,9 @@ host_sources += files(
   'shared_source.c',
   'socket_transport.c',
   'source.c',
+  'stand_in.c',
   'tsc_clock.c',
   'vsock_transport.c',
-  'stand_in.c',
   'watchdog.c',
   'worker.c',
 )

@@ -1,7 +1,5 @@
 host_sources += files(
-  'cgroup.c',
   'command_line.c',
-  'counters.c',
   'discover.c',
   'domain.c',
   'domain_list.c',

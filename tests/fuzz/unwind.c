@@ -1,7 +1,7 @@
 /* The input is an ELF file or a jitdump. It is also the memory of a JIT. Its last bytes also serve
  * as a stack, and as the places to start from.
  */
-#include "guest-agent/unwind.h"
+#include "guest-agent/unwind/unwind.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <sys/mman.h>

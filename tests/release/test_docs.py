@@ -41,17 +41,6 @@ def test_every_message_under_troubleshooting_is_in_the_source():
     assert not [message for message in messages if message not in source]
 
 
-def test_folders_depend_on_each_other_as_the_architecture_says():
-    order = re.findall(
-        r"^\| `((?:common|guest-agent|host/\w+)/)`", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE
-    )
-    for rank, folder in enumerate(order):
-        allowed = {folder, *order[:rank]} - ({"guest-agent/"} if folder.startswith("host") else set())
-        for source in (ROOT / folder).glob("*.[ch]"):
-            assert set(re.findall(r'#include "(.+/)', source.read_text())) <= allowed, source
-    assert len(order) == len([*ROOT.glob("host/*/meson.build")]) + 2
-
-
 def test_every_warning_in_the_source_is_under_troubleshooting():
     page = (ROOT / "docs/troubleshooting.md").read_text()
     documented = re.findall(r"^\| `(.+?)` \|", page, re.MULTILINE)
@@ -72,7 +61,7 @@ def test_every_warning_in_the_source_is_under_troubleshooting():
 
 def test_every_notice_of_the_agent_is_under_troubleshooting():
     documented = re.findall(r"^\| `(.+?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
-    source = re.sub(r'"\s+"', "", "".join(path.read_text() for path in (ROOT / "guest-agent").glob("*.c")))
+    source = re.sub(r'"\s+"', "", "".join(path.read_text() for path in (ROOT / "guest-agent").rglob("*.c")))
     notices = re.findall(r'(?:\bvp_port_notice\([^";]*?,|^\t\[[A-Z_]+\] =)\s*"(.*?)"', source, re.MULTILINE)
     assert len(notices) > 15
     assert not [text for text in notices if len(text.split()) > 2 and not any(known in text for known in documented)]

@@ -1,7 +1,10 @@
 """Rules for the source that no compiler checks."""
 
+import graphlib
 import re
+from pathlib import Path
 
+from release import layers
 from support.paths import ROOT
 
 
@@ -13,3 +16,26 @@ def test_no_table_has_a_hash_that_a_guest_can_predict():
     sources = [*(ROOT / "host").rglob("*.[ch]")]
     assert len(sources) > 100
     assert not [path for path in sources if forbidden.search(re.sub(r"(?s)/\*.*?\*/", "", path.read_text()))]
+
+
+def allowed_arrows():
+    arrows = {"common": set()}
+    for program, table in (("guest-agent", layers.AGENT), ("host", layers.HOST)):
+        for folder, targets in table.items():
+            arrows[str(Path(program, folder))] = {f"{program}/{target}" for target in targets.split()}
+    return arrows
+
+
+def test_the_allowed_arrows_make_no_cycle():
+    graphlib.TopologicalSorter(allowed_arrows()).prepare()
+
+
+def test_each_folder_includes_exactly_the_folders_that_its_arrows_name():
+    found = {}
+    for program in ("common", "guest-agent", "host"):
+        for source in (ROOT / program).rglob("*.[ch]"):
+            folder = str(source.parent.relative_to(ROOT))
+            included = set(re.findall(r'#include "(.+)/', source.read_text()))
+            included -= {f"{program}/{target}" for target in layers.TEMPORARY.get(folder, "").split()}
+            found.setdefault(folder, set()).update(included - {folder, "common", f"{program}/base"})
+    assert found == allowed_arrows()

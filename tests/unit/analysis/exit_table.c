@@ -19,11 +19,11 @@ static void exit_for(struct vp_exit_table *table, const struct vp_exit_key *key,
 static void lose_records_until(struct vp_gaps *gaps, uint64_t time)
 {
 	const struct perf_event_attr attr = { .sample_type = PERF_SAMPLE_TIME, .sample_id_all = 1 };
-	struct vp_event *event = vp_event_new(&attr, sizeof(attr), vp_cursor_over(NULL, 0));
+	struct vp_evsel *event = vp_evsel_new(&attr, sizeof(attr), vp_cursor_over(NULL, 0));
 	const uint64_t words[] = { vp_record_header(PERF_RECORD_LOST, 0, 32), 0, 40, time };
 	const struct vp_record record = vp_record_at((const uint8_t *)words);
 	vp_gaps_see(gaps, event, &record);
-	vp_event_free(event);
+	vp_evsel_free(event);
 }
 
 static void the_profilers_exits_and_gaps_are_shown(void **state)

@@ -1,9 +1,5 @@
 units = [
   'exit_table',
-  'finding_rules',
-  'host_events',
-  'rules',
-  'schedstat',
   'selection',
   'stack_times',
 ]

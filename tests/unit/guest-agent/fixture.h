@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/io.h"
-#include "guest-agent/files.h"
+#include "guest-agent/files/files.h"
 #include "tests/unit/common/elf_fixture.h"
 
 #include <linux/fs.h>

@@ -1,6 +1,6 @@
 /* Live streams, from made-up agents through the decoder, the model, the resolver, the fetcher and
  * the emitter. Only the waiting is made up: an agent speaks when a sample waits for it. */
-#include "host/live/fetcher.h"
+#include "host/session/fetcher.h"
 #include "tests/unit/inject/made_up_recording.h"
 #include "tests/unit/inject/viewer.h"
 

@@ -197,7 +197,7 @@ static void a_guests_own_stacks_become_an_event_and_lend_nobody_callers(void **s
 	assert_shows("out", "web/server serve\nweb/worker in_module<work<serve\nhost ?\n");
 	VP_AUTO(vp_reader_freep) struct vp_reader *out = NULL;
 	assert_int_equal(vp_reader_open("out", &out, &(struct vp_error){ "" }), 0);
-	VP_EACH(const struct vp_event, event, vp_reader_header(out)->events)
+	VP_EACH(const struct vp_evsel, event, vp_reader_header(out)->events)
 		assert_true(event->attr.sample_type & PERF_SAMPLE_CALLCHAIN);
 }
 

@@ -54,7 +54,7 @@ static inline void add_perf_event(struct recording *r, uint32_t type, uint64_t c
 					      .clockid = CLOCK_MONOTONIC_RAW };
 	const uint64_t id = FIRST_ID + r->header->events->len;
 	vp_header_add_event(r->header,
-			    vp_event_new(&attr, sizeof(attr), vp_cursor_over(&id, sizeof(id))));
+			    vp_evsel_new(&attr, sizeof(attr), vp_cursor_over(&id, sizeof(id))));
 }
 
 /* Its first event is cpu-clock. */
@@ -77,7 +77,7 @@ struct sample {
 static inline void add_sample(struct recording *r, struct sample s)
 {
 	const struct vp_sample_offsets at =
-		((struct vp_event *)r->header->events->pdata[s.event])->at;
+		((struct vp_evsel *)r->header->events->pdata[s.event])->at;
 	size_t start = r->records.len;
 	vp_buffer_zeros(&r->records, at.end);
 	vp_buffer_put(&r->records, s.rest.at, s.rest.left);
@@ -98,7 +98,7 @@ static inline void add_sample(struct recording *r, struct sample s)
 static inline void add_record(struct recording *r, uint32_t type, uint16_t misc, uint64_t time,
 			      const void *body, size_t len)
 {
-	const struct vp_event *event = r->header->events->pdata[0];
+	const struct vp_evsel *event = r->header->events->pdata[0];
 	vp_buffer_le64(&r->records, vp_record_header(type, misc, 8 + len + event->trailer_size));
 	vp_buffer_put(&r->records, body, len);
 	vp_trailer_put(event->attr.sample_type, &(struct vp_origin){ .time = time, .id = FIRST_ID },

@@ -131,7 +131,7 @@ static inline const char *function_in(const GArray *space, uint64_t ip)
 	return "?";
 }
 
-static inline void show_sample(struct viewer *v, uint32_t machine, const struct vp_event *event,
+static inline void show_sample(struct viewer *v, uint32_t machine, const struct vp_evsel *event,
 			       const struct vp_record *record)
 {
 	struct vp_origin origin = vp_sample_origin(event, record->data);
@@ -162,7 +162,7 @@ static inline void deliver(const void *item, void *context)
 	struct viewer *v = context;
 	g_autofree uint8_t *data = ((const struct queued_record *)item)->data;
 	const struct vp_record record = vp_record_at(data);
-	const struct vp_event *event = vp_header_owner(v->header, &record)->event;
+	const struct vp_evsel *event = vp_header_owner(v->header, &record)->event;
 	uint32_t machine = GPOINTER_TO_UINT(g_hash_table_lookup(
 		v->machines, GSIZE_TO_POINTER(vp_record_origin(event, &record).id)));
 	if (record.type == PERF_RECORD_SAMPLE)

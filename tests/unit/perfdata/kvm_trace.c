@@ -34,7 +34,7 @@ static void an_exit_is_named_by_the_recordings_own_format(void **state)
 	VP_AUTO(vp_header_freep) struct vp_header *h = made_up_header(1);
 	assert_null(vp_kvm_trace_new(h));
 	struct vp_kvm_trace *trace = trace_of(h);
-	const struct vp_event tracepoint = { .attr = { .type = PERF_TYPE_TRACEPOINT,
+	const struct vp_evsel tracepoint = { .attr = { .type = PERF_TYPE_TRACEPOINT,
 						       .config = 9 } };
 	assert_int_equal(vp_kvm_trace_kind(trace, &tracepoint), VP_KVM_EXIT);
 	assert_int_equal(vp_kvm_trace_kind(trace, h->events->pdata[0]), VP_KVM_OTHER);
@@ -52,7 +52,7 @@ static void nmis_are_the_profilers_only_with_a_pmu(void **state)
 	assert_true(vp_kvm_trace_is_profiler_exit(trace, EXIT(0x61, 2, 0)));
 	assert_false(vp_kvm_trace_is_profiler_exit(trace, EXIT(0, 1, 0x80000b0e))); /* a fault */
 	vp_kvm_trace_free(trace);
-	((struct vp_event *)h->events->pdata[0])->attr.type = PERF_TYPE_SOFTWARE;
+	((struct vp_evsel *)h->events->pdata[0])->attr.type = PERF_TYPE_SOFTWARE;
 	trace = trace_of(h);
 	assert_false(vp_kvm_trace_is_profiler_exit(trace, EXIT(0x61, 2, 0)));
 	vp_kvm_trace_free(trace);

@@ -20,7 +20,7 @@ static inline struct vp_header *made_up_header(unsigned id_count)
 	VP_AUTO_BUFFER ids = { 0 };
 	for (unsigned i = 0; i < id_count; i++)
 		vp_buffer_le64(&ids, FIRST_ID + i);
-	struct vp_event *event = vp_event_new(&attr, sizeof(attr), vp_buffer_cursor(&ids));
+	struct vp_evsel *event = vp_evsel_new(&attr, sizeof(attr), vp_buffer_cursor(&ids));
 	event->name = g_strdup("clock");
 	struct vp_header *h = vp_header_new();
 	vp_header_add_event(h, event);

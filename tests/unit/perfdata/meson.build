@@ -1,5 +1,5 @@
 units = [
-  'event',
+  'evsel',
   'gaps',
   'kvm_trace',
   'reader',

@@ -19,7 +19,7 @@ static void every_form_reads_back_whole(void **state)
 
 		VP_AUTO(vp_reader_freep) struct vp_reader *r = open_bytes(&bytes);
 		const struct vp_header *read = vp_reader_header(r);
-		assert_string_equal(((struct vp_event *)read->events->pdata[0])->name, "clock");
+		assert_string_equal(((struct vp_evsel *)read->events->pdata[0])->name, "clock");
 		assert_memory_equal(vp_header_feature(read, VP_FEATURE_TRACING_DATA).at, "formats.",
 				    8);
 		struct vp_cursor table = vp_header_feature(read, VP_FEATURE_BUILD_ID);
@@ -74,7 +74,7 @@ static void a_stream_with_the_most_ids_keeps_its_names(void **state)
 	VP_AUTO_BUFFER bytes = { 0 };
 	write_samples(h, (struct vp_writer_options){ .stream = true }, 1, &bytes);
 	VP_AUTO(vp_reader_freep) struct vp_reader *r = open_bytes(&bytes);
-	const struct vp_event *event = vp_reader_header(r)->events->pdata[0];
+	const struct vp_evsel *event = vp_reader_header(r)->events->pdata[0];
 	assert_int_equal(event->ids->len, most);
 	assert_string_equal(event->name, "clock");
 }

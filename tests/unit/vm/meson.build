@@ -1,5 +1,3 @@
 units = [
-  'cgroup',
-  'counters',
   'vmm_memory',
 ]

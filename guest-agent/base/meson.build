@@ -1,0 +1,9 @@
+agent_sources += files(
+  'children.c',
+  'cpus.c',
+  'process.c',
+  'sandbox.c',
+  'sysfs.c',
+  'token_bucket.c',
+  'watchdog.c',
+)

@@ -1,0 +1,60 @@
+/* The threads and executable maps of one process, as far as the agent needs them: to know when a
+ * file is no longer in use, and where a JIT's code lies. */
+#pragma once
+
+#include "guest-agent/files/files.h"
+
+struct vp_process_map {
+	uint64_t start, end, time;
+	uint64_t base; /* where the start of its file would lie */
+	/* If another map replaces it before this time, the agent may have read that one's file. */
+	uint64_t unsure_until;
+	struct vp_held_file *file; /* counted as a user; NULL if unknown */
+	/* Counted too: the file whose text was here, if this is anonymous and may become a copy. */
+	struct vp_held_file *origin;
+	bool anonymous;
+};
+
+struct vp_process {
+	uint32_t pid, parent;
+	uint64_t started;	  /* the fork or exec; 0 if it came before the agent */
+	uint64_t scanned_at;	  /* /proc has told all that happened before */
+	struct vp_buffer threads; /* u32 */
+	/* In the order of their addresses, without overlaps. The free slots lie before the map with
+	 * the index `gap`, where the last one was added, since the next mostly comes beside it. */
+	struct vp_process_map *maps;
+	size_t map_count, map_slots, gap;
+	size_t scanned_maps; /* how many /proc listed */
+	uint64_t rescan_at;  /* when /proc is to tell what is missing; 0 if nothing is */
+	unsigned failed_scans;
+	struct vp_held_file *jit; /* counted as a user */
+	uint64_t jit_checked_at;
+	bool jit_is_in_doubt;	 /* its perf map may have been replaced, so its code has no file */
+	bool has_inherited_code; /* anonymous code of its parent, and no JIT file yet */
+	bool is_among_jits;	 /* in the list of those to check */
+};
+
+/* Returns the number of maps. */
+static inline size_t vp_process_map_count(const struct vp_process *p)
+{
+	return p->map_count;
+}
+
+/* Returns a map by its index. It is valid until the maps change. */
+static inline struct vp_process_map *vp_process_map_at(const struct vp_process *p, size_t index)
+{
+	return p->maps + index + (index < p->gap ? 0 : p->map_slots - p->map_count);
+}
+
+/* Returns the index of the first map that ends above an address, or the number of maps. */
+size_t vp_process_find_map(const struct vp_process *p, uint64_t address);
+/* Adds a map in place of whatever lay at its addresses. */
+void vp_process_add_map(struct vp_process *p, const struct vp_process_map *map);
+/* Adds a thread, unless it is known. */
+void vp_process_add_thread(struct vp_process *p, uint32_t tid);
+/* Removes a thread, if it is known. */
+void vp_process_remove_thread(struct vp_process *p, uint32_t tid);
+/* Returns a thread other than `tid`, or 0. */
+uint32_t vp_process_other_thread(const struct vp_process *p, uint32_t tid);
+/* Drops all threads and maps, and with them the use of their files. */
+void vp_process_clear(struct vp_process *p);

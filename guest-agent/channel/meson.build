@@ -1,0 +1,4 @@
+agent_sources += files(
+  'port.c',
+  'vsock.c',
+)

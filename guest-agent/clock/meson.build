@@ -1,0 +1,4 @@
+agent_sources += files(
+  'ptp.c',
+  'tsc.c',
+)

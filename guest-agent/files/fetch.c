@@ -1,0 +1,338 @@
+#include "guest-agent/files/fetch.h"
+
+#include "common/io.h"
+#include "common/symtab.h"
+#include "guest-agent/base/token_bucket.h"
+#include "guest-agent/files/parser.h"
+
+#include <stdlib.h>
+
+#define PIECE_SIZE (128U << 10)
+#define TICK (500 * VP_MS)
+#define BLOCKED_TICKS 30      /* in a row */
+#define BLOCKED_TICKS_AGAIN 2 /* on the filesystem of the last file that blocked */
+#define WAITING_TICKS 240     /* in all; a copy earns some back */
+/* What a file may take before its owner is charged. An honest one hardly ever takes more. */
+#define FREE_TIME (2 * VP_SECOND)
+#define FREE_NS_PER_BYTE 1000 /* of its table */
+/* The host keeps only the latest notices, so those about single files must not crowd out the rest.
+ */
+#define NOTICES_OF_A_KIND 2
+/* Below those at which a host of the first release drops the whole VM. */
+#define OLD_HOST_SYMBOLS 10000000
+#define OLD_HOST_TABLE_BYTES (VP_SYMTAB_MAX_BYTES / 2)
+#define OLD_HOST_SYMBOL_BYTES (480ULL << 20)
+#define OLD_HOST_BINARY_BYTES (4000ULL << 20)
+
+enum stage {
+	IDLE,
+	PARSING,
+	SENDING_TABLE,
+	SENDING_BINARY,
+};
+
+enum trouble {
+	OWNER_TOOK_TOO_LONG,
+	NO_PARSER,
+	BLOCKED,
+	PARSER_FAILED,
+	COPY_FAILED,
+	TOO_MANY_SYMBOLS,
+	TOO_MANY_BINARIES,
+	TABLE_WAS_CUT,
+	PARSERS_OWN,
+	TROUBLES
+};
+
+/* Each follows the file's path. */
+static const char *const trouble_texts[TROUBLES] = {
+	[OWNER_TOOK_TOO_LONG] =
+		"is left out: the files of its owner have taken too much of the agent's time",
+	[NO_PARSER] = "is left out: the agent cannot start a process to parse it",
+	[BLOCKED] = "is left out: reading it has blocked",
+	[PARSER_FAILED] = "is left out: parsing it failed, or took more than 2 GiB or 60 s",
+	[COPY_FAILED] = "cannot be annotated: it changed or blocked while it was copied",
+	[TOO_MANY_SYMBOLS] =
+		"is left out: all programs together may have 10 million symbols, in 480 MiB",
+	[TOO_MANY_BINARIES] =
+		"cannot be annotated: it is past the limit of 4000 MiB of whole files",
+	[TABLE_WAS_CUT] = "has more symbols than fit the limit, so some of its code stays unnamed",
+};
+
+struct request {
+	struct vp_fetch fetch;
+	struct vp_held_file *file; /* NULL if there is no such file */
+};
+
+struct vp_fetcher {
+	struct vp_port *port;
+	struct vp_files *files;
+	bool fetches_early;
+	struct vp_buffer queue, piece;
+	uint64_t symbols, symbol_bytes, binary_bytes; /* in all */
+	struct vp_token_buckets buckets;
+	uint64_t blocked_device;
+	unsigned said[TROUBLES];
+
+	enum stage stage;
+	struct request current;
+	struct vp_parser parser;
+	struct vp_parse_report report;
+	struct vp_fetched answer;
+	uint64_t began, next_tick, sent;
+	unsigned blocked_ticks, waiting_ticks;
+};
+
+struct vp_fetcher *vp_fetcher_new(struct vp_port *port, struct vp_files *files, bool fetches_early)
+{
+	struct vp_fetcher *f = vp_alloc(sizeof(*f));
+	*f = (struct vp_fetcher){ .port = port,
+				  .files = files,
+				  .fetches_early = fetches_early,
+				  .parser = { .table = -1, .pipe = -1 } };
+	return f;
+}
+
+void vp_fetcher_free(struct vp_fetcher *f)
+{
+	if (!f)
+		return;
+	vp_parser_stop(&f->parser);
+	vp_buffer_clear(&f->queue);
+	vp_buffer_clear(&f->piece);
+	free(f);
+}
+
+void vp_fetcher_add(struct vp_fetcher *f, const struct vp_fetch *request)
+{
+	struct request queued = { *request,
+				  f->files ? vp_files_get(f->files, request->file) : NULL };
+	vp_file_ref(queued.file);
+	vp_buffer_put(&f->queue, &queued, sizeof(queued));
+}
+
+static uid_t owner_of(const struct vp_held_file *file)
+{
+	return file->perf_map ? file->perf_map->owner : file->state.owner;
+}
+
+static void finish(struct vp_fetcher *f)
+{
+	vp_parser_stop(&f->parser);
+	if (f->current.file)
+		vp_files_mark_served(f->files, f->current.file);
+	vp_file_unref(f->current.file);
+	f->piece.len = 0;
+	vp_fetched_encode(&f->answer, &f->piece);
+	vp_port_flush(f->port, VP_MSG_FETCHED, &f->piece);
+	f->stage = IDLE;
+}
+
+static bool may_say(struct vp_fetcher *f, enum trouble trouble)
+{
+	f->said[trouble] += f->said[trouble] <= NOTICES_OF_A_KIND;
+	return f->said[trouble] <= NOTICES_OF_A_KIND;
+}
+
+static const char *closing_words(const struct vp_fetcher *f, enum trouble trouble)
+{
+	return f->said[trouble] == NOTICES_OF_A_KIND ? " (further such files are not listed)" : "";
+}
+
+static void say(struct vp_fetcher *f, enum trouble trouble)
+{
+	if (may_say(f, trouble))
+		vp_port_notice(f->port, "%.200s %s%s", f->current.file->path,
+			       trouble_texts[trouble], closing_words(f, trouble));
+}
+
+static void give_up(struct vp_fetcher *f, enum trouble trouble)
+{
+	say(f, trouble);
+	finish(f);
+}
+
+static void enter(struct vp_fetcher *f, enum stage stage)
+{
+	f->stage = stage;
+	f->sent = f->blocked_ticks = f->waiting_ticks = 0;
+	f->next_tick = vp_now() + TICK;
+}
+
+static void begin(struct vp_fetcher *f)
+{
+	memcpy(&f->current, f->queue.data, sizeof(f->current));
+	vp_buffer_drop_front(&f->queue, sizeof(f->current));
+	const struct vp_held_file *file = f->current.file;
+	f->answer = (struct vp_fetched){ .file = f->current.fetch.file };
+	f->report = (struct vp_parse_report){ 0 };
+	f->began = vp_now();
+	f->current.fetch.whole &= file && file->kind == VP_FILE_ELF;
+	const struct vp_parse_options options = { .whole = f->current.fetch.whole,
+						  .with_times = f->fetches_early,
+						  .limit = f->fetches_early
+								   ? VP_SYMTAB_MAX_BYTES
+								   : OLD_HOST_TABLE_BYTES };
+	if (!file || file->kind == VP_FILE_GONE)
+		finish(f);
+	else if (!vp_token_bucket_allows(&f->buckets, owner_of(file), f->began))
+		give_up(f, OWNER_TOOK_TOO_LONG);
+	else if (!vp_parser_start(&f->parser, file, &options))
+		give_up(f, NO_PARSER);
+	else
+		enter(f, PARSING);
+}
+
+static uint64_t device_of(const struct vp_held_file *file)
+{
+	return file->perf_map ? file->perf_map->directory_state.device : file->state.device;
+}
+
+/* A child that is only kept off the CPU, as in an overloaded VM, is waited for. */
+static bool has_stalled(struct vp_fetcher *f)
+{
+	if (vp_now() < f->next_tick)
+		return false;
+	f->next_tick = vp_now() + TICK;
+	f->piece.len = 0;
+	vp_start_progress_encode(&(struct vp_start_progress){ VP_PHASE_FILE, f->answer.file },
+				 &f->piece);
+	vp_port_flush(f->port, VP_MSG_PROGRESS, &f->piece);
+	enum vp_parser_activity activity = vp_parser_activity(&f->parser);
+	f->blocked_ticks = activity == VP_PARSER_BLOCKED ? f->blocked_ticks + 1 : 0;
+	f->waiting_ticks += activity != VP_PARSER_RUNS;
+	uint64_t device = device_of(f->current.file);
+	if (f->blocked_ticks < (device == f->blocked_device ? BLOCKED_TICKS_AGAIN : BLOCKED_TICKS))
+		return f->waiting_ticks >= WAITING_TICKS;
+	f->blocked_device = device;
+	return true;
+}
+
+static bool fits(const struct vp_fetcher *f, uint64_t *total, uint64_t more, uint64_t limit)
+{
+	if (!f->fetches_early && more > limit - *total)
+		return false;
+	*total += more;
+	return true;
+}
+
+static void after_table(struct vp_fetcher *f)
+{
+	if (!f->current.fetch.whole)
+		finish(f);
+	else if (fits(f, &f->binary_bytes, f->current.file->state.size, OLD_HOST_BINARY_BYTES))
+		enter(f, SENDING_BINARY);
+	else
+		give_up(f, TOO_MANY_BINARIES);
+}
+
+static void on_report(struct vp_fetcher *f)
+{
+	struct vp_parse_report *report = &f->report;
+	if (device_of(f->current.file) == f->blocked_device)
+		f->blocked_device = 0;
+	if (report->problem[0] && may_say(f, PARSERS_OWN))
+		vp_port_notice(f->port, "%.*s%s", (int)sizeof(report->problem), report->problem,
+			       closing_words(f, PARSERS_OWN));
+	f->answer.flags |= report->cut ? VP_FETCHED_CUT : 0;
+	/* A later host has words of its own for the flag. */
+	if (report->cut && !f->fetches_early)
+		say(f, TABLE_WAS_CUT);
+	if (!report->table_size || report->table_size > VP_SYMTAB_MAX_BYTES ||
+	    report->loads_size > VP_SYMTAB_MAX_BYTES) {
+		finish(f);
+	} else if (f->current.fetch.has_digest &&
+		   vp_digest_equal(&report->digest, &f->current.fetch.digest)) {
+		f->answer.flags |= VP_FETCHED_SAME;
+		f->answer.digest = report->digest;
+		after_table(f);
+	} else if (fits(f, &f->symbols, report->symbols, OLD_HOST_SYMBOLS) &&
+		   fits(f, &f->symbol_bytes, report->table_size, OLD_HOST_SYMBOL_BYTES)) {
+		enter(f, SENDING_TABLE);
+	} else {
+		give_up(f, TOO_MANY_SYMBOLS);
+	}
+}
+
+static void charge_owner(struct vp_fetcher *f)
+{
+	uint64_t size = f->report.table_size < VP_SYMTAB_MAX_BYTES ? f->report.table_size
+								   : VP_SYMTAB_MAX_BYTES;
+	uint64_t free_until = f->began + FREE_TIME + size * FREE_NS_PER_BYTE, now = vp_now();
+	if (now > free_until)
+		vp_token_bucket_charge(&f->buckets, owner_of(f->current.file), free_until, now);
+}
+
+static void await_report(struct vp_fetcher *f)
+{
+	/* It is smaller than PIPE_BUF, so it comes in one piece. */
+	ssize_t n = read(f->parser.pipe, &f->report, sizeof(f->report));
+	bool waiting = n < 0 && errno == EAGAIN;
+	if (waiting && !has_stalled(f))
+		return;
+	charge_owner(f);
+	if (n == (ssize_t)sizeof(f->report))
+		on_report(f);
+	else
+		give_up(f, waiting ? BLOCKED : PARSER_FAILED);
+}
+
+static size_t piece_of(uint64_t left)
+{
+	return left < PIECE_SIZE ? (size_t)left : PIECE_SIZE;
+}
+
+static void send_table(struct vp_fetcher *f)
+{
+	bool in_table = f->sent < f->report.table_size;
+	uint64_t end = f->report.table_size + f->report.loads_size;
+	size_t len = piece_of((in_table ? f->report.table_size : end) - f->sent);
+	if (vp_pread_all(f->parser.table, vp_buffer_room(&f->piece, len), len, f->sent) < 0) {
+		give_up(f, PARSER_FAILED);
+		return;
+	}
+	vp_port_send(f->port, in_table ? VP_MSG_SYMBOLS : VP_MSG_CODE_LOADS, f->piece.data, len);
+	f->sent += len;
+	if (f->sent == end)
+		after_table(f);
+}
+
+static void send_binary(struct vp_fetcher *f)
+{
+	uint64_t size = f->current.file->state.size;
+	ssize_t n = read(f->parser.pipe, vp_buffer_room(&f->piece, PIECE_SIZE),
+			 piece_of(size - f->sent));
+	if (n > 0) {
+		vp_port_send(f->port, VP_MSG_BINARY, f->piece.data, (size_t)n);
+		f->sent += (uint64_t)n;
+		f->waiting_ticks -= f->waiting_ticks && (size_t)n >= PIECE_SIZE / 2;
+	}
+	f->answer.whole = f->sent == size;
+	if (f->answer.whole)
+		finish(f);
+	else if (n == 0 || (n < 0 && has_stalled(f)))
+		give_up(f, COPY_FAILED);
+}
+
+void vp_fetcher_step(struct vp_fetcher *f)
+{
+	if (f->files && (f->stage != IDLE || f->queue.len))
+		vp_files_note_fetching(f->files, vp_now());
+	if (f->stage == IDLE && f->queue.len)
+		begin(f);
+	else if (f->stage == PARSING)
+		await_report(f);
+	else if (f->stage == SENDING_TABLE)
+		send_table(f);
+	else if (f->stage == SENDING_BINARY)
+		send_binary(f);
+}
+
+uint64_t vp_fetcher_next_step(const struct vp_fetcher *f, int *fd)
+{
+	bool reads_pipe = f->stage == PARSING || f->stage == SENDING_BINARY;
+	*fd = reads_pipe ? f->parser.pipe : -1;
+	if (reads_pipe)
+		return f->next_tick;
+	return f->stage == IDLE && !f->queue.len ? UINT64_MAX : 0;
+}

@@ -1,0 +1,4 @@
+agent_sources += files(
+  'kcore.c',
+  'kernel.c',
+)

@@ -1,0 +1,34 @@
+/* Turns the kernel's records about tasks, and what /proc says of those that already run, into the
+ * task events that the host gets. It gives each map its file, and adds what the kernel leaves out:
+ * the names of new kernel threads, and new maps where a JIT's names change. */
+#pragma once
+
+#include "guest-agent/base/process.h"
+
+struct vp_tasks;
+
+/* Returns a set without processes, which the caller frees. Events are appended to `out`. */
+struct vp_tasks *vp_tasks_new(struct vp_files *files, struct vp_buffer *out);
+/* Frees the set, and ends its use of files. It accepts NULL. */
+void vp_tasks_free(struct vp_tasks *tasks);
+/* Takes in a record. They must come in the order of their times. Returns true if it needed a
+ * process to be still there. */
+bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
+		    const struct vp_file_identity *identity);
+/* Does the work that later records could have made needless. It must follow each batch of them. */
+void vp_tasks_end_batch(struct vp_tasks *tasks);
+/* Returns a process, or NULL. It is valid until the next record or scan. */
+const struct vp_process *vp_tasks_find(const struct vp_tasks *tasks, uint32_t pid);
+/* Describes a running process from /proc. */
+void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid);
+/* Returns a process that is due to be scanned, or 0. That is one of which something is missing,
+ * because a lookup failed or its parent was not known, or one whose old maps have piled up. */
+uint32_t vp_tasks_next_to_scan(struct vp_tasks *tasks, uint64_t now);
+/* Returns the last process since the previous call that has too many maps to list, or 0. */
+uint32_t vp_tasks_take_cut(struct vp_tasks *tasks);
+/* Looks for perf maps that have been replaced: at some of them in turn, or at `all`. */
+void vp_tasks_check_jits(struct vp_tasks *tasks, bool all);
+/* Returns the time from which a later check of a perf map may yet take names back. */
+uint64_t vp_tasks_final_until(const struct vp_tasks *tasks);
+/* Forgets every process, after records were dropped. */
+void vp_tasks_reset(struct vp_tasks *tasks);

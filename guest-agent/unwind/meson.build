@@ -1,0 +1,18 @@
+agent_sources += files(
+  'arch.c',
+  'chain.c',
+  'debug_frame.c',
+  'helper.c',
+  'image.c',
+  'infer.c',
+  'instruction_arm64.c',
+  'instruction_x86.c',
+  'jit.c',
+  'scan.c',
+  'scan_cache.c',
+  'state.c',
+  'table.c',
+  'unwind.c',
+  'unwinder.c',
+  'walk.c',
+)

@@ -1,0 +1,6 @@
+host_sources += files(
+  'cgroup.c',
+  'poller.c',
+  'schedstat.c',
+  'series.c',
+)

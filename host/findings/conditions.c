@@ -1,0 +1,110 @@
+#include "host/findings/conditions.h"
+
+#include "host/base/number.h"
+
+#include <fnmatch.h>
+
+#define SEPARATOR "(?:[,;]|\\|\\||\\sor\\s)"
+#define HEAD "^\\s*(?:([^<>]*):)?\\s*(\\w+)\\s*(=?[<>]=?)"
+/* A limit can have commas too, so the next rule begins at the last one before its sign. */
+#define LIMIT "(?|([^<>]*)" SEPARATOR "([^<>]*[<>].*)|([^<>]*?)" SEPARATOR "?(\\s*))$"
+
+enum part {
+	PART_VM = 1,
+	PART_FIGURE,
+	PART_SIGN,
+	PART_LIMIT,
+	PART_REST
+};
+
+static void free_rule(void *pointer)
+{
+	struct vp_rule *rule = pointer;
+	g_free(rule->text);
+	g_free(rule->vm);
+	g_free(rule);
+}
+
+GPtrArray *vp_rules_new(void)
+{
+	return g_ptr_array_new_with_free_func(free_rule);
+}
+
+static int refuse(const char *text, struct vp_error *err)
+{
+	g_autoptr(GString) names = g_string_new(NULL);
+	for (enum vp_gauge gauge = 0; gauge < VP_GAUGES; gauge++)
+		g_string_append_printf(names, "%s%s", gauge ? ", " : "", vp_gauge_name(gauge));
+	return vp_error_set(err, EINVAL,
+			    "'%s' is no rule. Write it in quotes, as in 'steal>20%%' or "
+			    "'web:exits>50k', with one of: %s",
+			    text, names->str);
+}
+
+static int parse_limit(const char *text, struct vp_rule *rule)
+{
+	if (rule->gauge == VP_GAUGE_EXITS)
+		return vp_count_parse(text, "/s|/sec|Hz", &rule->limit);
+	return vp_number_read(&text, &rule->limit) && vp_text_is(text, "%?") ? 0 : -EINVAL;
+}
+
+static int check_range(const struct vp_rule *rule, struct vp_error *err)
+{
+	bool is_share = rule->gauge != VP_GAUGE_CPU && rule->gauge != VP_GAUGE_EXITS;
+	if (rule->is_below ? vp_rule_holds(rule, 0) : !is_share || vp_rule_holds(rule, 100))
+		return 0;
+	return vp_error_set(err, EINVAL, "'%s' can never hold, since %s is %s; change its limit",
+			    rule->text, vp_gauge_name(rule->gauge),
+			    rule->is_below ? "never below 0"
+					   : "a share of all the vCPUs' time, and at most 100%");
+}
+
+static int fill_in(struct vp_rule *rule, char **parts, struct vp_error *err)
+{
+	const char *vm = g_strstrip(parts[PART_VM]), *sign = parts[PART_SIGN];
+	rule->vm = vm[0] && strcmp(vm, "*") != 0 ? g_strdup(vm) : NULL;
+	rule->text = g_strconcat(vm, vm[0] ? ":" : "", parts[PART_FIGURE], sign,
+				 g_strstrip(parts[PART_LIMIT]), NULL);
+	rule->is_below = strchr(sign, '<');
+	rule->includes_limit = strchr(sign, '=');
+	while (rule->gauge < VP_GAUGES &&
+	       g_ascii_strcasecmp(parts[PART_FIGURE], vp_gauge_name(rule->gauge)) != 0)
+		rule->gauge++;
+	int r = rule->gauge < VP_GAUGES ? parse_limit(parts[PART_LIMIT], rule) : -EINVAL;
+	if (r == -EDOM)
+		return vp_error_set(err, EINVAL,
+				    "the limit of '%s' can be read in two ways; write it without a "
+				    "point, as in 50000 or 50k",
+				    rule->text);
+	return r < 0 ? refuse(rule->text, err) : check_range(rule, err);
+}
+
+int vp_rules_parse(const char *text, GPtrArray *rules, struct vp_error *err)
+{
+	g_autoptr(GRegex) syntax = g_regex_new(HEAD LIMIT, G_REGEX_RAW | G_REGEX_CASELESS, 0, NULL);
+	g_autoptr(GMatchInfo) match = NULL;
+	if (!g_regex_match(syntax, text, 0, &match))
+		return refuse(text, err);
+	g_auto(GStrv) parts = g_match_info_fetch_all(match);
+	struct vp_rule *rule = g_new0(struct vp_rule, 1);
+	int r = fill_in(rule, parts, err);
+	if (r < 0) {
+		free_rule(rule);
+		return r;
+	}
+	g_ptr_array_add(rules, rule);
+	return g_strstrip(parts[PART_REST])[0] ? vp_rules_parse(parts[PART_REST], rules, err) : 0;
+}
+
+bool vp_rule_is_for(const struct vp_rule *rule, const struct vp_vm_identity *vm)
+{
+	return !rule->vm || vp_vm_match(vm, rule->vm) >= VP_MATCH_ALIAS ||
+	       fnmatch(rule->vm, vm->name, FNM_NOESCAPE) == 0;
+}
+
+bool vp_rule_holds(const struct vp_rule *rule, double figure)
+{
+	if (rule->is_below)
+		return rule->includes_limit ? figure <= rule->limit : figure < rule->limit;
+	return rule->includes_limit ? figure >= rule->limit : figure > rule->limit;
+}

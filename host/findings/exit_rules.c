@@ -1,0 +1,226 @@
+/* The rules on what the host does for a vCPU: exits, faults and halt polling.
+ *
+ * Exits stand out by the time that they take, or by their rate alone. No recording sees all of that
+ * time: a trace misses the world switch, and a clock cannot sample where interrupts are off. */
+#include "host/analysis/exit_cause.h"
+#include "host/findings/table.h"
+
+#include <math.h>
+
+/* An exit takes some 2 us from a guest, so at this rate they take a tenth of its time. */
+#define STORM_RATE 50000
+#define LEAST_NS_AN_EXIT 2000
+/* A starved vCPU is judged as if it had run for this part of the time. */
+#define LEAST_RUNNING 0.25
+/* Each exit of a storm brings another, such as the interrupt on an IPI's target. */
+#define STORM_COST 1.5
+/* A guest sets its timer before it halts, and again after it has woken. */
+#define EXITS_A_HALT 3
+#define MAJOR_FAULTS_A_SECOND 50
+#define SWAPPED_IN_A_SECOND (256 << 10)
+#define PAGE_BYTES 4096
+
+static double each_second(const struct vp_figures *f, double count)
+{
+	return count * VP_SECOND / f->window;
+}
+
+/* A vCPU that mostly sleeps can have a high rate of very few exits, so its sleep counts too. */
+static bool comes_at(const struct vp_figures *f, double count, double rate)
+{
+	double unhindered = f->window * MAX(1 - f->steal_part, LEAST_RUNNING);
+	return count >= rate * MAX(f->running, unhindered) / VP_SECOND;
+}
+
+static bool swaps_in(const struct vp_figures *f)
+{
+	return each_second(f, f->major_faults) >= MAJOR_FAULTS_A_SECOND ||
+	       each_second(f, f->swapped_in_bytes) >= SWAPPED_IN_A_SECOND;
+}
+
+static const char *remedy_for_device(const struct vp_exit_figures *top)
+{
+	static const char
+		clock[] = "the guest reads its time there, so give it kvm-clock or the TSC as its "
+			  "clocksource, or Hyper-V's timers for Windows",
+		console[] = "have the guest write less to its console, or give it a virtio console";
+	static const char *const remedies[][2] = {
+		{ "(ACPI timer)", clock },
+		{ "(HPET)", clock },
+		{ "(PIT)", clock },
+		{ "(RTC)", clock },
+		{ "(serial port)", console },
+		{ "(VGA)", console },
+		{ "(IDE)", "attach its disks with virtio instead" },
+		{ "PIC)", "give it devices that interrupt by MSI, as virtio's do" },
+		{ "(PCI configuration)", "have the guest poll its PCI devices less often" },
+		{ "(keyboard controller)", "have the guest poll that device less often" },
+		{ "(I/O delay)", "boot the guest with io_delay=none" },
+	};
+	/* No setting of the guest's kernel changes what a program does, itself or through
+	 * /dev/port. */
+	if (top->in_program || !g_strcmp0(top->function, "read_port") ||
+	    !g_strcmp0(top->function, "write_port"))
+		return "a program uses that device directly, so have it do so less often";
+	for (size_t i = 0; i < VP_COUNT(remedies); i++)
+		if (top->cause && g_str_has_suffix(top->cause, remedies[i][0]))
+			return remedies[i][1];
+	if (top->function &&
+	    (g_str_has_prefix(top->function, "vp_") || strstr(top->function, "virt")))
+		return "that is virtio already, so batch the I/O, or give the device vhost or an "
+		       "iothread";
+	return "if that is a disk or a NIC, use a virtio one with vhost or an iothread, or batch "
+	       "the I/O";
+}
+
+/* More memory helps only against the first of these causes. */
+static const char *remedy_for_faults(const struct vp_figures *f,
+				     const struct vp_exit_figures *exits)
+{
+	if (swaps_in(f))
+		return "the host has reclaimed that RAM, so give the host or the VM's cgroup more "
+		       "memory, or lock the VM's";
+	if (f->migrates)
+		return "a migration logs its writes, so let that finish, or end it with 'virsh "
+		       "domjobabort'";
+	if (f->became_resident_bytes >= exits->count * PAGE_BYTES / 2)
+		return "it touches that RAM for the first time, so preallocate it or back it with "
+		       "huge pages";
+	if (!isnan(f->became_resident_bytes))
+		return "that RAM is resident, so NUMA balancing, KSM or dirty logging unmaps it: "
+		       "bind it to a node with 'virsh numatune', or set nosharepages";
+	return "'virt-perf record' tells whether the host has reclaimed that RAM, or only unmapped "
+	       "it";
+}
+
+/* Returns ", most of all to CAUSE in FUNCTION for PROCESS", as far as those are known. */
+static char *source_of(const struct vp_finding_rule *rule, const struct vp_exit_figures *top)
+{
+	GString *text = g_string_new(NULL);
+	if (!rule->category && top->reason)
+		g_string_append_printf(text, " %s", top->reason);
+	if (top->cause && g_strcmp0(top->category, VP_CATEGORY_RAM) != 0)
+		g_string_append_printf(text, " to %s", top->cause);
+	if (top->function)
+		g_string_append_printf(text, " in %.80s", top->function);
+	if (top->process)
+		g_string_append_printf(text, " for %s", top->process);
+	if (text->len)
+		g_string_prepend(text, ", most of all");
+	return g_string_free(text, FALSE);
+}
+
+static bool stand_out(const struct vp_figures *f, const struct vp_finding_rule *rule,
+		      const struct vp_exit_figures *exits)
+{
+	bool is_storm = rule->least_rate > 0;
+	double asked = MAX(exits->asked - (is_storm ? f->agent_timers : 0), 0);
+	return comes_at(f, exits->count, STORM_RATE) ||
+	       (vp_stands_out(f, exits->lost * (is_storm && rule->category ? STORM_COST : 1),
+			      f->running + exits->off_cpu) &&
+		comes_at(f, asked, rule->least_rate));
+}
+
+static struct vp_verdict judge_exits(const struct vp_figures *f, const struct vp_finding_rule *rule,
+				     const struct vp_exit_figures *exits)
+{
+	if (!stand_out(f, rule, exits))
+		return (struct vp_verdict){ 0 };
+	double whole = f->running + exits->off_cpu,
+	       lost = MAX(exits->lost, MIN(exits->count * LEAST_NS_AN_EXIT, whole));
+	g_autofree char *source = source_of(rule, exits);
+	const char *remedy = rule->remedy ? rule->remedy
+			     : !g_strcmp0(rule->category, VP_CATEGORY_RAM)
+				     ? remedy_for_faults(f, exits)
+				     : remedy_for_device(exits);
+	return vp_verdict(lost,
+			  "spends %s%.0f%% of its running time in %.0f exits a second %s%s; %s",
+			  lost > exits->lost ? "about " : "", vp_percent_of(lost, whole),
+			  each_second(f, exits->count), rule->what, source, remedy);
+}
+
+struct vp_verdict vp_judge_traced_exits(const struct vp_figures *f,
+					const struct vp_finding_rule *rule)
+{
+	for (size_t group = 0; group < VP_EXIT_GROUPS; group++)
+		if (!g_strcmp0(f->traced[group].category, rule->category))
+			return judge_exits(f, rule, &f->traced[group]);
+	return (struct vp_verdict){ 0 };
+}
+
+static bool has_own_finding(const struct vp_figures *f, const struct vp_exit_figures *exits)
+{
+	for (const struct vp_finding_rule *rule = vp_finding_rules; rule->kind; rule++)
+		if (rule->category && !g_strcmp0(rule->category, exits->category) &&
+		    stand_out(f, rule, exits))
+			return true;
+	return false;
+}
+
+struct vp_verdict vp_judge_other_traced_exits(const struct vp_figures *f,
+					      const struct vp_finding_rule *rule)
+{
+	struct vp_exit_figures rest = { 0 };
+	for (size_t group = 0; group < VP_EXIT_GROUPS; group++)
+		if (f->traced[group].count > 0 && !has_own_finding(f, &f->traced[group]))
+			vp_exit_figures_add(&rest, &f->traced[group]);
+	return judge_exits(f, rule, &rest);
+}
+
+/* Counters cannot tell what an exit cost, so this goes by all of the host's time on the vCPUs. */
+static struct vp_verdict judge_counted(const struct vp_figures *f, bool come_often,
+				       const char *what)
+{
+	if (f->is_traced || !(comes_at(f, f->exits, STORM_RATE) ||
+			      (come_often && vp_stands_out(f, f->on_host, f->running))))
+		return (struct vp_verdict){ 0 };
+	double lost = MAX(f->on_host, MIN(f->exits * LEAST_NS_AN_EXIT, f->running));
+	return vp_verdict(lost,
+			  "spends about %.0f%% of its running time in a storm of %.0f exits a "
+			  "second%s; record with --exits to see what causes them",
+			  vp_percent_of(lost, f->running), each_second(f, f->exits), what);
+}
+
+struct vp_verdict vp_judge_counted_devices(const struct vp_figures *f,
+					   const struct vp_finding_rule *rule)
+{
+	(void)rule;
+	if (f->device_exits <= f->exits / 2)
+		return (struct vp_verdict){ 0 };
+	return judge_counted(f, comes_at(f, f->device_exits, VP_ABOVE_A_TICK),
+			     ", most of them for an emulated device");
+}
+
+struct vp_verdict vp_judge_counted_exits(const struct vp_figures *f,
+					 const struct vp_finding_rule *rule)
+{
+	(void)rule;
+	return judge_counted(
+		f, comes_at(f, f->exits - EXITS_A_HALT * f->halt_exits, VP_ABOVE_ALL_OF_A_TICK),
+		"");
+}
+
+struct vp_verdict vp_judge_swapping(const struct vp_figures *f, const struct vp_finding_rule *rule)
+{
+	(void)rule;
+	if (!swaps_in(f))
+		return (struct vp_verdict){ 0 };
+	return vp_verdict(
+		f->on_host,
+		"faults on memory that the host has reclaimed: %.0f major faults and %.1f MiB from "
+		"swap a second; give the host or the VM's cgroup more memory, or lock the VM's",
+		each_second(f, f->major_faults), each_second(f, f->swapped_in_bytes) / (1 << 20));
+}
+
+/* A little polling is what makes a busy guest's wake-ups quick. */
+struct vp_verdict vp_judge_polling(const struct vp_figures *f, const struct vp_finding_rule *rule)
+{
+	(void)rule;
+	if (!vp_stands_out(f, f->polling, 2 * f->running))
+		return (struct vp_verdict){ 0 };
+	return vp_verdict(f->polling,
+			  "is idle while the host polls for its next wake-up, which takes %.0f%% "
+			  "of its CPU time, or %.0f%% of one CPU; lower "
+			  "/sys/module/kvm/parameters/halt_poll_ns if others need that time",
+			  vp_percent_of(f->polling, f->running), 100 * f->polling / f->window);
+}

@@ -1,0 +1,8 @@
+host_sources += files(
+  'exports.c',
+  'retention.c',
+  'ring.c',
+  'ring_profile.c',
+  'saver.c',
+  'triggers.c',
+)

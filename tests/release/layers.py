@@ -1,0 +1,49 @@
+"""The folders whose headers each folder may include. All may include common/ and their program's base/."""
+
+AGENT = {
+    ".": "channel clock files kernel trace",
+    "base": "",
+    "channel": "",
+    "clock": "channel",
+    "kernel": "channel",
+    "files": "channel",
+    "unwind": "files",
+    "trace": "channel files unwind",
+}
+
+HOST = {
+    "base": "",
+    "perfdata": "",
+    "model": "",
+    "symbols": "model perfdata",
+    "capture": "model symbols",
+    "resolve": "model",
+    "import": "model perfdata symbols",
+    "memory": "model",
+    "vm": "memory",
+    "source": "capture memory vm",
+    "counters": "vm",
+    "events": "import model perfdata symbols",
+    "analysis": "counters events model resolve",
+    "findings": "analysis",
+    "profile": "counters perfdata",
+    "inject": "capture import model perfdata profile resolve symbols",
+    "session": "analysis capture counters events model resolve source vm",
+    "recorder": "capture counters findings inject perfdata profile resolve session source",
+    "report": "analysis events findings profile session",
+    "doctor": "perfdata source vm",
+    "cli": "analysis capture counters doctor findings import inject profile recorder report resolve session source symbols vm",
+}
+
+# These arrows are temporary.
+TEMPORARY = {
+    "guest-agent/base": "channel files",
+    "host/model": "profile",
+    "host/import": "profile",
+    "host/counters": "profile",
+    "host/events": "analysis profile",
+    "host/analysis": "perfdata profile",
+    "host/findings": "profile",
+    "host/inject": "analysis counters events",
+    "host/session": "inject perfdata profile recorder",
+}

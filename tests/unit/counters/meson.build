@@ -1,0 +1,5 @@
+units = [
+  'cgroup',
+  'poller',
+  'schedstat',
+]

@@ -1,0 +1,4 @@
+units = [
+  'host_events',
+  'host_tasks',
+]

@@ -1,0 +1,4 @@
+units = [
+  'conditions',
+  'table',
+]

@@ -1,3 +1,0 @@
-units = [
-  'host_tasks',
-]
