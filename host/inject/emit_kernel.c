@@ -37,11 +37,11 @@ static void put_symbols(const struct vp_region *region, const char *owner, struc
 	for (size_t i = 0; i < vp_symtab_count(region->symbols); i++) {
 		const struct vp_symbol *symbol = vp_symtab_at(region->symbols, i);
 		const char *name = vp_symtab_name(region->symbols, symbol);
+		uint64_t address = symbol->start + region->bias;
 		uint8_t *digits = vp_buffer_room(text, 16);
 		for (unsigned place = 0; place < 16; place++)
 			digits[place] =
-				(uint8_t) "0123456789abcdef"[symbol->start >> (60 - 4 * place) &
-							     15];
+				(uint8_t) "0123456789abcdef"[address >> (60 - 4 * place) & 15];
 		text->len += 16;
 		vp_buffer_put(text, " T ", 3);
 		vp_buffer_put(text, name, strlen(name));
@@ -169,7 +169,7 @@ static void put_ksymbol(const struct vp_emit_context *c, const struct vp_region 
 	const struct vp_symbol *symbol =
 		region->symbols ? vp_symtab_at(region->symbols, index) : NULL;
 	struct vp_buffer *record = vp_synthesize_begin(c->emitter);
-	vp_buffer_le64(record, symbol ? symbol->start : region->start);
+	vp_buffer_le64(record, symbol ? symbol->start + region->bias : region->start);
 	vp_buffer_le32(record,
 		       symbol ? symbol->size : MIN(region->end - region->start, UINT32_MAX));
 	vp_buffer_le16(record,
@@ -262,7 +262,8 @@ enum vp_text_gap vp_emitter_text_gap(const struct vp_emitter *e, const struct vp
 		return VP_TEXT_GAP_LAYOUT;
 	if (!vp_emitter_maps_whole(e, l->region))
 		return VP_TEXT_GAP_TRANSIENT;
-	if (vp_kernel_text_covers(l->region->text, (struct vp_span){ l->symbol->start, ip + 1 }))
+	if (vp_kernel_text_covers(l->region->text,
+				  (struct vp_span){ l->symbol->start + l->region->bias, ip + 1 }))
 		return 0;
 	/* Text is asked for after STOP. */
 	return g_strv_contains((const char *[]){ VP_PTP_MODULES, NULL }, l->region->name)

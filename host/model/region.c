@@ -30,9 +30,9 @@ void vp_region_free(struct vp_region *region)
 {
 	if (!region)
 		return;
-	if (region->names_owner)
+	if (region->shared)
 		region->symbols->names = (struct vp_buffer){ 0 };
-	vp_symbols_unref(region->names_owner);
+	vp_symbols_unref(region->shared);
 	vp_symtab_free(region->symbols);
 	vp_kernel_text_free(region->text);
 	g_free(region->name);
@@ -47,19 +47,19 @@ static bool same_bytes(const struct vp_buffer *a, const struct vp_buffer *b)
 void vp_region_share_names(struct vp_region *region, struct vp_symbol_pool *pool)
 {
 	struct vp_buffer *names = region->symbols ? &region->symbols->names : NULL;
-	if (!names || names->len < WORTH_SHARING || region->names_owner)
+	if (!names || names->len < WORTH_SHARING || region->shared)
 		return;
 	struct vp_digest digest = vp_digest_of(names->data, names->len);
 	struct vp_symbols *known = vp_symbol_pool_find(pool, &digest);
 	if (!known) {
-		region->names_owner = vp_symbols_new(vp_symtab_new());
-		region->names_owner->digest = digest;
-		region->names_owner->table->names = *names;
-		vp_symbol_pool_add(pool, region->names_owner);
+		region->shared = vp_symbols_new(vp_symtab_new());
+		region->shared->digest = digest;
+		region->shared->table->names = *names;
+		vp_symbol_pool_add(pool, region->shared);
 	} else if (same_bytes(names, &known->table->names)) {
 		/* The pool also has programs' tables, and a guest could send one with this digest.
 		 */
-		region->names_owner = vp_symbols_ref(known);
+		region->shared = vp_symbols_ref(known);
 		vp_buffer_clear(names);
 		*names = known->table->names;
 	}
@@ -94,6 +94,11 @@ bool vp_region_is_permanent(const struct vp_region *region)
 size_t vp_region_symbol_count(const struct vp_region *region)
 {
 	return region->symbols ? vp_symtab_count(region->symbols) : 1;
+}
+
+const struct vp_symbol *vp_region_find_symbol(const struct vp_region *region, uint64_t address)
+{
+	return vp_symtab_find(region->symbols, address - region->bias);
 }
 
 void vp_region_resize(struct vp_region *region, uint64_t end)

@@ -21,8 +21,9 @@ struct vp_region {
 	bool from_snapshot;
 	/* Its id is the region's build-id. NULL for generated code, which is one function. */
 	struct vp_symtab *symbols;
-	struct vp_symbols *names_owner; /* if the names of `symbols` are shared, or NULL */
-	struct vp_kernel_text *text;	/* NULL unless some has been fetched */
+	uint64_t bias;		     /* a symbol lies at its `start` plus this */
+	struct vp_symbols *shared;   /* owns `symbols` if other regions may use them too, or NULL */
+	struct vp_kernel_text *text; /* NULL unless some has been fetched */
 };
 
 /* What a guest's kallsyms showed at one moment. */
@@ -41,7 +42,9 @@ void vp_region_free(struct vp_region *region);
 /* Keeps the names of its symbols once for all regions with the same. KASLR moves a kernel's
  * addresses in each guest, but its names are most of its table. */
 void vp_region_share_names(struct vp_region *region, struct vp_symbol_pool *pool);
-/* Moves the end of a region, and that of its last symbol. */
+/* Returns the symbol that covers an address, or NULL. The region must have symbols. */
+const struct vp_symbol *vp_region_find_symbol(const struct vp_region *region, uint64_t address);
+/* Moves the end of a region, and that of its last symbol. Its symbols must not be shared. */
 void vp_region_resize(struct vp_region *region, uint64_t end);
 
 /* Returns whether two snapshots' regions at one address are the same code, loaded once. */

@@ -23,7 +23,7 @@ bool vp_boot_contradicts(const struct vp_boot *boot, uint64_t ip, uint64_t time)
 		return false;
 	const struct vp_region *region = vp_kernel_find(kernel, ip, 0);
 	if (region)
-		return region == core && ip >= core->text_end && !vp_symtab_find(core->symbols, ip);
+		return region == core && ip >= core->text_end && !vp_region_find_symbol(core, ip);
 	return ip < (core->start & -KASLR_STEP) ||
 	       ip >= vp_add_sat(core->end, vp_kernel_may_be_cut(kernel) ? LARGEST_TEXT : 0);
 }
@@ -72,10 +72,11 @@ static struct score score_at(const struct vp_region *core, const GArray *distinc
 		const struct vp_evidence *e = &g_array_index(distinct, struct vp_evidence, i);
 		uint64_t ip = e->ip - shift;
 		const struct vp_symbol *symbol =
-			ip < core->text_end ? vp_symtab_find(core->symbols, ip) : NULL;
+			ip < core->text_end ? vp_region_find_symbol(core, ip) : NULL;
 		if (symbol) {
 			score.inside++;
-			score.points += points_for(core->symbols, symbol, ip, e->is_halt);
+			score.points +=
+				points_for(core->symbols, symbol, ip - core->bias, e->is_halt);
 		}
 	}
 	return score;

@@ -339,6 +339,7 @@ static void enter_kernel(const struct vp_epoch *epoch, uint64_t time, uint64_t i
 	}
 	l->region = region;
 	l->symtab = region->symbols;
+	l->valid.to_symtab = -region->bias;
 	if (ip < region->text_end)
 		l->valid.end = MIN(region->end, region->text_end);
 	if (region->kind == VP_REGION_GENERATED) {

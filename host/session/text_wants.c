@@ -82,11 +82,12 @@ static void ask_for_region(const struct vp_text_wants *wants, const struct vp_re
 		const struct vp_symbol *symbol = vp_symtab_at(region->symbols, i);
 		if (!all && (i >= hits->count || !hits->functions[i]))
 			continue;
-		if (symbol->start != run.until) {
+		uint64_t start = symbol->start + region->bias;
+		if (start != run.until) {
 			ask(a, run);
-			run.from = symbol->start;
+			run.from = start;
 		}
-		run.until = MIN(vp_add_sat(symbol->start, MIN(symbol->size, MAX_FUNCTION_BYTES)),
+		run.until = MIN(vp_add_sat(start, MIN(symbol->size, MAX_FUNCTION_BYTES)),
 				region->text_end);
 	}
 	ask(a, run);
