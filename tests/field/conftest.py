@@ -7,19 +7,22 @@ import pytest
 
 from field import builds
 from field.machines import Lab
+from support.paths import cache_entry
 
 
 @pytest.fixture(scope="session")
 def lab():
     lab = Lab(os.environ["VIRT_PERF_FIELD_HOST"])
-    found = lab.status()
-    lab.up()
-    builds.install(lab, os.environ["VIRT_PERF_FIELD_BUILD"])
-    yield lab
-    if found == "down":
-        lab.down()
-    elif found == "paused":
-        lab.pause()
+    # Two runs at once would see each other's loads.
+    with cache_entry(f"{lab.folder.name}-in-use"):
+        found = lab.status()
+        lab.up()
+        builds.install(lab, os.environ["VIRT_PERF_FIELD_BUILD"])
+        yield lab
+        if found == "down":
+            lab.down()
+        elif found == "paused":
+            lab.pause()
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from field import disks
@@ -37,7 +38,9 @@ KERNEL_OPTIONS = (
     "console=ttyS0 rw loglevel=5 mitigations=off no_timer_check cryptomgr.notests net.ifnames=0 "
     "systemd.default_timeout_start_sec=900 systemd.ssh_auto=no"
 )
-HOST_KERNEL_OPTIONS = f"{KERNEL_OPTIONS} panic=-1 tsc=reliable clocksource=tsc systemd.hostname=host"
+HOST_KERNEL_OPTIONS = (
+    f"{KERNEL_OPTIONS} panic=-1 tsc=reliable clocksource=tsc numa_balancing=disable systemd.hostname=host"
+)
 # A nested guest pays dearly for each module, each service and each character on its console.
 GUEST_KERNEL_OPTIONS = " ".join(
     [
@@ -51,9 +54,11 @@ GUEST_KERNEL_OPTIONS = " ".join(
         ),
     ]
 )
-# Five-level page tables only slow the emulation.
+# Five-level page tables only slow the emulation. The guests' CPUs and their RAM are on the second NUMA node.
 EMULATOR = (
-    "qemu-system-x86_64 -accel tcg,thread=multi -cpu max,la57=off -smp 3 -m 4096 -rtc clock=vm -nodefaults "
+    "qemu-system-x86_64 -accel tcg,thread=multi -cpu max,la57=off -smp 3,sockets=3 -m 5G -rtc clock=vm -nodefaults "
+    "-object memory-backend-ram,id=far,size=1536M -numa node,memdev=far,cpus=0 "
+    "-object memory-backend-ram,id=near,size=3584M -numa node,memdev=near,cpus=1-2 "
     "-display none -no-reboot -serial file:console.log -qmp unix:qmp,server=on,wait=off -daemonize "
     "-kernel host.vmlinuz -initrd host.cpio -device virtio-net-pci,netdev=net,romfile= -device virtio-rng-pci"
 )
@@ -62,6 +67,8 @@ SSH = (
     "-o UserKnownHostsFile=/dev/null -o KexAlgorithms=curve25519-sha256"
 )
 BOOT_SECONDS = 1800
+# Three of these ports stay free for devices that a test plugs in.
+PCIE_PORTS = 7
 # The kernel patches its text as a tracepoint gets its first and its second user; see hold_keys.c for the danger. So
 # those of --exits get two that record nothing, while the guests are still paused.
 HOLD_TRACEPOINTS = """cd /sys/kernel/tracing/instances
@@ -100,12 +107,13 @@ def domain_xml(name):
     <cmdline>{GUEST_KERNEL_OPTIONS} systemd.hostname={name} systemd.wants={guest.server}.service</cmdline>
   </os>
   <features><acpi/><apic/></features>
-  <clock offset='utc'><timer name='hpet' present='no'/></clock>
+  <clock offset='utc'><timer name='hpet' present='yes'/></clock>
   <devices>
     <disk type='block'><driver name='qemu' type='raw'/><source dev='/dev/{guest.disk}'/><target dev='vda' bus='virtio'/></disk>
     <interface type='bridge'><source bridge='br0'/><model type='virtio'/><rom enabled='no'/></interface>
     <controller type='usb' model='none'/>
-    <memballoon model='none'/>
+    {"<controller type='pci' model='pcie-root-port'/>" * PCIE_PORTS}
+    <memballoon model='virtio'/>
     <serial type='pty'><log file='/var/log/libvirt/qemu/{name}-console.log'/></serial>
     <channel type='unix'><target type='virtio' name='org.qemu.guest_agent.0'/></channel>
   </devices>
@@ -284,6 +292,15 @@ class Lab:
             done = self.run(machine, f"mkdir -p {place} && tar -C {place} -xm", stdin=tar.stdout)
         if tar.returncode or done.returncode:
             sys.exit(f"field lab: cannot copy {', '.join(names)} from {source} to {machine}")
+
+    def copy_out(self, machine, source, names, place):
+        """Copies the files or directories `names` in the machine's `source` to the directory `place`."""
+        Path(place).mkdir(parents=True, exist_ok=True)
+        archive = shlex.join(["tar", "-C", str(source), "-c", *names])
+        with subprocess.Popen([*self.command_line(machine), archive], stdout=subprocess.PIPE) as tar:
+            done = subprocess.run(["tar", "-C", place, "-x"], stdin=tar.stdout, check=False)
+        if tar.returncode or done.returncode:
+            sys.exit(f"field lab: cannot copy {', '.join(names)} from {source} on {machine} to {place}")
 
     def start_loads(self):
         """Starts wrk and pgbench, and returns once both guests have been busy for 95% of two seconds."""

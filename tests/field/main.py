@@ -32,22 +32,28 @@ def put(lab, options):
 
 
 def get(lab, options):
-    archive = shlex.join(["tar", "-C", str(options.path.parent), "-c", options.path.name])
-    with subprocess.Popen([*lab.command_line(options.machine), archive], stdout=subprocess.PIPE) as remote:
-        local = subprocess.run(["tar", "-C", options.directory, "-x"], stdin=remote.stdout, check=False)
-    return remote.returncode or local.returncode
+    lab.copy_out(options.machine, options.path.parent, [options.path.name], options.directory)
 
 
 def load(lab, options):
     return lab.start_loads() if options.state == "on" else lab.stop_loads()
 
 
-def test(lab, options):
+def run_pytest(lab, options, arguments):
     settings = {"VIRT_PERF_FIELD_HOST": lab.suite, "VIRT_PERF_FIELD_BUILD": str(options.build.resolve())}
     if options.against:
         settings["VIRT_PERF_FIELD_AGAINST"] = str(options.against.resolve())
-    command = [sys.executable, "-m", "pytest", *(f"tests/field/{name}.py" for name in options.only or TESTS)]
+    command = [sys.executable, "-m", "pytest", *arguments]
     return subprocess.run(command, cwd=ROOT, env=os.environ | settings, check=False).returncode
+
+
+def test(lab, options):
+    return run_pytest(lab, options, [f"tests/field/{name}.py" for name in options.only or TESTS])
+
+
+def causes(lab, options):
+    files = sorted((ROOT / "tests/field/causes").glob("*_causes.py"))
+    return run_pytest(lab, options, [*files, "--tb=short", "-k", options.k])
 
 
 def make_parser():
@@ -67,6 +73,8 @@ def make_parser():
     command(
         "up", "start the lab, and install the build", lambda lab, o: lab.up() or builds.install(lab, o.build), False
     )
+    planter = command("causes", "plant causes of slowness, and check the findings", causes, False)
+    planter.add_argument("-k", default="", metavar="EXPRESSION", help="choose among them, as pytest's -k does")
     command("down", "end the lab, and drop all that changed in it", lambda lab, _: lab.down(), False)
     command("status", "say whether the lab is up", status, False)
     command("pause", "stop the emulator until the next command", lambda lab, _: lab.pause())

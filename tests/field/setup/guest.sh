@@ -10,7 +10,9 @@ address web 10.0.2.21
 address db 10.0.2.22
 
 # Each guest's kernel command line starts its own server.
-systemctl -q disable nginx.service postgresql.service fio.service
+systemctl -q disable nginx.service postgresql.service fio.service iperf3.service
+systemctl -q mask podman.service podman.socket podman-auto-update.service podman-restart.service podman-clean-transient.service \
+	netavark-dhcp-proxy.socket netavark-dhcp-proxy.service netavark-firewalld-reload.service
 
 version=$(ls /etc/postgresql)
 pg_ctlcluster "$version" main start -- -o '-c listen_addresses='

@@ -1,6 +1,8 @@
 # shellcheck shell=sh
 # Prepares the host's tree. The configuration of libvirt and of AppArmor stays as packaged.
 
+systemctl -q mask fio.service iperf3.service
+
 # The guests share the host's network through a bridge.
 cd /etc/systemd/network || exit
 printf '%s\n' '[NetDev]' Name=br0 Kind=bridge >br0.netdev
