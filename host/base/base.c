@@ -1,6 +1,7 @@
 #include "host/base/base.h"
 
 #include "common/text.h"
+#include "host/base/loop.h"
 
 #include <signal.h>
 #include <stdatomic.h>
@@ -21,6 +22,10 @@ static void on_interrupt(int signal_number)
 		interrupted = true;
 	if (signal_number == SIGHUP)
 		hung_up = true;
+	/* The signal may have come to another thread. This call only writes to an eventfd. */
+	int saved = errno;
+	g_main_context_wakeup(vp_loop_context());
+	errno = saved;
 }
 
 void vp_spare_one_interrupt(void)
@@ -30,6 +35,7 @@ void vp_spare_one_interrupt(void)
 
 void vp_catch_interrupts(void)
 {
+	vp_loop_context(); /* A signal handler could not create it. */
 	/* No SA_RESTART: a read from a silent pipe has to return. */
 	struct sigaction action = { .sa_handler = on_interrupt };
 	sigaction(SIGINT, &action, NULL);

@@ -5,6 +5,7 @@ host_sources += files(
   'files.c',
   'isolation.c',
   'json.c',
+  'loop.c',
   'number.c',
   'perf_tool.c',
   'stdin_relay.c',

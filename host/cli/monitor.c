@@ -1,4 +1,5 @@
 #include "host/base/files.h"
+#include "host/base/loop.h"
 #include "host/base/number.h"
 #include "host/cli/naming.h"
 #include "host/cli/watch_options.h"
@@ -18,8 +19,6 @@
 #define DAY (1440 * MINUTE)
 #define PROGRESS_SHOWN MINUTE
 #define LOOK_INTERVAL (500 * VP_MS)
-/* A window's pprof file waits this long for the guests' symbols. */
-#define TIME_FOR_NAMES (4 * VP_SECOND)
 
 struct monitor {
 	struct vp_watch_options options;
@@ -32,7 +31,9 @@ struct monitor {
 	struct vp_watch_setup setup;
 	struct vp_trigger_setup trigger_setup;
 	struct vp_triggers *triggers;
-	struct vp_watch *watch;
+	struct vp_recorder_setup recorder_setup;
+	struct vp_recorder *recorder;
+	struct vp_watch *watch; /* the recorder's */
 	struct vp_metrics *metrics;
 	struct vp_pprof_spool *pprofs; /* NULL without --pprof-dir */
 	int signals;
@@ -151,32 +152,33 @@ static int check_options(struct monitor *m, struct vp_error *err)
 {
 	struct vp_watch_setup *s = &m->setup;
 	struct vp_trigger_setup *t = &m->trigger_setup;
+	struct vp_recorder_setup *ring = &m->recorder_setup;
 	*s = (struct vp_watch_setup){ .check = { check_rules, m },
-				      .ring = m->ring,
 				      .frequency = 19,
-				      .keep = 2 * MINUTE,
-				      .size = 1ULL << 30,
 				      .interval = 5 * VP_SECOND,
-				      .gives_stacks = m->pprof_directory,
-				      .outlasts_host = true };
+				      .gives_stacks = m->pprof_directory };
+	*ring = (struct vp_recorder_setup){
+		.ring = m->ring, .keep = 2 * MINUTE, .size = 1ULL << 30, .outlasts_host = true
+	};
 	*t = (struct vp_trigger_setup){ .directory = m->directory,
 					.watch = s,
+.recorder = ring,
 					.rules = m->rules,
 					.hold_off = 10 * MINUTE,
 					.profiles_size = 4ULL << 30 };
 	for (char **text = m->rule_texts; text && *text; text++)
 		if (vp_rules_parse(*text, m->rules, err) < 0)
 			return -VP_EUSAGE;
-	VP_TRY(vp_parse_size("--size", m->size, &s->size, err));
+	VP_TRY(vp_parse_size("--size", m->size, &ring->size, err));
 	VP_TRY(vp_parse_size("--profiles-size", m->profiles_size, &t->profiles_size, err));
 	VP_TRY(vp_parse_duration("--hold-off", m->hold_off, (struct vp_span){ 0, 365 * DAY },
 				 &t->hold_off, err));
-	VP_TRY(vp_parse_duration("--keep", m->keep, (struct vp_span){ VP_SECOND, DAY }, &s->keep,
+	VP_TRY(vp_parse_duration("--keep", m->keep, (struct vp_span){ VP_SECOND, DAY }, &ring->keep,
 				 err));
-	t->after = MIN(10 * VP_SECOND, s->keep / 4);
+	t->after = MIN(10 * VP_SECOND, ring->keep / 4);
 	VP_TRY(vp_parse_duration("--after", m->after, (struct vp_span){ 0, DAY }, &t->after, err));
 	VP_TRY(vp_watch_options_apply(&m->options, s, err));
-	if (t->after + 2 * s->interval > s->keep)
+	if (t->after + 2 * s->interval > ring->keep)
 		return vp_usage_error(err,
 				      "a profile would not reach back to its trigger; --keep must "
 				      "hold --after and two of --interval, which is %g seconds",
@@ -254,7 +256,7 @@ static void write_metrics(struct monitor *m)
 {
 	struct vp_error why;
 	g_autoptr(GString) text = g_string_new(NULL);
-	vp_metrics_update(m->metrics, m->watch, vp_triggers_profiles(m->triggers), text);
+	vp_metrics_update(m->metrics, m->recorder, vp_triggers_profiles(m->triggers), text);
 	go_on_after(vp_metrics_file_write(m->metrics_path, text, &why), &why, &m->metrics_fail);
 }
 
@@ -298,24 +300,32 @@ static void take_signal(struct monitor *m)
 		vp_triggers_pull(m->triggers, "SIGUSR2 has come");
 }
 
+static int on_signal(void *monitor, uint64_t now, struct vp_error *err)
+{
+	(void)now, (void)err;
+	take_signal(monitor);
+	return 1;
+}
+
 static int record(struct monitor *m, struct vp_error *err)
 {
+	VP_AUTO(vp_handler_freep) struct vp_handler *signals = vp_handler_new(on_signal, m);
+	vp_handler_set_fd(signals, m->signals);
 	for (uint64_t began = vp_now(); !vp_interrupted();) {
-		int has_window = vp_watch_step(m->watch, m->signals, vp_now() + LOOK_INTERVAL, err);
+		int has_window = vp_watch_step(m->watch, vp_now() + LOOK_INTERVAL, err);
 		VP_TRY(has_window);
 		/* A guest that stays out of reach must not fill the journal. */
 		if (vp_now() - began > PROGRESS_SHOWN)
 			vp_console_end_progress();
-		take_signal(m);
 		if (has_window && vp_watch_windows(m->watch)->len == 1)
 			vp_note("recording into %s; SIGUSR2 to process %d writes a profile",
 				m->directory, getpid());
 		if (has_window)
-			vp_triggers_check(m->triggers, m->watch);
-		vp_triggers_poll(m->triggers, m->watch);
+			vp_triggers_check(m->triggers, m->recorder);
+		vp_triggers_poll(m->triggers, m->recorder);
 		if (has_window && m->metrics_path)
 			write_metrics(m);
-		write_pprofs(m, vp_now() - TIME_FOR_NAMES);
+		write_pprofs(m, vp_now() - 2 * VP_TIME_FOR_NAMES);
 	}
 	vp_forget_interrupts();
 	write_pprofs(m, VP_FOREVER);
@@ -341,9 +351,11 @@ static int start(struct monitor *m, struct vp_error *err)
 		VP_TRY(recover(m, err));
 		vp_retention_make_room(m->directory, 0);
 	}
-	int r = vp_watch_start(&m->setup, &m->watch, err);
+	int r = vp_recorder_start(&m->recorder_setup, &m->setup, &m->recorder, err);
 	if (r < 0)
 		vp_ring_remove(m->ring);
+	else
+		m->watch = vp_recorder_watch(m->recorder);
 	return r;
 }
 
@@ -351,7 +363,7 @@ static int start(struct monitor *m, struct vp_error *err)
 static bool stop(struct monitor *m)
 {
 	bool has_worked = vp_watch_latest(m->watch);
-	vp_watch_free(g_steal_pointer(&m->watch));
+	vp_recorder_free(g_steal_pointer(&m->recorder));
 	/* Figures that stand still would pass for a quiet host. */
 	if (m->metrics_path && has_worked)
 		vp_metrics_file_remove(m->metrics_path);
@@ -415,6 +427,6 @@ int vp_cmd_monitor(char ***arguments, struct vp_error *err)
 	m.triggers = vp_triggers_new(&m.trigger_setup);
 	m.metrics = vp_metrics_new();
 	m.pprofs = m.pprof_directory ? vp_pprof_spool_new(m.pprof_directory) : NULL;
-	m.setup.size = MIN(m.setup.size, vp_retention_largest_ring(m.directory));
+	m.recorder_setup.size = MIN(m.recorder_setup.size, vp_retention_largest_ring(m.directory));
 	return run(&m, err);
 }

@@ -1,4 +1,6 @@
 #include "host/base/files.h"
+#include "host/base/loop.h"
+#include "host/recorder/recorder.h"
 #include "host/cli/screen.h"
 #include "host/cli/top_view.h"
 #include "host/cli/watch_options.h"
@@ -25,14 +27,17 @@ struct top {
 	struct vp_order order;
 	char *folder, *ring;
 	struct vp_watch_setup setup;
-	struct vp_watch *watch;
+	struct vp_recorder *recorder;
+	struct vp_watch *watch; /* the recorder's */
+	struct vp_view *view;	/* NULL without a screen */
+	bool has_quit;
 	struct vp_saver *saver;	   /* NULL unless a profile is being saved */
 	unsigned count, intervals; /* a count of 0 has no end */
 };
 
 static void clear_top(struct top *t)
 {
-	vp_watch_free(t->watch);
+	vp_recorder_free(t->recorder);
 	if (t->folder)
 		vp_remove_tree(t->folder);
 	vp_watch_options_clear(&t->options);
@@ -79,7 +84,7 @@ static int parse(struct top *t, char ***arguments, struct vp_error *err)
 			      err));
 	VP_TRY(parse_order(t, err));
 	t->setup = (struct vp_watch_setup){
-		.frequency = 49, .keep = KEEP, .size = RING_SIZE, .interval = 2 * VP_SECOND
+		.frequency = 49, .interval = 2 * VP_SECOND
 	};
 	return vp_watch_options_apply(&t->options, &t->setup, err);
 }
@@ -107,13 +112,16 @@ static int start(struct top *t, struct vp_error *err)
 	if (!mkdtemp(folder))
 		return vp_error_errno(err, "cannot create a directory in %s (set TMPDIR)", scratch);
 	t->folder = g_steal_pointer(&folder);
-	t->setup.ring = t->ring = g_build_filename(t->folder, VP_RING, NULL);
-	return vp_watch_start(&t->setup, &t->watch, err);
+	t->ring = g_build_filename(t->folder, VP_RING, NULL);
+	const struct vp_recorder_setup setup = { .ring = t->ring, .keep = KEEP, .size = RING_SIZE };
+	VP_TRY(vp_recorder_start(&setup, &t->setup, &t->recorder, err));
+	t->watch = vp_recorder_watch(t->recorder);
+	return 0;
 }
 
 static bool goes_on(const struct top *t)
 {
-	return !vp_interrupted() && (!t->count || t->intervals < t->count);
+	return !vp_interrupted() && !t->has_quit && (!t->count || t->intervals < t->count);
 }
 
 static void print_window(const struct top *t, const struct vp_window *window)
@@ -138,7 +146,7 @@ static int print_all(struct top *t, struct vp_error *err)
 {
 	VP_TRY(start(t, err));
 	while (goes_on(t)) {
-		int has_window = vp_watch_step(t->watch, -1, VP_FOREVER, err);
+		int has_window = vp_watch_step(t->watch, VP_FOREVER, err);
 		VP_TRY(has_window);
 		t->intervals += has_window > 0;
 		if (has_window)
@@ -169,20 +177,22 @@ static void start_saving(struct top *t)
 	if (vp_saver_start(t->folder, "", 0, &t->saver, &why) < 0)
 		vp_complain("%s", why.message);
 	else
-		vp_note("saving the last %.0f s ...", (double)vp_watch_kept(t->watch) / VP_SECOND);
+		vp_note("saving the last %.0f s ...", (double)vp_recorder_kept(t->recorder) / VP_SECOND);
 }
 
-/* Returns false to end. A terminal that has gone is readable for ever, and gives no key. */
-static bool take_keys(struct top *t, struct vp_view *view)
+static int take_keys(void *top, uint64_t now, struct vp_error *err)
 {
-	for (int key; (key = vp_screen_key());) {
-		enum vp_view_action action = vp_view_key(view, key);
-		if (action == VP_VIEW_QUIT)
-			return false;
+	(void)now, (void)err;
+	struct top *t = top;
+	for (int key; !t->has_quit && (key = vp_screen_key());) {
+		enum vp_view_action action = vp_view_key(t->view, key);
+		t->has_quit = action == VP_VIEW_QUIT;
 		if (action == VP_VIEW_SAVE)
 			start_saving(t);
 	}
-	return poll(&(struct pollfd){ .fd = STDIN_FILENO }, 1, 0) <= 0;
+	/* A terminal that has gone is readable for ever, and gives no key. */
+	t->has_quit |= poll(&(struct pollfd){ .fd = STDIN_FILENO }, 1, 0) > 0;
+	return 1;
 }
 
 static int show_all(struct top *t, struct vp_error *err)
@@ -190,16 +200,20 @@ static int show_all(struct top *t, struct vp_error *err)
 	t->setup.gives_stacks = true;
 	t->setup.first_interval = MIN(t->setup.interval, FIRST_INTERVAL_ON_SCREEN);
 	VP_TRY(start(t, err));
-	struct vp_view *view = vp_view_new(t->watch, t->order);
+	t->view = vp_view_new(t->watch, t->order);
+	VP_AUTO(vp_handler_freep) struct vp_handler *keys = vp_handler_new(take_keys, t);
+	vp_handler_set_fd(keys, STDIN_FILENO);
 	int r = 0;
-	while (r >= 0 && goes_on(t) && take_keys(t, view)) {
+	while (r >= 0 && goes_on(t)) {
 		if (t->saver && vp_saver_has_ended(t->saver))
 			finish_saving(t);
-		vp_view_draw(view);
-		r = vp_watch_step(t->watch, STDIN_FILENO, vp_now() + DRAW_INTERVAL, err);
+		vp_view_draw(t->view);
+		r = vp_watch_step(t->watch, vp_now() + DRAW_INTERVAL, err);
 		t->intervals += r > 0;
+		/* ncurses reports a resize as a key, without any input. */
+		take_keys(t, 0, NULL);
 	}
-	vp_view_free(view);
+	vp_view_free(t->view);
 	return MIN(r, 0);
 }
 
@@ -220,7 +234,7 @@ int vp_cmd_top(char ***arguments, struct vp_error *err)
 		print_window(&t, vp_watch_latest(t.watch));
 	}
 	vp_forget_interrupts();
-	vp_watch_free(g_steal_pointer(&t.watch));
+	vp_recorder_free(g_steal_pointer(&t.recorder));
 	if (t.saver)
 		finish_saving(&t);
 	return r;

@@ -105,7 +105,7 @@ static int save_table(const struct vp_triggers *t, json_object *rows, bool is_fo
 	if (is_for_saver)
 		vp_json_set_number(json_object_array_get_idx(rows, 0), "serial",
 				   vp_retention_next_serial(t->setup.directory));
-	return vp_table_save(t->setup.watch->ring, VP_TRIGGER_TABLE, rows, err);
+	return vp_table_save(t->setup.recorder->ring, VP_TRIGGER_TABLE, rows, err);
 }
 
 /* While a saver is at work, the table is that of its profile. */
@@ -122,7 +122,7 @@ static int save_requests(const struct vp_triggers *t, struct vp_error *err)
 static void note_requests(const struct vp_triggers *t)
 {
 	struct vp_error ignored;
-	g_autofree char *table = g_build_filename(t->setup.watch->ring, VP_TRIGGER_TABLE, NULL);
+	g_autofree char *table = g_build_filename(t->setup.recorder->ring, VP_TRIGGER_TABLE, NULL);
 	if (!t->requests->len)
 		unlink(table);
 	else if (!t->saver)
@@ -152,7 +152,7 @@ static void add_incident(struct vp_triggers *t, const struct incident *incident,
 		t->open->made_at = incident->held.until;
 		t->open->latest =
 			incident->held.until +
-			MAX(t->setup.after, vp_sub_sat(watch->keep / 2, 2 * watch->interval));
+			MAX(t->setup.after, vp_sub_sat(t->setup.recorder->keep / 2, 2 * watch->interval));
 		g_ptr_array_add(t->requests, t->open);
 	}
 	t->open->due_at = MIN(incident->held.until + t->setup.after, t->open->latest);
@@ -236,14 +236,14 @@ static gboolean has_passed(void *label, void *until, void *now)
 }
 
 /* While it would have to wait for a saver anyway, it takes further incidents. */
-static bool is_complete(const struct vp_triggers *t, const struct vp_watch *watch)
+static bool is_complete(const struct vp_triggers *t, const struct vp_recorder *recorder)
 {
 	const GArray *incidents = t->open->incidents;
-	struct vp_span window = vp_watch_latest(watch)->span;
+	struct vp_span window = vp_watch_latest(vp_recorder_watch(recorder))->span;
 	uint64_t end = t->saver ? t->open->latest : t->open->due_at;
 	/* The trigger must not leave the ring while the time after it is awaited. */
-	if (vp_watch_is_short(watch))
-		end = MIN(end, t->open->made_at + vp_watch_kept(watch) / 3);
+	if (vp_recorder_is_short(recorder))
+		end = MIN(end, t->open->made_at + vp_recorder_kept(recorder) / 3);
 	/* An interval may end a little before its time. */
 	uint64_t slack = (window.until - window.from) / 4;
 	return window.until + slack >= end &&
@@ -251,19 +251,19 @@ static bool is_complete(const struct vp_triggers *t, const struct vp_watch *watc
 		       g_array_index(incidents, struct incident, incidents->len - 1).held.from;
 }
 
-void vp_triggers_check(struct vp_triggers *t, const struct vp_watch *watch)
+void vp_triggers_check(struct vp_triggers *t, const struct vp_recorder *recorder)
 {
-	struct vp_span window = vp_watch_latest(watch)->span;
+	struct vp_span window = vp_watch_latest(vp_recorder_watch(recorder))->span;
 	/* A signal that came before the recording began gets its first interval. */
-	if (t->open && t->open->latest >= vp_watch_oldest(watch))
+	if (t->open && t->open->latest >= vp_recorder_oldest(recorder))
 		close_if_overdue(t, window.until);
 	g_hash_table_foreach_remove(t->held_off, has_passed, &window.until);
 	for (guint i = 0; i < t->setup.rules->len; i++)
-		test_rule(t, i, watch);
+		test_rule(t, i, vp_recorder_watch(recorder));
 	if (!t->open)
 		return;
 	note_requests(t);
-	if (is_complete(t, watch))
+	if (is_complete(t, recorder))
 		((struct request *)g_steal_pointer(&t->open))->until = window.until;
 }
 
@@ -316,11 +316,11 @@ static int start_saver(struct vp_triggers *t, struct vp_error *err)
 			      err);
 }
 
-static void drop_lost_requests(struct vp_triggers *t, const struct vp_watch *watch)
+static void drop_lost_requests(struct vp_triggers *t, const struct vp_recorder *recorder)
 {
 	while (t->requests->len) {
 		const struct request *oldest = t->requests->pdata[0];
-		if (!oldest->until || oldest->until > vp_watch_oldest(watch))
+		if (!oldest->until || oldest->until > vp_recorder_oldest(recorder))
 			return;
 		vp_warn("an incident has left the ring before its profile could be written; raise "
 			"--size");
@@ -329,21 +329,21 @@ static void drop_lost_requests(struct vp_triggers *t, const struct vp_watch *wat
 	}
 }
 
-void vp_triggers_poll(struct vp_triggers *t, struct vp_watch *watch)
+void vp_triggers_poll(struct vp_triggers *t, struct vp_recorder *recorder)
 {
 	struct vp_error why;
 	if (t->saver && vp_saver_has_ended(t->saver))
 		take_result(t, finish_saver(t, &why), &why);
-	vp_retention_make_room(t->setup.directory, t->saver ? 0 : vp_watch_ring_bytes(watch));
+	vp_retention_make_room(t->setup.directory, t->saver ? 0 : vp_recorder_bytes(recorder));
 	if (!t->saver)
-		drop_lost_requests(t, watch);
+		drop_lost_requests(t, recorder);
 	if (!t->saver && vp_now() >= t->retry_at && (t->saving = next_request(t))) {
 		int r = start_saver(t, &why);
 		if (r < 0)
 			take_result(t, r, &why);
 	}
 	const struct request *oldest = t->requests->len ? t->requests->pdata[0] : NULL;
-	vp_watch_keep_for(watch, !oldest	 ? VP_FOREVER
+	vp_recorder_keep_for(recorder, !oldest	 ? VP_FOREVER
 				 : oldest->until ? oldest->until
 						 : oldest->due_at);
 }
@@ -362,7 +362,7 @@ bool vp_triggers_end(struct vp_triggers *t)
 
 static int save_left_ring(struct vp_triggers *t, struct vp_error *err)
 {
-	const char *directory = t->setup.directory, *ring = t->setup.watch->ring;
+	const char *directory = t->setup.directory, *ring = t->setup.recorder->ring;
 	vp_retention_make_room(directory, vp_tree_size(ring));
 	json_object *rows = NULL;
 	if (vp_table_load(ring, VP_TRIGGER_TABLE, &rows, err) < 0)

@@ -6,12 +6,13 @@
 #pragma once
 
 #include "host/findings/conditions.h"
-#include "host/session/watch.h"
+#include "host/recorder/recorder.h"
 
 /* The pointers are borrowed. */
 struct vp_trigger_setup {
 	const char *directory;
 	const struct vp_watch_setup *watch;
+	const struct vp_recorder_setup *recorder;
 	const GPtrArray *rules;
 	uint64_t after, hold_off;
 	uint64_t profiles_size;
@@ -26,10 +27,10 @@ void vp_triggers_free(struct vp_triggers *t);
 /* Asks for a profile of the time around now. No hold-off applies. */
 void vp_triggers_pull(struct vp_triggers *t, const char *reason);
 /* Tests the rules on the window that has just ended. */
-void vp_triggers_check(struct vp_triggers *t, const struct vp_watch *watch);
+void vp_triggers_check(struct vp_triggers *t, const struct vp_recorder *recorder);
 /* Takes note of a profile that has been finished, keeps room for the next, and starts one that is
  * due. */
-void vp_triggers_poll(struct vp_triggers *t, struct vp_watch *watch);
+void vp_triggers_poll(struct vp_triggers *t, struct vp_recorder *recorder);
 /* After the recording has ended, waits for the profile that is under way. Returns whether another
  * is still due, and leaves that to vp_triggers_save_now(). */
 bool vp_triggers_end(struct vp_triggers *t);

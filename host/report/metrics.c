@@ -201,9 +201,10 @@ static void put_facts(const GPtrArray *all, const struct vp_watch *watch, GStrin
 			put_flag(out, "guest_info", series, "kernel", series->kernel);
 }
 
-void vp_metrics_update(struct vp_metrics *m, const struct vp_watch *watch, uint64_t profiles,
+void vp_metrics_update(struct vp_metrics *m, const struct vp_recorder *recorder, uint64_t profiles,
 		       GString *out)
 {
+	const struct vp_watch *watch = vp_recorder_watch(recorder);
 	const struct vp_window *window = vp_watch_latest(watch);
 	g_autoptr(GPtrArray) all = update_series(m, watch);
 	for (size_t i = 0; i < TOTALS; i++) {
@@ -221,9 +222,9 @@ void vp_metrics_update(struct vp_metrics *m, const struct vp_watch *watch, uint6
 		m->lost_records);
 	put_own(out, "profiles_total", "Profiles that triggers have led to.", profiles);
 	put_own(out, "ring_size_bytes", "What the kept time takes on disk.",
-		vp_watch_ring_bytes(watch));
+		vp_recorder_bytes(recorder));
 	put_own(out, "ring_kept_seconds", "How far back a profile would reach.",
-		vp_watch_kept(watch));
+		vp_recorder_kept(recorder));
 	put_own(out, "last_interval_timestamp_seconds", "When the last interval ended.",
 		window->real_until);
 }

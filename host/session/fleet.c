@@ -2,9 +2,7 @@
 
 #include "host/profile/tables.h"
 #include "host/session/finder.h"
-#include "host/source/shared_source.h"
 #include "host/source/worker.h"
-#include "host/vm/lock.h"
 
 #include <signal.h>
 
@@ -233,23 +231,6 @@ static void tell_problem(struct vp_member *m)
 	vp_warn_vm(m->vm->name, "%s", problem);
 }
 
-/* An agent's channel takes one client, so a guest cannot be taken from a run that is stopped. */
-static void check_holder(struct vp_member *m)
-{
-	if (vp_now() < m->holder_checked_at + FIRST_PAUSE)
-		return;
-	m->holder_checked_at = vp_now();
-	g_autofree char *capture = vp_vm_shared_capture(m->vm);
-	g_autofree char *ring = capture ? g_path_get_dirname(capture) : NULL;
-	bool is_stalled = ring && vp_ring_is_stalled(ring);
-	if (is_stalled && !m->holder_is_stalled)
-		vp_warn_vm(m->vm->name,
-			   "the virt-perf that follows it is stopped or stuck, so its code stays "
-			   "unnamed; continue or end the one that holds %s",
-			   ring);
-	m->holder_is_stalled = is_stalled;
-}
-
 static void plan_retry(struct vp_fleet *fleet, struct vp_member *m)
 {
 	bool has_lasted = vp_now() - m->asked_at > LONGEST_PAUSE;
@@ -260,10 +241,9 @@ static void plan_retry(struct vp_fleet *fleet, struct vp_member *m)
 		vp_finder_doubt(fleet->finder);
 }
 
-/* The guests' histories share a quarter of the ring. */
 static uint64_t room_of_each(const struct vp_fleet *fleet)
 {
-	return fleet->setup.size / 4 / fleet->members->len;
+	return fleet->setup.store->room / fleet->members->len;
 }
 
 static int poll_member(struct vp_fleet *fleet, struct vp_member *m, uint64_t needed_from,
@@ -273,20 +253,25 @@ static int poll_member(struct vp_fleet *fleet, struct vp_member *m, uint64_t nee
 		return !m->gone_at && vp_now() >= m->retry_at ? follow(fleet, m, err) : 0;
 	VP_TRY(vp_follower_poll(m->follower, needed_from, err));
 	tell_problem(m);
-	check_holder(m);
 	if (vp_follower_has_ended(m->follower))
 		plan_retry(fleet, m);
 	return vp_follower_compact(m->follower, false, room_of_each(fleet), err);
 }
 
-static void serve_requests(const struct vp_fleet *fleet)
+void vp_fleet_fetch(struct vp_fleet *fleet, uint32_t pid, uint32_t file, uint64_t priority)
 {
-	for (struct vp_shared_request request; read(vp_ring_requests(fleet->setup.ring), &request,
-						    sizeof(request)) == sizeof(request);) {
-		const struct vp_member *m = member_of(fleet, request.pid);
-		if (m && m->follower)
-			vp_follower_fetch(m->follower, request.file, request.priority);
-	}
+	const struct vp_member *m = member_of(fleet, pid);
+	if (m && m->follower)
+		vp_follower_fetch(m->follower, file, priority);
+}
+
+GPtrArray *vp_fleet_followed_vms(const struct vp_fleet *fleet)
+{
+	GPtrArray *vms = g_ptr_array_new();
+	VP_EACH(const struct vp_member, m, fleet->members)
+		if (m->follower && !vp_follower_has_ended(m->follower))
+			g_ptr_array_add(vms, m->vm);
+	return vms;
 }
 
 static void forget_the_gone(struct vp_fleet *fleet, uint64_t needed_from)
@@ -305,7 +290,6 @@ static void forget_the_gone(struct vp_fleet *fleet, uint64_t needed_from)
 int vp_fleet_poll(struct vp_fleet *fleet, uint64_t needed_from, struct vp_error *err)
 {
 	VP_TRY(take_found(fleet, err));
-	serve_requests(fleet);
 	forget_the_gone(fleet, needed_from);
 	uint64_t deadline = vp_now() + POLL_BUDGET;
 	for (guint left = fleet->members->len; left && vp_now() < deadline; left--) {
@@ -343,12 +327,23 @@ static uint64_t bytes_of(const struct vp_member *m)
 	return m && m->follower ? vp_follower_bytes(m->follower) : 0;
 }
 
-void vp_fleet_discard_largest(struct vp_fleet *fleet)
+static struct vp_member *largest_of(const struct vp_fleet *fleet)
 {
 	struct vp_member *largest = NULL;
 	VP_EACH(struct vp_member, m, fleet->members)
 		largest = bytes_of(m) > bytes_of(largest) ? m : largest;
-	if (vp_ring_discard_retired(fleet->setup.ring, bytes_of(largest)) || !largest)
+	return largest;
+}
+
+uint64_t vp_fleet_largest_capture(const struct vp_fleet *fleet)
+{
+	return bytes_of(largest_of(fleet));
+}
+
+void vp_fleet_discard_largest(struct vp_fleet *fleet)
+{
+	struct vp_member *largest = largest_of(fleet);
+	if (!largest)
 		return;
 	vp_warn_vm(largest->vm->name,
 		   "what it tells does not fit into --size, so it stays unnamed for a while; raise "

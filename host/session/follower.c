@@ -87,7 +87,7 @@ static struct vp_follower *new_follower(struct vp_vm *vm, const struct vp_follow
 int vp_follower_start(struct vp_vm *vm, bool asks, const struct vp_follower_setup *setup,
 		      struct vp_follower **out, struct vp_error *err)
 {
-	g_autofree char *path = vp_ring_capture_path(setup->ring);
+	g_autofree char *path = setup->store->new_path(setup->store->context);
 	int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (fd < 0)
 		return vp_error_errno(err, "cannot create %s", path);
@@ -113,7 +113,7 @@ void vp_follower_free(struct vp_follower *f)
 	if (!f)
 		return;
 	if (!f->is_discarded)
-		vp_ring_retire_capture(f->setup.ring, f->path);
+		f->setup.store->retire(f->setup.store->context, f->path);
 	g_hash_table_unref(f->vcpus);
 	vp_resolver_free(f->resolver);
 	vp_fetcher_free(f->fetcher);
@@ -197,7 +197,7 @@ int vp_follower_poll(struct vp_follower *f, uint64_t needed_from, struct vp_erro
 
 int vp_follower_compact(struct vp_follower *f, bool at_once, uint64_t room, struct vp_error *err)
 {
-	uint64_t horizon = vp_ring_oldest(f->setup.ring);
+	uint64_t horizon = f->setup.store->needed_from;
 	at_once |= f->holds_old_connection;
 	uint64_t grown = at_once ? 0 : f->compacted_size + f->compacted_size / 2;
 	if (!f->worker || f->is_discarded || vp_worker_stage(f->worker) != VP_STAGE_FOLLOWING ||

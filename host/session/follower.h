@@ -2,16 +2,25 @@
  * that is fed from it. All of it goes when the VM does, so nothing adds up over the weeks. */
 #pragma once
 
-#include "host/recorder/ring.h"
 #include "host/resolve/location.h"
 #include "host/source/source.h"
 
+/* Where a fleet that runs without end puts the capture of each VM. */
+struct vp_capture_store {
+	/* Returns a path for a new capture, which the caller frees. */
+	char *(*new_path)(void *context);
+	/* Takes charge of a capture that has ended. */
+	void (*retire)(void *context, const char *path);
+	void *context;
+	uint64_t needed_from; /* the captures must name the samples from this time on */
+	uint64_t room;	      /* the bytes that the guests' histories should take together */
+};
+
 /* The pointers are borrowed. */
 struct vp_follower_setup {
-	struct vp_ring *ring;
+	const struct vp_capture_store *store;
 	struct vp_symbol_pool *pool;
 	struct vp_collect_options options;
-	uint64_t size;	       /* of the whole ring */
 	uint64_t jit_interval; /* see vp_fetcher_new() */
 	/* A follower that has only the kernel's names ends after this time, so that the next one
 	 * tries for an agent. 0 gives the shortest. */

@@ -1,0 +1,297 @@
+#include "host/recorder/recorder.h"
+
+#include "host/base/files.h"
+#include "host/base/loop.h"
+#include "host/events/host_tasks.h"
+#include "host/model/limits.h"
+#include "host/source/shared_source.h"
+#include "host/vm/lock.h"
+
+/* A profile is made a moment after its last interval, and must still find its first. */
+#define TIME_TO_SAVE (5 * VP_SECOND)
+#define UPKEEP_INTERVAL (500 * VP_MS)
+#define HOLDER_CHECK_INTERVAL (4 * VP_SECOND)
+#define SEGMENTS_A_KEEP 4
+#define SEGMENTS_A_SIZE 16
+/* The guests' histories share a quarter of the ring. */
+#define HISTORIES_A_SIZE 4
+/* A copy of the host's kallsyms takes some ten megabytes. */
+#define SIZE_FOR_KALLSYMS (256U << 20)
+
+struct vp_recorder {
+	struct vp_recorder_setup setup;
+	struct vp_ring *ring;
+	struct vp_capture_store store;
+	struct vp_watch *watch;
+	struct vp_handler *upkeep;
+	uint64_t kept_for;
+	bool is_short;
+	bool awaits_reading; /* an interval has closed, and its reading is not stored yet */
+
+	/* Each segment begins with the host's threads and maps. */
+	struct vp_header *header; /* NULL until the recording has begun */
+	struct vp_host_tasks *tasks;
+	struct vp_buffer unfed; /* the records about those that `tasks` has not had */
+
+	uint64_t holders_checked_at;
+	GHashTable *stalled; /* the pids of the VMs whose holder was reported as stalled */
+};
+
+static char *new_capture_path(void *recorder)
+{
+	return vp_ring_capture_path(((struct vp_recorder *)recorder)->ring);
+}
+
+static void retire_capture(void *recorder, const char *path)
+{
+	vp_ring_retire_capture(((struct vp_recorder *)recorder)->ring, path);
+}
+
+uint64_t vp_recorder_bytes(const struct vp_recorder *r)
+{
+	return vp_ring_bytes(r->ring) + vp_fleet_bytes(vp_watch_fleet(r->watch));
+}
+
+uint64_t vp_recorder_kept(const struct vp_recorder *r)
+{
+	return r->header ? MIN(vp_now() - vp_ring_oldest(r->ring), r->setup.keep) : 0;
+}
+
+static bool drop_before(struct vp_recorder *r, uint64_t time)
+{
+	bool has_dropped = vp_ring_drop_before(r->ring, time);
+	r->store.needed_from = vp_ring_oldest(r->ring);
+	return has_dropped;
+}
+
+static void discard_largest_capture(struct vp_recorder *r)
+{
+	struct vp_fleet *fleet = vp_watch_fleet(r->watch);
+	if (!vp_ring_discard_retired(r->ring, vp_fleet_largest_capture(fleet)))
+		vp_fleet_discard_largest(fleet);
+}
+
+/* Time goes first. But a guest that floods its capture takes no more than half of the others'. */
+static int keep_within_size(struct vp_recorder *r, struct vp_error *err)
+{
+	struct vp_fleet *fleet = vp_watch_fleet(r->watch);
+	const uint64_t size = r->setup.size;
+	while (vp_recorder_bytes(r) > size) {
+		VP_TRY(vp_fleet_compact(fleet, err));
+		bool captures_are_large =
+			vp_fleet_bytes(fleet) + vp_ring_retired_bytes(r->ring) > size / 2;
+		uint64_t spared = captures_are_large ? r->setup.keep / 2 : 0;
+		if (vp_recorder_bytes(r) <= size)
+			break;
+		if (drop_before(r, vp_sub_sat(vp_now(), spared))) {
+			if (!r->is_short && vp_recorder_kept(r) < r->setup.keep)
+				vp_warn("--size holds less time than --keep asks for; raise it, or "
+					"lower the rate with -F");
+			r->is_short |= vp_recorder_kept(r) < r->setup.keep;
+		} else if (captures_are_large) {
+			discard_largest_capture(r);
+		} else {
+			break;
+		}
+	}
+	return 0;
+}
+
+static int keep_host_kallsyms(struct vp_recorder *r, struct vp_error *err)
+{
+	VP_AUTO_BUFFER text = { 0 };
+	if (!r->setup.outlasts_host || r->setup.size < SIZE_FOR_KALLSYMS || geteuid() ||
+	    vp_read_file("/proc/kallsyms", (size_t)VP_MAX_KALLSYMS_MIB << 20, &text) < 0)
+		return 0;
+	return vp_ring_put_file(r->ring, VP_RING_KALLSYMS, vp_buffer_cursor(&text), err);
+}
+
+static int begin(void *recorder, struct vp_header *header, struct vp_cursor preamble,
+		 const GArray *reading, struct vp_error *err)
+{
+	struct vp_recorder *r = recorder;
+	VP_TRY(vp_ring_put_file(r->ring, VP_RING_HEADER, preamble, err));
+	VP_TRY(vp_ring_begin_segment(r->ring, vp_reading_time(reading), vp_cursor_over(NULL, 0),
+				     err));
+	r->header = header;
+	r->tasks = vp_host_tasks_new(header);
+	r->store.needed_from = vp_ring_oldest(r->ring);
+	VP_TRY(vp_ring_put_reading(r->ring, reading, err));
+	return keep_host_kallsyms(r, err);
+}
+
+/* Records that may still be overtaken by earlier ones stay unfed. */
+static void feed_tasks(struct vp_recorder *r)
+{
+	VP_AUTO_BUFFER settled = { 0 };
+	struct vp_buffer later = { 0 };
+	struct vp_cursor batch = vp_buffer_cursor(&r->unfed);
+	uint64_t complete_up_to = vp_watch_complete_up_to(r->watch);
+	for (struct vp_record record; vp_batch_next(&batch, &record);) {
+		uint64_t time =
+			vp_record_origin(vp_header_owner(r->header, &record)->event, &record).time;
+		vp_buffer_put(time <= complete_up_to || time == VP_FOREVER ? &settled : &later,
+			      record.data, record.size);
+	}
+	vp_buffer_clear(&r->unfed);
+	r->unfed = later;
+	vp_host_tasks_feed(r->tasks, vp_buffer_cursor(&settled));
+}
+
+static int begin_segment(struct vp_recorder *r, uint64_t time, struct vp_error *err)
+{
+	VP_AUTO_BUFFER state = { 0 };
+	feed_tasks(r);
+	vp_host_tasks_put_all(r->tasks, &state);
+	vp_buffer_put(&state, r->unfed.data, r->unfed.len);
+	return vp_ring_begin_segment(r->ring, time, vp_buffer_cursor(&state), err);
+}
+
+/* Only whole segments can be deleted, so a full one must not wait for the interval's end. */
+static int leave_full_segment(struct vp_recorder *r, struct vp_error *err)
+{
+	VP_TRY(begin_segment(r, vp_now(), err));
+	/* The last reading may go before the next comes. But readings have to stay in order. */
+	g_autoptr(GArray) reading =
+		r->awaits_reading ? NULL : vp_fleet_read_counters(vp_watch_fleet(r->watch));
+	if (reading)
+		VP_TRY(vp_ring_put_reading(r->ring, reading, err));
+	return keep_within_size(r, err);
+}
+
+static int take_records(void *recorder, struct vp_cursor batch, struct vp_error *err)
+{
+	struct vp_recorder *r = recorder;
+	const uint64_t segment_size = r->setup.size / SEGMENTS_A_SIZE;
+	while (batch.left) {
+		const uint8_t *start = batch.at;
+		uint64_t room = vp_sub_sat(segment_size, vp_ring_segment_bytes(r->ring));
+		for (struct vp_record record;
+		     (size_t)(batch.at - start) <= room && vp_batch_next(&batch, &record);)
+			if (record.type < VP_RECORD_FIRST_OF_TOOL &&
+			    record.type != PERF_RECORD_SAMPLE)
+				vp_buffer_put(&r->unfed, record.data, record.size);
+		VP_TRY(vp_ring_put_records(r->ring,
+					   vp_cursor_over(start, (size_t)(batch.at - start)), err));
+		if (vp_ring_segment_bytes(r->ring) >= segment_size)
+			VP_TRY(leave_full_segment(r, err));
+	}
+	return 0;
+}
+
+static int close_interval(void *recorder, uint64_t time, struct vp_error *err)
+{
+	struct vp_recorder *r = recorder;
+	r->awaits_reading = true;
+	if (vp_sub_sat(time, vp_ring_newest(r->ring)) >= r->setup.keep / SEGMENTS_A_KEEP)
+		return begin_segment(r, time, err);
+	feed_tasks(r);
+	return 0;
+}
+
+/* A reading is stored only after the samples before it, so that a killed run leaves no time that
+ * seems to have had none. */
+static int end_interval(void *recorder, const GArray *reading, struct vp_error *err)
+{
+	struct vp_recorder *r = recorder;
+	uint64_t last_end = MIN(vp_sub_sat(vp_reading_time(reading), TIME_TO_SAVE), r->kept_for);
+	r->awaits_reading = false;
+	while (drop_before(r, vp_sub_sat(last_end, r->setup.keep)))
+		continue;
+	return vp_ring_put_reading(r->ring, reading, err);
+}
+
+static void serve_requests(const struct vp_recorder *r)
+{
+	for (struct vp_shared_request request;
+	     read(vp_ring_requests(r->ring), &request, sizeof(request)) == sizeof(request);)
+		vp_fleet_fetch(vp_watch_fleet(r->watch), request.pid, request.file,
+			       request.priority);
+}
+
+/* An agent's channel takes one client, so a guest cannot be taken from a run that is stopped. */
+static void check_holders(struct vp_recorder *r)
+{
+	g_autoptr(GPtrArray) vms = vp_fleet_followed_vms(vp_watch_fleet(r->watch));
+	g_autoptr(GHashTable) before = r->stalled;
+	r->stalled = g_hash_table_new(NULL, NULL);
+	VP_EACH(const struct vp_vm, vm, vms) {
+		g_autofree char *capture = vp_vm_shared_capture(vm);
+		g_autofree char *ring = capture ? g_path_get_dirname(capture) : NULL;
+		if (!ring || !vp_ring_is_stalled(ring))
+			continue;
+		g_hash_table_add(r->stalled, GUINT_TO_POINTER(vm->pid));
+		if (!g_hash_table_contains(before, GUINT_TO_POINTER(vm->pid)))
+			vp_warn_vm(vm->name,
+				   "the virt-perf that follows it is stopped or stuck, so its code "
+				   "stays unnamed; continue or end the one that holds %s",
+				   ring);
+	}
+}
+
+static int keep_up(void *recorder, uint64_t now, struct vp_error *err)
+{
+	struct vp_recorder *r = recorder;
+	vp_handler_set_time(r->upkeep, now + UPKEEP_INTERVAL);
+	vp_ring_beat(r->ring);
+	serve_requests(r);
+	if (now >= r->holders_checked_at + HOLDER_CHECK_INTERVAL) {
+		r->holders_checked_at = now;
+		check_holders(r);
+	}
+	return keep_within_size(r, err);
+}
+
+int vp_recorder_start(const struct vp_recorder_setup *setup, const struct vp_watch_setup *watch,
+		      struct vp_recorder **out, struct vp_error *err)
+{
+	VP_AUTO(vp_recorder_freep) struct vp_recorder *r = g_new(struct vp_recorder, 1);
+	*r = (struct vp_recorder){
+		.setup = *setup,
+		.store = { new_capture_path, retire_capture, r, .room = setup->size / HISTORIES_A_SIZE },
+		.kept_for = VP_FOREVER,
+		.holders_checked_at = vp_now(),
+		.stalled = g_hash_table_new(NULL, NULL),
+	};
+	VP_TRY(vp_ring_create(setup->ring, setup->keep, &r->ring, err));
+	const struct vp_watch_consumer consumer = { &r->store,	  begin,	take_records,
+						    close_interval, end_interval, r };
+	VP_TRY(vp_watch_start(watch, &consumer, &r->watch, err));
+	r->upkeep = vp_handler_new(keep_up, r);
+	vp_handler_set_time(r->upkeep, 0);
+	*out = g_steal_pointer(&r);
+	return 0;
+}
+
+void vp_recorder_free(struct vp_recorder *r)
+{
+	if (!r)
+		return;
+	vp_handler_free(r->upkeep);
+	vp_host_tasks_free(r->tasks);
+	vp_watch_free(r->watch);
+	vp_ring_free(r->ring);
+	vp_buffer_clear(&r->unfed);
+	g_hash_table_unref(r->stalled);
+	g_free(r);
+}
+
+struct vp_watch *vp_recorder_watch(const struct vp_recorder *r)
+{
+	return r->watch;
+}
+
+void vp_recorder_keep_for(struct vp_recorder *r, uint64_t until)
+{
+	r->kept_for = until;
+}
+
+bool vp_recorder_is_short(const struct vp_recorder *r)
+{
+	return r->is_short;
+}
+
+uint64_t vp_recorder_oldest(const struct vp_recorder *r)
+{
+	return vp_ring_oldest(r->ring);
+}
