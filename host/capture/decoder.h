@@ -3,7 +3,7 @@
 #pragma once
 
 #include "host/capture/file.h"
-#include "host/capture/timebase.h"
+#include "host/base/timebase.h"
 #include "host/model/model.h"
 
 struct vp_decoder_options {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/frame.h"
-#include "host/base/base.h"
+#include "host/base/timebase.h"
 #include "host/model/nesting.h"
 
 #define VP_CAPTURE_VERSION 1
@@ -31,12 +31,6 @@ enum vp_clock_source {
 	VP_CLOCK_TSC,
 	VP_CLOCK_HOST, /* the host took the times itself, and counts them from the boot's start */
 };
-
-/* In the order of a HOST_CLOCKS record. */
-#define VP_HOST_CLOCKS                                                                          \
-	{                                                                                       \
-		CLOCK_MONOTONIC_RAW, CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_BOOTTIME, CLOCK_TAI \
-	}
 
 /* May be written from several threads. A failed write shows in vp_capture_close(). */
 struct vp_capture;

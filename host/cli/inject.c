@@ -1,5 +1,3 @@
-#include "host/inject/inject.h"
-
 #include "host/base/files.h"
 #include "host/base/stdin_relay.h"
 #include "host/cli/cli.h"
@@ -7,11 +5,13 @@
 #include "host/cli/missing_names.h"
 #include "host/cli/naming.h"
 #include "host/inject/extract.h"
-#include "host/inject/rename.h"
+#include "host/perfdata/provenance.h"
+#include "host/profile/make/create.h"
+#include "host/profile/make/rename.h"
+#include "host/vm/recorded.h"
 #include "host/session/live.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 
 #define REMEDY VP_REMEDY_TARGETS ", or give its files with --capture or --guestmount"
 
@@ -21,7 +21,6 @@ struct inject {
 	char *input, *output, *kallsyms, **capture_paths, **debug_dirs;
 	gboolean single_file, extract, compress, force, kernel_only, strict;
 	struct vp_debug_files *debug_files;
-	bool in_place;
 	struct vp_reader *reader;
 	GArray *captures;		/* vp_capture_input */
 	struct vp_collector *collector; /* while it writes the last of them */
@@ -88,37 +87,6 @@ static int parse(struct inject *c, char ***arguments, struct vp_error *err)
 	return 0;
 }
 
-/* Without -o the input is a profile, which keeps its place and its form. */
-static int choose_input_as_output(struct inject *c, struct vp_error *err)
-{
-	g_autofree char *last = g_path_get_basename(c->input);
-	g_autofree char *parent = g_path_get_dirname(c->input);
-	g_autofree char *table = g_build_filename(parent, VP_VMS_TABLE, NULL);
-	bool is_inside = !strcmp(last, "data") && g_file_test(table, G_FILE_TEST_EXISTS);
-	g_autofree char *path = vp_path_without_slash(is_inside ? parent : c->input);
-	/* A rename would replace a link and not the profile, and cannot move ".". */
-	char *real = g_str_has_suffix(path, ".") || g_file_test(path, G_FILE_TEST_IS_SYMLINK)
-			     ? realpath(path, NULL)
-			     : NULL;
-	g_free(c->input);
-	c->input = real ? real : g_steal_pointer(&path);
-
-	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_TRY(vp_reader_open(c->input, &reader, err));
-	if (!vp_is_profile(reader))
-		return vp_usage_error(
-			err, "%s has no guest names yet, so give the profile to make with -o",
-			c->input);
-	const char *directory = vp_reader_info(reader)->directory;
-	if (directory && c->single_file)
-		return vp_usage_error(err, "give the file that --single-file is to make with -o");
-	c->in_place = true;
-	c->output = g_strdup(c->input);
-	c->single_file = !directory;
-	c->compress |= vp_header_feature(vp_reader_header(reader), VP_FEATURE_COMPRESSED).left > 0;
-	return 0;
-}
-
 static int open_captures(struct inject *c, struct vp_error *err)
 {
 	for (char **path = c->capture_paths; path && *path; path++) {
@@ -128,34 +96,6 @@ static int open_captures(struct inject *c, struct vp_error *err)
 		g_array_append_val(c->captures, input);
 	}
 	return 0;
-}
-
-/* A pid in an old recording may since have gone to another VM. */
-static void refuse_newer_processes(const struct vp_reader *reader, const GPtrArray *vms)
-{
-	struct vp_timebase t = vp_recording_timebase(reader);
-	uint64_t recorded = t.written_at && t.reference_real
-				    ? MIN(t.written_at, t.reference_real + VP_SECOND)
-				    : t.written_at;
-	struct vp_cursor host = vp_header_feature(vp_reader_header(reader), VP_FEATURE_HOSTNAME);
-	vp_cursor_le32(&host);
-	const char *host_name = vp_cursor_string(&host);
-	VP_EACH(struct vp_vm, vm, vms) {
-		bool can_refuse = (vm->uuid || vm->is_known_by_pid) && !vm->refusal;
-		if (can_refuse && host_name[0] && strcmp(host_name, g_get_host_name()) != 0)
-			vm->refusal =
-				g_strdup_printf("the recording is from the host %.64s, so this "
-						"is not the VM that was recorded",
-						host_name);
-		else if (can_refuse && recorded && vm->started.real_time > recorded)
-			vm->refusal =
-				g_strdup("it was started after the recording, so it is not the "
-					 "VM that was recorded");
-		if (vm->role != VP_VM_CHOSEN && vm->refusal)
-			vm->role = VP_VM_BYSTANDER;
-		if (vm->role == VP_VM_BYSTANDER)
-			g_clear_pointer(&vm->refusal, g_free);
-	}
 }
 
 static int leave_guests(struct inject *c, struct vp_error *err)
@@ -184,13 +124,13 @@ static int find_vms(struct inject *c, const struct vp_copied *copied, GPtrArray 
 {
 	if (!vp_targets_given(&c->reach.targets) &&
 	    (c->capture_paths || !vp_copied_is_empty(copied) ||
-	     (c->debug_files && c->reader && vp_is_profile(c->reader)))) {
+	     (c->debug_files && c->reader && vp_recording_is_injected(c->reader)))) {
 		*vms = g_ptr_array_new();
 		return 0;
 	}
 	VP_TRY(vp_reach_find(&c->reach, false, vms, err));
 	if (c->reader)
-		refuse_newer_processes(c->reader, *vms);
+		vp_vms_refuse_unrecorded(*vms, vp_recording_host(c->reader), vp_recording_begun_by(c->reader));
 	for (guint i = (*vms)->len; i--;)
 		if (((struct vp_vm *)(*vms)->pdata[i])->role == VP_VM_BYSTANDER)
 			g_ptr_array_remove_index(*vms, i);
@@ -236,18 +176,17 @@ static int inject(struct inject *c, const struct vp_copied *copied, const GPtrAr
 		&(struct vp_decoder_options){ .timebase = vp_recording_timebase(c->reader) });
 	VP_AUTO(vp_live_freep) struct vp_live *live = NULL;
 	VP_TRY(load_captures(c, model, decoder, &live, err));
-	const struct vp_inject_options options = {
+	const struct vp_profile_options options = {
 		.output = c->output,
 		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
 		.compress = c->compress,
 		.kallsyms = c->kallsyms,
 		.copied = copied,
 		.debug_files = c->debug_files,
-		.in_place = c->in_place,
 		.feed = live ? vp_live_feed(live) : NULL,
 	};
 	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
-	VP_TRY(vp_inject(c->reader, model, &options, stats, err));
+	VP_TRY(vp_profile_create(c->reader, model, &options, stats, err));
 
 	bool chose_some = vp_targets_given(&c->reach.targets) && !c->reach.targets.all;
 	if (!c->debug_files || !vp_stats_injected(stats))
@@ -255,20 +194,20 @@ static int inject(struct inject *c, const struct vp_copied *copied, const GPtrAr
 			      chose_some ? NULL : REMEDY);
 	if (!vp_stats_injected(stats))
 		vp_copied_warn_unused(copied, model);
-	g_autofree char *nameless = vp_chosen_without_names(
+	g_autofree char *unnamed = vp_chosen_without_names(
 		stats, model, vp_targets_given(&c->reach.targets) ? vms : NULL);
-	return c->strict && nameless ? vp_strict_error(nameless, err) : 0;
+	return c->strict && unnamed ? vp_strict_error(unnamed, err) : 0;
 }
 
 /* Fails if writing the profile would delete any of the inputs. */
-static int check_output(const struct inject *c, struct vp_error *err)
+static int check_output(const struct inject *c, const char *input, const char *output, struct vp_error *err)
 {
-	VP_TRY(vp_output_spare_input(c->output, c->files.mount, err));
-	VP_TRY(vp_output_spare_input(c->output, c->kallsyms, err));
+	VP_TRY(vp_output_spare_input(output, c->files.mount, err));
+	VP_TRY(vp_output_spare_input(output, c->kallsyms, err));
 	for (char **path = c->capture_paths; path && *path; path++)
-		VP_TRY(vp_output_spare_input(c->output, *path, err));
+		VP_TRY(vp_output_spare_input(output, *path, err));
 	for (char **path = c->debug_dirs; path && *path; path++)
-		VP_TRY(vp_output_spare_input(c->output, *path, err));
+		VP_TRY(vp_output_spare_input(output, *path, err));
 	char **const lists[] = { c->files.kallsyms, c->files.modules, c->files.vmlinux,
 				 c->files.data };
 	for (size_t i = 0; i < VP_COUNT(lists); i++) {
@@ -278,14 +217,23 @@ static int check_output(const struct inject *c, struct vp_error *err)
 				lists[i] == c->files.data
 					? g_strndup(*argument, strcspn(*argument, ","))
 					: vp_split_pid(*argument, &pid);
-			VP_TRY(vp_output_spare_input(c->output, path, err));
+			VP_TRY(vp_output_spare_input(output, path, err));
 		}
 	}
-	return vp_output_check(c->output, strcmp(c->input, "-") ? c->input : "/dev/stdin", err);
+	return vp_output_check(output, strcmp(input, "-") ? input : "/dev/stdin", err);
 }
 
-static int extract(const struct inject *c, const struct vp_copied *copied, struct vp_error *err)
+static bool has_guest_sources(const struct inject *c, const struct vp_copied *copied)
 {
+	return vp_targets_given(&c->reach.targets) || c->capture_paths ||
+	       !vp_copied_is_empty(copied);
+}
+
+static int run_extract(const struct inject *c, const struct vp_copied *copied, struct vp_error *err)
+{
+	if (!c->output)
+		return vp_usage_error(err, "--extract takes a directory to write; give it with -o");
+	VP_TRY(check_output(c, c->input, c->output, err));
 	struct vp_targets others = c->reach.targets;
 	others.domains = NULL;
 	if (!c->reach.targets.domains || vp_targets_given(&others) || c->reach.dry_run ||
@@ -303,6 +251,49 @@ static int extract(const struct inject *c, const struct vp_copied *copied, struc
 	return 0;
 }
 
+static int run_rename(struct inject *c, const struct vp_copied *copied, struct vp_error *err)
+{
+	g_autofree char *path = vp_profile_own_path(c->input);
+	VP_TRY(vp_reader_open(path, &c->reader, err));
+	if (!vp_recording_is_injected(c->reader))
+		return vp_usage_error(
+			err, "%s has no guest names yet, so give the profile to make with -o", path);
+	if (vp_reader_info(c->reader)->directory && c->single_file)
+		return vp_usage_error(err, "give the file that --single-file is to make with -o");
+	if (has_guest_sources(c, copied) || c->kallsyms)
+		return vp_usage_error(err, "without -o, only debug files can give %s new names; give "
+					   "the profile to make with -o", path);
+	VP_TRY(check_output(c, path, path, err));
+	return c->reach.dry_run ? 0 : vp_profile_rename(c->reader, c->debug_files, c->compress, err);
+}
+
+static int run_inject(struct inject *c, const struct vp_copied *copied, struct vp_error *err)
+{
+	VP_TRY(check_output(c, c->input, c->output, err));
+	bool is_live = !strcmp(c->input, "-") && lseek(STDIN_FILENO, 0, SEEK_CUR) < 0 &&
+		       !isatty(STDIN_FILENO);
+	if (is_live)
+		vp_spare_one_interrupt();
+	else
+		VP_TRY(vp_reader_open(c->input, &c->reader, err));
+
+	g_autoptr(GPtrArray) vms = NULL;
+	VP_TRY(find_vms(c, copied, &vms, err));
+	if (c->reach.dry_run) {
+		vp_reach_print_plans(&c->reach, vms);
+		return 0;
+	}
+	if (vms->len)
+		VP_TRY(ask_guests(c, vms, is_live, err));
+	int r = is_live ? vp_reader_open(c->input, &c->reader, err) : 0;
+	r = r < 0 ? r : inject(c, copied, vms, err);
+	struct vp_error why;
+	vp_forget_interrupts();
+	if (c->collector && leave_guests(c, &why) < 0)
+		vp_warn("%s", why.message);
+	return r;
+}
+
 int vp_cmd_inject(char ***arguments, struct vp_error *err)
 {
 	VP_AUTO(clear_inject)
@@ -314,34 +305,8 @@ int vp_cmd_inject(char ***arguments, struct vp_error *err)
 	VP_TRY(open_captures(&c, err));
 	if (c.kallsyms && access(c.kallsyms, R_OK) < 0)
 		return vp_error_errno(err, "cannot read %s", c.kallsyms);
-	bool from_stdin = !strcmp(c.input, "-");
-	if (!c.output && c.extract)
-		return vp_usage_error(err, "--extract takes a directory to write; give it with -o");
-	if (!c.output)
-		VP_TRY(choose_input_as_output(&c, err));
-	VP_TRY(check_output(&c, err));
 	vp_catch_interrupts();
 	if (c.extract)
-		return extract(&c, copied, err);
-	bool is_live = from_stdin && lseek(STDIN_FILENO, 0, SEEK_CUR) < 0 && !isatty(STDIN_FILENO);
-	if (is_live)
-		vp_spare_one_interrupt();
-	else
-		VP_TRY(vp_reader_open(c.input, &c.reader, err));
-
-	g_autoptr(GPtrArray) vms = NULL;
-	VP_TRY(find_vms(&c, copied, &vms, err));
-	if (c.reach.dry_run) {
-		vp_reach_print_plans(&c.reach, vms);
-		return 0;
-	}
-	if (vms->len)
-		VP_TRY(ask_guests(&c, vms, is_live, err));
-	int r = is_live ? vp_reader_open(c.input, &c.reader, err) : 0;
-	r = r < 0 ? r : inject(&c, copied, vms, err);
-	struct vp_error why;
-	vp_forget_interrupts();
-	if (c.collector && leave_guests(&c, &why) < 0)
-		vp_warn("%s", why.message);
-	return r;
+		return run_extract(&c, copied, err);
+	return c.output ? run_inject(&c, copied, err) : run_rename(&c, copied, err);
 }

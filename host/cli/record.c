@@ -9,7 +9,8 @@
 #include "host/cli/perf_exits.h"
 #include "host/counters/poller.h"
 #include "host/counters/series.h"
-#include "host/inject/inject.h"
+#include "host/profile/make/create.h"
+#include "host/perfdata/provenance.h"
 #include "host/report/exits.h"
 #include "host/report/summary.h"
 #include "host/session/tail.h"
@@ -219,7 +220,7 @@ static int inject(struct record *c, struct vp_tail *tail, const GPtrArray *vms,
 		timebase.known ? vp_counter_reader_rows(c->counters, timebase.clock) : NULL;
 	struct vp_model *model = NULL;
 	VP_TRY(vp_tail_model(tail, &timebase, &model, err));
-	const struct vp_inject_options options = {
+	const struct vp_profile_options options = {
 		.counters = c->counter_rows,
 		.output = c->output,
 		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
@@ -227,7 +228,7 @@ static int inject(struct record *c, struct vp_tail *tail, const GPtrArray *vms,
 		.debug_files = c->debug_files,
 	};
 	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
-	VP_TRY(vp_inject(reader, model, &options, stats, err));
+	VP_TRY(vp_profile_create(reader, model, &options, stats, err));
 	bool chose_some = vp_targets_given(&c->reach.targets) && !c->reach.targets.all;
 	vp_say_naming(stats, model, "the recording", c->output,
 		      chose_some ? NULL : VP_REMEDY_TARGETS);

@@ -2,21 +2,12 @@
  */
 #include "host/inject/inject.h"
 
-#include "host/capture/file.h"
-#include "host/counters/series.h"
-#include "host/inject/rename.h"
-#include "host/inject/sidecar.h"
 #include "host/inject/stacks.h"
 #include "host/inject/vcpus.h"
+#include "host/perfdata/copy.h"
 #include "host/perfdata/header_out.h"
-#include "host/profile/fit.h"
-#include "host/profile/input.h"
-#include "host/profile/tables.h"
+#include "host/perfdata/provenance.h"
 #include "host/symbols/loader.h"
-
-/* Counters that are left over end before the samples begin, or are from another boot of the host.
- */
-#define COUNTERS_SLACK (60 * VP_SECOND)
 
 struct injector {
 	const struct vp_inject_options *options;
@@ -30,9 +21,8 @@ struct injector {
 	struct vp_sample_context samples;
 	struct vp_stacks *stacks;   /* NULL if there are none */
 	struct vp_vcpus *vcpus;	    /* NULL unless the output is a directory */
-	struct vp_renamer *renamer; /* NULL without debug files */
 
-	struct vp_output *output;
+	const struct vp_output *output;
 	struct vp_writer *writer;
 	struct vp_rewriter rewriter;
 	struct vp_spare_ids *spare_ids; /* NULL unless the output is a stream */
@@ -41,22 +31,6 @@ struct injector {
 	struct vp_rounds rounds;
 	uint64_t first_sample; /* the earliest time so far */
 };
-
-struct vp_timebase vp_recording_timebase(const struct vp_reader *reader)
-{
-	static const clockid_t readable[] = VP_HOST_CLOCKS;
-	const struct vp_header *h = vp_reader_header(reader);
-	const struct vp_evsel *first = h->events->pdata[0];
-	struct vp_timebase t = { .clock = first->attr.clockid,
-				 .written_at = vp_reader_info(reader)->mtime_ns };
-	for (size_t i = 0; i < VP_COUNT(readable); i++)
-		t.known |= first->attr.use_clockid && first->at.time && readable[i] == t.clock;
-	struct vp_cursor c = vp_header_feature(h, VP_FEATURE_CLOCK_DATA);
-	vp_cursor_le64(&c); /* version and clock */
-	t.reference_real = vp_cursor_le64(&c);
-	t.reference_clock = vp_cursor_le64(&c);
-	return t;
-}
 
 static int keep_up_with_guests(struct injector *inj, struct vp_error *err)
 {
@@ -79,31 +53,6 @@ static int end_round(struct injector *inj, struct vp_error *err)
 	return inj->options->feed ? keep_up_with_guests(inj, err) : 0;
 }
 
-static int copy_payload(struct injector *inj, uint64_t size, struct vp_error *err)
-{
-	static const uint8_t zeros[4096];
-	while (size) {
-		struct vp_cursor piece;
-		VP_TRY(vp_reader_payload(inj->reader, &piece, err));
-		if (!piece.left)
-			break;
-		vp_writer_put_payload(inj->writer, piece.at, piece.left);
-		size -= piece.left;
-	}
-	if (size > UINT32_MAX)
-		return vp_error_set(err, EBADMSG,
-				    "%s is damaged: a trace that ends at offset %" PRIu64
-				    " claims to go on for gigabytes",
-				    vp_reader_info(inj->reader)->name,
-				    vp_reader_progress(inj->reader));
-	/* The recording was cut inside the payload, whose size is already written. */
-	for (size_t step; size; size -= step) {
-		step = MIN(size, sizeof(zeros));
-		vp_writer_put_payload(inj->writer, zeros, step);
-	}
-	return 0;
-}
-
 static void write_new_events(struct injector *inj)
 {
 	for (; inj->events_written < inj->header->events->len; inj->events_written++) {
@@ -119,21 +68,19 @@ static int on_tool_record(struct injector *inj, const struct vp_record *record,
 			  struct vp_error *err)
 {
 	bool to_stream = inj->output->layout == VP_LAYOUT_STREAM;
-	/* The reader has put these into the header, which a file gets last. */
-	bool in_header = record->type == VP_RECORD_ATTR || record->type == VP_RECORD_FEATURE ||
-			 record->type == VP_RECORD_BUILD_ID;
-	if (in_header && inj->header->from_pipe && (!to_stream || record->type == VP_RECORD_ATTR)) {
+	if (vp_record_is_in_header(inj->header, record) &&
+	    (!to_stream || record->type == VP_RECORD_ATTR)) {
 		if (to_stream)
 			write_new_events(inj);
 		return 0;
 	}
-	if (record->type == VP_RECORD_FINISHED_ROUND)
-		VP_TRY(end_round(inj, err));
+	if (record->type != VP_RECORD_FINISHED_ROUND)
+		return vp_copy_tool_record(inj->reader, record, inj->writer, err);
+	VP_TRY(end_round(inj, err));
 	vp_writer_put_tool_record(inj->writer, record);
-	if (record->type == VP_RECORD_FINISHED_ROUND && to_stream &&
-	    !vp_reader_info(inj->reader)->rereadable)
+	if (to_stream && !vp_reader_info(inj->reader)->rereadable)
 		vp_writer_flush(inj->writer);
-	return copy_payload(inj, vp_record_payload_size(record), err);
+	return 0;
 }
 
 enum fate {
@@ -179,8 +126,8 @@ static int fate_of(struct injector *inj, const struct vp_id_owner *owner,
 		vp_prescan_note(inj->prescan, record);
 	if (inj->vcpus)
 		VP_TRY(vp_vcpus_note(inj->vcpus, owner, record, err));
-	if (inj->renamer && owner->machine_pid && record->type == PERF_RECORD_MMAP2)
-		VP_TRY(vp_renamer_patch(inj->renamer, record, err));
+	if (inj->options->edit && owner->machine_pid)
+		VP_TRY(inj->options->edit(record, inj->options->edit_context, err));
 	/* The maps of `perf kvm record` would lead perf to the host's kallsyms. */
 	if (vp_record_is_guest(record) && !owner->machine_pid &&
 	    (record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2))
@@ -294,19 +241,12 @@ static int begin(struct injector *inj, struct vp_error *err)
 {
 	const struct vp_inject_options *options = inj->options;
 	const struct vp_reader_info *input = vp_reader_info(inj->reader);
-	VP_TRY(vp_profile_check(inj->reader, err));
-	VP_TRY(vp_output_open(options->output, options->layout, &inj->output, err));
-	inj->output->recorded_at = input->mtime_ns;
 	VP_TRY(vp_prescan_start(inj->reader, vp_recording_timebase(inj->reader).known,
 				&inj->prescan, err));
-	VP_TRY(vp_sidecar_carry_over(input->directory, inj->output, err));
 
 	inj->resolver = vp_resolver_new(
 		inj->model, &(struct vp_resolver_options){
 				    { vp_load_symbols, options->debug_files }, options->no_cache });
-	if (options->debug_files)
-		inj->renamer = vp_renamer_new(&(struct vp_renamer_setup){
-			input, inj->output, options->debug_files, vp_model_scratch(inj->model) });
 	inj->samples.feed = options->feed;
 	inj->samples.host = vp_host_symbols_new(inj->reader, inj->output, options->kallsyms);
 	inj->samples.threads = vp_threads_new(
@@ -321,26 +261,6 @@ static int begin(struct injector *inj, struct vp_error *err)
 	return 0;
 }
 
-/* perf may have written another recording under the name since the counters were put beside it. */
-static int save_counters(const struct injector *inj, struct vp_error *err)
-{
-	const char *name = vp_reader_info(inj->reader)->name;
-	g_autoptr(json_object) rows = json_object_get(inj->options->counters);
-	if (!rows)
-		VP_TRY(vp_counters_load_beside(name, &rows, err));
-	struct vp_span samples = { inj->first_sample,
-				   vp_add_sat(inj->rounds.newest, COUNTERS_SLACK) };
-	if (!inj->options->counters && inj->rounds.newest && inj->first_sample != VP_FOREVER &&
-	    !vp_counters_fit(rows, samples)) {
-		vp_warn("the counters beside %s are from another recording, and are left out",
-			name);
-		return 0;
-	}
-	return rows ? vp_table_save(inj->output->staging, VP_COUNTERS_TABLE, g_steal_pointer(&rows),
-				    err)
-		    : 0;
-}
-
 static int finish(struct injector *inj, struct vp_error *err)
 {
 	if (inj->vcpus)
@@ -348,31 +268,14 @@ static int finish(struct injector *inj, struct vp_error *err)
 	VP_TRY(vp_model_check(inj->model, err));
 	if (inj->samples.host)
 		VP_TRY(vp_host_symbols_save(inj->samples.host, err));
-	bool in_place = inj->options->in_place;
-	int renamed = inj->renamer ? vp_renamer_finish(inj->renamer, in_place, err) : 0;
-	VP_TRY(renamed);
-	if (in_place && !renamed) {
-		vp_note("no file got new names, so %s is left as it is", inj->output->path);
-		return 0;
-	}
 	VP_TRY(vp_writer_finish(inj->writer, err));
-	if (inj->output->layout == VP_LAYOUT_DIRECTORY) {
-		if (!vp_stats_injected(inj->stats))
-			VP_TRY(vp_sidecar_save_vms(inj->model, inj->output, err));
-		VP_TRY(vp_vcpus_save(inj->vcpus, inj->output->staging, err));
-		VP_TRY(save_counters(inj, err));
-		if (inj->options->trigger)
-			VP_TRY(vp_table_save(inj->output->staging, VP_TRIGGER_TABLE,
-					     json_object_get(inj->options->trigger), err));
-	}
-	return vp_output_commit(inj->output, err);
+	return inj->vcpus ? vp_vcpus_save(inj->vcpus, inj->output->staging, err) : 0;
 }
 
 static void clear_injector(struct injector *inj)
 {
 	vp_progress_done(NULL);
 	vp_host_symbols_free(inj->samples.host);
-	vp_renamer_free(inj->renamer);
 	vp_vcpus_free(inj->vcpus);
 	vp_stacks_free(inj->stacks);
 	vp_emitter_free(inj->samples.emitter);
@@ -382,20 +285,21 @@ static void clear_injector(struct injector *inj)
 	vp_buffer_clear(&inj->rewriter.record);
 	vp_spare_ids_free(inj->spare_ids);
 	vp_writer_free(inj->writer);
-	vp_output_free(inj->output);
 }
 
 int vp_inject(struct vp_reader *reader, struct vp_model *model,
-	      const struct vp_inject_options *options, struct vp_stats *stats, struct vp_error *err)
+	      const struct vp_inject_options *options, struct vp_stats *stats, struct vp_span *times, struct vp_error *err)
 {
 	VP_AUTO(clear_injector)
 	struct injector inj = { .options = options,
 				.reader = reader,
 				.header = vp_reader_header(reader),
 				.model = model,
+.output = options->output,
 				.stats = stats,
 				.first_sample = VP_FOREVER };
 	VP_TRY(begin(&inj, err));
 	VP_TRY(read_to_end(&inj, err));
+	*times = (struct vp_span){ inj.first_sample, inj.rounds.newest };
 	return finish(&inj, err);
 }

@@ -10,8 +10,6 @@ host_sources += files(
   'inject.c',
   'module_imports.c',
   'prescan.c',
-  'rename.c',
-  'rename_sites.c',
   'rewrite.c',
   'samples.c',
   'sidecar.c',

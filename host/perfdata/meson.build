@@ -1,4 +1,5 @@
 host_sources += files(
+  'copy.c',
   'evsel.c',
   'evsel_names.c',
   'file_header.c',
@@ -8,6 +9,7 @@ host_sources += files(
   'kvm_trace.c',
   'merge.c',
   'print_format.c',
+  'provenance.c',
   'reader.c',
   'rounds.c',
   'sink.c',

@@ -3,7 +3,7 @@
 #include "host/base/files.h"
 #include "host/capture/decoder.h"
 #include "host/counters/series.h"
-#include "host/inject/inject.h"
+#include "host/profile/make/create.h"
 #include "host/perfdata/stream.h"
 #include "host/profile/tables.h"
 #include "host/recorder/ring.h"
@@ -254,12 +254,12 @@ int vp_ring_save_until(const char *ring, uint64_t until, const char *output, str
 	VP_TRY(vp_reader_open_fd(ring, vp_take_fd(&s.joined), &reader, err));
 	g_autoptr(json_object) counters = vp_counters_rows(s.counters, 0);
 	g_autofree char *kallsyms = g_build_filename(ring, VP_RING_KALLSYMS, NULL);
-	const struct vp_inject_options options = {
+	const struct vp_profile_options options = {
 		.output = output,
 		.layout = VP_LAYOUT_DIRECTORY,
 		.kallsyms = !s.is_this_boot && access(kallsyms, R_OK) == 0 ? kallsyms : NULL,
 		.counters = counters,
 		.trigger = s.trigger,
 	};
-	return vp_inject(reader, model, &options, stats, err);
+	return vp_profile_create(reader, model, &options, stats, err);
 }

@@ -1,6 +1,6 @@
 #include "host/session/tail.h"
 
-#include "host/inject/inject.h"
+#include "host/perfdata/provenance.h"
 #include "host/resolve/resolver.h"
 #include "host/resolve/stack_walk.h"
 #include "host/session/live.h"

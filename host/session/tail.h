@@ -3,7 +3,7 @@
  * model that this takes is kept whole, so the profile can be made from it at once. */
 #pragma once
 
-#include "host/capture/timebase.h"
+#include "host/base/timebase.h"
 #include "host/model/model.h"
 #include "host/source/collector.h"
 

@@ -8,6 +8,7 @@ host_sources += files(
   'lock.c',
   'process.c',
   'ram_mappings.c',
+  'recorded.c',
   'socket.c',
   'vm.c',
   'vmm_memory.c',

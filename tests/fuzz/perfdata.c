@@ -1,4 +1,4 @@
-#include "host/inject/inject.h"
+#include "host/profile/make/create.h"
 #include "host/report/summary.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -17,8 +17,8 @@ static int inject(const char *input, bool compress)
 	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
 	struct vp_error err;
 	VP_TRY(vp_reader_open(input, &reader, &err));
-	return vp_inject(reader, model,
-			 &(struct vp_inject_options){ .output = "/dev/null", .compress = compress },
+	return vp_profile_create(reader, model,
+			 &(struct vp_profile_options){ .output = "/dev/null", .compress = compress },
 			 stats, &err);
 }
 

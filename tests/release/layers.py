@@ -23,16 +23,17 @@ HOST = {
     "vm": "memory",
     "source": "capture memory vm",
     "counters": "vm",
-    "events": "import model perfdata symbols",
+    "events": "import model perfdata resolve symbols",
     "analysis": "counters events model resolve",
     "findings": "analysis",
     "profile": "counters perfdata",
-    "inject": "capture import model perfdata profile resolve symbols",
+    "inject": "import model perfdata profile resolve symbols",
+    "profile/make": "counters import inject model perfdata profile resolve symbols",
     "session": "analysis capture counters events model resolve source vm",
-    "recorder": "capture counters findings inject perfdata profile resolve session source",
+    "recorder": "capture counters findings perfdata profile profile/make resolve session source",
     "report": "analysis events findings profile session",
     "doctor": "perfdata source vm",
-    "cli": "analysis capture counters doctor findings import inject profile recorder report resolve session source symbols vm",
+    "cli": "analysis capture counters doctor findings import inject perfdata profile profile/make recorder report resolve session source symbols vm",
 }
 
 # These arrows are temporary.
@@ -44,6 +45,6 @@ TEMPORARY = {
     "host/events": "analysis profile",
     "host/analysis": "perfdata profile",
     "host/findings": "profile",
-    "host/inject": "analysis counters events",
+    "host/inject": "analysis counters",
     "host/session": "inject perfdata profile recorder",
 }

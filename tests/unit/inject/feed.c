@@ -108,7 +108,7 @@ static void inject_from_pipe(struct stream *s, const struct recording *r)
 	GThread *perf = g_thread_new("perf", fill_pipe, &in);
 	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", in.ends[0]);
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	const struct vp_inject_options options = { .layout = VP_LAYOUT_STREAM, .feed = &s->feed };
+	const struct vp_profile_options options = { .layout = VP_LAYOUT_STREAM, .feed = &s->feed };
 	struct vp_error err;
 	if (vp_reader_open(path, &reader, &err) < 0 ||
 	    inject(reader, s->h.model, options, NULL, &err) < 0)

@@ -3,7 +3,7 @@
 #include "tests/unit/inject/made_up_recording.h"
 #include "tests/unit/inject/viewer.h"
 
-#define AS(how) ((struct vp_inject_options){ .layout = VP_LAYOUT_##how })
+#define AS(how) ((struct vp_profile_options){ .layout = VP_LAYOUT_##how })
 
 /* "web" runs "server" from 100, a thread of it from 200, "client" from 300, and idles from 400. A
  * BPF program is there from 100 to 250. */
@@ -82,7 +82,7 @@ static void every_layout_and_form_of_sample_shows_the_same_names(void **state)
 			add_usual_samples(&r,
 					  vp_cursor_over(of_vmm, form == 2 ? sizeof(of_vmm) : 0));
 			inject_recording(&r, h.model,
-					 (struct vp_inject_options){ .layout = layout,
+					 (struct vp_profile_options){ .layout = layout,
 								     .compress = form == 1 },
 					 NULL);
 			/* A directory has the address past _etext in the machine without names. */
@@ -135,7 +135,7 @@ static void the_fast_path_changes_no_byte_of_the_profile(void **state)
 			AUTO_HOST h = busy_host(0);
 			end_capture(&h);
 			inject_recording(&r, h.model,
-					 (struct vp_inject_options){ .layout = layout,
+					 (struct vp_profile_options){ .layout = layout,
 								     .no_cache = no_cache },
 					 NULL);
 			assert_int_equal(

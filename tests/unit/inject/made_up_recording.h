@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/base/files.h"
-#include "host/inject/inject.h"
+#include "host/profile/make/create.h"
 #include "host/perfdata/writer.h"
 #include "tests/unit/made_up_agent.h"
 
@@ -141,7 +141,7 @@ static inline void *save_stream(void *read_end)
 
 /* Injects into "out", a stream by way of a pipe. `stats` may be NULL. */
 static inline int inject(struct vp_reader *reader, struct vp_model *model,
-			 struct vp_inject_options options, struct vp_stats *stats,
+			 struct vp_profile_options options, struct vp_stats *stats,
 			 struct vp_error *err)
 {
 	VP_AUTO(vp_stats_freep) struct vp_stats *unused = vp_stats_new();
@@ -149,20 +149,20 @@ static inline int inject(struct vp_reader *reader, struct vp_model *model,
 	vp_remove_tree("out");
 	options.output = "out";
 	if (options.layout != VP_LAYOUT_STREAM)
-		return vp_inject(reader, model, &options, stats, err);
+		return vp_profile_create(reader, model, &options, stats, err);
 	int ends[2];
 	assert_int_equal(pipe2(ends, O_CLOEXEC), 0);
 	GThread *saver = g_thread_new("saver", save_stream, GINT_TO_POINTER(ends[0]));
 	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", ends[1]);
 	options.output = path;
-	int r = vp_inject(reader, model, &options, stats, err);
+	int r = vp_profile_create(reader, model, &options, stats, err);
 	close(ends[1]);
 	g_thread_join(saver);
 	return r;
 }
 
 static inline void inject_recording(const struct recording *r, struct vp_model *model,
-				    struct vp_inject_options options, struct vp_stats *stats)
+				    struct vp_profile_options options, struct vp_stats *stats)
 {
 	VP_AUTO(vp_reader_freep)
 	struct vp_reader *reader = open_recording(r, options.layout == VP_LAYOUT_STREAM);

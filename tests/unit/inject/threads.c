@@ -1,7 +1,7 @@
 #include "tests/unit/inject/made_up_recording.h"
 #include "tests/unit/inject/viewer.h"
 
-#define AS_FILE ((struct vp_inject_options){ .layout = VP_LAYOUT_FILE })
+#define AS_FILE ((struct vp_profile_options){ .layout = VP_LAYOUT_FILE })
 
 /* A guest with two CPUs, whose capture does not list its vCPU threads. */
 static struct host host_without_tids(void)
@@ -52,7 +52,7 @@ static int inject_with_kallsyms(const struct recording *r, struct vp_model *mode
 	g_array_append_val(copied->kallsyms, ((struct vp_file_for_vm){ g_strdup("kallsyms"), 0 }));
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = open_recording(r, false);
 	return inject(reader, model,
-		      (struct vp_inject_options){ .layout = VP_LAYOUT_FILE, .copied = copied },
+		      (struct vp_profile_options){ .layout = VP_LAYOUT_FILE, .copied = copied },
 		      NULL, err);
 }
 

@@ -1,4 +1,4 @@
-#include "host/inject/rename_sites.h"
+#include "host/profile/make/rename_sites.h"
 
 #include "host/base/demangle.h"
 #include "host/base/string_hash.h"

@@ -3,6 +3,12 @@
 
 #include "host/base/base.h"
 
+/* The clocks that a capture can be mapped onto, in the order of its HOST_CLOCKS record. */
+#define VP_HOST_CLOCKS                                                                          \
+	{                                                                                       \
+		CLOCK_MONOTONIC_RAW, CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_BOOTTIME, CLOCK_TAI \
+	}
+
 struct vp_timebase {
 	bool known; /* false for perf's default clock, which nothing else can read */
 	clockid_t clock;

@@ -1,9 +1,9 @@
-#include "host/inject/rename.h"
+#include "host/profile/make/renamer.h"
 
 #include "host/base/perf_tool.h"
 #include "host/base/string_hash.h"
 #include "host/inject/buildid_cache.h"
-#include "host/inject/rename_sites.h"
+#include "host/profile/make/rename_sites.h"
 #include "host/model/limits.h"
 #include "host/symbols/minimal_elf.h"
 
@@ -17,7 +17,7 @@ enum result {
 	COMPLETE, /* no debug file could add to it */
 	RENAMED,
 	NOT_FOUND,
-	TOO_OLD, /* its symbol file does not tell its build */
+	TOO_OLD, /* its symbol file does not record its build */
 	LOST,	 /* its symbol file is missing or damaged */
 	RESULTS,
 };
@@ -30,7 +30,10 @@ struct file {
 };
 
 struct vp_renamer {
-	struct vp_renamer_setup setup;
+	const struct vp_reader_info *input;
+	const struct vp_output *output;
+	struct vp_debug_files *debug_files;
+	struct vp_scratch scratch;
 	struct vp_buildid_cache *cache;
 	char *roots[2]; /* the profile's own cache, which may be NULL, and perf's */
 	GHashTable *by_old_id;
@@ -44,13 +47,16 @@ static void free_file(void *file)
 	g_free(file);
 }
 
-struct vp_renamer *vp_renamer_new(const struct vp_renamer_setup *setup)
+struct vp_renamer *vp_renamer_new(const struct vp_reader_info *input, const struct vp_output *output, struct vp_debug_files *debug_files)
 {
-	const char *directory = setup->input->directory;
+	const char *directory = input->directory;
 	struct vp_renamer *r = g_new(struct vp_renamer, 1);
 	*r = (struct vp_renamer){
-		.setup = *setup,
-		.cache = vp_buildid_cache_new(setup->output),
+		.input = input,
+.output = output,
+.debug_files = debug_files,
+.scratch.fd = -1,
+		.cache = vp_buildid_cache_new(output),
 		.roots = { directory ? g_build_filename(directory, ".debug", NULL) : NULL },
 		.by_old_id = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL),
 		.files = g_ptr_array_new_with_free_func(free_file),
@@ -68,6 +74,7 @@ void vp_renamer_free(struct vp_renamer *r)
 	g_hash_table_unref(r->by_old_id);
 	g_ptr_array_unref(r->files);
 	vp_site_renamer_free(r->sites);
+	vp_scratch_clear(&r->scratch);
 	g_free(r);
 }
 
@@ -91,14 +98,14 @@ static struct vp_symtab *read_entry(struct vp_renamer *r, const struct vp_buildi
 		vp_closep(program);
 		VP_AUTO(vp_closep)
 		int fd = r->roots[i] ? vp_buildid_cache_open(r->roots[i], id, program) : -1;
-		bool tells_build = false;
-		struct vp_symtab *table = fd < 0 ? NULL : vp_minimal_elf_read(fd, &tells_build);
+		bool has_build = false;
+		struct vp_symtab *table = fd < 0 ? NULL : vp_minimal_elf_read(fd, &has_build);
 		if (!table)
 			continue;
-		if (!tells_build && *program >= 0) {
+		if (!has_build && *program >= 0) {
 			table->id = vp_buildid_from_elf(*program);
 			table->partial = true;
-		} else if (!tells_build) {
+		} else if (!has_build) {
 			file->result = TOO_OLD;
 			g_clear_pointer(&table, vp_symtab_free);
 		}
@@ -123,10 +130,14 @@ static int save_entry(struct vp_renamer *r, struct vp_symtab *table, int program
 		      struct vp_error *err)
 {
 	struct vp_dso dso = { .symbols = vp_symbols_new(table),
-			      .content = program < 0 ? NULL : vp_spool_new(r->setup.scratch) };
+			      .content = program < 0 ? NULL : vp_spool_new(&r->scratch) };
 	int result = program < 0 ? 0 : spool_program(program, file->name, dso.content, err);
 	if (result == 0)
 		result = vp_buildid_cache_add_dso(r->cache, &dso, &file->new_id, err);
+	if (result == 0 && r->scratch.status < 0) {
+		*err = r->scratch.error;
+		result = r->scratch.status;
+	}
 	vp_symbols_unref(dso.symbols);
 	vp_spool_free(dso.content);
 	return result;
@@ -135,7 +146,7 @@ static int save_entry(struct vp_renamer *r, struct vp_symtab *table, int program
 static int rename_file(struct vp_renamer *r, const struct vp_buildid *old_id, struct file *file,
 		       struct vp_error *err)
 {
-	struct vp_debug_files *debug_files = r->setup.debug_files;
+	struct vp_debug_files *debug_files = r->debug_files;
 	VP_AUTO(vp_closep) int program = -1;
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *table = read_entry(r, old_id, file, &program);
 	if (!table)
@@ -152,7 +163,7 @@ static int rename_file(struct vp_renamer *r, const struct vp_buildid *old_id, st
 	if (!table || !(vp_debug_files_complete(debug_files, file->name, table) || is_better))
 		return 0;
 	file->names_after = count_real_names(table);
-	const struct vp_output *output = r->setup.output;
+	const struct vp_output *output = r->output;
 	if (!r->sites)
 		VP_TRY(vp_site_renamer_open(output->layout == VP_LAYOUT_DIRECTORY ? output->staging
 										  : NULL,
@@ -166,14 +177,15 @@ static int rename_file(struct vp_renamer *r, const struct vp_buildid *old_id, st
 	return 0;
 }
 
-int vp_renamer_patch(struct vp_renamer *r, const struct vp_record *map, struct vp_error *err)
+int vp_renamer_patch(const struct vp_record *map, void *renamer, struct vp_error *err)
 {
+	struct vp_renamer *r = renamer;
 	struct vp_cursor c = vp_cursor_over(map->data, map->size);
 	vp_cursor_bytes(&c, ID_OFFSET);
 	struct vp_buildid id = vp_buildid_of(vp_cursor_bytes(&c, VP_BUILDID_MAX), VP_BUILDID_MAX);
 	vp_cursor_le64(&c); /* protection and flags */
 	const char *name = vp_cursor_string(&c);
-	if (c.overrun || vp_record_cpumode(map) != PERF_RECORD_MISC_GUEST_USER ||
+	if (map->type != PERF_RECORD_MMAP2 || c.overrun || vp_record_cpumode(map) != PERF_RECORD_MISC_GUEST_USER ||
 	    !(map->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) || vp_buildid_cache_is_nothing(&id))
 		return 0;
 
@@ -238,34 +250,17 @@ int vp_renamer_finish(const struct vp_renamer *r, bool must_work, struct vp_erro
 			"%s is from virt-perf 0.1.0, which kept no build-ids, so files "
 			"such as %s cannot be named again; inject the raw recording "
 			"and its capture, or record again",
-			r->setup.input->name, example[TOO_OLD]);
+			r->input->name, example[TOO_OLD]);
 	else if (counts[LOST])
 		result =
 			vp_error_set(err, ENOENT,
 				     "the symbols of files such as %s are neither in %s nor in %s, "
 				     "so they cannot be named again; run this as the user who made "
 				     "the profile, on that machine",
-				     example[LOST], r->setup.input->name, r->roots[1]);
+				     example[LOST], r->input->name, r->roots[1]);
 	if (result < 0 && must_work && !counts[RENAMED])
 		return result;
 	if (result < 0)
 		vp_warn("%s", err->message);
 	return (int)counts[RENAMED];
-}
-
-static int stop_at_guest_sample(const struct vp_record *record, void *reader, struct vp_error *err)
-{
-	(void)err;
-	if (record->type != PERF_RECORD_SAMPLE || !vp_record_is_guest(record))
-		return 0;
-	return vp_header_owner(vp_reader_header(reader), record)->machine_pid ? -EEXIST : -ENODATA;
-}
-
-bool vp_is_profile(const struct vp_reader *reader)
-{
-	VP_AUTO(vp_reader_freep) struct vp_reader *second = NULL;
-	struct vp_error ignored;
-	return vp_reader_info(reader)->rereadable &&
-	       vp_reader_reopen(reader, &second, &ignored) == 0 &&
-	       vp_reader_each(second, stop_at_guest_sample, second, &ignored) == -EEXIST;
 }

@@ -1,0 +1,31 @@
+/* Makes a profile of a host's recording: the injected data, and the tables beside it. */
+#pragma once
+
+#include "host/base/json.h"
+#include "host/import/copied.h"
+#include "host/inject/feed.h"
+#include "host/perfdata/reader.h"
+#include "host/profile/output.h"
+#include "host/resolve/stats.h"
+#include "host/symbols/debug_files.h"
+
+/* The pointers are borrowed, and all but `output` may be NULL. */
+struct vp_profile_options {
+	const char *output;
+	enum vp_layout layout;
+	bool compress;
+	const char *kallsyms; /* the host's, if the user gave them */
+	const struct vp_copied *copied;
+	/* Debug files also name the programs of a recording that was injected before. */
+	struct vp_debug_files *debug_files;
+	/* With a feed, the model is fed as the samples come, and pruned behind them. */
+	struct vp_feed *feed;
+	json_object *counters, *trigger; /* the rows of those tables */
+	bool no_cache;			 /* for tests, which compare the output */
+};
+
+/* Reads the recording to its end, writes the profile, and adds each sample to `stats`. VMs that the
+ * model lacks are added to it. */
+int vp_profile_create(struct vp_reader *reader, struct vp_model *model,
+		      const struct vp_profile_options *options, struct vp_stats *stats,
+		      struct vp_error *err);
