@@ -1,7 +1,7 @@
 #include "host/cli/missing_names.h"
 
 #include "host/base/files.h"
-#include "host/cli/perf_child.h"
+#include "host/events/perf_command.h"
 #include "host/symbols/distributions.h"
 
 #define FILES_SHOWN 5

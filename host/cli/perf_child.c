@@ -9,17 +9,6 @@
 
 #define FLUSH_INTERVAL (500 * VP_MS)
 
-char *vp_shell_words(const char *const *words)
-{
-	GString *line = g_string_new(NULL);
-	for (; *words; words++) {
-		bool is_plain = g_regex_match_simple("^[\\w./:,=+-]+$", *words, G_REGEX_RAW, 0);
-		g_autofree char *quoted = is_plain ? g_strdup(*words) : g_shell_quote(*words);
-		g_string_append_printf(line, "%s%s", line->len ? " " : "", quoted);
-	}
-	return g_string_free(line, FALSE);
-}
-
 struct child {
 	bool keep_stdout_free, ignores_hangup;
 	int control[2]; /* the pipe to perf's --control option, or -1 */

@@ -9,5 +9,3 @@
  * The exit status `also_fine` counts as in order, like 0. */
 int vp_perf_record(char **argv, bool keep_stdout_free, int also_fine, char **trouble,
 		   struct vp_error *err);
-/* Returns the NULL-ended words as a line for a shell, which the caller frees. */
-char *vp_shell_words(const char *const *words);

@@ -1,12 +1,13 @@
 #include "host/base/files.h"
+#include "host/base/number.h"
 #include "host/base/perf_tool.h"
 #include "host/cli/amounts.h"
 #include "host/cli/depth_options.h"
 #include "host/cli/missing_names.h"
 #include "host/cli/naming.h"
 #include "host/cli/perf_child.h"
-#include "host/cli/perf_command.h"
-#include "host/cli/perf_exits.h"
+#include "host/events/perf_command.h"
+#include "host/events/perf_exits.h"
 #include "host/counters/poller.h"
 #include "host/counters/series.h"
 #include "host/profile/make/create.h"
@@ -141,6 +142,47 @@ static int choose_vms(struct record *c, const GPtrArray *names, struct vp_error 
 	return 0;
 }
 
+static char *highest_frequency(void)
+{
+	char *text = vp_read_text("/proc/sys/kernel", "perf_event_max_sample_rate");
+	return text ? g_strstrip(text) : g_strdup("max");
+}
+
+static int read_frequency(char **word, struct vp_error *err)
+{
+	unsigned hz = 0;
+	if (strcmp(*word, "max") != 0)
+		VP_TRY(vp_parse_frequency("-F", *word, G_MAXINT, &hz, err));
+	g_free(*word);
+	*word = hz ? g_strdup_printf("%u", hz) : highest_frequency();
+	return 0;
+}
+
+/* A plain number stays as it is, since a period may have 64 bits. */
+static int read_period(char **word, struct vp_error *err)
+{
+	unsigned period = 0;
+	if (vp_text_is(*word, "\\d+"))
+		return 0;
+	VP_TRY(vp_parse_count("-c", *word, (struct vp_span){ 1, G_MAXUINT }, &period, err));
+	g_free(*word);
+	*word = g_strdup_printf("%u", period);
+	return 0;
+}
+
+/* Turns a value of -F or -c such as "99Hz" or "10k" into a plain number. */
+static int read_rates(struct vp_perf_command *command, struct vp_error *err)
+{
+	char **words = (char **)command->options->pdata;
+	for (guint i = 1; i < command->options->len; i++) {
+		if (!strcmp(words[i - 1], "-F"))
+			VP_TRY(read_frequency(&words[i], err));
+		else if (!strcmp(words[i - 1], "-c"))
+			VP_TRY(read_period(&words[i], err));
+	}
+	return 0;
+}
+
 /* perf starts its command when the sampling starts, so the command keeps the time exactly. */
 static int apply_duration(struct record *c, struct vp_error *err)
 {
@@ -179,8 +221,9 @@ static int parse(struct record *c, char **arguments, struct vp_error *err)
 	g_auto(GStrv) own = split_arguments(c, &syntax, arguments, names);
 	VP_TRY(vp_parse_options(&syntax, &own, err));
 	VP_TRY(refuse_late_options(c, &syntax, err));
-	VP_TRY(vp_perf_command_read_rates(&c->perf, err));
+	VP_TRY(read_rates(&c->perf, err));
 	VP_TRY(apply_duration(c, err));
+	c->perf.is_quiet = vp_verbosity() == VP_QUIET;
 	c->perf.splits_cycles = SPLITS_CYCLES;
 	c->output = c->output ? c->output : g_strdup(VP_DEFAULT_PROFILE);
 	VP_TRY(vp_depth_check(&c->depth, err));

@@ -1,8 +1,7 @@
 #include "host/cli/watch_options.h"
 
 #include "host/base/perf_tool.h"
-#include "host/cli/perf_child.h"
-#include "host/cli/perf_command.h"
+#include "host/events/perf_command.h"
 
 #define INTERVALS ((struct vp_span){ 100 * VP_MS, 300 * VP_SECOND })
 #define MAX_FREQUENCY 10000
@@ -19,6 +18,7 @@ void vp_watch_options_clear(struct vp_watch_options *o)
 static char **perf_argv(const struct vp_watch_options *o, unsigned hz, const char *perf)
 {
 	VP_AUTO(vp_perf_command_clear) struct vp_perf_command command = vp_perf_command_new();
+	command.is_quiet = vp_verbosity() == VP_QUIET;
 	g_autofree char *frequency = g_strdup_printf("-F%u", hz);
 	g_autofree char *event = g_strconcat("--event=", o->event, NULL);
 	vp_perf_command_take(&command, (char *[]){ frequency, NULL });

@@ -1,5 +1,3 @@
 units = [
   'amounts',
-  'perf_command',
-  'perf_events',
 ]

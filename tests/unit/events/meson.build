@@ -1,4 +1,6 @@
 units = [
   'host_events',
   'host_tasks',
+  'perf_command',
+  'perf_events',
 ]

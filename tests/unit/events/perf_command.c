@@ -1,5 +1,5 @@
-#include "host/cli/perf_command.h"
-#include "host/cli/perf_exits.h"
+#include "host/events/perf_command.h"
+#include "host/events/perf_exits.h"
 #include "tests/unit/unit.h"
 
 static void assert_command_on(struct vp_isolation host, const char *given, const char *expected)

@@ -1,11 +1,8 @@
-#include "host/cli/perf_command.h"
+#include "host/events/perf_command.h"
 
-#include "host/base/files.h"
-#include "host/base/number.h"
 #include "host/base/perf_tool.h"
-#include "host/cli/amounts.h"
-#include "host/cli/perf_events.h"
-#include "host/cli/perf_exits.h"
+#include "host/events/perf_events.h"
+#include "host/events/perf_exits.h"
 
 #define LETTERS_WITH_VALUE "cCDeFGjkmoprtu"
 #define LETTERS_WITH_OPTIONAL_VALUE "ISz"
@@ -177,46 +174,6 @@ unsigned vp_perf_command_take(struct vp_perf_command *command, char *const *word
 	return 1;
 }
 
-static char *highest_frequency(void)
-{
-	char *text = vp_read_text("/proc/sys/kernel", "perf_event_max_sample_rate");
-	return text ? g_strstrip(text) : g_strdup("max");
-}
-
-static int read_frequency(char **word, struct vp_error *err)
-{
-	unsigned hz = 0;
-	if (strcmp(*word, "max") != 0)
-		VP_TRY(vp_parse_frequency("-F", *word, G_MAXINT, &hz, err));
-	g_free(*word);
-	*word = hz ? g_strdup_printf("%u", hz) : highest_frequency();
-	return 0;
-}
-
-/* A plain number stays as it is, since a period may have 64 bits. */
-static int read_period(char **word, struct vp_error *err)
-{
-	unsigned period = 0;
-	if (vp_text_is(*word, "\\d+"))
-		return 0;
-	VP_TRY(vp_parse_count("-c", *word, (struct vp_span){ 1, G_MAXUINT }, &period, err));
-	g_free(*word);
-	*word = g_strdup_printf("%u", period);
-	return 0;
-}
-
-int vp_perf_command_read_rates(struct vp_perf_command *command, struct vp_error *err)
-{
-	char **words = (char **)command->options->pdata;
-	for (guint i = 1; i < command->options->len; i++) {
-		if (!strcmp(words[i - 1], "-F"))
-			VP_TRY(read_frequency(&words[i], err));
-		else if (!strcmp(words[i - 1], "-c"))
-			VP_TRY(read_period(&words[i], err));
-	}
-	return 0;
-}
-
 static void add(GPtrArray *argv, bool wanted, const char *const *words)
 {
 	for (; wanted && *words; words++)
@@ -358,7 +315,7 @@ char **vp_perf_command_argv(const struct vp_perf_command *command, const char *p
 {
 	GPtrArray *argv = g_ptr_array_new_with_free_func(g_free);
 	add(argv, true, (const char *[]){ perf, "record", NULL });
-	add(argv, vp_verbosity() == VP_QUIET, (const char *[]){ "-q", NULL });
+	add(argv, command->is_quiet, (const char *[]){ "-q", NULL });
 	add_options(command, with_exits, argv);
 	if (spares_cpus(command))
 		vp_note("the isolated CPUs %s are not sampled; -C %s,%s includes them",
@@ -370,4 +327,15 @@ char **vp_perf_command_argv(const struct vp_perf_command *command, const char *p
 		g_ptr_array_add(argv, g_strdup(word));
 	g_ptr_array_add(argv, NULL);
 	return (char **)g_ptr_array_free(argv, FALSE);
+}
+
+char *vp_shell_words(const char *const *words)
+{
+	GString *line = g_string_new(NULL);
+	for (; *words; words++) {
+		bool is_plain = g_regex_match_simple("^[\\w./:,=+-]+$", *words, G_REGEX_RAW, 0);
+		g_autofree char *quoted = is_plain ? g_strdup(*words) : g_shell_quote(*words);
+		g_string_append_printf(line, "%s%s", line->len ? " " : "", quoted);
+	}
+	return g_string_free(line, FALSE);
 }

@@ -9,6 +9,7 @@ struct vp_perf_command {
 	char *output; /* the value of an -o among the options, which is not passed on; or NULL */
 	char *exit_filter; /* for KVM's tracepoints, or NULL; the command owns it */
 	bool has_target, has_event, has_clock, has_ring_size, compresses;
+	bool is_quiet;
 	bool has_narrow_target; /* it is other than -a */
 	bool splits_cycles;	/* the default is one event for guests and one for the host */
 
@@ -23,8 +24,6 @@ struct vp_perf_command vp_perf_command_new(void);
 void vp_perf_command_clear(struct vp_perf_command *command);
 /* Takes one of perf's options from the NULL-ended `words`, and returns how many words that was. */
 unsigned vp_perf_command_take(struct vp_perf_command *command, char *const *words);
-/* Turns a value of -F or -c such as "99Hz" or "10k" into a plain number, or gives a usage error. */
-int vp_perf_command_read_rates(struct vp_perf_command *command, struct vp_error *err);
 /* Fails if the installed perf refuses the options or lacks an event, and warns if the profile
  * would not show guests. It records nothing, so it can run before any guest is touched. */
 int vp_perf_command_check(const struct vp_perf_command *command, bool with_exits,
@@ -33,3 +32,5 @@ int vp_perf_command_check(const struct vp_perf_command *command, bool with_exits
  * a note if the list leaves isolated CPUs out. */
 char **vp_perf_command_argv(const struct vp_perf_command *command, const char *perf,
 			    const char *output, bool with_exits);
+/* Returns NULL-ended words as a line for a shell, which the caller frees. */
+char *vp_shell_words(const char *const *words);

@@ -1,4 +1,4 @@
-#include "host/cli/perf_exits.h"
+#include "host/events/perf_exits.h"
 
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"

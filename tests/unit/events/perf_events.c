@@ -1,4 +1,4 @@
-#include "host/cli/perf_events.h"
+#include "host/events/perf_events.h"
 
 #include "tests/unit/unit.h"
 
