@@ -6,7 +6,7 @@
 #include "host/perfdata/evsel_names.h"
 #include "host/perfdata/kvm_trace.h"
 #include "host/profile/output.h"
-#include "host/profile/tables.h"
+#include "host/profile/vms.h"
 
 #include <stdlib.h>
 
@@ -288,26 +288,33 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 static int read_vm_table(struct vp_accounting *accounting, const char *directory, json_object *vms,
 			 struct vp_error *err)
 {
-	g_autoptr(json_object) rows = json_object_get(vms);
-	int r = directory && !vms ? vp_table_load(directory, VP_VMS_TABLE, &rows, err) : 0;
-	vp_vm_names_add_rows(accounting->names, rows);
-	for (size_t i = 0; i < vp_json_length(rows); i++) {
-		json_object *row = json_object_array_get_idx(rows, i),
+	g_autoptr(GPtrArray) table = vp_vm_table_new();
+	VP_TRY(vp_vms_load(directory, table, err));
+	for (size_t i = 0; i < vp_json_length(vms); i++) {
+		json_object *row = json_object_array_get_idx(vms, i),
 			    *tids = vp_json_member(row, "vcpu_tids", json_type_array);
-		uint32_t pid = (uint32_t)vp_json_number(row, "pid");
-		if (!pid || !vp_json_text(row, "vm") || vp_accounting_machine(accounting, pid))
-			continue;
-		struct vp_vm_account *vm = vm_of(accounting, pid);
-		vm->name = vp_printable(vp_json_text(row, "vm"), 255);
-		vm->idle_code = vp_idle_code_load(row);
-		vm->knows_idle = vm->idle_code;
-		for (size_t vcpu = 0; vcpu < vp_json_length(tids); vcpu++)
-			note_vcpu(accounting, pid,
-				  (uint32_t)json_object_get_uint64(
-					  json_object_array_get_idx(tids, vcpu)),
-				  0, VP_VCPU_LISTED);
+		struct vp_vm_entry *entry =
+			vp_vm_table_add(table, (uint32_t)vp_json_number(row, "pid"),
+					vp_json_text(row, "vm"), NULL, NULL);
+		for (size_t vcpu = 0; vcpu < vp_json_length(tids); vcpu++) {
+			uint32_t tid = (uint32_t)json_object_get_uint64(
+				json_object_array_get_idx(tids, vcpu));
+			g_array_append_val(entry->vcpu_tids, tid);
+		}
 	}
-	return r == -ENOENT ? 0 : r;
+	vp_vm_names_add_table(accounting->names, table);
+	VP_EACH(const struct vp_vm_entry, entry, table) {
+		if (vp_accounting_machine(accounting, entry->pid))
+			continue;
+		struct vp_vm_account *vm = vm_of(accounting, entry->pid);
+		vm->name = vp_printable(entry->name, 255);
+		vm->idle_code = entry->idle_code ? g_array_ref(entry->idle_code) : NULL;
+		vm->knows_idle = vm->idle_code;
+		for (guint i = 0; i < entry->vcpu_tids->len; i++)
+			note_vcpu(accounting, entry->pid,
+				  g_array_index(entry->vcpu_tids, uint32_t, i), 0, VP_VCPU_LISTED);
+	}
+	return 0;
 }
 
 /* The kernel names its helpers after the thread that set them up. */

@@ -167,29 +167,17 @@ static void add_waiting_and_exits(const struct pass *pass, const struct vp_times
 	}
 }
 
-/* Returns a table from the pid of each VM that has exits to one of their rows. */
-static GHashTable *exits_by_pid(json_object *rows)
-{
-	GHashTable *by_pid = g_hash_table_new(NULL, NULL);
-	for (size_t i = 0; i < vp_json_length(rows); i++) {
-		json_object *row = json_object_array_get_idx(rows, i);
-		g_hash_table_insert(by_pid, GUINT_TO_POINTER(vp_json_number(row, "machine_pid")),
-				    row);
-	}
-	return by_pid;
-}
-
-static void tell_of_vm(const struct vp_vm_times *vm, json_object *exit_row, enum vp_level level,
-		       bool is_known[VP_MEASURES])
+/* `exits` is NULL unless they have rows of this VM. */
+static void find_known_of_vm(const struct vp_vm_times *vm, const struct vp_exits *exits,
+			     enum vp_level level, bool is_known[VP_MEASURES])
 {
 	if (level == VP_LEVEL_VM) {
 		is_known[VP_MEASURE_WAITING] = vp_has_states(vm);
 		is_known[VP_MEASURE_EXITS] = vm->exits.is_known;
 	} else {
 		is_known[VP_MEASURE_WAITING] =
-			exit_row ? !!vp_json_member(exit_row, "waiting_ns", json_type_int)
-				 : vm->is_traced && vm->behind;
-		is_known[VP_MEASURE_EXITS] = exit_row || vm->is_traced;
+			exits ? exits->has_waiting : vm->is_traced && vm->behind;
+		is_known[VP_MEASURE_EXITS] = exits || vm->is_traced;
 	}
 }
 
@@ -198,7 +186,7 @@ static void tell_of_vm(const struct vp_vm_times *vm, json_object *exit_row, enum
 static void find_known(const struct pass *pass)
 {
 	const struct vp_accounting *accounting = pass->times->accounting;
-	g_autoptr(GHashTable) exits = exits_by_pid(pass->times->exits);
+	g_autoptr(GHashTable) exits = vp_exits_pids(pass->times->exits);
 	bool of_any[VP_LEVELS][VP_MEASURES] = { 0 };
 	g_autoptr(GPtrArray) lacking = g_ptr_array_new();
 	VP_EACH(struct vp_change, change, pass->comparison->changes) {
@@ -214,8 +202,11 @@ static void find_known(const struct pass *pass)
 		if (!pass->comparison->is_by_time || !strcmp(label, VP_HOST_LABEL))
 			continue;
 		if (vm)
-			tell_of_vm(vm, g_hash_table_lookup(exits, GUINT_TO_POINTER(vm->vm->pid)),
-				   change->level, is_known);
+			find_known_of_vm(vm,
+					 g_hash_table_contains(exits, GUINT_TO_POINTER(vm->vm->pid))
+						 ? pass->times->exits
+						 : NULL,
+					 change->level, is_known);
 		else
 			g_ptr_array_add(lacking, change);
 		for (unsigned measure = VP_MEASURE_WAITING; measure < VP_MEASURES; measure++)

@@ -25,7 +25,7 @@ struct cause_cost {
 	struct cost cost;
 };
 
-struct vp_exit_row {
+struct vp_exit_tally {
 	struct vp_exit_key key;
 	bool is_halt;
 	uint64_t count, in_gaps, longest;
@@ -66,7 +66,7 @@ static gboolean same_key(const void *a, const void *b)
 
 static void free_row(void *pointer)
 {
-	struct vp_exit_row *row = pointer;
+	struct vp_exit_tally *row = pointer;
 	g_array_unref(row->buckets);
 	g_array_unref(row->causes);
 	g_free(row);
@@ -89,12 +89,12 @@ void vp_exit_table_free(struct vp_exit_table *table)
 	g_free(table);
 }
 
-static struct vp_exit_row *row_of(struct vp_exit_table *table, const struct vp_exit_key *key)
+static struct vp_exit_tally *row_of(struct vp_exit_table *table, const struct vp_exit_key *key)
 {
-	struct vp_exit_row *row = g_hash_table_lookup(table->rows, key);
+	struct vp_exit_tally *row = g_hash_table_lookup(table->rows, key);
 	if (!row) {
-		row = g_new(struct vp_exit_row, 1);
-		*row = (struct vp_exit_row){
+		row = g_new(struct vp_exit_tally, 1);
+		*row = (struct vp_exit_tally){
 			.key = *key,
 			.is_halt = vp_reason_is_halt(key->reason),
 			.buckets = g_array_new(FALSE, FALSE, sizeof(struct bucket)),
@@ -105,7 +105,7 @@ static struct vp_exit_row *row_of(struct vp_exit_table *table, const struct vp_e
 	return row;
 }
 
-static struct cost *cost_of_cause(struct vp_exit_row *row, struct vp_exit_cause cause)
+static struct cost *cost_of_cause(struct vp_exit_tally *row, struct vp_exit_cause cause)
 {
 	for (guint i = 0; i < row->causes->len; i++) {
 		struct cause_cost *known = &g_array_index(row->causes, struct cause_cost, i);
@@ -128,7 +128,7 @@ static void add_cost(struct cost *to, const struct cost *cost)
 		to->ns[state] = vp_add_sat(to->ns[state], cost->ns[state]);
 }
 
-static void add_bucket(struct vp_exit_row *row, struct bucket bucket)
+static void add_bucket(struct vp_exit_tally *row, struct bucket bucket)
 {
 	size_t place =
 		vp_upper_bound(row->buckets->data, row->buckets->len, sizeof(bucket), bucket.up_to);
@@ -140,7 +140,7 @@ static void add_bucket(struct vp_exit_row *row, struct bucket bucket)
 
 static void add_time(const struct vp_open_exit *open, uint64_t ns)
 {
-	struct vp_exit_row *row = open->row;
+	struct vp_exit_tally *row = open->row;
 	struct cost cost = { .count = 1, .to_vmm = open->to_vmm, .total = ns };
 	memcpy(cost.ns, open->ns, sizeof(cost.ns));
 	add_cost(&row->timed, &cost);
@@ -207,7 +207,7 @@ void vp_open_exit_add(struct vp_open_exit *open, const struct vp_interval *inter
 		vp_sub_sat(interval->span.until, MAX(interval->span.from, open->since));
 }
 
-static uint64_t percentile_99(const struct vp_exit_row *row)
+static uint64_t percentile_99(const struct vp_exit_tally *row)
 {
 	uint64_t seen = 0;
 	for (guint i = 0; i < row->buckets->len; i++) {
@@ -228,7 +228,7 @@ static int compare_costs(const struct cost *a, const struct cost *b)
 
 static int by_cost(const void *left, const void *right)
 {
-	const struct vp_exit_row *a = left, *b = right;
+	const struct vp_exit_tally *a = left, *b = right;
 	int order = compare_costs(&a->timed, &b->timed);
 	order = order ? order : vp_compare(b->count, a->count);
 	return order ? order : compare_keys(&a->key, &b->key);
@@ -236,11 +236,11 @@ static int by_cost(const void *left, const void *right)
 
 static int with_halts_last(const void *left, const void *right)
 {
-	const struct vp_exit_row *a = left, *b = right;
+	const struct vp_exit_tally *a = left, *b = right;
 	return a->is_halt != b->is_halt ? a->is_halt - b->is_halt : by_cost(a, b);
 }
 
-static void add_row(struct vp_exit_row *to, const struct vp_exit_row *row)
+static void add_row(struct vp_exit_tally *to, const struct vp_exit_tally *row)
 {
 	to->count += row->count;
 	to->in_gaps += row->in_gaps;
@@ -259,7 +259,7 @@ static void merge_cheap_rows(struct vp_exit_table *table, guint kept, bool keeps
 	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(table->rows), by_cost);
 	g_autoptr(GHashTable) rows_of_vm = g_hash_table_new(NULL, NULL);
 	for (const GList *link = sorted; link; link = link->next) {
-		const struct vp_exit_row *row = link->data;
+		const struct vp_exit_tally *row = link->data;
 		void *vm = GUINT_TO_POINTER(row->key.machine_pid);
 		guint before = GPOINTER_TO_UINT(g_hash_table_lookup(rows_of_vm, vm));
 		g_hash_table_insert(rows_of_vm, vm, GUINT_TO_POINTER(before + 1));
@@ -281,65 +281,59 @@ static int by_cost_of_cause(const void *a, const void *b)
 			     &((const struct cause_cost *)b)->cost);
 }
 
-static void set_cost(json_object *json, const struct cost *cost, const struct vp_recorded *recorded)
+static struct vp_exit_cost cost_of(const struct cost *cost)
 {
-	bool has_states = recorded->exits && recorded->switches;
-	vp_json_set_number(json, "time_ns", cost->total);
-	vp_json_set_number_if(json, "handling_ns", has_states, cost->ns[VP_VCPU_HOST]);
-	has_states &= !recorded->some_cpus;
-	vp_json_set_number_if(json, "waiting_ns", has_states, cost->ns[VP_VCPU_WAITING]);
-	vp_json_set_number_if(json, "asleep_ns", has_states, cost->ns[VP_VCPU_ASLEEP]);
-	vp_json_set_number_if(json, "to_vmm", recorded->userspace_exits, cost->to_vmm);
+	return (struct vp_exit_cost){ .count = cost->count,
+				      .to_vmm = cost->to_vmm,
+				      .time_ns = cost->total,
+				      .handling_ns = cost->ns[VP_VCPU_HOST],
+				      .waiting_ns = cost->ns[VP_VCPU_WAITING],
+				      .asleep_ns = cost->ns[VP_VCPU_ASLEEP] };
 }
 
-static json_object *causes_json(const struct vp_exit_row *row, const struct vp_recorded *recorded)
+static void put_row(struct vp_exits *exits, const struct vp_exit_tally *tally)
 {
-	json_object *causes = json_object_new_array();
-	g_array_sort(row->causes, by_cost_of_cause);
-	for (guint i = 0; i < row->causes->len; i++) {
-		const struct cause_cost *c = &g_array_index(row->causes, struct cause_cost, i);
-		json_object *json = json_object_new_object();
+	const struct vp_exit_key *key = &tally->key;
+	const struct cost *timed = &tally->timed;
+	struct vp_exit_row *row = vp_exits_add(
+		exits, &(struct vp_exit_row){ .machine_pid = key->machine_pid,
+					      .vm = key->vm,
+					      .reason = key->reason,
+					      .function = key->function,
+					      .process = key->process,
+					      .is_halt = tally->is_halt,
+					      .in_kernel = key->in_kernel,
+					      .by_profiler = key->by_profiler,
+					      .count = tally->count,
+					      .in_gaps = tally->in_gaps,
+					      .timed = cost_of(timed),
+					      .mean_ns = timed->total / MAX(timed->count, 1),
+					      .p99_ns = percentile_99(tally) });
+	g_array_sort(tally->causes, by_cost_of_cause);
+	for (guint i = 0; i < tally->causes->len; i++) {
+		const struct cause_cost *c = &g_array_index(tally->causes, struct cause_cost, i);
 		g_autofree char *text = vp_cause_describe(c->cause);
-		vp_json_set_text(json, "cause", text);
-		vp_json_set_text(json, "category", vp_cause_category(row->key.reason, c->cause));
-		vp_json_set_number(json, "count", c->cost.count);
-		set_cost(json, &c->cost, recorded);
-		json_object_array_add(causes, json);
+		const struct vp_exit_cause_row cause = { vp_exits_keep_text(exits, text),
+							 vp_cause_category(key->reason, c->cause),
+							 cost_of(&c->cost) };
+		g_array_append_val(row->causes, cause);
 	}
-	return causes;
 }
 
-static json_object *row_json(const struct vp_exit_table *table, const struct vp_exit_row *row)
+struct vp_exits *vp_exit_table_finish(struct vp_exit_table *table)
 {
-	const struct cost *timed = &row->timed;
-	json_object *json = json_object_new_object();
-	vp_json_set_text(json, "vm", row->key.vm);
-	vp_json_set_number(json, "machine_pid", row->key.machine_pid);
-	vp_json_set_text(json, "reason", row->key.reason);
-	vp_json_set_flag(json, "halt", row->is_halt);
-	vp_json_set_text(json, "function", row->key.function);
-	vp_json_set_text(json, "mode", row->key.in_kernel ? "kernel" : "user");
-	vp_json_set_text(json, "process", row->key.process);
-	vp_json_set_number(json, "count", row->count);
-	vp_json_set_number(json, "timed", timed->count);
-	set_cost(json, timed, table->recorded);
-	vp_json_set_number(json, "mean_ns", timed->count ? timed->total / timed->count : 0);
-	vp_json_set_number(json, "p99_ns", percentile_99(row));
-	vp_json_set_flag(json, "profiler", row->key.by_profiler);
-	vp_json_set_number(json, "in_gaps", row->in_gaps);
-	vp_json_set_number(json, "lost_records", vp_gaps_lost(table->gaps));
-	json_object_object_add(json, "causes", causes_json(row, table->recorded));
-	return json;
-}
-
-json_object *vp_exit_table_finish(struct vp_exit_table *table)
-{
+	const struct vp_recorded *recorded = table->recorded;
+	struct vp_exits *exits = vp_exits_new();
+	exits->lost_records = vp_gaps_lost(table->gaps);
+	exits->has_handling = recorded->exits && recorded->switches;
+	exits->has_waiting = exits->has_handling && !recorded->some_cpus;
+	exits->has_to_vmm = recorded->userspace_exits;
+	exits->has_details = true;
 	merge_cheap_rows(table, NAMED_ROWS, true);
 	merge_cheap_rows(table, 2 * NAMED_ROWS, false);
 	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(table->rows), with_halts_last);
-	json_object *rows = json_object_new_array();
-	for (const GList *row = sorted; row; row = row->next)
-		if (((const struct vp_exit_row *)row->data)->count)
-			json_object_array_add(rows, row_json(table, row->data));
-	return rows;
+	for (const GList *link = sorted; link; link = link->next)
+		if (((const struct vp_exit_tally *)link->data)->count)
+			put_row(exits, link->data);
+	return exits;
 }

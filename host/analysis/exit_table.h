@@ -2,8 +2,8 @@
 #pragma once
 
 #include "host/analysis/exit_cause.h"
+#include "host/analysis/exits.h"
 #include "host/analysis/vcpu_states.h"
-#include "host/base/json.h"
 
 /* The strings are borrowed, and compared by content. `function` and `process` may be NULL. */
 struct vp_exit_key {
@@ -15,7 +15,7 @@ struct vp_exit_key {
 
 /* A vCPU's last exit, until it enters the guest again. Zero-initialise it. */
 struct vp_open_exit {
-	struct vp_exit_row *row; /* NULL while there is none */
+	struct vp_exit_tally *row; /* NULL while there is none */
 	uint64_t since, ns[VP_VCPU_STATES];
 	struct vp_exit_cause cause;
 	bool to_vmm;
@@ -39,4 +39,4 @@ void vp_exit_table_feed(struct vp_exit_table *table, struct vp_open_exit *open,
 void vp_open_exit_add(struct vp_open_exit *open, const struct vp_interval *interval);
 /* Returns the rows, which the caller owns: real cost first and then halts, the costliest first. Of
  * very many rows, the cheapest are merged. The table must not be fed afterwards. */
-json_object *vp_exit_table_finish(struct vp_exit_table *table);
+struct vp_exits *vp_exit_table_finish(struct vp_exit_table *table);

@@ -26,58 +26,59 @@ static int by_cost(const void *left, const void *right)
 	return order ? order : compare_groups(a, b);
 }
 
-static const char *text_if(unsigned is_wanted, json_object *object, const char *name)
+static struct vp_exit_total group_of(const struct vp_exits *exits, const struct vp_exit_row *row,
+				     const struct vp_exit_cause_row *part, unsigned grouping)
 {
-	return is_wanted ? vp_json_text(object, name) : NULL;
+	return (struct vp_exit_total){
+		.machine_pid = row->machine_pid,
+		.vm = row->vm,
+		.reason = grouping & VP_BY_REASON ? row->reason : NULL,
+		.process = grouping & VP_BY_PROCESS ? row->process : NULL,
+		.function = grouping & VP_BY_FUNCTION ? row->function : NULL,
+		.cause = grouping & VP_BY_CAUSE ? part->cause : NULL,
+		.category = grouping & VP_BY_CATEGORY ? part->category : NULL,
+		.in_kernel = grouping & VP_BY_FUNCTION && row->in_kernel,
+		.by_profiler = grouping & VP_BY_REASON && row->by_profiler,
+		.has_states = exits->has_handling,
+		.has_waiting = exits->has_waiting,
+		.has_to_vmm = exits->has_to_vmm,
+	};
 }
 
-/* `part` is the row itself, or one of its causes. */
-static void add_part(GTree *groups, GPtrArray *totals, unsigned grouping, json_object *row,
-		     json_object *part)
+static void add_cost(GTree *groups, GPtrArray *totals, struct vp_exit_total group,
+		     const struct vp_exit_cost *cost)
 {
-	const struct vp_exit_total group = {
-		.machine_pid = (uint32_t)vp_json_number(row, "machine_pid"),
-		.vm = vp_json_text(row, "vm"),
-		.reason = text_if(grouping & VP_BY_REASON, row, "reason"),
-		.process = text_if(grouping & VP_BY_PROCESS, row, "process"),
-		.function = text_if(grouping & VP_BY_FUNCTION, row, "function"),
-		.cause = text_if(grouping & VP_BY_CAUSE, part, "cause"),
-		.category = text_if(grouping & VP_BY_CATEGORY, part, "category"),
-		.in_kernel = grouping & VP_BY_FUNCTION &&
-			     g_strcmp0(vp_json_text(row, "mode"), "user") != 0,
-		.by_profiler = grouping & VP_BY_REASON && vp_json_flag(row, "profiler"),
-		.has_states = vp_json_member(part, "handling_ns", json_type_int),
-		.has_waiting = vp_json_member(part, "waiting_ns", json_type_int),
-		.has_to_vmm = vp_json_member(part, "to_vmm", json_type_int),
-	};
 	struct vp_exit_total *total = g_tree_lookup(groups, &group);
 	if (!total) {
 		total = g_memdup2(&group, sizeof(group));
 		g_tree_insert(groups, total, total);
 		g_ptr_array_add(totals, total);
 	}
-	total->count += vp_json_number(part, "count");
-	total->to_vmm += vp_json_number(part, "to_vmm");
-	total->time_ns += vp_json_number(part, "time_ns");
-	total->handling_ns += vp_json_number(part, group.has_states ? "handling_ns" : "time_ns");
-	total->waiting_ns += vp_json_number(part, "waiting_ns");
+	total->count += cost->count;
+	total->to_vmm += group.has_to_vmm ? cost->to_vmm : 0;
+	total->time_ns += cost->time_ns;
+	total->handling_ns += group.has_states ? cost->handling_ns : cost->time_ns;
+	total->waiting_ns += group.has_waiting ? cost->waiting_ns : 0;
 }
 
-GPtrArray *vp_exit_totals(json_object *rows, unsigned grouping, bool halts)
+GPtrArray *vp_exit_totals(const struct vp_exits *exits, unsigned grouping, bool halts)
 {
 	GPtrArray *totals = g_ptr_array_new_with_free_func(g_free);
+	if (!exits)
+		return totals;
 	g_autoptr(GTree) groups = g_tree_new(by_group);
-	for (size_t i = 0; i < vp_json_length(rows); i++) {
-		json_object *row = json_object_array_get_idx(rows, i),
-			    *causes = vp_json_member(row, "causes", json_type_array);
-		if (vp_json_flag(row, "halt") != halts)
+	bool by_cause = grouping & (VP_BY_CAUSE | VP_BY_CATEGORY);
+	VP_EACH(const struct vp_exit_row, row, exits->rows) {
+		if (row->is_halt != halts)
 			continue;
-		if (!(grouping & (VP_BY_CAUSE | VP_BY_CATEGORY)))
-			add_part(groups, totals, grouping, row, row);
-		else
-			for (size_t c = 0; c < vp_json_length(causes); c++)
-				add_part(groups, totals, grouping, row,
-					 json_object_array_get_idx(causes, c));
+		/* An exit without a time has no cause either, so only the whole row counts it. */
+		struct vp_exit_cause_row whole = { .cost = row->timed };
+		whole.cost.count = row->count;
+		const struct vp_exit_cause_row *parts =
+			by_cause ? (void *)row->causes->data : &whole;
+		for (guint i = 0; i < (by_cause ? row->causes->len : 1); i++)
+			add_cost(groups, totals, group_of(exits, row, &parts[i], grouping),
+				 &parts[i].cost);
 	}
 	g_ptr_array_sort(totals, by_cost);
 	return totals;

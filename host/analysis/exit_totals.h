@@ -1,7 +1,7 @@
 /* Adds up rows of exits, whether they come from a profile's table or have just been counted. */
 #pragma once
 
-#include "host/base/json.h"
+#include "host/analysis/exits.h"
 
 /* What rows can be grouped by, besides their VM. */
 enum vp_exit_grouping {
@@ -25,5 +25,5 @@ struct vp_exit_total {
 };
 
 /* Returns the totals of the halts, or of the other exits, the costliest first. `grouping` joins
- * values of vp_exit_grouping. The caller frees the array. */
-GPtrArray *vp_exit_totals(json_object *rows, unsigned grouping, bool halts);
+ * values of vp_exit_grouping. `exits` may be NULL. The caller frees the array. */
+GPtrArray *vp_exit_totals(const struct vp_exits *exits, unsigned grouping, bool halts);

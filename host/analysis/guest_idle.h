@@ -2,8 +2,10 @@
  * only the addresses of its samples show that it has nothing to do. */
 #pragma once
 
-#include "host/base/json.h"
 #include "host/model/guest.h"
+
+/* Each sample is compared with all of them, and a guest chooses its symbols. */
+#define VP_MAX_IDLE_FUNCTIONS 64
 
 enum vp_idling {
 	VP_NOT_IDLE,
@@ -18,10 +20,9 @@ struct vp_idle_code {
 
 /* Returns how a kernel function of that name idles. The name may be NULL. */
 enum vp_idling vp_idling_of(const char *function);
-/* Adds those functions of the guest's boots to its row in the table of VMs. */
-void vp_idle_code_save(const struct vp_guest *guest, json_object *row);
-/* Returns the vp_idle_code of such a row, which the caller frees, or NULL if it has none. */
-GArray *vp_idle_code_load(json_object *row);
+/* Returns the vp_idle_code of all a guest's boots, which the caller frees, or NULL if it has none.
+ * It searches every symbol of their kernels. */
+GArray *vp_idle_code_of(const struct vp_guest *guest);
 
 /* Returns how the guest idles at that address and time. `code` may be NULL. */
 static inline enum vp_idling vp_idling_at(const GArray *code, uint64_t ip, uint64_t time)

@@ -1,8 +1,8 @@
 /* What a reading command is asked to look at: a profile, some of its VMs, and some of its time. */
 #pragma once
 
+#include "host/analysis/vm_names.h"
 #include "host/perfdata/reader.h"
-#include "host/profile/vm_names.h"
 
 /* All zero, with a profile, it selects everything. */
 struct vp_selection {

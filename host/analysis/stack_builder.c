@@ -150,8 +150,7 @@ static const struct joint *joint_of(struct vp_stack_builder *b,
 	uint64_t since;
 	const struct vp_site *site =
 		b->setup.context && !sample->machine_pid && sample->groups.account
-			? vp_guest_context_at(b->setup.context, sample->host_tid, sample->time,
-					      &since)
+			? vp_sites_at(b->setup.context, sample->host_tid, sample->time, &since)
 			: NULL;
 	/* A later exit may be among lost records. */
 	if (!site || (!site->process && !site->reason) ||

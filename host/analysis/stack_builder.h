@@ -2,7 +2,7 @@
  * named a sample's frames hands it to vp_stack_builder_add(). */
 #pragma once
 
-#include "host/analysis/guest_context.h"
+#include "host/analysis/sites.h"
 #include "host/analysis/stack_times.h"
 #include "host/analysis/vm_times.h"
 #include "host/resolve/location.h"
@@ -33,9 +33,9 @@ struct vp_stack_sample {
 struct vp_stack_builder_setup {
 	const struct vp_times *times;
 	const struct vp_selection *selection;
-	struct vp_guest_context *context; /* for joined stacks, or NULL */
-	struct vp_stack_times *slices;	  /* to be filled, or NULL */
-	bool guests_only;		  /* the host's samples are left out */
+	struct vp_sites *context;      /* for joined stacks, or NULL */
+	struct vp_stack_times *slices; /* to be filled, or NULL */
+	bool guests_only;	       /* the host's samples are left out */
 };
 
 struct vp_stack_builder;

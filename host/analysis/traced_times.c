@@ -1,11 +1,11 @@
 #include "host/analysis/traced_times.h"
 
 #include "host/analysis/exit_table.h"
-#include "host/analysis/guest_context.h"
 #include "host/analysis/parties.h"
 #include "host/base/tid_filter.h"
 #include "host/perfdata/rounds.h"
 #include "host/profile/output.h"
+#include "host/profile/sites.h"
 
 /* A vCPU while the profile is read. */
 struct vcpu {
@@ -27,13 +27,13 @@ struct pass {
 	struct vp_vcpu_states *states;
 	GPtrArray *vcpus;
 	struct vp_exit_table *exits;
-	struct vp_guest_context *context; /* may be NULL */
+	struct vp_sites *context; /* may be NULL */
 };
 
 static void clear_pass(struct pass *pass)
 {
 	vp_exit_table_free(pass->exits);
-	vp_guest_context_free(pass->context);
+	vp_sites_free(pass->context);
 	vp_vcpu_states_free(pass->states);
 	vp_host_events_free(pass->events);
 	g_ptr_array_unref(pass->vcpus);
@@ -87,8 +87,12 @@ static void on_interval(const struct vp_interval *interval, void *pass)
 
 static void count_exit(struct pass *pass, struct vcpu *vcpu, const struct vp_host_event *exit)
 {
-	const struct vp_site site = vp_guest_context_of_exit(pass->context, exit->tid, exit->time,
-							     exit->reason, exit->ip);
+	uint64_t since;
+	const struct vp_site *found =
+		pass->context ? vp_sites_at(pass->context, exit->tid, exit->time, &since) : NULL;
+	const struct vp_site site = found && !g_strcmp0(found->reason, exit->reason)
+					    ? *found
+					    : (struct vp_site){ .in_kernel = exit->ip >> 63 };
 	const struct vp_exit_key key = { .vm = vcpu->vm->vm->name,
 					 .machine_pid = vcpu->vm->vm->pid,
 					 .reason = exit->reason,
@@ -191,15 +195,14 @@ static void add_up_exits(struct vp_times *times)
 		if (vm->is_traced)
 			g_hash_table_insert(by_pid, GUINT_TO_POINTER(vm->vm->pid), vm);
 	}
-	for (size_t i = 0; i < vp_json_length(times->exits); i++) {
-		json_object *row = json_object_array_get_idx(times->exits, i);
-		struct vp_vm_times *vm = g_hash_table_lookup(
-			by_pid, GUINT_TO_POINTER(vp_json_number(row, "machine_pid")));
+	for (guint i = 0; times->exits && i < times->exits->rows->len; i++) {
+		const struct vp_exit_row *row = times->exits->rows->pdata[i];
+		struct vp_vm_times *vm =
+			g_hash_table_lookup(by_pid, GUINT_TO_POINTER(row->machine_pid));
 		if (!vm)
 			continue;
-		vm->exits.value += vp_json_number(row, "count");
-		vm->profiler_exits +=
-			vp_json_flag(row, "profiler") ? vp_json_number(row, "count") : 0;
+		vm->exits.value += row->count;
+		vm->profiler_exits += row->by_profiler ? row->count : 0;
 	}
 }
 
@@ -265,10 +268,8 @@ int vp_times_add_trace(struct vp_times *times, const struct vp_reader *first,
 	const struct vp_recorded *recorded = vp_host_events_recorded(pass.events);
 	pass.states = vp_vcpu_states_new(recorded, times->accounting->gaps, on_interval, &pass);
 	pass.exits = vp_exit_table_new(recorded, times->accounting->gaps);
-	if (recorded->has_exit_events && input->directory) {
-		int r = vp_guest_context_load(input->directory, &pass.context, err);
-		VP_TRY(r == -ENOENT ? 0 : r);
-	}
+	if (recorded->has_exit_events)
+		VP_TRY(vp_sites_load(input->directory, &pass.context, err));
 	follow_vcpus(&pass);
 	VP_TRY(vp_reader_each(pass.reader, visit, &pass, err));
 	vp_host_events_deliver(pass.events, VP_FOREVER);

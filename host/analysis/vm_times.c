@@ -34,7 +34,9 @@ void vp_times_free(struct vp_times *times)
 	g_ptr_array_unref(times->vms);
 	vp_times_free(times->incident);
 	g_free(times->rule);
-	json_object_put(times->exits);
+	vp_exits_free(times->exits);
+	g_array_unref(times->spans);
+	vp_counters_free(times->own_counters);
 	vp_accounting_free(times->accounting);
 	g_free(times);
 }
@@ -162,6 +164,13 @@ static int select_from(struct vp_times *times, struct vp_selection *s, struct vp
 				g_array_index(s->spans, struct vp_span, 0).from,
 				g_array_index(s->spans, struct vp_span, s->spans->len - 1).until });
 	times->extent.until = MAX(times->extent.until, times->extent.from);
+	for (guint i = 0; i < (s->spans ? s->spans->len : 1); i++) {
+		struct vp_span span =
+			s->spans ? g_array_index(s->spans, struct vp_span, i) : VP_ALWAYS;
+		vp_span_narrow(&span, times->extent);
+		if (span.from < span.until)
+			g_array_append_val(times->spans, span);
+	}
 	times->window_ns = vp_selection_overlap(s, times->extent);
 	if (s->spans && !times->window_ns && !times->accounting->all.samples)
 		return vp_error_set(
@@ -181,6 +190,7 @@ static struct vp_times *new_times(unsigned slice_count)
 {
 	struct vp_times *times = g_new0(struct vp_times, 1);
 	times->vms = g_ptr_array_new_with_free_func(free_vm);
+	times->spans = g_array_new(FALSE, FALSE, sizeof(struct vp_span));
 	times->slice_count = slice_count;
 	return times;
 }
@@ -200,6 +210,7 @@ static void finish(struct vp_times *times, const struct vp_counters *counters,
 		   const struct vp_selection *selection)
 {
 	struct vp_figure busy_ns = { 0 };
+	times->counters = counters;
 	if (counters)
 		busy_ns = vp_times_add_counters(times, counters, selection);
 	vp_cpu_time_calibrate(times->accounting, busy_ns);
@@ -248,8 +259,8 @@ int vp_times_add_states(struct vp_times *times, const struct vp_reader *reader,
 {
 	VP_TRY(vp_times_add_trace(times, reader, selection, err));
 	const char *directory = vp_reader_info(reader)->directory;
-	VP_AUTO(vp_counters_freep) struct vp_counters *counters = NULL;
-	int r = directory ? vp_counters_load(directory, &counters, err) : 0;
+	int r = directory ? vp_counters_load(directory, &times->own_counters, err) : 0;
+	const struct vp_counters *counters = times->own_counters;
 	if (r < 0 && r != -ENOENT)
 		return r;
 	finish(times, counters, selection);
@@ -280,8 +291,9 @@ int vp_times_open_window(struct vp_reader *reader, json_object *vms, struct vp_s
 	return 0;
 }
 
-void vp_times_finish_window(struct vp_times *times, const struct vp_counters *counters)
+void vp_times_finish_window(struct vp_times *times, struct vp_counters *counters)
 {
+	times->own_counters = counters;
 	VP_AUTO(vp_selection_clear)
 	struct vp_selection selection = vp_selection_of_span(times->extent);
 	finish(times, counters, &selection);

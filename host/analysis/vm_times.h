@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/analysis/accounting.h"
+#include "host/analysis/exits.h"
 #include "host/analysis/vcpu_states.h"
 #include "host/counters/series.h"
 
@@ -54,13 +55,18 @@ struct vp_vm_times {
 
 struct vp_times {
 	struct vp_accounting *accounting;
-	uint64_t window_ns;	 /* what is selected of the accounting's window */
-	struct vp_span extent;	 /* from the first to the last moment of that */
-	GPtrArray *vms;		 /* the selected ones, the busiest first */
-	bool has_host;		 /* the host is selected too */
-	bool has_only_some_cpus; /* its switch records are those of perf's -C */
-	json_object *exits;	 /* the rows of their exits, or NULL if none were recorded */
-	unsigned slice_count;	 /* VP_SLICES, or 0 where there is no timeline */
+	uint64_t window_ns;    /* what is selected of the accounting's window */
+	struct vp_span extent; /* from the first to the last moment of that */
+	GArray *spans;	       /* vp_span: the selected parts of the extent, sorted and apart */
+	/* The readings of the counters, or NULL. They can begin before the extent and end after it.
+	 */
+	const struct vp_counters *counters;
+	struct vp_counters *own_counters; /* the same, unless an incident borrows them */
+	GPtrArray *vms;			  /* the selected ones, the busiest first */
+	bool has_host;			  /* the host is selected too */
+	bool has_only_some_cpus;	  /* its switch records are those of perf's -C */
+	struct vp_exits *exits;		  /* theirs, or NULL if none were recorded */
+	unsigned slice_count;		  /* VP_SLICES, or 0 where there is no timeline */
 
 	/* In a profile that a rule of `monitor` has triggered, the part in which the rule held. */
 	struct vp_times *incident;
@@ -78,10 +84,10 @@ int vp_times_add_states(struct vp_times *times, const struct vp_reader *reader,
 int vp_times_read(struct vp_selection *selection, struct vp_times **out, struct vp_error *err);
 /* These do the same in two steps for a window of a recording that is still being made, whose table
  * of VMs and whose counters are not on disk. In between, the caller adds to the accounting what
- * only the guests' names tell. */
+ * only the guests' names tell. The times take over the counters. */
 int vp_times_open_window(struct vp_reader *reader, json_object *vms, struct vp_span window,
 			 struct vp_times **out, struct vp_error *err);
-void vp_times_finish_window(struct vp_times *times, const struct vp_counters *counters);
+void vp_times_finish_window(struct vp_times *times, struct vp_counters *counters);
 /* Frees the times. It accepts NULL. */
 void vp_times_free(struct vp_times *times);
 VP_DEFINE_FREEP(vp_times)

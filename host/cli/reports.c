@@ -1,6 +1,7 @@
 /* The subcommands that read a profile. */
 #include "host/base/files.h"
 #include "host/cli/cli.h"
+#include "host/profile/exits.h"
 #include "host/profile/output.h"
 #include "host/report/exit_rows.h"
 #include "host/report/exits.h"
@@ -79,12 +80,13 @@ int vp_cmd_exits(char ***arguments, struct vp_error *err)
 	VP_TRY(vp_finish_selection(&selection, err));
 	if (top < 0)
 		return vp_usage_error(err, "--top takes 0 or more rows");
-	g_autoptr(json_object) rows = NULL;
+	VP_AUTO(vp_exits_freep) struct vp_exits *exits = NULL;
+	VP_TRY(vp_exit_rows_read(&selection, !as_json, &exits, err));
+	g_autoptr(json_object) rows = as_json ? vp_exits_json(exits) : NULL;
 	g_autoptr(GString) text = g_string_new(NULL);
-	VP_TRY(vp_exit_rows_read(&selection, !as_json, &rows, err));
 	if (!as_json)
-		vp_exits_format(rows, (unsigned)top, text);
-	vp_print_either(as_json ? rows : NULL, text);
+		vp_exits_format(exits, (unsigned)top, text);
+	vp_print_either(rows, text);
 	return 0;
 }
 

@@ -1,6 +1,6 @@
+#include "host/analysis/vm_names.h"
 #include "host/capture/decoder.h"
 #include "host/cli/cli.h"
-#include "host/profile/vm_names.h"
 #include "host/symbols/kallsyms.h"
 
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* The rules of `monitor --when`. */
 #pragma once
 
+#include "host/analysis/vm_names.h"
 #include "host/findings/gauges.h"
-#include "host/profile/vm_names.h"
 
 /* A condition such as "steal>20%" or "web:exits>=50k". */
 struct vp_rule {

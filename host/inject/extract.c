@@ -4,7 +4,6 @@
 #include "host/inject/extract.h"
 
 #include "common/sideband.h"
-#include "host/analysis/guest_context.h"
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
 #include "host/base/string_hash.h"
@@ -14,6 +13,7 @@
 #include "host/perfdata/writer.h"
 #include "host/profile/input.h"
 #include "host/profile/output.h"
+#include "host/profile/sites.h"
 #include "host/profile/tables.h"
 
 /* inject has emptied a guest sample's registers and stack, which were the VMM's. */
@@ -270,15 +270,15 @@ static int save_vms(const struct extractor *x, struct vp_error *err)
 
 static int copy_sites(const struct extractor *x, struct vp_error *err)
 {
-	VP_AUTO(vp_guest_context_freep) struct vp_guest_context *all = NULL;
-	int r = x->directory ? vp_guest_context_load(x->directory, &all, err) : -ENOENT;
-	if (r < 0)
-		return r == -ENOENT ? 0 : r;
-	VP_AUTO(vp_guest_context_freep) struct vp_guest_context *own = vp_guest_context_new();
+	VP_AUTO(vp_sites_freep) struct vp_sites *all = NULL;
+	VP_TRY(vp_sites_load(x->directory, &all, err));
+	if (!all)
+		return 0;
+	VP_AUTO(vp_sites_freep) struct vp_sites *own = vp_sites_new();
 	VP_EACH(const struct vp_thread_account, thread, x->accounting->threads.all)
 		if (thread->is_vcpu && thread->vm && is_selected(x, thread->vm->pid))
-			vp_guest_context_copy_thread(all, thread->tid, thread->life, own);
-	return vp_guest_context_save(own, x->output->staging, err);
+			vp_sites_copy_thread(all, thread->tid, thread->life, own);
+	return vp_sites_save(own, x->output->staging, err);
 }
 
 static int skip(const struct vp_record *record, void *context, struct vp_error *err)

@@ -1,9 +1,8 @@
 #include "host/inject/sidecar.h"
 
-#include "host/analysis/guest_idle.h"
 #include "host/base/files.h"
 #include "host/base/symbol_cache.h"
-#include "host/profile/tables.h"
+#include "host/profile/vms.h"
 
 int vp_sidecar_carry_over(const char *from, const struct vp_output *output, struct vp_error *err)
 {
@@ -30,18 +29,5 @@ int vp_sidecar_carry_over(const char *from, const struct vp_output *output, stru
 int vp_sidecar_save_vms(const struct vp_model *model, const struct vp_output *output,
 			struct vp_error *err)
 {
-	if (!vp_model_guests(model)->len)
-		return 0;
-	json_object *rows = json_object_new_array();
-	VP_EACH(const struct vp_guest, guest, vp_model_guests(model)) {
-		const struct vp_guest_info *info = vp_guest_info(guest);
-		json_object *row = vp_vm_row(info->given_name ? info->given_name : info->name,
-					     info->pid, info->vcpu_tids);
-		vp_json_set_text(row, "comm", info->name);
-		if (info->uuid)
-			vp_json_set_text(row, "uuid", info->uuid);
-		vp_idle_code_save(guest, row);
-		json_object_array_add(rows, row);
-	}
-	return vp_table_save(output->staging, VP_VMS_TABLE, rows, err);
+	return vp_vms_save_guests(vp_model_guests(model), output->staging, err);
 }

@@ -1,11 +1,11 @@
 #include "host/inject/vcpus.h"
 
 #include "host/analysis/exit_table.h"
-#include "host/analysis/guest_context.h"
 #include "host/base/demangle.h"
 #include "host/base/string_hash.h"
+#include "host/profile/exits.h"
 #include "host/profile/output.h"
-#include "host/profile/tables.h"
+#include "host/profile/sites.h"
 
 #define KERNEL_ADDRESS (1ULL << 63)
 
@@ -17,7 +17,7 @@ struct vp_vcpus {
 	struct vp_vcpu_states *states;
 	GPtrArray *open_exits;
 	struct vp_exit_table *exits;
-	struct vp_guest_context *context;
+	struct vp_sites *context;
 	GHashTable *demangled;
 
 	int status; /* of the events that are being delivered */
@@ -60,8 +60,8 @@ static int count_exit(struct vp_vcpus *vcpus, struct vp_open_exit *open,
 	}
 	/* The context's copies outlast the model's names. */
 	const struct vp_site *site =
-		vp_guest_context_add(vcpus->context, exit->pid, exit->tid,
-				     (struct vp_span){ exit->time, VP_FOREVER }, &found);
+		vp_sites_note(vcpus->context, exit->pid, exit->tid,
+			      (struct vp_span){ exit->time, VP_FOREVER }, &found);
 	const struct vp_guest_info *guest = vp_guest_info(thread->guest);
 	const struct vp_exit_key key = { .vm = guest->given_name ? guest->given_name : guest->name,
 					 .machine_pid = guest->pid,
@@ -91,9 +91,9 @@ static int note_process(struct vp_vcpus *vcpus, const struct vp_host_event *samp
 			      vcpus->err));
 	VP_TRY(vp_resolve_sample(vcpus->samples, thread, sample->time, KERNEL_ADDRESS, &l,
 				 vcpus->err));
-	vp_guest_context_add(vcpus->context, sample->pid, sample->tid,
-			     times_of_task(thread, &l, sample->time),
-			     &(struct vp_site){ .process = process_of(&l) });
+	vp_sites_note(vcpus->context, sample->pid, sample->tid,
+		      times_of_task(thread, &l, sample->time),
+		      &(struct vp_site){ .process = process_of(&l) });
 	return 0;
 }
 
@@ -138,7 +138,7 @@ struct vp_vcpus *vp_vcpus_new(const struct vp_reader *reader, struct vp_sample_c
 		.states = vp_vcpu_states_new(recorded, gaps, on_interval, NULL),
 		.open_exits = g_ptr_array_new_with_free_func(g_free),
 		.exits = vp_exit_table_new(recorded, gaps),
-		.context = vp_guest_context_new(),
+		.context = vp_sites_new(),
 		.demangled = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, g_free),
 	};
 	samples->notes_host_samples = !vcpus->has_exits;
@@ -153,7 +153,7 @@ void vp_vcpus_free(struct vp_vcpus *vcpus)
 {
 	if (!vcpus)
 		return;
-	vp_guest_context_free(vcpus->context);
+	vp_sites_free(vcpus->context);
 	vp_exit_table_free(vcpus->exits);
 	vp_vcpu_states_free(vcpus->states);
 	vp_host_events_free(vcpus->events);
@@ -210,8 +210,8 @@ int vp_vcpus_save(struct vp_vcpus *vcpus, const char *directory, struct vp_error
 	g_autofree char *sites = g_build_filename(directory, VP_SITES_TABLE, NULL);
 	if (access(exits, F_OK) == 0 || access(sites, F_OK) == 0)
 		return 0;
+	VP_AUTO(vp_exits_freep) struct vp_exits *rows = vp_exit_table_finish(vcpus->exits);
 	if (vcpus->has_exits)
-		VP_TRY(vp_table_save(directory, VP_EXITS_TABLE, vp_exit_table_finish(vcpus->exits),
-				     err));
-	return vp_guest_context_save(vcpus->context, directory, err);
+		VP_TRY(vp_exits_save(rows, directory, err));
+	return vp_sites_save(vcpus->context, directory, err);
 }

@@ -1,7 +1,6 @@
 #include "host/model/model.h"
 
-#include "host/profile/vm_names.h"
-
+#define MAX_NAME_IN_COMM 64
 #define MAX_GIVEN_NAME 255
 /* How far behind the samples a live model is pruned, and how often. */
 #define PRUNING_LAG (5 * VP_SECOND)
@@ -42,6 +41,11 @@ void vp_model_free(struct vp_model *model)
 	if (model->owns_pool)
 		vp_symbol_pool_free(model->pool);
 	g_free(model);
+}
+
+char *vp_vm_name_in_comm(const char *name)
+{
+	return g_strdelimit(vp_printable(name, MAX_NAME_IN_COMM), "/", '_');
 }
 
 static char *distinct_name(const struct vp_model *model, uint32_t pid, const char *wanted)

@@ -30,10 +30,10 @@ static void note_the_rest(size_t count, unsigned top, GString *out)
 }
 
 /* `grouping` is one of reason, process and cause. */
-static void format_totals(json_object *rows, unsigned grouping, const char *heading, unsigned top,
-			  GString *out)
+static void format_totals(const struct vp_exits *exits, unsigned grouping, const char *heading,
+			  unsigned top, GString *out)
 {
-	g_autoptr(GPtrArray) totals = vp_exit_totals(rows, grouping, false);
+	g_autoptr(GPtrArray) totals = vp_exit_totals(exits, grouping, false);
 	g_autofree char *headings = g_strconcat(
 		"VM\t", heading, "\t>COUNT\t>HANDLING\t>WAITING\t>TOTAL\t>TO-VMM", NULL);
 	VP_AUTO(vp_table_freep) struct vp_table *table = vp_table_new(headings);
@@ -59,44 +59,40 @@ static void format_totals(json_object *rows, unsigned grouping, const char *head
 	note_the_rest(listed, top, out);
 }
 
-static void add_row(struct vp_table *table, json_object *row)
+static void add_row(struct vp_table *table, const struct vp_exits *exits,
+		    const struct vp_exit_row *row)
 {
-	vp_table_add(table, "%s", or_dash(vp_json_text(row, "vm")));
-	vp_table_add(table, "%s%s", or_dash(vp_json_text(row, "reason")),
-		     vp_json_flag(row, "profiler") ? "*" : "");
-	vp_table_add(table, "%" PRIu64, vp_json_number(row, "count"));
-	static const char *const times[] = { "handling_ns", "waiting_ns", "time_ns", "mean_ns",
-					     "p99_ns" };
-	for (size_t i = 0; i < VP_COUNT(times); i++)
-		add_duration_if(table,
-				vp_json_number(row, "timed") &&
-					vp_json_member(row, times[i], json_type_int),
-				vp_json_number(row, times[i]));
-	vp_table_add(table, "%s", or_dash(vp_json_text(row, "process")));
-	const char *function = vp_json_text(row, "function");
-	vp_table_add(table, "[%c] %s", g_strcmp0(vp_json_text(row, "mode"), "user") ? 'k' : '.',
-		     function ? function : "[unknown]");
+	const struct vp_exit_cost *timed = &row->timed;
+	vp_table_add(table, "%s", or_dash(row->vm));
+	vp_table_add(table, "%s%s", or_dash(row->reason), row->by_profiler ? "*" : "");
+	vp_table_add(table, "%" PRIu64, row->count);
+	add_duration_if(table, timed->count && exits->has_handling, timed->handling_ns);
+	add_duration_if(table, timed->count && exits->has_waiting, timed->waiting_ns);
+	add_duration_if(table, timed->count, timed->time_ns);
+	add_duration_if(table, timed->count, row->mean_ns);
+	add_duration_if(table, timed->count, row->p99_ns);
+	vp_table_add(table, "%s", or_dash(row->process));
+	vp_table_add(table, "[%c] %s", row->in_kernel ? 'k' : '.',
+		     row->function ? row->function : "[unknown]");
 }
 
-static void format_rows(json_object *rows, bool halts, unsigned top, GString *out)
+static void format_rows(const struct vp_exits *exits, bool halts, unsigned top, GString *out)
 {
 	VP_AUTO(vp_table_freep)
 	struct vp_table *table = vp_table_new(
 		"VM\tREASON\t>COUNT\t>HANDLING\t>WAITING\t>TOTAL\t>MEAN\t>P99\tPROCESS\tFUNCTION");
 	size_t listed = 0;
-	for (size_t i = 0; i < vp_json_length(rows); i++) {
-		json_object *row = json_object_array_get_idx(rows, i);
-		if (vp_json_flag(row, "halt") == halts && (++listed <= top || !top))
-			add_row(table, row);
-	}
+	VP_EACH(const struct vp_exit_row, row, exits->rows)
+		if (row->is_halt == halts && (++listed <= top || !top))
+			add_row(table, exits, row);
 	vp_table_format(table, out);
 	note_the_rest(listed, top, out);
 }
 
 /* Returns the sum over all VMs. */
-static struct vp_exit_total sum_of(json_object *rows, bool halts, uint64_t *by_profiler)
+static struct vp_exit_total sum_of(const struct vp_exits *exits, bool halts, uint64_t *by_profiler)
 {
-	g_autoptr(GPtrArray) totals = vp_exit_totals(rows, VP_BY_REASON, halts);
+	g_autoptr(GPtrArray) totals = vp_exit_totals(exits, VP_BY_REASON, halts);
 	struct vp_exit_total sum = { 0 };
 	VP_EACH(const struct vp_exit_total, total, totals) {
 		sum.count += total->count;
@@ -108,10 +104,10 @@ static struct vp_exit_total sum_of(json_object *rows, bool halts, uint64_t *by_p
 	return sum;
 }
 
-void vp_exits_format_reasons(json_object *rows, unsigned top, GString *out)
+void vp_exits_format_reasons(const struct vp_exits *exits, unsigned top, GString *out)
 {
 	uint64_t by_profiler = 0;
-	struct vp_exit_total sum = sum_of(rows, false, &by_profiler);
+	struct vp_exit_total sum = sum_of(exits, false, &by_profiler);
 	g_string_append_printf(out, "Exits: %" PRIu64, sum.count);
 	/* An exit has a time only if the entry after it was recorded. */
 	if (sum.time_ns)
@@ -123,7 +119,7 @@ void vp_exits_format_reasons(json_object *rows, unsigned top, GString *out)
 	else if (sum.time_ns)
 		g_string_append(out, ", including any wait for a CPU");
 	g_string_append_c(out, '\n');
-	format_totals(rows, VP_BY_REASON, "REASON", top, out);
+	format_totals(exits, VP_BY_REASON, "REASON", top, out);
 	if (by_profiler)
 		g_string_append_printf(
 			out,
@@ -132,22 +128,22 @@ void vp_exits_format_reasons(json_object *rows, unsigned top, GString *out)
 			by_profiler);
 }
 
-void vp_exits_format(json_object *rows, unsigned top, GString *out)
+void vp_exits_format(const struct vp_exits *exits, unsigned top, GString *out)
 {
 	/* The totals are the overview, so they are shorter. */
 	unsigned few = (top + 1) / 2;
-	vp_exits_format_reasons(rows, few, out);
-	format_totals(rows, VP_BY_PROCESS, "PROCESS", few, out);
-	format_totals(rows, VP_BY_CAUSE, "CAUSE", few, out);
+	vp_exits_format_reasons(exits, few, out);
+	format_totals(exits, VP_BY_PROCESS, "PROCESS", few, out);
+	format_totals(exits, VP_BY_CAUSE, "CAUSE", few, out);
 	g_string_append_c(out, '\n');
-	format_rows(rows, false, top, out);
+	format_rows(exits, false, top, out);
 	uint64_t by_profiler = 0;
-	struct vp_exit_total halts = sum_of(rows, true, &by_profiler);
+	struct vp_exit_total halts = sum_of(exits, true, &by_profiler);
 	if (!halts.count)
 		return;
 	g_string_append_printf(out, "\nHalts, which are idle time: %" PRIu64, halts.count);
 	if (halts.time_ns)
 		g_string_append_printf(out, ", %.1f ms", (double)halts.time_ns / 1e6);
 	g_string_append_c(out, '\n');
-	format_rows(rows, true, few, out);
+	format_rows(exits, true, few, out);
 }

@@ -1,9 +1,9 @@
 /* Shows a profile's VM exits. */
 #pragma once
 
-#include "host/base/json.h"
+#include "host/analysis/exits.h"
 
 /* Appends the totals and then the rows to `out`, at most `top` lines of each, or with 0 all. */
-void vp_exits_format(json_object *rows, unsigned top, GString *out);
+void vp_exits_format(const struct vp_exits *exits, unsigned top, GString *out);
 /* Appends the totals by reason alone. */
-void vp_exits_format_reasons(json_object *rows, unsigned top, GString *out);
+void vp_exits_format_reasons(const struct vp_exits *exits, unsigned top, GString *out);

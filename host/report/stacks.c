@@ -3,6 +3,7 @@
 #include "host/analysis/stack_reader.h"
 #include "host/events/script.h"
 #include "host/profile/input.h"
+#include "host/profile/sites.h"
 
 void vp_profile_stacks_clear(struct vp_profile_stacks *stacks)
 {
@@ -10,14 +11,6 @@ void vp_profile_stacks_clear(struct vp_profile_stacks *stacks)
 	vp_stack_tree_free(stacks->tree);
 	vp_times_free(stacks->times);
 	vp_reader_free(stacks->reader);
-}
-
-static int load_context(const struct vp_reader *reader, struct vp_guest_context **context,
-			struct vp_error *err)
-{
-	const char *directory = vp_reader_info(reader)->directory;
-	int r = directory ? vp_guest_context_load(directory, context, err) : -ENOENT;
-	return r == -ENOENT ? 0 : r;
 }
 
 /* perf pairs its clock with the time of day only if it was given one with -k. Otherwise the
@@ -72,11 +65,11 @@ int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_opti
 			   struct vp_profile_stacks *out, struct vp_error *err)
 {
 	const struct vp_reader *reader = out->reader;
-	VP_AUTO(vp_guest_context_freep) struct vp_guest_context *context = NULL;
+	VP_AUTO(vp_sites_freep) struct vp_sites *context = NULL;
 	if (options.with_times)
 		VP_TRY(vp_times_add_states(out->times, reader, selection, err));
 	if (options.joined)
-		VP_TRY(load_context(reader, &context, err));
+		VP_TRY(vp_sites_load(vp_reader_info(reader)->directory, &context, err));
 	out->is_joined = context;
 
 	VP_AUTO(vp_reader_freep) struct vp_reader *data = NULL;

@@ -234,7 +234,7 @@ static void add_vcpus(json_object *vms, GHashTable *tids)
 
 /* The window becomes a small recording of its own, so no state is carried from one to the next. */
 static int account(struct vp_windows *w, struct vp_window *window, GHashTable *sampled,
-		   const struct vp_counters *counters, struct vp_error *err)
+		   struct vp_counters **counters, struct vp_error *err)
 {
 	struct vp_cursor preamble = vp_sampler_preamble(w->sampler);
 	VP_AUTO_BUFFER recording = { 0 };
@@ -250,7 +250,7 @@ static int account(struct vp_windows *w, struct vp_window *window, GHashTable *s
 	VP_TRY(vp_reader_open_memory("perf's output", vp_buffer_cursor(&recording), &reader, err));
 	VP_TRY(vp_times_open_window(reader, vms, window->span, &window->times, err));
 	note_guest_samples(w, window, window->times->accounting);
-	vp_times_finish_window(window->times, counters);
+	vp_times_finish_window(window->times, g_steal_pointer(counters));
 	return 0;
 }
 
@@ -285,7 +285,7 @@ int vp_windows_next(struct vp_windows *w, struct vp_buffer *records, const GArra
 	VP_AUTO(vp_counters_freep) struct vp_counters *counters = vp_counters_new();
 	vp_counters_add(counters, before);
 	vp_counters_add(counters, after);
-	int r = account(w, window, sampled, counters, err);
+	int r = account(w, window, sampled, &counters, err);
 	if (r < 0) {
 		vp_window_unref(window);
 		return r;

@@ -1,16 +1,17 @@
-"""main.py [inject|agent|memory|reports|stacks|scale|watch|week]...: the figures of docs/performance.md."""
+"""main.py [inject|agent|memory|reports|exits|stacks|scale|watch|week]...: the figures of docs/performance.md."""
 
 import os
 import sys
 import tempfile
 from pathlib import Path
 
-from bench import agent, inject, memory, reports, scale, stacks, watch
+from bench import agent, exits, inject, memory, reports, scale, stacks, watch
 
 PARTS = {
     "inject": inject.run,
     "agent": agent.run,
     "reports": reports.run,
+    "exits": exits.run,
     "stacks": stacks.run,
     "memory": memory.run,
     "scale": scale.run,

@@ -26,7 +26,7 @@ HOST = {
     "events": "import model perfdata resolve symbols",
     "analysis": "counters events model resolve",
     "findings": "analysis",
-    "profile": "counters perfdata",
+    "profile": "analysis counters perfdata",
     "inject": "import model perfdata profile resolve symbols",
     "profile/make": "counters import inject model perfdata profile resolve symbols",
     "session": "analysis capture counters events model resolve source vm",
@@ -39,7 +39,6 @@ HOST = {
 # These arrows are temporary.
 TEMPORARY = {
     "guest-agent/base": "channel files",
-    "host/model": "profile",
     "host/import": "profile",
     "host/counters": "profile",
     "host/events": "analysis profile",

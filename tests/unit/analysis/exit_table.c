@@ -1,5 +1,6 @@
 #include "host/analysis/exit_table.h"
 
+#include "host/profile/exits.h"
 #include "host/report/exits.h"
 #include "tests/unit/unit.h"
 
@@ -38,11 +39,12 @@ static void the_profilers_exits_and_gaps_are_shown(void **state)
 	exit_for(table, &key, 2000, 2000, 0);
 	key.by_profiler = true;
 	exit_for(table, &key, 5000, 1000, 0);
-	g_autoptr(json_object) rows = vp_exit_table_finish(table);
+	VP_AUTO(vp_exits_freep) struct vp_exits *exits = vp_exit_table_finish(table);
+	g_autoptr(json_object) rows = vp_exits_json(exits);
 	assert_int_equal(vp_json_number(json_object_array_get_idx(rows, 0), "in_gaps"), 1);
 	assert_int_equal(vp_json_number(json_object_array_get_idx(rows, 0), "lost_records"), 40);
 	g_autoptr(GString) text = g_string_new(NULL);
-	vp_exits_format(rows, 0, text);
+	vp_exits_format(exits, 0, text);
 	assert_true(g_regex_match_simple(
 		"nmi +2 +- +- +2.0 us.*nmi\\* +1 +- +- +1.0 us.*profiler's own", text->str,
 		G_REGEX_DOTALL, 0));
@@ -57,7 +59,8 @@ static void a_guest_cannot_grow_a_row_by_choosing_addresses(void **state)
 	for (uint64_t i = 0; i < 1000; i++)
 		exit_for(table, &(struct vp_exit_key){ .vm = "web", .reason = "npf" }, 10 * i, 5,
 			 i);
-	g_autoptr(json_object) rows = vp_exit_table_finish(table);
+	VP_AUTO(vp_exits_freep) struct vp_exits *exits = vp_exit_table_finish(table);
+	g_autoptr(json_object) rows = vp_exits_json(exits);
 	json_object *causes =
 		vp_json_member(json_object_array_get_idx(rows, 0), "causes", json_type_array);
 	assert_int_equal(vp_json_length(causes), 33);
@@ -81,7 +84,8 @@ static void a_guest_cannot_grow_the_table_by_choosing_names(void **state)
 				 .vm = "web", .reason = "npf", .function = name, .process = name },
 			 i * count, i, 0);
 	}
-	g_autoptr(json_object) rows = vp_exit_table_finish(table);
+	VP_AUTO(vp_exits_freep) struct vp_exits *exits = vp_exit_table_finish(table);
+	g_autoptr(json_object) rows = vp_exits_json(exits);
 	assert_int_equal(vp_json_length(rows), 12001);
 	json_object *rest = json_object_array_get_idx(rows, 0);
 	assert_null(vp_json_text(rest, "process"));

@@ -1,9 +1,9 @@
-#include "host/profile/vm_names.h"
+#include "host/analysis/vm_names.h"
 
 #include "host/base/string_hash.h"
+#include "host/model/model.h"
 
 #define MAX_NAME 255
-#define MAX_NAME_IN_COMM 64
 /* A VM without a name is called this, with its pid behind it. */
 #define UNNAMED "vm"
 
@@ -11,11 +11,6 @@ struct vp_vm_names {
 	GPtrArray *list;
 	GHashTable *by_pid;
 };
-
-char *vp_vm_name_in_comm(const char *name)
-{
-	return g_strdelimit(vp_printable(name, MAX_NAME_IN_COMM), "/", '_');
-}
 
 static char *with_pid_in_brackets(const struct vp_vm_identity *vm)
 {
@@ -114,15 +109,10 @@ static void add(struct vp_vm_names *names, uint32_t pid, const char *name, const
 	g_hash_table_insert(names->by_pid, GUINT_TO_POINTER(pid), vm);
 }
 
-void vp_vm_names_add_rows(struct vp_vm_names *names, json_object *rows)
+void vp_vm_names_add_table(struct vp_vm_names *names, const GPtrArray *table)
 {
-	for (size_t i = 0; i < vp_json_length(rows); i++) {
-		json_object *row = json_object_array_get_idx(rows, i);
-		uint32_t pid = (uint32_t)vp_json_number(row, "pid");
-		if (pid && vp_json_text(row, "vm"))
-			add(names, pid, vp_json_text(row, "vm"), vp_json_text(row, "uuid"),
-			    vp_json_text(row, "comm"));
-	}
+	VP_EACH(const struct vp_vm_entry, entry, table)
+		add(names, entry->pid, entry->name, entry->uuid, entry->comm);
 }
 
 void vp_vm_names_add(struct vp_vm_names *names, uint32_t pid, const char *name)

@@ -5,7 +5,7 @@
  * perf's command column. */
 #pragma once
 
-#include "host/base/json.h"
+#include "host/analysis/vm_table.h"
 
 /* What the reports call the host where they list it beside the VMs. */
 #define VP_HOST_LABEL "host"
@@ -30,8 +30,6 @@ enum vp_vm_match {
 
 struct vp_vm_names;
 
-/* Returns a VM's name as the start of a comm, which the first slash ends. The caller frees it. */
-char *vp_vm_name_in_comm(const char *name);
 /* Returns how well a word fits a process. The label is not needed. */
 enum vp_vm_match vp_vm_match(const struct vp_vm_identity *vm, const char *word);
 
@@ -39,8 +37,8 @@ enum vp_vm_match vp_vm_match(const struct vp_vm_identity *vm, const char *word);
 struct vp_vm_names *vp_vm_names_new(void);
 void vp_vm_names_free(struct vp_vm_names *names);
 VP_DEFINE_FREEP(vp_vm_names)
-/* Adds the rows of a table of VMs, which may be NULL. */
-void vp_vm_names_add_rows(struct vp_vm_names *names, json_object *rows);
+/* Adds each vp_vm_entry of a table of VMs. */
+void vp_vm_names_add_table(struct vp_vm_names *names, const GPtrArray *table);
 /* Adds a process, unless it is there. `name` is from its comms or its exits, and may be NULL. */
 void vp_vm_names_add(struct vp_vm_names *names, uint32_t pid, const char *name);
 /* Settles the names and makes the labels, once all processes have been added. */
