@@ -4,12 +4,12 @@
 #include "host/cli/copied_options.h"
 #include "host/cli/missing_names.h"
 #include "host/cli/naming.h"
-#include "host/inject/extract.h"
 #include "host/perfdata/provenance.h"
 #include "host/profile/make/create.h"
+#include "host/profile/make/extract.h"
 #include "host/profile/make/rename.h"
-#include "host/vm/recorded.h"
 #include "host/session/live.h"
+#include "host/vm/recorded.h"
 
 #include <fcntl.h>
 
@@ -130,7 +130,8 @@ static int find_vms(struct inject *c, const struct vp_copied *copied, GPtrArray 
 	}
 	VP_TRY(vp_reach_find(&c->reach, false, vms, err));
 	if (c->reader)
-		vp_vms_refuse_unrecorded(*vms, vp_recording_host(c->reader), vp_recording_begun_by(c->reader));
+		vp_vms_refuse_unrecorded(*vms, vp_recording_host(c->reader),
+					 vp_recording_begun_by(c->reader));
 	for (guint i = (*vms)->len; i--;)
 		if (((struct vp_vm *)(*vms)->pdata[i])->role == VP_VM_BYSTANDER)
 			g_ptr_array_remove_index(*vms, i);
@@ -200,7 +201,8 @@ static int inject(struct inject *c, const struct vp_copied *copied, const GPtrAr
 }
 
 /* Fails if writing the profile would delete any of the inputs. */
-static int check_output(const struct inject *c, const char *input, const char *output, struct vp_error *err)
+static int check_output(const struct inject *c, const char *input, const char *output,
+			struct vp_error *err)
 {
 	VP_TRY(vp_output_spare_input(output, c->files.mount, err));
 	VP_TRY(vp_output_spare_input(output, c->kallsyms, err));
@@ -246,7 +248,7 @@ static int run_extract(const struct inject *c, const struct vp_copied *copied, s
 					  .vms = g_strdupv(c->reach.targets.domains) };
 	VP_TRY(vp_finish_selection(&selection, err));
 	uint64_t samples = 0;
-	VP_TRY(vp_extract(&selection, c->output, c->compress, &samples, err));
+	VP_TRY(vp_profile_extract(&selection, c->output, c->compress, &samples, err));
 	vp_note("wrote %s, with %" PRIu64 " samples", c->output, samples);
 	return 0;
 }
@@ -257,14 +259,18 @@ static int run_rename(struct inject *c, const struct vp_copied *copied, struct v
 	VP_TRY(vp_reader_open(path, &c->reader, err));
 	if (!vp_recording_is_injected(c->reader))
 		return vp_usage_error(
-			err, "%s has no guest names yet, so give the profile to make with -o", path);
+			err, "%s has no guest names yet, so give the profile to make with -o",
+			path);
 	if (vp_reader_info(c->reader)->directory && c->single_file)
 		return vp_usage_error(err, "give the file that --single-file is to make with -o");
 	if (has_guest_sources(c, copied) || c->kallsyms)
-		return vp_usage_error(err, "without -o, only debug files can give %s new names; give "
-					   "the profile to make with -o", path);
+		return vp_usage_error(err,
+				      "without -o, only debug files can give %s new names; give "
+				      "the profile to make with -o",
+				      path);
 	VP_TRY(check_output(c, path, path, err));
-	return c->reach.dry_run ? 0 : vp_profile_rename(c->reader, c->debug_files, c->compress, err);
+	return c->reach.dry_run ? 0
+				: vp_profile_rename(c->reader, c->debug_files, c->compress, err);
 }
 
 static int run_inject(struct inject *c, const struct vp_copied *copied, struct vp_error *err)

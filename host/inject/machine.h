@@ -1,8 +1,8 @@
 /* What the three files of the emitter share: its state, and how a record is synthesized. */
 #pragma once
 
-#include "host/inject/buildid_cache.h"
 #include "host/inject/emitter.h"
+#include "host/profile/buildid_cache.h"
 
 /* perf has one kernel symbol table for a machine, so each boot is one. */
 struct vp_machine {

@@ -2,7 +2,7 @@
 
 #include "host/base/files.h"
 #include "host/base/symbol_cache.h"
-#include "host/perfdata/format.h"
+#include "host/perfdata/reader.h"
 #include "host/profile/manifest.h"
 
 #include <fcntl.h>
@@ -187,6 +187,30 @@ int vp_output_open(const char *path, enum vp_layout layout, struct vp_output **o
 	else
 		*out = o;
 	return r;
+}
+
+int vp_output_inherit(struct vp_output *o, const struct vp_reader_info *input, struct vp_error *err)
+{
+	const char *from = input->directory;
+	const char *to = o->layout == VP_LAYOUT_DIRECTORY ? o->staging : NULL;
+	o->recorded_at = input->mtime_ns;
+	if (!from)
+		return 0;
+	vp_symbol_cache_share(from, to);
+	g_autoptr(GDir) dir = g_dir_open(from, 0, NULL);
+	for (const char *name; dir && (name = g_dir_read_name(dir));) {
+		if (!vp_is_sidecar(name))
+			continue;
+		if (to) {
+			g_autofree char *source = g_build_filename(from, name, NULL);
+			g_autofree char *target = g_build_filename(to, name, NULL);
+			VP_TRY(vp_copy_tree(source, target, err));
+		} else if (g_str_has_prefix(name, "kcore_dir")) {
+			vp_warn("%s/%s has a place only in a directory, and is left out", from,
+				name);
+		}
+	}
+	return 0;
 }
 
 static int keep_old(const char *path, struct vp_error *err)

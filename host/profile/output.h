@@ -9,6 +9,8 @@ enum vp_layout {
 	VP_LAYOUT_STREAM,
 };
 
+struct vp_reader_info;
+
 struct vp_output {
 	enum vp_layout layout;
 	char *path;
@@ -54,6 +56,9 @@ int vp_output_check(const char *path, const char *input, struct vp_error *err);
  * says. */
 int vp_output_open(const char *path, enum vp_layout layout, struct vp_output **out,
 		   struct vp_error *err);
+/* Gives the output the time of the recording that it is made of, and copies of its sidecars. */
+int vp_output_inherit(struct vp_output *o, const struct vp_reader_info *input,
+		      struct vp_error *err);
 /* Ties a directory's sidecars to its data, and moves the profile into place. What was there becomes
  * PATH.old. */
 int vp_output_commit(struct vp_output *o, struct vp_error *err);

@@ -26,14 +26,14 @@ HOST = {
     "events": "import model perfdata resolve symbols",
     "analysis": "counters events model resolve",
     "findings": "analysis",
-    "profile": "analysis counters perfdata",
-    "inject": "import model perfdata profile resolve symbols",
-    "profile/make": "counters import inject model perfdata profile resolve symbols",
+    "profile": "analysis counters model perfdata symbols",
+    "inject": "import perfdata profile resolve symbols",
+    "profile/make": "analysis counters import inject model perfdata profile resolve symbols",
     "session": "analysis capture counters events model resolve source vm",
     "recorder": "capture counters findings perfdata profile profile/make resolve session source",
     "report": "analysis events findings profile session",
     "doctor": "perfdata source vm",
-    "cli": "analysis capture counters doctor findings import inject perfdata profile profile/make recorder report resolve session source symbols vm",
+    "cli": "analysis capture counters doctor events findings import perfdata profile profile/make recorder report resolve session source symbols vm",
 }
 
 # These arrows are temporary.
@@ -44,6 +44,6 @@ TEMPORARY = {
     "host/events": "analysis profile",
     "host/analysis": "perfdata profile",
     "host/findings": "profile",
-    "host/inject": "analysis counters",
+    "host/inject": "analysis",
     "host/session": "inject perfdata profile recorder",
 }

@@ -2,11 +2,11 @@
 
 #include "host/counters/series.h"
 #include "host/inject/inject.h"
-#include "host/inject/sidecar.h"
 #include "host/profile/fit.h"
 #include "host/profile/input.h"
 #include "host/profile/make/renamer.h"
 #include "host/profile/tables.h"
+#include "host/profile/vms.h"
 
 /* Stale counters end before the samples begin, or are from another boot of the host. */
 #define COUNTERS_SLACK (60 * VP_SECOND)
@@ -40,8 +40,7 @@ int vp_profile_create(struct vp_reader *reader, struct vp_model *model,
 	VP_TRY(vp_profile_check(reader, err));
 	VP_AUTO(vp_output_freep) struct vp_output *output = NULL;
 	VP_TRY(vp_output_open(options->output, options->layout, &output, err));
-	output->recorded_at = input->mtime_ns;
-	VP_TRY(vp_sidecar_carry_over(input->directory, output, err));
+	VP_TRY(vp_output_inherit(output, input, err));
 
 	VP_AUTO(vp_renamer_freep)
 	struct vp_renamer *renamer =
@@ -62,10 +61,11 @@ int vp_profile_create(struct vp_reader *reader, struct vp_model *model,
 
 	if (output->layout == VP_LAYOUT_DIRECTORY) {
 		if (!vp_stats_injected(stats))
-			VP_TRY(vp_sidecar_save_vms(model, output, err));
+			VP_TRY(vp_vms_save_guests(vp_model_guests(model), output->staging, err));
 		if (!options->counters)
 			VP_TRY(copy_counters(input->name, times, output->staging, err));
-		VP_TRY(save_given_table(output->staging, VP_COUNTERS_TABLE, options->counters, err));
+		VP_TRY(save_given_table(output->staging, VP_COUNTERS_TABLE, options->counters,
+					err));
 		VP_TRY(save_given_table(output->staging, VP_TRIGGER_TABLE, options->trigger, err));
 	}
 	return vp_output_commit(output, err);

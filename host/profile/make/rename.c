@@ -1,6 +1,5 @@
 #include "host/profile/make/rename.h"
 
-#include "host/inject/sidecar.h"
 #include "host/perfdata/copy.h"
 #include "host/profile/input.h"
 #include "host/profile/make/renamer.h"
@@ -55,8 +54,7 @@ int vp_profile_rename(struct vp_reader *profile, struct vp_debug_files *debug_fi
 	VP_AUTO(vp_output_freep) struct vp_output *output = NULL;
 	VP_TRY(vp_output_open(input->name, input->directory ? VP_LAYOUT_DIRECTORY : VP_LAYOUT_FILE,
 			      &output, err));
-	output->recorded_at = input->mtime_ns;
-	VP_TRY(vp_sidecar_carry_over(input->directory, output, err));
+	VP_TRY(vp_output_inherit(output, input, err));
 
 	compress |= vp_header_feature(header, VP_FEATURE_COMPRESSED).left > 0;
 	VP_AUTO(vp_renamer_freep)
@@ -64,7 +62,8 @@ int vp_profile_rename(struct vp_reader *profile, struct vp_debug_files *debug_fi
 	VP_AUTO(vp_writer_freep)
 	struct vp_writer *writer = vp_writer_new(
 		header, &(struct vp_writer_options){ output->fd, output->path, false, compress });
-	int r = vp_reader_each(profile, copy_record, &(struct copy){ profile, renamer, writer }, err);
+	int r = vp_reader_each(profile, copy_record, &(struct copy){ profile, renamer, writer },
+			       err);
 	vp_progress_done(NULL);
 	VP_TRY(r);
 	int renamed = vp_renamer_finish(renamer, true, err);

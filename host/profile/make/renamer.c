@@ -2,9 +2,9 @@
 
 #include "host/base/perf_tool.h"
 #include "host/base/string_hash.h"
-#include "host/inject/buildid_cache.h"
-#include "host/profile/make/rename_sites.h"
 #include "host/model/limits.h"
+#include "host/profile/buildid_cache.h"
+#include "host/profile/make/rename_sites.h"
 #include "host/symbols/minimal_elf.h"
 
 #include <fcntl.h>
@@ -47,15 +47,17 @@ static void free_file(void *file)
 	g_free(file);
 }
 
-struct vp_renamer *vp_renamer_new(const struct vp_reader_info *input, const struct vp_output *output, struct vp_debug_files *debug_files)
+struct vp_renamer *vp_renamer_new(const struct vp_reader_info *input,
+				  const struct vp_output *output,
+				  struct vp_debug_files *debug_files)
 {
 	const char *directory = input->directory;
 	struct vp_renamer *r = g_new(struct vp_renamer, 1);
 	*r = (struct vp_renamer){
 		.input = input,
-.output = output,
-.debug_files = debug_files,
-.scratch.fd = -1,
+		.output = output,
+		.debug_files = debug_files,
+		.scratch.fd = -1,
 		.cache = vp_buildid_cache_new(output),
 		.roots = { directory ? g_build_filename(directory, ".debug", NULL) : NULL },
 		.by_old_id = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL),
@@ -185,7 +187,8 @@ int vp_renamer_patch(const struct vp_record *map, void *renamer, struct vp_error
 	struct vp_buildid id = vp_buildid_of(vp_cursor_bytes(&c, VP_BUILDID_MAX), VP_BUILDID_MAX);
 	vp_cursor_le64(&c); /* protection and flags */
 	const char *name = vp_cursor_string(&c);
-	if (map->type != PERF_RECORD_MMAP2 || c.overrun || vp_record_cpumode(map) != PERF_RECORD_MISC_GUEST_USER ||
+	if (map->type != PERF_RECORD_MMAP2 || c.overrun ||
+	    vp_record_cpumode(map) != PERF_RECORD_MISC_GUEST_USER ||
 	    !(map->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) || vp_buildid_cache_is_nothing(&id))
 		return 0;
 

@@ -1,10 +1,10 @@
-#include "host/inject/buildid_cache.h"
+#include "host/profile/buildid_cache.h"
 
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
 #include "host/base/string_hash.h"
 #include "host/base/symbol_cache.h"
-#include "host/inject/module_imports.h"
+#include "host/profile/module_imports.h"
 #include "host/symbols/minimal_elf.h"
 
 #include <fcntl.h>
@@ -231,7 +231,8 @@ static void build_region(struct entry *entry, const struct vp_kernel *kernel,
 			 const struct vp_region *region)
 {
 	struct vp_symtab view = *region->symbols;
-	view.segments[0] = (struct vp_segment){ region->start, 0, region->end - region->start };
+	view.segments[0] =
+		(struct vp_segment){ region->start - region->bias, 0, region->end - region->start };
 	view.segment_count = 1;
 	entry->is_kernel = true;
 	bool is_module = region->kind == VP_REGION_MODULE;
@@ -245,7 +246,8 @@ static void build_region(struct entry *entry, const struct vp_kernel *kernel,
 		imports = is_module ? vp_module_imports(kernel, region, code.bytes) : NULL;
 		code.imports = imports;
 	}
-	build(entry, &view, is_module ? region->start : 0, region->text ? &code : NULL);
+	build(entry, &view, (is_module ? region->start : 0) - region->bias,
+	      region->text ? &code : NULL);
 }
 
 struct vp_buildid vp_buildid_cache_region_id(const struct vp_kernel *kernel,

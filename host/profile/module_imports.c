@@ -1,4 +1,4 @@
-#include "host/inject/module_imports.h"
+#include "host/profile/module_imports.h"
 
 #if defined(__aarch64__)
 /* B and BL. */
@@ -21,12 +21,20 @@ static uint64_t branch_target(uint64_t address, struct vp_cursor code)
 }
 #endif
 
+static void add_symbol(struct vp_symtab *to, const struct vp_region *region,
+		       const struct vp_symbol *symbol)
+{
+	const char *name = vp_symtab_name(region->symbols, symbol);
+	vp_symtab_add(to, symbol->start + region->bias, symbol->size, name, strlen(name));
+}
+
 /* Every byte is tried as an instruction. A false one can only add a symbol that is true anyway. */
 struct vp_symtab *vp_module_imports(const struct vp_kernel *kernel, const struct vp_region *module,
 				    struct vp_cursor bytes)
 {
 	struct vp_symtab *imports = vp_symtab_new();
-	vp_symtab_fill_gaps(imports, module->symbols);
+	for (size_t i = 0; i < vp_symtab_count(module->symbols); i++)
+		add_symbol(imports, module, vp_symtab_at(module->symbols, i));
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
 	const GArray *runs = vp_kernel_text_runs(module->text);
 	for (guint i = 0; i < runs->len; i++) {
@@ -38,11 +46,9 @@ struct vp_symtab *vp_module_imports(const struct vp_kernel *kernel, const struct
 			if (!other || other == module || !other->symbols ||
 			    !vp_region_is_permanent(other))
 				continue;
-			const struct vp_symbol *symbol = vp_symtab_find(other->symbols, target);
-			if (!symbol || !g_hash_table_add(seen, (void *)symbol))
-				continue;
-			const char *name = vp_symtab_name(other->symbols, symbol);
-			vp_symtab_add(imports, symbol->start, symbol->size, name, strlen(name));
+			const struct vp_symbol *symbol = vp_region_find_symbol(other, target);
+			if (symbol && g_hash_table_add(seen, (void *)symbol))
+				add_symbol(imports, other, symbol);
 		}
 	}
 	vp_symtab_finish(imports);

@@ -1,7 +1,7 @@
 /* Everything here goes by lists of what may stay, so that what perf or virt-perf adds to a profile
  * later is left out. Of the host's work for the VM only the amount stays, in extract_threads.c: its
  * addresses would tell the VM's owner where the host's kernel lies. */
-#include "host/inject/extract.h"
+#include "host/profile/make/extract.h"
 
 #include "common/sideband.h"
 #include "host/base/files.h"
@@ -9,9 +9,9 @@
 #include "host/base/string_hash.h"
 #include "host/base/symbol_cache.h"
 #include "host/counters/series.h"
-#include "host/inject/extract_threads.h"
 #include "host/perfdata/writer.h"
 #include "host/profile/input.h"
+#include "host/profile/make/extract_threads.h"
 #include "host/profile/output.h"
 #include "host/profile/sites.h"
 #include "host/profile/tables.h"
@@ -306,8 +306,8 @@ static int write_data(struct extractor *x, const struct vp_reader *profile, bool
 	return r < 0 ? r : vp_writer_finish(writer, err);
 }
 
-int vp_extract(struct vp_selection *selection, const char *output, bool compress, uint64_t *samples,
-	       struct vp_error *err)
+int vp_profile_extract(struct vp_selection *selection, const char *output, bool compress,
+		       uint64_t *samples, struct vp_error *err)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *profile = NULL;
 	VP_TRY(vp_selection_open(selection, &profile, err));

@@ -4,7 +4,7 @@
  * No record is copied. Each is made anew from the fields that may stay, so a host's sample has no
  * address, and a tracepoint only numbers that are about the guest. Every other task is the one
  * thread SOMEBODY, and appears only where it takes a CPU from the VM or hands one over. */
-#include "host/inject/extract_threads.h"
+#include "host/profile/make/extract_threads.h"
 
 #include "common/sideband.h"
 #include "host/base/tid_filter.h"
