@@ -13,7 +13,7 @@ GUEST_SUITE = "trixie"
 SYSTEM = "systemd systemd-sysv udev dbus kmod procps iproute2 apparmor openssh-server linux-image-amd64 tiny-initramfs"
 HOST = (
     "libvirt-daemon-system libvirt-clients qemu-system-x86 linux-perf libjson-c5 libtraceevent1 python3-minimal strace"
-    " binutils libnl-route-3-200 qemu-utils dmsetup e2fsprogs fio iperf3 numactl"
+    " binutils libnl-route-3-200 qemu-utils dmsetup e2fsprogs fio iperf3 numactl virtinst iputils-ping"
 )
 GUEST = "qemu-guest-agent nginx-light wrk postgresql python3 nodejs fio iperf3 openssl podman"
 # ext4 asks for crc32c at run time, so modprobe does not list it.

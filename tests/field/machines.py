@@ -244,8 +244,7 @@ class Lab:
         # QEMU refuses to load the state of a CPU that was inside a guest.
         self.output("host", f"for name in {' '.join(GUESTS)}; do virsh -q suspend $name; done")
         # The emulator's side of a connection is not saved.
-        for machine in ADDRESSES:
-            subprocess.run(self._ssh(machine, "-O", "exit"), cwd=self.folder, capture_output=True, check=False)
+        self.hang_up(*ADDRESSES)
         self.pause()
         self.qmp("migrate-set-parameters", **{"max-bandwidth": 1 << 40})
         self.qmp("migrate", uri=f"exec:zstd -q -1 >{self._state}.part && mv {self._state}.part {self._state}")
@@ -268,6 +267,11 @@ class Lab:
         quiet = {"cwd": self.folder, **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)}
         attempts = (self._ssh(machine, "-O", "check"), self._ssh(machine, "-MNf", "-o", "ConnectTimeout=60"))
         return any(subprocess.run(attempt, check=False, **quiet).returncode == 0 for attempt in attempts)
+
+    def hang_up(self, *machines):
+        """Closes the shared connections, as is needed when a machine has been reset."""
+        for machine in machines:
+            subprocess.run(self._ssh(machine, "-O", "exit"), cwd=self.folder, capture_output=True, check=False)
 
     def command_line(self, machine, *options):
         """The command that runs its last argument in the shell of `machine`, from any directory."""

@@ -1,11 +1,14 @@
 /* cause KIND: does without end one thing that makes a VM slow. */
 #include <cpuid.h>
 #include <fcntl.h>
+#include <linux/kvm.h>
 #include <linux/membarrier.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <time.h>
@@ -13,6 +16,8 @@
 
 #define SERIAL_LINE_STATUS 0x3fd
 #define TOUCHED_BYTES (48 << 20)
+#define FRESH_BYTES (600 << 20)
+#define PAGE 4096
 
 static void naps(void)
 {
@@ -66,11 +71,50 @@ static void device(void)
 		continue;
 }
 
+static char *map_small_pages(size_t size)
+{
+	char *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	madvise(pages, size, MADV_NOHUGEPAGE);
+	return pages;
+}
+
+/* Each round takes one fault of the guest's own, so /proc/vmstat counts the rounds. The pages stay
+ * equal, so KSM can merge them. */
 static void memory(void)
 {
-	static volatile char pages[TOUCHED_BYTES];
-	for (size_t at = 0;; at = (at + 4096) % sizeof(pages))
-		pages[at]++;
+	for (volatile char *pages = map_small_pages(TOUCHED_BYTES);;) {
+		for (size_t at = 0; at < TOUCHED_BYTES; at += PAGE)
+			pages[at] = 1;
+		madvise((char *)pages, PAGE, MADV_DONTNEED);
+	}
+}
+
+static void fresh(void)
+{
+	for (volatile char *pages = map_small_pages(FRESH_BYTES);;) {
+		for (size_t at = 0; at < FRESH_BYTES; at += PAGE)
+			pages[at] = 1;
+		madvise((char *)pages, FRESH_BYTES, MADV_DONTNEED);
+	}
+}
+
+/* Runs a guest whose code is a loop round one instruction that makes an exit. */
+static void nested(void)
+{
+	static const unsigned char cpuid_loop[] = { 0x0f, 0xa2, 0xeb, 0xfc };
+	char *ram = memcpy(map_small_pages(PAGE), cpuid_loop, sizeof(cpuid_loop));
+	int vm = ioctl(open("/dev/kvm", O_RDWR), KVM_CREATE_VM, 0);
+	ioctl(vm, KVM_SET_USER_MEMORY_REGION,
+	      &(struct kvm_userspace_memory_region){ .memory_size = PAGE,
+						     .userspace_addr = (unsigned long)ram });
+	int vcpu = ioctl(vm, KVM_CREATE_VCPU, 0);
+	struct kvm_sregs segments;
+	if (ioctl(vcpu, KVM_GET_SREGS, &segments) < 0)
+		return;
+	segments.cs.base = segments.cs.selector = 0;
+	ioctl(vcpu, KVM_SET_SREGS, &segments);
+	ioctl(vcpu, KVM_SET_REGS, &(struct kvm_regs){ .rflags = 2 });
+	ioctl(vcpu, KVM_RUN, 0);
 }
 
 int main(int argc, char **argv)
@@ -78,8 +122,9 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} kinds[] = { { "naps", naps }, { "timers", timers }, { "cpuids", cpuids },
-		      { "ipis", ipis }, { "device", device }, { "memory", memory } };
+	} kinds[] = { { "naps", naps },	  { "timers", timers }, { "cpuids", cpuids },
+		      { "ipis", ipis },	  { "device", device }, { "memory", memory },
+		      { "fresh", fresh }, { "nested", nested } };
 	for (size_t i = 0; argc > 1 && i < sizeof(kinds) / sizeof(kinds[0]); i++)
 		if (!strcmp(argv[1], kinds[i].name))
 			kinds[i].run();

@@ -47,9 +47,25 @@ def job(machine, command, *properties):
     return machine, f"systemd-run -q --collect --slice planted {options} {command}"
 
 
+def pin(vm, cpus):
+    """The step that puts all of a VM's vCPUs on those host CPUs."""
+    return "host", "; ".join(f"virsh -q vcpupin {vm} {vcpu} {cpus}" for vcpu in range(GUESTS[vm].vcpus))
+
+
+def restart(vm, edit=":"):
+    """The steps that boot a guest again, after a script has changed its saved definition."""
+    return [
+        (vm, "sync"),
+        ("host", f"{edit}; virsh -q 'destroy {vm}; start {vm}'"),
+        (vm, f"until {GUESTS[vm].probe}; do sleep 1; done; systemctl is-system-running --wait || :"),
+    ]
+
+
 def run_steps(lab, steps):
     for machine, script in steps:
         lab.output(machine, script)
+        if "destroy" in script:
+            lab.hang_up(*GUESTS)
 
 
 @contextlib.contextmanager
@@ -58,8 +74,7 @@ def planted(lab, cause):
         run_steps(lab, cause.plant)
         yield
     finally:
-        for machine, script in cause.undo:
-            lab.run(machine, script, capture_output=True)
+        run_steps(lab, [(machine, f"set +e; {script}\ntrue") for machine, script in cause.undo])
         for machine in {machine for machine, _ in cause.plant} | {"host"}:
             lab.run(machine, "systemctl stop planted.slice load-web load-db", capture_output=True)
 
