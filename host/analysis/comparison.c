@@ -1,3 +1,5 @@
+/* A long profile has millions of different stacks, and far fewer names. So a name is looked up by
+ * its text once for each frame, and rows are then found by the addresses of their names. */
 #include "host/analysis/comparison.h"
 
 #include "host/analysis/cpu_time.h"
@@ -7,148 +9,197 @@
 
 #include <math.h>
 
-struct pass {
-	struct vp_comparison *comparison;
-	GTree *rows;
-	enum vp_side side;
-	const struct vp_times *times;
-	GHashTable *vms;		/* its vp_vm_times, by label */
-	const struct vp_vm_account *vm; /* of the stacks at hand; NULL for the host */
-	struct vp_tree_event *copy;
-	GPtrArray *copies; /* of the nodes on the way to the present one, by depth */
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15
+
+struct row {
+	struct vp_change change;
+	/* Of the side that is being added, by whether the leaf is in the guest. Whole numbers add
+	 * up to the same in any order, so equal profiles show no change from rounding. */
+	uint64_t periods[2];
+	double size; /* of the change */
 };
 
-static void free_change(void *pointer)
+/* What a frame of one side's tree is in the comparison. Each is NULL until it is needed. */
+struct frame {
+	const char *name;
+	const struct vp_tree_frame *copy;
+};
+
+struct pass {
+	struct vp_comparison *comparison;
+	enum vp_side side;
+	const struct vp_times *times;
+	GHashTable *vms;      /* its vp_vm_times, by the comparison's copy of their labels */
+	struct frame *frames; /* by their index */
+};
+
+/* What one count of the sampled event adds to a VM's rates. */
+struct weight {
+	double rate[2];	  /* by whether the leaf is in the guest */
+	double host_part; /* of a guest's leaf, from 0 to 1 */
+};
+
+static guint hash_row(const void *row)
 {
-	struct vp_change *change = pointer;
+	uint64_t hash = 0;
 	for (unsigned level = 0; level < VP_LEVELS; level++)
-		g_free(change->names[level]);
-	g_free(change);
+		hash = (hash + (uintptr_t)((const struct vp_change *)row)->names[level]) *
+		       GOLDEN_RATIO;
+	return (guint)(hash >> 32);
 }
 
-static int by_names(const void *left, const void *right)
+static gboolean same_row(const void *left, const void *right)
 {
 	const struct vp_change *a = left, *b = right;
-	int order = 0;
-	for (unsigned level = 0; !order && level < VP_LEVELS; level++)
-		order = g_strcmp0(a->names[level], b->names[level]);
-	return order;
+	return !memcmp(a->names, b->names, sizeof(a->names));
 }
 
-/* Adds to the rows of the first `levels` names, from the level `first` on. */
-static void add(const struct pass *pass, const char *const names[VP_LEVELS], enum vp_level first,
-		unsigned levels, enum vp_measure measure, double rate)
+static const char *keep_name(struct vp_comparison *c, const char *name)
 {
-	struct vp_change key = { 0 };
-	for (unsigned level = 0; level < levels; level++) {
-		key.level = level;
-		key.names[level] = (char *)(names[level] ? names[level] : VP_UNKNOWN_FRAME);
-		if (level < first)
-			continue;
-		struct vp_change *row = g_tree_lookup(pass->rows, &key);
-		if (!row) {
-			row = g_memdup2(&key, sizeof(key));
-			for (unsigned i = 0; i <= level; i++)
-				row->names[i] = g_strdup(key.names[i]);
-			g_ptr_array_add(pass->comparison->changes, row);
-			g_tree_insert(pass->rows, row, row);
-		}
-		row->rates[pass->side][measure] += rate;
+	char *kept = g_hash_table_lookup(c->names, name);
+	if (!kept) {
+		kept = g_strdup(name);
+		g_hash_table_add(c->names, kept);
 	}
+	return kept;
 }
 
-static bool is_in_guest(const struct vp_tree_node *node)
+/* Returns the row of a kept name below `parent`, which is NULL for a VM's row. */
+static struct row *row_of(struct vp_comparison *c, const struct row *parent, const char *name)
 {
-	return node->frame->kind == VP_FRAME_GUEST_KERNEL ||
-	       node->frame->kind == VP_FRAME_GUEST_USER;
+	struct row key = { .change.level = parent ? parent->change.level + 1 : VP_LEVEL_VM };
+	if (parent)
+		memcpy(key.change.names, parent->change.names, sizeof(key.change.names));
+	key.change.names[key.change.level] = name;
+	struct row *row = g_hash_table_lookup(c->rows, &key);
+	if (!row) {
+		row = g_memdup2(&key, sizeof(key));
+		g_ptr_array_add(c->changes, row);
+		g_hash_table_add(c->rows, row);
+	}
+	return row;
 }
 
-/* Returns what a node's own samples add to the rate. */
-static double rate_of(const struct pass *pass, const struct vp_tree_node *node)
+static const char *name_of(const struct pass *pass, const struct vp_tree_frame *frame)
+{
+	struct frame *known = &pass->frames[frame->index];
+	if (!known->name)
+		known->name = keep_name(pass->comparison, frame->name);
+	return known->name;
+}
+
+static bool is_in_guest(const struct vp_tree_frame *frame)
+{
+	return frame->kind == VP_FRAME_GUEST_KERNEL || frame->kind == VP_FRAME_GUEST_USER;
+}
+
+static struct weight weight_of(const struct pass *pass, const char *label)
 {
 	const struct vp_accounting *accounting = pass->times->accounting;
-	double periods = (double)node->own_period * VP_SECOND;
-	if (!pass->comparison->is_by_time)
-		return accounting->all.period ? periods / (double)accounting->all.period : 0;
-	return periods * vp_ns_a_count(accounting, pass->vm, is_in_guest(node)) /
-	       (double)pass->times->window_ns;
-}
-
-/* Returns the part of a sample's time that was the host's. A sample that is due while KVM handles
- * an exit can get the address of that exit. */
-static double host_part_of(const struct pass *pass, const struct vp_tree_node *leaf)
-{
-	const struct vp_vm_account *vm = pass->vm;
-	if (!is_in_guest(leaf))
-		return 1;
-	if (!vm || !vm->hidden_host_ns)
-		return 0;
-	double hidden = (double)vm->hidden_host_ns;
-	return hidden / (hidden + (double)vm->use[VP_SHARE_GUEST_KERNEL].ns +
-			 (double)vm->use[VP_SHARE_GUEST_USER].ns);
-}
-
-/* The host's work for a guest counts for the guest's function, and all else for its own leaf. */
-static void add_stack(const struct pass *pass, const struct vp_tree_node *leaf, unsigned depth)
-{
-	const char *names[VP_LEVELS] = { [VP_LEVEL_FUNCTION] = leaf->frame->name };
-	for (const struct vp_tree_node *node = leaf; depth; node = node->parent, depth--)
-		if (depth <= VP_TREE_GROUP_LEVELS)
-			names[depth - 1] = node->frame->name;
-		else if (node->frame->kind == VP_FRAME_GROUP)
-			names[VP_LEVEL_FUNCTION] = is_in_guest(node->parent)
-							   ? node->parent->frame->name
-							   : node->frame->name;
-	if (!g_strcmp0(names[VP_LEVEL_VM], VP_HOST_LABEL) && names[VP_LEVEL_PROCESS] &&
-	    g_str_has_prefix(names[VP_LEVEL_PROCESS], "swapper"))
-		return;
-	double rate = rate_of(pass, leaf), on_host = host_part_of(pass, leaf);
-	if (on_host < 1)
-		add(pass, names, VP_LEVEL_VM, VP_LEVELS, VP_MEASURE_GUEST, rate * (1 - on_host));
-	if (on_host > 0)
-		add(pass, names, VP_LEVEL_VM, VP_LEVELS, VP_MEASURE_HOST, rate * on_host);
-}
-
-static void visit(const struct vp_tree_node *node, unsigned depth, void *context)
-{
-	struct pass *pass = context;
-	if (depth == 1) {
-		const struct vp_vm_times *vm = g_hash_table_lookup(pass->vms, node->frame->name);
-		pass->vm = vm ? vm->vm : NULL;
+	const struct vp_vm_times *times = g_hash_table_lookup(pass->vms, label);
+	const struct vp_vm_account *vm = times ? times->vm : NULL;
+	struct weight weight = { 0 };
+	for (unsigned in_guest = 0; in_guest < 2; in_guest++)
+		if (pass->comparison->is_by_time)
+			weight.rate[in_guest] = VP_SECOND *
+						vp_ns_a_count(accounting, vm, in_guest) /
+						(double)pass->times->window_ns;
+		else if (accounting->all.period)
+			weight.rate[in_guest] = VP_SECOND / (double)accounting->all.period;
+	/* A sample that is due while KVM handles an exit can get the address of that exit, so a
+	 * part of the guest's samples stands for the host's time. */
+	if (vm && vm->hidden_host_ns) {
+		double hidden = (double)vm->hidden_host_ns;
+		weight.host_part = hidden / (hidden + (double)vm->use[VP_SHARE_GUEST_KERNEL].ns +
+					     (double)vm->use[VP_SHARE_GUEST_USER].ns);
 	}
-	struct vp_stack_tree *tree = pass->comparison->tree;
-	g_ptr_array_set_size(pass->copies, (int)depth);
-	struct vp_tree_node *copy = vp_stack_tree_child(
-		tree, pass->copies->pdata[depth - 1],
-		vp_stack_tree_frame(tree, node->frame->kind, node->frame->name, ""));
-	g_ptr_array_add(pass->copies, copy);
-	if (!node->own_samples)
-		return;
-	copy->own_samples += node->own_samples;
-	copy->own_period += (uint64_t)MIN(rate_of(pass, node) + 0.5, 0x1p52);
-	add_stack(pass, node, depth);
+	return weight;
 }
 
-static void add_stacks(struct pass *pass, const struct vp_compared *side)
+/* The host's work for a guest counts for the guest's function, and all else for its own leaf.
+ * `worked_for` is the frame that takes the samples below a crossing into the host, or NULL. */
+static void add_periods(const struct pass *pass, struct row *vm, struct row *process,
+			const struct vp_tree_node *node, const struct vp_tree_frame *worked_for)
 {
-	struct vp_comparison *c = pass->comparison;
-	pass->copy = vp_stack_tree_add_event(c->tree, pass->side == VP_BEFORE ? "before" : "after");
-	g_autoptr(GPtrArray) copies = pass->copies = g_ptr_array_new();
-	g_ptr_array_add(copies, &pass->copy->root);
-	vp_stack_tree_walk(side->stacks, visit, pass);
+	if (node->own_samples) {
+		const char *function = name_of(pass, worked_for ? worked_for : node->frame);
+		struct row *const rows[] = { vm, process,
+					     row_of(pass->comparison, process, function) };
+		for (unsigned level = 0; level < VP_LEVELS; level++) {
+			uint64_t *sum = &rows[level]->periods[is_in_guest(node->frame)];
+			*sum = vp_add_sat(*sum, node->own_period);
+		}
+	}
+	for (const struct vp_tree_node *child = node->first_child; child;
+	     child = child->next_sibling) {
+		const struct vp_tree_frame *owner = worked_for;
+		if (!owner && child->frame->kind == VP_FRAME_GROUP)
+			owner = is_in_guest(node->frame) ? node->frame : child->frame;
+		add_periods(pass, vm, process, child, owner);
+	}
+}
+
+static void add_vm_stacks(const struct pass *pass, const struct vp_tree_node *vm)
+{
+	bool is_host = !strcmp(vm->frame->name, VP_HOST_LABEL);
+	for (const struct vp_tree_node *process = vm->first_child; process;
+	     process = process->next_sibling) {
+		if (is_host && g_str_has_prefix(process->frame->name, "swapper"))
+			continue;
+		struct row *row = row_of(pass->comparison, NULL, name_of(pass, vm->frame));
+		add_periods(pass, row, row_of(pass->comparison, row, name_of(pass, process->frame)),
+			    process, NULL);
+	}
+}
+
+static void turn_periods_into_rates(const struct pass *pass)
+{
+	const char *label = NULL;
+	struct weight weight = { 0 };
+	VP_EACH(struct row, row, pass->comparison->changes) {
+		if (row->change.names[VP_LEVEL_VM] != label) {
+			label = row->change.names[VP_LEVEL_VM];
+			weight = weight_of(pass, label);
+		}
+		double host = (double)row->periods[false] * weight.rate[false];
+		double guest = (double)row->periods[true] * weight.rate[true];
+		row->change.rates[pass->side][VP_MEASURE_GUEST] = guest * (1 - weight.host_part);
+		row->change.rates[pass->side][VP_MEASURE_HOST] = host + guest * weight.host_part;
+		memset(row->periods, 0, sizeof(row->periods));
+	}
+}
+
+static void copy_stacks(const struct pass *pass, const struct weight *weight,
+			const struct vp_tree_node *node, struct vp_tree_node *parent)
+{
+	struct vp_stack_tree *tree = pass->comparison->tree;
+	struct frame *frame = &pass->frames[node->frame->index];
+	if (!frame->copy)
+		frame->copy = vp_stack_tree_frame(tree, node->frame->kind, node->frame->name, "");
+	struct vp_tree_node *copy = vp_stack_tree_child(tree, parent, frame->copy);
+	double rate = (double)node->own_period * weight->rate[is_in_guest(node->frame)];
+	copy->own_samples += node->own_samples;
+	copy->own_period += (uint64_t)MIN(rate + 0.5, 0x1p52);
+	for (const struct vp_tree_node *child = node->first_child; child;
+	     child = child->next_sibling)
+		copy_stacks(pass, weight, child, copy);
+}
+
+static void add_rates(const struct pass *pass, struct row *row, uint64_t waiting_ns, uint64_t exits)
+{
+	double per_second = (double)VP_SECOND / (double)pass->times->window_ns;
+	row->change.rates[pass->side][VP_MEASURE_WAITING] += (double)waiting_ns * per_second;
+	row->change.rates[pass->side][VP_MEASURE_EXITS] += (double)exits * per_second;
 }
 
 /* A VM's own figures are whole. Those of its parts are what their exits add up to. */
-static void add_waiting_and_exits(const struct pass *pass, const struct vp_times *times)
+static void add_waiting_and_exits(const struct pass *pass)
 {
-	double per_second = (double)VP_SECOND / (double)times->window_ns;
-	VP_EACH(const struct vp_vm_times, vm, times->vms) {
-		const char *const names[VP_LEVELS] = { vm->vm->label };
-		add(pass, names, VP_LEVEL_VM, 1, VP_MEASURE_WAITING,
-		    (double)vm->ns[VP_VCPU_WAITING] * per_second);
-		add(pass, names, VP_LEVEL_VM, 1, VP_MEASURE_EXITS,
-		    (double)vm->exits.value * per_second);
-	}
+	struct vp_comparison *c = pass->comparison;
+	const struct vp_times *times = pass->times;
+	VP_EACH(const struct vp_vm_times, vm, times->vms)
+		add_rates(pass, row_of(c, NULL, keep_name(c, vm->vm->label)),
+			  vm->ns[VP_VCPU_WAITING], vm->exits.value);
 	for (int halts = 0; halts <= 1; halts++) {
 		g_autoptr(GPtrArray) totals = vp_exit_totals(
 			times->exits, VP_BY_REASON | VP_BY_PROCESS | VP_BY_FUNCTION, halts);
@@ -157,14 +208,48 @@ static void add_waiting_and_exits(const struct pass *pass, const struct vp_times
 				continue;
 			const char *const names[VP_LEVELS] = {
 				vp_accounting_machine(times->accounting, total->machine_pid)->label,
-				total->process ? total->process : VP_UNKNOWN_TASK, total->function
+				total->process ? total->process : VP_UNKNOWN_TASK,
+				total->function ? total->function : VP_UNKNOWN_FRAME
 			};
-			add(pass, names, VP_LEVEL_PROCESS, VP_LEVELS, VP_MEASURE_WAITING,
-			    (double)total->waiting_ns * per_second);
-			add(pass, names, VP_LEVEL_PROCESS, VP_LEVELS, VP_MEASURE_EXITS,
-			    (double)total->count * per_second);
+			struct row *row = row_of(c, NULL, keep_name(c, names[VP_LEVEL_VM]));
+			for (unsigned level = VP_LEVEL_PROCESS; level < VP_LEVELS; level++) {
+				row = row_of(c, row, keep_name(c, names[level]));
+				add_rates(pass, row, total->waiting_ns, total->count);
+			}
 		}
 	}
+}
+
+static void clear_pass(struct pass *pass)
+{
+	g_hash_table_unref(pass->vms);
+	g_free(pass->frames);
+}
+
+static struct pass begin_pass(struct vp_comparison *c, enum vp_side side)
+{
+	struct pass pass = { c, side, c->times[side], g_hash_table_new(NULL, NULL), NULL };
+	VP_EACH(struct vp_vm_times, vm, pass.times->vms)
+		g_hash_table_insert(pass.vms, (char *)keep_name(c, vm->vm->label), vm);
+	return pass;
+}
+
+void vp_comparison_add(struct vp_comparison *c, enum vp_side side, const struct vp_stack_tree *tree,
+		       const struct vp_tree_event *stacks)
+{
+	VP_AUTO(clear_pass) struct pass pass = begin_pass(c, side);
+	pass.frames = g_new0(struct frame, tree->frames->len);
+	for (const struct vp_tree_node *vm = stacks->root.first_child; vm; vm = vm->next_sibling) {
+		add_vm_stacks(&pass, vm);
+		if (!c->tree)
+			continue;
+		struct vp_tree_event *event = c->tree->events->pdata[side];
+		const struct weight weight = weight_of(&pass, name_of(&pass, vm->frame));
+		copy_stacks(&pass, &weight, vm, &event->root);
+	}
+	turn_periods_into_rates(&pass);
+	if (c->is_by_time)
+		add_waiting_and_exits(&pass);
 }
 
 /* `exits` is NULL unless they have rows of this VM. */
@@ -181,8 +266,8 @@ static void find_known_of_vm(const struct vp_vm_times *vm, const struct vp_exits
 	}
 }
 
-/* A profile can tell more of one VM than of another. One that it lacks did not run, so that has
- * zeros for all that is known of any. */
+/* A profile can have more figures of one VM than of another. A VM that it lacks did not run, so
+ * that VM has zeros for each figure that any other has. */
 static void find_known(const struct pass *pass)
 {
 	const struct vp_accounting *accounting = pass->times->accounting;
@@ -195,7 +280,8 @@ static void find_known(const struct pass *pass)
 		bool *is_known = change->is_known[pass->side];
 		bool is_seen = !vm || vm->vm->total.samples || !vm->vm->ran_unsampled;
 		is_known[VP_MEASURE_GUEST] = is_seen && accounting->sees_guests;
-		/* Of two halves, these stacks are the guests'. */
+		/* Where guests and host are sampled by separate events, these are the guests'
+		 * stacks. */
 		is_known[VP_MEASURE_HOST] = is_seen && accounting->sees_host &&
 					    !accounting->has_halves &&
 					    !(vm && vm->samples_hide_host);
@@ -222,69 +308,67 @@ bool vp_change_has(const struct vp_change *change, enum vp_measure measure)
 	return change->is_known[VP_BEFORE][measure] && change->is_known[VP_AFTER][measure];
 }
 
-static double growth_of(const struct vp_change *change, enum vp_measure measure)
-{
-	return change->rates[VP_AFTER][measure] - change->rates[VP_BEFORE][measure];
-}
-
 /* Time that has only moved from the guest to the host, or to waiting, is a change too. */
 static double size_of(const struct vp_change *change)
 {
 	double size = 0;
 	for (unsigned measure = 0; measure < VP_MEASURE_EXITS; measure++)
 		if (vp_change_has(change, measure))
-			size += fabs(growth_of(change, measure));
+			size += fabs(change->rates[VP_AFTER][measure] -
+				     change->rates[VP_BEFORE][measure]);
 	return size;
 }
 
 static int by_size(const void *left, const void *right)
 {
-	const struct vp_change *a = *(struct vp_change *const *)left,
-			       *b = *(struct vp_change *const *)right;
-	double larger = size_of(b) - size_of(a);
-	int order = vp_compare(a->level, b->level);
-	order = order ? order : (larger > 0) - (larger < 0);
-	return order ? order : by_names(a, b);
+	const struct row *a = *(struct row *const *)left, *b = *(struct row *const *)right;
+	int order = vp_compare(a->change.level, b->change.level);
+	order = order ? order : (b->size > a->size) - (b->size < a->size);
+	for (unsigned level = 0; !order && level <= a->change.level; level++)
+		if (a->change.names[level] != b->change.names[level])
+			order = strcmp(a->change.names[level], b->change.names[level]);
+	return order;
 }
 
-struct vp_comparison *vp_comparison_new(const struct vp_compared sides[VP_SIDES])
+void vp_comparison_finish(struct vp_comparison *c)
+{
+	for (unsigned side = 0; side < VP_SIDES; side++) {
+		VP_AUTO(clear_pass) struct pass pass = begin_pass(c, side);
+		find_known(&pass);
+	}
+	VP_EACH(struct row, row, c->changes)
+		row->size = size_of(&row->change);
+	g_ptr_array_sort(c->changes, by_size);
+}
+
+struct vp_comparison *vp_comparison_new(const struct vp_times *before, const struct vp_times *after,
+					bool with_tree)
 {
 	struct vp_comparison *c = g_new(struct vp_comparison, 1);
-	*c = (struct vp_comparison){ .changes = g_ptr_array_new_with_free_func(free_change),
-				     .is_by_time = true,
-				     .tree = vp_stack_tree_new() };
+	*c = (struct vp_comparison){
+		.changes = g_ptr_array_new_with_free_func(g_free),
+		.is_by_time = true,
+		.tree = with_tree ? vp_stack_tree_new() : NULL,
+		.times = { before, after },
+		.names = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL),
+		.rows = g_hash_table_new(hash_row, same_row),
+	};
 	for (unsigned side = 0; side < VP_SIDES; side++) {
-		c->window_ns[side] = sides[side].times->window_ns;
-		c->is_by_time &= c->window_ns[side] && sides[side].times->accounting->has_time;
+		c->window_ns[side] = c->times[side]->window_ns;
+		c->is_by_time &= c->window_ns[side] && c->times[side]->accounting->has_time;
+		if (with_tree)
+			vp_stack_tree_add_event(c->tree, side == VP_BEFORE ? "before" : "after");
 	}
-	g_autoptr(GTree) rows = g_tree_new(by_names);
-	struct pass passes[VP_SIDES];
-	for (unsigned side = 0; side < VP_SIDES; side++) {
-		struct pass *pass = &passes[side];
-		*pass = (struct pass){ .comparison = c,
-				       .rows = rows,
-				       .side = side,
-				       .times = sides[side].times,
-				       .vms = g_hash_table_new(vp_string_hash, g_str_equal) };
-		VP_EACH(struct vp_vm_times, vm, pass->times->vms)
-			g_hash_table_insert(pass->vms, vm->vm->label, vm);
-		add_stacks(pass, &sides[side]);
-		if (c->is_by_time)
-			add_waiting_and_exits(pass, pass->times);
-	}
-	for (unsigned side = 0; side < VP_SIDES; side++) {
-		find_known(&passes[side]);
-		g_hash_table_unref(passes[side].vms);
-	}
-	g_ptr_array_sort(c->changes, by_size);
 	return c;
 }
 
-void vp_comparison_free(struct vp_comparison *comparison)
+void vp_comparison_free(struct vp_comparison *c)
 {
-	if (!comparison)
+	if (!c)
 		return;
-	g_ptr_array_unref(comparison->changes);
-	vp_stack_tree_free(comparison->tree);
-	g_free(comparison);
+	g_hash_table_unref(c->rows);
+	g_ptr_array_unref(c->changes);
+	g_hash_table_unref(c->names);
+	vp_stack_tree_free(c->tree);
+	g_free(c);
 }

@@ -30,32 +30,39 @@ enum vp_measure {
 	VP_MEASURES
 };
 
-/* A name is NULL below the row's level. */
+/* A name is NULL below the row's level. The names belong to the comparison. */
 struct vp_change {
-	enum vp_level level;
-	char *names[VP_LEVELS];
+	const char *names[VP_LEVELS];
 	double rates[VP_SIDES][VP_MEASURES];
 	bool is_known[VP_SIDES][VP_MEASURES];
+	enum vp_level level;
 };
 
 struct vp_comparison {
-	GPtrArray *changes; /* by level, and then the largest first */
+	GPtrArray *changes; /* once it is finished, by level and then the largest first */
 	bool is_by_time;
 	uint64_t window_ns[VP_SIDES];
-	/* The events "before" and "after", with rates as their periods and frames without files. */
+	/* The events "before" and "after", with rates as their periods and frames without files. It
+	 * is NULL unless it was asked for. */
 	struct vp_stack_tree *tree;
+
+	/* The rest belongs to comparison.c. */
+	const struct vp_times *times[VP_SIDES];
+	GHashTable *names, *rows;
 };
 
-/* One profile, whose `stacks` are joined ones of the event that samples the CPU. */
-struct vp_compared {
-	const struct vp_times *times;
-	struct vp_tree_event *stacks;
-};
-
-/* The caller owns the result; vp_comparison_free() accepts NULL. */
-struct vp_comparison *vp_comparison_new(const struct vp_compared sides[VP_SIDES]);
-void vp_comparison_free(struct vp_comparison *comparison);
+/* The times need their states, and are borrowed until the comparison is finished. The caller owns
+ * the result; vp_comparison_free() accepts NULL. */
+struct vp_comparison *vp_comparison_new(const struct vp_times *before, const struct vp_times *after,
+					bool with_tree);
+void vp_comparison_free(struct vp_comparison *c);
 VP_DEFINE_FREEP(vp_comparison)
+/* Adds one profile's joined stacks of the event that samples the CPU. They may be freed afterwards,
+ * so only one profile's stacks need be in memory at a time. */
+void vp_comparison_add(struct vp_comparison *c, enum vp_side side, const struct vp_stack_tree *tree,
+		       const struct vp_tree_event *stacks);
+/* Settles what is known of each row, and sorts the rows. Call it after adding both sides. */
+void vp_comparison_finish(struct vp_comparison *c);
 
-/* Returns whether both profiles can tell a measure of that row. */
+/* Returns whether both profiles have a measure of that row. */
 bool vp_change_has(const struct vp_change *change, enum vp_measure measure);

@@ -77,18 +77,14 @@ static json_object *side_json(const struct vp_change *change, enum vp_side side)
 	return json;
 }
 
-json_object *vp_diff_json(const struct vp_comparison *c)
+json_object *vp_diff_row_json(const struct vp_comparison *c, const struct vp_change *change)
 {
-	json_object *rows = json_object_new_array();
-	VP_EACH(const struct vp_change, change, c->changes) {
-		json_object *row = json_object_new_object();
-		vp_json_set_text(row, "level", level_names[change->level]);
-		for (unsigned level = 0; level < VP_LEVELS; level++)
-			vp_json_set_text(row, level_names[level], change->names[level]);
-		vp_json_set_text(row, "percent_of", c->is_by_time ? "cpu" : "samples");
-		json_object_object_add(row, "before", side_json(change, VP_BEFORE));
-		json_object_object_add(row, "after", side_json(change, VP_AFTER));
-		json_object_array_add(rows, row);
-	}
-	return rows;
+	json_object *row = json_object_new_object();
+	vp_json_set_text(row, "level", level_names[change->level]);
+	for (unsigned level = 0; level < VP_LEVELS; level++)
+		vp_json_set_text(row, level_names[level], change->names[level]);
+	vp_json_set_text(row, "percent_of", c->is_by_time ? "cpu" : "samples");
+	json_object_object_add(row, "before", side_json(change, VP_BEFORE));
+	json_object_object_add(row, "after", side_json(change, VP_AFTER));
+	return row;
 }

@@ -8,6 +8,7 @@
  * event. It opens on `first`. The stacks must have their times and slices. */
 void vp_write_flame(const struct vp_profile_stacks *stacks, const struct vp_tree_event *first,
 		    enum vp_weight weight, const char *title, struct vp_buffer *out);
-/* Appends a flame graph whose colours show what has grown and shrunk. */
+/* Appends a flame graph whose colours show what has grown and shrunk. The comparison must have
+ * its tree. */
 void vp_write_differential_flame(const struct vp_comparison *comparison, const char *title,
 				 struct vp_buffer *out);

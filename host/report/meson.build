@@ -1,5 +1,6 @@
 host_sources += files(
   'diff.c',
+  'diff_input.c',
   'exit_rows.c',
   'exits.c',
   'flame.c',
