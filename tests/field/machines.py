@@ -112,6 +112,7 @@ def domain_xml(name):
     <disk type='block'><driver name='qemu' type='raw'/><source dev='/dev/{guest.disk}'/><target dev='vda' bus='virtio'/></disk>
     <interface type='bridge'><source bridge='br0'/><model type='virtio'/><rom enabled='no'/></interface>
     <controller type='usb' model='none'/>
+    <controller type='pci' model='pcie-root'/>
     {"<controller type='pci' model='pcie-root-port'/>" * PCIE_PORTS}
     <memballoon model='virtio'/>
     <serial type='pty'><log file='/var/log/libvirt/qemu/{name}-console.log'/></serial>

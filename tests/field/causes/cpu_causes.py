@@ -45,8 +45,13 @@ CAUSES = {
     "neighbour-vm": Cause(
         "neighbour",
         "db",
-        [pin("db", "2"), pin("web", "2"), ("host", "virsh -q schedinfo web --live cpu_shares=1500"), service("db")]
-        + [job("web", f"taskset -c 0 {HOG}")],
+        [
+            pin("db", "2"),
+            pin("web", "2"),
+            ("host", "virsh -q schedinfo web --live cpu_shares=1500"),
+            service("db"),
+            job("web", f"taskset -c 0 {HOG}"),
+        ],
         [*UNPIN, ("host", "virsh -q schedinfo web --live cpu_shares=100")],
         PROGRESS["db"],
         says="web",
@@ -70,8 +75,11 @@ CAUSES = {
     "spinning-behind-a-program": Cause(
         "spinning",
         "web",
-        [("host", "virsh -q 'vcpupin web 0 1; vcpupin web 1 2'"), job("web", "cause ipis")]
-        + [job("host", f"taskset -c 2 {HOG}", "CPUWeight=10000")],
+        [
+            ("host", "virsh -q 'vcpupin web 0 1; vcpupin web 1 2'"),
+            job("web", "cause ipis"),
+            job("host", f"taskset -c 2 {HOG}", "CPUWeight=10000"),
+        ],
         UNPIN,
         IPIS,
     ),
@@ -107,8 +115,8 @@ CAUSES = {
             pin("db", "2"),
             service("db"),
             ("host", f"for i in {RNG_IRQS}; do echo 2 >/proc/irq/$i/smp_affinity_list; done"),
-        ]
-        + [job("host", "taskset -c 0 dd if=/dev/hwrng of=/dev/null bs=4k")],
+            job("host", "taskset -c 0 dd if=/dev/hwrng of=/dev/null bs=4k"),
+        ],
         [*UNPIN, ("host", f"for i in {RNG_IRQS}; do echo 0 >/proc/irq/$i/smp_affinity_list; done")],
         PROGRESS["db"],
     ),

@@ -58,8 +58,11 @@ CAUSES = {
     "numa-ksm": Cause(
         "numa",
         "db",
-        [("host", f"echo 100000 >{KSM}/pages_to_scan; echo 1 >{KSM}/run; taskset -pc 0 $(pidof ksmd || pgrep ksmd)")]
-        + [job("db", "cause memory"), ("host", "sleep 20")],
+        [
+            ("host", f"echo 100000 >{KSM}/pages_to_scan; echo 1 >{KSM}/run; taskset -pc 0 $(pidof ksmd || pgrep ksmd)"),
+            job("db", "cause memory"),
+            ("host", "sleep 20"),
+        ],
         [("host", f"echo 2 >{KSM}/run; echo 0 >{KSM}/run")],
         FAULTS,
         says="KSM",
@@ -67,16 +70,24 @@ CAUSES = {
     "dirty_logging-dump": Cause(
         "dirty_logging",
         "db",
-        [job("db", "cause memory"), job("host", "virsh dump db /var/tmp/dump --live")]
-        + [("host", "until virsh domjobinfo db | grep -q Unbounded; do sleep 0.2; done; virsh migrate-setspeed db 20")],
+        [
+            job("db", "cause memory"),
+            job("host", "virsh dump db /var/tmp/dump --live"),
+            ("host", "until virsh domjobinfo db | grep -q Unbounded; do sleep 0.2; done; virsh migrate-setspeed db 20"),
+        ],
         [("host", "virsh domjobabort db; rm /var/tmp/dump")],
         FAULTS,
     ),
     "dirty_logging-migration": Cause(
         "dirty_logging",
         "db",
-        [job("db", "cause memory"), job("host", SINK), SETTLE]
-        + [("host", f"{HMP} 'migrate_set_parameter downtime-limit 1'; {HMP} 'migrate -d tcp:127.0.0.1:4444'"), SETTLE],
+        [
+            job("db", "cause memory"),
+            job("host", SINK),
+            SETTLE,
+            ("host", f"{HMP} 'migrate_set_parameter downtime-limit 1'; {HMP} 'migrate -d tcp:127.0.0.1:4444'"),
+            SETTLE,
+        ],
         [("host", f"{HMP} migrate_cancel")],
     ),
     "memory_faults-limit": Cause(
