@@ -1,5 +1,5 @@
 host_dependencies = [dependency('glib-2.0', version: '>= 2.68', include_type: 'system'), dependency('threads')]
-foreach library : common_libraries + ['json-c', 'libtraceevent', 'libvirt', 'libvirt-qemu', 'libxml-2.0', 'ncursesw']
+foreach library : common_libraries + ['json-c', 'libnl-3.0', 'libtraceevent', 'libvirt', 'libvirt-qemu', 'libxml-2.0', 'ncursesw']
   host_dependencies += dependency(library, include_type: 'system')
 endforeach
 host_dependencies += [cc.find_library('dl', required: false), cc.find_library('iberty'), cc.find_library('m')]

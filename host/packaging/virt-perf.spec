@@ -18,7 +18,7 @@ BuildRequires:  gcc meson scdoc
 BuildRequires:  pkgconfig(libdw) pkgconfig(libelf) pkgconfig(liblzma) pkgconfig(libmd) pkgconfig(libzstd) pkgconfig(zlib)
 %if %{with host}
 BuildRequires:  binutils-devel pkgconfig(glib-2.0) pkgconfig(json-c) pkgconfig(libtraceevent)
-BuildRequires:  pkgconfig(libvirt) pkgconfig(libxml-2.0) pkgconfig(ncursesw)
+BuildRequires:  pkgconfig(libnl-3.0) pkgconfig(libvirt) pkgconfig(libxml-2.0) pkgconfig(ncursesw)
 %endif
 Recommends:     perf
 

@@ -11,7 +11,7 @@ COMPILER = "aarch64-linux-gnu-gcc"
 AGENT_LIBRARIES = [f"{name}-dev" for name in ("libelf", "libdw", "libbz2", "libzstd", "liblzma", "libmd", "zlib1g")]
 LIBRARIES = [
     *AGENT_LIBRARIES,
-    *(f"lib{name}-dev" for name in ("glib2.0", "json-c", "traceevent", "virt", "xml2", "iberty", "ncurses")),
+    *(f"lib{name}-dev" for name in ("glib2.0", "json-c", "nl-3", "traceevent", "virt", "xml2", "iberty", "ncurses")),
 ]
 
 

@@ -1,5 +1,7 @@
 units = [
   'cgroup',
+  'links',
   'poller',
   'schedstat',
+  'storage',
 ]
