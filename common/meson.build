@@ -23,8 +23,7 @@ common_sources = files(
   'text.c',
   'tsc.c',
 )
-# libelf.a has a crc32 of its own, which clashes with zlib's unless zlib comes first.
-common_libraries = ['zlib', 'libelf', 'libzstd', 'liblzma', 'libmd']
+common_libraries = ['zlib', 'libzstd', 'liblzma', 'libmd']
 
 common_headers = []
 foreach library : common_libraries

@@ -13,6 +13,7 @@ units = [
   'trace/switches',
   'trace/tasks',
   'trace/tracer',
+  'unwind/cfi',
   'unwind/scan',
   'unwind/unwind',
 ]
