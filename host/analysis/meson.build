@@ -16,7 +16,6 @@ host_sources += files(
   'selection.c',
   'sites.c',
   'stack_builder.c',
-  'stack_reader.c',
   'stack_times.c',
   'stack_tree.c',
   'traced_times.c',

@@ -1,9 +1,22 @@
 #include "host/analysis/stack_builder.h"
 
-#include "host/base/demangle.h"
+#include "host/model/id.h"
 #include "host/perfdata/evsel_names.h"
 
 #define HOST_MARK "[host] "
+#define RECENT_GROUPS 1024
+
+/* The two levels of the tree above a thread's stacks. */
+struct groups {
+	const struct vp_vm_account *account;	  /* of the VM; NULL for the host's own work */
+	const struct vp_tree_frame *vm, *process; /* NULL if the thread is not selected */
+};
+
+struct recent_groups {
+	uint64_t owner; /* the pid of a guest's VM, or the number of a host's thread; 0 if empty */
+	char comm[VP_MAX_COMM + 1];
+	struct groups groups;
+};
 
 /* Where the samples of one of the recording's events go. */
 struct target {
@@ -23,7 +36,16 @@ struct vp_stack_builder {
 	struct vp_stack_builder_setup setup;
 	GHashTable *joints; /* of each site that has been met */
 	struct vp_stack_tree *tree;
-	GArray *targets;
+	GArray *targets; /* by the index of the evsel */
+	uint64_t id;
+	struct recent_groups recent[2][RECENT_GROUPS]; /* of the host, and of guests */
+	const struct vp_tree_frame *frames[VP_MAX_STACK_DEPTH];
+};
+
+struct stack {
+	struct groups groups;
+	const struct vp_tree_frame *const *frames; /* the leaf first */
+	size_t depth;
 };
 
 static struct target *target_at(const struct vp_stack_builder *b, unsigned index)
@@ -31,7 +53,7 @@ static struct target *target_at(const struct vp_stack_builder *b, unsigned index
 	return &g_array_index(b->targets, struct target, index);
 }
 
-unsigned vp_stack_builder_add_event(struct vp_stack_builder *b, const char *name)
+static unsigned add_event(struct vp_stack_builder *b, const char *name)
 {
 	const struct target target = { vp_stack_tree_add_event(b->tree, name), NULL };
 	g_array_append_val(b->targets, target);
@@ -50,7 +72,7 @@ static void add_target(struct vp_stack_builder *b, const struct vp_header *heade
 		g_autofree char *merged = vp_evsel_name_without_core(name);
 		all_cores = vp_stack_tree_add_event(b->tree, merged);
 	}
-	unsigned index = vp_stack_builder_add_event(b, name);
+	unsigned index = add_event(b, name);
 	target_at(b, index)->all_cores = all_cores;
 	target_at(b, index)->own->counts_time = vp_evsel_is_clock(event);
 }
@@ -62,6 +84,7 @@ struct vp_stack_builder *vp_stack_builder_new(const struct vp_header *header,
 	*b = (struct vp_stack_builder){
 		.accounting = setup->times->accounting,
 		.setup = *setup,
+		.id = vp_new_id(),
 		.joints = g_hash_table_new_full(NULL, NULL, NULL, g_free),
 		.tree = vp_stack_tree_new(),
 		.targets = g_array_new(FALSE, FALSE, sizeof(struct target)),
@@ -92,65 +115,80 @@ static const char *mark_of_guest(const char *comm)
 	return g_str_has_prefix(comm, HOST_MARK) ? "[guest] " : "";
 }
 
-bool vp_stack_builder_groups_at(struct vp_stack_builder *b, uint32_t machine_pid, uint32_t tid,
-				uint64_t time, const char *comm, struct vp_stack_groups *out)
+static struct groups find_groups(struct vp_stack_builder *b, const struct vp_event *sample,
+				 const char *comm)
 {
-	const struct vp_thread_account *thread =
-		vp_host_threads_find(&b->accounting->threads, tid, time);
-	const struct vp_vm_account *vm = thread ? thread->vm : NULL;
-	const char *mark = vm ? HOST_MARK : "";
-	if (machine_pid) {
-		vm = vp_accounting_machine(b->accounting, machine_pid);
+	const struct vp_vm_account *vm;
+	const char *mark;
+	if (sample->in_guest) {
+		vm = vp_accounting_machine(b->accounting, sample->vm_pid);
 		mark = mark_of_guest(comm);
+	} else {
+		const struct vp_thread_account *thread =
+			vp_host_threads_find(&b->accounting->threads, sample->tid, sample->time);
+		vm = thread ? thread->vm : NULL;
+		mark = vm ? HOST_MARK : "";
 	}
-	const char *label = vm ? vm->label : VP_HOST_LABEL;
-	if (!vp_selection_has_pid(b->setup.selection, vm ? vm->pid : 0) ||
-	    (b->setup.guests_only && !machine_pid))
-		return false;
+	if (!vp_selection_has_pid(b->setup.selection, vm ? vm->pid : 0))
+		return (struct groups){ 0 };
 	g_autofree char *process = g_strconcat(mark, comm, NULL);
-	*out = (struct vp_stack_groups){ vm, group_frame(b, label), group_frame(b, process) };
-	return true;
+	return (struct groups){ vm, group_frame(b, vm ? vm->label : VP_HOST_LABEL),
+				group_frame(b, process) };
 }
 
-bool vp_stack_builder_groups(struct vp_stack_builder *b, uint32_t machine_pid, uint32_t tid,
-			     const char *comm, struct vp_stack_groups *out)
+static struct groups groups_of(struct vp_stack_builder *b, const struct vp_event *sample)
 {
-	return vp_stack_builder_groups_at(b, machine_pid, tid, VP_FOREVER, comm, out);
+	const char *comm = vp_event_comm(sample);
+	uint32_t tid = sample->in_guest ? sample->guest_tid : sample->tid;
+	/* As in perf, a thread without a name goes by its number, if it has one. */
+	char number[VP_MAX_COMM + 1];
+	if (!comm && sample->in_guest && (!sample->machine_pid || tid == VP_PID_LIMIT)) {
+		comm = VP_UNKNOWN_TASK;
+	} else if (!comm) {
+		g_snprintf(number, sizeof(number), ":%d", (int)tid);
+		comm = number;
+	}
+	if (!sample->in_guest && !sample->thread)
+		return find_groups(b, sample, comm);
+	uint64_t owner = 1 + (sample->in_guest ? sample->vm_pid : sample->thread->number);
+	struct recent_groups *recent =
+		&b->recent[sample->in_guest][(owner * 31 + tid) % RECENT_GROUPS];
+	if (recent->owner != owner || strcmp(recent->comm, comm) != 0) {
+		recent->groups = find_groups(b, sample, comm);
+		bool fits =
+			g_strlcpy(recent->comm, comm, sizeof(recent->comm)) < sizeof(recent->comm);
+		recent->owner = fits ? owner : 0;
+	}
+	return recent->groups;
 }
 
-const struct vp_tree_frame *vp_stack_builder_frame(struct vp_stack_builder *b, bool in_guest,
-						   bool in_kernel, const char *function,
-						   const char *file)
+static const struct vp_tree_frame *code_frame(struct vp_stack_builder *b, bool in_guest,
+					      bool in_kernel, const char *name, const char *file)
 {
-	const char *slash = file && !function ? strrchr(file, '/') : NULL;
-	g_autofree char *by_file = slash ? g_strdup_printf("[%s]", slash + 1) : NULL;
-	const char *name = function ? function : by_file ? by_file : file;
 	enum vp_frame_kind kind =
 		in_guest ? (in_kernel ? VP_FRAME_GUEST_KERNEL : VP_FRAME_GUEST_USER)
 			 : (in_kernel ? VP_FRAME_HOST_KERNEL : VP_FRAME_HOST_USER);
-	return vp_stack_tree_frame(b->tree, kind, name && name[0] ? name : VP_UNKNOWN_FRAME,
-				   file ? file : "");
+	return vp_stack_tree_frame(b->tree, kind, name && name[0] ? name : VP_UNKNOWN_FRAME, file);
 }
 
-const char *vp_shown_function(const struct vp_location *l, GHashTable *demangled)
+static inline const struct vp_tree_frame *tree_frame_of(struct vp_stack_builder *b,
+							struct vp_stack_frame *frame)
 {
-	if (!l->function || !l->map.dso || l->function[0] != '_' || l->map.dso->kind == VP_FILE_JIT)
-		return l->function;
-	char *name = g_hash_table_lookup(demangled, l->function);
-	if (!name) {
-		name = vp_demangle(l->function);
-		g_hash_table_insert(demangled, (char *)l->function, name);
+	if (frame->memo_owner != b->id) {
+		frame->memo_owner = b->id;
+		frame->memo =
+			code_frame(b, frame->in_guest, frame->in_kernel, frame->name, frame->file);
 	}
-	return name;
+	return frame->memo;
 }
 
-static const struct joint *joint_of(struct vp_stack_builder *b,
-				    const struct vp_stack_sample *sample)
+static const struct joint *joint_of(struct vp_stack_builder *b, const struct vp_event *sample,
+				    const struct groups *groups)
 {
 	uint64_t since;
 	const struct vp_site *site =
-		b->setup.context && !sample->machine_pid && sample->groups.account
-			? vp_sites_at(b->setup.context, sample->host_tid, sample->time, &since)
+		b->setup.context && !sample->in_guest && groups->account
+			? vp_sites_at(b->setup.context, sample->tid, sample->time, &since)
 			: NULL;
 	/* A later exit may be among lost records. */
 	if (!site || (!site->process && !site->reason) ||
@@ -165,8 +203,7 @@ static const struct joint *joint_of(struct vp_stack_builder *b,
 	joint = g_new(struct joint, 1);
 	*joint = (struct joint){
 		group_frame(b, process),
-		exit ? vp_stack_builder_frame(b, true, site->in_kernel, site->function, NULL)
-		     : NULL,
+		exit ? code_frame(b, true, site->in_kernel, site->function, "") : NULL,
 		group_frame(b, exit ? exit : "[host]"),
 	};
 	g_hash_table_insert(b->joints, (void *)site, joint);
@@ -174,55 +211,79 @@ static const struct joint *joint_of(struct vp_stack_builder *b,
 }
 
 /* The way from the VMM into KVM's loop is the same for all work on a vCPU, and only hides it. */
-static size_t depth_below_run_loop(const struct vp_stack_sample *sample)
+static size_t depth_below_run_loop(const struct stack *stack)
 {
-	for (size_t i = 0; i < sample->depth; i++) {
-		const char *name = sample->frames[i]->name;
-		if (sample->frames[i]->kind == VP_FRAME_HOST_KERNEL &&
+	for (size_t i = 0; i < stack->depth; i++) {
+		const char *name = stack->frames[i]->name;
+		if (stack->frames[i]->kind == VP_FRAME_HOST_KERNEL &&
 		    (g_str_has_prefix(name, "vcpu_enter_guest") || !strcmp(name, "vcpu_run") ||
 		     !strcmp(name, "kvm_arch_vcpu_ioctl_run")))
 			return MAX(i, 1);
 	}
 	/* Without the host's symbols, the module's outermost frame is the nearest that is known. */
-	for (size_t depth = sample->depth; depth; depth--)
-		if (!strcmp(sample->frames[depth - 1]->name, "[kvm]"))
+	for (size_t depth = stack->depth; depth; depth--)
+		if (!strcmp(stack->frames[depth - 1]->name, "[kvm]"))
 			return depth;
-	return sample->depth;
+	return stack->depth;
 }
 
-/* Frames that bear only their file's name tell nothing by coming again. */
+/* A frame that has only its file's name adds nothing when it follows itself. */
 static bool repeats_unnamed(const struct vp_tree_node *node, const struct vp_tree_frame *frame)
 {
 	return node->frame == frame && frame->name[0] == '[';
 }
 
 static void add_to(struct vp_stack_builder *b, struct vp_tree_event *event,
-		   const struct vp_stack_sample *sample, const struct joint *joint)
+		   const struct vp_event *sample, const struct stack *stack,
+		   const struct joint *joint)
 {
-	struct vp_tree_node *node = vp_stack_tree_child(b->tree, &event->root, sample->groups.vm);
-	node = vp_stack_tree_child(b->tree, node, joint ? joint->process : sample->groups.process);
+	struct vp_tree_node *node = vp_stack_tree_child(b->tree, &event->root, stack->groups.vm);
+	node = vp_stack_tree_child(b->tree, node, joint ? joint->process : stack->groups.process);
 	if (joint && joint->function)
 		node = vp_stack_tree_child(b->tree, node, joint->function);
 	if (joint)
 		node = vp_stack_tree_child(b->tree, node, joint->crossing);
-	for (size_t i = joint ? depth_below_run_loop(sample) : sample->depth; i--;)
-		if (!joint || !repeats_unnamed(node, sample->frames[i]))
-			node = vp_stack_tree_child(b->tree, node, sample->frames[i]);
+	for (size_t i = joint ? depth_below_run_loop(stack) : stack->depth; i--;)
+		if (!joint || !repeats_unnamed(node, stack->frames[i]))
+			node = vp_stack_tree_child(b->tree, node, stack->frames[i]);
 	vp_stack_tree_count(event, node, sample->period);
 	if (b->setup.slices)
 		vp_stack_times_add(b->setup.slices, node,
 				   vp_times_slice_at(b->setup.times, sample->time), sample->period);
 }
 
-void vp_stack_builder_add(struct vp_stack_builder *b, const struct vp_stack_sample *sample)
+static int take_sample(const struct vp_event *sample, void *builder, struct vp_error *err)
 {
-	if (sample->event >= b->targets->len)
-		return;
-	const struct target *target = target_at(b, sample->event);
-	const struct joint *joint = joint_of(b, sample);
-	add_to(b, target->own, sample, joint);
+	(void)err;
+	struct vp_stack_builder *b = builder;
+	/* `perf script` can give events that the header lacks, as it does for a processor trace. */
+	if (sample->evsel->index == b->targets->len && sample->evsel->name)
+		add_event(b, sample->evsel->name);
+	/* As in perf, a counter of a group has no sample unless it has grown. */
+	if (sample->evsel->index >= b->targets->len ||
+	    (!sample->period && sample->evsel->attr.sample_type & PERF_SAMPLE_READ) ||
+	    (b->setup.guests_only && !sample->in_guest) ||
+	    !vp_selection_has_time(b->setup.selection, sample->time))
+		return 0;
+	struct stack stack = { .groups = groups_of(b, sample), .frames = b->frames };
+	if (!stack.groups.vm)
+		return 0;
+	struct vp_stack_frame *const *frames;
+	stack.depth = vp_event_frames(sample, &frames);
+	for (size_t i = 0; i < stack.depth; i++)
+		b->frames[i] = tree_frame_of(b, frames[i]);
+
+	const struct target *target = target_at(b, sample->evsel->index);
+	const struct joint *joint = joint_of(b, sample, &stack.groups);
+	add_to(b, target->own, sample, &stack, joint);
 	if (target->all_cores)
-		add_to(b, target->all_cores, sample, joint);
+		add_to(b, target->all_cores, sample, &stack, joint);
+	return 0;
+}
+
+struct vp_event_consumer vp_stack_builder_consumer(struct vp_stack_builder *b)
+{
+	return (struct vp_event_consumer){ VP_EVENTS_SAMPLED, VP_NEEDS_FRAMES, take_sample, b };
 }
 
 struct vp_stack_tree *vp_stack_builder_finish(struct vp_stack_builder *b)

@@ -4,21 +4,14 @@
  * wait here until perf's rounds show that no earlier one can come. */
 #pragma once
 
-#include "host/perfdata/gaps.h"
-#include "host/perfdata/kvm_trace.h"
+#include "host/events/stream.h"
 
-#define VP_NO_TID UINT32_MAX
-
-enum vp_host_event_kind {
-	VP_EVENT_TRACEPOINT,
-	VP_EVENT_SWITCH_OUT,
-	VP_EVENT_SWITCH_IN,
-	VP_EVENT_SAMPLE, /* of the CPU */
-};
+#define vp_host_event_kind vp_event_kind
+#define VP_EVENT_TRACEPOINT VP_EVENT_CAUSE
 
 struct vp_host_event {
 	uint64_t time;
-	enum vp_host_event_kind kind;
+	enum vp_event_kind kind;
 	enum vp_kvm_event tracepoint;
 	uint32_t pid, tid, cpu;
 
@@ -30,17 +23,6 @@ struct vp_host_event {
 	const char *reason; /* of an exit; equal reasons are one pointer, which is never freed */
 	uint64_t ip;	    /* the guest's, at an exit */
 	struct vp_kvm_fields fields;
-};
-
-/* Which events a recording has. */
-struct vp_recorded {
-	bool has_exit_events, only_some_exits;
-	bool exits; /* every exit and every entry */
-	bool switches, wakeups, mmio, userspace_exits, wfe;
-	const char *filter; /* of the threads whose exits were traced; NULL for all */
-	/* Where the switch records are from. With neither, they are of some threads. */
-	bool all_cpus;	/* so a thread without events did not run */
-	bool some_cpus; /* so a thread may run where nothing is recorded */
 };
 
 struct vp_host_events;

@@ -1,10 +1,17 @@
 host_sources += files(
+  'event_list.c',
+  'frames.c',
   'host_events.c',
   'host_tasks.c',
+  'names.c',
   'perf_command.c',
   'perf_events.c',
   'perf_exits.c',
+  'queue.c',
+  'recorded.c',
   'replay.c',
   'sampler.c',
   'script.c',
+  'state_records.c',
+  'stream.c',
 )

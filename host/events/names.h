@@ -3,22 +3,10 @@
  * past its time. A name that is not known is NULL. */
 #pragma once
 
+#include "host/events/frames.h"
 #include "host/events/stream.h"
 
-#define VP_MAX_STACK_DEPTH 1024
-#define VP_UNKNOWN_FRAME "[unknown]"
 #define VP_UNKNOWN_TASK "[guest]"
-
-/* A function as a person reads it. A stream has one of these for each, until it is next pruned. */
-struct vp_stack_frame {
-	const char *name; /* the function, or else its file in brackets, or else VP_UNKNOWN_FRAME */
-	const char *file; /* empty if it is unknown */
-	bool has_function, in_guest, in_kernel;
-
-	/* A consumer may keep its own object for the frame here, under a vp_new_id() of its own. */
-	uint64_t memo_owner;
-	const void *memo;
-};
 
 /* A thread of the host that runs a guest which was not injected. It lasts until
  * vp_event_stream_forget_guest(). */
@@ -35,7 +23,7 @@ struct vp_event_vcpu {
  * and otherwise the host's. It lasts until the stream or the model next changes. */
 const char *vp_event_comm(const struct vp_event *event);
 /* Gives the frames of an event in VP_EVENTS_SAMPLED, the leaf first, and returns how many there
- * are, which is at least one. The array lasts until the next call. */
+ * are, which is at least one unless `perf script` printed none. The array lasts until the next call, and each frame until the stream is pruned. */
 size_t vp_event_frames(const struct vp_event *event, struct vp_stack_frame *const **frames);
 /* Returns the frame of such an event's own address. It needs no record and no chain. */
 struct vp_stack_frame *vp_event_leaf(const struct vp_event *event);

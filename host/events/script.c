@@ -3,6 +3,7 @@
 #include "common/text.h"
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
+#include "host/events/namer.h"
 #include "host/import/kernel_maps.h"
 #include "host/symbols/file_store.h"
 
@@ -13,13 +14,14 @@
 #define FIELDS "machine_pid,comm,pid,tid,period,event,ip,sym,dso"
 /* With the time in it, what follows the comm is too long for a comm to imitate. */
 #define SAMPLE_PATTERN(time)                                                                \
-	"^(?:VM: *([0-9]+) )? *(.*?) +-?[0-9]+/(-?[0-9]+) +" time "([0-9]+) +(\\S.*?):(?: " \
+	"^(?:VM: *([0-9]+) )? *(.*?) +(-?[0-9]+)/(-?[0-9]+) +" time "([0-9]+) +(\\S.*?):(?: " \
 	"+|$)(.*)"
 
 /* The groups of SAMPLE_PATTERN. */
 enum {
 	MACHINE = 1,
 	COMM,
+	PID,
 	TID,
 	SECONDS,
 	NANOSECONDS,
@@ -31,12 +33,12 @@ enum {
 /* One of the events that perf prints samples of. */
 struct target {
 	const struct vp_evsel *event; /* NULL for a name that only perf knows */
+	struct vp_evsel made_up;      /* stands for such a name */
 	char *name;		      /* NULL if the recording has none */
-	unsigned index;		      /* for the builder */
-	bool is_ambiguous;	      /* its name does not tell it from the others */
+	bool is_ambiguous;	      /* another event has the same name */
 };
 
-/* perf prints only the name of a sample's event. Where that is ambiguous, the time tells. */
+/* perf prints only the name of a sample's event. Where that is ambiguous, the time decides. */
 struct sample_time {
 	uint64_t time;
 	struct target *target; /* NULL once the sample has been printed */
@@ -44,8 +46,9 @@ struct sample_time {
 
 struct parser {
 	struct vp_header *header;
-	const struct vp_selection *selection;
-	struct vp_stack_builder *builder;
+	const struct vp_event_consumer *consumer;
+	int status; /* of the consumer */
+	struct vp_error *err;
 	GPtrArray *targets; /* starts with those of the header's events, in their order */
 	GArray *sample_times;
 	size_t next_untimed; /* where samples without a time go on, which come in the file's order
@@ -53,9 +56,10 @@ struct parser {
 	bool has_time;
 	GRegex *sample_line;
 
-	struct vp_stack_sample sample;
-	bool in_sample; /* one that is selected */
-	const struct vp_tree_frame *frames[VP_MAX_STACK_DEPTH];
+	GHashTable *frames;
+	struct vp_event sample; /* its evsel is NULL between two samples */
+	struct vp_script_names names;
+	char *comm;
 };
 
 static void clear_parser(struct parser *p)
@@ -63,6 +67,8 @@ static void clear_parser(struct parser *p)
 	g_ptr_array_unref(p->targets);
 	g_array_unref(p->sample_times);
 	g_regex_unref(p->sample_line);
+	g_hash_table_unref(p->frames);
+	g_free(p->comm);
 }
 
 static void free_target(void *target)
@@ -74,11 +80,8 @@ static void free_target(void *target)
 static struct target *add_target(struct parser *p, const struct vp_evsel *event, const char *name)
 {
 	struct target *target = g_new(struct target, 1);
-	*target = (struct target){
-		.event = event,
-		.name = g_strdup(name),
-		.index = event ? event->index : vp_stack_builder_add_event(p->builder, name),
-	};
+	*target = (struct target){ .event = event, .name = g_strdup(name) };
+	target->made_up = (struct vp_evsel){ .name = target->name, .index = p->targets->len };
 	g_ptr_array_add(p->targets, target);
 	return target;
 }
@@ -181,7 +184,7 @@ static void add_frame(struct parser *p, char *text)
 {
 	char *name;
 	uint64_t address = strtoull(text, &name, 16);
-	if (*name++ != ' ' || p->sample.depth == VP_MAX_STACK_DEPTH)
+	if (*name++ != ' ' || p->names.depth == VP_MAX_STACK_DEPTH)
 		return;
 	char *file = find_file(name);
 	if (file) {
@@ -191,8 +194,8 @@ static void add_frame(struct parser *p, char *text)
 	}
 	bool in_kernel = address >> 63 || (file && (g_str_has_prefix(file, "[guest.kernel") ||
 						    g_str_has_prefix(file, "[kernel")));
-	p->frames[p->sample.depth++] =
-		vp_stack_builder_frame(p->builder, p->sample.machine_pid, in_kernel,
+	p->names.frames[p->names.depth++] =
+		vp_stack_frames_get(p->frames, p->sample.in_guest, in_kernel,
 				       strcmp(name, VP_UNKNOWN_FRAME) != 0 ? name : NULL,
 				       g_strcmp0(file, VP_UNKNOWN_FRAME) != 0 ? file : NULL);
 }
@@ -200,31 +203,41 @@ static void add_frame(struct parser *p, char *text)
 static void begin_sample(struct parser *p, char **fields)
 {
 	uint32_t machine_pid = (uint32_t)strtoul(fields[MACHINE], NULL, 10);
+	uint32_t pid = (uint32_t)strtoul(fields[PID], NULL, 10);
 	uint32_t tid = (uint32_t)strtoul(fields[TID], NULL, 10);
 	uint64_t time = strtoull(fields[SECONDS], NULL, 10) * VP_SECOND +
 			strtoull(fields[NANOSECONDS], NULL, 10);
-	p->sample = (struct vp_stack_sample){
-		.event = find_target(p, fields[EVENT], time)->index,
+	const struct target *target = find_target(p, fields[EVENT], time);
+	p->sample = (struct vp_event){
+		.kind = VP_EVENT_SAMPLE,
 		.time = time,
-		.period = strtoull(fields[PERIOD], NULL, 10),
+		.pid = machine_pid ? vp_vmm_pid_of(machine_pid) : pid,
+		.tid = machine_pid ? 0 : tid,
+		.vm_pid = vp_vmm_pid_of(machine_pid),
 		.machine_pid = machine_pid,
-		.host_tid = machine_pid ? 0 : tid,
-		.frames = p->frames,
+		.guest_pid = machine_pid ? pid : 0,
+		.guest_tid = machine_pid ? tid : 0,
+		.period = strtoull(fields[PERIOD], NULL, 10),
+		.in_guest = machine_pid,
+		.samples_cpu = target->event && vp_evsel_samples_cpu(target->event),
+		.evsel = target->event ? target->event : &target->made_up,
+		.script = &p->names,
 	};
-	const char *slash = machine_pid ? strchr(fields[COMM], '/') : NULL;
-	p->in_sample =
-		vp_selection_has_time(p->selection, time) &&
-		vp_stack_builder_groups_at(p->builder, machine_pid, tid, time,
-					   slash ? slash + 1 : fields[COMM], &p->sample.groups);
-	if (p->in_sample && fields[REST])
+	g_free(p->comm);
+	p->names.comm = p->comm =
+		g_strdup(machine_pid ? vp_split_guest_comm(fields[COMM], NULL) : fields[COMM]);
+	p->names.depth = 0;
+	if (fields[REST])
 		add_frame(p, fields[REST]);
 }
 
 static void end_sample(struct parser *p)
 {
-	if (p->in_sample)
-		vp_stack_builder_add(p->builder, &p->sample);
-	p->in_sample = false;
+	if (p->sample.evsel && !p->status && p->consumer->kinds & VP_EVENTS(VP_EVENT_SAMPLE)) {
+		p->sample.in_kernel = p->names.depth && p->names.frames[0]->in_kernel;
+		p->status = p->consumer->take(&p->sample, p->consumer->context, p->err);
+	}
+	p->sample.evsel = NULL;
 }
 
 static void parse_line(struct parser *p, char *line)
@@ -233,7 +246,7 @@ static void parse_line(struct parser *p, char *line)
 	g_strchomp(line);
 	vp_text_defuse(line, strlen(line));
 	if (is_frame && line[0]) {
-		if (p->in_sample)
+		if (p->sample.evsel)
 			add_frame(p, line + 1);
 		return;
 	}
@@ -358,14 +371,14 @@ static int explain_failure(const char *profile, const struct vp_header *header, 
 	return vp_error_set(err, EIO, "perf script cannot read %s: %s", profile, text);
 }
 
-int vp_script_read(const struct vp_reader *reader, const struct vp_selection *selection,
-		   struct vp_stack_builder *builder, struct vp_error *err)
+int vp_script_read(const struct vp_reader *reader, const char *profile,
+		   const struct vp_event_consumer *consumer, struct vp_error *err)
 {
-	const char *profile = selection->profile;
 	VP_AUTO(clear_parser)
 	struct parser p = { .header = vp_reader_header(reader),
-			    .selection = selection,
-			    .builder = builder,
+			    .consumer = consumer,
+			    .err = err,
+			    .frames = vp_stack_frames_new(),
 			    .targets = g_ptr_array_new_with_free_func(free_target),
 			    .sample_times = g_array_new(FALSE, FALSE, sizeof(struct sample_time)),
 			    .has_time = true };
@@ -384,5 +397,6 @@ int vp_script_read(const struct vp_reader *reader, const struct vp_selection *se
 	VP_TRY(start_perf(reader, p.has_time, complaints, &pid, &output, err));
 	parse_output(output, profile, &p);
 	waitpid(pid, &status, 0);
+	VP_TRY(p.status);
 	return status ? explain_failure(profile, p.header, complaints, err) : 0;
 }

@@ -3,7 +3,7 @@
  * perf stores each CPU's records in runs of their own, so a sample can come before the record of
  * the map that it hit. A record therefore waits until perf's rounds show that no earlier one can
  * come. The stream then applies the forks, names and maps up to that time to its model of the host
- * (machines.h), and only afterwards delivers the events. It merges the runs if a consumer needs the
+ * (replay.h), and only afterwards delivers the events. It merges the runs if a consumer needs the
  * order of time (queue.h).
  *
  * Guests get their names in one of two ways, and consumers need not know which. A sample that was
@@ -12,6 +12,7 @@
 #pragma once
 
 #include "host/events/event.h"
+#include "host/events/recorded.h"
 #include "host/perfdata/gaps.h"
 #include "host/perfdata/reader.h"
 #include "host/perfdata/rounds.h"
@@ -45,22 +46,6 @@ struct vp_event_stream_setup {
 	bool keeps_state;  /* for vp_event_stream_put_state() */
 	bool ignores_host; /* no thread or map of the host is tracked, and events have no `thread`
 			    */
-};
-
-/* Which events a recording has. A switch record can add to this. */
-struct vp_recorded {
-	bool has_exit_events, only_some_exits;
-	bool exits; /* every exit and every entry */
-	bool switches, wakeups, mmio, userspace_exits, wfe;
-	bool has_tracepoints; /* of any kind */
-	const char *filter;   /* of the threads whose exits were traced; NULL for all */
-	/* Where the switch records are from. With neither, they are of some threads. */
-	bool all_cpus;	/* so a thread without events did not run */
-	bool some_cpus; /* so a thread may run where nothing is recorded */
-	bool is_arm64;
-	/* Only perf can make out its stacks: from copies of the stack, branch records or a
-	 * processor trace, or from records that are newer than this program. See script.h. */
-	bool needs_perf_for_stacks;
 };
 
 /* A VM that the records have shown. */

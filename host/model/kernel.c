@@ -114,30 +114,45 @@ static void make_way_for(struct vp_kernel *k, const struct vp_region *region)
 	}
 }
 
+static bool has_place(const struct vp_kernel *k, const struct vp_region *region)
+{
+	return region->end > region->start &&
+	       (!k->core || region->end <= k->core->start ||
+		region->start >= vp_add_sat(k->core->end, VP_CORE_OVERHANG));
+}
+
+static bool is_full(const struct vp_kernel *k)
+{
+	return k->regions->len >= VP_MAX_REGIONS || k->symbol_bytes >> 20 >= VP_MAX_SYMBOL_MIB;
+}
+
+static void hold(struct vp_kernel *k, struct vp_region *region)
+{
+	struct index *index = index_for(k, region);
+	region->life.from = index->newest = MAX(index->newest, region->life.from);
+	add_to_index(k, region);
+	g_ptr_array_add(k->regions, region);
+	k->lowest = MIN(k->lowest, region->start);
+	count_symbols(k, region);
+}
+
 /* Takes over the region. */
 static void begin_region(struct vp_kernel *k, struct vp_region *region)
 {
-	if (region->end <= region->start ||
-	    (k->core && region->end > k->core->start &&
-	     region->start < vp_add_sat(k->core->end, VP_CORE_OVERHANG))) {
+	if (!has_place(k, region)) {
 		vp_region_free(region);
 		return;
 	}
 	make_way_for(k, region);
-	if (k->regions->len >= VP_MAX_REGIONS || k->symbol_bytes >> 20 >= VP_MAX_SYMBOL_MIB) {
+	if (is_full(k)) {
 		k->overflowed = true;
 		vp_region_free(region);
 		return;
 	}
-	struct index *index = index_for(k, region);
-	region->life.from = index->newest = MAX(index->newest, region->life.from);
-	add_to_index(k, region);
+	hold(k, region);
 	g_tree_insert(k->present, &region->start, region);
 	if (region->kind == VP_REGION_GENERATED)
 		g_tree_insert(k->generated, &region->start, region);
-	g_ptr_array_add(k->regions, region);
-	k->lowest = MIN(k->lowest, region->start);
-	count_symbols(k, region);
 }
 
 static gboolean collect(void *key, void *region, void *list)
@@ -165,13 +180,34 @@ static int by_arrival(const void *a, const void *b)
 			  (*(struct vp_region *const *)b)->life.from);
 }
 
+static void take_core(struct vp_kernel *k, struct vp_snapshot *snapshot)
+{
+	if (k->core || !snapshot->core)
+		return;
+	k->core = g_steal_pointer(&snapshot->core);
+	k->may_be_cut = !snapshot->has_end;
+	count_symbols(k, k->core);
+}
+
+/* These regions are not among the present ones, so no generated code ends them. A module's map can
+ * be larger than its code, and a lookup prefers generated code inside it. */
+void vp_kernel_add_permanent(struct vp_kernel *k, struct vp_snapshot *snapshot)
+{
+	take_core(k, snapshot);
+	for (guint i = 0; i < snapshot->others->len; i++) {
+		struct vp_region *region = snapshot->others->pdata[i];
+		if (!has_place(k, region) || is_full(k) ||
+		    vp_maps_find(k->of_snapshots.maps, region->start, 0).is_mapped)
+			continue;
+		snapshot->others->pdata[i] = NULL;
+		region->from_snapshot = true;
+		hold(k, region);
+	}
+}
+
 void vp_kernel_apply(struct vp_kernel *k, struct vp_snapshot *snapshot, struct vp_span taken)
 {
-	if (!k->core && snapshot->core) {
-		k->core = g_steal_pointer(&snapshot->core);
-		k->may_be_cut = !snapshot->has_end;
-		count_symbols(k, k->core);
-	}
+	take_core(k, snapshot);
 	if (taken.until < k->confirmed)
 		return; /* it is older than what is known */
 

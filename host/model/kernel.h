@@ -17,6 +17,9 @@ void vp_kernel_distrust_past(struct vp_kernel *k);
 /* Takes the regions of a snapshot that was read during `taken`. A region that it lacks ends when it
  * was last confirmed, so code that came or went in between has no name. */
 void vp_kernel_apply(struct vp_kernel *k, struct vp_snapshot *snapshot, struct vp_span taken);
+/* Takes a core and modules that were there all the time, whatever generated code is known by now.
+ * What the kernel has already stays as it is. */
+void vp_kernel_add_permanent(struct vp_kernel *k, struct vp_snapshot *snapshot);
 /* Notes that the modules were seen unchanged at that time. */
 void vp_kernel_confirm(struct vp_kernel *k, uint64_t time);
 /* These follow BPF programs and trampolines: one comes, one goes, or all become unknown. */

@@ -17,6 +17,9 @@
 #define VP_MAX_TEXT_RUNS 60000	 /* in one region; each is a section of an ELF file */
 #define VP_MAX_KALLSYMS_MIB 256
 
+/* After its exit is reported, a thread still tears down its memory and files. */
+#define VP_EXIT_GRACE (10 * VP_SECOND)
+
 #define VP_MAX_COMM 15
 #define VP_MAX_ID 64 /* of a boot, a release or an architecture */
 #define VP_MAX_PATH 1024

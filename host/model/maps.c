@@ -213,6 +213,42 @@ void vp_maps_prune(struct vp_maps *m, uint64_t before)
 	*m = pruned;
 }
 
+static int by_age(const void *a, const void *b)
+{
+	return vp_compare(((const struct vp_map *)a)->from, ((const struct vp_map *)b)->from);
+}
+
+static int by_address(const void *a, const void *b)
+{
+	return vp_compare(((const struct vp_map *)a)->start, ((const struct vp_map *)b)->start);
+}
+
+void vp_maps_thin_out(struct vp_maps *m, size_t max)
+{
+	if (!m->base || m->base->count <= max)
+		return;
+	size_t count = m->base->count;
+	g_autofree struct vp_map *aged = g_memdup2(m->base->maps, count * sizeof(*aged));
+	qsort(aged, count, sizeof(*aged), by_age);
+	struct layer *thin = new_layer(max, m->held);
+	for (size_t i = 0; i < max; i++)
+		put(thin, &aged[i < max / 2 ? i : count - max + i]);
+	qsort(thin->maps, max, sizeof(*aged), by_address);
+	unref_layer(m->base);
+	unref_layer(g_steal_pointer(&m->inherited));
+	m->base = thin;
+}
+
+GArray *vp_maps_present(const struct vp_maps *m)
+{
+	GArray *present = g_array_new(FALSE, FALSE, sizeof(struct vp_map));
+	struct layer *flat = flatten(m, m->count);
+	if (flat)
+		g_array_append_vals(present, flat->maps, (guint)flat->count);
+	unref_layer(flat);
+	return present;
+}
+
 bool vp_maps_is_empty(const struct vp_maps *m)
 {
 	return !m->base && !m->count;

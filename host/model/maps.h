@@ -35,7 +35,12 @@ void vp_maps_free(struct vp_maps *m);
 void vp_maps_add(struct vp_maps *m, const struct vp_map *map);
 /* Forgets what was covered before that time, once that is worth the work. */
 void vp_maps_prune(struct vp_maps *m, uint64_t before);
+/* If pruning has left more than `max` maps, keeps the oldest of them, which are the libraries, and
+ * the newest. The addresses of the others become unmapped. */
+void vp_maps_thin_out(struct vp_maps *m, size_t max);
 
+/* Returns the vp_map pieces that nothing has covered, by address. The caller frees the array. */
+GArray *vp_maps_present(const struct vp_maps *m);
 /* Returns true if nothing was ever mapped. */
 bool vp_maps_is_empty(const struct vp_maps *m);
 /* Looks an address up, in logarithmic time. */

@@ -14,5 +14,6 @@ host_sources += files(
   'spool.c',
   'symbols.c',
   'tasks.c',
+  'threads.c',
   'timeline.c',
 )

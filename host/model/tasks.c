@@ -4,8 +4,6 @@
 #include "host/model/id.h"
 
 #define KTHREADD 2
-/* After its exit is reported, a thread still tears down its memory and files. */
-#define EXIT_GRACE (10 * VP_SECOND)
 
 struct history_entry {
 	uint64_t from;
@@ -221,7 +219,7 @@ static bool is_gone(const struct vp_task *task, uint64_t before, bool is_running
 {
 	return task->life.until <= before ||
 	       (!is_running && (task->process->life.until <= before ||
-				vp_add_sat(task->exited_at, EXIT_GRACE) <= before));
+				vp_add_sat(task->exited_at, VP_EXIT_GRACE) <= before));
 }
 
 static void prune_history(struct vp_tasks *tasks, GArray *history, uint64_t before, bool is_running)

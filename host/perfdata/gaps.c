@@ -22,6 +22,15 @@ struct vp_gaps *vp_gaps_new(void)
 	return gaps;
 }
 
+struct vp_gaps *vp_gaps_copy(const struct vp_gaps *gaps)
+{
+	struct vp_gaps *copy = vp_gaps_new();
+	g_array_append_vals(copy->spans, gaps->spans->data, gaps->spans->len);
+	copy->lost_records = gaps->lost_records;
+	copy->lost_samples = gaps->lost_samples;
+	return copy;
+}
+
 void vp_gaps_free(struct vp_gaps *gaps)
 {
 	if (!gaps)
@@ -75,6 +84,16 @@ void vp_gaps_see(struct vp_gaps *gaps, const struct vp_evsel *event, const struc
 	}
 	if (origin.time && origin.time != VP_FOREVER)
 		ring->newest = origin.time;
+}
+
+void vp_gaps_prune(struct vp_gaps *gaps, uint64_t before)
+{
+	guint ended = 0;
+	while (ended < gaps->spans->len &&
+	       g_array_index(gaps->spans, struct vp_span, ended).until < before)
+		ended++;
+	if (ended)
+		g_array_remove_range(gaps->spans, 0, ended);
 }
 
 bool vp_gaps_between(const struct vp_gaps *gaps, uint64_t from, uint64_t until)

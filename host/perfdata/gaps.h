@@ -2,7 +2,7 @@
  *
  * The kernel writes a LOST record into a ring just before the first record that fits again. So a
  * gap runs from the record before it in that ring to the LOST record. A thread can move to any CPU,
- * so a gap in any ring makes a duration that spans it doubtful. */
+ * so a gap in any ring makes a duration that spans it unreliable. */
 #pragma once
 
 #include "host/perfdata/header.h"
@@ -11,6 +11,8 @@ struct vp_gaps;
 
 /* Returns an empty set of gaps, which the caller frees. */
 struct vp_gaps *vp_gaps_new(void);
+/* Returns a copy of the gaps, to be asked and not to be fed. The caller frees it. */
+struct vp_gaps *vp_gaps_copy(const struct vp_gaps *gaps);
 /* Frees the set. It accepts NULL. */
 void vp_gaps_free(struct vp_gaps *gaps);
 VP_DEFINE_FREEP(vp_gaps)
@@ -18,6 +20,8 @@ VP_DEFINE_FREEP(vp_gaps)
  * record. Leaving out others only makes the gaps start earlier. */
 void vp_gaps_see(struct vp_gaps *gaps, const struct vp_evsel *event,
 		 const struct vp_record *record);
+/* Forgets the gaps that had ended before that time. */
+void vp_gaps_prune(struct vp_gaps *gaps, uint64_t before);
 /* Returns whether records may be missing between the two times. */
 bool vp_gaps_between(const struct vp_gaps *gaps, uint64_t from, uint64_t until);
 /* Returns how many records were lost. */

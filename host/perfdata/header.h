@@ -6,6 +6,19 @@
 
 #define VP_ID_CACHE_SIZE 1024
 
+/* The name of the event under which inject writes the stacks that guests sampled themselves. */
+#define VP_STACKS_EVENT "guest-stacks"
+
+/* A VM's first machine in a profile has the pid of its VMM. Each further one, as for a later boot,
+ * adds this step, which no Linux pid reaches. */
+#define VP_MACHINE_PID_STEP (1U << 22)
+
+/* Returns the pid of the VMM that a machine of a profile belongs to. */
+static inline uint32_t vp_vmm_pid_of(uint32_t machine_pid)
+{
+	return machine_pid % VP_MACHINE_PID_STEP;
+}
+
 /* What an id stands for. machine_pid is 0 for the host. */
 struct vp_id_owner {
 	uint64_t id;

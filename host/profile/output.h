@@ -1,7 +1,7 @@
 /* A profile's place on disk. It is built beside its name, and appears whole or not at all. */
 #pragma once
 
-#include "host/base/base.h"
+#include "host/perfdata/header.h"
 
 enum vp_layout {
 	VP_LAYOUT_DIRECTORY,
@@ -28,17 +28,6 @@ struct vp_output {
 #define VP_SITES_TABLE "sites.json"
 #define VP_SITE_CHANGES "sites.bin"
 #define VP_THREADS_DATA "threads.data"
-#define VP_STACKS_EVENT "guest-stacks"
-
-/* A VM's first machine in a profile has the pid of its VMM. Each further one, as for a later boot,
- * adds this step, which no Linux pid reaches. */
-#define VP_MACHINE_PID_STEP (1U << 22)
-
-/* Returns the pid of the VMM that a machine of a profile belongs to. */
-static inline uint32_t vp_vmm_pid_of(uint32_t machine_pid)
-{
-	return machine_pid % VP_MACHINE_PID_STEP;
-}
 
 /* Returns whether `name` is that of a sidecar file, which a profile may hold beside its data. */
 bool vp_is_sidecar(const char *name);

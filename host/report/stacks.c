@@ -1,7 +1,8 @@
 #include "host/report/stacks.h"
 
-#include "host/analysis/stack_reader.h"
+#include "host/analysis/stack_builder.h"
 #include "host/events/script.h"
+#include "host/events/stream.h"
 #include "host/profile/input.h"
 #include "host/profile/sites.h"
 
@@ -31,6 +32,23 @@ static struct vp_span real_time_of(const struct vp_reader *reader, const struct 
 	return (struct vp_span){ from, vp_add_sat(from, lasted) };
 }
 
+#define NEEDS_PERF 1
+
+/* Returns NEEDS_PERF, with the consumer in any state, if only perf can make out the stacks. */
+static int replay(const struct vp_reader *profile, const struct vp_event_consumer *consumer,
+		  struct vp_error *err)
+{
+	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
+	VP_TRY(vp_reader_reopen(profile, &reader, err));
+	VP_AUTO(vp_event_stream_freep)
+	struct vp_event_stream *stream = vp_event_stream_new(reader, NULL);
+	const struct vp_recorded *recorded = vp_event_stream_recorded(stream);
+	vp_event_stream_subscribe(stream, consumer);
+	if (!recorded->needs_perf_for_stacks)
+		VP_TRY(vp_event_stream_read(stream, "naming stacks", err));
+	return recorded->needs_perf_for_stacks ? NEEDS_PERF : 0;
+}
+
 static int build(const struct vp_reader *reader, struct vp_stack_builder_setup setup,
 		 bool with_slices, bool through_perf, struct vp_profile_stacks *out,
 		 struct vp_error *err)
@@ -39,8 +57,9 @@ static int build(const struct vp_reader *reader, struct vp_stack_builder_setup s
 	struct vp_stack_times *slices = setup.slices = with_slices ? vp_stack_times_new() : NULL;
 	VP_AUTO(vp_stack_builder_freep)
 	struct vp_stack_builder *builder = vp_stack_builder_new(vp_reader_header(reader), &setup);
-	int r = through_perf ? vp_script_read(reader, setup.selection, builder, err)
-			     : vp_stack_reader_run(reader, setup.selection, builder, err);
+	const struct vp_event_consumer consumer = vp_stack_builder_consumer(builder);
+	int r = through_perf ? vp_script_read(reader, setup.selection->profile, &consumer, err)
+			     : replay(reader, &consumer, err);
 	if (r != 0)
 		return r;
 	out->tree = vp_stack_builder_finish(builder);
@@ -78,5 +97,5 @@ int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_opti
 	const struct vp_stack_builder_setup setup = { out->times, selection, context, NULL,
 						      options.guests_only };
 	int r = build(data, setup, options.with_slices, false, out, err);
-	return r == VP_NEEDS_PERF ? build(data, setup, options.with_slices, true, out, err) : r;
+	return r == NEEDS_PERF ? build(data, setup, options.with_slices, true, out, err) : r;
 }

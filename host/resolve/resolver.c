@@ -109,6 +109,14 @@ struct vp_vcpu *vp_resolver_add_vcpu(struct vp_resolver *r, const struct vp_gues
 	return vcpu;
 }
 
+void vp_resolver_forget_guest(struct vp_resolver *r, const struct vp_guest *guest)
+{
+	for (guint i = r->vcpus->len; i--;)
+		if (((struct vp_vcpu *)r->vcpus->pdata[i])->guest == guest)
+			g_ptr_array_remove_index_fast(r->vcpus, i);
+	g_hash_table_remove(r->threads, guest);
+}
+
 /* The table of a boot that has been pruned is used again. Its entries are of an old generation. */
 static struct thread_entry *threads_of(const struct vp_vcpu *vcpu)
 {

@@ -43,6 +43,8 @@ VP_DEFINE_FREEP(vp_resolver)
  */
 struct vp_vcpu *vp_resolver_add_vcpu(struct vp_resolver *r, const struct vp_guest *guest,
 				     uint32_t index);
+/* Frees the vCPUs of a guest, and all that is cached of it. The guest itself is not read. */
+void vp_resolver_forget_guest(struct vp_resolver *r, const struct vp_guest *guest);
 
 /* Finds what ran on a vCPU. */
 void vp_resolve(struct vp_vcpu *vcpu, uint64_t time, uint64_t ip, struct vp_location *out);

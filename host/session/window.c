@@ -1,25 +1,19 @@
 #include "host/session/window.h"
 
 #include "host/analysis/parties.h"
-#include "host/analysis/stack_reader.h"
+#include "host/analysis/stack_builder.h"
+#include "host/events/namer.h"
 #include "host/perfdata/evsel_names.h"
 
-/* A replay forgets no file. After this many bytes of records it is made anew from the present. */
-#define HOST_HISTORY (8U << 20)
-
-struct vp_host_names {
-	struct vp_replay
-		*replay; /* NULL until a name is wanted, since it reads the host's kallsyms */
-	struct vp_buffer unfed;
-	uint64_t history;
-};
+#define HOST_HISTORY (60 * VP_SECOND)
 
 struct vp_windows {
 	const struct vp_sampler *sampler;
 	struct vp_header *header;
 	struct vp_fleet *fleet;
 	struct vp_host_tasks *tasks;
-	struct vp_host_names *host; /* NULL if no stacks are wanted */
+	struct vp_event_stream *stream; /* NULL if no stacks are wanted */
+	struct vp_window *newest;
 };
 
 struct guest_sample {
@@ -28,17 +22,11 @@ struct guest_sample {
 	unsigned event;
 };
 
-static void clear_host_names(void *pointer)
+static int keep_sample(const struct vp_event *sample, void *windows, struct vp_error *err)
 {
-	struct vp_host_names *host = pointer;
-	vp_replay_free(host->replay);
-	vp_buffer_clear(&host->unfed);
-}
-
-static void release_host_names(struct vp_host_names *host)
-{
-	if (host)
-		g_rc_box_release_full(host, clear_host_names);
+	(void)err;
+	vp_event_list_add(((struct vp_windows *)windows)->newest->samples, sample);
+	return 0;
 }
 
 struct vp_windows *vp_windows_new(const struct vp_sampler *sampler, struct vp_fleet *fleet,
@@ -47,7 +35,12 @@ struct vp_windows *vp_windows_new(const struct vp_sampler *sampler, struct vp_fl
 	struct vp_windows *w = g_new(struct vp_windows, 1);
 	struct vp_header *header = vp_reader_header(vp_sampler_header(sampler));
 	*w = (struct vp_windows){ sampler, header, fleet, vp_host_tasks_new(header),
-				  names_host ? g_rc_box_new0(struct vp_host_names) : NULL };
+NULL, NULL };
+	if (!names_host)
+		return w;
+	w->stream = vp_event_stream_new((struct vp_reader *)vp_sampler_header(sampler),
+					&(struct vp_event_stream_setup){ .is_live = true });
+	vp_event_stream_subscribe(w->stream, &(struct vp_event_consumer){ VP_EVENTS_SAMPLED, VP_NEEDS_FRAMES, keep_sample, w });
 	return w;
 }
 
@@ -55,7 +48,7 @@ void vp_windows_free(struct vp_windows *w)
 {
 	if (!w)
 		return;
-	release_host_names(w->host);
+	vp_event_stream_free(w->stream);
 	vp_host_tasks_free(w->tasks);
 	g_free(w);
 }
@@ -65,7 +58,7 @@ static void clear_window(void *pointer)
 	struct vp_window *window = pointer;
 	vp_times_free(window->times);
 	vp_buffer_clear(&window->records);
-	release_host_names(window->host);
+	vp_event_list_free(window->samples);
 	g_array_unref(window->unseen);
 }
 
@@ -132,17 +125,18 @@ static void take_records(struct vp_windows *w, struct vp_buffer *records, struct
 	vp_buffer_put(records, later.data, later.len);
 }
 
-static void keep_host_names(struct vp_windows *w, struct vp_window *window,
-			    const struct vp_buffer *sideband)
+static int keep_samples(struct vp_windows *w, struct vp_window *window,
+			const struct vp_buffer *sideband, struct vp_error *err)
 {
-	window->host = g_rc_box_acquire(w->host);
-	vp_buffer_put(&w->host->unfed, sideband->data, sideband->len);
-	w->host->history += sideband->len;
-	if (w->host->history < HOST_HISTORY)
-		return;
-	release_host_names(w->host);
-	w->host = g_rc_box_new0(struct vp_host_names);
-	vp_host_tasks_put_all(w->tasks, &w->host->unfed);
+	w->newest = window;
+	window->samples = vp_event_list_new();
+	VP_TRY(vp_event_stream_push(w->stream, vp_buffer_cursor(sideband), err));
+	struct vp_cursor records = vp_buffer_cursor(&window->records);
+	for (struct vp_record record; vp_batch_next(&records, &record);)
+		if (record.type == PERF_RECORD_SAMPLE)
+			VP_TRY(vp_event_stream_take(w->stream, &record, NULL, err));
+	vp_event_stream_prune(w->stream, vp_sub_sat(window->span.from, HOST_HISTORY));
+	return vp_event_stream_flush(w->stream, VP_FOREVER, err);
 }
 
 /* Returns NULL if nothing is known of the sample's guest. */
@@ -279,19 +273,18 @@ int vp_windows_next(struct vp_windows *w, struct vp_buffer *records, const GArra
 	g_autoptr(GHashTable) sampled = g_hash_table_new(NULL, NULL);
 	take_records(w, records, window, &sideband, sampled);
 	vp_host_tasks_feed(w->tasks, vp_buffer_cursor(&sideband));
-	if (w->host)
-		keep_host_names(w, window, &sideband);
 
 	VP_AUTO(vp_counters_freep) struct vp_counters *counters = vp_counters_new();
 	vp_counters_add(counters, before);
 	vp_counters_add(counters, after);
 	int r = account(w, window, sampled, &counters, err);
+	if (r == 0 && w->stream)
+		r = keep_samples(w, window, &sideband, err);
 	if (r < 0) {
 		vp_window_unref(window);
 		return r;
 	}
-	if (!w->host)
-		vp_buffer_clear(&window->records);
+	vp_buffer_clear(&window->records);
 	look_for_strangers(w, window->times);
 	*out = window;
 	return 0;
@@ -319,40 +312,41 @@ void vp_windows_want_files(struct vp_windows *w, struct vp_window *window)
 	g_array_set_size(window->unseen, kept);
 }
 
-static void add_guest_sample(const struct vp_windows *w, const struct guest_sample *s,
-			     struct vp_stack_builder *builder, GHashTable *demangled)
+struct naming {
+	const struct vp_windows *windows;
+	struct vp_event_consumer builder;
+	GHashTable *frames;
+};
+
+static int name_guest_sample(const struct vp_event *sample, void *context, struct vp_error *err)
 {
-	const struct vp_member *m = followed_vm(w, s);
-	struct vp_location l = { .in_kernel = s->ip >> 63 };
+	const struct naming *n = context;
+	if (!sample->in_guest)
+		return n->builder.take(sample, n->builder.context, err);
+	const struct guest_sample s = {
+		.origin = { .time = sample->time, .pid = sample->pid, .tid = sample->tid },
+		.ip = sample->ip
+	};
+	const struct vp_member *m = followed_vm(n->windows, &s);
+	struct vp_location l = { .in_kernel = s.ip >> 63 };
 	if (m)
-		resolve(m, s, &l);
+		resolve(m, &s, &l);
 	const char *file = l.is_mapped && l.map.dso			    ? l.map.dso->path
 			   : l.region && l.region->kind == VP_REGION_MODULE ? l.region->name
 									    : NULL;
-	const struct vp_tree_frame *frame = vp_stack_builder_frame(
-		builder, true, l.in_kernel, vp_shown_function(&l, demangled), file);
-	struct vp_stack_sample sample = { .event = s->event,
-					  .time = s->origin.time,
-					  .period = s->period,
-					  .machine_pid = s->origin.pid,
-					  .host_tid = s->origin.tid,
-					  .frames = &frame,
-					  .depth = 1 };
-	if (vp_stack_builder_groups(builder, s->origin.pid, s->origin.tid,
-				    l.task && l.task->name[0] ? l.task->name : VP_UNKNOWN_TASK,
-				    &sample.groups))
-		vp_stack_builder_add(builder, &sample);
+	struct vp_script_names names = { .comm = l.task && l.task->name[0] ? l.task->name : NULL,
+					 .depth = 1 };
+	names.frames[0] = vp_stack_frames_get(n->frames, true, l.in_kernel,
+					      vp_event_stream_function(sample->stream, &l), file);
+	struct vp_event named = *sample;
+	named.script = &names;
+	return n->builder.take(&named, n->builder.context, err);
 }
 
 struct vp_stack_tree *vp_windows_stacks(struct vp_windows *w, const struct vp_window *window,
 					uint32_t pid, uint64_t needed_from)
 {
-	const struct vp_reader *header = vp_sampler_header(w->sampler);
-	struct vp_host_names *host = window->host;
-	host->replay = host->replay ? host->replay : vp_replay_new(header);
-	vp_replay_feed(host->replay, vp_buffer_cursor(&host->unfed), needed_from);
-	vp_buffer_clear(&host->unfed);
-
+	(void)needed_from;
 	VP_AUTO(vp_selection_clear)
 	struct vp_selection selection = vp_selection_of_span(window->span);
 	if (pid)
@@ -361,13 +355,9 @@ struct vp_stack_tree *vp_windows_stacks(struct vp_windows *w, const struct vp_wi
 	struct vp_stack_builder *builder = vp_stack_builder_new(
 		w->header, &(struct vp_stack_builder_setup){ .times = window->times,
 							     .selection = &selection });
-	struct vp_cursor records = vp_buffer_cursor(&window->records);
-	vp_stack_reader_name_host(header, host->replay, records, &selection, builder);
-	g_autoptr(GHashTable) demangled = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	struct guest_sample sample;
-	for (struct vp_record record; vp_batch_next(&records, &record);)
-		if (read_guest_sample(w, &record, &sample) && (!pid || sample.origin.pid == pid) &&
-		    vp_span_has(window->span, sample.origin.time))
-			add_guest_sample(w, &sample, builder, demangled);
+	g_autoptr(GHashTable) frames = vp_stack_frames_new();
+	struct naming naming = { w, vp_stack_builder_consumer(builder), frames };
+	struct vp_error never;
+	vp_event_list_deliver(window->samples, &(struct vp_event_consumer){ VP_EVENTS_SAMPLED, 0, name_guest_sample, &naming }, &never);
 	return vp_stack_builder_finish(builder);
 }

@@ -10,9 +10,6 @@
 #include "host/events/sampler.h"
 #include "host/session/fleet.h"
 
-/* The host's threads and maps from some moment on, which many windows share. */
-struct vp_host_names;
-
 struct vp_window {
 	struct vp_span span;
 	uint64_t real_until; /* its end in real time */
@@ -20,7 +17,7 @@ struct vp_window {
 
 	/* The rest belongs to window.c. */
 	struct vp_buffer records;
-	struct vp_host_names *host;
+	struct vp_event_list *samples;
 	GArray *unseen; /* the guests' user samples whose files have not been asked for */
 };
 

@@ -124,6 +124,17 @@ struct vp_stored_file *vp_file_store_get(struct vp_file_store *store, uint32_t m
 	return file;
 }
 
+/* The key in `at_path` belongs to one of the path's files. Without the entry, the others count as
+ * files of a path that has had several, which is the safe side. */
+void vp_file_store_remove(struct vp_file_store *store, struct vp_stored_file *file)
+{
+	void *key = NULL;
+	if (g_hash_table_lookup_extended(store->at_path, file->path, &key, NULL) &&
+	    key == file->path)
+		g_hash_table_remove(store->at_path, key);
+	g_hash_table_remove(store->files, file);
+}
+
 struct vp_buildid vp_listed_build_id(const struct vp_header *h, uint32_t machine_pid,
 				     const char *path)
 {

@@ -32,6 +32,8 @@ void vp_file_store_trust_boot(struct vp_file_store *store);
 struct vp_stored_file *vp_file_store_get(struct vp_file_store *store, uint32_t machine_pid,
 					 const struct vp_task_event *map,
 					 const struct vp_file_identity *identity);
+/* Frees a file that no map has any longer. */
+void vp_file_store_remove(struct vp_file_store *store, struct vp_stored_file *file);
 /* Returns a file's symbols, or NULL. The caller owns the reference. */
 struct vp_symbols *vp_file_store_load(struct vp_file_store *store,
 				      const struct vp_stored_file *file);

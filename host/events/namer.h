@@ -1,0 +1,29 @@
+/* What a stream keeps in order to name its events. Only events/ uses this; see names.h. */
+#pragma once
+
+#include "host/events/names.h"
+#include "host/events/replay.h"
+
+/* The names of an event that come ready-made from `perf script`. */
+struct vp_script_names {
+	const char *comm;
+	struct vp_stack_frame *frames[VP_MAX_STACK_DEPTH];
+	size_t depth;
+};
+
+struct vp_namer;
+
+/* The replay is borrowed. The caller owns the result. */
+struct vp_namer *vp_namer_new(struct vp_replay *replay, const struct vp_event_stream_setup *setup);
+void vp_namer_free(struct vp_namer *n);
+/* Frees all frames and demangled names. */
+void vp_namer_drop_frames(struct vp_namer *n);
+/* Frees the vCPU threads of a VM. */
+void vp_namer_forget_guest(struct vp_namer *n, uint32_t pid);
+/* Fails if a function of the vp_guest_source has failed. */
+int vp_namer_check(const struct vp_namer *n, struct vp_error *err);
+
+/* Returns the time before which a stream has been pruned. */
+uint64_t vp_event_stream_pruned_before(const struct vp_event_stream *s);
+/* Returns the namer of a stream. */
+struct vp_namer *vp_event_stream_namer(const struct vp_event_stream *s);
