@@ -1,69 +1,13 @@
 #include "host/analysis/vm_names.h"
 
 #include "host/base/string_hash.h"
-#include "host/model/model.h"
 
 #define MAX_NAME 255
-/* A VM without a name is called this, with its pid behind it. */
-#define UNNAMED "vm"
 
 struct vp_vm_names {
 	GPtrArray *list;
 	GHashTable *by_pid;
 };
-
-static char *with_pid_in_brackets(const struct vp_vm_identity *vm)
-{
-	return g_strdup_printf("%s (pid %u)", vm->name, vm->pid);
-}
-
-/* Returns the length of `text` without a final "-PID", or 0 if it does not end in that. */
-static size_t length_before_pid(const char *text, uint32_t pid)
-{
-	char ending[16];
-	size_t len = (size_t)g_snprintf(ending, sizeof(ending), "-%u", pid);
-	return g_str_has_suffix(text, ending) ? strlen(text) - len : 0;
-}
-
-/* perf's command column has no slash, and a folded stack has no semicolon. */
-static bool is_shown_as(const char *name, const char *word)
-{
-	g_autofree char *in_comm = vp_vm_name_in_comm(name);
-	g_autofree char *folded = g_strdelimit(g_strdup(name), ";", ':');
-	return !strcmp(word, name) || !strcmp(word, in_comm) || !strcmp(word, folded);
-}
-
-static bool is_alias(const struct vp_vm_identity *vm, const char *word)
-{
-	guint64 number;
-	if (g_ascii_string_to_unsigned(word, 10, 1, UINT32_MAX, &number, NULL) && number == vm->pid)
-		return true;
-	g_autofree char *whole = with_pid_in_brackets(vm);
-	g_autofree char *stem = g_strndup(word, length_before_pid(word, vm->pid));
-	return (vm->uuid && !g_ascii_strcasecmp(word, vm->uuid)) || !g_strcmp0(word, vm->comm) ||
-	       is_shown_as(vm->name, word) || is_shown_as(whole, word) ||
-	       (stem[0] && (is_shown_as(vm->name, stem) || !strcmp(stem, UNNAMED)));
-}
-
-static bool may_be_spelling_of(const struct vp_vm_identity *vm, const char *word)
-{
-	g_autofree char *in_comm = vp_vm_name_in_comm(word);
-	g_autofree char *with_pid = g_strdup_printf("%s-%u", in_comm, vm->pid);
-	return !vm->comm && (!strcmp(vm->name, in_comm) ||
-			     (!strcmp(vm->name, with_pid) && strcmp(word, UNNAMED) != 0));
-}
-
-enum vp_vm_match vp_vm_match(const struct vp_vm_identity *vm, const char *word)
-{
-	if (!strcmp(word, VP_HOST_LABEL))
-		return VP_MATCH_NONE;
-	g_autofree char *whole = with_pid_in_brackets(vm);
-	return !strcmp(word, whole)	      ? VP_MATCH_NAME_AND_PID
-	       : !strcmp(word, vm->name)      ? VP_MATCH_NAME
-	       : is_alias(vm, word)	      ? VP_MATCH_ALIAS
-	       : may_be_spelling_of(vm, word) ? VP_MATCH_GUESS
-					      : VP_MATCH_NONE;
-}
 
 static void free_identity(void *pointer)
 {
@@ -104,7 +48,7 @@ static void add(struct vp_vm_names *names, uint32_t pid, const char *name, const
 	struct vp_vm_identity *vm = g_new(struct vp_vm_identity, 1);
 	*vm = (struct vp_vm_identity){ pid, copy_of(name), NULL, copy_of(uuid), copy_of(comm) };
 	if (!vm->name)
-		vm->name = g_strdup_printf(UNNAMED "-%u", pid);
+		vm->name = g_strdup_printf(VP_UNNAMED_VM "-%u", pid);
 	g_ptr_array_add(names->list, vm);
 	g_hash_table_insert(names->by_pid, GUINT_TO_POINTER(pid), vm);
 }
@@ -133,7 +77,7 @@ static GHashTable *count_names(const struct vp_vm_names *names)
 	count(counts, g_strdup(VP_HOST_LABEL));
 	VP_EACH(const struct vp_vm_identity, vm, names->list) {
 		count(counts, g_strdup(vm->name));
-		count(counts, with_pid_in_brackets(vm));
+		count(counts, vp_vm_name_and_pid(vm));
 	}
 	return counts;
 }
@@ -143,8 +87,8 @@ static void drop_pids_from_names(struct vp_vm_names *names)
 {
 	g_autoptr(GHashTable) counts = count_names(names);
 	VP_EACH(struct vp_vm_identity, vm, names->list) {
-		g_autofree char *stem = g_strndup(vm->name, length_before_pid(vm->name, vm->pid));
-		if (strcmp(stem, UNNAMED) != 0 && g_hash_table_contains(counts, stem))
+		g_autofree char *stem = g_strndup(vm->name, vp_vm_length_before_pid(vm->name, vm->pid));
+		if (strcmp(stem, VP_UNNAMED_VM) != 0 && g_hash_table_contains(counts, stem))
 			vm->name[strlen(stem)] = '\0';
 	}
 }
@@ -156,7 +100,7 @@ void vp_vm_names_finish(struct vp_vm_names *names)
 	VP_EACH(struct vp_vm_identity, vm, names->list) {
 		bool is_shared = GPOINTER_TO_UINT(g_hash_table_lookup(counts, vm->name)) > 1;
 		g_free(vm->label);
-		vm->label = is_shared ? with_pid_in_brackets(vm) : g_strdup(vm->name);
+		vm->label = is_shared ? vp_vm_name_and_pid(vm) : g_strdup(vm->name);
 	}
 }
 

@@ -1,37 +1,10 @@
-/* What the VMs of a profile are called, and which of them a word on the command line stands for.
- *
- * A VM has one name, which it keeps across restarts, so several processes can bear it. Each process
- * also has spellings of its own: its pid, "web (pid 200)" in reports, and "web-200" or "a_b" in
- * perf's command column. */
+/* The identities of the VMs in a profile or an interval, with labels that tell them apart. */
 #pragma once
 
 #include "host/analysis/vm_table.h"
-
-/* What the reports call the host where they list it beside the VMs. */
-#define VP_HOST_LABEL "host"
-
-/* One process of a VM. */
-struct vp_vm_identity {
-	uint32_t pid;
-	char *name;
-	char *label; /* the name, with the pid if the name alone stands for something else too */
-	char *uuid;  /* NULL unless libvirt gave it */
-	char *comm;  /* as perf's command column has it; NULL if the name was taken from there */
-};
-
-/* How surely a word stands for a process. Where a word fits several, the best fit wins. */
-enum vp_vm_match {
-	VP_MATCH_NONE,
-	VP_MATCH_GUESS, /* perf would spell the word as the profile spells the name */
-	VP_MATCH_ALIAS, /* its pid, its UUID, or what another program shows for it */
-	VP_MATCH_NAME,
-	VP_MATCH_NAME_AND_PID,
-};
+#include "host/model/vm_identity.h"
 
 struct vp_vm_names;
-
-/* Returns how well a word fits a process. The label is not needed. */
-enum vp_vm_match vp_vm_match(const struct vp_vm_identity *vm, const char *word);
 
 /* Returns a list without VMs, which the caller frees; vp_vm_names_free() accepts NULL. */
 struct vp_vm_names *vp_vm_names_new(void);

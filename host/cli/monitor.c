@@ -113,11 +113,11 @@ static bool are_all_named(const struct vp_targets *targets, const GPtrArray *vms
 
 static bool has_vm(const struct vp_rule *rule, const GPtrArray *vms)
 {
-	VP_EACH(const struct vp_vm, vm, vms)
-		if (vp_rule_is_for(rule, &(struct vp_vm_identity){ .pid = vm->pid,
-								   .name = vm->name,
-								   .uuid = vm->uuid }))
+	VP_EACH(const struct vp_vm, vm, vms) {
+		const struct vp_vm_identity identity = vp_vm_identity_of(vm);
+		if (vp_rule_is_for(rule, &identity))
 			return true;
+	}
 	return !rule->vm;
 }
 

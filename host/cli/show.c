@@ -1,4 +1,4 @@
-#include "host/analysis/vm_names.h"
+#include "host/model/vm_identity.h"
 #include "host/capture/decoder.h"
 #include "host/cli/cli.h"
 #include "host/symbols/kallsyms.h"
@@ -89,38 +89,32 @@ static void print_guest(const struct vp_guest *guest)
 			print_boot(boot);
 }
 
+/* Returns the guests as a list for the user, which the caller frees. */
+static char *list_of(const GPtrArray *guests)
+{
+	GString *list = g_string_new(NULL);
+	VP_EACH(const struct vp_guest, guest, guests) {
+		const struct vp_vm_identity vm = vp_guest_identity(guest);
+		g_autofree char *word = vp_vm_name_and_pid(&vm);
+		g_string_append_printf(list, "%s'%s'", list->len ? ", " : "", word);
+	}
+	return g_string_free(list, FALSE);
+}
+
 static int choose_guest(const struct vp_model *model, const char *path, const char *wanted,
 			struct vp_guest **out, struct vp_error *err)
 {
-	g_autoptr(GString) names = g_string_new(NULL);
-	g_autoptr(GString) best_names = g_string_new(NULL);
-	enum vp_vm_match best = VP_MATCH_NONE;
-	bool is_ambiguous = false;
-	VP_EACH(struct vp_guest, guest, vp_model_guests(model)) {
-		const struct vp_guest_info *info = vp_guest_info(guest);
-		const struct vp_vm_identity vm = { .pid = info->pid,
-						   .name = info->given_name ? info->given_name
-									    : info->name,
-						   .uuid = info->uuid,
-						   .comm = info->name };
-		enum vp_vm_match match = vp_vm_match(&vm, wanted);
-		g_string_append_printf(names, "%s%s", names->len ? ", " : "", vm.name);
-		if (match == VP_MATCH_NONE || match < best)
-			continue;
-		is_ambiguous = match == best;
-		if (!is_ambiguous)
-			g_string_truncate(best_names, 0);
-		g_string_append_printf(best_names, "%s'%s (pid %u)'", is_ambiguous ? ", " : "",
-				       vm.name, vm.pid);
-		best = match;
-		*out = guest;
-	}
-	if (is_ambiguous)
+	const GPtrArray *all = vp_model_guests(model);
+	g_autoptr(GPtrArray) best = vp_vm_best_matches(all, vp_guest_identity, wanted, VP_MATCH_GUESS);
+	g_autofree char *choices = list_of(best->len ? best : all);
+	if (best->len > 1)
 		return vp_error_set(err, EINVAL, "%s has several VMs called '%s'; give one of: %s",
-				    path, wanted, best_names->str);
-	return *out ? 0
-		    : vp_error_set(err, ENOENT, "%s has no VM '%s'; it has: %s", path, wanted,
-				   names->str);
+				    path, wanted, choices);
+	if (!best->len)
+		return vp_error_set(err, ENOENT, "%s has no VM '%s'; it has: %s", path, wanted,
+				    choices);
+	*out = best->pdata[0];
+	return 0;
 }
 
 static int print_kallsyms(const struct vp_model *model, const char *path, const char *wanted,

@@ -1,7 +1,7 @@
 /* The rules of `monitor --when`. */
 #pragma once
 
-#include "host/analysis/vm_names.h"
+#include "host/model/vm_identity.h"
 #include "host/findings/gauges.h"
 
 /* A condition such as "steal>20%" or "web:exits>=50k". */

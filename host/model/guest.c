@@ -49,6 +49,15 @@ struct vp_guest_info *vp_guest_info(const struct vp_guest *guest)
 	return (struct vp_guest_info *)&guest->info;
 }
 
+struct vp_vm_identity vp_guest_identity(const void *guest)
+{
+	const struct vp_guest_info *info = vp_guest_info(guest);
+	return (struct vp_vm_identity){ .pid = info->pid,
+					.name = info->given_name ? info->given_name : info->name,
+					.uuid = info->uuid,
+					.comm = info->name };
+}
+
 struct vp_nesting *vp_guest_nesting(const struct vp_guest *guest)
 {
 	return guest->nesting;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/os_release.h"
+#include "host/model/vm_identity.h"
 #include "host/model/boot.h"
 #include "host/model/nesting.h"
 
@@ -22,6 +23,7 @@ struct vp_guest_info {
 	char *uuid;	   /* from libvirt, or NULL */
 	GArray *vcpu_tids; /* uint32_t, by the VMM's index, with 0 in gaps; may be empty */
 	char *source;	   /* how it was reached, or NULL */
+	uint64_t stopped_at; /* when a live session saw that its VMM had gone, or 0 */
 	unsigned boots_seen;
 	struct vp_os_release os;
 	struct vp_guest_text text;
@@ -48,6 +50,8 @@ void vp_guest_free(struct vp_guest *guest);
 
 /* Returns the guest's facts, which last as long as it does. */
 struct vp_guest_info *vp_guest_info(const struct vp_guest *guest);
+/* Returns who a vp_guest is. The texts stay the guest's. */
+struct vp_vm_identity vp_guest_identity(const void *guest);
 /* Returns what is known of its nested guests, which lasts as long as it does. */
 struct vp_nesting *vp_guest_nesting(const struct vp_guest *guest);
 /* Returns the boots that are held, oldest first. */

@@ -16,4 +16,5 @@ host_sources += files(
   'tasks.c',
   'threads.c',
   'timeline.c',
+  'vm_identity.c',
 )

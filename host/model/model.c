@@ -1,6 +1,5 @@
 #include "host/model/model.h"
 
-#define MAX_NAME_IN_COMM 64
 #define MAX_GIVEN_NAME 255
 /* How far behind the samples a live model is pruned, and how often. */
 #define PRUNING_LAG (5 * VP_SECOND)
@@ -43,15 +42,10 @@ void vp_model_free(struct vp_model *model)
 	g_free(model);
 }
 
-char *vp_vm_name_in_comm(const char *name)
-{
-	return g_strdelimit(vp_printable(name, MAX_NAME_IN_COMM), "/", '_');
-}
-
 static char *distinct_name(const struct vp_model *model, uint32_t pid, const char *wanted)
 {
 	if (!wanted || !*wanted)
-		return g_strdup_printf("vm-%u", pid);
+		return g_strdup_printf(VP_UNNAMED_VM "-%u", pid);
 	g_autofree char *name = vp_vm_name_in_comm(wanted);
 	VP_EACH(const struct vp_guest, other, model->guests)
 		if (!strcmp(vp_guest_info(other)->name, name))
@@ -67,6 +61,12 @@ struct vp_guest *vp_model_add_guest(struct vp_model *model, uint32_t pid, const 
 		name && *name ? vp_printable(name, MAX_GIVEN_NAME) : NULL;
 	g_ptr_array_add(model->guests, guest);
 	return guest;
+}
+
+void vp_model_remove_guest(struct vp_model *model, struct vp_guest *guest)
+{
+	g_ptr_array_remove(model->guests, guest);
+	vp_model_touch(model);
 }
 
 void vp_model_prune(struct vp_model *model, uint64_t before)

@@ -18,11 +18,11 @@ VP_DEFINE_FREEP(vp_model)
 /* Returns a model that shares its symbols with others. The caller prunes and frees the pool. */
 struct vp_model *vp_model_new_with_pool(struct vp_symbol_pool *pool);
 
-/* Returns a VM's name as the start of a comm, which the first slash ends. The caller frees it. */
-char *vp_vm_name_in_comm(const char *name);
 /* Adds a guest, which the model owns. Its name is made printable and distinct, and a NULL name
  * becomes "vm-PID". */
 struct vp_guest *vp_model_add_guest(struct vp_model *model, uint32_t pid, const char *name);
+/* Frees a guest, which nothing may point to any more. */
+void vp_model_remove_guest(struct vp_model *model, struct vp_guest *guest);
 /* Frees what no query from `before` on needs. */
 void vp_model_prune(struct vp_model *model, uint64_t before);
 /* Prunes a few seconds behind that time, once in a few seconds. Returns whether it did. */

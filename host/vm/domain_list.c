@@ -1,5 +1,6 @@
 #include "host/vm/domain_list.h"
 
+#include "host/base/number.h"
 #include "host/base/within.h"
 #include "host/vm/command_line.h"
 #include "host/vm/process.h"
@@ -84,26 +85,47 @@ static virDomainPtr look_up(virConnectPtr connection, const char *wanted)
 	return domain ? domain : virDomainLookupByName(connection, wanted);
 }
 
-static int choose(struct listing *l, virConnectPtr connection, const char *uri, const char *wanted)
+/* An id or a pid stands for another VM once this one has restarted, and its UUID does not. */
+static void choose_running(struct vp_vm *vm, char **wanted)
 {
-	virDomainPtr domain = look_up(connection, wanted);
-	if (!domain)
+	vm->role = VP_VM_CHOSEN;
+	if (!strcmp(*wanted, vm->name))
+		return;
+	g_free(*wanted);
+	*wanted = g_strdup(vm->uuid);
+}
+
+static int choose_by_spelling(struct listing *l, const char *uri, char **wanted)
+{
+	g_autoptr(GPtrArray) best =
+		vp_vm_best_matches(l->vms, vp_vm_identity_of, *wanted, VP_MATCH_ALIAS);
+	/* A number is an id of libvirt's, and a mistyped one must not hit a pid. */
+	if (best->len != 1 || !((struct vp_vm *)best->pdata[0])->uuid || vp_text_is(*wanted, "\\d+"))
 		return vp_error_set(&l->error, ENOENT,
 				    "%s has no VM '%s'; 'virt-perf list' shows those that run", uri,
-				    wanted);
+				    *wanted);
+	choose_running(best->pdata[0], wanted);
+	return 0;
+}
+
+static int choose(struct listing *l, virConnectPtr connection, const char *uri, char **wanted)
+{
+	virDomainPtr domain = look_up(connection, *wanted);
+	if (!domain)
+		return choose_by_spelling(l, uri, wanted);
 	char uuid[VIR_UUID_STRING_BUFLEN] = "";
 	virDomainGetUUIDString(domain, uuid);
 	g_autofree char *name = g_strdup(virDomainGetName(domain));
 	virDomainFree(domain);
 	VP_EACH(struct vp_vm, vm, l->vms) {
 		if (!g_strcmp0(vm->uuid, uuid)) {
-			vm->role = VP_VM_CHOSEN;
+			choose_running(vm, wanted);
 			return 0;
 		}
 	}
 	struct vp_vm *down = vp_vm_new(name, 0, VP_VM_CHOSEN);
 	down->refusal = g_strdup_printf(
-		"VM '%s' is not running; start it with: virsh -c %s start %s", wanted, uri, wanted);
+		"VM '%s' is not running; start it with: virsh -c %s start %s", *wanted, uri, *wanted);
 	g_ptr_array_add(l->vms, down);
 	return 0;
 }
@@ -137,7 +159,7 @@ static void list(void *pointer)
 	free(domains);
 	g_ptr_array_sort(l->vms, by_name);
 	for (char **wanted = l->wanted; wanted && *wanted && l->result == 0; wanted++)
-		l->result = choose(l, connection, uri, *wanted);
+		l->result = choose(l, connection, uri, wanted);
 	if (!count)
 		vp_detail("%s has no running VM", uri);
 	virConnectClose(connection);
@@ -161,7 +183,11 @@ int vp_domains_list(const char *uri, char **chosen, enum vp_vm_role usual_role, 
 	int result = l->result;
 	*err = l->error;
 	g_ptr_array_extend_and_steal(vms, l->vms);
-	g_strfreev(l->wanted);
+	for (size_t i = 0; chosen && chosen[i]; i++) {
+		g_free(chosen[i]);
+		chosen[i] = l->wanted[i];
+	}
+	g_free(l->wanted);
 	g_free(l->uri);
 	g_free(l);
 	return result;

@@ -1,5 +1,6 @@
 #include "host/vm/find.h"
 
+#include "host/base/number.h"
 #include "host/base/unix_socket.h"
 #include "host/vm/command_line.h"
 #include "host/vm/discover.h"
@@ -61,7 +62,7 @@ static bool name_is_taken(const GPtrArray *vms, const char *name)
 static struct vp_vm *add_vm_of_process(GPtrArray *vms, uint32_t pid, enum vp_vm_role role)
 {
 	g_autofree char *name = name_of_process(pid);
-	g_autofree char *with_pid = g_strdup_printf("%s-%u", name ? name : "vm", pid);
+	g_autofree char *with_pid = g_strdup_printf("%s-%u", name ? name : VP_UNNAMED_VM, pid);
 	struct vp_vm *vm =
 		vp_vm_new(name && !name_is_taken(vms, name) ? name : with_pid, pid, role);
 	vm->is_known_by_pid = true;
@@ -293,5 +294,35 @@ int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t
 		if (((struct vp_vm *)vms->pdata[i])->role == VP_VM_BYSTANDER)
 			g_ptr_array_remove_index(vms, i);
 	*out = g_steal_pointer(&vms);
+	return 0;
+}
+
+static void append_word(char ***words, char *word)
+{
+	guint count = *words ? g_strv_length(*words) : 0;
+	*words = g_renew(char *, *words, count + 2);
+	(*words)[count] = word;
+	(*words)[count + 1] = NULL;
+}
+
+int vp_targets_choose(struct vp_targets *targets, const char *word, uint64_t limit_ns,
+		      struct vp_error *err)
+{
+	g_autoptr(GPtrArray) vms = NULL;
+	VP_TRY(vp_vms_find(&(struct vp_targets){ .uri = targets->uri }, true, limit_ns, &vms, err));
+	/* A bare number is more often a time than a pid, and no VM must be touched by mistake. */
+	g_autoptr(GPtrArray) best = vp_vm_best_matches(
+		vms, vp_vm_identity_of, word, vp_text_is(word, "\\d+") ? VP_MATCH_NAME : VP_MATCH_ALIAS);
+	if (!best->len)
+		return vp_error_set(err, ESRCH, "no running VM is called '%s'", word);
+	const struct vp_vm *found = best->pdata[0];
+	if (best->len > 1)
+		return vp_error_set(err, ENOTUNIQ,
+				    "several VMs are called '%s'; choose with --process %u or --process %u",
+				    word, found->pid, ((const struct vp_vm *)best->pdata[1])->pid);
+	if (found->uuid && !found->is_known_by_pid)
+		append_word(&targets->domains, g_strdup(found->name));
+	else
+		append_word(&targets->processes, g_strdup_printf("%u", found->pid));
 	return 0;
 }

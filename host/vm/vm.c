@@ -59,3 +59,11 @@ void vp_vm_free(struct vp_vm *vm)
 	g_array_unref(vm->vcpu_tids);
 	g_free(vm);
 }
+
+struct vp_vm_identity vp_vm_identity_of(const void *vm)
+{
+	const struct vp_vm *v = vm;
+	return (struct vp_vm_identity){
+		.pid = v->pid, .name = v->name, .uuid = v->uuid, .comm = v->name
+	};
+}

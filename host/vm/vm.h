@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/proc_stat.h"
+#include "host/model/vm_identity.h"
 #include "host/vm/domain.h"
 #include "host/vm/socket.h"
 #include "host/vm/vsock.h"
@@ -38,3 +39,5 @@ struct vp_vm *vp_vm_new(const char *name, uint32_t pid, enum vp_vm_role role);
 /* Adds an owner, who also calls vp_vm_free(). All owners must be in one thread. */
 struct vp_vm *vp_vm_ref(struct vp_vm *vm);
 void vp_vm_free(struct vp_vm *vm);
+/* Returns who a vp_vm is. The texts stay the VM's. */
+struct vp_vm_identity vp_vm_identity_of(const void *vm);

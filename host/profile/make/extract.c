@@ -56,7 +56,8 @@ static int refuse_if_ambiguous(const struct extractor *x, const char *word, stru
 	bool is_sure = true;
 	g_autoptr(GString) choices = g_string_new(NULL);
 	VP_EACH(const struct vp_vm_identity, vm, vp_vm_names_all(x->accounting->names)) {
-		enum vp_vm_match match = vp_vm_match(vm, word);
+		enum vp_vm_match match =
+			strcmp(word, VP_HOST_LABEL) != 0 ? vp_vm_match(vm, word) : VP_MATCH_NONE;
 		if (match == VP_MATCH_NAME_AND_PID)
 			return 0;
 		if (match == VP_MATCH_NONE)
