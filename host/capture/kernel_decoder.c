@@ -76,10 +76,10 @@ bool vp_kernel_decoder_apply(struct vp_kernel_decoder *d, struct vp_cursor c,
 
 	if (snapshot->core) {
 		snapshot->core->symbols->id = report.id;
-		vp_region_share_names(snapshot->core, pool);
+		vp_region_share_symbols(snapshot->core, pool);
 	}
 	VP_EACH(struct vp_region, region, snapshot->others)
-		vp_region_share_names(region, pool);
+		vp_region_share_symbols(region, pool);
 	if (report.text_start) {
 		info->reference_symbol =
 			strcmp(report.reference_symbol, "_stext") != 0 ? "_text" : "_stext";

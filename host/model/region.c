@@ -4,7 +4,6 @@
 #include "host/model/limits.h"
 
 #define MODULE_NAME_MAX 64
-#define WORTH_SHARING 4096
 #define NAME_BYTES G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-"
 
 struct vp_region *vp_region_new(enum vp_region_kind kind, const char *name, uint64_t start,
@@ -31,49 +30,41 @@ void vp_region_free(struct vp_region *region)
 	if (!region)
 		return;
 	if (region->shared)
-		region->symbols->names = (struct vp_buffer){ 0 };
-	vp_symbols_unref(region->shared);
-	vp_symtab_free(region->symbols);
+		vp_symbols_unref(region->shared);
+	else
+		vp_symtab_free(region->symbols);
 	vp_kernel_text_free(region->text);
 	g_free(region->name);
 	g_free(region);
 }
 
-static bool same_bytes(const struct vp_buffer *a, const struct vp_buffer *b)
+void vp_region_share_symbols(struct vp_region *region, struct vp_symbol_pool *pool)
 {
-	return a->len == b->len && (!a->len || !memcmp(a->data, b->data, a->len));
-}
-
-void vp_region_share_names(struct vp_region *region, struct vp_symbol_pool *pool)
-{
-	struct vp_buffer *names = region->symbols ? &region->symbols->names : NULL;
-	if (!names || names->len < WORTH_SHARING || region->shared)
+	if (!region->symbols || region->shared)
 		return;
-	struct vp_digest digest = vp_digest_of(names->data, names->len);
-	struct vp_symbols *known = vp_symbol_pool_find(pool, &digest);
-	if (!known) {
-		region->shared = vp_symbols_new(vp_symtab_new());
-		region->shared->digest = digest;
-		region->shared->table->names = *names;
-		vp_symbol_pool_add(pool, region->shared);
-	} else if (same_bytes(names, &known->table->names)) {
-		/* The pool also has programs' tables, and a guest could send one with this digest.
-		 */
-		region->shared = vp_symbols_ref(known);
-		vp_buffer_clear(names);
-		*names = known->table->names;
-	}
+	/* The table's index holds distances from its first symbol, and so stays right. */
+	for (size_t i = 0; i < vp_symtab_count(region->symbols); i++)
+		vp_symtab_at(region->symbols, i)->start += region->bias - region->start;
+	region->bias = region->start;
+	region->shared = vp_symbol_pool_share_kernel_table(pool, region->symbols);
+	region->symbols = region->shared->table;
 }
 
 /* The size of the last symbol is left out, since it depends on what lies behind the module. */
-static bool same_symbols(const struct vp_symtab *a, const struct vp_symtab *b)
+static bool same_symbols(const struct vp_region *a, const struct vp_region *b)
 {
-	if (vp_symtab_count(a) != vp_symtab_count(b) || !same_bytes(&a->names, &b->names) ||
-	    (a->id.len && b->id.len && !vp_buildid_equal(&a->id, &b->id)))
+	const struct vp_symtab *s = a->symbols, *t = b->symbols;
+	if (s == t)
+		return a->bias == b->bias;
+	if (vp_symtab_count(s) != vp_symtab_count(t) ||
+	    (s->id.len && t->id.len && !vp_buildid_equal(&s->id, &t->id)))
 		return false;
-	for (size_t i = 0; i < vp_symtab_count(a); i++)
-		if (vp_symtab_at(a, i)->start != vp_symtab_at(b, i)->start)
+	for (size_t i = 0; i < vp_symtab_count(s); i++) {
+		const struct vp_symbol *x = vp_symtab_at(s, i), *y = vp_symtab_at(t, i);
+		if (x->start + a->bias != y->start + b->bias ||
+		    strcmp(vp_symtab_name(s, x), vp_symtab_name(t, y)) != 0)
 			return false;
+	}
 	return true;
 }
 
@@ -83,7 +74,7 @@ bool vp_region_is_same(const struct vp_region *a, const struct vp_region *b)
 	 * was loaded again with the same symbols keeps right names in any case. */
 	return a->kind == b->kind && !strcmp(a->name, b->name) &&
 	       (a->instance == b->instance || !a->instance || !b->instance) &&
-	       (!a->symbols || same_symbols(a->symbols, b->symbols));
+	       (!a->symbols || same_symbols(a, b));
 }
 
 bool vp_region_is_permanent(const struct vp_region *region)

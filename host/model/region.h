@@ -39,9 +39,10 @@ struct vp_snapshot {
 struct vp_region *vp_region_new(enum vp_region_kind kind, const char *name, uint64_t start,
 				uint64_t end);
 void vp_region_free(struct vp_region *region);
-/* Keeps the names of its symbols once for all regions with the same. KASLR moves a kernel's
- * addresses in each guest, but its names are most of its table. */
-void vp_region_share_names(struct vp_region *region, struct vp_symbol_pool *pool);
+/* Replaces the region's table by the one that the pool has for all regions with the same symbols.
+ * KASLR moves a kernel or a module as a whole, so that table is relative to the region's start. The
+ * table must not be changed afterwards. */
+void vp_region_share_symbols(struct vp_region *region, struct vp_symbol_pool *pool);
 /* Returns the symbol that covers an address, or NULL. The region must have symbols. */
 const struct vp_symbol *vp_region_find_symbol(const struct vp_region *region, uint64_t address);
 /* Moves the end of a region, and that of its last symbol. Its symbols must not be shared. */

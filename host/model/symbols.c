@@ -7,6 +7,8 @@
 struct vp_symbol_pool {
 	GHashTable *by_digest; /* holds the references */
 	GHashTable *by_build_id;
+	/* These are kept apart, so that no digest in an agent's message can refer to one. */
+	GHashTable *kernel_tables; /* holds no references, so a table goes with its last region */
 };
 
 struct vp_symbols *vp_symbols_new(struct vp_symtab *table)
@@ -27,6 +29,10 @@ void vp_symbols_unref(struct vp_symbols *symbols)
 {
 	if (!symbols || --symbols->refs)
 		return;
+	if (symbols->index) {
+		g_hash_table_remove(symbols->index, &symbols->digest);
+		g_hash_table_unref(symbols->index);
+	}
 	vp_symtab_free(symbols->table);
 	if (symbols->loads)
 		vp_maps_free(symbols->loads);
@@ -59,6 +65,7 @@ struct vp_symbol_pool *vp_symbol_pool_new(void)
 	pool->by_digest = g_hash_table_new_full(hash_digest, same_digest, NULL,
 						(GDestroyNotify)vp_symbols_unref);
 	pool->by_build_id = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
+	pool->kernel_tables = g_hash_table_new(hash_digest, same_digest);
 	return pool;
 }
 
@@ -66,6 +73,7 @@ void vp_symbol_pool_free(struct vp_symbol_pool *pool)
 {
 	g_hash_table_unref(pool->by_build_id);
 	g_hash_table_unref(pool->by_digest);
+	g_hash_table_unref(pool->kernel_tables);
 	g_free(pool);
 }
 
@@ -77,6 +85,24 @@ void vp_symbol_pool_add(struct vp_symbol_pool *pool, struct vp_symbols *symbols)
 	if (symbols->table->id.len)
 		g_hash_table_insert(pool->by_build_id,
 				    g_strdup(vp_buildid_hex(&symbols->table->id).text), symbols);
+}
+
+struct vp_symbols *vp_symbol_pool_share_kernel_table(struct vp_symbol_pool *pool,
+						     struct vp_symtab *table)
+{
+	VP_AUTO_BUFFER encoded = { 0 };
+	vp_symtab_encode(table, SIZE_MAX, &encoded);
+	const struct vp_digest digest = vp_digest_of(encoded.data, encoded.len);
+	struct vp_symbols *symbols = g_hash_table_lookup(pool->kernel_tables, &digest);
+	if (symbols) {
+		vp_symtab_free(table);
+		return vp_symbols_ref(symbols);
+	}
+	symbols = vp_symbols_new(table);
+	symbols->digest = digest;
+	symbols->index = g_hash_table_ref(pool->kernel_tables);
+	g_hash_table_insert(symbols->index, &symbols->digest, symbols);
+	return symbols;
 }
 
 static gboolean is_unused(void *key, void *symbols, void *context)

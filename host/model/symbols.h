@@ -1,4 +1,4 @@
-/* Symbol tables of programs, each held once however many files and guests have it. */
+/* Symbol tables of programs and kernels, each held once however many files and guests have it. */
 #pragma once
 
 #include "common/digest.h"
@@ -8,10 +8,11 @@
 struct vp_symbols {
 	uint64_t id;
 	struct vp_symtab *table;
-	struct vp_digest digest; /* of its encoded form; zero if it did not come from an agent */
+	struct vp_digest digest; /* of its encoded form; zero if it did not come from a guest */
 	struct vp_maps *loads;	 /* of a JIT that gave times, or NULL; see code_loads.h */
 	size_t maps_held;
 	bool debug_file_was_sought;
+	GHashTable *index; /* lists a kernel's table without holding it, or is NULL */
 	unsigned refs;
 };
 
@@ -27,8 +28,9 @@ size_t vp_symtab_bytes(const struct vp_symtab *table);
 /* Does the same for a table with all that goes with it. */
 size_t vp_symbols_bytes(const struct vp_symbols *symbols);
 
-/* The tables that agents have sent. A guest can claim any build-id, so a table passes to another
- * guest only by its digest, which that guest's own agent has to confirm. */
+/* A pool holds the tables that guests have sent. A guest can claim any build-id, so tables are
+ * shared only by their digests, which the host computes. A guest gets another's table only if it
+ * has sent the same one, or if its agent confirms the digest of a program's. */
 struct vp_symbol_pool;
 
 /* The caller owns the result. */
@@ -36,6 +38,10 @@ struct vp_symbol_pool *vp_symbol_pool_new(void);
 void vp_symbol_pool_free(struct vp_symbol_pool *pool);
 /* Adds a table that has a digest. The pool takes a reference of its own. */
 void vp_symbol_pool_add(struct vp_symbol_pool *pool, struct vp_symbols *symbols);
+/* Takes over the finished table of a kernel or module. Returns a reference to the pool's one table
+ * with that content, and frees `table` if that is another. */
+struct vp_symbols *vp_symbol_pool_share_kernel_table(struct vp_symbol_pool *pool,
+						     struct vp_symtab *table);
 /* Drops the tables that nothing else refers to. */
 void vp_symbol_pool_prune(struct vp_symbol_pool *pool);
 /* Returns the table with that digest, or NULL. The reference is borrowed. */
