@@ -14,9 +14,13 @@ enum nested_flags {
 	HAS_EVER_RUN = 2,
 };
 
-struct hook {
-	void (*call)(void *);
-	void *context;
+/* What a capture keeps for one VM. */
+struct vm {
+	void (*before_heartbeat)(void *);
+	void *heartbeat_context;
+	vp_capture_diverter divert;
+	void *divert_context;
+	uint32_t connections;
 };
 
 struct vp_capture {
@@ -27,8 +31,8 @@ struct vp_capture {
 	uint64_t size;
 	GThread *batcher; /* whose frames may wait, or NULL */
 	struct vp_buffer unwritten;
-	uint64_t clocks_due;	   /* 0 unless it keeps the time */
-	GArray *before_heartbeats; /* a hook for each VM, by its number */
+	uint64_t clocks_due; /* 0 unless it keeps the time */
+	GArray *vms;	     /* by their numbers */
 };
 
 static void flush_locked(struct vp_capture *capture)
@@ -39,12 +43,12 @@ static void flush_locked(struct vp_capture *capture)
 	vp_buffer_clear(&capture->unwritten);
 }
 
-static void write_locked(struct vp_capture *capture, const struct vp_buffer *bytes)
+static void write_locked(struct vp_capture *capture, struct vp_cursor bytes)
 {
 	if (capture->fd < 0 || capture->status)
 		return;
-	vp_buffer_put(&capture->unwritten, bytes->data, bytes->len);
-	capture->size += bytes->len;
+	vp_buffer_put(&capture->unwritten, bytes.at, bytes.left);
+	capture->size += bytes.left;
 	if (capture->batcher != g_thread_self())
 		flush_locked(capture);
 }
@@ -80,13 +84,13 @@ static void pack_host_clocks(struct vp_buffer *out)
 	vp_frame_pack(out, VP_CAPTURE_HOST_CLOCKS, 0, best, sizeof(best));
 }
 
-static void append(struct vp_capture *capture, const struct vp_buffer *bytes)
+void vp_capture_append(struct vp_capture *capture, struct vp_cursor bytes)
 {
 	g_mutex_lock(&capture->lock);
 	if (capture->clocks_due && vp_now() >= capture->clocks_due) {
 		VP_AUTO_BUFFER clocks = { 0 };
 		pack_host_clocks(&clocks);
-		write_locked(capture, &clocks);
+		write_locked(capture, vp_buffer_cursor(&clocks));
 		capture->clocks_due = vp_now() + VP_SECOND;
 	}
 	write_locked(capture, bytes);
@@ -98,13 +102,13 @@ struct vp_capture *vp_capture_new(int fd, const char *name)
 	struct vp_capture *capture = g_new0(struct vp_capture, 1);
 	capture->fd = fd;
 	capture->name = g_strdup(name);
-	capture->before_heartbeats = g_array_new(FALSE, TRUE, sizeof(struct hook));
+	capture->vms = g_array_new(FALSE, TRUE, sizeof(struct vm));
 	VP_AUTO_BUFFER header = { 0 };
 	vp_buffer_put(&header, MAGIC, 8);
 	vp_buffer_le32(&header, VP_CAPTURE_VERSION);
 	vp_buffer_le32(&header, 0);
 	vp_buffer_le64(&header, vp_clock_ns(CLOCK_REALTIME));
-	append(capture, &header);
+	vp_capture_append(capture, vp_buffer_cursor(&header));
 	vp_capture_put_host_clocks(capture);
 	return capture;
 }
@@ -118,6 +122,14 @@ uint64_t vp_capture_size(struct vp_capture *capture)
 {
 	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&capture->lock);
 	return capture->size;
+}
+
+int vp_capture_dup(struct vp_capture *capture, struct vp_span *frames)
+{
+	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&capture->lock);
+	flush_locked(capture);
+	*frames = (struct vp_span){ VP_CAPTURE_HEADER_SIZE, capture->size };
+	return capture->status ? -1 : fcntl(capture->fd, F_DUPFD_CLOEXEC, 3);
 }
 
 /* Whoever still reads the old file learns from its last record where to go on. */
@@ -137,7 +149,7 @@ int vp_capture_move(struct vp_capture *capture, uint64_t offset, int fd, const c
 	const uint64_t place[] = { (uint64_t)st.st_size, st.st_ino };
 	VP_AUTO_BUFFER moved = { 0 };
 	vp_frame_pack(&moved, VP_CAPTURE_MOVED, 0, place, sizeof(place));
-	write_locked(capture, &moved);
+	write_locked(capture, vp_buffer_cursor(&moved));
 	flush_locked(capture);
 	close(capture->fd);
 	capture->fd = fd;
@@ -172,50 +184,69 @@ void vp_capture_free(struct vp_capture *capture)
 {
 	vp_closep(&capture->fd);
 	vp_buffer_clear(&capture->unwritten);
-	g_array_unref(capture->before_heartbeats);
+	g_array_unref(capture->vms);
 	g_free(capture->name);
 	g_free(capture);
+}
+
+static struct vm *vm_locked(struct vp_capture *capture, uint32_t number)
+{
+	g_array_set_size(capture->vms, MAX(capture->vms->len, number + 1));
+	return &g_array_index(capture->vms, struct vm, number);
 }
 
 void vp_capture_before_heartbeats(struct vp_capture *capture, uint32_t vm, void (*call)(void *),
 				  void *context)
 {
 	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&capture->lock);
-	GArray *hooks = capture->before_heartbeats;
-	g_array_set_size(hooks, MAX(hooks->len, vm + 1));
-	g_array_index(hooks, struct hook, vm) = (struct hook){ call, context };
+	vm_locked(capture, vm)->before_heartbeat = call;
+	vm_locked(capture, vm)->heartbeat_context = context;
 }
 
-static void run_hook(struct vp_capture *capture, uint32_t vm, uint16_t type)
+void vp_capture_divert(struct vp_capture *capture, uint32_t vm, vp_capture_diverter divert,
+		       void *context)
 {
-	if (type != VP_MSG_HEARTBEAT)
-		return;
-	struct hook hook = { 0 };
+	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&capture->lock);
+	vm_locked(capture, vm)->divert = divert;
+	vm_locked(capture, vm)->divert_context = context;
+}
+
+uint32_t vp_capture_connections(struct vp_capture *capture, uint32_t vm)
+{
+	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&capture->lock);
+	return vm_locked(capture, vm)->connections;
+}
+
+void vp_capture_put_packed(struct vp_capture *capture, uint32_t vm, uint16_t type,
+			   struct vp_cursor packed)
+{
 	g_mutex_lock(&capture->lock);
-	if (vm < capture->before_heartbeats->len)
-		hook = g_array_index(capture->before_heartbeats, struct hook, vm);
+	vm_locked(capture, vm)->connections += type == VP_MSG_WELCOME;
+	const struct vm hooks = *vm_locked(capture, vm);
 	g_mutex_unlock(&capture->lock);
-	if (hook.call)
-		hook.call(hook.context);
+	if (type == VP_MSG_HEARTBEAT && hooks.before_heartbeat)
+		hooks.before_heartbeat(hooks.heartbeat_context);
+	if (hooks.divert)
+		hooks.divert(type, packed, hooks.divert_context);
+	else
+		vp_capture_append(capture, packed);
 }
 
 void vp_capture_put_frame(struct vp_capture *capture, uint32_t vm, const struct vp_frame *frame)
 {
-	run_hook(capture, vm, frame->type);
 	struct vp_frame stored = *frame;
 	stored.vm = vm;
 	VP_AUTO_BUFFER bytes = { 0 };
 	vp_frame_put(&bytes, &stored);
-	append(capture, &bytes);
+	vp_capture_put_packed(capture, vm, frame->type, vp_buffer_cursor(&bytes));
 }
 
 void vp_capture_put(struct vp_capture *capture, uint32_t vm, uint16_t type, const void *payload,
 		    size_t len)
 {
-	run_hook(capture, vm, type);
 	VP_AUTO_BUFFER bytes = { 0 };
 	vp_frame_pack(&bytes, type, vm, payload, len);
-	append(capture, &bytes);
+	vp_capture_put_packed(capture, vm, type, vp_buffer_cursor(&bytes));
 }
 
 void vp_capture_put_text(struct vp_capture *capture, uint32_t vm, uint16_t type, const char *text)
@@ -270,7 +301,7 @@ void vp_capture_put_host_clocks(struct vp_capture *capture)
 {
 	VP_AUTO_BUFFER bytes = { 0 };
 	pack_host_clocks(&bytes);
-	append(capture, &bytes);
+	vp_capture_append(capture, vp_buffer_cursor(&bytes));
 }
 
 int vp_capture_check(const struct vp_capture_input *input, uint64_t *began, struct vp_error *err)

@@ -9,7 +9,7 @@
 #define VP_CAPTURE_VERSION 1
 #define VP_CAPTURE_HEADER_SIZE 24
 
-/* Types that only the host may write. */
+/* Only the host may write these types. */
 enum vp_capture_record {
 	VP_CAPTURE_VM = 0x8001,
 	VP_CAPTURE_CLOCK,
@@ -32,7 +32,7 @@ enum vp_clock_source {
 	VP_CLOCK_HOST, /* the host took the times itself, and counts them from the boot's start */
 };
 
-/* May be written from several threads. A failed write shows in vp_capture_close(). */
+/* Several threads may write to a capture. A failed write shows in vp_capture_close(). */
 struct vp_capture;
 
 /* Starts a capture, and takes over `fd`. The caller owns the result. */
@@ -43,6 +43,9 @@ void vp_capture_keep_time(struct vp_capture *capture);
 int vp_capture_check_writes(struct vp_capture *capture, struct vp_error *err);
 /* Returns how many bytes the file has. */
 uint64_t vp_capture_size(struct vp_capture *capture);
+/* Returns a descriptor of the file, which the caller reads by offset and closes, or -1. `*frames`
+ * is where the frames so far lie in it. They stay there also if the capture is moved. */
+int vp_capture_dup(struct vp_capture *capture, struct vp_span *frames);
 /* Appends what the capture has from `offset` on to `fd`, the file at `path`, and puts that file in
  * its own place. The capture's name must be its path. On success it has taken over `fd`. */
 int vp_capture_move(struct vp_capture *capture, uint64_t offset, int fd, const char *path,
@@ -64,6 +67,9 @@ void vp_capture_begin_batch(struct vp_capture *capture);
 void vp_capture_end_batch(struct vp_capture *capture);
 /* Stores a frame as an agent sent it. */
 void vp_capture_put_frame(struct vp_capture *capture, uint32_t vm, const struct vp_frame *frame);
+/* Stores a frame that is packed already, with the VM's number in it. */
+void vp_capture_put_packed(struct vp_capture *capture, uint32_t vm, uint16_t type,
+			   struct vp_cursor packed);
 /* Stores a message about a VM, or with 0 about the host. */
 void vp_capture_put(struct vp_capture *capture, uint32_t vm, uint16_t type, const void *payload,
 		    size_t len);
@@ -83,6 +89,17 @@ void vp_capture_before_heartbeats(struct vp_capture *capture, uint32_t vm, void 
 				  void *context);
 /* Stores the present time on each of VP_HOST_CLOCKS. */
 void vp_capture_put_host_clocks(struct vp_capture *capture);
+/* Returns how many WELCOME messages of that VM have been stored. */
+uint32_t vp_capture_connections(struct vp_capture *capture, uint32_t vm);
+
+typedef void (*vp_capture_diverter)(uint16_t type, struct vp_cursor packed, void *context);
+
+/* Hands each later frame of that VM to `divert` instead of storing it, in the thread that stores
+ * it. NULL ends that. */
+void vp_capture_divert(struct vp_capture *capture, uint32_t vm, vp_capture_diverter divert,
+		       void *context);
+/* Stores packed frames, and calls no hook. A diverter stores what it keeps with this. */
+void vp_capture_append(struct vp_capture *capture, struct vp_cursor bytes);
 
 struct vp_capture_input {
 	int fd; /* read by offset */

@@ -634,7 +634,6 @@ static void connect_to_boot(struct vp_guest_decoder *d, struct vp_cursor c)
 	struct vp_boot_info *info = vp_boot_info(d->boot);
 	info->life.until = VP_FOREVER;
 	info->has_leapt = false;
-	info->serves_early = welcome.features & VP_AGENT_SERVES_EARLY;
 	info->is_timed &= d->context->options.timebase.known && !d->context->is_foreign;
 	/* The VM may have been migrated or restored, so its symbols count as copied files do. */
 	if (d->context->is_foreign)
@@ -710,7 +709,6 @@ static void branch_boot(struct vp_guest_decoder *d, uint64_t time)
 						    .arch = old->arch });
 	struct vp_boot_info *info = vp_boot_info(d->boot);
 	info->life = (struct vp_span){ time, VP_FOREVER };
-	info->serves_early = old->serves_early;
 	info->is_timed = old->is_timed;
 }
 

@@ -2,7 +2,7 @@
 #include "host/base/table.h"
 #include "host/cli/cli.h"
 
-static json_object *to_json(const struct vp_vm *vm, const struct vp_plan *plan)
+static json_object *to_json(const struct vp_vm *vm, const struct vp_access *access)
 {
 	json_object *row = json_object_new_object();
 	vp_json_set_text(row, "name", vm->name);
@@ -10,8 +10,8 @@ static json_object *to_json(const struct vp_vm *vm, const struct vp_plan *plan)
 	json_object_object_add(row, "pid", vm->pid ? json_object_new_uint64(vm->pid) : NULL);
 	vp_json_set_number(row, "vcpus", vm->vcpus);
 	vp_json_set_flag(row, "libvirt", vm->uuid);
-	vp_json_set_text(row, "way", plan->source ? plan->source->name : "none");
-	vp_json_set_text(row, "detail", plan->summary);
+	vp_json_set_text(row, "way", access->source ? access->source->name : "none");
+	vp_json_set_text(row, "detail", access->summary);
 	return row;
 }
 
@@ -33,12 +33,12 @@ int vp_cmd_list(char ***arguments, struct vp_error *err)
 	struct vp_table *table = vp_table_new("VM\t>PID\t>VCPUS\tREACHED THROUGH");
 	const struct vp_collect_options collect = vp_reach_options(&reach);
 	VP_EACH(const struct vp_vm, vm, vms) {
-		struct vp_plan plan = vp_plan_for(vm, &collect);
-		json_object_array_add(rows, to_json(vm, &plan));
+		struct vp_access access = vp_access_for(vm, &collect);
+		json_object_array_add(rows, to_json(vm, &access));
 		vp_table_add(table, "%s", vm->name);
 		vp_table_add(table, "%u", vm->pid);
 		vp_table_add(table, "%u", vm->vcpus);
-		vp_table_add(table, "%s%s", plan.source ? "" : "nothing: ", plan.summary);
+		vp_table_add(table, "%s%s", access.source ? "" : "nothing: ", access.summary);
 	}
 	if (as_json)
 		vp_json_print(rows);

@@ -183,13 +183,13 @@ void vp_reach_print_plans(const struct vp_reach *reach, const GPtrArray *vms)
 	VP_EACH(const struct vp_vm, vm, vms) {
 		struct vp_collect_options options = vp_reach_options(reach);
 		options.may_deploy &= vm->role == VP_VM_CHOSEN;
-		struct vp_plan plan = vp_plan_for(vm, &options);
+		struct vp_access access = vp_access_for(vm, &options);
 		if (vm->refusal)
 			printf("%s (pid %u): nothing would be done: %s\n", vm->name, vm->pid,
 			       vm->refusal);
 		else if (vp_vm_is_asked(vm))
-			printf("%s (pid %u): %s\n  %s\n", vm->name, vm->pid, plan.summary,
-			       plan.steps);
+			printf("%s (pid %u): %s\n  %s\n", vm->name, vm->pid, access.summary,
+			       access.steps);
 		else
 			printf("%s (pid %u): not asked for, so nothing would be done\n", vm->name,
 			       vm->pid);

@@ -37,6 +37,11 @@ static struct vp_probe probe(const struct examination *e, const struct vp_source
 	return vp_source_probe(source, &e->context);
 }
 
+static const struct vp_source *deploying_source(void)
+{
+	return vp_source_find(VP_VIA_QGA, VP_GIVES_TASKS);
+}
+
 static bool opens(struct examination *e, const struct vp_source *source, struct vp_failure *failure)
 {
 	void *state = NULL;
@@ -122,12 +127,12 @@ static void check_files(struct examination *e, struct vp_qga *qga, bool can_depl
 static void check_inside(struct examination *e, struct vp_qga *qga)
 {
 	struct vp_failure blocked, ignored;
-	struct vp_probe deployment = probe(e, &vp_deployed_agent_source);
+	struct vp_probe deployment = probe(e, deploying_source());
 	bool confined = is_confined(qga),
 	     allowed = vp_qga_require(qga, vp_qga_deploying, &blocked) == 0;
 	/* An installed agent shows only once it has a channel. */
 	if ((confined || !allowed) && deployment.availability == VP_AVAILABLE &&
-	    opens(e, &vp_deployed_agent_source, &ignored)) {
+	    opens(e, deploying_source(), &ignored)) {
 		vp_finding_add(e->findings, e->context.vm->name, "agent", VP_OK, NULL,
 			       "reached through %s", e->context.access_method);
 		return;
@@ -146,7 +151,8 @@ static void check_qga(struct examination *e, enum vp_availability availability)
 	struct vp_qga *qga = NULL;
 	struct vp_failure failure;
 	if (availability != VP_AVAILABLE && !e->context.vm->uuid) {
-		add(e, "qemu-ga", VP_FAILURE, ADD_QGA_SOCKET, probe(e, &vp_qga_source).reason);
+		add(e, "qemu-ga", VP_FAILURE, ADD_QGA_SOCKET,
+		    probe(e, vp_source_find(VP_VIA_QGA, VP_GIVES_KERNEL)).reason);
 	} else if (availability != VP_AVAILABLE) {
 		g_autofree char *attach =
 			availability == VP_NO_CHANNEL
@@ -174,12 +180,12 @@ static void check_qga(struct examination *e, enum vp_availability availability)
 
 static void check_memory(struct examination *e)
 {
-	struct vp_probe memory = probe(e, &vp_memory_source);
+	const struct vp_source *source = vp_source_find(VP_VIA_VMM, VP_GIVES_KERNEL);
+	struct vp_probe memory = probe(e, source);
 	struct vp_failure failure;
-	e->context.why_no_better = "";
 	if (memory.availability != VP_AVAILABLE)
 		add(e, "memory", VP_WARNING, NULL, memory.reason);
-	else if ((e->is_named = opens(e, &vp_memory_source, &failure)))
+	else if ((e->is_named = opens(e, source, &failure)))
 		add(e, "memory", VP_OK, NULL, "its RAM names its kernel");
 	else
 		add(e, "memory", VP_WARNING, NULL, failure.error.message);
@@ -187,7 +193,7 @@ static void check_memory(struct examination *e)
 
 static void check_sources(struct examination *e)
 {
-	if (vp_connection_is_shared(e->context.connection)) {
+	if (vp_connection_is_relayed(e->context.connection)) {
 		add(e, "agent", VP_OK, NULL,
 		    "a monitor or top follows it, and shares what it learns");
 		return;
@@ -198,10 +204,12 @@ static void check_sources(struct examination *e)
 		add(e, "state", VP_FAILURE, NULL, "it is paused, so nothing inside it can answer");
 		return;
 	}
-	enum vp_availability qga = probe(e, &vp_qga_source).availability;
-	if (probe(e, &vp_running_agent_source).availability == VP_AVAILABLE) {
+	enum vp_availability qga =
+		probe(e, vp_source_find(VP_VIA_QGA, VP_GIVES_KERNEL)).availability;
+	const struct vp_source *agent = vp_source_find(VP_VIA_AGENT, VP_GIVES_TASKS);
+	if (probe(e, agent).availability == VP_AVAILABLE) {
 		struct vp_failure failure;
-		bool answers = opens(e, &vp_running_agent_source, &failure);
+		bool answers = opens(e, agent, &failure);
 		add(e, "agent",
 		    answers		  ? VP_OK
 		    : qga == VP_AVAILABLE ? VP_WARNING
@@ -229,16 +237,16 @@ static void examine(void *pointer)
 		    "it has <launchSecurity>, which may hide its addresses from the host");
 	if (vm->refusal)
 		add(e, "state", VP_FAILURE, NULL, vm->refusal);
-	else if (vp_connection_open(vm, context->watchdog, context->options.may_read_memory, NULL,
+	else if (vp_connection_open(vm, context->watchdog, context->options.may_read_memory, false,
 				    &context->connection, &failure) < 0)
 		add(e, "state", VP_FAILURE, NULL, failure.error.message);
 	else
 		check_sources(e);
-	if (!vm->refusal && vp_findings_failures(e->findings) &&
-	    vp_memory_would_serve(vm, &context->options)) {
+	const char *hint = vp_sources_hint(vm, &context->options);
+	if (!vm->refusal && vp_findings_failures(e->findings) && hint) {
 		g_autofree char *command = g_strdup_printf(
 			"sudo virt-perf record --process %u --read-memory", vm->pid);
-		add(e, "memory", VP_WARNING, command, VP_REMEDY_MEMORY);
+		add(e, "memory", VP_WARNING, command, hint);
 	}
 	vp_connection_close(context->connection);
 	vp_watchdog_rest(context->watchdog);
@@ -275,7 +283,7 @@ void vp_check_guests(GPtrArray *vms, const struct vp_collect_options *options,
 			g_ptr_array_add(examinations, new_examination(vm, vms, options));
 		else
 			vp_finding_add(findings, vm->name, "route", VP_OK, NULL, "%s; not asked",
-				       vp_plan_for(vm, options).summary);
+				       vp_access_for(vm, options).summary);
 	}
 	g_autofree bool *finished = g_new0(bool, examinations->len + 1);
 	vp_each_within(options->timeout * 2 * VP_BUSY_FACTOR, examine, examinations->pdata,

@@ -15,7 +15,6 @@ struct vp_boot_info {
 	struct vp_span watched;		/* outside this, the symbols are only assumed to fit */
 	bool is_timed;			/* its times can be compared with the samples' exactly */
 	bool is_rejected;		/* it names nothing */
-	bool serves_early;		/* its agent answers FETCH while it follows */
 	bool has_leapt; /* its clock has, so its tasks are unknown until the next connection */
 
 	const char *reference_symbol; /* at which `text` starts; NULL if the guest named none */

@@ -4,13 +4,10 @@
 #include "host/base/loop.h"
 #include "host/events/host_tasks.h"
 #include "host/model/limits.h"
-#include "host/source/shared_source.h"
-#include "host/vm/lock.h"
 
 /* A profile is made a moment after its last interval, and must still find its first. */
 #define TIME_TO_SAVE (5 * VP_SECOND)
 #define UPKEEP_INTERVAL (500 * VP_MS)
-#define HOLDER_CHECK_INTERVAL (4 * VP_SECOND)
 #define SEGMENTS_A_KEEP 4
 #define SEGMENTS_A_SIZE 16
 /* The guests' histories share a quarter of the ring. */
@@ -32,9 +29,6 @@ struct vp_recorder {
 	struct vp_header *header; /* NULL until the recording has begun */
 	struct vp_host_tasks *tasks;
 	struct vp_buffer unfed; /* the records about those that `tasks` has not had */
-
-	uint64_t holders_checked_at;
-	GHashTable *stalled; /* the pids of the VMs whose holder was reported as stalled */
 };
 
 static char *new_capture_path(void *recorder)
@@ -201,44 +195,11 @@ static int end_interval(void *recorder, const GArray *reading, struct vp_error *
 	return vp_ring_put_reading(r->ring, reading, err);
 }
 
-static void serve_requests(const struct vp_recorder *r)
-{
-	for (struct vp_shared_request request;
-	     read(vp_ring_requests(r->ring), &request, sizeof(request)) == sizeof(request);)
-		vp_fleet_fetch(vp_watch_fleet(r->watch), request.pid, request.file,
-			       request.priority);
-}
-
-/* An agent's channel takes one client, so a guest cannot be taken from a run that is stopped. */
-static void check_holders(struct vp_recorder *r)
-{
-	g_autoptr(GPtrArray) vms = vp_fleet_followed_vms(vp_watch_fleet(r->watch));
-	g_autoptr(GHashTable) before = r->stalled;
-	r->stalled = g_hash_table_new(NULL, NULL);
-	VP_EACH(const struct vp_vm, vm, vms) {
-		g_autofree char *capture = vp_vm_shared_capture(vm);
-		g_autofree char *ring = capture ? g_path_get_dirname(capture) : NULL;
-		if (!ring || !vp_ring_is_stalled(ring))
-			continue;
-		g_hash_table_add(r->stalled, GUINT_TO_POINTER(vm->pid));
-		if (!g_hash_table_contains(before, GUINT_TO_POINTER(vm->pid)))
-			vp_warn_vm(vm->name,
-				   "the virt-perf that follows it is stopped or stuck, so its code "
-				   "stays unnamed; continue or end the one that holds %s",
-				   ring);
-	}
-}
-
 static int keep_up(void *recorder, uint64_t now, struct vp_error *err)
 {
 	struct vp_recorder *r = recorder;
 	vp_handler_set_time(r->upkeep, now + UPKEEP_INTERVAL);
 	vp_ring_beat(r->ring);
-	serve_requests(r);
-	if (now >= r->holders_checked_at + HOLDER_CHECK_INTERVAL) {
-		r->holders_checked_at = now;
-		check_holders(r);
-	}
 	return keep_within_size(r, err);
 }
 
@@ -248,13 +209,12 @@ int vp_recorder_start(const struct vp_recorder_setup *setup, const struct vp_wat
 	VP_AUTO(vp_recorder_freep) struct vp_recorder *r = g_new(struct vp_recorder, 1);
 	*r = (struct vp_recorder){
 		.setup = *setup,
-		.store = { new_capture_path, retire_capture, r, .room = setup->size / HISTORIES_A_SIZE },
+		.store = { new_capture_path, retire_capture, r,
+			   .room = setup->size / HISTORIES_A_SIZE },
 		.kept_for = VP_FOREVER,
-		.holders_checked_at = vp_now(),
-		.stalled = g_hash_table_new(NULL, NULL),
 	};
 	VP_TRY(vp_ring_create(setup->ring, setup->keep, &r->ring, err));
-	const struct vp_watch_consumer consumer = { &r->store,	  begin,	take_records,
+	const struct vp_watch_consumer consumer = { &r->store,	    begin,	  take_records,
 						    close_interval, end_interval, r };
 	VP_TRY(vp_watch_start(watch, &consumer, &r->watch, err));
 	r->upkeep = vp_handler_new(keep_up, r);
@@ -272,7 +232,6 @@ void vp_recorder_free(struct vp_recorder *r)
 	vp_watch_free(r->watch);
 	vp_ring_free(r->ring);
 	vp_buffer_clear(&r->unfed);
-	g_hash_table_unref(r->stalled);
 	g_free(r);
 }
 

@@ -5,7 +5,6 @@
 #include "host/perfdata/format.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
-#include "host/source/shared_source.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -21,9 +20,11 @@
 	"+([0-9])@(" VP_RING_RECORDS "|" VP_RING_COUNTERS "|" VP_RING_CAPTURE "?(.partial))"
 /* A kill can leave one of these under the name that it has while it is written. */
 #define SAVED "@(" VP_RING_HEADER "|" VP_RING_KALLSYMS "|" VP_TRIGGER_TABLE ")?(" VP_UNFINISHED ")"
-#define CONTENTS                                                           \
-	"@(" NUMBERED "|" SAVED "|" VP_REQUESTS_PIPE "|" VP_RING_HEARTBEAT \
-	"|" VP_RING_TABLE VP_UNFINISHED ")"
+/* The ring of a 0.2.0 monitor has this too. */
+#define OLD_PIPE "requests"
+#define CONTENTS                                                                                   \
+	"@(" NUMBERED "|" SAVED "|" OLD_PIPE "|" VP_RING_HEARTBEAT "|" VP_RING_TABLE VP_UNFINISHED \
+	")"
 
 /* A segment from its start, or a capture up to its end. */
 struct piece {
@@ -33,7 +34,7 @@ struct piece {
 
 struct vp_ring {
 	char *path;
-	int lock, requests, heartbeat;
+	int lock, heartbeat;
 	int records, counters; /* of the present segment */
 	uint64_t numbers_used, bytes, state_bytes;
 	GQueue segments, captures; /* oldest first */
@@ -159,10 +160,6 @@ static int set_up(struct vp_ring *ring, uint64_t keep, struct vp_error *err)
 		json_object_object_add(row, "directory_stays", json_object_new_boolean(true));
 	json_object_array_add(rows, row);
 	VP_TRY(vp_table_save(ring->path, VP_RING_TABLE, rows, err));
-	if (mkfifoat(ring->lock, VP_REQUESTS_PIPE, 0600) < 0 ||
-	    (ring->requests =
-		     openat(ring->lock, VP_REQUESTS_PIPE, O_RDWR | O_NONBLOCK | O_CLOEXEC)) < 0)
-		return vp_error_errno(err, "cannot create %s/" VP_REQUESTS_PIPE, ring->path);
 	ring->heartbeat = openat(ring->lock, VP_RING_HEARTBEAT,
 				 O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (ring->heartbeat < 0)
@@ -181,12 +178,9 @@ void vp_ring_beat(struct vp_ring *ring)
 int vp_ring_create(const char *path, uint64_t keep, struct vp_ring **out, struct vp_error *err)
 {
 	struct vp_ring *ring = g_new(struct vp_ring, 1);
-	*ring = (struct vp_ring){ .path = g_strdup(path),
-				  .lock = -1,
-				  .requests = -1,
-				  .heartbeat = -1,
-				  .records = -1,
-				  .counters = -1 };
+	*ring = (struct vp_ring){
+		.path = g_strdup(path), .lock = -1, .heartbeat = -1, .records = -1, .counters = -1
+	};
 	int r = set_up(ring, keep, err);
 	if (r < 0)
 		vp_ring_free(ring);
@@ -207,7 +201,6 @@ void vp_ring_free(struct vp_ring *ring)
 		return;
 	vp_closep(&ring->records);
 	vp_closep(&ring->counters);
-	vp_closep(&ring->requests);
 	vp_closep(&ring->heartbeat);
 	vp_closep(&ring->lock);
 	g_queue_clear_full(&ring->segments, free_piece);
@@ -282,11 +275,6 @@ void vp_ring_retire_capture(struct vp_ring *ring, const char *path)
 	const struct piece capture = { g_strdup(path), vp_now(), vp_tree_size(path) };
 	g_queue_push_tail(&ring->captures, g_memdup2(&capture, sizeof(capture)));
 	ring->bytes += capture.bytes;
-}
-
-int vp_ring_requests(const struct vp_ring *ring)
-{
-	return ring->requests;
 }
 
 static void delete_first(struct vp_ring *ring, GQueue *pieces, const char *const *endings)

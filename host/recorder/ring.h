@@ -62,8 +62,6 @@ void vp_ring_retire_capture(struct vp_ring *ring, const char *path);
 uint64_t vp_ring_retired_bytes(const struct vp_ring *ring);
 /* Deletes the largest of them, if it is larger than that. Returns whether it did. */
 bool vp_ring_discard_retired(struct vp_ring *ring, uint64_t larger_than);
-/* Returns the pipe on which other runs ask for files. */
-int vp_ring_requests(const struct vp_ring *ring);
 
 /* Deletes the oldest segment if the next begins before that time. Returns whether it did. */
 bool vp_ring_drop_before(struct vp_ring *ring, uint64_t time);

@@ -102,10 +102,6 @@ static void note_under_way(struct pass *pass, struct want *want, const struct vp
 
 static bool has_its_turn(struct pass *pass, const struct want *want, const struct vp_dso *dso)
 {
-	/* The first release's agent answers only after it has stopped, and only once. */
-	bool serves_early = vp_boot_info(vp_guest_last_boot(want->guest))->serves_early;
-	if (!serves_early && (!pass->is_last || want->asked_at))
-		return false;
 	if (dso->kind == VP_FILE_JIT)
 		return want->last_use >= MAX(want->asked_up_to, dso->outdated_from) &&
 		       (pass->is_last ||
@@ -117,7 +113,7 @@ static bool has_its_turn(struct pass *pass, const struct want *want, const struc
 	const struct want *first =
 		g_hash_table_lookup(pass->under_way, vp_buildid_hex(&dso->build_id).text);
 	bool waits =
-		first && serves_early && pass->now - first->asked_at < TURN_LIMIT &&
+		first && pass->now - first->asked_at < TURN_LIMIT &&
 		!vp_symbol_pool_guess(vp_model_symbol_pool(pass->fetcher->model), &dso->build_id);
 	pass->waiting += waits;
 	return !waits;

@@ -3,6 +3,7 @@
 #include "host/profile/tables.h"
 #include "host/session/finder.h"
 #include "host/source/worker.h"
+#include "host/vm/lock.h"
 
 #include <signal.h>
 
@@ -198,16 +199,14 @@ static int take_found(struct vp_fleet *fleet, struct vp_error *err)
 }
 
 /* A VM that was not chosen gets names only if another run has them already. */
-static bool is_to_be_asked(const struct vp_fleet *fleet, const struct vp_vm *vm)
+static bool is_to_be_asked(const struct vp_vm *vm)
 {
-	return (vm->role == VP_VM_CHOSEN && !vm->refusal) ||
-	       vp_shared_source.probe(vm, &vm->facts, &fleet->setup.options).availability ==
-		       VP_AVAILABLE;
+	return (vm->role == VP_VM_CHOSEN && !vm->refusal) || vp_vm_is_served(vm);
 }
 
 static int follow(struct vp_fleet *fleet, struct vp_member *m, struct vp_error *err)
 {
-	bool asks = is_to_be_asked(fleet, m->vm);
+	bool asks = is_to_be_asked(m->vm);
 	m->retry_at = asks ? 0 : vp_now() + FIRST_PAUSE;
 	if (m->follower && !asks && !m->is_asked)
 		return 0;
@@ -256,22 +255,6 @@ static int poll_member(struct vp_fleet *fleet, struct vp_member *m, uint64_t nee
 	if (vp_follower_has_ended(m->follower))
 		plan_retry(fleet, m);
 	return vp_follower_compact(m->follower, false, room_of_each(fleet), err);
-}
-
-void vp_fleet_fetch(struct vp_fleet *fleet, uint32_t pid, uint32_t file, uint64_t priority)
-{
-	const struct vp_member *m = member_of(fleet, pid);
-	if (m && m->follower)
-		vp_follower_fetch(m->follower, file, priority);
-}
-
-GPtrArray *vp_fleet_followed_vms(const struct vp_fleet *fleet)
-{
-	GPtrArray *vms = g_ptr_array_new();
-	VP_EACH(const struct vp_member, m, fleet->members)
-		if (m->follower && !vp_follower_has_ended(m->follower))
-			g_ptr_array_add(vms, m->vm);
-	return vms;
 }
 
 static void forget_the_gone(struct vp_fleet *fleet, uint64_t needed_from)

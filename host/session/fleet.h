@@ -41,12 +41,8 @@ int vp_fleet_poll(struct vp_fleet *fleet, uint64_t needed_from, struct vp_error 
 void vp_fleet_doubt(struct vp_fleet *fleet, uint32_t key);
 /* Compacts all captures now. */
 int vp_fleet_compact(struct vp_fleet *fleet, struct vp_error *err);
-/* Asks a guest for a file on behalf of another run. */
-void vp_fleet_fetch(struct vp_fleet *fleet, uint32_t pid, uint32_t file, uint64_t priority);
 /* Returns the size of the largest capture that goes on. */
 uint64_t vp_fleet_largest_capture(const struct vp_fleet *fleet);
-/* Returns the VMs whose guests are being followed. The caller frees the array. */
-GPtrArray *vp_fleet_followed_vms(const struct vp_fleet *fleet);
 /* Deletes the largest capture. If that goes on, its guest is left alone for a while. */
 void vp_fleet_discard_largest(struct vp_fleet *fleet);
 /* Reads the counters of all VMs. The caller frees the reading. */

@@ -79,7 +79,7 @@ static struct vp_follower *new_follower(struct vp_vm *vm, const struct vp_follow
 		.vcpus = g_hash_table_new(NULL, NULL),
 	};
 	f->setup.agent_pause = MAX(setup->agent_pause, AGENT_RETRY_INTERVAL);
-	f->setup.options.shared_as = f->path;
+	f->setup.options.is_endless = true;
 	f->setup.options.touches_no_guest = vm->role != VP_VM_CHOSEN || vm->refusal;
 	return f;
 }
@@ -242,14 +242,6 @@ void vp_follower_discard(struct vp_follower *f)
 	vp_decoder_end(f->decoder);
 	unlink(f->path);
 	f->is_discarded = true;
-}
-
-void vp_follower_fetch(struct vp_follower *f, uint32_t file, uint64_t priority)
-{
-	send_request(&(struct vp_fetch_request){ .connection = VP_ANY_CONNECTION,
-						 .file = file,
-						 .priority = priority },
-		     f);
 }
 
 bool vp_follower_has_ended(const struct vp_follower *f)

@@ -45,8 +45,6 @@ int vp_follower_compact(struct vp_follower *f, bool at_once, uint64_t room, stru
 void vp_follower_stop(struct vp_follower *f);
 /* Does the same, and deletes the capture. */
 void vp_follower_discard(struct vp_follower *f);
-/* Asks for a file on behalf of another run. */
-void vp_follower_fetch(struct vp_follower *f, uint32_t file, uint64_t priority);
 
 /* Returns true once it has left the guest, and the model has all that came. */
 bool vp_follower_has_ended(const struct vp_follower *f);

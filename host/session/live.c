@@ -169,7 +169,7 @@ static int await_watermark(struct vp_feed *feed, const struct vp_guest *guest, u
 
 static bool lacks_symbols(struct vp_feed *feed, const struct vp_location *location, uint64_t time)
 {
-	return vp_location_dso(location) && vp_boot_info(location->boot)->serves_early &&
+	return vp_location_dso(location) &&
 	       vp_fetcher_lacks(((struct vp_live *)feed)->fetcher, vp_location_dso(location), time);
 }
 

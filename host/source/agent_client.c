@@ -23,7 +23,9 @@ struct open_fetch {
 
 /* What holds from one WELCOME to the next. */
 struct session {
-	bool welcomed, serves_early, serves_text, start_sent, started, stop_sent, stopped;
+	bool welcomed, start_sent, started, stop_sent, stopped;
+	bool must_renew, has_just_reported;
+	uint64_t renew_by;
 	struct vp_clock_probe clock;
 	struct vp_start_progress progress;
 	uint64_t kallsyms_bytes, file_bytes;
@@ -32,29 +34,38 @@ struct session {
 };
 
 struct vp_agent_client {
-	const struct vp_source_context *context;
+	struct vp_source_context *context;
 	struct vp_transport *transport;
 	struct vp_deframer *input;
 	uint32_t nonce;
 	uint64_t opened_at, heard_at, hello_at, junk_since;
 	struct session session;
 	struct vp_tsc_clock *tsc; /* NULL where the TSC is of no use */
-	GHashTable *asked;	  /* the files asked of an agent that serves each only once */
 };
 
+/* The agent answers a HELLO with a new nonce by a new session, and the frames of the last are
+ * skipped.
+ */
+static void pick_nonce(struct vp_agent_client *c)
+{
+	c->nonce = (uint32_t)g_random_int_range(1, INT32_MAX);
+	vp_deframer_free(c->input);
+	c->input = vp_deframer_new(VP_FRAME_MAX, c->nonce);
+	vp_deframer_tolerate(c->input, MAX_JUNK);
+	c->opened_at = c->junk_since = vp_now();
+	c->hello_at = 0;
+	c->session = (struct session){ 0 };
+}
+
 struct vp_agent_client *vp_agent_client_new(struct vp_transport *transport,
-					    const struct vp_source_context *context)
+					    struct vp_source_context *context)
 {
 	struct vp_agent_client *c = g_new0(struct vp_agent_client, 1);
 	c->context = context;
 	c->transport = transport;
-	c->nonce = (uint32_t)g_random_int_range(1, INT32_MAX);
-	c->input = vp_deframer_new(VP_FRAME_MAX, c->nonce);
-	vp_deframer_tolerate(c->input, MAX_JUNK);
-	c->opened_at = c->junk_since = vp_now();
+	pick_nonce(c);
 	if (context->options.follow && vp_tsc_is_stable())
 		c->tsc = vp_tsc_clock_new(context->vm->kvm_directory);
-	c->asked = g_hash_table_new(NULL, NULL);
 	return c;
 }
 
@@ -91,12 +102,11 @@ void vp_agent_client_free(struct vp_agent_client *c)
 	if (!c)
 		return;
 	struct vp_failure ignored;
-	if (c->session.welcomed)
+	if (c->heard_at)
 		request(c, VP_MSG_BYE, NULL, &ignored);
 	vp_transport_free(c->transport);
 	vp_deframer_free(c->input);
 	vp_tsc_clock_free(c->tsc);
-	g_hash_table_unref(c->asked);
 	g_free(c);
 }
 
@@ -106,15 +116,13 @@ static int on_welcome(struct vp_agent_client *c, struct vp_cursor payload,
 	struct vp_welcome welcome;
 	if (!vp_welcome_decode(&payload, &welcome) || !welcome.version)
 		return vp_fail(failure, VP_DISCARD, "it sent a malformed WELCOME message");
-	if (c->context->before_welcome)
-		c->context->before_welcome(c->context->worker);
+	c->context->history->agent_is_too_old = !(welcome.features & VP_AGENT_SERVES_EARLY);
+	if (c->context->history->agent_is_too_old)
+		return vp_fail(failure, VP_DEGRADE, VP_AGENT_TOO_OLD);
+	vp_source_claim(c->context);
 	vp_setup_time_begin(c->context->setup_time);
-	vp_fetch_queue_next_connection(c->context->fetches);
-	g_hash_table_remove_all(c->asked);
 	c->session = (struct session){
 		.welcomed = true,
-		.serves_early = welcome.features & VP_AGENT_SERVES_EARLY,
-		.serves_text = welcome.features & VP_AGENT_SERVES_TEXT,
 		.clock = { .capture = c->context->capture, .vm = c->context->number },
 	};
 	return 0;
@@ -129,6 +137,7 @@ static void note_message(struct session *s, uint16_t type, struct vp_cursor payl
 {
 	s->started |= type == VP_MSG_STARTED && s->start_sent;
 	s->stopped |= type == VP_MSG_STOPPED;
+	s->has_just_reported |= type == VP_MSG_HEARTBEAT;
 	if (type == VP_MSG_KALLSYMS)
 		s->kallsyms_bytes += payload.left;
 	if (is_piece_of_file(type) || type == VP_MSG_TEXT)
@@ -143,7 +152,7 @@ static void note_message(struct session *s, uint16_t type, struct vp_cursor payl
 	}
 }
 
-/* The agent read the file after the request was sent, which tells how new a perf map is at least.
+/* The agent read the file after the request was sent, so a perf map is at least that new.
  */
 static void store_answer(struct vp_agent_client *c, const struct vp_frame *frame,
 			 struct vp_cursor payload)
@@ -265,17 +274,17 @@ static int put_to_work(struct vp_agent_client *c, struct vp_failure *failure)
 	if (!c->session.clock.stored.host_time)
 		return ping(c, failure);
 	const struct vp_collect_options *options = &c->context->options;
-	struct vp_start start = { .stack_hz = options->stack_hz };
+	const struct vp_wants wants = vp_source_wants(c->context);
+	struct vp_start start = { .stack_hz = wants.stack_hz };
 	if (options->follow)
-		start.flags = VP_START_FOLLOW |
-			      (options->kernel_only ? 0 : VP_START_TASKS | VP_START_FETCH_EARLY);
-	if (options->shared_as)
+		start.flags =
+			VP_START_FOLLOW | (wants.tasks ? VP_START_TASKS | VP_START_FETCH_EARLY : 0);
+	if (options->is_endless && !wants.stack_hz)
 		start.flags |= VP_START_SLOW;
 	VP_AUTO_BUFFER payload = { 0 };
 	vp_start_encode(&start, &payload);
 	c->session.start_sent = true;
-	vp_source_offer_text(c->context,
-			     c->session.serves_text ? VP_KERNEL_TEXT_OK : VP_KERNEL_TEXT_OLD_AGENT);
+	vp_source_offer_text(c->context, VP_KERNEL_TEXT_OK);
 	return request(c, VP_MSG_START, &payload, failure);
 }
 
@@ -324,18 +333,15 @@ static int send_fetches(struct vp_agent_client *c, struct vp_failure *failure)
 	const struct vp_source_context *context = c->context;
 	struct session *s = &c->session;
 	struct vp_fetch_request next;
-	while (s->started && (s->serves_early || s->stopped) && s->fetches_open < FETCHES_AHEAD &&
-	       s->texts_open < TEXTS_AHEAD &&
+	while (s->started && s->fetches_open < FETCHES_AHEAD && s->texts_open < TEXTS_AHEAD &&
 	       vp_rate_limits_allow_fetch(context->limits, vp_now()) &&
 	       vp_fetch_queue_take(context->fetches, &next)) {
 		if (next.text_size) {
 			VP_TRY(ask_for_text(c, &next, failure));
 			continue;
 		}
-		if (!s->serves_early && !g_hash_table_add(c->asked, GUINT_TO_POINTER(next.file)))
-			continue;
 		struct vp_fetch fetch = { .file = next.file,
-					  .whole = context->options.whole_files,
+					  .whole = vp_source_wants(context).binaries,
 					  .has_digest = next.has_digest };
 		memcpy(fetch.digest.bytes, next.digest, sizeof(fetch.digest.bytes));
 		VP_AUTO_BUFFER payload = { 0 };
@@ -352,13 +358,23 @@ uint64_t vp_agent_client_silence(const struct vp_agent_client *c)
 	return vp_now() - c->heard_at;
 }
 
+void vp_agent_client_renew(struct vp_agent_client *c)
+{
+	c->session.must_renew = c->session.welcomed;
+	c->session.has_just_reported = false;
+	c->session.renew_by = vp_now() + SILENCE;
+}
+
 int vp_agent_client_poll(struct vp_agent_client *c, struct vp_failure *failure)
 {
 	const struct session *s = &c->session;
+	/* What the agent has not reported yet is lost, which is least just after a heartbeat. */
+	if (s->must_renew && (s->has_just_reported || vp_now() >= s->renew_by))
+		pick_nonce(c);
 	uint64_t deadline = vp_now() + HELLO_INTERVAL;
 	/* A paused guest's agent ignores a HELLO when it wakes, and a rebooted guest's answers it.
 	 */
-	if (vp_agent_client_silence(c) > SILENCE) {
+	if (!s->welcomed || vp_agent_client_silence(c) > SILENCE) {
 		VP_TRY(say_hello(c, HELLO_INTERVAL, failure));
 	} else if (!s->start_sent) {
 		VP_TRY(put_to_work(c, failure));

@@ -2,10 +2,11 @@
 #include "common/protocol.h"
 #include "host/source/agent_client.h"
 #include "host/source/deploy.h"
+#include "host/source/table.h"
 #include "host/vm/process.h"
 
 #define REBOOT_CHECK_INTERVAL (2 * VP_SECOND)
-/* Of the timeout, for an agent that may well not be there. */
+/* An agent that may well not be there gets this part of the timeout. */
 #define BRIEFLY 0.25
 
 struct agent {
@@ -92,9 +93,9 @@ static int finish_opening(struct agent *a, int result, void **state, struct vp_f
 	return failure->recovery == VP_RETRY ? vp_failure_set(failure, VP_DEGRADE) : result;
 }
 
-static int reached(struct agent *a, const char *access_method)
+static int connected(struct agent *a, const char *access_method)
 {
-	g_strlcpy(a->context->access_method, access_method, sizeof(a->context->access_method));
+	a->context->access_method = access_method;
 	return 0;
 }
 
@@ -142,7 +143,7 @@ static int greet_on_vsock(struct agent *a, struct vp_failure *failure)
 		continue;
 	a->is_on_vsock = true;
 	if (r > 0)
-		return reached(a, "its running agent, on vsock");
+		return connected(a, "its running agent, on vsock");
 	if (failure->recovery != VP_RETRY)
 		return r;
 	return vp_fail(failure, VP_DEGRADE,
@@ -163,7 +164,7 @@ static int open_running(struct vp_source_context *context, void **state, struct 
 		vp_probe_qga(vm, vp_connection_facts(context->connection)).availability ==
 		VP_AVAILABLE;
 	int r = greet(a, vm->socket && has_other_way ? BRIEFLY : 1, failure);
-	return finish_opening(a, r < 0 ? r : reached(a, "its running agent"), state, failure);
+	return finish_opening(a, r < 0 ? r : connected(a, "its running agent"), state, failure);
 }
 
 /* Returns 1 if the agent answers, and 0 if the script has ended without starting one. */
@@ -176,7 +177,7 @@ static int push_agent(struct agent *a, struct vp_failure *failure)
 	if (r <= 0)
 		return r;
 	VP_TRY(await_welcome(a, g_steal_pointer(&transport), failure));
-	reached(a, "an agent deployed by qemu-ga");
+	connected(a, "an agent deployed by qemu-ga");
 	return 1;
 }
 
@@ -188,9 +189,10 @@ static int greet_installed(struct agent *a, bool plugged, double timeouts,
 	struct vp_failure silence;
 	g_clear_pointer(&a->deployment, vp_deployment_free);
 	if (greet(a, timeouts, &silence) == 0)
-		return reached(a, plugged ? "its installed agent, on a hot-plugged channel"
-					  : "its running agent");
-	if (silence.recovery == VP_DROP || silence.recovery == VP_DISCARD)
+		return connected(a, plugged ? "its installed agent, on a hot-plugged channel"
+					    : "its running agent");
+	if (silence.recovery == VP_DROP || silence.recovery == VP_DISCARD ||
+	    a->context->history->agent_is_too_old)
 		*failure = silence;
 	return -EIO;
 }
@@ -217,7 +219,8 @@ static int deploy(struct agent *a, struct vp_qga *qga, struct vp_failure *failur
 	if (must_plug || state == VP_DEPLOYMENT_PORT_TAKEN)
 		r = greet_installed(a, must_plug, state == VP_DEPLOYMENT_INSTALLED ? 1 : BRIEFLY,
 				    failure);
-	if (r == 0 || state != VP_DEPLOYMENT_INSTALLED || failure->recovery != VP_DEGRADE)
+	if (r == 0 || state != VP_DEPLOYMENT_INSTALLED || failure->recovery != VP_DEGRADE ||
+	    a->context->history->agent_is_too_old)
 		return r;
 	/* The package is there, but its service is masked or broken. */
 	VP_TRY(vp_deployment_start(qga, false, &a->deployment, failure));
@@ -228,6 +231,9 @@ static int deploy(struct agent *a, struct vp_qga *qga, struct vp_failure *failur
 static int open_deployed(struct vp_source_context *context, void **state,
 			 struct vp_failure *failure)
 {
+	/* That agent holds the port, so no other can be started. */
+	if (context->history->agent_is_too_old)
+		return vp_fail(failure, VP_DEGRADE, VP_AGENT_TOO_OLD);
 	struct vp_qga *qga = NULL;
 	VP_TRY(vp_connection_qga(context->connection, &qga, failure));
 	struct agent *a = g_new0(struct agent, 1);
@@ -256,11 +262,11 @@ static bool may_be_deployed(const struct agent *a)
 }
 
 /* A socket does not show the guest's port, so only a long silence of a guest that is not paused
- * tells of a reboot there. That is worth a new start only in top and monitor. */
+ * shows a reboot there. That is worth a new start only in top and monitor. */
 static bool is_lost_on_socket(struct agent *a)
 {
 	const struct vp_source_context *context = a->context;
-	if (!context->options.shared_as)
+	if (!context->options.is_endless)
 		return false;
 	uint64_t demand = vp_process_demand(context->vm->pid, context->vm->vcpu_tids);
 	a->paused_at = demand && demand == a->demand ? vp_now() : a->paused_at;
@@ -292,6 +298,11 @@ static int poll_agent(void *state, struct vp_failure *failure)
 		       : 0;
 }
 
+static void renew(void *state)
+{
+	vp_agent_client_renew(((struct agent *)state)->client);
+}
+
 static int stop(void *state, struct vp_failure *failure)
 {
 	struct agent *a = state;
@@ -306,11 +317,13 @@ static int fetch(void *state, struct vp_failure *failure)
 
 const struct vp_source vp_running_agent_source = {
 	.name = "agent",
-	.needs_no_choice = true,
+	.gives = VP_GIVES_ALL,
+	.route = VP_VIA_AGENT,
 	.probe = probe_running,
 	.open = open_running,
 	.snapshot = snapshot,
 	.poll = poll_agent,
+	.renew = renew,
 	.stop = stop,
 	.fetch = fetch,
 	.close = close_agent,
@@ -318,10 +331,13 @@ const struct vp_source vp_running_agent_source = {
 
 const struct vp_source vp_deployed_agent_source = {
 	.name = "deploy",
+	.gives = VP_GIVES_ALL,
+	.route = VP_VIA_QGA,
 	.probe = probe_deployed,
 	.open = open_deployed,
 	.snapshot = snapshot,
 	.poll = poll_agent,
+	.renew = renew,
 	.stop = stop,
 	.fetch = fetch,
 	.close = close_agent,

@@ -13,8 +13,7 @@ struct vp_connection {
 	struct vp_domain domain;
 	struct vp_domain_facts facts;
 	struct vp_qga *qga;
-	const char *shared_as;
-	bool plugged, is_shared;
+	bool serves, plugged, is_relayed;
 };
 
 static int vm_is_gone(const struct vp_connection *c, struct vp_failure *failure)
@@ -43,22 +42,26 @@ static enum vp_domain_job inspect_jobs(struct vp_connection *c)
 	return job;
 }
 
-static int lock_or_share(struct vp_connection *c, struct vp_error *err)
+static int lock_or_find_owner(struct vp_connection *c, struct vp_error *err)
 {
-	int r = vp_vm_lock(c->vm, c->shared_as, &c->lock, err);
-	g_autofree char *capture = r < 0 ? vp_vm_shared_capture(c->vm) : NULL;
-	c->is_shared = r < 0;
-	return capture ? 0 : r;
+	int r = vp_vm_lock(c->vm, c->serves, &c->lock, err);
+	c->is_relayed = r < 0;
+	return r < 0 && vp_vm_is_served(c->vm) ? 0 : r;
 }
 
-bool vp_connection_is_shared(const struct vp_connection *c)
+bool vp_connection_is_relayed(const struct vp_connection *c)
 {
-	return c->is_shared;
+	return c->is_relayed;
+}
+
+int vp_connection_listener(const struct vp_connection *c)
+{
+	return vp_vm_lock_listener(c->lock);
 }
 
 int vp_connection_refresh(struct vp_connection *c, struct vp_failure *failure)
 {
-	if (c->is_shared && lock_or_share(c, &failure->error) < 0)
+	if (c->is_relayed && lock_or_find_owner(c, &failure->error) < 0)
 		return vp_failure_set(failure, VP_RETRY);
 	int r = c->vm->uuid ? inspect(c, &failure->error) : 0;
 	/* Another process under the same name is another VM, whose symbols must not go to this one.
@@ -71,9 +74,9 @@ int vp_connection_refresh(struct vp_connection *c, struct vp_failure *failure)
 
 static int open_connection(struct vp_connection *c, bool may_be_paused, struct vp_failure *failure)
 {
-	if (lock_or_share(c, &failure->error) < 0)
+	if (lock_or_find_owner(c, &failure->error) < 0)
 		return vp_failure_set(failure, VP_DROP);
-	if (!c->vm->uuid || c->is_shared)
+	if (!c->vm->uuid || c->is_relayed)
 		return 0;
 	vp_watchdog_begin(c->watchdog, "waiting for libvirt", 1);
 	if (inspect(c, &failure->error) < 0)
@@ -87,11 +90,10 @@ static int open_connection(struct vp_connection *c, bool may_be_paused, struct v
 }
 
 int vp_connection_open(const struct vp_vm *vm, struct vp_watchdog *watchdog, bool may_be_paused,
-		       const char *shared_as, struct vp_connection **out,
-		       struct vp_failure *failure)
+		       bool serves, struct vp_connection **out, struct vp_failure *failure)
 {
 	struct vp_connection *c = g_new(struct vp_connection, 1);
-	*c = (struct vp_connection){ .vm = vm, .watchdog = watchdog, .shared_as = shared_as };
+	*c = (struct vp_connection){ .vm = vm, .watchdog = watchdog, .serves = serves };
 	int r = open_connection(c, may_be_paused, failure);
 	if (r < 0)
 		vp_connection_close(c);

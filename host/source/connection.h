@@ -8,16 +8,17 @@
 
 struct vp_connection;
 
-/* Locks the VM and reads its state, which changes nothing. `shared_as` is as for vp_vm_lock(). On
+/* Locks the VM and reads its state, which changes nothing. `serves` is as for vp_vm_lock(). On
  * success the caller closes `*out`, before it frees the VM or the watchdog. */
 int vp_connection_open(const struct vp_vm *vm, struct vp_watchdog *watchdog, bool may_be_paused,
-		       const char *shared_as, struct vp_connection **out,
-		       struct vp_failure *failure);
+		       bool serves, struct vp_connection **out, struct vp_failure *failure);
 /* Removes a channel that was hot-plugged, and frees the connection, which may be NULL. */
 void vp_connection_close(struct vp_connection *c);
 
-/* Returns true while another run has the VM's lock, and shares its capture. */
-bool vp_connection_is_shared(const struct vp_connection *c);
+/* Returns true while another run has the VM's lock, and serves the VM. */
+bool vp_connection_is_relayed(const struct vp_connection *c);
+/* Returns the socket on which this run serves the VM, or -1. The connection owns it. */
+int vp_connection_listener(const struct vp_connection *c);
 /* Returns the VM's state as it was last read. */
 const struct vp_domain_facts *vp_connection_facts(const struct vp_connection *c);
 /* Reads the state again, after connecting to libvirt anew if need be. Fails with VP_DROP if the VM

@@ -57,10 +57,10 @@ void vp_fetch_queue_put(struct vp_fetch_queue *queue, const struct vp_fetch_requ
 	g_tree_insert(queue->by_priority, entry, NULL);
 }
 
-void vp_fetch_queue_next_connection(struct vp_fetch_queue *queue)
+void vp_fetch_queue_begin_connection(struct vp_fetch_queue *queue, uint32_t connection)
 {
 	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&queue->lock);
-	queue->connection++;
+	queue->connection = connection;
 	g_tree_remove_all(queue->by_priority);
 	g_hash_table_remove_all(queue->by_file);
 }

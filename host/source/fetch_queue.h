@@ -26,8 +26,8 @@ void vp_fetch_queue_free(struct vp_fetch_queue *queue);
 /* Adds a request, or updates the one that is queued for the same file. A request for an earlier
  * connection is dropped, since its file number means nothing to today's agent. */
 void vp_fetch_queue_put(struct vp_fetch_queue *queue, const struct vp_fetch_request *request);
-/* Notes that the VM's next WELCOME is about to be stored, and drops all that is queued. */
-void vp_fetch_queue_next_connection(struct vp_fetch_queue *queue);
+/* Notes that the WELCOME of that connection is about to be stored, and drops all that is queued. */
+void vp_fetch_queue_begin_connection(struct vp_fetch_queue *queue, uint32_t connection);
 /* Takes out the request of the highest priority, the oldest among equals. Returns false if there
  * is none. */
 bool vp_fetch_queue_take(struct vp_fetch_queue *queue, struct vp_fetch_request *out);

@@ -1,18 +1,17 @@
 /* The source that needs nothing in the guest: it reads the kernel out of the VMM's memory.
  *
- * A kernel stays in RAM after a reset, until the next one has got some way. Its being there thus
- * does not show that samples are its own, and a boot is vouched for only while its clock runs. A
- * paused, hung or panicked guest has no such clock. It is vouched for a few seconds late, and only
- * as long as no firmware has run. Where firmware leaves no trace, as on arm64, it is vouched for up
- * to the last search that found no other kernel. */
-#include "host/source/memory_source.h"
-
+ * A kernel stays in RAM after a reset, until the next one has got some way. Finding a kernel thus
+ * does not show that the samples are its own, so a boot is validated only while its clock runs. A
+ * paused, hung or panicked guest has no running clock. Its boot is validated a few seconds late,
+ * and only as long as no firmware has run. Where firmware leaves no trace, as on arm64, the boot is
+ * validated up to the last search that found no other kernel. */
 #include "common/protocol.h"
 #include "host/source/memory_writer.h"
+#include "host/source/table.h"
 #include "host/vm/vmm_memory.h"
 
 #define CHECK_INTERVAL (100 * VP_MS)
-/* A look at the guest is followed by a rest this many times as long as it took. */
+/* A check of the guest is followed by a rest this many times as long as it took. */
 #define REST_FACTOR 50
 #define SEARCH_REST_FACTOR 10
 #define LONGEST_REST (2 * VP_SECOND)
@@ -20,29 +19,29 @@
 #define QUICKEST_RESTART (150 * VP_MS)
 #define STALLED_DELAY (3 * VP_SECOND)
 #define TICK_WAIT (30 * VP_MS)
-#define TICK_STEP_US 5000
+/* Nothing signals a change in a guest's RAM, so its clock is read at this interval. */
+#define TICK_STEP (5 * VP_MS)
 /* A list that the guest is changing looks broken for a moment. */
 #define FAULTS_TO_REPORT 10
 #define SOME_UNNAMED "some of its modules and BPF programs stay unnamed: "
 
 struct reader {
 	struct vp_source_context *context;
-	struct vp_watchdog *watchdog; /* that of the thread which reads */
 	bool follows_other_source;
 	struct vp_vmm_memory *memory;
 	struct vp_memory_writer *writer;
 	uint64_t check_at, search_at;
 	unsigned boots;
 
-	/* Of the present boot. */
+	/* These describe the present boot. */
 	struct vp_ram_kernel *kernel;	   /* NULL while none is found */
-	struct vp_kallsyms_table *symbols; /* until they are stored */
-	struct vp_code_set *code;	   /* NULL until then */
+	struct vp_kallsyms_table *symbols; /* NULL once they are stored */
+	struct vp_code_set *code;	   /* NULL until the symbols are stored */
 	struct vp_vital_signs signs;
 	struct vp_digest firmware; /* as it was before the last tick */
-	uint64_t checked_at, ran_at, vouched;
+	uint64_t checked_at, ran_at, valid_until;
 	uint64_t alone_at; /* when the last search began that found only this kernel */
-	bool is_alone;	   /* the last search did */
+	bool is_alone;	   /* the last search found only this kernel */
 	unsigned faults;
 };
 
@@ -57,8 +56,11 @@ static struct vp_probe probe(const struct vp_vm *vm, const struct vp_domain_fact
 					  .reason = "it is a protected guest, whose RAM the host "
 						    "cannot read" };
 	if (!options->may_read_memory)
-		return (struct vp_probe){ .availability = VP_NOT_ALLOWED,
-					  .reason = "--read-memory was not given" };
+		return (struct vp_probe){
+			.availability = VP_NOT_ALLOWED,
+			.reason = "--read-memory was not given",
+			.hint = "--read-memory names a Linux guest's kernel with nothing inside it"
+		};
 	return (struct vp_probe){ .availability = VP_AVAILABLE,
 				  .reason = "its RAM, for kernel names",
 				  .steps =
@@ -111,7 +113,7 @@ static bool await_tick(struct reader *r)
 	uint64_t began = vp_now();
 	bool is_there = check_signs(r);
 	while (is_there && r->signs.uptime && r->ran_at < began && vp_now() < began + TICK_WAIT) {
-		g_usleep(TICK_STEP_US);
+		vp_wait_for_fd(-1, 0, vp_now() + TICK_STEP, -1);
 		is_there = check_signs(r);
 	}
 	return is_there;
@@ -128,8 +130,8 @@ static bool show_progress(void *context, uint64_t done, uint64_t total)
 /* Returns the thread's CPU time, for end_search(). */
 static uint64_t begin_search(struct reader *r)
 {
-	vp_watchdog_begin(r->watchdog, "reading its RAM", 1);
-	vp_ram_set_progress(vp_vmm_memory_ram(r->memory), show_progress, r->watchdog);
+	vp_watchdog_begin(r->context->watchdog, "reading its RAM", 1);
+	vp_ram_set_progress(vp_vmm_memory_ram(r->memory), show_progress, r->context->watchdog);
 	return vp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 }
 
@@ -180,24 +182,16 @@ static int open_reader(struct vp_source_context *context, void **state, struct v
 {
 	struct reader *r = g_new0(struct reader, 1);
 	r->context = context;
-	r->watchdog = context->watchdog;
-	r->follows_other_source = context->was_reached;
+	r->follows_other_source = context->history->has_stored;
 	r->writer = vp_memory_writer_new(context->capture, context->number);
 	if (vp_vmm_memory_open(context->vm->pid, &r->memory, &failure->error) < 0 ||
 	    find_kernel(r, &failure->error) < 0) {
 		close_reader(r);
 		return vp_failure_set(failure, VP_DEGRADE);
 	}
-	g_snprintf(context->access_method, sizeof(context->access_method), VP_ACCESS_BY_MEMORY,
-		   context->why_no_better);
+	context->access_method = "its RAM";
 	*state = r;
 	return 0;
-}
-
-void vp_memory_source_set_watchdog(void *state, struct vp_watchdog *watchdog)
-{
-	struct reader *r = state;
-	r->watchdog = watchdog;
 }
 
 static void say_problem(const struct reader *r, const char *what, const struct vp_error *why)
@@ -223,7 +217,7 @@ static uint64_t start_of_boot(const struct reader *r)
 {
 	if (!r->ran_at && !r->boots && !r->follows_other_source)
 		return 0;
-	return MAX(vp_sub_sat(r->checked_at, r->signs.uptime), r->vouched);
+	return MAX(vp_sub_sat(r->checked_at, r->signs.uptime), r->valid_until);
 }
 
 static void store_boot(struct reader *r)
@@ -232,13 +226,13 @@ static void store_boot(struct reader *r)
 	g_autofree char *made_up_id = g_strdup_printf("ram-%016" PRIx64 "-%u",
 						      vp_load64(info->placement.bytes), r->boots);
 	r->code = vp_ram_kernel_read_code(r->kernel, NULL);
-	vp_fetch_queue_next_connection(r->context->fetches);
+	vp_source_claim(r->context);
 	vp_memory_writer_begin(r->writer, info, info->boot_id[0] ? info->boot_id : made_up_id,
 			       start_of_boot(r), r->symbols, r->code);
 	g_clear_pointer(&r->symbols, vp_kallsyms_table_free);
 	vp_source_offer_text(r->context, VP_KERNEL_TEXT_OK);
-	r->vouched = r->code->seen_at;
-	vp_memory_writer_vouch(r->writer, r->vouched, 0);
+	r->valid_until = r->code->seen_at;
+	vp_memory_writer_validate(r->writer, r->valid_until, 0);
 	if (info->without_lists.message[0])
 		say_problem(r, "its RAM names no modules or BPF programs: ", &info->without_lists);
 	if (info->unknown_list)
@@ -259,7 +253,7 @@ static int snapshot(void *state, struct vp_failure *failure)
 	struct reader *r = state;
 	/* The source before this one may have been lost in a reset. */
 	if (!r->follows_other_source || has_shown_life(r) ||
-	    vp_digest_equal(&r->firmware, &r->context->firmware))
+	    vp_digest_equal(&r->firmware, &r->context->history->firmware))
 		store_boot(r);
 	r->check_at = vp_now() + CHECK_INTERVAL;
 	return vp_memory_writer_check(r->writer, failure);
@@ -279,17 +273,17 @@ static void update_code(struct reader *r)
 		vp_vmm_memory_refresh(r->memory);
 }
 
-static void vouch(struct reader *r, uint8_t flags)
+static void validate(struct reader *r, uint8_t flags)
 {
 	uint64_t until = MIN(r->checked_at, r->ran_at + QUICKEST_RESTART);
 	if (!vp_ram_kernel_info(r->kernel)->shows_resets)
 		until = MAX(until, r->alone_at);
 	else if (!may_be_reset(r))
 		until = MAX(until, vp_sub_sat(r->checked_at, STALLED_DELAY));
-	if (until <= r->vouched && !flags)
+	if (until <= r->valid_until && !flags)
 		return;
-	r->vouched = MAX(r->vouched, until);
-	vp_memory_writer_vouch(r->writer, r->vouched, flags);
+	r->valid_until = MAX(r->valid_until, until);
+	vp_memory_writer_validate(r->writer, r->valid_until, flags);
 }
 
 /* `is_there` says whether the kernel that was found last still is. */
@@ -313,7 +307,7 @@ static int catch_up(struct reader *r, bool is_there, struct vp_failure *failure)
 	return 0;
 }
 
-/* Call this just after a look at the guest, since a module's text goes with the module. */
+/* Call this just after a check of the guest, since a module's text goes with the module. */
 static void serve_text(struct reader *r)
 {
 	VP_AUTO_BUFFER bytes = { 0 };
@@ -339,7 +333,7 @@ static int poll_reader(void *state, struct vp_failure *failure)
 	bool is_routine = is_there && r->code;
 	VP_TRY(catch_up(r, is_there, failure));
 	if (r->code)
-		vouch(r, 0);
+		validate(r, 0);
 	serve_text(r);
 	uint64_t rest = (is_routine ? REST_FACTOR : SEARCH_REST_FACTOR) *
 			(vp_clock_ns(CLOCK_THREAD_CPUTIME_ID) - began);
@@ -357,10 +351,10 @@ static int stop(void *state, struct vp_failure *failure)
 	if (!r->code)
 		return 0;
 	vp_memory_writer_settle(r->writer, r->code);
-	r->context->firmware = r->firmware;
+	r->context->history->firmware = r->firmware;
 	if (r->faults && r->faults < FAULTS_TO_REPORT && !r->ran_at)
 		say_fault(r);
-	vouch(r, may_be_reset(r) ? 0 : VP_HEARTBEAT_LAST | VP_HEARTBEAT_SAME_BOOT);
+	validate(r, may_be_reset(r) ? 0 : VP_HEARTBEAT_LAST | VP_HEARTBEAT_SAME_BOOT);
 	return vp_memory_writer_check(r->writer, failure);
 }
 
@@ -379,7 +373,8 @@ static int fetch(void *state, struct vp_failure *failure)
 
 const struct vp_source vp_memory_source = {
 	.name = "memory",
-	.works_while_paused = true,
+	.gives = VP_GIVES_KERNEL | VP_GIVES_KERNEL_TEXT,
+	.route = VP_VIA_VMM,
 	.probe = probe,
 	.open = open_reader,
 	.snapshot = snapshot,

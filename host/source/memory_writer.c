@@ -12,7 +12,7 @@ struct vp_memory_writer {
 	struct vp_failure excess;
 	bool is_past_limit;
 
-	/* Of the present boot. */
+	/* These describe the present boot. */
 	struct vp_kernel_report report;
 	uint64_t began; /* the boot's clock is the host's, less this */
 	uint64_t snapshot_at;
@@ -174,7 +174,7 @@ bool vp_memory_writer_has_room(const struct vp_memory_writer *w)
 	return !w->is_past_limit && vp_rate_limits_allow_fetch(w->limits, vp_now());
 }
 
-void vp_memory_writer_vouch(struct vp_memory_writer *w, uint64_t time, uint8_t flags)
+void vp_memory_writer_validate(struct vp_memory_writer *w, uint64_t time, uint8_t flags)
 {
 	VP_AUTO_BUFFER payload = { 0 };
 	flags |= time >= w->snapshot_at ? VP_HEARTBEAT_SAME_KERNEL : 0;

@@ -28,6 +28,6 @@ void vp_memory_writer_put_text(struct vp_memory_writer *w, uint64_t address,
 /* Returns true if more text may be stored now without passing a limit. */
 bool vp_memory_writer_has_room(const struct vp_memory_writer *w);
 /* Says that the boot lasted until `time`. `flags` are vp_heartbeat_flags. */
-void vp_memory_writer_vouch(struct vp_memory_writer *w, uint64_t time, uint8_t flags);
+void vp_memory_writer_validate(struct vp_memory_writer *w, uint64_t time, uint8_t flags);
 /* Fails with VP_DROP once the guest has changed faster than an agent may report. */
 int vp_memory_writer_check(const struct vp_memory_writer *w, struct vp_failure *failure);

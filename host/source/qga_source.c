@@ -1,7 +1,7 @@
 /* The source that needs nothing in the guest but qemu-ga, and names only the kernel. */
 #include "host/source/qga_files.h"
 #include "host/source/qga_kernel.h"
-#include "host/source/source.h"
+#include "host/source/table.h"
 
 #define CHECK_INTERVAL (2 * VP_SECOND)
 
@@ -37,8 +37,7 @@ static int open_reader(struct vp_source_context *context, void **state, struct v
 			       "commands; see 'virt-perf doctor'",
 			       context->why_no_better, why_no_files.message);
 	}
-	g_snprintf(context->access_method, sizeof(context->access_method),
-		   "qemu-ga alone, for kernel names only (%s)", context->why_no_better);
+	context->access_method = "qemu-ga alone";
 	struct reader *r = g_new(struct reader, 1);
 	*r = (struct reader){ context, qga,
 			      vp_qga_kernel_new(qga, context->capture, context->number), 0 };
@@ -104,6 +103,8 @@ static void close_reader(void *state)
 
 const struct vp_source vp_qga_source = {
 	.name = "qemu-ga",
+	.gives = VP_GIVES_KERNEL,
+	.route = VP_VIA_QGA,
 	.probe = probe,
 	.open = open_reader,
 	.snapshot = snapshot,

@@ -1,7 +1,8 @@
 #include "host/source/worker.h"
 
 #include "host/source/nested_runs.h"
-#include "host/source/stand_in.h"
+#include "host/source/relay.h"
+#include "host/source/source_set.h"
 
 #include "common/protocol.h"
 
@@ -11,16 +12,14 @@
 #define LAST_RETRY (4 * VP_SECOND)
 /* A deployment that fails shows in the guest's log each time. */
 #define LAST_RETRY_OF_WORK (900 * VP_SECOND)
-/* A run without end then starts over, at ever longer pauses and with every source. */
+/* An endless run then starts over, at ever longer pauses and with every source. */
 #define TIMEOUTS_TO_REOPEN 12
 /* A prompt agent is worth this wait, since it knows the processes too. */
 #define AGENT_IS_LATE VP_SECOND
 
 struct vp_worker {
 	struct vp_source_context context;
-	const struct vp_source *first, *source; /* the first that was opened, and the present one */
-	void *state;				/* the source's; NULL while none is open */
-	struct vp_stand_in *stand_in;		/* while no agent has answered */
+	struct vp_source_set *sources; /* NULL until the connection is open */
 	struct vp_setup_time setup_time;
 	_Atomic uint64_t late_at;
 	GThread *thread;
@@ -30,56 +29,50 @@ struct vp_worker {
 	atomic_bool must_stop, must_drain, must_renew, lacks_agent;
 };
 
-static void tell_listener(const struct vp_worker *w)
+static void notify(void *worker)
 {
+	const struct vp_worker *w = worker;
 	if (w->on_change)
 		w->on_change(w->listener);
 }
 
-static void reach_stage(struct vp_worker *w, enum vp_stage stage)
+static void enter_stage(struct vp_worker *w, enum vp_stage stage)
 {
 	vp_watchdog_rest(w->context.watchdog);
 	w->stage = stage;
-	tell_listener(w);
+	notify(w);
 }
 
-static void close_source(struct vp_worker *w)
-{
-	if (w->state)
-		w->source->close(g_steal_pointer(&w->state));
-	vp_setup_time_end(&w->setup_time);
-}
-
-static void dismiss_stand_in(void *worker)
-{
-	struct vp_worker *w = worker;
-	if (!w->stand_in)
-		return;
-	void *state = vp_stand_in_end(g_steal_pointer(&w->stand_in));
-	struct vp_failure ignored;
-	vp_memory_source.stop(state, &ignored);
-	vp_memory_source.close(state);
-}
-
-/* The flags are looked at now and then if a stand-in may take the signal, or if there is no
- * eventfd, as when descriptors have run out. */
+/* Without an eventfd, as when descriptors have run out, the flags are checked at each tick. */
 static void sleep_until(const struct vp_worker *w, uint64_t deadline)
 {
-	int fd = w->stand_in ? -1 : w->context.wake_fd;
+	int fd = w->context.wake_fd;
 	vp_wait_for_fd(-1, 0, fd < 0 ? MIN(deadline, vp_now() + VP_WATCHDOG_TICK) : deadline, fd);
 }
 
-/* Tries until a source as good as the first one opens, the VM is gone, or the following ends. In
- * the last case `failure` still says why the source was lost. */
+static void serve_other_runs(const struct vp_worker *w)
+{
+	if (w->context.relay)
+		vp_relay_listen(w->context.relay, vp_connection_listener(w->context.connection));
+}
+
+/* At the end of a recording, VP_DROP only means that a wait was cut short. */
+static bool is_final(const struct vp_worker *w, const struct vp_failure *failure)
+{
+	return failure->recovery == VP_DISCARD || (failure->recovery == VP_DROP && !w->must_stop);
+}
+
+/* Tries until a source opens that gives what the lost one gave, the VM is gone, or the following
+ * ends. In the last case `failure` still says why the source was lost. */
 static int reopen(struct vp_worker *w, struct vp_failure *failure)
 {
 	const struct vp_collect_options *options = &w->context.options;
-	close_source(w);
-	/* It must not take the lock that the other run has let go of. */
+	unsigned required = vp_source_set_close_lost(w->sources);
+	/* This run must not take the lock that the other run has let go of. */
 	if (options->touches_no_guest)
 		return -EIO;
 	uint64_t given_up =
-		options->shared_as ? vp_now() + TIMEOUTS_TO_REOPEN * options->timeout : VP_FOREVER;
+		options->is_endless ? vp_now() + TIMEOUTS_TO_REOPEN * options->timeout : VP_FOREVER;
 	for (uint64_t pause = FIRST_RETRY; vp_now() < given_up;) {
 		uint64_t worked = vp_setup_time_ns(&w->setup_time);
 		for (uint64_t until = vp_now() + pause; !w->must_stop && vp_now() < until;)
@@ -88,13 +81,14 @@ static int reopen(struct vp_worker *w, struct vp_failure *failure)
 		int r = vp_connection_refresh(w->context.connection, &later);
 		if (r == 0 && w->must_stop)
 			break;
-		if (r == 0 && !w->stand_in && w->first != &vp_qga_source)
-			w->stand_in = vp_stand_in_start(&w->context);
-		r = r < 0 ? r
-			  : vp_sources_open(&w->context, w->first, &w->source, &w->state, &later);
+		if (r == 0) {
+			serve_other_runs(w);
+			vp_source_set_start_fallbacks(w->sources);
+			r = vp_source_set_open(w->sources, required, &later);
+		}
 		if (r == 0)
 			return 0;
-		if (later.recovery == VP_DISCARD || (later.recovery == VP_DROP && !w->must_stop)) {
+		if (is_final(w, &later)) {
 			*failure = later;
 			return r;
 		}
@@ -106,17 +100,22 @@ static int reopen(struct vp_worker *w, struct vp_failure *failure)
 	return vp_error_prefix(&failure->error, -EIO, "what it had sent is used, but then");
 }
 
+static bool take_renewal(struct vp_worker *w)
+{
+	bool for_other_run = w->context.relay && vp_relay_take_renewal(w->context.relay);
+	return atomic_exchange(&w->must_renew, false) || for_other_run;
+}
+
 static int follow(struct vp_worker *w, struct vp_failure *failure)
 {
 	int r = 0;
 	vp_watchdog_set_background(w->context.watchdog, &w->must_stop);
 	while (r == 0 && w->context.options.follow && !w->must_stop) {
-		r = w->source->poll(w->state, failure);
-		tell_listener(w);
-		/* A shared connection is for its owner to renew. */
-		if (r == 0 && atomic_exchange(&w->must_renew, false) &&
-		    w->source != &vp_shared_source)
-			r = vp_fail(failure, VP_RETRY, "its connection was being renewed");
+		w->lacks_agent = !(vp_source_set_gives(w->sources) & VP_GIVES_TASKS);
+		r = vp_source_set_poll(w->sources, failure);
+		notify(w);
+		if (r == 0 && take_renewal(w))
+			r = vp_source_set_renew(w->sources, failure);
 		if (r < 0 && failure->recovery == VP_RETRY)
 			r = reopen(w, failure);
 	}
@@ -126,10 +125,10 @@ static int follow(struct vp_worker *w, struct vp_failure *failure)
 
 static int serve_fetches(struct vp_worker *w, struct vp_failure *failure)
 {
-	while (w->source->fetch) {
+	while (vp_source_set_gives(w->sources) & (VP_GIVES_FILES | VP_GIVES_KERNEL_TEXT)) {
 		bool last = w->must_drain;
-		VP_TRY(w->source->fetch(w->state, failure));
-		reach_stage(w, VP_STAGE_STOPPED);
+		VP_TRY(vp_source_set_fetch(w->sources, failure));
+		enter_stage(w, VP_STAGE_STOPPED);
 		if (last)
 			break;
 		/* The source may have taken the signal of a request that came at its very end. */
@@ -144,74 +143,46 @@ static int serve_fetches(struct vp_worker *w, struct vp_failure *failure)
 static void store_access_method(struct vp_worker *w)
 {
 	const struct vp_source_context *context = &w->context;
-	vp_detail_vm(context->vm->name, "reached through %s", context->access_method);
-	vp_capture_put_text(context->capture, context->number, VP_CAPTURE_ACCESS,
-			    context->access_method);
+	g_autofree char *text = vp_source_set_describe(w->sources);
+	vp_detail_vm(context->vm->name, "reached through %s", text);
+	vp_capture_put_text(context->capture, context->number, VP_CAPTURE_ACCESS, text);
 }
 
-static bool may_deploy(const struct vp_worker *w)
+/* Opens the best sources, and takes their snapshots. */
+static int open_sources(struct vp_worker *w, struct vp_failure *failure)
 {
-	return vp_source_probe(&vp_deployed_agent_source, &w->context).availability == VP_AVAILABLE;
-}
-
-static bool may_have_agent(const struct vp_worker *w)
-{
-	return vp_source_probe(&vp_running_agent_source, &w->context).availability ==
-		       VP_AVAILABLE ||
-	       may_deploy(w);
-}
-
-/* Opens the best source, and takes its snapshot. */
-static int reach(struct vp_worker *w, struct vp_failure *failure)
-{
-	struct vp_source_context *context = &w->context;
-	if (context->options.follow && may_have_agent(w))
-		w->stand_in = vp_stand_in_start(context);
-	if (w->stand_in) {
-		vp_watchdog_set_background(context->watchdog, &w->must_stop);
+	if (w->context.options.follow && vp_source_set_start_fallbacks(w->sources)) {
+		vp_watchdog_set_background(w->context.watchdog, &w->must_stop);
 		w->late_at = vp_now() + AGENT_IS_LATE;
-		tell_listener(w);
+		notify(w);
 	}
-	VP_TRY(vp_sources_open(context, w->stand_in ? &vp_deployed_agent_source : NULL, &w->source,
-			       &w->state, failure));
-	/* When the other run ends, this one reaches the guest in whatever way it can. */
-	w->first = w->source == &vp_shared_source ? NULL : w->source;
-	/* A deployed agent is as good as one that was found running, which may have been one. */
-	if (w->first == &vp_running_agent_source && may_deploy(w))
-		w->first = &vp_deployed_agent_source;
+	VP_TRY(vp_source_set_open(w->sources, 0, failure));
 	store_access_method(w);
-	int r = w->source->snapshot(w->state, failure);
-	context->was_reached = true;
-	return r;
+	return vp_source_set_snapshot(w->sources, failure);
 }
 
 static int follow_to_end(struct vp_worker *w, struct vp_failure *failure)
 {
-	w->lacks_agent = !w->source->fetch;
-	if (w->lacks_agent)
+	if (!(vp_source_set_gives(w->sources) & VP_GIVES_KERNEL_TEXT))
 		vp_source_offer_text(&w->context, VP_KERNEL_TEXT_NO_AGENT);
-	reach_stage(w, VP_STAGE_FOLLOWING);
+	enter_stage(w, VP_STAGE_FOLLOWING);
 	VP_TRY(follow(w, failure));
-	return w->source->stop(w->state, failure);
+	return vp_source_set_stop(w->sources, failure);
 }
 
-/* Goes on through the guest's RAM after another source has failed. Returns false if it cannot. */
+/* Goes on with the fallbacks after a better source has failed. Returns false if there are none. */
 static bool fall_back(struct vp_worker *w, const struct vp_failure *failure)
 {
-	bool is_dropped =
-		failure->recovery == VP_DISCARD || (failure->recovery == VP_DROP && !w->must_stop);
-	if (!w->stand_in && w->source && w->source != &vp_memory_source && !is_dropped)
-		w->stand_in = vp_stand_in_start(&w->context);
-	if (!w->stand_in || failure->recovery == VP_DISCARD)
+	if (failure->recovery == VP_DISCARD)
 		return false;
-	close_source(w);
-	w->state = vp_stand_in_end(g_steal_pointer(&w->stand_in));
-	w->source = &vp_memory_source;
-	if (w->stage == VP_STAGE_OPENING) {
-		g_snprintf(w->context.access_method, sizeof(w->context.access_method),
-			   VP_ACCESS_BY_MEMORY,
-			   w->must_stop ? "no agent answered before the end"
-					: failure->error.message);
+	if (w->context.history->has_stored && !is_final(w, failure))
+		vp_source_set_start_fallbacks(w->sources);
+	bool is_opening = w->stage == VP_STAGE_OPENING;
+	if (!vp_source_set_adopt_fallbacks(w->sources, is_opening && w->must_stop
+							       ? "no agent answered before the end"
+							       : failure->error.message))
+		return false;
+	if (is_opening) {
 		store_access_method(w);
 	} else {
 		g_autofree char *text = g_strconcat(failure->error.message,
@@ -226,20 +197,22 @@ static int collect(struct vp_worker *w, struct vp_failure *failure)
 {
 	struct vp_source_context *context = &w->context;
 	VP_TRY(vp_connection_open(context->vm, context->watchdog, context->options.may_read_memory,
-				  context->options.shared_as, &context->connection, failure));
+				  context->options.is_endless, &context->connection, failure));
+	serve_other_runs(w);
+	w->sources = vp_source_set_new(vp_sources, context, notify, w);
 	if (context->vm->role == VP_VM_CHOSEN)
 		VP_TRY(vp_connection_clear_leftovers(context->connection, failure));
-	/* top and monitor have no use for a guest that is reached after their end. */
+	/* top and monitor have no use for a guest that answers after their end. */
 	vp_watchdog_give_up_at(context->watchdog,
-			       context->options.shared_as ? &w->must_stop : NULL);
-	int r = reach(w, failure);
+			       context->options.is_endless ? &w->must_stop : NULL);
+	int r = open_sources(w, failure);
 	vp_watchdog_give_up_at(context->watchdog, NULL);
 	if (r == 0)
 		r = follow_to_end(w, failure);
 	if (r < 0 && fall_back(w, failure))
 		r = follow_to_end(w, failure);
 	VP_TRY(r);
-	reach_stage(w, VP_STAGE_STOPPED);
+	enter_stage(w, VP_STAGE_STOPPED);
 	return serve_fetches(w, failure);
 }
 
@@ -247,19 +220,20 @@ static void store_failure(struct vp_worker *w, struct vp_failure *failure)
 {
 	const struct vp_source_context *context = &w->context;
 	bool discarded = failure->recovery == VP_DISCARD;
-	if (discarded)
+	const char *hint = vp_sources_hint(context->vm, &context->options);
+	if (discarded) {
 		vp_error_prepend(&failure->error, "it was dropped");
-	else if (w->stage == VP_STAGE_OPENING && !vp_interrupted() &&
-		 (failure->recovery != VP_DROP || context->vm->facts.paused) &&
-		 vp_memory_would_serve(context->vm, &context->options))
-		g_strlcat(failure->error.message, ". " VP_REMEDY_MEMORY,
-			  sizeof(failure->error.message));
+	} else if (hint && w->stage == VP_STAGE_OPENING && !vp_interrupted() &&
+		   (failure->recovery != VP_DROP || context->vm->facts.paused)) {
+		g_strlcat(failure->error.message, ". ", sizeof(failure->error.message));
+		g_strlcat(failure->error.message, hint, sizeof(failure->error.message));
+	}
 	vp_capture_put_text(context->capture, context->number,
 			    discarded ? VP_CAPTURE_DROPPED : VP_CAPTURE_PROBLEM,
 			    failure->error.message);
 	/* The summary says it too, but only after a recording that may be long. */
 	if (w->stage == VP_STAGE_OPENING && context->options.follow &&
-	    !context->options.shared_as && !vp_interrupted())
+	    !context->options.is_endless && !vp_interrupted())
 		vp_note("going on without %s: %s", context->vm->name, failure->error.message);
 }
 
@@ -271,15 +245,18 @@ static void *run(void *pointer)
 		w->context.vm->kvm_directory, w->context.capture, w->context.number);
 	if (collect(w, &failure) < 0)
 		store_failure(w, &failure);
-	dismiss_stand_in(w);
+	if (w->sources)
+		vp_source_set_end_threads(w->sources);
 	vp_nested_runs_stop(nested_runs);
-	reach_stage(w, VP_STAGE_DRAINED);
-	close_source(w);
+	enter_stage(w, VP_STAGE_DRAINED);
+	vp_source_set_free(g_steal_pointer(&w->sources));
+	if (w->context.relay)
+		vp_relay_listen(w->context.relay, -1);
 	/* This is where a channel is unplugged. */
 	vp_setup_time_begin(&w->setup_time);
 	vp_connection_close(w->context.connection);
 	vp_setup_time_end(&w->setup_time);
-	reach_stage(w, VP_STAGE_DONE);
+	enter_stage(w, VP_STAGE_DONE);
 	return NULL;
 }
 
@@ -289,8 +266,10 @@ struct vp_worker *vp_worker_start(const struct vp_vm *vm, struct vp_capture *cap
 {
 	struct vp_worker *w = g_new0(struct vp_worker, 1);
 	vp_source_context_init(&w->context, vm, options, capture, number);
-	w->context.before_welcome = dismiss_stand_in;
-	w->context.worker = w;
+	if (options->is_endless)
+		w->context.relay = vp_relay_new(
+			&(struct vp_relay_setup){ capture, number, vp_source_wants(&w->context),
+						  w->context.fetches, w->context.wake_fd });
 	w->context.setup_time = &w->setup_time;
 	w->on_change = on_change;
 	w->listener = context;
@@ -303,6 +282,7 @@ void vp_worker_free(struct vp_worker *w)
 	if (!w)
 		return;
 	g_thread_join(w->thread);
+	vp_relay_free(w->context.relay);
 	vp_source_context_clear(&w->context);
 	g_free(w);
 }
@@ -319,6 +299,7 @@ void vp_worker_ask(struct vp_worker *w, enum vp_stage stage)
 void vp_worker_renew(struct vp_worker *w)
 {
 	w->must_renew = true;
+	eventfd_write(w->context.wake_fd, 1);
 }
 
 void vp_worker_fetch(struct vp_worker *w, const struct vp_fetch_request *request)

@@ -1,14 +1,20 @@
 #include "host/vm/lock.h"
 
+#include "host/base/unix_socket.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
+
+#define SOCKET_SUFFIX ".sock"
 
 struct vp_vm_lock {
 	char *path;
-	int fd;
+	int fd, listener;
 };
 
 static char *identity_of(const struct vp_vm *vm)
@@ -67,8 +73,24 @@ static int lock_file(const char *path)
 	}
 }
 
-int vp_vm_lock(const struct vp_vm *vm, const char *shared_as, struct vp_vm_lock **out,
-	       struct vp_error *err)
+/* Returns the listener, or -1. */
+static int listen_at(const char *path)
+{
+	g_autofree char *folder = g_path_get_dirname(path);
+	g_autofree char *name = g_path_get_basename(path);
+	/* An address holds only a short path, so it goes by way of a descriptor. */
+	VP_AUTO(vp_closep) int place = open(folder, O_PATH | O_CLOEXEC);
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s", place, name);
+	VP_AUTO(vp_closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	/* bind() gives the file the mode of the socket. */
+	if (fd < 0 || fchmod(fd, 0600) < 0 ||
+	    bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0)
+		return -1;
+	return vp_take_fd(&fd);
+}
+
+int vp_vm_lock(const struct vp_vm *vm, bool serves, struct vp_vm_lock **out, struct vp_error *err)
 {
 	g_autoptr(GPtrArray) paths = paths_of(vm);
 	VP_EACH(const char, path, paths) {
@@ -79,39 +101,76 @@ int vp_vm_lock(const struct vp_vm *vm, const char *shared_as, struct vp_vm_lock 
 					    "again when that has ended");
 		if (fd < 0)
 			continue;
-		/* A run that was killed has left its own line. */
-		if (ftruncate(fd, 0) == 0 && shared_as)
-			dprintf(fd, "%d %s", getpid(), shared_as);
+		/* A run that was killed has left its socket and its pid. */
+		g_autofree char *socket_path = g_strconcat(path, SOCKET_SUFFIX, NULL);
+		unlink(socket_path);
+		int listener = ftruncate(fd, 0) == 0 && serves ? listen_at(socket_path) : -1;
+		if (listener >= 0)
+			dprintf(fd, "%d\n", getpid());
 		*out = g_new(struct vp_vm_lock, 1);
-		**out = (struct vp_vm_lock){ g_strdup(path), fd };
+		**out = (struct vp_vm_lock){ g_strdup(path), fd, listener };
 		return 0;
 	}
 	*out = NULL;
 	return 0;
 }
 
-char *vp_vm_shared_capture(const struct vp_vm *vm)
+void vp_vm_unlock(struct vp_vm_lock *lock)
+{
+	if (!lock)
+		return;
+	g_autofree char *socket_path = g_strconcat(lock->path, SOCKET_SUFFIX, NULL);
+	if (lock->listener >= 0)
+		unlink(socket_path);
+	unlink(lock->path);
+	vp_closep(&lock->listener);
+	close(lock->fd);
+	g_free(lock->path);
+	g_free(lock);
+}
+
+int vp_vm_lock_listener(const struct vp_vm_lock *lock)
+{
+	return lock ? lock->listener : -1;
+}
+
+/* Returns the path of the socket on which another process serves the VM, or NULL. */
+static char *socket_of_owner(const struct vp_vm *vm)
 {
 	g_autoptr(GPtrArray) paths = paths_of(vm);
 	VP_EACH(const char, path, paths) {
 		VP_AUTO(vp_closep) int fd = open_private(path, O_RDONLY);
 		VP_AUTO_BUFFER line = { 0 };
-		if (fd < 0 || vp_read_fd(fd, 2 * (size_t)PATH_MAX, &line) < 0)
+		if (fd < 0 || vp_read_fd(fd, 32, &line) < 0)
 			continue;
 		char *rest;
-		if (strtol(vp_buffer_text(&line), &rest, 10) != getpid() && rest[0] == ' ' &&
+		if (strtol(vp_buffer_text(&line), &rest, 10) != getpid() && rest[0] == '\n' &&
 		    flock(fd, LOCK_SH | LOCK_NB) < 0)
-			return g_strdup(rest + 1);
+			return g_strconcat(path, SOCKET_SUFFIX, NULL);
 	}
 	return NULL;
 }
 
-void vp_vm_unlock(struct vp_vm_lock *lock)
+bool vp_vm_is_served(const struct vp_vm *vm)
 {
-	if (!lock)
-		return;
-	unlink(lock->path);
-	close(lock->fd);
-	g_free(lock->path);
-	g_free(lock);
+	g_autofree char *path = socket_of_owner(vm);
+	return path != NULL;
+}
+
+int vp_vm_connect_to_owner(const struct vp_vm *vm)
+{
+	g_autofree char *path = socket_of_owner(vm);
+	struct vp_error ignored;
+	VP_AUTO(vp_closep) int fd = path ? vp_socket_connect(path, &ignored) : -1;
+	return fd >= 0 && vp_vm_lock_peer(fd) ? vp_take_fd(&fd) : -1;
+}
+
+/* A process in another pid namespace has the pid 0 here, and must still count as this user's. */
+uint32_t vp_vm_lock_peer(int fd)
+{
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 || peer.uid != geteuid())
+		return 0;
+	return peer.pid ? (uint32_t)peer.pid : VP_PID_LIMIT;
 }

@@ -14,8 +14,6 @@ from support.examples import PROGRAM, TEXT
 from support.fakes import FakeAgent, await_steady_clock, hand_over, now, recording_of
 from support.tool import wait_until
 
-SERVES_EARLY = struct.pack("<I", 1)
-
 
 class BusyAgent(FakeAgent):
     """Runs the first of two programs, and serves their files while it follows."""
@@ -24,9 +22,6 @@ class BusyAgent(FakeAgent):
         self.fetched, self.began = [], None
         super().__init__(path, BusyAgent.start)
         self.beats = True
-
-    def send(self, *messages):
-        super().send(*((kind, payload + SERVES_EARLY * (kind == p.WELCOME)) for kind, payload in messages))
 
     def start(self):
         self.send_kernel()

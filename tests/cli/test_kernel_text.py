@@ -121,10 +121,6 @@ class TextAgent(FakeAgent):
         super().__init__(path, TextAgent.start)
         self.beats = True
 
-    def send(self, *messages):
-        features = struct.pack("<I", p.SERVES_EARLY | p.SERVES_TEXT)
-        super().send(*((kind, payload + features * (kind == p.WELCOME)) for kind, payload in messages))
-
     def start(self):
         self.send(*p.snapshot(examples.kallsyms(), now(), [("zram", MODULE, 0x200, 1)]), p.started())
         self.began = now()
@@ -160,11 +156,9 @@ def test_a_capture_has_no_samples_and_fetches_all_text(tool):
     assert agent.asked == [(TEXT, 0x1000), (MODULE, 0x200)]
 
 
-def test_an_older_agent_and_qemu_ga_are_not_asked(tool):
-    FakeAgent("web.sock")
+def test_qemu_ga_is_not_asked(tool):
     FakeQga("db.qga")
-    said = tool("capture --socket web.sock,100 --qga db.qga,200 -o capture --duration 0 --fetch-binaries").stderr
-    assert "web: perf annotate cannot show its kernel: its agent is too old" in said
+    said = tool("capture --qga db.qga,200 -o capture --duration 0 --fetch-binaries").stderr
     assert "db: perf annotate cannot show its kernel: kernel text takes an agent" in said
 
 

@@ -1,9 +1,7 @@
-"""What version 1 wrote and said stays readable. The files in v1/ never change."""
+"""What version 1 wrote stays readable. The files in v1/ never change."""
 
 import json
 import lzma
-import socket
-import subprocess
 import tarfile
 from pathlib import Path
 
@@ -12,8 +10,6 @@ import pytest
 from support import judge
 from support import protocol as p
 from support.fakes import FakeAgent
-from support.paths import AGENT
-from support.tool import await_listener
 
 V1 = Path(__file__).parent / "v1"
 
@@ -45,32 +41,10 @@ def test_a_profile_gives_its_reports(tool):
     assert any(row["function"] == "cpuid_loop" for row in json.loads(tool("exits -i profile --json").stdout))
 
 
-def test_the_host_understands_that_agent(tool):
-    def replay(agent):
-        said = frames("agent-to-host.xz")
-        opening = said[: [kind for kind, *_ in said].index(p.STARTED) + 1]
-        agent.send(
-            *((kind, payload, packed) for kind, _, packed, payload in opening if kind not in (p.PONG, p.WELCOME))
-        )
+def test_that_agent_is_refused_with_the_remedy(tool):
+    class FirstAgent(FakeAgent):
+        def send(self, *_):
+            super().send(next((kind, payload, packed) for kind, _, packed, payload in frames("agent-to-host.xz")))
 
-    FakeAgent("vm.sock", replay)
-    tool("capture --socket vm.sock --duration 0 -o capture")
-    assert " T _stext\n" in tool("show capture --kallsyms vm").stdout
-
-
-def test_the_agent_understands_that_host(here):
-    with subprocess.Popen([AGENT, "--listen", "vm.sock"]) as agent, socket.socket(socket.AF_UNIX) as host:
-        await_listener("vm.sock")
-        host.connect("vm.sock")
-        host.settimeout(60)
-        host.sendall(lzma.decompress((V1 / "host-to-agent.xz").read_bytes()))
-        answers, kinds = host.makefile("rb"), []
-        while p.STOPPED not in kinds:
-            kinds.append(p.read_frame(answers)[0])
-        agent.terminate()
-    assert [kind for kind in dict.fromkeys(kinds) if kind in (p.WELCOME, p.PONG, p.KERNEL, p.STARTED)] == [
-        p.WELCOME,
-        p.PONG,
-        p.KERNEL,
-        p.STARTED,
-    ]
+    FirstAgent("vm.sock")
+    tool.fails("capture --socket vm.sock --duration 0 -o capture", "of version 0.1.0", "upgrade the package")

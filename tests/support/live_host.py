@@ -36,7 +36,7 @@ class LiveAgent(FakeAgent):
         super().__init__(path, type(self).start)
 
     def send(self, *messages):
-        welcome = p.welcome(self.clock(), self.boot, self.cpus, features=p.SERVES_EARLY, release=self.release)
+        welcome = p.welcome(self.clock(), self.boot, self.cpus, release=self.release)
         with self.lock:
             super().send(*(welcome if message[0] == p.WELCOME else message for message in messages))
 

@@ -68,8 +68,8 @@ def varints(*numbers):
     return bytes(out)
 
 
-def welcome(now=0, boot="boot-1", cpus=1, features=None, release="6.1.0"):
-    """Without `features`, as the first release sends it."""
+def welcome(now=0, boot="boot-1", cpus=1, features=SERVES_EARLY | SERVES_TEXT, release="6.1.0"):
+    """With None for `features`, it is as the first release sent it."""
     payload = struct.pack("<HIQ", 1, cpus, now) + b"".join(map(text, ("test", "x86_64", release, boot)))
     return WELCOME, payload + (b"" if features is None else struct.pack("<I", features))
 

@@ -136,15 +136,6 @@ static void a_perf_map_is_asked_for_again_after_later_use(void **state)
 	assert_string_equal(sent_at(f, 11 * S, false), "1:1 ");
 }
 
-static void the_first_releases_agent_is_asked_only_at_the_end(void **state)
-{
-	struct fixture *f = *state;
-	vp_boot_info(boot_of(f, &f->h.web))->serves_early = false;
-	want_new(f, &f->h.web, VP_FILE_ELF, 1, 1);
-	assert_string_equal(sent_at(f, S, false), "");
-	assert_string_equal(sent_at(f, 2 * S, true), "1:1 ");
-}
-
 static void a_number_from_an_earlier_connection_is_not_asked_for(void **state)
 {
 	struct fixture *f = *state;
@@ -195,8 +186,6 @@ RUN_TESTS(cmocka_unit_test_setup_teardown(files_are_asked_for_once_and_hottest_f
 	  cmocka_unit_test_setup_teardown(a_guest_that_never_answers_does_not_hold_up_another,
 					  set_up, tear_down),
 	  cmocka_unit_test_setup_teardown(a_perf_map_is_asked_for_again_after_later_use, set_up,
-					  tear_down),
-	  cmocka_unit_test_setup_teardown(the_first_releases_agent_is_asked_only_at_the_end, set_up,
 					  tear_down),
 	  cmocka_unit_test_setup_teardown(a_number_from_an_earlier_connection_is_not_asked_for,
 					  set_up, tear_down),

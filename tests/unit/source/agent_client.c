@@ -95,12 +95,12 @@ static void keep(struct vp_transport *transport)
 {
 }
 
-static struct rig *start(uint32_t features)
+static struct rig *start(void)
 {
 	struct rig *r = g_new0(struct rig, 1);
 	r->transport = (struct vp_transport){ take_requests, give_replies, keep };
 	r->requests = vp_deframer_new(VP_REQUEST_MAX, 0);
-	r->features = features;
+	r->features = VP_AGENT_SERVES_EARLY;
 	r->asked = g_string_new(NULL);
 	r->vm = vp_vm_new("web", 0, VP_VM_CHOSEN);
 	const struct vp_collect_options options = { .follow = true, .timeout = 60 * VP_SECOND };
@@ -139,7 +139,7 @@ static void poll_often(struct rig *r)
 
 static void the_hottest_files_go_first_and_few_at_a_time(void **state)
 {
-	struct rig *r = start(VP_AGENT_SERVES_EARLY);
+	struct rig *r = start();
 	assert_true(r->start_flags & VP_START_FETCH_EARLY);
 	for (uint32_t file = 1; file <= 6; file++)
 		want(r, 1, file, file);
@@ -158,25 +158,36 @@ static void the_hottest_files_go_first_and_few_at_a_time(void **state)
 	finish(r);
 }
 
-static void the_first_releases_agent_is_asked_after_stop_and_once_for_each_file(void **state)
+static void the_first_releases_agent_is_refused_with_the_remedy(void **state)
 {
-	struct rig *r = start(0);
-	r->answers_fetches = true;
-	want(r, 1, 5, 0);
+	struct rig *r = start();
+	r->features = 0;
+	say_welcome(r);
+	assert_true(vp_agent_client_poll(r->client, &r->failure) < 0);
+	assert_int_equal(r->failure.recovery, VP_DEGRADE);
+	assert_non_null(strstr(r->failure.error.message, "upgrade the package virt-perf-agent"));
+	assert_int_equal(vp_capture_connections(r->context.capture, 1), 1);
+	finish(r);
+}
+
+static void a_renewal_waits_for_a_heartbeat_and_keeps_the_transport(void **state)
+{
+	struct rig *r = start();
+	const uint32_t first = r->nonce;
+	r->context.options.kernel_only = true;
+	vp_agent_client_renew(r->client);
+	assert_int_equal(vp_agent_client_poll(r->client, &r->failure), 0);
+	assert_int_equal(r->nonce, first);
+	say(r, VP_MSG_HEARTBEAT, &(struct vp_buffer){ 0 });
 	poll_often(r);
-	assert_string_equal(r->asked->str, "");
-	assert_int_equal(vp_agent_client_stop(r->client, &r->failure), 0);
-	assert_int_equal(vp_agent_client_fetch(r->client, &r->failure), 0);
-	want(r, 1, 5, 0);
-	want(r, 1, 6, 0);
-	assert_int_equal(vp_agent_client_fetch(r->client, &r->failure), 0);
-	assert_string_equal(r->asked->str, "5 6 ");
+	assert_int_not_equal(r->nonce, first);
+	assert_int_equal(r->start_flags, VP_START_FOLLOW);
 	finish(r);
 }
 
 static void a_new_agent_is_not_asked_for_the_files_of_the_last(void **state)
 {
-	struct rig *r = start(VP_AGENT_SERVES_EARLY);
+	struct rig *r = start();
 	for (uint32_t file = 1; file <= 5; file++)
 		want(r, 1, file, 0);
 	poll_often(r);
@@ -191,14 +202,14 @@ static void a_new_agent_is_not_asked_for_the_files_of_the_last(void **state)
 
 static void a_breach_keeps_the_past_and_a_lie_does_not(void **state)
 {
-	struct rig *r = start(0);
+	struct rig *r = start();
 	for (int i = 0; i < 2000; i++)
 		say_welcome(r);
 	while (vp_agent_client_poll(r->client, &r->failure) == 0)
 		assert_true(r->replies.len);
 	assert_int_equal(r->failure.recovery, VP_DROP);
 	finish(r);
-	r = start(0);
+	r = start();
 	say_fetched(r);
 	assert_true(vp_agent_client_poll(r->client, &r->failure) < 0);
 	assert_int_equal(r->failure.recovery, VP_DISCARD);
@@ -215,6 +226,7 @@ static void a_week_of_silence_does_not_fill_the_channel(void **state)
 
 RUN_TESTS(cmocka_unit_test(a_week_of_silence_does_not_fill_the_channel),
 	  cmocka_unit_test(the_hottest_files_go_first_and_few_at_a_time),
-	  cmocka_unit_test(the_first_releases_agent_is_asked_after_stop_and_once_for_each_file),
+	  cmocka_unit_test(the_first_releases_agent_is_refused_with_the_remedy),
+	  cmocka_unit_test(a_renewal_waits_for_a_heartbeat_and_keeps_the_transport),
 	  cmocka_unit_test(a_new_agent_is_not_asked_for_the_files_of_the_last),
 	  cmocka_unit_test(a_breach_keeps_the_past_and_a_lie_does_not))

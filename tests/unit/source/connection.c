@@ -81,7 +81,7 @@ static bool may_unplug(const struct fixture *f)
 {
 	struct vp_connection *c = NULL;
 	struct vp_failure failure;
-	assert_int_equal(vp_connection_open(f->vm, f->watchdog, false, NULL, &c, &failure), 0);
+	assert_int_equal(vp_connection_open(f->vm, f->watchdog, false, false, &c, &failure), 0);
 	bool is_safe = !vp_domain_unplug_hazard(vp_connection_facts(c));
 	vp_connection_close(c);
 	return is_safe;

@@ -16,6 +16,11 @@ struct run {
 	struct vp_model *model;
 };
 
+static const struct vp_source *source(void)
+{
+	return vp_source_find(VP_VIA_VMM, VP_GIVES_KERNEL);
+}
+
 static struct run *begin(struct made_up_ram *m)
 {
 	struct run *r = g_new0(struct run, 1);
@@ -28,11 +33,10 @@ static struct run *begin(struct made_up_ram *m)
 						    .timeout = VP_SECOND };
 	vp_source_context_init(&r->context, r->vm, &options, capture,
 			       vp_capture_add_vm(capture, r->vm->pid, "guest", r->vm->vcpu_tids));
-	r->context.why_no_better = "";
 	struct vp_failure failure;
-	if (vp_memory_source.open(&r->context, &r->state, &failure) < 0)
+	if (source()->open(&r->context, &r->state, &failure) < 0)
 		fail_msg("%s", failure.error.message);
-	assert_int_equal(vp_memory_source.snapshot(r->state, &failure), 0);
+	assert_int_equal(source()->snapshot(r->state, &failure), 0);
 	return r;
 }
 
@@ -47,12 +51,12 @@ static uint64_t let_run(struct run *r)
 	struct vp_failure failure;
 	for (off_t size = lseek(r->file.fd, 0, SEEK_CUR); lseek(r->file.fd, 0, SEEK_CUR) == size;) {
 		tick(r->m);
-		assert_int_equal(vp_memory_source.poll(r->state, &failure), 0);
+		assert_int_equal(source()->poll(r->state, &failure), 0);
 	}
 	return vp_now();
 }
 
-/* Returns a time between two looks at the guest as it is now. */
+/* Returns a time between two checks of the guest as it is now. */
 static uint64_t steady_time(struct run *r)
 {
 	uint64_t time = let_run(r);
@@ -64,8 +68,8 @@ static uint64_t steady_time(struct run *r)
 static void end(struct run *r)
 {
 	struct vp_failure failure;
-	assert_int_equal(vp_memory_source.stop(r->state, &failure), 0);
-	vp_memory_source.close(r->state);
+	assert_int_equal(source()->stop(r->state, &failure), 0);
+	source()->close(r->state);
 	assert_int_equal(vp_capture_close(r->context.capture, &failure.error), 0);
 	r->model = vp_model_new();
 	const struct vp_decoder_options options = { .timebase = VP_RAW_TIMEBASE };
@@ -92,7 +96,7 @@ static const char *name_at(const struct run *r, uint64_t address, uint64_t time)
 		boot ? vp_kernel_find(vp_boot_kernel(boot), address, time) : NULL;
 	if (!region || !region->symbols)
 		return region ? region->name : "";
-	const struct vp_symbol *symbol = vp_symtab_find(region->symbols, address);
+	const struct vp_symbol *symbol = vp_region_find_symbol(region, address);
 	return symbol ? vp_symtab_name(region->symbols, symbol) : "";
 }
 
@@ -127,7 +131,7 @@ static uint64_t reset(struct run *r)
 	poke64(r->m, BIOS_TICKS, vp_now());
 	struct vp_failure failure;
 	for (uint64_t until = vp_now() + 400 * VP_MS; vp_now() < until;)
-		assert_int_equal(vp_memory_source.poll(r->state, &failure), 0);
+		assert_int_equal(source()->poll(r->state, &failure), 0);
 	return vp_now();
 }
 
@@ -153,16 +157,16 @@ static void a_kernel_that_a_reset_has_left_in_ram_names_nothing_later(void **sta
 static void open_again(struct run *r, bool after_reset)
 {
 	struct vp_failure failure;
-	assert_int_equal(vp_memory_source.stop(r->state, &failure), 0);
-	vp_memory_source.close(r->state);
-	r->context.was_reached = true;
+	assert_int_equal(source()->stop(r->state, &failure), 0);
+	source()->close(r->state);
+	r->context.history->has_stored = true;
 	if (after_reset)
 		poke64(r->m, BIOS_TICKS, vp_now());
-	assert_int_equal(vp_memory_source.open(&r->context, &r->state, &failure), 0);
-	assert_int_equal(vp_memory_source.snapshot(r->state, &failure), 0);
+	assert_int_equal(source()->open(&r->context, &r->state, &failure), 0);
+	assert_int_equal(source()->snapshot(r->state, &failure), 0);
 }
 
-static void a_second_look_tells_a_hang_from_a_reset(void **state)
+static void a_second_opening_distinguishes_a_hang_from_a_reset(void **state)
 {
 	for (int is_reset = 0; is_reset <= 1; is_reset++) {
 		MADE_UP_RAM(m, .layout = LIKE_7_2);
@@ -197,7 +201,7 @@ static void the_text_that_is_asked_for_is_stored(void **state)
 	};
 	for (size_t i = 0; i < VP_COUNT(wanted); i++)
 		vp_fetch_queue_put(r->context.fetches, &wanted[i]);
-	assert_int_equal(vp_memory_source.fetch(r->state, &(struct vp_failure){ 0 }), 0);
+	assert_int_equal(source()->fetch(r->state, &(struct vp_failure){ 0 }), 0);
 	end(r);
 	assert_int_equal(vp_guest_info(vp_model_find(r->model, r->vm->pid))->text.bytes, 96);
 }
@@ -225,7 +229,7 @@ static void no_page_is_made_resident(void **state)
 
 RUN_TESTS(cmocka_unit_test(code_that_is_replaced_has_the_name_of_its_time_or_none),
 	  cmocka_unit_test(a_kernel_that_a_reset_has_left_in_ram_names_nothing_later),
-	  cmocka_unit_test(a_second_look_tells_a_hang_from_a_reset),
+	  cmocka_unit_test(a_second_opening_distinguishes_a_hang_from_a_reset),
 	  cmocka_unit_test(a_guest_whose_clock_stands_still_is_named),
 	  cmocka_unit_test(the_text_that_is_asked_for_is_stored),
 	  cmocka_unit_test(no_page_is_made_resident))

@@ -5,6 +5,7 @@ units = [
   'memory_source',
   'qga_kernel',
   'rate_limits',
-  'stand_in',
+  'relay',
+  'source_set',
   'tsc_clock',
 ]
