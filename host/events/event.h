@@ -120,7 +120,7 @@ struct vp_event_consumer {
 	void *context;
 };
 
-/* Events that are kept for later, with their records. */
+/* Events of one stream that are kept for later, with their records. */
 struct vp_event_list;
 
 /* The caller owns the result; vp_event_list_free() accepts NULL. */

@@ -23,7 +23,9 @@ void vp_namer_forget_guest(struct vp_namer *n, uint32_t pid);
 /* Fails if a function of the vp_guest_source has failed. */
 int vp_namer_check(const struct vp_namer *n, struct vp_error *err);
 
-/* Returns the time before which a stream has been pruned. */
-uint64_t vp_event_stream_pruned_before(const struct vp_event_stream *s);
+/* Appends what it takes to decode an event again, which is less than half of the event itself. */
+void vp_event_pack(const struct vp_event *event, struct vp_buffer *out);
+/* Decodes the next of those, whose record stays where it is. */
+void vp_event_unpack(struct vp_event_stream *s, struct vp_cursor *packed, struct vp_event *out);
 /* Returns the namer of a stream. */
 struct vp_namer *vp_event_stream_namer(const struct vp_event_stream *s);

@@ -9,7 +9,7 @@
 #define VP_UNKNOWN_TASK "[guest]"
 
 /* A thread of the host that runs a guest which was not injected. It lasts until
- * vp_event_stream_forget_guest(). */
+ * vp_event_stream_forget_guest(), or until the stream is pruned after its VM has ended. */
 struct vp_event_vcpu {
 	uint32_t pid, tid;
 	uint32_t index;		/* in its VMM; a guess unless `has_index` */

@@ -190,6 +190,11 @@ static struct vp_recorded_vm *vm_of(struct vp_event_stream *s, uint32_t pid)
 	return vm;
 }
 
+static bool has_fields(enum vp_event_kind kind)
+{
+	return kind == VP_EVENT_EXIT || kind == VP_EVENT_CAUSE || kind == VP_EVENT_WAKEUP;
+}
+
 static void decode_tracepoint(struct vp_event_stream *s, const struct pending *p,
 			      enum vp_kvm_event tracepoint, struct vp_event *e)
 {
@@ -209,13 +214,17 @@ static void decode_tracepoint(struct vp_event_stream *s, const struct pending *p
 	}
 }
 
+/* A member of a group has no record of its own, so its leader's evsel says where the fields are. */
+static inline const struct vp_evsel *layout_of(struct vp_event_stream *s, const struct vp_event *e)
+{
+	return e->kind == VP_EVENT_GROUP_MEMBER ? vp_header_owner(s->header, &e->record)->event
+						: e->evsel;
+}
+
 static inline void decode_sample(struct vp_event_stream *s, const struct pending *p,
 				 struct vp_event *e)
 {
-	/* A member of a group has no record of its own, and its leader's evsel has the layout. */
-	const struct vp_evsel *layout = e->kind == VP_EVENT_GROUP_MEMBER
-						? vp_header_owner(s->header, &e->record)->event
-						: e->evsel;
+	const struct vp_evsel *layout = layout_of(s, e);
 	const struct evsel_traits *traits = traits_of(s, e->evsel);
 	const uint8_t *data = e->record.data;
 	struct vp_origin origin = vp_sample_origin(layout, data);
@@ -254,7 +263,7 @@ static inline void decode_sample(struct vp_event_stream *s, const struct pending
 		vm_of(s, e->pid);
 	if (e->in_guest || VP_EVENTS(e->kind) & VP_EVENTS_OF_KVM)
 		e->vm_pid = e->pid;
-	if (e->kind > VP_EVENT_GROUP_MEMBER && e->kind != VP_EVENT_ENTRY &&
+	if (has_fields(e->kind) &&
 	    s->needs & VP_NEEDS_FIELDS)
 		decode_tracepoint(s, p, traits->tracepoint, e);
 }
@@ -302,6 +311,12 @@ static inline void decode(struct vp_event_stream *s, const struct pending *p, co
 		e->vm_pid = e->pid;
 }
 
+static inline void find_thread(struct vp_event_stream *s, struct vp_event *e)
+{
+	if (s->threads && e->evsel && (e->tid || !e->machine_pid))
+		e->thread = vp_thread_table_get(s->threads, e->pid, e->tid, e->time);
+}
+
 static inline int hand_to(const struct audience *audience, const struct vp_event *event,
 			  struct vp_error *err)
 {
@@ -324,8 +339,7 @@ int vp_event_stream_flush(struct vp_event_stream *s, uint64_t up_to, struct vp_e
 	for (const struct pending *p; (p = vp_queue_next(s->queue));) {
 		struct vp_event e;
 		decode(s, p, (const uint8_t *)(p + 1), &e);
-		if (s->threads && e.evsel && (e.tid || !e.machine_pid))
-			e.thread = vp_thread_table_get(s->threads, e.pid, e.tid, e.time);
+		find_thread(s, &e);
 		VP_TRY(hand_to(&s->delayed, &e, err));
 	}
 	return vp_event_stream_check(s, err);
@@ -398,15 +412,14 @@ static inline uint64_t model_time_of(const struct vp_event_stream *s, uint64_t t
 }
 
 /* Finds a sample's chain and raw data, if any consumer needs them. */
-static inline bool find_parts(const struct vp_event_stream *s, const struct vp_record *record,
+static inline bool find_parts(const struct vp_event_stream *s, const struct vp_evsel *layout, const struct vp_record *record,
 			      struct pending *p)
 {
 	struct vp_sample_parts parts;
-	if (!(s->needs & VP_NEEDS_FIELDS && p->kind != VP_EVENT_SAMPLE &&
-	      p->kind != VP_EVENT_ENTRY) &&
-	    !(s->needs & VP_NEEDS_FRAMES && p->evsel->attr.sample_type & PERF_SAMPLE_CALLCHAIN))
+	if (!(s->needs & VP_NEEDS_FIELDS && has_fields(p->kind)) &&
+	    !(s->needs & VP_NEEDS_FRAMES && layout->attr.sample_type & PERF_SAMPLE_CALLCHAIN))
 		return true;
-	if (!vp_sample_split(p->evsel, record, &parts))
+	if (!vp_sample_split(layout, record, &parts))
 		return false;
 	p->chain_at = (uint16_t)parts.chain;
 	p->raw_at = (uint16_t)parts.raw;
@@ -432,7 +445,7 @@ static inline int take_sample(struct vp_event_stream *s, const struct vp_record 
 		.vcpu_tid = owner->tid,
 		.kind = (uint8_t)traits->kind,
 	};
-	if (!find_parts(s, record, p))
+	if (!find_parts(s, evsel, record, p))
 		return vp_reader_damaged(s->reader, record, err);
 	vp_rounds_see(&s->rounds, time);
 	/* A stack that a guest sampled was in none of the host's rings. */
@@ -555,6 +568,34 @@ void vp_event_stream_add(struct vp_event_stream *s, uint64_t time, const void *r
 	*p = (struct pending){ .reading = reading, .model_time = time, .kind = VP_EVENT_READING };
 }
 
+void vp_event_pack(const struct vp_event *event, struct vp_buffer *out)
+{
+	struct vp_event_stream *s = event->stream;
+	struct pending p = { .evsel = event->evsel,
+			     .period = event->period,
+			     .model_time = event->model_time,
+			     .machine_pid = event->machine_pid,
+			     .vcpu_tid = event->tid,
+			     .kind = (uint8_t)event->kind };
+	if (event->kind == VP_EVENT_READING)
+		p.reading = event->reading;
+	else if (VP_EVENTS(event->kind) & VP_EVENTS_SAMPLED)
+		find_parts(s, layout_of(s, event), &event->record, &p);
+	vp_buffer_put(out, &p, sizeof(p));
+	vp_buffer_put(out, event->record.data, event->record.size);
+}
+
+void vp_event_unpack(struct vp_event_stream *s, struct vp_cursor *packed, struct vp_event *out)
+{
+	struct pending p;
+	memcpy(&p, packed->at, sizeof(p));
+	vp_cursor_bytes(packed, sizeof(p));
+	decode(s, &p, packed->at, out);
+	vp_cursor_bytes(packed, out->record.size);
+	if (out->time >= s->pruned_before)
+		find_thread(s, out);
+}
+
 void vp_event_stream_forget_guest(struct vp_event_stream *s, uint32_t pid)
 {
 	vp_namer_forget_guest(s->namer, pid);
@@ -621,11 +662,6 @@ const GPtrArray *vp_event_stream_vms(const struct vp_event_stream *s)
 struct vp_rounds *vp_event_stream_rounds(struct vp_event_stream *s)
 {
 	return &s->rounds;
-}
-
-uint64_t vp_event_stream_pruned_before(const struct vp_event_stream *s)
-{
-	return s->pruned_before;
 }
 
 struct vp_namer *vp_event_stream_namer(const struct vp_event_stream *s)

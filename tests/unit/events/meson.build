@@ -1,6 +1,9 @@
 units = [
   'host_events',
   'host_tasks',
+  'names',
   'perf_command',
   'perf_events',
+  'queue',
+  'stream',
 ]

@@ -5,5 +5,6 @@ units = [
   'guest',
   'kernel',
   'maps',
+  'threads',
   'timeline',
 ]
