@@ -1,6 +1,7 @@
 common_sources = files(
   'buffer.c',
   'buildid.c',
+  'confine.c',
   'digest.c',
   'eh_frame.c',
   'elf_debug.c',
@@ -23,7 +24,7 @@ common_sources = files(
   'text.c',
   'tsc.c',
 )
-common_libraries = ['zlib', 'libzstd', 'liblzma', 'libmd']
+common_libraries = ['zlib', 'libzstd', 'liblzma', 'libmd', 'libseccomp']
 
 common_headers = []
 foreach library : common_libraries

@@ -4,8 +4,18 @@
 #include <signal.h>
 #include <stdint.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #define STACK_SIZE (256U << 10)
+
+pid_t vp_child_start(const struct vp_confinement *how, void (*run)(void *context, bool is_confined))
+{
+	const pid_t pid = fork();
+	if (pid != 0)
+		return pid;
+	run(how->context, vp_confine(how));
+	_exit(0);
+}
 
 static void *reap(void *pid)
 {

@@ -2,7 +2,6 @@ agent_sources += files(
   'children.c',
   'cpus.c',
   'process.c',
-  'sandbox.c',
   'sysfs.c',
   'token_bucket.c',
   'watchdog.c',

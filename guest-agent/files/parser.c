@@ -4,42 +4,24 @@
 #include "common/io.h"
 #include "common/perf_map.h"
 #include "guest-agent/base/children.h"
-#include "guest-agent/base/sandbox.h"
 #include "guest-agent/base/sysfs.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
 
 #define MEMORY_LIMIT (2ULL << 30)
 #define CPU_SECONDS 60
 #define PIPE_SIZE (256 << 10)
 
-/* The descriptors that the child keeps. */
-enum {
-	FILE_FD,
-	DIRECTORY_FD,
-	JITDUMP_FD,
-	TABLE_FD,
-	PIPE_FD,
-	KEPT_FDS
+/* What the child works with. Each descriptor that it opens may be negative. */
+struct parse_job {
+	const struct vp_held_file *file;
+	const struct vp_parse_options *options;
+	int table, pipe;
+	int root, input, jitdump, memory; /* the input of a JIT is its perf map */
 };
-
-static bool drop_privilege(void)
-{
-	/* The child starts with the agent's address space, of which each thread reserves much. */
-	char pages[32];
-	vp_read_small(pages, sizeof(pages), "/proc/self/statm");
-	rlim_t memory = strtoull(pages, NULL, 10);
-	memory = memory * (rlim_t)getpagesize() + MEMORY_LIMIT;
-	setrlimit(RLIMIT_AS, &(struct rlimit){ memory, memory });
-	setrlimit(RLIMIT_CPU, &(struct rlimit){ CPU_SECONDS, CPU_SECONDS });
-	return vp_drop_privilege();
-}
 
 /* A file whose descriptor was given up is looked for at its path. */
 static int open_input(const struct vp_held_file *file, int root)
@@ -81,28 +63,23 @@ static struct vp_symtab *read_program(const struct vp_held_file *file, int input
 	return NULL;
 }
 
-/* Each may be below 0. */
-struct jit_files {
-	int perf_map, jitdump, memory;
-};
-
 /* Returns NULL if neither file says anything, so that the host keeps what it has. */
-static struct vp_symtab *read_jit(const struct vp_held_file *file, const struct jit_files *fds,
-				  bool with_times, struct vp_buffer *loads)
+static struct vp_symtab *read_jit(const struct parse_job *job, struct vp_buffer *loads)
 {
+	const struct vp_held_file *file = job->file;
 	VP_AUTO_BUFFER text = { 0 };
-	int r = fds->perf_map >= 0 && is_what_ran(file, fds->perf_map)
-			? vp_read_fd(fds->perf_map, VP_SYMTAB_MAX_BYTES, &text)
+	int r = job->input >= 0 && is_what_ran(file, job->input)
+			? vp_read_fd(job->input, VP_SYMTAB_MAX_BYTES, &text)
 			: -ENOENT;
-	bool has_map = r != -ENOENT && is_what_ran(file, fds->perf_map);
+	bool has_map = r != -ENOENT && is_what_ran(file, job->input);
 	/* The rest of a map could contest any name in its start, so that is of no use. */
 	if (r < 0 || !has_map)
 		text.len = 0;
 	/* An unfinished last line is still being written. */
 	while (text.len && text.data[text.len - 1] != '\n')
 		text.len--;
-	bool whole = vp_jitdump_file_read(&file->jitdump, file->perf_map, fds->jitdump, fds->memory,
-					  with_times ? loads : NULL, &text);
+	bool whole = vp_jitdump_file_read(&file->jitdump, file->perf_map, job->jitdump, job->memory,
+					  job->options->with_times ? loads : NULL, &text);
 	if (!has_map && !text.len && !loads->len && whole)
 		return NULL;
 	struct vp_symtab *symbols = vp_perf_map_parse(vp_buffer_text(&text));
@@ -136,38 +113,43 @@ static void write_binary(const struct vp_held_file *file, int input, int output)
 	}
 }
 
-static void serve(const struct vp_held_file *file, const struct vp_parse_options *options,
-		  const int fds[KEPT_FDS])
+static void open_inputs(void *context)
 {
-	vp_close_all_but(fds, KEPT_FDS);
+	struct parse_job *job = context;
+	const struct vp_held_file *file = job->file;
+	job->root = open("/", O_PATH | O_CLOEXEC);
+	job->input = open_input(file, job->root);
+	job->jitdump = vp_reopen_regular(file->jitdump.fd);
+	job->memory = vp_jitdump_file_open_memory(&file->jitdump, file->perf_map);
+}
+
+static void parse(void *context, bool is_confined)
+{
+	const struct parse_job *job = context;
+	const struct vp_held_file *file = job->file;
 	struct vp_parse_report report = { 0 };
-	VP_AUTO(vp_closep) int root = open("/", O_PATH | O_CLOEXEC);
-	VP_AUTO(vp_closep) int input = open_input(file, root);
-	const struct jit_files jit = { input, vp_reopen_regular(fds[JITDUMP_FD]),
-				       vp_jitdump_file_open_memory(&file->jitdump,
-								   file->perf_map) };
 	VP_AUTO_BUFFER loads = { 0 };
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *symbols = NULL;
-	if (!drop_privilege())
+	if (!is_confined)
 		snprintf(report.problem, sizeof(report.problem),
 			 "programs stay unnamed, since the agent cannot become user %d to parse "
 			 "them",
 			 VP_NOBODY);
 	else if (file->perf_map)
-		symbols = read_jit(file, &jit, options->with_times, &loads);
+		symbols = read_jit(job, &loads);
 	else
-		symbols = read_program(file, input, root);
+		symbols = read_program(file, job->input, job->root);
 	if (symbols)
-		write_table(symbols, options->limit, fds[TABLE_FD], &report);
+		write_table(symbols, job->options->limit, job->table, &report);
 	if (symbols && symbols->debug_problem)
 		snprintf(report.problem, sizeof(report.problem),
 			 "%.100s keeps only its own symbols: %s", file->path,
 			 symbols->debug_problem);
-	if (report.table_size && vp_write_all(fds[TABLE_FD], loads.data, loads.len) == 0)
+	if (report.table_size && vp_write_all(job->table, loads.data, loads.len) == 0)
 		report.loads_size = loads.len;
-	if (vp_write_all(fds[PIPE_FD], &report, sizeof(report)) == 0 && options->whole &&
+	if (vp_write_all(job->pipe, &report, sizeof(report)) == 0 && job->options->whole &&
 	    report.table_size)
-		write_binary(file, input, fds[PIPE_FD]);
+		write_binary(file, job->input, job->pipe);
 }
 
 bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file,
@@ -180,13 +162,19 @@ bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file,
 	fcntl(ends[0], F_SETFL, O_NONBLOCK);
 	if (options->whole)
 		fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE);
-	pid_t child = fork();
-	if (child == 0) {
-		serve(file, options,
-		      (int[]){ file->fd, vp_file_directory(file), file->jitdump.fd, table,
-			       ends[1] });
-		_exit(0);
-	}
+	const int kept[] = { file->fd, vp_file_directory(file), file->jitdump.fd, table, ends[1] };
+	struct parse_job job = {
+		.file = file, .options = options, .table = table, .pipe = ends[1]
+	};
+	const struct vp_confinement how = { .name = "virt-perf-parse",
+					    .kept = kept,
+					    .kept_count = VP_COUNT(kept),
+					    .open_inputs = open_inputs,
+					    .context = &job,
+					    .memory = MEMORY_LIMIT,
+					    .cpu_seconds = CPU_SECONDS,
+					    .reads_files = true };
+	const pid_t child = vp_child_start(&how, parse);
 	close(ends[1]);
 	if (child < 0)
 		close(ends[0]);

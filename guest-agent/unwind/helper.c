@@ -2,7 +2,7 @@
 
 #include "common/buffer.h"
 #include "common/cleanup.h"
-#include "guest-agent/base/sandbox.h"
+#include "guest-agent/base/children.h"
 
 #include <fcntl.h>
 #include <malloc.h>
@@ -10,18 +10,15 @@
 #include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 
-#define DATA_LIMIT (256ULL << 20) /* of address space, beyond what it inherits */
+#define MEMORY_LIMIT (256ULL << 20)
 #define HEAP_GROWTH (4ULL << 20)
 #define MAPPED_GROWTH (6ULL << 20) /* in resident pages of files */
 #define SAMPLES_BETWEEN_CHECKS 16
 
 struct memory {
-	uint64_t heap, mapped, data;
+	uint64_t heap, mapped;
 };
 
 struct file {
@@ -138,15 +135,14 @@ static struct memory memory_in_use(const struct helper *h)
 {
 	enum {
 		RESIDENT = 1,
-		SHARED = 2,
-		DATA = 5
+		SHARED = 2
 	};
 	char text[128] = "", *at = text;
-	uint64_t statm[DATA + 1] = { 0 };
+	uint64_t statm[SHARED + 1] = { 0 };
 	if (pread(h->statm, text, sizeof(text) - 1, 0) > 0)
 		for (size_t i = 0; i < VP_COUNT(statm); i++)
 			statm[i] = (uint64_t)strtoull(at, &at, 10) * (uint64_t)getpagesize();
-	return (struct memory){ statm[RESIDENT] - statm[SHARED], statm[SHARED], statm[DATA] };
+	return (struct memory){ statm[RESIDENT] - statm[SHARED], statm[SHARED] };
 }
 
 /* A table keeps its index and every row that it has computed, so it shrinks only by being freed. */
@@ -239,32 +235,33 @@ static bool serve_one(struct helper *h)
 	return true;
 }
 
-static bool confine(struct helper *h)
+static void prepare(void *context)
 {
-	static const int allowed[] = { SYS_recvmsg, SYS_write,	 SYS_close,  SYS_lseek,
-				       SYS_pread64, SYS_mmap,	 SYS_munmap, SYS_mremap,
-				       SYS_brk,	    SYS_madvise, SYS_futex,  SYS_exit_group };
-	vp_close_all_but(&h->socket, 1);
-	prctl(PR_SET_NAME, "virt-perf-stack");
-	/* Or it would take the CPU from the agent for each sample of a batch. */
+	struct helper *h = context;
+	/* Otherwise the helper would preempt the agent for each sample of a batch. */
 	sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 });
 	h->statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-	h->inherited = memory_in_use(h);
-	rlim_t data = h->inherited.data + DATA_LIMIT;
-	setrlimit(RLIMIT_DATA, &(struct rlimit){ data, data });
-	if (!vp_drop_privilege())
-		return false;
-	/* A kernel without seccomp leaves the helper with what any user can do. */
-	vp_allow_only_syscalls(allowed, VP_COUNT(allowed));
-	return true;
 }
 
-void vp_unwind_helper_run(int socket, volatile uint32_t *reading)
+static void serve(void *context, bool is_confined)
 {
-	struct helper h = { .socket = socket, .scans = vp_scan_cache_new() };
+	struct helper *h = context;
+	h->scans = vp_scan_cache_new();
+	h->inherited = memory_in_use(h);
+	while (is_confined && serve_one(h))
+		continue;
+}
+
+pid_t vp_unwind_helper_start(int socket, volatile uint32_t *reading)
+{
+	struct helper h = { .socket = socket };
 	h.reading = reading;
-	if (confine(&h))
-		while (serve_one(&h))
-			continue;
-	free(h.scans);
+	const struct vp_confinement how = { .name = "virt-perf-stack",
+					    .kept = &socket,
+					    .kept_count = 1,
+					    .open_inputs = prepare,
+					    .context = &h,
+					    .memory = MEMORY_LIMIT,
+					    .maps_files = true };
+	return vp_child_start(&how, serve);
 }

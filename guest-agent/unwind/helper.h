@@ -5,6 +5,8 @@
 
 #include "guest-agent/unwind/unwind.h"
 
+#include <sys/types.h>
+
 #define VP_UNWIND_MAX_MAPS 2048
 #define VP_UNWIND_MAX_CHAIN 1024 /* bytes */
 #define VP_UNWIND_MAX_FILES 2048
@@ -27,7 +29,7 @@ struct vp_unwind_request {
 	uint64_t sampled[VP_UNWIND_REGISTERS];
 };
 
-/* Confines the calling process, which must be a child, and serves requests until the socket ends.
- * It keeps the number of the file that it is reading in `*reading`, so that the agent knows what to
- * blame if it hangs or dies. */
-void vp_unwind_helper_run(int socket, volatile uint32_t *reading);
+/* Starts a confined child that serves requests until the socket ends, and returns its pid or -1.
+ * The child keeps the number of the file that it is reading in `*reading`, which must be shared
+ * memory, so that the agent knows which file to blame if the child hangs or dies. */
+pid_t vp_unwind_helper_start(int socket, volatile uint32_t *reading);

@@ -103,11 +103,7 @@ static void start_helper(struct vp_unwinder *u)
 				   sizeof(int));
 	void *shared = mmap(NULL, sizeof(*u->reading), PROT_READ | PROT_WRITE,
 			    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	u->pid = shared == MAP_FAILED ? -1 : fork();
-	if (u->pid == 0) {
-		vp_unwind_helper_run(ends[1], shared);
-		_exit(0);
-	}
+	u->pid = shared == MAP_FAILED ? -1 : vp_unwind_helper_start(ends[1], shared);
 	close(ends[1]);
 	if (u->pid > 0) {
 		u->socket = ends[0];

@@ -1,24 +1,13 @@
 /* libiberty demangles, as it does for perf. It is not made for hostile names: a few hundred bytes
- * can keep it busy for years, or crash it. So it runs in a child process, which has a little CPU
- * time for each name and is replaced if it dies. A copy of a process that has threads may find
- * a lock held for good, so those children come from one that is made before there are any. */
+ * can keep it busy for years, or crash it. So it runs in a helper, with a little CPU time for each
+ * name. */
 #include "host/base/demangle.h"
 
-#include "common/cleanup.h"
 #include "common/symtab.h"
 #include "common/text.h"
+#include "host/base/helper.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <glib.h>
-#include <signal.h>
-#include <stdbool.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
-#include <sys/time.h>
-#include <sys/wait.h>
 
 #define HAVE_DECL_BASENAME 1 /* or libiberty.h declares its own */
 #if __has_include(<libiberty/demangle.h>)
@@ -30,16 +19,10 @@
 #define MAX_NAME VP_SYMBOL_NAME_MAX
 /* By default libiberty refuses longer names, to save its stack. */
 #define MAX_NAME_FOR_PERF 1024
-#define CPU_MICROSECONDS_PER_NAME 100000
+#define CPU_PER_NAME (100 * VP_MS)
 /* After so many deaths names stay mangled, which bounds the time that a guest can waste. */
 #define MAX_DEATHS 32
 #define PLT_SUFFIX "@plt"
-
-static struct {
-	GMutex lock;
-	pid_t pid; /* 0 if there is no child */
-	int socket;
-} child;
 
 static bool is_d(const char *name)
 {
@@ -72,7 +55,7 @@ static char *demangle_with_libiberty(const char *name)
 	return plain;
 }
 
-/* It keeps names apart that are cut to one beginning. */
+/* The checksum keeps apart long names that are cut to the same beginning. */
 static uint64_t checksum_of(const char *name)
 {
 	g_autofree char *hex = g_compute_checksum_for_string(G_CHECKSUM_SHA256, name, -1);
@@ -80,94 +63,29 @@ static uint64_t checksum_of(const char *name)
 	return g_ascii_strtoull(hex, NULL, 16);
 }
 
-/* Answers each name with the demangled one, or with an empty one. Both end in a NUL. */
-static void serve(void)
+/* The request is a name with its NUL. The reply is the demangled name without one, or nothing. */
+static void demangle_in_helper(struct vp_cursor request, const int *fds, struct vp_buffer *reply)
 {
-	char name[MAX_NAME];
-	while (recv(STDIN_FILENO, name, sizeof(name), 0) > 0) {
-		setitimer(ITIMER_PROF,
-			  &(struct itimerval){ .it_value.tv_usec = CPU_MICROSECONDS_PER_NAME },
-			  NULL);
-		char *plain = demangle_with_libiberty(name);
-		setitimer(ITIMER_PROF, &(struct itimerval){ 0 }, NULL);
-		char answer[MAX_NAME];
-		const size_t len = plain ? vp_text_shorten(answer, MAX_NAME - 1, plain,
-							   strlen(plain), checksum_of(plain))
-					 : 0;
-		answer[len] = '\0';
-		send(STDIN_FILENO, answer, len + 1, MSG_NOSIGNAL);
-		free(plain);
-	}
-}
-
-/* Keeps a server running for as long as names come, and answers for one that has died. */
-static void supervise(int socket)
-{
-	sigset_t signals;
-	sigfillset(&signals);
-	sigdelset(&signals, SIGPROF);
-	sigprocmask(SIG_SETMASK, &signals, NULL);
-	signal(SIGPROF, SIG_DFL);
-	signal(SIGCHLD, SIG_DFL);
-	prctl(PR_SET_DUMPABLE, 0);
-	prctl(PR_SET_NAME, "demangler");
-	/* A pipe that stayed open here would keep its reader from seeing the end. */
-	dup2(socket, STDIN_FILENO);
-	if (syscall(SYS_close_range, STDOUT_FILENO, ~0U, 0) < 0)
-		for (int fd = STDOUT_FILENO, end = getdtablesize(); fd < end; fd++)
-			close(fd);
-
-	char first;
-	for (unsigned deaths = 0;
-	     deaths < MAX_DEATHS && recv(STDIN_FILENO, &first, 1, MSG_PEEK) > 0; deaths++) {
-		pid_t pid = fork();
-		if (pid == 0) {
-			serve();
-			return;
-		}
-		if (pid < 0 || waitpid(pid, NULL, 0) < 0)
-			return;
-		send(STDIN_FILENO, "", 1, MSG_NOSIGNAL);
-	}
-}
-
-void vp_demangler_start(void)
-{
-	int ends[2];
-	if (child.pid || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-		return;
-	VP_AUTO(vp_closep) int ours = ends[0];
-	VP_AUTO(vp_closep) int theirs = ends[1];
-	pid_t pid = fork();
-	if (pid == 0) {
-		supervise(theirs);
-		_exit(0);
-	}
-	if (pid < 0)
-		return;
-	child.pid = pid;
-	/* It must not stand in for a standard descriptor that the caller has closed. */
-	child.socket = fcntl(ours, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-}
-
-void vp_demangler_end(void)
-{
-	if (child.pid && shutdown(child.socket, SHUT_RDWR) == 0)
-		TEMP_FAILURE_RETRY(waitpid(child.pid, NULL, 0));
+	(void)fds;
+	char *plain = demangle_with_libiberty(vp_cursor_string(&request));
+	if (plain)
+		reply->len = vp_text_shorten((char *)vp_buffer_room(reply, MAX_NAME), MAX_NAME - 1,
+					     plain, strlen(plain), checksum_of(plain));
+	free(plain);
 }
 
 /* Returns the demangled name, or NULL. */
-static char *ask_child(const char *name)
+static char *ask_helper(const char *name)
 {
-	g_autoptr(GMutexLocker) locked G_GNUC_UNUSED = g_mutex_locker_new(&child.lock);
-	vp_demangler_start();
-	char answer[MAX_NAME];
-	ssize_t len = child.pid ? TEMP_FAILURE_RETRY(
-					  send(child.socket, name, strlen(name) + 1, MSG_NOSIGNAL))
-				: 0;
-	if (len > 0)
-		len = TEMP_FAILURE_RETRY(recv(child.socket, answer, sizeof(answer), 0));
-	return len > 1 ? g_strndup(answer, (size_t)len - 1) : NULL;
+	static const struct vp_helper_job job = { "virt-perf-names", demangle_in_helper,
+						  CPU_PER_NAME, MAX_NAME };
+	static struct vp_helper helper = { .job = &job };
+	static gint deaths;
+	VP_AUTO_BUFFER plain = { 0 };
+	if (g_atomic_int_get(&deaths) < MAX_DEATHS &&
+	    vp_helper_call(&helper, vp_cursor_over(name, strlen(name) + 1), NULL, 0, &plain) < 0)
+		g_atomic_int_inc(&deaths);
+	return plain.len ? g_strdup(vp_buffer_text(&plain)) : NULL;
 }
 
 /* Takes "Ljava/lang/String;" off the front of `*at`. */
@@ -258,7 +176,7 @@ char *vp_demangle(const char *name)
 	/* libiberty would drop the ending, and the stub would pass for the function. */
 	const char *suffix = g_str_has_suffix(name, PLT_SUFFIX) ? PLT_SUFFIX : "";
 	g_autofree char *stem = g_strndup(name, strlen(name) - strlen(suffix));
-	g_autofree char *plain = ask_child(stem);
+	g_autofree char *plain = ask_helper(stem);
 	if (!plain)
 		return g_strdup(name);
 	vp_text_defuse(plain, strlen(plain));

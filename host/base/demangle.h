@@ -9,6 +9,3 @@
 char *vp_demangle(const char *name);
 /* Returns true if some builds of perf would leave a name mangled, or lose its ending. */
 bool vp_demangle_is_beyond_perf(const char *name);
-/* A program with threads calls the first before it starts any, and the second before it ends. */
-void vp_demangler_start(void);
-void vp_demangler_end(void);

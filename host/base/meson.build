@@ -3,6 +3,7 @@ host_sources += files(
   'demangle.c',
   'diagnostic.c',
   'files.c',
+  'helper.c',
   'isolation.c',
   'json.c',
   'loop.c',

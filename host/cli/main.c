@@ -1,4 +1,4 @@
-#include "host/base/demangle.h"
+#include "host/base/helper.h"
 #include "host/cli/cli.h"
 
 #include <signal.h>
@@ -42,9 +42,9 @@ static int run(const struct command *command, char **argv)
 	signal(SIGXFSZ, SIG_IGN);
 	g_auto(GStrv) arguments = g_strdupv(argv);
 	struct vp_error err = { "" };
-	vp_demangler_start();
+	vp_helpers_start();
 	int r = command->run(&arguments, &err);
-	vp_demangler_end();
+	vp_helpers_end();
 	vp_console_end_progress();
 	if (r == -VP_EHELPED)
 		r = 0;

@@ -1,13 +1,12 @@
 #include "host/perfdata/kvm_trace.h"
 
-#include "host/perfdata/print_format.h"
+#include "host/perfdata/trace_format.h"
 
-#include <event-parse.h>
 #include <stdio.h>
 
 #define MAGIC_SIZE 10
 #define MAX_REASON 64
-/* Naming one takes a process, and no CPU has this many. */
+/* Naming a reason takes a call to the helper, and no CPU has this many reasons. */
 #define MAX_NAMED_REASONS 512
 
 /* What x86's kvm_exit holds for an NMI. Intel gives exceptions the same reason. */
@@ -48,17 +47,17 @@ static const struct tracepoint {
 /* A tracepoint as the recorded kernel laid it out. */
 struct format {
 	const struct tracepoint *tracepoint;
-	uint64_t id;
-	struct tep_format_field *number[MAX_NUMBER_FIELDS], *direction, *cpu;
+	struct vp_trace_layout *layout;
+	const struct vp_trace_field *number[MAX_NUMBER_FIELDS], *direction, *cpu;
 };
 
 struct vp_kvm_trace {
-	struct tep_handle *tep;
+	uint8_t long_size;
 	struct format formats[VP_COUNT(tracepoints)];
 	size_t format_count;
-	struct tep_event *exit; /* may be NULL */
+	const struct vp_trace_layout *exit; /* may be NULL */
 	struct vp_buffer exit_format;
-	struct tep_format_field *address, *reason, *family, *interrupt;
+	const struct vp_trace_field *address, *reason, *family, *interrupt;
 	bool is_x86, samples_by_nmi;
 	size_t raw_size;
 	GHashTable *names; /* by reason and family */
@@ -66,12 +65,10 @@ struct vp_kvm_trace {
 
 static struct vp_cursor take_text(struct vp_cursor *c)
 {
-	uint64_t size = vp_cursor_le64(c);
-	const uint8_t *text = vp_cursor_bytes(c, size);
-	return vp_cursor_over(text, text ? size : 0);
+	return vp_cursor_take(c, vp_cursor_le64(c));
 }
 
-static bool is_wanted(const char *system, struct vp_cursor text)
+static const struct tracepoint *tracepoint_of(const char *system, struct vp_cursor text)
 {
 	for (size_t i = 0; i < VP_COUNT(tracepoints); i++) {
 		char line[64];
@@ -79,25 +76,38 @@ static bool is_wanted(const char *system, struct vp_cursor text)
 			(size_t)snprintf(line, sizeof(line), "name: %s\n", tracepoints[i].name);
 		if (!strcmp(system, tracepoints[i].system) && text.at && text.left > len &&
 		    !memcmp(text.at, line, len))
-			return true;
+			return &tracepoints[i];
 	}
-	return false;
+	return NULL;
 }
 
-static void parse_format(struct vp_kvm_trace *trace, const char *system, struct vp_cursor text)
+static void add_format(struct vp_kvm_trace *trace, const struct tracepoint *tracepoint,
+		       struct vp_cursor text)
 {
-	g_autofree char *fields = vp_format_without_print(text);
-	tep_parse_event(trace->tep, fields, strlen(fields), system);
-	if (g_str_has_prefix(fields, "name: kvm_exit\n") && !trace->exit_format.len)
+	struct vp_trace_layout *layout = vp_format_parse(text, trace->long_size);
+	if (!layout)
+		return;
+	struct format *format = &trace->formats[trace->format_count++];
+	*format = (struct format){ .tracepoint = tracepoint,
+				   .layout = layout,
+				   .cpu = vp_trace_layout_find(layout, "target_cpu") };
+	for (size_t i = 0; i < MAX_NUMBER_FIELDS && tracepoint->number[i]; i++)
+		format->number[i] = vp_trace_layout_find(layout, tracepoint->number[i]);
+	if (tracepoint->direction)
+		format->direction = vp_trace_layout_find(layout, tracepoint->direction);
+	if (tracepoint->kind == VP_KVM_EXIT) {
+		trace->exit = layout;
 		vp_buffer_put(&trace->exit_format, text.at, text.left);
+	}
 }
 
 static void parse_formats(struct vp_kvm_trace *trace, struct vp_cursor c)
 {
+	bool is_seen[VP_COUNT(tracepoints)] = { 0 };
 	vp_cursor_bytes(&c, MAGIC_SIZE);
 	vp_cursor_string(&c); /* version */
 	vp_cursor_u8(&c);     /* byte order */
-	tep_set_long_size(trace->tep, vp_cursor_u8(&c));
+	trace->long_size = vp_cursor_u8(&c);
 	vp_cursor_le32(&c); /* page size */
 	for (int header = 0; header < 2; header++) {
 		vp_cursor_string(&c);
@@ -110,36 +120,21 @@ static void parse_formats(struct vp_kvm_trace *trace, struct vp_cursor c)
 		const char *system = vp_cursor_string(&c);
 		for (uint32_t formats = vp_cursor_le32(&c); formats && !c.overrun; formats--) {
 			struct vp_cursor text = take_text(&c);
-			if (is_wanted(system, text))
-				parse_format(trace, system, text);
+			const struct tracepoint *tracepoint = tracepoint_of(system, text);
+			if (!tracepoint || is_seen[tracepoint - tracepoints])
+				continue;
+			is_seen[tracepoint - tracepoints] = true;
+			add_format(trace, tracepoint, text);
 		}
 	}
 }
 
 /* A field's name differs between architectures, and between kernels. */
-static struct tep_format_field *field(struct tep_event *event, const char *name,
-				      const char *other_name)
+static const struct vp_trace_field *field(const struct vp_trace_layout *layout, const char *name,
+					  const char *other_name)
 {
-	struct tep_format_field *found = tep_find_field(event, name);
-	return found ? found : tep_find_field(event, other_name);
-}
-
-static void add_format(struct vp_kvm_trace *trace, const struct tracepoint *tracepoint)
-{
-	struct tep_event *event =
-		tep_find_event_by_name(trace->tep, tracepoint->system, tracepoint->name);
-	if (!event)
-		return;
-	struct format *format = &trace->formats[trace->format_count++];
-	*format = (struct format){ .tracepoint = tracepoint,
-				   .id = (uint64_t)event->id,
-				   .cpu = tep_find_field(event, "target_cpu") };
-	for (size_t i = 0; i < MAX_NUMBER_FIELDS && tracepoint->number[i]; i++)
-		format->number[i] = tep_find_field(event, tracepoint->number[i]);
-	if (tracepoint->direction)
-		format->direction = tep_find_field(event, tracepoint->direction);
-	if (tracepoint->kind == VP_KVM_EXIT)
-		trace->exit = event;
+	const struct vp_trace_field *found = vp_trace_layout_find(layout, name);
+	return found ? found : vp_trace_layout_find(layout, other_name);
 }
 
 static void find_exit_fields(struct vp_kvm_trace *trace, const struct vp_header *h)
@@ -148,13 +143,14 @@ static void find_exit_fields(struct vp_kvm_trace *trace, const struct vp_header 
 	trace->reason = field(trace->exit, "exit_reason", "esr_ec");
 	trace->family = field(trace->exit, "isa", "ret");
 	trace->interrupt = field(trace->exit, "intr_info", "info2");
-	trace->is_x86 = tep_find_field(trace->exit, "isa");
+	trace->is_x86 = vp_trace_layout_find(trace->exit, "isa");
 	VP_EACH(const struct vp_evsel, event, h->events)
 		trace->samples_by_nmi |=
 			vp_kvm_trace_samples_by_nmi(trace, event) && !event->attr.exclude_guest;
-	for (const struct tep_format_field *f = trace->exit->format.fields; f; f = f->next)
-		trace->raw_size =
-			MAX(trace->raw_size, (size_t)(unsigned)f->offset + (unsigned)f->size);
+	for (size_t i = 0; i < trace->exit->field_count; i++) {
+		const struct vp_trace_field *f = &trace->exit->fields[i];
+		trace->raw_size = MAX(trace->raw_size, (size_t)f->offset + f->size);
+	}
 }
 
 struct vp_kvm_trace *vp_kvm_trace_new(const struct vp_header *h)
@@ -163,11 +159,7 @@ struct vp_kvm_trace *vp_kvm_trace_new(const struct vp_header *h)
 		return NULL;
 	struct vp_kvm_trace *trace = g_new0(struct vp_kvm_trace, 1);
 	trace->names = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-	trace->tep = tep_alloc();
-	tep_set_loglevel(TEP_LOG_NONE);
 	parse_formats(trace, vp_header_feature(h, VP_FEATURE_TRACING_DATA));
-	for (size_t i = 0; i < VP_COUNT(tracepoints); i++)
-		add_format(trace, &tracepoints[i]);
 	if (!trace->format_count) {
 		vp_kvm_trace_free(trace);
 		return NULL;
@@ -181,7 +173,8 @@ void vp_kvm_trace_free(struct vp_kvm_trace *trace)
 {
 	if (!trace)
 		return;
-	tep_free(trace->tep);
+	for (size_t i = 0; i < trace->format_count; i++)
+		g_free(trace->formats[i].layout);
 	vp_buffer_clear(&trace->exit_format);
 	g_hash_table_unref(trace->names);
 	g_free(trace);
@@ -191,7 +184,7 @@ static const struct format *format_of(const struct vp_kvm_trace *trace,
 				      const struct vp_evsel *event)
 {
 	for (size_t i = 0; event->attr.type == PERF_TYPE_TRACEPOINT && i < trace->format_count; i++)
-		if (trace->formats[i].id == event->attr.config)
+		if (trace->formats[i].layout->id == event->attr.config)
 			return &trace->formats[i];
 	return NULL;
 }
@@ -202,12 +195,12 @@ enum vp_kvm_event vp_kvm_trace_kind(const struct vp_kvm_trace *trace, const stru
 	return format ? format->tracepoint->kind : VP_KVM_OTHER;
 }
 
-static uint64_t value_of(const struct tep_format_field *f, struct vp_cursor raw)
+static uint64_t value_of(const struct vp_trace_field *f, struct vp_cursor raw)
 {
-	if (!f || f->size < 0 || f->size > 8)
+	if (!f || f->size > 8)
 		return 0;
-	vp_cursor_bytes(&raw, (unsigned)f->offset);
-	return vp_cursor_uint(&raw, (size_t)f->size);
+	vp_cursor_bytes(&raw, f->offset);
+	return vp_cursor_uint(&raw, f->size);
 }
 
 struct vp_kvm_fields vp_kvm_trace_fields(const struct vp_kvm_trace *trace,
@@ -230,8 +223,8 @@ static char *printed_reason(struct vp_kvm_trace *trace, struct vp_cursor raw)
 	if (raw.left < trace->raw_size || raw.left < 8 ||
 	    g_hash_table_size(trace->names) >= MAX_NAMED_REASONS)
 		return NULL;
-	g_autofree char *text = vp_format_print(vp_buffer_cursor(&trace->exit_format),
-						tep_get_long_size(trace->tep), raw);
+	g_autofree char *text =
+		vp_format_print(vp_buffer_cursor(&trace->exit_format), trace->long_size, raw);
 	for (size_t i = 0; text && i < VP_COUNT(patterns); i++) {
 		g_autoptr(GRegex) pattern = g_regex_new(patterns[i], 0, 0, NULL);
 		g_autoptr(GMatchInfo) match = NULL;

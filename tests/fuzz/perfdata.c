@@ -2,14 +2,6 @@
 #include "host/report/summary.h"
 #include "tests/fuzz/fuzz.h"
 
-const char *__lsan_default_suppressions(void); /* NOLINT */
-
-/* It leaks parts of a format that it cannot parse. */
-const char *__lsan_default_suppressions(void) /* NOLINT */
-{
-	return "leak:libtraceevent.so";
-}
-
 static int inject(const char *input, bool compress)
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
@@ -17,9 +9,10 @@ static int inject(const char *input, bool compress)
 	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
 	struct vp_error err;
 	VP_TRY(vp_reader_open(input, &reader, &err));
-	return vp_profile_create(reader, model,
-			 &(struct vp_profile_options){ .output = "/dev/null", .compress = compress },
-			 stats, &err);
+	return vp_profile_create(
+		reader, model,
+		&(struct vp_profile_options){ .output = "/dev/null", .compress = compress }, stats,
+		&err);
 }
 
 static void summarise(const char *input)

@@ -3,12 +3,13 @@
 import re
 import subprocess
 import sys
+import zlib
 
 from lab import packages
 from support.paths import ROOT, cache_entry
 
 COMPILER = "aarch64-linux-gnu-gcc"
-AGENT_LIBRARIES = [f"{name}-dev" for name in ("libelf", "libdw", "libbz2", "libzstd", "liblzma", "libmd", "zlib1g")]
+AGENT_LIBRARIES = [f"{name}-dev" for name in ("libseccomp", "libzstd", "liblzma", "libmd", "zlib1g")]
 LIBRARIES = [
     *AGENT_LIBRARIES,
     *(f"lib{name}-dev" for name in ("glib2.0", "json-c", "nl-3", "traceevent", "virt", "xml2", "iberty", "ncurses")),
@@ -64,7 +65,9 @@ def tree(name, wanted, with_dependencies=True):
 
 
 def meson_options(host=True):
-    root = tree("arm64-build", LIBRARIES) if host else tree("arm64-agent-build", AGENT_LIBRARIES)
+    wanted = LIBRARIES if host else AGENT_LIBRARIES
+    # A tree in the cache is never updated, so its name changes with its packages.
+    root = tree(f"arm64-build-{zlib.crc32(' '.join(wanted).encode()):08x}", wanted)
     if not root:
         return None
     paths = root / "paths.ini"

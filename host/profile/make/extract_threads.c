@@ -9,7 +9,7 @@
 #include "common/sideband.h"
 #include "host/base/tid_filter.h"
 #include "host/perfdata/kvm_trace.h"
-#include "host/perfdata/print_format.h"
+#include "host/perfdata/trace_format.h"
 #include "host/perfdata/tracing_data.h"
 #include "host/perfdata/writer.h"
 #include "host/profile/output.h"

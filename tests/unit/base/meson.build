@@ -2,6 +2,7 @@ units = [
   'demangle',
   'diagnostic',
   'files',
+  'helper',
   'isolation',
   'perf_tool',
   'string_hash',
