@@ -349,9 +349,7 @@ bool vp_jitdump_read(const struct vp_jitdump_input *input, struct vp_buffer *loa
 	if (fstat(input->fd, &st) < 0)
 		return true;
 	VP_AUTO(clear_reader)
-	struct reader r = { .input = input,
-			    .file_size = (uint64_t)st.st_size,
-			    .is_timed = input->to_time };
+	struct reader r = { .input = input, .file_size = (uint64_t)st.st_size, .is_timed = true };
 	vp_buffer_u8(&r.names, 0);
 	uint64_t first = read_header(&r);
 	enum ending ending = first ? read_records(&r, first) : ENDS_DAMAGED;

@@ -53,7 +53,7 @@ bool vp_jitdump_code_decode(struct vp_cursor *c, uint32_t kind, struct vp_jitdum
  * `pid` of 0 any process. */
 bool vp_jitdump_is_named_for(const char *path, uint32_t pid);
 /* Appends the file's code to `loads`, as the list of CODE_LOADS, oldest first. If its times cannot
- * be converted, or `to_time` is NULL, it appends the lines of a perf map to `untimed` instead.
+ * be converted, it appends the lines of a perf map to `untimed` instead.
  * Returns false if some code was left out at a limit. */
 bool vp_jitdump_read(const struct vp_jitdump_input *input, struct vp_buffer *loads,
 		     struct vp_buffer *untimed);

@@ -146,8 +146,7 @@ struct vp_task_event {
 #define VP_TID_UNKNOWN UINT32_MAX
 #define VP_STACK_MAX 128
 /* Stands for missing frames: the rest of a stack that could not be finished, or the middle of a
- * deep one. The first release's host takes it for one of perf's markers, and ends the stack there.
- */
+ * deep one. */
 #define VP_STACK_CUT UINT64_MAX
 
 struct vp_stack {

@@ -176,7 +176,7 @@ static uint32_t follow(struct session *s, uint32_t flags, uint64_t stack_period)
 	if (flags & VP_START_TASKS) {
 		vp_ptp_open(&s->ptp);
 		s->vmms = vp_vmms_new();
-		s->files = vp_files_new(s->port, flags & VP_START_FETCH_EARLY);
+		s->files = vp_files_new(s->port);
 	}
 	int r = vp_tracer_new(
 		&(struct vp_tracer_options){ s->port, s->files, stack_period, &s->cost },
@@ -200,10 +200,22 @@ static void send_os_release(struct session *s)
 	vp_port_flush(s->port, VP_MSG_OS_RELEASE, &message);
 }
 
+/* Every later host fetches a file soon after its use, and the agent lets go of files on that
+ * promise. */
+static void refuse_tasks_to_first_release(struct session *s, struct vp_start *request)
+{
+	if (!(request->flags & VP_START_TASKS) || request->flags & VP_START_FETCH_EARLY)
+		return;
+	request->flags &= ~(uint32_t)VP_START_TASKS;
+	vp_port_notice(s->port, "virt-perf on the host is of version 0.1.0, for which this agent "
+				"names only the kernel; upgrade virt-perf on the host");
+}
+
 static void start(struct session *s, struct vp_cursor payload)
 {
 	struct vp_start request;
 	vp_start_decode(&payload, &request);
+	refuse_tasks_to_first_release(s, &request);
 	uint64_t period = 0;
 	if (request.stack_hz && request.flags & VP_START_TASKS) {
 		period = vp_stacks_shortest_period();
@@ -214,7 +226,7 @@ static void start(struct session *s, struct vp_cursor payload)
 	s->progress.phase = VP_PHASE_PROCESSES;
 	vp_watchdog_set_idle_work(keep_flowing, s);
 	uint32_t flags = request.flags & VP_START_FOLLOW ? follow(s, request.flags, period) : 0;
-	s->fetcher = vp_fetcher_new(s->port, s->files, request.flags & VP_START_FETCH_EARLY);
+	s->fetcher = vp_fetcher_new(s->port, s->files);
 	vp_cpus_send(s->port);
 	send_os_release(s);
 	/* ptp_kvm loads during the scan, and before the snapshot, which it would outdate. */

@@ -18,11 +18,6 @@
 /* The host keeps only the latest notices, so those about single files must not crowd out the rest.
  */
 #define NOTICES_OF_A_KIND 2
-/* Below those at which a host of the first release drops the whole VM. */
-#define OLD_HOST_SYMBOLS 10000000
-#define OLD_HOST_TABLE_BYTES (VP_SYMTAB_MAX_BYTES / 2)
-#define OLD_HOST_SYMBOL_BYTES (480ULL << 20)
-#define OLD_HOST_BINARY_BYTES (4000ULL << 20)
 
 enum stage {
 	IDLE,
@@ -37,9 +32,6 @@ enum trouble {
 	BLOCKED,
 	PARSER_FAILED,
 	COPY_FAILED,
-	TOO_MANY_SYMBOLS,
-	TOO_MANY_BINARIES,
-	TABLE_WAS_CUT,
 	PARSERS_OWN,
 	TROUBLES
 };
@@ -52,11 +44,7 @@ static const char *const trouble_texts[TROUBLES] = {
 	[BLOCKED] = "is left out: reading it has blocked",
 	[PARSER_FAILED] = "is left out: parsing it failed, or took more than 2 GiB or 60 s",
 	[COPY_FAILED] = "cannot be annotated: it changed or blocked while it was copied",
-	[TOO_MANY_SYMBOLS] =
-		"is left out: all programs together may have 10 million symbols, in 480 MiB",
-	[TOO_MANY_BINARIES] =
-		"cannot be annotated: it is past the limit of 4000 MiB of whole files",
-	[TABLE_WAS_CUT] = "has more symbols than fit the limit, so some of its code stays unnamed",
+
 };
 
 struct request {
@@ -67,9 +55,7 @@ struct request {
 struct vp_fetcher {
 	struct vp_port *port;
 	struct vp_files *files;
-	bool fetches_early;
 	struct vp_buffer queue, piece;
-	uint64_t symbols, symbol_bytes, binary_bytes; /* in all */
 	struct vp_token_buckets buckets;
 	uint64_t blocked_device;
 	unsigned said[TROUBLES];
@@ -83,12 +69,12 @@ struct vp_fetcher {
 	unsigned blocked_ticks, waiting_ticks;
 };
 
-struct vp_fetcher *vp_fetcher_new(struct vp_port *port, struct vp_files *files, bool fetches_early)
+struct vp_fetcher *vp_fetcher_new(struct vp_port *port, struct vp_files *files)
 {
 	struct vp_fetcher *f = vp_alloc(sizeof(*f));
 	*f = (struct vp_fetcher){ .port = port,
 				  .files = files,
-				  .fetches_early = fetches_early,
+
 				  .parser = { .table = -1, .pipe = -1 } };
 	return f;
 }
@@ -168,16 +154,11 @@ static void begin(struct vp_fetcher *f)
 	f->report = (struct vp_parse_report){ 0 };
 	f->began = vp_now();
 	f->current.fetch.whole &= file && file->kind == VP_FILE_ELF;
-	const struct vp_parse_options options = { .whole = f->current.fetch.whole,
-						  .with_times = f->fetches_early,
-						  .limit = f->fetches_early
-								   ? VP_SYMTAB_MAX_BYTES
-								   : OLD_HOST_TABLE_BYTES };
 	if (!file || file->kind == VP_FILE_GONE)
 		finish(f);
 	else if (!vp_token_bucket_allows(&f->buckets, owner_of(file), f->began))
 		give_up(f, OWNER_TOOK_TOO_LONG);
-	else if (!vp_parser_start(&f->parser, file, &options))
+	else if (!vp_parser_start(&f->parser, file, f->current.fetch.whole))
 		give_up(f, NO_PARSER);
 	else
 		enter(f, PARSING);
@@ -208,22 +189,12 @@ static bool has_stalled(struct vp_fetcher *f)
 	return true;
 }
 
-static bool fits(const struct vp_fetcher *f, uint64_t *total, uint64_t more, uint64_t limit)
-{
-	if (!f->fetches_early && more > limit - *total)
-		return false;
-	*total += more;
-	return true;
-}
-
 static void after_table(struct vp_fetcher *f)
 {
-	if (!f->current.fetch.whole)
-		finish(f);
-	else if (fits(f, &f->binary_bytes, f->current.file->state.size, OLD_HOST_BINARY_BYTES))
+	if (f->current.fetch.whole)
 		enter(f, SENDING_BINARY);
 	else
-		give_up(f, TOO_MANY_BINARIES);
+		finish(f);
 }
 
 static void on_report(struct vp_fetcher *f)
@@ -235,9 +206,6 @@ static void on_report(struct vp_fetcher *f)
 		vp_port_notice(f->port, "%.*s%s", (int)sizeof(report->problem), report->problem,
 			       closing_words(f, PARSERS_OWN));
 	f->answer.flags |= report->cut ? VP_FETCHED_CUT : 0;
-	/* A later host has words of its own for the flag. */
-	if (report->cut && !f->fetches_early)
-		say(f, TABLE_WAS_CUT);
 	if (!report->table_size || report->table_size > VP_SYMTAB_MAX_BYTES ||
 	    report->loads_size > VP_SYMTAB_MAX_BYTES) {
 		finish(f);
@@ -246,11 +214,8 @@ static void on_report(struct vp_fetcher *f)
 		f->answer.flags |= VP_FETCHED_SAME;
 		f->answer.digest = report->digest;
 		after_table(f);
-	} else if (fits(f, &f->symbols, report->symbols, OLD_HOST_SYMBOLS) &&
-		   fits(f, &f->symbol_bytes, report->table_size, OLD_HOST_SYMBOL_BYTES)) {
-		enter(f, SENDING_TABLE);
 	} else {
-		give_up(f, TOO_MANY_SYMBOLS);
+		enter(f, SENDING_TABLE);
 	}
 }
 

@@ -6,9 +6,8 @@
 
 struct vp_fetcher;
 
-/* Returns a fetcher, which the caller frees. `files` may be NULL. A host that does not fetch early
- * is of the first release, and the fetcher stays below that release's limits. */
-struct vp_fetcher *vp_fetcher_new(struct vp_port *port, struct vp_files *files, bool fetches_early);
+/* Returns a fetcher, which the caller frees. `files` may be NULL. */
+struct vp_fetcher *vp_fetcher_new(struct vp_port *port, struct vp_files *files);
 /* Frees a fetcher and drops its requests. It accepts NULL. */
 void vp_fetcher_free(struct vp_fetcher *f);
 /* Queues a request. */

@@ -12,7 +12,6 @@
 #include <sys/sysmacros.h>
 #include <zlib.h>
 
-/* The first release drops a VM at twice as many, counted over all connections of a boot. */
 #define MAX_FILES 65536
 #define MAX_IDLE_FILES 16384
 #define MAX_IDLE_DESCRIPTORS 2048
@@ -58,7 +57,7 @@ struct vp_directory {
 
 struct vp_files {
 	struct vp_port *port;
-	bool fetches_early, said_full, said_evicted, said_hurried;
+	bool said_full, said_evicted, said_hurried;
 	void *by_key;
 	struct vp_buffer list; /* pointers, in the order of their numbers */
 	uint32_t last_number, number_at_sweep;
@@ -158,13 +157,13 @@ static void free_file(struct vp_files *files, struct vp_held_file *file)
 	free(file);
 }
 
-struct vp_files *vp_files_new(struct vp_port *port, bool fetches_early)
+struct vp_files *vp_files_new(struct vp_port *port)
 {
 	struct vp_files *files = vp_alloc(sizeof(*files));
 	struct rlimit limit = { 0 };
 	getrlimit(RLIMIT_NOFILE, &limit);
 	*files = (struct vp_files){ .port = port,
-				    .fetches_early = fetches_early,
+
 				    .max_descriptors = limit.rlim_cur / 2 < MAX_IDLE_DESCRIPTORS
 							       ? limit.rlim_cur / 2
 							       : MAX_IDLE_DESCRIPTORS };
@@ -446,7 +445,7 @@ struct vp_held_file *vp_files_identify(struct vp_files *files, const struct vp_m
 void vp_files_mark_served(struct vp_files *files, struct vp_held_file *file)
 {
 	file->served = true;
-	if (files->fetches_early && file->kind == VP_FILE_ELF)
+	if (file->kind == VP_FILE_ELF)
 		drop_directory(files, file);
 }
 
@@ -560,11 +559,11 @@ void vp_files_sweep(struct vp_files *files, uint64_t now, struct vp_buffer *rele
 	size_t total = count(files), kept = 0;
 	for (size_t i = 0; i < total; i++) {
 		struct vp_held_file *file = all(files)[i];
-		if (files->fetches_early && is_program(file) && file->served &&
+		if (is_program(file) && file->served &&
 		    file->used_at + GRACE_SERVED_DESCRIPTOR < now)
 			close_file(files, file);
 		uint64_t grace = grace_of(files, file, total - 1 - i, now);
-		if (files->fetches_early && !file->users && file->used_at + grace < now) {
+		if (!file->users && file->used_at + grace < now) {
 			release(files, file, now, released);
 			continue;
 		}

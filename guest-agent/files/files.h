@@ -36,8 +36,8 @@ struct vp_held_file {
 
 struct vp_files;
 
-/* Returns an empty set, which the caller frees. `fetches_early` is the host's promise in START. */
-struct vp_files *vp_files_new(struct vp_port *port, bool fetches_early);
+/* Returns an empty set, which the caller frees. */
+struct vp_files *vp_files_new(struct vp_port *port);
 /* Closes and frees all files. It accepts NULL. */
 void vp_files_free(struct vp_files *files);
 /* Returns the file of a map that is not anonymous, which is added if it is new. Returns NULL

@@ -139,8 +139,8 @@ bool vp_jitdump_file_read(const struct vp_jitdump_file *dump, const struct vp_pe
 					       (int64_t)now.raw - age - age / DRIFT_DIVISOR -
 						       TIME_SLACK,
 					       (int64_t)now.raw + TIME_SLACK };
-	const struct vp_jitdump_input input = { readable, process->own_pid, memory,
-						loads ? to_time : NULL, &conversion };
+	const struct vp_jitdump_input input = { readable, process->own_pid, memory, to_time,
+						&conversion };
 	size_t before = untimed->len;
 	bool whole = vp_jitdump_read(&input, loads, untimed);
 	/* A later program with this pid has started the file anew. Only times keep the two apart.

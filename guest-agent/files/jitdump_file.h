@@ -22,7 +22,7 @@ void vp_jitdump_file_end(struct vp_jitdump_file *dump);
 int vp_jitdump_file_open_memory(const struct vp_jitdump_file *dump,
 				const struct vp_perf_map *process);
 /* Does what vp_jitdump_read() does, with the file open as `readable`. It is for the parser's child.
- * `loads` is NULL for a host that takes no times. */
+ */
 bool vp_jitdump_file_read(const struct vp_jitdump_file *dump, const struct vp_perf_map *process,
 			  int readable, int memory, struct vp_buffer *loads,
 			  struct vp_buffer *untimed);

@@ -18,7 +18,7 @@
 /* What the child works with. Each descriptor that it opens may be negative. */
 struct parse_job {
 	const struct vp_held_file *file;
-	const struct vp_parse_options *options;
+	bool wants_bytes;
 	int table, pipe;
 	int root, input, jitdump, memory; /* the input of a JIT is its perf map */
 };
@@ -79,7 +79,7 @@ static struct vp_symtab *read_jit(const struct parse_job *job, struct vp_buffer 
 	while (text.len && text.data[text.len - 1] != '\n')
 		text.len--;
 	bool whole = vp_jitdump_file_read(&file->jitdump, file->perf_map, job->jitdump, job->memory,
-					  job->options->with_times ? loads : NULL, &text);
+					  loads, &text);
 	if (!has_map && !text.len && !loads->len && whole)
 		return NULL;
 	struct vp_symtab *symbols = vp_perf_map_parse(vp_buffer_text(&text));
@@ -87,17 +87,16 @@ static struct vp_symtab *read_jit(const struct parse_job *job, struct vp_buffer 
 	return symbols;
 }
 
-static void write_table(const struct vp_symtab *symbols, size_t limit, int table,
-			struct vp_parse_report *report)
+static void write_table(const struct vp_symtab *symbols, int table, struct vp_parse_report *report)
 {
 	VP_AUTO_BUFFER bytes = { 0 };
-	vp_symtab_encode(symbols, limit, &bytes);
+	vp_symtab_encode(symbols, VP_SYMTAB_MAX_BYTES, &bytes);
 	if (vp_write_all(table, bytes.data, bytes.len) < 0)
 		return;
-	report->symbols = vp_symtab_count(symbols);
 	report->table_size = bytes.len;
 	report->digest = vp_digest_of(bytes.data, bytes.len);
-	report->cut = symbols->truncated || bytes.len + 2 * (size_t)VP_SYMBOL_NAME_MAX > limit;
+	report->cut = symbols->truncated ||
+		      bytes.len + 2 * (size_t)VP_SYMBOL_NAME_MAX > VP_SYMTAB_MAX_BYTES;
 }
 
 /* The last block is held back if the file has changed, so that the copy does not count as whole. */
@@ -140,31 +139,30 @@ static void parse(void *context, bool is_confined)
 	else
 		symbols = read_program(file, job->input, job->root);
 	if (symbols)
-		write_table(symbols, job->options->limit, job->table, &report);
+		write_table(symbols, job->table, &report);
 	if (symbols && symbols->debug_problem)
 		snprintf(report.problem, sizeof(report.problem),
 			 "%.100s keeps only its own symbols: %s", file->path,
 			 symbols->debug_problem);
 	if (report.table_size && vp_write_all(job->table, loads.data, loads.len) == 0)
 		report.loads_size = loads.len;
-	if (vp_write_all(job->pipe, &report, sizeof(report)) == 0 && job->options->whole &&
+	if (vp_write_all(job->pipe, &report, sizeof(report)) == 0 && job->wants_bytes &&
 	    report.table_size)
 		write_binary(file, job->input, job->pipe);
 }
 
-bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file,
-		     const struct vp_parse_options *options)
+bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file, bool wants_bytes)
 {
 	VP_AUTO(vp_closep) int table = memfd_create("symbols", MFD_CLOEXEC);
 	int ends[2];
 	if (table < 0 || pipe2(ends, O_CLOEXEC) < 0)
 		return false;
 	fcntl(ends[0], F_SETFL, O_NONBLOCK);
-	if (options->whole)
+	if (wants_bytes)
 		fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE);
 	const int kept[] = { file->fd, vp_file_directory(file), file->jitdump.fd, table, ends[1] };
 	struct parse_job job = {
-		.file = file, .options = options, .table = table, .pipe = ends[1]
+		.file = file, .wants_bytes = wants_bytes, .table = table, .pipe = ends[1]
 	};
 	const struct vp_confinement how = { .name = "virt-perf-parse",
 					    .kept = kept,

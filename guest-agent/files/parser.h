@@ -8,17 +8,11 @@
 #include "guest-agent/files/files.h"
 
 struct vp_parse_report {
-	uint64_t symbols, table_size; /* the size is 0 if there is no table */
+	uint64_t table_size; /* the size is 0 if there is no table */
 	uint64_t loads_size;
 	struct vp_digest digest;
 	uint8_t cut;
 	char problem[340]; /* for the user, or empty */
-};
-
-struct vp_parse_options {
-	bool whole;	 /* the file's bytes are wanted too */
-	bool with_times; /* the host takes code loads */
-	size_t limit;	 /* on the bytes of the table */
 };
 
 struct vp_parser {
@@ -33,9 +27,8 @@ enum vp_parser_activity {
 	VP_PARSER_BLOCKED, /* it has slept throughout */
 };
 
-/* Starts a child. Returns false if that fails. */
-bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file,
-		     const struct vp_parse_options *options);
+/* Starts a child, which with `wants_bytes` also copies the file. Returns false if that fails. */
+bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file, bool wants_bytes);
 /* Looks at what the child has done since the last call. */
 enum vp_parser_activity vp_parser_activity(struct vp_parser *parser);
 /* Kills the child, if there is one, without waiting for it. */

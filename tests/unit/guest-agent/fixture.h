@@ -24,7 +24,7 @@ static inline int set_up(void **state)
 {
 	struct fixture *f = *state = g_new0(struct fixture, 1);
 	f->port = (struct vp_port){ .fd = memfd_create("port", MFD_CLOEXEC), .signals = -1 };
-	f->files = vp_files_new(&f->port, true);
+	f->files = vp_files_new(&f->port);
 	umask(022);
 	return enter_scratch(&f->scratch) || chmod(".", 0755);
 }

@@ -5,6 +5,7 @@
 
 #include <elf.h>
 #include <grp.h>
+#include <linux/futex.h>
 #include <sys/syscall.h>
 
 #define TICK (500 * VP_MS)
@@ -27,12 +28,22 @@ uint64_t vp_clock_ns(clockid_t clock)
 	return (uint64_t)now.tv_sec * VP_SECOND + (uint64_t)now.tv_nsec + skipped_time;
 }
 
+/* The child's filter refuses pause() and getpid(), so it gets its pid while it still can. */
+static pid_t own_pid;
+
+static void block(void)
+{
+	*sleeper = own_pid;
+	syscall(SYS_futex, &(int){ 0 }, FUTEX_WAIT_PRIVATE, 0, NULL);
+}
+
 int setgroups(size_t n, const gid_t *groups)
 {
+	own_pid = getpid();
 	if (fcntl(OTHER_FD, F_GETFD) >= 0)
 		_exit(1);
-	if (fault == PARSING_BLOCKS && (*sleeper = getpid()))
-		pause();
+	if (fault == PARSING_BLOCKS)
+		block();
 	if (fault != KEEPS_GROUPS)
 		return (int)syscall(SYS_setgroups, n, groups);
 	syscall(SYS_setgroups, 1, &(gid_t){ 0 });
@@ -42,8 +53,8 @@ int setgroups(size_t n, const gid_t *groups)
 
 int vp_pread_all(int fd, void *data, size_t len, uint64_t offset)
 {
-	if (fault == COPYING_BLOCKS && len == 1 << 16 && offset && (*sleeper = getpid()))
-		pause();
+	if (fault == COPYING_BLOCKS && len == 1 << 16 && offset)
+		block();
 	return pread(fd, data, len, (off_t)offset) == (ssize_t)len ? 0 : -ENODATA;
 }
 
@@ -55,7 +66,7 @@ static struct vp_fetcher *fetcher_of(struct fixture *f)
 	skipped_time = 0;
 	sleeper = mmap(NULL, sizeof(*sleeper), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
 		       -1, 0);
-	return vp_fetcher_new(&f->port, f->files, true);
+	return vp_fetcher_new(&f->port, f->files);
 }
 
 /* Steps as the agent's loop does. Once a child blocks, its time passes quickly. */

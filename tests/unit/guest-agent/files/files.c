@@ -25,7 +25,7 @@ static unsigned sweep_after(struct fixture *f, uint64_t seconds)
 }
 
 /* A file that cannot be opened takes a number too, and is quick to make. */
-static struct vp_held_file *nameless(struct fixture *f, unsigned number)
+static struct vp_held_file *unreachable(struct fixture *f, unsigned number)
 {
 	char name[16];
 	snprintf(name, sizeof(name), "[%u]", number);
@@ -90,14 +90,14 @@ static void a_file_that_is_not_asked_for_goes_once_it_is_unused_and_the_host_is_
 	assert_int_equal(notices(f, ""), 0);
 }
 
-static void for_a_host_that_fetches_late_descriptors_are_bounded_and_a_loss_is_said(void **state)
+static void the_descriptors_of_ended_programs_are_bounded_and_a_loss_is_reported(void **state)
 {
 	struct fixture *f = *state;
 	struct rlimit limit;
 	getrlimit(RLIMIT_NOFILE, &limit);
 	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 20, limit.rlim_max });
 	vp_files_free(f->files);
-	f->files = vp_files_new(&f->port, false);
+	f->files = vp_files_new(&f->port);
 	setrlimit(RLIMIT_NOFILE, &limit);
 	shell("for i in $(seq 0 39); do echo $i >$i; done");
 	unsigned before = open_descriptors();
@@ -107,7 +107,8 @@ static void for_a_host_that_fetches_late_descriptors_are_bounded_and_a_loss_is_s
 		if (i < 20)
 			continue;
 		unlink(name);
-		assert_int_equal(sweep_after(f, 1000ULL * i), 0);
+		vp_files_note_fetching(f->files, vp_now() + 1000 * VP_SECOND);
+		assert_int_equal(sweep_after(f, 2ULL * (i - 19)), 0);
 		assert_int_equal(open_descriptors(), before + 10 + 1); /* with the root */
 		assert_int_equal(notices(f, "the agent holds at most 10"), i >= 30);
 	}
@@ -131,7 +132,7 @@ static void at_the_limit_known_files_are_still_named_and_room_comes_back(void **
 	struct vp_held_file *known = vp_file_ref(identify(f, ran("a")));
 	uint64_t began = identify(f, ran("b"))->used_at;
 	unsigned count = 2;
-	while (nameless(f, count))
+	while (unreachable(f, count))
 		count++;
 	assert_int_equal(count, 65536);
 	assert_null(identify(f, ran("c")));
@@ -153,7 +154,7 @@ RUN_TESTS(cmocka_unit_test_setup_teardown(a_file_keeps_its_number_until_it_is_wr
 		  a_file_that_is_not_asked_for_goes_once_it_is_unused_and_the_host_is_idle, set_up,
 		  tear_down),
 	  cmocka_unit_test_setup_teardown(
-		  for_a_host_that_fetches_late_descriptors_are_bounded_and_a_loss_is_said, set_up,
+		  the_descriptors_of_ended_programs_are_bounded_and_a_loss_is_reported, set_up,
 		  tear_down),
 	  cmocka_unit_test_setup_teardown(deleted_files_pin_a_bounded_number_of_bytes, set_up,
 					  tear_down),
