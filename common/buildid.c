@@ -34,7 +34,7 @@ struct vp_buildid vp_buildid_from_notes(const void *notes, size_t len)
 	return (struct vp_buildid){ 0 };
 }
 
-/* vp_elf_open() would read all section headers, of which a sparse file can claim a million. */
+/* libelf allocates by the file's section count, which a sparse file can make enormous. */
 struct vp_buildid vp_buildid_from_elf(int fd)
 {
 	struct vp_buildid id = { 0 };

@@ -13,9 +13,9 @@
  * 4. Identity. Root becomes nobody, without groups. Every user loses all capabilities and cannot
  *    gain any again. No other process of that user can trace the child, which dies with its parent.
  *
- * 5. System calls. Under seccomp, every call fails with EPERM except those that allocate memory or
- *    use a descriptor that is open already. So the child cannot open a file or a socket, run a
- *    program or send a signal. A job with `reads_files` may also look up and open files.
+ * 5. System calls. Under seccomp, every call fails with EPERM except those that allocate memory,
+ * use a descriptor that is open already, or read a file's status. So the child cannot open a file
+ * or a socket, run a program or send a signal. A job with `reads_files` may also open files.
  *
  * Stages 4 and 5 can each be impossible: a user namespace may have no id for nobody, and a kernel
  * or an emulator may lack seccomp. Either stage keeps the child from root's files, so one is
@@ -43,7 +43,9 @@ enum {
 	STATM_DATA = 5
 };
 
+/* libelf asks for the size of its file, and glibc makes that call as newfstatat() or statx(). */
 static const int basic_calls[] = {
+	SCMP_SYS(fstat),      SCMP_SYS(newfstatat),   SCMP_SYS(statx),
 	SCMP_SYS(read),	      SCMP_SYS(pread64),      SCMP_SYS(recvmsg),
 	SCMP_SYS(write),      SCMP_SYS(lseek),	      SCMP_SYS(close),
 	SCMP_SYS(brk),	      SCMP_SYS(mmap),	      SCMP_SYS(mremap),
@@ -53,10 +55,8 @@ static const int basic_calls[] = {
 };
 
 /* musl calls open() where glibc calls openat(). */
-static const int file_calls[] = {
-	SCMP_SYS(open),	      SCMP_SYS(openat), SCMP_SYS(openat2), SCMP_SYS(fstat),
-	SCMP_SYS(newfstatat), SCMP_SYS(statx),	SCMP_SYS(fstatfs), SCMP_SYS(fcntl),
-};
+static const int file_calls[] = { SCMP_SYS(open), SCMP_SYS(openat), SCMP_SYS(openat2),
+				  SCMP_SYS(fcntl) };
 
 static void close_between(int first, int last)
 {

@@ -58,13 +58,6 @@ static inline uint64_t vp_cursor_uint(struct vp_cursor *c, size_t size)
 	return value;
 }
 
-/* Takes a signed number of 1 to 8 bytes, and returns it in two's complement. */
-static inline uint64_t vp_cursor_int(struct vp_cursor *c, size_t size)
-{
-	const uint64_t sign = 1ULL << (8 * size - 1);
-	return (vp_cursor_uint(c, size) ^ sign) - sign;
-}
-
 /* Takes one byte. */
 static inline uint8_t vp_cursor_u8(struct vp_cursor *c)
 {
@@ -102,15 +95,6 @@ static inline uint64_t vp_cursor_varint(struct vp_cursor *c)
 	}
 	vp_cursor_bytes(c, UINT64_MAX);
 	return 0;
-}
-
-/* Takes a signed LEB128 number, and returns it in two's complement. */
-static inline uint64_t vp_cursor_signed_varint(struct vp_cursor *c)
-{
-	const size_t before = c->left;
-	const uint64_t value = vp_cursor_varint(c);
-	const size_t bits = 7 * (before - c->left);
-	return bits && bits < 64 && value >> (bits - 1) ? value | UINT64_MAX << bits : value;
 }
 
 /* Takes a NUL-terminated string, and returns it in place. It is "" after an overrun. */

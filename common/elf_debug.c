@@ -19,10 +19,11 @@ struct hunt {
 	uint32_t checksum; /* from .gnu_debuglink, for a program without a build-id */
 };
 
-void vp_elf_add_mini_debug_info(struct vp_symtab *t, struct vp_elf *elf,
-				const struct vp_symtab *bounds)
+void vp_elf_add_mini_debug_info(struct vp_symtab *t, Elf *elf, const struct vp_symtab *bounds)
 {
-	struct vp_cursor packed = vp_elf_bytes_named(elf, ".gnu_debugdata");
+	GElf_Shdr header;
+	struct vp_cursor packed =
+		vp_elf_section_bytes(vp_elf_section_named(elf, ".gnu_debugdata", &header));
 	lzma_stream xz = { .next_in = packed.at, .avail_in = packed.left };
 	if (!packed.left ||
 	    lzma_stream_decoder(&xz, 2 * (uint64_t)MAX_MINI_DEBUG_BYTES, 0) != LZMA_OK)
@@ -38,7 +39,7 @@ void vp_elf_add_mini_debug_info(struct vp_symtab *t, struct vp_elf *elf,
 	lzma_end(&xz);
 	if (status != LZMA_STREAM_END)
 		return;
-	VP_AUTO(vp_elf_freep) struct vp_elf *mini = vp_elf_over(vp_buffer_cursor(&image));
+	VP_AUTO(vp_elf_endp) Elf *mini = elf_memory((char *)image.data, image.len);
 	vp_elf_add_symtab(t, mini, SHT_SYMTAB, bounds);
 }
 
@@ -73,8 +74,8 @@ static void swap_buffers(struct vp_buffer *a, struct vp_buffer *b)
 static const char *use_debug_file(struct vp_symtab *t, int fd, uint32_t checksum,
 				  const struct vp_symtab *bounds)
 {
-	VP_AUTO(vp_elf_freep) struct vp_elf *elf = vp_elf_open(fd);
-	if (!elf)
+	VP_AUTO(vp_elf_endp) Elf *elf = vp_elf_open(fd);
+	if (elf_kind(elf) != ELF_K_ELF)
 		return "it is not an ELF file";
 	struct vp_buildid id = vp_buildid_from_elf(fd);
 	if (t->id.len ? !vp_buildid_equal(&id, &t->id) : file_checksum(fd) != checksum)
@@ -129,7 +130,7 @@ static void try_path(const struct hunt *h, const char *path)
 	}
 }
 
-void vp_elf_search_debug_file(struct vp_symtab *t, struct vp_elf *elf, int fd,
+void vp_elf_search_debug_file(struct vp_symtab *t, Elf *elf, int fd,
 			      const struct vp_debug_search *search, const struct vp_symtab *bounds)
 {
 	struct hunt h = { .t = t, .bounds = bounds, .search = search };
@@ -142,7 +143,9 @@ void vp_elf_search_debug_file(struct vp_symtab *t, struct vp_elf *elf, int fd,
 		try_path(&h, path);
 	}
 
-	struct vp_cursor link = vp_elf_bytes_named(elf, ".gnu_debuglink");
+	GElf_Shdr header;
+	struct vp_cursor link =
+		vp_elf_section_bytes(vp_elf_section_named(elf, ".gnu_debuglink", &header));
 	const char *name = vp_cursor_string(&link);
 	vp_cursor_bytes(&link, -(strlen(name) + 1) & 3);
 	h.checksum = vp_cursor_le32(&link);

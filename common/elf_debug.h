@@ -8,8 +8,7 @@
 /* Looks for the debug file of `elf`, which was opened from `fd`, by its build-id and by its
  * .gnu_debuglink. Its symbols take the place of those in `t`. If one is there but of no use,
  * t->debug_problem says why. */
-void vp_elf_search_debug_file(struct vp_symtab *t, struct vp_elf *elf, int fd,
+void vp_elf_search_debug_file(struct vp_symtab *t, Elf *elf, int fd,
 			      const struct vp_debug_search *search, const struct vp_symtab *bounds);
 /* Fills the gaps of `t` from the file's .gnu_debugdata section, if it has one. */
-void vp_elf_add_mini_debug_info(struct vp_symtab *t, struct vp_elf *elf,
-				const struct vp_symtab *bounds);
+void vp_elf_add_mini_debug_info(struct vp_symtab *t, Elf *elf, const struct vp_symtab *bounds);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #define MAX_STUBS 1000000
-/* Each implicit addend takes a read of its own. The C library has about forty. */
+/* Each of these is a read of its own. The C library has about forty. */
 #define MAX_IMPLICIT_ADDENDS 1024
 #define SUFFIX "@plt"
 
@@ -23,14 +23,15 @@ struct stub {
 };
 
 struct plt {
-	struct vp_elf *elf;
+	Elf *elf;
 	unsigned machine;
 	size_t word_size;
 	uint64_t got; /* what %ebx holds in i386 code */
 	struct vp_cursor lazy_relocations;
 	struct vp_buffer stubs;
 	size_t unnamed, implicit_addends;
-	struct vp_elf_symbols symbols;
+	Elf_Data *symbols;
+	struct vp_cursor names;
 	const struct vp_symtab *functions;
 	struct vp_symtab *out;
 };
@@ -113,11 +114,11 @@ static size_t decode_arm64(struct plt *p, struct vp_cursor c, uint64_t address)
 
 static void find_stubs(struct plt *p, const char *section_name)
 {
-	Elf64_Shdr header;
-	const size_t section = vp_elf_section_named(p->elf, section_name, &header);
+	GElf_Shdr header = { 0 };
+	Elf_Scn *section = vp_elf_section_named(p->elf, section_name, &header);
 	if (header.sh_size > (uint64_t)MAX_STUBS * X86_STUB_SIZE)
 		return;
-	struct vp_cursor c = vp_elf_section_bytes(p->elf, section);
+	struct vp_cursor c = vp_elf_section_bytes(section);
 	for (uint64_t address = header.sh_addr; c.left;) {
 		size_t size = p->machine == EM_AARCH64 ? decode_arm64(p, c, address)
 						       : decode_x86(p, c, address);
@@ -146,11 +147,10 @@ static const char *target_of(struct plt *p, struct vp_cursor relocation, size_t 
 	uint64_t info = vp_cursor_uint(&relocation, p->word_size);
 	uint64_t index = info >> (p->word_size == 4 ? 8 : 32);
 	*len = 0;
-	Elf64_Sym symbol;
+	GElf_Sym symbol;
 	if (!is_irelative(p, p->word_size == 4 ? (uint8_t)info : (uint32_t)info))
-		return vp_elf_symbol(&p->symbols, index, &symbol)
-			       ? vp_elf_string(p->symbols.names, symbol.st_name, VP_SYMBOL_NAME_MAX,
-					       len)
+		return index <= INT32_MAX && gelf_getsym(p->symbols, (int)index, &symbol)
+			       ? vp_elf_string(p->names, symbol.st_name, VP_SYMBOL_NAME_MAX, len)
 			       : "";
 	if (p->machine == EM_386 && p->implicit_addends++ < MAX_IMPLICIT_ADDENDS)
 		relocation = vp_elf_bytes_at(p->elf, slot, p->word_size);
@@ -191,14 +191,16 @@ static void name_stubs(struct plt *p, struct vp_cursor relocations)
 
 static struct vp_cursor relocations_in(const struct plt *p, const char *rela, const char *rel)
 {
-	return vp_elf_bytes_named(p->elf, p->machine == EM_386 ? rel : rela);
+	GElf_Shdr header;
+	return vp_elf_section_bytes(
+		vp_elf_section_named(p->elf, p->machine == EM_386 ? rel : rela, &header));
 }
 
 /* The relative relocations come first, are of no use here, and can be tens of megabytes. */
 static struct vp_cursor eager_relocations(const struct plt *p)
 {
 	bool rel = p->machine == EM_386;
-	Elf64_Shdr header;
+	GElf_Shdr header;
 	uint64_t skipped =
 		vp_elf_dynamic_value(p->elf, rel ? DT_RELCOUNT : DT_RELACOUNT) * relocation_size(p);
 	if (!vp_elf_section_named(p->elf, rel ? ".rel.dyn" : ".rela.dyn", &header) ||
@@ -207,18 +209,19 @@ static struct vp_cursor eager_relocations(const struct plt *p)
 	return vp_elf_bytes_at(p->elf, header.sh_addr + skipped, header.sh_size - skipped);
 }
 
-void vp_elf_add_plt(struct vp_symtab *t, struct vp_elf *elf)
+void vp_elf_add_plt(struct vp_symtab *t, Elf *elf)
 {
-	const uint16_t machine = vp_elf_machine(elf);
-	if (machine != EM_X86_64 && machine != EM_386 && machine != EM_AARCH64)
+	GElf_Ehdr file;
+	if (!gelf_getehdr(elf, &file) || (file.e_machine != EM_X86_64 && file.e_machine != EM_386 &&
+					  file.e_machine != EM_AARCH64))
 		return;
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *out = vp_symtab_new();
 	struct plt p = { .elf = elf,
-			 .machine = machine,
+			 .machine = file.e_machine,
 			 .word_size = vp_elf_word_size(elf),
 			 .functions = t,
 			 .out = out };
-	Elf64_Shdr header;
+	GElf_Shdr header;
 	p.got = vp_elf_dynamic_value(elf, DT_PLTGOT);
 	if (!p.got && (vp_elf_section_named(elf, ".got.plt", &header) ||
 		       vp_elf_section_named(elf, ".got", &header)))
@@ -232,7 +235,11 @@ void vp_elf_add_plt(struct vp_symtab *t, struct vp_elf *elf)
 		return;
 	qsort(p.stubs.data, p.unnamed, sizeof(struct stub), by_slot);
 
-	p.symbols = vp_elf_symbols_of_type(elf, SHT_DYNSYM);
+	Elf_Scn *symbols = vp_elf_section_of_type(elf, SHT_DYNSYM, &header);
+	if (symbols && header.sh_size <= VP_ELF_MAX_PART) {
+		p.symbols = elf_getdata(symbols, NULL);
+		p.names = vp_elf_section_bytes(elf_getscn(elf, header.sh_link));
+	}
 	name_stubs(&p, p.lazy_relocations);
 	name_stubs(&p, relocations_in(&p, ".rela.iplt", ".rel.iplt"));
 	if (p.unnamed)

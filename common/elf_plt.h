@@ -6,4 +6,4 @@
 
 /* Fills the gaps of the finished table `t` with the stubs of an x86-64, i386 or arm64 file, each
  * as NAME@plt. A stub of an indirect function takes the name that `t` has for its resolver. */
-void vp_elf_add_plt(struct vp_symtab *t, struct vp_elf *elf);
+void vp_elf_add_plt(struct vp_symtab *t, Elf *elf);

@@ -7,23 +7,24 @@
 
 uint64_t vp_elf_address_of(int fd, const char *name)
 {
-	VP_AUTO(vp_elf_freep) struct vp_elf *elf = vp_elf_open(fd);
-	const struct vp_elf_symbols symbols = vp_elf_symbols_of_type(elf, SHT_SYMTAB);
-	const size_t wanted = strlen(name);
-	Elf64_Sym symbol;
-	for (size_t i = 0, len; vp_elf_symbol(&symbols, i, &symbol); i++) {
-		const char *found = vp_elf_string(symbols.names, symbol.st_name, wanted + 1, &len);
-		if (len == wanted && !memcmp(found, name, len))
+	VP_AUTO(vp_elf_endp) Elf *elf = vp_elf_open(fd);
+	GElf_Shdr header;
+	Elf_Scn *section = vp_elf_section_of_type(elf, SHT_SYMTAB, &header);
+	Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
+	GElf_Sym symbol;
+	for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
+		const char *found = elf_strptr(elf, header.sh_link, symbol.st_name);
+		if (found && !strcmp(found, name))
 			return symbol.st_value;
 	}
 	return 0;
 }
 
-static void read_segments(struct vp_symtab *t, struct vp_elf *elf)
+static void read_segments(struct vp_symtab *t, Elf *elf)
 {
-	Elf64_Phdr segment;
-	for (size_t i = 0;
-	     t->segment_count < VP_SYMTAB_MAX_SEGMENTS && vp_elf_segment(elf, i, &segment); i++)
+	GElf_Phdr segment;
+	for (int i = 0; t->segment_count < VP_SYMTAB_MAX_SEGMENTS && gelf_getphdr(elf, i, &segment);
+	     i++)
 		if (segment.p_type == PT_LOAD && segment.p_flags & PF_X)
 			t->segments[t->segment_count++] =
 				(struct vp_segment){ segment.p_vaddr, segment.p_offset,
@@ -41,7 +42,7 @@ static bool is_code(const struct vp_symtab *t, const struct vp_fde *fde)
 }
 
 /* Returns the functions that .eh_frame knows of, each with a generated name. */
-static struct vp_symtab *read_bounds(const struct vp_symtab *t, struct vp_elf *elf)
+static struct vp_symtab *read_bounds(const struct vp_symtab *t, Elf *elf)
 {
 	struct vp_symtab *bounds = vp_symtab_new();
 	struct vp_eh_frame walk = vp_eh_frame_of(elf);
@@ -54,9 +55,9 @@ static struct vp_symtab *read_bounds(const struct vp_symtab *t, struct vp_elf *e
 
 /* A link to a debug file shows that strip has run, and it may have kept any few symbols. A kernel
  * keeps them all. */
-static bool was_split(const struct vp_symtab *t, struct vp_elf *elf)
+static bool was_split(const struct vp_symtab *t, Elf *elf)
 {
-	Elf64_Shdr header;
+	GElf_Shdr header;
 	bool is_kernel = t->segments[0].address >> 63;
 	return !is_kernel && vp_elf_section_named(elf, ".gnu_debuglink", &header);
 }
@@ -64,8 +65,9 @@ static bool was_split(const struct vp_symtab *t, struct vp_elf *elf)
 int vp_elf_read_symbols(int fd, const struct vp_debug_search *search, struct vp_symtab **out,
 			struct vp_error *err)
 {
-	VP_AUTO(vp_elf_freep) struct vp_elf *elf = vp_elf_open(fd);
-	if (!elf)
+	VP_AUTO(vp_elf_endp) Elf *elf = vp_elf_open(fd);
+	size_t segment_count = 0;
+	if (elf_kind(elf) != ELF_K_ELF || elf_getphdrnum(elf, &segment_count) < 0)
 		return vp_error_set(err, ENOEXEC, "not an ELF file");
 
 	struct vp_symtab *t = vp_symtab_new();

@@ -12,7 +12,7 @@
 
 #include "common/symtab.h"
 
-/* A sparse file can be of any size, and each section that is used is read whole. */
+/* A sparse file can be of any size, and libelf allocates what its sections claim. */
 #define VP_ELF_MAX_BYTES (4096ULL << 20)
 
 /* Where to look for the debug file of a stripped program. */

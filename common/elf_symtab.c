@@ -20,9 +20,10 @@ struct label {
 };
 
 struct reader {
-	struct vp_elf *elf;
-	struct vp_elf_symbols symbols;
+	Elf *elf;
+	Elf_Data *symbols;
 	uint64_t function_mask;
+	struct vp_cursor names;
 	const struct vp_symtab *bounds;
 	struct vp_symtab *sized;
 	struct vp_buffer labels;
@@ -33,7 +34,7 @@ struct reader {
 	size_t iplt_index; /* of the section .iplt, or 0 */
 	/* Most symbols are in the section of the one before. */
 	size_t section_index;
-	Elf64_Shdr section;
+	GElf_Shdr section;
 };
 
 static uint64_t min(uint64_t a, uint64_t b)
@@ -42,7 +43,7 @@ static uint64_t min(uint64_t a, uint64_t b)
 }
 
 /* The dynamic section does not count its symbols, but the chains of a hash table cover them. */
-static uint64_t count_dynamic_symbols(struct vp_elf *elf)
+static uint64_t count_dynamic_symbols(Elf *elf)
 {
 	uint64_t address = vp_elf_dynamic_value(elf, DT_HASH);
 	if (address) {
@@ -68,28 +69,32 @@ static uint64_t count_dynamic_symbols(struct vp_elf *elf)
 
 static void locate(struct reader *r, uint32_t section_type)
 {
-	Elf64_Shdr header;
-	r->iplt_index = vp_elf_section_named(r->elf, ".iplt", &header);
-	r->has_sections = vp_elf_has_sections(r->elf);
-	r->symbols = vp_elf_symbols_of_type(r->elf, section_type);
-	if (r->has_sections || section_type != SHT_DYNSYM)
-		return;
-	r->symbols.entries = vp_elf_bytes_at(r->elf, vp_elf_dynamic_value(r->elf, DT_SYMTAB),
-					     count_dynamic_symbols(r->elf) *
-						     vp_elf_symbol_size(r->symbols.word_size));
-	r->symbols.names = vp_elf_bytes_at(r->elf, vp_elf_dynamic_value(r->elf, DT_STRTAB),
+	GElf_Shdr header;
+	r->iplt_index = elf_ndxscn(vp_elf_section_named(r->elf, ".iplt", &header));
+	Elf_Scn *section = vp_elf_section_of_type(r->elf, section_type, &header);
+	r->has_sections = elf_nextscn(r->elf, NULL);
+	if (section && header.sh_size <= VP_ELF_MAX_PART) {
+		r->symbols = elf_getdata(section, NULL);
+		r->names = vp_elf_section_bytes(elf_getscn(r->elf, header.sh_link));
+	} else if (!r->has_sections && section_type == SHT_DYNSYM) {
+		uint64_t size = count_dynamic_symbols(r->elf) *
+				gelf_fsize(r->elf, ELF_T_SYM, 1, EV_CURRENT);
+		r->symbols = vp_elf_data_at(r->elf, vp_elf_dynamic_value(r->elf, DT_SYMTAB), size,
+					    ELF_T_SYM);
+		r->names = vp_elf_bytes_at(r->elf, vp_elf_dynamic_value(r->elf, DT_STRTAB),
 					   vp_elf_dynamic_value(r->elf, DT_STRSZ));
+	}
 }
 
 /* Returns the end of the code that a symbol is in, or 0 if it is not in code. */
-static uint64_t code_end(struct reader *r, const Elf64_Sym *symbol)
+static uint64_t code_end(struct reader *r, const GElf_Sym *symbol)
 {
 	if (symbol->st_shndx == SHN_UNDEF || symbol->st_shndx >= SHN_LORESERVE)
 		return 0;
 	if (!r->has_sections)
-		return ELF64_ST_TYPE(symbol->st_info) == STT_NOTYPE ? 0 : UINT64_MAX;
+		return GELF_ST_TYPE(symbol->st_info) == STT_NOTYPE ? 0 : UINT64_MAX;
 	if (symbol->st_shndx != r->section_index &&
-	    !vp_elf_section(r->elf, symbol->st_shndx, &r->section))
+	    !gelf_getshdr(elf_getscn(r->elf, symbol->st_shndx), &r->section))
 		r->section.sh_flags = 0;
 	r->section_index = symbol->st_shndx;
 	bool inside = r->section.sh_flags & SHF_EXECINSTR &&
@@ -100,15 +105,15 @@ static uint64_t code_end(struct reader *r, const Elf64_Sym *symbol)
 	return inside ? r->section.sh_addr + r->section.sh_size : 0;
 }
 
-static bool is_function(const Elf64_Sym *symbol)
+static bool is_function(const GElf_Sym *symbol)
 {
-	const int type = ELF64_ST_TYPE(symbol->st_info);
+	const int type = GELF_ST_TYPE(symbol->st_info);
 	return type == STT_FUNC || type == STT_GNU_IFUNC;
 }
 
-static bool get_symbol(const struct reader *r, size_t index, Elf64_Sym *symbol)
+static bool get_symbol(const struct reader *r, size_t index, GElf_Sym *symbol)
 {
-	if (!vp_elf_symbol(&r->symbols, index, symbol))
+	if (!gelf_getsym(r->symbols, (int)index, symbol))
 		return false;
 	if (is_function(symbol))
 		symbol->st_value &= r->function_mask;
@@ -119,9 +124,9 @@ static bool get_symbol(const struct reader *r, size_t index, Elf64_Sym *symbol)
  * weak, and `_IO_puts` is not. Then come an indirect function's before its resolver's, one that is
  * not weak, one that is not local, and the shortest, as `atan2` is beside `atan2f64`. The result is
  * from 1 to RANKS - 1. */
-static uint16_t rank_of(const Elf64_Sym *symbol, const char *name, size_t len)
+static uint16_t rank_of(const GElf_Sym *symbol, const char *name, size_t len)
 {
-	const int binding = ELF64_ST_BIND(symbol->st_info);
+	const int binding = GELF_ST_BIND(symbol->st_info);
 	const char *version = memchr(name, '@', len);
 	len = version ? (size_t)(version - name) : len;
 	const bool is_mangled = len > 1 && (name[1] == 'Z' || name[1] == 'R');
@@ -130,7 +135,7 @@ static uint16_t rank_of(const Elf64_Sym *symbol, const char *name, size_t len)
 		(name[0] == '_' && !is_mangled) || (binding == STB_LOCAL && memchr(name, '.', len));
 	const int brevity = COMPARED_LENGTH + 1 - (int)min(len, COMPARED_LENGTH);
 	return (uint16_t)(!is_internal << 8 |
-			  (ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC) << 7 |
+			  (GELF_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC) << 7 |
 			  (binding != STB_WEAK) << 6 | (binding != STB_LOCAL) << 5 | brevity);
 }
 
@@ -138,15 +143,15 @@ static uint16_t rank_of(const Elf64_Sym *symbol, const char *name, size_t len)
 static void rank_symbols(struct reader *r, struct vp_buffer *ranks)
 {
 	bool in_source_file = false;
-	Elf64_Sym symbol;
+	GElf_Sym symbol;
 	while (get_symbol(r, ranks->len / sizeof(uint16_t), &symbol)) {
-		const int type = ELF64_ST_TYPE(symbol.st_info);
-		const bool local = ELF64_ST_BIND(symbol.st_info) == STB_LOCAL;
+		const int type = GELF_ST_TYPE(symbol.st_info);
+		const bool local = GELF_ST_BIND(symbol.st_info) == STB_LOCAL;
 		size_t len = 0;
-		const char *name = is_function(&symbol) || type == STT_NOTYPE || type == STT_FILE
-					   ? vp_elf_string(r->symbols.names, symbol.st_name,
-							   EXAMINED_LENGTH, &len)
-					   : "";
+		const char *name =
+			is_function(&symbol) || type == STT_NOTYPE || type == STT_FILE
+				? vp_elf_string(r->names, symbol.st_name, EXAMINED_LENGTH, &len)
+				: "";
 		if (type == STT_FILE)
 			in_source_file = len;
 		/* Arm's mapping symbols start with '$', and an assembler's own labels with '.'. */
@@ -158,19 +163,19 @@ static void rank_symbols(struct reader *r, struct vp_buffer *ranks)
 		}
 		r->has_locals |= local;
 		r->has_statics |= local && in_source_file &&
-				  ELF64_ST_VISIBILITY(symbol.st_other) == STV_DEFAULT;
+				  GELF_ST_VISIBILITY(symbol.st_other) == STV_DEFAULT;
 		r->is_kernel |= symbol.st_value >> 63;
 		vp_buffer_le16(ranks, rank_of(&symbol, name, len));
 	}
 }
 
-static void add_symbol(struct reader *r, const Elf64_Sym *symbol, uint32_t order)
+static void add_symbol(struct reader *r, const GElf_Sym *symbol, uint32_t order)
 {
 	const uint64_t end = code_end(r, symbol);
 	if (symbol->st_size) {
 		size_t len;
 		const char *name =
-			vp_elf_string(r->symbols.names, symbol->st_name, VP_SYMBOL_NAME_MAX, &len);
+			vp_elf_string(r->names, symbol->st_name, VP_SYMBOL_NAME_MAX, &len);
 		vp_symtab_add(r->sized, symbol->st_value,
 			      min(symbol->st_size, end - symbol->st_value), name, len);
 	} else if (r->labels.len < VP_SYMTAB_MAX_SYMBOLS * sizeof(struct label)) {
@@ -199,7 +204,7 @@ static void read_symbols(struct reader *r)
 	for (size_t i = 0; i < count; i++)
 		if (ranks[i])
 			indexes[next[ranks[i]]++] = (uint32_t)i;
-	Elf64_Sym symbol;
+	GElf_Sym symbol;
 	for (uint32_t i = 0; i < next[RANKS] && !r->sized->truncated; i++)
 		if (get_symbol(r, indexes[i], &symbol))
 			add_symbol(r, &symbol, i);
@@ -225,7 +230,7 @@ static bool ends_at(const struct vp_symtab *t, uint64_t address)
 /* Whether every known function in .text has a symbol. The linker's stubs elsewhere have none. */
 static bool names_every_function(const struct reader *r, const struct label *labels, size_t count)
 {
-	Elf64_Shdr text;
+	GElf_Shdr text;
 	if (!vp_elf_section_named(r->elf, ".text", &text))
 		return true;
 	for (size_t i = 0, next = 0; i < vp_symtab_count(r->bounds); i++) {
@@ -271,7 +276,7 @@ static void add_labels(struct reader *r, const struct label *labels, size_t coun
 	struct vp_cursor end = vp_buffer_cursor(&ends);
 	for (size_t i = 0, len; i < count; i++) {
 		const char *name =
-			vp_elf_string(r->symbols.names, labels[i].name, VP_SYMBOL_NAME_MAX, &len);
+			vp_elf_string(r->names, labels[i].name, VP_SYMBOL_NAME_MAX, &len);
 		vp_symtab_add(r->sized, labels[i].start, vp_cursor_le64(&end) - labels[i].start,
 			      name, len);
 	}
@@ -279,8 +284,8 @@ static void add_labels(struct reader *r, const struct label *labels, size_t coun
 		vp_symtab_finish_nested(r->sized);
 }
 
-enum vp_elf_coverage vp_elf_add_symtab(struct vp_symtab *t, struct vp_elf *elf,
-				       uint32_t section_type, const struct vp_symtab *bounds)
+enum vp_elf_coverage vp_elf_add_symtab(struct vp_symtab *t, Elf *elf, uint32_t section_type,
+				       const struct vp_symtab *bounds)
 {
 	VP_AUTO(vp_symtab_freep)
 	struct vp_symtab *own = vp_symtab_count(t) ? vp_symtab_new() : NULL;

@@ -14,5 +14,5 @@ enum vp_elf_coverage {
 /* Fills the gaps of the finished table `t` with the functions of a section of type SHT_SYMTAB or
  * SHT_DYNSYM. `bounds` has the functions that are known to exist, and limits the symbols that have
  * no size. */
-enum vp_elf_coverage vp_elf_add_symtab(struct vp_symtab *t, struct vp_elf *elf,
-				       uint32_t section_type, const struct vp_symtab *bounds);
+enum vp_elf_coverage vp_elf_add_symtab(struct vp_symtab *t, Elf *elf, uint32_t section_type,
+				       const struct vp_symtab *bounds);

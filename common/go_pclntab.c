@@ -93,7 +93,7 @@ struct relocation {
 	uint64_t place, value;
 };
 
-static struct vp_cursor relocations_of(struct vp_elf *elf)
+static struct vp_cursor relocations_of(Elf *elf)
 {
 	return vp_elf_bytes_at(elf, vp_elf_dynamic_value(elf, DT_RELA),
 			       vp_elf_dynamic_value(elf, DT_RELASZ));
@@ -107,7 +107,7 @@ static struct relocation next_relocation(struct vp_cursor *c, size_t word)
 }
 
 /* Reads a pointer. In a position-independent file, it may stand only in its relocation. */
-static uint64_t pointer_at(struct vp_elf *elf, uint64_t address)
+static uint64_t pointer_at(Elf *elf, uint64_t address)
 {
 	size_t word = vp_elf_word_size(elf);
 	struct vp_cursor c = vp_elf_bytes_at(elf, address, word);
@@ -124,7 +124,7 @@ static uint64_t pointer_at(struct vp_elf *elf, uint64_t address)
 
 /* With cgo, Go's code does not start where .text does. Since Go 1.26 the table's header no longer
  * says where, and only the moduledata does. `module` is its address, or 0. */
-static struct vp_go_table table_at(struct vp_elf *elf, struct vp_cursor bytes, uint64_t address,
+static struct vp_go_table table_at(Elf *elf, struct vp_cursor bytes, uint64_t address,
 				   uint64_t module)
 {
 	const size_t word = vp_elf_word_size(elf);
@@ -149,19 +149,19 @@ static bool find_header(struct vp_cursor *c, uint64_t *address)
 }
 
 /* The moduledata starts with a pointer to the table, and then one into it or its length. */
-static bool is_module(struct vp_elf *elf, uint64_t at, uint64_t table, size_t size)
+static bool is_module(Elf *elf, uint64_t at, uint64_t table, size_t size)
 {
 	const uint64_t second = pointer_at(elf, at + vp_elf_word_size(elf));
 	return second && (second - table < size || second <= size);
 }
 
 /* Returns the address of the moduledata that points to a table, or 0. */
-static uint64_t find_module(struct vp_elf *elf, uint64_t table, size_t size)
+static uint64_t find_module(Elf *elf, uint64_t table, size_t size)
 {
 	const size_t word = vp_elf_word_size(elf);
 	unsigned tries = 0;
-	Elf64_Phdr load;
-	for (size_t i = 0; i < MAX_SEGMENTS && vp_elf_segment(elf, i, &load); i++) {
+	GElf_Phdr load;
+	for (int i = 0; i < MAX_SEGMENTS && gelf_getphdr(elf, i, &load); i++) {
 		if (load.p_type != PT_LOAD || !(load.p_flags & PF_W))
 			continue;
 		uint64_t at = (load.p_vaddr + word - 1) & -(uint64_t)word;
@@ -181,11 +181,11 @@ static uint64_t find_module(struct vp_elf *elf, uint64_t table, size_t size)
 }
 
 /* A program can hold another as data, and that one's table is not pointed to. */
-static struct vp_go_table search_segments(struct vp_elf *elf)
+static struct vp_go_table search_segments(Elf *elf)
 {
 	unsigned tries = 0;
-	Elf64_Phdr load;
-	for (size_t i = 0; i < MAX_SEGMENTS && vp_elf_segment(elf, i, &load); i++) {
+	GElf_Phdr load;
+	for (int i = 0; i < MAX_SEGMENTS && gelf_getphdr(elf, i, &load); i++) {
 		uint64_t address = (load.p_vaddr + 3) & ~3ULL;
 		struct vp_cursor c =
 			vp_elf_bytes_at(elf, address, load.p_type == PT_LOAD ? load.p_filesz : 0);
@@ -201,9 +201,9 @@ static struct vp_go_table search_segments(struct vp_elf *elf)
 
 /* Returns the section that holds the table. An external linker merges that of a
  * position-independent file into .data.rel.ro. */
-static size_t find_section(struct vp_elf *elf, Elf64_Shdr *header)
+static Elf_Scn *find_section(Elf *elf, GElf_Shdr *header)
 {
-	size_t section = vp_elf_section_named(elf, ".gopclntab", header);
+	Elf_Scn *section = vp_elf_section_named(elf, ".gopclntab", header);
 	if (!section)
 		section = vp_elf_section_named(elf, ".data.rel.ro.gopclntab", header);
 	if (!section && (vp_elf_section_named(elf, ".go.buildinfo", header) ||
@@ -212,12 +212,12 @@ static size_t find_section(struct vp_elf *elf, Elf64_Shdr *header)
 	return section;
 }
 
-struct vp_go_table vp_go_table_of(struct vp_elf *elf)
+struct vp_go_table vp_go_table_of(Elf *elf)
 {
-	if (!vp_elf_has_sections(elf))
+	if (!elf_nextscn(elf, NULL))
 		return search_segments(elf);
-	Elf64_Shdr section = { 0 };
-	struct vp_cursor c = vp_elf_section_bytes(elf, find_section(elf, &section));
+	GElf_Shdr section = { 0 };
+	struct vp_cursor c = vp_elf_section_bytes(find_section(elf, &section));
 	uint64_t address = section.sh_addr;
 	if (!find_header(&c, &address))
 		return (struct vp_go_table){ 0 };
@@ -226,7 +226,7 @@ struct vp_go_table vp_go_table_of(struct vp_elf *elf)
 	return table_at(elf, c, address, has_module ? section.sh_addr : 0);
 }
 
-void vp_go_add_functions(struct vp_symtab *t, struct vp_elf *elf)
+void vp_go_add_functions(struct vp_symtab *t, Elf *elf)
 {
 	struct vp_go_table table = vp_go_table_of(elf);
 	if (!table.bytes.left)

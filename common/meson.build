@@ -24,7 +24,8 @@ common_sources = files(
   'text.c',
   'tsc.c',
 )
-common_libraries = ['zlib', 'libzstd', 'liblzma', 'libmd', 'libseccomp']
+# libelf.a has a crc32 of its own, which clashes with zlib's unless zlib comes first.
+common_libraries = ['zlib', 'libelf', 'libzstd', 'liblzma', 'libmd', 'libseccomp']
 
 common_headers = []
 foreach library : common_libraries

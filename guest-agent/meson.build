@@ -2,7 +2,7 @@
 agent_is_static = get_option('static_agent') and get_option('b_sanitize') == 'none'
 
 agent_dependencies = [dependency('threads')]
-foreach library : common_libraries
+foreach library : ['zlib', 'libdw'] + common_libraries
   agent_dependencies += dependency(library, static: agent_is_static)
 endforeach
 
@@ -23,11 +23,14 @@ agent_library = static_library(
   c_args: strict,
 )
 
-
+agent_main = files('main.c')
+if agent_is_static and not cc.has_function('elf_end', dependencies: agent_dependencies, args: '-static')
+  agent_main += files('elfutils_search.c')
+endif
 
 agent = executable(
   'virt-perf-agent',
-  'main.c',
+  agent_main,
   include_directories: root,
   link_with: [agent_library, common],
   dependencies: agent_dependencies,

@@ -5,7 +5,7 @@ agent_shared = shared_library(
   'agent-under-test',
   objects: agent_library.extract_all_objects(recursive: false),
   link_with: host_shared,
-  dependencies: host_dependencies,
+  dependencies: [host_dependencies, dependency('libdw')],
 )
 host_under_test = declare_dependency(
   compile_args: '-fno-lto',
@@ -22,7 +22,7 @@ foreach target : ['capture', 'elf', 'frames', 'jitdump', 'kallsyms', 'memory', '
   executable(
     'fuzz-' + target,
     ['fuzz' / target + '.c'] + (get_option('fuzzers') ? [] : ['fuzz/replay.c']),
-    dependencies: get_option('fuzzers') ? host : host_under_test,
+    dependencies: get_option('fuzzers') ? [host, dependency('libdw')] : host_under_test,
     link_with: target == 'unwind' ? agent_to_fuzz : [],
     link_args: get_option('fuzzers') ? ['-fsanitize=fuzzer'] : [],
   )

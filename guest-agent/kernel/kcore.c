@@ -108,12 +108,12 @@ static enum vp_kernel_text_status read_memory(const struct vp_kcore *k, uint64_t
 	VP_AUTO(vp_closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return errno == ENOENT ? VP_KERNEL_TEXT_NO_KCORE : VP_KERNEL_TEXT_DENIED;
-	VP_AUTO(vp_elf_freep) struct vp_elf *elf = vp_elf_open(fd);
+	VP_AUTO(vp_elf_endp) Elf *elf = vp_elf_open(fd);
 	/* A container's runtime puts /dev/null in its place. */
-	if (!elf)
+	if (elf_kind(elf) != ELF_K_ELF)
 		return VP_KERNEL_TEXT_NO_KCORE;
-	Elf64_Phdr load;
-	for (size_t i = 0; size && vp_elf_segment(elf, i, &load); i++) {
+	GElf_Phdr load;
+	for (int i = 0; size && gelf_getphdr(elf, i, &load); i++) {
 		uint64_t into = start - load.p_vaddr;
 		if (load.p_type != PT_LOAD || into >= load.p_filesz || size > load.p_filesz - into)
 			continue;

@@ -1,5 +1,7 @@
 #include "guest-agent/unwind/chain.h"
 
+#include <dwarf.h>
+
 /* Finds the present frame pointer among those that the kernel has passed. */
 static bool join_chain(struct vp_walk *w)
 {
@@ -17,12 +19,12 @@ static bool join_chain(struct vp_walk *w)
 static bool cfi_has_record(const struct vp_walk *w, const struct vp_unwind_row *row)
 {
 	const struct vp_unwind_arch *arch = w->arch;
-	const struct vp_cfi_rule *pc = &row->restored[0],
-				 *fp = &row->restored[VP_UNWIND_RESTORED_FP];
+	const struct vp_rule *pc = &row->restored[0], *fp = &row->restored[VP_UNWIND_RESTORED_FP];
 	/* This is gcc's form for a frame that it has aligned. */
-	if (fp->kind == VP_RULE_AT_EXPRESSION)
-		return fp->expression_size == 2 && fp->expression[0] == DW_OP_breg0 + arch->fp &&
-		       !fp->expression[1];
+	if (fp->kind == VP_RULE_EXPRESSION)
+		return fp->op_count <= 2 &&
+		       fp->ops[fp->op_count - 1].atom == DW_OP_breg0 + arch->fp &&
+		       !fp->ops[fp->op_count - 1].number;
 	if (pc->kind != VP_RULE_AT_CFA || fp->kind != VP_RULE_AT_CFA ||
 	    pc->offset != fp->offset + arch->word_size)
 		return false;

@@ -145,7 +145,7 @@ static struct memory memory_in_use(const struct helper *h)
 	return (struct memory){ statm[RESIDENT] - statm[SHARED], statm[SHARED] };
 }
 
-/* A table keeps its index and every row that it has computed, so it shrinks only by being freed. */
+/* libdw keeps all that it has parsed, so the only way to shrink is to start afresh. */
 static void forget_table(const void *node, VISIT visit, int depth)
 {
 	(void)depth;

@@ -1,8 +1,9 @@
 agent_sources += files(
   'arch.c',
-  'cfi.c',
   'chain.c',
+  'debug_frame.c',
   'helper.c',
+  'image.c',
   'infer.c',
   'instruction_arm64.c',
   'instruction_x86.c',

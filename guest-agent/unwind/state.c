@@ -1,5 +1,7 @@
 #include "guest-agent/unwind/state.h"
 
+#include <dwarf.h>
+
 #define MAX_OPERANDS 16
 
 struct operands {
@@ -34,12 +36,12 @@ static bool pop(struct operands *o, uint64_t *value)
 	return true;
 }
 
-static bool combine(struct operands *o, uint8_t op)
+static bool combine(struct operands *o, uint8_t atom)
 {
 	uint64_t a, b;
 	if (!pop(o, &b) || !pop(o, &a))
 		return false;
-	switch (op) {
+	switch (atom) {
 	case DW_OP_plus:
 		return push(o, a + b);
 	case DW_OP_minus:
@@ -63,35 +65,24 @@ static bool combine(struct operands *o, uint8_t op)
 	}
 }
 
-/* The constants come in pairs of an unsigned and a signed one, of 1, 2, 4 and 8 bytes. */
-static uint64_t read_constant(struct vp_cursor *c, uint8_t op)
+static bool run(const Dwarf_Op *op, struct operands *o, const struct vp_registers *regs,
+		struct vp_stack_copy *stack, const uint64_t *cfa)
 {
-	const size_t size = 1U << (op - DW_OP_const1u) / 2;
-	return (op - DW_OP_const1u) % 2 ? vp_cursor_int(c, size) : vp_cursor_uint(c, size);
-}
-
-static bool run(struct vp_cursor *c, struct operands *o, const struct vp_registers *regs,
-		struct vp_stack_copy *stack)
-{
-	const uint8_t op = vp_cursor_u8(c);
 	uint64_t value;
-	if (op >= DW_OP_lit0 && op <= DW_OP_lit31)
-		return push(o, (uint64_t)(op - DW_OP_lit0));
-	if (op >= DW_OP_const1u && op <= DW_OP_const8s)
-		return push(o, read_constant(c, op));
-	if (op >= DW_OP_breg0 && op <= DW_OP_breg31)
-		return vp_register_get(regs, (uint64_t)(op - DW_OP_breg0), &value) &&
-		       push(o, value + vp_cursor_signed_varint(c));
-	switch (op) {
-	case DW_OP_constu:
-		return push(o, vp_cursor_varint(c));
-	case DW_OP_consts:
-		return push(o, vp_cursor_signed_varint(c));
+	if (op->atom >= DW_OP_lit0 && op->atom <= DW_OP_lit31)
+		return push(o, (uint64_t)(op->atom - DW_OP_lit0));
+	if (op->atom >= DW_OP_const1u && op->atom <= DW_OP_consts)
+		return push(o, op->number);
+	if (op->atom >= DW_OP_breg0 && op->atom <= DW_OP_breg31)
+		return vp_register_get(regs, (uint64_t)(op->atom - DW_OP_breg0), &value) &&
+		       push(o, value + op->number);
+	switch (op->atom) {
 	case DW_OP_bregx:
-		return vp_register_get(regs, vp_cursor_varint(c), &value) &&
-		       push(o, value + vp_cursor_signed_varint(c));
+		return vp_register_get(regs, op->number, &value) && push(o, value + op->number2);
+	case DW_OP_call_frame_cfa:
+		return cfa && push(o, *cfa);
 	case DW_OP_plus_uconst:
-		return pop(o, &value) && push(o, value + vp_cursor_varint(c));
+		return pop(o, &value) && push(o, value + op->number);
 	case DW_OP_deref:
 		return pop(o, &value) && vp_stack_copy_read(stack, value, &value) && push(o, value);
 	case DW_OP_dup:
@@ -99,20 +90,22 @@ static bool run(struct vp_cursor *c, struct operands *o, const struct vp_registe
 	case DW_OP_drop:
 		return pop(o, &value);
 	case DW_OP_nop:
+	case DW_OP_stack_value:
 		return true;
 	default:
-		return combine(o, op);
+		return combine(o, op->atom);
 	}
 }
 
-bool vp_expression_evaluate(const struct vp_cfi_rule *rule, const struct vp_registers *regs,
+bool vp_expression_evaluate(const Dwarf_Op *ops, size_t count, const struct vp_registers *regs,
 			    struct vp_stack_copy *stack, const uint64_t *cfa, uint64_t *result)
 {
-	/* A register's expression starts with the canonical frame address as its one operand. */
-	struct operands operands = { .value[0] = cfa ? *cfa : 0, .count = cfa != NULL };
-	struct vp_cursor c = vp_cursor_over(rule->expression, rule->expression_size);
-	while (c.left)
-		if (!run(&c, &operands, regs, stack))
+	struct operands operands = { .count = 0 };
+	for (size_t i = 0; i < count; i++)
+		if (!run(&ops[i], &operands, regs, stack, cfa))
 			return false;
-	return !c.overrun && pop(&operands, result);
+	if (!pop(&operands, result))
+		return false;
+	return !cfa || ops[count - 1].atom == DW_OP_stack_value ||
+	       vp_stack_copy_read(stack, *result, result);
 }

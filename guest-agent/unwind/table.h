@@ -1,9 +1,29 @@
-/* Says how to find the caller at each address of an ELF file, from its call frame information or
- * from Go's table. Rows are cached, since one in a large function takes microseconds to compute. */
+/* Says how to find the caller at each address of an ELF file. libdw reads .eh_frame and
+ * .debug_frame. Its rows are cached here, since a large function's take it many microseconds. */
 #pragma once
 
-#include "guest-agent/unwind/cfi.h"
 #include "guest-agent/unwind/scan.h"
+
+#include <elfutils/libdw.h>
+
+enum vp_rule_kind {
+	VP_RULE_UNDEFINED,
+	VP_RULE_SAME,
+	VP_RULE_REGISTER, /* the value is that of `reg`, plus `offset` */
+	VP_RULE_AT_CFA,	  /* the value is stored at the canonical frame address, plus `offset` */
+	VP_RULE_CFA,	  /* the value is that address, plus `offset` */
+	VP_RULE_EXPRESSION,
+};
+
+/* It has no padding, so that rows can be compared as bytes. */
+struct vp_rule {
+	uint16_t kind, reg;
+	uint32_t op_count;
+	union {
+		uint64_t offset;
+		const Dwarf_Op *ops;
+	};
+};
 
 enum vp_row_kind {
 	VP_ROW_NONE, /* the file does not say */
@@ -19,8 +39,8 @@ enum vp_row_kind {
 
 struct vp_unwind_row {
 	uint64_t kind; /* a vp_row_kind */
-	struct vp_cfi_rule cfa;
-	struct vp_cfi_rule restored[VP_UNWIND_RESTORED_MAX]; /* in the architecture's order */
+	struct vp_rule cfa;
+	struct vp_rule restored[VP_UNWIND_RESTORED_MAX]; /* in the architecture's order */
 };
 
 struct vp_unwind_table;

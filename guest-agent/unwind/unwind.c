@@ -3,7 +3,7 @@
 #include "guest-agent/unwind/chain.h"
 #include "guest-agent/unwind/infer.h"
 
-static bool apply_rule(struct vp_walk *w, const struct vp_cfi_rule *rule, uint8_t reg,
+static bool apply_rule(struct vp_walk *w, const struct vp_rule *rule, uint8_t reg,
 		       const uint64_t *cfa, uint64_t *value)
 {
 	const struct vp_registers *regs = &w->frame.regs;
@@ -23,11 +23,9 @@ static bool apply_rule(struct vp_walk *w, const struct vp_cfi_rule *rule, uint8_
 	case VP_RULE_CFA:
 		*value = *cfa + rule->offset;
 		return true;
-	case VP_RULE_AT_EXPRESSION:
-		return vp_expression_evaluate(rule, regs, &w->stack, cfa, value) &&
-		       vp_stack_copy_read(&w->stack, *value, value);
 	case VP_RULE_EXPRESSION:
-		return vp_expression_evaluate(rule, regs, &w->stack, cfa, value);
+		return vp_expression_evaluate(rule->ops, rule->op_count, regs, &w->stack, cfa,
+					      value);
 	default:
 		return false;
 	}
@@ -36,9 +34,10 @@ static bool apply_rule(struct vp_walk *w, const struct vp_cfi_rule *rule, uint8_
 static bool find_cfa(struct vp_walk *w, const struct vp_unwind_row *row, uint64_t *cfa)
 {
 	const struct vp_unwind_arch *arch = w->arch;
-	const struct vp_cfi_rule *rule = &row->cfa;
+	const struct vp_rule *rule = &row->cfa;
 	if (rule->kind == VP_RULE_EXPRESSION)
-		return vp_expression_evaluate(rule, &w->frame.regs, &w->stack, NULL, cfa);
+		return vp_expression_evaluate(rule->ops, rule->op_count, &w->frame.regs, &w->stack,
+					      NULL, cfa);
 	if (rule->kind == VP_RULE_REGISTER && vp_register_get(&w->frame.regs, rule->reg, cfa)) {
 		*cfa += rule->offset;
 		return true;

@@ -1,10 +1,11 @@
 # The agent that the host deploys runs in any guest only if it is static, which takes static
-# libseccomp, libzstd, liblzma, libmd and zlib. Where they are to be had: rpmbuild --with static
+# libelf, libdw, libbz2, libseccomp, libzstd, liblzma, libmd and zlib.
+# Where they are to be had: rpmbuild --with static
 %bcond_with static
 # For a guest that cannot build the host's tool, such as RHEL 8: rpmbuild --without host --with static
 %bcond_without host
 # See docs/licences.md.
-%global static_licences LGPL-2.1-or-later AND LGPL-2.1-only AND BSD-3-Clause AND 0BSD AND Zlib
+%global static_licences LGPL-2.1-or-later AND LGPL-2.1-only AND LGPL-3.0-or-later AND BSD-3-Clause AND 0BSD AND bzip2-1.0.6 AND Zlib
 
 Name:           virt-perf
 Version:        0.2.0
@@ -15,7 +16,8 @@ License:        MIT AND LGPL-2.0-or-later%{?with_static: AND %{static_licences}}
 Source0:        %{name}-%{version}.tar.xz
 
 BuildRequires:  gcc meson scdoc
-BuildRequires:  pkgconfig(liblzma) pkgconfig(libmd) pkgconfig(libseccomp) pkgconfig(libzstd) pkgconfig(zlib)
+BuildRequires:  pkgconfig(libdw) pkgconfig(libelf) pkgconfig(liblzma) pkgconfig(libmd)
+BuildRequires:  pkgconfig(libseccomp) pkgconfig(libzstd) pkgconfig(zlib)
 %if %{with host}
 BuildRequires:  binutils-devel pkgconfig(glib-2.0) pkgconfig(json-c) pkgconfig(libtraceevent)
 BuildRequires:  pkgconfig(libnl-3.0) pkgconfig(libvirt) pkgconfig(libxml-2.0) pkgconfig(ncursesw)

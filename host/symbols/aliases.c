@@ -12,9 +12,9 @@ struct choice {
 
 /* Most important first: it is not weak, it is global, it has few underscores in front, it is long.
  */
-static uint32_t rank_of(const Elf64_Sym *symbol, const char *name, size_t len)
+static uint32_t rank_of(const GElf_Sym *symbol, const char *name, size_t len)
 {
-	uint32_t binding = ELF64_ST_BIND(symbol->st_info), underscores = 0;
+	uint32_t binding = GELF_ST_BIND(symbol->st_info), underscores = 0;
 	while (underscores < MIN(len, 255) && name[underscores] == '_')
 		underscores++;
 	return (uint32_t)(binding != STB_WEAK) << 25 | (uint32_t)(binding == STB_GLOBAL) << 24 |
@@ -34,19 +34,20 @@ static void rename_symbol(struct vp_symtab *table, size_t index, const char *nam
 
 void vp_choose_perf_aliases(struct vp_symtab *table, int fd)
 {
-	VP_AUTO(vp_elf_freep) struct vp_elf *elf = vp_elf_open(fd);
-	struct vp_elf_symbols symbols = vp_elf_symbols_of_type(elf, SHT_SYMTAB);
-	if (!symbols.entries.left)
-		symbols = vp_elf_symbols_of_type(elf, SHT_DYNSYM);
-	if (!vp_symtab_count(table))
+	VP_AUTO(vp_elf_endp) Elf *elf = vp_elf_open(fd);
+	GElf_Shdr header;
+	Elf_Scn *section = vp_elf_section_of_type(elf, SHT_SYMTAB, &header);
+	section = section ? section : vp_elf_section_of_type(elf, SHT_DYNSYM, &header);
+	if (!section || header.sh_size > VP_ELF_MAX_PART || !vp_symtab_count(table))
 		return;
-	const struct vp_cursor names = symbols.names;
+	Elf_Data *symbols = elf_getdata(section, NULL);
+	struct vp_cursor names = vp_elf_section_bytes(elf_getscn(elf, header.sh_link));
 	struct choice *choices = g_new0(struct choice, vp_symtab_count(table));
 	const uint64_t mask = vp_elf_function_mask(elf);
-	Elf64_Sym symbol;
+	GElf_Sym symbol;
 	size_t len;
-	for (size_t i = 0; vp_elf_symbol(&symbols, i, &symbol); i++) {
-		int type = ELF64_ST_TYPE(symbol.st_info);
+	for (int i = 0; gelf_getsym(symbols, i, &symbol); i++) {
+		int type = GELF_ST_TYPE(symbol.st_info);
 		symbol.st_value &= mask;
 		const struct vp_symbol *known = vp_symtab_find(table, symbol.st_value);
 		if ((type != STT_FUNC && type != STT_GNU_IFUNC) || !symbol.st_size ||

@@ -61,8 +61,8 @@ void vp_debug_files_free(struct vp_debug_files *files)
 
 static bool has_code(int fd)
 {
-	VP_AUTO(vp_elf_freep) struct vp_elf *elf = vp_elf_open(fd);
-	Elf64_Shdr text;
+	VP_AUTO(vp_elf_endp) Elf *elf = vp_elf_open(fd);
+	GElf_Shdr text;
 	return !vp_elf_section_named(elf, ".text", &text) || text.sh_type != SHT_NOBITS;
 }
 

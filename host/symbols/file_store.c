@@ -224,10 +224,10 @@ static int open_cached(struct vp_file_store *store, const struct vp_buildid *id,
 /* The section headers come last, so a file that is cut short has no note. */
 static bool is_symbol_file_of(int fd, const struct vp_buildid *id)
 {
-	VP_AUTO(vp_elf_freep) struct vp_elf *elf = vp_elf_open(fd);
-	Elf64_Shdr header;
+	VP_AUTO(vp_elf_endp) Elf *elf = fd >= 0 ? vp_elf_open(fd) : NULL;
+	GElf_Shdr header;
 	struct vp_cursor note =
-		vp_elf_section_bytes(elf, vp_elf_section_of_type(elf, SHT_NOTE, &header));
+		vp_elf_section_bytes(vp_elf_section_of_type(elf, SHT_NOTE, &header));
 	struct vp_buildid own = vp_buildid_from_notes(note.at, note.left);
 	return vp_buildid_equal(&own, id);
 }

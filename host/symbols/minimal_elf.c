@@ -204,10 +204,14 @@ size_t vp_minimal_elf_with_code(const struct vp_symtab *t, uint64_t base,
 	return id_offset;
 }
 
-static bool read_symbols(struct vp_elf *elf, struct vp_symtab *t)
+static bool read_symbols(Elf *elf, struct vp_symtab *t)
 {
-	const struct vp_elf_symbols symbols = vp_elf_symbols_of_type(elf, SHT_SYMTAB);
-	struct vp_cursor c = symbols.entries, names = symbols.names;
+	GElf_Shdr header;
+	Elf_Scn *section = vp_elf_section_of_type(elf, SHT_SYMTAB, &header);
+	if (!section)
+		return false;
+	struct vp_cursor names = vp_elf_section_bytes(elf_getscn(elf, header.sh_link));
+	struct vp_cursor c = vp_elf_section_bytes(section);
 	if (!c.left || !names.left)
 		return false;
 	while (c.left) {
@@ -230,15 +234,17 @@ static bool read_symbols(struct vp_elf *elf, struct vp_symtab *t)
 
 struct vp_symtab *vp_minimal_elf_read(int fd, bool *tells_build)
 {
-	VP_AUTO(vp_elf_freep) struct vp_elf *elf = vp_elf_open(fd);
+	VP_AUTO(vp_elf_endp) Elf *elf = vp_elf_open(fd);
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *t = vp_symtab_new();
 	if (!read_symbols(elf, t))
 		return NULL;
-	Elf64_Phdr load;
-	for (size_t i = 0; i < VP_SYMTAB_MAX_SEGMENTS && vp_elf_segment(elf, i, &load); i++)
+	GElf_Phdr load;
+	for (int i = 0; i < VP_SYMTAB_MAX_SEGMENTS && gelf_getphdr(elf, i, &load); i++)
 		t->segments[t->segment_count++] =
 			(struct vp_segment){ load.p_vaddr, load.p_offset, load.p_filesz };
-	struct vp_cursor build = vp_elf_bytes_named(elf, BUILD_SECTION_NAME);
+	GElf_Shdr header;
+	struct vp_cursor build =
+		vp_elf_section_bytes(vp_elf_section_named(elf, BUILD_SECTION_NAME, &header));
 	t->id = vp_buildid_decode(&build);
 	t->partial = vp_cursor_u8(&build);
 	*tells_build = !build.overrun;

@@ -9,7 +9,9 @@ from lab import packages
 from support.paths import ROOT, cache_entry
 
 COMPILER = "aarch64-linux-gnu-gcc"
-AGENT_LIBRARIES = [f"{name}-dev" for name in ("libseccomp", "libzstd", "liblzma", "libmd", "zlib1g")]
+AGENT_LIBRARIES = [
+    f"{name}-dev" for name in ("libelf", "libdw", "libbz2", "libseccomp", "libzstd", "liblzma", "libmd", "zlib1g")
+]
 LIBRARIES = [
     *AGENT_LIBRARIES,
     *(f"lib{name}-dev" for name in ("glib2.0", "json-c", "nl-3", "traceevent", "virt", "xml2", "iberty", "ncurses")),

@@ -45,8 +45,8 @@ static long attempt(const char *what)
 		return syscall(SYS_clone, CLONE_SIGHAND, 0, 0, 0, 0);
 	if (!strcmp(what, "signal"))
 		return syscall(SYS_kill, INT32_MAX, 0);
-	if (!strcmp(what, "stat"))
-		return syscall(SYS_newfstatat, AT_FDCWD, "", NULL, 0);
+	if (!strcmp(what, "unlink"))
+		return syscall(SYS_unlinkat, AT_FDCWD, "", 0);
 	const size_t size = !strcmp(what, "5 GiB") ? 5ULL << 30 : 1 << 20;
 	return syscall(SYS_mmap, NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
@@ -59,7 +59,7 @@ static void report_errno(struct vp_cursor request, const int *fds, struct vp_buf
 static void a_forbidden_call_fails_in_a_helper_and_nowhere_else(void **state)
 {
 	HELPER(helper, report_errno);
-	const char *const forbidden[] = { "open", "socket", "exec", "clone", "signal", "stat" };
+	const char *const forbidden[] = { "open", "socket", "exec", "clone", "signal", "unlink" };
 	for (size_t i = 0; i < VP_COUNT(forbidden); i++) {
 		assert_int_equal(ask(&helper, forbidden[i]), EPERM);
 		assert_true(attempt(forbidden[i]) >= 0 || errno != EPERM);

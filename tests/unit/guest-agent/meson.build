@@ -13,7 +13,6 @@ units = [
   'trace/switches',
   'trace/tasks',
   'trace/tracer',
-  'unwind/cfi',
   'unwind/scan',
   'unwind/unwind',
 ]

@@ -226,7 +226,7 @@ static void the_scan_agrees_with_the_tables_of_the_c_library(void **state)
 	assert_true(dladdr(dlsym(RTLD_DEFAULT, "gnu_get_libc_version"), &library));
 	assert_true(g_file_get_contents(library.dli_fname, &image, &size, NULL));
 	struct vp_unwind_table *table = vp_unwind_table_new(vp_cursor_over(image, size), arch);
-	VP_AUTO(vp_elf_freep) struct vp_elf *elf = vp_elf_over(vp_cursor_over(image, size));
+	VP_AUTO(vp_elf_endp) Elf *elf = elf_memory(image, size);
 	struct vp_eh_frame walk = vp_eh_frame_of(elf);
 	size_t right = 0, wrong = 0;
 	for (struct vp_fde fde; vp_eh_frame_next(&walk, &fde);) {
