@@ -1,5 +1,6 @@
 host_sources += files(
   'exports.c',
+  'monitor.c',
   'recorder.c',
   'retention.c',
   'ring.c',

@@ -145,7 +145,7 @@ static void unplug(struct vp_connection *c)
 	struct vp_failure failure, ignored;
 	vp_watchdog_begin(c->watchdog, "removing the hot-plugged channel", 1);
 	int r;
-	/* libvirtd may be restarting. */
+	/* libvirtd may be restarting, and nothing signals that it is back. */
 	while ((r = try_unplug(c, &failure)) < 0 && failure.recovery == VP_RETRY &&
 	       vp_watchdog_check_silence(c->watchdog, &ignored) == 0)
 		g_usleep(UNPLUG_RETRY_US);

@@ -446,7 +446,8 @@ void vp_deployment_free_socket(struct vp_deployment *d)
 		end(d, VP_DEPLOYMENT_FAILED, "qemu-ga does not answer");
 }
 
-/* The script is about to end, so the pauses start small again. */
+/* qemu-ga reports an exit only when it is asked. The script is about to end, so the pauses between
+ * the questions start small again. */
 static void await_exit(struct vp_deployment *d)
 {
 	d->pause = 2 * VP_WATCHDOG_TICK;
@@ -454,7 +455,7 @@ static void await_exit(struct vp_deployment *d)
 	while (may_wait(d))
 		if (poll_until(d, vp_now() + VP_WATCHDOG_TICK) == VP_DEPLOYMENT_RUNNING &&
 		    d->ask_at)
-			g_usleep(VP_WATCHDOG_TICK / 1000);
+			vp_wait_for_fd(-1, 0, MIN(d->ask_at, vp_now() + VP_WATCHDOG_TICK), -1);
 }
 
 /* A script that is still waiting for the host would keep its directory until it gives up. */

@@ -20,7 +20,7 @@
 #define STALLED_DELAY (3 * VP_SECOND)
 #define TICK_WAIT (30 * VP_MS)
 /* Nothing signals a change in a guest's RAM, so its clock is read at this interval. */
-#define TICK_STEP (5 * VP_MS)
+#define TICK_STEP_US 5000
 /* A list that the guest is changing looks broken for a moment. */
 #define FAULTS_TO_REPORT 10
 #define SOME_UNNAMED "some of its modules and BPF programs stay unnamed: "
@@ -113,7 +113,7 @@ static bool await_tick(struct reader *r)
 	uint64_t began = vp_now();
 	bool is_there = check_signs(r);
 	while (is_there && r->signs.uptime && r->ran_at < began && vp_now() < began + TICK_WAIT) {
-		vp_wait_for_fd(-1, 0, vp_now() + TICK_STEP, -1);
+		g_usleep(TICK_STEP_US);
 		is_there = check_signs(r);
 	}
 	return is_there;

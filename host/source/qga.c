@@ -381,7 +381,7 @@ int vp_qga_execute(struct vp_qga *qga, const char *command, json_object *argumen
 	return MIN(r, 0);
 }
 
-/* Whoever froze the guest needs the socket to thaw it. */
+/* Whoever froze the guest needs the socket to thaw it, and qemu-ga has no event for that. */
 static int wait_for_thaw(struct vp_qga *qga, uint64_t deadline, struct vp_failure *failure)
 {
 	vp_qga_release(qga);

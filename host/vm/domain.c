@@ -1,11 +1,13 @@
 #include "host/vm/domain.h"
 
 #include "common/protocol.h"
+#include "host/base/within.h"
 
 #include <libvirt/virterror.h>
 #include <libxml/xpath.h>
 #include <stdlib.h>
 
+#define UNPLUG_CHECK_INTERVAL (250 * VP_MS)
 #define CHANNEL_NAMED(name) "/domain/devices/channel[target/@name='" name "']"
 #define AGENT_CHANNEL CHANNEL_NAMED(VP_CHANNEL_NAME)
 /* libvirt opens the device of such an interface, and passes QEMU the descriptor. */
@@ -221,14 +223,54 @@ int vp_domain_plug_channel(const struct vp_domain *d, struct vp_error *err)
 		       : 0;
 }
 
-int vp_domain_unplug_channel(const struct vp_domain *d, uint64_t limit_ns, struct vp_error *err)
+/* libvirt's event thread may still hold this after the wait has ended. */
+struct removals {
+	GMutex lock;
+	GCond changed;
+	bool has_come;
+};
+
+static void on_device_removed(virConnectPtr connection, virDomainPtr domain, const char *alias,
+			      void *context)
+{
+	(void)connection, (void)domain, (void)alias;
+	struct removals *removals = context;
+	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&removals->lock);
+	removals->has_come = true;
+	g_cond_signal(&removals->changed);
+}
+
+static void clear_removals(void *removals)
+{
+	g_mutex_clear(&((struct removals *)removals)->lock);
+	g_cond_clear(&((struct removals *)removals)->changed);
+}
+
+static void release_removals(void *removals)
+{
+	g_atomic_rc_box_release_full(removals, clear_removals);
+}
+
+/* A domain that stops sends no such event, so its state is read again now and then. */
+static void await_removal(struct removals *removals, uint64_t deadline)
+{
+	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&removals->lock);
+	deadline = MIN(deadline, vp_now() + UNPLUG_CHECK_INTERVAL);
+	while (!removals->has_come &&
+	       vp_cond_wait_until(&removals->changed, &removals->lock, deadline))
+		continue;
+	removals->has_come = false;
+}
+
+static int unplug_channel(const struct vp_domain *d, struct removals *removals, uint64_t limit_ns,
+			  struct vp_error *err)
 {
 	struct vp_error refusal = { "the channel is still there" };
 	if (virDomainDetachDeviceAlias(d->domain, VP_CHANNEL_ALIAS, VIR_DOMAIN_AFFECT_LIVE) < 0) {
 		vp_libvirt_error(&refusal, "cannot unplug the channel");
 		limit_ns = 0;
 	}
-	for (uint64_t deadline = vp_now() + limit_ns;; g_usleep(20000)) {
+	for (uint64_t deadline = vp_now() + limit_ns;; await_removal(removals, deadline)) {
 		struct vp_domain_facts facts = { 0 };
 		int r = vp_domain_inspect(d->domain, &facts, err);
 		if (r == -ENOENT || (r == 0 && !facts.agent_channel_is_ours))
@@ -236,4 +278,20 @@ int vp_domain_unplug_channel(const struct vp_domain *d, uint64_t limit_ns, struc
 		if (r < 0 || vp_now() >= deadline)
 			return vp_error_set(err, EBUSY, "%s", refusal.message);
 	}
+}
+
+int vp_domain_unplug_channel(const struct vp_domain *d, uint64_t limit_ns, struct vp_error *err)
+{
+	struct removals *removals = g_atomic_rc_box_new0(struct removals);
+	int callback = virConnectDomainEventRegisterAny(
+		d->connection, d->domain, VIR_DOMAIN_EVENT_ID_DEVICE_REMOVED,
+		VIR_DOMAIN_EVENT_CALLBACK(on_device_removed), g_atomic_rc_box_acquire(removals),
+		release_removals);
+	int r = unplug_channel(d, removals, limit_ns, err);
+	if (callback >= 0)
+		virConnectDomainEventDeregisterAny(d->connection, callback);
+	else
+		release_removals(removals);
+	release_removals(removals);
+	return r;
 }
