@@ -1,4 +1,4 @@
-/* When each stack of a tree was sampled, by slices of the window. */
+/* When each stack of a tree was sampled, by slices of the selected time. */
 #pragma once
 
 #include "host/analysis/stack_tree.h"

@@ -34,7 +34,7 @@ void vp_copied_free(struct vp_copied *copied)
 	g_free(copied);
 }
 
-/* Every file of every option. The paths are borrowed. */
+/* Lists the files of all options. The paths are borrowed. */
 static GArray *all_files(const struct vp_copied *copied)
 {
 	GArray *all = g_array_new(FALSE, FALSE, sizeof(struct vp_file_for_vm));

@@ -32,7 +32,7 @@ bool vp_copied_is_empty(const struct vp_copied *copied);
 const char *vp_copied_unassigned(const struct vp_copied *copied);
 /* Checks that every path can be read. */
 int vp_copied_check(const struct vp_copied *copied, struct vp_error *err);
-/* Gives the guest a boot if any of the files are about it, else a problem. */
+/* Gives the guest a boot if any of the files are about it, and otherwise notes a problem. */
 int vp_copied_load(const struct vp_copied *copied, const struct vp_recording_facts *facts,
 		   struct vp_model *model, struct vp_guest *guest, struct vp_error *err);
 /* Warns of files for a pid that has no guest samples. */

@@ -21,6 +21,6 @@ struct vp_kernel_hints {
  * was given. */
 int vp_copied_kernel_load(const struct vp_kernel_files *files, const struct vp_kernel_hints *hints,
 			  struct vp_snapshot **out, struct vp_error *err);
-/* Reads a kernel mmap's name, in the host's form or a guest's. False for any other name. */
+/* Reads a kernel mmap's name, in the host's form or a guest's. Returns false for any other name. */
 bool vp_kernel_hints_from_mmap(const char *name, uint64_t reference_address,
 			       struct vp_kernel_hints *hints);

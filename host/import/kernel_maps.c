@@ -335,7 +335,7 @@ void vp_kernel_maps_read_symbols(const struct vp_kernel_maps *k,
 		profile->name);
 }
 
-/* Returns how far the map that holds an address reaches beyond it. */
+/* Returns how far the map that holds an address extends beyond it. */
 static uint64_t room_after(const struct vp_kernel_maps *k, uint64_t address)
 {
 	for (guint i = 0; i < k->modules->len; i++)
@@ -345,7 +345,8 @@ static uint64_t room_after(const struct vp_kernel_maps *k, uint64_t address)
 }
 
 /* Up to 0.2.0 the reference symbol came first, so only the maps show whether the file is whole. If
- * they reach far beyond its last symbol, that must not name all the code whose lines are missing.
+ * they extend far beyond its last symbol, that symbol must not name all the code whose lines are
+ * missing.
  */
 static void bound_last_symbol(struct vp_kernel_maps *k, char *last_line)
 {

@@ -80,12 +80,12 @@ struct vp_dso *vp_recorded_files_get(struct vp_recorded_files *files,
 				     const struct vp_task_event *map,
 				     const struct vp_file_identity *identity, bool from_proc)
 {
-	static const struct vp_file_identity nameless = { 0 };
+	static const struct vp_file_identity no_identity = { 0 };
 	bool anonymous = vp_map_is_anonymous(map->name);
 	g_autofree char *path = anonymous ? g_strdup_printf("/tmp/perf-%u.map", map->pid)
 					  : g_strndup(map->name, vp_path_len_undeleted(map->name));
 	struct entry *entry = find_or_add(files, anonymous ? VP_FILE_JIT : VP_FILE_ELF, path,
-					  anonymous ? &nameless : identity);
+					  anonymous ? &no_identity : identity);
 	if (!entry)
 		return NULL;
 	files->has_build_ids |= identity->id.len > 0;
@@ -119,7 +119,8 @@ void vp_recorded_files_finish(struct vp_recorded_files *files, const struct vp_h
 		struct vp_dso *file = entry->file;
 		if (file->build_id.len || !file->paths.list->len)
 			continue;
-		/* Nothing will vouch for the file, so only one path is tried, and only a safe one.
+		/* No build-id can validate the file, so only one path is tried, and only a safe
+		 * one.
 		 */
 		const char *path = file->paths.list->pdata[0];
 		bool safe = entry->path_is_from_proc ||

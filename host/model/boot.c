@@ -135,7 +135,8 @@ static gboolean note_dropped(void *waiting, void *value, void *context)
 	return FALSE;
 }
 
-/* With events missing, nothing that was known of tasks holds any longer. What was before stays. */
+/* Once events are missing, the known tasks may be wrong, so they all end here. Their history stays.
+ */
 static void overflow(struct vp_boot *boot)
 {
 	g_tree_foreach(boot->waiting, note_dropped, boot);
@@ -151,7 +152,8 @@ void vp_boot_add_event(struct vp_boot *boot, const struct vp_task_event *event, 
 		overflow(boot);
 	if (boot->is_full)
 		boot->dropped_until = MAX(boot->dropped_until, vp_add_sat(event->time, 1));
-	/* With room again, another CPU can still report what a dropped event has since undone. */
+	/* Even when there is room again, an event that is older than a dropped one must not be
+	 * applied: the dropped one may have undone it. */
 	if (boot->is_full || event->time < boot->dropped_until) {
 		/* A snapshot may have shown generated code since, whose end would now be missed. */
 		if (event->kind == VP_TASK_KSYMBOL_REMOVE)

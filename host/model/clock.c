@@ -37,7 +37,8 @@ void vp_clock_add(struct vp_clock *clock, uint64_t from, uint64_t to, uint64_t e
 			&g_array_index(clock->pairs, struct pair, clock->pairs->len - 1);
 		if (from <= last->from || to <= last->to)
 			return;
-		/* Where the clocks slipped, as in a pause, it is unknown when between the pairs. */
+		/* If the clocks slipped, as in a pause, that can have happened anywhere between the
+		 * pairs. */
 		uint64_t a = from - last->from, b = to - last->to;
 		struct bound *bound =
 			&g_array_index(clock->bounds, struct bound, clock->bounds->len - 1);
@@ -80,7 +81,7 @@ struct vp_clock_line vp_clock_line_at(const struct vp_clock *clock, uint64_t tim
 	const struct pair *pairs = &g_array_index(clock->pairs, struct pair, 0);
 	size_t earlier = vp_upper_bound(pairs, clock->pairs->len, sizeof(*pairs), time);
 	if (!earlier) {
-		/* What would lie before the other clock's start is mapped to that. */
+		/* A time that would lie before the other clock's start is mapped to that start. */
 		uint64_t from = MAX(vp_sub_sat(pairs->from, pairs->to), time);
 		return (struct vp_clock_line){ { time, from > time ? time + 1 : pairs->from },
 					       pairs->to - (pairs->from - from),
@@ -91,7 +92,7 @@ struct vp_clock_line vp_clock_line_at(const struct vp_clock *clock, uint64_t tim
 	if (earlier == clock->pairs->len)
 		return (struct vp_clock_line){ { a->from, VP_FOREVER }, a->to, 1, 0 };
 	uint64_t taken = b->from - a->from, given = b->to - a->to;
-	/* Rounded up, the fraction gives what a division for each time would. */
+	/* The fraction is rounded up, so that multiplying by it gives the same as dividing. */
 	uint64_t fraction =
 		(uint64_t)(((__extension__(unsigned __int128)(given % taken) << 64) + taken - 1) /
 			   taken);

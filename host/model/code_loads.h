@@ -13,5 +13,6 @@
 bool vp_code_loads_decode(struct vp_cursor list, const struct vp_clock *clock, uint64_t since,
 			  struct vp_dso *dso, struct vp_symbols *symbols);
 /* Narrows a mapping of a JIT's memory to the code that was at an address at a time. Where no load
- * tells of any, the perf map's addresses stay in force. Any other mapping is left as it is. */
+ * covers the address, the perf map's addresses stay in force. Any other mapping is left as it is.
+ */
 void vp_code_loads_narrow(struct vp_mapping *mapping, uint64_t address, uint64_t time);

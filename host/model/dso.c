@@ -4,15 +4,15 @@
 #include "host/model/id.h"
 #include "host/model/limits.h"
 
-/* A guest can report any number of copies of a build, so only the newest are looked at. */
+/* A guest can report any number of copies of a build, so only the newest are tried. */
 #define COPIES_TRIED 16
 
 /* The files of one boot that have one build-id and one base name. The id alone proves little: a
  * linker does not hash the symbol table, and any user can copy an id. */
 struct vp_build {
-	GQueue copies;	       /* newest first */
-	struct vp_dso *lender; /* the first that had symbols, or NULL */
-	bool is_disputed;      /* two of them had different symbols */
+	GQueue copies;	      /* newest first */
+	struct vp_dso *owner; /* the first that had symbols, or NULL */
+	bool is_disputed;     /* two of them had different symbols */
 };
 
 /* A table that files share counts once, at the size that it first had. */
@@ -49,8 +49,8 @@ static void free_dso(struct vp_dsos *dsos, struct vp_dso *dso)
 {
 	if (dso->build) {
 		g_queue_unlink(&dso->build->copies, &dso->in_build);
-		if (dso->build->lender == dso)
-			dso->build->lender = NULL;
+		if (dso->build->owner == dso)
+			dso->build->owner = NULL;
 		g_autofree char *key = build_key(dso);
 		if (!dso->build->copies.length)
 			g_hash_table_remove(dsos->builds, key);
@@ -139,10 +139,10 @@ void vp_dsos_set_symbols(struct vp_dsos *dsos, struct vp_dso *dso, struct vp_sym
 	begin_use(dsos, symbols);
 	if (!dso->build)
 		return;
-	if (!dso->build->lender)
-		dso->build->lender = dso;
+	if (!dso->build->owner)
+		dso->build->owner = dso;
 	/* The pool makes equal tables one. */
-	dso->build->is_disputed |= dso->build->lender->symbols != symbols;
+	dso->build->is_disputed |= dso->build->owner->symbols != symbols;
 }
 
 void vp_dsos_set_content(struct vp_dsos *dsos, struct vp_dso *dso, struct vp_spool *content)
@@ -177,7 +177,7 @@ void vp_dsos_prune(struct vp_dsos *dsos, uint64_t before)
 {
 	VP_EACH(struct vp_dso, dso, dsos->list)
 		if (dso->build && (dso->is_mapped || dso->released_at >= before))
-			vp_dso_keep(dso->build->lender);
+			vp_dso_keep(dso->build->owner);
 	guint kept = 0;
 	for (guint i = 0; i < dsos->list->len; i++) {
 		struct vp_dso *dso = dsos->list->pdata[i];
@@ -225,16 +225,16 @@ static bool can_be_served(const struct vp_dso *dso)
 const struct vp_dso *vp_dso_provider(const struct vp_dso *dso)
 {
 	const struct vp_build *build = dso->build;
-	bool borrows = !dso->symbols && !can_be_served(dso) && build && build->lender &&
-		       !build->is_disputed;
-	return borrows ? build->lender : dso;
+	bool shares = !dso->symbols && !can_be_served(dso) && build && build->owner &&
+		      !build->is_disputed;
+	return shares ? build->owner : dso;
 }
 
 const struct vp_dso *vp_dso_to_fetch(const struct vp_dso *dso)
 {
 	if (can_be_served(dso))
 		return dso;
-	if (dso->symbols || !dso->build || dso->build->lender)
+	if (dso->symbols || !dso->build || dso->build->owner)
 		return NULL;
 	/* A file that was gone before the agent could open it may have turned up elsewhere. */
 	const GList *copy = dso->build->copies.head;

@@ -150,7 +150,8 @@ void vp_guest_resume_boot(struct vp_guest *guest, struct vp_boot *boot)
 
 void vp_guest_prune(struct vp_guest *guest, uint64_t before)
 {
-	/* What a late guest has yet to tell can still be asked about. */
+	/* Samples past a late guest's watermark are still to be resolved, so their time must stay.
+	 */
 	before = MIN(before, guest->info.known.until);
 	guest->info.known.from = MAX(guest->info.known.from, before);
 	vp_nesting_prune(guest->nesting, before);

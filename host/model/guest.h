@@ -2,11 +2,11 @@
 #pragma once
 
 #include "common/os_release.h"
-#include "host/model/vm_identity.h"
 #include "host/model/boot.h"
 #include "host/model/nesting.h"
+#include "host/model/vm_identity.h"
 
-/* How it stands with a guest's kernel text, for --fetch-binaries. */
+/* The state of fetching a guest's kernel text, for --fetch-binaries. */
 struct vp_guest_text {
 	bool is_wanted;
 	uint8_t status;		     /* the last vp_kernel_text_status */
@@ -18,18 +18,18 @@ struct vp_guest_text {
 struct vp_guest_info {
 	uint32_t pid; /* of its VMM; 0 if unknown */
 	char *name;
-	char *given_name;  /* as its owner knows it, or NULL; `name` is distinct, and fits into a
-			      comm */
-	char *uuid;	   /* from libvirt, or NULL */
-	GArray *vcpu_tids; /* uint32_t, by the VMM's index, with 0 in gaps; may be empty */
-	char *source;	   /* how it was reached, or NULL */
+	char *given_name;    /* as its owner knows it, or NULL; `name` is distinct, and fits into a
+				comm */
+	char *uuid;	     /* from libvirt, or NULL */
+	GArray *vcpu_tids;   /* uint32_t, by the VMM's index, with 0 in gaps; may be empty */
+	char *source;	     /* the name of its source, or NULL */
 	uint64_t stopped_at; /* when a live session saw that its VMM had gone, or 0 */
 	unsigned boots_seen;
 	struct vp_os_release os;
 	struct vp_guest_text text;
 	struct vp_agent_cost cost;
 	uint64_t event_bytes;	   /* on the wire, for switches and task events */
-	struct vp_buffer kallsyms; /* of the latest snapshot, if the decoder was told to keep it */
+	struct vp_buffer kallsyms; /* of the latest snapshot, if the decoder keeps that */
 	int mount_fd;		   /* its --guestmount tree, or -1 */
 
 	/* Samples can be resolved from `from`, before which it was pruned, up to `until`, the

@@ -3,7 +3,7 @@
 
 #include "host/model/region.h"
 
-/* perf lets the kernel's last symbol reach up to this far, so no other region may lie there. */
+/* perf lets the kernel's last symbol extend this far, so no other region may lie there. */
 #define VP_CORE_OVERHANG 8192
 
 struct vp_kernel;

@@ -291,7 +291,8 @@ struct vp_mapping vp_maps_find(const struct vp_maps *m, uint64_t address, uint64
 	if (m->base && !found.is_mapped)
 		try_layer(m->base, address, &found);
 
-	/* Looking ahead by one block keeps the cost bounded, and an early end is still true. */
+	/* The search ahead stops after one block, which bounds its cost. An end that is too early
+	 * only makes the caller ask again. */
 	size_t next = count;
 	while (next < MIN(m->count, count + BLOCK) &&
 	       (m->log[next].end <= found.map.start || m->log[next].start >= found.map.end))

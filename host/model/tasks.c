@@ -119,7 +119,7 @@ static void start_task(struct vp_tasks *tasks, uint32_t tid, const char *name,
 	tasks->held++;
 }
 
-/* The first release's agent does not say which threads are the kernel's. Those that run often have
+/* A capture of 0.1.0 does not say which threads are the kernel's. Those that run often have
  * names like kworker/0:1 and rcu_sched. */
 static bool is_kernel_thread(const struct vp_task_event *exec)
 {

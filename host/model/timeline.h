@@ -11,7 +11,7 @@
  * timeline, and readers that are at different times do not disturb each other.
  *
  * Where records were dropped, or nobody followed the guest, the tid is VP_TID_UNKNOWN. The last
- * entry lasts for ever. Whether that can be believed is for the guest's watermark to say.
+ * entry lasts for ever. The guest's watermark says up to which time that entry is valid.
  *
  * The timeline counts CPUs as the guest does. The host knows a vCPU by its index in the VMM, and
  * hot-plugging makes the two differ, so the timeline also keeps which was which. */
@@ -48,8 +48,9 @@ void vp_timeline_add_switches(struct vp_timeline *t, uint64_t cpu, const struct 
 void vp_timeline_add_stack(struct vp_timeline *t, struct vp_stack *stack, uint64_t period);
 /* Notes that it is unknown from `time` on what runs on any CPU. */
 void vp_timeline_interrupt(struct vp_timeline *t, uint64_t time);
-/* Forgets what no query from `before` on needs. A guest chooses its times, and can put them out of
- * reach of that. So while more than `max_bytes` are left, what it reports counts as unknown. */
+/* Forgets what no query from `before` on needs. A guest chooses its times, and can make them so
+ * late that pruning never frees them. So while more than `max_bytes` are left, what it reports
+ * counts as unknown. */
 void vp_timeline_prune(struct vp_timeline *t, uint64_t before, uint64_t max_bytes);
 
 /* Returns whether switches or stacks had to be left out. */

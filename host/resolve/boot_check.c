@@ -30,7 +30,7 @@ bool vp_boot_contradicts(const struct vp_boot *boot, uint64_t ip, uint64_t time)
 
 bool vp_boot_is_refuted(uint64_t contradictions, uint64_t fitting)
 {
-	/* A guest that runs guests of its own has a stray one now and then. */
+	/* A guest that runs guests of its own has a contradicting address now and then. */
 	return contradictions >= 3 && contradictions * 50 > fitting;
 }
 
@@ -87,8 +87,9 @@ static bool far_outweighs(struct score a, struct score b)
 	return a.points >= 3 * b.points + 10;
 }
 
-/* The kernel of a nearby boot overlaps this one, so its samples get names. They are told by fitting
- * much better at one of the other places at which KASLR can put a kernel. */
+/* The kernel of a nearby boot overlaps this one, so its samples get names. Such samples are
+ * recognised because they fit much better at one of the other places at which KASLR can put a
+ * kernel. */
 static enum vp_fit compare_places(const struct vp_region *core, const GArray *distinct)
 {
 	struct score here = score_at(core, distinct, 0);

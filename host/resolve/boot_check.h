@@ -1,4 +1,4 @@
-/* Tells from sampled addresses whether a kernel's symbols are those of the boot that was recorded.
+/* Judges by sampled addresses whether a kernel's symbols are those of the boot that was recorded.
  * KASLR moves the kernel at each boot, and symbols from another would give every sample a wrong
  * name.
  */
@@ -18,7 +18,7 @@ enum vp_fit {
 	VP_FIT_FOREIGN,
 };
 
-/* Weighs the evidence, except that from times at which the guest itself vouched for the boot. */
+/* Weighs the evidence. It skips the times at which the guest itself confirmed the boot. */
 enum vp_fit vp_boot_check(const struct vp_boot *boot, const struct vp_evidence *evidence,
 			  size_t count);
 /* Returns whether only a kernel at another base could have run code at an address. */

@@ -21,7 +21,7 @@ enum vp_outcome {
 	VP_UNNAMED_NO_TASKS,
 	VP_UNNAMED_NO_CPU,
 	VP_UNNAMED_NOT_FOLLOWED,
-	VP_UNNAMED_TOO_CLOSE,
+	VP_UNNAMED_AMBIGUOUS,
 	VP_UNNAMED_NO_MAP,
 	VP_UNNAMED_NO_SYMBOLS,
 	VP_UNNAMED_OUTDATED,
@@ -37,7 +37,8 @@ static inline bool vp_outcome_is_named(enum vp_outcome outcome)
 
 /* For which other questions a location holds, apart from its symbol. */
 struct vp_validity {
-	/* While the same thread runs. It is empty if the answer was a close call. */
+	/* The times for which the task holds while its thread runs. They are empty if the thread
+	 * was ambiguous. */
 	struct vp_span task_times;
 	/* Kernel code is the same for every thread, so it has times of its own. */
 	struct vp_span code_times;
@@ -50,7 +51,7 @@ struct vp_location {
 	enum vp_outcome outcome;
 	bool in_kernel;
 	bool is_followed; /* the boot's tasks are followed, so a missing one is a gap */
-	bool is_early;	  /* the time is past the watermark, so asking again later may tell more */
+	bool is_early;	  /* the time is past the watermark, so a later lookup may find more */
 	const struct vp_boot *boot;
 	const struct vp_task *task;
 

@@ -96,7 +96,8 @@ static struct candidate candidate_for(const struct question *q, uint32_t tid, ui
 	return c;
 }
 
-/* The answer if the clocks agreed exactly. `*same` becomes the times that have the same. */
+/* Returns the candidate as if the clocks agreed exactly, and in `*same` the times that have that
+ * candidate. */
 static struct candidate candidate_at(const struct question *q, uint64_t time, struct vp_span *same)
 {
 	*same = VP_ALWAYS;
@@ -259,8 +260,8 @@ void vp_lookup_task(const struct vp_epoch *epoch, struct vp_timeline_cursor *cur
 {
 	begin(epoch, ip, out);
 	const struct question q = { epoch, cursor, ip, out->in_kernel };
-	/* Without a boot it goes to the machine that has no names, and it holds for no other
-	 * address. */
+	/* A sample that may be nested gets no boot, so inject puts it into the machine without
+	 * names. The answer is valid for no other address. */
 	if (may_be_nested(&q, time)) {
 		*out = (struct vp_location){ .outcome = VP_UNNAMED_NESTED,
 					     .in_kernel = q.in_kernel,
@@ -271,10 +272,10 @@ void vp_lookup_task(const struct vp_epoch *epoch, struct vp_timeline_cursor *cur
 		return;
 	struct vp_span same;
 	struct candidate c = candidate_at(&q, time, &same);
-	bool is_close = c.task && !vp_span_has(vp_span_shrunk(same, epoch->error), time);
-	if (is_close)
+	bool is_ambiguous = c.task && !vp_span_has(vp_span_shrunk(same, epoch->error), time);
+	if (is_ambiguous)
 		c = weigh_candidates(&q, time);
-	take_candidate(&c, is_close ? VP_UNNAMED_TOO_CLOSE : VP_UNNAMED_NOT_FOLLOWED, time, ip,
+	take_candidate(&c, is_ambiguous ? VP_UNNAMED_AMBIGUOUS : VP_UNNAMED_NOT_FOLLOWED, time, ip,
 		       loader, out);
 	vp_span_narrow(&out->valid.task_times, epoch->nested_times);
 }

@@ -4,8 +4,8 @@
  * lookup for as long as the step said that it holds, and has no rules of its own:
  *
  *   Each vCPU keeps its epoch, and its scheduling interval less the clock's error at both ends. A
- *   sample inside that interval is sure of its thread. One outside it is a close call, and is never
- *   answered from the cache.
+ *   sample inside that interval is sure of its thread. For one outside it the thread is ambiguous,
+ *   and the cache never answers.
  *
  *   Each boot has a table, by tid, with the last answer for each thread in user code and in the
  *   kernel. A context switch therefore costs one step in the timeline, and no lookup.

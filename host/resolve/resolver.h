@@ -49,7 +49,7 @@ void vp_resolver_forget_guest(struct vp_resolver *r, const struct vp_guest *gues
 /* Finds what ran on a vCPU. */
 void vp_resolve(struct vp_vcpu *vcpu, uint64_t time, uint64_t ip, struct vp_location *out);
 /* Returns the times for which the task of the vCPU's last answer is sure to stay the same. They are
- * none if that was a close call. */
+ * empty if its thread was ambiguous. */
 struct vp_span vp_vcpu_same_task(const struct vp_vcpu *vcpu, const struct vp_location *location);
 /* Finds the code at an address of a known thread, as for a frame of a stack that the guest sampled.
  */

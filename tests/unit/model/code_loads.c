@@ -57,8 +57,8 @@ static void within_the_clocks_error_of_a_reuse_neither_name_is_given(void **stat
 	send_load(&h.web, 4000, CODE + 0x200, "elsewhere");
 	finish(&h);
 	assert_string_equal(function_at(h.model, 1899, CODE), "first");
-	assert_int_equal(resolve_on(h.model, 100, 0, 1950, CODE).outcome, VP_UNNAMED_TOO_CLOSE);
-	assert_int_equal(resolve_on(h.model, 100, 0, 2050, CODE).outcome, VP_UNNAMED_TOO_CLOSE);
+	assert_int_equal(resolve_on(h.model, 100, 0, 1950, CODE).outcome, VP_UNNAMED_AMBIGUOUS);
+	assert_int_equal(resolve_on(h.model, 100, 0, 2050, CODE).outcome, VP_UNNAMED_AMBIGUOUS);
 	assert_string_equal(function_at(h.model, 3000, CODE), "second");
 	assert_string_equal(function_at(h.model, 4000, CODE), "second");
 }

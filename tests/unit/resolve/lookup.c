@@ -53,8 +53,8 @@ static void no_guess_is_made_within_the_error_bound_of_a_switch(void **state)
 	for (unsigned i = 0; i < VP_COUNT(order); i++)
 		add_switch(&m, 0, 1000ULL * (i + 1), order[i]);
 	assert_string_equal(file_at(&m, 1949, CODE), "one");
-	assert_int_equal(locate(&m, 0, 1950, CODE).outcome, VP_UNNAMED_TOO_CLOSE);
-	assert_int_equal(locate(&m, 0, 2049, CODE).outcome, VP_UNNAMED_TOO_CLOSE);
+	assert_int_equal(locate(&m, 0, 1950, CODE).outcome, VP_UNNAMED_AMBIGUOUS);
+	assert_int_equal(locate(&m, 0, 2049, CODE).outcome, VP_UNNAMED_AMBIGUOUS);
 	assert_string_equal(file_at(&m, 2050, CODE), "two");
 	/* Two workers of one program are no different programs, and idle has no user code. */
 	assert_string_equal(file_at(&m, 3001, CODE), "two");

@@ -193,7 +193,7 @@ static void cached_and_uncached_answers_are_the_same(void **state)
 					VP_UNNAMED_NO_REGION,
 					VP_UNNAMED_NO_CPU,
 					VP_UNNAMED_NOT_FOLLOWED,
-					VP_UNNAMED_TOO_CLOSE,
+					VP_UNNAMED_AMBIGUOUS,
 					VP_UNNAMED_NO_MAP,
 					VP_UNNAMED_NO_SYMBOLS,
 					VP_UNNAMED_NO_FUNCTION };
