@@ -95,7 +95,26 @@ static void an_address_that_a_jit_reused_has_no_name(void **state)
 			    "Lazy:*kept a.js:1");
 }
 
-RUN_TESTS(cmocka_unit_test(hidden_addresses_are_explained),
+static void pieces_of_text_join_in_any_order(void **state)
+{
+	struct vp_scratch scratch = { .fd = -1 };
+	struct vp_kernel_text *text = vp_kernel_text_new(&scratch);
+	vp_kernel_text_add(text, 104, vp_cursor_over("efg", 3));
+	vp_kernel_text_add(text, 200, vp_cursor_over("z", 1));
+	vp_kernel_text_add(text, 100, vp_cursor_over("ab", 2));
+	assert_false(vp_kernel_text_covers(text, (struct vp_span){ 100, 107 }));
+	vp_kernel_text_add(text, 102, vp_cursor_over("cde", 3));
+	assert_true(vp_kernel_text_covers(text, (struct vp_span){ 100, 107 }));
+	assert_int_equal(vp_kernel_text_runs(text)->len, 2);
+	VP_AUTO_BUFFER bytes = { 0 };
+	vp_kernel_text_read(text, &bytes);
+	assert_string_equal(vp_buffer_text(&bytes), "abcdefgz");
+	vp_kernel_text_free(text);
+	vp_scratch_clear(&scratch);
+}
+
+RUN_TESTS(cmocka_unit_test(pieces_of_text_join_in_any_order),
+	  cmocka_unit_test(hidden_addresses_are_explained),
 	  cmocka_unit_test(a_module_is_bounded_by_its_symbols_and_not_its_size),
 	  cmocka_unit_test(a_reused_address_has_no_name_between_the_two_sightings),
 	  cmocka_unit_test(a_module_that_is_reloaded_under_its_name_is_another),

@@ -1,4 +1,5 @@
 #include "host/perfdata/time_conv.h"
+#include "host/resolve/stats.h"
 #include "tests/unit/made_up_guest.h"
 
 #define BPF 0xffffffffc0100000
@@ -119,7 +120,31 @@ static void ticks_convert_to_time_and_back(void **state)
 	assert_int_equal(vp_time_to_ticks(&conv, 4000000000000 - 1000), 8000000000000);
 }
 
-RUN_TESTS(cmocka_unit_test(a_child_keeps_the_maps_that_its_parent_had_at_the_fork),
+static void every_sample_is_counted_by_its_outcome_however_many_files_there_are(void **state)
+{
+	AUTO_MADE_UP m = made_up_guest(1, 0);
+	VP_AUTO(vp_stats_freep) struct vp_stats *all = vp_stats_new();
+	struct vp_guest_stats *stats = vp_stats_of(all, m.guest);
+	exec(&m, 1, 10, "a");
+	add_switch(&m, 0, 1, 10);
+	for (uint64_t i = 0; i < 1100; i++) {
+		g_autofree char *path = g_strdup_printf("/lib/%" PRIu64, i);
+		map_file(&m, 1, 10, path, CODE + i * 0x1000, 0x1000);
+		struct vp_location l = locate(&m, 0, 5, CODE + i * 0x1000);
+		vp_stats_counters(stats, &l)[l.outcome]++;
+	}
+	vp_stats_counters(stats, &(struct vp_location){ .in_kernel = true })[VP_NAMED]++;
+	uint64_t named;
+	assert_in_range(g_hash_table_size(stats->files), 1, 1099);
+	assert_int_equal(vp_stats_count(stats, false, VP_UNNAMED_NO_SYMBOLS), 1100);
+	assert_int_equal(vp_stats_total(stats, false, &named), 1100);
+	assert_int_equal(named, 0);
+	assert_int_equal(vp_stats_total(vp_stats_of(all, m.guest), true, &named), 1);
+	assert_int_equal(named, 1);
+}
+
+RUN_TESTS(cmocka_unit_test(every_sample_is_counted_by_its_outcome_however_many_files_there_are),
+	  cmocka_unit_test(a_child_keeps_the_maps_that_its_parent_had_at_the_fork),
 	  cmocka_unit_test(a_thread_that_calls_exec_runs_the_new_program),
 	  cmocka_unit_test(a_map_in_the_middle_of_another_leaves_both_ends),
 	  cmocka_unit_test(no_guess_is_made_within_the_error_bound_of_a_switch),

@@ -3,4 +3,5 @@ units = [
   'lookup',
   'nested',
   'resolver',
+  'stack_walk',
 ]
