@@ -38,8 +38,11 @@ at pauses that double up to a day. After a
 leap of a guest's clock its processes are listed anew, at most once an hour.
 
 An agent serves one program at a time, so a *record*, *capture* or *top* beside a
-monitor gets its names through the monitor. It then gets no guest stacks and no
-binaries. The agent of version 0.1.0 gives a monitor no symbols of programs.
+monitor of the same user asks the monitor. It gets what it would get alone through
+the monitor's source. If it wants more than the monitor does, as with *--guest-stacks*
+or *--fetch-binaries*, the guest reports its state anew when that run begins, and for
+stacks again when it ends. The monitor's profiles have no process names for the
+moment that this takes, and never hold the other run's stacks or binaries.
 
 At a Ctrl-Z, *monitor* and *top* leave their guests before they stop, so that other
 runs can reach them.

@@ -74,7 +74,7 @@ static bool take(bool *need)
 	return was_needed;
 }
 
-static bool tells_of_present(struct walk *w, const struct entry *e)
+static bool is_still_needed(struct walk *w, const struct entry *e)
 {
 	switch (e->type) {
 	case VP_MSG_SWITCHES:
@@ -111,7 +111,7 @@ static bool stays(struct walk *w, const struct entry *e)
 		return false;
 	bool is_kept = e->type == VP_CAPTURE_CLOCK   ? take(&w->needs_clock)
 		       : e->type == VP_MSG_HEARTBEAT ? take(&w->needs_heartbeat)
-						     : tells_of_present(w, e);
+						     : is_still_needed(w, e);
 	w->needs_host_clocks |= is_kept;
 	w->needs_clock |= is_kept && e->type != VP_CAPTURE_CLOCK;
 	w->needs_heartbeat |= is_kept && e->type != VP_CAPTURE_CLOCK && e->type != VP_MSG_HEARTBEAT;

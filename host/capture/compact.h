@@ -1,4 +1,4 @@
-/* Keeps the capture of one VM from growing, by dropping what only told of the past. */
+/* Keeps the capture of one VM from growing, by dropping what only describes the past. */
 #pragma once
 
 #include "host/capture/file.h"

@@ -12,7 +12,7 @@ struct vp_decoder {
 	struct vp_capture_context context;
 	GPtrArray *guests; /* vp_guest_decoder */
 
-	/* Of the present capture. */
+	/* These describe the present capture. */
 	GPtrArray *numbered;
 	struct vp_clock *raw_to_recording;
 };
@@ -180,7 +180,7 @@ struct dated_input {
 	struct vp_capture_reader *reader;
 };
 
-static void look_for_date(struct vp_deframer *deframer, const struct vp_frame *frame, void *context)
+static void find_date(struct vp_deframer *deframer, const struct vp_frame *frame, void *context)
 {
 	struct dated_input *file = context;
 	struct vp_cursor payload;
@@ -231,7 +231,7 @@ int vp_decoder_load(struct vp_decoder *d, const struct vp_capture_input *inputs,
 					    .reader = reader };
 		VP_TRY(vp_capture_check(&inputs[i], &file.began, err));
 		if (count > 1)
-			VP_TRY(vp_capture_reader_read(reader, look_for_date, &file, err));
+			VP_TRY(vp_capture_reader_read(reader, find_date, &file, err));
 		g_array_append_val(files, file);
 	}
 	g_array_sort(files, by_date);

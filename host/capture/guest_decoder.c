@@ -20,7 +20,7 @@ struct vp_guest_decoder {
 	/* The end of this capture's last NESTED record, on the raw clock and on the recording's. */
 	uint64_t nested_raw, nested_until;
 
-	/* Of the present connection. */
+	/* These describe the present connection. */
 	struct vp_boot *boot;	   /* NULL if there is none */
 	struct vp_welcome welcome; /* without its strings */
 	uint64_t heard;		   /* everything before this time has been applied */
@@ -142,7 +142,7 @@ static bool can_check_times(const struct vp_guest_decoder *d)
 	return d->context->now.raw && !vp_clock_is_empty(vp_boot_clock(d->boot));
 }
 
-static void note_leap(struct vp_guest_decoder *d)
+static void note_clock_step(struct vp_guest_decoder *d)
 {
 	struct vp_boot_info *info = vp_boot_info(d->boot);
 	if (info->has_leapt)
@@ -150,7 +150,7 @@ static void note_leap(struct vp_guest_decoder *d)
 	info->has_leapt = true;
 	vp_boot_stop_following(d->boot, d->heard);
 	vp_guest_add_problem(d->guest, VP_PROBLEM_TASKS,
-			     "its clock leaps or differs between its CPUs, so its processes stay "
+			     "its clock steps or differs between its CPUs, so its processes stay "
 			     "unnamed on this connection");
 }
 
@@ -159,7 +159,7 @@ static bool is_in_the_future(struct vp_guest_decoder *d, uint64_t time)
 {
 	if (!can_check_times(d) || time <= d->context->now.chosen + MAX_LEAD)
 		return false;
-	note_leap(d);
+	note_clock_step(d);
 	return true;
 }
 
@@ -229,7 +229,8 @@ static bool apply_switches(struct vp_guest_decoder *d, struct vp_cursor c)
 	if (!vp_switches_cpu_decode(&c, &cpu))
 		return false;
 	struct vp_timeline *timeline = vp_boot_timeline(d->boot);
-	/* An earlier one shows that the agent's clock is ahead of the kernel's, which has timed it.
+	/* A switch before this span shows that the agent's clock is ahead of the kernel's, which
+	 * times the switches.
 	 */
 	const struct vp_span credible =
 		can_check_times(d) ? (struct vp_span){ vp_sub_sat(d->heard, MAX_LEAD),
@@ -239,21 +240,21 @@ static bool apply_switches(struct vp_guest_decoder *d, struct vp_cursor c)
 	struct vp_switch batch[VP_SWITCHES_AT_ONCE];
 	for (struct vp_switch next = { 0 }; c.left;) {
 		size_t count = 0;
-		bool leaps = false;
-		while (c.left && count < VP_COUNT(batch) && !leaps) {
+		bool has_stepped = false;
+		while (c.left && count < VP_COUNT(batch) && !has_stepped) {
 			if (!vp_switch_decode(&c, &next))
 				return false;
 			if (!vp_span_has(line.times, next.time))
 				line = vp_clock_line_at(clock_of(d), next.time);
 			uint64_t time = vp_clock_line_map(&line, next.time);
-			leaps = time < credible.from || time > credible.until;
+			has_stepped = time < credible.from || time > credible.until;
 			batch[count] = (struct vp_switch){ time, next.tid };
-			count += !leaps;
+			count += !has_stepped;
 		}
 		if (!vp_boot_info(d->boot)->has_leapt)
 			vp_timeline_add_switches(timeline, cpu, batch, count);
-		if (leaps)
-			note_leap(d);
+		if (has_stepped)
+			note_clock_step(d);
 	}
 	return true;
 }
@@ -555,7 +556,7 @@ static void disconnect(struct vp_guest_decoder *d)
 	vp_guest_info(d->guest)->known.until = VP_FOREVER;
 }
 
-/* The last one counts, since a reverted guest has several with one id. */
+/* The last boot with that id counts, since a reverted guest has several. */
 static struct vp_boot *find_boot(const struct vp_guest_decoder *d, const char *boot_id)
 {
 	struct vp_boot *found = NULL;
@@ -590,7 +591,7 @@ static struct vp_boot *add_boot(struct vp_guest_decoder *d, const struct vp_welc
 }
 
 /* Without a clock in common, a sample cannot be given to one of several boots. */
-static void check_boots_can_be_told_apart(struct vp_guest_decoder *d)
+static void check_boots_are_distinct(struct vp_guest_decoder *d)
 {
 	if (vp_guest_info(d->guest)->boots_seen < 2)
 		return;
@@ -642,7 +643,7 @@ static void connect_to_boot(struct vp_guest_decoder *d, struct vp_cursor c)
 			"the capture is from another host, or another boot of the host, "
 			"than the recording. Only its kernel symbols are used, if the "
 			"samples fit them");
-	check_boots_can_be_told_apart(d);
+	check_boots_are_distinct(d);
 }
 
 void vp_guest_decoder_feed(struct vp_guest_decoder *d, uint16_t type, struct vp_cursor payload)
@@ -683,7 +684,8 @@ static void date_boot(struct vp_guest_decoder *d)
 					"its symbols have moved");
 }
 
-/* Such pairs say nothing of the guest's clock, which an agent may yet join in the same boot. */
+/* Pairs that the host took itself say nothing of the guest's clock, which an agent may yet join in
+ * the same boot. */
 static void set_own_clock(struct vp_guest_decoder *d, const struct vp_clock_record *pair)
 {
 	bool is_new = !d->own_clock && !vp_boot_info(d->boot)->watched.until;
@@ -733,7 +735,7 @@ void vp_guest_decoder_add_clock(struct vp_guest_decoder *d, const struct vp_cloc
 	bool is_first = vp_clock_is_empty(vp_boot_clock(d->boot));
 	if (is_reverted(d, pair)) {
 		if (d->has_clock)
-			note_leap(d);
+			note_clock_step(d);
 		else
 			branch_boot(d, pair->host_time);
 	}
@@ -753,7 +755,7 @@ void vp_guest_decoder_add_clock(struct vp_guest_decoder *d, const struct vp_cloc
 void vp_guest_decoder_add_nested_runs(struct vp_guest_decoder *d, struct vp_nested_runs runs,
 				      const struct vp_clock *raw)
 {
-	/* Mapped again after a later pair of clocks, the same time could leave a gap. */
+	/* A time that is mapped again after a later pair of clocks could move, and leave a gap. */
 	const struct vp_span mapped = { runs.times.from == d->nested_raw
 						? d->nested_until
 						: vp_clock_map(raw, runs.times.from),

@@ -33,7 +33,7 @@ void vp_guest_decoder_set_asked(struct vp_guest_decoder *d, uint64_t time);
 /* Takes a NESTED record, whose times `raw` maps onto the recording's clock. */
 void vp_guest_decoder_add_nested_runs(struct vp_guest_decoder *d, struct vp_nested_runs runs,
 				      const struct vp_clock *raw);
-/* See vp_decoder_catch_up(). */
+/* Applies what is deferred, and moves the guest's watermark, as vp_decoder_catch_up() describes. */
 void vp_guest_decoder_catch_up(struct vp_guest_decoder *d, int64_t lead);
 /* Notes that the capture has ended. */
 void vp_guest_decoder_end(struct vp_guest_decoder *d);

@@ -192,10 +192,10 @@ static bool is_chosen(const GPtrArray *vms, uint32_t pid)
 	return false;
 }
 
-int vp_strict_error(const char *nameless, struct vp_error *err)
+int vp_strict_error(const char *unnamed, struct vp_error *err)
 {
 	return vp_error_set(err, ENODATA, "no sample of %s has a name, and --strict was given",
-			    nameless);
+			    unnamed);
 }
 
 char *vp_chosen_without_names(struct vp_stats *stats, const struct vp_model *model,

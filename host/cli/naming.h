@@ -1,9 +1,9 @@
-/* Tells the user how many of each VM's samples have names, and why the others have none. */
+/* Reports to the user how many of each VM's samples have names, and why the others have none. */
 #pragma once
 
 #include "host/resolve/stats.h"
 
-/* Says how a guest was reached, its clock's error bound, what its agent cost, and its problems. */
+/* Says how a guest was accessed, its clock's error bound, what its agent cost, and its problems. */
 void vp_say_guest(const struct vp_guest *guest);
 /* Says that and the figures for every VM. `remedy` is for a VM that nothing at all is known about.
  * With NULL, nothing is said of such a VM, since it was not asked for. */

@@ -11,7 +11,7 @@
 
 struct vp_pprof_spool {
 	char *directory;
-	GQueue paths; /* oldest first, which their names do not tell once the clock was set back */
+	GQueue paths; /* oldest first, which their names do not show once the clock was set back */
 };
 
 int vp_metrics_file_check(const char *path, struct vp_error *err)

@@ -12,7 +12,7 @@
 
 #define PROFILES "perf-+([0-9])-+([0-9])Z.data"
 #define ASIDE "unsaved"
-/* The reserve takes what is written between two looks at the disk. */
+/* The reserve takes what is written between two checks of the disk. */
 #define RESERVE (64U << 20)
 #define RESERVES_A_DISK 8
 #define RESERVE_OF_INODES 256
@@ -51,7 +51,7 @@ char *vp_retention_new_path(const char *directory)
 	}
 }
 
-/* What has no number gets 0, and is ordered by its name. */
+/* A profile without a serial number gets 0, and is ordered by its name. */
 static uint64_t serial_in(const char *directory)
 {
 	g_autoptr(json_object) rows = NULL;
@@ -124,7 +124,7 @@ int vp_retention_put_aside(const char *directory, char **aside, struct vp_error 
 	return 0;
 }
 
-/* Its data may have no header yet, so only the names in it can tell. */
+/* An unfinished profile may have no header yet, so only the names of its files identify it. */
 static bool is_unfinished_profile(const char *path)
 {
 	g_autoptr(GPtrArray) entries = vp_list_matching(path, "!(data|*" VP_UNFINISHED ")");

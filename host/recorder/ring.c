@@ -11,7 +11,8 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-/* Whoever looks whether a ring is live holds its lock for a moment. */
+/* A run that checks whether a ring is live holds its lock for a moment. flock() has no timeout, so
+ * the lock is tried a few times. */
 #define LOCK_ATTEMPTS 5
 #define LOCK_PAUSE_US 20000
 #define STALLED_AFTER (5 * VP_SECOND)

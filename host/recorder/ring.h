@@ -24,7 +24,7 @@ enum vp_ring_state {
 
 struct vp_ring;
 
-/* Tells what is at a path. */
+/* Returns what is at a path. */
 enum vp_ring_state vp_ring_state_at(const char *path);
 /* Returns whether the ring at a path had begun to record. */
 bool vp_ring_has_begun(const char *path);

@@ -25,7 +25,7 @@ static void leave_terminal(void *unused)
 int vp_saver_start(const char *directory, const char *destination, uint64_t until,
 		   struct vp_saver **out, struct vp_error *err)
 {
-	/* In memory, so that a full disk can be told of. */
+	/* The messages go into memory, so that a full disk can be reported. */
 	VP_AUTO(vp_closep) int messages = memfd_create("messages", MFD_CLOEXEC);
 	if (messages < 0)
 		return vp_error_errno(err, "cannot save a profile");
@@ -58,7 +58,8 @@ bool vp_saver_has_ended(struct vp_saver *s)
 	return waitid(P_PID, (id_t)s->pid, &child, WEXITED | WNOHANG | WNOWAIT) < 0 || child.si_pid;
 }
 
-/* The saver's message is all that tells the disk of the profile from that of scratch files. */
+/* Only the saver's message shows whether the full disk is that of the profile or of the scratch
+ * files. */
 static bool has_filled_disk(const char *words, const char *profile)
 {
 	return strstr(words, profile) &&

@@ -10,12 +10,12 @@
 #define GOOD_ERROR (100 * VP_MS / 1000)
 #define PING_GIVEN_UP (2 * VP_SECOND)
 /* A flood of readings must cost no flood of reads in debugfs. */
-#define TSC_LOOK_SPACING VP_MS
+#define TSC_READ_SPACING VP_MS
 #define CHECK_INTERVAL VP_SECOND
 #define READING_SPACING (20 * VP_MS)
 #define PTP_OLDEST (10 * VP_SECOND)
 #define DRIFT_DIVISOR 10000 /* clocks drift apart by less than 100 ppm */
-/* KVM leaves a TSC unscaled that is up to 250 ppm off what a migrated guest takes it for. */
+/* KVM does not scale a TSC whose rate is within 250 ppm of what a migrated guest expects. */
 #define WIDEST_DRIFT_DIVISOR 2000
 
 uint64_t vp_clock_probe_due_at(const struct vp_clock_probe *p)
@@ -69,8 +69,8 @@ static void store(struct vp_clock_probe *p, const struct vp_clock_pair *pair,
 	p->stored = *pair;
 }
 
-/* Round trips are most of what an idle guest pays. More of them help little once hardly any of its
- * time lies within their error of a switch. */
+/* Round trips are most of what an idle guest pays. More of them help little once hardly any of the
+ * guest's time lies within their error of a switch. */
 static bool is_good_enough(const struct vp_clock_probe *p)
 {
 	uint64_t unsure = 2 * p->best.error * (p->switch_bytes / BYTES_PER_SWITCH);
@@ -105,9 +105,9 @@ void vp_clock_probe_on_tsc(struct vp_clock_probe *p, struct vp_tsc_clock *clock,
 {
 	struct vp_tsc_reading reading;
 	struct vp_clock_pair pair;
-	if (!clock || !p->reference.host_time || vp_now() - p->tsc_looked_at < TSC_LOOK_SPACING)
+	if (!clock || !p->reference.host_time || vp_now() - p->tsc_read_at < TSC_READ_SPACING)
 		return;
-	p->tsc_looked_at = vp_now();
+	p->tsc_read_at = vp_now();
 	if (!vp_tsc_reading_decode(&payload, &reading) ||
 	    !vp_tsc_clock_pair(clock, &reading, &pair))
 		return;
@@ -147,7 +147,8 @@ void vp_clock_probe_on_ptp(struct vp_clock_probe *p, struct vp_cursor payload)
 	const struct vp_clock_pair pair = { reading.guest_time,
 					    reading.host_real_time - real_minus_raw(),
 					    reading.error };
-	/* Over a remote connection it is another host's clock, and then round trips go on. */
+	/* Over a remote connection the reading is of another host's clock, and then round trips go
+	 * on. */
 	if (vp_now() - pair.host_time > PTP_OLDEST ||
 	    pair.host_time < p->stored.host_time + READING_SPACING)
 		return;

@@ -9,7 +9,7 @@ struct vp_clock_probe {
 	uint32_t vm;
 	struct vp_clock_pair stored, best; /* `best` is of the present burst of round trips */
 	struct vp_clock_pair reference;	   /* the round trip against which the TSC is checked */
-	uint64_t tsc_looked_at;
+	uint64_t tsc_read_at;
 	bool tsc_agreed;
 	bool must_store;    /* the next round trip, however slow it is */
 	uint64_t ping_sent; /* 0 if none is under way */

@@ -20,9 +20,9 @@
 
 const char *const vp_qga_deploying[] = { "guest-exec", "guest-exec-status", NULL };
 
-/* qemu-ga logs a command's arguments, so the shell gets the script on its standard input. Before it
- * stand the token, the architecture and size of each agent, how often to look for the host, and
- * where to look for the package's udev rule.
+/* qemu-ga logs a command's arguments, so the shell gets the script on its standard input. The
+ * script is preceded by the token, the architecture and size of each agent, how often to poll for
+ * the host, and the directories of the package's udev rule.
  *
  * A saturated guest takes seconds to start a program, so the script uses the shell's own commands
  * where it can, and makes its directory while the channel is being plugged. With autogroups a nice
@@ -30,8 +30,8 @@ const char *const vp_qga_deploying[] = { "guest-exec", "guest-exec-status", NULL
  *
  * A port without a host reads as empty but blocks writes, so the script reads first. Tokens grow
  * with time, which lets the script of a killed run give way. The line after the program shows that
- * all of it came. Some shells cannot tell that a directory is mounted noexec, and a program that
- * fails to start is then moved to the next. */
+ * all of it came. Some shells cannot detect a noexec mount, so a program that fails to start is
+ * moved to the next directory. */
 /* clang-format off */
 static const char script[] =
 	"PATH=$PATH:/usr/bin:/bin LC_ALL=C size= refusals=0 dir= nice=\n"
@@ -178,8 +178,8 @@ static int add_agent(GPtrArray *agents, const char *path, const char *architectu
 	return 0;
 }
 
-/* A guest gets the first that fits. Those for other architectures than the host's have theirs in
- * their names, unless the user has chosen one. */
+/* A guest gets the first agent that fits. An agent for another architecture than the host's has
+ * that architecture in its name, unless the user has chosen the file. */
 static int list_agents(GPtrArray *agents, struct vp_error *err)
 {
 	g_autofree char *own = NULL;
@@ -413,7 +413,8 @@ int vp_deployment_send(struct vp_deployment *d, struct vp_transport *transport,
 	d->sent = true;
 	vp_setup_time_begin(d->setup_time);
 	VP_TRY(send_word(d, transport, "agent", failure));
-	/* Some versions of head read past what they are asked for, and swallow the first of these.
+	/* Some versions of head read past what they are asked for, and swallow the first copies of
+	 * this line.
 	 */
 	g_autofree char *last = g_strdup_printf("\nvirt-perf-end %s\n", d->token);
 	for (size_t end = d->program.len + READ_AHEAD; d->program.len < end;)

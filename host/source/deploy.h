@@ -13,7 +13,7 @@
 #include "host/source/qga.h"
 #include "host/source/setup_time.h"
 
-/* The commands that a deployment takes, ending with NULL. */
+/* A deployment needs these commands. The list ends with NULL. */
 extern const char *const vp_qga_deploying[];
 
 enum vp_deployment_state {
@@ -34,7 +34,7 @@ int vp_agent_find(char **path, struct vp_error *err);
  * success the caller frees `*out`, and leaves `qga` to it until then. */
 int vp_deployment_start(struct vp_qga *qga, bool prefer_installed, struct vp_deployment **out,
 			struct vp_failure *failure);
-/* Has `t`, which is borrowed, begin once the script runs. */
+/* Starts the count of `t`, which is borrowed, once the script runs. */
 void vp_deployment_count_time(struct vp_deployment *d, struct vp_setup_time *t);
 /* Waits for the script, and sends it the program. Returns 1 if it has, and 0 if the script has
  * ended without asking for it. */

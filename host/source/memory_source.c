@@ -143,7 +143,7 @@ static void end_search(struct reader *r, uint64_t began)
 }
 
 /* Returns false if another kernel has come since the clock stopped, over `stall` ago. */
-static bool is_unrivalled(struct reader *r, uint64_t stall)
+static bool is_only_kernel(struct reader *r, uint64_t stall)
 {
 	if (vp_ram_kernel_info(r->kernel)->shows_resets || vp_now() < r->search_at ||
 	    r->checked_at <= MAX(r->ran_at, r->alone_at) + stall)
@@ -329,7 +329,7 @@ static int poll_reader(void *state, struct vp_failure *failure)
 	if (vp_now() < r->check_at)
 		return 0;
 	uint64_t began = vp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-	bool is_there = r->kernel && check_signs(r) && is_unrivalled(r, STALLED_DELAY);
+	bool is_there = r->kernel && check_signs(r) && is_only_kernel(r, STALLED_DELAY);
 	bool is_routine = is_there && r->code;
 	VP_TRY(catch_up(r, is_there, failure));
 	if (r->code)
@@ -346,7 +346,8 @@ static int stop(void *state, struct vp_failure *failure)
 	struct reader *r = state;
 	r->search_at = 0;
 	if (r->context->options.follow)
-		VP_TRY(catch_up(r, r->kernel && await_tick(r) && is_unrivalled(r, QUICKEST_RESTART),
+		VP_TRY(catch_up(r,
+				r->kernel && await_tick(r) && is_only_kernel(r, QUICKEST_RESTART),
 				failure));
 	if (!r->code)
 		return 0;

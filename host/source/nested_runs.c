@@ -2,7 +2,8 @@
 
 #include "host/vm/kvm.h"
 
-/* A guest decides how often it sends a heartbeat. */
+/* A guest decides how often it sends a heartbeat, so the reads in debugfs need a limit of their
+ * own. */
 #define SHORTEST_INTERVAL VP_MS
 
 /* Both are sums over the VM's vCPUs. */
@@ -73,7 +74,8 @@ struct vp_nested_runs_reader *vp_nested_runs_start(const char *kvm_directory,
 		return NULL;
 	struct vp_nested_runs_reader *r = g_new(struct vp_nested_runs_reader, 1);
 	*r = (struct vp_nested_runs_reader){ g_strdup(kvm_directory), capture, vm, first };
-	/* A snapshot may have no heartbeat, and still has to tell of the past. */
+	/* A snapshot may have no heartbeat, and still has to record whether a nested guest has ever
+	 * run. */
 	vp_capture_put_nested_runs(
 		capture, vm,
 		&(struct vp_nested_runs){ .times = { first.time, first.time },

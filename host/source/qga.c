@@ -17,7 +17,8 @@
 #define LONGEST_TURN VP_SECOND
 #define FROZEN "its filesystems are frozen, as for a backup; try again afterwards"
 
-/* One command through libvirt, whose call blocks. It owns all that its thread uses. */
+/* libvirt's call blocks, so each command runs in a thread. This struct owns all that the thread
+ * uses. */
 struct call {
 	virDomainPtr domain;
 	char *request, *reply, *error;
@@ -132,7 +133,7 @@ static int failed_in_guest(const char *command, const char *why, struct vp_failu
 	return vp_fail(failure, VP_DEGRADE, "%s failed in the guest: %s", command, text);
 }
 
-/* On a socket. */
+/* These functions talk to qemu-ga on its socket. */
 
 static int closed(const struct vp_qga *qga, struct vp_failure *failure)
 {
@@ -154,9 +155,10 @@ static int send_line(struct vp_qga *qga, const char *text, struct vp_failure *fa
 	return 0;
 }
 
-/* An earlier client may have left half a command, which the sentinel ends, and replies, which the
- * sentinel before our own reply sets apart. A qemu-ga that is starting loses what it is sent, so
- * this is repeated until it is heard from. Only the reply to the last one ends the stale bytes. */
+/* An earlier client may have left half a command and unread replies. The host's sentinel ends that
+ * command, and qemu-ga's sentinel marks where the new reply begins. A qemu-ga that is starting
+ * loses what it is sent, so the sync is repeated until it answers. Only the reply to the last sync
+ * ends the stale bytes. */
 static int send_sync(struct vp_qga *qga, struct vp_failure *failure)
 {
 	g_autofree char *request = g_strdup_printf(
@@ -245,7 +247,7 @@ static int receive_on_socket(struct vp_qga *qga, uint64_t deadline, json_object 
 	return r;
 }
 
-/* Through libvirt. */
+/* These functions talk to qemu-ga through libvirt. */
 
 static void run_call(void *pointer)
 {
@@ -316,7 +318,7 @@ static int receive_through_libvirt(struct vp_qga *qga, uint64_t deadline, json_o
 	return vp_fail(failure, VP_RETRY, "qemu-ga does not answer: %s", text);
 }
 
-/* Either way. */
+/* The rest serves both routes. */
 
 int vp_qga_send(struct vp_qga *qga, const char *command, json_object *arguments,
 		struct vp_failure *failure)

@@ -4,7 +4,7 @@
 #define BOOT_ID "/proc/sys/kernel/random/boot_id"
 #define MAX_BOOT_ID 4096
 
-/* qemu-ga's numbers, which are the same for every guest. */
+/* qemu-ga uses these numbers in every guest. */
 enum whence {
 	FROM_START,
 	FROM_POSITION,
@@ -167,7 +167,7 @@ static int is_boot_id(struct vp_qga_files *files, const struct kept_file *file,
 		return r <= 0 ? r
 			      : position == files->boot_id.len || (!position && files->was_cut_off);
 	}
-	/* That the handle exists is proof only while the guest has had no time to reboot. */
+	/* A valid handle proves the same boot only while the guest has had no time to reboot. */
 	json_object *arguments = with_handle(file->handle);
 	vp_json_set_number(arguments, "count", 0);
 	int r = vp_qga_execute_when_thawed(files->qga, "guest-file-read", arguments, NULL, failure);
@@ -208,7 +208,7 @@ void vp_qga_files_retry_missing(struct vp_qga_files *files)
 			g_ptr_array_remove_index(files->kept, i);
 }
 
-/* Returns 0 if the file has to be opened anew, as one of a module that has gone does. */
+/* Returns 0 if the file has to be opened anew, as when its module has been unloaded. */
 static int read_again(struct vp_qga_files *files, const struct kept_file *file, size_t limit,
 		      struct vp_buffer *out, struct vp_failure *failure)
 {

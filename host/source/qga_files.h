@@ -6,7 +6,7 @@
 
 #include "host/source/qga.h"
 
-/* The commands that it takes to read a file, ending with NULL. */
+/* Reading a file needs these commands. The list ends with NULL. */
 extern const char *const vp_qga_reading[];
 
 /* Replaces the contents of `out` with the file's. Fails as vp_qga_execute() does, and with VP_DROP
@@ -14,7 +14,7 @@ extern const char *const vp_qga_reading[];
 int vp_qga_read_file(struct vp_qga *qga, const char *path, size_t limit, struct vp_buffer *out,
 		     struct vp_failure *failure);
 
-/* Files that are kept open. */
+/* This is a set of files that are kept open. */
 struct vp_qga_files;
 
 /* The caller frees the result before `qga`. That closes the files, if qemu-ga still answers. */
@@ -34,7 +34,7 @@ int vp_qga_files_read(struct vp_qga_files *files, const char *path, size_t limit
 int vp_qga_files_close(struct vp_qga_files *files, const char *path, struct vp_failure *failure);
 /* Lets the files that could not be opened be tried again. */
 void vp_qga_files_retry_missing(struct vp_qga_files *files);
-/* Returns false if the guest has no boot id, so that vp_qga_files_are_held() can never tell. */
+/* Returns false if the guest has no boot id, so that vp_qga_files_are_held() can never succeed. */
 bool vp_qga_files_have_boot_id(const struct vp_qga_files *files);
 
 /* Appends the bytes that `base64` encodes. NULL encodes none. */

@@ -1,5 +1,5 @@
 /* The files that show a change stay open, so following a guest writes nothing to its log. A file is
- * opened only when a module was loaded, or for every look if qemu-ga may not seek. Those opens have
+ * opened only when a module was loaded, or for every poll if qemu-ga may not seek. Those opens have
  * a budget. While it is used up, modules have no names, and only the boot is checked. */
 #include "host/source/qga_kernel.h"
 
@@ -31,12 +31,12 @@ struct vp_qga_kernel {
 	bool has_no_end;
 	char *newest_notes; /* the path of the build-id of the module that was loaded last */
 
-	/* As of the last snapshot. */
+	/* These are as the last snapshot found them. */
 	struct moment moment; /* its boot id is empty before the first */
 	struct vp_buildid id;
 	struct vp_digest modules;
 
-	bool runs_vms, has_told_of_vms;
+	bool runs_vms, has_reported_vms;
 	uint64_t beat_at; /* the time of the last heartbeat */
 
 	uint64_t opens, paid_until; /* the opens so far, and when the budget will be whole again */
@@ -136,12 +136,12 @@ static void store_vmms(struct vp_qga_kernel *k, uint64_t time)
 	if (k->runs_vms)
 		vp_vmm_encode(0, &payload);
 	store(k, VP_MSG_VMMS, &payload);
-	k->has_told_of_vms = k->runs_vms;
+	k->has_reported_vms = k->runs_vms;
 }
 
 static void store_heartbeat(struct vp_qga_kernel *k, uint64_t time, uint8_t flags)
 {
-	if (k->runs_vms != k->has_told_of_vms)
+	if (k->runs_vms != k->has_reported_vms)
 		store_vmms(k, time);
 	k->beat_at = time;
 	VP_AUTO_BUFFER payload = { 0 };
@@ -213,7 +213,7 @@ static int read_modules(const struct vp_qga_kernel *k, struct vp_buffer *kallsym
 	return 0;
 }
 
-/* Each VM holds a reference to the module of its CPU's vendor. That tells of a nested guest where
+/* Each VM holds a reference to the module of its CPU's vendor. That reveals a nested guest where
  * the host's KVM does not. */
 static bool has_kvm_in_use(const char *modules)
 {
@@ -222,7 +222,7 @@ static bool has_kvm_in_use(const char *modules)
 }
 
 /* The list begins with the module that was loaded last. So a reload either changes its order, or
- * is of that module, whose build-id then tells. */
+ * is of that module, whose build-id then shows it. */
 static int digest_modules(struct vp_qga_kernel *k, struct vp_digest *digest,
 			  struct vp_failure *failure)
 {
@@ -254,7 +254,7 @@ static int store_welcome(struct vp_qga_kernel *k, const struct moment *m,
 						.boot_id = m->boot_id },
 			  &payload);
 	store(k, VP_MSG_WELCOME, &payload);
-	k->has_told_of_vms = false;
+	k->has_reported_vms = false;
 	k->beat_at = 0;
 	return 0;
 }
@@ -302,7 +302,7 @@ static void store_report(const struct vp_qga_kernel *k, struct vp_span taken,
 int vp_qga_kernel_snapshot(struct vp_qga_kernel *k, bool last, struct vp_failure *failure)
 {
 	struct moment m;
-	/* Taken first, so that a change during the long read is noticed afterwards. */
+	/* This is read first, so that a change during the long read is noticed afterwards. */
 	struct vp_digest modules;
 	k->snapshot_failed = true;
 	vp_qga_files_retry_missing(k->files);

@@ -4,7 +4,8 @@
 #include "common/protocol.h"
 
 #define MIB (1ULL << 20)
-/* Only this much of a bucket is asked for; the rest is for the answers that are under way. */
+/* Requests may use up only a quarter of a bucket. The rest is for the answers that are under way.
+ */
 #define FETCH_SHARE 4
 
 enum kind {

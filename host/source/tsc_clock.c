@@ -18,13 +18,15 @@ struct vp_tsc_clock {
 	char *directory;
 	GHashTable *vcpus; /* by id */
 	uint64_t surveyed_at;
-	/* The host's own TSC. A reading is placed between the older of these and the present. */
+	/* These pair the host's clock with its own TSC. A reading is placed between the older pair
+	 * and the present. */
 	struct vp_tsc_pair older, newer;
 };
 
 bool vp_tsc_is_stable(void)
 {
-	/* A nested host may well prefer another. But it stops offering a TSC that it distrusts. */
+	/* A nested host may prefer another clocksource, but its kernel does not offer a TSC that is
+	 * unstable. */
 	VP_AUTO_BUFFER text = { 0 };
 	vp_read_file(CLOCKSOURCES, 4096, &text);
 	g_auto(GStrv) names = g_strsplit_set(vp_buffer_text(&text), " \n", -1);
@@ -32,7 +34,7 @@ bool vp_tsc_is_stable(void)
 }
 
 /* Returns the vCPU as it is now, or NULL. */
-static const struct vcpu *look_at(struct vp_tsc_clock *clock, uint32_t id)
+static const struct vcpu *read_vcpu(struct vp_tsc_clock *clock, uint32_t id)
 {
 	struct vcpu now;
 	if (!vp_kvm_vcpu_tsc(clock->directory, id, &now.tsc))
@@ -46,12 +48,12 @@ static const struct vcpu *look_at(struct vp_tsc_clock *clock, uint32_t id)
 	return known;
 }
 
-/* Otherwise the first reading on each vCPU would be lost. */
-static void look_at_all(struct vp_tsc_clock *clock)
+/* The offsets are read now, or the first reading on each vCPU would be lost. */
+static void read_all_vcpus(struct vp_tsc_clock *clock)
 {
 	g_autoptr(GArray) ids = vp_kvm_vcpu_ids(clock->directory);
 	for (guint i = 0; i < ids->len; i++)
-		look_at(clock, g_array_index(ids, uint32_t, i));
+		read_vcpu(clock, g_array_index(ids, uint32_t, i));
 	clock->surveyed_at = vp_now();
 }
 
@@ -65,7 +67,7 @@ struct vp_tsc_clock *vp_tsc_clock_new(const char *kvm_directory)
 					.vcpus = g_hash_table_new_full(NULL, NULL, NULL, g_free),
 					.older = now,
 					.newer = now };
-	look_at_all(clock);
+	read_all_vcpus(clock);
 	return clock;
 }
 
@@ -78,7 +80,8 @@ void vp_tsc_clock_free(struct vp_tsc_clock *clock)
 	g_free(clock);
 }
 
-/* Returns the host's time at which the vCPU had those ticks, or 0 if that is not in the window. */
+/* Returns the host's time at which the vCPU had those ticks, or 0 if that is not between the two
+ * pairs. */
 static uint64_t time_of(const struct vp_kvm_tsc *tsc, uint64_t ticks,
 			const struct vp_tsc_pair *from, const struct vp_tsc_pair *until)
 {
@@ -86,9 +89,10 @@ static uint64_t time_of(const struct vp_kvm_tsc *tsc, uint64_t ticks,
 		(uint64_t)((wide)until->ticks * tsc->ratio >> tsc->fraction_bits) + tsc->offset;
 	/* Ticks that are still to come wrap round, and so count as too old. */
 	wide age = ((wide)(present - ticks) << tsc->fraction_bits) / tsc->ratio;
-	uint64_t window = vp_sub_sat(until->ticks, from->ticks);
-	return age < window ? until->time - (uint64_t)(age * (until->time - from->time) / window)
-			    : 0;
+	uint64_t ticks_between = vp_sub_sat(until->ticks, from->ticks);
+	return age < ticks_between
+		       ? until->time - (uint64_t)(age * (until->time - from->time) / ticks_between)
+		       : 0;
 }
 
 bool vp_tsc_clock_pair(struct vp_tsc_clock *clock, const struct vp_tsc_reading *reading,
@@ -96,7 +100,7 @@ bool vp_tsc_clock_pair(struct vp_tsc_clock *clock, const struct vp_tsc_reading *
 {
 	struct vp_tsc_pair now;
 	uint64_t asked_at = vp_now();
-	const struct vcpu *vcpu = look_at(clock, reading->apic_id);
+	const struct vcpu *vcpu = read_vcpu(clock, reading->apic_id);
 	if (!vcpu || !vp_tsc_pair_read(&now))
 		return false;
 	if (now.time - clock->newer.time > ANCHOR_SPACING) {
@@ -110,8 +114,8 @@ bool vp_tsc_clock_pair(struct vp_tsc_clock *clock, const struct vp_tsc_reading *
 					       vp_add_sat(reading->pair.error, own_error) };
 		return true;
 	}
-	/* Offsets mostly change together. */
+	/* The vCPUs' offsets mostly change together, so all are read again. */
 	if (vcpu->since >= asked_at && asked_at - clock->surveyed_at > SURVEY_SPACING)
-		look_at_all(clock);
+		read_all_vcpus(clock);
 	return false;
 }

@@ -1,4 +1,4 @@
-/* Tells when, on the host's clock, a vCPU's TSC had a value.
+/* Computes when, on the host's clock, a vCPU's TSC had a value.
  *
  * KVM says how each vCPU's TSC follows from the host's. So however late an agent's reading arrives,
  * the ticks since then give its age exactly. That holds only if the vCPU's offset and ratio have

@@ -13,7 +13,7 @@
 
 #include <stdatomic.h>
 
-/* A signal wakes no other thread, so a wait on the user's behalf looks up this often. */
+/* A signal wakes no other thread, so a wait on the user's behalf checks for one this often. */
 #define VP_WATCHDOG_TICK (100 * VP_MS)
 #define VP_BUSY_FACTOR 6
 #define VP_TIMEOUTS_FOR_A_PHASE 30

@@ -10,7 +10,8 @@ struct choice {
 	uint32_t name;
 };
 
-/* Most important first: it is not weak, it is global, it has few underscores in front, it is long.
+/* perf prefers, in this order, a name that is not weak, is global, has few leading underscores, and
+ * is long.
  */
 static uint32_t rank_of(const GElf_Sym *symbol, const char *name, size_t len)
 {

@@ -8,7 +8,7 @@
 struct vp_debug_files;
 
 /* `directories` ends with NULL, and may be NULL. On success the caller owns `*out`, which is NULL
- * if there is no place to look. vp_debug_files_free() accepts NULL. */
+ * if there is no place to search. vp_debug_files_free() accepts NULL. */
 int vp_debug_files_open(char *const *directories, struct vp_debug_files **out,
 			struct vp_error *err);
 void vp_debug_files_free(struct vp_debug_files *files);
@@ -18,7 +18,7 @@ void vp_debug_files_free(struct vp_debug_files *files);
 bool vp_debug_files_complete(struct vp_debug_files *files, const char *name,
 			     struct vp_symtab *table);
 /* Returns the symbols of a copy of the program itself, which the caller frees, or NULL. A debug
- * file alone does not tell where in the program its code lies. A build that is missing is sought
+ * file alone does not show where in the program its code lies. A build that is missing is sought
  * once. */
 struct vp_symtab *vp_debug_files_read_program(struct vp_debug_files *files, const char *name,
 					      const struct vp_buildid *id);

@@ -39,7 +39,8 @@ static int show_progress(void *handle, long done, long total)
 	return vp_interrupted();
 }
 
-/* Loaded on demand: it brings in curl and TLS, which most runs never need. */
+/* libdebuginfod is loaded on demand, since it brings in curl and TLS, which most runs never need.
+ */
 static void load_library(struct vp_debuginfod *client)
 {
 	void *library = dlopen("libdebuginfod.so.1", RTLD_NOW);

@@ -197,8 +197,8 @@ static struct vp_symtab *read_elf(int fd, const struct vp_debug_search *search)
 
 static struct vp_symtab *read_minimal_elf(int fd)
 {
-	bool tells_build;
-	return fd >= 0 ? vp_minimal_elf_read(fd, &tells_build) : NULL;
+	bool has_build;
+	return fd >= 0 ? vp_minimal_elf_read(fd, &has_build) : NULL;
 }
 
 static bool has_id(int fd, const struct vp_buildid *id)
@@ -448,7 +448,8 @@ int vp_file_store_save(struct vp_file_store *store, const struct vp_stored_file 
 	return table->id.len ? link_build(cache, VP_HOST_FOLDER, key, &table->id, err) : 0;
 }
 
-/* Once the vDSO has a build-id, perf looks for it only in its cache, where `perf record` puts it.
+/* Once the vDSO has a build-id, perf searches for it only in its cache, where `perf record` puts
+ * it.
  */
 static bool cache_vdso(const struct vp_file_store *store, int fd, const struct vp_buildid *id)
 {

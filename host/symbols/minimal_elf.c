@@ -232,7 +232,7 @@ static bool read_symbols(Elf *elf, struct vp_symtab *t)
 	return !c.overrun;
 }
 
-struct vp_symtab *vp_minimal_elf_read(int fd, bool *tells_build)
+struct vp_symtab *vp_minimal_elf_read(int fd, bool *has_build)
 {
 	VP_AUTO(vp_elf_endp) Elf *elf = vp_elf_open(fd);
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *t = vp_symtab_new();
@@ -247,6 +247,6 @@ struct vp_symtab *vp_minimal_elf_read(int fd, bool *tells_build)
 		vp_elf_section_bytes(vp_elf_section_named(elf, BUILD_SECTION_NAME, &header));
 	t->id = vp_buildid_decode(&build);
 	t->partial = vp_cursor_u8(&build);
-	*tells_build = !build.overrun;
+	*has_build = !build.overrun;
 	return g_steal_pointer(&t);
 }

@@ -1,4 +1,4 @@
-/* An ELF file with a symbol table, which is all that perf needs to name code. It also tells which
+/* An ELF file with a symbol table, which is all that perf needs to name code. It also records which
  * build the table is of, so that a debug file can improve it later. */
 #pragma once
 
@@ -19,5 +19,5 @@ size_t vp_minimal_elf(const struct vp_symtab *t, uint64_t base, struct vp_buffer
 size_t vp_minimal_elf_with_code(const struct vp_symtab *t, uint64_t base,
 				const struct vp_minimal_elf_code *code, struct vp_buffer *out);
 /* Returns the table of such a file, which the caller frees, or NULL if it is damaged. Those of
- * version 0.1.0 do not tell their build, nor whether they are partial. */
-struct vp_symtab *vp_minimal_elf_read(int fd, bool *tells_build);
+ * version 0.1.0 do not record their build, nor whether they are partial. */
+struct vp_symtab *vp_minimal_elf_read(int fd, bool *has_build);

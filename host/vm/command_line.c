@@ -65,7 +65,8 @@ char *vp_command_line_vm_name(char *const *words)
 {
 	const char *option = vp_command_line_option(words, "name");
 	g_autofree char *name = option ? property(option, "guest", "guest") : NULL;
-	/* Firecracker has only an id. Proxmox's is a number, and stands in for a missing name. */
+	/* Firecracker has only an id. Proxmox's id is a number, and is used only if the name is
+	 * missing. */
 	const char *known = name && *name ? name : vp_command_line_option(words, "id");
 	return known && *known ? vp_printable(known, 255) : NULL;
 }

@@ -5,7 +5,8 @@
 #include "host/vm/command_line.h"
 #include "host/vm/process.h"
 
-/* Where KubeVirt's virt-launcher has its daemon, and where it had it before 0.59. */
+/* KubeVirt's virt-launcher has its daemon at the first path, and had it at the second before 0.59.
+ */
 static const char *const pod_daemons[] = { "/var/run/libvirt/virtqemud-sock",
 					   "/var/run/libvirt/libvirt-sock" };
 
@@ -62,7 +63,7 @@ static struct vp_socket *find_port(uint32_t pid, char *const *words, const char 
 	for (size_t i = 0; i < VP_COUNT(folders); i++) {
 		g_autofree char *whole = g_build_filename(
 			path[0] == '/' || !folders[i] ? "/" : folders[i], path, NULL);
-		/* The path goes into messages. */
+		/* The path goes into messages, so it must be printable. */
 		g_autofree char *printable = vp_printable(whole, PATH_MAX);
 		struct vp_socket *socket = vp_socket_new(printable, VP_LISTENER_VMM, pid);
 		VP_AUTO(vp_closep) int found = vp_socket_find(socket);

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-/* Owns all that it uses, since it may outlive the wait for it. */
+/* This job owns all that it uses, since it may outlive the wait for it. */
 struct listing {
 	char *uri, **wanted;
 	enum vp_vm_role usual_role;
@@ -45,8 +45,8 @@ static uint32_t pid_in_file(const char *folder, const char *name, const char *uu
 	return has_uuid(pid, uuid) ? pid : 0;
 }
 
-/* libvirt has no call for this. Its pid files may be out of reach, and anyone can fake a command
- * line, so that counts only where it is the only one. */
+/* libvirt has no call that gives a domain's pid, and its pid files may be unreadable. Anyone can
+ * fake a command line, so one counts only if no other process claims the domain. */
 static uint32_t pid_of(const char *name, const char *uuid)
 {
 	g_autofree char *session =
@@ -73,7 +73,7 @@ static void add_domain(struct listing *l, virDomainPtr domain, const char *uri)
 	g_ptr_array_add(l->vms, vm);
 }
 
-/* In virsh's order. */
+/* A word is tried as each kind of name in the order that virsh uses. */
 static virDomainPtr look_up(virConnectPtr connection, const char *wanted)
 {
 	guint64 id;
@@ -100,7 +100,8 @@ static int choose_by_spelling(struct listing *l, const char *uri, char **wanted)
 	g_autoptr(GPtrArray) best =
 		vp_vm_best_matches(l->vms, vp_vm_identity_of, *wanted, VP_MATCH_ALIAS);
 	/* A number is an id of libvirt's, and a mistyped one must not hit a pid. */
-	if (best->len != 1 || !((struct vp_vm *)best->pdata[0])->uuid || vp_text_is(*wanted, "\\d+"))
+	if (best->len != 1 || !((struct vp_vm *)best->pdata[0])->uuid ||
+	    vp_text_is(*wanted, "\\d+"))
 		return vp_error_set(&l->error, ENOENT,
 				    "%s has no VM '%s'; 'virt-perf list' shows those that run", uri,
 				    *wanted);
@@ -124,8 +125,9 @@ static int choose(struct listing *l, virConnectPtr connection, const char *uri, 
 		}
 	}
 	struct vp_vm *down = vp_vm_new(name, 0, VP_VM_CHOSEN);
-	down->refusal = g_strdup_printf(
-		"VM '%s' is not running; start it with: virsh -c %s start %s", *wanted, uri, *wanted);
+	down->refusal =
+		g_strdup_printf("VM '%s' is not running; start it with: virsh -c %s start %s",
+				*wanted, uri, *wanted);
 	g_ptr_array_add(l->vms, down);
 	return 0;
 }

@@ -232,7 +232,7 @@ static void add_bystanders(GPtrArray *vms, const struct vp_targets *targets, uin
 	for (guint i = 0; i < pids->len; i++)
 		if (!vm_with_pid(vms, g_array_index(pids, uint32_t, i)))
 			add_vm_of_process(vms, g_array_index(pids, uint32_t, i), VP_VM_BYSTANDER);
-	/* `list` says how each could be reached. */
+	/* `list` says how each could be accessed. */
 	if (targets->all || !vp_targets_given(targets))
 		vp_vms_discover(vms, first, limit_ns);
 	for (guint i = first; i < vms->len && targets->all; i++) {
@@ -311,15 +311,17 @@ int vp_targets_choose(struct vp_targets *targets, const char *word, uint64_t lim
 	g_autoptr(GPtrArray) vms = NULL;
 	VP_TRY(vp_vms_find(&(struct vp_targets){ .uri = targets->uri }, true, limit_ns, &vms, err));
 	/* A bare number is more often a time than a pid, and no VM must be touched by mistake. */
-	g_autoptr(GPtrArray) best = vp_vm_best_matches(
-		vms, vp_vm_identity_of, word, vp_text_is(word, "\\d+") ? VP_MATCH_NAME : VP_MATCH_ALIAS);
+	g_autoptr(GPtrArray) best =
+		vp_vm_best_matches(vms, vp_vm_identity_of, word,
+				   vp_text_is(word, "\\d+") ? VP_MATCH_NAME : VP_MATCH_ALIAS);
 	if (!best->len)
 		return vp_error_set(err, ESRCH, "no running VM is called '%s'", word);
 	const struct vp_vm *found = best->pdata[0];
 	if (best->len > 1)
-		return vp_error_set(err, ENOTUNIQ,
-				    "several VMs are called '%s'; choose with --process %u or --process %u",
-				    word, found->pid, ((const struct vp_vm *)best->pdata[1])->pid);
+		return vp_error_set(
+			err, ENOTUNIQ,
+			"several VMs are called '%s'; choose with --process %u or --process %u",
+			word, found->pid, ((const struct vp_vm *)best->pdata[1])->pid);
 	if (found->uuid && !found->is_known_by_pid)
 		append_word(&targets->domains, g_strdup(found->name));
 	else

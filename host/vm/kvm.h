@@ -11,7 +11,7 @@ char *vp_kvm_directory(const char *debugfs, uint32_t pid);
 /* Returns the ids of the VM's vCPUs in rising order, as uint32_t. On x86 they are the APIC ids, so
  * they can have gaps. `directory` may be NULL. */
 GArray *vp_kvm_vcpu_ids(const char *directory);
-/* Returns the thread of the process that runs that vCPU, or 0. Linux tells it from 6.0 on. */
+/* Returns the thread of the process that runs that vCPU, or 0. Linux shows it from 6.0 on. */
 uint32_t vp_kvm_vcpu_tid(const char *directory, uint32_t id, uint32_t pid);
 
 /* Reads one of the VM's counters, added up over its vCPUs. `directory` may be NULL. */
@@ -22,5 +22,6 @@ struct vp_kvm_tsc {
 	uint64_t offset, ratio, fraction_bits;
 };
 
-/* Reads how a vCPU's TSC follows from the host's at present. Returns false if KVM does not tell. */
+/* Reads how a vCPU's TSC follows from the host's at present. Returns false if KVM does not show it.
+ */
 bool vp_kvm_vcpu_tsc(const char *directory, uint32_t id, struct vp_kvm_tsc *out);

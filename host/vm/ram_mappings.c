@@ -1,6 +1,7 @@
-/* Where RAM is shared or comes from a snapshot, the pagemap cannot tell a page that was never used
- * from one that is only in the file. Taking it for unused would hide the real kernel, and leave a
- * forged one unrivalled. So such pages are read from the file, which allocates nothing for a hole.
+/* Where RAM is shared or comes from a snapshot, the pagemap shows a page that is only in the file
+ * just like one that was never used. Taking it for unused could hide the real kernel, so that a
+ * forged one would be the only one found. So such pages are read from the file, which allocates
+ * nothing for a hole.
  */
 #include "host/vm/ram_mappings.h"
 

@@ -3,7 +3,8 @@
 #include "host/vm/kvm.h"
 #include "host/vm/process.h"
 
-/* KVM knows no index. The ids rise with it, and tell the guest's CPUs apart where ranks would not.
+/* KVM does not know the VMM's vCPU index. Its ids rise with that index, and identify the guest's
+ * CPUs also where hot-plugging has left gaps.
  */
 static void number_vcpus_by_kvm(struct vp_vm *vm)
 {

@@ -13,7 +13,7 @@ VP_DEFINE_FREEP(vp_vmm_memory)
 
 /* Returns the guest's RAM, which belongs to `memory`. */
 struct vp_ram *vp_vmm_memory_ram(const struct vp_vmm_memory *memory);
-/* Looks for blocks of RAM again, since DIMMs come and go. Returns false if the VMM has ended. */
+/* Searches for blocks of RAM again, since DIMMs come and go. Returns false if the VMM has ended. */
 bool vp_vmm_memory_refresh(struct vp_vmm_memory *memory);
 /* Returns the guest's architecture, as uname gives it. */
 const char *vp_vmm_memory_architecture(const struct vp_vmm_memory *m);

@@ -46,8 +46,8 @@ uint32_t vp_vsock_owner(const struct vp_vsock *vsock)
 {
 	if (vsock->path)
 		return vp_socket_owner(vsock->path);
-	/* The kernel does not say who has a CID. Anyone can fake a command line, so it counts only
-	 * where it is the only one. */
+	/* The kernel does not say who has a CID. Anyone can fake a command line, so one counts only
+	 * if no other process claims the CID. */
 	g_autoptr(GArray) all = vp_processes();
 	uint32_t found = 0;
 	for (guint i = 0; i < all->len; i++) {

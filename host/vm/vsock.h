@@ -10,7 +10,7 @@ struct vp_vsock {
 
 /* Reads CID[:PORT] or PATH[:PORT]. On success the caller owns `*out`. */
 int vp_vsock_parse(const char *address, struct vp_vsock **out, struct vp_error *err);
-/* Accepts NULL. */
+/* Frees the address. It accepts NULL. */
 void vp_vsock_free(struct vp_vsock *vsock);
 VP_DEFINE_FREEP(vp_vsock)
 /* Returns the pid of the VMM behind that address, or 0 if that is not sure. */

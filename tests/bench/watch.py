@@ -1,5 +1,6 @@
 """What top and monitor cost on a made-up host, and whether a week changes that."""
 
+import collections
 import contextlib
 import functools
 import os
@@ -24,7 +25,9 @@ from support.programs import compile_to
 from support.tool import wait_until
 
 SYMBOLS, PROCESSES, PROGRAMS, VCPUS = 100_000, 200, 10, 4
-ROUND_SECONDS, MEASURED_SECONDS, DAY = 0.5, 30, 86400
+MODULES, MODULES_LOADED, MODULE_FUNCTIONS = 100, 40, 200
+KASLR_STEP, KASLR_SLOTS = 2 << 20, 400
+ROUND_SECONDS, MEASURED_SECONDS, PERF_SECONDS, DAY = 0.5, 30, 10, 86400
 HASTE = 2000
 
 
@@ -43,8 +46,23 @@ CLOCK, MADE_UP = Clock(), Fleet(1, VCPUS, SYMBOLS, PROCESSES)
 
 
 @functools.cache
-def kallsyms():
-    return MADE_UP.kallsyms()
+def kernel_lines():
+    """The lines of each MiB of the kernel, with @ for the digits of their addresses that KASLR changes."""
+    pieces = collections.defaultdict(list)
+    for line in MADE_UP.kallsyms().splitlines(keepends=True):
+        pieces[int(line[:11], 16)].append("@" + line[11:])
+    return {mib: "".join(lines) for mib, lines in pieces.items()}
+
+
+def kallsyms(slide=0, modules=()):
+    """A module is its number and its address."""
+    core = (lines.replace("@", f"{mib + (slide >> 20):x}") for mib, lines in kernel_lines().items())
+    others = (
+        f"{start + i * FUNCTION_SIZE:x} t module{number}_function_{i}\t[module{number}]\n"
+        for number, start in modules
+        for i in range(MODULE_FUNCTIONS)
+    )
+    return "".join([*core, *others])
 
 
 @functools.cache
@@ -58,9 +76,17 @@ def later_switches(count, step, _variant):
 
 
 class BusyAgent(LiveAgent):
-    """Reports as the real one does to a monitor, with ptp_kvm. Each vCPU switches 1,000 times a second."""
+    """Reports as the real one does to a monitor, with ptp_kvm. Each vCPU switches 1,000 times a second.
+
+    All guests run one kernel, each at its own address, and each with its own choice and order of modules."""
 
     cpus, told, last_pid = VCPUS, 0, PROCESSES
+
+    def __init__(self, path):
+        self.slide = random.randrange(KASLR_SLOTS) * KASLR_STEP
+        first = examples.MODULE + random.randrange(1024) * 4096
+        self.modules = [(n, first + i * 0x10000) for i, n in enumerate(random.sample(range(MODULES), MODULES_LOADED))]
+        super().__init__(path)
 
     def clock(self):
         return CLOCK() - self.booted
@@ -76,7 +102,7 @@ class BusyAgent(LiveAgent):
     def start(self):
         self.told = 0
         self.send(self.pair())
-        self.send_kernel(kallsyms())
+        self.send_kernel(kallsyms(self.slide, self.modules))
         began = self.clock()
         self.send(*(p.file(number, f"/bin/program{number}") for number in range(1, PROGRAMS + 1)))
         self.send(*(message for pid in range(1, PROCESSES + 1) for message in self.process(pid, began)))
@@ -119,7 +145,7 @@ class BusyHost(LiveHost):
             for tid in vm.tids:
                 for i in range(self.per_vcpu):
                     if i % 2:
-                        recording.sample(examples.TEXT + MADE_UP.hot(SYMBOLS), 0, vm.pid, tid)
+                        recording.sample(examples.TEXT + vm.agent.slide + MADE_UP.hot(SYMBOLS), 0, vm.pid, tid)
                     else:
                         ip = examples.PROGRAM + MADE_UP.hot(PROGRAM_FUNCTIONS)
                         recording.sample(ip, 0, vm.pid, tid, perfdata.GUEST_USER)
@@ -182,6 +208,9 @@ def start(host, line, **settings):
 def peer_seconds(host, seconds):
     """What perf kvm report takes for the samples of that time, with one kernel's names and no processes."""
     Path("kallsyms").write_text(kallsyms())
+    host.rounds.clear()
+    for vm in host.vms:
+        vm.agent.slide = 0
     rounds = (host.next_round() for _ in range(int(seconds / host.period)))
     Path("stream").write_bytes(perfdata.Recording().as_pipe() + b"".join(rounds))
     began = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -190,6 +219,30 @@ def peer_seconds(host, seconds):
         subprocess.run(command.split(), stdin=stream, capture_output=True, check=True)
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
     return ended.ru_utime + ended.ru_stime - began.ru_utime - began.ru_stime
+
+
+def perf_cost(arguments, samples_a_second):
+    """Returns the share of a CPU and the MiB of the real perf, with the arguments that the made-up one got.
+
+    It samples this machine's CPUs at the rate of the whole made-up host, and is flushed as often as the tool does it."""
+    rate = str(samples_a_second // os.cpu_count())
+    arguments[arguments.index("-F") + 1] = rate
+    with subprocess.Popen(["perf", *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as perf:
+        received = []
+        reader = threading.Thread(
+            target=lambda: received.extend(map(len, iter(lambda: perf.stdout.read(1 << 20), b"")))
+        )
+        reader.start()
+        time.sleep(2)
+        before = cpu_seconds(perf.pid)
+        for _ in range(int(PERF_SECONDS / ROUND_SECONDS)):
+            perf.stdin.write(b"ping\n")
+            time.sleep(ROUND_SECONDS)
+        cost = (cpu_seconds(perf.pid) - before) / PERF_SECONDS, mib(perf.pid, "VmHWM")
+        perf.terminate()
+        reader.join()
+    assert sum(received) > samples_a_second * PERF_SECONDS * 16, "the kernel has throttled perf's sampling"
+    return cost
 
 
 def steady_cost(line, frequency, vms):
@@ -202,13 +255,16 @@ def steady_cost(line, frequency, vms):
         before = cpu_seconds(tool.pid)
         time.sleep(MEASURED_SECONDS)
         taken, peak = cpu_seconds(tool.pid) - before, mib(tool.pid, "VmHWM")
+        arguments = Path(f"/proc/{int(host.pids.read_text())}/cmdline").read_text().split("\0")[2:-1]
     host.ended.set()
     host.feeder.join()
     peer = peer_seconds(host, MEASURED_SECONDS)
     host.close()
+    share, (perfs_share, perfs_peak) = taken / MEASURED_SECONDS, perf_cost(arguments, frequency * vms * VCPUS)
     print(
-        f"{line.split()[0]}, {vms} VMs with {vms * VCPUS} vCPUs: {taken / MEASURED_SECONDS:.2%} of a CPU,"
-        f" {taken / peer:.1f} times perf kvm report, at most {peak:.0f} MiB",
+        f"{line.split()[0]}, {vms} VMs with {vms * VCPUS} vCPUs: {share + perfs_share:.2%} of a CPU and at most"
+        f" {peak + perfs_peak:.0f} MiB, of which perf has {perfs_share:.2%} and {perfs_peak:.0f} MiB;"
+        f" the rest is {taken / peer:.1f} times perf kvm report",
         flush=True,
     )
 

@@ -29,7 +29,7 @@ def test_a_clock_that_leaps_does_not_pin_a_task_to_its_vcpu(tool, leap):
         recording.sample(PROGRAM, NOW + time, 100, 101)
     said = tool(f"inject -i {recording.save(Path('in.data'))} -o out --capture capture").stderr
     assert judge.names("out") == ["in_old", "[unknown]"]
-    assert "its clock leaps" in said
+    assert "its clock steps" in said
 
 
 def test_a_guest_that_is_reverted_to_a_snapshot_is_named_before_and_after(tool):

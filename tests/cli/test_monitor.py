@@ -365,11 +365,11 @@ def test_vms_come_go_and_reboot(tool, live_host):
     assert set(re.findall(r'vm="(.*?)"', metrics)) == {"web", "db2"}
 
 
-def test_names_come_back_after_a_leap_of_the_clock(tool, live_host):
+def test_names_come_back_after_a_step_of_the_clock(tool, live_host):
     web = live_host.add("web")
     process = start(tool, live_host, "")
     web.agent.tell(p.switches(0, (now() + 400 * 10**9, 5)))
-    tool.until_said(process, "web: its clock leaps")
+    tool.until_said(process, "web: its clock steps")
     wait_until(lambda: web.agent.starts == 2)
     web.agent.run("other")
     wait_until(lambda: 2 in web.agent.fetched)

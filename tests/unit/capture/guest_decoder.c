@@ -209,7 +209,52 @@ static void files_past_the_limit_leave_the_known_ones_named(void **state)
 	assert_string_equal(function_at(h.model, 50, CODE), "serve");
 }
 
-RUN_TESTS(cmocka_unit_test(a_time_past_the_last_heartbeat_is_early_and_not_named),
+#define MOVED_TEXT (TEXT + 0x2a00000)
+#define MOVED_CORE(function)                                                                    \
+	"ffffffff83a00000 T _text\nffffffff83a00000 T start\nffffffff83a00100 T " function "\n" \
+	"ffffffff83a01000 T _etext\n"
+
+static const struct vp_symtab *table_at(const struct host *h, uint32_t pid, uint64_t ip,
+					const char *function)
+{
+	const struct vp_location l = resolve_on(h->model, pid, 0, 50, ip);
+	assert_string_equal(l.function, function);
+	return l.symtab;
+}
+
+static void one_kernel_at_two_addresses_has_one_table(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	send_boot(&h.web, "one", 1, 0, CORE MODULE_WITH("io") "ffffffffc0200000 t own\t[n]\n");
+	send_boot(&h.db, "two", 1, 0, MOVED_CORE("work") "ffffffffc0a00000 t io\t[m]\n");
+	send_heartbeat(&h.web, 100, 0);
+	send_heartbeat(&h.db, 100, 0);
+	vp_decoder_end(h.decoder);
+	assert_ptr_equal(table_at(&h, 100, TEXT + 0x100, "work"),
+			 table_at(&h, 200, MOVED_TEXT + 0x100, "work"));
+	assert_ptr_equal(table_at(&h, 100, MODULE, "io"),
+			 table_at(&h, 200, MODULE + 0xa00000, "io"));
+	table_at(&h, 200, MOVED_TEXT + 0xff, "start");
+	assert_null(resolve_on(h.model, 200, 0, 50, TEXT + 0x100).function);
+	assert_null(resolve_on(h.model, 200, 0, 50, MODULE + 0x200000).function);
+}
+
+/* Both kernels have one build-id, one size and the same addresses but for KASLR. */
+static void a_guest_cannot_plant_names_in_anothers_kernel(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	send_boot(&h.db, "two", 1, 0, MOVED_CORE("evil"));
+	send_boot(&h.web, "one", 1, 0, CORE);
+	send_heartbeat(&h.web, 100, 0);
+	send_heartbeat(&h.db, 100, 0);
+	vp_decoder_end(h.decoder);
+	assert_ptr_not_equal(table_at(&h, 100, TEXT + 0x100, "work"),
+			     table_at(&h, 200, MOVED_TEXT + 0x100, "evil"));
+}
+
+RUN_TESTS(cmocka_unit_test(one_kernel_at_two_addresses_has_one_table),
+	  cmocka_unit_test(a_guest_cannot_plant_names_in_anothers_kernel),
+	  cmocka_unit_test(a_time_past_the_last_heartbeat_is_early_and_not_named),
 	  cmocka_unit_test(events_are_timed_between_the_clock_pairs_around_them),
 	  cmocka_unit_test(each_boot_names_its_own_time_and_nothing_names_the_gap),
 	  cmocka_unit_test(tasks_are_unknown_between_two_connections_to_one_boot),
