@@ -3,6 +3,8 @@
 #include "tests/unit/inject/made_up_recording.h"
 #include "tests/unit/inject/viewer.h"
 
+#include <sys/mman.h>
+
 #define AS(how) ((struct vp_profile_options){ .layout = VP_LAYOUT_##how })
 
 /* "web" runs "server" from 100, a thread of it from 200, "client" from 300, and idles from 400. A
@@ -83,7 +85,7 @@ static void every_layout_and_form_of_sample_shows_the_same_names(void **state)
 					  vp_cursor_over(of_vmm, form == 2 ? sizeof(of_vmm) : 0));
 			inject_recording(&r, h.model,
 					 (struct vp_profile_options){ .layout = layout,
-								     .compress = form == 1 },
+								      .compress = form == 1 },
 					 NULL);
 			/* A directory has the address past _etext in the machine without names. */
 			g_autoptr(GString) expected = g_string_new(usual_names);
@@ -136,7 +138,7 @@ static void the_fast_path_changes_no_byte_of_the_profile(void **state)
 			end_capture(&h);
 			inject_recording(&r, h.model,
 					 (struct vp_profile_options){ .layout = layout,
-								     .no_cache = no_cache },
+								      .no_cache = no_cache },
 					 NULL);
 			assert_int_equal(
 				vp_read_file(layout == VP_LAYOUT_DIRECTORY ? "out/data" : "out",
@@ -279,6 +281,150 @@ static void a_sample_that_is_cut_short_fails_and_leaves_no_profile(void **state)
 	assert_false(g_file_test("out", G_FILE_TEST_EXISTS));
 }
 
+static void a_stack_that_lost_frames_shows_where(void **state)
+{
+	AUTO_HOST h = busy_host(1000);
+	const struct vp_stack stacks[] = {
+		{ .time = 120, .tid = 7, .depth = 3, .frames = { CODE, VP_STACK_CUT, CODE + 1 } },
+		/* No kernel frame can be a caller of user code, and nothing after it is trusted. */
+		{ .time = 121, .tid = 7, .depth = 3, .frames = { CODE, TEXT, CODE } },
+	};
+	for (size_t i = 0; i < VP_COUNT(stacks); i++)
+		SEND(&h.web, VP_MSG_STACKS, vp_stack_encode, &stacks[i]);
+	end_capture(&h);
+	AUTO_RECORDING r = made_up_recording(WITH_IDS);
+	SAMPLE(&r, 110, TEXT, .pid = 1);
+	SAMPLE(&r, 130, TEXT, .pid = 1);
+	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
+	inject_recording(&r, h.model, AS(FILE), stats);
+	assert_shows("out",
+		     "host ?\nweb/server serve<[cut]<serve\nweb/server serve<[cut]\nhost ?\n");
+	assert_int_equal(vp_stats_of(stats, guest_of(&h, &h.web))->cut_stacks, 1);
+}
+
+static bool file_has(const char *path, const void *bytes, size_t len)
+{
+	VP_AUTO_BUFFER content = { 0 };
+	return vp_read_file(path, SIZE_MAX, &content) == 0 &&
+	       memmem(content.data, content.len, bytes, len);
+}
+
+static void no_map_of_a_guest_has_a_name_that_leads_perf_to_another_file(void **state)
+{
+	static const char *const paths[][2] = { { "[vdso]", "[guest.vdso]" },
+						{ "/tmp/perf-7.map", "/[guest]/tmp/perf-7.map" },
+						{ "/bin/server", "]/bin/server" } };
+	AUTO_HOST h = busy_host(0);
+	AUTO_RECORDING r = made_up_recording(WITH_IDS);
+	SAMPLE(&r, 505, CODE, .pid = 100);
+	for (uint64_t i = 0; i < VP_COUNT(paths); i++) {
+		uint32_t file = send_file(&h.web, VP_FILE_ELF, paths[i][0], 10 + i);
+		SEND_EVENT(&h.web, MAP, 450, .pid = 7, .file = file, .start = (i + 1) << 32,
+			   .len = 0x1000);
+		send_symbols(&h.web, file, "other", 10 + i);
+		SAMPLE(&r, 510 + i, (i + 1) << 32, .pid = 100);
+	}
+	send_switch(&h.web, 0, 500, 7);
+	end_capture(&h);
+	inject_recording(&r, h.model, AS(FILE), NULL);
+	assert_shows("out",
+		     "web/server serve\nweb/server other\nweb/server other\nweb/server other\n");
+	for (size_t i = 0; i < VP_COUNT(paths); i++)
+		assert_true(file_has("out", paths[i][1], strlen(paths[i][1]) + 1));
+}
+
+static int find_sample(const struct vp_record *record, void *copy, struct vp_error *err)
+{
+	if (record->type == PERF_RECORD_SAMPLE && !vp_record_is_guest(record))
+		vp_buffer_put(copy, record->data, record->size);
+	return 0;
+}
+
+static void a_dwarf_sample_of_the_largest_size_gives_up_a_word_for_its_id(void **state)
+{
+	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
+	AUTO_RECORDING r = made_up_recording(FIELDS | PERF_SAMPLE_STACK_USER);
+	const size_t largest = VP_RECORD_MAX & ~7, stack_size = largest - 40 - 16;
+	VP_AUTO_BUFFER stack = { 0 };
+	vp_buffer_le64(&stack, stack_size);
+	for (uint64_t word = 0; word < stack_size / 8; word++)
+		vp_buffer_le64(&stack, word);
+	vp_buffer_le64(&stack, stack_size);
+	SAMPLE(&r, 10, TEXT, .pid = 1, .rest = vp_buffer_cursor(&stack));
+	SAMPLE(&r, 20, TEXT, .pid = 100, .rest = vp_buffer_cursor(&stack));
+	inject_recording(&r, model, AS(FILE), NULL);
+
+	VP_AUTO(vp_reader_freep) struct vp_reader *out = NULL;
+	VP_AUTO_BUFFER sample = { 0 };
+	struct vp_error err;
+	assert_int_equal(vp_reader_open("out", &out, &err), 0);
+	assert_int_equal(vp_reader_each(out, find_sample, &sample, &err), 0);
+	assert_int_equal(sample.len, largest);
+	assert_int_equal(vp_load64(sample.data + 8), FIRST_ID);
+	assert_int_equal(vp_load64(sample.data + 48), stack_size - 8);
+	assert_memory_equal(sample.data + 56, stack.data + 8, stack_size - 8);
+	assert_int_equal(vp_load64(sample.data + largest - 8), stack_size - 8);
+}
+
+/* Adds a map of the host's process 1, or with an address in the kernel the kernel's own. */
+static void add_host_map(struct recording *r, uint64_t start, const char *name,
+			 struct vp_buildid id)
+{
+	bool is_kernel = start >> 63;
+	VP_AUTO_BUFFER body = { 0 };
+	vp_buffer_le64(&body, is_kernel ? UINT32_MAX : 1 | 1ULL << 32);
+	vp_buffer_le64(&body, start);
+	vp_buffer_le64(&body, 0x1000);
+	vp_buffer_le64(&body, is_kernel ? start : 0);
+	vp_buffer_le32(&body, id.len);
+	vp_buffer_put(&body, id.bytes, VP_BUILDID_MAX);
+	vp_buffer_le32(&body, PROT_READ | PROT_EXEC);
+	vp_buffer_le32(&body, MAP_PRIVATE);
+	vp_buffer_string(&body, name);
+	vp_buffer_align(&body, 8);
+	add_record(r, PERF_RECORD_MMAP2,
+		   PERF_RECORD_MISC_MMAP_BUILD_ID |
+			   (is_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER),
+		   1, body.data, body.len);
+}
+
+/* The program is this test. From some size on, a thread saves what the start of a recording hit. */
+static void a_directory_gets_the_symbols_of_the_host_that_were_hit(void **state)
+{
+	static const struct {
+		uint64_t leaf, caller;
+		unsigned padding;
+	} cases[] = {
+		{ CODE, 0, 0 }, { TEXT, CODE, 0 }, { TEXT, CODE + 0x1000, 0 }, { TEXT, CODE, 2100 }
+	};
+	g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
+	VP_AUTO(vp_closep) int fd = open(program, O_RDONLY | O_CLOEXEC);
+	const struct vp_buildid id = vp_buildid_from_elf(fd);
+	const struct vp_buildid_hex hex = vp_buildid_hex(&id);
+	g_autofree char *saved =
+		g_strdup_printf("out/.debug/.build-id/%.2s/%s/debug", hex.text, hex.text + 2);
+	assert_true(g_file_set_contents("kallsyms", CORE, -1, NULL));
+	for (size_t i = 0; i < VP_COUNT(cases); i++) {
+		VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
+		AUTO_RECORDING r = made_up_recording(WITH_IDS | PERF_SAMPLE_CALLCHAIN);
+		add_host_map(&r, TEXT, "[kernel.kallsyms]_text", build_id(5));
+		add_host_map(&r, CODE, program, id);
+		static const uint64_t no_frames[1024];
+		for (unsigned n = 0; n < cases[i].padding; n++)
+			SAMPLE(&r, 10, TEXT, .pid = 1,
+			       .rest = vp_cursor_over(no_frames, sizeof(no_frames)));
+		const uint64_t chain[] = { 4, PERF_CONTEXT_KERNEL, TEXT, PERF_CONTEXT_USER,
+					   cases[i].caller };
+		SAMPLE(&r, 20, cases[i].leaf, .pid = 1,
+		       .rest = vp_cursor_over(chain, sizeof(chain)));
+		inject_recording(&r, model, (struct vp_profile_options){ .kallsyms = "kallsyms" },
+				 NULL);
+		assert_true(file_has("out/" VP_HOST_KALLSYMS, "ffffffff81000100 T work", 23));
+		assert_int_equal(file_has(saved, __func__, sizeof(__func__)),
+				 cases[i].leaf == CODE || cases[i].caller == CODE);
+	}
+}
+
 RUN_TESTS(
 	cmocka_unit_test_setup_teardown(every_layout_and_form_of_sample_shows_the_same_names,
 					enter_folder, remove_folder),
@@ -295,4 +441,14 @@ RUN_TESTS(
 	cmocka_unit_test_setup_teardown(exits_are_named_as_samples_are_and_a_gap_is_no_time,
 					enter_folder, remove_folder),
 	cmocka_unit_test_setup_teardown(a_sample_that_is_cut_short_fails_and_leaves_no_profile,
+					enter_folder, remove_folder),
+	cmocka_unit_test_setup_teardown(a_stack_that_lost_frames_shows_where, enter_folder,
+					remove_folder),
+	cmocka_unit_test_setup_teardown(
+		no_map_of_a_guest_has_a_name_that_leads_perf_to_another_file, enter_folder,
+		remove_folder),
+	cmocka_unit_test_setup_teardown(
+		a_dwarf_sample_of_the_largest_size_gives_up_a_word_for_its_id, enter_folder,
+		remove_folder),
+	cmocka_unit_test_setup_teardown(a_directory_gets_the_symbols_of_the_host_that_were_hit,
 					enter_folder, remove_folder))
