@@ -1,6 +1,11 @@
-/* The static libraries of elfutils 0.192, as in Debian 13, call these wrappers of <search.h> and do
- * not hold them. The build adds this file only there. A tree starts with its root, and the lock
- * behind that is unused, since elfutils is built without thread safety. */
+/* The static libraries of elfutils 0.192, which Debian 13 has, call these wrappers of <search.h>
+ * but do not contain them, and no other archive of that release does. Debian 12's elfutils 0.188
+ * has no such wrappers, and unstable's 0.196 has them in libelf.a.
+ *
+ * meson.build adds this file for version 0.192 alone, and first runs elfutils_check.c against it.
+ * In that version's lib/eu-search.h, a tree starts with its root. A lock follows, which only these
+ * wrappers touch, and the agent uses each tree from one thread. Delete both files when Debian 13 is
+ * no longer supported. */
 #include <search.h>
 #include <stddef.h>
 

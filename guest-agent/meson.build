@@ -25,6 +25,22 @@ agent_library = static_library(
 
 agent_main = files('main.c')
 if agent_is_static and not cc.has_function('elf_end', dependencies: agent_dependencies, args: '-static')
+  elfutils = dependency('libelf').version()
+  remedy = 'Install the libelf.a and libdw.a of another version, or build with -Dstatic_agent=false.'
+  if elfutils != '0.192'
+    error('A static program does not link with elfutils @0@.'.format(elfutils), remedy)
+  endif
+  check = fs.read('elfutils_search.c') + fs.read('elfutils_check.c')
+  check_args = ['-D_GNU_SOURCE', '-static']
+  if meson.can_run_host_binaries()
+    result = cc.run(check, name: 'elfutils_search.c', dependencies: agent_dependencies, args: check_args)
+    fits = result.compiled() and result.returncode() == 0
+  else
+    fits = cc.links(check, name: 'elfutils_search.c', dependencies: agent_dependencies, args: check_args)
+  endif
+  if not fits
+    error('guest-agent/elfutils_search.c does not fit this build of elfutils 0.192.', remedy)
+  endif
   agent_main += files('elfutils_search.c')
 endif
 
