@@ -3,21 +3,12 @@
 #include "common/io.h"
 #include "common/text.h"
 
-#include <limits.h>
 #include <lzma.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #define MAX_MINI_DEBUG_BYTES (64U << 20)
-
-struct hunt {
-	struct vp_symtab *t;
-	const struct vp_symtab *bounds;
-	const struct vp_debug_search *search;
-	struct stat program;
-	uint32_t checksum; /* from .gnu_debuglink, for a program without a build-id */
-};
 
 void vp_elf_add_mini_debug_info(struct vp_symtab *t, Elf *elf, const struct vp_symtab *bounds)
 {
@@ -58,7 +49,7 @@ static uint32_t file_checksum(int fd)
 {
 	uint8_t block[1 << 15];
 	uint32_t sum = 0;
-	for (ssize_t n; (n = read(fd, block, sizeof(block))) > 0;)
+	for (ssize_t n, at = 0; (n = pread(fd, block, sizeof(block), at)) > 0; at += n)
 		sum = lzma_crc32(block, (size_t)n, sum);
 	return sum;
 }
@@ -101,63 +92,85 @@ const char *vp_elf_add_debug_file(struct vp_symtab *t, int fd)
 	return t->id.len ? use_debug_file(t, fd, 0, t) : "the program has no build-id";
 }
 
-/* Returns NULL if the file was used or is not there, and otherwise why it cannot be used. */
-static const char *try_file(const struct hunt *h, int root, const char *path)
+struct vp_debug_link vp_elf_debug_link(Elf *elf, int fd)
+{
+	struct vp_debug_link link = { .id = vp_buildid_from_elf(fd) };
+	GElf_Shdr header;
+	struct vp_cursor c =
+		vp_elf_section_bytes(vp_elf_section_named(elf, ".gnu_debuglink", &header));
+	const char *name = vp_cursor_string(&c);
+	const size_t len = strlen(name);
+	vp_cursor_bytes(&c, -(len + 1) & 3);
+	link.checksum = vp_cursor_le32(&c);
+	if (!c.overrun && len < sizeof(link.name))
+		memcpy(link.name, name, len);
+	return link;
+}
+
+bool vp_debug_place(const struct vp_debug_link *link, const char *program, size_t place,
+		    char path[PATH_MAX])
+{
+	/* What stands before and after the program's directory. The first place is by build-id. */
+	static const char *const around[VP_DEBUG_PLACES][2] = { [1] = { "", "" },
+								{ "", "/.debug" },
+								{ "/usr/lib/debug", "" } };
+	if (place == 0) {
+		const struct vp_buildid_hex hex = vp_buildid_hex(&link->id);
+		snprintf(path, PATH_MAX, "/usr/lib/debug/.build-id/%.2s/%s.debug", hex.text,
+			 hex.text + 2);
+		return link->id.len;
+	}
+	const char *slash = strrchr(program, '/');
+	return slash && link->name[0] && !strchr(link->name, '/') &&
+	       snprintf(path, PATH_MAX, "%s%.*s%s/%s", around[place][0], (int)(slash - program),
+			program, around[place][1], link->name) < PATH_MAX;
+}
+
+int vp_debug_file_open(int root, const char *path, int program_fd)
 {
 	VP_AUTO(vp_closep) int found = vp_find_in_root(root, path);
 	if (found < 0)
-		return errno == EACCES || errno == EIO ? strerror(errno) : NULL;
-	struct stat st;
+		return errno == EACCES || errno == EIO ? -errno : -ENOENT;
+	struct stat st, program;
 	/* A link often has the program's own name, and so leads to the program first. */
-	if (fstat(found, &st) < 0 ||
-	    (st.st_dev == h->program.st_dev && st.st_ino == h->program.st_ino))
-		return NULL;
-	if (!S_ISREG(st.st_mode))
-		return "it is not a regular file";
-	if ((uint64_t)st.st_size > VP_ELF_MAX_BYTES)
-		return "it is larger than 4 GiB";
-	VP_AUTO(vp_closep) int fd = vp_reopen_regular(found);
-	return fd < 0 ? strerror(-fd) : use_debug_file(h->t, fd, h->checksum, h->bounds);
+	if (fstat(found, &st) < 0 || (fstat(program_fd, &program) == 0 &&
+				      st.st_dev == program.st_dev && st.st_ino == program.st_ino))
+		return -ENOENT;
+	return S_ISREG(st.st_mode) && (uint64_t)st.st_size > VP_ELF_MAX_BYTES
+		       ? -EFBIG
+		       : vp_reopen_regular(found);
 }
 
-static void try_path(const struct hunt *h, const char *path)
+/* `fd` is a result of vp_debug_file_open(). */
+static void try_file(struct vp_symtab *t, const char *path, int fd, uint32_t checksum,
+		     const struct vp_symtab *bounds)
 {
-	for (size_t i = 0; i < VP_COUNT(h->search->roots) && h->t->partial; i++) {
-		const char *problem =
-			h->search->roots[i] < 0 ? NULL : try_file(h, h->search->roots[i], path);
-		if (problem)
-			note_problem(h->t, path, problem);
-	}
+	if (fd == -ENOENT)
+		return;
+	const char *problem = fd >= 0	      ? use_debug_file(t, fd, checksum, bounds)
+			      : fd == -EINVAL ? "it is not a regular file"
+			      : fd == -EFBIG  ? "it is larger than 4 GiB"
+					      : strerror(-fd);
+	if (problem)
+		note_problem(t, path, problem);
 }
 
 void vp_elf_search_debug_file(struct vp_symtab *t, Elf *elf, int fd,
 			      const struct vp_debug_search *search, const struct vp_symtab *bounds)
 {
-	struct hunt h = { .t = t, .bounds = bounds, .search = search };
-	fstat(fd, &h.program);
+	const struct vp_debug_link link = vp_elf_debug_link(elf, fd);
 	char path[PATH_MAX];
-	if (t->id.len) {
-		struct vp_buildid_hex hex = vp_buildid_hex(&t->id);
-		snprintf(path, sizeof(path), "/usr/lib/debug/.build-id/%.2s/%s.debug", hex.text,
-			 hex.text + 2);
-		try_path(&h, path);
-	}
-
-	GElf_Shdr header;
-	struct vp_cursor link =
-		vp_elf_section_bytes(vp_elf_section_named(elf, ".gnu_debuglink", &header));
-	const char *name = vp_cursor_string(&link);
-	vp_cursor_bytes(&link, -(strlen(name) + 1) & 3);
-	h.checksum = vp_cursor_le32(&link);
-	const char *slash = strrchr(search->path, '/');
-	if (link.overrun || !slash || !*name || strchr(name, '/'))
-		return;
-	static const char *const places[][2] = { { "", "" },
-						 { "", "/.debug" },
-						 { "/usr/lib/debug", "" } };
-	for (size_t i = 0; i < VP_COUNT(places); i++) {
-		snprintf(path, sizeof(path), "%s%.*s%s/%s", places[i][0],
-			 (int)(slash - search->path), search->path, places[i][1], name);
-		try_path(&h, path);
+	for (size_t place = 0; place < VP_DEBUG_PLACES && t->partial; place++) {
+		if (!vp_debug_place(&link, search->path, place, path))
+			continue;
+		if (search->opened)
+			try_file(t, path, search->opened[place], link.checksum, bounds);
+		for (size_t i = 0; i < VP_COUNT(search->roots) && t->partial; i++) {
+			VP_AUTO(vp_closep)
+			int debug = search->roots[i] < 0
+					    ? -ENOENT
+					    : vp_debug_file_open(search->roots[i], path, fd);
+			try_file(t, path, debug, link.checksum, bounds);
+		}
 	}
 }

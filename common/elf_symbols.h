@@ -15,10 +15,16 @@
 /* A sparse file can be of any size, and libelf allocates what its sections claim. */
 #define VP_ELF_MAX_BYTES (4096ULL << 20)
 
+/* The number of paths at which a program's debug file may be. */
+#define VP_DEBUG_PLACES 4
+
 /* Where to look for the debug file of a stripped program. */
 struct vp_debug_search {
 	const char *path; /* the program's own */
 	int roots[2];	  /* directory descriptors, or -1 */
+	/* A process that cannot open files has no roots. Its parent gives it the result of
+	 * vp_debug_file_open() for each place instead. Otherwise this is NULL. */
+	const int *opened;
 };
 
 /* Reads the functions of a file. On success the caller owns *out, which is finished. With `search`

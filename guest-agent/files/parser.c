@@ -53,7 +53,9 @@ static bool is_what_ran(const struct vp_held_file *file, int input)
 static struct vp_symtab *read_program(const struct vp_held_file *file, int input, int root)
 {
 	struct vp_symtab *symbols = NULL;
-	const struct vp_debug_search search = { file->path, { vp_file_directory(file), root } };
+	const struct vp_debug_search search = { file->path,
+						{ vp_file_directory(file), root },
+						NULL };
 	struct vp_error err;
 	if (input >= 0 && is_what_ran(file, input))
 		vp_elf_read_symbols(input, &search, &symbols, &err);

@@ -1,7 +1,7 @@
 #include "host/import/vmlinux.h"
 
-#include "common/elf_symbols.h"
 #include "host/model/limits.h"
+#include "host/symbols/elf_reader.h"
 
 #include <fcntl.h>
 
@@ -62,19 +62,21 @@ int vp_vmlinux_load(const char *path, const struct vp_buildid *running,
 	if (fd < 0)
 		return vp_error_errno(err, "cannot open %s", path);
 	VP_AUTO(vp_symtab_freep) struct vp_symtab *linked = NULL;
-	if (vp_elf_read_symbols(fd, NULL, &linked, err) < 0 || !has_names(linked))
+	if (vp_elf_reader_symbols(VP_ELF_OF_GUEST, fd, -1, NULL, &linked, err) < 0 ||
+	    !has_names(linked))
 		return vp_error_set(err, ENOEXEC,
 				    "%s is not an ELF file with symbols; give the uncompressed "
 				    "vmlinux of the kernel's debug package, not vmlinuz",
 				    path);
-	uint64_t text = snapshot->text ? vp_elf_address_of(fd, "_text") : 0, base = snapshot->text;
+	uint64_t text = snapshot->text ? vp_elf_reader_address_of(fd, "_text") : 0,
+		 base = snapshot->text;
 	if (!text) {
-		text = vp_elf_address_of(fd, "_stext");
+		text = vp_elf_reader_address_of(fd, "_stext");
 		base = snapshot->stext;
 	}
 	/* A kernel without these markers can be used only at the addresses that it was linked for.
 	 */
-	bool has_markers = text || vp_elf_address_of(fd, "_text");
+	bool has_markers = text || vp_elf_reader_address_of(fd, "_text");
 	uint64_t first = vp_symtab_at(linked, 0)->start;
 	if (!has_markers && (!first || (snapshot->text != first && snapshot->stext != first)))
 		return vp_error_set(
@@ -99,7 +101,8 @@ int vp_vmlinux_load(const char *path, const struct vp_buildid *running,
 				    "symbols differ",
 				    path);
 	vp_region_free(snapshot->core);
-	snapshot->core = relocate(linked, text, vp_elf_address_of(fd, "_etext"), base - text);
+	snapshot->core =
+		relocate(linked, text, vp_elf_reader_address_of(fd, "_etext"), base - text);
 	snapshot->has_end = true;
 	return 0;
 }

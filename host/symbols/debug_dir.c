@@ -2,6 +2,7 @@
 
 #include "host/base/files.h"
 #include "host/base/string_hash.h"
+#include "host/symbols/elf_reader.h"
 
 #include <fcntl.h>
 #include <fts.h>
@@ -78,7 +79,7 @@ static void add_file(struct vp_debug_dir *dir, const char *path)
 		say_unreadable(dir, path, errno);
 		return;
 	}
-	struct vp_buildid id = vp_buildid_from_elf(fd);
+	struct vp_buildid id = vp_elf_reader_build_id(fd);
 	if (!id.len)
 		return;
 	struct vp_buildid_hex key = key_of(id);

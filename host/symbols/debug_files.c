@@ -1,10 +1,9 @@
 #include "host/symbols/debug_files.h"
 
-#include "common/elf_file.h"
-#include "common/elf_symbols.h"
 #include "host/base/string_hash.h"
 #include "host/symbols/debug_dir.h"
 #include "host/symbols/debuginfod.h"
+#include "host/symbols/elf_reader.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -25,7 +24,8 @@ struct search {
 	enum vp_debuginfod_kind kind;
 	struct vp_symtab *table; /* to be completed, or the program's once it is found */
 	bool is_found, is_done;
-	char *problem; /* of the first file that was of no use */
+	char *problem;	     /* of the first file that was of no use */
+	struct vp_error why; /* of the last one */
 };
 
 int vp_debug_files_open(char *const *directories, struct vp_debug_files **out, struct vp_error *err)
@@ -59,22 +59,16 @@ void vp_debug_files_free(struct vp_debug_files *files)
 	g_free(files);
 }
 
-static bool has_code(int fd)
-{
-	VP_AUTO(vp_elf_endp) Elf *elf = vp_elf_open(fd);
-	GElf_Shdr text;
-	return !vp_elf_section_named(elf, ".text", &text) || text.sh_type != SHT_NOBITS;
-}
-
 static const char *read_program(struct search *s, int fd)
 {
-	struct vp_buildid id = vp_buildid_from_elf(fd);
+	struct vp_buildid id = vp_elf_reader_build_id(fd);
 	if (!vp_buildid_equal(&id, s->id))
 		return "it is damaged, or belongs to another build";
-	if (!has_code(fd))
+	if (!vp_elf_reader_has_code(fd))
 		return "the guest did not send this program, so a copy of it is needed too";
-	struct vp_error why;
-	return vp_elf_read_symbols(fd, NULL, &s->table, &why) < 0 ? "it is damaged" : NULL;
+	return vp_elf_reader_symbols(VP_ELF_OF_GUEST, fd, -1, NULL, &s->table, &s->why) < 0
+		       ? "it is damaged"
+		       : NULL;
 }
 
 /* Returns NULL if the file was used, and otherwise why it cannot be. */
@@ -88,8 +82,11 @@ static const char *use_file(struct search *s, const char *path)
 		return "it is not a regular file";
 	if ((uint64_t)st.st_size > VP_ELF_MAX_BYTES)
 		return "it is larger than 4 GiB";
-	return s->kind == VP_DEBUGINFOD_PROGRAM ? read_program(s, fd)
-						: vp_elf_add_debug_file(s->table, fd);
+	if (s->kind == VP_DEBUGINFOD_PROGRAM)
+		return read_program(s, fd);
+	return vp_elf_reader_add_debug_file(VP_ELF_OF_GUEST, s->table, fd, &s->why) < 0
+		       ? s->why.message
+		       : NULL;
 }
 
 static void try_file(struct search *s, const char *path)

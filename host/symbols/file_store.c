@@ -6,13 +6,11 @@
  * hash of what the map says. If the file has a build-id, a link leads stock perf there too. */
 #include "host/symbols/file_store.h"
 
-#include "common/elf_file.h"
-#include "common/elf_symbols.h"
 #include "common/perf_map.h"
 #include "host/base/files.h"
 #include "host/base/perf_tool.h"
 #include "host/base/string_hash.h"
-#include "host/symbols/aliases.h"
+#include "host/symbols/elf_reader.h"
 #include "host/symbols/minimal_elf.h"
 
 #include <elf.h>
@@ -188,22 +186,22 @@ static int open_regular(const char *path)
 	return MAX(fd, -1);
 }
 
-static struct vp_symtab *read_elf(int fd, const struct vp_debug_search *search)
+static struct vp_symtab *read_elf(enum vp_elf_origin origin, int fd, int root, const char *path)
 {
 	struct vp_symtab *table = NULL;
 	struct vp_error ignored;
-	return fd >= 0 && vp_elf_read_symbols(fd, search, &table, &ignored) == 0 ? table : NULL;
+	return vp_elf_reader_symbols(origin, fd, root, path, &table, &ignored) == 0 ? table : NULL;
 }
 
 static struct vp_symtab *read_minimal_elf(int fd)
 {
 	bool has_build;
-	return fd >= 0 ? vp_minimal_elf_read(fd, &has_build) : NULL;
+	return vp_elf_reader_symbol_file(fd, &has_build);
 }
 
 static bool has_id(int fd, const struct vp_buildid *id)
 {
-	struct vp_buildid own = fd >= 0 ? vp_buildid_from_elf(fd) : (struct vp_buildid){ 0 };
+	struct vp_buildid own = vp_elf_reader_build_id(fd);
 	return vp_buildid_equal(&own, id);
 }
 
@@ -224,11 +222,7 @@ static int open_cached(struct vp_file_store *store, const struct vp_buildid *id,
 /* The section headers come last, so a file that is cut short has no note. */
 static bool is_symbol_file_of(int fd, const struct vp_buildid *id)
 {
-	VP_AUTO(vp_elf_endp) Elf *elf = fd >= 0 ? vp_elf_open(fd) : NULL;
-	GElf_Shdr header;
-	struct vp_cursor note =
-		vp_elf_section_bytes(vp_elf_section_of_type(elf, SHT_NOTE, &header));
-	struct vp_buildid own = vp_buildid_from_notes(note.at, note.left);
+	struct vp_buildid own = vp_elf_reader_section_build_id(fd);
 	return vp_buildid_equal(&own, id);
 }
 
@@ -258,7 +252,8 @@ static struct vp_symbols *load_of_guest(struct vp_file_store *store,
 		VP_AUTO(vp_closep) int fd = open_injected(store, &id);
 		/* `perf inject --guest-data` leaves a guest's files under their real ids. */
 		VP_AUTO(vp_closep) int real = fd < 0 ? open_cached(store, &id, "elf") : -1;
-		struct vp_symtab *table = fd >= 0 ? read_minimal_elf(fd) : read_elf(real, NULL);
+		struct vp_symtab *table =
+			fd >= 0 ? read_minimal_elf(fd) : read_elf(VP_ELF_OF_GUEST, real, -1, NULL);
 		symbols = table ? vp_symbols_new(table) : NULL;
 		g_hash_table_insert(store->by_build, g_strdup(vp_buildid_hex(&id).text), symbols);
 	}
@@ -321,8 +316,7 @@ static struct vp_symtab *read_here(struct vp_file_store *store, const struct vp_
 	struct vp_buildid id = recorded_id(store, file);
 	VP_AUTO(vp_closep) int fd = open_here(store, file, &id);
 	VP_AUTO(vp_closep) int root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	struct vp_symtab *table = read_elf(
-		fd, &(struct vp_debug_search){ .path = file->path, .roots = { root, -1 } });
+	struct vp_symtab *table = read_elf(VP_ELF_OF_HOST, fd, root, file->path);
 	if (!table)
 		return NULL;
 	struct vp_buildid_hex hex = vp_buildid_hex(&table->id);
@@ -333,9 +327,10 @@ static struct vp_symtab *read_here(struct vp_file_store *store, const struct vp_
 		vp_closep(&debug);
 		debug = open_cached(store, &table->id, "debug");
 	}
+	struct vp_error ignored;
 	if (debug >= 0 && table->partial)
-		vp_elf_add_debug_file(table, debug);
-	vp_choose_perf_aliases(table, debug >= 0 ? debug : fd);
+		vp_elf_reader_add_debug_file(VP_ELF_OF_HOST, table, debug, &ignored);
+	vp_elf_reader_choose_aliases(table, debug >= 0 ? debug : fd);
 	drop_generated(table);
 	return table;
 }
@@ -470,6 +465,6 @@ struct vp_buildid vp_file_store_unlisted_id(struct vp_file_store *store,
 	    recorded_id(store, file).len)
 		return none;
 	VP_AUTO(vp_closep) int fd = open_here(store, file, &none);
-	struct vp_buildid id = fd >= 0 ? vp_buildid_from_elf(fd) : none;
+	struct vp_buildid id = fd >= 0 ? vp_elf_reader_build_id(fd) : none;
 	return strcmp(file->path, VDSO) != 0 || cache_vdso(store, fd, &id) ? id : none;
 }

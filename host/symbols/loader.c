@@ -1,7 +1,7 @@
 #include "host/symbols/loader.h"
 
-#include "common/elf_symbols.h"
 #include "common/perf_map.h"
+#include "host/symbols/elf_reader.h"
 
 #include <sys/stat.h>
 
@@ -17,7 +17,7 @@ static struct vp_symtab *read_in_tree(const struct vp_dso *dso, const char *path
 			       ? vp_perf_map_parse(vp_buffer_text(&text))
 			       : NULL;
 	}
-	struct vp_buildid id = vp_buildid_from_elf(fd);
+	struct vp_buildid id = vp_elf_reader_build_id(fd);
 	if (dso->build_id.len ? !vp_buildid_equal(&id, &dso->build_id)
 			      : id.len && dso->paths.must_lack_id) {
 		vp_warn("%s under --guestmount is not the file that the guest ran (its build-id "
@@ -27,8 +27,7 @@ static struct vp_symtab *read_in_tree(const struct vp_dso *dso, const char *path
 	}
 	struct vp_symtab *table = NULL;
 	struct vp_error err;
-	struct vp_debug_search search = { path, { dso->paths.root_fd, -1 } };
-	if (vp_elf_read_symbols(fd, &search, &table, &err) < 0)
+	if (vp_elf_reader_symbols(VP_ELF_OF_GUEST, fd, dso->paths.root_fd, path, &table, &err) < 0)
 		vp_detail("%s under --guestmount: %s", path, err.message);
 	else if (table->truncated)
 		vp_warn("the symbols of %s were cut at a limit, so some of its code stays unnamed",

@@ -4,6 +4,7 @@ host_sources += files(
   'debug_files.c',
   'debuginfod.c',
   'distributions.c',
+  'elf_reader.c',
   'file_store.c',
   'kallsyms.c',
   'loader.c',

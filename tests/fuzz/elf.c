@@ -21,8 +21,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct vp_error err;
 	vp_buildid_from_notes(data, size);
 	vp_elf_address_of(file.fd, "_text");
-	if (vp_elf_read_symbols(file.fd, &(struct vp_debug_search){ "/bin/x", { -1, -1 } }, &read,
-				&err) < 0)
+	if (vp_elf_read_symbols(file.fd, &(struct vp_debug_search){ "/bin/x", { -1, -1 }, NULL },
+				&read, &err) < 0)
 		return 0;
 	VP_AUTO_BUFFER encoded = { 0 };
 	vp_symtab_encode(read, VP_SYMTAB_MAX_BYTES, &encoded);

@@ -39,3 +39,26 @@ def test_each_folder_includes_exactly_the_folders_that_its_arrows_name():
             included -= {f"{program}/{target}" for target in layers.TEMPORARY.get(folder, "").split()}
             found.setdefault(folder, set()).update(included - {folder, "common", f"{program}/base"})
     assert found == allowed_arrows()
+
+
+def product_sources():
+    """Each source's path and its text without comments."""
+    paths = [path for program in ("common", "guest-agent", "host") for path in (ROOT / program).rglob("*.[ch]")]
+    return {str(path.relative_to(ROOT)): re.sub(r"(?s)/\*.*?\*/", "", path.read_text()) for path in paths}
+
+
+def test_the_host_calls_the_parsers_of_untrusted_data_only_from_its_helpers():
+    parsers = re.compile(
+        r"\b(?:vp_elf_(?!reader_)\w+|vp_buildid_from_elf|vp_minimal_elf_read|vp_choose_perf_aliases"
+        r"|g?elf_(?:begin|memory|get\w+)|tep_\w+|cplus_demangle)\("
+    )
+    found = {
+        path for path, text in product_sources().items() if re.fullmatch(r"host/.*\.c", path) and parsers.search(text)
+    }
+    assert found == {
+        "host/base/demangle.c",
+        "host/perfdata/trace_format.c",
+        "host/symbols/aliases.c",
+        "host/symbols/elf_reader.c",
+        "host/symbols/minimal_elf.c",
+    }

@@ -5,6 +5,7 @@
 #include "host/model/limits.h"
 #include "host/profile/buildid_cache.h"
 #include "host/profile/make/rename_sites.h"
+#include "host/symbols/elf_reader.h"
 #include "host/symbols/minimal_elf.h"
 
 #include <fcntl.h>
@@ -101,11 +102,11 @@ static struct vp_symtab *read_entry(struct vp_renamer *r, const struct vp_buildi
 		VP_AUTO(vp_closep)
 		int fd = r->roots[i] ? vp_buildid_cache_open(r->roots[i], id, program) : -1;
 		bool has_build = false;
-		struct vp_symtab *table = fd < 0 ? NULL : vp_minimal_elf_read(fd, &has_build);
+		struct vp_symtab *table = fd < 0 ? NULL : vp_elf_reader_symbol_file(fd, &has_build);
 		if (!table)
 			continue;
 		if (!has_build && *program >= 0) {
-			table->id = vp_buildid_from_elf(*program);
+			table->id = vp_elf_reader_build_id(*program);
 			table->partial = true;
 		} else if (!has_build) {
 			file->result = TOO_OLD;

@@ -58,9 +58,10 @@ static inline struct vp_symtab *read_file(const char *name)
 	g_autofree char *path = g_strconcat("/", name, NULL);
 	struct vp_symtab *t = NULL;
 	struct vp_error err;
-	assert_int_equal(
-		vp_elf_read_symbols(fd, &(struct vp_debug_search){ path, { root, -1 } }, &t, &err),
-		0);
+	assert_int_equal(vp_elf_read_symbols(fd,
+					     &(struct vp_debug_search){ path, { root, -1 }, NULL },
+					     &t, &err),
+			 0);
 	return t;
 }
 
