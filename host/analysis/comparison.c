@@ -11,7 +11,7 @@
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
 
-struct row {
+struct change_row {
 	struct vp_change change;
 	/* Of the side that is being added, by whether the leaf is in the guest. Whole numbers add
 	 * up to the same in any order, so equal profiles show no change from rounding. */
@@ -20,17 +20,17 @@ struct row {
 };
 
 /* What a frame of one side's tree is in the comparison. Each is NULL until it is needed. */
-struct frame {
+struct mapped_frame {
 	const char *name;
 	const struct vp_tree_frame *copy;
 };
 
-struct pass {
+struct side_pass {
 	struct vp_comparison *comparison;
 	enum vp_side side;
 	const struct vp_times *times;
-	GHashTable *vms;      /* its vp_vm_times, by the comparison's copy of their labels */
-	struct frame *frames; /* by their index */
+	GHashTable *vms;	     /* its vp_vm_times, by the comparison's copy of their labels */
+	struct mapped_frame *frames; /* by their index */
 };
 
 /* What one count of the sampled event adds to a VM's rates. */
@@ -65,13 +65,14 @@ static const char *keep_name(struct vp_comparison *c, const char *name)
 }
 
 /* Returns the row of a kept name below `parent`, which is NULL for a VM's row. */
-static struct row *row_of(struct vp_comparison *c, const struct row *parent, const char *name)
+static struct change_row *row_of(struct vp_comparison *c, const struct change_row *parent,
+				 const char *name)
 {
-	struct row key = { .change.level = parent ? parent->change.level + 1 : VP_LEVEL_VM };
+	struct change_row key = { .change.level = parent ? parent->change.level + 1 : VP_LEVEL_VM };
 	if (parent)
 		memcpy(key.change.names, parent->change.names, sizeof(key.change.names));
 	key.change.names[key.change.level] = name;
-	struct row *row = g_hash_table_lookup(c->rows, &key);
+	struct change_row *row = g_hash_table_lookup(c->rows, &key);
 	if (!row) {
 		row = g_memdup2(&key, sizeof(key));
 		g_ptr_array_add(c->changes, row);
@@ -80,9 +81,9 @@ static struct row *row_of(struct vp_comparison *c, const struct row *parent, con
 	return row;
 }
 
-static const char *name_of(const struct pass *pass, const struct vp_tree_frame *frame)
+static const char *name_of(const struct side_pass *pass, const struct vp_tree_frame *frame)
 {
-	struct frame *known = &pass->frames[frame->index];
+	struct mapped_frame *known = &pass->frames[frame->index];
 	if (!known->name)
 		known->name = keep_name(pass->comparison, frame->name);
 	return known->name;
@@ -93,7 +94,7 @@ static bool is_in_guest(const struct vp_tree_frame *frame)
 	return frame->kind == VP_FRAME_GUEST_KERNEL || frame->kind == VP_FRAME_GUEST_USER;
 }
 
-static struct weight weight_of(const struct pass *pass, const char *label)
+static struct weight weight_of(const struct side_pass *pass, const char *label)
 {
 	const struct vp_accounting *accounting = pass->times->accounting;
 	const struct vp_vm_times *times = g_hash_table_lookup(pass->vms, label);
@@ -118,13 +119,14 @@ static struct weight weight_of(const struct pass *pass, const char *label)
 
 /* The host's work for a guest counts for the guest's function, and all else for its own leaf.
  * `worked_for` is the frame that takes the samples below a crossing into the host, or NULL. */
-static void add_periods(const struct pass *pass, struct row *vm, struct row *process,
-			const struct vp_tree_node *node, const struct vp_tree_frame *worked_for)
+static void add_periods(const struct side_pass *pass, struct change_row *vm,
+			struct change_row *process, const struct vp_tree_node *node,
+			const struct vp_tree_frame *worked_for)
 {
 	if (node->own_samples) {
 		const char *function = name_of(pass, worked_for ? worked_for : node->frame);
-		struct row *const rows[] = { vm, process,
-					     row_of(pass->comparison, process, function) };
+		struct change_row *const rows[] = { vm, process,
+						    row_of(pass->comparison, process, function) };
 		for (unsigned level = 0; level < VP_LEVELS; level++) {
 			uint64_t *sum = &rows[level]->periods[is_in_guest(node->frame)];
 			*sum = vp_add_sat(*sum, node->own_period);
@@ -139,24 +141,24 @@ static void add_periods(const struct pass *pass, struct row *vm, struct row *pro
 	}
 }
 
-static void add_vm_stacks(const struct pass *pass, const struct vp_tree_node *vm)
+static void add_vm_stacks(const struct side_pass *pass, const struct vp_tree_node *vm)
 {
 	bool is_host = !strcmp(vm->frame->name, VP_HOST_LABEL);
 	for (const struct vp_tree_node *process = vm->first_child; process;
 	     process = process->next_sibling) {
 		if (is_host && g_str_has_prefix(process->frame->name, "swapper"))
 			continue;
-		struct row *row = row_of(pass->comparison, NULL, name_of(pass, vm->frame));
+		struct change_row *row = row_of(pass->comparison, NULL, name_of(pass, vm->frame));
 		add_periods(pass, row, row_of(pass->comparison, row, name_of(pass, process->frame)),
 			    process, NULL);
 	}
 }
 
-static void turn_periods_into_rates(const struct pass *pass)
+static void turn_periods_into_rates(const struct side_pass *pass)
 {
 	const char *label = NULL;
 	struct weight weight = { 0 };
-	VP_EACH(struct row, row, pass->comparison->changes) {
+	VP_EACH(struct change_row, row, pass->comparison->changes) {
 		if (row->change.names[VP_LEVEL_VM] != label) {
 			label = row->change.names[VP_LEVEL_VM];
 			weight = weight_of(pass, label);
@@ -169,11 +171,11 @@ static void turn_periods_into_rates(const struct pass *pass)
 	}
 }
 
-static void copy_stacks(const struct pass *pass, const struct weight *weight,
+static void copy_stacks(const struct side_pass *pass, const struct weight *weight,
 			const struct vp_tree_node *node, struct vp_tree_node *parent)
 {
 	struct vp_stack_tree *tree = pass->comparison->tree;
-	struct frame *frame = &pass->frames[node->frame->index];
+	struct mapped_frame *frame = &pass->frames[node->frame->index];
 	if (!frame->copy)
 		frame->copy = vp_stack_tree_frame(tree, node->frame->kind, node->frame->name, "");
 	struct vp_tree_node *copy = vp_stack_tree_child(tree, parent, frame->copy);
@@ -185,7 +187,8 @@ static void copy_stacks(const struct pass *pass, const struct weight *weight,
 		copy_stacks(pass, weight, child, copy);
 }
 
-static void add_rates(const struct pass *pass, struct row *row, uint64_t waiting_ns, uint64_t exits)
+static void add_rates(const struct side_pass *pass, struct change_row *row, uint64_t waiting_ns,
+		      uint64_t exits)
 {
 	double per_second = (double)VP_SECOND / (double)pass->times->window_ns;
 	row->change.rates[pass->side][VP_MEASURE_WAITING] += (double)waiting_ns * per_second;
@@ -193,7 +196,7 @@ static void add_rates(const struct pass *pass, struct row *row, uint64_t waiting
 }
 
 /* A VM's own figures are whole. Those of its parts are what their exits add up to. */
-static void add_waiting_and_exits(const struct pass *pass)
+static void add_waiting_and_exits(const struct side_pass *pass)
 {
 	struct vp_comparison *c = pass->comparison;
 	const struct vp_times *times = pass->times;
@@ -211,7 +214,7 @@ static void add_waiting_and_exits(const struct pass *pass)
 				total->process ? total->process : VP_UNKNOWN_TASK,
 				total->function ? total->function : VP_UNKNOWN_FRAME
 			};
-			struct row *row = row_of(c, NULL, keep_name(c, names[VP_LEVEL_VM]));
+			struct change_row *row = row_of(c, NULL, keep_name(c, names[VP_LEVEL_VM]));
 			for (unsigned level = VP_LEVEL_PROCESS; level < VP_LEVELS; level++) {
 				row = row_of(c, row, keep_name(c, names[level]));
 				add_rates(pass, row, total->waiting_ns, total->count);
@@ -220,15 +223,15 @@ static void add_waiting_and_exits(const struct pass *pass)
 	}
 }
 
-static void clear_pass(struct pass *pass)
+static void clear_pass(struct side_pass *pass)
 {
 	g_hash_table_unref(pass->vms);
 	g_free(pass->frames);
 }
 
-static struct pass begin_pass(struct vp_comparison *c, enum vp_side side)
+static struct side_pass begin_pass(struct vp_comparison *c, enum vp_side side)
 {
-	struct pass pass = { c, side, c->times[side], g_hash_table_new(NULL, NULL), NULL };
+	struct side_pass pass = { c, side, c->times[side], g_hash_table_new(NULL, NULL), NULL };
 	VP_EACH(struct vp_vm_times, vm, pass.times->vms)
 		g_hash_table_insert(pass.vms, (char *)keep_name(c, vm->vm->label), vm);
 	return pass;
@@ -237,8 +240,8 @@ static struct pass begin_pass(struct vp_comparison *c, enum vp_side side)
 void vp_comparison_add(struct vp_comparison *c, enum vp_side side, const struct vp_stack_tree *tree,
 		       const struct vp_tree_event *stacks)
 {
-	VP_AUTO(clear_pass) struct pass pass = begin_pass(c, side);
-	pass.frames = g_new0(struct frame, tree->frames->len);
+	VP_AUTO(clear_pass) struct side_pass pass = begin_pass(c, side);
+	pass.frames = g_new0(struct mapped_frame, tree->frames->len);
 	for (const struct vp_tree_node *vm = stacks->root.first_child; vm; vm = vm->next_sibling) {
 		add_vm_stacks(&pass, vm);
 		if (!c->tree)
@@ -268,7 +271,7 @@ static void find_known_of_vm(const struct vp_vm_times *vm, const struct vp_exits
 
 /* A profile can have more figures of one VM than of another. A VM that it lacks did not run, so
  * that VM has zeros for each figure that any other has. */
-static void find_known(const struct pass *pass)
+static void find_known(const struct side_pass *pass)
 {
 	const struct vp_accounting *accounting = pass->times->accounting;
 	g_autoptr(GHashTable) exits = vp_exits_pids(pass->times->exits);
@@ -321,7 +324,8 @@ static double size_of(const struct vp_change *change)
 
 static int by_size(const void *left, const void *right)
 {
-	const struct row *a = *(struct row *const *)left, *b = *(struct row *const *)right;
+	const struct change_row *a = *(struct change_row *const *)left,
+				*b = *(struct change_row *const *)right;
 	int order = vp_compare(a->change.level, b->change.level);
 	order = order ? order : (b->size > a->size) - (b->size < a->size);
 	for (unsigned level = 0; !order && level <= a->change.level; level++)
@@ -333,10 +337,10 @@ static int by_size(const void *left, const void *right)
 void vp_comparison_finish(struct vp_comparison *c)
 {
 	for (unsigned side = 0; side < VP_SIDES; side++) {
-		VP_AUTO(clear_pass) struct pass pass = begin_pass(c, side);
+		VP_AUTO(clear_pass) struct side_pass pass = begin_pass(c, side);
 		find_known(&pass);
 	}
-	VP_EACH(struct row, row, c->changes)
+	VP_EACH(struct change_row, row, c->changes)
 		row->size = size_of(&row->change);
 	g_ptr_array_sort(c->changes, by_size);
 }

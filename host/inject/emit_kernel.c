@@ -53,14 +53,15 @@ static void put_symbols(const struct vp_region *region, const char *owner, struc
 	}
 }
 
-/* perf uses a kallsyms only if it has the reference symbol that the kernel's map names. That comes
- * last and holds the checksum of the rest, so a file that is cut short or foreign gives no names.
+/* perf uses a kallsyms only if it has the reference symbol that the kernel's map names. That symbol
+ * comes last and holds the checksum of the rest, so a file that is cut short or foreign gives no
+ * names.
  */
 static int write_kallsyms(const struct vp_emit_context *c, const struct vp_region *core,
 			  const GPtrArray *regions, char **reference, struct vp_error *err)
 {
 	VP_AUTO_BUFFER text = { 0 };
-	/* First, because of two names for an address perf shows the later one. */
+	/* This line comes first, because perf shows the later of two names for an address. */
 	g_autofree char *first = g_strdup_printf("%016" PRIx64 " T " START_SYMBOL "\n", core->start,
 						 c->machine->pid);
 	vp_buffer_put(&text, first, strlen(first));
@@ -117,7 +118,8 @@ int vp_emit_kernel_maps(const struct vp_emit_context *c, const GPtrArray *region
 	return 0;
 }
 
-/* `perf kvm record` may have listed some. The caller frees the set. */
+/* Returns the names for which the header lists a build-id, as `perf kvm record` does. The caller
+ * frees the set. */
 static GHashTable *names_with_build_ids(const struct vp_emit_context *c)
 {
 	GHashTable *names = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
@@ -199,16 +201,16 @@ static gboolean follow_region(void *key, void *value, void *time)
 	const uint16_t removal = PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER;
 	if (region->life.until == VP_FOREVER && region->end == emitted->end)
 		return FALSE;
-	/* Without a clock in common no later code gets a name, so this can stay with perf. */
+	/* Without a common clock no later code gets a name, so perf may keep these functions. */
 	if (!vp_boot_info(emitted->context.machine->boot)->is_timed)
 		return region->life.until != VP_FOREVER;
-	/* New code has shown that its size was guessed too large. */
+	/* New code has shown that the region's size was guessed too large. */
 	if (region->end != emitted->end) {
 		put_again(emitted, removal, region->life.from);
 		put_again(emitted, 0, region->life.from);
 		emitted->end = region->end;
 	}
-	/* One tick early, to come before whatever takes its place. */
+	/* The removal is one tick early, so that it precedes whatever takes the region's place. */
 	uint64_t last = MAX(vp_sub_sat(region->life.until, 1), region->life.from);
 	if (region->life.until == VP_FOREVER || last > *(const uint64_t *)time)
 		return FALSE;
@@ -228,8 +230,8 @@ int vp_emit_kernel_function(const struct vp_emit_context *c, const struct vp_loc
 	bool is_mapped = vp_emitter_maps_whole(c->emitter, region);
 	struct emitted_region *emitted = g_hash_table_lookup(c->machine->regions, &region->id);
 	if (!emitted) {
-		/* A live guest can tell of an end when its time is already past. perf then has only
-		 * the order of the records to go by. */
+		/* A live guest can report the end of some code after its time has passed. perf then
+		 * has only the order of the records to go by. */
 		if (c->emitter->setup.is_live)
 			vp_emit_kernel_changes(c->machine, c->origin.time);
 		emitted =
@@ -265,7 +267,7 @@ enum vp_text_gap vp_emitter_text_gap(const struct vp_emitter *e, const struct vp
 	if (vp_kernel_text_covers(l->region->text,
 				  (struct vp_span){ l->symbol->start + l->region->bias, ip + 1 }))
 		return 0;
-	/* Text is asked for after STOP. */
+	/* Text is fetched after STOP, when the agent has unloaded the clock's modules. */
 	return g_strv_contains((const char *[]){ VP_PTP_MODULES, NULL }, l->region->name)
 		       ? VP_TEXT_GAP_TRANSIENT
 		       : VP_TEXT_GAP_NOT_SENT;

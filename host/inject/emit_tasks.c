@@ -6,7 +6,8 @@
 #define CUT_FILE "[guest.cut]"
 #define MAX_DSO_NAMES 4096
 
-/* A process or a task by its id alone, a piece of a map, or with only `start` a stand-in's tid. */
+/* This key stands for something that perf knows. A process or a task has only `owner`, a piece of a
+ * map has all fields, and an unknown task has only its tid in `start`. */
 struct emitted {
 	uint64_t owner, start, end, from, symbols;
 };
@@ -27,7 +28,8 @@ GHashTable *vp_emitted_tasks_new(void)
 	return g_hash_table_new_full(hash_emitted, same_emitted, g_free, NULL);
 }
 
-/* A process is asked about whenever its tasks or maps are, so it is never forgotten before them. */
+/* Adds a key, and returns whether perf lacks it. A process is checked whenever its tasks or maps
+ * are, so it is never forgotten before them. */
 static bool is_new(const struct vp_machine *machine, struct emitted key)
 {
 	if (g_hash_table_contains(machine->emitted, &key))
@@ -91,7 +93,7 @@ void vp_emit_idle_again(const struct vp_emit_context *c)
 		 vp_tasks_find(vp_boot_tasks(c->machine->boot), 0, 0, &VP_ALWAYS)->name, 0);
 }
 
-/* perf has rules for these that would lead it to the host's files. */
+/* perf has rules for these paths that would lead it to the host's files. */
 static bool is_special_to_perf(const char *path)
 {
 	static const char *const prefixes[] = { "//",	       "/tmp/perf-",
@@ -145,7 +147,7 @@ int vp_emit_map(const struct vp_emit_context *c, const struct vp_location *l, st
 	struct vp_buildid id;
 	VP_TRY(vp_buildid_cache_add_dso(c->emitter->cache, provider, &id, err));
 	g_autofree char *name = name_in_machine(c->machine, map->dso, &id);
-	/* This is the part that nothing has covered, so it has been so since the map was made. */
+	/* No later map has covered this piece, so it has been valid since the map was made. */
 	vp_synthesize_mmap(c,
 			   &(struct vp_mmap_record){ PERF_RECORD_MISC_GUEST_USER, process->pid,
 						     map->start, map->end, map->offset, &id, name },

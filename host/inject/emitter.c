@@ -4,7 +4,7 @@
 
 #include <sys/mman.h>
 
-/* perf's pids are signed. */
+/* The pids of a VM's machines must fit perf's, which are signed. */
 #define MAX_MACHINES (INT32_MAX / VP_MACHINE_PID_STEP)
 
 /* A generation must outlast the samples that perf has not yet sorted. */
@@ -220,7 +220,7 @@ bool vp_emitter_can_show(struct vp_emitter *e, const struct vp_guest *guest,
 		return false;
 	if (!l->in_kernel || l->function)
 		return true;
-	/* perf lets each symbol of a kallsyms reach up to the next, and the last some way beyond.
+	/* perf extends each symbol of a kallsyms up to the next, and the last some way beyond.
 	 */
 	const struct vp_region *core = vp_kernel_core(vp_boot_kernel(l->boot));
 	if (core && vp_emitter_maps_whole(e, core) && ip >= core->start &&
@@ -290,8 +290,8 @@ int vp_emit_task(struct vp_emitter *e, struct vp_sample *sample, const struct vp
 		VP_TRY(vp_emit_kernel(&c, err));
 	/* `perf diff` ignores the ids, and finds a record's machine by its pid. */
 	if (l->task || l->is_followed) {
-		c.origin.pid = l->task ? l->task->process->pid : VP_STAND_IN;
-		c.origin.tid = l->task ? l->task->tid : VP_STAND_IN;
+		c.origin.pid = l->task ? l->task->process->pid : VP_UNKNOWN_TASK_ID;
+		c.origin.tid = l->task ? l->task->tid : VP_UNKNOWN_TASK_ID;
 	}
 	vp_emit_thread(&c, l->task);
 	sample->origin = c.origin;
@@ -336,8 +336,8 @@ bool vp_emitter_end_round(struct vp_emitter *e)
 	g_hash_table_iter_init(&each, e->guests);
 	for (void *machines; g_hash_table_iter_next(&each, NULL, &machines);) {
 		VP_EACH(struct vp_machine, machine, ((struct machines *)machines)->list) {
-			/* Written any sooner, a removal's time would make perf deliver too much at
-			 * the end of the next round. */
+			/* If a removal were written any sooner, its time would make perf deliver
+			 * too much at the end of the next round. */
 			vp_emit_kernel_changes(machine, e->setup.rounds->newest);
 			forgot |= begin_generation(machine, e->setup.rounds->newest);
 		}

@@ -8,11 +8,12 @@
 #include "host/profile/output.h"
 #include "host/resolve/stats.h"
 
-/* The pid and tid of a followed guest's samples whose task is unknown. Those of the VMM could
- * belong to a guest process too. */
-#define VP_STAND_IN VP_PID_LIMIT
+/* A followed guest's samples get this pid and tid if their task is unknown, since the VMM's own
+ * could belong to a guest process too. */
+#define VP_UNKNOWN_TASK_ID VP_PID_LIMIT
 
-/* Stands for the frames that were cut from a stack. No architecture has user code there. */
+/* This address stands for the frames that were cut from a stack. No architecture has user code
+ * there. */
 #define VP_CUT_ADDRESS 0x7000000000000000ULL
 
 /* All of these are borrowed. */
@@ -44,10 +45,10 @@ void vp_emitter_free(struct vp_emitter *e);
  * its boot, which puts it into the guest's machine without names. */
 bool vp_emitter_can_show(struct vp_emitter *e, const struct vp_guest *guest,
 			 const struct vp_location *location, uint64_t ip);
-/* Puts a sample into its machine and thread, and tells perf of them. */
+/* Puts a sample into its machine and thread, and writes the records of both. */
 int vp_emit_task(struct vp_emitter *e, struct vp_sample *sample, const struct vp_location *location,
 		 struct vp_error *err);
-/* Tells perf of the code at a location: that of the sample, or of one of its callers. */
+/* Writes the records for the code at a location, which is the sample's or one of its callers'. */
 int vp_emit_code(struct vp_emitter *e, const struct vp_sample *sample,
 		 const struct vp_location *location, struct vp_error *err);
 /* Makes perf show VP_CUT_ADDRESS as "[cut]" in the process of a sample at that location. */

@@ -1,9 +1,10 @@
 /* Which files were hit is decided without their processes, to keep the hot path short: a file
- * counts if a page of any of its maps was. That can only add a file, and with random addresses
- * seldom does.
+ * counts if a page of any of its maps was. This rule can only add a file that was not hit, and with
+ * random addresses it seldom does.
  *
- * Reading /proc/kallsyms and a VMM's symbols takes as long as injecting 100 MB. So for a large
- * recording a thread does that meanwhile, for what the first megabytes have hit. */
+ * Reading /proc/kallsyms and a VMM's symbols takes as long as injecting 100 MB. For a large
+ * recording, a thread therefore reads them during the injection, for the files that the first
+ * megabytes have hit. */
 #include "host/inject/host_symbols.h"
 
 #include "host/base/files.h"
@@ -151,7 +152,7 @@ static int save_kernel(const struct host_symbols *h, struct vp_error *err)
 	else
 		vp_kernel_maps_find_symbols(h->kernel, &text);
 	/* perf checks the reader's kallsyms against a build-id in the header, but not against one
-	 * in the kernel's map. An empty file keeps it from them. */
+	 * in the kernel's map. An empty file keeps perf from using the reader's kallsyms. */
 	if (!text.len &&
 	    (!vp_kernel_maps_id(h->kernel).len ||
 	     vp_listed_build_id(vp_reader_header(h->reader), 0, VP_HOST_KERNEL_NAME).len))
@@ -184,7 +185,8 @@ static void *save_first_megabytes(void *injection)
 	}
 	/* perf has written all of the kernel's maps before any process's. */
 	whole->head_start_saved_kernel = h->files->len && save_kernel(h, &ignored) > 0;
-	/* Whether a path has had only one file, and so has the header's build-id, is not known yet.
+	/* It is not known yet whether a path has had only one file, so the header's build-ids
+	 * cannot be used.
 	 */
 	vp_header_drop_feature(vp_reader_header(reader), VP_FEATURE_BUILD_ID);
 	save_files(h, &ignored);

@@ -1,4 +1,4 @@
-/* What the three files of the emitter share: its state, and how a record is synthesized. */
+/* The emitter's three files share this state, and these functions that synthesize a record. */
 #pragma once
 
 #include "host/inject/emitter.h"
@@ -14,8 +14,9 @@ struct vp_machine {
 
 	bool has_kernel, has_core, has_idle_task;
 	GHashTable *regions; /* by id, those whose functions were emitted one by one */
-	/* Processes, tasks and maps, in two generations. Those of the older that are not used again
-	 * are forgotten, and would be emitted anew. */
+	/* These sets hold the processes, tasks and maps that perf knows, in two generations. An
+	 * entry of the older one is forgotten unless it is used again, and would then be emitted
+	 * anew. */
 	GHashTable *emitted, *emitted_before;
 	uint64_t generation_began;
 	unsigned generation_rounds;
@@ -80,7 +81,7 @@ void vp_synthesize_mmap(const struct vp_emit_context *c, const struct vp_mmap_re
 GHashTable *vp_emitted_regions_new(void);
 /* Gives a machine its build-ids, and its kernel's maps where the layout has them. */
 int vp_emit_kernel(const struct vp_emit_context *c, struct vp_error *err);
-/* The map_kernel of a directory, which has a place for a kallsyms. */
+/* This is the map_kernel of a directory, which has a place for a kallsyms. */
 int vp_emit_kernel_maps(const struct vp_emit_context *c, const GPtrArray *regions,
 			struct vp_error *err);
 /* Makes sure that perf can name the function of a kernel location. */
@@ -93,13 +94,13 @@ void vp_emit_kernel_changes(struct vp_machine *machine, uint64_t time);
 
 /* Returns an empty table for a machine's `emitted`. */
 GHashTable *vp_emitted_tasks_new(void);
-/* Tells perf of a thread. With a NULL task it is a stand-in without maps, named after the VM. */
+/* Writes a thread's fork and name. A NULL task gives a thread without maps, named after the VM. */
 void vp_emit_thread(const struct vp_emit_context *c, const struct vp_task *task);
 /* Names the idle task again, if it has been named before. */
 void vp_emit_idle_again(const struct vp_emit_context *c);
 /* Gives the process of a task, which may be NULL, a map that names VP_CUT_ADDRESS. */
 int vp_emit_cut_map(const struct vp_emit_context *c, const struct vp_task *task,
 		    struct vp_error *err);
-/* Tells perf of the map of a user location, and of its symbols. */
+/* Writes the map of a user location, and stores its symbols for perf. */
 int vp_emit_map(const struct vp_emit_context *c, const struct vp_location *location,
 		struct vp_error *err);

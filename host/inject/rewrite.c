@@ -75,7 +75,8 @@ int vp_rewrite_guest_sample(struct vp_rewriter *w, const struct vp_evsel *event,
 	return write_record(w, sample, misc, err);
 }
 
-/* The kernel cuts a DWARF stack to what fits a record, so the id takes its outermost word. */
+/* The kernel cuts a DWARF stack to what fits a record, so the stack's outermost word makes room for
+ * the id. */
 static bool put_with_shorter_stack(struct vp_buffer *out, const struct vp_evsel *event,
 				   const struct vp_record *sample)
 {

@@ -51,8 +51,9 @@ static inline __attribute__((always_inline)) bool repeat(struct vp_vcpu_thread *
 	*out = (struct vp_attribution){ thread->ids[slot].id, r.pid | (uint64_t)r.tid << 32,
 					r.in_kernel };
 	if (!r.has_task) {
-		out->pid_and_tid = r.is_followed ? VP_STAND_IN | (uint64_t)VP_STAND_IN << 32
-						 : thread->key >> 32 | thread->key << 32;
+		out->pid_and_tid = r.is_followed
+					   ? VP_UNKNOWN_TASK_ID | (uint64_t)VP_UNKNOWN_TASK_ID << 32
+					   : thread->key >> 32 | thread->key << 32;
 		thread->stats->kernel_without_task += r.in_kernel && r.is_followed;
 	}
 	return true;

@@ -16,7 +16,7 @@ struct vp_stacks {
 	struct vp_stack_walk *walk;
 	struct vp_buffer record;
 
-	/* Of the call that is under way. */
+	/* These belong to the call that is under way. */
 	struct vp_emitter *emitter;
 	struct vp_writer *writer;
 	uint64_t from;
@@ -66,7 +66,8 @@ struct vp_stacks *vp_stacks_new(const struct vp_stacks_setup *setup)
 	uint64_t period = first_period(setup->model);
 	if (!period)
 		return NULL;
-	/* Once one event has call chains, perf gives a sample without one the callers of the last.
+	/* Once one event has call chains, perf gives a sample without a chain the callers of the
+	 * sample before.
 	 */
 	setup->header->adds_call_chain = true;
 	struct vp_stacks *stacks = g_new(struct vp_stacks, 1);
@@ -92,7 +93,8 @@ static bool resolve_frame(const struct vp_stacks *stacks, const struct vp_guest_
 	uint64_t ip = s->stack.frames[index];
 	vp_resolve_in_thread(stacks->setup.resolver, s->guest, s->stack.tid, s->stack.time, ip,
 			     out);
-	/* A frame pointer that was none gives any value, also one that perf takes for a marker. */
+	/* A register that held no frame pointer gives any value, even one that perf takes for a
+	 * context marker. */
 	return out->boot == s->boot && ip < PERF_CONTEXT_MAX &&
 	       vp_emitter_can_show(stacks->emitter, s->guest, out, ip);
 }
@@ -120,7 +122,7 @@ static int put_chain(struct vp_stacks *stacks, const struct vp_guest_stack *s,
 		is_cut = !shown;
 		VP_TRY(shown ? vp_emit_code(stacks->emitter, sample, &frame, err)
 			     : vp_emit_cut(stacks->emitter, sample, leaf, err));
-		/* Only the agent's own mark vouches for the frames after it. */
+		/* The frames after a cut are valid only if the agent itself marked the cut. */
 		if (is_cut && ip != VP_STACK_CUT)
 			break;
 	}

@@ -37,7 +37,7 @@ struct vp_evsel *vp_evsel_new(const void *attr, size_t attr_size, struct vp_curs
 void vp_evsel_free(struct vp_evsel *event);
 /* Returns where a sample of that type has its fields of fixed size. */
 struct vp_sample_offsets vp_sample_offsets_of(uint64_t sample_type);
-/* The sample must have at least event->at.end bytes. */
+/* Returns the common fields of a sample, which must have at least event->at.end bytes. */
 static inline struct vp_origin vp_sample_origin(const struct vp_evsel *event, const uint8_t *sample)
 {
 	const struct vp_sample_offsets *at = &event->at;
@@ -50,7 +50,7 @@ static inline struct vp_origin vp_sample_origin(const struct vp_evsel *event, co
 }
 /* Returns the fields that end a kernel record other than a sample, or zeros if it is too short. */
 struct vp_origin vp_trailer_origin(const struct vp_evsel *event, const struct vp_record *record);
-/* For any kernel record. All zero if the record is too short. */
+/* Returns the common fields of any kernel record, or zeros if it is too short. */
 static inline struct vp_origin vp_record_origin(const struct vp_evsel *event,
 						const struct vp_record *record)
 {
@@ -74,6 +74,6 @@ bool vp_sample_count_at(const struct vp_evsel *event, const struct vp_record *sa
 /* Returns whether the event counts nanoseconds of CPU time. */
 bool vp_evsel_is_clock(const struct vp_evsel *event);
 /* Returns whether the event's samples show where the CPU was: it is a clock or a counter of a PMU,
- * and no tracepoint, breakpoint or other software event. Those can bear a guest's cpumode too, when
- * they fire in the host just after an exit. */
+ * and no tracepoint, breakpoint or other software event. Such events can bear a guest's cpumode
+ * too, when they fire in the host just after an exit. */
 bool vp_evsel_samples_cpu(const struct vp_evsel *event);

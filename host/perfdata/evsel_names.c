@@ -30,7 +30,7 @@ static void put_modifiers(const struct perf_event_attr *attr, GString *name)
 		g_string_append_printf(name, "%s%s%s", attr->exclude_kernel ? "" : "k",
 				       attr->exclude_user ? "" : "u", attr->exclude_hv ? "" : "h");
 	g_string_append_len(name, "ppp", (int)attr->precise_ip);
-	/* Those modifiers leave guests out unless told otherwise. */
+	/* Those modifiers leave guests out unless G is given too. */
 	if (attr->exclude_host || attr->exclude_guest == (has_modes || attr->precise_ip))
 		g_string_append_printf(name, "%s%s", attr->exclude_host ? "" : "H",
 				       attr->exclude_guest ? "" : "G");

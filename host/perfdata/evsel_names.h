@@ -1,5 +1,5 @@
-/* The events of a recording as a user thinks of them. On a hybrid CPU perf turns one event into one
- * for each kind of core, and the reports put those together again. */
+/* The events of a recording as a person thinks of them. On a hybrid CPU perf turns one event into
+ * one for each kind of core, and the reports put those together again. */
 #pragma once
 
 #include "host/perfdata/header.h"

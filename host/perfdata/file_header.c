@@ -6,13 +6,14 @@
 #define MAX_ATTR_SIZE 4096
 #define HEADER_SIZE_WITHOUT_FEATURES 72
 
-struct file {
+struct section_reader {
 	int fd;
 	uint64_t size;
 	uint64_t unclaimed; /* sections do not overlap, so together they fit in the file */
 };
 
-static bool read_section(struct file *file, uint64_t offset, uint64_t size, struct vp_buffer *out)
+static bool read_section(struct section_reader *file, uint64_t offset, uint64_t size,
+			 struct vp_buffer *out)
 {
 	if (offset > file->size || size > file->size - offset || size > file->unclaimed)
 		return false;
@@ -24,7 +25,7 @@ static bool read_section(struct file *file, uint64_t offset, uint64_t size, stru
 	return true;
 }
 
-static bool read_described_section(struct file *file, struct vp_cursor *description,
+static bool read_described_section(struct section_reader *file, struct vp_cursor *description,
 				   struct vp_buffer *out)
 {
 	uint64_t offset = vp_cursor_le64(description);
@@ -40,7 +41,7 @@ static int damaged(uint64_t offset, const char *what, struct vp_error *err)
 			    offset, what);
 }
 
-static int read_events(struct file *file, struct vp_cursor *header, struct vp_header *h,
+static int read_events(struct section_reader *file, struct vp_cursor *header, struct vp_header *h,
 		       struct vp_error *err)
 {
 	uint64_t entry_size = vp_cursor_le64(header);
@@ -62,8 +63,8 @@ static int read_events(struct file *file, struct vp_cursor *header, struct vp_he
 	return 0;
 }
 
-/* Returns false if any of them is missing. */
-static bool read_features(struct file *file, const uint8_t *bitmap, uint64_t table_offset,
+/* Returns false if any of the features is missing. */
+static bool read_features(struct section_reader *file, const uint8_t *bitmap, uint64_t table_offset,
 			  struct vp_header *h)
 {
 	bool whole = true;
@@ -90,7 +91,7 @@ int vp_file_header_read(int fd, struct vp_header *h, struct vp_data_section *dat
 	uint8_t bytes[VP_FILE_HEADER_SIZE];
 	if (fstat(fd, &st) < 0 || vp_pread_all(fd, bytes, sizeof(bytes), 0) < 0)
 		return damaged(VP_PIPE_HEADER_SIZE, "the header", err);
-	struct file file = { fd, (uint64_t)st.st_size, (uint64_t)st.st_size };
+	struct section_reader file = { fd, (uint64_t)st.st_size, (uint64_t)st.st_size };
 	struct vp_cursor c = vp_cursor_over(bytes + 8, sizeof(bytes) - 8);
 	uint64_t header_size = vp_cursor_le64(&c);
 	if (header_size < HEADER_SIZE_WITHOUT_FEATURES)

@@ -66,7 +66,8 @@ static inline struct vp_record vp_record_at(const uint8_t *data)
 				   (uint16_t)(header >> 48) };
 }
 
-/* A batch holds whole records only, so their sizes need no check. */
+/* Takes the next record of a batch, or returns false at its end. A batch holds whole records only,
+ * so their sizes need no check. */
 static inline bool vp_batch_next(struct vp_cursor *batch, struct vp_record *record)
 {
 	if (!batch->left)
@@ -103,7 +104,7 @@ static inline bool vp_record_is_guest(const struct vp_record *record)
 	       vp_record_cpumode(record) == PERF_RECORD_MISC_GUEST_USER;
 }
 
-/* The bytes that follow a record without being counted in its size. */
+/* Returns how many bytes follow a record without being counted in its size. */
 static inline uint64_t vp_record_payload_size(const struct vp_record *record)
 {
 	struct vp_cursor c = vp_record_body(record);

@@ -62,7 +62,8 @@ struct vp_cursor vp_header_feature(const struct vp_header *h, unsigned feature);
 void vp_header_drop_feature(struct vp_header *h, unsigned feature);
 /* Takes the events' names from the EVENT_DESC feature. */
 void vp_header_name_events(struct vp_header *h);
-/* Learns what a record written by perf itself says about the header. False if it is damaged. */
+/* Learns what a record written by perf itself says about the header. Returns false if the record is
+ * damaged. */
 bool vp_header_absorb(struct vp_header *h, const struct vp_record *record);
 
 /* Returns the machine of an ID_INDEX record that binds one id, as inject writes them, or else 0. */
@@ -70,7 +71,8 @@ uint32_t vp_id_index_machine(const struct vp_record *record);
 
 /* Returns what an id stands for. The result lasts until the next lookup. */
 const struct vp_id_owner *vp_header_find_owner(struct vp_header *h, uint64_t id);
-/* For any kernel record. As in perf, an unknown id means the first event, on the host. */
+/* Returns the owner of any kernel record. As in perf, an unknown id means the first event, on the
+ * host. */
 static inline const struct vp_id_owner *vp_header_owner(struct vp_header *h,
 							const struct vp_record *record)
 {

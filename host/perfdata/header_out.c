@@ -92,7 +92,7 @@ void vp_header_put_attr_record(const struct vp_header *h, const struct vp_evsel 
 	vp_buffer_put(out, event->ids->data, ids_size);
 }
 
-/* Without padding: perf tells the older forms of a feature by their size. */
+/* The record has no padding, because perf recognises the older forms of a feature by their size. */
 static void put_feature_record(unsigned feature, struct vp_cursor data, struct vp_buffer *out)
 {
 	vp_buffer_le64(out, vp_record_header(VP_RECORD_FEATURE, 0, 16 + data.left));

@@ -1,4 +1,4 @@
-/* Decodes the tracepoints that tell what a vCPU does, by the formats that a recording holds. */
+/* Decodes the tracepoints that show what a vCPU does, by the formats that a recording holds. */
 #pragma once
 
 #include "host/perfdata/header.h"

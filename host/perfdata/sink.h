@@ -7,7 +7,8 @@
 
 struct vp_sink;
 
-/* With a negative `fd` the bytes are discarded. The caller keeps the descriptor. */
+/* Returns a sink, which the caller frees. The descriptor stays the caller's, and with a negative
+ * one the bytes are discarded. */
 struct vp_sink *vp_sink_new(int fd);
 /* Frees the sink. Blocks that have not been written by then are dropped. */
 void vp_sink_free(struct vp_sink *s);

@@ -7,9 +7,9 @@
 
 #define ZSTD_LEVEL 1
 #define ZSTD_FEATURE_TYPE 1
-/* So little that the result always fits one record. */
+/* This is so little that the compressed result always fits one record. */
 #define COMPRESS_STEP (56U << 10)
-/* The buffer that perf unpacks one record into, beside what the last one left over. */
+/* perf unpacks each record into a buffer of this size, beside what the last one left over. */
 #define UNPACK_BUFFER (516U << 10)
 
 struct writer {

@@ -14,7 +14,8 @@ struct vp_writer {
 	uint8_t *at, *end;
 };
 
-/* A stream gets the header as it is now, a file as it is at vp_writer_finish(). */
+/* Returns a writer, which the caller frees. A stream gets the header as it is now, a file as it is
+ * at vp_writer_finish(). */
 struct vp_writer *vp_writer_new(struct vp_header *h, const struct vp_writer_options *options);
 /* Creates a writer that fills the caller's empty `buffer`, and ignores the options' descriptor. */
 struct vp_writer *vp_writer_new_memory(struct vp_header *h, const struct vp_writer_options *options,
@@ -25,7 +26,7 @@ VP_DEFINE_FREEP(vp_writer)
 
 /* Hands on what has been written, so that the largest record fits. */
 void vp_writer_make_room(struct vp_writer *w);
-/* Room for one kernel record, which the caller must fill. */
+/* Returns room for one kernel record, which the caller must fill. */
 static inline uint8_t *vp_writer_claim(struct vp_writer *w, size_t size)
 {
 	if (size > (size_t)(w->end - w->at))

@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Forgetting a table only means that it is written again. */
+/* A symbol table that is forgotten is only written again. */
 #define MAX_REMEMBERED 4096
 #define NOTHING "virt-perf:no-symbols"
 
@@ -26,7 +26,7 @@ struct vp_buildid_cache {
 	GHashTable *file_ids, *written;
 };
 
-struct entry {
+struct symbol_file {
 	struct vp_buffer elf;
 	const struct vp_spool *content; /* may be NULL */
 	struct vp_spool_reader reader;
@@ -34,7 +34,7 @@ struct entry {
 	bool is_kernel;
 };
 
-static void clear_entry(struct entry *entry)
+static void clear_entry(struct symbol_file *entry)
 {
 	vp_buffer_clear(&entry->elf);
 	vp_spool_reader_clear(&entry->reader);
@@ -61,14 +61,14 @@ void vp_buildid_cache_free(struct vp_buildid_cache *cache)
 
 static bool content_at(void *entry, size_t index, struct vp_cursor *piece)
 {
-	struct entry *e = entry;
+	struct symbol_file *e = entry;
 	if (!e->content || index >= vp_spool_end(e->content))
 		return false;
 	*piece = vp_spool_read(e->content, index, &e->reader);
 	return true;
 }
 
-static void build(struct entry *entry, const struct vp_symtab *symbols, uint64_t base,
+static void build(struct symbol_file *entry, const struct vp_symtab *symbols, uint64_t base,
 		  const struct vp_minimal_elf_code *code)
 {
 	size_t id_offset = vp_minimal_elf_with_code(symbols, base, code, &entry->elf);
@@ -84,7 +84,7 @@ static void build(struct entry *entry, const struct vp_symtab *symbols, uint64_t
 	memcpy(entry->elf.data + id_offset, digest, VP_BUILDID_MAX);
 }
 
-static int save_in(const char *root, struct entry *entry, struct vp_error *err)
+static int save_in(const char *root, struct symbol_file *entry, struct vp_error *err)
 {
 	struct vp_buildid_hex hex = vp_buildid_hex(&entry->id);
 	/* perf takes symbols from "debug" when the id of "elf" differs, and still annotates "elf".
@@ -110,7 +110,7 @@ static int save_in(const char *root, struct entry *entry, struct vp_error *err)
 	return 0;
 }
 
-static int save_for_perf(const struct vp_buildid_cache *cache, struct entry *entry,
+static int save_for_perf(const struct vp_buildid_cache *cache, struct symbol_file *entry,
 			 struct vp_error *err)
 {
 	const struct vp_output *output = cache->output;
@@ -121,7 +121,7 @@ static int save_for_perf(const struct vp_buildid_cache *cache, struct entry *ent
 	return held < 0 ? held : save_in(cache->folder, entry, err);
 }
 
-static int save(struct vp_buildid_cache *cache, struct entry *entry, struct vp_error *err)
+static int save(struct vp_buildid_cache *cache, struct symbol_file *entry, struct vp_error *err)
 {
 	if (!g_hash_table_add(cache->written, g_strdup(vp_buildid_hex(&entry->id).text)))
 		return 0;
@@ -166,7 +166,7 @@ int vp_buildid_cache_open(const char *root, const struct vp_buildid *id, int *pr
 	return debug < 0 ? elf : debug;
 }
 
-/* A link that was copied with a profile can lead anywhere, as into perf's own cache. */
+/* A link that was copied with a profile can lead anywhere, even into perf's own cache. */
 static void remove_within(const char *root, const char *path)
 {
 	g_autofree char *real_root = realpath(root, NULL);
@@ -195,7 +195,7 @@ static int add_without_symbols(struct vp_buildid_cache *cache, const struct vp_d
 	*id = vp_buildid_of((const uint8_t *)NOTHING, VP_BUILDID_MAX);
 	if (!dso || !dso->build_id.len)
 		return 0;
-	VP_AUTO(clear_entry) struct entry entry = { 0 };
+	VP_AUTO(clear_entry) struct symbol_file entry = { 0 };
 	build(&entry, &(struct vp_symtab){ .id = dso->build_id, .partial = true }, 0, NULL);
 	*id = entry.id;
 	return save(cache, &entry, err);
@@ -217,7 +217,7 @@ int vp_buildid_cache_add_dso(struct vp_buildid_cache *cache, const struct vp_dso
 		*id = known->id;
 		return 0;
 	}
-	VP_AUTO(clear_entry) struct entry entry = { .content = dso->content };
+	VP_AUTO(clear_entry) struct symbol_file entry = { .content = dso->content };
 	build(&entry, symbols->table, 0, NULL);
 	const struct file_id made = { symbols->id, entry.id };
 	g_hash_table_add(cache->file_ids, g_memdup2(&made, sizeof(made)));
@@ -227,7 +227,7 @@ int vp_buildid_cache_add_dso(struct vp_buildid_cache *cache, const struct vp_dso
 
 /* A module is at offset 0, so that it agrees with the symbols that perf adds to it from kallsyms.
  */
-static void build_region(struct entry *entry, const struct vp_kernel *kernel,
+static void build_region(struct symbol_file *entry, const struct vp_kernel *kernel,
 			 const struct vp_region *region)
 {
 	struct vp_symtab view = *region->symbols;
@@ -253,7 +253,7 @@ static void build_region(struct entry *entry, const struct vp_kernel *kernel,
 struct vp_buildid vp_buildid_cache_region_id(const struct vp_kernel *kernel,
 					     const struct vp_region *region)
 {
-	VP_AUTO(clear_entry) struct entry entry = { 0 };
+	VP_AUTO(clear_entry) struct symbol_file entry = { 0 };
 	build_region(&entry, kernel, region);
 	return entry.id;
 }
@@ -262,7 +262,7 @@ int vp_buildid_cache_add_region(struct vp_buildid_cache *cache, const struct vp_
 				const struct vp_region *region, struct vp_buildid *id,
 				struct vp_error *err)
 {
-	VP_AUTO(clear_entry) struct entry entry = { 0 };
+	VP_AUTO(clear_entry) struct symbol_file entry = { 0 };
 	build_region(&entry, kernel, region);
 	*id = entry.id;
 	return save(cache, &entry, err);

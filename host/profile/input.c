@@ -13,7 +13,7 @@ int vp_profile_check(const struct vp_reader *profile, struct vp_error *err)
 	g_autoptr(GHashTable) unlisted =
 		g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
 	VP_TRY(vp_manifest_check(directory, unlisted, err));
-	/* No release has written this one without a manifest. */
+	/* No release has written this file without a manifest. */
 	if (g_hash_table_contains(unlisted, VP_THREADS_DATA))
 		return vp_sidecar_misfits(directory, VP_THREADS_DATA, err);
 	return vp_sidecars_check_fit(profile, unlisted, err);
@@ -27,7 +27,7 @@ static bool has_threads(const struct vp_reader *profile)
 	return path && access(path, F_OK) == 0;
 }
 
-/* perf always writes all of these, and extracting leaves out the host's name. */
+/* perf always writes all four features, and extracting leaves out the host's name. */
 bool vp_profile_is_extracted(const struct vp_reader *profile)
 {
 	const struct vp_header *h = vp_reader_header(profile);

@@ -17,9 +17,10 @@
 /* A kallsyms has its boot's addresses at both ends, and a guest's ends with its own checksum. */
 #define SUMMED_OF_KALLSYMS (64U << 10)
 #define MAX_DEPTH 4
-/* These are filed under a hash of their content, so they can be cut short but not mixed up. */
+/* These files are stored under a hash of their content, so they can be cut short but not mixed up.
+ */
 #define GUEST_SYMBOLS ".debug/virt-perf/"
-/* The links that lead stock perf to the symbol files. A copy may turn them into directories. */
+/* These links lead stock perf to the symbol files. A copy may turn them into directories. */
 #define LINKS ".debug/.build-id"
 
 static bool sum_range(int fd, struct vp_span bytes, uLong *sum)
@@ -139,7 +140,7 @@ static int check_listed(const char *directory, GHashTable *present, struct vp_er
 			return vp_error_errno(err, "cannot read a file beside %s/data", directory);
 		if (found && strcmp(found, expected) != 0)
 			return vp_sidecar_misfits(directory, name, err);
-		/* The symbol files sort first, and tell the least by their names. */
+		/* The symbol files sort first, but their names mean the least to a reader. */
 		if (!found && (!missing++ || first_missing[0] == '.')) {
 			g_free(first_missing);
 			first_missing = vp_printable(name, PATH_MAX);
@@ -160,7 +161,8 @@ int vp_manifest_check(const char *directory, GHashTable *unlisted, struct vp_err
 	VP_EACH(const char, name, names)
 		g_hash_table_add(unlisted, g_strdup(name));
 	VP_TRY(check_listed(directory, unlisted, err));
-	/* A table with an id is in some manifest, so one that is not in this one is left over. */
+	/* A table with an id is in some manifest, so a table that this manifest lacks is left over
+	 * from another profile. */
 	VP_EACH(const char, name, names) {
 		if (!g_str_has_suffix(name, ".json") || !g_hash_table_contains(unlisted, name))
 			continue;

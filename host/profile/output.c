@@ -230,7 +230,7 @@ int vp_output_commit(struct vp_output *o, struct vp_error *err)
 {
 	if (o->layout == VP_LAYOUT_DIRECTORY)
 		VP_TRY(vp_manifest_write(o->staging, o->fd, err));
-	/* Unless perf was given a clock, this is all that tells when the recording was made. */
+	/* Unless perf was given a clock, only the file's time shows when the recording was made. */
 	const struct timespec times[] = { { .tv_nsec = UTIME_OMIT },
 					  { (time_t)(o->recorded_at / VP_SECOND),
 					    (long)(o->recorded_at % VP_SECOND) } };

@@ -31,8 +31,8 @@ static int by_text(const void *left, const void *right)
 	return folded_byte(*a) - folded_byte(*b);
 }
 
-/* Frames of different kinds or files can read the same. The pending nodes from `first` to `end` are
- * those whose stacks do, and make one line. */
+/* Frames of different kinds or files can read the same. The pending nodes from `first` to `end`
+ * have stacks that read the same, and so make one line. */
 static void fold(struct folding *f, guint first, guint end)
 {
 	struct line line = { 0 };

@@ -15,8 +15,8 @@ struct vp_pprof_series {
 	double ns_a_count;	  /* turns the event's periods into CPU time; 0 if unknown */
 };
 
-/* Appends a gzipped pprof profile of that time. Beside the counts it holds the periods where they
- * say more. */
+/* Appends a gzipped pprof profile of that time. Beside the counts it holds the periods where those
+ * vary. */
 void vp_export_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *event,
 		     enum vp_weight weight, struct vp_span real_time, struct vp_buffer *out);
 /* Appends one of a series, which holds the CPU time beside the counts if that is known. */

@@ -53,7 +53,7 @@ enum {
 #define PIECE_SIZE (1 << 16)
 
 /* The samples are many times the size of the tree, so they are compressed as they come. */
-struct samples {
+struct pprof_samples {
 	struct vp_buffer *out, *packed;
 	z_stream *z;
 	bool with_periods;
@@ -103,7 +103,7 @@ static void gzip(z_stream *z, struct vp_buffer *plain, int flush, struct vp_buff
 
 static void put_sample(const struct vp_tree_node *node, unsigned depth, void *context)
 {
-	const struct samples *samples = context;
+	const struct pprof_samples *samples = context;
 	if (!node->own_samples)
 		return;
 	VP_AUTO_BUFFER sample = { 0 };
@@ -178,8 +178,8 @@ static void write_pprof(const struct vp_stack_tree *tree, struct vp_tree_event *
 	z_stream z = { 0 };
 	if (deflateInit2(&z, Z_BEST_SPEED, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY) != Z_OK)
 		g_error("out of memory");
-	struct samples samples = { &profile, out, &z, by_period || event->periods_vary || series,
-				   series };
+	struct pprof_samples samples = { &profile, out, &z,
+					 by_period || event->periods_vary || series, series };
 	put_number(&profile, PROFILE_TIME, real_time.from);
 	put_number(&profile, PROFILE_DURATION, real_time.until - real_time.from);
 	if (series)

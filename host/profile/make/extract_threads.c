@@ -31,7 +31,7 @@ struct scrubber {
 	GHashTable *newest; /* the time of each CPU's last record, which a loss follows */
 
 	struct vp_header *header;
-	const struct vp_evsel *marker; /* whose samples only tell a time */
+	const struct vp_evsel *marker; /* whose samples only mark a time */
 	int fd;
 	struct vp_writer *writer;
 	struct vp_buffer record;
@@ -283,7 +283,7 @@ static bool scrub_switch(struct scrubber *s, const struct vp_record *record,
 	return is_own;
 }
 
-/* A name of the host's stays only if it tells what the thread is for. */
+/* A name of the host's stays only if it shows what the thread is for. */
 static bool has_role(const char *name)
 {
 	struct vp_thread_account named = { .tid = 1 }, unnamed = { .tid = 1 };

@@ -9,9 +9,10 @@ int vp_extract_threads(const struct vp_reader *profile, const struct vp_accounti
 		       const struct vp_selection *selection, const char *directory, bool compress,
 		       struct vp_error *err);
 /* Returns false if perf's filter has left out one of the selected vCPUs. The filter names other
- * VMs' threads and cannot be kept, so no exit is then, and their number stays unknown. */
+ * VMs' threads and cannot be kept, so no exit is kept in that case, and the number of exits stays
+ * unknown. */
 bool vp_extract_has_all_exits(const struct vp_reader *profile,
 			      const struct vp_accounting *accounting,
 			      const struct vp_selection *selection);
-/* Returns whether a feature of a header tells nothing of the host's or a neighbour's work. */
+/* Returns whether a feature of a header reveals nothing of the host's or a neighbour's work. */
 bool vp_feature_is_harmless(unsigned feature);

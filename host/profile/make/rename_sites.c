@@ -38,7 +38,8 @@ static bool has_generated_name(json_object *row)
 	return function && g_str_has_prefix(function, GENERATED_PREFIX);
 }
 
-/* A site does not say where in the function it lies, so one symbol has to cover all of that. */
+/* A site does not say where in the function it lies, so one symbol has to cover the whole function.
+ */
 void vp_site_renamer_add(struct vp_site_renamer *r, const struct vp_symtab *table)
 {
 	const struct vp_buildid_hex id = vp_buildid_hex(&table->id);
@@ -57,7 +58,7 @@ void vp_site_renamer_add(struct vp_site_renamer *r, const struct vp_symtab *tabl
 	}
 }
 
-/* Sites and rows of exits have these in common. */
+/* Sites and rows of exits have these three fields in common. */
 static char *key_of(json_object *row)
 {
 	const char *process = vp_json_text(row, "process"), *reason = vp_json_text(row, "reason");

@@ -23,7 +23,7 @@ enum result {
 	RESULTS,
 };
 
-struct file {
+struct renamed_file {
 	char *name;
 	enum result result;
 	struct vp_buildid build_id, new_id;
@@ -44,7 +44,7 @@ struct vp_renamer {
 
 static void free_file(void *file)
 {
-	g_free(((struct file *)file)->name);
+	g_free(((struct renamed_file *)file)->name);
 	g_free(file);
 }
 
@@ -92,7 +92,7 @@ static size_t count_real_names(const struct vp_symtab *table)
 /* Returns the table of a symbol file, or NULL with the reason in `file`. `*program` becomes the
  * program's own bytes, if they were fetched. */
 static struct vp_symtab *read_entry(struct vp_renamer *r, const struct vp_buildid *id,
-				    struct file *file, int *program)
+				    struct renamed_file *file, int *program)
 {
 	if (!r->roots[1])
 		r->roots[1] = vp_perf_cache_dir();
@@ -129,8 +129,8 @@ static int spool_program(int fd, const char *name, struct vp_spool *content, str
 }
 
 /* Takes over the table. */
-static int save_entry(struct vp_renamer *r, struct vp_symtab *table, int program, struct file *file,
-		      struct vp_error *err)
+static int save_entry(struct vp_renamer *r, struct vp_symtab *table, int program,
+		      struct renamed_file *file, struct vp_error *err)
 {
 	struct vp_dso dso = { .symbols = vp_symbols_new(table),
 			      .content = program < 0 ? NULL : vp_spool_new(&r->scratch) };
@@ -146,8 +146,8 @@ static int save_entry(struct vp_renamer *r, struct vp_symtab *table, int program
 	return result;
 }
 
-static int rename_file(struct vp_renamer *r, const struct vp_buildid *old_id, struct file *file,
-		       struct vp_error *err)
+static int rename_file(struct vp_renamer *r, const struct vp_buildid *old_id,
+		       struct renamed_file *file, struct vp_error *err)
 {
 	struct vp_debug_files *debug_files = r->debug_files;
 	VP_AUTO(vp_closep) int program = -1;
@@ -194,9 +194,9 @@ int vp_renamer_patch(const struct vp_record *map, void *renamer, struct vp_error
 		return 0;
 
 	struct vp_buildid_hex hex = vp_buildid_hex(&id);
-	struct file *file = g_hash_table_lookup(r->by_old_id, hex.text);
+	struct renamed_file *file = g_hash_table_lookup(r->by_old_id, hex.text);
 	if (!file) {
-		file = g_new0(struct file, 1);
+		file = g_new0(struct renamed_file, 1);
 		file->name = vp_printable(name, VP_MAX_PATH);
 		g_ptr_array_add(r->files, file);
 		g_hash_table_insert(r->by_old_id, g_strdup(hex.text), file);
@@ -208,7 +208,7 @@ int vp_renamer_patch(const struct vp_record *map, void *renamer, struct vp_error
 	return 0;
 }
 
-static void say_file(const struct file *file, size_t rank)
+static void say_file(const struct renamed_file *file, size_t rank)
 {
 	enum vp_diagnostic_kind kind =
 		rank < FILES_SHOWN ? VP_DIAGNOSTIC_NOTE : VP_DIAGNOSTIC_DETAIL;
@@ -223,7 +223,7 @@ static void say_file(const struct file *file, size_t rank)
 static void say_files(const struct vp_renamer *r, enum result result, const char *heading)
 {
 	size_t count = 0;
-	VP_EACH(const struct file, file, r->files) {
+	VP_EACH(const struct renamed_file, file, r->files) {
 		if (file->result != result)
 			continue;
 		if (!count)
@@ -238,7 +238,7 @@ int vp_renamer_finish(const struct vp_renamer *r, bool must_work, struct vp_erro
 {
 	unsigned counts[RESULTS] = { 0 };
 	const char *example[RESULTS] = { 0 };
-	VP_EACH(const struct file, file, r->files)
+	VP_EACH(const struct renamed_file, file, r->files)
 		if (!counts[file->result]++)
 			example[file->result] = file->name;
 	say_files(r, RENAMED, "named again:");
