@@ -21,6 +21,7 @@ host_sources += files(
   'traced_times.c',
   'users.c',
   'vcpu_states.c',
+  'vm_counters.c',
   'vm_names.c',
   'vm_table.c',
   'vm_times.c',

@@ -5,6 +5,7 @@
 #include "host/analysis/culprits.h"
 #include "host/analysis/guest_time.h"
 #include "host/analysis/traced_times.h"
+#include "host/counters/rollup.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
 
@@ -36,6 +37,7 @@ void vp_times_free(struct vp_times *times)
 	g_free(times->rule);
 	vp_exits_free(times->exits);
 	g_array_unref(times->spans);
+	vp_rollup_free(times->rollup);
 	vp_counters_free(times->own_counters);
 	vp_accounting_free(times->accounting);
 	g_free(times);
@@ -223,6 +225,7 @@ static void finish(struct vp_times *times, const struct vp_counters *counters,
 	vp_culprits_find(times);
 	VP_EACH(struct vp_vm_times, vm, times->vms)
 		take_off_profiler_time(vm);
+	vp_times_roll_up(times);
 }
 
 /* Ten bad seconds would not stand out in the minutes that a flight recorder keeps. */

@@ -27,6 +27,7 @@ struct vp_vcpu_times {
 
 struct vp_vm_times {
 	const struct vp_vm_account *vm;
+	struct vp_instance *counters; /* its part of the rollup */
 	enum vp_times_source source;
 	bool has_guest_time;	/* otherwise all time on a CPU stands under the host */
 	bool hides_idle;	/* and so does the time in which it halted without an exit */
@@ -62,6 +63,7 @@ struct vp_times {
 	 */
 	const struct vp_counters *counters;
 	struct vp_counters *own_counters; /* the same, unless an incident borrows them */
+	struct vp_rollup *rollup; /* the counters over the spans, once the states are added */
 	GPtrArray *vms;			  /* the selected ones, the busiest first */
 	bool has_host;			  /* the host is selected too */
 	bool has_only_some_cpus;	  /* its switch records are those of perf's -C */
@@ -88,6 +90,8 @@ int vp_times_read(struct vp_selection *selection, struct vp_times **out, struct 
 int vp_times_open_window(struct vp_reader *reader, json_object *vms, struct vp_span window,
 			 struct vp_times **out, struct vp_error *err);
 void vp_times_finish_window(struct vp_times *times, struct vp_counters *counters);
+/* Makes the rollup, as the last step of the analysis. */
+void vp_times_roll_up(struct vp_times *times);
 /* Frees the times. It accepts NULL. */
 void vp_times_free(struct vp_times *times);
 VP_DEFINE_FREEP(vp_times)

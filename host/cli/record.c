@@ -6,12 +6,13 @@
 #include "host/cli/missing_names.h"
 #include "host/cli/naming.h"
 #include "host/cli/perf_child.h"
-#include "host/events/perf_command.h"
-#include "host/events/perf_exits.h"
 #include "host/counters/poller.h"
 #include "host/counters/series.h"
-#include "host/profile/make/create.h"
+#include "host/events/perf_command.h"
+#include "host/events/perf_exits.h"
 #include "host/perfdata/provenance.h"
+#include "host/profile/make/create.h"
+#include "host/profile/tables.h"
 #include "host/report/exits.h"
 #include "host/report/summary.h"
 #include "host/session/tail.h"
@@ -41,7 +42,9 @@ struct record {
 
 	char *folder, *raw, *capture_path; /* kept if anything fails after perf has run */
 	struct vp_capture_input capture;
-	struct vp_counter_reader *counters;
+	struct vp_poller *poller;
+	struct vp_counters *counters; /* NULL if no VM runs on this host */
+	GAsyncQueue *stop_polling;
 	json_object *counter_rows; /* may be NULL */
 	char *trouble;
 	char *nameless; /* the chosen VMs that got no names */
@@ -54,7 +57,8 @@ static void clear_record(struct record *c)
 	vp_closep(&c->capture.fd);
 	vp_debug_files_free(c->debug_files);
 	g_strfreev(c->debug_dirs);
-	vp_counter_reader_free(c->counters);
+	vp_poller_free(c->poller);
+	vp_counters_free(c->counters);
 	json_object_put(c->counter_rows);
 	char *const texts[] = { c->output,  c->folder,	 c->raw,      c->capture_path,
 				c->trouble, c->nameless, c->duration, c->bare_command };
@@ -260,7 +264,12 @@ static int inject(struct record *c, struct vp_tail *tail, const GPtrArray *vms,
 	VP_TRY(vp_reader_open(c->raw, &reader, err));
 	const struct vp_timebase timebase = vp_recording_timebase(reader);
 	c->counter_rows =
-		timebase.known ? vp_counter_reader_rows(c->counters, timebase.clock) : NULL;
+		timebase.known && c->counters
+			? vp_counters_rows(c->counters,
+					   timebase.clock == CLOCK_MONOTONIC_RAW
+						   ? 0
+						   : vp_clock_ns(timebase.clock) - vp_now())
+			: NULL;
 	struct vp_model *model = NULL;
 	VP_TRY(vp_tail_model(tail, &timebase, &model, err));
 	const struct vp_profile_options options = {
@@ -293,6 +302,39 @@ static bool has_samples(const char *path)
 	       vp_reader_each(reader, stop_at_sample, NULL, &ignored) == -EEXIST;
 }
 
+static void poll_counters(struct record *c, bool is_boundary, bool is_last)
+{
+	struct vp_reading *reading = vp_poller_poll(c->poller, is_boundary);
+	if (is_last)
+		vp_poller_finish(c->poller);
+	for (; reading; reading = vp_poller_take(c->poller)) {
+		vp_counters_add(c->counters, reading);
+		vp_reading_free(reading);
+	}
+}
+
+static void *keep_polling(void *record)
+{
+	struct record *c = record;
+	while (!g_async_queue_timeout_pop(c->stop_polling,
+					  vp_sub_sat(vp_poller_due(c->poller), vp_now()) / 1000))
+		poll_counters(c, false, false);
+	poll_counters(c, true, true);
+	return NULL;
+}
+
+static GThread *start_polling(struct record *c, const GPtrArray *vms)
+{
+	c->poller = vp_poller_new();
+	VP_EACH(const struct vp_vm, vm, vms)
+		vp_poller_add(c->poller, vm);
+	if (!vp_poller_has_vms(c->poller))
+		return NULL;
+	c->counters = vp_counters_new();
+	poll_counters(c, true, false);
+	return g_thread_new("polling", keep_polling, c);
+}
+
 static int run_perf(struct record *c, const char *perf, const GPtrArray *vms, struct vp_error *err)
 {
 	if (vp_interrupted())
@@ -302,10 +344,13 @@ static int run_perf(struct record *c, const char *perf, const GPtrArray *vms, st
 	vp_detail("running: %s", line);
 	if (!c->perf.workload->len)
 		vp_note("recording; Ctrl-C ends it");
-	c->counters = vp_counter_reader_start(vms);
+	g_autoptr(GAsyncQueue) stop = c->stop_polling = g_async_queue_new();
+	GThread *polling = start_polling(c, vms);
 	int r = vp_perf_record(argv, vp_is_stream(c->output), c->duration ? TIMED_OUT : 0,
 			       &c->trouble, err);
-	vp_counter_reader_stop(c->counters);
+	g_async_queue_push(stop, c);
+	if (polling)
+		g_thread_join(polling);
 	return r;
 }
 

@@ -17,7 +17,7 @@
 #define FIRST_INTERVAL_ON_SCREEN (700 * VP_MS)
 /* Names come at any time, so the screen is drawn more often than its figures change. */
 #define DRAW_INTERVAL (500 * VP_MS)
-#define WHOLE_NAMES 1000
+
 
 struct top {
 	struct vp_watch_options options;
@@ -50,16 +50,12 @@ static void clear_top(struct top *t)
 
 static int parse_order(struct top *t, struct vp_error *err)
 {
-	for (t->order.gauge = 0; t->sort && t->order.gauge < VP_GAUGES; t->order.gauge++)
-		if (t->order.gauge != VP_GAUGE_ASLEEP &&
-		    !g_ascii_strcasecmp(t->sort, vp_gauge_name(t->order.gauge)))
-			return 0;
-	if (t->sort && g_ascii_strcasecmp(t->sort, "vm") != 0)
-		return vp_usage_error(
-			err,
-			"--sort takes vm, cpu, guest, host, steal, polling, throttled "
-			"or exits, not '%s'",
-			t->sort);
+	t->order.counter = t->sort ? vp_counter_named(t->sort) : VP_COUNTER_VM_CPU;
+	if (t->sort && !vp_counter_is_of_vm(t->order.counter) && g_ascii_strcasecmp(t->sort, "vm") != 0)
+		return vp_usage_error(err,
+				      "--sort takes vm, cpu, guest, host, steal, polling, throttled, "
+				      "exits or another figure of virt-perf-counters(7), not '%s'",
+				      t->sort);
 	return 0;
 }
 
@@ -135,7 +131,7 @@ static void print_window(const struct top *t, const struct vp_window *window)
 	g_autoptr(GString) text = g_string_new(t->intervals > 1 ? "\n" : "");
 	g_autoptr(GPtrArray) rows = vp_overview_rows(window->times, t->order, "");
 	vp_view_format_title(window, text);
-	vp_overview_format(t->watch, window->times, rows, WHOLE_NAMES,
+	vp_overview_format(t->watch, rows, t->order, 0,
 			   g_string_append_c(text, '\n'));
 	if (rows->len)
 		vp_summary_format_findings(window->times, text);

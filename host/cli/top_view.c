@@ -1,17 +1,16 @@
 #include "host/cli/top_view.h"
 
 #include "host/cli/screen.h"
-#include "host/findings/findings.h"
+#include "host/report/counters.h"
+#include "host/report/verdicts.h"
 
-/* What the table of VMs takes without its two columns of names. */
-#define FIXED_COLUMNS 66
-#define MIN_NAME_WIDTH 12
 #define FINDINGS_SHOWN 3
 #define MAX_FILTER 64
 
 static const char help[] =
 	"Up, Down, PgUp, PgDn  choose a VM, or scroll its lists\n"
-	"Enter                 open the VM: its vCPUs, processes, functions and findings\n"
+	"Enter                 open the VM: its verdict, vCPUs, processes and functions\n"
+	"d                     in a VM, show its disks, interfaces, threads and memory\n"
 	"Esc                   go back, or clear the filter\n"
 	"Left, Right           sort by the column before or after\n"
 	"r                     reverse the order\n"
@@ -20,23 +19,20 @@ static const char help[] =
 	"s                     save the last minute as a profile, in this directory\n"
 	"q                     quit\n"
 	"\n"
-	"CPU        what all the VM's threads use, in percent of one CPU\n"
-	"GUEST      the part of its vCPUs' time that they run guest code\n"
-	"HOST       the part in which the host works for them, as on exits\n"
-	"STEAL      the part in which they wait for a CPU\n"
-	"BEHIND     who explains most of that wait\n"
-	"POLLING    the part in which KVM polls for a wake-up; it counts under HOST\n"
-	"THROTTLED  the part in which a CPU quota stops them; it counts under STEAL\n"
-	"EXITS/S    how often a second they leave the guest\n"
-	"NAMES      what has names in the guest; - if --all or --vm did not choose it\n";
+	"BEHIND     Who explains most of the steal.\n"
+	"NAMES      What has names in the guest; - if --all or --vm did not choose it.\n";
 
 struct vp_view {
 	struct vp_watch *watch;
 	struct vp_order order;
 	GString *filter;
-	bool is_typing, shows_help, is_open;
+	bool is_typing, shows_help, is_open, shows_devices;
 	uint32_t chosen; /* the pid of a VM, or 0 for whichever is first */
 	int first_row, scroll, page;
+
+	/* The verdicts of the window that was last drawn. */
+	struct vp_window *judged;
+	GPtrArray *verdicts;
 
 	/* While it is paused. */
 	struct vp_window *frozen;
@@ -58,6 +54,8 @@ static void resume(struct vp_view *v)
 void vp_view_free(struct vp_view *v)
 {
 	resume(v);
+	g_clear_pointer(&v->verdicts, g_ptr_array_unref);
+	vp_window_unref(v->judged);
 	g_string_free(v->filter, TRUE);
 	g_free(v);
 }
@@ -111,8 +109,8 @@ static bool move_by(struct vp_view *v, int steps)
 static void sort_by_next(struct vp_view *v, unsigned step)
 {
 	do
-		v->order.gauge = (v->order.gauge + step) % (VP_GAUGES + 1);
-	while (v->order.gauge == VP_GAUGE_ASLEEP);
+		v->order.counter = (v->order.counter + step) % VP_COUNTERS;
+	while (v->order.counter && !vp_counter_rows[v->order.counter].top_heading);
 	v->order.is_reversed = false;
 }
 
@@ -137,7 +135,7 @@ static void on_key_of_table(struct vp_view *v, int key)
 	} else if (key == VP_KEY_RIGHT || key == '>') {
 		sort_by_next(v, 1);
 	} else if (key == VP_KEY_LEFT || key == '<') {
-		sort_by_next(v, VP_GAUGES);
+		sort_by_next(v, VP_COUNTERS - 1);
 	} else if (key == 'r') {
 		v->order.is_reversed = !v->order.is_reversed;
 	} else if (key == '/' || key == VP_KEY_ESCAPE) {
@@ -184,6 +182,8 @@ enum vp_view_action vp_view_key(struct vp_view *v, int key)
 		toggle_pause(v);
 	else if (steps_of(v, key))
 		move_by(v, steps_of(v, key));
+	else if (v->is_open && key == 'd')
+		v->shows_devices = !v->shows_devices;
 	else if (v->is_open)
 		v->is_open = key != VP_KEY_ESCAPE && key != VP_KEY_BACKSPACE && key != VP_KEY_LEFT;
 	else
@@ -215,7 +215,7 @@ static void draw_title(const struct vp_view *v, struct vp_box *box)
 					       : "looking for VMs ...");
 	if (shown_window(v) && !v->is_open)
 		g_string_append_printf(title, ", sorted by %s%s",
-				       vp_overview_heading(v->order.gauge),
+				       vp_overview_heading(v->order.counter),
 				       v->order.is_reversed ? " in reverse" : "");
 	vp_screen_put(box, VP_STYLE_TITLE, title->str);
 }
@@ -241,7 +241,7 @@ static void draw_footer(const struct vp_view *v, struct vp_box *box)
 		v->is_typing	? g_strdup_printf("Filter: %s_", filter)
 		: v->shows_help ? g_strdup("Any key goes back")
 		: v->is_open
-			? g_strdup("Esc back  Up/Down scroll  p pause  s save  h help  q quit")
+			? g_strdup("Esc back  Up/Down scroll  d devices  p pause  s save  h help  q quit")
 			: g_strdup_printf("Enter open  Left/Right sort  / filter%s%s  p pause  "
 					  "s save  h help  q quit",
 					  filter[0] ? ": " : "", filter);
@@ -253,18 +253,25 @@ static void draw_footer(const struct vp_view *v, struct vp_box *box)
 	vp_screen_wrap(&above, VP_STYLE_ALERT, message);
 }
 
-/* Returns the sentences about one VM, or with NULL about all. The caller frees the array. */
-static GPtrArray *findings_of(const struct vp_times *times, const struct vp_vm_times *vm)
+/* A paused window is judged only once, since its counters' series go on and are pruned. */
+static const GPtrArray *verdicts_of(struct vp_view *v)
 {
-	g_autoptr(GArray) findings = vp_vm_findings(times);
-	GPtrArray *sentences = g_ptr_array_new_with_free_func(g_free);
-	for (guint i = 0; i < findings->len && sentences->len < FINDINGS_SHOWN; i++) {
-		const struct vp_vm_finding *finding =
-			&g_array_index(findings, struct vp_vm_finding, i);
-		if (!vm || finding->vm == vm)
-			g_ptr_array_add(sentences, g_strconcat(finding->text, ".", NULL));
+	struct vp_window *window = (struct vp_window *)shown_window(v);
+	if (window != v->judged) {
+		g_clear_pointer(&v->verdicts, g_ptr_array_unref);
+		vp_window_unref(v->judged);
+		v->judged = vp_window_ref(window);
+		v->verdicts = vp_verdicts(window->times);
 	}
-	return sentences;
+	return v->verdicts;
+}
+
+static void wrap_lines(struct vp_box *box, enum vp_style style, GString *text)
+{
+	g_auto(GStrv) lines = g_strsplit(text->str, "\n", -1);
+	for (char **line = lines; *line && **line; line++)
+		vp_screen_wrap(box, style, *line);
+	g_string_truncate(text, 0);
 }
 
 static void draw_table(struct vp_view *v, struct vp_box *box)
@@ -272,8 +279,7 @@ static void draw_table(struct vp_view *v, struct vp_box *box)
 	const struct vp_times *times = shown_window(v)->times;
 	g_autoptr(GPtrArray) rows = rows_of(v);
 	g_autoptr(GString) text = g_string_new(NULL);
-	vp_overview_format(v->watch, times, rows,
-			   (unsigned)MAX((box->width - FIXED_COLUMNS) / 2, MIN_NAME_WIDTH), text);
+	vp_overview_format(v->watch, rows, v->order, (unsigned)box->width, text);
 	const char *line = vp_screen_put(box, VP_STYLE_HEADING, text->str);
 	int chosen = chosen_row(v, rows);
 	v->page = MAX(box->height, 1);
@@ -287,9 +293,8 @@ static void draw_table(struct vp_view *v, struct vp_box *box)
 			      times->vms->len ? "No VM's name holds the filter's text."
 					      : "No VM is running.");
 	vp_screen_put(box, VP_STYLE_PLAIN, "");
-	g_autoptr(GPtrArray) findings = findings_of(times, NULL);
-	VP_EACH(const char, sentence, findings)
-		vp_screen_wrap(box, VP_STYLE_ALERT, sentence);
+	vp_verdicts_format_findings(verdicts_of(v), FINDINGS_SHOWN, g_string_truncate(text, 0));
+	wrap_lines(box, VP_STYLE_ALERT, text);
 }
 
 static int count_rows(const GString *list)
@@ -359,6 +364,69 @@ static const char *why_no_names(const struct vp_view *v)
 	return guest && names != VP_NAMES_ALL ? vp_guest_problem(guest) : NULL;
 }
 
+static void draw_verdict(struct vp_view *v, struct vp_box *box, const struct vp_vm_times *vm)
+{
+	const GPtrArray *all = verdicts_of(v);
+	g_autoptr(GPtrArray) own = g_ptr_array_new();
+	g_autoptr(GString) text = g_string_new(NULL);
+	VP_EACH(struct vp_verdict, verdict, all)
+		if (verdict->vm == vm) {
+			g_ptr_array_add(own, verdict);
+			vp_verdict_format_time(verdict, text);
+		}
+	wrap_lines(box, VP_STYLE_PLAIN, text);
+	vp_verdicts_format_findings(own, FINDINGS_SHOWN, text);
+	wrap_lines(box, VP_STYLE_ALERT, text);
+	vp_verdicts_format_unexamined(own, text);
+	wrap_lines(box, VP_STYLE_PLAIN, text);
+}
+
+/* Draws the tables of the VM's instances in those areas, from line `scroll` on. Returns how many
+ * lines they have. */
+static int draw_counters(struct vp_box *box, const GPtrArray *vm, enum vp_area first,
+			 enum vp_area last, int scroll)
+{
+	int lines = 0;
+	g_autoptr(GString) table = g_string_new(NULL);
+	for (enum vp_area area = first; area <= last; area++)
+		for (enum vp_scope scope = area == VP_AREA_CPU; scope < VP_SCOPES; scope++) {
+			if (!vp_counters_format(vm, scope, area, false, g_string_truncate(table, 0)))
+				continue;
+			for (const char *line = g_string_append_c(table, '\n')->str; line[0];)
+				line = vp_screen_put(lines++ < scroll ? &(struct vp_box){ 0 } : box,
+						     line == table->str ? VP_STYLE_HEADING : VP_STYLE_PLAIN,
+						     line);
+		}
+	return lines;
+}
+
+static void draw_details(struct vp_view *v, struct vp_box *box, const GPtrArray *vm)
+{
+	struct vp_box nowhere = { 0 };
+	if (v->shows_devices) {
+		int lines = draw_counters(&nowhere, vm, VP_AREA_CPU, VP_AREAS - 1, 0);
+		v->page = MAX(box->height, 1);
+		v->scroll = CLAMP(v->scroll, 0, MAX(lines - box->height, 0));
+		draw_counters(box, vm, VP_AREA_CPU, VP_AREAS - 1, v->scroll);
+		return;
+	}
+	/* Its disks and interfaces come first if they leave room for the lists. */
+	if (draw_counters(&nowhere, vm, VP_AREA_DISK, VP_AREA_NETWORK, 0) <= box->height * 2 / 5)
+		draw_counters(box, vm, VP_AREA_DISK, VP_AREA_NETWORK, 0);
+	draw_lists(v, *box, vm->pdata[0]);
+}
+
+static void draw_help(struct vp_box *box)
+{
+	g_autoptr(GString) text = g_string_new(help);
+	VP_EACH_COUNTER(counter)
+		if (vp_counter_rows[counter].top_heading)
+			g_string_append_printf(text, "%-10s %s\n", vp_counter_rows[counter].top_heading,
+					       vp_counter_rows[counter].help);
+	for (const char *line = text->str; line[0];)
+		line = vp_screen_put(box, VP_STYLE_PLAIN, line);
+}
+
 static void draw_vm(struct vp_view *v, struct vp_box *box)
 {
 	const struct vp_times *times = shown_window(v)->times;
@@ -371,18 +439,13 @@ static void draw_vm(struct vp_view *v, struct vp_box *box)
 	g_autoptr(GPtrArray) row = g_ptr_array_new();
 	g_ptr_array_add(row, (void *)vm);
 	g_autoptr(GString) text = g_string_new(NULL);
-	vp_overview_format(v->watch, times, row,
-			   (unsigned)MAX((box->width - FIXED_COLUMNS) / 2, MIN_NAME_WIDTH), text);
+	vp_overview_format(v->watch, row, v->order, (unsigned)box->width, text);
 	vp_screen_put(box, VP_STYLE_PLAIN, vp_screen_put(box, VP_STYLE_HEADING, text->str));
-	g_autoptr(GPtrArray) findings = findings_of(times, vm);
-	VP_EACH(const char, sentence, findings)
-		vp_screen_wrap(box, VP_STYLE_ALERT, sentence);
-	if (!findings->len)
-		vp_screen_put(box, VP_STYLE_PLAIN, "Nothing stands out.");
+	draw_verdict(v, box, vm);
 	if (why_no_names(v))
 		vp_screen_wrap(box, VP_STYLE_PLAIN, why_no_names(v));
 	vp_screen_put(box, VP_STYLE_PLAIN, "");
-	draw_lists(v, *box, vm);
+	draw_details(v, box, row);
 }
 
 void vp_view_draw(struct vp_view *v)
@@ -392,8 +455,7 @@ void vp_view_draw(struct vp_view *v)
 	draw_footer(v, &box);
 	vp_screen_put(&box, VP_STYLE_PLAIN, "");
 	if (v->shows_help)
-		for (const char *line = help; line[0];)
-			line = vp_screen_put(&box, VP_STYLE_PLAIN, line);
+		draw_help(&box);
 	else if (shown_window(v))
 		(v->is_open ? draw_vm : draw_table)(v, &box);
 	vp_screen_end();

@@ -1,44 +1,39 @@
-/* Reads the kernel's counters of VMs. It only reads files, and touches no guest. */
+/* Takes the readings of the counters, for every command. It only reads, and touches no guest.
+ *
+ * A poll gives up to three readings, one for each pace. The fast readers run at once, in the
+ * caller's thread. The others run in the poller's thread after libvirt has answered or has failed
+ * to, so their readings come a moment later. No call but vp_poller_finish() waits for that thread.
+ * All calls must come from one thread at a time. */
 #pragma once
 
-#include "host/counters/series.h"
+#include "host/counters/reading.h"
 #include "host/vm/vm.h"
 
-struct vp_vm_counters;
+struct vp_poller;
 
-/* The VM is borrowed. The caller owns the result; vp_vm_counters_free() accepts NULL. */
-struct vp_vm_counters *vp_vm_counters_new(const struct vp_vm *vm);
-void vp_vm_counters_free(struct vp_vm_counters *c);
-/* Returns a reading that so far holds the present time and the host's counters, which the caller
- * frees. */
-GArray *vp_reading_new(void);
-/* Appends the host's counters to a reading, from the text of /proc/stat. */
-void vp_reading_add_host(GArray *reading, const char *stat);
-/* Appends the VM's vp_counter_value items to a reading. */
-void vp_vm_counters_read(struct vp_vm_counters *c, GArray *reading);
+/* The caller owns the result; vp_poller_free() accepts NULL. */
+struct vp_poller *vp_poller_new(void);
+void vp_poller_free(struct vp_poller *poller);
+VP_DEFINE_FREEP(vp_poller)
 
-struct vp_memory_use {
-	uint64_t in_swap, resident;
-};
+/* Polls a VM from now on, in place of any with its pid. The poller copies what it needs. It ignores
+ * a VM whose process is not on this host. */
+void vp_poller_add(struct vp_poller *poller, const struct vp_vm *vm);
+/* Stops polling the VM with that pid, if there is one. */
+void vp_poller_remove(struct vp_poller *poller, uint32_t pid);
+/* Returns whether it polls any VM. */
+bool vp_poller_has_vms(const struct vp_poller *poller);
 
-/* Returns the bytes that came back from swap between two looks at a process. A page that a balloon
- * discards leaves the swap too, but does not become resident. */
-static inline uint64_t vp_swapped_in(struct vp_memory_use before, struct vp_memory_use after)
-{
-	return MIN(vp_sub_sat(before.in_swap, after.in_swap),
-		   vp_sub_sat(after.resident, before.resident));
-}
-
-/* Takes readings again and again, in a thread. */
-struct vp_counter_reader;
-
-/* Takes the first reading before it returns. The VMs are borrowed until the reader is stopped. The
- * caller owns the result. */
-struct vp_counter_reader *vp_counter_reader_start(const GPtrArray *vms);
-/* Takes the last reading. */
-void vp_counter_reader_stop(struct vp_counter_reader *r);
-/* Returns the rows of a profile's table of counters, with times on `clock`, which the caller owns.
- * Returns NULL if no VM runs on this host. */
-json_object *vp_counter_reader_rows(const struct vp_counter_reader *r, clockid_t clock);
-/* Frees a reader that has been stopped. It accepts NULL. */
-void vp_counter_reader_free(struct vp_counter_reader *r);
+/* Returns the fast reading, which the caller owns and can add VP_COUNTER_SETUP to. At the boundary
+ * of an interval, and at either end of a recording, the steady readers run too. Otherwise they run
+ * only if they are due. */
+struct vp_reading *vp_poller_poll(struct vp_poller *poller, bool is_boundary);
+/* Returns when a recording should poll next. The polls thin out as it gets longer, and on a large
+ * host, so that their cost and the size of the series stay small. */
+uint64_t vp_poller_due(const struct vp_poller *poller);
+/* Returns the next reading of the poller's thread, which the caller owns, or NULL for now. */
+struct vp_reading *vp_poller_take(struct vp_poller *poller);
+/* Returns whether the steady reading of a poll is still to come or to be taken. */
+bool vp_poller_is_pending(struct vp_poller *poller);
+/* Waits for the readings that are still to come, but for no more than a few seconds. */
+void vp_poller_finish(struct vp_poller *poller);

@@ -1,271 +1,471 @@
 #include "host/counters/series.h"
 
-#include "host/profile/output.h"
-#include "host/profile/tables.h"
+/* This bit marks a level or a text that is unknown, and a sum whose growth since the value before
+ * is. Such a sum keeps that value. */
+#define HOLE (UINT64_C(1) << 63)
+#define MAX_TEXT 1024
 
-static const struct {
-	const char *name;
-	bool is_level; /* otherwise it is a sum, of which only the growth is kept */
-} table[VP_COUNTERS] = {
-	[VP_COUNTER_TIME] = { "time", false },
-	[VP_COUNTER_RUN] = { "run_ns", false },
-	[VP_COUNTER_WAIT] = { "wait_ns", false },
-	[VP_COUNTER_THROTTLED] = { "throttled_ns", false },
-	[VP_COUNTER_MAJOR_FAULTS] = { "major_faults", false },
-	[VP_COUNTER_SWAPPED_IN] = { "swapped_in_bytes", false },
-	[VP_COUNTER_EXITS] = { "exits", false },
-	[VP_COUNTER_POLL_SUCCESS] = { "halt_poll_success_ns", false },
-	[VP_COUNTER_POLL_FAIL] = { "halt_poll_fail_ns", false },
-	[VP_COUNTER_IO_EXITS] = { "io_exits", false },
-	[VP_COUNTER_MMIO_EXITS] = { "mmio_exits", false },
-	[VP_COUNTER_HALT_EXITS] = { "halt_exits", false },
-	[VP_COUNTER_IRQ_EXITS] = { "irq_exits", false },
-	[VP_COUNTER_GUEST] = { "guest_ns", false },
-	[VP_COUNTER_CPU] = { "cpu", true },
-	[VP_COUNTER_OTHER_THREADS] = { "other_threads_ns", false },
-	[VP_COUNTER_BECAME_RESIDENT] = { "became_resident_bytes", false },
-	[VP_COUNTER_HALTS_IN_GUEST] = { "halts_in_guest", true },
-	[VP_COUNTER_SETUP] = { "setup_ns", false },
-	[VP_COUNTER_HOST_CPUS] = { "cpus", true },
-	[VP_COUNTER_HOST_IDLE] = { "idle_ns", false },
-	[VP_COUNTER_PROFILER] = { "profiler_ns", false },
-	[VP_COUNTER_HOST_IRQ] = { "irq_ns", false },
-};
-
-struct series {
-	struct vp_counter_value last; /* as it was read */
-	uint64_t first;		      /* the number of its first reading */
-	GArray *values;		      /* uint64_t, rising */
+struct vp_series {
+	struct vp_counter_value key; /* its number is the last that was read */
+	enum vp_pace pace;
+	const GArray *times;
+	guint first, count; /* which of the times it has */
+	/* uint64_t, of which the last holds up to `count`, so a setting takes one. A sum is carried on
+	 * across restarts, and a text is an index into `texts`. */
+	GArray *values;
+	GPtrArray *texts;
 };
 
 struct vp_counters {
-	GPtrArray *list; /* the first is the time */
+	GArray *times[VP_PACES];
+	GPtrArray *list;
 	GHashTable *set;
 };
 
-const char *vp_counter_name(enum vp_counter counter)
-{
-	return table[counter].name;
-}
+/* The fast pace is the only one that 0.2.0 had, and has no name in a file. */
+static const char *const pace_names[VP_PACES] = { [VP_PACE_STEADY] = "steady",
+						  [VP_PACE_RARE] = "rare" };
 
-static guint hash_series(const void *series)
+static void free_series(void *pointer)
 {
-	const struct vp_counter_value *v = series;
-	return (v->tid ? v->tid : v->pid) * VP_COUNTERS + (guint)v->counter;
-}
-
-static gboolean same_series(const void *a, const void *b)
-{
-	return !memcmp(a, b, offsetof(struct vp_counter_value, value));
-}
-
-static void free_series(void *series)
-{
-	g_array_unref(((struct series *)series)->values);
-	g_free(series);
-}
-
-static struct series *series_for(struct vp_counters *c, struct vp_counter_value key, uint64_t first)
-{
-	struct series *series = g_hash_table_lookup(c->set, &key);
-	if (series)
-		return series;
-	series = g_new(struct series, 1);
-	*series = (struct series){ { key.pid, key.tid, key.counter, 0 },
-				   first,
-				   g_array_new(FALSE, FALSE, sizeof(uint64_t)) };
-	g_ptr_array_add(c->list, series);
-	g_hash_table_add(c->set, series);
-	return series;
+	struct vp_series *s = pointer;
+	g_free((char *)s->key.owner.name);
+	g_array_unref(s->values);
+	g_clear_pointer(&s->texts, g_ptr_array_unref);
+	g_free(s);
 }
 
 struct vp_counters *vp_counters_new(void)
 {
-	struct vp_counters *c = g_new(struct vp_counters, 1);
-	*c = (struct vp_counters){ g_ptr_array_new_with_free_func(free_series),
-				   g_hash_table_new(hash_series, same_series) };
-	series_for(c, (struct vp_counter_value){ .counter = VP_COUNTER_TIME }, 0);
+	struct vp_counters *c = g_rc_box_new(struct vp_counters);
+	for (enum vp_pace pace = 0; pace < VP_PACES; pace++)
+		c->times[pace] = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	c->list = g_ptr_array_new();
+	c->set = g_hash_table_new_full(vp_counter_value_hash, vp_counter_value_equal, free_series,
+				       NULL);
 	return c;
+}
+
+struct vp_counters *vp_counters_ref(struct vp_counters *c)
+{
+	return g_rc_box_acquire(c);
+}
+
+static void clear_counters(void *pointer)
+{
+	struct vp_counters *c = pointer;
+	g_hash_table_unref(c->set);
+	g_ptr_array_unref(c->list);
+	for (enum vp_pace pace = 0; pace < VP_PACES; pace++)
+		g_array_unref(c->times[pace]);
 }
 
 void vp_counters_free(struct vp_counters *c)
 {
-	if (!c)
+	if (c)
+		g_rc_box_release_full(c, clear_counters);
+}
+
+static enum vp_counter_kind kind_of(const struct vp_series *s)
+{
+	return vp_counter_rows[s->key.counter].kind;
+}
+
+static uint64_t time_of(const struct vp_series *s, guint index)
+{
+	return g_array_index(s->times, uint64_t, s->first + index);
+}
+
+static uint64_t value_of(const struct vp_series *s, guint index)
+{
+	return g_array_index(s->values, uint64_t, MIN(index, s->values->len - 1));
+}
+
+/* Returns how many of its readings were taken by that time. */
+static guint readings_by(const struct vp_series *s, uint64_t time)
+{
+	return (guint)vp_upper_bound(&g_array_index(s->times, uint64_t, s->first), s->count,
+				     sizeof(uint64_t), time);
+}
+
+static struct vp_series *add_series(struct vp_counters *c, struct vp_counter_value key,
+				    enum vp_pace pace, guint first)
+{
+	struct vp_series *s = g_new(struct vp_series, 1);
+	*s = (struct vp_series){ .key = { key.owner, key.counter, 0, NULL },
+				 .pace = pace,
+				 .times = c->times[pace],
+				 .first = first,
+				 .values = g_array_sized_new(FALSE, FALSE, sizeof(uint64_t), 1) };
+	s->key.owner.name = g_strdup(key.owner.name);
+	if (kind_of(s) == VP_KIND_TEXT)
+		s->texts = g_ptr_array_new_with_free_func(g_free);
+	g_ptr_array_add(c->list, s);
+	g_hash_table_add(c->set, s);
+	return s;
+}
+
+static void append(struct vp_series *s, uint64_t value)
+{
+	uint64_t last = s->count ? value_of(s, s->count - 1) : 0;
+	if (!s->count || value != last) {
+		while (s->values->len < s->count)
+			g_array_append_val(s->values, last);
+		g_array_append_val(s->values, value);
+	}
+	s->count++;
+}
+
+static uint64_t last_sum(const struct vp_series *s)
+{
+	return s->count ? value_of(s, s->count - 1) & ~HOLE : 0;
+}
+
+static void append_hole(struct vp_series *s)
+{
+	append(s, kind_of(s) == VP_KIND_SUM ? last_sum(s) | HOLE : HOLE);
+}
+
+/* The growth of a sum is known also across readings that lacked it, unless it has started again. */
+static void append_sum(struct vp_series *s, guint index, uint64_t number)
+{
+	uint64_t before = last_sum(s), grown = MIN(number - s->key.number, HOLE - 1 - before);
+	bool has_restarted = number < s->key.number;
+	s->key.number = number;
+	while (has_restarted && s->count <= index)
+		append_hole(s);
+	for (guint from = s->count - 1; s->count < index;) {
+		double part = (double)(time_of(s, s->count) - time_of(s, from)) /
+			      (double)(time_of(s, index) - time_of(s, from));
+		append(s, before + MIN((uint64_t)(part * (double)grown), grown));
+	}
+	if (!has_restarted)
+		append(s, before + grown);
+}
+
+static uint64_t index_of_text(struct vp_series *s, const char *text)
+{
+	char *printable = vp_printable(text ? text : "", MAX_TEXT);
+	if (s->texts->len && !strcmp(s->texts->pdata[s->texts->len - 1], printable))
+		g_free(printable);
+	else
+		g_ptr_array_add(s->texts, printable);
+	return s->texts->len - 1;
+}
+
+static void append_at(struct vp_series *s, guint index, uint64_t number, const char *text)
+{
+	if (kind_of(s) == VP_KIND_SUM) {
+		append_sum(s, index, number);
 		return;
-	g_hash_table_unref(c->set);
-	g_ptr_array_unref(c->list);
-	g_free(c);
+	}
+	while (s->count < index)
+		append_hole(s);
+	append(s, s->texts ? index_of_text(s, text) : MIN(number, HOLE - 1));
 }
 
-static struct series *times_of(const struct vp_counters *c)
+void vp_counters_add(struct vp_counters *c, const struct vp_reading *reading)
 {
-	return c->list->pdata[0];
+	GArray *times = c->times[reading->pace];
+	guint now = times->len;
+	if (now && reading->time <= g_array_index(times, uint64_t, now - 1))
+		return;
+	g_array_append_val(times, reading->time);
+	for (guint i = 0; i < reading->values->len; i++) {
+		const struct vp_counter_value *v =
+			&g_array_index(reading->values, struct vp_counter_value, i);
+		struct vp_series *s = g_hash_table_lookup(c->set, v);
+		s = s ? s : add_series(c, *v, reading->pace, now);
+		if (s->times == times && s->first + s->count <= now)
+			append_at(s, now - s->first, v->number, v->text);
+	}
 }
 
-/* A counter starts again if its cgroup is made anew, and the table may have been edited. */
-static void append(struct series *series, uint64_t value)
+static void drop_unused_texts(struct vp_series *s)
 {
-	GArray *values = series->values;
-	uint64_t sum =
-		vp_add_sat(values->len ? g_array_index(values, uint64_t, values->len - 1) : 0,
-			   vp_sub_sat(value, series->last.value));
-	series->last.value = value;
-	g_array_append_vals(values, table[series->last.counter].is_level ? &value : &sum, 1);
+	uint64_t *values = (void *)s->values->data, unused = values[0];
+	if (!s->texts || unused == HOLE)
+		return;
+	g_ptr_array_remove_range(s->texts, 0, (guint)unused);
+	for (guint i = 0; i < s->values->len; i++)
+		values[i] -= values[i] == HOLE ? 0 : unused;
 }
 
-void vp_counters_add(struct vp_counters *c, const GArray *values)
+void vp_counters_prune(struct vp_counters *c, uint64_t time)
 {
-	for (guint i = 0; i < values->len; i++) {
-		struct vp_counter_value v = g_array_index(values, struct vp_counter_value, i);
-		guint readings = times_of(c)->values->len;
-		if (v.counter == VP_COUNTER_TIME) {
-			append(times_of(c), v.value);
-		} else if (readings && v.counter < VP_COUNTERS) {
-			struct series *series = series_for(c, v, readings - 1);
-			if (series->first + series->values->len == readings - 1)
-				append(series, v.value);
+	guint dropped[VP_PACES], kept = 0;
+	for (enum vp_pace pace = 0; pace < VP_PACES; pace++) {
+		GArray *times = c->times[pace];
+		dropped[pace] = (guint)vp_sub_sat(
+			vp_upper_bound(times->data, times->len, sizeof(uint64_t), time), 1);
+		if (dropped[pace])
+			g_array_remove_range(times, 0, dropped[pace]);
+	}
+	VP_EACH(struct vp_series, s, c->list) {
+		guint own = (guint)vp_sub_sat(dropped[s->pace], s->first);
+		if (own >= s->count) {
+			g_hash_table_remove(c->set, s);
+			continue;
 		}
+		g_array_remove_range(s->values, 0, MIN(own, s->values->len - 1));
+		drop_unused_texts(s);
+		s->first -= dropped[s->pace] - own;
+		s->count -= own;
+		c->list->pdata[kept++] = s;
 	}
+	g_ptr_array_set_size(c->list, (gint)kept);
 }
 
-void vp_counters_thin_out(struct vp_counters *c)
+static json_object *add_row(json_object *rows, struct vp_owner owner, const char *name,
+			    enum vp_pace pace, json_object *values)
 {
-	VP_EACH(struct series, series, c->list) {
-		uint64_t *values = (void *)series->values->data;
-		guint kept = 0;
-		for (guint i = series->first % 2; i < series->values->len; i += 2)
-			values[kept++] = values[i];
-		g_array_set_size(series->values, kept);
-		series->first = (series->first + 1) / 2;
+	json_object *row = json_object_new_object();
+	vp_json_set_number(row, "pid", owner.pid);
+	vp_json_set_number(row, "tid", owner.tid);
+	vp_json_set_text(row, "name", name);
+	if (owner.name)
+		vp_json_set_text(row, "instance", owner.name);
+	if (pace_names[pace])
+		vp_json_set_text(row, "pace", pace_names[pace]);
+	json_object_object_add(row, "values", values);
+	json_object_array_add(rows, row);
+	return row;
+}
+
+static void add_series_row(json_object *rows, const struct vp_series *s)
+{
+	/* The format has promised a value for each time in the rows of the fast pace. */
+	guint listed = s->pace == VP_PACE_FAST && !s->texts ? s->count : s->values->len;
+	json_object *values = json_object_new_array_ext((int)listed);
+	for (guint i = 0; i < listed; i++) {
+		uint64_t value = value_of(s, i);
+		json_object_array_add(values, value & HOLE ? NULL
+					      : s->texts ? json_object_new_string(s->texts->pdata[value])
+							 : json_object_new_uint64(value));
 	}
+	json_object *row =
+		add_row(rows, s->key.owner, vp_counter_stored_name(s->key.counter), s->pace, values);
+	if (s->first)
+		vp_json_set_number(row, "first", s->first);
+	if (listed < s->count)
+		vp_json_set_number(row, "count", s->count);
 }
 
 json_object *vp_counters_rows(const struct vp_counters *c, uint64_t offset)
 {
+	static const enum vp_pace order[] = { VP_PACE_FAST, VP_PACE_STEADY, VP_PACE_RARE };
 	json_object *rows = json_object_new_array();
-	VP_EACH(const struct series, series, c->list) {
-		json_object *row = json_object_new_object(), *values = json_object_new_array();
-		vp_json_set_number(row, "pid", series->last.pid);
-		vp_json_set_number(row, "tid", series->last.tid);
-		vp_json_set_text(row, "name", table[series->last.counter].name);
-		if (series->first)
-			vp_json_set_number(row, "first", series->first);
-		json_object_object_add(row, "values", values);
-		for (guint i = 0; i < series->values->len; i++)
+	for (size_t i = 0; i < VP_COUNT(order); i++) {
+		const GArray *times = c->times[order[i]];
+		if (i && !times->len)
+			continue;
+		json_object *values = json_object_new_array();
+		for (guint at = 0; at < times->len; at++)
 			json_object_array_add(
 				values,
-				json_object_new_uint64(g_array_index(series->values, uint64_t, i) +
-						       (series == times_of(c) ? offset : 0)));
-		json_object_array_add(rows, row);
+				json_object_new_uint64(g_array_index(times, uint64_t, at) + offset));
+		add_row(rows, VP_OF_HOST, VP_TIME_ROW, order[i], values);
 	}
+	VP_EACH(const struct vp_series, s, c->list)
+		add_series_row(rows, s);
 	return rows;
 }
 
-static void load_row(struct vp_counters *c, json_object *row)
+static enum vp_pace pace_of_row(json_object *row)
 {
-	struct vp_counter_value key = { .pid = (uint32_t)vp_json_number(row, "pid"),
-					.tid = (uint32_t)vp_json_number(row, "tid") };
-	while (key.counter < VP_COUNTERS &&
-	       g_strcmp0(table[key.counter].name, vp_json_text(row, "name")) != 0)
-		key.counter++;
-	if (key.counter == VP_COUNTERS)
+	enum vp_pace pace = 0;
+	while (pace < VP_PACES && g_strcmp0(pace_names[pace], vp_json_text(row, "pace")) != 0)
+		pace++;
+	return pace;
+}
+
+/* The table may have been edited, so its times are made to rise. */
+static void load_times(GArray *times, json_object *values)
+{
+	uint64_t time = 0;
+	for (size_t i = 0; i < vp_json_length(values); i++) {
+		time = MAX(time, json_object_get_uint64(json_object_array_get_idx(values, i)));
+		g_array_append_val(times, time);
+	}
+}
+
+static void load_series(struct vp_counters *c, json_object *row, enum vp_pace pace,
+			json_object *values)
+{
+	const struct vp_counter_value key = {
+		.owner = { (uint32_t)vp_json_number(row, "pid"), (uint32_t)vp_json_number(row, "tid"),
+			   vp_json_text(row, "instance") },
+		.counter = vp_counter_stored_as(vp_json_text(row, "name")),
+	};
+	uint64_t first = vp_json_number(row, "first"), room = vp_sub_sat(c->times[pace]->len, first);
+	guint listed = (guint)MIN(vp_json_length(values), room);
+	if (!key.counter || !listed || g_hash_table_contains(c->set, &key))
 		return;
-	struct series *series = series_for(c, key, vp_json_number(row, "first"));
-	json_object *values = vp_json_member(row, "values", json_type_array);
-	for (size_t i = series->values->len; i < vp_json_length(values); i++)
-		append(series, json_object_get_uint64(json_object_array_get_idx(values, i)));
+	struct vp_series *s = add_series(c, key, pace, (guint)first);
+	for (guint i = 0; i < listed; i++) {
+		json_object *value = json_object_array_get_idx(values, i);
+		if (!value)
+			append_hole(s);
+		else if (s->texts)
+			append_at(s, i, 0, json_object_get_string(value));
+		else
+			append_at(s, i, json_object_get_uint64(value), NULL);
+	}
+	s->count = (guint)CLAMP(vp_json_number(row, "count"), listed, room);
 }
 
-int vp_counters_load(const char *directory, struct vp_counters **out, struct vp_error *err)
+struct vp_counters *vp_counters_of_rows(json_object *rows)
 {
-	g_autoptr(json_object) rows = NULL;
-	VP_TRY(vp_table_load(directory, VP_COUNTERS_TABLE, &rows, err));
-	*out = vp_counters_new();
-	for (size_t i = 0; i < vp_json_length(rows); i++)
-		load_row(*out, json_object_array_get_idx(rows, i));
-	return 0;
+	struct vp_counters *c = vp_counters_new();
+	for (int is_second_pass = 0; is_second_pass <= 1; is_second_pass++)
+		for (size_t i = 0; i < vp_json_length(rows); i++) {
+			json_object *row = json_object_array_get_idx(rows, i),
+				    *values = vp_json_member(row, "values", json_type_array);
+			enum vp_pace pace = pace_of_row(row);
+			if (pace == VP_PACES)
+				continue;
+			if (is_second_pass)
+				load_series(c, row, pace, values);
+			else if (!c->times[pace]->len &&
+				 !g_strcmp0(vp_json_text(row, "name"), VP_TIME_ROW))
+				load_times(c->times[pace], values);
+		}
+	return c;
 }
 
-static char *name_beside(const char *recording)
+const GPtrArray *vp_counters_list(const struct vp_counters *c)
 {
-	g_autofree char *path = vp_path_without_slash(recording);
-	return g_strconcat(path, "." VP_COUNTERS_TABLE, NULL);
+	return c->list;
 }
 
-int vp_counters_save_beside(const char *recording, json_object *rows, struct vp_error *err)
+const struct vp_series *vp_counters_find(const struct vp_counters *c, struct vp_owner owner,
+					 enum vp_counter counter)
 {
-	g_autofree char *path = name_beside(recording);
-	return vp_table_save("", path, json_object_get(rows), err);
+	return g_hash_table_lookup(c->set, &(struct vp_counter_value){ owner, counter, 0, NULL });
 }
 
-int vp_counters_load_beside(const char *recording, json_object **rows, struct vp_error *err)
+const struct vp_counter_value *vp_series_key(const struct vp_series *s)
 {
-	g_autofree char *path = name_beside(recording);
-	return access(path, F_OK) == 0 ? vp_table_load("", path, rows, err) : 0;
+	return &s->key;
 }
 
-/* A counter's values, each with its time. */
-struct curve {
-	const uint64_t *times, *values;
-	size_t count;
-};
-
-static bool find_curve(const struct vp_counters *c, struct vp_counter_value key, struct curve *out)
+uint64_t vp_series_at(const struct vp_series *s, uint64_t time)
 {
-	const GArray *times = times_of(c)->values;
-	const struct series *series = g_hash_table_lookup(c->set, &key);
-	size_t count = series ? MIN(series->values->len, vp_sub_sat(times->len, series->first)) : 0;
-	if (count < 2)
-		return false;
-	*out = (struct curve){ &g_array_index(times, uint64_t, series->first),
-			       &g_array_index(series->values, uint64_t, 0), count };
-	return true;
+	guint next = readings_by(s, time);
+	uint64_t before = value_of(s, next ? next - 1 : 0) & ~HOLE;
+	if (!next || next == s->count || kind_of(s) != VP_KIND_SUM)
+		return before;
+	double part = (double)(time - time_of(s, next - 1)) /
+		      (double)(time_of(s, next) - time_of(s, next - 1));
+	return before + (uint64_t)(part * (double)((value_of(s, next) & ~HOLE) - before));
+}
+
+static double overlap(struct vp_span a, struct vp_span b)
+{
+	vp_span_narrow(&a, b);
+	return (double)vp_sub_sat(a.until, a.from);
+}
+
+static void add_sum(const struct vp_series *s, struct vp_span span, struct vp_series_part *part)
+{
+	for (guint i = MAX(readings_by(s, span.from), 1);
+	     i < s->count && time_of(s, i - 1) < span.until; i++)
+		if (!(value_of(s, i) & HOLE))
+			part->known_ns +=
+				overlap(span, (struct vp_span){ time_of(s, i - 1), time_of(s, i) });
+	part->value += (double)vp_sub_sat(vp_series_at(s, span.until), vp_series_at(s, span.from));
+}
+
+/* A value holds until the next reading of its pace. The first one also holds since the reading
+ * before it, since the slower readers see an interval only after it has begun. */
+static struct vp_span time_held(const struct vp_series *s, guint index)
+{
+	uint64_t before = s->first ? g_array_index(s->times, uint64_t, s->first - 1) : 0;
+	return (struct vp_span){ index ? time_of(s, index) : before,
+				 s->first + index + 1 < s->times->len ? time_of(s, index + 1)
+								      : VP_FOREVER };
+}
+
+static void add_level(const struct vp_series *s, struct vp_span span, struct vp_series_part *part)
+{
+	for (guint i = MAX(readings_by(s, span.from), 1) - 1;
+	     i < s->count && time_held(s, i).from < span.until; i++) {
+		uint64_t value = value_of(s, i);
+		double ns = overlap(span, time_held(s, i));
+		if (value == HOLE || ns <= 0)
+			continue;
+		const char *text = s->texts ? s->texts->pdata[value] : "";
+		part->last = s->texts ? text[0] != '\0' : (double)value;
+		part->peak = MAX(part->peak, part->last);
+		part->text = text[0] ? text : part->text;
+		part->known_ns += ns;
+		part->value += part->last * ns;
+	}
+}
+
+struct vp_series_part vp_series_part(const struct vp_series *s, const struct vp_span *spans,
+				     size_t count)
+{
+	struct vp_series_part part = { .text = "" };
+	double whole = 0;
+	for (size_t i = 0; i < count; i++) {
+		(kind_of(s) == VP_KIND_SUM ? add_sum : add_level)(s, spans[i], &part);
+		whole += overlap(spans[i], VP_ALWAYS);
+	}
+	if (kind_of(s) != VP_KIND_SUM && part.known_ns > 0)
+		part.value /= s->texts ? whole : part.known_ns;
+	/* A setting that has not changed must compare equal to itself, whatever the rounding. */
+	if (kind_of(s) == VP_KIND_LEVEL && s->values->len == 1)
+		part.value = part.last;
+	return part;
+}
+
+static uint64_t next_time(const GArray *times, uint64_t time)
+{
+	size_t next = vp_upper_bound(times->data, times->len, sizeof(uint64_t), time);
+	return next < times->len ? g_array_index(times, uint64_t, next) : VP_FOREVER;
+}
+
+uint64_t vp_series_next_reading(const struct vp_series *s, uint64_t time)
+{
+	return next_time(s->times, time);
+}
+
+uint64_t vp_counters_next_reading(const struct vp_counters *c, uint64_t time)
+{
+	return next_time(c->times[VP_PACE_FAST], time);
+}
+
+static const struct vp_series *find_curve(const struct vp_counters *c, uint32_t pid, uint32_t tid,
+					  enum vp_counter counter)
+{
+	const struct vp_series *s = vp_counters_find(c, VP_OF_TID(pid, tid), counter);
+	return s && s->count >= 2 ? s : NULL;
 }
 
 struct vp_span vp_counters_span(const struct vp_counters *c, uint32_t pid, uint32_t tid,
 				enum vp_counter counter)
 {
-	struct curve curve;
-	if (!find_curve(c, (struct vp_counter_value){ pid, tid, counter, 0 }, &curve))
-		return (struct vp_span){ 0 };
-	return (struct vp_span){ curve.times[0], curve.times[curve.count - 1] };
-}
-
-static uint64_t value_at(const struct curve *curve, uint64_t time)
-{
-	const uint64_t *t = curve->times, *v = curve->values;
-	size_t next = vp_upper_bound(t, curve->count, sizeof(*t), time);
-	if (!next || next == curve->count)
-		return v[next ? curve->count - 1 : 0];
-	double part = (double)(time - t[next - 1]) / (double)(t[next] - t[next - 1]);
-	return v[next - 1] + (uint64_t)(part * (double)((v[next] - v[next - 1]) & INT64_MAX));
+	const struct vp_series *s = find_curve(c, pid, tid, counter);
+	return s ? (struct vp_span){ time_of(s, 0), time_of(s, s->count - 1) }
+		 : (struct vp_span){ 0 };
 }
 
 bool vp_counters_add_growth(const struct vp_counters *c, uint32_t pid, uint32_t tid,
 			    enum vp_counter counter, struct vp_span span, uint64_t *sum)
 {
-	struct curve curve;
-	if (!find_curve(c, (struct vp_counter_value){ pid, tid, counter, 0 }, &curve))
-		return false;
-	*sum = vp_add_sat(*sum,
-			  vp_sub_sat(value_at(&curve, span.until), value_at(&curve, span.from)));
-	return true;
+	const struct vp_series *s = find_curve(c, pid, tid, counter);
+	if (s)
+		*sum = vp_add_sat(*sum,
+				  vp_sub_sat(vp_series_at(s, span.until), vp_series_at(s, span.from)));
+	return s;
 }
 
 bool vp_counters_level(const struct vp_counters *c, uint32_t pid, uint32_t tid,
 		       enum vp_counter counter, uint64_t time, uint64_t *out)
 {
-	struct curve curve;
-	if (!find_curve(c, (struct vp_counter_value){ pid, tid, counter, 0 }, &curve))
-		return false;
-	size_t next = vp_upper_bound(curve.times, curve.count, sizeof(*curve.times), time);
-	*out = curve.values[next ? next - 1 : 0];
-	return true;
-}
-
-uint64_t vp_counters_next_reading(const struct vp_counters *c, uint64_t time)
-{
-	const GArray *times = times_of(c)->values;
-	size_t next = vp_upper_bound(times->data, times->len, sizeof(uint64_t), time);
-	return next < times->len ? g_array_index(times, uint64_t, next) : VP_FOREVER;
+	const struct vp_series *s = find_curve(c, pid, tid, counter);
+	if (s)
+		*out = vp_series_at(s, time);
+	return s;
 }

@@ -1,97 +1,72 @@
-/* The kernel's counters that are read while perf runs, and their table in a profile. Each row is
- * one counter of one VM or vCPU thread, with a value for each time in the row called "time". A row
- * starts late or ends early if its thread or file was not there all the time. */
+/* The values of the counters over time.
+ *
+ * A series is one counter of one instance. It has a value for each reading of its pace, from the
+ * first that had it to the last. Between two readings a sum grows evenly, and a level or a text
+ * holds. A series can have holes, in which it is unknown: a sum where it has started again, and a
+ * level or a text where readings lacked it. */
 #pragma once
 
 #include "host/base/json.h"
-
-/* A ring stores these numbers, so new ones go at the end. */
-enum vp_counter {
-	VP_COUNTER_TIME,
-	/* Of a vCPU thread, from the scheduler. */
-	VP_COUNTER_RUN,
-	VP_COUNTER_WAIT,
-	/* Of a VM, from its cgroups and its process. */
-	VP_COUNTER_THROTTLED,
-	VP_COUNTER_MAJOR_FAULTS,
-	VP_COUNTER_SWAPPED_IN,
-	/* Of a VM, from KVM and under KVM's names. */
-	VP_COUNTER_EXITS,
-	VP_COUNTER_POLL_SUCCESS,
-	VP_COUNTER_POLL_FAIL,
-	VP_COUNTER_IO_EXITS,
-	VP_COUNTER_MMIO_EXITS,
-	VP_COUNTER_HALT_EXITS,
-	VP_COUNTER_IRQ_EXITS,
-	/* Of a vCPU thread: the part of its run time in the guest, and the CPU that it was last on.
-	 */
-	VP_COUNTER_GUEST,
-	VP_COUNTER_CPU,
-	/* Of a VM. */
-	VP_COUNTER_OTHER_THREADS,
-	VP_COUNTER_BECAME_RESIDENT,
-	VP_COUNTER_HALTS_IN_GUEST, /* 1 if an idle vCPU keeps its CPU, as with cpu-pm=on */
-	VP_COUNTER_SETUP,	   /* the time for which virt-perf kept it busy to reach it */
-	/* Of the host, whose pid is 0. For the last, the tid is a CPU's number plus one. */
-	VP_COUNTER_HOST_CPUS,
-	VP_COUNTER_HOST_IDLE,
-	VP_COUNTER_PROFILER, /* the CPU time of virt-perf itself */
-	VP_COUNTER_HOST_IRQ,
-	VP_COUNTERS
-};
-
-/* A reading is a list of these that starts with the time. */
-struct vp_counter_value {
-	uint32_t pid, tid; /* the tid is 0 for a counter of the whole VM */
-	uint64_t counter, value;
-};
-
-/* Returns the time of a reading. */
-static inline uint64_t vp_reading_time(const GArray *reading)
-{
-	return g_array_index(reading, struct vp_counter_value, 0).value;
-}
-
-/* Appends a value to a reading. */
-static inline void vp_reading_put(GArray *reading, uint32_t pid, uint32_t tid,
-				  enum vp_counter counter, uint64_t value)
-{
-	g_array_append_vals(reading, &(struct vp_counter_value){ pid, tid, counter, value }, 1);
-}
+#include "host/counters/reading.h"
 
 struct vp_counters;
 
-/* Returns the name of a counter's rows. */
-const char *vp_counter_name(enum vp_counter counter);
-
-/* Returns counters without readings, which the caller frees; vp_counters_free() accepts NULL. */
+/* Returns counters without readings. The caller has one reference to them. */
 struct vp_counters *vp_counters_new(void);
+/* Adds a reference. All holders must be in one thread. */
+struct vp_counters *vp_counters_ref(struct vp_counters *counters);
+/* Drops a reference. It accepts NULL. */
 void vp_counters_free(struct vp_counters *counters);
 VP_DEFINE_FREEP(vp_counters)
-/* Adds the values of one or more readings. */
-void vp_counters_add(struct vp_counters *counters, const GArray *values);
-/* Drops every other reading, but neither the first nor the last. Their number must be odd. */
-void vp_counters_thin_out(struct vp_counters *counters);
-/* Returns the rows of the table, which the caller owns. `offset` is added to the times. */
-json_object *vp_counters_rows(const struct vp_counters *counters, uint64_t offset);
+/* Adds a reading. One that is not later than the last of its pace is ignored. */
+void vp_counters_add(struct vp_counters *counters, const struct vp_reading *reading);
+/* Forgets the readings that no time from `time` on needs. */
+void vp_counters_prune(struct vp_counters *counters, uint64_t time);
 
-/* On success the caller owns `*out`. Fails with -ENOENT if the profile has no counters. */
-int vp_counters_load(const char *directory, struct vp_counters **out, struct vp_error *err);
-/* Keeps the table's rows beside a raw recording, as RECORDING.counters.json. */
-int vp_counters_save_beside(const char *recording, json_object *rows, struct vp_error *err);
-/* Gives those rows, which the caller owns, and leaves `*rows` alone if there are none. */
-int vp_counters_load_beside(const char *recording, json_object **rows, struct vp_error *err);
+/* Returns the rows of a profile's table, which the caller owns. docs/protocol.md describes them.
+ * `offset` is added to the times. */
+json_object *vp_counters_rows(const struct vp_counters *counters, uint64_t offset);
+/* Returns the counters in such rows, with one reference. It skips what it does not understand. */
+struct vp_counters *vp_counters_of_rows(json_object *rows);
+/* The name of the rows that hold the times. */
+#define VP_TIME_ROW "time"
+
+/* What one series did in some spans. */
+struct vp_series_part {
+	double known_ns; /* 0 if it is unknown in all of them */
+	double value;	 /* as vp_instance_value() describes it */
+	double last, peak; /* of a level */
+	const char *text;  /* the last that was not empty, or ""; it lasts until the next pruning */
+};
+
+struct vp_series;
+
+/* Returns every vp_series. */
+const GPtrArray *vp_counters_list(const struct vp_counters *counters);
+/* Returns the series of one counter, or NULL. */
+const struct vp_series *vp_counters_find(const struct vp_counters *counters, struct vp_owner owner,
+					 enum vp_counter counter);
+/* Returns the owner and the counter of a series. */
+const struct vp_counter_value *vp_series_key(const struct vp_series *series);
+/* Returns what a series did in some spans, which are sorted and apart. */
+struct vp_series_part vp_series_part(const struct vp_series *series, const struct vp_span *spans,
+				     size_t count);
+/* Returns a number's value at a time, or at the nearest one that the series has. */
+uint64_t vp_series_at(const struct vp_series *series, uint64_t time);
+/* Returns the time of the first reading of its pace after `time`, or VP_FOREVER. */
+uint64_t vp_series_next_reading(const struct vp_series *series, uint64_t time);
+
+/* The following are for the accounting of vCPUs, which asks often and needs whole numbers. They
+ * know only counters of the host, a VM or a vCPU that have at least two readings. */
 
 /* Returns the time from a counter's first reading to its last, which is empty if it has none. */
 struct vp_span vp_counters_span(const struct vp_counters *counters, uint32_t pid, uint32_t tid,
 				enum vp_counter counter);
-/* Adds to `*sum` how much a counter grew in `span`, interpolated between its readings. Returns
- * false if there is no such counter. */
+/* Adds to `*sum` how much a counter grew in `span`. Returns false if there is no such counter. */
 bool vp_counters_add_growth(const struct vp_counters *counters, uint32_t pid, uint32_t tid,
 			    enum vp_counter counter, struct vp_span span, uint64_t *sum);
-/* Gives the value at that time of a counter that is a level and no sum, such as VP_COUNTER_CPU.
- * Returns false if there is no such counter. */
+/* Gives a level at that time. Returns false if there is no such counter. */
 bool vp_counters_level(const struct vp_counters *counters, uint32_t pid, uint32_t tid,
 		       enum vp_counter counter, uint64_t time, uint64_t *out);
-/* Returns the time of the first reading after `time`, or VP_FOREVER. */
+/* Returns the time of the first fast reading after `time`, or VP_FOREVER. */
 uint64_t vp_counters_next_reading(const struct vp_counters *counters, uint64_t time);

@@ -17,6 +17,11 @@ enum part {
 	PART_REST
 };
 
+struct unit {
+	const char *pattern;
+	double factor;
+};
+
 static void free_rule(void *pointer)
 {
 	struct vp_rule *rule = pointer;
@@ -32,29 +37,55 @@ GPtrArray *vp_rules_new(void)
 
 static int refuse(const char *text, struct vp_error *err)
 {
-	g_autoptr(GString) names = g_string_new(NULL);
-	for (enum vp_gauge gauge = 0; gauge < VP_GAUGES; gauge++)
-		g_string_append_printf(names, "%s%s", gauge ? ", " : "", vp_gauge_name(gauge));
 	return vp_error_set(err, EINVAL,
 			    "'%s' is no rule. Write it in quotes, as in 'steal>20%%' or "
-			    "'web:exits>50k', with one of: %s",
-			    text, names->str);
+			    "'web:exits>50k', with cpu, guest, host, steal, asleep, polling, "
+			    "throttled, exits or another figure of virt-perf-counters(7)",
+			    text);
 }
 
+/* Reads a number and one of the units, whose patterns and factors end with a NULL pattern. */
+static int parse_scaled(const char *text, const struct unit *units, double *out)
+{
+	if (!vp_number_read(&text, out))
+		return -EINVAL;
+	for (; units->pattern; units++)
+		if (vp_text_is(text, units->pattern)) {
+			*out *= units->factor;
+			return 0;
+		}
+	return -EINVAL;
+}
+
+/* A time needs its unit, since nobody would guess that it is in nanoseconds. */
 static int parse_limit(const char *text, struct vp_rule *rule)
 {
-	if (rule->gauge == VP_GAUGE_EXITS)
+	static const struct unit percent[] = { { "%?", 1 }, { 0 } };
+	static const struct unit times[] = {
+		{ "ns", 1 }, { "us", 1e3 }, { "ms", 1e6 }, { "s", 1e9 }, { 0 }
+	};
+	static const struct unit bytes[] = { { "B?(/s)?", 1 },
+					     { "k(i?B)?(/s)?", 0x1p10 },
+					     { "M(i?B)?(/s)?", 0x1p20 },
+					     { "G(i?B)?(/s)?", 0x1p30 },
+					     { 0 } };
+	enum vp_unit unit = vp_counter_shown_unit(rule->counter);
+	if (unit == VP_AS_COUNT)
 		return vp_count_parse(text, "/s|/sec|Hz", &rule->limit);
-	return vp_number_read(&text, &rule->limit) && vp_text_is(text, "%?") ? 0 : -EINVAL;
+	return parse_scaled(text,
+			    unit == VP_AS_PERCENT ? percent
+			    : unit == VP_AS_NS	  ? times
+						  : bytes,
+			    &rule->limit);
 }
 
 static int check_range(const struct vp_rule *rule, struct vp_error *err)
 {
-	bool is_share = rule->gauge != VP_GAUGE_CPU && rule->gauge != VP_GAUGE_EXITS;
+	bool is_share = vp_counter_rows[rule->counter].per[0] == VP_COUNTER_VCPU_TIME;
 	if (rule->is_below ? vp_rule_holds(rule, 0) : !is_share || vp_rule_holds(rule, 100))
 		return 0;
 	return vp_error_set(err, EINVAL, "'%s' can never hold, since %s is %s; change its limit",
-			    rule->text, vp_gauge_name(rule->gauge),
+			    rule->text, vp_counter_rows[rule->counter].name,
 			    rule->is_below ? "never below 0"
 					   : "a share of all the vCPUs' time, and at most 100%");
 }
@@ -67,10 +98,8 @@ static int fill_in(struct vp_rule *rule, char **parts, struct vp_error *err)
 				 g_strstrip(parts[PART_LIMIT]), NULL);
 	rule->is_below = strchr(sign, '<');
 	rule->includes_limit = strchr(sign, '=');
-	while (rule->gauge < VP_GAUGES &&
-	       g_ascii_strcasecmp(parts[PART_FIGURE], vp_gauge_name(rule->gauge)) != 0)
-		rule->gauge++;
-	int r = rule->gauge < VP_GAUGES ? parse_limit(parts[PART_LIMIT], rule) : -EINVAL;
+	rule->counter = vp_counter_named(parts[PART_FIGURE]);
+	int r = vp_counter_is_of_vm(rule->counter) ? parse_limit(parts[PART_LIMIT], rule) : -EINVAL;
 	if (r == -EDOM)
 		return vp_error_set(err, EINVAL,
 				    "the limit of '%s' can be read in two ways; write it without a "

@@ -1,14 +1,14 @@
 /* The rules of `monitor --when`. */
 #pragma once
 
+#include "host/counters/table.h"
 #include "host/model/vm_identity.h"
-#include "host/findings/gauges.h"
 
 /* A condition such as "steal>20%" or "web:exits>=50k". */
 struct vp_rule {
 	char *text;
 	char *vm; /* a spelling or a pattern; NULL for every VM */
-	enum vp_gauge gauge;
+	enum vp_counter counter;
 	bool is_below, includes_limit;
 	double limit;
 };

@@ -121,106 +121,100 @@ static bool stand_out(const struct vp_figures *f, const struct vp_finding_rule *
 		comes_at(f, asked, rule->least_rate));
 }
 
-static struct vp_verdict judge_exits(const struct vp_figures *f, const struct vp_finding_rule *rule,
-				     const struct vp_exit_figures *exits)
+static void judge_exits(const struct vp_figures *f, struct vp_judging *j,
+			const struct vp_exit_figures *exits)
 {
+	const struct vp_finding_rule *rule = j->rule;
 	if (!stand_out(f, rule, exits))
-		return (struct vp_verdict){ 0 };
+		return;
 	double whole = f->running + exits->off_cpu,
 	       lost = MAX(exits->lost, MIN(exits->count * LEAST_NS_AN_EXIT, whole));
 	g_autofree char *source = source_of(rule, exits);
-	const char *remedy = rule->remedy ? rule->remedy
+	const char *advice = rule->advice ? rule->advice
 			     : !g_strcmp0(rule->category, VP_CATEGORY_RAM)
 				     ? remedy_for_faults(f, exits)
 				     : remedy_for_device(exits);
-	return vp_verdict(lost,
-			  "spends %s%.0f%% of its running time in %.0f exits a second %s%s; %s",
-			  lost > exits->lost ? "about " : "", vp_percent_of(lost, whole),
-			  each_second(f, exits->count), rule->what, source, remedy);
+	struct vp_vm_finding *finding =
+		vp_found(j, lost, "spends %s%.0f%% of its running time in %.0f exits a second %s%s",
+			 lost > exits->lost ? "about " : "", vp_percent_of(lost, whole),
+			 each_second(f, exits->count), rule->what, source);
+	vp_say(&finding->advice, "%s", advice);
 }
 
-struct vp_verdict vp_judge_traced_exits(const struct vp_figures *f,
-					const struct vp_finding_rule *rule)
+void vp_judge_traced_exits(const struct vp_figures *f, struct vp_judging *j)
 {
 	for (size_t group = 0; group < VP_EXIT_GROUPS; group++)
-		if (!g_strcmp0(f->traced[group].category, rule->category))
-			return judge_exits(f, rule, &f->traced[group]);
-	return (struct vp_verdict){ 0 };
+		if (!g_strcmp0(f->traced[group].category, j->rule->category))
+			judge_exits(f, j, &f->traced[group]);
 }
 
 static bool has_own_finding(const struct vp_figures *f, const struct vp_exit_figures *exits)
 {
-	for (const struct vp_finding_rule *rule = vp_finding_rules; rule->kind; rule++)
+	for (const struct vp_finding_rule *rule = vp_finding_rules; rule < vp_finding_rules + VP_RULES; rule++)
 		if (rule->category && !g_strcmp0(rule->category, exits->category) &&
 		    stand_out(f, rule, exits))
 			return true;
 	return false;
 }
 
-struct vp_verdict vp_judge_other_traced_exits(const struct vp_figures *f,
-					      const struct vp_finding_rule *rule)
+void vp_judge_other_traced_exits(const struct vp_figures *f, struct vp_judging *j)
 {
 	struct vp_exit_figures rest = { 0 };
 	for (size_t group = 0; group < VP_EXIT_GROUPS; group++)
 		if (f->traced[group].count > 0 && !has_own_finding(f, &f->traced[group]))
 			vp_exit_figures_add(&rest, &f->traced[group]);
-	return judge_exits(f, rule, &rest);
+	judge_exits(f, j, &rest);
 }
 
 /* Counters cannot tell what an exit cost, so this goes by all of the host's time on the vCPUs. */
-static struct vp_verdict judge_counted(const struct vp_figures *f, bool come_often,
-				       const char *what)
+static void judge_counted(const struct vp_figures *f, struct vp_judging *j, bool come_often,
+			  const char *what)
 {
 	if (f->is_traced || !(comes_at(f, f->exits, STORM_RATE) ||
 			      (come_often && vp_stands_out(f, f->on_host, f->running))))
-		return (struct vp_verdict){ 0 };
+		return;
 	double lost = MAX(f->on_host, MIN(f->exits * LEAST_NS_AN_EXIT, f->running));
-	return vp_verdict(lost,
-			  "spends about %.0f%% of its running time in a storm of %.0f exits a "
-			  "second%s; record with --exits to see what causes them",
-			  vp_percent_of(lost, f->running), each_second(f, f->exits), what);
+	struct vp_vm_finding *finding = vp_found(
+		j, lost, "spends about %.0f%% of its running time in a storm of %.0f exits a second%s",
+		vp_percent_of(lost, f->running), each_second(f, f->exits), what);
+	vp_say(&finding->advice, "record with --exits to see what causes them");
 }
 
-struct vp_verdict vp_judge_counted_devices(const struct vp_figures *f,
-					   const struct vp_finding_rule *rule)
+void vp_judge_counted_devices(const struct vp_figures *f, struct vp_judging *j)
 {
-	(void)rule;
-	if (f->device_exits <= f->exits / 2)
-		return (struct vp_verdict){ 0 };
-	return judge_counted(f, comes_at(f, f->device_exits, VP_ABOVE_A_TICK),
-			     ", most of them for an emulated device");
+	if (f->device_exits > f->exits / 2)
+		judge_counted(f, j, comes_at(f, f->device_exits, VP_ABOVE_A_TICK),
+			      ", most of them for an emulated device");
 }
 
-struct vp_verdict vp_judge_counted_exits(const struct vp_figures *f,
-					 const struct vp_finding_rule *rule)
+void vp_judge_counted_exits(const struct vp_figures *f, struct vp_judging *j)
 {
-	(void)rule;
-	return judge_counted(
-		f, comes_at(f, f->exits - EXITS_A_HALT * f->halt_exits, VP_ABOVE_ALL_OF_A_TICK),
-		"");
+	judge_counted(f, j,
+		      comes_at(f, f->exits - EXITS_A_HALT * f->halt_exits, VP_ABOVE_ALL_OF_A_TICK), "");
 }
 
-struct vp_verdict vp_judge_swapping(const struct vp_figures *f, const struct vp_finding_rule *rule)
+void vp_judge_swapping(const struct vp_figures *f, struct vp_judging *j)
 {
-	(void)rule;
 	if (!swaps_in(f))
-		return (struct vp_verdict){ 0 };
-	return vp_verdict(
-		f->on_host,
+		return;
+	struct vp_vm_finding *finding = vp_found(
+		j, f->on_host,
 		"faults on memory that the host has reclaimed: %.0f major faults and %.1f MiB from "
-		"swap a second; give the host or the VM's cgroup more memory, or lock the VM's",
+		"swap a second",
 		each_second(f, f->major_faults), each_second(f, f->swapped_in_bytes) / (1 << 20));
+	vp_say(&finding->advice, "give the host or the VM's cgroup more memory, or lock the VM's");
 }
 
 /* A little polling is what makes a busy guest's wake-ups quick. */
-struct vp_verdict vp_judge_polling(const struct vp_figures *f, const struct vp_finding_rule *rule)
+void vp_judge_polling(const struct vp_figures *f, struct vp_judging *j)
 {
-	(void)rule;
 	if (!vp_stands_out(f, f->polling, 2 * f->running))
-		return (struct vp_verdict){ 0 };
-	return vp_verdict(f->polling,
-			  "is idle while the host polls for its next wake-up, which takes %.0f%% "
-			  "of its CPU time, or %.0f%% of one CPU; lower "
-			  "/sys/module/kvm/parameters/halt_poll_ns if others need that time",
-			  vp_percent_of(f->polling, f->running), 100 * f->polling / f->window);
+		return;
+	struct vp_vm_finding *finding =
+		vp_found(j, f->polling,
+			 "is idle while the host polls for its next wake-up, which takes %.0f%% of its "
+			 "CPU time, or %.0f%% of one CPU",
+			 vp_percent_of(f->polling, f->running), 100 * f->polling / f->window);
+	vp_say(&finding->advice, "lower halt_poll_ns, which holds for all VMs, if others need that time");
+	vp_remedy(finding, "echo 0 > /sys/module/kvm/parameters/halt_poll_ns");
 }

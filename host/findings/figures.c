@@ -67,12 +67,25 @@ static void set_memory(struct vp_figures *f, const struct vp_vm_times *vm)
 		f->migrates |= thread->use.samples && !strcmp(vp_thread_role(thread), "migration");
 }
 
+/* A storm stands out by its rate alone, so it needs no states. It is then held against at least one
+ * busy vCPU. */
+static double running_by_samples(const struct vp_times *times, const struct vp_vm_account *vm)
+{
+	double running = 0;
+	for (enum vp_share share = 0; share <= VP_SHARE_VCPU; share++)
+		running += (double)vm->use[share].ns;
+	return MAX(running, (double)times->window_ns);
+}
+
 struct vp_figures vp_figures_of(const struct vp_times *times, const struct vp_vm_times *vm,
 				const GPtrArray *exits)
 {
 	double own_part = 1 - vm->vm->profiler_part, window = (double)times->window_ns;
 	uint64_t stack_period = times->accounting->stack_period;
 	struct vp_figures f = {
+		.vm = vm->counters,
+		.host = vp_rollup_get(times->rollup, 0),
+		.rollup = times->rollup,
 		.window = window,
 		.running = (double)vm->own_ns[VP_VCPU_GUEST] + (double)vm->own_ns[VP_VCPU_HOST],
 		.idle_in_guest = (double)vm->idle_in_guest_ns.value,
@@ -85,6 +98,10 @@ struct vp_figures vp_figures_of(const struct vp_times *times, const struct vp_vm
 		.is_traced = exits && vm->is_traced,
 	};
 	f.demand = f.running + (double)vm->own_ns[VP_VCPU_WAITING];
+	if (vm->source == VP_TIMES_UNKNOWN)
+		f.running = f.demand = running_by_samples(times, vm->vm);
+	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus)
+		f.busiest_part = fmax(f.busiest_part, own_part * (double)(vcpu->ns[VP_VCPU_GUEST] + vcpu->ns[VP_VCPU_HOST]) / window);
 	f.on_host = vm->has_guest_time ? MAX((double)vm->own_ns[VP_VCPU_HOST] - f.polling, 0) : 0;
 	set_waits(&f, vm);
 	set_memory(&f, vm);

@@ -1,8 +1,9 @@
 /* One VM in one interval, as plain numbers. The rules for findings see nothing else, so each can be
- * tested without a VM. All of it leaves out what the profiler has caused. */
+ * tested without a VM. The fields leave out what the profiler has caused. */
 #pragma once
 
 #include "host/analysis/culprits.h"
+#include "host/counters/rollup.h"
 
 /* The categories of exits, and one for the rest. */
 #define VP_EXIT_GROUPS 8
@@ -22,9 +23,14 @@ struct vp_exit_figures {
 
 /* Times are in nanoseconds, and added up over the vCPUs. The pointers are borrowed. */
 struct vp_figures {
+	/* Every counter of the VM and of the host. The rollup has those of the other VMs too. */
+	const struct vp_instance *vm, *host;
+	struct vp_rollup *rollup;
+
 	double window;
 	double running, demand; /* on a CPU; that and its waiting */
 	double idle_in_guest;
+	double busiest_part; /* of its time that the busiest vCPU ran, from 0 to 1 */
 	double steal_part;		/* of its vCPUs' time, from 0 to 1, whoever caused it */
 	double worst_part;		/* of its waiting that fell on one vCPU */
 	double quota;			/* its waiting for that */

@@ -2,8 +2,8 @@ host_sources += files(
   'conditions.c',
   'exit_rules.c',
   'figures.c',
-  'findings.c',
-  'gauges.c',
+  'remedy.c',
   'table.c',
+  'verdict.c',
   'wait_rules.c',
 )

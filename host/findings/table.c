@@ -6,64 +6,234 @@
 #define OF_DEMAND 0.15
 /* A nearly idle VM has large shares of nothing, so it must also be this much of one CPU. */
 #define OF_ONE_CPU 0.10
-#define STORMS "timer_storm ipi_storm"
-#define ANY_EXITS STORMS " emulated_device memory_faults spinning interrupts exits"
+/* A VM is bound by what it keeps busy for this part of the time, and idle below the other. */
+#define FLAT_OUT 0.8
+#define IDLE 0.1
+/* A reader that failed for less of the interval than this has still read enough. */
+#define MOSTLY_UNREAD 0.5
 
-const struct vp_finding_rule vp_finding_rules[] = {
-	{ .kind = "throttling", .judge = vp_judge_quota },
-	{ .kind = "crowded", .judge = vp_judge_crowding },
-	{ .kind = "neighbour", .judge = vp_judge_neighbours },
-	{ .kind = "halt_polling", .judge = vp_judge_polling },
-	{ "timer_storm", vp_judge_traced_exits, NULL, VP_CATEGORY_TIMER, "to set its timer",
-	  "have that program sleep less often, or raise its timer slack", VP_ABOVE_A_TICK },
-	{ "ipi_storm", vp_judge_traced_exits, NULL, VP_CATEGORY_IPI, "to interrupt its other vCPUs",
-	  "keep threads that wake each other on one vCPU, or turn on APICv or AVIC",
-	  VP_ABOVE_A_TICK },
-	{ "emulated_device", vp_judge_traced_exits, NULL, VP_CATEGORY_DEVICE,
-	  "for an emulated device", NULL, 0 },
-	{ "memory_faults", vp_judge_traced_exits, NULL, VP_CATEGORY_RAM,
-	  "for RAM that the host has not mapped", NULL, 0 },
-	{ "spinning", vp_judge_traced_exits, STORMS, VP_CATEGORY_SPIN, "because it spins",
-	  "give each vCPU a host CPU of its own, so that no lock's holder is preempted, or have "
-	  "the guest contend less",
-	  VP_ABOVE_A_TICK },
-	{ "interrupts", vp_judge_traced_exits, STORMS, VP_CATEGORY_INTERRUPT,
-	  "for interrupts on its CPUs",
-	  "steer the host's interrupts to other CPUs in /proc/irq/*/smp_affinity_list, or turn on "
-	  "APICv or AVIC for the guest's",
-	  2 * VP_ABOVE_A_TICK },
-	{ "exits", vp_judge_traced_exits, NULL, VP_CATEGORY_CPUID, "for the CPUID instruction",
-	  "have that code ask once and keep the answer", VP_ABOVE_A_TICK },
-	{ "exits", vp_judge_other_traced_exits, STORMS " exits", NULL, "of several kinds",
-	  "'virt-perf exits' shows which code makes them", VP_ABOVE_ALL_OF_A_TICK },
-	{ .kind = "memory_faults", .judge = vp_judge_swapping, .follows = "memory_faults" },
-	{ .kind = "emulated_device", .judge = vp_judge_counted_devices, .follows = ANY_EXITS },
-	{ .kind = "exits", .judge = vp_judge_counted_exits, .follows = ANY_EXITS },
-	{ 0 },
+_Static_assert(VP_RULES <= 64, "each rule needs a bit in `follows`");
+
+const struct vp_finding_rule vp_finding_rules[VP_RULES] = {
+#define RULE(id, its_kind, its_judge, ...) \
+	[VP_RULE_##id] = { .kind = its_kind, .judge = its_judge, __VA_ARGS__ },
+#include "host/findings/rules.def"
 };
 
-static bool is_a_symptom(const struct vp_finding_rule *rule, const GPtrArray *kinds)
+/* The caller frees the result. */
+static char *G_GNUC_PRINTF(1, 0) printable_vprintf(const char *format, va_list arguments)
 {
-	g_auto(GStrv) causes =
-		rule->follows && kinds->len ? g_strsplit(rule->follows, " ", -1) : NULL;
-	VP_EACH(const char, kind, kinds)
-		if (causes && g_strv_contains((const char *const *)causes, kind))
-			return true;
-	return false;
+	g_autofree char *text = g_strdup_vprintf(format, arguments);
+	return vp_printable(text, SIZE_MAX);
 }
 
-void vp_judge(const struct vp_figures *f, vp_verdict_fn found, void *context)
+static void free_finding(void *pointer)
 {
-	g_autoptr(GPtrArray) kinds = g_ptr_array_new();
-	for (const struct vp_finding_rule *rule = vp_finding_rules; rule->kind; rule++) {
-		struct vp_verdict verdict =
-			is_a_symptom(rule, kinds) ? (struct vp_verdict){ 0 } : rule->judge(f, rule);
-		if (!verdict.text)
-			continue;
-		g_ptr_array_add(kinds, (char *)rule->kind);
-		found(rule->kind, &verdict, context);
-		g_free(verdict.text);
+	struct vp_vm_finding *finding = pointer;
+	char *const texts[] = { finding->evidence, finding->cause,    finding->advice,
+				finding->remedy,   finding->instance, finding->when };
+	for (size_t i = 0; i < VP_COUNT(texts); i++)
+		g_free(texts[i]);
+	g_ptr_array_unref(finding->symptoms);
+	g_ptr_array_unref(finding->words);
+	g_free(finding);
+}
+
+struct vp_vm_finding *vp_found(struct vp_judging *j, double lost_ns, const char *evidence, ...)
+{
+	va_list arguments;
+	va_start(arguments, evidence);
+	struct vp_vm_finding *finding = g_new(struct vp_vm_finding, 1);
+	*finding = (struct vp_vm_finding){ .kind = j->rule->kind,
+					   .lost_ns = (uint64_t)fmin(fmax(lost_ns, 0), 0x1p63),
+					   .evidence = printable_vprintf(evidence, arguments),
+					   .follows = j->rule->follows,
+					   .symptoms = g_ptr_array_new_with_free_func(free_finding),
+					   .rule = (unsigned)(j->rule - vp_finding_rules),
+					   .words = g_ptr_array_new_with_free_func(g_free) };
+	va_end(arguments);
+	g_ptr_array_add(j->verdict->findings, finding);
+	return finding;
+}
+
+void vp_say(char **text, const char *format, ...)
+{
+	g_autofree char *before = *text;
+	va_list arguments;
+	va_start(arguments, format);
+	*text = printable_vprintf(format, arguments);
+	va_end(arguments);
+}
+
+void vp_bound_by(struct vp_judging *j, double part, const char *what, ...)
+{
+	struct vp_verdict *verdict = j->verdict;
+	if (!(part > verdict->bound_part))
+		return;
+	va_list arguments;
+	va_start(arguments, what);
+	g_free(verdict->bound_by);
+	verdict->bound_by = printable_vprintf(what, arguments);
+	va_end(arguments);
+	verdict->bound_area = j->rule->area;
+	verdict->bound_part = part;
+}
+
+static void free_unexamined(void *unexamined)
+{
+	g_free(((struct vp_unexamined *)unexamined)->why);
+	g_free(unexamined);
+}
+
+static void add_unexamined(struct vp_verdict *verdict, enum vp_area area, const char *why)
+{
+	guint place = 0;
+	VP_EACH(const struct vp_unexamined, known, verdict->unexamined) {
+		if (known->area == area && !strcmp(known->why, why))
+			return;
+		place += known->area <= area;
 	}
+	const struct vp_unexamined unexamined = { area, g_strdup(why) };
+	g_ptr_array_insert(verdict->unexamined, (gint)place,
+			   g_memdup2(&unexamined, sizeof(unexamined)));
+}
+
+void vp_unexamined(struct vp_judging *j, const char *why, ...)
+{
+	va_list arguments;
+	va_start(arguments, why);
+	g_autofree char *text = printable_vprintf(why, arguments);
+	va_end(arguments);
+	add_unexamined(j->verdict, j->rule->area, text);
+}
+
+void vp_verdict_free(struct vp_verdict *verdict)
+{
+	if (!verdict)
+		return;
+	g_free(verdict->time);
+	g_free(verdict->bound_by);
+	g_ptr_array_unref(verdict->findings);
+	g_ptr_array_unref(verdict->unexamined);
+	g_free(verdict);
+}
+
+/* Two rules can also find the same thing in two ways, and the later one then gives way. */
+static bool is_symptom_of(const struct vp_vm_finding *finding, const struct vp_vm_finding *other)
+{
+	return finding != other &&
+	       (finding->follows >> other->rule & 1 ||
+		(finding->rule > other->rule && !strcmp(finding->kind, other->kind) &&
+		 !g_strcmp0(finding->instance, other->instance)));
+}
+
+/* Returns the costliest finding of which this one is a symptom, or NULL. */
+static struct vp_vm_finding *cause_of(const GPtrArray *findings, const struct vp_vm_finding *finding)
+{
+	struct vp_vm_finding *cause = NULL;
+	VP_EACH(struct vp_vm_finding, other, findings)
+		if (is_symptom_of(finding, other) && (!cause || other->lost_ns > cause->lost_ns))
+			cause = other;
+	return cause;
+}
+
+/* Each finding is folded into the start of its chain of causes. In a circle of causes, the last one
+ * that is left stays. */
+static void fold_symptoms(GPtrArray *findings)
+{
+	guint count = findings->len;
+	g_autoptr(GPtrArray) all = g_ptr_array_new();
+	g_ptr_array_extend(all, findings, NULL, NULL);
+	for (guint i = count; i--;) {
+		struct vp_vm_finding *finding = findings->pdata[i], *root = NULL;
+		guint steps = 0;
+		for (struct vp_vm_finding *next = cause_of(all, finding);
+		     next && next != finding && steps++ < count; next = cause_of(all, next))
+			root = g_ptr_array_find(findings, next, NULL) ? next : root;
+		if (!root)
+			continue;
+		root->lost_ns = MAX(root->lost_ns, finding->lost_ns);
+		g_ptr_array_add(root->symptoms, g_ptr_array_steal_index(findings, i));
+		while (finding->symptoms->len)
+			g_ptr_array_add(root->symptoms, g_ptr_array_steal_index(finding->symptoms, 0));
+	}
+}
+
+int vp_finding_by_loss(const void *a, const void *b)
+{
+	return vp_compare((*(struct vp_vm_finding *const *)b)->lost_ns,
+			  (*(struct vp_vm_finding *const *)a)->lost_ns);
+}
+
+static void describe_time(const struct vp_figures *f, struct vp_judging *j)
+{
+	struct vp_verdict *verdict = j->verdict;
+	double steal = vp_instance_value(f->vm, VP_COUNTER_STEAL_SHARE),
+	       asleep = vp_instance_value(f->vm, VP_COUNTER_ASLEEP_SHARE),
+	       cpu = vp_instance_shown(f->vm, VP_COUNTER_VM_CPU), runs = 100 - steal - asleep;
+	if (!isnan(runs))
+		vp_say(&verdict->time,
+		       "%sruns for %.0f%% of its vCPUs' time, waits for a CPU for %.0f%% and sleeps "
+		       "for %.0f%%",
+		       runs + steal < 100 * IDLE && !verdict->bound_by && !verdict->findings->len
+			       ? "is mostly idle: it "
+			       : "",
+		       fmax(runs, 0), steal, asleep);
+	else if (!isnan(cpu))
+		vp_say(&verdict->time, "uses %.0f%% of one CPU", cpu);
+	else
+		vp_say(&verdict->time, "has no recorded CPU time");
+	if (runs >= 100 * FLAT_OUT)
+		vp_bound_by(j, runs / 100, "its CPUs");
+	else if (!isnan(runs) && f->busiest_part >= FLAT_OUT && !verdict->bound_by)
+		vp_bound_by(j, f->busiest_part, "one of its vCPUs");
+	/* What a finding holds it back from is not what it is bound by. */
+	VP_EACH(const struct vp_vm_finding, finding, verdict->findings)
+		if (vp_finding_rules[finding->rule].area == verdict->bound_area)
+			g_clear_pointer(&verdict->bound_by, g_free);
+}
+
+static void add_unread(struct vp_verdict *verdict, const struct vp_instance *owner)
+{
+	const GPtrArray *readers = vp_instance_list(owner, VP_SCOPE_READER);
+	VP_EACH(const struct vp_instance, reader, readers) {
+		const char *name = vp_instance_name(reader);
+		for (enum vp_area area = 0; area < VP_AREAS; area++)
+			if (g_str_has_prefix(name, vp_area_name(area)) &&
+			    vp_instance_value(reader, VP_COUNTER_UNREAD) >= MOSTLY_UNREAD)
+				add_unexamined(verdict, area, vp_instance_text(reader, VP_COUNTER_UNREAD));
+	}
+}
+
+static void describe_coverage(const struct vp_figures *f, struct vp_verdict *verdict)
+{
+	add_unread(verdict, f->vm);
+	add_unread(verdict, f->host);
+	VP_EACH_COUNTER(counter)
+		if (vp_counter_rows[counter].examines && !isnan(vp_instance_value(f->vm, counter)))
+			verdict->is_examined[vp_counter_rows[counter].area] = true;
+	bool has_reason[VP_AREAS] = { 0 };
+	VP_EACH(const struct vp_unexamined, unexamined, verdict->unexamined)
+		has_reason[unexamined->area] = true;
+	for (enum vp_area area = 0; area < VP_AREAS; area++)
+		if (!verdict->is_examined[area] && !has_reason[area])
+			add_unexamined(verdict, area, "no such counters were recorded");
+}
+
+struct vp_verdict *vp_judge(const struct vp_figures *f)
+{
+	struct vp_verdict *verdict = g_new0(struct vp_verdict, 1);
+	verdict->findings = g_ptr_array_new_with_free_func(free_finding);
+	verdict->unexamined = g_ptr_array_new_with_free_func(free_unexamined);
+	struct vp_judging j = { f, NULL, verdict };
+	for (j.rule = vp_finding_rules; f->window > 0 && j.rule < vp_finding_rules + VP_RULES; j.rule++)
+		j.rule->judge(f, &j);
+	fold_symptoms(verdict->findings);
+	g_ptr_array_sort(verdict->findings, vp_finding_by_loss);
+	j.rule = &(const struct vp_finding_rule){ .area = VP_AREA_CPU };
+	describe_time(f, &j);
+	describe_coverage(f, verdict);
+	return verdict;
 }
 
 double vp_percent_of(double part, double whole)
@@ -74,14 +244,4 @@ double vp_percent_of(double part, double whole)
 bool vp_stands_out(const struct vp_figures *f, double lost_ns, double whole)
 {
 	return lost_ns >= OF_DEMAND * whole && lost_ns >= OF_ONE_CPU * f->window;
-}
-
-struct vp_verdict vp_verdict(double lost_ns, const char *format, ...)
-{
-	va_list arguments;
-	va_start(arguments, format);
-	struct vp_verdict verdict = { .text = g_strdup_vprintf(format, arguments),
-				      .lost_ns = lost_ns };
-	va_end(arguments);
-	return verdict;
 }

@@ -91,7 +91,7 @@ bool vp_counters_fit(json_object *rows, struct vp_span samples)
 			    *times = vp_json_member(row, "values", json_type_array);
 		size_t count = vp_json_length(times);
 		if (count &&
-		    !g_strcmp0(vp_json_text(row, "name"), vp_counter_name(VP_COUNTER_TIME)))
+		    !g_strcmp0(vp_json_text(row, "name"), VP_TIME_ROW))
 			return json_object_get_uint64(json_object_array_get_idx(times, 0)) <
 				       samples.until &&
 			       json_object_get_uint64(

@@ -1,6 +1,8 @@
 #include "host/profile/tables.h"
 
 #include "host/base/files.h"
+#include "host/counters/series.h"
+#include "host/profile/output.h"
 
 #include <zlib.h>
 
@@ -71,4 +73,30 @@ int vp_table_load(const char *directory, const char *name, json_object **rows, s
 			path, offset);
 	*rows = json_object_get(found);
 	return 0;
+}
+
+int vp_counters_load(const char *directory, struct vp_counters **out, struct vp_error *err)
+{
+	g_autoptr(json_object) rows = NULL;
+	VP_TRY(vp_table_load(directory, VP_COUNTERS_TABLE, &rows, err));
+	*out = vp_counters_of_rows(rows);
+	return 0;
+}
+
+static char *name_beside(const char *recording)
+{
+	g_autofree char *path = vp_path_without_slash(recording);
+	return g_strconcat(path, "." VP_COUNTERS_TABLE, NULL);
+}
+
+int vp_counters_save_beside(const char *recording, json_object *rows, struct vp_error *err)
+{
+	g_autofree char *path = name_beside(recording);
+	return vp_table_save("", path, json_object_get(rows), err);
+}
+
+int vp_counters_load_beside(const char *recording, json_object **rows, struct vp_error *err)
+{
+	g_autofree char *path = name_beside(recording);
+	return access(path, F_OK) == 0 ? vp_table_load("", path, rows, err) : 0;
 }

@@ -101,12 +101,11 @@ static int keep_host_kallsyms(struct vp_recorder *r, struct vp_error *err)
 }
 
 static int begin(void *recorder, struct vp_header *header, struct vp_cursor preamble,
-		 const GArray *reading, struct vp_error *err)
+		 const struct vp_reading *reading, struct vp_error *err)
 {
 	struct vp_recorder *r = recorder;
 	VP_TRY(vp_ring_put_file(r->ring, VP_RING_HEADER, preamble, err));
-	VP_TRY(vp_ring_begin_segment(r->ring, vp_reading_time(reading), vp_cursor_over(NULL, 0),
-				     err));
+	VP_TRY(vp_ring_begin_segment(r->ring, reading->time, vp_cursor_over(NULL, 0), err));
 	r->header = header;
 	r->tasks = vp_host_tasks_new(header);
 	r->store.needed_from = vp_ring_oldest(r->ring);
@@ -146,7 +145,8 @@ static int leave_full_segment(struct vp_recorder *r, struct vp_error *err)
 {
 	VP_TRY(begin_segment(r, vp_now(), err));
 	/* The last reading may go before the next comes. But readings have to stay in order. */
-	g_autoptr(GArray) reading =
+	VP_AUTO(vp_reading_freep)
+	struct vp_reading *reading =
 		r->awaits_reading ? NULL : vp_fleet_read_counters(vp_watch_fleet(r->watch));
 	if (reading)
 		VP_TRY(vp_ring_put_reading(r->ring, reading, err));
@@ -185,14 +185,19 @@ static int close_interval(void *recorder, uint64_t time, struct vp_error *err)
 
 /* A reading is stored only after the samples before it, so that a killed run leaves no time that
  * seems to have had none. */
-static int end_interval(void *recorder, const GArray *reading, struct vp_error *err)
+static int end_interval(void *recorder, const struct vp_reading *reading, struct vp_error *err)
 {
 	struct vp_recorder *r = recorder;
-	uint64_t last_end = MIN(vp_sub_sat(vp_reading_time(reading), TIME_TO_SAVE), r->kept_for);
+	uint64_t last_end = MIN(vp_sub_sat(reading->time, TIME_TO_SAVE), r->kept_for);
 	r->awaits_reading = false;
 	while (drop_before(r, vp_sub_sat(last_end, r->setup.keep)))
 		continue;
 	return vp_ring_put_reading(r->ring, reading, err);
+}
+
+static int take_reading(void *recorder, const struct vp_reading *reading, struct vp_error *err)
+{
+	return vp_ring_put_reading(((struct vp_recorder *)recorder)->ring, reading, err);
 }
 
 static int keep_up(void *recorder, uint64_t now, struct vp_error *err)
@@ -214,8 +219,9 @@ int vp_recorder_start(const struct vp_recorder_setup *setup, const struct vp_wat
 		.kept_for = VP_FOREVER,
 	};
 	VP_TRY(vp_ring_create(setup->ring, setup->keep, &r->ring, err));
-	const struct vp_watch_consumer consumer = { &r->store,	    begin,	  take_records,
-						    close_interval, end_interval, r };
+	const struct vp_watch_consumer consumer = {
+		&r->store, begin, take_records, close_interval, end_interval, take_reading, r
+	};
 	VP_TRY(vp_watch_start(watch, &consumer, &r->watch, err));
 	r->upkeep = vp_handler_new(keep_up, r);
 	vp_handler_set_time(r->upkeep, 0);

@@ -1,7 +1,7 @@
 #include "host/recorder/ring.h"
 
 #include "host/base/files.h"
-#include "host/counters/series.h"
+#include "host/counters/journal.h"
 #include "host/perfdata/format.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
@@ -37,6 +37,7 @@ struct vp_ring {
 	char *path;
 	int lock, heartbeat;
 	int records, counters; /* of the present segment */
+	struct vp_journal *journal;
 	uint64_t numbers_used, bytes, state_bytes;
 	GQueue segments, captures; /* oldest first */
 };
@@ -202,6 +203,7 @@ void vp_ring_free(struct vp_ring *ring)
 		return;
 	vp_closep(&ring->records);
 	vp_closep(&ring->counters);
+	vp_journal_free(ring->journal);
 	vp_closep(&ring->heartbeat);
 	vp_closep(&ring->lock);
 	g_queue_clear_full(&ring->segments, free_piece);
@@ -246,6 +248,8 @@ int vp_ring_begin_segment(struct vp_ring *ring, uint64_t time, struct vp_cursor 
 {
 	const struct piece segment = { next_path(ring, ""), time, 0 };
 	g_queue_push_tail(&ring->segments, g_memdup2(&segment, sizeof(segment)));
+	vp_journal_free(ring->journal);
+	ring->journal = vp_journal_new();
 	VP_TRY(create_part(&segment, VP_RING_COUNTERS, &ring->counters, err));
 	VP_TRY(create_part(&segment, VP_RING_RECORDS, &ring->records, err));
 	VP_TRY(vp_ring_put_records(ring, state, err));
@@ -260,10 +264,12 @@ int vp_ring_put_records(struct vp_ring *ring, struct vp_cursor records, struct v
 	return append(ring, ring->records, records.at, records.left, err);
 }
 
-int vp_ring_put_reading(struct vp_ring *ring, const GArray *reading, struct vp_error *err)
+int vp_ring_put_reading(struct vp_ring *ring, const struct vp_reading *reading,
+			struct vp_error *err)
 {
-	return append(ring, ring->counters, reading->data,
-		      reading->len * sizeof(struct vp_counter_value), err);
+	VP_AUTO_BUFFER bytes = { 0 };
+	vp_journal_put(ring->journal, reading, &bytes);
+	return append(ring, ring->counters, bytes.data, bytes.len, err);
 }
 
 char *vp_ring_capture_path(struct vp_ring *ring)

@@ -22,6 +22,7 @@ enum vp_ring_state {
 	VP_RING_LIVE,
 };
 
+struct vp_reading;
 struct vp_ring;
 
 /* Returns what is at a path. */
@@ -53,7 +54,8 @@ int vp_ring_begin_segment(struct vp_ring *ring, uint64_t time, struct vp_cursor 
 			  struct vp_error *err);
 /* These add to the present segment. */
 int vp_ring_put_records(struct vp_ring *ring, struct vp_cursor records, struct vp_error *err);
-int vp_ring_put_reading(struct vp_ring *ring, const GArray *reading, struct vp_error *err);
+int vp_ring_put_reading(struct vp_ring *ring, const struct vp_reading *reading,
+			struct vp_error *err);
 /* Returns a path for a new capture, which the caller frees. */
 char *vp_ring_capture_path(struct vp_ring *ring);
 /* Takes charge of a capture that has ended, and deletes it along with the samples of its time. */

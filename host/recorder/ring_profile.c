@@ -2,6 +2,7 @@
 
 #include "host/base/files.h"
 #include "host/capture/decoder.h"
+#include "host/counters/journal.h"
 #include "host/counters/series.h"
 #include "host/profile/make/create.h"
 #include "host/perfdata/stream.h"
@@ -48,38 +49,43 @@ static void clear_saving(struct saving *s)
 	vp_progress_done(NULL);
 }
 
-/* The caller frees the result. A file that has just been deleted gives nothing. */
-static GArray *read_counters(const char *path)
+/* A file that has just been deleted gives nothing. */
+static void read_counters(const char *path, vp_reading_fn *found, void *context)
 {
 	VP_AUTO_BUFFER bytes = { 0 };
-	GArray *values = g_array_new(FALSE, FALSE, sizeof(struct vp_counter_value));
 	if (vp_read_file(path, MAX_FILE_BYTES, &bytes) == 0)
-		g_array_append_vals(values, bytes.data,
-				    (guint)(bytes.len / sizeof(struct vp_counter_value)));
-	return values;
+		vp_journal_read(vp_buffer_cursor(&bytes), found, context);
+}
+
+/* Only the fast readings end intervals. */
+static void widen_span(const struct vp_reading *reading, void *pointer)
+{
+	struct vp_span *span = pointer;
+	if (reading->pace == VP_PACE_FAST)
+		*span = (struct vp_span){ span->from ? span->from : reading->time, reading->time };
 }
 
 static uint64_t last_reading(const char *ring)
 {
 	g_autoptr(GPtrArray) paths = vp_list_matching(ring, "*" VP_RING_COUNTERS);
-	g_autoptr(GArray) values = paths->len ? read_counters(paths->pdata[paths->len - 1]) : NULL;
-	for (guint i = values ? values->len : 0; i--;)
-		if (g_array_index(values, struct vp_counter_value, i).counter == VP_COUNTER_TIME)
-			return g_array_index(values, struct vp_counter_value, i).value;
-	return 0;
+	struct vp_span span = { 0 };
+	if (paths->len)
+		read_counters(paths->pdata[paths->len - 1], widen_span, &span);
+	return span.until;
 }
 
-/* Each reading opens with its time. */
 static uint64_t first_reading(const char *ring)
 {
 	g_autoptr(GPtrArray) paths = vp_list_matching(ring, "*" VP_RING_COUNTERS);
-	VP_EACH(const char, path, paths) {
-		VP_AUTO(vp_closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
-		struct vp_counter_value first;
-		if (fd >= 0 && vp_pread_all(fd, &first, sizeof(first), 0) == 0)
-			return first.value;
-	}
-	return 0;
+	struct vp_span span = { 0 };
+	for (guint i = 0; i < paths->len && !span.from; i++)
+		read_counters(paths->pdata[i], widen_span, &span);
+	return span.from;
+}
+
+static void add_reading(const struct vp_reading *reading, void *counters)
+{
+	vp_counters_add(counters, reading);
 }
 
 static int choose_span(struct saving *s, uint64_t keep, struct vp_error *err)
@@ -147,10 +153,8 @@ static int open_files(struct saving *s, struct vp_error *err)
 	VP_TRY(open_all(s->ring, "*" VP_RING_RECORDS, &s->segments, err));
 	s->counters = vp_counters_new();
 	g_autoptr(GPtrArray) paths = vp_list_matching(s->ring, "*" VP_RING_COUNTERS);
-	VP_EACH(const char, path, paths) {
-		g_autoptr(GArray) values = read_counters(path);
-		vp_counters_add(s->counters, values);
-	}
+	VP_EACH(const char, path, paths)
+		read_counters(path, add_reading, s->counters);
 	return 0;
 }
 

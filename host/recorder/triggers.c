@@ -2,6 +2,7 @@
 
 #include "host/base/files.h"
 #include "host/base/string_hash.h"
+#include "host/counters/rollup.h"
 #include "host/profile/output.h"
 #include "host/profile/tables.h"
 #include "host/recorder/retention.h"
@@ -150,9 +151,9 @@ static void add_incident(struct vp_triggers *t, const struct incident *incident,
 		t->open->incidents = g_array_new(FALSE, FALSE, sizeof(struct incident));
 		g_array_set_clear_func(t->open->incidents, clear_incident);
 		t->open->made_at = incident->held.until;
-		t->open->latest =
-			incident->held.until +
-			MAX(t->setup.after, vp_sub_sat(t->setup.recorder->keep / 2, 2 * watch->interval));
+		t->open->latest = incident->held.until +
+				  MAX(t->setup.after,
+				      vp_sub_sat(t->setup.recorder->keep / 2, 2 * watch->interval));
 		g_ptr_array_add(t->requests, t->open);
 	}
 	t->open->due_at = MIN(incident->held.until + t->setup.after, t->open->latest);
@@ -193,7 +194,8 @@ static void take_hit(struct vp_triggers *t, const struct vp_rule *rule,
 	if (known || g_hash_table_contains(t->held_off, vm->label))
 		return;
 	g_autofree char *reason =
-		g_strdup_printf("%s holds for %s, at %.0f", rule->text, vm->label, figure);
+		g_strdup_printf("%s holds for %s, at %s", rule->text, vm->label,
+				vp_amount(vp_counter_shown_unit(rule->counter), figure).text);
 	add_incident(t, &(struct incident){ rule, g_strdup(vm->name), vm->pid, span }, reason);
 	const uint64_t until = span.until + t->setup.hold_off;
 	g_hash_table_insert(t->held_off, g_strdup(vm->label), g_memdup2(&until, sizeof(until)));
@@ -217,7 +219,7 @@ static void test_rule(struct vp_triggers *t, guint index, const struct vp_watch 
 	VP_EACH(const struct vp_vm_times, vm, window->times->vms) {
 		if (!is_for(rule, watch, vm->vm))
 			continue;
-		double figure = vp_gauge_without_profiler(rule->gauge, window->times, vm);
+		double figure = vp_instance_shown_without_profiler(vm->counters, rule->counter);
 		has_vm = true;
 		seen->was_known |= !isnan(figure);
 		if (vp_rule_holds(rule, figure))
@@ -226,7 +228,7 @@ static void test_rule(struct vp_triggers *t, guint index, const struct vp_watch 
 	if (has_vm && !seen->was_known && ++seen->intervals_unknown == INTERVALS_TO_KNOW)
 		vp_warn("%s cannot hold while its figure is unknown, as %s has been so far; "
 			"'virt-perf doctor' checks the host",
-			rule->text, vp_gauge_name(rule->gauge));
+			rule->text, vp_counter_rows[rule->counter].name);
 }
 
 static gboolean has_passed(void *label, void *until, void *now)
@@ -343,9 +345,9 @@ void vp_triggers_poll(struct vp_triggers *t, struct vp_recorder *recorder)
 			take_result(t, r, &why);
 	}
 	const struct request *oldest = t->requests->len ? t->requests->pdata[0] : NULL;
-	vp_recorder_keep_for(recorder, !oldest	 ? VP_FOREVER
-				 : oldest->until ? oldest->until
-						 : oldest->due_at);
+	vp_recorder_keep_for(recorder, !oldest	       ? VP_FOREVER
+				       : oldest->until ? oldest->until
+						       : oldest->due_at);
 }
 
 bool vp_triggers_end(struct vp_triggers *t)

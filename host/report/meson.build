@@ -1,4 +1,5 @@
 host_sources += files(
+  'counters.c',
   'diff.c',
   'diff_input.c',
   'exit_rows.c',
@@ -11,4 +12,5 @@ host_sources += files(
   'stacks.c',
   'summary.c',
   'summary_json.c',
+  'verdicts.c',
 )

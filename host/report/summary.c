@@ -1,12 +1,12 @@
 #include "host/report/summary.h"
 
 #include "host/analysis/users.h"
-#include "host/findings/findings.h"
-#include "host/findings/gauges.h"
+#include "host/report/counters.h"
+#include "host/report/verdicts.h"
 
 #define CULPRITS_SHOWN 3
 #define USERS_SHOWN 5
-#define FINDINGS_SHOWN 3
+#define FINDINGS_SHOWN 10
 
 static double percent(uint64_t part, uint64_t whole)
 {
@@ -65,15 +65,6 @@ static void format_samples(const struct vp_times *times, GString *out)
 	vp_table_format(table, out);
 }
 
-static void add_states(struct vp_table *table, const struct vp_times *times,
-		       const struct vp_vm_times *vm)
-{
-	vp_table_add(table, "%s", vm->vm->label);
-	vp_table_add(table, "%u", vm->vcpus->len);
-	for (enum vp_gauge gauge = VP_GAUGE_GUEST; gauge < VP_GAUGES; gauge++)
-		vp_table_add_gauge(table, gauge, vp_gauge_read(gauge, times, vm));
-}
-
 static enum vp_times_source best_source(const struct vp_times *times)
 {
 	enum vp_times_source best = VP_TIMES_UNKNOWN;
@@ -92,11 +83,14 @@ static void format_states(const struct vp_times *times, GString *out)
 	if (best_source(times) == VP_TIMES_UNKNOWN)
 		return;
 	g_string_append_printf(out, "\nvCPU time, from %s:\n", sources[best_source(times)]);
-	VP_AUTO(vp_table_freep)
-	struct vp_table *table = vp_table_new(
-		"VM\t>VCPUS\t>GUEST\t>HOST\t>STEAL\t>ASLEEP\t>HALT-POLLING\t>THROTTLED\t>EXITS/S");
-	VP_EACH(const struct vp_vm_times, vm, times->vms)
-		add_states(table, times, vm);
+	g_autoptr(GString) headings = g_string_new("VM\t>VCPUS");
+	vp_counters_add_headings(headings, VP_SCOPE_VM, VP_AREA_CPU);
+	VP_AUTO(vp_table_freep) struct vp_table *table = vp_table_new(headings->str);
+	VP_EACH(const struct vp_vm_times, vm, times->vms) {
+		vp_table_add(table, "%s", vm->vm->label);
+		vp_table_add(table, "%u", vm->vcpus->len);
+		vp_counters_add_cells(table, vm->counters, VP_SCOPE_VM, VP_AREA_CPU);
+	}
 	vp_table_format(table, out);
 	bool lacks_kvm_counters = false;
 	VP_EACH(const struct vp_vm_times, vm, times->vms) {
@@ -196,19 +190,32 @@ static void format_others(const struct vp_times *times, GString *out)
 		g_string_append_printf(out, "\n%s", lines->str);
 }
 
-bool vp_summary_format_findings(const struct vp_times *times, GString *out)
+static bool format_findings(const struct vp_times *times, const GPtrArray *verdicts, GString *out)
 {
-	g_autoptr(GArray) findings = vp_vm_findings(times);
+	vp_verdicts_format_unexamined(verdicts, out);
 	if (best_source(times) == VP_TIMES_UNKNOWN)
 		g_string_append(out, "This recording cannot tell what the vCPUs waited for. "
 				     "'virt-perf record' can, best with --exits.\n");
-	else if (!findings->len)
-		g_string_append(out, "Nothing stands out in CPU time. Disks, the network and waits "
-				     "inside the guests were not examined.\n");
-	for (guint i = 0; i < MIN(findings->len, FINDINGS_SHOWN); i++)
-		g_string_append_printf(out, "%s.\n",
-				       g_array_index(findings, struct vp_vm_finding, i).text);
-	return findings->len;
+	if (vp_verdicts_format_findings(verdicts, FINDINGS_SHOWN, out))
+		return true;
+	vp_verdicts_format_calm(verdicts, out);
+	return false;
+}
+
+bool vp_summary_format_findings(const struct vp_times *times, GString *out)
+{
+	g_autoptr(GPtrArray) verdicts = vp_verdicts(times);
+	return format_findings(times, verdicts, out);
+}
+
+/* The table of vCPU time has the VMs' own rows of the first area. */
+static void format_counters(const struct vp_times *times, GString *out)
+{
+	g_autoptr(GString) table = g_string_new(NULL);
+	for (enum vp_area area = VP_AREA_CPU; area < VP_AREAS; area++)
+		for (enum vp_scope scope = area == VP_AREA_CPU; scope < VP_SCOPES; scope++)
+			if (vp_counters_format(times->vms, scope, area, true, g_string_truncate(table, 0)))
+				g_string_append_printf(out, "\n%s", table->str);
 }
 
 void vp_summary_format_tables(const struct vp_times *times, GString *out)
@@ -220,6 +227,7 @@ void vp_summary_format_tables(const struct vp_times *times, GString *out)
 									    : "");
 	format_samples(times, out);
 	format_states(times, out);
+	format_counters(times, out);
 	format_others(times, out);
 }
 
@@ -247,5 +255,9 @@ void vp_summary_format(const struct vp_times *times, const char *profile, GStrin
 			"too",
 			profile);
 	vp_summary_format_tables(times, out);
-	vp_summary_format_findings(times, g_string_append_c(out, '\n'));
+	g_string_append_c(out, '\n');
+	g_autoptr(GPtrArray) verdicts = vp_verdicts(times);
+	VP_EACH(const struct vp_verdict, verdict, verdicts)
+		vp_verdict_format_time(verdict, out);
+	format_findings(times, verdicts, out);
 }

@@ -7,7 +7,8 @@
 void vp_summary_format(const struct vp_times *times, const char *profile, GString *out);
 /* Appends the tables alone. There must be a VM. */
 void vp_summary_format_tables(const struct vp_times *times, GString *out);
-/* Appends a line for each finding, or one that says why there is none and returns false. */
+/* Appends what was not examined and a line for each finding. Without a finding it says so, and
+ * returns false. */
 bool vp_summary_format_findings(const struct vp_times *times, GString *out);
 /* Returns an array with one object for each VM, which the caller owns. */
 json_object *vp_summary_json(const struct vp_times *times);

@@ -1,7 +1,8 @@
 /* The summary for programs. virt-perf-summary(1) gives the fields. */
 #include "host/analysis/users.h"
-#include "host/findings/findings.h"
+#include "host/report/counters.h"
 #include "host/report/summary.h"
+#include "host/report/verdicts.h"
 
 #define HOST_USERS_LISTED 10
 
@@ -62,23 +63,6 @@ static json_object *vcpus_json(const struct vp_vm_times *vm)
 		json_object *row = json_object_new_object();
 		vp_json_set_number(row, "tid", vcpu->thread->tid);
 		json_object_object_add(row, "vcpu_ns", states_json(vm, vcpu->ns));
-		json_object_array_add(list, row);
-	}
-	return list;
-}
-
-static json_object *findings_json(const GArray *findings, const struct vp_vm_times *vm)
-{
-	json_object *list = json_object_new_array();
-	for (guint i = 0; i < findings->len; i++) {
-		const struct vp_vm_finding *finding =
-			&g_array_index(findings, struct vp_vm_finding, i);
-		if (finding->vm != vm)
-			continue;
-		json_object *row = json_object_new_object();
-		vp_json_set_text(row, "kind", finding->kind);
-		vp_json_set_number(row, "time_ns", finding->lost_ns);
-		vp_json_set_text(row, "text", finding->text);
 		json_object_array_add(list, row);
 	}
 	return list;
@@ -147,16 +131,19 @@ static void set_states(json_object *row, const struct vp_times *times, const str
 json_object *vp_summary_json(const struct vp_times *times)
 {
 	json_object *rows = json_object_new_array();
-	g_autoptr(GArray) findings = vp_vm_findings(times);
+	g_autoptr(GPtrArray) verdicts = vp_verdicts(times);
 	g_autoptr(GArray) programs = vp_users_of_host(times->accounting);
-	VP_EACH(const struct vp_vm_times, vm, times->vms) {
+	VP_EACH(const struct vp_verdict, verdict, verdicts) {
+		const struct vp_vm_times *vm = verdict->vm;
 		json_object *row = json_object_new_object();
 		set_samples(row, times, vm);
 		set_states(row, times, vm);
 		json_object_object_add(
 			row, "host_programs",
 			users_json(programs, times->has_host ? HOST_USERS_LISTED : 0));
-		json_object_object_add(row, "findings", findings_json(findings, vm));
+		vp_counters_set_json(row, vm->counters);
+		json_object_object_add(row, "host_counters", vp_counters_host_json(vp_rollup_get(times->rollup, 0)));
+		vp_verdict_set_json(row, verdict);
 		json_object_array_add(rows, row);
 	}
 	return rows;

@@ -20,6 +20,7 @@
 struct vp_fleet {
 	struct vp_follower_setup setup;
 	struct vp_finder *finder;
+	struct vp_poller *poller;
 	struct vp_vms_check check;
 	bool is_known;
 	uint32_t last_strangers;
@@ -33,8 +34,6 @@ static void free_member(void *pointer)
 {
 	struct vp_member *m = pointer;
 	vp_follower_free(m->follower);
-	vp_vm_counters_free(m->counters);
-	g_clear_pointer(&m->counted, vp_vm_free);
 	vp_vm_free(m->vm);
 	g_free(m->problem);
 	g_free(m);
@@ -47,6 +46,7 @@ struct vp_fleet *vp_fleet_new(const struct vp_targets *targets, struct vp_vms_ch
 	*fleet = (struct vp_fleet){ .setup = *setup,
 				    .check = check,
 				    .finder = vp_finder_new(targets, setup->options.timeout),
+				    .poller = vp_poller_new(),
 				    .members = g_ptr_array_new_with_free_func(free_member),
 				    .by_pid = g_hash_table_new(NULL, NULL) };
 	fleet->setup.pool = vp_symbol_pool_new();
@@ -90,6 +90,7 @@ void vp_fleet_free(struct vp_fleet *fleet)
 {
 	if (!fleet)
 		return;
+	vp_poller_free(fleet->poller);
 	vp_finder_free(fleet->finder);
 	uint64_t patient_until = stop_followers(fleet);
 	for (guint i = fleet->members->len; i--;)
@@ -111,12 +112,13 @@ const struct vp_member *vp_fleet_find(const struct vp_fleet *fleet, uint32_t pid
 	return member_of(fleet, pid);
 }
 
-static void note_gone(struct vp_member *m)
+static void note_gone(struct vp_fleet *fleet, struct vp_member *m)
 {
 	if (m->gone_at)
 		return;
 	vp_detail_vm(m->vm->name, "it has stopped, or has moved to another host");
 	m->gone_at = vp_now();
+	vp_poller_remove(fleet->poller, m->vm->pid);
 	if (m->follower)
 		vp_follower_stop(m->follower);
 }
@@ -151,7 +153,7 @@ static bool take_vm(struct vp_fleet *fleet, struct vp_vm *vm)
 {
 	struct vp_member *m = member_of(fleet, vm->pid);
 	if (m && m->vm->started.ticks != vm->started.ticks)
-		note_gone(m);
+		note_gone(fleet, m);
 	if (m && !m->gone_at && rank_of(vm) < rank_of(m->vm))
 		return false;
 	bool is_news =
@@ -168,10 +170,7 @@ static bool take_vm(struct vp_fleet *fleet, struct vp_vm *vm)
 	m->retry_at = m->pause = 0;
 	if (!m->is_asked)
 		drop_follower(m);
-	g_clear_pointer(&m->counters, vp_vm_counters_free);
-	g_clear_pointer(&m->counted, vp_vm_free);
-	m->counted = vp_vm_ref(vm);
-	m->counters = vm->pid_is_local ? vp_vm_counters_new(vm) : NULL;
+	vp_poller_add(fleet->poller, vm);
 	return true;
 }
 
@@ -337,18 +336,22 @@ void vp_fleet_discard_largest(struct vp_fleet *fleet)
 	largest->retry_at = vp_now() + LONGEST_PAUSE;
 }
 
-GArray *vp_fleet_read_counters(struct vp_fleet *fleet)
+struct vp_reading *vp_fleet_read_counters(struct vp_fleet *fleet)
 {
-	GArray *reading = vp_reading_new();
-	VP_EACH(struct vp_member, m, fleet->members) {
+	VP_EACH(struct vp_member, m, fleet->members)
 		if (m->vm->pid_is_local && kill((pid_t)m->vm->pid, 0) < 0 && errno == ESRCH)
-			note_gone(m);
-		if (!m->counters || m->gone_at)
-			continue;
-		vp_vm_counters_read(m->counters, reading);
-		vp_reading_put(reading, m->vm->pid, 0, VP_COUNTER_SETUP, setup_ns_of(m));
-	}
+			note_gone(fleet, m);
+	struct vp_reading *reading = vp_poller_poll(fleet->poller, true);
+	VP_EACH(struct vp_member, m, fleet->members)
+		if (m->vm->pid_is_local && !m->gone_at)
+			vp_reading_put(reading, VP_OF_VM(m->vm->pid), VP_COUNTER_SETUP,
+				       setup_ns_of(m));
 	return reading;
+}
+
+struct vp_poller *vp_fleet_poller(const struct vp_fleet *fleet)
+{
+	return fleet->poller;
 }
 
 bool vp_fleet_is_known(const struct vp_fleet *fleet)

@@ -11,8 +11,6 @@ struct vp_member {
 	bool is_asked; /* by that follower */
 
 	/* The rest belongs to fleet.c. */
-	struct vp_vm *counted;
-	struct vp_vm_counters *counters;
 	uint64_t gone_at, asked_at, retry_at, pause;
 	uint64_t setup_ns; /* of its earlier followers */
 	char *problem;	   /* that was last told */
@@ -46,7 +44,9 @@ uint64_t vp_fleet_largest_capture(const struct vp_fleet *fleet);
 /* Deletes the largest capture. If that goes on, its guest is left alone for a while. */
 void vp_fleet_discard_largest(struct vp_fleet *fleet);
 /* Reads the counters of all VMs. The caller frees the reading. */
-GArray *vp_fleet_read_counters(struct vp_fleet *fleet);
+struct vp_reading *vp_fleet_read_counters(struct vp_fleet *fleet);
+/* Returns the poller, which gives the slower readings a moment later. */
+struct vp_poller *vp_fleet_poller(const struct vp_fleet *fleet);
 
 /* Returns true once the first look for VMs has ended. */
 bool vp_fleet_is_known(const struct vp_fleet *fleet);

@@ -12,6 +12,8 @@
 /* After an interval's end perf is flushed once more, and its samples are awaited for this long. */
 #define FLUSH_DELAY (60 * VP_MS)
 #define SAMPLES_WAIT (400 * VP_MS)
+/* The readings of libvirt, disks and interfaces are awaited for this long. */
+#define READINGS_WAIT (3 * VP_SECOND)
 #define WINDOWS_KEPT (8 * VP_SECOND)
 #define TIMEOUTS_IF_PERF_HANGS 2
 #define LARGE_BLOCK (256 << 10)
@@ -25,7 +27,8 @@ struct vp_watch {
 	GPtrArray *windows;
 
 	struct vp_buffer records;  /* that belong to no window yet */
-	GArray *opening, *closing; /* the counters at both ends of the present interval */
+	struct vp_reading *opening, *closing; /* at both ends of the present interval */
+	struct vp_counters *counters;
 	uint64_t next_poll, next_flush, next_tick;
 	uint64_t newest, complete_up_to; /* of the records' times */
 	bool has_new_window;
@@ -47,7 +50,8 @@ static int begin(struct vp_watch *w, struct vp_error *err)
 {
 	w->maker = vp_windows_new(w->sampler, w->fleet, w->setup.gives_stacks);
 	w->opening = vp_fleet_read_counters(w->fleet);
-	w->next_tick = vp_reading_time(w->opening) + w->setup.first_interval;
+	vp_counters_add(w->counters, w->opening);
+	w->next_tick = w->opening->time + w->setup.first_interval;
 	VP_TRY(w->consumer.begin(w->consumer.context,
 				 vp_reader_header(vp_sampler_header(w->sampler)),
 				 vp_sampler_preamble(w->sampler), w->opening, err));
@@ -103,18 +107,31 @@ static int poll_all(struct vp_watch *w, struct vp_error *err)
 static int end_interval(struct vp_watch *w, struct vp_error *err)
 {
 	struct vp_window *window = NULL;
-	VP_TRY(vp_windows_next(w->maker, &w->records, w->opening, w->closing, &window, err));
-	g_array_unref(w->opening);
+	vp_counters_add(w->counters, w->closing);
+	VP_TRY(vp_windows_next(w->maker, &w->records, (struct vp_span){ w->opening->time, w->closing->time }, w->counters, &window, err));
+	vp_reading_free(w->opening);
 	w->opening = g_steal_pointer(&w->closing);
 	while (w->windows->len > 1 &&
 	       ((struct vp_window *)w->windows->pdata[0])->span.until + WINDOWS_KEPT <
 		       window->span.until)
 		g_ptr_array_remove_index(w->windows, 0);
 	g_ptr_array_add(w->windows, window);
+	vp_counters_prune(w->counters, window->span.from);
 	vp_windows_want_files(w->maker, window);
 	VP_TRY(w->consumer.end_interval(w->consumer.context, w->opening, err));
 	w->has_new_window = true;
 	return 1;
+}
+
+static int take_readings(struct vp_watch *w, struct vp_error *err)
+{
+	for (;;) {
+		VP_AUTO(vp_reading_freep) struct vp_reading *reading = vp_poller_take(vp_fleet_poller(w->fleet));
+		if (!reading)
+			return 0;
+		vp_counters_add(w->counters, reading);
+		VP_TRY(w->consumer.take_reading(w->consumer.context, reading, err));
+	}
 }
 
 static int do_what_is_due(void *watch, uint64_t now, struct vp_error *err)
@@ -125,7 +142,7 @@ static int do_what_is_due(void *watch, uint64_t now, struct vp_error *err)
 		w->next_flush = now + FLUSH_DELAY;
 		/* After a long stop it does not catch up in a burst. */
 		w->next_tick = MAX(w->next_tick + w->setup.interval, now + w->setup.interval / 2);
-		VP_TRY(w->consumer.close_interval(w->consumer.context, vp_reading_time(w->closing), err));
+		VP_TRY(w->consumer.close_interval(w->consumer.context, w->closing->time, err));
 	}
 	if (w->closing && now >= w->next_flush) {
 		vp_sampler_flush(w->sampler);
@@ -134,13 +151,17 @@ static int do_what_is_due(void *watch, uint64_t now, struct vp_error *err)
 	if (now >= w->next_poll)
 		VP_TRY(poll_all(w, err));
 	vp_handler_set_time(w->on_time, w->maker ? MIN(w->next_poll, w->next_tick) : w->next_poll);
+	VP_TRY(take_readings(w, err));
 	if (!w->closing)
 		return 0;
-	uint64_t until = vp_reading_time(w->closing),
+	uint64_t until = w->closing->time,
 		 given_up = MIN(until + SAMPLES_WAIT, w->next_tick);
-	if (w->complete_up_to >= until || now >= given_up)
+	bool awaits_readings = vp_poller_is_pending(vp_fleet_poller(w->fleet)) &&
+			       now < MIN(until + READINGS_WAIT, w->next_tick);
+	if (!awaits_readings && (w->complete_up_to >= until || now >= given_up))
 		return end_interval(w, err);
-	vp_handler_set_time(w->on_time, MIN(w->next_poll, MIN(w->next_flush, given_up)));
+	vp_handler_set_time(w->on_time, MIN(MIN(w->next_poll, w->next_flush),
+					    awaits_readings ? now + STARTING_POLL_INTERVAL : given_up));
 	return 0;
 }
 
@@ -179,6 +200,7 @@ int vp_watch_start(const struct vp_watch_setup *setup, const struct vp_watch_con
 	VP_AUTO(vp_watch_freep) struct vp_watch *w = g_new0(struct vp_watch, 1);
 	w->setup = *setup;
 	w->consumer = *consumer;
+	w->counters = vp_counters_new();
 	/* The threads inherit the mask. */
 	const sigset_t suspension = mask_suspension(SIG_BLOCK);
 	w->suspensions = signalfd(-1, &suspension, SFD_CLOEXEC);
@@ -215,8 +237,9 @@ void vp_watch_free(struct vp_watch *w)
 	vp_sampler_free(w->sampler);
 	vp_fleet_free(w->fleet);
 	vp_buffer_clear(&w->records);
-	g_clear_pointer(&w->opening, g_array_unref);
-	g_clear_pointer(&w->closing, g_array_unref);
+	vp_reading_free(w->opening);
+	vp_reading_free(w->closing);
+	vp_counters_free(w->counters);
 	g_free(w);
 	mask_suspension(SIG_UNBLOCK);
 }

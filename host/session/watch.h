@@ -32,12 +32,14 @@ struct vp_watch_consumer {
 	/* This call comes first. `preamble` is perf's stream up to its first record of the kernel.
 	 */
 	int (*begin)(void *context, struct vp_header *header, struct vp_cursor preamble,
-		     const GArray *reading, struct vp_error *err);
+		     const struct vp_reading *reading, struct vp_error *err);
 	/* Gets the kernel's records and the ends of rounds. */
 	int (*take_records)(void *context, struct vp_cursor records, struct vp_error *err);
 	/* An interval closes at `time`, and ends once its last records have come. */
 	int (*close_interval)(void *context, uint64_t time, struct vp_error *err);
-	int (*end_interval)(void *context, const GArray *reading, struct vp_error *err);
+	int (*end_interval)(void *context, const struct vp_reading *reading, struct vp_error *err);
+	/* Gets the readings of the slower paces. */
+	int (*take_reading)(void *context, const struct vp_reading *reading, struct vp_error *err);
 	void *context;
 };
 

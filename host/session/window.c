@@ -262,11 +262,11 @@ static void look_for_strangers(struct vp_windows *w, const struct vp_times *time
 		vp_fleet_doubt(w->fleet, key);
 }
 
-int vp_windows_next(struct vp_windows *w, struct vp_buffer *records, const GArray *before,
-		    const GArray *after, struct vp_window **out, struct vp_error *err)
+int vp_windows_next(struct vp_windows *w, struct vp_buffer *records, struct vp_span span,
+		    struct vp_counters *series, struct vp_window **out, struct vp_error *err)
 {
 	struct vp_window *window = g_rc_box_new0(struct vp_window);
-	window->span = (struct vp_span){ vp_reading_time(before), vp_reading_time(after) };
+	window->span = span;
 	window->real_until = vp_clock_ns(CLOCK_REALTIME) - (vp_now() - window->span.until);
 	window->unseen = g_array_new(FALSE, FALSE, sizeof(struct guest_sample));
 	VP_AUTO_BUFFER sideband = { 0 };
@@ -274,9 +274,7 @@ int vp_windows_next(struct vp_windows *w, struct vp_buffer *records, const GArra
 	take_records(w, records, window, &sideband, sampled);
 	vp_host_tasks_feed(w->tasks, vp_buffer_cursor(&sideband));
 
-	VP_AUTO(vp_counters_freep) struct vp_counters *counters = vp_counters_new();
-	vp_counters_add(counters, before);
-	vp_counters_add(counters, after);
+	VP_AUTO(vp_counters_freep) struct vp_counters *counters = vp_counters_ref(series);
 	int r = account(w, window, sampled, &counters, err);
 	if (r == 0 && w->stream)
 		r = keep_samples(w, window, &sideband, err);

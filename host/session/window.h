@@ -29,10 +29,10 @@ struct vp_windows;
 struct vp_windows *vp_windows_new(const struct vp_sampler *sampler, struct vp_fleet *fleet,
 				  bool names_host);
 void vp_windows_free(struct vp_windows *w);
-/* Makes the window between two readings of the counters. It takes its records out of `records`,
+/* Makes the window of a span between two fast readings of the counters. It takes its records out of `records`,
  * and leaves the later ones there. On success the caller has a reference to `*out`. */
-int vp_windows_next(struct vp_windows *w, struct vp_buffer *records, const GArray *before,
-		    const GArray *after, struct vp_window **out, struct vp_error *err);
+int vp_windows_next(struct vp_windows *w, struct vp_buffer *records, struct vp_span span,
+		    struct vp_counters *series, struct vp_window **out, struct vp_error *err);
 /* Appends what it takes to read the records that come after those in `later`. */
 void vp_windows_put_state(const struct vp_windows *w, struct vp_cursor later,
 			  struct vp_buffer *out);

@@ -25,25 +25,23 @@ HOST = {
     "counters": "vm",
     "events": "import model perfdata resolve symbols vm",
     "analysis": "counters events model",
-    "findings": "analysis",
+    "findings": "analysis counters model",
     "profile": "analysis counters model perfdata symbols",
     "inject": "import perfdata profile resolve symbols",
     "profile/make": "analysis counters import inject model perfdata profile resolve symbols",
     "session": "analysis capture counters events model resolve source vm",
     "recorder": "capture counters findings perfdata profile profile/make resolve session source",
-    "report": "analysis events findings profile session",
+    "report": "analysis counters events findings profile recorder session",
     "doctor": "perfdata source vm",
-    "cli": "analysis capture counters doctor events findings import perfdata profile profile/make recorder report resolve session source symbols vm",
+    "cli": "analysis capture counters doctor events import perfdata profile profile/make recorder report resolve session source symbols vm",
 }
 
 # These arrows are temporary.
 TEMPORARY = {
     "guest-agent/base": "channel files",
     "host/import": "profile",
-    "host/counters": "profile",
     "host/events": "profile",
     "host/analysis": "perfdata profile",
-    "host/findings": "profile",
     "host/inject": "analysis",
     "host/session": "inject perfdata profile recorder",
 }

@@ -225,7 +225,7 @@ static int copy_rows(const struct extractor *x, const char *table, const char *p
 	for (size_t i = 0; i < vp_json_length(rows); i++) {
 		json_object *row = json_object_array_get_idx(rows, i);
 		if (is_selected(x, (uint32_t)vp_json_number(row, pid_key)) ||
-		    !g_strcmp0(vp_json_text(row, "name"), vp_counter_name(VP_COUNTER_TIME)))
+		    !g_strcmp0(vp_json_text(row, "name"), VP_TIME_ROW))
 			json_object_array_add(kept, json_object_get(row));
 	}
 	return vp_table_save(x->output->staging, table, kept, err);

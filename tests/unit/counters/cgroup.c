@@ -15,8 +15,13 @@ static int64_t throttled_among(const char *const files[][2], size_t count)
 	g_autoptr(GArray) tids = g_array_new(FALSE, FALSE, sizeof(uint32_t));
 	g_array_append_vals(tids, (uint32_t[]){ 8, 0, 9 }, 3);
 	g_autoptr(GPtrArray) quotas = vp_cgroup_quotas(root, 7, tids);
-	uint64_t ns;
-	bool is_known = quotas && vp_cgroup_throttled(quotas, &ns);
+	uint64_t ns = 0;
+	bool is_known = quotas;
+	for (guint i = 0; is_known && i < quotas->len; i++) {
+		uint64_t own = 0;
+		is_known = vp_cgroup_throttled(quotas->pdata[i], &own);
+		ns += own;
+	}
 	vp_remove_tree(root);
 	return is_known ? (int64_t)ns : -1;
 }

@@ -1,7 +1,6 @@
 units = [
   'cgroup',
   'links',
-  'poller',
   'schedstat',
   'storage',
 ]

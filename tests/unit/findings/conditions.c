@@ -14,7 +14,7 @@ static char *spelled(const char *text)
 	GString *out = g_string_new(NULL);
 	VP_EACH(const struct vp_rule, rule, rules)
 		g_string_append_printf(out, "[%s|%s%s%s%g]", rule->vm ? rule->vm : "",
-				       vp_gauge_name(rule->gauge), rule->is_below ? "<" : ">",
+				       vp_counter_rows[rule->counter].name, rule->is_below ? "<" : ">",
 				       rule->includes_limit ? "=" : "", rule->limit);
 	return g_string_free(out, FALSE);
 }
@@ -28,6 +28,9 @@ static void rules_are_read_as_they_are_meant(void **state)
 		{ "asleep<=0", "[|asleep<=0]" },
 		{ "a:b c:steal>0,5%", "[a:b c|steal>0.5]" },
 		{ "steal>20.000%", "[|steal>20]" },
+		{ "swapped_in_bytes>1.5KiB/s", "[|swapped_in_bytes>1536]" },
+		{ "quota_ns<0.02ms", "[|quota_ns<20000]" },
+		{ "thread_wait_ns>150%", "[|thread_wait_ns>150]" },
 		{ "exits>50k", "[|exits>50000]" },
 		{ "exits > 0.5M/s", "[|exits>500000]" },
 		{ "exits>50,000", "[|exits>50000]" },
@@ -54,6 +57,9 @@ static void what_cannot_hold_or_is_unclear_is_refused(void **state)
 		{ "exits>5%", "no rule" },
 		{ "steal>5/s", "no rule" },
 		{ "steal>-1", "no rule" },
+		{ "quota_ns>5", "no rule" },
+		{ "job>5", "no rule" },
+		{ "run_ns>5", "no rule" },
 		{ "steal=5", "no rule" },
 		{ "steal>", "no rule" },
 		{ "", "no rule" },

@@ -1,11 +1,7 @@
 #include "host/findings/table.h"
 
 #include "host/analysis/exit_cause.h"
-#include "tests/unit/unit.h"
-
-#include <math.h>
-
-#define SECOND 1e9
+#include "tests/unit/findings/judge.h"
 
 static const struct vp_party db = { .kind = VP_PARTY_VCPUS, .name = "db" };
 
@@ -16,21 +12,6 @@ static struct vp_figures busy_for_a_second(void)
 				    .demand = SECOND,
 				    .worst_part = 1,
 				    .became_resident_bytes = NAN };
-}
-
-static void append(const char *kind, const struct vp_verdict *verdict, void *text)
-{
-	g_string_append_printf(text, "%s: %s\n", kind, verdict->text);
-}
-
-/* The pattern has to match all findings, each as a line of its kind and its text. */
-static void expect(const struct vp_figures *f, const char *pattern)
-{
-	g_autoptr(GString) text = g_string_new(NULL);
-	vp_judge(f, append, text);
-	g_autofree char *whole = g_strconcat("\\A", pattern, "\\n?\\z", NULL);
-	if (!g_regex_match_simple(whole, text->str, 0, 0))
-		fail_msg("'%s' does not match: %s", pattern, text->str);
 }
 
 static struct vp_figures waiting(double running, double wait, enum vp_wait_cause cause)
@@ -93,7 +74,7 @@ static void exits_that_stand_out_only_together_give_one_finding(void **state)
 							.asked = 3000,
 							.lost = 0.06 * SECOND };
 	}
-	expect(&f, "exits: spends 18% .* 9000 exits .*");
+	expect(&f, "exits: web spends 18% .* 9000 exits .*");
 }
 
 static void a_clocksource_is_advised_only_where_the_kernel_reads_the_timer(void **state)
