@@ -66,7 +66,6 @@ static void add_descriptor(struct vp_descriptors *descriptors, const char *fd, c
 			.fd = (int)strtol(fd, NULL, 10),
 			.mount_id = (int)strtol(mount, NULL, 10),
 			.is_writable = (mode & (O_ACCMODE | O_APPEND)) == O_RDWR,
-			.is_direct = mode & O_DIRECT,
 		};
 		g_ptr_array_add(descriptors->files, g_memdup2(&file, sizeof file));
 	}
@@ -179,7 +178,7 @@ GPtrArray *vp_descriptors_images(const struct vp_descriptors *descriptors)
 			VP_AUTO(vp_storage_freep)
 			struct vp_storage *storage =
 				vp_storage_of_file(descriptors->mounts, file->mount_id);
-			is_image = storage->is_on_network || storage->devices->len;
+			is_image = storage->network || storage->devices->len;
 		}
 		VP_EACH(const struct vp_open_file, image, images)
 			is_image &= strcmp(image->path, file->path) != 0;

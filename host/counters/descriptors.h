@@ -6,7 +6,7 @@
 struct vp_open_file {
 	char *path; /* as the VMM sees it */
 	int fd, mount_id;
-	bool is_writable, is_direct;
+	bool is_writable;
 };
 
 struct vp_open_tap {

@@ -221,7 +221,6 @@ static void describe(const struct vp_io_users *users, struct vp_io_user *user, u
 	if (g_str_has_prefix(comm, "qemu-system") || vp_process_vcpu_count(pid)) {
 		g_auto(GStrv) words = vp_command_line_read(pid);
 		user->vm = vp_command_line_vm_name(words);
-		user->is_libvirts = vp_command_line_is_libvirts(words);
 	}
 }
 

@@ -11,7 +11,6 @@ struct vp_io_user {
 	 */
 	uint32_t pid;
 	char *program, *unit, *vm;
-	bool is_libvirts;
 };
 
 struct vp_io_users;

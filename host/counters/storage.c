@@ -23,8 +23,9 @@ struct mount {
 
 struct vp_mounts {
 	char *root;
-	GPtrArray *its;
-	GPtrArray *own; /* of virt-perf itself, which are read when they are first needed */
+	char *process;
+	/* Those of that process and of virt-perf itself are read when they are first needed. */
+	GPtrArray *its, *own;
 };
 
 static void free_mount(void *item)
@@ -71,8 +72,7 @@ static GPtrArray *read_mounts(const char *root, const char *process)
 
 struct vp_mounts *vp_mounts_new(const char *root, uint32_t pid)
 {
-	g_autofree char *process = g_strdup_printf("%u", pid);
-	struct vp_mounts mounts = { g_strdup(root), read_mounts(root, process), NULL };
+	struct vp_mounts mounts = { g_strdup(root), g_strdup_printf("%u", pid), NULL, NULL };
 	return g_memdup2(&mounts, sizeof mounts);
 }
 
@@ -81,7 +81,8 @@ void vp_mounts_free(struct vp_mounts *mounts)
 	if (!mounts)
 		return;
 	g_free(mounts->root);
-	g_ptr_array_unref(mounts->its);
+	g_free(mounts->process);
+	g_clear_pointer(&mounts->its, g_ptr_array_unref);
 	g_clear_pointer(&mounts->own, g_ptr_array_unref);
 	g_free(mounts);
 }
@@ -96,6 +97,8 @@ static const GPtrArray *own_mounts(struct vp_mounts *mounts)
 /* Ids are unique across namespaces, and a VMM's manager may have opened the file for it. */
 static const struct mount *mount_with_id(struct vp_mounts *mounts, int id)
 {
+	if (!mounts->its)
+		mounts->its = read_mounts(mounts->root, mounts->process);
 	VP_EACH(const struct mount, mount, mounts->its)
 		if (mount->id == id)
 			return mount;
@@ -262,7 +265,8 @@ static void add_mount(struct walk walk, const struct mount *mount, struct vp_blo
 {
 	const char *upper = strstr(mount->options, "upperdir=");
 	if (is_on_network(mount)) {
-		walk.storage->is_on_network = true;
+		g_free(walk.storage->network);
+		walk.storage->network = g_strdup(mount->type);
 	} else if (!strcmp(mount->type, "btrfs")) {
 		add_btrfs(walk, mount, above);
 	} else if (!strcmp(mount->type, "overlay") && upper && walk.depth++ < MOST_DEPTH) {
@@ -319,6 +323,7 @@ void vp_storage_free(struct vp_storage *storage)
 		return;
 	g_free(storage->mount_point);
 	g_free(storage->filesystem);
+	g_free(storage->network);
 	g_ptr_array_unref(storage->devices);
 	g_free(storage);
 }

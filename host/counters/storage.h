@@ -19,7 +19,7 @@ struct vp_block_device {
 
 struct vp_storage {
 	char *mount_point, *filesystem; /* NULL if the image is a device */
-	bool is_on_network; /* it ends in a filesystem that a server or a daemon provides */
+	char *network; /* the type of a network or FUSE filesystem in which it ends, or NULL */
 	GPtrArray *devices; /* each before those below it; empty if none is known */
 };
 

@@ -73,7 +73,7 @@ static void assert_storage(int mount_id, const char *expected)
 	VP_EACH(const struct vp_block_device, device, storage->devices)
 		g_string_append_printf(text, " %s:%s(%s)", device->name, device->kind,
 				       device->below->str);
-	g_string_append(text, storage->is_on_network ? " network" : "");
+	g_string_append(text, storage->network ? " network" : "");
 	assert_string_equal(text->str, expected);
 }
 
