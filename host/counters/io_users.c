@@ -27,7 +27,8 @@ struct vp_io_users {
 	bool is_version_1;
 	struct node *top;
 	GPtrArray *active; /* the nodes that changed in the last scan */
-	uint64_t scans;
+	GHashTable *bytes_at_start; /* of all processes, or NULL */
+	uint64_t scans, started_in;
 };
 
 static GArray *no_amounts(void)
@@ -72,7 +73,7 @@ static struct node *new_node(const char *directory)
 struct vp_io_users *vp_io_users_new(const char *root, const struct vp_io_cgroup *cgroup)
 {
 	struct vp_io_users users = { g_strdup(root), cgroup->is_version_1, new_node(cgroup->mount),
-				     g_ptr_array_new(), 0 };
+				     g_ptr_array_new(), NULL, 0, 0 };
 	return g_memdup2(&users, sizeof users);
 }
 
@@ -83,6 +84,7 @@ void vp_io_users_free(struct vp_io_users *users)
 	g_free(users->root);
 	free_node(users->top);
 	g_ptr_array_unref(users->active);
+	g_clear_pointer(&users->bytes_at_start, g_hash_table_unref);
 	g_free(users);
 }
 
@@ -168,11 +170,38 @@ static void scan(struct vp_io_users *users, struct node *node, unsigned depth, b
 	}
 }
 
-void vp_io_users_scan(struct vp_io_users *users, bool follows_a_scan)
+static GHashTable *no_processes(void)
+{
+	return g_hash_table_new_full(NULL, NULL, NULL, g_free);
+}
+
+static void add_process(const struct vp_io_users *users, uint32_t pid, GHashTable *bytes)
+{
+	uint64_t sum;
+	if (vp_process_io_bytes(users->root, pid, &sum, NULL))
+		g_hash_table_insert(bytes, GUINT_TO_POINTER(pid), g_memdup2(&sum, sizeof sum));
+}
+
+void vp_io_users_start(struct vp_io_users *users, bool with_processes)
 {
 	g_ptr_array_set_size(users->active, 0);
-	bool counts = users->scans++ && follows_a_scan;
-	scan(users, users->top, 0, counts);
+	users->started_in = ++users->scans;
+	scan(users, users->top, 0, false);
+	g_clear_pointer(&users->bytes_at_start, g_hash_table_unref);
+	g_autofree char *proc = g_strconcat(users->root, "/proc", NULL);
+	g_autoptr(GDir) processes = with_processes ? g_dir_open(proc, 0, NULL) : NULL;
+	users->bytes_at_start = processes ? no_processes() : NULL;
+	for (const char *name; processes && (name = g_dir_read_name(processes));)
+		if (g_ascii_isdigit(name[0]))
+			add_process(users, (uint32_t)strtoul(name, NULL, 10), users->bytes_at_start);
+}
+
+void vp_io_users_scan(struct vp_io_users *users)
+{
+	g_ptr_array_set_size(users->active, 0);
+	if (users->scans++ > users->started_in)
+		g_clear_pointer(&users->bytes_at_start, g_hash_table_unref);
+	scan(users, users->top, 0, true);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
@@ -182,12 +211,9 @@ static void add_processes(const struct vp_io_users *users, const struct node *no
 	g_autofree char *text = vp_read_text(directory, "cgroup.procs");
 	for (char *at = text; at && g_hash_table_size(bytes) < MOST_PROCESSES;) {
 		uint32_t pid = (uint32_t)strtoul(at, &at, 10);
-		uint64_t sum;
 		if (!pid)
 			break;
-		if (vp_process_io_bytes(users->root, pid, &sum, NULL))
-			g_hash_table_insert(bytes, GUINT_TO_POINTER(pid),
-					    g_memdup2(&sum, sizeof sum));
+		add_process(users, pid, bytes);
 	}
 	g_autoptr(GPtrArray) directories = subdirectories(directory);
 	VP_EACH(const char, below, directories)
@@ -231,18 +257,18 @@ static void name_program(const struct vp_io_users *users, struct node *node, dev
 	struct vp_io_amounts growth = vp_io_amounts_of(node->own_growth, device);
 	if (node->named_in == users->scans || 2 * load_of(growth) < heaviest_load(node->own_growth))
 		return;
-	GHashTable *bytes = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	GHashTable *bytes = no_processes();
 	add_processes(users, node, node->user.directory, 0, bytes);
-	bool has_earlier = node->process_bytes && node->named_in + 1 == users->scans;
+	GHashTable *earlier = node->process_bytes && node->named_in + 1 == users->scans ? node->process_bytes : users->bytes_at_start;
 	uint64_t most = (growth.of[VP_IO_READ_BYTES] + growth.of[VP_IO_WRITE_BYTES]) / 10;
 	uint32_t busiest = 0;
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, bytes);
 	for (void *pid, *now; g_hash_table_iter_next(&each, &pid, &now);) {
 		const uint64_t *before =
-			has_earlier ? g_hash_table_lookup(node->process_bytes, pid) : NULL;
+			earlier ? g_hash_table_lookup(earlier, pid) : NULL;
 		uint64_t moved = vp_sub_sat(*(uint64_t *)now, before ? *before : 0);
-		if (moved > most && (has_earlier || g_hash_table_size(bytes) == 1)) {
+		if (moved > most && (earlier || g_hash_table_size(bytes) == 1)) {
 			most = moved;
 			busiest = GPOINTER_TO_UINT(pid);
 		}

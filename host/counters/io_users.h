@@ -19,9 +19,11 @@ struct vp_io_users;
  * NULL. `root` is "", except in tests. */
 struct vp_io_users *vp_io_users_new(const char *root, const struct vp_io_cgroup *cgroup);
 void vp_io_users_free(struct vp_io_users *users);
-/* Reads the cgroups whose traffic has changed. Unless `follows_a_scan`, what has changed since the
- * last scan is not counted, because it belongs to an earlier time. */
-void vp_io_users_scan(struct vp_io_users *users, bool follows_a_scan);
+/* Reads the cgroups without counting what has changed, as the start for the next scan. Reading all
+ * processes too costs more, and lets that scan name programs. Otherwise only the one after it does. */
+void vp_io_users_start(struct vp_io_users *users, bool with_processes);
+/* Reads the cgroups whose traffic has changed since the start or the last scan. */
+void vp_io_users_scan(struct vp_io_users *users);
 /* Returns those who made a tenth or more of a device's traffic between the last two scans. The
  * caller frees the array, whose items are valid until the next scan. */
 GPtrArray *vp_io_users_of(struct vp_io_users *users, dev_t device);

@@ -242,24 +242,27 @@ static void the_program_that_fills_a_device_is_named(void **state)
 	put("tar", "proc/12/cmdline");
 	put("once-busy\n", "proc/11/comm");
 	put("rchar: 0\nwrite_bytes: 9000000000\n", "proc/11/io");
-	for (unsigned scan = 1; scan <= 4; scan++) {
+	for (unsigned scan = 1; scan <= 5; scan++) {
 		put_written("", 100 * scan);
 		put_written("system.slice", 95 * scan);
 		put_written("machine.slice", 5 * scan);
 		g_autofree char *io =
 			g_strdup_printf("rchar: 0\nwrite_bytes: %u000000\n", 95 * scan);
 		put(io, "proc/12/io");
-		vp_io_users_scan(users, scan < 4);
+		if (scan == 1 || scan == 4)
+			vp_io_users_start(users, scan == 4);
+		else
+			vp_io_users_scan(users);
 		g_autoptr(GPtrArray) found = vp_io_users_of(users, makedev(8, 0));
-		assert_int_equal(found->len, scan == 2 || scan == 3);
+		assert_int_equal(found->len, scan != 1 && scan != 4);
 		if (!found->len)
 			continue;
 		const struct vp_io_user *user = found->pdata[0];
 		assert_true(g_str_has_suffix(user->directory, "/system.slice"));
 		assert_int_equal(
 			vp_io_amounts_of(user->traffic, makedev(8, 0)).of[VP_IO_WRITE_BYTES],
-			95000000 * (scan - 1));
-		assert_int_equal(user->pid, scan == 3 ? 12 : 0);
+			95000000 * (scan == 5 ? 3 : scan - 1));
+		assert_int_equal(user->pid, scan > 2 ? 12 : 0);
 		if (user->pid)
 			assert_string_equal(user->unit, "backup.service");
 	}
