@@ -1,6 +1,8 @@
 host_sources += files(
   'cgroup.c',
   'descriptors.c',
+  'disks.c',
+  'interfaces.c',
   'io_cgroup.c',
   'io_users.c',
   'journal.c',
@@ -19,4 +21,5 @@ host_sources += files(
   'stuck_threads.c',
   'table.c',
   'thread_readers.c',
+  'vm_disks.c',
 )

@@ -10,8 +10,8 @@ struct vp_series {
 	enum vp_pace pace;
 	const GArray *times;
 	guint first, count; /* which of the times it has */
-	/* uint64_t, of which the last holds up to `count`, so a setting takes one. A sum is carried on
-	 * across restarts, and a text is an index into `texts`. */
+	/* uint64_t, of which the last holds up to `count`, so a setting takes one. A sum is carried
+	 * on across restarts, and a text is an index into `texts`. */
 	GArray *values;
 	GPtrArray *texts;
 };
@@ -23,8 +23,9 @@ struct vp_counters {
 };
 
 /* The fast pace is the only one that 0.2.0 had, and has no name in a file. */
-static const char *const pace_names[VP_PACES] = { [VP_PACE_STEADY] = "steady",
-						  [VP_PACE_RARE] = "rare" };
+static const char *const pace_names[VP_PACES] = {
+	[VP_PACE_STEADY] = "steady", [VP_PACE_RARE] = "rare"
+};
 
 static void free_series(void *pointer)
 {
@@ -175,7 +176,12 @@ void vp_counters_add(struct vp_counters *c, const struct vp_reading *reading)
 		const struct vp_counter_value *v =
 			&g_array_index(reading->values, struct vp_counter_value, i);
 		struct vp_series *s = g_hash_table_lookup(c->set, v);
-		s = s ? s : add_series(c, *v, reading->pace, now);
+		guint from = now - (now && vp_counter_rows[v->counter].is_of_last_step);
+		s = s ? s : add_series(c, *v, reading->pace, from);
+		bool is_sum = kind_of(s) == VP_KIND_SUM;
+		if (from < now && s->times == times && s->first + s->count <= from &&
+		    !(is_sum && s->count))
+			append_at(s, from - s->first, is_sum ? 0 : v->number, v->text);
 		if (s->times == times && s->first + s->count <= now)
 			append_at(s, now - s->first, v->number, v->text);
 	}
@@ -239,12 +245,13 @@ static void add_series_row(json_object *rows, const struct vp_series *s)
 	json_object *values = json_object_new_array_ext((int)listed);
 	for (guint i = 0; i < listed; i++) {
 		uint64_t value = value_of(s, i);
-		json_object_array_add(values, value & HOLE ? NULL
-					      : s->texts ? json_object_new_string(s->texts->pdata[value])
-							 : json_object_new_uint64(value));
+		json_object_array_add(values,
+				      value & HOLE ? NULL
+				      : s->texts   ? json_object_new_string(s->texts->pdata[value])
+						   : json_object_new_uint64(value));
 	}
-	json_object *row =
-		add_row(rows, s->key.owner, vp_counter_stored_name(s->key.counter), s->pace, values);
+	json_object *row = add_row(rows, s->key.owner, vp_counter_stored_name(s->key.counter),
+				   s->pace, values);
 	if (s->first)
 		vp_json_set_number(row, "first", s->first);
 	if (listed < s->count)
@@ -261,9 +268,9 @@ json_object *vp_counters_rows(const struct vp_counters *c, uint64_t offset)
 			continue;
 		json_object *values = json_object_new_array();
 		for (guint at = 0; at < times->len; at++)
-			json_object_array_add(
-				values,
-				json_object_new_uint64(g_array_index(times, uint64_t, at) + offset));
+			json_object_array_add(values,
+					      json_object_new_uint64(
+						      g_array_index(times, uint64_t, at) + offset));
 		add_row(rows, VP_OF_HOST, VP_TIME_ROW, order[i], values);
 	}
 	VP_EACH(const struct vp_series, s, c->list)
@@ -293,11 +300,12 @@ static void load_series(struct vp_counters *c, json_object *row, enum vp_pace pa
 			json_object *values)
 {
 	const struct vp_counter_value key = {
-		.owner = { (uint32_t)vp_json_number(row, "pid"), (uint32_t)vp_json_number(row, "tid"),
-			   vp_json_text(row, "instance") },
+		.owner = { (uint32_t)vp_json_number(row, "pid"),
+			   (uint32_t)vp_json_number(row, "tid"), vp_json_text(row, "instance") },
 		.counter = vp_counter_stored_as(vp_json_text(row, "name")),
 	};
-	uint64_t first = vp_json_number(row, "first"), room = vp_sub_sat(c->times[pace]->len, first);
+	uint64_t first = vp_json_number(row, "first"),
+		 room = vp_sub_sat(c->times[pace]->len, first);
 	guint listed = (guint)MIN(vp_json_length(values), room);
 	if (!key.counter || !listed || g_hash_table_contains(c->set, &key))
 		return;
@@ -456,8 +464,8 @@ bool vp_counters_add_growth(const struct vp_counters *c, uint32_t pid, uint32_t 
 {
 	const struct vp_series *s = find_curve(c, pid, tid, counter);
 	if (s)
-		*sum = vp_add_sat(*sum,
-				  vp_sub_sat(vp_series_at(s, span.until), vp_series_at(s, span.from)));
+		*sum = vp_add_sat(
+			*sum, vp_sub_sat(vp_series_at(s, span.until), vp_series_at(s, span.from)));
 	return s;
 }
 

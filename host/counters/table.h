@@ -114,8 +114,11 @@ struct vp_counter_row {
 	/* These replace the metric that follows from its name, even if it is hidden. "" is none. */
 	const char *metric, *metric_label;
 	const char *stored_as; /* its name in files, if 0.2.0 gave it another */
-	bool is_worst;	/* a VM has the largest figure of its instances, and not their total */
-	bool examines;	/* its area counts as examined where this row is known */
+	bool is_worst; /* a VM has the largest figure of its instances, and not their total */
+	bool examines; /* its area counts as examined where this row is known */
+	/* A value describes the step that has just ended, so it also holds at the reading before if
+	 * that lacked it. A new sum was 0 there. */
+	bool is_of_last_step;
 	bool is_hidden; /* only rules and other rows read it, and no report shows it */
 };
 

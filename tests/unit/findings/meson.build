@@ -1,4 +1,5 @@
 units = [
   'conditions',
+  'io_rules',
   'table',
 ]
