@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "host/base/files.h"
+#include "host/base/string_hash.h"
 
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -17,7 +18,7 @@ struct vp_stuck_threads {
 
 static GHashTable *no_sleepers(void)
 {
-	return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	return g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, g_free);
 }
 
 struct vp_stuck_threads *vp_stuck_threads_new(const char *root, uint32_t pid)
