@@ -4,7 +4,7 @@
 #include "host/perfdata/evsel_names.h"
 
 #define HOST_MARK "[host] "
-#define RECENT_GROUPS 1024
+#define RECENT_GROUPS 4096
 
 /* The two levels of the tree above a thread's stacks. */
 struct groups {
@@ -37,16 +37,30 @@ struct vp_stack_builder {
 	GHashTable *joints; /* of each site that has been met */
 	struct vp_stack_tree *tree;
 	GArray *targets; /* by the index of the evsel */
-	uint64_t id;
+	struct vp_frame_mapper mapper;
 	struct recent_groups recent[2][RECENT_GROUPS]; /* of the host, and of guests */
-	const struct vp_tree_frame *frames[VP_MAX_STACK_DEPTH];
+	const void *frames[VP_MAX_STACK_DEPTH];
 };
 
 struct stack {
 	struct groups groups;
-	const struct vp_tree_frame *const *frames; /* the leaf first */
+	const void *const *frames; /* vp_tree_frame, the leaf first */
 	size_t depth;
 };
+
+static const struct vp_tree_frame *code_frame(struct vp_stack_builder *b, bool in_guest,
+					      bool in_kernel, const char *name, const char *file)
+{
+	enum vp_frame_kind kind =
+		in_guest ? (in_kernel ? VP_FRAME_GUEST_KERNEL : VP_FRAME_GUEST_USER)
+			 : (in_kernel ? VP_FRAME_HOST_KERNEL : VP_FRAME_HOST_USER);
+	return vp_stack_tree_frame(b->tree, kind, name && name[0] ? name : VP_UNKNOWN_FRAME, file);
+}
+
+static const void *to_tree_frame(const struct vp_stack_frame *frame, void *builder)
+{
+	return code_frame(builder, frame->in_guest, frame->in_kernel, frame->name, frame->file);
+}
 
 static struct target *target_at(const struct vp_stack_builder *b, unsigned index)
 {
@@ -84,7 +98,7 @@ struct vp_stack_builder *vp_stack_builder_new(const struct vp_header *header,
 	*b = (struct vp_stack_builder){
 		.accounting = setup->times->accounting,
 		.setup = *setup,
-		.id = vp_new_id(),
+		.mapper = { vp_new_id(), to_tree_frame, b },
 		.joints = g_hash_table_new_full(NULL, NULL, NULL, g_free),
 		.tree = vp_stack_tree_new(),
 		.targets = g_array_new(FALSE, FALSE, sizeof(struct target)),
@@ -162,26 +176,6 @@ static struct groups groups_of(struct vp_stack_builder *b, const struct vp_event
 	return recent->groups;
 }
 
-static const struct vp_tree_frame *code_frame(struct vp_stack_builder *b, bool in_guest,
-					      bool in_kernel, const char *name, const char *file)
-{
-	enum vp_frame_kind kind =
-		in_guest ? (in_kernel ? VP_FRAME_GUEST_KERNEL : VP_FRAME_GUEST_USER)
-			 : (in_kernel ? VP_FRAME_HOST_KERNEL : VP_FRAME_HOST_USER);
-	return vp_stack_tree_frame(b->tree, kind, name && name[0] ? name : VP_UNKNOWN_FRAME, file);
-}
-
-static inline const struct vp_tree_frame *tree_frame_of(struct vp_stack_builder *b,
-							struct vp_stack_frame *frame)
-{
-	if (frame->memo_owner != b->id) {
-		frame->memo_owner = b->id;
-		frame->memo =
-			code_frame(b, frame->in_guest, frame->in_kernel, frame->name, frame->file);
-	}
-	return frame->memo;
-}
-
 static const struct joint *joint_of(struct vp_stack_builder *b, const struct vp_event *sample,
 				    const struct groups *groups)
 {
@@ -214,15 +208,16 @@ static const struct joint *joint_of(struct vp_stack_builder *b, const struct vp_
 static size_t depth_below_run_loop(const struct stack *stack)
 {
 	for (size_t i = 0; i < stack->depth; i++) {
-		const char *name = stack->frames[i]->name;
-		if (stack->frames[i]->kind == VP_FRAME_HOST_KERNEL &&
+		const struct vp_tree_frame *frame = stack->frames[i];
+		const char *name = frame->name;
+		if (frame->kind == VP_FRAME_HOST_KERNEL &&
 		    (g_str_has_prefix(name, "vcpu_enter_guest") || !strcmp(name, "vcpu_run") ||
 		     !strcmp(name, "kvm_arch_vcpu_ioctl_run")))
 			return MAX(i, 1);
 	}
 	/* Without the host's symbols, the module's outermost frame is the nearest that is known. */
 	for (size_t depth = stack->depth; depth; depth--)
-		if (!strcmp(stack->frames[depth - 1]->name, "[kvm]"))
+		if (!strcmp(((const struct vp_tree_frame *)stack->frames[depth - 1])->name, "[kvm]"))
 			return depth;
 	return stack->depth;
 }
@@ -268,10 +263,7 @@ static int take_sample(const struct vp_event *sample, void *builder, struct vp_e
 	struct stack stack = { .groups = groups_of(b, sample), .frames = b->frames };
 	if (!stack.groups.vm)
 		return 0;
-	struct vp_stack_frame *const *frames;
-	stack.depth = vp_event_frames(sample, &frames);
-	for (size_t i = 0; i < stack.depth; i++)
-		b->frames[i] = tree_frame_of(b, frames[i]);
+	stack.depth = vp_event_frames(sample, &b->mapper, b->frames);
 
 	const struct target *target = target_at(b, sample->evsel->index);
 	const struct joint *joint = joint_of(b, sample, &stack.groups);

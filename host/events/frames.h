@@ -1,5 +1,4 @@
-/* The frames of stacks, each held once, so that consumers can compare and look them up as pointers.
- */
+/* The frames of stacks, as a person reads them. */
 #pragma once
 
 #include "host/base/base.h"
@@ -7,19 +6,28 @@
 #define VP_MAX_STACK_DEPTH 1024
 #define VP_UNKNOWN_FRAME "[unknown]"
 
-/* A function as a person reads it. */
 struct vp_stack_frame {
-	/* A consumer may keep its own object for the frame here, under a vp_new_id() of its own. */
-	uint64_t memo_owner;
-	const void *memo;
-
 	const char *name; /* the function, or else its file in brackets, or else VP_UNKNOWN_FRAME */
 	const char *file; /* empty if it is unknown */
 	bool has_function, in_guest, in_kernel;
 };
 
-/* Returns an empty set of frames. The caller frees it, with its frames, by g_hash_table_unref(). */
+/* Turns frames into a consumer's own objects. A stream remembers the object for each address, so
+ * `map` is seldom called. The frame lasts only for that call. */
+struct vp_frame_mapper {
+	uint64_t id; /* from vp_new_id(); the objects must last for as long as it is used */
+	const void *(*map)(const struct vp_stack_frame *frame, void *context);
+	void *context;
+};
+
+/* Returns a mapper's object for a function of a file. Either name may be NULL. */
+const void *vp_map_frame(const struct vp_frame_mapper *mapper, bool in_guest, bool in_kernel,
+			 const char *function, const char *file);
+
+/* Returns an empty set that holds each frame once. The caller frees it by g_hash_table_unref(). */
 GHashTable *vp_stack_frames_new(void);
-/* Returns the set's frame for a function of a file. Either name may be NULL. */
-struct vp_stack_frame *vp_stack_frames_get(GHashTable *frames, bool in_guest, bool in_kernel,
-					   const char *function, const char *file);
+/* Returns a new mapper whose objects are the frames in such a set. */
+struct vp_frame_mapper vp_stack_frames_mapper(GHashTable *frames);
+/* Returns the set's frame for a function of a file, as vp_map_frame() does. */
+const struct vp_stack_frame *vp_stack_frames_get(GHashTable *frames, bool in_guest, bool in_kernel,
+						 const char *function, const char *file);

@@ -7,7 +7,7 @@
 /* The names of an event that come ready-made from `perf script`. */
 struct vp_script_names {
 	const char *comm;
-	struct vp_stack_frame *frames[VP_MAX_STACK_DEPTH];
+	const struct vp_stack_frame *frames[VP_MAX_STACK_DEPTH];
 	size_t depth;
 };
 
@@ -16,7 +16,7 @@ struct vp_namer;
 /* The replay is borrowed. The caller owns the result. */
 struct vp_namer *vp_namer_new(struct vp_replay *replay, const struct vp_event_stream_setup *setup);
 void vp_namer_free(struct vp_namer *n);
-/* Frees all frames and demangled names. */
+/* Frees the frames that vp_event_leaf() has given. */
 void vp_namer_drop_frames(struct vp_namer *n);
 /* Frees the vCPU threads of a VM. */
 void vp_namer_forget_guest(struct vp_namer *n, uint32_t pid);

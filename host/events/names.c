@@ -1,8 +1,8 @@
 /* An event is named in one of two models. The host's events and injected ones are looked up in the
  * replay, by their thread and the mode that the record states, exactly as perf does it. A guest's
- * sample that was not injected has only a vCPU thread, a time and an address, and the resolver works
- * out the rest in the guests' model. Both ways end in one vp_location, and frame_of() turns that
- * into the frame that a person reads.
+ * sample that was not injected has only a vCPU thread, a time and an address, and the resolver
+ * works out the rest in the guests' model. Both ways end in one vp_location, and frame_of() turns
+ * that into the frame that a person reads.
  *
  * A profile has tens of millions of frames and few different ones. So two tables keep what the
  * replay said of threads and of addresses, for as long as it said that the answer holds. The
@@ -36,9 +36,18 @@ struct cached_thread {
 
 struct cached_address {
 	uint64_t ip;
-	uint64_t process_id, version; /* the process is 0 for the kernel */
+	uint64_t tag; /* stands for the mapper, the process and the replay's version */
 	struct vp_span times;
-	struct vp_stack_frame *frame;
+	const void *frame;
+};
+
+/* What is the same for all frames of one event. The arrays are indexed by `in_kernel`. */
+struct question {
+	struct vp_namer *namer;
+	const struct vp_frame_mapper *mapper;
+	const struct cached_thread *thread;
+	uint64_t time;
+	uint64_t tags[2], salts[2];
 };
 
 struct vp_namer {
@@ -55,9 +64,9 @@ struct vp_namer {
 	struct cached_address *addresses;
 	unsigned address_bits;
 
-	GHashTable *frames, *demangled;
+	struct vp_frame_mapper leaves;
+	GHashTable *demangled;
 	size_t demangled_bytes;
-	struct vp_stack_frame *stack[VP_MAX_STACK_DEPTH];
 };
 
 struct vp_namer *vp_namer_new(struct vp_replay *replay, const struct vp_event_stream_setup *setup)
@@ -65,13 +74,14 @@ struct vp_namer *vp_namer_new(struct vp_replay *replay, const struct vp_event_st
 	struct vp_namer *n = g_new0(struct vp_namer, 1);
 	n->vcpus = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
 	n->source = setup->guests;
-	n->resolver = n->source.model ? vp_resolver_new(n->source.model, &n->source.resolver) : NULL;
+	n->resolver =
+		n->source.model ? vp_resolver_new(n->source.model, &n->source.resolver) : NULL;
 	n->replay = replay;
 	n->replay_resolver = vp_resolver_new(vp_replay_model(replay),
 					     &(struct vp_resolver_options){ .no_cache = false });
 	n->address_bits = setup->is_live ? ADDRESS_BITS_IF_LIVE : ADDRESS_BITS;
 	n->threads = g_new0(struct cached_thread, 1 << THREAD_BITS);
-	n->frames = vp_stack_frames_new();
+	n->leaves = vp_stack_frames_mapper(vp_stack_frames_new());
 	n->demangled = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, g_free);
 	return n;
 }
@@ -79,7 +89,7 @@ struct vp_namer *vp_namer_new(struct vp_replay *replay, const struct vp_event_st
 void vp_namer_free(struct vp_namer *n)
 {
 	g_hash_table_unref(n->demangled);
-	g_hash_table_unref(n->frames);
+	g_hash_table_unref(n->leaves.context);
 	g_hash_table_unref(n->vcpus);
 	g_free(n->addresses);
 	g_free(n->threads);
@@ -91,7 +101,7 @@ void vp_namer_free(struct vp_namer *n)
 void vp_namer_drop_frames(struct vp_namer *n)
 {
 	g_clear_pointer(&n->addresses, g_free);
-	g_hash_table_remove_all(n->frames);
+	g_hash_table_remove_all(n->leaves.context);
 }
 
 void vp_namer_forget_guest(struct vp_namer *n, uint32_t pid)
@@ -303,16 +313,17 @@ const char *vp_event_stream_function(struct vp_event_stream *s, const struct vp_
 }
 
 /* `machine` is NULL for a location in the guests' model. */
-static struct vp_stack_frame *frame_of(struct vp_namer *n, const struct vp_location *l,
-				       const struct vp_replayed_machine *machine, bool in_kernel)
+static const void *frame_of(struct vp_namer *n, const struct vp_frame_mapper *mapper,
+			    const struct vp_location *l, const struct vp_replayed_machine *machine,
+			    bool in_kernel)
 {
 	const char *file = l->is_mapped && l->map.dso ? l->map.dso->path : NULL;
 	if (l->region && machine)
 		file = vp_replay_region_file(machine, l->region);
 	else if (l->region && l->region->kind == VP_REGION_MODULE)
 		file = l->region->name;
-	return vp_stack_frames_get(n->frames, !machine || machine->pid, in_kernel,
-				   function_of(n, l, machine), file);
+	return vp_map_frame(mapper, !machine || machine->pid, in_kernel, function_of(n, l, machine),
+			    file);
 }
 
 static const struct vp_task *task_of(struct cached_thread *t, uint32_t tid, uint64_t time)
@@ -356,74 +367,96 @@ static const struct cached_thread *thread_of(struct vp_namer *n, const struct vp
 	return t;
 }
 
-static void look_up_address(struct vp_namer *n, const struct cached_thread *t, uint64_t time,
-			    bool in_kernel, struct cached_address *a)
+static void look_up_address(const struct question *q, bool in_kernel, struct cached_address *a)
 {
+	struct vp_namer *n = q->namer;
+	const struct cached_thread *t = q->thread;
+	const uint64_t time = q->time;
 	const struct vp_guest *guest = in_kernel ? t->machine->guest : t->guest;
 	struct vp_location l = { 0 };
 	if (in_kernel || time >= t->machine->pruned_before)
 		vp_resolve_frame(n->replay_resolver, guest, t->tid, time, a->ip, in_kernel, &l);
 	if (l.is_mapped && l.map.dso && !l.symtab && vp_replay_load_file(n->replay, l.map.dso))
 		vp_resolve_frame(n->replay_resolver, guest, t->tid, time, a->ip, in_kernel, &l);
-	a->frame = frame_of(n, &l, t->machine, in_kernel);
+	a->frame = frame_of(n, q->mapper, &l, t->machine, in_kernel);
 	a->times = in_kernel ? l.valid.code_times : l.valid.task_times;
 	/* Kernel code may come to an address that has none, and the answer does not say when. */
 	uint64_t changed = t->machine->kernel_changed_at;
 	if (in_kernel && (!l.region || l.region->kind == VP_REGION_MODULE))
-		vp_span_narrow(&a->times, (struct vp_span){ MIN(time, changed),
-							    time < changed ? time + 1 : VP_FOREVER });
+		vp_span_narrow(&a->times,
+			       (struct vp_span){ MIN(time, changed),
+						 time < changed ? time + 1 : VP_FOREVER });
 }
 
-static inline struct vp_stack_frame *frame_at(struct vp_namer *n, const struct cached_thread *t,
-					      uint64_t time, uint64_t ip, bool in_kernel)
+static inline struct cached_address *pair_for(const struct question *q, uint64_t ip, bool in_kernel)
 {
-	uint64_t process_id = in_kernel ? 0 : t->process_id;
-	uint64_t version = in_kernel ? t->machine->kernel_version : t->version;
-	/* Guests without KASLR have their kernels at the same addresses. */
-	uint64_t key = ip ^ (process_id + t->machine->pid) << 32;
-	struct cached_address *pair =
-		&n->addresses[2 * (key * GOLDEN_RATIO >> (64 - n->address_bits))];
+	const struct vp_namer *n = q->namer;
+	return &n->addresses[2 *
+			     ((ip ^ q->salts[in_kernel]) * GOLDEN_RATIO >> (64 - n->address_bits))];
+}
+
+static inline const void *frame_at(const struct question *q, uint64_t ip, bool in_kernel)
+{
+	struct cached_address *pair = pair_for(q, ip, in_kernel);
 	for (const struct cached_address *a = pair; a < pair + 2; a++)
-		if (a->ip == ip && a->process_id == process_id && a->version == version &&
-		    vp_span_has(a->times, time))
+		if (a->ip == ip && a->tag == q->tags[in_kernel] && vp_span_has(a->times, q->time))
 			return a->frame;
 	pair[1] = pair[0];
-	*pair = (struct cached_address){ .ip = ip, .process_id = process_id, .version = version };
-	look_up_address(n, t, time, in_kernel, pair);
+	*pair = (struct cached_address){ .ip = ip, .tag = q->tags[in_kernel] };
+	look_up_address(q, in_kernel, pair);
 	return pair->frame;
 }
 
-static const struct cached_thread *prepare_frames(struct vp_namer *n, const struct vp_event *e)
+/* The ids are small and never used twice, so two tags are equal by chance once in 2^64. */
+static uint64_t tag_of(uint64_t mapper_id, uint64_t version, uint64_t process_id)
 {
+	uint64_t tag = mapper_id * GOLDEN_RATIO;
+	tag = (tag ^ tag >> 32 ^ version) * GOLDEN_RATIO;
+	return (tag ^ tag >> 32 ^ process_id) * GOLDEN_RATIO;
+}
+
+static inline struct question question_about(const struct vp_event *e,
+					     const struct vp_frame_mapper *mapper)
+{
+	struct vp_namer *n = vp_event_stream_namer(e->stream);
 	const struct cached_thread *t = thread_of(n, e);
-	/* User frames need this too: the kernel shows whether this boot's files are the right ones. */
+	/* User frames need this too: the kernel shows whether this boot's files are the right ones.
+	 */
 	vp_replay_load_kernel(n->replay, t->machine);
 	if (!n->addresses)
 		n->addresses = g_new0(struct cached_address, 2UL << n->address_bits);
-	return t;
-}
-
-static struct vp_stack_frame *unknown_frame(struct vp_namer *n, const struct vp_event *e,
-					    uint64_t ip)
-{
-	return vp_stack_frames_get(n->frames, e->in_guest, ip >> 63, NULL, NULL);
+	/* Guests without KASLR have their kernels at the same addresses. */
+	uint64_t salt = (uint64_t)t->machine->pid << 32;
+	return (struct question){ n,
+				  mapper,
+				  t,
+				  e->model_time,
+				  { tag_of(mapper->id, t->version, t->process_id),
+				    tag_of(mapper->id, t->machine->kernel_version, 0) },
+				  { salt + (t->process_id << 32), salt } };
 }
 
 /* Returns the depth. As in perf, a chain with a marker that means nothing here has no frames. */
-static size_t name_chain(struct vp_namer *n, const struct vp_event *e)
+static size_t name_chain(const struct vp_event *e, const struct vp_frame_mapper *mapper,
+			 const void **frames)
 {
-	const struct cached_thread *t = prepare_frames(n, e);
+	const struct question q = question_about(e, mapper);
 	const struct vp_cursor chain = e->chain;
-	const uint64_t time = e->model_time;
+	/* The table is larger than the CPU's caches, so all its misses are started at once. */
+	for (size_t at = 16; at < chain.left; at += 8) {
+		uint64_t ip = vp_load64(chain.at + at);
+		__builtin_prefetch(pair_for(&q, ip, ip >> 63));
+		__builtin_prefetch(&pair_for(&q, ip, ip >> 63)->frame);
+	}
 	size_t depth = 0;
 	uint64_t context = PERF_CONTEXT_USER;
 	for (size_t at = 8; at < chain.left && depth < VP_MAX_STACK_DEPTH; at += 8) {
 		uint64_t ip = vp_load64(chain.at + at);
 		if (ip < PERF_CONTEXT_MAX)
-			n->stack[depth++] =
+			frames[depth++] =
 				context == PERF_CONTEXT_HV
-					? unknown_frame(n, e, ip)
-					: frame_at(n, t, time, ip, context == PERF_CONTEXT_KERNEL);
+					? vp_map_frame(mapper, e->in_guest, ip >> 63, NULL, NULL)
+					: frame_at(&q, ip, context == PERF_CONTEXT_KERNEL);
 		else if (ip == PERF_CONTEXT_KERNEL || ip == PERF_CONTEXT_USER ||
 			 ip == PERF_CONTEXT_HV)
 			context = ip;
@@ -438,35 +471,40 @@ static bool is_replayed(const struct vp_event *event)
 	return !event->in_guest || event->machine_pid;
 }
 
-struct vp_stack_frame *vp_event_leaf(const struct vp_event *event)
+static const void *name_address(const struct vp_event *e, const struct vp_frame_mapper *mapper)
+{
+	if (!is_replayed(e)) {
+		struct vp_location l;
+		vp_event_locate(e, &l);
+		return frame_of(vp_event_stream_namer(e->stream), mapper, &l, NULL, l.in_kernel);
+	}
+	/* This leaves the hypervisor's mode, and an unknown one. */
+	if (!e->in_guest && !e->in_kernel && vp_record_cpumode(&e->record) != PERF_RECORD_MISC_USER)
+		return vp_map_frame(mapper, false, e->ip >> 63, NULL, NULL);
+	const struct question q = question_about(e, mapper);
+	return frame_at(&q, e->ip, e->in_kernel);
+}
+
+const struct vp_stack_frame *vp_event_leaf(const struct vp_event *event)
 {
 	if (event->script)
 		return event->script->depth ? event->script->frames[0] : NULL;
-	struct vp_namer *n = vp_event_stream_namer(event->stream);
-	if (!is_replayed(event)) {
-		struct vp_location l;
-		vp_event_locate(event, &l);
-		return frame_of(n, &l, NULL, l.in_kernel);
-	}
-	/* This leaves the hypervisor's mode, and an unknown one. */
-	if (!event->in_guest && !event->in_kernel &&
-	    vp_record_cpumode(&event->record) != PERF_RECORD_MISC_USER)
-		return unknown_frame(n, event, event->ip);
-	return frame_at(n, prepare_frames(n, event), event->model_time, event->ip, event->in_kernel);
+	return name_address(event, &vp_event_stream_namer(event->stream)->leaves);
 }
 
-size_t vp_event_frames(const struct vp_event *event, struct vp_stack_frame *const **frames)
+size_t vp_event_frames(const struct vp_event *event, const struct vp_frame_mapper *mapper,
+		       const void *frames[VP_MAX_STACK_DEPTH])
 {
 	if (event->script) {
-		*frames = event->script->frames;
+		for (size_t i = 0; i < event->script->depth; i++)
+			frames[i] = mapper->map(event->script->frames[i], mapper->context);
 		return event->script->depth;
 	}
-	struct vp_namer *n = vp_event_stream_namer(event->stream);
 	/* The chain of a guest's sample is the VMM's, until inject has replaced it. */
-	size_t depth = is_replayed(event) && event->chain.left ? name_chain(n, event) : 0;
+	size_t depth =
+		is_replayed(event) && event->chain.left ? name_chain(event, mapper, frames) : 0;
 	if (!depth)
-		n->stack[depth++] = vp_event_leaf(event);
-	*frames = n->stack;
+		frames[depth++] = name_address(event, mapper);
 	return depth;
 }
 

@@ -2,6 +2,7 @@
 
 #define BLOCK_BYTES (240U << 10)
 #define SPARE_BLOCKS 2
+#define CACHE_LINE 64
 
 struct block {
 	size_t users; /* the runs in it, and the queue while it appends there */
@@ -14,10 +15,15 @@ struct item {
 };
 
 struct run {
-	uint64_t key; /* the time of its first item, or 0 if the runs are not merged */
 	uint64_t number;
 	const uint8_t *at, *end;
 	struct block *block;
+};
+
+/* A run that is due, in the heap. */
+struct head {
+	uint64_t key; /* the time of its first item, or 0 if the runs are not merged */
+	struct run *run;
 };
 
 struct vp_queue {
@@ -25,7 +31,10 @@ struct vp_queue {
 	uint8_t *room, *room_end;
 	uint64_t last_time;
 
-	GArray *waiting, *due; /* of runs; the second is a heap */
+	GArray *waiting;
+	GArray *due; /* sorted by number, so that their addresses order those of one time */
+	struct head *heap;
+	size_t heap_size;
 	uint64_t up_to, key_mask;
 	bool has_given; /* the first item of the heap's first run */
 
@@ -55,15 +64,43 @@ static struct run *runs_of(const GArray *array)
 	return (void *)array->data;
 }
 
+static const struct item *item_at(const uint8_t *at)
+{
+	return (const void *)at;
+}
+
+static void step(struct run *run)
+{
+	run->at += item_at(run->at)->size;
+}
+
+/* Has what is left of the runs that were due wait again. */
+static void take_back(struct vp_queue *q)
+{
+	if (q->has_given)
+		step(q->heap->run);
+	for (guint i = 0; i < q->due->len; i++) {
+		const struct run *run = &runs_of(q->due)[i];
+		if (run->at < run->end)
+			g_array_append_vals(q->waiting, run, 1);
+		else
+			leave_block(q, run->block);
+	}
+	g_array_set_size(q->due, 0);
+	q->heap_size = 0;
+	q->has_given = false;
+}
+
 void vp_queue_free(struct vp_queue *q)
 {
+	take_back(q);
 	leave_block(q, q->open.block);
-	g_array_append_vals(q->waiting, q->due->data, q->due->len);
 	for (guint i = 0; i < q->waiting->len; i++)
 		leave_block(q, runs_of(q->waiting)[i].block);
 	g_array_unref(q->waiting);
 	g_array_unref(q->due);
 	g_ptr_array_unref(q->spare);
+	g_free(q->heap);
 	g_free(q);
 }
 
@@ -105,83 +142,83 @@ void *vp_queue_add(struct vp_queue *q, uint64_t time, size_t size)
 	return item + 1;
 }
 
-static const struct item *item_at(const uint8_t *at)
+/* Which of two runs comes first is close to random, so this has no branch to mispredict. */
+static inline bool comes_before(struct head a, struct head b)
 {
-	return (const void *)at;
+	return (a.key < b.key) | ((a.key == b.key) & (a.run < b.run));
 }
 
-static bool comes_before(const struct run *a, const struct run *b)
-{
-	return a->key < b->key || (a->key == b->key && a->number < b->number);
-}
-
-static inline void sift_down(struct run *heap, size_t count, size_t at)
+/* Puts `moved` into the heap at or below a place. */
+static inline void sift_down(struct head *heap, size_t count, size_t at, struct head moved)
 {
 	for (size_t child; (child = 2 * at + 1) < count; at = child) {
-		child += child + 1 < count && comes_before(&heap[child + 1], &heap[child]);
-		if (!comes_before(&heap[child], &heap[at]))
+		child += child + 1 < count && comes_before(heap[child + 1], heap[child]);
+		if (!comes_before(heap[child], moved))
 			break;
-		struct run parent = heap[at];
 		heap[at] = heap[child];
-		heap[child] = parent;
 	}
+	heap[at] = moved;
 }
 
-/* Moves the heap's first run past the item that was given last. */
-static inline void advance(struct vp_queue *q)
+static int by_number(const void *a, const void *b)
 {
-	struct run *heap = runs_of(q->due);
-	heap->at += item_at(heap->at)->size;
-	if (heap->at < heap->end && item_at(heap->at)->time <= q->up_to) {
-		heap->key = item_at(heap->at)->time & q->key_mask;
-	} else {
-		if (heap->at < heap->end)
-			g_array_append_val(q->waiting, *heap);
-		else
-			leave_block(q, heap->block);
-		g_array_remove_index_fast(q->due, 0);
-	}
-	sift_down(heap, q->due->len, 0);
-	q->has_given = false;
+	return vp_compare(((const struct run *)a)->number, ((const struct run *)b)->number);
 }
 
 void vp_queue_release(struct vp_queue *q, uint64_t up_to, bool in_order)
 {
-	if (q->has_given)
-		advance(q);
+	take_back(q);
 	close_run(q);
-	g_array_append_vals(q->waiting, q->due->data, q->due->len);
-	g_array_set_size(q->due, 0);
 	q->up_to = up_to;
 	q->key_mask = in_order ? UINT64_MAX : 0;
 	guint kept = 0;
 	for (guint i = 0; i < q->waiting->len; i++) {
 		struct run run = runs_of(q->waiting)[i];
-		run.key = item_at(run.at)->time & q->key_mask;
 		if (item_at(run.at)->time <= up_to)
 			g_array_append_val(q->due, run);
 		else
 			runs_of(q->waiting)[kept++] = run;
 	}
 	g_array_set_size(q->waiting, kept);
-	for (size_t i = q->due->len / 2; i--;)
-		sift_down(runs_of(q->due), q->due->len, i);
+	g_array_sort(q->due, by_number);
+	q->heap_size = q->due->len;
+	q->heap = g_renew(struct head, q->heap, q->heap_size);
+	for (size_t i = q->heap_size; i--;) {
+		struct run *run = &runs_of(q->due)[i];
+		sift_down(q->heap, q->heap_size, i,
+			  (struct head){ item_at(run->at)->time & q->key_mask, run });
+	}
 	/* A monitor must not keep the memory of one burst for good. */
 	if (q->spare->len > q->blocks_in_use + SPARE_BLOCKS)
 		g_ptr_array_set_size(q->spare, (gint)(q->blocks_in_use + SPARE_BLOCKS));
+}
+
+/* Moves the heap's first run past the item that was given last. */
+static inline void advance(struct vp_queue *q)
+{
+	struct head head = q->heap[0];
+	struct run *run = head.run;
+	step(run);
+	if (run->at < run->end && item_at(run->at)->time <= q->up_to) {
+		head.key = item_at(run->at)->time & q->key_mask;
+		/* A round is larger than the CPU's caches, and has more runs than it can follow. */
+		for (size_t line = 2; line < 6 && run->at + line * CACHE_LINE < run->end; line++)
+			__builtin_prefetch(run->at + line * CACHE_LINE);
+	} else {
+		head = q->heap[--q->heap_size];
+	}
+	sift_down(q->heap, q->heap_size, 0, head);
 }
 
 const void *vp_queue_next(struct vp_queue *q)
 {
 	if (q->has_given)
 		advance(q);
-	q->has_given = q->due->len;
-	return q->has_given ? item_at(runs_of(q->due)->at) + 1 : NULL;
-}
-
-static int by_number(const void *a, const void *b)
-{
-	return vp_compare(((const struct run *)a)->number, ((const struct run *)b)->number);
+	q->has_given = q->heap_size;
+	if (q->has_given)
+		return item_at(q->heap->run->at) + 1;
+	take_back(q);
+	return NULL;
 }
 
 void vp_queue_each(const struct vp_queue *q, void (*visit)(const void *item, void *context),
@@ -193,7 +230,6 @@ void vp_queue_each(const struct vp_queue *q, void (*visit)(const void *item, voi
 	g_array_append_val(runs, open);
 	g_array_sort(runs, by_number);
 	for (guint i = 0; i < runs->len; i++)
-		for (struct run run = runs_of(runs)[i]; run.at != run.end;
-		     run.at += item_at(run.at)->size)
+		for (struct run run = runs_of(runs)[i]; run.at != run.end; step(&run))
 			visit(item_at(run.at) + 1, context);
 }

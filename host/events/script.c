@@ -13,7 +13,7 @@
 
 #define FIELDS "machine_pid,comm,pid,tid,period,event,ip,sym,dso"
 /* With the time in it, what follows the comm is too long for a comm to imitate. */
-#define SAMPLE_PATTERN(time)                                                                \
+#define SAMPLE_PATTERN(time)                                                                  \
 	"^(?:VM: *([0-9]+) )? *(.*?) +(-?[0-9]+)/(-?[0-9]+) +" time "([0-9]+) +(\\S.*?):(?: " \
 	"+|$)(.*)"
 
@@ -196,8 +196,8 @@ static void add_frame(struct parser *p, char *text)
 						    g_str_has_prefix(file, "[kernel")));
 	p->names.frames[p->names.depth++] =
 		vp_stack_frames_get(p->frames, p->sample.in_guest, in_kernel,
-				       strcmp(name, VP_UNKNOWN_FRAME) != 0 ? name : NULL,
-				       g_strcmp0(file, VP_UNKNOWN_FRAME) != 0 ? file : NULL);
+				    strcmp(name, VP_UNKNOWN_FRAME) != 0 ? name : NULL,
+				    g_strcmp0(file, VP_UNKNOWN_FRAME) != 0 ? file : NULL);
 }
 
 static void begin_sample(struct parser *p, char **fields)

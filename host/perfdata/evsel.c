@@ -1,8 +1,5 @@
 #include "host/perfdata/evsel.h"
 
-#define TRAILER_FIELDS                                                                 \
-	(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | \
-	 PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
 /* This is newer than the oldest kernel headers that this builds with. */
 #define FORMAT_LOST (1U << 4)
 #define BRANCH_HW_INDEX (1U << 17)
@@ -37,6 +34,20 @@ static uint64_t bits_set(uint64_t mask)
 	return (uint64_t)__builtin_popcountll(mask);
 }
 
+static void place_trailer(struct vp_evsel *evsel)
+{
+	const uint64_t type = evsel->attr.sample_type;
+	struct vp_sample_offsets at = { .end = VP_RECORD_HEADER_SIZE };
+	at.tid = place(type & PERF_SAMPLE_TID, &at.end);
+	at.time = place(type & PERF_SAMPLE_TIME, &at.end);
+	at.id = place(type & PERF_SAMPLE_ID, &at.end);
+	place(type & PERF_SAMPLE_STREAM_ID, &at.end);
+	at.cpu = place(type & PERF_SAMPLE_CPU, &at.end);
+	at.identifier = place(type & PERF_SAMPLE_IDENTIFIER, &at.end);
+	evsel->trailer_at = at;
+	evsel->trailer_size = at.end - VP_RECORD_HEADER_SIZE;
+}
+
 struct vp_evsel *vp_evsel_new(const void *attr, size_t attr_size, struct vp_cursor ids)
 {
 	struct vp_evsel *event = g_new0(struct vp_evsel, 1);
@@ -47,8 +58,7 @@ struct vp_evsel *vp_evsel_new(const void *attr, size_t attr_size, struct vp_curs
 	g_array_append_vals(event->ids, ids.at, event->recorded_id_count);
 	event->at = vp_sample_offsets_of(event->attr.sample_type);
 	if (event->attr.sample_id_all)
-		event->trailer_size =
-			(uint16_t)(8 * bits_set(event->attr.sample_type & TRAILER_FIELDS));
+		place_trailer(event);
 	return event;
 }
 
@@ -58,31 +68,6 @@ void vp_evsel_free(struct vp_evsel *event)
 	g_array_unref(event->ids);
 	g_free(event->name);
 	g_free(event);
-}
-
-struct vp_origin vp_trailer_origin(const struct vp_evsel *event, const struct vp_record *record)
-{
-	struct vp_origin origin = { 0 };
-	if (record->size < VP_RECORD_HEADER_SIZE + event->trailer_size)
-		return origin;
-	uint64_t type = event->attr.sample_type;
-	struct vp_cursor c = vp_cursor_over(record->data + record->size - event->trailer_size,
-					    event->trailer_size);
-	if (type & PERF_SAMPLE_TID) {
-		origin.pid = vp_cursor_le32(&c);
-		origin.tid = vp_cursor_le32(&c);
-	}
-	if (type & PERF_SAMPLE_TIME)
-		origin.time = vp_cursor_le64(&c);
-	if (type & PERF_SAMPLE_ID)
-		origin.id = vp_cursor_le64(&c);
-	if (type & PERF_SAMPLE_STREAM_ID)
-		vp_cursor_le64(&c);
-	if (type & PERF_SAMPLE_CPU)
-		origin.cpu = (uint32_t)vp_cursor_le64(&c);
-	if (type & PERF_SAMPLE_IDENTIFIER)
-		origin.id = vp_cursor_le64(&c);
-	return origin;
 }
 
 void vp_trailer_put(uint64_t sample_type, const struct vp_origin *origin, struct vp_buffer *out)

@@ -17,7 +17,8 @@ struct vp_evsel {
 	char *name;		      /* NULL if the recording has none */
 	unsigned index;
 	struct vp_sample_offsets at;
-	uint16_t trailer_size; /* the sample_id that ends every other kernel record */
+	uint16_t trailer_size;		     /* the sample_id that ends every other kernel record */
+	struct vp_sample_offsets trailer_at; /* as if the trailer followed a record's header */
 };
 
 /* The fields common to samples and trailers. Absent ones are 0. */
@@ -37,10 +38,10 @@ struct vp_evsel *vp_evsel_new(const void *attr, size_t attr_size, struct vp_curs
 void vp_evsel_free(struct vp_evsel *event);
 /* Returns where a sample of that type has its fields of fixed size. */
 struct vp_sample_offsets vp_sample_offsets_of(uint64_t sample_type);
-/* Returns the common fields of a sample, which must have at least event->at.end bytes. */
-static inline struct vp_origin vp_sample_origin(const struct vp_evsel *event, const uint8_t *sample)
+/* Returns the common fields at those offsets. */
+static inline struct vp_origin vp_origin_at(const struct vp_sample_offsets *at,
+					    const uint8_t *sample)
 {
-	const struct vp_sample_offsets *at = &event->at;
 	unsigned id_at = at->identifier ? at->identifier : at->id;
 	return (struct vp_origin){ .time = at->time ? vp_load64(sample + at->time) : 0,
 				   .id = id_at ? vp_load64(sample + id_at) : 0,
@@ -48,8 +49,20 @@ static inline struct vp_origin vp_sample_origin(const struct vp_evsel *event, co
 				   .tid = at->tid ? vp_load32(sample + at->tid + 4) : 0,
 				   .cpu = at->cpu ? vp_load32(sample + at->cpu) : 0 };
 }
+/* Returns the common fields of a sample, which must have at least event->at.end bytes. */
+static inline struct vp_origin vp_sample_origin(const struct vp_evsel *event, const uint8_t *sample)
+{
+	return vp_origin_at(&event->at, sample);
+}
 /* Returns the fields that end a kernel record other than a sample, or zeros if it is too short. */
-struct vp_origin vp_trailer_origin(const struct vp_evsel *event, const struct vp_record *record);
+static inline struct vp_origin vp_trailer_origin(const struct vp_evsel *event,
+						 const struct vp_record *record)
+{
+	size_t least = VP_RECORD_HEADER_SIZE + event->trailer_size;
+	return record->size < least
+		       ? (struct vp_origin){ 0 }
+		       : vp_origin_at(&event->trailer_at, record->data + record->size - least);
+}
 /* Returns the common fields of any kernel record, or zeros if it is too short. */
 static inline struct vp_origin vp_record_origin(const struct vp_evsel *event,
 						const struct vp_record *record)

@@ -17,6 +17,7 @@
 #define VMX_INTERRUPT_TYPE_NMI 0x200
 #define SVM_EXIT_NMI 0x61
 
+#define RECENT_REASONS 251
 #define MMIO_WRITE 2
 #define MAX_NUMBER_FIELDS 5
 
@@ -61,6 +62,10 @@ struct vp_kvm_trace {
 	bool is_x86, samples_by_nmi;
 	size_t raw_size;
 	GHashTable *names; /* by reason and family */
+	struct recent_reason {
+		uint64_t key;
+		const char *name;
+	} recent[RECENT_REASONS];
 };
 
 static struct vp_cursor take_text(struct vp_cursor *c)
@@ -195,10 +200,13 @@ enum vp_kvm_event vp_kvm_trace_kind(const struct vp_kvm_trace *trace, const stru
 	return format ? format->tracepoint->kind : VP_KVM_OTHER;
 }
 
-static uint64_t value_of(const struct vp_trace_field *f, struct vp_cursor raw)
+static inline uint64_t value_of(const struct vp_trace_field *f, struct vp_cursor raw)
 {
-	if (!f || f->size > 8)
+	if (!f || !f->size || f->size > 8 || (size_t)f->offset + f->size > raw.left)
 		return 0;
+	/* A load of a fixed size is far faster, and fits all but a record's last field. */
+	if (raw.left - f->offset >= 8)
+		return vp_load64(raw.at + f->offset) & UINT64_MAX >> (64 - 8 * f->size);
 	vp_cursor_bytes(&raw, f->offset);
 	return vp_cursor_uint(&raw, f->size);
 }
@@ -234,11 +242,8 @@ static char *printed_reason(struct vp_kvm_trace *trace, struct vp_cursor raw)
 	return NULL;
 }
 
-const char *vp_kvm_trace_exit(struct vp_kvm_trace *trace, struct vp_cursor raw, uint64_t *address)
+static const char *reason_name(struct vp_kvm_trace *trace, struct vp_cursor raw, uint64_t reason, uint64_t key)
 {
-	*address = value_of(trace->address, raw);
-	uint64_t reason = value_of(trace->reason, raw);
-	uint64_t key = reason ^ value_of(trace->family, raw) << 56;
 	const char *name = g_hash_table_lookup(trace->names, &key);
 	if (name)
 		return name;
@@ -248,6 +253,17 @@ const char *vp_kvm_trace_exit(struct vp_kvm_trace *trace, struct vp_cursor raw, 
 	name = g_intern_string(text);
 	g_hash_table_insert(trace->names, g_memdup2(&key, sizeof(key)), (char *)name);
 	return name;
+}
+
+const char *vp_kvm_trace_exit(struct vp_kvm_trace *trace, struct vp_cursor raw, uint64_t *address)
+{
+	*address = value_of(trace->address, raw);
+	uint64_t reason = value_of(trace->reason, raw);
+	uint64_t key = reason ^ value_of(trace->family, raw) << 56;
+	struct recent_reason *recent = &trace->recent[key % RECENT_REASONS];
+	if (!recent->name || recent->key != key)
+		*recent = (struct recent_reason){ key, reason_name(trace, raw, reason, key) };
+	return recent->name;
 }
 
 bool vp_kvm_trace_samples_by_nmi(const struct vp_kvm_trace *trace, const struct vp_evsel *event)

@@ -6,11 +6,12 @@
 #include "tests/unit/unit.h"
 
 #define PAIR(low, high) ((uint32_t)(low) | (uint64_t)(high) << 32)
-#define FIELDS \
-	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU)
+#define FIELDS                                                                          \
+	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | \
+	 PERF_SAMPLE_CPU)
 #define FIELD(name, offset) "\tfield:u64 " name ";\toffset:" #offset ";\tsize:8;\tsigned:0;\n"
-#define FORMAT(name, id, fields, printing)                                             \
-	"name: " name "\nID: " #id "\nformat:\n"                                       \
+#define FORMAT(name, id, fields, printing)                                              \
+	"name: " name "\nID: " #id "\nformat:\n"                                        \
 	"\tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\n" fields \
 	"\nprint fmt: " printing "\n"
 
@@ -154,8 +155,9 @@ static inline void add_sample(struct fixture *f, struct made_up_sample s)
 	vp_buffer_put(&f->records, body.data, body.len);
 }
 
-#define SAMPLE(f, when, process, thread, ...) \
-	add_sample(f, (struct made_up_sample){ .time = when, .pid = process, .tid = thread, __VA_ARGS__ })
+#define SAMPLE(f, when, process, thread, ...)  \
+	add_sample(f, (struct made_up_sample){ \
+			      .time = when, .pid = process, .tid = thread, __VA_ARGS__ })
 
 /* Adds a kernel record that is no sample. It is a guest's if `misc` says so. */
 static inline void add_record(struct fixture *f, uint32_t type, uint16_t misc, uint64_t time,
@@ -208,8 +210,8 @@ static inline void end_round(struct fixture *f)
 /* Adds an ID_INDEX that gives an id to a machine's vCPU, or with the machine 0 to the host. */
 static inline void bind_id(struct fixture *f, uint64_t id, uint32_t machine_pid, uint32_t tid)
 {
-	struct vp_cursor index = WORDS(vp_record_header(VP_RECORD_ID_INDEX, 0, 64), 1, id, 0, 0, tid,
-				       machine_pid, 0);
+	struct vp_cursor index = WORDS(vp_record_header(VP_RECORD_ID_INDEX, 0, 64), 1, id, 0, 0,
+				       tid, machine_pid, 0);
 	const struct vp_record record = vp_record_at(index.at);
 	assert_true(vp_header_absorb(vp_reader_header(f->reader), &record));
 	vp_buffer_put(&f->records, index.at, index.left);
@@ -250,7 +252,10 @@ static inline void describe_names(const struct vp_event *event, GString *out)
 {
 	const char *comm = vp_event_comm(event);
 	g_string_append(out, comm ? comm : "?");
-	struct vp_stack_frame *const *frames;
-	for (size_t i = 0, depth = vp_event_frames(event, &frames); i < depth; i++)
-		g_string_append_printf(out, "%c%s", i ? '<' : ':', frames[i]->name);
+	const struct vp_frame_mapper set = vp_stack_frames_mapper(vp_stack_frames_new());
+	const void *frames[VP_MAX_STACK_DEPTH];
+	for (size_t i = 0, depth = vp_event_frames(event, &set, frames); i < depth; i++)
+		g_string_append_printf(out, "%c%s", i ? '<' : ':',
+				       ((const struct vp_stack_frame *)frames[i])->name);
+	g_hash_table_unref(set.context);
 }
