@@ -166,7 +166,7 @@ static struct groups groups_of(struct vp_stack_builder *b, const struct vp_event
 		return find_groups(b, sample, comm);
 	uint64_t owner = 1 + (sample->in_guest ? sample->vm_pid : sample->thread->number);
 	struct recent_groups *recent =
-		&b->recent[sample->in_guest][(owner * 31 + tid) % RECENT_GROUPS];
+		&b->recent[sample->in_guest][(owner + 61ULL * sample->guest_tid) % RECENT_GROUPS];
 	if (recent->owner != owner || strcmp(recent->comm, comm) != 0) {
 		recent->groups = find_groups(b, sample, comm);
 		bool fits =
@@ -217,7 +217,8 @@ static size_t depth_below_run_loop(const struct stack *stack)
 	}
 	/* Without the host's symbols, the module's outermost frame is the nearest that is known. */
 	for (size_t depth = stack->depth; depth; depth--)
-		if (!strcmp(((const struct vp_tree_frame *)stack->frames[depth - 1])->name, "[kvm]"))
+		if (!strcmp(((const struct vp_tree_frame *)stack->frames[depth - 1])->name,
+			    "[kvm]"))
 			return depth;
 	return stack->depth;
 }

@@ -1,10 +1,13 @@
 /* A long profile has millions of nodes, most of them only children. So nodes lie in blocks, and a
  * first child is found from its parent and needs no place in the hash table. */
 #include "host/analysis/stack_tree.h"
+
+#include "host/base/huge_pages.h"
 #include "host/base/string_hash.h"
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
-#define BLOCK_NODES 4096
+#define SMALL_BLOCK ((size_t)128 << 10)
+#define SMALL_BLOCKS 16
 #define FIRST_SLOT_COUNT 1024
 
 static guint hash_frame(const void *frame)
@@ -112,7 +115,7 @@ static void double_slots(struct vp_stack_tree *tree)
 {
 	g_autofree struct vp_tree_node **old = tree->slots;
 	tree->slot_count *= 2;
-	tree->slots = g_new0(struct vp_tree_node *, tree->slot_count);
+	tree->slots = vp_alloc_table(tree->slot_count * sizeof(void *));
 	for (size_t i = 0; i < tree->slot_count / 2; i++)
 		if (old[i])
 			*slot_for(tree, old[i]->parent, old[i]->frame) = old[i];
@@ -121,10 +124,14 @@ static void double_slots(struct vp_stack_tree *tree)
 static struct vp_tree_node *new_node(struct vp_stack_tree *tree, const struct vp_tree_node *parent,
 				     const struct vp_tree_frame *frame)
 {
-	if (tree->node_count % BLOCK_NODES == 0)
-		g_ptr_array_add(tree->blocks, g_new(struct vp_tree_node, BLOCK_NODES));
-	struct vp_tree_node *block = tree->blocks->pdata[tree->blocks->len - 1];
-	struct vp_tree_node *node = &block[tree->node_count++ % BLOCK_NODES];
+	if (!tree->nodes_left) {
+		size_t size = tree->blocks->len < SMALL_BLOCKS ? SMALL_BLOCK : 2 * VP_HUGE_PAGE;
+		tree->next_node = vp_alloc_table(size);
+		tree->nodes_left = size / sizeof(struct vp_tree_node);
+		g_ptr_array_add(tree->blocks, tree->next_node);
+	}
+	tree->nodes_left--;
+	struct vp_tree_node *node = tree->next_node++;
 	*node = (struct vp_tree_node){ .parent = parent, .frame = frame };
 	return node;
 }

@@ -49,7 +49,8 @@ struct vp_stack_tree {
 	GHashTable *frame_set, *files;
 	GStringChunk *strings;
 	GPtrArray *blocks; /* of nodes */
-	size_t node_count;
+	struct vp_tree_node *next_node;
+	size_t nodes_left; /* in the last block */
 	struct vp_tree_node **slots; /* a hash table of the nodes that are not first children */
 	size_t slot_count, slots_used;
 };

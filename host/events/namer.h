@@ -14,7 +14,7 @@ struct vp_script_names {
 struct vp_namer;
 
 /* The replay is borrowed. The caller owns the result. */
-struct vp_namer *vp_namer_new(struct vp_replay *replay, const struct vp_event_stream_setup *setup);
+struct vp_namer *vp_namer_new(struct vp_replay *replay, const struct vp_guest_source *guests);
 void vp_namer_free(struct vp_namer *n);
 /* Frees the frames that vp_event_leaf() has given. */
 void vp_namer_drop_frames(struct vp_namer *n);

@@ -10,11 +10,14 @@
 #include "host/events/namer.h"
 
 #include "host/base/demangle.h"
+#include "host/base/huge_pages.h"
 #include "host/base/string_hash.h"
 
 #define THREAD_BITS 12
-#define ADDRESS_BITS 17 /* of pairs, the newer first */
-#define ADDRESS_BITS_IF_LIVE 10
+/* The table of addresses has pairs, the newer first. It grows while it keeps missing. */
+#define FIRST_ADDRESS_BITS 11
+#define MORE_ADDRESS_BITS 3
+#define MAX_ADDRESS_BITS 17
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
 #define RECENT_VCPUS 4096
 /* A guest can make up names without end. */
@@ -63,23 +66,23 @@ struct vp_namer {
 	struct cached_thread *threads;
 	struct cached_address *addresses;
 	unsigned address_bits;
+	uint64_t address_misses;
 
 	struct vp_frame_mapper leaves;
 	GHashTable *demangled;
 	size_t demangled_bytes;
 };
 
-struct vp_namer *vp_namer_new(struct vp_replay *replay, const struct vp_event_stream_setup *setup)
+struct vp_namer *vp_namer_new(struct vp_replay *replay, const struct vp_guest_source *guests)
 {
 	struct vp_namer *n = g_new0(struct vp_namer, 1);
 	n->vcpus = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
-	n->source = setup->guests;
+	n->source = *guests;
 	n->resolver =
 		n->source.model ? vp_resolver_new(n->source.model, &n->source.resolver) : NULL;
 	n->replay = replay;
 	n->replay_resolver = vp_resolver_new(vp_replay_model(replay),
 					     &(struct vp_resolver_options){ .no_cache = false });
-	n->address_bits = setup->is_live ? ADDRESS_BITS_IF_LIVE : ADDRESS_BITS;
 	n->threads = g_new0(struct cached_thread, 1 << THREAD_BITS);
 	n->leaves = vp_stack_frames_mapper(vp_stack_frames_new());
 	n->demangled = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, g_free);
@@ -401,6 +404,7 @@ static inline const void *frame_at(const struct question *q, uint64_t ip, bool i
 	for (const struct cached_address *a = pair; a < pair + 2; a++)
 		if (a->ip == ip && a->tag == q->tags[in_kernel] && vp_span_has(a->times, q->time))
 			return a->frame;
+	q->namer->address_misses++;
 	pair[1] = pair[0];
 	*pair = (struct cached_address){ .ip = ip, .tag = q->tags[in_kernel] };
 	look_up_address(q, in_kernel, pair);
@@ -415,6 +419,14 @@ static uint64_t tag_of(uint64_t mapper_id, uint64_t version, uint64_t process_id
 	return (tag ^ tag >> 32 ^ process_id) * GOLDEN_RATIO;
 }
 
+static void start_addresses(struct vp_namer *n, unsigned bits)
+{
+	g_free(n->addresses);
+	n->addresses = vp_alloc_table(2 * sizeof(*n->addresses) << bits);
+	n->address_bits = bits;
+	n->address_misses = 0;
+}
+
 static inline struct question question_about(const struct vp_event *e,
 					     const struct vp_frame_mapper *mapper)
 {
@@ -424,7 +436,9 @@ static inline struct question question_about(const struct vp_event *e,
 	 */
 	vp_replay_load_kernel(n->replay, t->machine);
 	if (!n->addresses)
-		n->addresses = g_new0(struct cached_address, 2UL << n->address_bits);
+		start_addresses(n, FIRST_ADDRESS_BITS);
+	else if (n->address_misses >> n->address_bits && n->address_bits < MAX_ADDRESS_BITS)
+		start_addresses(n, n->address_bits + MORE_ADDRESS_BITS);
 	/* Guests without KASLR have their kernels at the same addresses. */
 	uint64_t salt = (uint64_t)t->machine->pid << 32;
 	return (struct question){ n,

@@ -96,7 +96,7 @@ struct vp_event_stream *vp_event_stream_new(struct vp_reader *reader,
 		.vm_bits = g_new0(uint64_t, VP_PID_LIMIT / 64),
 	};
 	s->recorded = vp_recorded_of(header, s->trace);
-	s->namer = vp_namer_new(s->replay, &s->setup);
+	s->namer = vp_namer_new(s->replay, &s->setup.guests);
 	s->threads = s->setup.ignores_host ? NULL : vp_replay_threads(s->replay);
 	if (s->setup.keeps_state)
 		vp_replay_follow_code(s->replay);
