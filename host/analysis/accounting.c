@@ -1,28 +1,19 @@
 #include "host/analysis/accounting.h"
 
-#include "common/sideband.h"
-#include "host/analysis/guest_idle.h"
 #include "host/analysis/parties.h"
-#include "host/perfdata/evsel_names.h"
-#include "host/perfdata/kvm_trace.h"
-#include "host/profile/output.h"
-#include "host/profile/vms.h"
+#include "host/events/cpu_event.h"
+#include "host/events/names.h"
 
 #include <stdlib.h>
 
-struct pass {
-	struct vp_accounting *accounting;
-	struct vp_reader *reader;
-	struct vp_header *header;
+struct vp_accountant {
+	struct vp_accounting *accounting; /* NULL once it is finished */
+	struct vp_event_stream *stream;
 	const struct vp_selection *selection;
-	struct vp_kvm_trace *trace; /* may be NULL */
-	const struct vp_evsel *counted, *host_half;
-	GHashTable *counted_events; /* those, and their like on other kinds of core */
-	bool is_arm64;
-	GHashTable *counts; /* the last value that was read, by id */
-	GHashTable *agents; /* guest threads, by machine and tid */
-	struct vp_span samples, switches;
-	const struct vp_evsel *stacks;
+	GArray *roles; /* by evsel */
+	bool is_arm64, is_live;
+	struct vp_span interval;
+	struct vp_span samples, switches; /* from the first time to the last, which is included */
 };
 
 static void free_vm(void *pointer)
@@ -43,10 +34,11 @@ void vp_accounting_free(struct vp_accounting *accounting)
 	g_ptr_array_unref(accounting->vms);
 	g_hash_table_unref(accounting->by_pid);
 	vp_vm_names_free(accounting->names);
-	vp_host_threads_clear(&accounting->threads);
+	vp_thread_accounts_clear(&accounting->threads);
 	g_ptr_array_unref(accounting->parties);
 	g_hash_table_unref(accounting->sampled_cpus);
 	vp_gaps_free(accounting->gaps);
+	g_free((char *)accounting->recorded.filter);
 	g_free(accounting->event);
 	g_free(accounting);
 }
@@ -59,17 +51,18 @@ struct vp_thread_account *vp_accounting_thread(const struct vp_accounting *accou
 struct vp_vm_account *vp_accounting_machine(const struct vp_accounting *accounting,
 					    uint32_t machine_pid)
 {
+	/* Each further machine of a VM adds VP_PID_LIMIT to its pid. */
 	return g_hash_table_lookup(accounting->by_pid,
-				   GUINT_TO_POINTER(vp_vmm_pid_of(machine_pid)));
+				   GUINT_TO_POINTER(machine_pid % VP_PID_LIMIT));
 }
 
-static struct vp_vm_account *vm_of(struct vp_accounting *accounting, uint32_t machine_pid)
+static struct vp_vm_account *vm_of(struct vp_accounting *accounting, uint32_t pid)
 {
-	struct vp_vm_account *vm = vp_accounting_machine(accounting, machine_pid);
+	struct vp_vm_account *vm = vp_accounting_machine(accounting, pid);
 	if (vm)
 		return vm;
 	vm = g_new0(struct vp_vm_account, 1);
-	vm->pid = vp_vmm_pid_of(machine_pid);
+	vm->pid = pid % VP_PID_LIMIT;
 	vm->vcpus = g_ptr_array_new();
 	vm->others = g_ptr_array_new();
 	g_ptr_array_add(accounting->vms, vm);
@@ -77,59 +70,71 @@ static struct vp_vm_account *vm_of(struct vp_accounting *accounting, uint32_t ma
 	return vm;
 }
 
-/* Returns the thread, or NULL if the tid is none of the host's. */
-static struct vp_thread_account *note_vcpu(struct vp_accounting *accounting, uint32_t pid,
-					   uint32_t tid, uint64_t time,
+/* Returns the thread's account, or NULL if it is none of the host's threads. */
+static struct vp_thread_account *note_vcpu(struct vp_accounting *accounting,
+					   const struct vp_thread *thread,
 					   enum vp_vcpu_evidence evidence)
 {
-	vm_of(accounting, pid);
-	if (!tid || tid >= VP_MACHINE_PID_STEP)
+	if (!thread || !thread->tid || thread->tid >= VP_PID_LIMIT)
 		return NULL;
-	struct vp_thread_account *thread =
-		vp_host_threads_get(&accounting->threads, vp_vmm_pid_of(pid), tid, time);
-	thread->evidence = MAX(thread->evidence, evidence);
-	return thread;
+	struct vp_thread_account *account = vp_thread_accounts_get(&accounting->threads, thread);
+	account->evidence = MAX(account->evidence, evidence);
+	return account;
 }
 
-static bool find_own_count(const struct pass *pass, const struct vp_evsel *event,
-			   const struct vp_record *sample, uint64_t *id, uint64_t *value)
+static void add_listed_vm(struct vp_accountant *a, const struct vp_vm_entry *entry)
 {
-	for (uint64_t i = 0; vp_sample_count_at(event, sample, i, id, value); i++) {
-		const struct vp_id_owner *owner = g_hash_table_lookup(pass->header->owners, id);
-		if (owner && owner->event == event)
-			return true;
+	if (vp_accounting_machine(a->accounting, entry->pid))
+		return;
+	struct vp_vm_account *vm = vm_of(a->accounting, entry->pid);
+	vm->idle_code = entry->idle_code ? g_array_ref(entry->idle_code) : NULL;
+	vm->knows_idle = vm->idle_code;
+	for (guint i = 0; i < entry->vcpu_tids->len; i++) {
+		uint32_t tid = g_array_index(entry->vcpu_tids, uint32_t, i);
+		if (tid && tid < VP_PID_LIMIT)
+			note_vcpu(a->accounting,
+				  vp_thread_table_get(vp_event_stream_threads(a->stream), vm->pid,
+						      tid, a->interval.until),
+				  VP_VCPU_LISTED);
 	}
-	return false;
 }
 
-/* With :S a sample holds the counter's value, and perf takes its growth for the period. */
-static uint64_t period_of(struct pass *pass, const struct vp_evsel *event,
-			  const struct vp_record *sample)
+struct vp_accountant *vp_accountant_new(struct vp_event_stream *stream,
+					const struct vp_selection *selection, const GPtrArray *vms,
+					struct vp_span interval)
 {
-	uint64_t id, value;
-	if (!find_own_count(pass, event, sample, &id, &value))
-		return event->at.period ? vp_load64(sample->data + event->at.period)
-					: event->attr.sample_period;
-	uint64_t *before = g_hash_table_lookup(pass->counts, &id);
-	if (!before) {
-		before = g_new0(uint64_t, 1);
-		g_hash_table_insert(pass->counts, g_memdup2(&id, sizeof(id)), before);
-	}
-	uint64_t growth = vp_sub_sat(value, *before);
-	*before = MAX(*before, value);
-	return growth;
+	struct vp_accounting *accounting = g_new(struct vp_accounting, 1);
+	*accounting = (struct vp_accounting){
+		.vms = g_ptr_array_new_with_free_func(free_vm),
+		.by_pid = g_hash_table_new(NULL, NULL),
+		.names = vp_vm_names_new(),
+		.parties = g_ptr_array_new_with_free_func(vp_party_free),
+		.sampled_cpus = g_hash_table_new(NULL, NULL),
+	};
+	vp_thread_accounts_init(&accounting->threads);
+	struct vp_accountant *a = g_new(struct vp_accountant, 1);
+	*a = (struct vp_accountant){ .accounting = accounting,
+				     .stream = stream,
+				     .selection = selection,
+				     .roles = vp_evsel_roles(stream),
+				     .is_arm64 = vp_event_stream_recorded(stream)->is_arm64,
+				     .is_live = interval.until,
+				     .interval = interval,
+				     .samples.from = VP_FOREVER,
+				     .switches.from = VP_FOREVER };
+	vp_vm_names_add_table(accounting->names, vms);
+	VP_EACH(const struct vp_vm_entry, entry, vms)
+		add_listed_vm(a, entry);
+	return a;
 }
 
-/* Only a clock's samples tell time. For a counter the kernel aims at so many samples in each second
- * of wall time, and shortens the period while the CPU idles. */
-static uint64_t nanoseconds_of(const struct vp_evsel *event, const struct vp_record *sample)
+void vp_accountant_free(struct vp_accountant *a)
 {
-	if (!vp_evsel_is_clock(event))
-		return 0;
-	if (event->at.period)
-		return vp_load64(sample->data + event->at.period);
-	return event->attr.freq && event->attr.sample_freq ? VP_SECOND / event->attr.sample_freq
-							   : event->attr.sample_period;
+	if (!a)
+		return;
+	vp_accounting_free(a->accounting);
+	g_array_unref(a->roles);
+	g_free(a);
 }
 
 static void add_use(struct vp_use *to, struct vp_use use)
@@ -145,176 +150,102 @@ static void widen(struct vp_span *span, uint64_t time)
 		*span = (struct vp_span){ MIN(span->from, time), MAX(span->until, time) };
 }
 
-static void note_cpu(struct vp_thread_account *thread, const struct vp_evsel *event, uint32_t cpu,
-		     struct vp_use use)
+static void count_agent(const struct vp_accountant *a, struct vp_vm_account *vm,
+			const struct vp_event *sample, struct vp_use use)
 {
-	if (event->at.cpu && use.samples)
-		vp_cpu_uses_add(&thread->cpus, cpu, use.period);
+	struct vp_location location = { 0 };
+	if (a->is_live)
+		vp_event_locate(sample, &location);
+	if (location.is_early)
+		vm->unreported_period = vp_add_sat(vm->unreported_period, use.period);
+	else if ((a->is_live || sample->machine_pid) &&
+		 !g_strcmp0(vp_event_comm(sample), VP_AGENT_COMM))
+		add_use(&vm->agent, use);
 }
 
-static void count_in_guest(struct pass *pass, const struct vp_id_owner *owner,
-			   const struct vp_record *sample, struct vp_origin origin,
+static void count_in_guest(const struct vp_accountant *a, struct vp_vm_account *vm,
+			   struct vp_thread_account *vcpu, const struct vp_event *sample,
 			   struct vp_use use)
 {
-	const struct vp_evsel *event = owner->event;
-	uint32_t pid = owner->machine_pid ? owner->machine_pid : origin.pid;
-	struct vp_vm_account *vm = vm_of(pass->accounting, pid);
-	struct vp_thread_account *thread =
-		note_vcpu(pass->accounting, pid, owner->machine_pid ? owner->tid : origin.tid,
-			  origin.time, VP_VCPU_SEEN_IN_GUEST);
-	if (thread)
-		note_cpu(thread, event, origin.cpu, use);
+	add_use(&vm->use[sample->in_kernel ? VP_SHARE_GUEST_KERNEL : VP_SHARE_GUEST_USER], use);
+	count_agent(a, vm, sample, use);
+	if (!vcpu)
+		return;
+	add_use(&vcpu->in_guest, use);
+	enum vp_idling how = sample->in_kernel
+				     ? vp_idling_at(vm->idle_code, sample->ip, sample->time)
+				     : VP_NOT_IDLE;
+	vcpu->halted_period += how == VP_IDLE_HALTS ? use.period : 0;
+	vcpu->polling_period += how == VP_IDLE_POLLS ? use.period : 0;
+}
+
+/* `vm` is NULL for a sample of the host. `thread` may be NULL for one of a guest. This and its
+ * callers return as vp_accountant_feed() does. */
+static bool count(const struct vp_accountant *a, struct vp_vm_account *vm,
+		  struct vp_thread_account *thread, const struct vp_event *sample, unsigned role)
+{
+	const struct vp_use use = { 1, sample->ns, sample->period };
+	add_use(&a->accounting->all, use);
+	if (thread && role & VP_EVSEL_HAS_CPU)
+		vp_cpu_uses_add(&thread->cpus, sample->cpu, use.period);
 	/* arm64 gives the guest's address for all that happens inside KVM_RUN, also to a counter
 	 * that only runs in the host. */
-	if (pass->is_arm64 && vp_evsel_counts_only_host(event)) {
-		add_use(thread ? &thread->use : &vm->use[VP_SHARE_VCPU], use);
-		return;
+	if (vm && !(a->is_arm64 && role & VP_EVSEL_HOST_ONLY)) {
+		count_in_guest(a, vm, thread, sample, use);
+		return true;
 	}
-	uint64_t ip = event->at.ip ? vp_load64(sample->data + event->at.ip) : 0;
-	bool in_kernel = !owner->machine_pid && event->at.ip
-				 ? ip >> 63
-				 : vp_record_cpumode(sample) == PERF_RECORD_MISC_GUEST_KERNEL;
-	add_use(&vm->use[in_kernel ? VP_SHARE_GUEST_KERNEL : VP_SHARE_GUEST_USER], use);
-	uint64_t task = (uint64_t)owner->machine_pid << 32 | origin.tid;
-	if (g_hash_table_size(pass->agents) && g_hash_table_contains(pass->agents, &task))
-		add_use(&vm->agent, use);
-	if (!thread)
-		return;
-	add_use(&thread->in_guest, use);
-	vp_thread_add_idle(thread,
-			   in_kernel ? vp_idling_at(vm->idle_code, ip, origin.time) : VP_NOT_IDLE,
-			   use.period);
+	if (thread)
+		add_use(&thread->use, use);
+	else if (vm)
+		add_use(&vm->use[VP_SHARE_VCPU], use);
+	return false;
 }
 
 /* Whichever event it is of, a sample with a guest's address shows a vCPU, and most have cost it an
  * exit. */
-static void note_guest_sample(struct pass *pass, const struct vp_id_owner *owner,
-			      struct vp_origin origin)
+static bool on_guest_sample(struct vp_accountant *a, const struct vp_event *sample, unsigned role)
 {
-	const struct vp_evsel *event = owner->event;
-	if (!owner->machine_pid) {
-		pass->accounting->not_injected++;
-		note_vcpu(pass->accounting, origin.pid, origin.tid, origin.time,
-			  VP_VCPU_SEEN_IN_GUEST);
-	}
-	if (!vp_selection_has_time(pass->selection, origin.time))
-		return;
-	struct vp_vm_account *vm =
-		vm_of(pass->accounting, owner->machine_pid ? owner->machine_pid : origin.pid);
-	if (event == pass->stacks)
+	struct vp_vm_account *vm = vm_of(a->accounting, sample->vm_pid);
+	struct vp_thread_account *vcpu =
+		note_vcpu(a->accounting, sample->thread,
+			  sample->is_guest_stack ? VP_VCPU_LISTED : VP_VCPU_SEEN_IN_GUEST);
+	a->accounting->not_injected += !sample->machine_pid;
+	if (!vp_selection_has_time(a->selection, sample->time))
+		return false;
+	if (sample->is_guest_stack)
 		vm->stack_samples++;
-	else if (vp_evsel_samples_cpu(event) && !vp_evsel_counts_only_host(event))
+	else if (sample->samples_cpu && !(role & VP_EVSEL_HOST_ONLY))
 		vm->interrupting_samples++;
+	return role & VP_EVSEL_COUNTED && count(a, vm, vcpu, sample, role);
 }
 
-static void on_sample(struct pass *pass, const struct vp_id_owner *owner,
-		      const struct vp_record *sample)
+static bool on_sample(struct vp_accountant *a, const struct vp_event *sample)
 {
-	struct vp_accounting *accounting = pass->accounting;
-	const struct vp_evsel *event = owner->event;
-	struct vp_origin origin = vp_sample_origin(event, sample->data);
-	bool in_guest = vp_record_is_guest(sample);
-	if (in_guest)
-		note_guest_sample(pass, owner, origin);
-	if (pass->trace && !owner->machine_pid &&
-	    vp_kvm_trace_kind(pass->trace, event) == VP_KVM_EXIT)
-		note_vcpu(accounting, origin.pid, origin.tid, origin.time, VP_VCPU_SEEN_IN_GUEST);
-	widen(&pass->samples, origin.time);
-	if (!g_hash_table_contains(pass->counted_events, event))
-		return;
-	struct vp_use use = { 1, nanoseconds_of(event, sample), period_of(pass, event, sample) };
-	if (!vp_selection_has_time(pass->selection, origin.time))
-		use = (struct vp_use){ 0 };
-	add_use(&accounting->all, use);
-	if (in_guest) {
-		count_in_guest(pass, owner, sample, origin, use);
-		return;
-	}
+	unsigned index = sample->evsel->index;
+	unsigned role = index < a->roles->len ? g_array_index(a->roles, guint8, index) : 0;
+	widen(&a->samples, sample->time);
+	if (sample->kind == VP_EVENT_EXIT)
+		note_vcpu(a->accounting, sample->thread, VP_VCPU_SEEN_IN_GUEST);
+	if (sample->in_guest)
+		return on_guest_sample(a, sample, role);
+	if (!(role & VP_EVSEL_COUNTED) || !sample->thread)
+		return false;
 	struct vp_thread_account *thread =
-		vp_host_threads_get(&accounting->threads, origin.pid, origin.tid, origin.time);
-	thread->has_record = true;
-	add_use(&thread->use, use);
-	note_cpu(thread, event, origin.cpu, use);
+		vp_thread_accounts_get(&a->accounting->threads, sample->thread);
+	thread->has_host_sample = true;
+	return vp_selection_has_time(a->selection, sample->time) &&
+	       count(a, NULL, thread, sample, role);
 }
 
-static void on_guests_comm(struct pass *pass, uint32_t machine_pid,
-			   const struct vp_task_event *comm)
+bool vp_accountant_feed(struct vp_accountant *a, const struct vp_event *event)
 {
-	struct vp_vm_account *vm = vm_of(pass->accounting, machine_pid);
-	if (!vm->name && strchr(comm->name, '/'))
-		vm->name = vp_printable(comm->name, strcspn(comm->name, "/"));
-	uint64_t task = (uint64_t)machine_pid << 32 | comm->tid;
-	if (g_str_has_suffix(comm->name, "/" VP_AGENT_COMM))
-		g_hash_table_add(pass->agents, g_memdup2(&task, sizeof(task)));
-	else
-		g_hash_table_remove(pass->agents, &task);
-}
-
-static void on_task_record(struct pass *pass, const struct vp_id_owner *owner,
-			   const struct vp_record *record)
-{
-	struct vp_task_event event;
-	struct vp_file_identity identity;
-	if (!vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
-			       &identity))
-		return;
-	if (!owner->machine_pid)
-		vp_host_threads_feed(&pass->accounting->threads, &event,
-				     vp_trailer_origin(owner->event, record).time);
-	else if (record->type == PERF_RECORD_COMM)
-		on_guests_comm(pass, owner->machine_pid, &event);
-}
-
-static int visit(const struct vp_record *record, void *context, struct vp_error *err)
-{
-	struct pass *pass = context;
-	if (record->type >= VP_RECORD_FIRST_OF_TOOL)
-		return 0;
-	const struct vp_id_owner *owner = vp_header_owner(pass->header, record);
-	vp_gaps_see(pass->accounting->gaps, owner->event, record);
-	if (record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE)
-		widen(&pass->switches, vp_trailer_origin(owner->event, record).time);
-	if (record->type == PERF_RECORD_SAMPLE) {
-		if (record->size < owner->event->at.end)
-			return vp_reader_damaged(pass->reader, record, err);
-		on_sample(pass, owner, record);
-	} else if (record->type == PERF_RECORD_COMM || record->type == PERF_RECORD_FORK ||
-		   record->type == PERF_RECORD_EXIT) {
-		on_task_record(pass, owner, record);
-	}
-	return 0;
-}
-
-static int read_vm_table(struct vp_accounting *accounting, const char *directory, json_object *vms,
-			 struct vp_error *err)
-{
-	g_autoptr(GPtrArray) table = vp_vm_table_new();
-	VP_TRY(vp_vms_load(directory, table, err));
-	for (size_t i = 0; i < vp_json_length(vms); i++) {
-		json_object *row = json_object_array_get_idx(vms, i),
-			    *tids = vp_json_member(row, "vcpu_tids", json_type_array);
-		struct vp_vm_entry *entry =
-			vp_vm_table_add(table, (uint32_t)vp_json_number(row, "pid"),
-					vp_json_text(row, "vm"), NULL, NULL);
-		for (size_t vcpu = 0; vcpu < vp_json_length(tids); vcpu++) {
-			uint32_t tid = (uint32_t)json_object_get_uint64(
-				json_object_array_get_idx(tids, vcpu));
-			g_array_append_val(entry->vcpu_tids, tid);
-		}
-	}
-	vp_vm_names_add_table(accounting->names, table);
-	VP_EACH(const struct vp_vm_entry, entry, table) {
-		if (vp_accounting_machine(accounting, entry->pid))
-			continue;
-		struct vp_vm_account *vm = vm_of(accounting, entry->pid);
-		vm->name = vp_printable(entry->name, 255);
-		vm->idle_code = entry->idle_code ? g_array_ref(entry->idle_code) : NULL;
-		vm->knows_idle = vm->idle_code;
-		for (guint i = 0; i < entry->vcpu_tids->len; i++)
-			note_vcpu(accounting, entry->pid,
-				  g_array_index(entry->vcpu_tids, uint32_t, i), 0, VP_VCPU_LISTED);
-	}
-	return 0;
+	if (VP_EVENTS(event->kind) & VP_EVENTS_SAMPLED)
+		return on_sample(a, event);
+	if (VP_EVENTS(event->kind) & VP_EVENTS_SWITCHES)
+		widen(&a->switches, event->time);
+	if (event->kind == VP_EVENT_LOST)
+		a->accounting->lost_records = vp_add_sat(a->accounting->lost_records, event->lost);
+	return false;
 }
 
 /* The kernel names its helpers after the thread that set them up. */
@@ -329,14 +260,8 @@ static struct vp_vm_account *vm_helped_by(const struct vp_accounting *accounting
 	return vp_accounting_machine(accounting, owner ? owner->pid : tid);
 }
 
-static void assign_threads(struct vp_accounting *accounting, const struct vp_header *header)
+static void assign_threads(struct vp_accounting *accounting)
 {
-	GHashTableIter each;
-	g_hash_table_iter_init(&each, header->owners);
-	for (const struct vp_id_owner *owner; g_hash_table_iter_next(&each, (void **)&owner, NULL);)
-		if (owner->machine_pid)
-			note_vcpu(accounting, owner->machine_pid, owner->tid, 0, VP_VCPU_LISTED);
-	vp_host_threads_find_vcpus(&accounting->threads);
 	VP_EACH(struct vp_thread_account, thread, accounting->threads.all)
 		if (thread->is_vcpu && thread->pid && thread->pid < VP_PID_LIMIT)
 			g_ptr_array_add(vm_of(accounting, thread->pid)->vcpus, thread);
@@ -382,160 +307,98 @@ static void name_vms(struct vp_accounting *accounting)
 	}
 }
 
-/* Such as cycles:G and cycles:H, which together cover what cycles does. */
-static bool are_halves(const struct vp_evsel *a, const struct vp_evsel *b)
+static void describe_event(const struct vp_accountant *a)
 {
-	const struct perf_event_attr *x = &a->attr, *y = &b->attr;
-	return x->type == y->type && x->config == y->config &&
-	       x->exclude_kernel == y->exclude_kernel && x->exclude_user == y->exclude_user &&
-	       ((x->exclude_host && vp_evsel_counts_only_host(b) && !y->exclude_host) ||
-		(y->exclude_host && vp_evsel_counts_only_host(a) && !x->exclude_host));
+	struct vp_accounting *accounting = a->accounting;
+	const struct vp_cpu_event event = vp_cpu_event_of(a->stream);
+	accounting->event = event.name;
+	accounting->event_index = event.index;
+	accounting->stack_period = event.stack_period;
+	accounting->has_halves = event.has_halves;
+	accounting->has_time = accounting->counts_time = event.is_clock;
+	accounting->counts_cycles = event.counts_cycles;
+	accounting->samples_some_cpus = event.samples_some_cpus;
+	accounting->sees_host = event.sees_host;
+	accounting->sees_kernel = event.sees_kernel;
+	accounting->sees_user = event.sees_user;
+	accounting->sees_guests = event.sees_guests;
+	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
+		accounting->sees_guests |= vm->use[VP_SHARE_GUEST_KERNEL].samples ||
+					   vm->use[VP_SHARE_GUEST_USER].samples;
+	accounting->hides_host_in_guest =
+		a->is_arm64 && event.sees_host && !event.has_halves && accounting->sees_guests;
 }
 
-static void choose_events(struct pass *pass)
+static void find_sampled_cpus(struct vp_accounting *accounting)
 {
-	VP_EACH(const struct vp_evsel, event, pass->header->events) {
-		if (!g_strcmp0(event->name, VP_STACKS_EVENT))
-			pass->stacks = event;
-		else if (!pass->counted && vp_evsel_samples_cpu(event))
-			pass->counted = event;
-		if (pass->counted && !pass->host_half && are_halves(pass->counted, event)) {
-			pass->host_half = event->attr.exclude_host ? pass->counted : event;
-			pass->counted = event->attr.exclude_host ? event : pass->counted;
-		}
-	}
-	VP_EACH(struct vp_evsel, event, pass->header->events) {
-		const struct vp_evsel *first = vp_evsel_on_first_core(pass->header, event);
-		if (first == pass->counted || first == pass->host_half)
-			g_hash_table_add(pass->counted_events, event);
-	}
-	pass->accounting->stack_period = pass->stacks ? pass->stacks->attr.sample_period : 0;
-}
-
-static char *name_on_all_cores(const struct vp_header *header, const struct vp_evsel *event)
-{
-	const char *name = event->name ? event->name : "the first event";
-	g_autofree char *merged = vp_evsel_name_without_core(name);
-	return vp_printable(vp_evsel_is_hybrid(header, event) ? merged : name, 255);
-}
-
-/* Only a header that has been read through knows which ids were added for guests. */
-static void find_sampled_cpus(const struct pass *pass)
-{
-	struct vp_accounting *accounting = pass->accounting;
-	unsigned opened = 0;
-	VP_EACH(const struct vp_evsel, event, pass->header->events)
-		if (vp_evsel_on_first_core(pass->header, event) == pass->counted)
-			opened += vp_evsel_host_ids(pass->header, event);
-	accounting->samples_some_cpus =
-		opened && pass->counted->at.cpu && opened < vp_online_cpus(pass->header);
 	VP_EACH(const struct vp_thread_account, thread, accounting->threads.all)
-		for (guint i = 0;
-		     accounting->samples_some_cpus && thread->cpus && i < thread->cpus->len; i++)
+		for (guint i = 0; thread->cpus && i < thread->cpus->len; i++)
 			g_hash_table_add(
 				accounting->sampled_cpus,
 				GUINT_TO_POINTER(
 					g_array_index(thread->cpus, struct vp_cpu_use, i).cpu));
 }
 
-static void describe_event(const struct pass *pass)
-{
-	struct vp_accounting *accounting = pass->accounting;
-	const struct perf_event_attr *attr = &pass->counted->attr;
-	g_autofree char *name = name_on_all_cores(pass->header, pass->counted);
-	g_autofree char *half =
-		pass->host_half ? name_on_all_cores(pass->header, pass->host_half) : NULL;
-	accounting->event = g_strjoin(",", name, half, NULL);
-	accounting->event_index = pass->counted->index;
-	accounting->has_halves = pass->host_half;
-	accounting->has_time = accounting->counts_time = vp_evsel_is_clock(pass->counted);
-	accounting->counts_cycles = vp_evsel_counts_cycles(pass->counted);
-	accounting->sees_guests = !attr->exclude_guest;
-	VP_EACH(const struct vp_vm_account, vm, accounting->vms)
-		accounting->sees_guests |= vm->use[VP_SHARE_GUEST_KERNEL].samples ||
-					   vm->use[VP_SHARE_GUEST_USER].samples;
-	accounting->sees_host = !attr->exclude_host || pass->host_half;
-	accounting->hides_host_in_guest =
-		pass->is_arm64 && !attr->exclude_host && accounting->sees_guests;
-	accounting->sees_kernel = !attr->exclude_kernel;
-	accounting->sees_user = !attr->exclude_user;
-}
-
 /* perf enables the event that carries the switch records well before the others, so the window
  * opens with the first sample. A quiet host may have few samples, so the last switch can close it,
  * unless tracepoints are needed beside the switches. */
-static struct vp_span window_of(const struct pass *pass)
+static struct vp_span window_of(const struct vp_accountant *a)
 {
-	struct vp_span window = pass->samples.until ? pass->samples : pass->switches;
-	if (!pass->header->features[VP_FEATURE_TRACING_DATA])
-		window.until = MAX(window.until, pass->switches.until);
+	struct vp_span window = a->samples.until ? a->samples : a->switches;
+	if (!a->accounting->recorded.has_tracepoints)
+		window.until = MAX(window.until, a->switches.until);
 	return window.until ? window : (struct vp_span){ 0 };
 }
 
-static bool is_arm64(const struct vp_header *header)
+/* A whole recording also has the threads and VMs without events, and knows all its losses. */
+static void add_whole_recording(const struct vp_accountant *a)
 {
-	const struct vp_buffer *arch = header->features[VP_FEATURE_ARCH];
-	return arch && arch->len && memmem(arch->data, arch->len, "aarch64", strlen("aarch64"));
+	struct vp_accounting *accounting = a->accounting;
+	VP_EACH(const struct vp_thread, thread,
+		vp_thread_table_all(vp_event_stream_threads(a->stream)))
+		vp_thread_accounts_open(&accounting->threads, thread);
+	VP_EACH(const struct vp_recorded_vm, recorded, vp_event_stream_vms(a->stream))
+		if (recorded->name) {
+			struct vp_vm_account *vm = vm_of(accounting, recorded->pid);
+			vm->name = vm->name ? vm->name : g_strdup(recorded->name);
+		}
+	accounting->gaps = vp_gaps_copy(vp_event_stream_gaps(a->stream));
+	accounting->lost_records = vp_gaps_lost(accounting->gaps);
 }
 
-static int fill(struct vp_accounting *accounting, struct vp_reader *reader,
-		const struct vp_selection *selection, json_object *vms, struct vp_error *err)
+/* The agent is taken to have the same part of the samples that the guest has yet to report on. */
+static void add_up_vm(struct vp_vm_account *vm)
 {
-	g_autoptr(GHashTable) counted_events = g_hash_table_new(NULL, NULL);
-	g_autoptr(GHashTable) counts =
-		g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
-	g_autoptr(GHashTable) agents =
-		g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-	VP_AUTO(vp_kvm_trace_freep)
-	struct vp_kvm_trace *trace = vp_kvm_trace_new(vp_reader_header(reader));
-	struct pass pass = { .accounting = accounting,
-			     .trace = trace,
-			     .reader = reader,
-			     .header = vp_reader_header(reader),
-			     .selection = selection,
-			     .counted_events = counted_events,
-			     .is_arm64 = is_arm64(vp_reader_header(reader)),
-			     .counts = counts,
-			     .agents = agents,
-			     .samples.from = VP_FOREVER,
-			     .switches.from = VP_FOREVER };
-	choose_events(&pass);
-	VP_TRY(read_vm_table(accounting, vp_reader_info(reader)->directory, vms, err));
-	VP_TRY(vp_reader_each(reader, visit, &pass, err));
-	if (pass.counted) {
-		describe_event(&pass);
-		find_sampled_cpus(&pass);
-	}
-	accounting->window = window_of(&pass);
-	accounting->has_trace =
-		pass.switches.until || pass.header->features[VP_FEATURE_TRACING_DATA];
-	assign_threads(accounting, pass.header);
+	for (unsigned share = 0; share < VP_SHARES; share++)
+		add_use(&vm->total, vm->use[share]);
+	double in_guest = (double)vm->use[VP_SHARE_GUEST_KERNEL].period +
+			  (double)vm->use[VP_SHARE_GUEST_USER].period,
+	       reported = in_guest - (double)vm->unreported_period;
+	if (!vm->unreported_period || reported <= 0)
+		return;
+	vm->agent.period = (uint64_t)MIN((double)vm->agent.period * in_guest / reported, 0x1p63);
+	vm->agent.ns = (uint64_t)MIN((double)vm->agent.ns * in_guest / reported, 0x1p63);
+}
+
+struct vp_accounting *vp_accountant_finish(struct vp_accountant *a)
+{
+	struct vp_accounting *accounting = a->accounting;
+	accounting->recorded = *vp_event_stream_recorded(a->stream);
+	accounting->recorded.filter = g_strdup(accounting->recorded.filter);
+	accounting->window = a->is_live ? a->interval : window_of(a);
+	if (!a->is_live)
+		add_whole_recording(a);
+	describe_event(a);
+	vp_thread_accounts_close(&accounting->threads, vp_event_stream_threads(a->stream));
+	if (accounting->samples_some_cpus)
+		find_sampled_cpus(accounting);
+	assign_threads(accounting);
 	VP_EACH(struct vp_vm_account, vm, accounting->vms) {
 		vm->ran_unsampled = accounting->samples_some_cpus;
-		for (unsigned share = 0; share < VP_SHARES; share++)
-			add_use(&vm->total, vm->use[share]);
+		add_up_vm(vm);
 	}
 	name_vms(accounting);
 	vp_parties_assign(accounting);
 	g_ptr_array_sort(accounting->vms, by_use);
-	return 0;
-}
-
-int vp_accounting_read(struct vp_reader *reader, const struct vp_selection *selection,
-		       json_object *vms, struct vp_accounting **out, struct vp_error *err)
-{
-	struct vp_accounting *accounting = g_new0(struct vp_accounting, 1);
-	accounting->vms = g_ptr_array_new_with_free_func(free_vm);
-	accounting->names = vp_vm_names_new();
-	vp_host_threads_init(&accounting->threads);
-	accounting->parties = g_ptr_array_new_with_free_func(vp_party_free);
-	accounting->sampled_cpus = g_hash_table_new(NULL, NULL);
-	accounting->by_pid = g_hash_table_new(NULL, NULL);
-	accounting->gaps = vp_gaps_new();
-	int r = fill(accounting, reader, selection, vms, err);
-	if (r < 0)
-		vp_accounting_free(accounting);
-	else
-		*out = accounting;
-	return r;
+	return g_steal_pointer(&a->accounting);
 }

@@ -89,7 +89,7 @@ static bool stays_on_sampled_cpus(const struct vp_times *times, const struct cou
 	return cpus;
 }
 
-/* While virt-perf reaches a guest, all that the vCPUs can do in that time may be for it. */
+/* While virt-perf connects to a guest, all that the vCPUs can do in that time may be for it. */
 static void add_to_account(const struct vp_times *times, struct vp_vm_account *vm,
 			   const struct counting *c)
 {
@@ -123,7 +123,7 @@ static void add_counters(const struct vp_times *times, struct vp_vm_times *vm,
 	vm->halt_polling_ns = polling.is_known ? polling : vm->halt_polling_ns;
 	vm->throttled_ns = growth(c, 0, VP_COUNTER_THROTTLED, all);
 	struct vp_figure exits = growth(c, 0, VP_COUNTER_EXITS, all);
-	vm->is_traced &= !exits.is_known || !vp_gaps_lost(times->accounting->gaps);
+	vm->is_traced &= !exits.is_known || !times->accounting->lost_records;
 	vm->exits = vm->is_traced ? vm->exits : exits;
 	vm->irq_exits = growth(c, 0, VP_COUNTER_IRQ_EXITS, all);
 	vm->halt_exits = growth(c, 0, VP_COUNTER_HALT_EXITS, all);

@@ -1,6 +1,6 @@
 #include "host/analysis/cpu_time.h"
 
-/* Fewer samples tell no speed. */
+/* Fewer samples than this do not give a speed. */
 #define LEAST_SAMPLES 5
 /* The host's idle time is counted in steps of 10 ms. */
 #define LEAST_BUSY_TIME (200 * VP_MS)

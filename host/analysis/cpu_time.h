@@ -1,4 +1,4 @@
-/* Gives CPU times to samples that cannot tell them alone.
+/* Gives CPU times to samples of cycles.
  *
  * Cycles stop while a CPU idles, and their speed varies, so neither their number nor the frequency
  * of their samples is a time. The scheduler's counts are: they give the time of each VM, and from

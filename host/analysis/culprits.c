@@ -1,6 +1,6 @@
 #include "host/analysis/culprits.h"
 
-/* A shorter wait is not worth a look at every thread. It is a part of the window. */
+/* Explaining a wait visits every thread, so one below this part of the window is left alone. */
 #define WORTH_EXPLAINING 0.005
 /* A vCPU gets few samples where it waits, but hardly fewer than this part of its due. */
 #define LEAST_PRESENCE 0.25
@@ -8,20 +8,20 @@
 #define FEW_CPUS 4
 
 /* The wait of the VM at hand behind one party. On a large host every VM meets every party on every
- * CPU, which is too often for a look-up. */
+ * CPU, which is too often for a hash table. */
 struct tally {
 	const struct vp_party *party;
 	double ns;
 };
 
-struct cpu_user {
+struct occupant {
 	struct tally *tally;
 	double ns;
 };
 
 struct cpu {
 	double busy_ns, profiler_ns;
-	GArray *users;
+	GArray *occupants;
 	double charge; /* for the VM at hand: how much of its wait each nanosecond here explains */
 };
 
@@ -41,7 +41,7 @@ static double profiler_part_of(const struct vp_party *party, bool some_vm_was_se
 
 static void free_cpu(void *cpu)
 {
-	g_array_unref(((struct cpu *)cpu)->users);
+	g_array_unref(((struct cpu *)cpu)->occupants);
 	g_free(cpu);
 }
 
@@ -65,10 +65,10 @@ static double profiler_shortfall(const struct vp_accounting *accounting)
 	return sampled > 0 ? MAX((double)accounting->profiler_ns / sampled, 1) : 1;
 }
 
-static void add_user(struct cpu *cpu, GHashTable *tallies, const struct vp_party *party, double ns)
+static void add_occupant(struct cpu *cpu, GHashTable *tallies, const struct vp_party *party, double ns)
 {
-	struct cpu_user *last =
-		cpu->users->len ? &g_array_index(cpu->users, struct cpu_user, cpu->users->len - 1)
+	struct occupant *last =
+		cpu->occupants->len ? &g_array_index(cpu->occupants, struct occupant, cpu->occupants->len - 1)
 				: NULL;
 	cpu->busy_ns += ns;
 	cpu->profiler_ns += ns * profiler_part_of(party, false);
@@ -76,15 +76,15 @@ static void add_user(struct cpu *cpu, GHashTable *tallies, const struct vp_party
 		last->ns += ns;
 		return;
 	}
-	struct cpu_user user = { g_hash_table_lookup(tallies, party), ns };
-	if (!user.tally) {
-		user.tally = g_memdup2(&(struct tally){ party, 0 }, sizeof(struct tally));
-		g_hash_table_insert(tallies, (void *)party, user.tally);
+	struct occupant occupant = { g_hash_table_lookup(tallies, party), ns };
+	if (!occupant.tally) {
+		occupant.tally = g_memdup2(&(struct tally){ party, 0 }, sizeof(struct tally));
+		g_hash_table_insert(tallies, (void *)party, occupant.tally);
 	}
-	g_array_append_val(cpu->users, user);
+	g_array_append_val(cpu->occupants, occupant);
 }
 
-static GHashTable *users_by_cpu(const struct vp_accounting *accounting, GHashTable *tallies)
+static GHashTable *occupants_by_cpu(const struct vp_accounting *accounting, GHashTable *tallies)
 {
 	double shortfall = profiler_shortfall(accounting);
 	GHashTable *cpus = g_hash_table_new_full(NULL, NULL, NULL, free_cpu);
@@ -96,12 +96,12 @@ static GHashTable *users_by_cpu(const struct vp_accounting *accounting, GHashTab
 			if (!cpu) {
 				cpu = g_new(struct cpu, 1);
 				*cpu = (struct cpu){
-					.users = g_array_new(FALSE, FALSE, sizeof(struct cpu_user))
+					.occupants = g_array_new(FALSE, FALSE, sizeof(struct occupant))
 				};
 				g_hash_table_insert(cpus, GUINT_TO_POINTER(use->cpu), cpu);
 			}
 			bool is_profiler = thread->party->kind == VP_PARTY_PROFILER;
-			add_user(cpu, tallies, thread->party,
+			add_occupant(cpu, tallies, thread->party,
 				 ns_on(thread, use->period) * (is_profiler ? shortfall : 1));
 		}
 	return cpus;
@@ -115,8 +115,8 @@ static double total_of(const GArray *uses)
 	return total;
 }
 
-/* Returns the sampled CPUs on which a vCPU may have waited, by the counters' word on where it was
- * and by its own samples. Where perf left CPUs out, the samples would put all of it on the rest. */
+/* Returns the sampled CPUs on which a vCPU may have waited, going by where the counters and its own
+ * samples show it. Where perf left CPUs out, the samples would put all of it on the rest. */
 static GArray *places_of(const struct vp_accounting *accounting, const struct vp_vcpu_times *vcpu,
 			 GHashTable *cpus)
 {
@@ -195,10 +195,10 @@ static void estimate(const struct vp_times *times, const struct vp_vm_times *vm,
 			charge_cpus(times, vcpu, unthrottled * (double)vcpu->ns[VP_VCPU_WAITING],
 				    cpus, charged, sums);
 	VP_EACH(struct cpu, cpu, charged) {
-		for (guint i = 0; i < cpu->users->len; i++) {
-			const struct cpu_user *user =
-				&g_array_index(cpu->users, struct cpu_user, i);
-			user->tally->ns += cpu->charge * user->ns;
+		for (guint i = 0; i < cpu->occupants->len; i++) {
+			const struct occupant *occupant =
+				&g_array_index(cpu->occupants, struct occupant, i);
+			occupant->tally->ns += cpu->charge * occupant->ns;
 		}
 		cpu->charge = 0;
 	}
@@ -239,7 +239,7 @@ static int by_own_time(const void *left, const void *right)
 	return order ? order : vp_compare(a->party->kind, b->party->kind);
 }
 
-/* Switch records do not tell a throttled vCPU from one that waits behind whoever runs meanwhile. */
+/* In switch records a throttled vCPU is like one that waits behind whoever runs meanwhile. */
 static double part_without_quota(const struct vp_vm_times *vm, GHashTable *sums)
 {
 	double idle = 0, others = 0;
@@ -303,7 +303,7 @@ void vp_culprits_find(struct vp_times *times)
 			accounting->has_time && (double)vm->ns[VP_VCPU_WAITING] >
 							WORTH_EXPLAINING * (double)times->window_ns;
 		if (is_worth_it && !cpus)
-			cpus = users_by_cpu(accounting, tallies);
+			cpus = occupants_by_cpu(accounting, tallies);
 		if (is_worth_it && !vm->behind && vm->sees_culprits)
 			estimate(times, vm, cpus, tallies, sums);
 		list_culprits(vm, sums, is_worth_it ? displaced_ns(times, vm, cpus) : 0,

@@ -1,6 +1,6 @@
 /* Divides the time that a VM's vCPUs waited for a CPU among those who had it.
  *
- * Switch records tell that exactly. Otherwise a vCPU's wait is put on the CPUs where it was, and
+ * Switch records give that exactly. Otherwise a vCPU's wait is put on the CPUs where it was, and
  * there divided by the samples of the other threads. Nobody is charged with more than they ran on
  * that CPU, so a wait can stay unexplained. */
 #pragma once

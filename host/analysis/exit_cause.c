@@ -82,57 +82,80 @@ static const struct known known_causes[] = {
 	  VP_CATEGORY_TIMER },
 };
 
-/* KVM prints AMD's reasons in lower case, and Intel's and arm64's in upper case. */
-static bool is(const char *reason, const char *name)
+static const struct {
+	const char *name;
+	enum vp_reason_kind kind;
+} reasons[] = {
+	{ "hlt", VP_REASON_HALT },
+	{ "idle-halt", VP_REASON_HALT },
+	{ "mwait", VP_REASON_HALT },
+	{ "mwait_instruction", VP_REASON_HALT },
+	{ "wfx", VP_REASON_HALT },
+	{ "interrupt", VP_REASON_INTERRUPT },
+	{ "external_interrupt", VP_REASON_INTERRUPT },
+	{ "irq", VP_REASON_INTERRUPT },
+	{ "pause", VP_REASON_SPIN },
+	{ "pause_instruction", VP_REASON_SPIN },
+	{ VP_WFE, VP_REASON_SPIN },
+	{ "preemption_timer", VP_REASON_TIMER },
+	{ "cpuid", VP_REASON_CPUID },
+	{ "ept_violation", VP_REASON_FAULT },
+	{ "dabt_low", VP_REASON_FAULT },
+	{ "iabt_low", VP_REASON_FAULT },
+	{ "npf", VP_REASON_SVM_FAULT },
+	{ "msr", VP_REASON_SVM_MSR },
+	{ "io", VP_REASON_SVM_IO },
+	{ "avic_unaccelerated_access", VP_REASON_SVM_APIC },
+	{ "avic_incomplete_ipi", VP_REASON_SVM_IPI },
+	{ "io_instruction", VP_REASON_VMX_IO },
+	{ "ept_misconfig", VP_REASON_VMX_MMIO },
+	{ "apic_access", VP_REASON_VMX_APIC_ACCESS },
+	{ "apic_write", VP_REASON_VMX_APIC_WRITE },
+};
+
+enum vp_reason_kind vp_reason_kind_of(const char *reason)
 {
-	return !g_ascii_strcasecmp(reason, name);
+	/* KVM prints AMD's reasons in lower case, and Intel's and arm64's in upper case. */
+	for (size_t i = 0; i < VP_COUNT(reasons); i++)
+		if (!g_ascii_strcasecmp(reason, reasons[i].name))
+			return reasons[i].kind;
+	return VP_REASON_OTHER;
 }
 
-bool vp_reason_is_halt(const char *reason)
-{
-	return is(reason, "hlt") || is(reason, "idle-halt") || is(reason, "mwait") ||
-	       is(reason, "mwait_instruction") || is(reason, "wfx");
-}
-
-bool vp_reason_is_interrupt(const char *reason)
-{
-	return is(reason, "interrupt") || is(reason, "external_interrupt") || is(reason, "irq");
-}
-
-static bool is_fault(const char *reason)
-{
-	return is(reason, "npf") || is(reason, "ept_violation") || is(reason, "dabt_low") ||
-	       is(reason, "iabt_low");
-}
-
-struct vp_exit_cause vp_cause_of_exit(const struct vp_host_event *exit,
+struct vp_exit_cause vp_cause_of_exit(enum vp_reason_kind reason, uint64_t qualification,
 				      const struct vp_recorded *recorded)
 {
-	const char *reason = exit->reason;
-	uint64_t info = exit->fields.number;
-	if (is(reason, "io"))
-		return (struct vp_exit_cause){ VP_CAUSE_PORT, !(info & SVM_IO_IN), PORT_OF(info) };
-	if (is(reason, "io_instruction"))
-		return (struct vp_exit_cause){ VP_CAUSE_PORT, !(info & VMX_IO_IN), PORT_OF(info) };
-	if (is(reason, "apic_write") || is(reason, "apic_access"))
-		return (struct vp_exit_cause){ VP_CAUSE_APIC,
-					       is(reason, "apic_write") ||
-						       VMX_APIC_ACCESS_TYPE(info) ==
-							       VMX_APIC_ACCESS_WRITE,
-					       info & APIC_OFFSET };
-	if (is(reason, "avic_unaccelerated_access"))
-		return (struct vp_exit_cause){ VP_CAUSE_APIC, info & SVM_AVIC_WRITE,
-					       info & APIC_OFFSET };
-	if (is(reason, "avic_incomplete_ipi"))
+	const uint64_t port = PORT_OF(qualification), offset = qualification & APIC_OFFSET;
+	/* A fault is for RAM unless a kvm_mmio follows, which only a recording of those can show. */
+	const struct vp_exit_cause fault = { .kind = recorded->mmio ? VP_CAUSE_RAM : VP_CAUSE_NONE },
+				   mmio = { .kind = VP_CAUSE_SOME_MMIO };
+	switch (reason) {
+	case VP_REASON_FAULT:
+		return fault;
+	case VP_REASON_SVM_FAULT:
+		return qualification & FAULT_RESERVED_BIT ? mmio : fault;
+	case VP_REASON_VMX_MMIO:
+		return mmio;
+	case VP_REASON_SVM_IO:
+		return (struct vp_exit_cause){ VP_CAUSE_PORT, !(qualification & SVM_IO_IN), port };
+	case VP_REASON_VMX_IO:
+		return (struct vp_exit_cause){ VP_CAUSE_PORT, !(qualification & VMX_IO_IN), port };
+	case VP_REASON_SVM_APIC:
+		return (struct vp_exit_cause){ VP_CAUSE_APIC, qualification & SVM_AVIC_WRITE, offset };
+	case VP_REASON_SVM_IPI:
 		return (struct vp_exit_cause){ VP_CAUSE_APIC, true, APIC_ICR };
-	if (is(reason, "ept_misconfig") || (is(reason, "npf") && info & FAULT_RESERVED_BIT))
-		return (struct vp_exit_cause){ .kind = VP_CAUSE_SOME_MMIO };
-	/* It is RAM unless a kvm_mmio follows, which only a recording of those can show. */
-	return (struct vp_exit_cause){ .kind = is_fault(reason) && recorded->mmio ? VP_CAUSE_RAM
-										  : VP_CAUSE_NONE };
+	case VP_REASON_VMX_APIC_ACCESS:
+		return (struct vp_exit_cause){
+			VP_CAUSE_APIC, VMX_APIC_ACCESS_TYPE(qualification) == VMX_APIC_ACCESS_WRITE, offset
+		};
+	case VP_REASON_VMX_APIC_WRITE:
+		return (struct vp_exit_cause){ VP_CAUSE_APIC, true, offset };
+	default:
+		return (struct vp_exit_cause){ .kind = VP_CAUSE_NONE };
+	}
 }
 
-void vp_cause_refine(struct vp_exit_cause *cause, const struct vp_host_event *event)
+void vp_cause_refine(struct vp_exit_cause *cause, const struct vp_event *event)
 {
 	static const enum vp_cause_kind kinds[VP_KVM_WAKEUP + 1] = {
 		[VP_KVM_MSR] = VP_CAUSE_MSR,
@@ -141,15 +164,15 @@ void vp_cause_refine(struct vp_exit_cause *cause, const struct vp_host_event *ev
 		[VP_KVM_SYSREG] = VP_CAUSE_SYSREG,
 		[VP_KVM_HYPERCALL] = VP_CAUSE_HYPERCALL,
 	};
-	enum vp_cause_kind kind = kinds[event->tracepoint];
+	enum vp_cause_kind kind = kinds[event->cause.tracepoint];
 	bool is_open = cause->kind == VP_CAUSE_NONE || cause->kind == VP_CAUSE_RAM ||
 		       cause->kind == VP_CAUSE_SOME_MMIO;
 	if (kind != VP_CAUSE_NONE && is_open)
-		*cause = (struct vp_exit_cause){ kind, event->fields.is_write,
-						 event->fields.number };
+		*cause = (struct vp_exit_cause){ kind, event->cause.fields.is_write,
+						 event->cause.fields.number };
 }
 
-/* The local APIC's registers can be reached in memory, as MSRs, or by exits of their own. */
+/* The local APIC's registers appear as memory, as MSRs, or in exits of their own. */
 static const struct known *look_up(struct vp_exit_cause cause)
 {
 	if (cause.kind == VP_CAUSE_MSR && (cause.number & ~0xffULL) == X2APIC_MSRS)
@@ -199,7 +222,7 @@ char *vp_cause_describe(struct vp_exit_cause cause)
 	return g_string_free(text, FALSE);
 }
 
-const char *vp_cause_category(const char *reason, struct vp_exit_cause cause)
+const char *vp_cause_category(enum vp_reason_kind reason, struct vp_exit_cause cause)
 {
 	const struct known *known = look_up(cause);
 	if (known)
@@ -208,10 +231,9 @@ const char *vp_cause_category(const char *reason, struct vp_exit_cause cause)
 		return VP_CATEGORY_DEVICE;
 	if (cause.kind == VP_CAUSE_RAM)
 		return VP_CATEGORY_RAM;
-	if (is(reason, "pause") || is(reason, "pause_instruction") || is(reason, VP_REASON_WFE))
-		return VP_CATEGORY_SPIN;
-	return is(reason, "preemption_timer")	? VP_CATEGORY_TIMER
-	       : is(reason, "cpuid")		? VP_CATEGORY_CPUID
-	       : vp_reason_is_interrupt(reason) ? VP_CATEGORY_INTERRUPT
-						: NULL;
+	return reason == VP_REASON_SPIN	       ? VP_CATEGORY_SPIN
+	       : reason == VP_REASON_TIMER     ? VP_CATEGORY_TIMER
+	       : reason == VP_REASON_CPUID     ? VP_CATEGORY_CPUID
+	       : reason == VP_REASON_INTERRUPT ? VP_CATEGORY_INTERRUPT
+					       : NULL;
 }

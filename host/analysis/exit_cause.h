@@ -1,7 +1,7 @@
 /* What a guest wanted when it made an exit: which MSR, port or device, or which kind of memory. */
 #pragma once
 
-#include "host/events/host_events.h"
+#include "host/events/stream.h"
 
 enum vp_cause_kind {
 	VP_CAUSE_NONE,
@@ -31,19 +31,37 @@ struct vp_exit_cause {
 #define VP_CATEGORY_INTERRUPT "interrupt"
 
 /* arm64 gives one reason to WFI, which halts, and to WFE, with which a guest spins. */
-#define VP_REASON_WFE "WFE"
+#define VP_WFE "WFE"
 
-/* Returns what the exit itself tells. */
-struct vp_exit_cause vp_cause_of_exit(const struct vp_host_event *exit,
+/* What an exit's reason says by itself. Each vendor has its own names for these. */
+enum vp_reason_kind {
+	VP_REASON_OTHER,
+	VP_REASON_HALT,	     /* the guest has nothing to do */
+	VP_REASON_INTERRUPT, /* of the host */
+	VP_REASON_SPIN,
+	VP_REASON_TIMER,
+	VP_REASON_CPUID,
+	VP_REASON_FAULT,
+	VP_REASON_SVM_FAULT,
+	VP_REASON_SVM_MSR,
+	VP_REASON_SVM_IO,
+	VP_REASON_SVM_APIC,
+	VP_REASON_SVM_IPI,
+	VP_REASON_VMX_IO,
+	VP_REASON_VMX_MMIO,
+	VP_REASON_VMX_APIC_ACCESS,
+	VP_REASON_VMX_APIC_WRITE,
+};
+
+/* Returns the kind of a reason. It compares many texts, so keep the result. */
+enum vp_reason_kind vp_reason_kind_of(const char *reason);
+/* Returns the cause as far as the exit itself shows it. */
+struct vp_exit_cause vp_cause_of_exit(enum vp_reason_kind reason, uint64_t qualification,
 				      const struct vp_recorded *recorded);
-/* Learns from a tracepoint between the exit and the next entry. */
-void vp_cause_refine(struct vp_exit_cause *cause, const struct vp_host_event *event);
+/* Learns from a VP_EVENT_CAUSE between the exit and the next entry. */
+void vp_cause_refine(struct vp_exit_cause *cause, const struct vp_event *event);
 /* Returns a text such as "write MSR 0x6e0 (TSC deadline)" for the caller to free, or NULL if the
  * cause is unknown. */
 char *vp_cause_describe(struct vp_exit_cause cause);
 /* Returns the category of an exit, or NULL. */
-const char *vp_cause_category(const char *reason, struct vp_exit_cause cause);
-/* Returns whether the guest has nothing to do after an exit with that reason. */
-bool vp_reason_is_halt(const char *reason);
-/* Returns whether an exit with that reason is for an interrupt of the host. */
-bool vp_reason_is_interrupt(const char *reason);
+const char *vp_cause_category(enum vp_reason_kind reason, struct vp_exit_cause cause);

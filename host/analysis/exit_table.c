@@ -1,7 +1,5 @@
 #include "host/analysis/exit_table.h"
 
-#include "host/base/string_hash.h"
-
 /* Times are kept to their leading bits, which bounds a row's size and errs by under 2%. */
 #define SIGNIFICANT_BITS 7
 /* A guest chooses the addresses. Past this many, a row's further causes count as unknown. */
@@ -10,6 +8,21 @@
  * many lose their functions, and if twice as many are still left, those after that lose their
  * processes. */
 #define NAMED_ROWS 6000
+
+#define RECENT_REASONS 64
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15
+
+/* Equal texts are one pointer. `function` and `process` may be NULL. */
+struct key {
+	const char *reason, *function, *process;
+	uint32_t machine_pid;
+	bool in_kernel, by_profiler;
+};
+
+struct reason {
+	const char *name;
+	enum vp_reason_kind kind;
+};
 
 struct bucket {
 	uint64_t up_to, count;
@@ -26,10 +39,10 @@ struct cause_cost {
 };
 
 struct vp_exit_tally {
-	struct vp_exit_key key;
-	bool is_halt;
+	struct key key;
+	enum vp_reason_kind kind;
 	uint64_t count, in_gaps, longest;
-	struct cost timed;
+	struct cost timed; /* the sum of the causes, once the table is finished */
 	GArray *buckets; /* sorted */
 	GArray *causes;
 };
@@ -38,18 +51,18 @@ struct vp_exit_table {
 	const struct vp_recorded *recorded;
 	const struct vp_gaps *gaps;
 	GHashTable *rows;
+	struct reason recent[RECENT_REASONS];
 };
 
 static guint hash_key(const void *pointer)
 {
-	const struct vp_exit_key *key = pointer;
-	return key->machine_pid +
-	       31 * ((guint)strlen(key->reason) +
-		     31 * (vp_string_hash(key->function ? key->function : "") +
-			   31 * vp_string_hash(key->process ? key->process : "")));
+	const struct key *key = pointer;
+	uint64_t hash = ((uintptr_t)key->reason + key->machine_pid) * GOLDEN_RATIO;
+	hash = (hash ^ (uintptr_t)key->function) * GOLDEN_RATIO;
+	return (guint)((hash ^ (uintptr_t)key->process) * GOLDEN_RATIO >> 32);
 }
 
-static int compare_keys(const struct vp_exit_key *a, const struct vp_exit_key *b)
+static int compare_keys(const struct key *a, const struct key *b)
 {
 	int order = vp_compare(a->machine_pid, b->machine_pid);
 	order = order ? order : strcmp(a->reason, b->reason);
@@ -59,9 +72,12 @@ static int compare_keys(const struct vp_exit_key *a, const struct vp_exit_key *b
 	return order ? order : a->in_kernel - b->in_kernel;
 }
 
-static gboolean same_key(const void *a, const void *b)
+static gboolean same_key(const void *left, const void *right)
 {
-	return !compare_keys(a, b);
+	const struct key *a = left, *b = right;
+	return a->reason == b->reason && a->function == b->function && a->process == b->process &&
+	       a->machine_pid == b->machine_pid && a->in_kernel == b->in_kernel &&
+	       a->by_profiler == b->by_profiler;
 }
 
 static void free_row(void *pointer)
@@ -76,7 +92,7 @@ struct vp_exit_table *vp_exit_table_new(const struct vp_recorded *recorded,
 					const struct vp_gaps *gaps)
 {
 	const struct vp_exit_table table = {
-		recorded, gaps, g_hash_table_new_full(hash_key, same_key, free_row, NULL)
+		.recorded = recorded, .gaps = gaps, .rows = g_hash_table_new_full(hash_key, same_key, free_row, NULL)
 	};
 	return g_memdup2(&table, sizeof(table));
 }
@@ -89,14 +105,23 @@ void vp_exit_table_free(struct vp_exit_table *table)
 	g_free(table);
 }
 
-static struct vp_exit_tally *row_of(struct vp_exit_table *table, const struct vp_exit_key *key)
+static enum vp_reason_kind kind_of(struct vp_exit_table *table, const char *reason)
+{
+	struct reason *recent =
+		&table->recent[((uintptr_t)reason * GOLDEN_RATIO >> 32) % RECENT_REASONS];
+	if (recent->name != reason)
+		*recent = (struct reason){ reason, vp_reason_kind_of(reason) };
+	return recent->kind;
+}
+
+static struct vp_exit_tally *row_of(struct vp_exit_table *table, const struct key *key)
 {
 	struct vp_exit_tally *row = g_hash_table_lookup(table->rows, key);
 	if (!row) {
 		row = g_new(struct vp_exit_tally, 1);
 		*row = (struct vp_exit_tally){
 			.key = *key,
-			.is_halt = vp_reason_is_halt(key->reason),
+			.kind = kind_of(table, key->reason),
 			.buckets = g_array_new(FALSE, FALSE, sizeof(struct bucket)),
 			.causes = g_array_new(FALSE, FALSE, sizeof(struct cause_cost)),
 		};
@@ -143,29 +168,17 @@ static void add_time(const struct vp_open_exit *open, uint64_t ns)
 	struct vp_exit_tally *row = open->row;
 	struct cost cost = { .count = 1, .to_vmm = open->to_vmm, .total = ns };
 	memcpy(cost.ns, open->ns, sizeof(cost.ns));
-	add_cost(&row->timed, &cost);
 	add_cost(cost_of_cause(row, open->cause), &cost);
 	row->longest = MAX(row->longest, ns);
 	uint64_t low_bits = ns ? UINT64_MAX >> __builtin_clzll(ns) >> SIGNIFICANT_BITS : 0;
 	add_bucket(row, (struct bucket){ ns | low_bits, 1 });
 }
 
-/* On AMD, older kernels emulate a write to the ICR or the TSC deadline before they trace its exit.
- */
-static struct vp_exit_cause first_cause(const struct vp_exit_table *table,
-					const struct vp_open_exit *open,
-					const struct vp_host_event *exit)
-{
-	if (open->is_in_guest && open->cause.kind == VP_CAUSE_MSR && !strcmp(exit->reason, "msr"))
-		return open->cause;
-	return vp_cause_of_exit(exit, table->recorded);
-}
-
 /* What an exit was for can show only in what follows it. */
 static void move_to_row(struct vp_exit_table *table, struct vp_open_exit *open, const char *reason,
 			bool by_profiler)
 {
-	struct vp_exit_key key = open->row->key;
+	struct key key = open->row->key;
 	key.reason = reason;
 	key.by_profiler = by_profiler;
 	open->row->count--;
@@ -173,38 +186,60 @@ static void move_to_row(struct vp_exit_table *table, struct vp_open_exit *open, 
 	open->row->count++;
 }
 
-void vp_exit_table_feed(struct vp_exit_table *table, struct vp_open_exit *open,
-			const struct vp_host_event *event, const struct vp_exit_key *key)
+void vp_exit_table_open(struct vp_exit_table *table, struct vp_open_exit *open,
+			const struct vp_event *exit, const struct vp_site *site)
 {
-	if (event->tracepoint == VP_KVM_EXIT) {
-		*open = (struct vp_open_exit){ .row = key ? row_of(table, key) : NULL,
-					       .since = event->time,
-					       .cause = first_cause(table, open, event) };
-		if (open->row)
-			open->row->count++;
-	} else if (event->tracepoint == VP_KVM_ENTRY) {
-		if (open->row && vp_gaps_between(table->gaps, open->since, event->time))
-			open->row->in_gaps++;
-		/* A thread that has left the recorded CPUs may have made other exits since. */
-		else if (open->row && !(table->recorded->some_cpus && open->ns[VP_VCPU_UNKNOWN]))
-			add_time(open, vp_sub_sat(event->time, open->since));
-		*open = (struct vp_open_exit){ .is_in_guest = true };
-	} else if (event->tracepoint == VP_KVM_SAMPLE) {
-		if (open->row && vp_reason_is_interrupt(open->row->key.reason))
-			move_to_row(table, open, open->row->key.reason, true);
-	} else if (event->tracepoint == VP_KVM_WFX) {
-		if (open->row && event->fields.number)
-			move_to_row(table, open, VP_REASON_WFE, false);
-	} else {
-		open->to_vmm |= event->tracepoint == VP_KVM_USERSPACE_EXIT;
-		vp_cause_refine(&open->cause, event);
-	}
+	enum vp_reason_kind kind = kind_of(table, exit->exit.reason);
+	/* On AMD, older kernels emulate a write to the ICR or the TSC deadline before they trace its
+	 * exit. */
+	bool has_cause =
+		open->is_in_guest && open->cause.kind == VP_CAUSE_MSR && kind == VP_REASON_SVM_MSR;
+	*open = (struct vp_open_exit){
+		.since = exit->time,
+		.cause = has_cause ? open->cause
+				   : vp_cause_of_exit(kind, exit->exit.qualification, table->recorded),
+		.is_polling = kind == VP_REASON_HALT,
+	};
+	if (!site)
+		return;
+	open->row = row_of(table, &(struct key){ exit->exit.reason, site->function, site->process,
+						 exit->vm_pid, site->in_kernel,
+						 exit->exit.by_profiler });
+	open->row->count++;
 }
 
-void vp_open_exit_add(struct vp_open_exit *open, const struct vp_interval *interval)
+static void on_entry(const struct vp_exit_table *table, struct vp_open_exit *open, uint64_t time)
 {
-	open->ns[interval->state] +=
-		vp_sub_sat(interval->span.until, MAX(interval->span.from, open->since));
+	if (open->row && vp_gaps_between(table->gaps, open->since, time))
+		open->row->in_gaps++;
+	/* A thread that has left the recorded CPUs may have made other exits since. */
+	else if (open->row && !(table->recorded->some_cpus && open->ns[VP_VCPU_UNKNOWN]))
+		add_time(open, vp_sub_sat(time, open->since));
+	*open = (struct vp_open_exit){ .is_in_guest = true };
+}
+
+static void on_cause(struct vp_exit_table *table, struct vp_open_exit *open,
+		     const struct vp_event *event)
+{
+	static const char wfe[] = VP_WFE;
+	open->to_vmm |= event->cause.tracepoint == VP_KVM_USERSPACE_EXIT;
+	vp_cause_refine(&open->cause, event);
+	if (event->cause.tracepoint != VP_KVM_WFX || !event->cause.fields.number)
+		return;
+	open->is_polling = false;
+	if (open->row)
+		move_to_row(table, open, wfe, false);
+}
+
+void vp_exit_table_feed(struct vp_exit_table *table, struct vp_open_exit *open,
+			const struct vp_event *event)
+{
+	if (event->kind == VP_EVENT_ENTRY)
+		on_entry(table, open, event->time);
+	else if (event->kind == VP_EVENT_CAUSE)
+		on_cause(table, open, event);
+	else if (event->follows_own_exit && open->row && open->row->kind == VP_REASON_INTERRUPT)
+		move_to_row(table, open, open->row->key.reason, true);
 }
 
 static uint64_t percentile_99(const struct vp_exit_tally *row)
@@ -237,7 +272,8 @@ static int by_cost(const void *left, const void *right)
 static int with_halts_last(const void *left, const void *right)
 {
 	const struct vp_exit_tally *a = left, *b = right;
-	return a->is_halt != b->is_halt ? a->is_halt - b->is_halt : by_cost(a, b);
+	int order = (a->kind == VP_REASON_HALT) - (b->kind == VP_REASON_HALT);
+	return order ? order : by_cost(a, b);
 }
 
 static void add_row(struct vp_exit_tally *to, const struct vp_exit_tally *row)
@@ -256,6 +292,8 @@ static void add_row(struct vp_exit_tally *to, const struct vp_exit_tally *row)
 
 static void merge_cheap_rows(struct vp_exit_table *table, guint kept, bool keeps_process)
 {
+	if (g_hash_table_size(table->rows) <= kept)
+		return;
 	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(table->rows), by_cost);
 	g_autoptr(GHashTable) rows_of_vm = g_hash_table_new(NULL, NULL);
 	for (const GList *link = sorted; link; link = link->next) {
@@ -265,10 +303,10 @@ static void merge_cheap_rows(struct vp_exit_table *table, guint kept, bool keeps
 		g_hash_table_insert(rows_of_vm, vm, GUINT_TO_POINTER(before + 1));
 		if (before < kept)
 			continue;
-		struct vp_exit_key key = row->key;
+		struct key key = row->key;
 		key.function = NULL;
 		key.process = keeps_process ? key.process : NULL;
-		if (!compare_keys(&key, &row->key))
+		if (same_key(&key, &row->key))
 			continue;
 		add_row(row_of(table, &key), row);
 		g_hash_table_remove(table->rows, row);
@@ -293,15 +331,14 @@ static struct vp_exit_cost cost_of(const struct cost *cost)
 
 static void put_row(struct vp_exits *exits, const struct vp_exit_tally *tally)
 {
-	const struct vp_exit_key *key = &tally->key;
+	const struct key *key = &tally->key;
 	const struct cost *timed = &tally->timed;
 	struct vp_exit_row *row = vp_exits_add(
 		exits, &(struct vp_exit_row){ .machine_pid = key->machine_pid,
-					      .vm = key->vm,
 					      .reason = key->reason,
 					      .function = key->function,
 					      .process = key->process,
-					      .is_halt = tally->is_halt,
+					      .is_halt = tally->kind == VP_REASON_HALT,
 					      .in_kernel = key->in_kernel,
 					      .by_profiler = key->by_profiler,
 					      .count = tally->count,
@@ -314,10 +351,18 @@ static void put_row(struct vp_exits *exits, const struct vp_exit_tally *tally)
 		const struct cause_cost *c = &g_array_index(tally->causes, struct cause_cost, i);
 		g_autofree char *text = vp_cause_describe(c->cause);
 		const struct vp_exit_cause_row cause = { vp_exits_keep_text(exits, text),
-							 vp_cause_category(key->reason, c->cause),
+							 vp_cause_category(tally->kind, c->cause),
 							 cost_of(&c->cost) };
 		g_array_append_val(row->causes, cause);
 	}
+}
+
+static void add_up_causes(void *key, void *value, void *unused)
+{
+	(void)key, (void)unused;
+	struct vp_exit_tally *row = value;
+	for (guint i = 0; i < row->causes->len; i++)
+		add_cost(&row->timed, &g_array_index(row->causes, struct cause_cost, i).cost);
 }
 
 struct vp_exits *vp_exit_table_finish(struct vp_exit_table *table)
@@ -329,6 +374,7 @@ struct vp_exits *vp_exit_table_finish(struct vp_exit_table *table)
 	exits->has_waiting = exits->has_handling && !recorded->some_cpus;
 	exits->has_to_vmm = recorded->userspace_exits;
 	exits->has_details = true;
+	g_hash_table_foreach(table->rows, add_up_causes, NULL);
 	merge_cheap_rows(table, NAMED_ROWS, true);
 	merge_cheap_rows(table, 2 * NAMED_ROWS, false);
 	g_autoptr(GList) sorted = g_list_sort(g_hash_table_get_keys(table->rows), with_halts_last);

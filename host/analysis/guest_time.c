@@ -54,7 +54,7 @@ static bool divide_by_samples(const struct vp_times *times, struct vp_vm_times *
 	return true;
 }
 
-/* The scheduler counts a guest's time by its ticks, which also fall where perf does not look. */
+/* The scheduler counts a guest's time by its ticks, which also fall where perf takes no samples. */
 static bool divide_by_ticks(const struct vp_times *times, struct vp_vm_times *vm)
 {
 	bool is_counted = false;
@@ -114,9 +114,9 @@ static double idle_part_of(const struct vp_times *times, const struct vp_vm_time
 static void find_idle_time(const struct vp_times *times, struct vp_vm_times *vm)
 {
 	const struct vp_accounting *accounting = times->accounting;
-	bool can_tell = !vm->vm->ran_unsampled &&
+	bool is_known = !vm->vm->ran_unsampled &&
 			(accounting->counts_time ? vm->vm->knows_idle : accounting->has_time);
-	if (vm->vm->halts_in_guest && !can_tell) {
+	if (vm->vm->halts_in_guest && !is_known) {
 		vm->has_guest_time = false;
 		vm->hides_idle = true;
 		VP_EACH(struct vp_vcpu_times, vcpu, vm->vcpus)
@@ -131,6 +131,9 @@ static void find_idle_time(const struct vp_times *times, struct vp_vm_times *vm)
 
 void vp_guest_time_divide(struct vp_times *times, struct vp_vm_times *vm)
 {
+	/* A trace that lacks some of the exits must not decide. */
+	VP_EACH(struct vp_vcpu_times, vcpu, vm->vcpus)
+		move_all(times, vcpu, VP_VCPU_GUEST, VP_VCPU_HOST, !vm->has_guest_time);
 	if (!vm->has_guest_time && divide_by_samples(times, vm)) {
 		vm->has_guest_time = true;
 	} else if (vm->has_guest_time || divide_by_ticks(times, vm)) {

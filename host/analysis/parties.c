@@ -2,7 +2,7 @@
 
 #include "host/base/string_hash.h"
 
-/* No affinity or priority that a user sets moves most of these. */
+/* Affinity and priority do not move most of these threads, so each has its own remedy. */
 static const struct {
 	const char *prefix, *remedy;
 } kernel_threads[] = {
@@ -52,7 +52,8 @@ static bool is_management(const char *name)
 
 static struct vp_party party_of_program(const struct vp_thread_account *leader)
 {
-	struct vp_party party = { .kind = leader->is_kernels ? VP_PARTY_KERNEL : VP_PARTY_PROGRAM,
+	struct vp_party party = { .kind = leader->is_kernel_thread ? VP_PARTY_KERNEL
+								   : VP_PARTY_PROGRAM,
 				  .pid = leader->pid,
 				  .is_management = is_management(leader->name) };
 	for (size_t i = 0; i < VP_COUNT(kernel_threads); i++)
@@ -62,8 +63,9 @@ static struct vp_party party_of_program(const struct vp_thread_account *leader)
 		}
 	party.kind = is_profiler(leader->name) ? VP_PARTY_PROFILER : party.kind;
 	/* What follows a slash in the name of a kernel's thread is its CPU or its number. */
-	g_autofree char *name = vp_printable(
-		leader->name, party.kind == VP_PARTY_KERNEL ? strcspn(leader->name, "/") : 15);
+	g_autofree char *name = vp_printable(leader->name, party.kind == VP_PARTY_KERNEL
+								   ? strcspn(leader->name, "/")
+								   : VP_MAX_COMM);
 	party.name = g_strconcat(VP_HOST_LABEL "/", name, NULL);
 	return party;
 }
@@ -108,7 +110,7 @@ static const struct vp_party *party_of(struct vp_accounting *accounting, GHashTa
 	return party;
 }
 
-/* A remedy names one process, and others of the same name may be idle. */
+/* A remedy names one process, so this takes the busiest of those with one name. */
 static void choose_pids(const struct vp_accounting *accounting)
 {
 	g_autoptr(GHashTable) by_pid = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -138,10 +140,7 @@ void vp_parties_assign(struct vp_accounting *accounting)
 	choose_pids(accounting);
 }
 
-const struct vp_party *vp_party_at(const struct vp_accounting *accounting, uint32_t tid,
-				   uint64_t time)
+const struct vp_party *vp_party_of_nobody(bool is_idle)
 {
-	const struct vp_thread_account *thread =
-		vp_host_threads_find(&accounting->threads, tid, time);
-	return !tid ? &idle : thread ? thread->party : &unknown;
+	return is_idle ? &idle : &unknown;
 }

@@ -27,8 +27,7 @@ struct vp_party {
 
 /* Gives each thread its party. The threads must know their VMs, and those their labels. */
 void vp_parties_assign(struct vp_accounting *accounting);
-/* Returns the party of whoever had that tid at that time. */
-const struct vp_party *vp_party_at(const struct vp_accounting *accounting, uint32_t tid,
-				   uint64_t time);
+/* Returns the party of the idle task, or that of a thread which the recording does not show. */
+const struct vp_party *vp_party_of_nobody(bool is_idle);
 /* Frees a party. */
 void vp_party_free(void *party);

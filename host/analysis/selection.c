@@ -1,7 +1,6 @@
 #include "host/analysis/selection.h"
 
-#include "host/profile/input.h"
-#include "host/profile/output.h"
+#include "host/profile/analyse.h"
 
 /* A time may end in "s", or in the colon that perf script prints behind it. */
 #define SECONDS "(?:([0-9]{1,10}|(?=\\.[0-9]))(?:\\.([0-9]{0,9}))?(?:\\s*s|:)?)"
@@ -146,28 +145,9 @@ static bool parse_time(struct vp_selection *s)
 	return s->shares || s->spans->len;
 }
 
-/* "data" is a common name, so it takes a sidecar file beside it to show a profile. A home
- * directory has a .debug too. */
-static char *profile_around(const char *path)
-{
-	g_autofree char *name = g_path_get_basename(path);
-	g_autofree char *parent = g_path_get_dirname(path);
-	if (strcmp(name, "data") != 0 || !g_file_test(path, G_FILE_TEST_IS_REGULAR))
-		return NULL;
-	g_autoptr(GDir) dir = g_dir_open(parent, 0, NULL);
-	for (const char *entry; dir && (entry = g_dir_read_name(dir));)
-		if (vp_is_sidecar(entry) && strcmp(entry, ".debug") != 0)
-			return g_steal_pointer(&parent);
-	return NULL;
-}
-
 int vp_selection_parse(struct vp_selection *s, struct vp_error *err)
 {
-	char *whole = profile_around(s->profile);
-	if (whole) {
-		g_free(s->profile);
-		s->profile = whole;
-	}
+	vp_selection_find_profile(s);
 	if (s->time && !parse_time(s))
 		return vp_error_set(err, EINVAL,
 				    "--time takes START,END in seconds as 'perf script' prints "
@@ -176,82 +156,26 @@ int vp_selection_parse(struct vp_selection *s, struct vp_error *err)
 	return 0;
 }
 
-struct extent {
-	struct vp_header *header;
-	uint64_t first, last;
-};
-
-static int widen(const struct vp_record *record, void *context, struct vp_error *err)
+bool vp_selection_needs_extent(const struct vp_selection *s)
 {
-	(void)err;
-	struct extent *extent = context;
-	if (record->type != PERF_RECORD_SAMPLE)
-		return 0;
-	uint64_t time =
-		vp_record_origin(vp_header_owner(extent->header, record)->event, record).time;
-	if (time && time != VP_FOREVER) {
-		extent->first = MIN(extent->first, time);
-		extent->last = MAX(extent->last, time);
+	return s->shares && s->spans && !s->spans->len;
+}
+
+static uint64_t time_at(uint64_t first, uint64_t last, double share)
+{
+	double offset = share * (double)(last - first) + 0.5;
+	return share >= 1 - 1e-12 ? vp_add_sat(last, 1) : first + (uint64_t)offset;
+}
+
+void vp_selection_set_extent(struct vp_selection *s, uint64_t first, uint64_t last)
+{
+	for (guint i = 0; i < s->shares->len; i++) {
+		struct share share = g_array_index(s->shares, struct share, i);
+		struct vp_span span = { time_at(first, last, share.from),
+					time_at(first, last, share.to) };
+		g_array_append_val(s->spans, span);
 	}
-	return 0;
-}
-
-/* perf goes by the header and gives up without it. Here the samples are then looked at. */
-static int find_extent(const struct vp_reader *reader, struct extent *extent, struct vp_error *err)
-{
-	struct vp_cursor c = vp_header_feature(vp_reader_header(reader), VP_FEATURE_SAMPLE_TIME);
-	extent->first = vp_cursor_le64(&c);
-	extent->last = vp_cursor_le64(&c);
-	if (extent->first && extent->first < extent->last)
-		return 0;
-	VP_AUTO(vp_reader_freep) struct vp_reader *again = NULL;
-	VP_TRY(vp_reader_reopen(reader, &again, err));
-	*extent = (struct extent){ vp_reader_header(again), VP_FOREVER, 0 };
-	VP_TRY(vp_reader_each(again, widen, extent, err));
-	extent->first = MIN(extent->first, extent->last);
-	return 0;
-}
-
-static uint64_t time_at(const struct extent *extent, double share)
-{
-	double offset = share * (double)(extent->last - extent->first) + 0.5;
-	return share >= 1 - 1e-12 ? vp_add_sat(extent->last, 1) : extent->first + (uint64_t)offset;
-}
-
-int vp_selection_open(struct vp_selection *s, struct vp_reader **out, struct vp_error *err)
-{
-	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_TRY(vp_profile_open(s->profile, &reader, err));
-	const struct vp_evsel *first = vp_reader_header(reader)->events->pdata[0];
-	if (s->spans && !first->at.time)
-		return vp_error_set(
-			err, ENODATA,
-			"%s has no times for --time to go by; record with 'perf record -T'",
-			s->profile);
-	if (s->shares && s->spans && !s->spans->len) {
-		struct extent extent;
-		VP_TRY(find_extent(reader, &extent, err));
-		for (guint i = 0; i < s->shares->len; i++) {
-			struct share share = g_array_index(s->shares, struct share, i);
-			struct vp_span span = { time_at(&extent, share.from),
-						time_at(&extent, share.to) };
-			g_array_append_val(s->spans, span);
-		}
-		merge_spans(s->spans);
-	}
-	*out = g_steal_pointer(&reader);
-	return 0;
-}
-
-uint64_t vp_selection_overlap(const struct vp_selection *s, struct vp_span span)
-{
-	uint64_t total = s->spans ? 0 : vp_sub_sat(span.until, span.from);
-	for (guint i = 0; s->spans && i < s->spans->len; i++) {
-		struct vp_span both = g_array_index(s->spans, struct vp_span, i);
-		vp_span_narrow(&both, span);
-		total += vp_sub_sat(both.until, both.from);
-	}
-	return total;
+	merge_spans(s->spans);
 }
 
 void vp_selection_choose_pid(struct vp_selection *s, uint32_t pid)

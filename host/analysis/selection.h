@@ -1,8 +1,7 @@
-/* What a reading command is asked to look at: a profile, some of its VMs, and some of its time. */
+/* What a reading command is asked to read: a profile, some of its VMs, and some of its time. */
 #pragma once
 
 #include "host/analysis/vm_names.h"
-#include "host/perfdata/reader.h"
 
 /* All zero, with a profile, it selects everything. */
 struct vp_selection {
@@ -22,12 +21,12 @@ struct vp_selection {
 struct vp_selection vp_selection_of_span(struct vp_span span);
 /* Frees what the selection holds. */
 void vp_selection_clear(struct vp_selection *s);
-/* Reads `time`, which has the syntax of perf's --time, and makes PROFILE/data stand for PROFILE.
- * Fails only for bad syntax. */
+/* Reads `time`, which has the syntax of perf's --time. Fails only for bad syntax. */
 int vp_selection_parse(struct vp_selection *s, struct vp_error *err);
-/* Opens the profile as vp_profile_open() does, and turns percentages into `spans`. On success the
- * caller owns `*out`. */
-int vp_selection_open(struct vp_selection *s, struct vp_reader **out, struct vp_error *err);
+/* Returns whether `time` is in percentages that have yet to become `spans`. */
+bool vp_selection_needs_extent(const struct vp_selection *s);
+/* Turns them into `spans`, by the times of the recording's first and last sample. */
+void vp_selection_set_extent(struct vp_selection *s, uint64_t first, uint64_t last);
 
 /* Returns whether that time is selected. As in perf, a record without a time always is. */
 static inline bool vp_selection_has_time(const struct vp_selection *s, uint64_t time)
@@ -39,7 +38,16 @@ static inline bool vp_selection_has_time(const struct vp_selection *s, uint64_t 
 }
 
 /* Returns how many nanoseconds of `span` are selected. */
-uint64_t vp_selection_overlap(const struct vp_selection *s, struct vp_span span);
+static inline uint64_t vp_selection_overlap(const struct vp_selection *s, struct vp_span span)
+{
+	uint64_t total = s->spans ? 0 : vp_sub_sat(span.until, span.from);
+	for (guint i = 0; s->spans && i < s->spans->len; i++) {
+		struct vp_span both = g_array_index(s->spans, struct vp_span, i);
+		vp_span_narrow(&both, span);
+		total += vp_sub_sat(both.until, both.from);
+	}
+	return total;
+}
 
 /* Finds the processes that `vms` stand for, and fails if one of its words stands for none. */
 int vp_selection_choose_vms(struct vp_selection *s, const struct vp_vm_names *names,

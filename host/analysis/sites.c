@@ -7,6 +7,7 @@
 #define MAX_BYTES_OF_VM (16U << 20)
 #define BYTES_OF_ROW 96
 #define MAX_THREADS (1U << 14)
+#define RECENT_THREADS 4096
 #define MAX_TEXT 4096
 
 struct numbered_site {
@@ -15,6 +16,7 @@ struct numbered_site {
 };
 
 struct thread {
+	uint32_t tid;
 	struct vp_spool *changes;
 	struct vp_spool_reader reader;
 	struct vp_cursor ahead; /* the rest of a block, from the change that was found last */
@@ -26,6 +28,7 @@ struct vp_sites {
 	GHashTable *site_set, *texts, *threads_by_tid;
 	GHashTable *bytes_by_pid; /* that each VM has added */
 	GPtrArray *threads;
+	struct thread *recent[RECENT_THREADS]; /* by tid, in front of the table */
 	struct vp_scratch scratch;
 };
 
@@ -107,12 +110,20 @@ void vp_sites_free(struct vp_sites *sites)
 	g_free(sites);
 }
 
+static struct thread *find_thread(struct vp_sites *sites, uint32_t tid)
+{
+	struct thread **recent = &sites->recent[tid % RECENT_THREADS];
+	if (!*recent || (*recent)->tid != tid)
+		*recent = g_hash_table_lookup(sites->threads_by_tid, GUINT_TO_POINTER(tid));
+	return *recent;
+}
+
 void vp_sites_append_change(struct vp_sites *sites, struct vp_site_change change)
 {
-	struct thread *thread =
-		g_hash_table_lookup(sites->threads_by_tid, GUINT_TO_POINTER(change.tid));
+	struct thread *thread = find_thread(sites, change.tid);
 	if (!thread && change.site && sites->threads->len < MAX_THREADS) {
 		thread = g_new0(struct thread, 1);
+		thread->tid = change.tid;
 		thread->changes = vp_spool_new(&sites->scratch);
 		g_ptr_array_add(sites->threads, thread);
 		g_hash_table_insert(sites->threads_by_tid, GUINT_TO_POINTER(change.tid), thread);
@@ -174,10 +185,14 @@ static bool seek(struct thread *thread, uint64_t time)
 {
 	const size_t size = sizeof(struct vp_site_change);
 	struct vp_cursor *ahead = &thread->ahead;
-	/* A reader of exits asks for one change after the other. */
-	if (ahead->left >= 3 * size && vp_load64(ahead->at + size) <= time &&
-	    time < vp_load64(ahead->at + 2 * size))
-		return vp_cursor_bytes(ahead, size);
+	/* A reader of exits asks for the same change again, or for the next. Meanwhile it has been at
+	 * many other threads, so this fetches ahead. */
+	for (int step = 0; step < 2 && ahead->left >= 2 * size && vp_load64(ahead->at) <= time; step++) {
+		if (time < vp_load64(ahead->at + size))
+			return true;
+		vp_cursor_bytes(ahead, size);
+		__builtin_prefetch(ahead->at + MIN(ahead->left, 5 * size));
+	}
 	size_t after = vp_spool_upper_bound(thread->changes, time);
 	if (!after)
 		return false;
@@ -189,7 +204,7 @@ static bool seek(struct thread *thread, uint64_t time)
 const struct vp_site *vp_sites_at(struct vp_sites *sites, uint32_t tid, uint64_t time,
 				  uint64_t *since)
 {
-	struct thread *thread = g_hash_table_lookup(sites->threads_by_tid, GUINT_TO_POINTER(tid));
+	struct thread *thread = find_thread(sites, tid);
 	struct vp_site_change change;
 	if (!thread || !seek(thread, time))
 		return NULL;
@@ -201,7 +216,7 @@ const struct vp_site *vp_sites_at(struct vp_sites *sites, uint32_t tid, uint64_t
 void vp_sites_copy_thread(struct vp_sites *from, uint32_t tid, struct vp_span life,
 			  struct vp_sites *to)
 {
-	struct thread *thread = g_hash_table_lookup(from->threads_by_tid, GUINT_TO_POINTER(tid));
+	struct thread *thread = find_thread(from, tid);
 	for (size_t block = 0; thread && block < vp_spool_end(thread->changes); block++) {
 		struct vp_cursor c = read_block(thread, block);
 		for (struct vp_site_change change; c.left >= sizeof(change);) {

@@ -4,10 +4,7 @@
 #include "host/analysis/cpu_time.h"
 #include "host/analysis/culprits.h"
 #include "host/analysis/guest_time.h"
-#include "host/analysis/traced_times.h"
 #include "host/counters/rollup.h"
-#include "host/profile/output.h"
-#include "host/profile/tables.h"
 
 /* A guest's own sample takes one exit to set its timer, and one when that fires. */
 #define EXITS_A_STACK 2
@@ -24,6 +21,7 @@ static void free_vm(void *pointer)
 	struct vp_vm_times *vm = pointer;
 	g_ptr_array_unref(vm->vcpus);
 	g_clear_pointer(&vm->behind, g_hash_table_unref);
+	g_clear_pointer(&vm->hot_code, g_ptr_array_unref);
 	g_array_unref(vm->culprits);
 	g_free(vm);
 }
@@ -32,13 +30,14 @@ void vp_times_free(struct vp_times *times)
 {
 	if (!times)
 		return;
+	g_hash_table_unref(times->by_pid);
 	g_ptr_array_unref(times->vms);
 	vp_times_free(times->incident);
 	g_free(times->rule);
 	vp_exits_free(times->exits);
 	g_array_unref(times->spans);
 	vp_rollup_free(times->rollup);
-	vp_counters_free(times->own_counters);
+	vp_counters_free(times->counters);
 	vp_accounting_free(times->accounting);
 	g_free(times);
 }
@@ -147,7 +146,8 @@ static void add_vm(struct vp_times *times, const struct vp_vm_account *account)
 					    g_array_new(FALSE, FALSE, sizeof(struct vp_culprit)),
 				    .samples_hide_host = times->accounting->hides_host_in_guest };
 	g_ptr_array_add(times->vms, vm);
-	VP_EACH(const struct vp_thread_account, thread, account->vcpus) {
+	g_hash_table_insert(times->by_pid, GUINT_TO_POINTER(account->pid), vm);
+	VP_EACH(struct vp_thread_account, thread, account->vcpus) {
 		struct vp_vcpu_times *vcpu =
 			g_malloc0(sizeof(*vcpu) + times->slice_count * sizeof(vcpu->slices[0]));
 		vcpu->thread = thread;
@@ -156,7 +156,7 @@ static void add_vm(struct vp_times *times, const struct vp_vm_account *account)
 	g_ptr_array_sort(vm->vcpus, by_tid);
 }
 
-static int select_from(struct vp_times *times, struct vp_selection *s, struct vp_error *err)
+int vp_times_select(struct vp_times *times, struct vp_selection *s, struct vp_error *err)
 {
 	times->extent = times->accounting->window;
 	if (s->spans && s->spans->len)
@@ -188,31 +188,22 @@ static int select_from(struct vp_times *times, struct vp_selection *s, struct vp
 	return 0;
 }
 
-static struct vp_times *new_times(unsigned slice_count)
+struct vp_times *vp_times_new(struct vp_accounting *accounting, unsigned slice_count)
 {
 	struct vp_times *times = g_new0(struct vp_times, 1);
 	times->vms = g_ptr_array_new_with_free_func(free_vm);
 	times->spans = g_array_new(FALSE, FALSE, sizeof(struct vp_span));
+	times->by_pid = g_hash_table_new(NULL, NULL);
+	times->accounting = accounting;
 	times->slice_count = slice_count;
 	return times;
 }
 
-int vp_times_count_samples(struct vp_reader *reader, struct vp_selection *selection,
-			   struct vp_times **out, struct vp_error *err)
-{
-	VP_AUTO(vp_times_freep) struct vp_times *times = new_times(VP_SLICES);
-	VP_TRY(vp_accounting_read(reader, selection, NULL, &times->accounting, err));
-	VP_TRY(select_from(times, selection, err));
-	*out = g_steal_pointer(&times);
-	return 0;
-}
-
-/* `counters` may be NULL. */
-static void finish(struct vp_times *times, const struct vp_counters *counters,
+void vp_times_finish(struct vp_times *times, struct vp_counters *counters,
 		   const struct vp_selection *selection)
 {
 	struct vp_figure busy_ns = { 0 };
-	times->counters = counters;
+	times->counters = counters ? vp_counters_ref(counters) : NULL;
 	if (counters)
 		busy_ns = vp_times_add_counters(times, counters, selection);
 	vp_cpu_time_calibrate(times->accounting, busy_ns);
@@ -228,86 +219,27 @@ static void finish(struct vp_times *times, const struct vp_counters *counters,
 	vp_times_roll_up(times);
 }
 
-/* Ten bad seconds would not stand out in the minutes that a flight recorder keeps. */
-static int add_incident(struct vp_times *times, const struct vp_reader *reader,
-			const struct vp_counters *counters, const struct vp_selection *selection,
-			struct vp_error *err)
+struct vp_vm_times *vp_times_find(const struct vp_times *times, uint32_t pid)
 {
-	g_autoptr(json_object) rows = NULL;
-	int r = vp_table_load(vp_reader_info(reader)->directory, VP_TRIGGER_TABLE, &rows, err);
-	if (r < 0 || !vp_json_length(rows))
-		return r == -ENOENT ? 0 : r;
-	json_object *row = json_object_array_get_idx(rows, 0);
-	/* Each VM whose rule held has a row. */
-	for (size_t i = vp_json_length(rows); i--;)
-		if (vp_times_find(times, (uint32_t)vp_json_number(
-						 json_object_array_get_idx(rows, i), "pid")))
-			row = json_object_array_get_idx(rows, i);
-	struct vp_span held = { vp_json_number(row, "from_ns"), vp_json_number(row, "until_ns") };
-	vp_span_narrow(&held, times->extent);
-	if (held.from >= held.until || !vp_json_text(row, "rule"))
-		return 0;
-	VP_AUTO(vp_reader_freep) struct vp_reader *again = NULL;
-	VP_TRY(vp_reader_reopen(reader, &again, err));
-	VP_AUTO(vp_selection_clear) struct vp_selection part = vp_selection_of_span(held);
-	part.vms = g_strdupv(selection->vms);
-	VP_TRY(vp_times_count_samples(again, &part, &times->incident, err));
-	finish(times->incident, counters, &part);
-	times->rule = vp_printable(vp_json_text(row, "rule"), 255);
-	return 0;
+	return g_hash_table_lookup(times->by_pid, GUINT_TO_POINTER(pid));
 }
 
-int vp_times_add_states(struct vp_times *times, const struct vp_reader *reader,
-			const struct vp_selection *selection, struct vp_error *err)
+static bool is_of_some_vm(struct vp_exit_row *row, void *times)
 {
-	VP_TRY(vp_times_add_trace(times, reader, selection, err));
-	const char *directory = vp_reader_info(reader)->directory;
-	int r = directory ? vp_counters_load(directory, &times->own_counters, err) : 0;
-	const struct vp_counters *counters = times->own_counters;
-	if (r < 0 && r != -ENOENT)
-		return r;
-	finish(times, counters, selection);
-	return counters && !selection->spans ? add_incident(times, reader, counters, selection, err)
-					     : 0;
+	return vp_times_find(times, row->machine_pid);
 }
 
-int vp_times_read(struct vp_selection *selection, struct vp_times **out, struct vp_error *err)
+void vp_times_narrow(struct vp_times *times, const struct vp_selection *selection)
 {
-	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_AUTO(vp_times_freep) struct vp_times *times = NULL;
-	VP_TRY(vp_selection_open(selection, &reader, err));
-	VP_TRY(vp_times_count_samples(reader, selection, &times, err));
-	VP_TRY(vp_times_add_states(times, reader, selection, err));
-	*out = g_steal_pointer(&times);
-	return 0;
-}
-
-int vp_times_open_window(struct vp_reader *reader, json_object *vms, struct vp_span window,
-			 struct vp_times **out, struct vp_error *err)
-{
-	VP_AUTO(vp_selection_clear) struct vp_selection selection = vp_selection_of_span(window);
-	VP_AUTO(vp_times_freep) struct vp_times *times = new_times(0);
-	VP_TRY(vp_accounting_read(reader, &selection, vms, &times->accounting, err));
-	times->accounting->window = window;
-	VP_TRY(select_from(times, &selection, err));
-	*out = g_steal_pointer(&times);
-	return 0;
-}
-
-void vp_times_finish_window(struct vp_times *times, struct vp_counters *counters)
-{
-	times->own_counters = counters;
-	VP_AUTO(vp_selection_clear)
-	struct vp_selection selection = vp_selection_of_span(times->extent);
-	finish(times, counters, &selection);
-}
-
-const struct vp_vm_times *vp_times_find(const struct vp_times *times, uint32_t pid)
-{
-	VP_EACH(const struct vp_vm_times, vm, times->vms)
-		if (vm->vm->pid == pid)
-			return vm;
-	return NULL;
+	for (guint i = times->vms->len; i--;) {
+		uint32_t pid = ((struct vp_vm_times *)times->vms->pdata[i])->vm->pid;
+		if (vp_selection_has_pid(selection, pid))
+			continue;
+		g_hash_table_remove(times->by_pid, GUINT_TO_POINTER(pid));
+		g_ptr_array_remove_index(times->vms, i);
+	}
+	if (times->exits)
+		vp_exits_retain(times->exits, is_of_some_vm, times);
 }
 
 double vp_vm_times_share(const struct vp_vm_times *vm, enum vp_vcpu_state state)

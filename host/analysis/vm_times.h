@@ -3,6 +3,7 @@
 
 #include "host/analysis/accounting.h"
 #include "host/analysis/exits.h"
+#include "host/analysis/hot_code.h"
 #include "host/analysis/vcpu_states.h"
 #include "host/counters/series.h"
 
@@ -18,7 +19,8 @@ enum vp_times_source {
 };
 
 struct vp_vcpu_times {
-	const struct vp_thread_account *thread;
+	struct vp_thread_account *thread;
+	bool has_exited;
 	struct vp_figure guest_ns; /* by the scheduler's ticks */
 	GArray *waits_by_cpu;	   /* vp_cpu_use with nanoseconds, from the counters; or NULL */
 	uint64_t ns[VP_VCPU_STATES];
@@ -46,6 +48,9 @@ struct vp_vm_times {
 	bool sees_culprits;
 	uint64_t quota_ns, profiler_wait_ns; /* parts of its wait */
 
+	/* vp_hot_code, the hottest first. It is NULL unless the VM was busy and has enough samples. */
+	GPtrArray *hot_code;
+
 	struct vp_figure halt_polling_ns, throttled_ns;
 	bool is_traced;		/* all its exits are in the rows */
 	struct vp_figure exits; /* without those for the profiler's samples */
@@ -61,10 +66,10 @@ struct vp_times {
 	GArray *spans;	       /* vp_span: the selected parts of the extent, sorted and apart */
 	/* The readings of the counters, or NULL. They can begin before the extent and end after it.
 	 */
-	const struct vp_counters *counters;
-	struct vp_counters *own_counters; /* the same, unless an incident borrows them */
-	struct vp_rollup *rollup; /* the counters over the spans, once the states are added */
+	struct vp_counters *counters;
+	struct vp_rollup *rollup; /* the counters over the spans */
 	GPtrArray *vms;			  /* the selected ones, the busiest first */
+	GHashTable *by_pid; /* the same */
 	bool has_host;			  /* the host is selected too */
 	bool has_only_some_cpus;	  /* its switch records are those of perf's -C */
 	struct vp_exits *exits;		  /* theirs, or NULL if none were recorded */
@@ -75,29 +80,25 @@ struct vp_times {
 	char *rule;
 };
 
-/* Reads the rest of a profile, and learns its VMs, their samples and the window. On success the
- * caller owns `*out`. */
-int vp_times_count_samples(struct vp_reader *reader, struct vp_selection *selection,
-			   struct vp_times **out, struct vp_error *err);
-/* Adds the vCPUs' states and the exits, from the profile's counters and from a second pass. */
-int vp_times_add_states(struct vp_times *times, const struct vp_reader *reader,
-			const struct vp_selection *selection, struct vp_error *err);
-/* Opens the selected profile, and does both. */
-int vp_times_read(struct vp_selection *selection, struct vp_times **out, struct vp_error *err);
-/* These do the same in two steps for a window of a recording that is still being made, whose table
- * of VMs and whose counters are not on disk. In between, the caller adds to the accounting what
- * only the guests' names tell. The times take over the counters. */
-int vp_times_open_window(struct vp_reader *reader, json_object *vms, struct vp_span window,
-			 struct vp_times **out, struct vp_error *err);
-void vp_times_finish_window(struct vp_times *times, struct vp_counters *counters);
+/* These are the steps of analysis.c. The first takes over the accounting, and the caller owns the
+ * result. */
+struct vp_times *vp_times_new(struct vp_accounting *accounting, unsigned slice_count);
+/* Chooses the selection's VMs and times. Fails if it has no time or names an unknown VM. */
+int vp_times_select(struct vp_times *times, struct vp_selection *selection, struct vp_error *err);
+/* Adds the counters, which may be NULL, to what a trace has given, and works out the rest. */
+void vp_times_finish(struct vp_times *times, struct vp_counters *counters,
+		     const struct vp_selection *selection);
 /* Makes the rollup, as the last step of the analysis. */
 void vp_times_roll_up(struct vp_times *times);
+
+/* Drops the VMs, with their exits, that the selection no longer has. */
+void vp_times_narrow(struct vp_times *times, const struct vp_selection *selection);
 /* Frees the times. It accepts NULL. */
 void vp_times_free(struct vp_times *times);
 VP_DEFINE_FREEP(vp_times)
 
 /* Returns the times of the VM with that pid, or NULL. */
-const struct vp_vm_times *vp_times_find(const struct vp_times *times, uint32_t pid);
+struct vp_vm_times *vp_times_find(const struct vp_times *times, uint32_t pid);
 /* Returns whether any of the time of a VM's vCPUs has a known state. */
 static inline bool vp_has_states(const struct vp_vm_times *vm)
 {
@@ -105,7 +106,7 @@ static inline bool vp_has_states(const struct vp_vm_times *vm)
 	       vm->ns[VP_VCPU_ASLEEP];
 }
 
-/* Returns whether the recording tells a state's time apart from the others'. */
+/* Returns whether the recording separates a state's time from the others'. */
 static inline bool vp_state_is_known(const struct vp_vm_times *vm, enum vp_vcpu_state state)
 {
 	return vm->source != VP_TIMES_UNKNOWN &&
@@ -113,7 +114,7 @@ static inline bool vp_state_is_known(const struct vp_vm_times *vm, enum vp_vcpu_
 				      : state != VP_VCPU_ASLEEP || !vm->hides_idle);
 }
 
-/* Returns whether the samples tell a VM's CPU time. One that ran only where perf did not look has
+/* Returns whether the samples give a VM's CPU time. One that ran only where perf did not sample has
  * none. */
 static inline bool vp_sampled_time_is_known(const struct vp_times *times,
 					    const struct vp_vm_times *vm)
@@ -123,7 +124,7 @@ static inline bool vp_sampled_time_is_known(const struct vp_times *times,
 								  !vm->vm->ran_unsampled));
 }
 
-/* Returns whether they tell one share of it. */
+/* Returns whether they give one share of it. */
 static inline bool vp_share_is_known(const struct vp_times *times, const struct vp_vm_times *vm,
 				     enum vp_share share)
 {

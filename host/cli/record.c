@@ -16,6 +16,7 @@
 #include "host/report/exits.h"
 #include "host/report/summary.h"
 #include "host/session/tail.h"
+#include "host/profile/analyse.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -382,7 +383,7 @@ static int print_reports(const struct record *c, struct vp_error *err)
 	vp_note("wrote %s; see it with: perf report -i %s", c->output, c->output);
 	VP_AUTO(vp_selection_clear) struct vp_selection all = { .profile = g_strdup(c->output) };
 	VP_AUTO(vp_times_freep) struct vp_times *times = NULL;
-	VP_TRY(vp_times_read(&all, &times, err));
+	VP_TRY(vp_times_read(&all, VP_ANALYSE_FOR_FINDINGS, &times, err));
 	vp_summary_warn(times, c->output);
 	g_autoptr(GString) text = g_string_new("\n");
 	if (times->exits) {

@@ -9,6 +9,7 @@
 #include "host/report/formats.h"
 #include "host/report/stacks.h"
 #include "host/report/summary.h"
+#include "host/profile/analyse.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -52,7 +53,7 @@ int vp_cmd_summary(char ***arguments, struct vp_error *err)
 		arguments, err));
 	VP_TRY(vp_finish_selection(&selection, err));
 	VP_AUTO(vp_times_freep) struct vp_times *times = NULL;
-	VP_TRY(vp_times_read(&selection, &times, err));
+	VP_TRY(vp_times_read(&selection, VP_ANALYSE_FOR_FINDINGS, &times, err));
 	vp_summary_warn(times, selection.profile);
 	g_autoptr(json_object) rows = as_json ? vp_summary_json(times) : NULL;
 	g_autoptr(GString) text = g_string_new(NULL);
@@ -105,7 +106,8 @@ static int read_stacks(struct vp_selection *selection, const char *output, const
 	VP_TRY(vp_finish_selection(selection, err));
 	const char *profile = selection->profile;
 	VP_TRY(vp_spare_profile(profile, output, err));
-	VP_TRY(vp_profile_stacks_open(selection, stacks, err));
+	unsigned parts = options.with_slices ? VP_ANALYSE_FOR_FINDINGS | VP_ANALYSE_TIMELINE : 0;
+	VP_TRY(vp_profile_stacks_open(selection, parts, stacks, err));
 	VP_TRY(vp_profile_stacks_read(selection, options, stacks, err));
 	vp_summary_warn(stacks->times, profile);
 	if (options.joined && !stacks->is_joined)
@@ -118,7 +120,7 @@ static int read_stacks(struct vp_selection *selection, const char *output, const
 		     : 0;
 }
 
-/* A name that the user has not chosen must not cost a page of theirs, or a link. */
+/* The default output name must not overwrite a link, or a page that another program wrote. */
 static bool is_foreign_page(const char *path)
 {
 	struct stat st;
@@ -161,7 +163,7 @@ int vp_cmd_flame(char ***arguments, struct vp_error *err)
 	struct vp_tree_event *event = NULL;
 	VP_TRY(read_stacks(&selection, path, event_name,
 			   (struct vp_stacks_options){
-				   .joined = joined, .with_times = true, .with_slices = true },
+				   .joined = joined, .with_slices = true },
 			   &stacks, &event, err));
 	VP_AUTO_BUFFER page = { 0 };
 	g_autofree char *title = g_path_get_basename(selection.profile);

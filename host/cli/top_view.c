@@ -199,7 +199,7 @@ void vp_view_format_title(const struct vp_window *window, GString *out)
 	guint vms = window->times->vms->len;
 	g_string_append_printf(out, "%s, %u VM%s, the last %.1f s", clock, vms, vms == 1 ? "" : "s",
 			       (double)window->times->window_ns / VP_SECOND);
-	if (vp_gaps_lost(window->times->accounting->gaps))
+	if (window->times->accounting->lost_records)
 		g_string_append(out, ", with lost samples");
 }
 

@@ -1,7 +1,7 @@
 host_sources += files(
+  'cpu_event.c',
   'event_list.c',
   'frames.c',
-  'host_events.c',
   'host_tasks.c',
   'names.c',
   'perf_command.c',

@@ -1,6 +1,6 @@
 #include "host/inject/vcpus.h"
 
-#include "host/analysis/exit_table.h"
+#include "host/analysis/trace.h"
 #include "host/base/demangle.h"
 #include "host/base/string_hash.h"
 #include "host/profile/exits.h"
@@ -12,11 +12,10 @@
 struct vp_vcpus {
 	const struct vp_reader *reader;
 	const struct vp_sample_context *samples;
-	struct vp_host_events *events;
+	struct vp_event_stream *stream;
 	bool has_exits;
-	struct vp_vcpu_states *states;
-	GPtrArray *open_exits;
-	struct vp_exit_table *exits;
+	struct vp_trace *trace;
+	GHashTable *vm_names;
 	struct vp_sites *context;
 	GHashTable *demangled;
 
@@ -41,16 +40,15 @@ static const char *process_of(const struct vp_location *l)
 	return l->task && l->task->name[0] ? l->task->name : NULL;
 }
 
-static int count_exit(struct vp_vcpus *vcpus, struct vp_open_exit *open,
-		      const struct vp_host_event *exit)
+static int find_site(struct vp_vcpus *vcpus, const struct vp_event *exit, struct vp_site *out)
 {
 	struct vp_vcpu_thread *thread = NULL;
 	struct vp_location l;
 	VP_TRY(vp_threads_get(vcpus->samples->threads, exit->pid, exit->tid, &thread, vcpus->err));
-	VP_TRY(vp_resolve_sample(vcpus->samples, thread, exit->time, exit->ip, &l, vcpus->err));
+	VP_TRY(vp_resolve_sample(vcpus->samples, thread, exit->time, exit->exit.ip, &l, vcpus->err));
 	struct vp_site found = { .process = process_of(&l),
 				 .function = function_of(vcpus, &l),
-				 .reason = exit->reason,
+.reason = exit->exit.reason,
 				 .in_kernel = l.in_kernel };
 	struct vp_buildid_hex build_id;
 	if (l.function && l.symbol && l.symbol->generated && l.symtab->id.len) {
@@ -63,14 +61,8 @@ static int count_exit(struct vp_vcpus *vcpus, struct vp_open_exit *open,
 		vp_sites_note(vcpus->context, exit->pid, exit->tid,
 			      (struct vp_span){ exit->time, VP_FOREVER }, &found);
 	const struct vp_guest_info *guest = vp_guest_info(thread->guest);
-	const struct vp_exit_key key = { .vm = guest->given_name ? guest->given_name : guest->name,
-					 .machine_pid = guest->pid,
-					 .reason = exit->reason,
-					 .function = site->function,
-					 .process = site->process,
-					 .in_kernel = l.in_kernel,
-					 .by_profiler = exit->by_profiler };
-	vp_exit_table_feed(vcpus->exits, open, exit, &key);
+	g_hash_table_insert(vcpus->vm_names, GUINT_TO_POINTER(exit->pid), guest->given_name ? guest->given_name : guest->name);
+	*out = *site;
 	return 0;
 }
 
@@ -83,7 +75,7 @@ static struct vp_span times_of_task(const struct vp_vcpu_thread *thread,
 				 !l->is_early && vp_span_has(same, time) ? same.until : time + 1 };
 }
 
-static int note_process(struct vp_vcpus *vcpus, const struct vp_host_event *sample)
+static int note_process(struct vp_vcpus *vcpus, const struct vp_event *sample)
 {
 	struct vp_vcpu_thread *thread = NULL;
 	struct vp_location l;
@@ -97,47 +89,37 @@ static int note_process(struct vp_vcpus *vcpus, const struct vp_host_event *samp
 	return 0;
 }
 
-static void on_interval(const struct vp_interval *interval, void *context)
-{
-	(void)context;
-	vp_open_exit_add(interval->vcpu, interval);
-}
-
-static void on_event(const struct vp_host_event *event, void *context)
+static struct vp_site site_of(const struct vp_event *exit, void *context)
 {
 	struct vp_vcpus *vcpus = context;
-	if (event->kind == VP_EVENT_SAMPLE) {
-		vcpus->status = vcpus->status ? vcpus->status : note_process(vcpus, event);
-		return;
-	}
-	struct vp_open_exit *open = vp_vcpu_states_find(vcpus->states, event->tid);
-	if (!open && event->tracepoint == VP_KVM_EXIT) {
-		open = g_new0(struct vp_open_exit, 1);
-		g_ptr_array_add(vcpus->open_exits, open);
-		vp_vcpu_states_add(vcpus->states, event->tid, open);
-	}
-	vp_vcpu_states_feed(vcpus->states, event);
-	if (event->tracepoint == VP_KVM_EXIT && !vcpus->status)
-		vcpus->status = count_exit(vcpus, open, event);
-	else if (open && event->tracepoint != VP_KVM_EXIT)
-		vp_exit_table_feed(vcpus->exits, open, event, NULL);
+	struct vp_site site = { 0 };
+	vcpus->status = vcpus->status ? vcpus->status : find_site(vcpus, exit, &site);
+	return site;
+}
+
+static int take(const struct vp_event *event, void *context, struct vp_error *err)
+{
+	struct vp_vcpus *vcpus = context;
+	vcpus->err = err;
+	if (!vcpus->has_exits)
+		return note_process(vcpus, event);
+	vp_trace_feed(vcpus->trace, event);
+	return vcpus->status;
 }
 
 struct vp_vcpus *vp_vcpus_new(const struct vp_reader *reader, struct vp_sample_context *samples)
 {
 	struct vp_vcpus *vcpus = g_new(struct vp_vcpus, 1);
-	struct vp_host_events *events =
-		vp_host_events_new(vp_reader_header(reader), on_event, vcpus);
-	const struct vp_recorded *recorded = vp_host_events_recorded(events);
-	const struct vp_gaps *gaps = vp_host_events_gaps(events);
+	struct vp_event_stream *stream = vp_event_stream_new((struct vp_reader *)reader, &(struct vp_event_stream_setup){ .ignores_host = true });
+	vp_event_stream_subscribe(stream, &(struct vp_event_consumer){ VP_TRACE_EVENTS, VP_TRACE_NEEDS, take, vcpus });
+	const struct vp_recorded *recorded = vp_event_stream_recorded(stream);
 	*vcpus = (struct vp_vcpus){
 		.reader = reader,
 		.samples = samples,
-		.events = events,
+		.stream = stream,
 		.has_exits = recorded->has_exit_events,
-		.states = vp_vcpu_states_new(recorded, gaps, on_interval, NULL),
-		.open_exits = g_ptr_array_new_with_free_func(g_free),
-		.exits = vp_exit_table_new(recorded, gaps),
+		.trace = vp_trace_new(&(struct vp_trace_setup){ .recorded = recorded, .gaps = vp_event_stream_gaps(stream), .site_of = site_of, .context = vcpus }),
+		.vm_names = g_hash_table_new(NULL, NULL),
 		.context = vp_sites_new(),
 		.demangled = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, g_free),
 	};
@@ -154,29 +136,25 @@ void vp_vcpus_free(struct vp_vcpus *vcpus)
 	if (!vcpus)
 		return;
 	vp_sites_free(vcpus->context);
-	vp_exit_table_free(vcpus->exits);
-	vp_vcpu_states_free(vcpus->states);
-	vp_host_events_free(vcpus->events);
-	g_ptr_array_unref(vcpus->open_exits);
+	vp_trace_free(vcpus->trace);
+	vp_event_stream_free(vcpus->stream);
+	g_hash_table_unref(vcpus->vm_names);
 	g_hash_table_unref(vcpus->demangled);
 	g_free(vcpus);
 }
 
 /* Without exits, each host sample on a vCPU thread asks for the guest's process, unless an earlier
  * answer still holds. */
-static void note_host_sample(struct vp_vcpus *vcpus, struct vp_origin origin)
+static bool needs_host_sample(struct vp_vcpus *vcpus, struct vp_origin origin)
 {
 	struct vp_vcpu_thread *thread =
 		vp_threads_recent(vcpus->samples->threads, origin.pid, origin.tid);
 	if (!thread || vp_span_has(thread->context_times, origin.time))
-		return;
+		return false;
 	struct vp_location l;
 	vp_resolve(thread->vcpu, origin.time, KERNEL_ADDRESS, &l);
 	thread->context_times = times_of_task(thread, &l, origin.time);
-	vp_host_events_add(vcpus->events, &(struct vp_host_event){ .time = origin.time,
-								   .kind = VP_EVENT_SAMPLE,
-								   .pid = origin.pid,
-								   .tid = origin.tid });
+	return true;
 }
 
 int vp_vcpus_note(struct vp_vcpus *vcpus, const struct vp_id_owner *owner,
@@ -185,11 +163,9 @@ int vp_vcpus_note(struct vp_vcpus *vcpus, const struct vp_id_owner *owner,
 	vcpus->err = err;
 	bool is_cpu_sample =
 		record->type == PERF_RECORD_SAMPLE && vp_evsel_samples_cpu(owner->event);
-	if (is_cpu_sample && !vcpus->has_exits && !vp_record_is_guest(record))
-		note_host_sample(vcpus, vp_sample_origin(owner->event, record->data));
-	else if (vcpus->has_exits && !vp_host_events_take(vcpus->events, owner, record))
-		return vp_reader_damaged(vcpus->reader, record, err);
-	return vcpus->status;
+	if (vcpus->has_exits || (is_cpu_sample && !vp_record_is_guest(record) && needs_host_sample(vcpus, vp_sample_origin(owner->event, record->data))))
+		VP_TRY(vp_event_stream_take(vcpus->stream, record, NULL, err));
+	return 0;
 }
 
 bool vp_vcpus_has_exits(const struct vp_vcpus *vcpus)
@@ -200,8 +176,7 @@ bool vp_vcpus_has_exits(const struct vp_vcpus *vcpus)
 int vp_vcpus_settle(struct vp_vcpus *vcpus, uint64_t time, struct vp_error *err)
 {
 	vcpus->err = err;
-	vp_host_events_deliver(vcpus->events, time);
-	return vcpus->status;
+	return vp_event_stream_flush(vcpus->stream, time, err);
 }
 
 int vp_vcpus_save(struct vp_vcpus *vcpus, const char *directory, struct vp_error *err)
@@ -210,7 +185,9 @@ int vp_vcpus_save(struct vp_vcpus *vcpus, const char *directory, struct vp_error
 	g_autofree char *sites = g_build_filename(directory, VP_SITES_TABLE, NULL);
 	if (access(exits, F_OK) == 0 || access(sites, F_OK) == 0)
 		return 0;
-	VP_AUTO(vp_exits_freep) struct vp_exits *rows = vp_exit_table_finish(vcpus->exits);
+	VP_AUTO(vp_exits_freep) struct vp_exits *rows = vp_trace_finish_exits(vcpus->trace);
+	VP_EACH(struct vp_exit_row, row, rows->rows)
+		row->vm = g_hash_table_lookup(vcpus->vm_names, GUINT_TO_POINTER(row->machine_pid));
 	if (vcpus->has_exits)
 		VP_TRY(vp_exits_save(rows, directory, err));
 	return vp_sites_save(vcpus->context, directory, err);

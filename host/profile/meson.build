@@ -1,4 +1,5 @@
 host_sources += files(
+  'analyse.c',
   'buildid_cache.c',
   'exits.c',
   'fit.c',

@@ -18,7 +18,7 @@ static void clear_side(struct side *side)
 
 static int open_side(struct side *side, struct vp_error *err)
 {
-	VP_TRY(vp_profile_stacks_open(side->selection, &side->stacks, err));
+	VP_TRY(vp_profile_stacks_open(side->selection, VP_ANALYSE_TRACE, &side->stacks, err));
 	side->is_extracted = vp_profile_is_extracted(side->stacks.reader);
 	return 0;
 }
@@ -31,14 +31,10 @@ static void keep_vms_of_extracted(struct side *whole, const struct side *extract
 	g_autoptr(GHashTable) names = g_hash_table_new(vp_string_hash, g_str_equal);
 	VP_EACH(const struct vp_vm_times, vm, extracted->stacks.times->vms)
 		g_hash_table_add(names, vm->vm->name);
-	GPtrArray *vms = whole->stacks.times->vms;
-	VP_EACH(const struct vp_vm_times, vm, vms)
+	VP_EACH(const struct vp_vm_times, vm, whole->stacks.times->vms)
 		if (g_hash_table_contains(names, vm->vm->name))
 			vp_selection_choose_pid(whole->selection, vm->vm->pid);
-	for (guint i = vms->len; i--;)
-		if (!vp_selection_has_pid(whole->selection,
-					  ((struct vp_vm_times *)vms->pdata[i])->vm->pid))
-			g_ptr_array_remove_index(vms, i);
+	vp_times_narrow(whole->stacks.times, whole->selection);
 }
 
 /* Rows are compared by their labels. A VM that was restarted has new pids, so its processes go
@@ -60,14 +56,12 @@ static void label_by_name(struct vp_accounting *side, const struct vp_accounting
 	}
 }
 
-static int read_times(struct side *side, const struct side *other, struct vp_error *err)
+static void match_vms(struct side *side, const struct side *other)
 {
 	struct vp_times *times = side->stacks.times;
 	keep_vms_of_extracted(side, other);
 	label_by_name(times->accounting, other->stacks.times->accounting);
-	VP_TRY(vp_times_add_states(times, side->stacks.reader, side->selection, err));
 	vp_summary_warn(times, side->selection->profile);
-	return 0;
 }
 
 /* An extracted profile has no stacks of the host. Without times, its shares can only be of what
@@ -110,8 +104,8 @@ int vp_diff_read(struct vp_selection selections[VP_SIDES], bool with_tree,
 	VP_AUTO(clear_side) struct side after = { .selection = &selections[VP_AFTER] };
 	VP_TRY(open_side(&before, err));
 	VP_TRY(open_side(&after, err));
-	VP_TRY(read_times(&before, &after, err));
-	VP_TRY(read_times(&after, &before, err));
+	match_vms(&before, &after);
+	match_vms(&after, &before);
 
 	VP_AUTO(vp_comparison_freep)
 	struct vp_comparison *comparison =

@@ -1,11 +1,11 @@
 #include "host/report/exit_rows.h"
 
-#include "host/analysis/vm_times.h"
 #include "host/base/tid_filter.h"
 #include "host/profile/exits.h"
 #include "host/profile/input.h"
 #include "host/profile/output.h"
 #include "host/profile/vms.h"
+#include "host/profile/analyse.h"
 
 struct naming {
 	struct vp_exits *exits;
@@ -58,7 +58,7 @@ static int report_untraced(const struct vp_selection *selection, const GString *
 	return 0;
 }
 
-/* The table needs no data, but must not contradict what there is. If perf was told to trace only
+/* The table needs no data, but must not contradict what there is. If perf traced only
  * some VMs, the caller owns that filter in `*filter`. */
 static int check_against_data(const char *profile, char **filter, struct vp_error *err)
 {
@@ -114,7 +114,7 @@ static int count_again(struct vp_selection *selection, bool labelled, struct vp_
 		       struct vp_error *err)
 {
 	VP_AUTO(vp_times_freep) struct vp_times *times = NULL;
-	VP_TRY(vp_times_read(selection, &times, err));
+	VP_TRY(vp_times_read(selection, VP_ANALYSE_TRACE, &times, err));
 	if (!times->exits && has_sidecar(selection, VP_EXITS_TABLE))
 		return vp_error_set(err, ENODATA,
 				    "%s has only the totals of its exits; leave out --time, or "

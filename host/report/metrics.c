@@ -311,7 +311,7 @@ void vp_metrics_update(struct vp_metrics *m, const struct vp_recorder *recorder,
 	put_counters(m, all, window->times, out);
 	put_verdicts(all, out);
 	put_facts(all, watch, out);
-	m->lost_records += vp_gaps_lost(window->times->accounting->gaps);
+	m->lost_records += window->times->accounting->lost_records;
 	put_own(out, "lost_records_total", "Records that perf could not write in time.",
 		m->lost_records);
 	put_own(out, "profiles_total", "Profiles that triggers have led to.", profiles);

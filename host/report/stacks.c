@@ -5,6 +5,7 @@
 #include "host/events/stream.h"
 #include "host/profile/input.h"
 #include "host/profile/sites.h"
+#include "host/profile/analyse.h"
 
 void vp_profile_stacks_clear(struct vp_profile_stacks *stacks)
 {
@@ -67,11 +68,11 @@ static int build(const struct vp_reader *reader, struct vp_stack_builder_setup s
 	return 0;
 }
 
-int vp_profile_stacks_open(struct vp_selection *selection, struct vp_profile_stacks *out,
+int vp_profile_stacks_open(struct vp_selection *selection, unsigned parts, struct vp_profile_stacks *out,
 			   struct vp_error *err)
 {
 	VP_TRY(vp_selection_open(selection, &out->reader, err));
-	VP_TRY(vp_times_count_samples(out->reader, selection, &out->times, err));
+	VP_TRY(vp_profile_analyse(out->reader, selection, parts, &out->times, err));
 	if (out->times->accounting->not_injected)
 		return vp_error_set(err, EINVAL,
 				    "%s has guest samples that perf would drop; run 'virt-perf "
@@ -85,8 +86,6 @@ int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_opti
 {
 	const struct vp_reader *reader = out->reader;
 	VP_AUTO(vp_sites_freep) struct vp_sites *context = NULL;
-	if (options.with_times)
-		VP_TRY(vp_times_add_states(out->times, reader, selection, err));
 	if (options.joined)
 		VP_TRY(vp_sites_load(vp_reader_info(reader)->directory, &context, err));
 	out->is_joined = context;

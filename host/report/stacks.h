@@ -2,11 +2,10 @@
 #pragma once
 
 #include "host/analysis/stack_times.h"
-#include "host/analysis/vm_times.h"
+#include "host/analysis/analysis.h"
 
 struct vp_stacks_options {
 	bool joined;	 /* the host's work on a vCPU goes under the guest code that it is for */
-	bool with_times; /* also the vCPUs' states and the exits */
 	bool with_slices;
 	bool guests_only;
 };
@@ -15,7 +14,7 @@ struct vp_stacks_options {
 struct vp_profile_stacks {
 	struct vp_reader *reader;
 	struct vp_stack_tree *tree;
-	bool is_joined; /* it takes a profile with a guest context */
+	bool is_joined; /* it takes a profile with sites */
 	struct vp_times *times;
 	/* When the selected time began, since 1970, and for how long it lasted. It is never empty.
 	 */
@@ -23,8 +22,8 @@ struct vp_profile_stacks {
 	struct vp_stack_times *slices; /* NULL unless they were asked for */
 };
 
-/* Opens the profile, and counts its samples. The caller clears `out`, also after a failure. */
-int vp_profile_stacks_open(struct vp_selection *selection, struct vp_profile_stacks *out,
+/* Opens the profile, and analyses it. `parts` is as for vp_profile_analyse(). The caller clears `out`, also after a failure. */
+int vp_profile_stacks_open(struct vp_selection *selection, unsigned parts, struct vp_profile_stacks *out,
 			   struct vp_error *err);
 /* Then reads every selected sample into a tree. */
 int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_options options,

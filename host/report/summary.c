@@ -1,6 +1,6 @@
 #include "host/report/summary.h"
 
-#include "host/analysis/users.h"
+#include "host/analysis/ranking.h"
 #include "host/report/counters.h"
 #include "host/report/verdicts.h"
 
@@ -15,11 +15,11 @@ static double percent(uint64_t part, uint64_t whole)
 
 static void add_waits(struct vp_table *table, const struct vp_vm_times *vm)
 {
-	g_autoptr(GArray) culprits = vp_users_ahead_of(vm);
+	g_autoptr(GArray) culprits = vp_rank_ahead_of(vm);
 	g_autoptr(GString) text = g_string_new(NULL);
-	uint64_t waited = MAX(vm->ns[VP_VCPU_WAITING], vp_users_total(culprits));
+	uint64_t waited = MAX(vm->ns[VP_VCPU_WAITING], vp_ranking_total(culprits));
 	for (guint i = 0; i < MIN(culprits->len, CULPRITS_SHOWN); i++) {
-		const struct vp_user *culprit = &g_array_index(culprits, struct vp_user, i);
+		const struct vp_ranked *culprit = &g_array_index(culprits, struct vp_ranked, i);
 		if (!i || percent(culprit->ns, waited) >= 1)
 			g_string_append_printf(text, "%s%s %.0f%%", i ? ", " : "", culprit->name,
 					       percent(culprit->ns, waited));
@@ -124,7 +124,7 @@ static void format_states(const struct vp_times *times, GString *out)
 static void append_users(GString *out, const GArray *users)
 {
 	for (guint i = 0; i < MIN(users->len, USERS_SHOWN); i++) {
-		const struct vp_user *user = &g_array_index(users, struct vp_user, i);
+		const struct vp_ranked *user = &g_array_index(users, struct vp_ranked, i);
 		g_string_append_printf(out, "%s%s %s", i ? ", " : "", user->name,
 				       vp_duration(user->ns).text);
 	}
@@ -141,7 +141,7 @@ static void VP_PRINTF(2) add_clause(GString *text, const char *format, ...)
 
 static void format_profiling_cost(const struct vp_times *times, GString *out)
 {
-	g_autoptr(GArray) programs = vp_users_of_profiler(times->accounting);
+	g_autoptr(GArray) programs = vp_rank_profiler(times->accounting);
 	if (programs->len && times->has_host) {
 		g_string_append(out, "The cost of profiling on the host: ");
 		append_users(out, programs);
@@ -168,7 +168,7 @@ static void format_others(const struct vp_times *times, GString *out)
 {
 	g_autoptr(GString) lines = g_string_new(NULL);
 	VP_EACH(const struct vp_vm_times, vm, times->vms) {
-		g_autoptr(GArray) roles = vp_users_by_role(vm->vm);
+		g_autoptr(GArray) roles = vp_rank_roles(vm->vm);
 		if (roles->len) {
 			g_string_append_printf(lines, "Other threads of %s: ", vm->vm->label);
 			append_users(lines, roles);
@@ -179,7 +179,7 @@ static void format_others(const struct vp_times *times, GString *out)
 		g_string_append(lines, "On arm64 these samples cannot tell the host's work inside "
 				       "KVM_RUN from the guest's. "
 				       "-e cycles:G,cycles:H tells them apart.\n");
-	g_autoptr(GArray) programs = vp_users_of_host(times->accounting);
+	g_autoptr(GArray) programs = vp_rank_host_programs(times->accounting);
 	if (programs->len && times->has_host) {
 		g_string_append(lines, "The host's own programs: ");
 		append_users(lines, programs);
@@ -233,10 +233,10 @@ void vp_summary_format_tables(const struct vp_times *times, GString *out)
 
 void vp_summary_warn(const struct vp_times *times, const char *profile)
 {
-	if (vp_gaps_lost(times->accounting->gaps))
+	if (times->accounting->lost_records)
 		vp_warn("perf lost %" PRIu64 " records of %s, so samples and waiting time are "
 			"missing. Record with a larger -m",
-			vp_gaps_lost(times->accounting->gaps), profile);
+			times->accounting->lost_records, profile);
 	if (times->has_only_some_cpus)
 		vp_warn("%s covers only some CPUs, so its switch records cannot tell a wait, and "
 			"its exits are whole only for vCPUs that are pinned to those. Record "

@@ -1,5 +1,5 @@
 /* The summary for programs. virt-perf-summary(1) gives the fields. */
-#include "host/analysis/users.h"
+#include "host/analysis/ranking.h"
 #include "host/report/counters.h"
 #include "host/report/summary.h"
 #include "host/report/verdicts.h"
@@ -27,8 +27,8 @@ static json_object *users_json(const GArray *users, guint limit)
 	json_object *list = json_object_new_array();
 	for (guint i = 0; i < MIN(users->len, limit); i++) {
 		json_object *user = json_object_new_object();
-		vp_json_set_text(user, "name", g_array_index(users, struct vp_user, i).name);
-		vp_json_set_number(user, "time_ns", g_array_index(users, struct vp_user, i).ns);
+		vp_json_set_text(user, "name", g_array_index(users, struct vp_ranked, i).name);
+		vp_json_set_number(user, "time_ns", g_array_index(users, struct vp_ranked, i).ns);
 		json_object_array_add(list, user);
 	}
 	return list;
@@ -36,7 +36,7 @@ static json_object *users_json(const GArray *users, guint limit)
 
 static json_object *waits_json(const struct vp_vm_times *vm)
 {
-	g_autoptr(GArray) culprits = vp_users_ahead_of(vm);
+	g_autoptr(GArray) culprits = vp_rank_ahead_of(vm);
 	json_object *waits = json_object_new_object();
 	vp_json_set_number(waits, "time_ns", vm->ns[VP_VCPU_WAITING]);
 	json_object_object_add(waits, "behind", users_json(culprits, G_MAXUINT));
@@ -93,13 +93,13 @@ static void set_samples(json_object *row, const struct vp_times *times,
 	json_object_object_add(row, "waiting", vm->behind ? waits_json(vm) : NULL);
 	json_object_object_add(row, "period",
 			       shares_json(times, vm, offsetof(struct vp_use, period)));
-	vp_json_set_number(row, "lost_records", vp_gaps_lost(accounting->gaps));
+	vp_json_set_number(row, "lost_records", accounting->lost_records);
 	vp_json_set_number_if(row, "agent_ns",
 			      vp_sampled_time_is_known(times, vm) && accounting->sees_guests &&
 				      !accounting->not_injected,
 			      vm->vm->agent.ns);
 	json_object_object_add(row, "profiling", profiling_json(vm));
-	g_autoptr(GArray) roles = vp_users_by_role(vm->vm);
+	g_autoptr(GArray) roles = vp_rank_roles(vm->vm);
 	json_object_object_add(row, "other_threads", users_json(roles, G_MAXUINT));
 }
 
@@ -132,7 +132,7 @@ json_object *vp_summary_json(const struct vp_times *times)
 {
 	json_object *rows = json_object_new_array();
 	g_autoptr(GPtrArray) verdicts = vp_verdicts(times);
-	g_autoptr(GArray) programs = vp_users_of_host(times->accounting);
+	g_autoptr(GArray) programs = vp_rank_host_programs(times->accounting);
 	VP_EACH(const struct vp_verdict, verdict, verdicts) {
 		const struct vp_vm_times *vm = verdict->vm;
 		json_object *row = json_object_new_object();

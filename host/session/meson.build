@@ -3,6 +3,7 @@ host_sources += files(
   'finder.c',
   'fleet.c',
   'follower.c',
+  'interval.c',
   'live.c',
   'runtime.c',
   'tail.c',

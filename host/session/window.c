@@ -4,6 +4,7 @@
 #include "host/analysis/stack_builder.h"
 #include "host/events/namer.h"
 #include "host/perfdata/evsel_names.h"
+#include "host/analysis/analysis.h"
 
 #define HOST_HISTORY (60 * VP_SECOND)
 
@@ -166,10 +167,12 @@ static void note_guest_sample(const struct vp_member *m, const struct guest_samp
 	if (is_early && !(s->ip >> 63))
 		return;
 	resolve(m, s, &l);
-	if (l.in_kernel)
-		vp_thread_add_idle(vp_host_threads_get(&accounting->threads, s->origin.pid,
-						       s->origin.tid, s->origin.time),
-				   vp_idling_of(l.function), s->period);
+	if (l.in_kernel && vp_accounting_thread(accounting, s->origin.tid))
+	{
+		struct vp_thread_account *thread = vp_accounting_thread(accounting, s->origin.tid);
+		thread->halted_period += vp_idling_of(l.function) == VP_IDLE_HALTS ? s->period : 0;
+		thread->polling_period += vp_idling_of(l.function) == VP_IDLE_POLLS ? s->period : 0;
+	}
 	share->known += !is_early && l.task ? s->period : 0;
 	share->in_agent +=
 		!is_early && l.task && !strcmp(l.task->name, VP_AGENT_COMM) ? s->period : 0;
@@ -213,17 +216,27 @@ static void note_guest_samples(const struct vp_windows *w, const struct vp_windo
 	}
 }
 
-/* A thread that a vCPU has started bears its name, and would take the place of one without samples.
- */
-static void add_vcpus(json_object *vms, GHashTable *tids)
+static GPtrArray *table_of(const struct vp_windows *w, uint64_t since, GHashTable *tids)
 {
+	g_autoptr(json_object) vms = vp_fleet_table(w->fleet, since);
+	GPtrArray *table = vp_vm_table_new();
 	for (size_t i = 0; i < vp_json_length(vms); i++) {
-		json_object *vcpus = vp_json_member(json_object_array_get_idx(vms, i), "vcpu_tids",
-						    json_type_array);
-		for (size_t vcpu = 0; vcpu < vp_json_length(vcpus); vcpu++)
-			g_hash_table_add(tids, GUINT_TO_POINTER(json_object_get_uint64(
-						       json_object_array_get_idx(vcpus, vcpu))));
+		json_object *row = json_object_array_get_idx(vms, i), *vcpus = vp_json_member(row, "vcpu_tids", json_type_array);
+		struct vp_vm_entry *entry = vp_vm_table_add(table, (uint32_t)vp_json_number(row, "pid"), vp_json_text(row, "vm"), NULL, NULL);
+		for (size_t vcpu = 0; vcpu < vp_json_length(vcpus); vcpu++) {
+			uint32_t tid = (uint32_t)json_object_get_uint64(json_object_array_get_idx(vcpus, vcpu));
+			g_array_append_val(entry->vcpu_tids, tid);
+			g_hash_table_add(tids, GUINT_TO_POINTER(tid));
+		}
 	}
+	return table;
+}
+
+static int count(const struct vp_event *event, void *accountant, struct vp_error *err)
+{
+	(void)err;
+	vp_accountant_feed(accountant, event);
+	return 0;
 }
 
 /* The window becomes a small recording of its own, so no state is carried from one to the next. */
@@ -234,17 +247,25 @@ static int account(struct vp_windows *w, struct vp_window *window, GHashTable *s
 	VP_AUTO_BUFFER recording = { 0 };
 	vp_buffer_put(&recording, preamble.at, preamble.left);
 	vp_buffer_put(&recording, window->records.data, window->records.len);
-	g_autoptr(json_object) vms = vp_fleet_table(w->fleet, window->span.from);
-	add_vcpus(vms, sampled);
+	g_autoptr(GPtrArray) vms = table_of(w, window->span.from, sampled);
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, sampled);
 	for (void *tid; g_hash_table_iter_next(&each, &tid, NULL);)
 		vp_host_tasks_put_name(w->tasks, GPOINTER_TO_UINT(tid), &recording);
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open_memory("perf's output", vp_buffer_cursor(&recording), &reader, err));
-	VP_TRY(vp_times_open_window(reader, vms, window->span, &window->times, err));
+	VP_AUTO(vp_event_stream_freep) struct vp_event_stream *stream = vp_event_stream_new(reader, NULL);
+	VP_AUTO(vp_selection_clear) struct vp_selection selection = vp_selection_of_span(window->span);
+	struct vp_accountant *accountant = vp_accountant_new(stream, &selection, vms, (struct vp_span){ 0 });
+	vp_event_stream_subscribe(stream, &(struct vp_event_consumer){ VP_EVENTS_SAMPLED, 0, count, accountant });
+	int r = vp_event_stream_read(stream, NULL, err);
+	window->times = vp_times_new(vp_accountant_finish(accountant), 0);
+	vp_accountant_free(accountant);
+	VP_TRY(r);
+	window->times->accounting->window = window->span;
+	VP_TRY(vp_times_select(window->times, &selection, err));
 	note_guest_samples(w, window, window->times->accounting);
-	vp_times_finish_window(window->times, g_steal_pointer(counters));
+	vp_times_finish(window->times, g_steal_pointer(counters), &selection);
 	return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "host/profile/make/create.h"
 #include "host/report/summary.h"
+#include "host/profile/analyse.h"
 #include "tests/fuzz/fuzz.h"
 
 static int inject(const char *input, bool compress)
@@ -21,7 +22,7 @@ static void summarise(const char *input)
 	VP_AUTO(vp_times_freep) struct vp_times *times = NULL;
 	g_autoptr(GString) text = g_string_new(NULL);
 	struct vp_error err;
-	if (vp_times_read(&all, &times, &err) == 0)
+	if (vp_times_read(&all, VP_ANALYSE_FOR_FINDINGS, &times, &err) == 0)
 		vp_summary_format(times, input, text);
 }
 

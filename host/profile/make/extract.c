@@ -15,6 +15,7 @@
 #include "host/profile/output.h"
 #include "host/profile/sites.h"
 #include "host/profile/tables.h"
+#include "host/profile/analyse.h"
 
 /* inject has emptied a guest sample's registers and stack, which were the VMM's. */
 #define HARMLESS_FIELDS                                                                 \
@@ -26,7 +27,8 @@
 struct extractor {
 	const char *input, *directory; /* the latter is NULL for a single file */
 	const struct vp_selection *selection;
-	struct vp_accounting *accounting;
+	struct vp_times *times;
+	const struct vp_accounting *accounting; /* of those times */
 	GHashTable *machines;  /* of the selected VMs, which have records */
 	GHashTable *build_ids; /* of their maps, in hex */
 	struct vp_reader *reader;
@@ -41,7 +43,7 @@ static void clear_extractor(struct extractor *x)
 	vp_reader_free(x->reader);
 	g_hash_table_unref(x->build_ids);
 	g_hash_table_unref(x->machines);
-	vp_accounting_free(x->accounting);
+	vp_times_free(x->times);
 }
 
 static bool is_selected(const struct extractor *x, uint32_t machine_pid)
@@ -81,14 +83,14 @@ static int refuse_if_ambiguous(const struct extractor *x, const char *word, stru
 static int select_vms(struct extractor *x, struct vp_selection *selection, struct vp_reader *reader,
 		      struct vp_error *err)
 {
-	VP_TRY(vp_accounting_read(reader, selection, NULL, &x->accounting, err));
+	VP_TRY(vp_profile_analyse(reader, selection, 0, &x->times, err));
+	x->accounting = x->times->accounting;
 	if (x->accounting->not_injected)
 		return vp_error_set(
 			err, EINVAL,
 			"--extract takes a finished profile; run 'virt-perf inject' on %s "
 			"without it first",
 			x->input);
-	VP_TRY(vp_selection_choose_vms(selection, x->accounting->names, err));
 	for (char **word = selection->vms; *word; word++)
 		VP_TRY(refuse_if_ambiguous(x, *word, err));
 	return 0;

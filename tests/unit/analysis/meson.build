@@ -1,5 +1,6 @@
 units = [
-  'exit_table',
+  'analysis',
   'selection',
   'stack_times',
+  'trace',
 ]

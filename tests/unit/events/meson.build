@@ -1,5 +1,4 @@
 units = [
-  'host_events',
   'host_tasks',
   'names',
   'perf_command',

@@ -1,11 +1,11 @@
-#include "host/analysis/users.h"
+#include "host/analysis/ranking.h"
 
 #include "host/analysis/culprits.h"
 #include "host/base/string_hash.h"
 
-static void clear_user(void *user)
+static void clear_ranked(void *ranked)
 {
-	g_free(((struct vp_user *)user)->name);
+	g_free(((struct vp_ranked *)ranked)->name);
 }
 
 static GHashTable *new_sums(void)
@@ -22,26 +22,26 @@ static void add(GHashTable *sums, const char *name, uint64_t ns)
 
 static int by_time(const void *left, const void *right)
 {
-	const struct vp_user *a = left, *b = right;
+	const struct vp_ranked *a = left, *b = right;
 	int order = vp_compare(b->ns, a->ns);
 	return order ? order : strcmp(a->name, b->name);
 }
 
 static GArray *ranked(GHashTable *sums)
 {
-	GArray *users = g_array_new(FALSE, FALSE, sizeof(struct vp_user));
-	g_array_set_clear_func(users, clear_user);
+	GArray *ranking = g_array_new(FALSE, FALSE, sizeof(struct vp_ranked));
+	g_array_set_clear_func(ranking, clear_ranked);
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, sums);
 	for (void *name, *ns; g_hash_table_iter_next(&each, &name, &ns);)
 		if (*(uint64_t *)ns)
 			g_array_append_vals(
-				users, &(struct vp_user){ g_strdup(name), *(uint64_t *)ns }, 1);
-	g_array_sort(users, by_time);
-	return users;
+				ranking, &(struct vp_ranked){ g_strdup(name), *(uint64_t *)ns }, 1);
+	g_array_sort(ranking, by_time);
+	return ranking;
 }
 
-GArray *vp_users_by_role(const struct vp_vm_account *vm)
+GArray *vp_rank_roles(const struct vp_vm_account *vm)
 {
 	g_autoptr(GHashTable) sums = new_sums();
 	VP_EACH(const struct vp_thread_account, thread, vm->others)
@@ -59,17 +59,17 @@ static GArray *programs(const struct vp_accounting *accounting, bool of_profiler
 	return ranked(sums);
 }
 
-GArray *vp_users_of_host(const struct vp_accounting *accounting)
+GArray *vp_rank_host_programs(const struct vp_accounting *accounting)
 {
 	return programs(accounting, false);
 }
 
-GArray *vp_users_of_profiler(const struct vp_accounting *accounting)
+GArray *vp_rank_profiler(const struct vp_accounting *accounting)
 {
 	return programs(accounting, true);
 }
 
-GArray *vp_users_ahead_of(const struct vp_vm_times *vm)
+GArray *vp_rank_ahead_of(const struct vp_vm_times *vm)
 {
 	g_autoptr(GHashTable) sums = new_sums();
 	for (guint i = 0; vm->behind && i < vm->culprits->len; i++) {
@@ -81,10 +81,10 @@ GArray *vp_users_ahead_of(const struct vp_vm_times *vm)
 	return ranked(sums);
 }
 
-uint64_t vp_users_total(const GArray *users)
+uint64_t vp_ranking_total(const GArray *ranking)
 {
 	uint64_t ns = 0;
-	for (guint i = 0; i < users->len; i++)
-		ns = vp_add_sat(ns, g_array_index(users, struct vp_user, i).ns);
+	for (guint i = 0; i < ranking->len; i++)
+		ns = vp_add_sat(ns, g_array_index(ranking, struct vp_ranked, i).ns);
 	return ns;
 }
