@@ -34,6 +34,7 @@ host_library = static_library(
   'host',
   host_sources,
   c_args: strict,
+  c_pch: get_option('precompile') ? 'base/precompiled.h' : [],
   include_directories: root,
   dependencies: host_dependencies,
 )

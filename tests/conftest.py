@@ -1,6 +1,7 @@
 """Fixtures for every test."""
 
 import collections
+import itertools
 import os
 import shutil
 import subprocess
@@ -16,6 +17,8 @@ from support import examples
 from support.live_host import LiveHost
 from support.paths import SHARED
 from support.tool import Tool
+
+CPU_COUNTED = pytest.StashKey[float]()
 
 
 @pytest.fixture
@@ -134,8 +137,36 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("kernel"))
 
 
+def cpu_seconds():
+    """Of this process, and of the children that it has waited for."""
+    return sum(os.times()[:4])
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """Gives each phase of a test the CPU time since the phase before."""
+    report, now = (yield).get_result(), cpu_seconds()
+    report.cpu_seconds = now - item.config.stash.get(CPU_COUNTED, 0)
+    item.config.stash[CPU_COUNTED] = now
+
+
+def print_costs(terminalreporter):
+    """CI is bound by CPU time, which unlike --durations hardly depends on the machine's load."""
+    files, tests = collections.Counter(), collections.Counter()
+    for report in itertools.chain(*terminalreporter.stats.values()):
+        if seconds := getattr(report, "cpu_seconds", 0):
+            files[report.fspath] += seconds
+            tests[report.nodeid] += seconds
+    if files.total() < 60:
+        return
+    terminalreporter.section(f"the costliest files and tests, of {files.total():.0f} CPU seconds")
+    for name, seconds in files.most_common(20) + tests.most_common(20):
+        terminalreporter.write_line(f"{seconds:6.1f} {name}")
+
+
 def pytest_terminal_summary(terminalreporter):
     """Prints the figures that tests gave to record_property, since a parallel worker cannot print."""
+    print_costs(terminalreporter)
     for kind in ("passed", "failed"):
         for report in terminalreporter.stats.get(kind, []):
             for name, value in getattr(report, "user_properties", []):

@@ -177,7 +177,8 @@ def test_data_without_its_directory_takes_no_name_from_this_machine(tool, perf):
 
 
 @pytest.mark.parametrize("layout", ["", "--single-file"])
-@pytest.mark.parametrize("case", CASES.split())
+# In one process, perf reads each original once for all layouts.
+@pytest.mark.parametrize("case", [pytest.param(case, marks=pytest.mark.xdist_group(case)) for case in CASES.split()])
 def test_recordings_of_a_real_host(tool, two_guests, perf, case, layout):
     said = tool(f"inject -i {two_guests.recording(case)} -o out {layout} {two_guests.with_tasks}").stderr
     has_clock = case not in ("plain", "one-process")

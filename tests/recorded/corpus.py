@@ -4,6 +4,7 @@ web runs the spinners on its second vCPU. db runs a module and a BPF program.
 """
 
 import collections
+import functools
 import json
 import re
 import tarfile
@@ -58,6 +59,28 @@ def count_switches(path, perf):
     return script(path, perf, "time", "--show-switch-events").count("PERF_RECORD_SWITCH")
 
 
+class Original(NamedTuple):
+    """What perf shows of a recording before it is injected."""
+
+    samples: list
+    named: dict
+    stacks: dict
+    switches: int
+    vcpus: dict
+
+
+@functools.cache
+def original_of(recording, perf):
+    task_events = script(recording, perf, "tid", "--show-task-events")
+    return Original(
+        raw_samples(recording, perf, "--guest-code"),
+        by_key(judge.samples(recording, perf=perf)),
+        stacks(recording, perf),
+        count_switches(recording, perf),
+        {int(tid): int(number) for number, tid in VCPU_NAME.findall(task_events)},
+    )
+
+
 class Corpus:
     def __init__(self, folder):
         with tarfile.open(ARCHIVE) as contents:
@@ -90,28 +113,26 @@ class Corpus:
         return {tid: (f"{a[0]:.6f},{b[0]:.6f}", b[1] - a[1], b[2] - a[2]) for tid, (a, b) in readings.items()}
 
     def check(self, case, profile, perf, names_programs):
-        recording = self.recording(case)
-        before, found = raw_samples(recording, perf, "--guest-code"), judge.samples(profile, perf=perf)
+        original = original_of(self.recording(case), perf)
+        before, found = original.samples, judge.samples(profile, perf=perf)
         assert sorted((s.key, s.period) for s in raw_samples(profile, perf)) == sorted(
             (s.key, s.period) for s in before
         )
-        self.check_owners(recording, before, by_key(found), perf)
-        old, new = stacks(recording, perf), stacks(profile, perf)
+        self.check_owners(original, by_key(found))
+        old, new = original.stacks, stacks(profile, perf)
         assert not [s for s in before if not s.in_guest and not old[s.key[:2]] <= new[s.key[:2]]]
         assert not [s for s in before if s.in_guest and not any(new[s.key[:2]])]
-        assert count_switches(profile, perf) == count_switches(recording, perf)
+        assert count_switches(profile, perf) == original.switches
         self.check_names([sample for sample in found if sample.machine], names_programs)
 
-    def check_owners(self, recording, before, after, perf):
+    def check_owners(self, original, after):
         """Guest samples go to their VM and vCPU, and the host's stay as they were."""
-        task_events = script(recording, perf, "tid", "--show-task-events")
-        vcpus = {int(tid): int(number) for number, tid in VCPU_NAME.findall(task_events)}
+        before, vcpus = original.samples, original.vcpus
         assert {(s.pid, vcpus[s.tid], s.key) for s in before if s.in_guest} == {
             (s.machine, s.vcpu, key) for key, s in after.items() if s.machine
         }
         host = {s.key for s in before if not s.in_guest}
-        original = by_key(judge.samples(recording, perf=perf))
-        assert {key: after[key] for key in host} == {key: original[key] for key in host}
+        assert {key: after[key] for key in host} == {key: original.named[key] for key in host}
 
     def check_names(self, found, names_programs):
         kernel = collections.Counter()

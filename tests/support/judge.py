@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import functools
 import re
 import subprocess
 from typing import NamedTuple
@@ -65,13 +66,19 @@ def verdict(symbol, truth):
     return "right" if symbol in truth else "unnamed" if symbol == "[unknown]" else "wrong"
 
 
-def kernel_verdicts(found, kallsyms):
-    """Counts the kernel samples by what the guest's own kallsyms says of them."""
+@functools.lru_cache(maxsize=4)
+def functions_in(kallsyms):
+    """The names at each address, and those addresses in order."""
     at = collections.defaultdict(set)
     for address, kind, name, *_ in map(str.split, kallsyms.splitlines()):
         if kind in "tTwW":
             at[int(address, 16)].add(name)
-    starts = sorted(at)
+    return at, sorted(at)
+
+
+def kernel_verdicts(found, kallsyms):
+    """Counts the kernel samples by what the guest's own kallsyms says of them."""
+    at, starts = functions_in(kallsyms)
     return collections.Counter(
         verdict(s.symbol, at[starts[bisect.bisect(starts, s.ip) - 1]]) for s in found if s.ip >> 63
     )

@@ -52,7 +52,9 @@ class Tool:
         cramped = (limits or {}).get(resource.RLIMIT_FSIZE, 1 << 30) < 1 << 20
         environment = os.environ | ENVIRONMENT | ({"GCOV_PREFIX": "/dev/null"} if cramped else {})
         command = [*self.prefix, TOOL if limits else self.program, *shlex.split(line)]
-        self.started.append(subprocess.Popen(command, env=environment, preexec_fn=limit, **streams))  # noqa: PLW1509
+        # A preexec_fn makes Python copy this whole process, where it otherwise uses vfork().
+        before = limit if limits else None
+        self.started.append(subprocess.Popen(command, env=environment, preexec_fn=before, **streams))  # noqa: PLW1509
         return self.started[-1]
 
     def finish(self, process, status=0, data=None):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from fuzz.seeds import write_seeds
-from support.paths import BUILD, ROOT, SANITIZED
+from support.paths import BUILD, ROOT, SANITIZED, STRICT
 from support.tool import ENVIRONMENT
 
 HERE = Path(__file__).parent
@@ -19,7 +19,7 @@ SOURCES = {
 CASES = {name: re.findall(r"cmocka_unit_test\w*\(\s*(\w+)", source) for name, source in SOURCES.items()}
 # cmocka's skip() takes no reason, so the conditions in front of it have to tell.
 SKIPS = {name: re.findall(r"if (\([^;]*\))\s+skip\(\)", source) for name, source in SOURCES.items()}
-BUILDS = [BUILD] if "VIRT_PERF_BUILD" in os.environ else [BUILD, SANITIZED]
+BUILDS = [BUILD] if "VIRT_PERF_BUILD" in os.environ else [STRICT, SANITIZED]
 FUZZ_TARGETS = sorted(source.stem for source in (ROOT / "tests/fuzz").glob("*.c") if source.stem != "replay")
 
 
