@@ -145,9 +145,9 @@ static bool can_check_times(const struct vp_guest_decoder *d)
 static void note_clock_step(struct vp_guest_decoder *d)
 {
 	struct vp_boot_info *info = vp_boot_info(d->boot);
-	if (info->has_leapt)
+	if (info->clock_has_stepped)
 		return;
-	info->has_leapt = true;
+	info->clock_has_stepped = true;
 	vp_boot_stop_following(d->boot, d->heard);
 	vp_guest_add_problem(d->guest, VP_PROBLEM_TASKS,
 			     "its clock steps or differs between its CPUs, so its processes stay "
@@ -215,7 +215,7 @@ static bool apply_tasks(struct vp_guest_decoder *d, struct vp_cursor c)
 		if (!vp_task_event_decode(&c, &event))
 			return false;
 		event.time = host_time(d, event.time);
-		if (is_in_the_future(d, event.time) || vp_boot_info(d->boot)->has_leapt)
+		if (is_in_the_future(d, event.time) || vp_boot_info(d->boot)->clock_has_stepped)
 			continue;
 		vp_boot_add_event(d->boot, &event,
 				  vp_dsos_numbered(vp_boot_dsos(d->boot), event.file));
@@ -251,7 +251,7 @@ static bool apply_switches(struct vp_guest_decoder *d, struct vp_cursor c)
 			batch[count] = (struct vp_switch){ time, next.tid };
 			count += !has_stepped;
 		}
-		if (!vp_boot_info(d->boot)->has_leapt)
+		if (!vp_boot_info(d->boot)->clock_has_stepped)
 			vp_timeline_add_switches(timeline, cpu, batch, count);
 		if (has_stepped)
 			note_clock_step(d);
@@ -634,7 +634,7 @@ static void connect_to_boot(struct vp_guest_decoder *d, struct vp_cursor c)
 	vp_guest_resume_boot(d->guest, d->boot);
 	struct vp_boot_info *info = vp_boot_info(d->boot);
 	info->life.until = VP_FOREVER;
-	info->has_leapt = false;
+	info->clock_has_stepped = false;
 	info->is_timed &= d->context->options.timebase.known && !d->context->is_foreign;
 	/* The VM may have been migrated or restored, so its symbols count as copied files do. */
 	if (d->context->is_foreign)

@@ -1,7 +1,6 @@
 #include "host/events/cpu_event.h"
 
 #include "host/perfdata/evsel_names.h"
-#include "host/profile/output.h"
 
 #define MAX_NAME 255
 

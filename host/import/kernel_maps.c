@@ -9,7 +9,6 @@
 #include "host/import/pasted_text.h"
 #include "host/model/kernel.h"
 #include "host/model/limits.h"
-#include "host/profile/output.h"
 #include "host/symbols/file_store.h"
 #include "host/symbols/kallsyms.h"
 

@@ -6,6 +6,8 @@
 #include "host/perfdata/reader.h"
 
 #define VP_HOST_KERNEL_NAME "[kernel.kallsyms]"
+/* Where perf looks for the host's symbols in a recording that is a directory. */
+#define VP_HOST_KALLSYMS "kcore_dir/kallsyms"
 
 struct vp_kernel_maps;
 

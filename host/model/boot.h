@@ -15,7 +15,7 @@ struct vp_boot_info {
 	struct vp_span watched;		/* outside this, the symbols are only assumed to fit */
 	bool is_timed;			/* its times can be compared with the samples' exactly */
 	bool is_rejected;		/* it names nothing */
-	bool has_leapt; /* its clock has, so its tasks are unknown until the next connection */
+	bool clock_has_stepped;		/* so its tasks are unknown until the next connection */
 
 	const char *reference_symbol; /* at which `text` starts; NULL if the guest named none */
 	struct vp_span text;	      /* addresses */

@@ -22,7 +22,6 @@ struct vp_output {
 #define VP_CAPTURE_MAGIC "VPCAPTUR"
 #define VP_EXITS_TABLE "exits.json"
 #define VP_VMS_TABLE "vms.json"
-#define VP_HOST_KALLSYMS "kcore_dir/kallsyms"
 #define VP_COUNTERS_TABLE "counters.json"
 #define VP_TRIGGER_TABLE "trigger.json"
 #define VP_SITES_TABLE "sites.json"

@@ -160,7 +160,7 @@ static void recover_from_leap(struct vp_follower *f)
 {
 	const struct vp_guest *guest = vp_follower_guest(f);
 	const struct vp_boot *boot = guest ? vp_guest_last_boot(guest) : NULL;
-	if (!boot || !vp_boot_info(boot)->has_leapt || vp_now() < f->next_renewal)
+	if (!boot || !vp_boot_info(boot)->clock_has_stepped || vp_now() < f->next_renewal)
 		return;
 	vp_detail_vm(f->vm->name, "connecting anew, since its clock has leapt");
 	vp_worker_renew(f->worker);

@@ -26,7 +26,7 @@ struct vp_watch {
 	struct vp_windows *maker; /* NULL until the first interval has begun */
 	GPtrArray *windows;
 
-	struct vp_buffer records;  /* that belong to no window yet */
+	struct vp_buffer records;	      /* that belong to no window yet */
 	struct vp_reading *opening, *closing; /* at both ends of the present interval */
 	struct vp_counters *counters;
 	uint64_t next_poll, next_flush, next_tick;
@@ -108,7 +108,9 @@ static int end_interval(struct vp_watch *w, struct vp_error *err)
 {
 	struct vp_window *window = NULL;
 	vp_counters_add(w->counters, w->closing);
-	VP_TRY(vp_windows_next(w->maker, &w->records, (struct vp_span){ w->opening->time, w->closing->time }, w->counters, &window, err));
+	VP_TRY(vp_windows_next(w->maker, &w->records,
+			       (struct vp_span){ w->opening->time, w->closing->time }, w->counters,
+			       &window, err));
 	vp_reading_free(w->opening);
 	w->opening = g_steal_pointer(&w->closing);
 	while (w->windows->len > 1 &&
@@ -126,7 +128,8 @@ static int end_interval(struct vp_watch *w, struct vp_error *err)
 static int take_readings(struct vp_watch *w, struct vp_error *err)
 {
 	for (;;) {
-		VP_AUTO(vp_reading_freep) struct vp_reading *reading = vp_poller_take(vp_fleet_poller(w->fleet));
+		VP_AUTO(vp_reading_freep)
+		struct vp_reading *reading = vp_poller_take(vp_fleet_poller(w->fleet));
 		if (!reading)
 			return 0;
 		vp_counters_add(w->counters, reading);
@@ -154,14 +157,14 @@ static int do_what_is_due(void *watch, uint64_t now, struct vp_error *err)
 	VP_TRY(take_readings(w, err));
 	if (!w->closing)
 		return 0;
-	uint64_t until = w->closing->time,
-		 given_up = MIN(until + SAMPLES_WAIT, w->next_tick);
+	uint64_t until = w->closing->time, given_up = MIN(until + SAMPLES_WAIT, w->next_tick);
 	bool awaits_readings = vp_poller_is_pending(vp_fleet_poller(w->fleet)) &&
 			       now < MIN(until + READINGS_WAIT, w->next_tick);
 	if (!awaits_readings && (w->complete_up_to >= until || now >= given_up))
 		return end_interval(w, err);
-	vp_handler_set_time(w->on_time, MIN(MIN(w->next_poll, w->next_flush),
-					    awaits_readings ? now + STARTING_POLL_INTERVAL : given_up));
+	vp_handler_set_time(w->on_time,
+			    MIN(MIN(w->next_poll, w->next_flush),
+				awaits_readings ? now + STARTING_POLL_INTERVAL : given_up));
 	return 0;
 }
 
@@ -299,7 +302,7 @@ enum vp_names vp_watch_names(const struct vp_watch *w, uint32_t pid)
 	const struct vp_boot *boot = guest ? vp_guest_last_boot(guest) : NULL;
 	if (!boot || vp_guest_info(guest)->known.until < needed_from(w))
 		return VP_NAMES_COMING;
-	if (vp_timeline_cpus(vp_boot_timeline(boot)) && !vp_boot_info(boot)->has_leapt)
+	if (vp_timeline_cpus(vp_boot_timeline(boot)) && !vp_boot_info(boot)->clock_has_stepped)
 		return VP_NAMES_ALL;
 	return vp_kernel_core(vp_boot_kernel(boot)) ? VP_NAMES_KERNEL : VP_NAMES_NONE;
 }
