@@ -1,16 +1,28 @@
 scdoc = find_program('scdoc', native: true, required: false)
 
-pages = ['virt-perf-agent.8']
-if get_option('host')
-  pages += 'virt-perf.1'
+pages = {'virt-perf-agent.8': 'man/virt-perf-agent.8.scd'}
+if get_option('host') and scdoc.found()
+  pages += {'virt-perf.1': 'man/virt-perf.1.scd'}
   foreach command : ['capture', 'diff', 'doctor', 'exits', 'export', 'flame', 'inject', 'list', 'monitor', 'record', 'show', 'summary', 'top']
-    pages += 'virt-perf-@0@.1'.format(command)
+    page = 'virt-perf-@0@.1'.format(command)
+    pages += {page: 'man' / page + '.scd'}
   endforeach
+  counter_rows = []
+  foreach area : ['cpu', 'disk', 'memory', 'network', 'setup']
+    counter_rows += files('../host/counters/rows' / area + '.def')
+  endforeach
+  counters_page = custom_target(
+    output: 'virt-perf-counters.7.scd',
+    command: find_program('man/counters.py'),
+    depend_files: counter_rows,
+    capture: true,
+  )
+  pages += {'virt-perf-counters.7': counters_page}
 endif
 
-foreach page : scdoc.found() ? pages : []
+foreach page, source : scdoc.found() ? pages : {}
   custom_target(
-    input: 'man' / page + '.scd',
+    input: source,
     output: page,
     command: scdoc,
     feed: true,

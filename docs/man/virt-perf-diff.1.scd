@@ -37,6 +37,10 @@ window, so the two need not be of one length.
 	The time that the vCPUs waited for a CPU, and their exits. Below the level of a
 	VM, both profiles need *--exits*.
 
+The last table has the counters of *virt-perf-counters*(7) that have changed by a fifth
+or more, and before those the settings that differ. Disks and threads are compared by
+their names. Interfaces whose names differ, as after a restart, are compared as a whole.
+
 A dash stands for nothing on both sides, or for what one profile cannot tell of that VM. If a
 profile has no times, as one of cycles without the scheduler's counts, CPU time is a percentage of all samples instead.
 
@@ -52,7 +56,8 @@ them. One of the two profiles may be - for a pipe.
 	Only this time of each profile, as in *10%-90%*.
 
 *--top* _n_
-	How many rows each table shows; 15 by default, and 0 for all.
+	How many rows each table shows; 15 by default, and 0 for all. The table of counters
+	shows that many for each of that many VMs.
 
 *--flame* _file_
 	Also write a differential flame graph. Red frames have grown and blue ones have
@@ -63,4 +68,6 @@ them. One of the two profiles may be - for a pipe.
 	Print every row, with *level* (*vm*, *process* or *function*), *vm*, *process*,
 	*function*, *percent_of* (*cpu* or *samples*), *before* and *after*. Those two
 	hold *guest_percent*, *host_percent*, *waiting_percent* and *exits_per_second*,
-	each null if that profile cannot tell it.
+	each null if that profile cannot tell it. The row of a VM that both profiles have
+	also lists its *counters*, each with *name*, *instance*, *before* and *after*. A sum
+	is given for each second there, and one of nanoseconds in percent.

@@ -67,7 +67,9 @@ A rule is [_vm_*:*]_figure_*>*_number_, or the same with *>=*, *<* or *<=*. It i
 after each interval. Several rules may be joined by commas, and each stands
 alone. The figures are *cpu*, *guest*,
 *host*, *steal*, *asleep*, *polling* and *throttled* in percent, and *exits* a second,
-as in *virt-perf-top*(1); *asleep* is the rest of the vCPUs' time. A rule never
+as in *virt-perf-top*(1); *asleep* is the rest of the vCPUs' time. Every other number of a VM
+in *virt-perf-counters*(7) is a figure too, as in 'disk\_latency\_ns>20ms' and
+'disk\_bytes>100M'. A time needs one of the units *ns*, *us*, *ms* and *s*. A rule never
 holds for a figure that is unknown. One that no figure can meet is refused. Rules
 and findings leave out what perf, virt-perf and its agent cause.
 
@@ -152,6 +154,7 @@ may not be written as 5.000, which people read in two ways.
 
 These have the label *vm*, and go when their VM does. An unknown figure is left
 out. Example alert rules are in _/usr/share/virt-perf/alerts.yml_.
+*virt-perf-counters*(7) lists the metrics of disks, interfaces, memory, threads and settings.
 
 *virt_perf_vcpu_seconds_total*
 	The vCPUs' time in each *state*: *guest*, *host*, *steal* and *asleep*.
@@ -168,6 +171,10 @@ out. Example alert rules are in _/usr/share/virt-perf/alerts.yml_.
 *virt_perf_finding*
 	1 for each *kind* of finding in the last interval, such as *neighbour*,
 	*spinning* or *interrupts*.
+
+*virt_perf_examined*, *virt_perf_bound*
+	1 for each *area* in which findings were looked for, and for the one that the VM
+	works flat out: *cpu*, *disk*, *network*, *memory* or *setup*.
 
 *virt_perf_neighbour_info*
 	With the finding *neighbour*, names that VM in the label *neighbour*, if one
@@ -193,4 +200,4 @@ These are of the monitor itself:
 
 # SEE ALSO
 
-*virt-perf-summary*(1), *virt-perf-top*(1)
+*virt-perf-summary*(1), *virt-perf-top*(1), *virt-perf-counters*(7)

@@ -65,57 +65,30 @@ The second table accounts for all of the vCPUs' time.
 A recording with *--exits* gives these from every switch, wake-up, exit and entry.
 A plain *virt-perf record* reads them from the counters of the scheduler, the
 cgroups and KVM, and its samples divide *GUEST* from *HOST*, or without any the
-scheduler's ticks do. A wait counts while it lasts. KVM's counters are
-in debugfs, which takes root and is closed under lockdown. Counters are kept only
+scheduler's ticks do. A wait counts while it lasts. KVM's counters take
+root. Where debugfs is closed, as under lockdown, they come from the statistics
+descriptors that the VMM holds, if it has any. Counters are kept only
 in a profile directory. Time during which perf lost records is left out, as is the
 time before a vCPU's thread starts and after it ends; the summary says how much
 that is. With perf's *-C*, a vCPU can run unseen, so only counters give this table.
+
+Further tables give the VMs' I/O threads, disks, interfaces and memory, and the host's
+devices, as far as the recording has those counters.
 
 The lines after the tables give the VMM's other threads by role, the host's largest
 programs, and the cost of profiling: the CPU time of perf, virt-perf and the agent,
 the exits for samples, and the steal that they can have caused. What a guest does while virt-perf
 deploys its agent counts there too.
 
-# FINDINGS
+# VERDICTS
 
-The summary ends with up to three findings, the costliest first. They cover CPU time
-only, and leave out the cost of profiling. A loss stands out if it is at least 10% of
-one CPU, and as much as its rule says. In a profile that a monitor's *--when* led to,
-those of the seconds in which that held come first.
+The summary ends with a verdict on each VM. One line for each says what its time went
+to, what it is bound by, and in which areas no fault was found. The next lines say what
+could not be examined, and why. The ten costliest findings come last, each with a
+command that mends it where there is one. In a profile that a monitor's *--when* led to,
+the findings of the seconds in which that held come first.
 
-*neighbour*, *crowded*, *throttling*
-	The vCPUs wait for 15% of the time that they want to run, and one of them for
-	10% of all its time: behind others, behind the VM's own threads, or for a quota.
-	A culprit is named if it explains half of the wait, on the CPUs where that
-	happened. Where only several do together, the largest is named from 20% on.
-	Without switch records this is estimated from samples, and nobody is
-	charged with more than they ran there. A wait that stays unexplained gives a
-	finding without a culprit from 40% of a vCPU's time on. The remedy depends on whether the culprit
-	is a vCPU, another thread of a VMM, a program or a thread of the kernel. Processes
-	of one name count as one program, and the remedy gives the pid of the busiest.
-
-*halt_polling*
-	Polling takes 30% of the vCPUs' time on a CPU.
-
-*timer_storm*, *ipi_storm*, *spinning*, *interrupts*
-	Exits for the timer, for IPIs, for PAUSE or WFE, or for interrupts take 10% of
-	the running time, and come more than 1,200 times a second for each busy vCPU,
-	which no tick does. For interrupts that is 2,400.
-
-*emulated_device*, *memory_faults*
-	Exits for ports and MMIO, or for RAM, take 15% of the running time. With or
-	without *--exits*, 50 major faults or 256 KiB from swap a second also give
-	*memory_faults*, whatever they cost. More memory is advised only then.
-
-*exits*
-	Exits for CPUID, as for a timer; or all others take 15% of the running time at
-	4,500 a second. Without *--exits* this goes by the host's time and by the exits
-	that no halt brings. If most are for devices, it is *emulated_device*. The same
-	goes for a trace that has only a part of the exits, and gives no finding.
-
-No recording sees all that an exit costs. So 50,000 exits a second for each busy
-vCPU give their finding whatever time they show, and each is taken to cost 2 us.
-That also holds in a recording that has exits but no switch records or counters.
+_docs/findings.md_ gives the evidence, the thresholds and the remedy of each kind.
 
 # OPTIONS
 
@@ -168,8 +141,23 @@ That also holds in a recording that has exits but no switch records or counters.
 *other_threads*, *host_programs*
 	Lists of *name* and *time_ns*. The second is the same for every VM.
 
+*counters*, *host_counters*
+	The counters of the VM and of the host, by their names in *virt-perf-counters*(7).
+
+*threads*, *disks*, *interfaces*, *host_devices*, *io_limits*
+	Lists of objects, each with its *name* and its counters.
+
 *findings*
-	All of the VM's, each with *kind*, *text*, and the *time_ns* that it cost.
+	All of the VM's, the costliest first. Each has *kind*, the *time_ns* that it cost,
+	and the whole sentence as *text*, whose parts are *evidence*, *cause* and *advice*.
+	*instance* is the disk, interface or thread. *remedy* is a command or null, and
+	*remedy_in* says whether that runs on the *host* or in the *guest*. *symptoms* lists
+	the findings that were folded into this one.
+
+*verdict*
+	*time* is a sentence on what the VM's time went to. *bound_by* is an area or null,
+	*examined* lists areas, and *unexamined* lists objects with an *area* and *why*.
+	The areas are *cpu*, *disk*, *network*, *memory*, *setup* and *guest*.
 
 *lost_records*
 	The whole recording's.

@@ -34,8 +34,9 @@ can reach them. Times, counts and frequencies are written as in
 
 # COLUMNS
 
-A dash stands for a figure that is unknown. *POLLING* and *EXITS/S* come from
-KVM's debugfs, which is closed under lockdown.
+A dash stands for a figure that is unknown, and the VM's page says why. A screen that is
+too narrow leaves out the columns of which nothing is known, and then *POLLING*,
+*THROTTLED*, *HOST* and *GUEST*.
 
 *CPU*
 	What all of the VM's threads use, in percent of one CPU.
@@ -55,6 +56,9 @@ KVM's debugfs, which is closed under lockdown.
 *EXITS/S*
 	How often a second they leave the guest, other than for a sample.
 
+The columns for disks, the network and memory
+	These come next, added up over the VM's devices. The key *h* explains each.
+
 *NAMES*
 	What has names in the guest: *all*, only its *kernel*, or *none*. While they are
 	on their way it is *coming*, and for a VM that was not chosen a dash.
@@ -65,11 +69,15 @@ KVM's debugfs, which is closed under lockdown.
 	Choose a VM, or scroll its lists.
 
 *Enter*, *Esc*
-	Open the VM, and go back. It shows the VM's findings, vCPUs and processes, and
-	its hottest functions in the guest and on the host. Processes and functions
+	Open the VM, and go back. It shows the VM's verdict, its disks and interfaces if
+	there is room, its vCPUs and processes, and its hottest functions in the guest and on the host. Processes and functions
 	are those of the last interval for which the guest has told what ran. *[g]* marks
 	the guest's kernel and *[u]* its programs, *[k]* the host's kernel and *[.]* its
 	programs.
+
+*d*
+	In a VM, show all its disks, interfaces, I/O threads and memory in place of the
+	functions, or go back to those.
 
 *Left*, *Right*, *r*
 	Sort by another column, or in reverse.
@@ -100,8 +108,8 @@ KVM's debugfs, which is closed under lockdown.
 	*virt-perf summary --json*. Their *agent_ns* is null.
 
 *--sort* _column_
-	One of *vm*, *cpu*, *guest*, *host*, *steal*, *polling*, *throttled* and *exits*;
-	*cpu* by default.
+	One of *vm*, *cpu*, *guest*, *host*, *steal*, *polling*, *throttled* and *exits*,
+	or any other figure of *virt-perf-counters*(7), which then gets a column; *cpu* by default.
 
 *-F*, *--freq* _hz_
 	Samples a second on each CPU; 49 by default.
@@ -121,4 +129,4 @@ KVM's debugfs, which is closed under lockdown.
 
 # SEE ALSO
 
-*virt-perf-monitor*(1)
+*virt-perf-monitor*(1), *virt-perf-counters*(7)

@@ -334,8 +334,24 @@ static int by_size(const void *left, const void *right)
 	return order;
 }
 
+/* A VM that was restarted has several processes under one label. Its busiest one counts. */
+static void compare_counters(struct vp_comparison *c)
+{
+	g_autoptr(GHashTable) before = g_hash_table_new(vp_string_hash, g_str_equal);
+	VP_EACH(const struct vp_vm_times, vm, c->times[VP_BEFORE]->vms)
+		if (!g_hash_table_contains(before, vm->vm->label))
+			g_hash_table_insert(before, vm->vm->label, vm->counters);
+	VP_EACH(const struct vp_vm_times, vm, c->times[VP_AFTER]->vms) {
+		const struct vp_instance *earlier = g_hash_table_lookup(before, vm->vm->label);
+		if (earlier && !g_hash_table_contains(c->counters, vm->vm->label))
+			g_hash_table_insert(c->counters, g_strdup(vm->vm->label),
+					    vp_counter_changes(earlier, vm->counters));
+	}
+}
+
 void vp_comparison_finish(struct vp_comparison *c)
 {
+	compare_counters(c);
 	for (unsigned side = 0; side < VP_SIDES; side++) {
 		VP_AUTO(clear_pass) struct side_pass pass = begin_pass(c, side);
 		find_known(&pass);
@@ -351,6 +367,8 @@ struct vp_comparison *vp_comparison_new(const struct vp_times *before, const str
 	struct vp_comparison *c = g_new(struct vp_comparison, 1);
 	*c = (struct vp_comparison){
 		.changes = g_ptr_array_new_with_free_func(g_free),
+		.counters = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free,
+						  (GDestroyNotify)g_array_unref),
 		.is_by_time = true,
 		.tree = with_tree ? vp_stack_tree_new() : NULL,
 		.times = { before, after },
@@ -370,6 +388,7 @@ void vp_comparison_free(struct vp_comparison *c)
 {
 	if (!c)
 		return;
+	g_hash_table_unref(c->counters);
 	g_hash_table_unref(c->rows);
 	g_ptr_array_unref(c->changes);
 	g_hash_table_unref(c->names);

@@ -6,6 +6,7 @@
  * samples instead. */
 #pragma once
 
+#include "host/analysis/counter_changes.h"
 #include "host/analysis/stack_tree.h"
 #include "host/analysis/vm_times.h"
 
@@ -40,6 +41,8 @@ struct vp_change {
 
 struct vp_comparison {
 	GPtrArray *changes; /* once it is finished, by level and then the largest first */
+	/* Once it is finished, the vp_counter_changes() of each VM that both have, by its label. */
+	GHashTable *counters;
 	bool is_by_time;
 	uint64_t window_ns[VP_SIDES];
 	/* The events "before" and "after", with rates as their periods and frames without files. It

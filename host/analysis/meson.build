@@ -3,6 +3,7 @@ host_sources += files(
   'analysis.c',
   'comparison.c',
   'counted_times.c',
+  'counter_changes.c',
   'cpu_time.c',
   'culprits.c',
   'exit_cause.c',

@@ -62,6 +62,14 @@ bool vp_counter_is_of_vm(enum vp_counter counter)
 	       (row->scope == VP_SCOPE_VM || vp_scope_rows[row->scope].json_list);
 }
 
+bool vp_counter_is_for_owner(enum vp_counter counter)
+{
+	const struct vp_counter_row *row = &vp_counter_rows[counter];
+	return counter && row->kind != VP_KIND_TEXT &&
+	       (row->scope == VP_SCOPE_VM || row->scope == VP_SCOPE_VCPU ||
+		row->scope == VP_SCOPE_THREAD);
+}
+
 enum vp_unit vp_counter_shown_unit(enum vp_counter counter)
 {
 	const struct vp_counter_row *row = &vp_counter_rows[counter];

@@ -55,6 +55,7 @@ meson install -C build --destdir %{buildroot}
 %{_datadir}/virt-perf/
 %{_datadir}/bash-completion/completions/virt-perf
 %{_mandir}/man1/virt-perf*.1*
+%{_mandir}/man7/virt-perf-counters.7*
 %endif
 
 %files agent

@@ -16,9 +16,12 @@ void vp_counters_add_cell(struct vp_table *table, const struct vp_instance *inst
 /* Appends a table of those columns, with a line for each instance of the scope, such as each disk,
  * that the vp_vm_times in `vms` have. Its first column is the VM's if `names_vms` is true. Appends
  * nothing and returns false if no figure is known. */
-bool vp_counters_format(const GPtrArray *vms, enum vp_scope scope, enum vp_area area, bool names_vms,
-			GString *out);
-/* Adds to a VM's object its "counters", and a list for each scope such as "disks". */
-void vp_counters_set_json(json_object *row, const struct vp_instance *vm);
-/* Returns an object with the host's own counters, which the caller owns. */
-json_object *vp_counters_host_json(const struct vp_instance *host);
+bool vp_counters_format(const GPtrArray *vms, enum vp_scope scope, enum vp_area area,
+			bool names_vms, GString *out);
+/* Does the same for the host's own instances, such as its devices. */
+bool vp_counters_format_host(const struct vp_instance *host, enum vp_scope scope, enum vp_area area,
+			     GString *out);
+/* Adds to a VM's object its "counters", a list for each scope such as "disks", and the
+ * "host_counters". */
+void vp_counters_set_json(json_object *row, const struct vp_instance *vm,
+			  const struct vp_instance *host);

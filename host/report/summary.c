@@ -214,7 +214,11 @@ static void format_counters(const struct vp_times *times, GString *out)
 	g_autoptr(GString) table = g_string_new(NULL);
 	for (enum vp_area area = VP_AREA_CPU; area < VP_AREAS; area++)
 		for (enum vp_scope scope = area == VP_AREA_CPU; scope < VP_SCOPES; scope++)
-			if (vp_counters_format(times->vms, scope, area, true, g_string_truncate(table, 0)))
+			if (vp_counters_format(times->vms, scope, area, true,
+					       g_string_truncate(table, 0)) ||
+			    (times->has_host &&
+			     vp_counters_format_host(vp_rollup_get(times->rollup, 0), scope, area,
+						     table)))
 				g_string_append_printf(out, "\n%s", table->str);
 }
 

@@ -141,8 +141,7 @@ json_object *vp_summary_json(const struct vp_times *times)
 		json_object_object_add(
 			row, "host_programs",
 			users_json(programs, times->has_host ? HOST_USERS_LISTED : 0));
-		vp_counters_set_json(row, vm->counters);
-		json_object_object_add(row, "host_counters", vp_counters_host_json(vp_rollup_get(times->rollup, 0)));
+		vp_counters_set_json(row, vm->counters, vp_rollup_get(times->rollup, 0));
 		vp_verdict_set_json(row, verdict);
 		json_object_array_add(rows, row);
 	}

@@ -79,7 +79,9 @@ def test_prometheus_gets_the_metrics_through_node_exporter(tool, live_host, prom
     metrics = Path("textfiles/virt-perf.prom")
     assert metrics.stat().st_mode & 0o004
     subprocess.run([prometheus / "promtool", "check", "metrics"], input=metrics.read_bytes(), check=True)
-    documented = (ROOT / "docs/man/virt-perf-monitor.1.scd").read_text().replace("\\", "")
+    documented = (ROOT / "docs/man/virt-perf-monitor.1.scd").read_text()
+    documented += subprocess.check_output([ROOT / "docs/man/counters.py"], text=True)
+    documented = documented.replace("\\", "")
     written = set(re.findall(r"^# TYPE (\w+)", metrics.read_text(), re.MULTILINE))
     assert (
         written

@@ -63,7 +63,7 @@ def test_the_table_is_sorted_filtered_and_paused(live_host, top):
     terminal.press("Escape")
     terminal.shows(r"NAMES\nweb ")
     terminal.press("h")
-    terminal.shows("^STEAL +the part in which they wait")
+    terminal.shows("^STEAL +The part in which they wait")
     terminal.press("q", "p")
     terminal.shows("PAUSED")
     paused = terminal.screen()
@@ -166,7 +166,7 @@ def test_a_closed_pipe_ends_it_and_a_kill_leaves_nothing_for_long(live_host, too
     [
         ("--interval 0", "--interval takes"),
         ("--count 0", "--count takes"),
-        ("--sort asleep", "steal"),
+        ("--sort run_ns", "steal"),
         ("-F 0", "-F takes"),
     ],
 )

@@ -65,3 +65,9 @@ def test_every_notice_of_the_agent_is_under_troubleshooting():
     notices = re.findall(r'(?:\bvp_port_notice\([^";]*?,|^\t\[[A-Z_]+\] =)\s*"(.*?)"', source, re.MULTILINE)
     assert len(notices) > 15
     assert not [text for text in notices if len(text.split()) > 2 and not any(known in text for known in documented)]
+
+
+def test_every_kind_of_finding_has_its_section():
+    kinds = set(re.findall(r'^RULE\(\w+,\s*"(\w+)"', (ROOT / "host/findings/rules.def").read_text(), re.MULTILINE))
+    assert len(kinds) > 10
+    assert kinds == set(re.findall(r"^### (\w+)$", (ROOT / "docs/findings.md").read_text(), re.MULTILINE))
