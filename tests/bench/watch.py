@@ -167,7 +167,8 @@ class BusyHost(LiveHost):
         return words.tobytes() + perfdata.record(perfdata.FINISHED_ROUND, 0, b"")
 
     def add_busy(self, name):
-        return self.add(name, vcpus=VCPUS, agent=BusyAgent)
+        """Its threads are stopped, since thousands that only wake up would load this machine more than the tool."""
+        self.add(name, vcpus=VCPUS, agent=BusyAgent).process.send_signal(signal.SIGSTOP)
 
 
 def cpu_seconds(pid):
@@ -246,7 +247,11 @@ def perf_cost(arguments, samples_a_second):
 
 
 def steady_cost(line, frequency, vms):
-    host = BusyHost(frequency)
+    with contextlib.closing(BusyHost(frequency)) as host:
+        measure(host, line, frequency, vms)
+
+
+def measure(host, line, frequency, vms):
     for number in range(vms):
         host.add_busy(f"vm{number}")
     with start(host, f"{line} -q --timeout 60") as tool:
@@ -259,7 +264,6 @@ def steady_cost(line, frequency, vms):
     host.ended.set()
     host.feeder.join()
     peer = peer_seconds(host, MEASURED_SECONDS)
-    host.close()
     share, (perfs_share, perfs_peak) = taken / MEASURED_SECONDS, perf_cost(arguments, frequency * vms * VCPUS)
     print(
         f"{line.split()[0]}, {vms} VMs with {vms * VCPUS} vCPUs: {share + perfs_share:.2%} of a CPU and at most"
