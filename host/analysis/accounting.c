@@ -45,7 +45,7 @@ void vp_accounting_free(struct vp_accounting *accounting)
 
 struct vp_thread_account *vp_accounting_thread(const struct vp_accounting *accounting, uint32_t tid)
 {
-	return vp_host_threads_find(&accounting->threads, tid, VP_FOREVER);
+	return vp_thread_accounts_find(&accounting->threads, tid, VP_FOREVER);
 }
 
 struct vp_vm_account *vp_accounting_machine(const struct vp_accounting *accounting,

@@ -85,9 +85,9 @@ static const struct vp_party *party_of(struct vp_accounting *accounting, GHashTa
 				       const struct vp_thread_account *thread)
 {
 	const struct vp_thread_account *leader =
-		thread->pid
-			? vp_host_threads_find(&accounting->threads, thread->pid, thread->life.from)
-			: NULL;
+		thread->pid ? vp_thread_accounts_find(&accounting->threads, thread->pid,
+						      thread->life.from)
+			    : NULL;
 	leader = leader && leader->name[0] ? leader : thread;
 	if (!thread->tid)
 		return &idle;

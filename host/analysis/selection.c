@@ -1,7 +1,5 @@
 #include "host/analysis/selection.h"
 
-#include "host/profile/analyse.h"
-
 /* A time may end in "s", or in the colon that perf script prints behind it. */
 #define SECONDS "(?:([0-9]{1,10}|(?=\\.[0-9]))(?:\\.([0-9]{0,9}))?(?:\\s*s|:)?)"
 #define NUMBER "([0-9]+\\.?[0-9]*|\\.[0-9]+)\\s*"
@@ -147,7 +145,6 @@ static bool parse_time(struct vp_selection *s)
 
 int vp_selection_parse(struct vp_selection *s, struct vp_error *err)
 {
-	vp_selection_find_profile(s);
 	if (s->time && !parse_time(s))
 		return vp_error_set(err, EINVAL,
 				    "--time takes START,END in seconds as 'perf script' prints "

@@ -1,7 +1,7 @@
 #include "host/analysis/stack_builder.h"
 
+#include "host/events/cpu_event.h"
 #include "host/model/id.h"
-#include "host/perfdata/evsel_names.h"
 
 #define HOST_MARK "[host] "
 #define RECENT_GROUPS 4096
@@ -74,21 +74,16 @@ static unsigned add_event(struct vp_stack_builder *b, const char *name)
 	return b->targets->len - 1;
 }
 
-static void add_target(struct vp_stack_builder *b, const struct vp_header *header,
-		       const struct vp_evsel *event)
+static void add_target(struct vp_stack_builder *b, const struct vp_evsel_label *label)
 {
-	g_autofree char *name = vp_evsel_name(event);
-	const struct vp_evsel *first = vp_evsel_on_first_core(header, event);
 	struct vp_tree_event *all_cores = NULL;
-	if (first != event) {
-		all_cores = target_at(b, first->index)->all_cores;
-	} else if (vp_evsel_is_hybrid(header, event)) {
-		g_autofree char *merged = vp_evsel_name_without_core(name);
-		all_cores = vp_stack_tree_add_event(b->tree, merged);
-	}
-	unsigned index = add_event(b, name);
-	target_at(b, index)->all_cores = all_cores;
-	target_at(b, index)->own->counts_time = vp_evsel_is_clock(event);
+	if (label->first_index < b->targets->len)
+		all_cores = target_at(b, label->first_index)->all_cores;
+	else if (label->name_on_all_cores)
+		all_cores = vp_stack_tree_add_event(b->tree, label->name_on_all_cores);
+	struct target *target = target_at(b, add_event(b, label->name));
+	target->all_cores = all_cores;
+	target->own->counts_time = label->is_clock;
 }
 
 struct vp_stack_builder *vp_stack_builder_new(const struct vp_header *header,
@@ -103,8 +98,9 @@ struct vp_stack_builder *vp_stack_builder_new(const struct vp_header *header,
 		.tree = vp_stack_tree_new(),
 		.targets = g_array_new(FALSE, FALSE, sizeof(struct target)),
 	};
-	VP_EACH(const struct vp_evsel, event, header->events)
-		add_target(b, header, event);
+	g_autoptr(GArray) labels = vp_evsel_labels(header);
+	for (guint i = 0; i < labels->len; i++)
+		add_target(b, &g_array_index(labels, struct vp_evsel_label, i));
 	return b;
 }
 
@@ -139,7 +135,7 @@ static struct groups find_groups(struct vp_stack_builder *b, const struct vp_eve
 		mark = mark_of_guest(comm);
 	} else {
 		const struct vp_thread_account *thread =
-			vp_host_threads_find(&b->accounting->threads, sample->tid, sample->time);
+			vp_thread_accounts_find(&b->accounting->threads, sample->tid, sample->time);
 		vm = thread ? thread->vm : NULL;
 		mark = vm ? HOST_MARK : "";
 	}
@@ -181,8 +177,8 @@ static const struct joint *joint_of(struct vp_stack_builder *b, const struct vp_
 {
 	uint64_t since;
 	const struct vp_site *site =
-		b->setup.context && !sample->in_guest && groups->account
-			? vp_sites_at(b->setup.context, sample->tid, sample->time, &since)
+		b->setup.sites && !sample->in_guest && groups->account
+			? vp_sites_at(b->setup.sites, sample->tid, sample->time, &since)
 			: NULL;
 	/* A later exit may be among lost records. */
 	if (!site || (!site->process && !site->reason) ||

@@ -10,7 +10,7 @@
 struct vp_stack_builder_setup {
 	const struct vp_times *times;
 	const struct vp_selection *selection;
-	struct vp_sites *context;      /* for joined stacks, or NULL */
+	struct vp_sites *sites;	       /* for joined stacks, or NULL */
 	struct vp_stack_times *slices; /* to be filled, or NULL */
 	bool guests_only;	       /* the host's samples are left out */
 };

@@ -48,8 +48,8 @@ struct vp_thread_account *vp_thread_accounts_open(struct vp_thread_accounts *acc
 	return account;
 }
 
-struct vp_thread_account *vp_host_threads_find(const struct vp_thread_accounts *accounts,
-					       uint32_t tid, uint64_t time)
+struct vp_thread_account *vp_thread_accounts_find(const struct vp_thread_accounts *accounts,
+						  uint32_t tid, uint64_t time)
 {
 	struct vp_thread_account *account =
 		g_hash_table_lookup(accounts->latest_by_tid, GUINT_TO_POINTER(tid));
@@ -128,7 +128,7 @@ void vp_thread_accounts_close(struct vp_thread_accounts *accounts,
 		memcpy(account->name, account->thread->name, sizeof(account->name));
 		account->life = account->thread->life;
 		account->is_kernel_thread = account->thread->is_kernel_thread;
-		account->earlier = vp_host_threads_find(accounts, account->tid, VP_FOREVER);
+		account->earlier = vp_thread_accounts_find(accounts, account->tid, VP_FOREVER);
 		g_hash_table_insert(accounts->latest_by_tid, GUINT_TO_POINTER(account->tid),
 				    account);
 	}

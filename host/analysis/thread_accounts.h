@@ -88,8 +88,8 @@ static inline struct vp_thread_account *vp_thread_accounts_get(struct vp_thread_
 void vp_thread_accounts_close(struct vp_thread_accounts *accounts,
 			      const struct vp_thread_table *threads);
 /* Returns the closed account of whoever had that tid at that time, or NULL. */
-struct vp_thread_account *vp_host_threads_find(const struct vp_thread_accounts *accounts,
-					       uint32_t tid, uint64_t time);
+struct vp_thread_account *vp_thread_accounts_find(const struct vp_thread_accounts *accounts,
+						  uint32_t tid, uint64_t time);
 
 /* Adds to a CPU's entry in a sorted array of vp_cpu_use, which is made if it is NULL. */
 void vp_cpu_uses_add(GArray **uses, uint64_t cpu, uint64_t period);

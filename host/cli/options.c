@@ -1,4 +1,5 @@
 #include "host/cli/cli.h"
+#include "host/profile/analyse.h"
 
 #include "host/cli/amounts.h"
 
@@ -155,6 +156,7 @@ int vp_finish_selection(struct vp_selection *selection, struct vp_error *err)
 {
 	if (!selection->profile)
 		selection->profile = g_strdup(VP_DEFAULT_PROFILE);
+	vp_selection_find_profile(selection);
 	return vp_selection_parse(selection, err) < 0 ? -VP_EUSAGE : 0;
 }
 

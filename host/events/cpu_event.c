@@ -89,3 +89,27 @@ struct vp_cpu_event vp_cpu_event_of(const struct vp_event_stream *s)
 		.stack_period = stack_period,
 	};
 }
+
+static void clear_label(void *pointer)
+{
+	struct vp_evsel_label *label = pointer;
+	g_free(label->name);
+	g_free(label->name_on_all_cores);
+}
+
+GArray *vp_evsel_labels(const struct vp_header *header)
+{
+	GArray *labels = g_array_new(FALSE, FALSE, sizeof(struct vp_evsel_label));
+	g_array_set_clear_func(labels, clear_label);
+	VP_EACH(const struct vp_evsel, evsel, header->events) {
+		struct vp_evsel_label label = {
+			.name = vp_evsel_name(evsel),
+			.is_clock = vp_evsel_is_clock(evsel),
+			.first_index = vp_evsel_on_first_core(header, evsel)->index
+		};
+		if (vp_evsel_is_hybrid(header, evsel))
+			label.name_on_all_cores = vp_evsel_name_without_core(label.name);
+		g_array_append_val(labels, label);
+	}
+	return labels;
+}

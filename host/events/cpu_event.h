@@ -1,4 +1,5 @@
-/* The event of a recording whose samples show where the CPUs were, and what it can see. */
+/* What a recording's evsels mean to the analysis: which of them shows where the CPUs were, what
+ * that one can see, and what each is called. */
 #pragma once
 
 #include "host/events/stream.h"
@@ -26,3 +27,17 @@ GArray *vp_evsel_roles(const struct vp_event_stream *s);
 /* Describes the event. Call it at the stream's end, since only then does a profile show which ids
  * are the host's. The caller frees the name. */
 struct vp_cpu_event vp_cpu_event_of(const struct vp_event_stream *s);
+
+/* What a report calls one evsel. */
+struct vp_evsel_label {
+	char *name;
+	bool is_clock;
+	/* On a hybrid CPU perf makes one evsel for each kind of core. These are the index of the
+	 * first of them, and the name of all together. Otherwise they are its own index and NULL.
+	 */
+	unsigned first_index;
+	char *name_on_all_cores;
+};
+
+/* Returns a vp_evsel_label for each evsel, by its index. The caller frees the array. */
+GArray *vp_evsel_labels(const struct vp_header *header);

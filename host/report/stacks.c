@@ -3,9 +3,9 @@
 #include "host/analysis/stack_builder.h"
 #include "host/events/script.h"
 #include "host/events/stream.h"
+#include "host/profile/analyse.h"
 #include "host/profile/input.h"
 #include "host/profile/sites.h"
-#include "host/profile/analyse.h"
 
 void vp_profile_stacks_clear(struct vp_profile_stacks *stacks)
 {
@@ -68,8 +68,8 @@ static int build(const struct vp_reader *reader, struct vp_stack_builder_setup s
 	return 0;
 }
 
-int vp_profile_stacks_open(struct vp_selection *selection, unsigned parts, struct vp_profile_stacks *out,
-			   struct vp_error *err)
+int vp_profile_stacks_open(struct vp_selection *selection, unsigned parts,
+			   struct vp_profile_stacks *out, struct vp_error *err)
 {
 	VP_TRY(vp_selection_open(selection, &out->reader, err));
 	VP_TRY(vp_profile_analyse(out->reader, selection, parts, &out->times, err));
@@ -85,15 +85,15 @@ int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_opti
 			   struct vp_profile_stacks *out, struct vp_error *err)
 {
 	const struct vp_reader *reader = out->reader;
-	VP_AUTO(vp_sites_freep) struct vp_sites *context = NULL;
+	VP_AUTO(vp_sites_freep) struct vp_sites *sites = NULL;
 	if (options.joined)
-		VP_TRY(vp_sites_load(vp_reader_info(reader)->directory, &context, err));
-	out->is_joined = context;
+		VP_TRY(vp_sites_load(vp_reader_info(reader)->directory, &sites, err));
+	out->is_joined = sites;
 
 	VP_AUTO(vp_reader_freep) struct vp_reader *data = NULL;
 	VP_TRY(vp_profile_reopen_data(reader, &data, err));
 	out->real_time = real_time_of(data, out->times);
-	const struct vp_stack_builder_setup setup = { out->times, selection, context, NULL,
+	const struct vp_stack_builder_setup setup = { out->times, selection, sites, NULL,
 						      options.guests_only };
 	int r = build(data, setup, options.with_slices, false, out, err);
 	return r == NEEDS_PERF ? build(data, setup, options.with_slices, true, out, err) : r;

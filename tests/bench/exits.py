@@ -151,7 +151,7 @@ def run(exits=2_000_000):
             "inject": f"{TOOL} inject -q -i in.data -o {vms} --capture capture",
             "summary": f"{TOOL} summary -q -i {vms}",
             "perf report": f"perf report --stdio -i {vms}",
-            "exits --time": f"{TOOL} exits -q -i {vms} --time 0%-100%",
+            "exits --time": f"{TOOL} exits -q -i {vms} --time 1,1000",
             "perf kvm stat report": "perf kvm -i in.data stat report --stdio",
         }
         results = {name: measure(command, 1 if name == "inject" else 3) for name, command in commands.items()}

@@ -39,7 +39,6 @@ HOST = {
 # These arrows are temporary.
 TEMPORARY = {
     "guest-agent/base": "channel files",
-    "host/analysis": "perfdata profile",
     "host/inject": "analysis",
     "host/session": "inject perfdata profile recorder",
 }

@@ -66,7 +66,7 @@ static const struct vp_thread_account *own_thread(const struct scrubber *s, uint
 						  uint64_t time)
 {
 	const struct vp_thread_account *thread =
-		vp_host_threads_find(&s->accounting->threads, tid, time);
+		vp_thread_accounts_find(&s->accounting->threads, tid, time);
 	return thread && thread->vm && is_own_machine(s, thread->vm->pid) ? thread : NULL;
 }
 
