@@ -35,7 +35,7 @@ On a *--socket*, a running guest that is silent for six times *--timeout* counts
 as rebooted, and gets a new agent if qemu-ga may deploy one.
 Where only the kernel has names, an agent is tried again after an hour, and then
 at pauses that double up to a day. After a
-leap of a guest's clock its processes are listed anew, at most once an hour.
+step of a guest's clock its processes are listed anew, at most once an hour.
 
 An agent serves one program at a time, so a *record*, *capture* or *top* beside a
 monitor of the same user asks the monitor. It gets what it would get alone through

@@ -4,18 +4,20 @@
 #include "host/capture/decoder.h"
 #include "host/counters/journal.h"
 #include "host/counters/series.h"
-#include "host/profile/make/create.h"
 #include "host/perfdata/stream.h"
+#include "host/profile/make/create.h"
 #include "host/profile/tables.h"
 #include "host/recorder/ring.h"
+#include "host/session/watch.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/inotify.h>
 
 /* An interval that has only just ended counts as the present one. */
 #define JUST_NOW VP_SECOND
-/* Guests report twice a second, and a file that was hit last is asked for after that. */
-#define TIME_FOR_NAMES (2500 * VP_MS)
-#define LOOK_INTERVAL_US 100000
+/* A monitor that is stopped writes nothing, so the ring is checked at least this often. */
+#define LONGEST_WAIT VP_SECOND
 #define MAX_FILE_BYTES (1U << 30)
 
 struct saving {
@@ -88,17 +90,39 @@ static void add_reading(const struct vp_reading *reading, void *counters)
 	vp_counters_add(counters, reading);
 }
 
+/* Returns a descriptor that is readable once the monitor has worked, dropped a segment or ended, or
+ * -1. The caller closes it. */
+static int watch_ring(const char *ring)
+{
+	int fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+	g_autofree char *heartbeat = g_build_filename(ring, VP_RING_HEARTBEAT, NULL);
+	inotify_add_watch(fd, heartbeat, IN_MODIFY | IN_CLOSE_WRITE);
+	inotify_add_watch(fd, ring, IN_DELETE);
+	return fd;
+}
+
+static void await_change(int changes, uint64_t deadline)
+{
+	uint64_t left = deadline > vp_now() ? vp_sub_sat(deadline, vp_now()) : LONGEST_WAIT;
+	poll(&(struct pollfd){ .fd = changes, .events = POLLIN }, 1,
+	     (int)(MIN(left, LONGEST_WAIT) / VP_MS) + 1);
+	for (char events[4096]; read(changes, events, sizeof(events)) > 0;)
+		continue;
+}
+
 static int choose_span(struct saving *s, uint64_t keep, struct vp_error *err)
 {
 	uint64_t wanted = s->until ? s->until : vp_now() - JUST_NOW, until = s->until;
 	const uint64_t began = first_reading(s->ring);
-	for (; vp_ring_state_at(s->ring) == VP_RING_LIVE; g_usleep(LOOK_INTERVAL_US)) {
+	VP_AUTO(vp_closep) int changes = watch_ring(s->ring);
+	for (; vp_ring_state_at(s->ring) == VP_RING_LIVE;
+	     await_change(changes, until + VP_TIME_FOR_NAMES)) {
 		until = until >= wanted ? until : last_reading(s->ring);
 		/* A ring whose size holds only seconds would drop the samples before their names
 		 * come. */
 		bool is_dropping = first_reading(s->ring) >
-				   MAX(began, vp_sub_sat(until, MIN(keep, 2 * TIME_FOR_NAMES)));
-		if (until >= wanted && (is_dropping || vp_now() >= until + TIME_FOR_NAMES)) {
+				   MAX(began, vp_sub_sat(until, MIN(keep, 2 * VP_TIME_FOR_NAMES)));
+		if (until >= wanted && (is_dropping || vp_now() >= until + VP_TIME_FOR_NAMES)) {
 			s->span = (struct vp_span){ vp_sub_sat(until, keep), until };
 			return 0;
 		}
@@ -176,8 +200,8 @@ static int add_to_joined(const struct saving *s, const struct vp_buffer *bytes,
 		     : 0;
 }
 
-/* Each segment opens with the host's state, which only the first one has to tell. Returns 1 if it
- * is damaged, since what follows could then be given wrong names. */
+/* Each segment opens with the host's state, which is copied only from the first one. Returns 1 if
+ * it is damaged, since what follows could then be given wrong names. */
 static int join_segment(struct saving *s, const struct vp_capture_input *segment, bool is_first,
 			struct vp_error *err)
 {
@@ -226,7 +250,8 @@ static int load_captures(const struct saving *s, struct vp_model *model, struct 
 	struct vp_decoder *decoder =
 		vp_decoder_new(model, &(struct vp_decoder_options){ .timebase = VP_RAW_TIMEBASE });
 	for (guint i = 0; i < s->captures->len; i++) {
-		vp_progress(NULL, "reading what the guests have told", i, s->captures->len, "VMs");
+		vp_progress(NULL, "reading what the guests have reported", i, s->captures->len,
+			    "VMs");
 		VP_AUTO(vp_capture_reader_freep)
 		struct vp_capture_reader *reader = vp_capture_reader_new(
 			&g_array_index(s->captures, struct vp_capture_input, i));
@@ -234,12 +259,6 @@ static int load_captures(const struct saving *s, struct vp_model *model, struct 
 		vp_decoder_end(decoder);
 	}
 	return 0;
-}
-
-int vp_ring_save_profile(const char *ring, const char *output, struct vp_model *model,
-			 struct vp_stats *stats, struct vp_error *err)
-{
-	return vp_ring_save_until(ring, 0, output, model, stats, err);
 }
 
 int vp_ring_save_until(const char *ring, uint64_t until, const char *output, struct vp_model *model,

@@ -19,14 +19,14 @@ struct client {
 	struct vp_deframer *input;
 	uint32_t owner; /* its pid */
 	uint64_t heard_at;
+	uint64_t all_heartbeats;
 	bool has_history, said_stalled, has_stopped;
 
 	/* These describe the guest's present session. */
 	GHashTable *open_requests;
 	uint64_t asked_at; /* the time at which the owner asked for the file of the next FETCHED */
-	uint64_t heartbeats;
 	struct vp_heartbeat last_beat;
-	bool has_text_offer;
+	bool has_heartbeat, has_text_offer;
 };
 
 static struct vp_probe probe(const struct vp_vm *vm, const struct vp_domain_facts *facts,
@@ -102,8 +102,7 @@ static void note_answer(struct client *c, uint64_t key, uint64_t asked_at)
 
 static void begin_session(struct client *c)
 {
-	c->heartbeats = 0;
-	c->has_stopped = c->has_text_offer = false;
+	c->has_stopped = c->has_heartbeat = c->has_text_offer = false;
 	g_hash_table_remove_all(c->open_requests);
 	vp_source_claim(c->context);
 }
@@ -122,9 +121,10 @@ static void note_message(struct client *c, uint16_t type, struct vp_cursor paylo
 		note_answer(c, text.start, VP_FOREVER);
 	} else if (type == VP_MSG_HEARTBEAT) {
 		/* A source that can fetch kernel text has said so by its first heartbeat. */
-		if (!c->heartbeats && !c->has_text_offer)
+		if (!c->has_heartbeat && !c->has_text_offer)
 			vp_source_offer_text(c->context, VP_KERNEL_TEXT_NO_AGENT);
-		c->heartbeats += vp_heartbeat_decode(&payload, &c->last_beat);
+		c->has_heartbeat = true;
+		c->all_heartbeats += vp_heartbeat_decode(&payload, &c->last_beat);
 	}
 }
 
@@ -235,12 +235,23 @@ static int await(struct client *c, struct vp_failure *failure)
 	return take_in(c, vp_now() + VP_WATCHDOG_TICK, failure);
 }
 
+/* Takes in what has come already. The owner may send as fast as this reads, so it has a limit. */
+static int catch_up(struct client *c, struct vp_failure *failure)
+{
+	const uint64_t deadline = vp_now() + c->context->options.timeout;
+	for (uint64_t heard_at = 0; heard_at != c->heard_at && vp_now() < deadline;) {
+		heard_at = c->heard_at;
+		VP_TRY(take_in(c, 0, failure));
+	}
+	return 0;
+}
+
 /* The first ALIVE comes after the history. */
 static int snapshot(void *state, struct vp_failure *failure)
 {
 	struct client *c = state;
 	vp_watchdog_begin(c->context->watchdog, "waiting for the virt-perf that follows it", 2);
-	while (!c->has_history || !c->heartbeats)
+	while (!c->has_history || !c->has_heartbeat)
 		VP_TRY(await(c, failure));
 	return 0;
 }
@@ -258,13 +269,10 @@ static int stop(void *state, struct vp_failure *failure)
 	if (c->context->options.is_endless)
 		return 0;
 	vp_watchdog_begin(c->context->watchdog, "waiting for its last reports", 1);
-	for (uint64_t heard_at = 0; heard_at != c->heard_at;) {
-		heard_at = c->heard_at;
-		VP_TRY(vp_watchdog_check(c->context->watchdog, failure));
-		VP_TRY(take_in(c, 0, failure));
-	}
-	for (uint64_t before = c->heartbeats; c->heartbeats - before < 2;)
+	VP_TRY(catch_up(c, failure));
+	for (uint64_t before = c->all_heartbeats; c->all_heartbeats - before < 2;)
 		VP_TRY(await(c, failure));
+	c->wants.stack_hz = 0;
 	c->has_stopped = true;
 	put_last_heartbeat(c);
 	return 0;
@@ -275,6 +283,9 @@ static int fetch(void *state, struct vp_failure *failure)
 	struct client *c = state;
 	if (c->context->options.is_endless)
 		return 0;
+	/* The owner drops a client that does not read. Its end matters only if a request is open.
+	 */
+	catch_up(c, failure);
 	send_requests(c);
 	if (g_hash_table_size(c->open_requests))
 		vp_watchdog_begin(c->context->watchdog,

@@ -16,6 +16,8 @@
 #define TIMEOUTS_TO_REOPEN 12
 /* A prompt agent is worth this wait, since it knows the processes too. */
 #define AGENT_IS_LATE VP_SECOND
+/* A source may have to go on reading while there is nothing to fetch. */
+#define IDLE_FETCH_INTERVAL VP_SECOND
 
 struct vp_worker {
 	struct vp_source_context context;
@@ -135,7 +137,7 @@ static int serve_fetches(struct vp_worker *w, struct vp_failure *failure)
 		if (!w->must_drain)
 			sleep_until(w, vp_fetch_queue_length(w->context.fetches)
 					       ? vp_now() + VP_WATCHDOG_TICK
-					       : VP_FOREVER);
+					       : vp_now() + IDLE_FETCH_INTERVAL);
 	}
 	return 0;
 }

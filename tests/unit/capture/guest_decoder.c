@@ -252,7 +252,70 @@ static void a_guest_cannot_plant_names_in_anothers_kernel(void **state)
 			     table_at(&h, 200, MOVED_TEXT + 0x100, "evil"));
 }
 
-RUN_TESTS(cmocka_unit_test(one_kernel_at_two_addresses_has_one_table),
+static void a_step_of_the_clock_ends_the_names_of_tasks_and_not_of_the_kernel(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	const uint64_t host_clocks[] = { 20 * S, 0, 0, 0, 0 };
+	send_bytes(&(struct agent){ .decoder = h.decoder }, VP_CAPTURE_HOST_CLOCKS, host_clocks,
+		   sizeof(host_clocks));
+	send_boot(&h.web, "one", 1, 0, CORE);
+	send_symbols(&h.web, send_program(&h.web, 5, 7, "app", 1), "serve", 1);
+	send_switch(&h.web, 0, 10, 7);
+	send_heartbeat(&h.web, 10 * S, 0);
+	send_switch(&h.web, 0, 400 * S, 8);
+	send_heartbeat(&h.web, 20 * S, 0);
+	vp_decoder_end(h.decoder);
+	assert_true(has_problem(guest_of(&h, &h.web), "its clock steps"));
+	assert_string_equal(function_at(h.model, 5 * S, CODE), "serve");
+	assert_string_equal(function_at(h.model, 15 * S, CODE), "");
+	assert_string_equal(function_at(h.model, 15 * S, TEXT), "start");
+}
+
+static void a_guest_that_is_reverted_to_a_snapshot_gets_a_boot_of_its_own(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	send_boot(&h.web, "one", 1, 0, CORE MODULE_WITH("later"));
+	send_heartbeat(&h.web, 50 * S, 0);
+	send_clock(&h.web, 50 * S, 0);
+	send_boot(&h.web, "one", 1, 60 * S, CORE MODULE_WITH("earlier"));
+	send_heartbeat(&h.web, 50 * S, 0);
+	vp_decoder_end(h.decoder);
+	assert_int_equal(vp_guest_boots(guest_of(&h, &h.web))->len, 2);
+	assert_string_equal(function_at(h.model, 40 * S, MODULE), "later");
+	assert_string_equal(function_at(h.model, 100 * S, MODULE), "earlier");
+}
+
+static void a_binary_is_kept_only_if_all_of_it_came(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	send_boot(&h.web, "one", 1, 0, CORE);
+	const struct vp_dsos *dsos = vp_boot_dsos(vp_guest_last_boot(guest_of(&h, &h.web)));
+	for (int whole = 0; whole <= 1; whole++) {
+		uint32_t file = send_file(&h.web, VP_FILE_ELF, "/bin/app", 0);
+		send_bytes(&h.web, VP_MSG_BINARY, "abc", 3);
+		send_bytes(&h.web, VP_MSG_BINARY, "de", 2);
+		SEND(&h.web, VP_MSG_FETCHED, vp_fetched_encode,
+		     &(struct vp_fetched){ .file = file, .whole = whole });
+		assert_int_equal(vp_dsos_numbered(dsos, file)->content != NULL, whole);
+	}
+	assert_int_equal(vp_guest_content_bytes(guest_of(&h, &h.web)), 5);
+}
+
+static void kernel_text_goes_to_its_region_and_no_further(void **state)
+{
+	AUTO_HOST h = made_up_host(1, VP_RAW_TIMEBASE);
+	send_boot(&h.web, "one", 1, 0, CORE);
+	const struct vp_text_piece piece = { VP_KERNEL_TEXT_OK, TEXT + 0xffe,
+					     vp_cursor_over("abcd", 4) };
+	SEND(&h.web, VP_MSG_TEXT, vp_text_piece_encode, &piece);
+	assert_int_equal(vp_guest_info(guest_of(&h, &h.web))->text.bytes, 2);
+}
+
+RUN_TESTS(cmocka_unit_test(a_step_of_the_clock_ends_the_names_of_tasks_and_not_of_the_kernel),
+	  cmocka_unit_test(a_guest_that_is_reverted_to_a_snapshot_gets_a_boot_of_its_own),
+	  cmocka_unit_test(a_binary_is_kept_only_if_all_of_it_came),
+	  cmocka_unit_test(kernel_text_goes_to_its_region_and_no_further),
+	  cmocka_unit_test(one_kernel_at_two_addresses_has_one_table),
 	  cmocka_unit_test(a_guest_cannot_plant_names_in_anothers_kernel),
 	  cmocka_unit_test(a_time_past_the_last_heartbeat_is_early_and_not_named),
 	  cmocka_unit_test(events_are_timed_between_the_clock_pairs_around_them),

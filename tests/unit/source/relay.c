@@ -266,6 +266,18 @@ static void an_answer_counts_only_if_it_was_asked_for_after_the_request(void **s
 	end_run(&client);
 }
 
+static void a_client_with_nothing_to_fetch_goes_on_reading_and_outlasts_the_owner(void **state)
+{
+	VP_AUTO(rig_freep) struct rig *r = start(false);
+	struct run client;
+	join(r, &client, (struct vp_collect_options){ 0 });
+	begin_session(r);
+	vp_relay_listen(r->relay, -1);
+	assert_int_equal(source()->fetch(client.state, &(struct vp_failure){ 0 }), 0);
+	assert_holds(&client, "bpf exec started(3,0) ");
+	end_run(&client);
+}
+
 static void flood(const struct rig *r, size_t bytes)
 {
 	g_autofree uint8_t *noise = g_malloc0(VP_FRAME_MAX);
@@ -340,6 +352,7 @@ RUN_TESTS(cmocka_unit_test(a_plain_client_gets_the_history_and_the_guest_notices
 	  cmocka_unit_test(a_client_that_comes_back_is_not_taken_back_in_time),
 	  cmocka_unit_test(an_answer_counts_only_if_it_was_asked_for_after_the_request),
 	  cmocka_unit_test(a_client_that_does_not_read_holds_nothing_up_and_is_dropped),
+	  cmocka_unit_test(a_client_with_nothing_to_fetch_goes_on_reading_and_outlasts_the_owner),
 	  cmocka_unit_test(a_client_that_sends_no_frames_is_dropped),
 	  cmocka_unit_test(the_socket_is_private_and_goes_with_the_lock),
 	  cmocka_unit_test(another_users_process_is_no_peer))
