@@ -126,8 +126,10 @@ struct vp_exit_cause vp_cause_of_exit(enum vp_reason_kind reason, uint64_t quali
 				      const struct vp_recorded *recorded)
 {
 	const uint64_t port = PORT_OF(qualification), offset = qualification & APIC_OFFSET;
-	/* A fault is for RAM unless a kvm_mmio follows, which only a recording of those can show. */
-	const struct vp_exit_cause fault = { .kind = recorded->mmio ? VP_CAUSE_RAM : VP_CAUSE_NONE },
+	/* A fault is for RAM unless a kvm_mmio follows, which only a recording of those can show.
+	 */
+	const struct vp_exit_cause fault = { .kind = recorded->mmio ? VP_CAUSE_RAM
+								    : VP_CAUSE_NONE },
 				   mmio = { .kind = VP_CAUSE_SOME_MMIO };
 	switch (reason) {
 	case VP_REASON_FAULT:
@@ -141,13 +143,15 @@ struct vp_exit_cause vp_cause_of_exit(enum vp_reason_kind reason, uint64_t quali
 	case VP_REASON_VMX_IO:
 		return (struct vp_exit_cause){ VP_CAUSE_PORT, !(qualification & VMX_IO_IN), port };
 	case VP_REASON_SVM_APIC:
-		return (struct vp_exit_cause){ VP_CAUSE_APIC, qualification & SVM_AVIC_WRITE, offset };
+		return (struct vp_exit_cause){ VP_CAUSE_APIC, qualification & SVM_AVIC_WRITE,
+					       offset };
 	case VP_REASON_SVM_IPI:
 		return (struct vp_exit_cause){ VP_CAUSE_APIC, true, APIC_ICR };
 	case VP_REASON_VMX_APIC_ACCESS:
-		return (struct vp_exit_cause){
-			VP_CAUSE_APIC, VMX_APIC_ACCESS_TYPE(qualification) == VMX_APIC_ACCESS_WRITE, offset
-		};
+		return (struct vp_exit_cause){ VP_CAUSE_APIC,
+					       VMX_APIC_ACCESS_TYPE(qualification) ==
+						       VMX_APIC_ACCESS_WRITE,
+					       offset };
 	case VP_REASON_VMX_APIC_WRITE:
 		return (struct vp_exit_cause){ VP_CAUSE_APIC, true, offset };
 	default:
@@ -220,6 +224,12 @@ char *vp_cause_describe(struct vp_exit_cause cause)
 	if (known)
 		g_string_append_printf(text, " (%s)", known->name);
 	return g_string_free(text, FALSE);
+}
+
+char *vp_cause_describe_place(enum vp_cause_kind kind, uint64_t number)
+{
+	g_autofree char *read = vp_cause_describe((struct vp_exit_cause){ kind, false, number });
+	return g_strdup(read + strlen("read "));
 }
 
 const char *vp_cause_category(enum vp_reason_kind reason, struct vp_exit_cause cause)

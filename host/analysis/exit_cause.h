@@ -63,5 +63,7 @@ void vp_cause_refine(struct vp_exit_cause *cause, const struct vp_event *event);
 /* Returns a text such as "write MSR 0x6e0 (TSC deadline)" for the caller to free, or NULL if the
  * cause is unknown. */
 char *vp_cause_describe(struct vp_exit_cause cause);
+/* Does the same for a port or an address of which it is unknown whether it was read or written. */
+char *vp_cause_describe_place(enum vp_cause_kind kind, uint64_t number);
 /* Returns the category of an exit, or NULL. */
 const char *vp_cause_category(enum vp_reason_kind reason, struct vp_exit_cause cause);

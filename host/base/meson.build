@@ -17,4 +17,5 @@ host_sources += files(
   'unix_socket.c',
   'vcpu_name.c',
   'within.c',
+  'words.c',
 )

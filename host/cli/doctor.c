@@ -14,26 +14,28 @@ int vp_cmd_doctor(char ***arguments, struct vp_error *err)
 			"Checks the host and the chosen guests, and says how to mend each problem.",
 			options, &reach, 0 },
 		arguments, err));
-	g_autoptr(json_object) findings = json_object_new_array();
+	g_autoptr(json_object) results = json_object_new_array();
 	g_autoptr(GPtrArray) vms = NULL;
-	vp_check_host(findings);
+	vp_check_host(results);
 	if (vp_reach_find(&reach, !vp_targets_given(&reach.targets), &vms, err) < 0)
-		vp_finding_add(
-			findings, "host", "targets", VP_FAILURE,
+		vp_result_add(
+			results, "host", "targets", VP_FAILURE,
 			"virt-perf list    # and if libvirt is down: sudo systemctl start libvirtd",
 			"%s", err->message);
 	for (guint i = 0; vms && reach.dry_run && i < vms->len; i++)
 		((struct vp_vm *)vms->pdata[i])->role = VP_VM_BYSTANDER;
 	const struct vp_collect_options collect = vp_reach_options(&reach);
-	if (vms)
-		vp_check_guests(vms, &collect, findings);
+	if (vms) {
+		vp_check_guests(vms, &collect, results);
+		vp_check_settings(vms, results);
+	}
 	if (as_json)
-		vp_json_print(findings);
+		vp_json_print(results);
 	else
-		vp_findings_print(findings);
+		vp_results_print(results);
 	fflush(stdout);
-	size_t failures = vp_findings_failures(findings);
+	size_t failures = vp_results_failures(results);
 	return failures ? vp_error_set(err, EIO, "%zu of %zu checks failed", failures,
-				       vp_json_length(findings))
+				       vp_json_length(results))
 			: 0;
 }

@@ -130,3 +130,29 @@ bool vp_parameters_number(const struct vp_parameters *parameters, const char *na
 			return vp_parameter_number(&parameters->items[i], out);
 	return false;
 }
+
+/* Returns a copy of the value of the first line "NAME: VALUE" of a file, or NULL. It reads no
+ * further, since /proc/cpuinfo is slow on a large host. */
+static char *value_in_file(const char *directory, const char *file, const char *name)
+{
+	g_autofree char *path = g_strconcat(directory, "/", file, NULL);
+	FILE *stream = fopen(path, "re");
+	g_autofree char *line = NULL;
+	char *value = NULL;
+	for (size_t size = 0; stream && !value && getline(&line, &size, stream) > 0;)
+		if (g_str_has_prefix(line, name) && strchr(line, ':'))
+			value = g_strstrip(g_strdup(strchr(line, ':') + 1));
+	if (stream)
+		fclose(stream);
+	return value;
+}
+
+char *vp_cpu_flags(const char *root)
+{
+	return value_in_file(root, "proc/cpuinfo", "flags");
+}
+
+char *vp_thread_cpus(const char *directory)
+{
+	return value_in_file(directory, "status", "Cpus_allowed_list");
+}

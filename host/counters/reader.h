@@ -67,15 +67,16 @@ struct vp_counter_reader {
 /* Declares `counter` and visits each row of a reader. */
 #define VP_EACH_COUNTER_OF(counter, of_reader) \
 	VP_EACH_COUNTER(counter)               \
-		if (vp_counter_rows[counter].reader == (of_reader))
+	if (vp_counter_rows[counter].reader == (of_reader))
 
 /* Puts a number that is in the unit of its source, and so applies the row's scale. */
 void vp_poll_put(struct vp_poll *poll, struct vp_owner owner, enum vp_counter counter,
 		 uint64_t number);
 /* Keeps for the verdict why a part of an area could not be read, for one VM or with the pid 0 for
- * all. The text is a clause such as "libvirt does not manage it". It holds for this reading only. */
-void VP_PRINTF(4)
-	vp_poll_unread(struct vp_poll *poll, uint32_t pid, enum vp_area area, const char *format, ...);
+ * all. The text is a clause such as "libvirt does not manage it". It holds for this reading only.
+ */
+void VP_PRINTF(4) vp_poll_unread(struct vp_poll *poll, uint32_t pid, enum vp_area area,
+				 const char *format, ...);
 
 /* Gives the number after `field` at the start of a line, as in "VmSwap: 12 kB" or "pgfault 7". A
  * field of two words finds KEY=NUMBER on the line of the first, as "some total" does. With NULL the
@@ -88,12 +89,19 @@ uint64_t vp_number_at(const char *text, unsigned index);
 /* Returns the nanoseconds of the ticks in which /proc counts CPU time. */
 uint64_t vp_ns_of_ticks(uint64_t ticks);
 
+/* Returns the CPU flags of the host as words, or NULL. The caller frees them. */
+char *vp_cpu_flags(const char *root);
+/* Returns the list of CPUs that the thread with that directory may run on, or NULL. The caller
+ * frees it. */
+char *vp_thread_cpus(const char *directory);
+
 /* Returns the string value of an XPath that starts at a node or a document, which the caller frees.
  * It is empty without a match. */
 char *vp_xml_text(void *node, const char *xpath);
 /* Returns the xmlNodePtr items that match an XPath. The caller frees the array. */
 GPtrArray *vp_xml_nodes(void *node, const char *xpath);
-/* Gives a typed parameter of any integer type. Returns false if there is none, or it is negative. */
+/* Gives a typed parameter of any integer type. Returns false if there is none, or it is negative.
+ */
 bool vp_parameter_number(const virTypedParameter *parameter, uint64_t *out);
 /* Does the same for the one with that name. */
 bool vp_parameters_number(const struct vp_parameters *parameters, const char *name, uint64_t *out);

@@ -58,7 +58,8 @@ struct vp_instance *vp_rollup_get(struct vp_rollup *rollup, uint32_t pid)
 	struct vp_instance *owner = g_hash_table_lookup(rollup->by_pid, GUINT_TO_POINTER(pid));
 	if (owner)
 		return owner;
-	owner = new_instance(rollup, pid ? VP_SCOPE_VM : VP_SCOPE_HOST, "");
+	g_autofree char *name = pid ? g_strdup_printf("%u", pid) : g_strdup("");
+	owner = new_instance(rollup, pid ? VP_SCOPE_VM : VP_SCOPE_HOST, name);
 	owner->lists = g_new0(GPtrArray *, VP_SCOPES);
 	g_hash_table_insert(rollup->by_pid, GUINT_TO_POINTER(pid), owner);
 	return owner;

@@ -27,7 +27,8 @@ const GPtrArray *vp_instance_list(const struct vp_instance *owner, enum vp_scope
 /* Returns the one of them with that name, or NULL. */
 const struct vp_instance *vp_instance_find(const struct vp_instance *owner, enum vp_scope scope,
 					   const char *name);
-/* Returns an instance's name. That of a vCPU, a process or a host CPU is its number in decimal. */
+/* Returns an instance's name. That of a VM, a vCPU, a process or a host CPU is its number in
+ * decimal. */
 const char *vp_instance_name(const struct vp_instance *instance);
 
 /* Returns the growth of a sum, the mean of a level, or a ratio. For a text it is the part of the

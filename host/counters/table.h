@@ -40,6 +40,7 @@ enum vp_unit {
 	SCOPE(THREAD, "thread", "threads", true)            \
 	SCOPE(DISK, "disk", "disks", true)                  \
 	SCOPE(INTERFACE, "interface", "interfaces", true)   \
+	SCOPE(NODE, "node", "nodes", true)                  \
 	SCOPE(HOST, "host", NULL, true)                     \
 	SCOPE(HOST_CPU, "cpu", NULL, false)                 \
 	SCOPE(DEVICE_SHARE, "device", "host_devices", true) \
@@ -47,6 +48,7 @@ enum vp_unit {
 	SCOPE(HOST_DEVICE, "device", NULL, true)            \
 	SCOPE(DEVICE_USER, "user", NULL, false)             \
 	SCOPE(HOST_PROCESS, "process", NULL, false)         \
+	SCOPE(HOST_IRQ, "irq", NULL, false)                 \
 	SCOPE(READER, "reader", NULL, false)
 
 enum vp_scope {

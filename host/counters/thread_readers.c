@@ -1,5 +1,5 @@
-/* Reads the scheduler's counts of threads other than vCPUs: those that do a VM's I/O, and the host's
- * programs that compete with VMs for the CPUs. */
+/* Reads the scheduler's counts of threads other than vCPUs: those that do a VM's I/O, and the
+ * host's programs that compete with VMs for the CPUs. */
 #include "host/base/files.h"
 #include "host/counters/reader.h"
 
@@ -112,8 +112,8 @@ static void find_kernel_workers(struct vp_poll *poll)
 }
 
 /* A thread that an iothread starts bears its name for a moment, so only the first one counts. */
-static void add_thread(struct threads *threads, const char *parent, const void *id, const char *role,
-		       const char *name)
+static void add_thread(struct threads *threads, const char *parent, const void *id,
+		       const char *role, const char *name)
 {
 	VP_EACH(const struct thread, known, threads->list)
 		if (!g_strcmp0(known->name, name))
@@ -125,7 +125,8 @@ static void add_thread(struct threads *threads, const char *parent, const void *
 	g_ptr_array_add(threads->list, g_memdup2(&thread, sizeof(thread)));
 }
 
-static void find_threads(struct vp_poll *poll, const struct vp_polled_vm *vm, struct threads *threads)
+static void find_threads(struct vp_poll *poll, const struct vp_polled_vm *vm,
+			 struct threads *threads)
 {
 	g_ptr_array_set_size(threads->list, 0);
 	g_autofree char *tasks = g_build_filename(vm->proc, "task", NULL);
@@ -137,7 +138,8 @@ static void find_threads(struct vp_poll *poll, const struct vp_polled_vm *vm, st
 		/* QEMU's monitor has an iothread of its own, which does none of the guest's I/O. */
 		if (comm && g_str_has_prefix(comm, "IO ") && comm[3] != '\n' &&
 		    !g_str_has_prefix(comm, "IO mon_iothread"))
-			add_thread(threads, tasks, tid, "iothread", g_strchomp(comm) + strlen("IO "));
+			add_thread(threads, tasks, tid, "iothread",
+				   g_strchomp(comm) + strlen("IO "));
 		else if (comm && g_str_has_prefix(comm, "vhost-"))
 			add_thread(threads, tasks, tid, "vhost", NULL);
 	}
@@ -159,12 +161,7 @@ static void read_thread(struct vp_poll *poll, uint32_t pid, const struct thread 
 	vp_poll_put(poll, owner, VP_COUNTER_THREAD_TID, thread->tid);
 	vp_poll_put(poll, owner, VP_COUNTER_THREAD_RUN, vp_number_at(schedstat, 0));
 	vp_poll_put(poll, owner, VP_COUNTER_THREAD_WAIT, vp_number_at(schedstat, 1));
-	g_autofree char *status = vp_read_text(thread->directory, "status");
-	char *cpus = status ? strstr(status, "\nCpus_allowed_list:\t") : NULL;
-	if (!cpus)
-		return;
-	cpus = strchr(cpus, '\t') + 1;
-	cpus[strcspn(cpus, "\n")] = '\0';
+	g_autofree char *cpus = vp_thread_cpus(thread->directory);
 	vp_reading_put_text(poll->reading, owner, VP_COUNTER_THREAD_CPUS, cpus);
 }
 
@@ -211,7 +208,8 @@ static void read_idle_cpus(struct vp_poll *poll)
 		IDLE = 4,
 		IOWAIT
 	};
-	struct competitors *c = poll->state = poll->state ? poll->state : g_new0(struct competitors, 1);
+	struct competitors *c = poll->state =
+		poll->state ? poll->state : g_new0(struct competitors, 1);
 	*c = (struct competitors){ poll->reading->time, poll->reading->time - c->polled, false,
 				   c->ticks };
 	g_autofree char *stat = vp_read_text(poll->root, "/proc/stat");
@@ -252,9 +250,9 @@ static char *unit_of(const char *process)
 /* A program may keep a thread of that kind that seldom runs, so only a runnable one counts. */
 static const char *real_time_policy(const char *process)
 {
-	static const char *const policies[] = { [1] = "SCHED_FIFO",
-						[2] = "SCHED_RR",
-						[6] = "SCHED_DEADLINE" };
+	static const char *const policies[] = {
+		[1] = "SCHED_FIFO", [2] = "SCHED_RR", [6] = "SCHED_DEADLINE"
+	};
 	g_autofree char *tasks = g_build_filename(process, "task", NULL);
 	g_autoptr(GPtrArray) tids = ids_in(tasks);
 	for (guint i = 0; i < MIN(tids->len, MAX_THREADS_CHECKED); i++) {
@@ -284,11 +282,12 @@ static void read_busy_processes(struct vp_poll *poll)
 		const char *times = vp_stat_field(stat, STAT_USER_TIME);
 		gsize ticks = vp_number_at(times, 0) + vp_number_at(times, 1);
 		g_hash_table_insert(c->ticks, pid, GSIZE_TO_POINTER(ticks));
-		uint64_t ran = vp_ns_of_ticks(
-			vp_sub_sat(ticks, before ? GPOINTER_TO_SIZE(g_hash_table_lookup(before, pid)) : 0));
+		uint64_t ran = vp_ns_of_ticks(vp_sub_sat(
+			ticks, before ? GPOINTER_TO_SIZE(g_hash_table_lookup(before, pid)) : 0));
 		bool is_busy = before ? (double)ran >= BUSY_PART * (double)c->elapsed
 				      : *vp_stat_field(stat, STAT_STATE) == 'R';
-		if (!is_busy || vp_number_at(vp_stat_field(stat, STAT_FLAGS), 0) & KERNEL_THREAD_FLAG ||
+		if (!is_busy ||
+		    vp_number_at(vp_stat_field(stat, STAT_FLAGS), 0) & KERNEL_THREAD_FLAG ||
 		    listed++ >= MAX_BUSY_PROCESSES)
 			continue;
 		const struct vp_owner owner = VP_OF_TID(0, GPOINTER_TO_UINT(pid));

@@ -21,7 +21,7 @@
 struct examination {
 	struct vp_source_context context;
 	GPtrArray *vms; /* keeps the VM alive if the examination is given up on */
-	json_object *findings;
+	json_object *results;
 	bool is_named; /* by its RAM, so that nothing else is a failure */
 };
 
@@ -29,7 +29,7 @@ static void add(struct examination *e, const char *check, enum vp_health health,
 		const char *detail)
 {
 	health = e->is_named && health == VP_FAILURE ? VP_WARNING : health;
-	vp_finding_add(e->findings, e->context.vm->name, check, health, remedy, "%s", detail);
+	vp_result_add(e->results, e->context.vm->name, check, health, remedy, "%s", detail);
 }
 
 static struct vp_probe probe(const struct examination *e, const struct vp_source *source)
@@ -89,10 +89,10 @@ static void check_channel(struct examination *e, struct vp_probe deployment)
 {
 	if (deployment.availability == VP_UNSAFE) {
 		g_autofree char *attach = attach_commands(e, CHANNEL_XML(VP_CHANNEL_NAME));
-		vp_finding_add(e->findings, e->context.vm->name, "channel", VP_WARNING,
-			       g_strchomp(attach),
-			       "only the kernel is named: no channel is hot-plugged, since %s",
-			       deployment.reason);
+		vp_result_add(e->results, e->context.vm->name, "channel", VP_WARNING,
+			      g_strchomp(attach),
+			      "only the kernel is named: no channel is hot-plugged, since %s",
+			      deployment.reason);
 	} else if (deployment.availability == VP_NO_CHANNEL && !e->context.vm->uuid) {
 		add(e, "channel", VP_WARNING,
 		    "Add to QEMU's command line, and give --socket vm.sock too:\n"
@@ -120,8 +120,8 @@ static void check_files(struct examination *e, struct vp_qga *qga, bool can_depl
 		add(e, "addresses", VP_OK, NULL, "the kernel shows them to root");
 	if (!can_deploy && vp_qga_require(qga, vp_qga_reading, &failure) == 0 &&
 	    vp_qga_require(qga, (const char *[]){ "guest-file-seek", NULL }, &failure) < 0)
-		vp_finding_add(e->findings, e->context.vm->name, "files", VP_WARNING, remedy,
-			       "modules lose their names in a long run: %s", failure.error.message);
+		vp_result_add(e->results, e->context.vm->name, "files", VP_WARNING, remedy,
+			      "modules lose their names in a long run: %s", failure.error.message);
 }
 
 static void check_inside(struct examination *e, struct vp_qga *qga)
@@ -133,8 +133,8 @@ static void check_inside(struct examination *e, struct vp_qga *qga)
 	/* An installed agent shows only once it has a channel. */
 	if ((confined || !allowed) && deployment.availability == VP_AVAILABLE &&
 	    opens(e, deploying_source(), &ignored)) {
-		vp_finding_add(e->findings, e->context.vm->name, "agent", VP_OK, NULL,
-			       "reached through %s", e->context.access_method);
+		vp_result_add(e->results, e->context.vm->name, "agent", VP_OK, NULL,
+			      "reached through %s", e->context.access_method);
 		return;
 	}
 	const char *remedy = confined ? CONFINED : UNBLOCK;
@@ -243,7 +243,7 @@ static void examine(void *pointer)
 	else
 		check_sources(e);
 	const char *hint = vp_sources_hint(vm, &context->options);
-	if (!vm->refusal && vp_findings_failures(e->findings) && hint) {
+	if (!vm->refusal && vp_results_failures(e->results) && hint) {
 		g_autofree char *command = g_strdup_printf(
 			"sudo virt-perf record --process %u --read-memory", vm->pid);
 		add(e, "memory", VP_WARNING, command, hint);
@@ -258,32 +258,31 @@ static struct examination *new_examination(const struct vp_vm *vm, GPtrArray *vm
 	struct examination *e = g_new0(struct examination, 1);
 	vp_source_context_init(&e->context, vm, options, vp_capture_new(-1, ""), 1);
 	e->vms = g_ptr_array_ref(vms);
-	e->findings = json_object_new_array();
+	e->results = json_object_new_array();
 	return e;
 }
 
-static void end_examination(struct examination *e, json_object *findings)
+static void end_examination(struct examination *e, json_object *results)
 {
-	for (size_t i = 0; i < vp_json_length(e->findings); i++)
-		json_object_array_add(findings,
-				      json_object_get(json_object_array_get_idx(e->findings, i)));
-	json_object_put(e->findings);
+	for (size_t i = 0; i < vp_json_length(e->results); i++)
+		json_object_array_add(results,
+				      json_object_get(json_object_array_get_idx(e->results, i)));
+	json_object_put(e->results);
 	vp_capture_free(e->context.capture);
 	vp_source_context_clear(&e->context);
 	g_ptr_array_unref(e->vms);
 	g_free(e);
 }
 
-void vp_check_guests(GPtrArray *vms, const struct vp_collect_options *options,
-		     json_object *findings)
+void vp_check_guests(GPtrArray *vms, const struct vp_collect_options *options, json_object *results)
 {
 	g_autoptr(GPtrArray) examinations = g_ptr_array_new();
 	VP_EACH(const struct vp_vm, vm, vms) {
 		if (vm->role == VP_VM_CHOSEN)
 			g_ptr_array_add(examinations, new_examination(vm, vms, options));
 		else
-			vp_finding_add(findings, vm->name, "route", VP_OK, NULL, "%s; not asked",
-				       vp_access_for(vm, options).summary);
+			vp_result_add(results, vm->name, "route", VP_OK, NULL, "%s; not asked",
+				      vp_access_for(vm, options).summary);
 	}
 	g_autofree bool *finished = g_new0(bool, examinations->len + 1);
 	vp_each_within(options->timeout * 2 * VP_BUSY_FACTOR, examine, examinations->pdata,
@@ -291,9 +290,9 @@ void vp_check_guests(GPtrArray *vms, const struct vp_collect_options *options,
 	for (guint i = 0; i < examinations->len; i++) {
 		struct examination *e = examinations->pdata[i];
 		if (finished[i])
-			end_examination(e, findings);
+			end_examination(e, results);
 		else
-			vp_finding_add(findings, e->context.vm->name, "state", VP_FAILURE, NULL,
-				       "it does not answer in time");
+			vp_result_add(results, e->context.vm->name, "state", VP_FAILURE, NULL,
+				      "it does not answer in time");
 	}
 }

@@ -1,5 +1,6 @@
 host_sources += files(
-  'findings.c',
   'guest_checks.c',
   'host_checks.c',
+  'results.c',
+  'setting_checks.c',
 )

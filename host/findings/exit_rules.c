@@ -3,6 +3,7 @@
  * Exits stand out by the time that they take, or by their rate alone. No recording sees all of that
  * time: a trace misses the world switch, and a clock cannot sample where interrupts are off. */
 #include "host/analysis/exit_cause.h"
+#include "host/findings/code_match.h"
 #include "host/findings/table.h"
 
 #include <math.h>
@@ -16,9 +17,6 @@
 #define STORM_COST 1.5
 /* A guest sets its timer before it halts, and again after it has woken. */
 #define EXITS_A_HALT 3
-#define MAJOR_FAULTS_A_SECOND 50
-#define SWAPPED_IN_A_SECOND (256 << 10)
-#define PAGE_BYTES 4096
 
 static double each_second(const struct vp_figures *f, double count)
 {
@@ -30,12 +28,6 @@ static bool comes_at(const struct vp_figures *f, double count, double rate)
 {
 	double unhindered = f->window * MAX(1 - f->steal_part, LEAST_RUNNING);
 	return count >= rate * MAX(f->running, unhindered) / VP_SECOND;
-}
-
-static bool swaps_in(const struct vp_figures *f)
-{
-	return each_second(f, f->major_faults) >= MAJOR_FAULTS_A_SECOND ||
-	       each_second(f, f->swapped_in_bytes) >= SWAPPED_IN_A_SECOND;
 }
 
 static const char *remedy_for_device(const struct vp_exit_figures *top)
@@ -71,26 +63,6 @@ static const char *remedy_for_device(const struct vp_exit_figures *top)
 		       "iothread";
 	return "if that is a disk or a NIC, use a virtio one with vhost or an iothread, or batch "
 	       "the I/O";
-}
-
-/* More memory helps only against the first of these causes. */
-static const char *remedy_for_faults(const struct vp_figures *f,
-				     const struct vp_exit_figures *exits)
-{
-	if (swaps_in(f))
-		return "the host has reclaimed that RAM, so give the host or the VM's cgroup more "
-		       "memory, or lock the VM's";
-	if (f->migrates)
-		return "a migration logs its writes, so let that finish, or end it with 'virsh "
-		       "domjobabort'";
-	if (f->became_resident_bytes >= exits->count * PAGE_BYTES / 2)
-		return "it touches that RAM for the first time, so preallocate it or back it with "
-		       "huge pages";
-	if (!isnan(f->became_resident_bytes))
-		return "that RAM is resident, so NUMA balancing, KSM or dirty logging unmaps it: "
-		       "bind it to a node with 'virsh numatune', or set nosharepages";
-	return "'virt-perf record' tells whether the host has reclaimed that RAM, or only unmapped "
-	       "it";
 }
 
 /* Returns ", most of all to CAUSE in FUNCTION for PROCESS", as far as those are known. */
@@ -130,10 +102,7 @@ static void judge_exits(const struct vp_figures *f, struct vp_judging *j,
 	double whole = f->running + exits->off_cpu,
 	       lost = MAX(exits->lost, MIN(exits->count * LEAST_NS_AN_EXIT, whole));
 	g_autofree char *source = source_of(rule, exits);
-	const char *advice = rule->advice ? rule->advice
-			     : !g_strcmp0(rule->category, VP_CATEGORY_RAM)
-				     ? remedy_for_faults(f, exits)
-				     : remedy_for_device(exits);
+	const char *advice = rule->advice ? rule->advice : remedy_for_device(exits);
 	struct vp_vm_finding *finding =
 		vp_found(j, lost, "spends %s%.0f%% of its running time in %.0f exits a second %s%s",
 			 lost > exits->lost ? "about " : "", vp_percent_of(lost, whole),
@@ -150,7 +119,8 @@ void vp_judge_traced_exits(const struct vp_figures *f, struct vp_judging *j)
 
 static bool has_own_finding(const struct vp_figures *f, const struct vp_exit_figures *exits)
 {
-	for (const struct vp_finding_rule *rule = vp_finding_rules; rule < vp_finding_rules + VP_RULES; rule++)
+	for (const struct vp_finding_rule *rule = vp_finding_rules;
+	     rule < vp_finding_rules + VP_RULES; rule++)
 		if (rule->category && !g_strcmp0(rule->category, exits->category) &&
 		    stand_out(f, rule, exits))
 			return true;
@@ -167,42 +137,44 @@ void vp_judge_other_traced_exits(const struct vp_figures *f, struct vp_judging *
 }
 
 /* Counters cannot tell what an exit cost, so this goes by all of the host's time on the vCPUs. */
-static void judge_counted(const struct vp_figures *f, struct vp_judging *j, bool come_often,
-			  const char *what)
+static struct vp_vm_finding *judge_counted(const struct vp_figures *f, struct vp_judging *j,
+					   bool come_often, const char *what)
 {
 	if (f->is_traced || !(comes_at(f, f->exits, STORM_RATE) ||
 			      (come_often && vp_stands_out(f, f->on_host, f->running))))
-		return;
+		return NULL;
 	double lost = MAX(f->on_host, MIN(f->exits * LEAST_NS_AN_EXIT, f->running));
 	struct vp_vm_finding *finding = vp_found(
-		j, lost, "spends about %.0f%% of its running time in a storm of %.0f exits a second%s",
+		j, lost,
+		"spends about %.0f%% of its running time in a storm of %.0f exits a second%s",
 		vp_percent_of(lost, f->running), each_second(f, f->exits), what);
 	vp_say(&finding->advice, "record with --exits to see what causes them");
+	return finding;
 }
 
 void vp_judge_counted_devices(const struct vp_figures *f, struct vp_judging *j)
 {
-	if (f->device_exits > f->exits / 2)
-		judge_counted(f, j, comes_at(f, f->device_exits, VP_ABOVE_A_TICK),
-			      ", most of them for an emulated device");
+	struct vp_vm_finding *finding =
+		f->device_exits > f->exits / 2
+			? judge_counted(f, j, comes_at(f, f->device_exits, VP_ABOVE_A_TICK),
+					", most of them for an emulated device")
+			: NULL;
+	g_autofree char *device = finding ? vp_counted_device(f) : NULL;
+	if (!device)
+		return;
+	static const struct vp_code_patterns direct_access = { .kernel = "read_port write_port" };
+	struct vp_hot_match direct = vp_hot_match(f, &direct_access);
+	vp_say(&finding->cause, "it keeps using %s", device);
+	vp_say(&finding->advice, "%s",
+	       remedy_for_device(
+		       &(struct vp_exit_figures){ .cause = device, .function = direct.hottest }));
 }
 
 void vp_judge_counted_exits(const struct vp_figures *f, struct vp_judging *j)
 {
 	judge_counted(f, j,
-		      comes_at(f, f->exits - EXITS_A_HALT * f->halt_exits, VP_ABOVE_ALL_OF_A_TICK), "");
-}
-
-void vp_judge_swapping(const struct vp_figures *f, struct vp_judging *j)
-{
-	if (!swaps_in(f))
-		return;
-	struct vp_vm_finding *finding = vp_found(
-		j, f->on_host,
-		"faults on memory that the host has reclaimed: %.0f major faults and %.1f MiB from "
-		"swap a second",
-		each_second(f, f->major_faults), each_second(f, f->swapped_in_bytes) / (1 << 20));
-	vp_say(&finding->advice, "give the host or the VM's cgroup more memory, or lock the VM's");
+		      comes_at(f, f->exits - EXITS_A_HALT * f->halt_exits, VP_ABOVE_ALL_OF_A_TICK),
+		      "");
 }
 
 /* A little polling is what makes a busy guest's wake-ups quick. */
@@ -210,11 +182,12 @@ void vp_judge_polling(const struct vp_figures *f, struct vp_judging *j)
 {
 	if (!vp_stands_out(f, f->polling, 2 * f->running))
 		return;
-	struct vp_vm_finding *finding =
-		vp_found(j, f->polling,
-			 "is idle while the host polls for its next wake-up, which takes %.0f%% of its "
-			 "CPU time, or %.0f%% of one CPU",
-			 vp_percent_of(f->polling, f->running), 100 * f->polling / f->window);
-	vp_say(&finding->advice, "lower halt_poll_ns, which holds for all VMs, if others need that time");
+	struct vp_vm_finding *finding = vp_found(
+		j, f->polling,
+		"is idle while the host polls for its next wake-up, which takes %.0f%% of its "
+		"CPU time, or %.0f%% of one CPU",
+		vp_percent_of(f->polling, f->running), 100 * f->polling / f->window);
+	vp_say(&finding->advice,
+	       "lower halt_poll_ns, which holds for all VMs, if others need that time");
 	vp_remedy(finding, "echo 0 > /sys/module/kvm/parameters/halt_poll_ns");
 }

@@ -16,6 +16,20 @@ void vp_exit_figures_add(struct vp_exit_figures *to, const struct vp_exit_figure
 	*to = sum;
 }
 
+const char *vp_setting(const struct vp_instance *instance, enum vp_counter counter)
+{
+	const char *text = vp_instance_text(instance, counter);
+	return text ? text : "";
+}
+
+const struct vp_exit_figures *vp_traced_exits(const struct vp_figures *f, const char *category)
+{
+	for (size_t group = 0; f->is_traced && group < VP_EXIT_GROUPS; group++)
+		if (!g_strcmp0(f->traced[group].category, category))
+			return &f->traced[group];
+	return NULL;
+}
+
 static void add_traced(struct vp_figures *f, const struct vp_exit_total *total)
 {
 	size_t group = 0;
@@ -86,6 +100,7 @@ struct vp_figures vp_figures_of(const struct vp_times *times, const struct vp_vm
 		.vm = vm->counters,
 		.host = vp_rollup_get(times->rollup, 0),
 		.rollup = times->rollup,
+		.hot_code = vm->hot_code,
 		.window = window,
 		.running = (double)vm->own_ns[VP_VCPU_GUEST] + (double)vm->own_ns[VP_VCPU_HOST],
 		.idle_in_guest = (double)vm->idle_in_guest_ns.value,
@@ -101,7 +116,10 @@ struct vp_figures vp_figures_of(const struct vp_times *times, const struct vp_vm
 	if (vm->source == VP_TIMES_UNKNOWN)
 		f.running = f.demand = running_by_samples(times, vm->vm);
 	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus)
-		f.busiest_part = fmax(f.busiest_part, own_part * (double)(vcpu->ns[VP_VCPU_GUEST] + vcpu->ns[VP_VCPU_HOST]) / window);
+		f.busiest_part =
+			fmax(f.busiest_part,
+			     own_part * (double)(vcpu->ns[VP_VCPU_GUEST] + vcpu->ns[VP_VCPU_HOST]) /
+				     window);
 	f.on_host = vm->has_guest_time ? MAX((double)vm->own_ns[VP_VCPU_HOST] - f.polling, 0) : 0;
 	set_waits(&f, vm);
 	set_memory(&f, vm);

@@ -30,7 +30,7 @@ struct vp_figures {
 	double window;
 	double running, demand; /* on a CPU; that and its waiting */
 	double idle_in_guest;
-	double busiest_part; /* of its time that the busiest vCPU ran, from 0 to 1 */
+	double busiest_part;		/* of its time that the busiest vCPU ran, from 0 to 1 */
 	double steal_part;		/* of its vCPUs' time, from 0 to 1, whoever caused it */
 	double worst_part;		/* of its waiting that fell on one vCPU */
 	double quota;			/* its waiting for that */
@@ -43,6 +43,8 @@ struct vp_figures {
 	double agent_timers; /* that the agent sets to sample stacks */
 	struct vp_exit_figures traced[VP_EXIT_GROUPS];
 
+	const GPtrArray *hot_code; /* vp_hot_code, or NULL if that is unknown */
+
 	double major_faults, swapped_in_bytes;
 	double became_resident_bytes; /* NAN if unknown */
 
@@ -54,5 +56,9 @@ struct vp_figures {
 /* Returns a VM's figures. `exits` holds its vp_exit_total by every grouping, or is NULL. */
 struct vp_figures vp_figures_of(const struct vp_times *times, const struct vp_vm_times *vm,
 				const GPtrArray *exits);
+/* Returns a text of an instance, which is empty also where it is unknown. */
+const char *vp_setting(const struct vp_instance *instance, enum vp_counter counter);
+/* Returns the exits of a category if all exits were traced and some are of it, or else NULL. */
+const struct vp_exit_figures *vp_traced_exits(const struct vp_figures *f, const char *category);
 /* Adds some exits to others. */
 void vp_exit_figures_add(struct vp_exit_figures *to, const struct vp_exit_figures *more);

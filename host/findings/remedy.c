@@ -1,5 +1,6 @@
 /* Builds the commands with which a finding is mended. They are pasted into a root shell, and a VM's
  * name or a path may hold anything. */
+#include "host/base/words.h"
 #include "host/findings/table.h"
 
 /* A CPU that is idle for this part of the time has room for another thread. */
@@ -8,8 +9,9 @@
 const char *vp_shell_word(struct vp_vm_finding *finding, const char *text)
 {
 	static const char plain[] = G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_./:,=+-@%";
-	g_ptr_array_add(finding->words,
-			text[0] && !text[strspn(text, plain)] ? g_strdup(text) : g_shell_quote(text));
+	g_ptr_array_add(finding->words, text[0] && !text[strspn(text, plain)]
+						? g_strdup(text)
+						: g_shell_quote(text));
 	return finding->words->pdata[finding->words->len - 1];
 }
 
@@ -24,8 +26,8 @@ void vp_remedy(struct vp_vm_finding *finding, const char *format, ...)
 }
 
 /* Gives the two as words of the shell. */
-static bool name_domain(struct vp_vm_finding *finding, const struct vp_instance *vm, const char **uri,
-			const char **domain)
+static bool name_domain(struct vp_vm_finding *finding, const struct vp_instance *vm,
+			const char **uri, const char **domain)
 {
 	*uri = vp_instance_text(vm, VP_COUNTER_URI);
 	*domain = vp_instance_text(vm, VP_COUNTER_DOMAIN);
@@ -46,7 +48,8 @@ bool vp_remedy_virsh(struct vp_vm_finding *finding, const struct vp_instance *vm
 	va_start(list, arguments);
 	g_autofree char *rest = g_strdup_vprintf(arguments, list);
 	va_end(list);
-	vp_remedy(finding, "virsh -c %s %s %s%s%s", uri, subcommand, domain, rest[0] ? " " : "", rest);
+	vp_remedy(finding, "virsh -c %s %s %s%s%s", uri, subcommand, domain, rest[0] ? " " : "",
+		  rest);
 	return true;
 }
 
@@ -64,20 +67,6 @@ bool vp_remedy_virt_xml(struct vp_vm_finding *finding, const struct vp_instance 
 	return true;
 }
 
-/* A list such as "0-3,8" that is unknown or empty allows every CPU. */
-static bool allows(const char *list, uint64_t cpu)
-{
-	if (!list || !list[0])
-		return true;
-	for (char *at = (char *)list; g_ascii_isdigit(*at); at += *at == ',') {
-		uint64_t first = g_ascii_strtoull(at, &at, 10);
-		uint64_t last = *at == '-' ? g_ascii_strtoull(at + 1, &at, 10) : first;
-		if (cpu >= first && cpu <= last)
-			return true;
-	}
-	return false;
-}
-
 /* CPU 0 is left out, since hosts keep it for their own housekeeping. */
 char *vp_idle_cpus(const struct vp_figures *f, unsigned least, unsigned count)
 {
@@ -86,7 +75,8 @@ char *vp_idle_cpus(const struct vp_figures *f, unsigned least, unsigned count)
 	unsigned found = 0;
 	VP_EACH(const struct vp_instance, cpu, cpus) {
 		uint64_t number = g_ascii_strtoull(vp_instance_name(cpu), NULL, 10);
-		if (found < count && number && allows(vp_instance_text(f->vm, VP_COUNTER_CPUSET), number) &&
+		if (found < count && number &&
+		    vp_cpu_list_allows(vp_instance_text(f->vm, VP_COUNTER_CPUSET), number) &&
 		    vp_instance_rate(cpu, VP_COUNTER_CPU_IDLE) >= MOSTLY_IDLE * VP_SECOND)
 			g_string_append_printf(list, "%s%" PRIu64, found++ ? "," : "", number);
 	}

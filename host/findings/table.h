@@ -83,6 +83,10 @@ bool vp_stands_out(const struct vp_figures *f, double lost_ns, double whole);
  * the VM may use. Returns NULL unless there are at least `least`. */
 char *vp_idle_cpus(const struct vp_figures *f, unsigned least, unsigned count);
 
+/* Returns a text such as "port 0x608 (ACPI timer)" for the device that a storm of counted exits is
+ * for, or NULL if that is unknown. The caller frees it. */
+char *vp_counted_device(const struct vp_figures *f);
+
 /* These rates are for each second of a busy vCPU. Its tick sets the timer up to 1,000 times. With
  * the timer's expiry, the end of that interrupt and the host's own tick, it makes four times as
  * many exits. */

@@ -1,5 +1,6 @@
 /* The rules on threads that wait for a CPU. Each needs a guest that is held up, and a cause that
  * explains most of that. */
+#include "host/findings/code_match.h"
 #include "host/findings/table.h"
 
 #define WANTS "%.0f%% of the time that its vCPUs want to run"
@@ -85,7 +86,15 @@ static bool move_vcpus(const struct vp_figures *f, struct vp_vm_finding *finding
 {
 	double known = vp_instance_value(f->vm, VP_COUNTER_VCPUS);
 	unsigned vcpus = known > 0 ? (unsigned)known : 0;
-	g_autofree char *cpus = vp_idle_cpus(f, (unsigned)ceil(f->demand / f->window - 0.1), vcpus);
+	/* A VM that is only in its own way keeps the CPUs that it has, and needs more for its wait.
+	 */
+	const GPtrArray *threads = vp_instance_list(f->vm, VP_SCOPE_VCPU);
+	const char *kept = f->wait_cause == VP_WAIT_ITSELF && threads->len
+				   ? vp_setting(threads->pdata[0], VP_COUNTER_VCPU_CPUS)
+				   : "";
+	g_autofree char *idle = vp_idle_cpus(
+		f, (unsigned)ceil((kept[0] ? f->behind : f->demand) / f->window - 0.1), vcpus);
+	g_autofree char *cpus = idle ? g_strconcat(kept, kept[0] ? "," : "", idle, NULL) : NULL;
 	if (!cpus || !vp_remedy_virsh(finding, f->vm, "vcpupin", "%s %s --live",
 				      vcpus > VCPUS_LISTED ? "$n" : "0", cpus))
 		return false;
@@ -264,6 +273,40 @@ void vp_judge_neighbours(const struct vp_figures *f, struct vp_judging *j)
 		       f->culprit->name, its_share);
 	vp_say(&finding->advice, OVERLOADED);
 	move_vcpus(f, finding);
+}
+
+/* A guest spins for as long as the vCPU that it waits for is off its CPU. Whatever preempts that
+ * vCPU has had its finding by now, and its remedy serves here too. */
+void vp_judge_spinning(const struct vp_figures *f, struct vp_judging *j)
+{
+	static const struct vp_code_patterns spins = {
+		.kernel = "*queued_spin_lock_slowpath queued_*_lock_slowpath osq_lock "
+			  "*spin_on_owner kvm_wait "
+			  "smp_call_function_many* smp_call_function_single multi_cpu_stop",
+		.user = "s_lock perform_spin_delay pthread_spin_lock ut_delay* gomp_*barrier_wait* "
+			"SpinPause",
+	};
+	const struct vp_vm_finding *wait = NULL;
+	VP_EACH(const struct vp_vm_finding, other, j->verdict->findings)
+		wait = wait && wait->lost_ns >= other->lost_ns ? wait : other;
+	if (!wait || !(vp_instance_value(f->vm, VP_COUNTER_VCPUS) > 1))
+		return;
+	struct vp_hot_match hot = vp_hot_match(f, &spins);
+	/* KVM tries a directed yield at each exit of a PAUSE loop. */
+	double yields = fmax(vp_instance_value(f->vm, VP_COUNTER_YIELDS), 0),
+	       spun = hot.ns + f->on_host * yields / MAX(f->exits, MAX(yields, 1));
+	if (!vp_stands_out(f, spun, 2 * f->running))
+		return;
+	struct vp_vm_finding *finding = vp_found(
+		j, spun + (double)wait->lost_ns, "spins for %.0f%% of its running time%s%.80s",
+		vp_percent_of(spun, f->running), hot.hottest ? ", most of all in " : "",
+		hot.hottest ? hot.hottest : "");
+	vp_say(&finding->cause,
+	       "the vCPU that holds a lock or has to answer an IPI is preempted, since it %s",
+	       wait->evidence);
+	vp_say(&finding->advice, "give each vCPU a host CPU of its own");
+	finding->remedy = g_strdup(wait->remedy);
+	finding->neighbour = wait->neighbour;
 }
 
 static char *describe_thread(const struct vp_instance *thread, const char *role)

@@ -1,5 +1,6 @@
 host_sources += files(
   'command_line.c',
+  'cpu_model.c',
   'discover.c',
   'domain.c',
   'domain_list.c',

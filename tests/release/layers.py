@@ -32,7 +32,7 @@ HOST = {
     "session": "analysis capture counters events model resolve source vm",
     "recorder": "capture counters findings perfdata profile profile/make resolve session source",
     "report": "analysis counters events findings profile recorder session",
-    "doctor": "perfdata source vm",
+    "doctor": "counters perfdata source vm",
     "cli": "analysis capture counters doctor events import perfdata profile profile/make recorder report resolve session source symbols vm",
 }
 

@@ -1,5 +1,6 @@
 units = [
   'cgroup',
+  'host_readers',
   'links',
   'schedstat',
   'storage',

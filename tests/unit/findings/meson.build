@@ -1,4 +1,5 @@
 units = [
+  'causes',
   'conditions',
   'io_rules',
   'table',
