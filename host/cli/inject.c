@@ -184,7 +184,7 @@ static int inject(struct inject *c, const struct vp_copied *copied, const GPtrAr
 		.kallsyms = c->kallsyms,
 		.copied = copied,
 		.debug_files = c->debug_files,
-		.feed = live ? vp_live_feed(live) : NULL,
+		.live = live ? vp_live_guests(live) : NULL,
 	};
 	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
 	VP_TRY(vp_profile_create(c->reader, model, &options, stats, err));

@@ -18,19 +18,19 @@ struct machines {
 	uint32_t last_step;
 };
 
-static uint64_t append_id(struct vp_emitter *e, struct vp_evsel *event)
+static uint64_t append_id(struct vp_emitter *e, struct vp_evsel *evsel)
 {
-	return vp_ids_append(e->setup.header, event);
+	return vp_ids_append(e->setup.header, evsel);
 }
 
-static uint64_t take_spare_id(struct vp_emitter *e, struct vp_evsel *event)
+static uint64_t take_spare_id(struct vp_emitter *e, struct vp_evsel *evsel)
 {
-	return vp_spare_ids_take(e->setup.spare_ids, event);
+	return vp_spare_ids_take(e->setup.spare_ids, evsel);
 }
 
-static void return_spare_id(struct vp_emitter *e, unsigned event_index, uint64_t id)
+static void return_spare_id(struct vp_emitter *e, unsigned evsel_index, uint64_t id)
 {
-	vp_spare_ids_return(e->setup.spare_ids, event_index, id);
+	vp_spare_ids_return(e->setup.spare_ids, evsel_index, id);
 }
 
 static void add_build_id_to_header(struct vp_emitter *e, const struct vp_build_id_entry *entry)
@@ -117,7 +117,7 @@ void vp_synthesize_end(const struct vp_emit_context *c, uint32_t type, uint16_t 
 	struct vp_emitter *e = c->emitter;
 	struct vp_origin origin = c->origin;
 	origin.time = vp_synthesize_time(c, from);
-	vp_trailer_put(vp_header_output_type(e->setup.header, c->event), &origin, &e->record);
+	vp_trailer_put(vp_header_output_type(e->setup.header, c->evsel), &origin, &e->record);
 	vp_store(e->record.data, vp_record_header(type, misc, e->record.len), 8);
 	vp_writer_put_records(e->setup.writer, e->record.data, e->record.len);
 }
@@ -250,20 +250,20 @@ static void bind_id(const struct vp_emit_context *c, const struct vp_sample *sam
 static int find_id(struct vp_emit_context *c, const struct vp_sample *sample, struct vp_error *err)
 {
 	struct vp_emitter *e = c->emitter;
-	uint64_t entry[] = { (uint64_t)sample->event->index << 32 | sample->vcpu_index, 0 };
+	uint64_t entry[] = { (uint64_t)sample->evsel->index << 32 | sample->vcpu_index, 0 };
 	const uint64_t *known = g_hash_table_lookup(c->machine->ids, entry);
 	if (known) {
 		c->origin.id = known[1];
 		return 0;
 	}
-	if (!sample->event->attr.sample_id_all ||
-	    !(vp_header_output_type(e->setup.header, sample->event) &
+	if (!sample->evsel->attr.sample_id_all ||
+	    !(vp_header_output_type(e->setup.header, sample->evsel) &
 	      (PERF_SAMPLE_ID | PERF_SAMPLE_IDENTIFIER)))
 		return vp_error_set(err, ENOTSUP,
 				    "%s has guest samples, but its records cannot carry ids; "
 				    "record it with 'perf record --sample-identifier'",
 				    e->setup.input);
-	c->origin.id = entry[1] = e->layout->new_id(e, sample->event);
+	c->origin.id = entry[1] = e->layout->new_id(e, sample->evsel);
 	if (!c->origin.id)
 		return vp_error_set(
 			err, E2BIG,
@@ -278,7 +278,7 @@ static struct vp_emit_context context_of(struct vp_emitter *e, const struct vp_s
 					 const struct vp_location *location)
 {
 	return (struct vp_emit_context){ e, machine_of(e, sample->guest, location->boot),
-					 sample->event, sample->origin };
+					 sample->evsel, sample->origin };
 }
 
 int vp_emit_task(struct vp_emitter *e, struct vp_sample *sample, const struct vp_location *l,

@@ -29,7 +29,7 @@ struct vp_emitter_setup {
 
 /* A sample that perf is to name. */
 struct vp_sample {
-	struct vp_evsel *event;
+	struct vp_evsel *evsel;
 	const struct vp_guest *guest;
 	uint32_t vcpu_tid, vcpu_index;
 	struct vp_origin origin; /* the emitter gives it the id, pid and tid that it must bear */

@@ -177,10 +177,10 @@ static void *save_first_megabytes(void *injection)
 				vp_host_symbols_note(&h->hot, &record);
 				continue;
 			}
-			const struct vp_evsel *event =
+			const struct vp_evsel *evsel =
 				vp_header_owner(vp_reader_header(reader), &record)->event;
-			if (!vp_record_is_guest(&record) && record.size >= event->at.end)
-				vp_host_symbols_see(&h->hot, event, &record);
+			if (!vp_record_is_guest(&record) && record.size >= evsel->at.end)
+				vp_host_symbols_see(&h->hot, evsel, &record);
 		}
 	}
 	/* perf has written all of the kernel's maps before any process's. */

@@ -34,16 +34,16 @@ static inline bool vp_host_symbols_hit(const struct vp_host_symbols *h, uint64_t
 	return true;
 }
 
-/* Notes the user code in a sample of the host, which has at least event->at.end bytes. */
+/* Notes the user code in a sample of the host, which has at least evsel->at.end bytes. */
 static inline void vp_host_symbols_see(const struct vp_host_symbols *h,
-				       const struct vp_evsel *event, const struct vp_record *sample)
+				       const struct vp_evsel *evsel, const struct vp_record *sample)
 {
-	if (event->at.ip)
-		vp_host_symbols_hit(h, vp_load64(sample->data + event->at.ip));
-	struct vp_sample_parts parts = { .chain = event->at.end };
-	if (!(event->attr.sample_type & PERF_SAMPLE_CALLCHAIN) ||
-	    (event->attr.sample_type & PERF_SAMPLE_READ &&
-	     !vp_sample_split(event, sample, &parts)) ||
+	if (evsel->at.ip)
+		vp_host_symbols_hit(h, vp_load64(sample->data + evsel->at.ip));
+	struct vp_sample_parts parts = { .chain = evsel->at.end };
+	if (!(evsel->attr.sample_type & PERF_SAMPLE_CALLCHAIN) ||
+	    (evsel->attr.sample_type & PERF_SAMPLE_READ &&
+	     !vp_sample_split(evsel, sample, &parts)) ||
 	    parts.chain + 8 > sample->size)
 		return;
 	const uint8_t *chain = sample->data + parts.chain;

@@ -27,16 +27,16 @@ struct vp_machine {
 struct vp_emit_context {
 	struct vp_emitter *emitter;
 	struct vp_machine *machine;
-	const struct vp_evsel *event;
+	const struct vp_evsel *evsel;
 	struct vp_origin origin;
 };
 
 /* What differs between a directory, a file and a stream. */
 struct vp_layout_ops {
 	/* Returns a new id for the event, or 0 if there is none. */
-	uint64_t (*new_id)(struct vp_emitter *e, struct vp_evsel *event);
+	uint64_t (*new_id)(struct vp_emitter *e, struct vp_evsel *evsel);
 	/* Takes back an id that no sample will bear any more. It may be NULL. */
-	void (*free_id)(struct vp_emitter *e, unsigned event_index, uint64_t id);
+	void (*free_id)(struct vp_emitter *e, unsigned evsel_index, uint64_t id);
 	/* Lists the build-id of some of a machine's kernel code. */
 	void (*put_build_id)(struct vp_emitter *e, const struct vp_build_id_entry *entry);
 	/* Gives perf the core and the lasting modules at once. It may be NULL. */

@@ -5,10 +5,7 @@ host_sources += files(
   'host_symbols.c',
   'ids.c',
   'inject.c',
-  'prescan.c',
   'rewrite.c',
   'samples.c',
   'stacks.c',
-  'threads.c',
-  'vcpus.c',
 )

@@ -43,9 +43,9 @@ static inline uint16_t vp_attributed_misc(const struct vp_record *sample,
 }
 
 /* Writes a guest sample, which has at least the fixed fields of its event. */
-int vp_rewrite_guest_sample(struct vp_rewriter *w, const struct vp_evsel *event,
+int vp_rewrite_guest_sample(struct vp_rewriter *w, const struct vp_evsel *evsel,
 			    const struct vp_record *sample, const struct vp_attribution *p,
 			    struct vp_error *err);
 /* Writes any other kernel record, when the output has fields that it lacks. */
-int vp_rewrite_with_added_fields(struct vp_rewriter *w, const struct vp_evsel *event,
+int vp_rewrite_with_added_fields(struct vp_rewriter *w, const struct vp_evsel *evsel,
 				 const struct vp_record *record, struct vp_error *err);

@@ -1,32 +1,30 @@
-/* Takes a guest sample through the resolver and the emitter, and counts it. */
+/* Gives each guest sample its machine and thread, has the emitter write what perf needs to name it,
+ * and counts it. samples.c describes the fast path. */
 #pragma once
 
 #include "host/inject/emitter.h"
-#include "host/inject/feed.h"
 #include "host/inject/host_symbols.h"
+#include "host/inject/inject.h"
 #include "host/inject/rewrite.h"
-#include "host/inject/threads.h"
 
-/* What it takes to give a sample to its guest. All of it is borrowed. */
-struct vp_sample_context {
-	struct vp_threads *threads;
-	struct vp_emitter *emitter;
-	struct vp_feed *feed;	      /* NULL unless the model is still being fed */
-	struct vp_host_symbols *host; /* NULL unless the output has a place for them */
-	bool notes_host_samples;      /* vcpus.c wants those outside a thread's `context_times` */
-};
+struct vp_samples;
 
-/* Finds what ran on a vCPU thread. With a feed, it first waits for the watermark and the symbols.
- */
-int vp_resolve_sample(const struct vp_sample_context *context, const struct vp_vcpu_thread *thread,
-		      uint64_t time, uint64_t ip, struct vp_location *out, struct vp_error *err);
-/* Decides a guest sample's machine and thread, and tells perf what it needs to name it. */
-int vp_attribute_sample(const struct vp_sample_context *context, struct vp_evsel *event,
-			const struct vp_record *sample, struct vp_attribution *out,
-			struct vp_error *err);
+/* The arguments are borrowed, and `host` may be NULL. The caller owns the result; vp_samples_free()
+ * accepts NULL. */
+struct vp_samples *vp_samples_new(const struct vp_injection *injection, struct vp_emitter *emitter,
+				  const struct vp_host_symbols *host);
+void vp_samples_free(struct vp_samples *s);
 
-/* The fast path, which nearly all of a recording takes. It moves `batch` past the samples at its
- * front that stay as they are, or that repeat earlier ones and are patched where they lie. It notes
- * their times in `*rounds` and `*earliest`. */
-void vp_pass_samples(const struct vp_sample_context *context, struct vp_header *h,
-		     struct vp_cursor *batch, struct vp_rounds *rounds, uint64_t *earliest);
+/* Decides the machine and thread of a guest's sample that has no machine yet, and writes what perf
+ * needs to name it. The sample must have at least the fixed fields of its evsel. */
+int vp_samples_attribute(struct vp_samples *s, const struct vp_evsel *evsel,
+			 const struct vp_record *sample, struct vp_attribution *out,
+			 struct vp_error *err);
+/* Takes any other sample with those fields, and hands it to the stream if a consumer needs it. */
+int vp_samples_note(struct vp_samples *s, const struct vp_evsel *evsel,
+		    const struct vp_record *sample, struct vp_error *err);
+/* Moves `batch` past the samples at its front that stay as they are, or that repeat earlier ones
+ * and can be patched where they lie. */
+void vp_samples_pass(struct vp_samples *s, struct vp_cursor *batch);
+/* Returns the earliest time of a sample so far, or VP_FOREVER. */
+uint64_t vp_samples_earliest(const struct vp_samples *s);

@@ -12,7 +12,7 @@
 
 struct vp_stacks {
 	struct vp_stacks_setup setup;
-	struct vp_evsel *event;
+	struct vp_evsel *evsel;
 	struct vp_stack_walk *walk;
 	struct vp_buffer record;
 
@@ -22,7 +22,7 @@ struct vp_stacks {
 	uint64_t from;
 };
 
-static struct vp_evsel *add_event(struct vp_header *h, uint64_t period)
+static struct vp_evsel *add_evsel(struct vp_header *h, uint64_t period)
 {
 	const struct vp_evsel *first = h->events->pdata[0];
 	const struct perf_event_attr attr = {
@@ -40,13 +40,13 @@ static struct vp_evsel *add_event(struct vp_header *h, uint64_t period)
 	VP_AUTO_BUFFER stored = { 0 };
 	vp_buffer_put(&stored, &attr, sizeof(attr));
 	vp_buffer_zeros(&stored, first->stored_attr.len);
-	struct vp_evsel *event =
+	struct vp_evsel *evsel =
 		vp_evsel_new(stored.data, first->stored_attr.len, vp_cursor_over(NULL, 0));
-	event->name = g_strdup(VP_STACKS_EVENT);
-	vp_ids_append(h, event);
-	vp_header_add_event(h, event);
+	evsel->name = g_strdup(VP_STACKS_EVENT);
+	vp_ids_append(h, evsel);
+	vp_header_add_event(h, evsel);
 	vp_header_edit_feature(h, VP_FEATURE_EVENT_DESC);
-	return event;
+	return evsel;
 }
 
 static uint64_t first_period(const struct vp_model *model)
@@ -60,8 +60,8 @@ static uint64_t first_period(const struct vp_model *model)
 
 struct vp_stacks *vp_stacks_new(const struct vp_stacks_setup *setup)
 {
-	VP_EACH(const struct vp_evsel, event, setup->header->events)
-		if (!g_strcmp0(event->name, VP_STACKS_EVENT))
+	VP_EACH(const struct vp_evsel, evsel, setup->header->events)
+		if (!g_strcmp0(evsel->name, VP_STACKS_EVENT))
 			return NULL;
 	uint64_t period = first_period(setup->model);
 	if (!period)
@@ -72,7 +72,7 @@ struct vp_stacks *vp_stacks_new(const struct vp_stacks_setup *setup)
 	setup->header->adds_call_chain = true;
 	struct vp_stacks *stacks = g_new(struct vp_stacks, 1);
 	*stacks = (struct vp_stacks){ .setup = *setup,
-				      .event = add_event(setup->header, period),
+				      .evsel = add_evsel(setup->header, period),
 				      .walk = vp_stack_walk_new(setup->model) };
 	return stacks;
 }
@@ -158,7 +158,7 @@ static int write_stack(const struct vp_guest_stack *s, void *context, struct vp_
 		return 0;
 	uint32_t index =
 		vp_timeline_vcpu_of(vp_boot_timeline(s->boot), s->stack.cpu, s->stack.time);
-	struct vp_sample sample = { .event = stacks->event,
+	struct vp_sample sample = { .evsel = stacks->evsel,
 				    .guest = s->guest,
 				    .vcpu_tid = FIRST_MADE_UP_VCPU + index,
 				    .vcpu_index = index,
@@ -166,7 +166,7 @@ static int write_stack(const struct vp_guest_stack *s, void *context, struct vp_
 	VP_TRY(vp_emit_task(stacks->emitter, &sample, &leaf, err));
 
 	struct vp_sample_offsets at =
-		vp_sample_offsets_of(vp_header_output_type(stacks->setup.header, stacks->event));
+		vp_sample_offsets_of(vp_header_output_type(stacks->setup.header, stacks->evsel));
 	struct vp_buffer *out = &stacks->record;
 	out->len = 0;
 	vp_buffer_zeros(out, at.end);

@@ -17,7 +17,7 @@
 #define DRIFT_DIVISOR 10000 /* clocks drift apart by less than 100 ppm */
 
 struct vp_live {
-	struct vp_feed feed;
+	struct vp_live_guests guests;
 	struct vp_live_setup setup;
 	struct vp_capture_reader *reader;
 	struct vp_fetcher *fetcher;
@@ -128,24 +128,24 @@ int vp_live_end(struct vp_live *live, struct vp_error *err)
 	return 0;
 }
 
-static int poll_for_feed(struct vp_feed *feed, struct vp_error *err)
+static int end_round(void *context, uint64_t delivered, struct vp_error *err)
 {
-	struct vp_live *live = (struct vp_live *)feed;
+	struct vp_live *live = context;
+	bool has_pruned = vp_model_prune_behind(live->setup.model, delivered);
 	VP_TRY(vp_live_poll(live, err));
 	/* A pipeline can run for weeks. Where holes cannot be punched, its scratch file grows. */
 	uint64_t consumed = vp_capture_reader_good_up_to(live->reader);
 	if (live->setup.is_pipeline && consumed != VP_FOREVER)
 		fallocate(live->setup.capture->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
 			  (off_t)consumed);
-	return 0;
+	return has_pruned;
 }
 
 /* The deadline counts from the sample's own time, so a slow guest delays the stream by that much
  * and no more. */
-static int await_watermark(struct vp_feed *feed, const struct vp_guest *guest, uint64_t time,
+int vp_live_await(struct vp_live *live, const struct vp_guest *guest, uint64_t time,
 			   struct vp_error *err)
 {
-	struct vp_live *live = (struct vp_live *)feed;
 	int64_t age = (int64_t)(host_now(live) - time);
 	if (age > INT64_MAX / 2 || age < INT64_MIN / 2)
 		return 0;
@@ -167,17 +167,16 @@ static int await_watermark(struct vp_feed *feed, const struct vp_guest *guest, u
 	return 1;
 }
 
-static bool lacks_symbols(struct vp_feed *feed, const struct vp_location *location, uint64_t time)
+static bool lacks_symbols(struct vp_live *live, const struct vp_location *location, uint64_t time)
 {
 	return vp_location_dso(location) &&
-	       vp_fetcher_lacks(((struct vp_live *)feed)->fetcher, vp_location_dso(location), time);
+	       vp_fetcher_lacks(live->fetcher, vp_location_dso(location), time);
 }
 
 /* Nothing is pruned meanwhile, so the location's file stays. */
-static int fetch_symbols(struct vp_feed *feed, const struct vp_guest *guest,
+static int fetch_symbols(struct vp_live *live, const struct vp_guest *guest,
 			 const struct vp_location *location, uint64_t time, struct vp_error *err)
 {
-	struct vp_live *live = (struct vp_live *)feed;
 	const struct vp_dso *dso = vp_location_dso(location);
 	/* However many files a slow guest has, its samples are not held up past their deadline. */
 	uint64_t age = vp_sub_sat(host_now(live), time);
@@ -193,11 +192,20 @@ static int fetch_symbols(struct vp_feed *feed, const struct vp_guest *guest,
 	return 0;
 }
 
+static int wait_for_guest(void *live, const struct vp_guest *guest,
+			  const struct vp_location *location, uint64_t time, struct vp_error *err)
+{
+	if (location->is_early)
+		return vp_live_await(live, guest, time, err);
+	return lacks_symbols(live, location, time) ? fetch_symbols(live, guest, location, time, err)
+						   : 0;
+}
+
 struct vp_live *vp_live_new(const struct vp_live_setup *setup)
 {
 	struct vp_live *live = g_new(struct vp_live, 1);
 	*live = (struct vp_live){
-		.feed = { poll_for_feed, await_watermark, lacks_symbols, fetch_symbols },
+		.guests = { wait_for_guest, end_round, live },
 		.setup = *setup,
 		.reader = vp_capture_reader_new(setup->capture),
 		.fetcher = vp_fetcher_new(
@@ -222,7 +230,7 @@ void vp_live_free(struct vp_live *live)
 	g_free(live);
 }
 
-struct vp_feed *vp_live_feed(struct vp_live *live)
+const struct vp_live_guests *vp_live_guests(const struct vp_live *live)
 {
-	return &live->feed;
+	return &live->guests;
 }

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "host/capture/decoder.h"
-#include "host/inject/feed.h"
+#include "host/events/guest_check.h"
 #include "host/source/collector.h"
 
 /* The pointers are borrowed. */
@@ -26,8 +26,12 @@ struct vp_live *vp_live_new(const struct vp_live_setup *setup);
 void vp_live_free(struct vp_live *live);
 VP_DEFINE_FREEP(vp_live)
 
-/* Returns the feed for an injection, which lasts as long as `live`. */
-struct vp_feed *vp_live_feed(struct vp_live *live);
+/* Returns the functions by which an injection waits for the guests. They last as long as `live`. */
+const struct vp_live_guests *vp_live_guests(const struct vp_live *live);
+/* Waits for more about a guest. Returns 1 if it is worth resolving a sample of that time again, and
+ * 0 once that sample's deadline has passed. */
+int vp_live_await(struct vp_live *live, const struct vp_guest *guest, uint64_t time,
+		  struct vp_error *err);
 /* Feeds the model with what has come, and sends the requests that are due. */
 int vp_live_poll(struct vp_live *live, struct vp_error *err);
 /* Does the same after waiting a moment for more to come. */

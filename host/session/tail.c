@@ -70,11 +70,10 @@ static int want_sampled_code(struct vp_tail *t, struct vp_origin origin, uint64_
 	if (!thread->vcpu ||
 	    !(in_kernel ? vp_guest_info(thread->guest)->text.is_wanted : thread->has_index))
 		return 0;
-	struct vp_feed *feed = vp_live_feed(t->live);
 	struct vp_location location;
 	vp_resolve(thread->vcpu, origin.time, ip, &location);
 	for (int more = 1; location.is_early && more;) {
-		VP_TRY(more = feed->await(feed, thread->guest, origin.time, err));
+		VP_TRY(more = vp_live_await(t->live, thread->guest, origin.time, err));
 		vp_resolve(thread->vcpu, origin.time, ip, &location);
 	}
 	/* The profile is made from the whole capture, which may yet tell what this sample hit. */

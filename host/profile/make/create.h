@@ -2,11 +2,8 @@
 #pragma once
 
 #include "host/base/json.h"
-#include "host/import/copied.h"
-#include "host/inject/feed.h"
-#include "host/perfdata/reader.h"
+#include "host/events/guest_check.h"
 #include "host/profile/output.h"
-#include "host/resolve/stats.h"
 #include "host/symbols/debug_files.h"
 
 /* The pointers are borrowed, and all but `output` may be NULL. */
@@ -18,8 +15,7 @@ struct vp_profile_options {
 	const struct vp_copied *copied;
 	/* Debug files also name the programs of a recording that was injected before. */
 	struct vp_debug_files *debug_files;
-	/* With a feed, the model is fed as the samples come, and pruned behind them. */
-	struct vp_feed *feed;
+	const struct vp_live_guests *live; /* if the model is still being fed */
 	json_object *counters, *trigger; /* the rows of those tables */
 	bool no_cache;			 /* for tests, which compare the output */
 };

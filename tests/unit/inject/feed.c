@@ -14,11 +14,10 @@
 #define NAMES 7U /* of programs; each symbol file is written only once */
 
 struct stream {
-	struct vp_feed feed;
 	struct host h;
 	struct vp_fetcher *fetcher;
 	void (*play)(struct stream *s, struct agent *a, unsigned round);
-	unsigned played[2]; /* the rounds that each agent has told of */
+	unsigned played[2]; /* the rounds that each agent has reported */
 	unsigned requests;
 	size_t most_bytes[8]; /* on each day */
 };
@@ -33,19 +32,18 @@ static size_t allocated_bytes(void)
 	return heap.uordblks + heap.hblkhd;
 }
 
-static int count_bytes(struct vp_feed *feed, struct vp_error *err)
+static int end_of_round(void *stream, uint64_t delivered, struct vp_error *err)
 {
-	struct stream *s = (struct stream *)feed;
+	struct stream *s = stream;
+	bool has_pruned = vp_model_prune_behind(s->h.model, delivered);
 	size_t *most = &s->most_bytes[s->played[0] / ROUNDS_IN_A_DAY];
 	if (s->played[0] % 3 == 0)
 		*most = MAX(*most, allocated_bytes());
-	return 0;
+	return has_pruned;
 }
 
-static int play_on(struct vp_feed *feed, const struct vp_guest *guest, uint64_t time,
-		   struct vp_error *err)
+static int play_on(struct stream *s, const struct vp_guest *guest, uint64_t time)
 {
-	struct stream *s = (struct stream *)feed;
 	struct agent *a = guest == guest_of(&s->h, &s->h.web) ? &s->h.web : &s->h.db;
 	if (s->played[a->vm - 1] > time / ROUND)
 		return 0;
@@ -54,17 +52,16 @@ static int play_on(struct vp_feed *feed, const struct vp_guest *guest, uint64_t 
 	return 1;
 }
 
-static bool lacks_symbols(struct vp_feed *feed, const struct vp_location *l, uint64_t time)
+static int wait_for_guest(void *stream, const struct vp_guest *guest, const struct vp_location *l,
+			  uint64_t time, struct vp_error *err)
 {
-	return l->is_mapped && vp_fetcher_lacks(((struct stream *)feed)->fetcher, l->map.dso, time);
-}
-
-static int fetch(struct vp_feed *feed, const struct vp_guest *guest, const struct vp_location *l,
-		 uint64_t time, struct vp_error *err)
-{
-	struct stream *s = (struct stream *)feed;
-	vp_fetcher_want(s->fetcher, guest, l->map.dso, time, 1);
-	vp_fetcher_send(s->fetcher, time, false);
+	struct stream *s = stream;
+	if (l->is_early)
+		return play_on(s, guest, time);
+	if (l->is_mapped && vp_fetcher_lacks(s->fetcher, l->map.dso, time)) {
+		vp_fetcher_want(s->fetcher, guest, l->map.dso, time, 1);
+		vp_fetcher_send(s->fetcher, time, false);
+	}
 	return 0;
 }
 
@@ -108,7 +105,8 @@ static void inject_from_pipe(struct stream *s, const struct recording *r)
 	GThread *perf = g_thread_new("perf", fill_pipe, &in);
 	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", in.ends[0]);
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	const struct vp_profile_options options = { .layout = VP_LAYOUT_STREAM, .feed = &s->feed };
+	const struct vp_live_guests live = { wait_for_guest, end_of_round, s };
+	const struct vp_profile_options options = { .layout = VP_LAYOUT_STREAM, .live = &live };
 	struct vp_error err;
 	if (vp_reader_open(path, &reader, &err) < 0 ||
 	    inject(reader, s->h.model, options, NULL, &err) < 0)
@@ -120,10 +118,6 @@ static void inject_from_pipe(struct stream *s, const struct recording *r)
 
 static void run(struct stream *s, uint32_t vcpus, const struct recording *r, const char *expected)
 {
-	s->feed = (struct vp_feed){ .poll = count_bytes,
-				    .await = play_on,
-				    .lacks_symbols = lacks_symbols,
-				    .fetch = fetch };
 	s->h = made_up_host(vcpus, VP_RAW_TIMEBASE);
 	s->fetcher = vp_fetcher_new(s->h.model, S, answer, s);
 	vp_guest_info(guest_of(&s->h, &s->h.web))->known.until = 0;

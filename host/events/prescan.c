@@ -1,8 +1,8 @@
-#include "host/inject/prescan.h"
+#include "host/events/prescan.h"
 
 #include "common/sideband.h"
-#include "host/base/vcpu_name.h"
 #include "host/perfdata/kvm_trace.h"
+#include "host/perfdata/provenance.h"
 
 #define MAX_EVIDENCE 16384 /* for each VM and kind */
 
@@ -14,88 +14,66 @@ enum evidence_kind {
 	EVIDENCE_KINDS
 };
 
-struct thread {
-	uint32_t pid, index;
-	bool has_guest_samples;
-};
-
 struct vm {
 	GArray *evidence;
 	guint counts[EVIDENCE_KINDS];
+	GHashTable *tids; /* that have guest samples */
 };
 
 struct vp_prescan {
 	struct vp_reader *reader;
 	struct vp_recording_facts facts;
-	GHashTable *threads; /* by tid */
 	GHashTable *vms;     /* by pid */
-	/* The pid that `perf kvm record` gave a guest, or 0, to its vp_kernel_hints. */
+	/* This holds vp_kernel_hints, by the pid that `perf kvm record` gave a guest, or by 0. */
 	GHashTable *kernels;
 	bool is_complete, has_guests;
 	uint64_t first_time; /* of a sample; 0 if unknown */
 
-	/* Of the pass that is under way. */
+	/* These belong to the pass that is under way. */
 	struct vp_header *header;
 	struct vp_kvm_trace *trace;
 };
 
-static struct thread *thread_of(struct vp_prescan *s, uint32_t pid, uint32_t tid)
+static void free_vm(void *pointer)
 {
-	struct thread *thread = g_hash_table_lookup(s->threads, GUINT_TO_POINTER(tid));
-	if (!thread || thread->pid != pid) {
-		thread = g_new(struct thread, 1);
-		*thread = (struct thread){ .pid = pid, .index = VP_NO_CPU };
-		g_hash_table_insert(s->threads, GUINT_TO_POINTER(tid), thread);
-	}
-	return thread;
-}
-
-static void free_vm(void *vm)
-{
-	g_array_unref(((struct vm *)vm)->evidence);
+	struct vm *vm = pointer;
+	g_array_unref(vm->evidence);
+	g_hash_table_unref(vm->tids);
 	g_free(vm);
 }
 
-static void add_evidence(struct vp_prescan *s, uint32_t pid, struct vp_evidence evidence,
-			 enum evidence_kind kind)
+static struct vm *vm_of(struct vp_prescan *s, uint32_t pid)
 {
 	struct vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
 	if (!vm) {
 		vm = g_new0(struct vm, 1);
-		vm->evidence = g_array_new(FALSE, FALSE, sizeof(evidence));
+		vm->evidence = g_array_new(FALSE, FALSE, sizeof(struct vp_evidence));
+		vm->tids = g_hash_table_new(NULL, NULL);
 		g_hash_table_insert(s->vms, GUINT_TO_POINTER(pid), vm);
 	}
+	return vm;
+}
+
+static void add_evidence(struct vm *vm, struct vp_evidence evidence, enum evidence_kind kind)
+{
 	if (vm->counts[kind] >= MAX_EVIDENCE)
 		return;
 	g_array_append_val(vm->evidence, evidence);
 	vm->counts[kind]++;
 }
 
-static void note_kernel(struct vp_prescan *s, const struct vp_task_event *map)
+static void note_other(struct vp_prescan *s, const struct vp_record *record)
 {
-	struct vp_kernel_hints hints = { 0 };
-	if (vp_kernel_hints_from_mmap(map->name, map->offset, &hints))
-		g_hash_table_insert(s->kernels, GUINT_TO_POINTER(map->pid),
-				    g_memdup2(&hints, sizeof(hints)));
-}
-
-void vp_prescan_note(struct vp_prescan *s, const struct vp_record *record)
-{
-	struct vp_task_event event;
+	struct vp_task_event map;
 	struct vp_file_identity identity;
-	uint32_t index;
+	struct vp_kernel_hints hints = { 0 };
 	if (record->type == VP_RECORD_TIME_CONV)
 		s->facts.conv = vp_time_conv_parse(record);
-	if (record->type != PERF_RECORD_COMM && !vp_record_is_guest(record))
-		return;
-	if (!vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
-			       &identity))
-		return;
-	if (event.kind == VP_TASK_COMM && !vp_record_is_guest(record) &&
-	    vp_vcpu_name_parse(event.name, &index))
-		thread_of(s, event.pid, event.tid)->index = index;
-	else if (event.kind == VP_TASK_MAP)
-		note_kernel(s, &event);
+	if (vp_record_is_guest(record) &&
+	    vp_sideband_parse(record->type, record->misc, vp_record_body(record), &map, &identity) &&
+	    map.kind == VP_TASK_MAP && vp_kernel_hints_from_mmap(map.name, map.offset, &hints))
+		g_hash_table_insert(s->kernels, GUINT_TO_POINTER(map.pid),
+				    g_memdup2(&hints, sizeof(hints)));
 }
 
 static void note_exit(struct vp_prescan *s, const struct vp_evsel *event,
@@ -109,7 +87,7 @@ static void note_exit(struct vp_prescan *s, const struct vp_evsel *event,
 	struct vp_evidence evidence = { .time = origin.time };
 	const char *reason = vp_kvm_trace_exit(s->trace, raw, &evidence.ip);
 	evidence.is_halt = !g_ascii_strcasecmp(reason, "hlt");
-	add_evidence(s, origin.pid, evidence, EXIT);
+	add_evidence(vm_of(s, origin.pid), evidence, EXIT);
 }
 
 static int visit(const struct vp_record *record, void *context, struct vp_error *err)
@@ -117,7 +95,7 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 	(void)err;
 	struct vp_prescan *s = context;
 	if (record->type != PERF_RECORD_SAMPLE) {
-		vp_prescan_note(s, record);
+		note_other(s, record);
 		return 0;
 	}
 	if (!vp_record_is_guest(record) && !s->trace && s->first_time)
@@ -133,11 +111,13 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 	if (!vp_record_is_guest(record))
 		return 0;
 	struct vp_origin origin = vp_sample_origin(event, record->data);
-	thread_of(s, origin.pid, origin.tid)->has_guest_samples = s->has_guests = true;
+	struct vm *vm = vm_of(s, origin.pid);
+	g_hash_table_add(vm->tids, GUINT_TO_POINTER(origin.tid));
+	s->has_guests = true;
 	if (!event->at.ip)
 		return 0;
 	uint64_t ip = vp_load64(record->data + event->at.ip);
-	add_evidence(s, origin.pid, (struct vp_evidence){ .ip = ip, .time = origin.time },
+	add_evidence(vm, (struct vp_evidence){ .ip = ip, .time = origin.time },
 		     ip >> 63 ? HIGH_SAMPLE : LOW_SAMPLE);
 	return 0;
 }
@@ -150,13 +130,12 @@ static void begin_pass(struct vp_prescan *s, const struct vp_reader *reader)
 	s->trace = vp_kvm_trace_new(s->header);
 }
 
-int vp_prescan_start(struct vp_reader *reader, bool has_clock, struct vp_prescan **out,
+int vp_prescan_start(struct vp_reader *reader, struct vp_prescan **out,
 		     struct vp_error *err)
 {
 	struct vp_prescan *s = g_new(struct vp_prescan, 1);
 	*s = (struct vp_prescan){ .reader = reader,
-				  .facts.has_clock = has_clock,
-				  .threads = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+				  .facts.has_clock = vp_recording_timebase(reader).known,
 				  .vms = g_hash_table_new_full(NULL, NULL, NULL, free_vm),
 				  .kernels = g_hash_table_new_full(NULL, NULL, NULL, g_free) };
 	begin_pass(s, reader);
@@ -175,7 +154,6 @@ void vp_prescan_free(struct vp_prescan *s)
 {
 	if (!s)
 		return;
-	g_hash_table_unref(s->threads);
 	g_hash_table_unref(s->vms);
 	g_hash_table_unref(s->kernels);
 	vp_kvm_trace_free(s->trace);
@@ -219,38 +197,30 @@ static int by_number(const void *a, const void *b)
 	return vp_compare(vp_load32(a), vp_load32(b));
 }
 
-/* Lists the tids of `*only_pid`, or without one the pids. */
-static GArray *list_sampled(const struct vp_prescan *s, const uint32_t *only_pid)
-{
-	GArray *list = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-	g_autoptr(GHashTable) listed = g_hash_table_new(NULL, NULL);
-	GHashTableIter each;
-	g_hash_table_iter_init(&each, s->threads);
-	for (void *tid, *value; g_hash_table_iter_next(&each, &tid, &value);) {
-		const struct thread *thread = value;
-		uint32_t item = only_pid ? GPOINTER_TO_UINT(tid) : thread->pid;
-		if (thread->has_guest_samples && (!only_pid || thread->pid == *only_pid) &&
-		    g_hash_table_add(listed, GUINT_TO_POINTER(item)))
-			g_array_append_val(list, item);
-	}
-	g_array_sort(list, by_number);
-	return list;
-}
-
 GArray *vp_prescan_vms(const struct vp_prescan *s)
 {
-	return list_sampled(s, NULL);
+	GArray *pids = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+	GHashTableIter each;
+	g_hash_table_iter_init(&each, s->vms);
+	for (void *pid, *vm; g_hash_table_iter_next(&each, &pid, &vm);)
+		if (g_hash_table_size(((struct vm *)vm)->tids))
+			g_array_append_vals(pids, &(uint32_t){ GPOINTER_TO_UINT(pid) }, 1);
+	g_array_sort(pids, by_number);
+	return pids;
 }
 
 GArray *vp_prescan_vcpus(const struct vp_prescan *s, uint32_t pid)
 {
-	return list_sampled(s, &pid);
-}
-
-uint32_t vp_prescan_vcpu_index(const struct vp_prescan *s, uint32_t tid)
-{
-	const struct thread *thread = g_hash_table_lookup(s->threads, GUINT_TO_POINTER(tid));
-	return thread ? thread->index : VP_NO_CPU;
+	GArray *tids = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+	const struct vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
+	if (!vm)
+		return tids;
+	GHashTableIter each;
+	g_hash_table_iter_init(&each, vm->tids);
+	for (void *tid; g_hash_table_iter_next(&each, &tid, NULL);)
+		g_array_append_vals(tids, &(uint32_t){ GPOINTER_TO_UINT(tid) }, 1);
+	g_array_sort(tids, by_number);
+	return tids;
 }
 
 uint64_t vp_prescan_first_time(const struct vp_prescan *s)
