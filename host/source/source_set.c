@@ -79,7 +79,8 @@ static void close_slot(struct slot *s)
 	end_thread(s);
 	if (s->state)
 		s->row->close(g_steal_pointer(&s->state));
-	s->is_fallback = s->is_lost = false;
+	s->is_fallback = false;
+	s->is_lost = false;
 	if (!has_own_thread(s))
 		vp_setup_time_end(s->set->context->setup_time);
 }

@@ -152,7 +152,8 @@ static struct rig *start(const struct vp_source *first, bool agent_opens)
 	struct rig *r = g_new0(struct rig, 1);
 	calls = g_string_new(NULL);
 	script.agent_opens = agent_opens;
-	script.agent_is_lost = script.ram_is_lost = false;
+	script.agent_is_lost = false;
+	script.ram_is_lost = false;
 	r->run = begin();
 	struct vp_source_context *c = &r->context;
 	vp_source_context_init(c, r->run.vm, &r->run.options, r->run.capture, r->run.number);
