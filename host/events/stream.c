@@ -8,6 +8,9 @@
 /* A round can hold all of perf's rings, and those are large on a large host or with -m. */
 #define MAX_ROUND_BYTES (512U << 20)
 #define PRUNING_INTERVAL (5 * VP_SECOND)
+/* Marks the steps of each record. Inlined, they keep small structs in registers. A struct that is
+ * built in memory and then copied stalls the CPU, and that was a fifth of the stream's time. */
+#define HOT inline __attribute__((always_inline))
 
 /* What all samples of one evsel have in common. */
 struct evsel_traits {
@@ -221,8 +224,8 @@ static inline const struct vp_evsel *layout_of(struct vp_event_stream *s, const 
 						: e->evsel;
 }
 
-static inline void decode_sample(struct vp_event_stream *s, const struct pending *p,
-				 struct vp_event *e)
+static HOT void decode_sample(struct vp_event_stream *s, const struct pending *p,
+			      struct vp_event *e)
 {
 	const struct vp_evsel *layout = layout_of(s, e);
 	const struct evsel_traits *traits = traits_of(s, e->evsel);
@@ -243,7 +246,8 @@ static inline void decode_sample(struct vp_event_stream *s, const struct pending
 	e->samples_cpu = traits->samples_cpu;
 	e->is_guest_stack = traits->is_guest_stack;
 	e->follows_own_exit = traits->follows_own_exit && e->in_guest;
-	e->chain = vp_cursor_over(data + p->chain_at, p->raw_at - p->chain_at);
+	e->chain.at = data + p->chain_at;
+	e->chain.left = (size_t)(p->raw_at - p->chain_at);
 	if (!layout->at.tid && (!e->in_guest || p->machine_pid))
 		origin.pid = origin.tid = VP_NO_TID;
 	e->pid = origin.pid;
@@ -263,8 +267,7 @@ static inline void decode_sample(struct vp_event_stream *s, const struct pending
 		vm_of(s, e->pid);
 	if (e->in_guest || VP_EVENTS(e->kind) & VP_EVENTS_OF_KVM)
 		e->vm_pid = e->pid;
-	if (has_fields(e->kind) &&
-	    s->needs & VP_NEEDS_FIELDS)
+	if (has_fields(e->kind) && s->needs & VP_NEEDS_FIELDS)
 		decode_tracepoint(s, p, traits->tracepoint, e);
 }
 
@@ -354,20 +357,25 @@ static int flush_long_round(struct vp_event_stream *s, struct vp_error *err)
 	return vp_event_stream_flush(s, up_to, err);
 }
 
-static inline int offer(struct vp_event_stream *s, const struct pending *p,
-			const struct vp_record *record, uint64_t time, struct vp_error *err)
+static int hand_over_at_once(struct vp_event_stream *s, struct pending p, const uint8_t *record,
+			     struct vp_error *err)
 {
-	if (s->immediate.kinds & VP_EVENTS(p->kind)) {
-		struct vp_event event;
-		decode(s, p, record->data, &event);
-		VP_TRY(hand_to(&s->immediate, &event, err));
-	}
+	struct vp_event event;
+	decode(s, &p, record, &event);
+	return hand_to(&s->immediate, &event, err);
+}
+
+static HOT int offer(struct vp_event_stream *s, const struct pending *p,
+		     const struct vp_record *record, uint64_t time, struct vp_error *err)
+{
+	if (s->immediate.kinds & VP_EVENTS(p->kind))
+		VP_TRY(hand_over_at_once(s, *p, record->data, err));
 	if (!(s->delayed.kinds & VP_EVENTS(p->kind)))
 		return 0;
 	struct pending *copy = vp_queue_add(s->queue, time == VP_FOREVER ? s->floor : time,
 					    sizeof(*p) + record->size);
-	*copy = *p;
 	memcpy(copy + 1, record->data, record->size);
+	*copy = *p;
 	s->bytes_in_round += sizeof(*p) + record->size;
 	return 0;
 }
@@ -412,8 +420,8 @@ static inline uint64_t model_time_of(const struct vp_event_stream *s, uint64_t t
 }
 
 /* Finds a sample's chain and raw data, if any consumer needs them. */
-static inline bool find_parts(const struct vp_event_stream *s, const struct vp_evsel *layout, const struct vp_record *record,
-			      struct pending *p)
+static HOT bool find_parts(const struct vp_event_stream *s, const struct vp_evsel *layout,
+			   const struct vp_record *record, struct pending *p)
 {
 	struct vp_sample_parts parts;
 	if (!(s->needs & VP_NEEDS_FIELDS && has_fields(p->kind)) &&
@@ -427,8 +435,8 @@ static inline bool find_parts(const struct vp_event_stream *s, const struct vp_e
 	return true;
 }
 
-static inline int take_sample(struct vp_event_stream *s, const struct vp_record *record,
-			      struct pending *p, struct vp_error *err)
+static HOT int take_sample(struct vp_event_stream *s, const struct vp_record *record,
+			   struct pending *p, struct vp_error *err)
 {
 	const struct vp_id_owner *owner = vp_header_owner(s->header, record);
 	const struct vp_evsel *evsel = owner->event;
@@ -510,8 +518,8 @@ static int take_tool_record(struct vp_event_stream *s, const struct vp_record *r
 	return vp_event_stream_flush(s, s->rounds.delivered, err);
 }
 
-static inline int take(struct vp_event_stream *s, const struct vp_record *record, struct pending *p,
-		       struct vp_error *err)
+static HOT int take(struct vp_event_stream *s, const struct vp_record *record, struct pending *p,
+		    struct vp_error *err)
 {
 	s->records++;
 	if (s->bytes_in_round > (s->has_rounds ? MAX_ROUND_BYTES : MAX_ROUND_BYTES_IF_NONE_SEEN))
