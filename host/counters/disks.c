@@ -341,8 +341,9 @@ static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **
 	const GPtrArray *disks = vp_vm_disks_get(state->disks, poll->root, vm, poll->reading->time);
 	if (!disks || (!disks->len && !vm->xml)) {
 		vp_poll_unread(poll, vm->pid, VP_AREA_DISK, "%s",
-			       disks ? "its VMM has no image open"
-				     : "its VMM's descriptors cannot be read");
+			       disks	 ? "its VMM has no image open"
+			       : vm->uri ? "libvirt gave no XML of it"
+					 : "its VMM's descriptors cannot be read");
 		return;
 	}
 	vp_reading_put(poll->reading, owner, VP_COUNTER_DISKS, disks->len);

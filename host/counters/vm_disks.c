@@ -157,7 +157,8 @@ static void refresh(struct vp_vm_disks *state, const struct vp_polled_vm *vm, ui
 	g_autoptr(GPtrArray) earlier = state->disks;
 	*state = (struct vp_vm_disks){ .refresh_at = now + REFRESH_NS,
 				       .xml_generation = vm->xml_generation };
-	if (!vm->xml && !open)
+	/* libvirt will give its disks other names than their files have. */
+	if (!vm->xml && (!open || vm->uri))
 		return;
 	state->disks = g_ptr_array_new_with_free_func(free_disk);
 	if (vm->xml)

@@ -1,6 +1,7 @@
-/* A limit explains a wait if the traffic stands at that limit. Both QEMU and the kernel let only a
- * tenth of a second's allowance pass at once, so a guest that works in spurts is held back although
- * its mean stays below the limit. That counts too, if nothing else can explain the wait. */
+/* A limit explains a wait if the traffic stands at that limit. But both QEMU and the kernel save up
+ * only a tenth of a second's allowance. So a guest that works in spurts, or whose VMM runs late, is
+ * held back although its mean stays below the limit. The less of the wait the device and the VMM's
+ * threads can explain, the further below it the mean may be. */
 #include "host/findings/io_rules.h"
 
 #define REACHED 0.9
@@ -65,6 +66,21 @@ static struct usage usage_of(const struct limit *limit)
 	if (usage.mean >= REACHED && !(burst > 0 && REACHED * usage.mean > 1))
 		usage.at_limit = time;
 	return usage;
+}
+
+/* `otherwise` is the time that something besides the device and the VMM's threads explains. */
+static void count_spurts(struct usage *usage, const struct vp_figures *f,
+			 const struct vp_disk_wait *wait, double otherwise)
+{
+	double in_vmm = vp_known(f->vm, VP_COUNTER_VMM_CPU);
+	VP_EACH(const struct vp_instance, thread, vp_instance_list(f->vm, VP_SCOPE_THREAD))
+		if (!vp_text_equals(thread, VP_COUNTER_THREAD_ROLE, "vhost"))
+			in_vmm = fmax(in_vmm, vp_known(thread, VP_COUNTER_THREAD_RUN) +
+						      vp_known(thread, VP_COUNTER_THREAD_WAIT));
+	double explained = fmax(fmax(wait->busy, otherwise), in_vmm) / wait->held;
+	if (!isnan(wait->busy) && usage->mean <= 1 &&
+	    usage->mean >= REACHED_IN_SPURTS + 0.75 * explained)
+		usage->at_limit = fmax(usage->at_limit, usage->mean * f->window);
 }
 
 static struct vp_amount per_second(const struct vp_instance *instance, enum vp_counter limit)
@@ -172,9 +188,6 @@ static bool judge_iotune(const struct vp_figures *f, struct vp_judging *j,
 		  { ROW(WRITE_BYTES) } },
 	};
 #undef ROW
-	double in_vmm =
-		vp_known(f->vm, VP_COUNTER_VMM_CPU) + vp_known(f->vm, VP_COUNTER_THREAD_WAIT);
-	bool is_unexplained = wait->on_device < 0.1 && wait->pressure + in_vmm < 0.25 * wait->held;
 	/* QEMU's times include the wait for its limit, and the device's do not. */
 	if (wait->on_device > 0.7 && wait->busy > 0.7 * wait->held)
 		return false;
@@ -182,8 +195,7 @@ static bool judge_iotune(const struct vp_figures *f, struct vp_judging *j,
 	struct usage worst = { 0 };
 	for (const struct limit *limit = limits; limit < limits + VP_COUNT(limits); limit++) {
 		struct usage usage = usage_of(limit);
-		if (is_unexplained && usage.mean >= REACHED_IN_SPURTS && usage.mean <= 1)
-			usage.at_limit = fmax(usage.at_limit, usage.mean * f->window);
+		count_spurts(&usage, f, wait, wait->pressure);
 		if (usage.at_limit > worst.at_limit ||
 		    (usage.at_limit == worst.at_limit && usage.mean > worst.mean)) {
 			worst = usage;
@@ -191,8 +203,7 @@ static bool judge_iotune(const struct vp_figures *f, struct vp_judging *j,
 		}
 	}
 	double lost = fmin(worst.at_limit, wait->held);
-	if (!tightest || lost < VP_HELD_UP * f->window ||
-	    (lost < wait->held / 2 && !is_unexplained))
+	if (!tightest || lost < VP_HELD_UP * f->window || lost < wait->held / 3)
 		return false;
 	report_iotune(j, wait, lost, limits + (tightest - limits) / 3 * 3, tightest,
 		      worst.is_burst);
@@ -252,8 +263,6 @@ static bool is_below(const struct vp_disk_wait *wait, const struct vp_instance *
 static void judge_io_max(const struct vp_figures *f, struct vp_judging *j,
 			 const struct vp_disk_wait *wait)
 {
-	/* The kernel counts a request on the device only once the limit has let it pass. */
-	bool is_unexplained = wait->pressure > wait->held / 2 && wait->busy < wait->held / 4;
 	const struct vp_instance *tightest = NULL;
 	unsigned which = 0;
 	struct usage worst = { 0 };
@@ -267,8 +276,7 @@ static void judge_io_max(const struct vp_figures *f, struct vp_judging *j,
 				.users = cgroup,
 				.traffic = { VP_COUNTER_LIMIT_READ_BYTES + i },
 			});
-			if (is_unexplained && usage.mean >= REACHED_IN_SPURTS)
-				usage.at_limit = fmax(usage.at_limit, wait->pressure);
+			count_spurts(&usage, f, wait, 0);
 			if (usage.at_limit > worst.at_limit ||
 			    (usage.at_limit == worst.at_limit && usage.mean > worst.mean)) {
 				worst = usage;
@@ -278,7 +286,7 @@ static void judge_io_max(const struct vp_figures *f, struct vp_judging *j,
 		}
 	}
 	double lost = fmin(worst.at_limit, wait->held);
-	if (tightest && lost >= VP_HELD_UP * f->window && lost >= wait->held / 2)
+	if (tightest && lost >= VP_HELD_UP * f->window && lost >= wait->held / 3)
 		report_io_max(j, wait, lost, tightest, which);
 }
 
