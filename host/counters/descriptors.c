@@ -71,7 +71,7 @@ static void add_descriptor(struct vp_descriptors *descriptors, const char *fd, c
 	}
 }
 
-struct vp_descriptors *vp_descriptors_read(uint32_t pid)
+struct vp_descriptors *vp_descriptors_read(const char *root, uint32_t pid)
 {
 	g_autofree char *path = g_strdup_printf("/proc/%u/fd", pid);
 	VP_AUTO(vp_closedirp) DIR *directory = opendir(path);
@@ -80,7 +80,7 @@ struct vp_descriptors *vp_descriptors_read(uint32_t pid)
 	struct vp_descriptors *descriptors = g_new(struct vp_descriptors, 1);
 	*descriptors = (struct vp_descriptors){ pid, g_ptr_array_new_with_free_func(free_file),
 						g_ptr_array_new_with_free_func(free_tap), 0,
-						vp_mounts_new("", pid) };
+						vp_mounts_new(root, pid) };
 	for (const struct dirent *entry; (entry = readdir(directory));) {
 		char target[PATH_MAX];
 		ssize_t len =

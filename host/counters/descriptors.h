@@ -23,8 +23,8 @@ struct vp_descriptors {
 };
 
 /* Returns NULL if the process has gone or belongs to another user. The caller frees the result;
- * vp_descriptors_free() accepts NULL. */
-struct vp_descriptors *vp_descriptors_read(uint32_t pid);
+ * vp_descriptors_free() accepts NULL. `root` is that of the mounts and devices, as in storage.h. */
+struct vp_descriptors *vp_descriptors_read(const char *root, uint32_t pid);
 void vp_descriptors_free(struct vp_descriptors *descriptors);
 VP_DEFINE_FREEP(vp_descriptors)
 /* Returns the file that the VMM has opened by that path, which may have symbolic links, or NULL. */

@@ -17,6 +17,7 @@ struct device {
 	bool is_known, is_contended;
 	uint64_t read_at;
 	struct vp_block_stats stats;
+	GArray *disks;		/* the vp_owner of each disk above it, during a reading */
 	double load, busy_part; /* since the reading before */
 };
 
@@ -44,6 +45,7 @@ double vp_disk_in_flight(const struct vp_instance *instance)
 static void free_device(void *device)
 {
 	g_free(((struct device *)device)->name);
+	g_array_unref(((struct device *)device)->disks);
 	g_free(device);
 }
 
@@ -129,8 +131,7 @@ static void put_device(struct vp_poll *poll, const struct vp_block_device *devic
 	vp_reading_put(reading, owner, VP_COUNTER_DEVICE_WRITE_NS, stats->write_ns);
 	vp_reading_put(reading, owner, VP_COUNTER_DEVICE_BUSY, stats->busy_ns);
 	vp_reading_put(reading, owner, VP_COUNTER_DEVICE_IN_FLIGHT, stats->in_flight);
-	/* Devices that pass requests on to others count no flushes. */
-	if (stats->has_flushes && !device->label && strcmp(device->kind, "md") != 0) {
+	if (stats->has_flushes) {
 		vp_reading_put(reading, owner, VP_COUNTER_DEVICE_FLUSHES, stats->flushes);
 		vp_reading_put(reading, owner, VP_COUNTER_DEVICE_FLUSH_NS, stats->flush_ns);
 	}
@@ -149,10 +150,14 @@ static struct device *read_device(struct vp_poll *poll, const struct vp_block_de
 	if (!device) {
 		device = g_new0(struct device, 1);
 		device->name = g_strdup(found->name);
+		device->disks = g_array_new(FALSE, FALSE, sizeof(struct vp_owner));
 		g_hash_table_insert(host->devices, device->name, device);
 	}
 	struct device before = *device;
-	*device = (struct device){ .name = before.name, .number = found->number, .read_at = now };
+	*device = (struct device){ .name = before.name,
+				   .disks = g_array_set_size(before.disks, 0),
+				   .number = found->number,
+				   .read_at = now };
 	device->is_known = vp_block_device_stats(poll->root, found, &device->stats);
 	if (device->is_known && before.is_known) {
 		device->load = load_of(&device->stats) - load_of(&before.stats);
@@ -162,6 +167,19 @@ static struct device *read_device(struct vp_poll *poll, const struct vp_block_de
 	}
 	put_device(poll, found, device->is_known ? &device->stats : NULL);
 	return device;
+}
+
+static void put_top_device(struct vp_reading *reading, struct vp_owner disk,
+			   const struct vp_block_stats *stats)
+{
+	vp_reading_put(reading, disk, VP_COUNTER_DISK_DEVICE_READS, stats->reads);
+	vp_reading_put(reading, disk, VP_COUNTER_DISK_DEVICE_READ_NS, stats->read_ns);
+	vp_reading_put(reading, disk, VP_COUNTER_DISK_DEVICE_WRITES, stats->writes);
+	vp_reading_put(reading, disk, VP_COUNTER_DISK_DEVICE_WRITE_NS, stats->write_ns);
+	if (!stats->has_flushes)
+		return;
+	vp_reading_put(reading, disk, VP_COUNTER_DISK_DEVICE_FLUSHES, stats->flushes);
+	vp_reading_put(reading, disk, VP_COUNTER_DISK_DEVICE_FLUSH_NS, stats->flush_ns);
 }
 
 /* Adds the devices below the disk to `devices`. */
@@ -195,12 +213,9 @@ static void put_disk(struct vp_poll *poll, const struct vp_polled_vm *vm,
 		struct device *device = read_device(poll, found);
 		if (!g_ptr_array_find(devices, device, NULL))
 			g_ptr_array_add(devices, device);
-		if (!names->len && device->is_known) {
-			vp_reading_put(poll->reading, owner, VP_COUNTER_DISK_DEVICE_REQUESTS,
-				       device->stats.reads + device->stats.writes);
-			vp_reading_put(poll->reading, owner, VP_COUNTER_DISK_DEVICE_NS,
-				       device->stats.read_ns + device->stats.write_ns);
-		}
+		if (!names->len && device->is_known)
+			put_top_device(poll->reading, owner, &device->stats);
+		g_array_append_val(device->disks, owner);
 		g_string_append_printf(names, "%s%s", names->len ? " " : "", found->name);
 	}
 	put_text(poll, owner, VP_COUNTER_DISK_DEVICES, names->str);
@@ -361,10 +376,23 @@ static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **
 	state->read_at = poll->reading->time;
 }
 
+static void put_other_users(struct vp_poll *poll, struct vp_owner disk, const GPtrArray *users)
+{
+	g_autoptr(GString) names = g_string_new(NULL);
+	VP_EACH(const struct vp_io_user, user, users)
+		if (user->pid && user->pid != disk.pid)
+			g_string_append_printf(names, "%s%s", names->len ? ", " : "",
+					       user->vm ? user->vm : user->program);
+	if (names->len)
+		put_text(poll, disk, VP_COUNTER_DISK_OTHER_USERS, names->str);
+}
+
 static void put_users(struct vp_poll *poll, const struct device *device)
 {
 	struct host_state *host = poll->state;
 	g_autoptr(GPtrArray) users = vp_io_users_of(host->users, device->number);
+	for (guint i = 0; i < device->disks->len; i++)
+		put_other_users(poll, g_array_index(device->disks, struct vp_owner, i), users);
 	VP_EACH(const struct vp_io_user, user, users) {
 		g_autofree char *name = g_strjoin(" ", device->name, user->directory, NULL);
 		g_autofree char *printable = vp_printable(name, PATH_MAX);

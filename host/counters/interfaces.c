@@ -54,7 +54,8 @@ static uint64_t namespace_of(const char *process)
 
 static void refresh(struct vm_state *state, const struct vp_polled_vm *vm, uint64_t now)
 {
-	VP_AUTO(vp_descriptors_freep) struct vp_descriptors *open = vp_descriptors_read(vm->pid);
+	VP_AUTO(vp_descriptors_freep)
+	struct vp_descriptors *open = vp_descriptors_read("", vm->pid);
 	g_clear_pointer(&state->taps, g_array_unref);
 	g_free(state->other_type);
 	*state = (struct vm_state){ .namespace = namespace_of(vm->proc),

@@ -80,7 +80,6 @@ static void parse_netem(const struct nlattr *options, struct vp_traffic_control 
 	/* The scheduler's tick is 64 ns. */
 	control->delay_ns +=
 		wide_or(nla_find(rest, left, TCA_NETEM_LATENCY64), (uint64_t)netem.latency * 64);
-	control->loss_ppm += (netem.loss * 1000000ULL + UINT32_MAX / 2) / UINT32_MAX;
 }
 
 static void parse_qdisc(const struct nlattr *kind, const struct nlattr *options,

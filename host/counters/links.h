@@ -12,7 +12,7 @@ struct vp_traffic_control {
 	char hook[16];		  /* "root", "ingress" or "clsact", as `tc qdisc del` takes it */
 	bool is_a_limit;	  /* it shapes, polices, delays or loses packets on purpose */
 	uint64_t rate;		  /* in bytes a second, or 0 if it has none that is known */
-	uint64_t delay_ns, loss_ppm;
+	uint64_t delay_ns;
 	uint64_t drops, backlog; /* in packets */
 };
 

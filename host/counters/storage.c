@@ -350,7 +350,8 @@ bool vp_block_device_stats(const char *root, const struct vp_block_device *devic
 		.busy_ns = field[9] * VP_MS,
 		.flushes = field[15],
 		.flush_ns = field[16] * VP_MS,
-		.has_flushes = count == VP_COUNT(words),
+		.has_flushes =
+			count == VP_COUNT(words) && !device->label && g_strcmp0(device->kind, "md"),
 		.is_suspended = !g_strcmp0(suspended, "1"),
 	};
 	if (count < 11)

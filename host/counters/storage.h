@@ -19,7 +19,7 @@ struct vp_block_device {
 
 struct vp_storage {
 	char *mount_point, *filesystem; /* NULL if the image is a device */
-	char *network; /* the type of a network or FUSE filesystem in which it ends, or NULL */
+	char *network;	    /* the type of a network or FUSE filesystem in which it ends, or NULL */
 	GPtrArray *devices; /* each before those below it; empty if none is known */
 };
 
@@ -44,7 +44,7 @@ struct vp_block_stats {
 	uint64_t reads, read_bytes, read_ns;
 	uint64_t writes, write_bytes, write_ns;
 	uint64_t flushes, flush_ns;
-	bool has_flushes; /* Linux 5.5 added them */
+	bool has_flushes; /* Linux 5.5 added them, but not for device-mapper and md */
 	uint64_t in_flight, busy_ns;
 	bool is_suspended; /* by device-mapper, which does not count the requests that it holds */
 };

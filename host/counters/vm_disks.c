@@ -100,18 +100,17 @@ static void find_limits(struct vp_vm_disk *disk, void *element)
 /* A disk of a storage pool has its path only in the statistics. */
 static const char *path_in_stats(const struct vp_parameters *stats, const char *disk)
 {
-	for (unsigned i = 0;; i++) {
-		g_autofree char *name_key = g_strdup_printf("block.%u.name", i);
-		g_autofree char *path_key = g_strdup_printf("block.%u.path", i);
-		const char *name = NULL, *path = NULL;
-		if (virTypedParamsGetString(stats->items, stats->count, name_key, &name) <= 0)
-			return NULL;
-		if (!strcmp(name, disk))
-			return virTypedParamsGetString(stats->items, stats->count, path_key,
-						       &path) > 0
-				       ? path
-				       : NULL;
+	bool is_its = false;
+	for (int i = 0; i < stats->count; i++) {
+		const virTypedParameter *item = &stats->items[i];
+		if (item->type != VIR_TYPED_PARAM_STRING)
+			continue;
+		if (g_pattern_match_simple("block.*.name", item->field))
+			is_its = !strcmp(item->value.s, disk);
+		else if (is_its && g_pattern_match_simple("block.*.path", item->field))
+			return item->value.s;
 	}
+	return NULL;
 }
 
 static void add_from_xml(GPtrArray *disks, const struct vp_polled_vm *vm,
@@ -151,9 +150,11 @@ static void add_from_descriptors(GPtrArray *disks, const struct vp_descriptors *
 	}
 }
 
-static void refresh(struct vp_vm_disks *state, const struct vp_polled_vm *vm, uint64_t now)
+static void refresh(struct vp_vm_disks *state, const char *root, const struct vp_polled_vm *vm,
+		    uint64_t now)
 {
-	VP_AUTO(vp_descriptors_freep) struct vp_descriptors *open = vp_descriptors_read(vm->pid);
+	VP_AUTO(vp_descriptors_freep)
+	struct vp_descriptors *open = vp_descriptors_read(root, vm->pid);
 	g_autoptr(GPtrArray) earlier = state->disks;
 	*state = (struct vp_vm_disks){ .refresh_at = now + REFRESH_NS,
 				       .xml_generation = vm->xml_generation };
@@ -218,7 +219,7 @@ const GPtrArray *vp_vm_disks_get(struct vp_vm_disks *disks, const char *root,
 {
 	if (now < disks->refresh_at && disks->xml_generation == vm->xml_generation)
 		return disks->disks;
-	refresh(disks, vm, now);
+	refresh(disks, root, vm, now);
 	if (vm->xml && disks->disks &&
 	    !(vm->uri && vm->domain && read_jobs_from_status(disks, root, vm)))
 		set_jobs(disks->disks, vm->xml, "/domain/devices/disk[mirror]", "target/@dev",

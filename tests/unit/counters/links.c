@@ -1,6 +1,7 @@
 #include "host/counters/links.h"
 
 #include "host/counters/descriptors.h"
+#include "host/counters/reader.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>
@@ -41,12 +42,33 @@ static struct vp_link after_sending(struct vp_links *links, unsigned packets)
 	return link;
 }
 
+/* Returns a counter of this process's tap, as its reader puts it. */
+static uint64_t as_read(enum vp_counter counter)
+{
+	VP_AUTO(vp_reading_freep) struct vp_reading *reading = vp_reading_new(VP_PACE_STEADY, 1);
+	struct vp_poll poll = { &vp_interfaces_reader, reading, "", NULL };
+	void *state = NULL;
+	poll.reader->begin(&poll);
+	poll.reader->read_vm(&poll, &(struct vp_polled_vm){ .pid = getpid(), .proc = "/proc/self" },
+			     &state);
+	poll.reader->free_vm_state(state);
+	poll.reader->free_state(poll.state);
+	for (guint i = 0; i < reading->values->len; i++) {
+		struct vp_counter_value value =
+			g_array_index(reading->values, struct vp_counter_value, i);
+		if (value.counter == counter && !g_strcmp0(value.owner.name, "tap0"))
+			return value.number;
+	}
+	return UINT64_MAX;
+}
+
 static void a_real_tap_shows_its_queues_drops_and_limits(void **state)
 {
 	if (access("/dev/net/tun", W_OK) < 0 || unshare(CLONE_NEWNET) < 0)
 		skip();
 	VP_AUTO(vp_closep) int first = open_queue(), second = open_queue();
-	VP_AUTO(vp_descriptors_freep) struct vp_descriptors *found = vp_descriptors_read(getpid());
+	VP_AUTO(vp_descriptors_freep)
+	struct vp_descriptors *found = vp_descriptors_read("", getpid());
 	const struct vp_open_tap *tap = found->taps->pdata[0];
 	assert_string_equal(tap->name, "tap0");
 	assert_int_equal(tap->queues, 2);
@@ -68,6 +90,11 @@ static void a_real_tap_shows_its_queues_drops_and_limits(void **state)
 	assert_int_equal(link.sent.control.rate, 2);
 	assert_int_equal(link.sent.control.backlog, 3);
 	assert_int_equal(link.sent.control.drops, 6);
+	assert_int_equal(write(first, (char[100]){ 0 }, 100), 100);
+	assert_int_equal(as_read(VP_COUNTER_NET_TX_BYTES), 100);
+	assert_int_equal(as_read(VP_COUNTER_NET_RX_QDISC_DROPS), 6);
+	assert_int_equal(as_read(VP_COUNTER_NET_RX_LIMIT), 2);
+	assert_int_equal(as_read(VP_COUNTER_NET_TX_LIMIT), UINT64_MAX);
 
 	run("tc qdisc replace dev tap0 root handle 1: htb default 1");
 	run("tc class add dev tap0 parent 1: classid 1:1 htb rate 5Gbps ceil 6Gbps quantum 1500");
@@ -96,18 +123,17 @@ static struct vp_traffic_control parsed(struct nl_msg *message)
 	return control;
 }
 
-static void netem_gives_its_delay_and_loss(void **state)
+static void netem_gives_its_delay(void **state)
 {
 	struct nl_msg *message = message_about(RTM_NEWQDISC, "netem");
 	struct nlattr *options = nla_nest_start(message, TCA_OPTIONS);
-	struct tc_netem_qopt netem = { .latency = UINT32_MAX, .loss = UINT32_MAX / 20 };
+	struct tc_netem_qopt netem = { .latency = UINT32_MAX };
 	nlmsg_append(message, &netem, sizeof netem, 4);
 	nla_put_u64(message, TCA_NETEM_LATENCY64, 30 * VP_MS);
 	nla_nest_end(message, options);
 	struct vp_traffic_control control = parsed(message);
 	assert_true(control.is_a_limit);
 	assert_int_equal(control.delay_ns, 30 * VP_MS);
-	assert_int_equal(control.loss_ppm, 50000);
 	assert_int_equal(control.rate, 0);
 }
 
@@ -135,5 +161,5 @@ static void a_policer_is_found_in_a_filter_and_among_its_actions(void **state)
 }
 
 RUN_TESTS(cmocka_unit_test(a_real_tap_shows_its_queues_drops_and_limits),
-	  cmocka_unit_test(netem_gives_its_delay_and_loss),
+	  cmocka_unit_test(netem_gives_its_delay),
 	  cmocka_unit_test(a_policer_is_found_in_a_filter_and_among_its_actions))

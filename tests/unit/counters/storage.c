@@ -4,10 +4,14 @@
 #include "host/base/files.h"
 #include "host/counters/descriptors.h"
 #include "host/counters/io_users.h"
+#include "host/counters/rollup.h"
+#include "host/counters/series.h"
 #include "host/counters/stuck_threads.h"
+#include "host/counters/vm_disks.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>
+#include <libxml/parser.h>
 #include <linux/loop.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -147,7 +151,8 @@ static void images_are_found_among_the_descriptors(void **state)
 	VP_AUTO(vp_closep) int again = open_sized("disk.img", O_RDWR, 1 << 20);
 	VP_AUTO(vp_closep) int log = open_sized("log", O_RDWR | O_APPEND, 1 << 20);
 	VP_AUTO(vp_closep) int pid = open_sized("pid", O_RDWR, 5);
-	VP_AUTO(vp_descriptors_freep) struct vp_descriptors *found = vp_descriptors_read(getpid());
+	VP_AUTO(vp_descriptors_freep)
+	struct vp_descriptors *found = vp_descriptors_read("", getpid());
 	g_autoptr(GPtrArray) images = vp_descriptors_images(found);
 	g_autoptr(GString) names = g_string_new(NULL);
 	VP_EACH(const struct vp_open_file, file, images)
@@ -177,7 +182,8 @@ static void a_real_loop_device_is_followed_and_counted(void **state)
 		loop = open(path, O_RDWR);
 	} while (ioctl(loop, LOOP_CONFIGURE, &config) < 0 && errno == EBUSY);
 
-	VP_AUTO(vp_descriptors_freep) struct vp_descriptors *found = vp_descriptors_read(getpid());
+	VP_AUTO(vp_descriptors_freep)
+	struct vp_descriptors *found = vp_descriptors_read("", getpid());
 	VP_AUTO(vp_storage_freep)
 	struct vp_storage *storage =
 		vp_descriptors_storage(found, vp_descriptors_find(found, path));
@@ -190,6 +196,104 @@ static void a_real_loop_device_is_followed_and_counted(void **state)
 	assert_int_equal(fsync(loop), 0);
 	assert_true(vp_block_device_stats("", device, &after));
 	assert_int_equal(after.write_bytes - before.write_bytes, 8192);
+}
+
+static void put_written(const char *cgroup, unsigned megabytes)
+{
+	g_autofree char *text = g_strdup_printf("8:0 wbytes=%u000000\n", megabytes);
+	put(text, "sys/fs/cgroup/%s/io.stat", cgroup);
+}
+
+static void limits_and_jobs_come_from_libvirts_files(void **state)
+{
+	static const char xml[] =
+		"<domain><throttlegroups><throttlegroup><group_name>gold</group_name>"
+		"<read_iops_sec>7</read_iops_sec></throttlegroup></throttlegroups><devices>"
+		"<disk><source protocol='rbd' name='pool/a'/><target dev='vda'/>"
+		"<iotune><total_bytes_sec>9</total_bytes_sec></iotune><mirror job='copy'/></disk>"
+		"<disk><source file='/b'/><target dev='vdb'/>"
+		"<throttlefilters><throttlefilter group='gold'/></throttlefilters></disk>"
+		"<disk device='cdrom'><target dev='sda'/></disk></devices></domain>";
+	struct vp_polled_vm vm = { .pid = getpid(),
+				   .uri = "qemu:///system",
+				   .domain = "db",
+				   .xml = xmlReadMemory(xml, sizeof xml - 1, NULL, NULL, 0) };
+	struct vp_vm_disks *search = vp_vm_disks_new();
+	const GPtrArray *disks = vp_vm_disks_get(search, root, &vm, 1);
+	assert_int_equal(disks->len, 2);
+	const struct vp_vm_disk *first = disks->pdata[0], *second = disks->pdata[1];
+	assert_string_equal(first->protocol, "rbd");
+	assert_string_equal(first->job, "copy");
+	assert_int_equal(g_array_index(first->limits, struct vp_counter_value, 0).counter,
+			 VP_COUNTER_DISK_MAX_BYTES);
+	assert_string_equal(second->group, "gold");
+	assert_int_equal(g_array_index(second->limits, struct vp_counter_value, 0).number, 7);
+
+	g_autofree char *status = g_strdup_printf(
+		"<domstatus state='running' pid='%u'><blockjobs><blockjob type='pull'>"
+		"<disk dst='vdb'/></blockjob></blockjobs></domstatus>",
+		vm.pid);
+	put(status, "run/libvirt/qemu/db.xml");
+	vm.xml_generation++;
+	disks = vp_vm_disks_get(search, root, &vm, 2);
+	assert_string_equal(((struct vp_vm_disk *)disks->pdata[0])->job, "");
+	assert_string_equal(((struct vp_vm_disk *)disks->pdata[1])->job, "pull");
+	vp_vm_disks_free(search);
+	xmlFreeDoc(vm.xml);
+}
+
+/* This process plays a VMM whose image lies on a made-up device. */
+static void two_readings_name_the_user_of_a_device_and_the_limit_above_a_vm(void **state)
+{
+	VP_AUTO(vp_closep) int image = open_sized("disk.img", O_RDWR, 1 << 20);
+	struct vp_polled_vm vm = { .pid = getpid() };
+	VP_AUTO(vp_descriptors_freep) struct vp_descriptors *open = vp_descriptors_read("", vm.pid);
+	g_autofree char *path = g_build_filename(root, "disk.img", NULL);
+	g_autofree char *mounts = g_strdup_printf("%d 1 8:0 / / rw - ext4 /dev/sda rw\n",
+						  vp_descriptors_find(open, path)->mount_id);
+	put(mounts, "proc/%u/mountinfo", vm.pid);
+	add_device("sda", "8:0", NULL);
+	put("0::/machine.slice/machine-qemu-db.scope\n", "proc/%u/cgroup", vm.pid);
+	put("8:0 wiops=40\n", "sys/fs/cgroup/machine.slice/io.max");
+	put("12\n", "sys/fs/cgroup/backup.service/cgroup.procs");
+	put("tar\n", "proc/12/comm");
+	put("tar", "proc/12/cmdline");
+
+	VP_AUTO(vp_counters_freep) struct vp_counters *counters = vp_counters_new();
+	struct vp_poll poll = { .reader = &vp_disks_reader, .root = root };
+	void *vm_state = NULL;
+	for (unsigned second = 1; second <= 2; second++) {
+		g_autofree char *stat = g_strdup_printf("0 0 0 0 %u00 0 %u00000 %u000 1 %u000 0\n",
+							second, second, second, second);
+		g_autofree char *io =
+			g_strdup_printf("rchar: 0\nwrite_bytes: %u000000\n", 50 * second);
+		put(stat, "sys/devices/sda/stat");
+		put(io, "proc/12/io");
+		put_written("", 51 * second);
+		put_written("backup.service", 50 * second);
+		put_written("machine.slice", second);
+		put_written("machine.slice/machine-qemu-db.scope", second);
+		poll.reading = vp_reading_new(VP_PACE_STEADY, second * VP_SECOND);
+		poll.reader->begin(&poll);
+		poll.reader->read_vm(&poll, &vm, &vm_state);
+		poll.reader->end(&poll);
+		vp_counters_add(counters, poll.reading);
+		vp_reading_free(poll.reading);
+	}
+	poll.reader->free_vm_state(vm_state);
+	poll.reader->free_state(poll.state);
+
+	VP_AUTO(vp_rollup_freep)
+	struct vp_rollup *rollup =
+		vp_rollup_new(counters, &(struct vp_span){ VP_SECOND, 2 * VP_SECOND }, 1);
+	const struct vp_instance *it = vp_rollup_get(rollup, vm.pid);
+	const struct vp_instance *disk = vp_instance_find(it, VP_SCOPE_DISK, "disk.img");
+	assert_string_equal(vp_instance_text(disk, VP_COUNTER_DISK_OTHER_USERS), "tar");
+	assert_true(vp_instance_value(disk, VP_COUNTER_DISK_DEVICE_WRITE_LATENCY) == 10 * VP_MS);
+	assert_true(isnan(vp_instance_value(disk, VP_COUNTER_DISK_DEVICE_FLUSHES)));
+	assert_true(vp_instance_value(it, VP_COUNTER_SHARE_BYTES) == 1e6);
+	assert_true(vp_instance_value(it, VP_COUNTER_LIMIT_MAX_WRITES) == 40);
+	assert_true(vp_instance_value(vp_rollup_get(rollup, 0), VP_COUNTER_USER_BYTES) == 50e6);
 }
 
 static void both_versions_of_cgroups_give_traffic_and_limits(void **state)
@@ -224,12 +328,6 @@ static void both_versions_of_cgroups_give_traffic_and_limits(void **state)
 		assert_int_equal(vp_io_cgroup_pressure(&cgroup, &pressure), pid == 7);
 		assert_int_equal(pressure, pid == 7 ? 9000 : 0);
 	}
-}
-
-static void put_written(const char *cgroup, unsigned megabytes)
-{
-	g_autofree char *text = g_strdup_printf("8:0 wbytes=%u000000\n", megabytes);
-	put(text, "sys/fs/cgroup/%s/io.stat", cgroup);
 }
 
 static void the_program_that_fills_a_device_is_named(void **state)
@@ -298,6 +396,11 @@ RUN_TESTS(cmocka_unit_test_setup_teardown(an_image_is_followed_through_every_lay
 					  remove_root),
 	  cmocka_unit_test_setup_teardown(a_real_loop_device_is_followed_and_counted, make_root,
 					  remove_root),
+	  cmocka_unit_test_setup_teardown(limits_and_jobs_come_from_libvirts_files, make_root,
+					  remove_root),
+	  cmocka_unit_test_setup_teardown(
+		  two_readings_name_the_user_of_a_device_and_the_limit_above_a_vm, make_root,
+		  remove_root),
 	  cmocka_unit_test_setup_teardown(both_versions_of_cgroups_give_traffic_and_limits,
 					  make_root, remove_root),
 	  cmocka_unit_test_setup_teardown(the_program_that_fills_a_device_is_named, make_root,
