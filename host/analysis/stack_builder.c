@@ -257,12 +257,16 @@ static int take_sample(const struct vp_event *sample, void *builder, struct vp_e
 	    (b->setup.guests_only && !sample->in_guest) ||
 	    !vp_selection_has_time(b->setup.selection, sample->time))
 		return 0;
+	const struct target *target = target_at(b, sample->evsel->index);
+	if (b->setup.skips_tracepoints && sample->kind > VP_EVENT_GROUP_MEMBER) {
+		target->own->samples++;
+		return 0;
+	}
 	struct stack stack = { .groups = groups_of(b, sample), .frames = b->frames };
 	if (!stack.groups.vm)
 		return 0;
 	stack.depth = vp_event_frames(sample, &b->mapper, b->frames);
 
-	const struct target *target = target_at(b, sample->evsel->index);
 	const struct joint *joint = joint_of(b, sample, &stack.groups);
 	add_to(b, target->own, sample, &stack, joint);
 	if (target->all_cores)

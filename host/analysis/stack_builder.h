@@ -13,6 +13,7 @@ struct vp_stack_builder_setup {
 	struct vp_sites *sites;	       /* for joined stacks, or NULL */
 	struct vp_stack_times *slices; /* to be filled, or NULL */
 	bool guests_only;	       /* the host's samples are left out */
+	bool skips_tracepoints; /* those of KVM and the scheduler are listed, and get no stacks */
 };
 
 struct vp_stack_builder;

@@ -1,6 +1,7 @@
 /* The subcommands that read a profile. */
 #include "host/base/files.h"
 #include "host/cli/cli.h"
+#include "host/profile/analyse.h"
 #include "host/profile/exits.h"
 #include "host/profile/output.h"
 #include "host/report/exit_rows.h"
@@ -9,7 +10,6 @@
 #include "host/report/formats.h"
 #include "host/report/stacks.h"
 #include "host/report/summary.h"
-#include "host/profile/analyse.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -162,8 +162,7 @@ int vp_cmd_flame(char ***arguments, struct vp_error *err)
 	VP_AUTO(vp_profile_stacks_clear) struct vp_profile_stacks stacks = { 0 };
 	struct vp_tree_event *event = NULL;
 	VP_TRY(read_stacks(&selection, path, event_name,
-			   (struct vp_stacks_options){
-				   .joined = joined, .with_slices = true },
+			   (struct vp_stacks_options){ .joined = joined, .with_slices = true },
 			   &stacks, &event, err));
 	VP_AUTO_BUFFER page = { 0 };
 	g_autofree char *title = g_path_get_basename(selection.profile);
@@ -204,8 +203,10 @@ int vp_cmd_export(char ***arguments, struct vp_error *err)
 		return vp_usage_error(err, "a pprof profile is not text; give a file with -o");
 	VP_AUTO(vp_profile_stacks_clear) struct vp_profile_stacks stacks = { 0 };
 	struct vp_tree_event *event = NULL;
-	VP_TRY(read_stacks(&selection, path, event_name,
-			   (struct vp_stacks_options){ .joined = joined }, &stacks, &event, err));
+	VP_TRY(read_stacks(
+		&selection, path, event_name,
+		(struct vp_stacks_options){ .joined = joined, .only_first_event = !event_name },
+		&stacks, &event, err));
 	const struct vp_stack_tree *tree = stacks.tree;
 	if (!event_name && tree->events->len > 1)
 		vp_note("exporting %s; --event chooses another of the profile's %u events",

@@ -93,8 +93,13 @@ int vp_profile_stacks_read(struct vp_selection *selection, struct vp_stacks_opti
 	VP_AUTO(vp_reader_freep) struct vp_reader *data = NULL;
 	VP_TRY(vp_profile_reopen_data(reader, &data, err));
 	out->real_time = real_time_of(data, out->times);
-	const struct vp_stack_builder_setup setup = { out->times, selection, sites, NULL,
-						      options.guests_only };
+	/* The event that samples the CPU comes first, provided that it has a selected sample. */
+	bool has_cpu_samples =
+		out->times->accounting->all.period && !selection->vms && !options.guests_only;
+	const struct vp_stack_builder_setup setup = {
+		out->times, selection,		 sites,
+		NULL,	    options.guests_only, options.only_first_event && has_cpu_samples
+	};
 	int r = build(data, setup, options.with_slices, false, out, err);
 	return r == NEEDS_PERF ? build(data, setup, options.with_slices, true, out, err) : r;
 }
