@@ -1,4 +1,4 @@
-/* SHA-256 digests, by which host and agent tell that they hold the same symbol table. */
+/* SHA-256 digests, by which host and agent confirm that they hold the same symbol table. */
 #pragma once
 
 #include <stdbool.h>

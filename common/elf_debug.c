@@ -110,7 +110,8 @@ struct vp_debug_link vp_elf_debug_link(Elf *elf, int fd)
 bool vp_debug_place(const struct vp_debug_link *link, const char *program, size_t place,
 		    char path[PATH_MAX])
 {
-	/* What stands before and after the program's directory. The first place is by build-id. */
+	/* These prefixes and suffixes surround the program's directory. The first place goes by
+	 * build-id. */
 	static const char *const around[VP_DEBUG_PLACES][2] = { [1] = { "", "" },
 								{ "", "/.debug" },
 								{ "/usr/lib/debug", "" } };

@@ -23,8 +23,8 @@ bool vp_debug_place(const struct vp_debug_link *link, const char *program, size_
 /* Opens a possible debug file under a root. Fails with -ENOENT if the path leads nowhere or to the
  * program itself, with -EINVAL if the file is not regular, and with -EFBIG if it is too large. */
 int vp_debug_file_open(int root, const char *path, int program_fd);
-/* Looks for the debug file of `elf`, which was opened from `fd`, by its build-id and by its
- * .gnu_debuglink. Its symbols take the place of those in `t`. If one is there but of no use,
+/* Searches for the debug file of `elf`, which was opened from `fd`, by its build-id and by its
+ * .gnu_debuglink. Its symbols replace those in `t`. If a debug file exists but cannot be used,
  * t->debug_problem says why. */
 void vp_elf_search_debug_file(struct vp_symtab *t, Elf *elf, int fd,
 			      const struct vp_debug_search *search, const struct vp_symtab *bounds);

@@ -1,6 +1,7 @@
 #include "common/elf_file.h"
 
-/* Honest files have a few dozen. The kernel refuses to run one with more than about a thousand. */
+/* A real program has a few dozen program headers. The kernel refuses to run one with more than
+ * about a thousand. */
 #define MAX_PROGRAM_HEADERS 2048
 #define MAX_DYNAMIC_BYTES (64U << 10)
 

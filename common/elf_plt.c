@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #define MAX_STUBS 1000000
-/* Each of these is a read of its own. The C library has about forty. */
+/* Each implicit addend takes a read of its own. The C library has about forty. */
 #define MAX_IMPLICIT_ADDENDS 1024
 #define SUFFIX "@plt"
 
@@ -65,7 +65,8 @@ static size_t decode_x86(struct plt *p, struct vp_cursor c, uint64_t address)
 	size_t before = c.left;
 	bool has_endbr = accept(&c, "\xf3\x0f\x1e\xfa") || accept(&c, "\xf3\x0f\x1e\xfb");
 	if (has_endbr && accept(&c, "\x68")) {
-		/* With IBT, the half that binds lazily only pushes which relocation it has. */
+		/* With IBT, the half of a stub that binds lazily has no jump through its slot. It
+		 * only pushes the index of its relocation. */
 		struct vp_cursor relocation = p->lazy_relocations;
 		vp_cursor_array(&relocation, vp_cursor_le32(&c),
 				p->machine == EM_386 ? 1 : relocation_size(p));

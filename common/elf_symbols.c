@@ -53,8 +53,8 @@ static struct vp_symtab *read_bounds(const struct vp_symtab *t, Elf *elf)
 	return bounds;
 }
 
-/* A link to a debug file shows that strip has run, and it may have kept any few symbols. A kernel
- * keeps them all. */
+/* A link to a debug file shows that strip has run, and strip may have kept only a few symbols. A
+ * kernel has such a link too, but keeps all its symbols. */
 static bool was_split(const struct vp_symtab *t, Elf *elf)
 {
 	GElf_Shdr header;

@@ -18,7 +18,7 @@
 /* The number of paths at which a program's debug file may be. */
 #define VP_DEBUG_PLACES 4
 
-/* Where to look for the debug file of a stripped program. */
+/* Where to search for the debug file of a stripped program. */
 struct vp_debug_search {
 	const char *path; /* the program's own */
 	int roots[2];	  /* directory descriptors, or -1 */
@@ -27,8 +27,8 @@ struct vp_debug_search {
 	const int *opened;
 };
 
-/* Reads the functions of a file. On success the caller owns *out, which is finished. With `search`
- * NULL, no debug file is looked for. */
+/* Reads the functions of a file. On success the caller owns *out, which is finished. If `search` is
+ * NULL, no debug file is used. */
 int vp_elf_read_symbols(int fd, const struct vp_debug_search *search, struct vp_symtab **out,
 			struct vp_error *err);
 /* Returns the value of a symbol of any kind in .symtab, or 0. */

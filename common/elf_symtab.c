@@ -1,14 +1,15 @@
-/* A symbol with a size covers just that. One without, here called a label, is the hard case: the
- * code after it may be that of a function whose own symbol was stripped. So a label reaches to the
- * next symbol only in a table that is complete, and otherwise only as far as an FDE vouches for
- * it. It never leaves the function that it starts in, nor enters another. */
+/* A symbol with a size covers just that range. A symbol without a size, here called a label, is the
+ * hard case: the code after it may belong to a function whose own symbol was stripped. So a label
+ * extends to the next symbol only in a complete table, and otherwise only to the end of the FDE
+ * that covers it. A label never leaves the function that it starts in, nor enters another. */
 #include "common/elf_symtab.h"
 
 #include <stdlib.h>
 
 #define IPLT_STUB_SIZE 16
 #define RANKS 512
-/* Of a name, so many bytes are searched for an ending, and so many count for its length. */
+/* The first limit is on the bytes of a name that are searched for a suffix, and the second on the
+ * length by which names are ranked. */
 #define EXAMINED_LENGTH 256
 #define COMPARED_LENGTH 30
 
@@ -32,7 +33,8 @@ struct reader {
 	 * listed under its source file shows that the static functions were kept. */
 	bool has_statics;
 	size_t iplt_index; /* of the section .iplt, or 0 */
-	/* Most symbols are in the section of the one before. */
+	/* The last section is cached, since most symbols are in the same section as the symbol
+	 * before. */
 	size_t section_index;
 	GElf_Shdr section;
 };
@@ -120,10 +122,10 @@ static bool get_symbol(const struct reader *r, size_t index, GElf_Sym *symbol)
 	return true;
 }
 
-/* Of several names for one address, the best is one that a programmer would call: glibc's `puts` is
- * weak, and `_IO_puts` is not. Then come an indirect function's before its resolver's, one that is
- * not weak, one that is not local, and the shortest, as `atan2` is beside `atan2f64`. The result is
- * from 1 to RANKS - 1. */
+/* Ranks the names that share an address, from 1 to RANKS - 1. A public name ranks highest, whatever
+ * its binding: glibc's `puts` is weak, and `_IO_puts` is not. Ties go to an indirect function over
+ * its resolver, then to a name that is not weak, then to one that is not local, and then to the
+ * shorter, such as `atan2` over `atan2f64`. */
 static uint16_t rank_of(const GElf_Sym *symbol, const char *name, size_t len)
 {
 	const int binding = GELF_ST_BIND(symbol->st_info);
@@ -187,7 +189,7 @@ static void add_symbol(struct reader *r, const GElf_Sym *symbol, uint32_t order)
 	}
 }
 
-/* Of several names for one address the last added stays, so they are added by rising rank. */
+/* The table keeps the last name that is added for an address, so names are added by rising rank. */
 static void read_symbols(struct reader *r)
 {
 	VP_AUTO_BUFFER ranked = { 0 };
@@ -210,7 +212,8 @@ static void read_symbols(struct reader *r)
 			add_symbol(r, &symbol, i);
 }
 
-/* Of the labels at one address the last is used: a function if there is one. */
+/* The last label at an address is the one that is used, so functions sort after labels without a
+ * type. */
 static int by_start_then_rank(const void *left, const void *right)
 {
 	const struct label *a = left, *b = right;
@@ -227,7 +230,8 @@ static bool ends_at(const struct vp_symtab *t, uint64_t address)
 	return before && before->start + before->size == address;
 }
 
-/* Whether every known function in .text has a symbol. The linker's stubs elsewhere have none. */
+/* Returns true if every known function in .text has a symbol. The linker's stubs lie elsewhere, and
+ * have none. */
 static bool names_every_function(const struct reader *r, const struct label *labels, size_t count)
 {
 	GElf_Shdr text;
@@ -250,7 +254,7 @@ static bool names_every_function(const struct reader *r, const struct label *lab
 }
 
 /* Returns where a label ends at the latest, which is its start if it names nothing. */
-static uint64_t reach(const struct reader *r, const struct label *label, bool complete)
+static uint64_t label_limit(const struct reader *r, const struct label *label, bool complete)
 {
 	uint64_t at = label->start;
 	const struct vp_symbol *around = vp_symtab_find(r->sized, at);
@@ -270,7 +274,7 @@ static void add_labels(struct reader *r, const struct label *labels, size_t coun
 {
 	VP_AUTO_BUFFER ends = { 0 };
 	for (size_t i = 0; i < count; i++)
-		vp_buffer_le64(&ends, min(reach(r, &labels[i], complete),
+		vp_buffer_le64(&ends, min(label_limit(r, &labels[i], complete),
 					  i + 1 < count ? labels[i + 1].start : UINT64_MAX));
 	size_t before = vp_symtab_count(r->sized);
 	struct vp_cursor end = vp_buffer_cursor(&ends);
@@ -302,7 +306,7 @@ enum vp_elf_coverage vp_elf_add_symtab(struct vp_symtab *t, Elf *elf, uint32_t s
 	if (count)
 		qsort(labels, count, sizeof(*labels), by_start_then_rank);
 	enum vp_elf_coverage coverage = VP_ELF_STRIPPED;
-	/* A kernel's symbols reach to the next one by definition, as they do in kallsyms. */
+	/* A kernel's symbols extend to the next one by definition, as they do in kallsyms. */
 	if (section_type == SHT_SYMTAB && (r.has_locals || r.is_kernel))
 		coverage = r.is_kernel || (r.has_statics && names_every_function(&r, labels, count))
 				   ? VP_ELF_COMPLETE

@@ -14,7 +14,7 @@ static void join(struct vp_error *err, const char *tail, const char *format, va_
 	if (tail[0] && used + 3 < sizeof(joined.message))
 		snprintf(joined.message + used, sizeof(joined.message) - used, ": %.*s",
 			 (int)(sizeof(joined.message) - used - 3), tail);
-	/* It may quote a guest, or be cut in the middle of a character. */
+	/* The message may quote a guest, or be cut in the middle of a character. */
 	vp_text_defuse(joined.message, strlen(joined.message));
 	*err = joined;
 }

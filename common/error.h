@@ -22,7 +22,7 @@ static inline int vp_negative(int code)
 	return code > 0 ? -code : -EIO;
 }
 
-/* Macros, so that the static analyzer sees that the result is negative. */
+/* These are macros so that the static analyzer sees that the result is negative. */
 #define vp_error_set(err, code, ...) (vp_error_format(err, __VA_ARGS__), vp_negative(code))
 #define vp_error_errno(err, ...) vp_negative(vp_error_format_errno(err, __VA_ARGS__))
 #define vp_error_prefix(err, result, ...) (vp_error_prepend(err, __VA_ARGS__), (result))

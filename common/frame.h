@@ -32,7 +32,7 @@ struct vp_deframer;
 /* Returns a deframer, which the caller frees. It skips a frame with more than `max_stored` bytes,
  * or without `nonce` if that is not 0, and does not wait for its payload, which may never come. */
 struct vp_deframer *vp_deframer_new(size_t max_stored, uint32_t nonce);
-/* Makes it give up once `bytes` further bytes were examined in vain. The default is no limit. */
+/* Makes the deframer give up once it has skipped `bytes` further bytes. The default is no limit. */
 void vp_deframer_tolerate(struct vp_deframer *d, uint64_t bytes);
 /* Returns true if it is past that limit, and so gives no more frames. */
 bool vp_deframer_gave_up(const struct vp_deframer *d);

@@ -106,7 +106,7 @@ static struct relocation next_relocation(struct vp_cursor *c, size_t word)
 	return (struct relocation){ place, vp_cursor_uint(c, word) };
 }
 
-/* Reads a pointer. In a position-independent file, it may stand only in its relocation. */
+/* Reads a pointer. In a position-independent file, the value may be only in its relocation. */
 static uint64_t pointer_at(Elf *elf, uint64_t address)
 {
 	size_t word = vp_elf_word_size(elf);
@@ -148,7 +148,8 @@ static bool find_header(struct vp_cursor *c, uint64_t *address)
 	return c->left;
 }
 
-/* The moduledata starts with a pointer to the table, and then one into it or its length. */
+/* The moduledata starts with a pointer to the table. Its second word points into the table, or is
+ * the table's length. */
 static bool is_module(Elf *elf, uint64_t at, uint64_t table, size_t size)
 {
 	const uint64_t second = pointer_at(elf, at + vp_elf_word_size(elf));
@@ -180,7 +181,8 @@ static uint64_t find_module(Elf *elf, uint64_t table, size_t size)
 	return 0;
 }
 
-/* A program can hold another as data, and that one's table is not pointed to. */
+/* A program can embed another Go program as data. Only the program's own table has a moduledata
+ * that points to it. */
 static struct vp_go_table search_segments(Elf *elf)
 {
 	unsigned tries = 0;

@@ -77,7 +77,7 @@ int vp_reopen_regular(int path_fd)
 	return fd < 0 ? -errno : fd;
 }
 
-/* For kernels without openat2: follows no link at all. */
+/* Without openat2(), which came with Linux 5.6, no link is followed at all. */
 static int walk_without_links(int root_fd, const char *path)
 {
 	char copy[PATH_MAX], *rest = NULL;

@@ -24,12 +24,12 @@
 #define PREFIX_SIZE 16
 #define LOAD_SIZE 56 /* up to its name */
 #define MOVE_SIZE 64
-#define WINDOW_SIZE (64U << 10)
+#define BUFFER_SIZE (64U << 10)
 #define LONGEST_NAME (16U << 10)
 #define MAX_RECORDS 50000000
 #define MAX_ENTRIES (8UL * VP_MAX_CODE_LOADS)
 #define MAX_ENCODED_BYTES (VP_SYMTAB_MAX_BYTES / 2)
-/* Code is told from other code by this many bytes, of which a JIT may have patched a few. */
+/* Code is compared over this many bytes, of which a JIT may have patched a few. */
 #define COMPARED_BYTES 1024
 #define PATCHED_SHARE 16
 #define STDIO_BLOCK 4096
@@ -54,15 +54,15 @@ struct entry {
 
 struct reader {
 	const struct vp_jitdump_input *input;
-	uint64_t file_size, window_at;
-	struct vp_buffer window, entries, names;
+	uint64_t file_size, buffer_at;
+	struct vp_buffer buffer, entries, names;
 	bool is_counter, is_timed;
 	uint64_t last_time;
 };
 
 static void clear_reader(struct reader *r)
 {
-	vp_buffer_clear(&r->window);
+	vp_buffer_clear(&r->buffer);
 	vp_buffer_clear(&r->entries);
 	vp_buffer_clear(&r->names);
 }
@@ -78,17 +78,17 @@ static struct vp_cursor bytes_at(struct reader *r, uint64_t offset, size_t len)
 {
 	uint64_t left = offset < r->file_size ? r->file_size - offset : 0;
 	len = len < left ? len : (size_t)left;
-	if (len && (offset < r->window_at || offset + len > r->window_at + r->window.len)) {
-		size_t wanted = left < WINDOW_SIZE ? (size_t)left : WINDOW_SIZE;
-		r->window.len = 0;
-		r->window_at = offset;
-		if (vp_pread_all(r->input->fd, vp_buffer_room(&r->window, wanted), wanted, offset) <
+	if (len && (offset < r->buffer_at || offset + len > r->buffer_at + r->buffer.len)) {
+		size_t wanted = left < BUFFER_SIZE ? (size_t)left : BUFFER_SIZE;
+		r->buffer.len = 0;
+		r->buffer_at = offset;
+		if (vp_pread_all(r->input->fd, vp_buffer_room(&r->buffer, wanted), wanted, offset) <
 		    0)
 			len = 0;
 		else
-			r->window.len = wanted;
+			r->buffer.len = wanted;
 	}
-	return vp_cursor_over(len ? r->window.data + (offset - r->window_at) : NULL, len);
+	return vp_cursor_over(len ? r->buffer.data + (offset - r->buffer_at) : NULL, len);
 }
 
 bool vp_jitdump_header_decode(struct vp_cursor c, struct vp_jitdump_header *out)
@@ -236,7 +236,8 @@ static bool reuses_addresses(struct entry *entries, size_t count)
 	return false;
 }
 
-/* Of the last record, the file may hold too little code to tell, but that one is the newest. */
+/* The file may hold too little of the last record's code for a comparison. That record is the
+ * newest, so it is accepted. */
 static bool is_in_memory(struct reader *r, const struct entry *e)
 {
 	uint8_t running[COMPARED_BYTES];
@@ -265,8 +266,9 @@ static bool are_cpython_stubs(const struct reader *r, const struct entry *entrie
 	return entries->name;
 }
 
-/* A record can end just where glibc's buffer did. musl's always ends with a write, and so a running
- * JIT that is seen to reuse addresses is not trusted either. */
+/* A buffered log can look complete, because a record can end just where glibc's buffer did, and
+ * musl always flushes whole writes. So the log of a running JIT that is seen to reuse addresses
+ * also counts as incomplete. */
 static bool may_lack_records(const struct reader *r, enum ending ending, bool reuses)
 {
 	return ending == ENDS_INSIDE_RECORD ||
@@ -320,7 +322,8 @@ static bool put_loads(struct reader *r, enum ending ending, struct vp_buffer *lo
 	return first == entries;
 }
 
-/* A line without a name still contests the others at its addresses. */
+/* A line without a name is still written, because it makes the other names at its addresses
+ * ambiguous. */
 static void put_lines(const struct reader *r, struct vp_buffer *untimed)
 {
 	size_t count;
@@ -360,7 +363,7 @@ bool vp_jitdump_read(const struct vp_jitdump_input *input, struct vp_buffer *loa
 	name_moves(entries, count);
 	if (r.is_timed)
 		return put_loads(&r, ending, loads) && ending != ENDS_AT_LIMIT;
-	/* Without times, what was not read could contest any name. */
+	/* Without times, a record that was not read could conflict with any name. */
 	bool fits = ending != ENDS_AT_LIMIT && bytes_of_names(&r) <= VP_SYMTAB_MAX_BYTES;
 	if (fits && ending != ENDS_DAMAGED)
 		put_lines(&r, untimed);

@@ -5,7 +5,7 @@
 
 #include "common/buffer.h"
 
-/* Of a longer log, the newest are kept. */
+/* If a log has more loads than this, the newest are kept. */
 #define VP_MAX_CODE_LOADS (1U << 19)
 
 /* A record begins with its u32 kind, its u32 size and its u64 timestamp. */

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-/* A field that an earlier release does not send. */
+/* Reads a field that was added to its message later, and so is absent from older captures. */
 static uint64_t trailing(struct vp_cursor *c, size_t size)
 {
 	return c->left >= size ? vp_cursor_uint(c, size) : 0;

@@ -1,7 +1,7 @@
 /* Which distribution a system runs, by its os-release file. */
 #pragma once
 
-/* Both are empty if they are not known. They are untrusted, and fit only for comparing. */
+/* Both strings are empty if they are not known. They are untrusted, and may only be compared. */
 struct vp_os_release {
 	char id[32];
 	char id_like[96]; /* the ids of related distributions, closest first, between spaces */

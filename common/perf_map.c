@@ -77,7 +77,7 @@ struct vp_symtab *vp_perf_map_parse(char *text)
 		}
 	}
 	struct vp_symtab *t = vp_symtab_new();
-	/* The lines that were not read could contest any name. */
+	/* The lines that were not read could conflict with any name. */
 	t->truncated = count > VP_SYMTAB_MAX_SYMBOLS;
 	if (!count || t->truncated)
 		return t;

@@ -6,8 +6,8 @@
 
 #define MAX_WORDS 16
 
-/* "NAME SIZE USERS DEPENDENTS Live 0xADDRESS [TAINT]". Counting back from the state passes over a
- * password prompt that shares the first line. */
+/* A line is "NAME SIZE USERS DEPENDENTS Live 0xADDRESS [TAINT]". The fields are counted back from
+ * the state, because a password prompt may precede the first line. */
 static bool parse_line(char *line, struct vp_kernel_part *module)
 {
 	char *words[MAX_WORDS];

@@ -83,14 +83,15 @@ bool vp_symtab_add_generated(struct vp_symtab *t, uint64_t start, uint64_t size)
 	char *name = append(t, start, size, len, true);
 	if (!name)
 		return false;
-	/* A browser has half a million of these, and snprintf() would be most of the work. */
+	/* A browser has half a million generated names, and snprintf() would be most of the
+	 * work. */
 	memcpy(name, prefix, sizeof(prefix));
 	for (; len > sizeof(prefix); start >>= 4)
 		name[--len] = "0123456789abcdef"[start & 15];
 	return true;
 }
 
-/* A radix sort, which keeps the order of arrival and is several times as fast as qsort(). */
+/* A radix sort keeps the order of arrival, and is several times as fast as qsort(). */
 static void sort_by_start(struct vp_symtab *t)
 {
 	size_t count = vp_symtab_count(t);
@@ -162,7 +163,8 @@ void vp_symtab_finish_nested(struct vp_symtab *t)
 	sort_by_start(t);
 	size_t count = vp_symtab_count(t), depth = 0;
 	VP_AUTO_BUFFER pieces = { 0 };
-	/* The symbols that have begun, innermost last. They fit where those already read were. */
+	/* `open` is a stack of the symbols that have begun, innermost last. It reuses the slots of
+	 * the symbols that were already read. */
 	struct vp_symbol *open = count ? vp_symtab_at(t, 0) : NULL;
 	uint64_t at = 0;
 	for (size_t i = 0; i <= count; i++) {

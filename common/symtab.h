@@ -12,7 +12,7 @@
 
 struct vp_symbol {
 	uint64_t start;
-	uint32_t size; /* may reach too far until vp_symtab_finish() */
+	uint32_t size; /* may be too large until vp_symtab_finish() */
 	uint32_t name : 31;
 	uint32_t generated : 1; /* only its bounds are known, and its name is fun_HEX */
 };
@@ -24,8 +24,9 @@ struct vp_segment {
 
 struct vp_symtab {
 	struct vp_buffer symbols, names;
-	/* For each equal slice of the addresses, the last symbol that starts by its start. A search
-	 * through a whole kernel would miss the cache at every step. */
+	/* The addresses are cut into equal slices, and this holds the index of the last symbol that
+	 * starts at or before each slice. A binary search through a whole kernel would miss the
+	 * cache at every step. */
 	struct vp_buffer slices;
 	unsigned slice_shift;
 	struct vp_segment segments[VP_SYMTAB_MAX_SEGMENTS];

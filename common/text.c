@@ -10,7 +10,7 @@ static bool moves_text(uint32_t point)
 	return (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
 }
 
-/* The length of the printable multi-byte character at `at`, or 0. */
+/* Returns the length of the printable multi-byte character at `at`, or 0. */
 static size_t character_len(const uint8_t *at, size_t left)
 {
 	static const uint32_t lowest[] = { 0, 0, 0xa0, 0x800, 0x10000 };
@@ -62,7 +62,7 @@ size_t vp_text_shorten(char *out, size_t limit, const char *name, size_t len, ui
 	return limit;
 }
 
-/* Whether eight bytes are all printable ASCII, as those of nearly every name are. */
+/* Returns true if eight bytes are all printable ASCII, as those of nearly every name are. */
 static bool is_plain_word(const uint8_t *at)
 {
 	const uint64_t ones = 0x0101010101010101;

@@ -29,7 +29,7 @@ uint32_t vp_apic_id(void)
 	unsigned a, b, c, d;
 	if (__get_cpuid_count(TOPOLOGY_LEAF, 0, &a, &b, &c, &d) && b)
 		return d;
-	/* This one has only eight bits. */
+	/* Leaf 1 has only eight bits of the APIC id. */
 	__cpuid(1, a, b, c, d);
 	return b >> 24;
 }

@@ -82,7 +82,7 @@ static int parse_options(int argc, char **argv, struct options *options)
 	return optind < argc || is_ambiguous ? (fputs(usage, stderr), 2) : -1;
 }
 
-/* At the start, so that nothing is left however the agent ends. */
+/* The agent deletes itself as it starts, so that nothing is left however it ends. */
 static void remove_self(void)
 {
 	char path[PATH_MAX] = "";
@@ -99,14 +99,15 @@ static void allow_many_files(void)
 	}
 }
 
-/* An overloaded guest is the one that people want to look at, and a short-lived process has to be
- * looked at before it ends. A nice value only weighs the agent against other tasks: unlike a
+/* People profile overloaded guests, and there the agent must still open the files of a short-lived
+ * process before it ends. A nice value only weighs the agent against other tasks: unlike a
  * real-time policy, it cannot keep them off a CPU. */
 static void raise_priority(void)
 {
 	if (getpriority(PRIO_PROCESS, 0) > NICENESS)
 		setpriority(PRIO_PROCESS, 0, NICENESS);
-	/* With autogroups, a nice value counts only within a session, which has one of its own. */
+	/* With autogroups, a nice value counts only within a session, and the session has a nice
+	 * value of its own. */
 	VP_AUTO(vp_closep)
 	int group = getsid(0) == getpid() ? open("/proc/self/autogroup", O_WRONLY | O_CLOEXEC) : -1;
 	if (group >= 0)

@@ -1,12 +1,12 @@
 #include "guest-agent/session.h"
 
 #include "common/io.h"
-#include "guest-agent/base/cpus.h"
 #include "guest-agent/base/sysfs.h"
 #include "guest-agent/base/watchdog.h"
 #include "guest-agent/clock/ptp.h"
 #include "guest-agent/clock/tsc.h"
 #include "guest-agent/files/fetch.h"
+#include "guest-agent/kernel/cpus.h"
 #include "guest-agent/kernel/kernel.h"
 #include "guest-agent/trace/stacks.h"
 #include "guest-agent/trace/tracer.h"
@@ -33,8 +33,8 @@ enum stage {
 
 struct requests {
 	struct vp_deframer *input;
-	/* One that came during long work, and has to wait for its end. Nothing is read meanwhile.
-	 */
+	/* This request came during long work, and has to wait for its end. No other is read
+	 * meanwhile. */
 	struct vp_frame held;
 	bool is_held;
 };
@@ -49,7 +49,7 @@ struct session {
 	uint64_t flowed_at, reported_at;
 	struct vp_start_progress progress;
 	struct vp_kernel_watch kernel;
-	bool in_snapshot, said_skipped;
+	bool in_snapshot, reported_skipped;
 	struct vp_ptp ptp;
 	struct vp_files *files;
 	struct vp_tracer *tracer;
@@ -200,8 +200,8 @@ static void send_os_release(struct session *s)
 	vp_port_flush(s->port, VP_MSG_OS_RELEASE, &message);
 }
 
-/* Every later host fetches a file soon after its use, and the agent lets go of files on that
- * promise. */
+/* Every host after 0.1.0 promises to fetch a file soon after its use, and the agent relies on that
+ * to release files. */
 static void refuse_tasks_to_first_release(struct session *s, struct vp_start *request)
 {
 	if (!(request->flags & VP_START_TASKS) || request->flags & VP_START_FETCH_EARLY)
@@ -229,7 +229,8 @@ static void start(struct session *s, struct vp_cursor payload)
 	s->fetcher = vp_fetcher_new(s->port, s->files);
 	vp_cpus_send(s->port);
 	send_os_release(s);
-	/* ptp_kvm loads during the scan, and before the snapshot, which it would outdate. */
+	/* ptp_kvm loads during the scan. It must be loaded before the snapshot, which a new module
+	 * would outdate. */
 	if (s->tracer)
 		vp_tracer_scan(s->tracer, during_scan, s);
 	vp_ptp_await(&s->ptp, keep_flowing, s);
@@ -252,16 +253,16 @@ static void start(struct session *s, struct vp_cursor payload)
 	s->cpu_ns_at_start = vp_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
 }
 
-static void say_what_was_skipped(struct session *s)
+static void report_skipped(struct session *s)
 {
 	uint32_t skipped = vp_watchdog_take_skipped();
-	if (skipped && !s->said_skipped)
+	if (skipped && !s->reported_skipped)
 		vp_port_notice(
 			s->port,
 			"some processes, such as %u, are unnamed for a time or in part: they, "
 			"their files or others of their user kept the agent waiting",
 			skipped);
-	s->said_skipped |= skipped != 0;
+	s->reported_skipped |= skipped != 0;
 }
 
 static void heartbeat(struct session *s, uint8_t flags)
@@ -281,12 +282,13 @@ static void heartbeat(struct session *s, uint8_t flags)
 	vp_vmms_send(s->vmms, s->port);
 	send_heartbeat(s, flags & VP_HEARTBEAT_LAST ? now : vp_tracer_sent_until(s->tracer, now),
 		       flags);
-	/* After the flush, so that no event that is still to be sent mentions them. */
+	/* Files are released after the flush, so that no event that is still to be sent mentions
+	 * them. */
 	VP_AUTO_BUFFER released = { 0 };
 	if (s->files && !(flags & VP_HEARTBEAT_LAST))
 		vp_files_sweep(s->files, now, &released);
 	vp_port_flush(s->port, VP_MSG_RELEASED, &released);
-	say_what_was_skipped(s);
+	report_skipped(s);
 }
 
 static void stop(struct session *s)

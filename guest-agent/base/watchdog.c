@@ -12,7 +12,8 @@
 #include <sys/syscall.h>
 
 #define WORKERS 64
-/* How many may be left behind. One bad file should not stop the rest of its filesystem. */
+/* These limit the threads that may be left behind. One bad file should not stop lookups on the rest
+ * of its filesystem. */
 #define MAX_ON_A_FILESYSTEM 2
 #define MAX_OF_A_USER 4
 #define MAX_OF_ALL_USERS 32 /* the rest stay free for root's processes */
@@ -39,7 +40,7 @@ struct worker {
 	bool refused;
 };
 
-/* A thread that is left behind outlives any session. */
+/* The workers are global, because a thread that is left behind outlives any session. */
 static struct worker workers[WORKERS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local struct worker *self;
@@ -129,7 +130,7 @@ static bool is_blocked(pid_t tid)
 	return tid && !strstr(stat, ") R ");
 }
 
-/* It may run jobs of its own, and is not called again during those. */
+/* The idle work may run jobs of its own, and is not called again during those jobs. */
 static void do_idle_work(void)
 {
 	static bool under_way;

@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* Who answers for a job. */
+/* The user and the scope that a blocked job counts against. */
 struct vp_account {
 	uid_t user;
 	uint32_t pid;

@@ -103,7 +103,8 @@ static bool host_is_there(struct vp_port *port)
 	struct pollfd state = { .fd = port->fd, .events = POLLIN };
 	if (poll(&state, 1, 0) < 0 || !(state.revents & POLLHUP))
 		return true;
-	/* Drops stale input. Only a read tells an unplugged port from one without a host. */
+	/* This read drops stale input. It is also the only way to distinguish an unplugged port
+	 * from one without a host. */
 	char stale[4096];
 	ssize_t n;
 	while ((n = read(port->fd, stale, sizeof(stale))) > 0)

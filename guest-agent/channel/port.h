@@ -15,7 +15,7 @@ struct vp_port {
 	uint32_t nonce;
 	struct vp_buffer outbox; /* every write is an exit to the host, so frames go out together */
 	bool host_left;		 /* since the last vp_port_await_host() */
-	bool ended;		 /* the port is unplugged, or the agent was told to exit */
+	bool ended;		 /* the port is unplugged, or a signal has ended the agent */
 };
 
 /* Opens a virtio-serial port. With a NULL `path`, it waits a while for a port with the channel's

@@ -4,7 +4,7 @@
 #include "common/protocol.h"
 
 #include <sys/socket.h>
-/* This needs the above. */
+/* <linux/vm_sockets.h> needs the headers above. */
 #include <linux/vm_sockets.h>
 
 #define BACKLOG 64 /* so that clients which will be refused do not crowd out the host */

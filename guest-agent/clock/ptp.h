@@ -12,7 +12,7 @@ struct vp_ptp {
 
 /* Opens the clock, or else starts to load its module. */
 void vp_ptp_open(struct vp_ptp *ptp);
-/* Waits until that is done, and calls `meanwhile` often. */
+/* Waits until the module has loaded, and calls `meanwhile` often. */
 void vp_ptp_await(struct vp_ptp *ptp, void (*meanwhile)(void *context), void *context);
 /* Unloads what vp_ptp_open() loaded. */
 void vp_ptp_close(struct vp_ptp *ptp);

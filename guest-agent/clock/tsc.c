@@ -4,7 +4,8 @@
 
 void vp_tsc_send(struct vp_port *port)
 {
-	/* Each vCPU has an offset of its own, so the reading counts only if it stayed on one. */
+	/* Each vCPU has a TSC offset of its own, so the reading counts only if this thread stayed
+	 * on one CPU. */
 	int cpu = sched_getcpu();
 	struct vp_tsc_reading reading = { .apic_id = vp_apic_id() };
 	if (!vp_tsc_pair_read(&reading.pair) || sched_getcpu() != cpu)

@@ -1,4 +1,4 @@
-/* Reports the TSC, from which a KVM host can tell the time without ptp_kvm. */
+/* Reports the TSC, from which a KVM host can compute the time without ptp_kvm. */
 #pragma once
 
 #include "guest-agent/channel/port.h"

@@ -12,7 +12,8 @@
 #define BLOCKED_TICKS 30      /* in a row */
 #define BLOCKED_TICKS_AGAIN 2 /* on the filesystem of the last file that blocked */
 #define WAITING_TICKS 240     /* in all; a copy earns some back */
-/* What a file may take before its owner is charged. An honest one hardly ever takes more. */
+/* Parsing a file may take this long before its owner is charged. A real program hardly ever takes
+ * more. */
 #define FREE_TIME (2 * VP_SECOND)
 #define FREE_NS_PER_BYTE 1000 /* of its table */
 /* The host keeps only the latest notices, so those about single files must not crowd out the rest.
@@ -36,7 +37,7 @@ enum trouble {
 	TROUBLES
 };
 
-/* Each follows the file's path. */
+/* In a notice, each of these texts follows the file's path. */
 static const char *const trouble_texts[TROUBLES] = {
 	[OWNER_TOOK_TOO_LONG] =
 		"is left out: the files of its owner have taken too much of the agent's time",
@@ -58,7 +59,7 @@ struct vp_fetcher {
 	struct vp_buffer queue, piece;
 	struct vp_token_buckets buckets;
 	uint64_t blocked_device;
-	unsigned said[TROUBLES];
+	unsigned reported[TROUBLES];
 
 	enum stage stage;
 	struct request current;
@@ -114,27 +115,28 @@ static void finish(struct vp_fetcher *f)
 	f->stage = IDLE;
 }
 
-static bool may_say(struct vp_fetcher *f, enum trouble trouble)
+static bool may_report(struct vp_fetcher *f, enum trouble trouble)
 {
-	f->said[trouble] += f->said[trouble] <= NOTICES_OF_A_KIND;
-	return f->said[trouble] <= NOTICES_OF_A_KIND;
+	f->reported[trouble] += f->reported[trouble] <= NOTICES_OF_A_KIND;
+	return f->reported[trouble] <= NOTICES_OF_A_KIND;
 }
 
 static const char *closing_words(const struct vp_fetcher *f, enum trouble trouble)
 {
-	return f->said[trouble] == NOTICES_OF_A_KIND ? " (further such files are not listed)" : "";
+	return f->reported[trouble] == NOTICES_OF_A_KIND ? " (further such files are not listed)"
+							 : "";
 }
 
-static void say(struct vp_fetcher *f, enum trouble trouble)
+static void report_trouble(struct vp_fetcher *f, enum trouble trouble)
 {
-	if (may_say(f, trouble))
+	if (may_report(f, trouble))
 		vp_port_notice(f->port, "%.200s %s%s", f->current.file->path,
 			       trouble_texts[trouble], closing_words(f, trouble));
 }
 
 static void give_up(struct vp_fetcher *f, enum trouble trouble)
 {
-	say(f, trouble);
+	report_trouble(f, trouble);
 	finish(f);
 }
 
@@ -202,7 +204,7 @@ static void on_report(struct vp_fetcher *f)
 	struct vp_parse_report *report = &f->report;
 	if (device_of(f->current.file) == f->blocked_device)
 		f->blocked_device = 0;
-	if (report->problem[0] && may_say(f, PARSERS_OWN))
+	if (report->problem[0] && may_report(f, PARSERS_OWN))
 		vp_port_notice(f->port, "%.*s%s", (int)sizeof(report->problem), report->problem,
 			       closing_words(f, PARSERS_OWN));
 	f->answer.flags |= report->cut ? VP_FETCHED_CUT : 0;
@@ -230,7 +232,7 @@ static void charge_owner(struct vp_fetcher *f)
 
 static void await_report(struct vp_fetcher *f)
 {
-	/* It is smaller than PIPE_BUF, so it comes in one piece. */
+	/* The report is smaller than PIPE_BUF, so it comes in one piece. */
 	ssize_t n = read(f->parser.pipe, &f->report, sizeof(f->report));
 	bool waiting = n < 0 && errno == EAGAIN;
 	if (waiting && !has_stalled(f))

@@ -37,7 +37,7 @@ static uint64_t nanoseconds(struct statx_timestamp time)
 	return (uint64_t)time.tv_sec * VP_SECOND + time.tv_nsec;
 }
 
-/* Before Linux 4.11 the C library stands in for statx(), and refuses AT_STATX_DONT_SYNC. */
+/* Before Linux 4.11 the C library emulates statx(), and refuses AT_STATX_DONT_SYNC. */
 static bool stat_cached(int fd, struct statx *st)
 {
 	return statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, st) == 0 ||
@@ -172,7 +172,7 @@ static bool find_mapped(struct job *job, uint32_t tid)
 		return false;
 	if (vp_file_settled_by(&job->found.state, map->time))
 		return true;
-	/* It may have been unmapped and written over while it was read. */
+	/* The file may have been unmapped and written over while it was read. */
 	VP_AUTO(vp_closep) int again = vp_proc_open_mapped(tid, map->start, map->start + map->len);
 	return again >= 0;
 }
@@ -218,7 +218,8 @@ static uint32_t find(struct job *job)
 	for (size_t i = 0; i < 2; i++)
 		if (threads[i] && find_mapped(job, threads[i]))
 			return threads[i];
-	/* A short-lived process is gone by now. It most likely had the root of its ancestors. */
+	/* A short-lived process is gone by now, but it most likely had the same root as its
+	 * ancestors. */
 	for (size_t i = 0; i < VP_LOOKUP_THREADS; i++)
 		if (threads[i] && find_by_path(job, threads[i]))
 			return threads[i];

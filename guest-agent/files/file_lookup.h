@@ -1,8 +1,8 @@
-/* Finds the file behind a map, and tells whether a file still has the bytes that ran.
+/* Finds the file behind a map, and checks whether a file still has the bytes that ran.
  *
- * The kernel's record of a map gives a device, an inode and its generation. The agent looks a
- * little later, when the process may be gone and the inode reused or written over. A file is taken
- * only if its identity matches and it cannot have changed since the map was made. */
+ * The kernel's record of a map gives a device, an inode and its generation. The agent opens the
+ * file a little later, when the process may be gone and the inode reused or written over. A file is
+ * accepted only if its identity matches and it cannot have changed since the map was made. */
 #pragma once
 
 #include "common/sideband.h"
@@ -19,7 +19,7 @@ struct vp_file_state {
 	uint32_t links, mode, owner;
 };
 
-/* What tells one program from another that has the same inode. */
+/* What distinguishes two programs that have had the same inode. */
 struct vp_file_content {
 	struct vp_buildid id;
 	uint32_t checksum; /* of both ends of a file without a build-id */
@@ -56,7 +56,7 @@ struct vp_file_content vp_file_content_read(int fd, uint64_t size);
 /* Returns true if a file has the same bytes as it had before. */
 bool vp_file_is_unchanged(const struct vp_file_state *before, const struct vp_file_content *had,
 			  const struct vp_file_state *now, const struct vp_file_content *has);
-/* Looks for a map's file under the watchdog. On true the caller owns the descriptors in `found`. */
+/* Finds a map's file under the watchdog. On true the caller owns the descriptors in `found`. */
 bool vp_file_lookup(const struct vp_map_query *query, struct vp_found_file *found);
 /* Closes the descriptors that are left in `found`. */
 void vp_found_file_clear(struct vp_found_file *found);

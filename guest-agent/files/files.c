@@ -25,7 +25,7 @@
  * number, so that it is not parsed each time. */
 #define GRACE_SERVED_DESCRIPTOR (3 * VP_SECOND)
 #define GRACE_SERVED (300 * VP_SECOND)
-/* Longer than the fetcher sleeps while it has work. */
+/* This pause is longer than the fetcher sleeps while it has work. */
 #define FETCHING_PAUSE (600 * VP_MS)
 #define NEVER UINT64_MAX
 
@@ -41,7 +41,7 @@ struct key {
 	uint64_t kind, device, inode, name;
 };
 
-/* Leads to the latest file with its key. The file owns it. */
+/* An entry of the index, which leads to the latest file with this key. That file owns the entry. */
 struct vp_alias {
 	struct key key;
 	struct vp_held_file *file;
@@ -52,12 +52,12 @@ struct vp_alias {
 struct vp_directory {
 	struct key key;
 	int fd;
-	uint32_t users;
+	uint32_t references;
 };
 
 struct vp_files {
 	struct vp_port *port;
-	bool said_full, said_evicted, said_hurried;
+	bool reported_full, reported_evicted, reported_hurried;
 	void *by_key;
 	struct vp_buffer list; /* pointers, in the order of their numbers */
 	uint32_t last_number, number_at_sweep;
@@ -113,15 +113,16 @@ static void drop_directory(struct vp_files *files, struct vp_held_file *file)
 {
 	struct vp_directory *directory = file->directory;
 	file->directory = NULL;
-	if (!directory || --directory->users)
+	if (!directory || --directory->references)
 		return;
 	tdelete(&directory->key, &files->by_key, by_key);
 	close(directory->fd);
 	free(directory);
 }
 
-/* Takes over `*fd` if the directory is new. Containers can have one root with different mounts, but
- * it serves only to look for debug files, which are checked. */
+/* Takes over `*fd` if the directory is new. Two containers can have one root with different mounts.
+ * Sharing its descriptor is safe, because it serves only to find debug files, which are
+ * validated. */
 static void hold_directory(struct vp_files *files, struct vp_held_file *file, int *fd)
 {
 	struct vp_file_state state;
@@ -134,7 +135,7 @@ static void hold_directory(struct vp_files *files, struct vp_held_file *file, in
 		*file->directory = (struct vp_directory){ key, vp_take_fd(fd), 0 };
 		insert(files, &file->directory->key);
 	}
-	file->directory->users++;
+	file->directory->references++;
 }
 
 static void close_file(struct vp_files *files, struct vp_held_file *file)
@@ -203,13 +204,13 @@ int vp_file_directory(const struct vp_held_file *file)
 struct vp_held_file *vp_file_ref(struct vp_held_file *file)
 {
 	if (file)
-		file->users++;
+		file->references++;
 	return file;
 }
 
 void vp_file_unref(struct vp_held_file *file)
 {
-	if (file && !--file->users && !(file->served && file->kind == VP_FILE_ELF))
+	if (file && !--file->references && !(file->served && file->kind == VP_FILE_ELF))
 		file->used_at = vp_now();
 }
 
@@ -230,12 +231,12 @@ static struct vp_held_file *add_file(struct vp_files *files, enum vp_file_kind k
 				     const char *path, const struct vp_file_content *content)
 {
 	if (count(files) >= MAX_FILES || files->last_number == UINT32_MAX) {
-		if (!files->said_full)
+		if (!files->reported_full)
 			vp_port_notice(files->port,
 				       "the guest is past the limit of %d files, so programs that "
 				       "are new from now on stay unnamed",
 				       MAX_FILES);
-		files->said_full = true;
+		files->reported_full = true;
 		return NULL;
 	}
 	struct vp_held_file *file = vp_alloc(sizeof(*file));
@@ -297,7 +298,7 @@ struct vp_held_file *vp_files_add_jitdump(struct vp_files *files, const struct v
 	}
 	file->jitdump = *dump;
 	if ((file->directory = old->directory))
-		file->directory->users++;
+		file->directory->references++;
 	return file;
 }
 
@@ -361,7 +362,7 @@ static struct vp_held_file *gone_file(struct vp_files *files, const char *name)
 	return file;
 }
 
-/* The fast path, which takes one system call for all the maps of a file in a batch. */
+/* This is the fast path, which takes one system call for all the maps of a file in a batch. */
 static bool is_at_hand(struct vp_held_file *file, const struct vp_map_query *query)
 {
 	uint64_t time = query->map.time;
@@ -404,7 +405,7 @@ static struct vp_held_file *look_up(struct vp_files *files, const struct vp_map_
 		hold_directory(files, file, &found.root);
 	file->state = found.state;
 	file->generation = found.generation;
-	/* A write within a tick of the last one would not show in its state. */
+	/* A write within a tick of the last write would not show in the file's state. */
 	file->seen_at = vp_file_settled_by(&found.state, began) ? began : NEVER;
 	file->checked_at = began;
 	return file;
@@ -464,7 +465,7 @@ static bool is_program(const struct vp_held_file *file)
 	return file->kind == VP_FILE_ELF && file->path[0] == '/';
 }
 
-/* Such a file can be opened again by its path. */
+/* Returns true if the file can be opened again by its path. */
 static bool is_in_place(const struct vp_held_file *file)
 {
 	struct vp_file_state now;
@@ -479,7 +480,7 @@ static int newest_first(const void *left, const void *right)
 	return (a->used_at < b->used_at) - (a->used_at > b->used_at);
 }
 
-/* A descriptor keeps all of a container's tmpfs, which counts once. */
+/* One descriptor keeps all of a container's tmpfs in memory, so each tmpfs is counted once. */
 static uint64_t bytes_pinned_by(const struct vp_held_file *file, struct vp_buffer *devices)
 {
 	if (!file->tmpfs_bytes)
@@ -509,19 +510,20 @@ static void enforce_bounds(struct vp_files *files, struct vp_held_file **idle, s
 				 file->used_at + GRACE_SERVED_DESCRIPTOR < now;
 		if (!too_large && descriptors++ < files->max_descriptors)
 			continue;
-		if (!in_place && !file->served && !files->said_evicted) {
+		if (!in_place && !file->served && !files->reported_evicted) {
 			vp_port_notice(
 				files->port,
 				"some deleted programs or ended containers, such as %.100s, "
 				"stay unnamed: the agent holds at most %zu of them, in %llu MiB",
 				file->path, files->max_descriptors, MAX_PINNED_BYTES >> 20);
-			files->said_evicted = true;
+			files->reported_evicted = true;
 		}
 		close_file(files, file);
 	}
 }
 
-/* Returns how long a file keeps its number without users. `newer` files have come after it. */
+/* Returns how long a file keeps its number once nothing refers to it. `newer` files were added
+ * after it. */
 static uint64_t grace_of(const struct vp_files *files, const struct vp_held_file *file,
 			 size_t newer, uint64_t now)
 {
@@ -529,7 +531,7 @@ static uint64_t grace_of(const struct vp_files *files, const struct vp_held_file
 		return GRACE_SERVED_DESCRIPTOR;
 	if (file->served && is_program(file))
 		return GRACE_SERVED;
-	/* A host asks for a few files at a time, so this one's turn may be yet to come. */
+	/* A host asks for a few files at a time, so it may not have come to this file yet. */
 	return now < files->fetching_until ? GRACE_BACKLOG : GRACE_UNSERVED;
 }
 
@@ -537,12 +539,12 @@ static void release(struct vp_files *files, struct vp_held_file *file, uint64_t 
 		    struct vp_buffer *released)
 {
 	if (!file->served && file->kind != VP_FILE_GONE && file->used_at + GRACE_UNSERVED > now &&
-	    !files->said_hurried) {
+	    !files->reported_hurried) {
 		vp_port_notice(files->port,
 			       "some short-lived programs, such as %.100s, may stay unnamed: the "
 			       "agent keeps only the last %d files that have ended",
 			       file->path, MAX_IDLE_FILES);
-		files->said_hurried = true;
+		files->reported_hurried = true;
 	}
 	vp_released_encode(file->number, released);
 	free_file(files, file);
@@ -563,12 +565,12 @@ void vp_files_sweep(struct vp_files *files, uint64_t now, struct vp_buffer *rele
 		    file->used_at + GRACE_SERVED_DESCRIPTOR < now)
 			close_file(files, file);
 		uint64_t grace = grace_of(files, file, total - 1 - i, now);
-		if (!file->users && file->used_at + grace < now) {
+		if (!file->references && file->used_at + grace < now) {
 			release(files, file, now, released);
 			continue;
 		}
 		all(files)[kept++] = file;
-		if (!file->users && holds_anything(file))
+		if (!file->references && holds_anything(file))
 			vp_buffer_put(&idle, &file, sizeof(void *));
 	}
 	files->list.len = kept * sizeof(void *);

@@ -93,7 +93,7 @@ bool vp_perf_map_has_only_grown(const struct vp_perf_map *map, int readable)
 	return vp_file_checksum(readable, map->state.size, CHECKED_SPAN) == map->checksum;
 }
 
-static void look(void *pointer)
+static void check(void *pointer)
 {
 	struct job *job = pointer;
 	struct vp_perf_map *map = &job->map;
@@ -124,8 +124,8 @@ static bool may_have_changed(int fd, const struct vp_file_state *before)
 						!vp_file_settled_by(&now, vp_now() - 200 * VP_MS));
 }
 
-/* Most JITs write no map, and /tmp changes all the time. The kernel's cache of names tells that
- * without blocking, and so without a turn on another thread. */
+/* Most JITs write no map, and /tmp changes all the time. The kernel's dentry cache shows that the
+ * map is absent without blocking, so no other thread is needed. */
 static bool is_known_to_be_absent(const struct vp_perf_map *map, int directory)
 {
 	char name[32];
@@ -138,7 +138,7 @@ static bool is_known_to_be_absent(const struct vp_perf_map *map, int directory)
 
 enum vp_perf_map_change vp_perf_map_check(struct vp_perf_map *map, int directory, int *fd)
 {
-	static const struct vp_job_type type = { look, discard, sizeof(struct job) };
+	static const struct vp_job_type type = { check, discard, sizeof(struct job) };
 	if (!(map->missing ? may_have_changed(directory, &map->directory_state) &&
 				     !is_known_to_be_absent(map, directory)
 			   : may_have_changed(*fd, &map->state)))

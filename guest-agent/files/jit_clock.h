@@ -21,6 +21,6 @@ struct vp_jit_clock {
 struct vp_clock_reading vp_clock_reading_now(void);
 /* Adds a reading. Old ones are thinned out to make room. */
 void vp_jit_clock_add(struct vp_jit_clock *clock, struct vp_clock_reading reading);
-/* Returns the raw clock's time at a timestamp, which is below 0 if that is before its start. It
- * takes two readings to tell, and gives INT64_MAX without them. */
+/* Returns the raw clock's time at a timestamp, which is below 0 if that is before the clock's
+ * start. It needs two readings, and gives INT64_MAX without them. */
 int64_t vp_jit_clock_convert(const struct vp_jit_clock *clock, uint64_t timestamp, bool is_counter);

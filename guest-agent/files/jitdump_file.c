@@ -60,9 +60,8 @@ static void run(void *pointer)
 	job->found.monotonic_offset = monotonic_offset_of(map->pid);
 	if (is_the_file(job, vp_proc_open_mapped(tid, map->start, map->start + map->len)))
 		return;
-	/* The JIT may have unmapped it at once. A path is the user's choice, so it must own the
-	 * file.
-	 */
+	/* The JIT may have unmapped the file at once. The user chooses the path, so that user must
+	 * own the file. */
 	VP_AUTO(vp_closep) int root = vp_proc_open_root(tid);
 	if (!is_the_file(job, vp_find_in_root(root, job->path)) ||
 	    job->found.state.owner != job->owner)

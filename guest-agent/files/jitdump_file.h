@@ -1,4 +1,4 @@
-/* Gets hold of the jitdump of a process. A JIT shows where that is by mapping it as executable. */
+/* Opens the jitdump of a process. A JIT shows where that file is by mapping it as executable. */
 #pragma once
 
 #include "guest-agent/files/jit.h"
@@ -10,13 +10,13 @@ struct vp_jitdump_file {
 	bool has_ended;
 };
 
-/* Looks for the file of a map under the watchdog. On true the caller owns `out->fd`. `process` is
- * the perf map of the same process, which need not exist. */
+/* Finds the file of a map under the watchdog. On true the caller owns `out->fd`. `process` is the
+ * perf map of the same process, which need not exist. */
 bool vp_jitdump_file_find(const struct vp_map_query *query, const struct vp_perf_map *process,
 			  struct vp_jitdump_file *out);
 /* Reads the clocks if that is due. It is to be called often while there is a jitdump. */
 void vp_jitdump_file_tick(void);
-/* Notes that the program has ended, so that what is written into the file later is another's. */
+/* Notes that the program has ended, so that later writes to the file are not attributed to it. */
 void vp_jitdump_file_end(struct vp_jitdump_file *dump);
 /* Returns a descriptor of the process's memory, or -1 if it has ended. It can block. */
 int vp_jitdump_file_open_memory(const struct vp_jitdump_file *dump,

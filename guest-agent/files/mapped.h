@@ -1,4 +1,4 @@
-/* Looks at what a process has mapped, under the watchdog. */
+/* Inspects what a process has mapped, under the watchdog. */
 #pragma once
 
 #include "guest-agent/files/file_lookup.h"

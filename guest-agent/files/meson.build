@@ -8,5 +8,6 @@ agent_sources += files(
   'mapped.c',
   'parser.c',
   'proc_maps.c',
+  'process.c',
   'text_copy.c',
 )

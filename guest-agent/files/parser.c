@@ -23,7 +23,7 @@ struct parse_job {
 	int root, input, jitdump, memory; /* the input of a JIT is its perf map */
 };
 
-/* A file whose descriptor was given up is looked for at its path. */
+/* A file whose descriptor was closed is opened again by its path. */
 static int open_input(const struct vp_held_file *file, int root)
 {
 	if (file->fd >= 0)
@@ -74,7 +74,8 @@ static struct vp_symtab *read_jit(const struct parse_job *job, struct vp_buffer 
 			? vp_read_fd(job->input, VP_SYMTAB_MAX_BYTES, &text)
 			: -ENOENT;
 	bool has_map = r != -ENOENT && is_what_ran(file, job->input);
-	/* The rest of a map could contest any name in its start, so that is of no use. */
+	/* A map that was read only in part is of no use, since the rest could conflict with any
+	 * name. */
 	if (r < 0 || !has_map)
 		text.len = 0;
 	/* An unfinished last line is still being written. */

@@ -18,7 +18,7 @@ struct vp_parse_report {
 struct vp_parser {
 	pid_t pid;
 	int table, pipe; /* the pipe does not block; -1 while there is no child */
-	uint64_t sleeps; /* as of the last look */
+	uint64_t sleeps; /* as of the last check */
 };
 
 enum vp_parser_activity {
@@ -29,7 +29,7 @@ enum vp_parser_activity {
 
 /* Starts a child, which with `wants_bytes` also copies the file. Returns false if that fails. */
 bool vp_parser_start(struct vp_parser *parser, const struct vp_held_file *file, bool wants_bytes);
-/* Looks at what the child has done since the last call. */
+/* Returns what the child has done since the last call. */
 enum vp_parser_activity vp_parser_activity(struct vp_parser *parser);
 /* Kills the child, if there is one, without waiting for it. */
 void vp_parser_stop(struct vp_parser *parser);

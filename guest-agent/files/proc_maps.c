@@ -38,7 +38,7 @@ bool vp_proc_maps_each(uint32_t tid, vp_map_visitor *visit, void *context)
 	FILE *maps = fopen(path, "re");
 	if (!maps)
 		return false;
-	/* Or exit() would wait for a thread that is stuck in here. */
+	/* With stdio's lock, exit() would wait for a thread that is stuck in this read. */
 	__fsetlocking(maps, FSETLOCKING_BYCALLER);
 	size_t capacity = 0;
 	for (unsigned count = 0;

@@ -20,7 +20,7 @@ struct vp_text_copies {
 	size_t count;
 };
 
-/* A copy that was made before the agent came, so that no record tells of its file. */
+/* A copy that was made before the agent started, so that no record names its file. */
 struct vp_text_origin {
 	struct vp_address_range copy;
 	uint64_t base;		   /* where the start of the file would lie */
@@ -32,6 +32,6 @@ struct vp_text_origin {
  * watchdog. */
 struct vp_text_copies vp_text_copies_find(uint32_t tid, struct vp_address_range range,
 					  const struct vp_held_file *file, uint64_t base);
-/* Looks for anonymous code that begins with the text of a file that is mapped beside it, and
- * appends a vp_text_origin for each. It can block. */
+/* Finds anonymous code that begins with the text of a file that is mapped beside it, and appends a
+ * vp_text_origin for each. It can block. */
 void vp_text_origins_find(uint32_t tid, struct vp_buffer *out);

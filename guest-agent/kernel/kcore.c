@@ -20,8 +20,8 @@ void vp_kcore_clear(struct vp_kcore *k)
 	k->current = (struct vp_text_range){ 0 };
 }
 
-/* Returns 0 unless it is a module that has finished loading. Until then it has code that is about
- * to be freed. A module that is loaded again gets new sysfs inodes. */
+/* Returns 0 unless the module has finished loading, since until then it has code that is about to
+ * be freed. A module that is loaded again gets new sysfs inodes. */
 static uint64_t instance_of(const struct vp_kcore *k, const char *module)
 {
 	char path[PATH_MAX], state[16];
@@ -109,7 +109,7 @@ static enum vp_kernel_text_status read_memory(const struct vp_kcore *k, uint64_t
 	if (fd < 0)
 		return errno == ENOENT ? VP_KERNEL_TEXT_NO_KCORE : VP_KERNEL_TEXT_DENIED;
 	VP_AUTO(vp_elf_endp) Elf *elf = vp_elf_open(fd);
-	/* A container's runtime puts /dev/null in its place. */
+	/* A container's runtime puts /dev/null in the place of /proc/kcore. */
 	if (elf_kind(elf) != ELF_K_ELF)
 		return VP_KERNEL_TEXT_NO_KCORE;
 	GElf_Phdr load;
@@ -134,7 +134,8 @@ void vp_kcore_answer(const struct vp_kcore *k, const struct vp_text_request *req
 	VP_AUTO_BUFFER bytes = { 0 };
 	struct vp_text_piece piece = { .start = request->start };
 	piece.status = (uint8_t)read_memory(k, piece.start, size < left ? size : left, &bytes);
-	/* Checked afterwards, since anything can take the place of a module that has gone. */
+	/* The module is checked after the read, since anything can take the place of a module that
+	 * has gone. */
 	if (range && (!range->module[0] || instance_of(k, range->module) == range->instance))
 		piece.bytes = vp_buffer_cursor(&bytes);
 	vp_text_piece_encode(&piece, out);

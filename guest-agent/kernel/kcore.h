@@ -15,7 +15,7 @@ struct vp_text_range {
 
 /* Zero-initialise it. */
 struct vp_kcore {
-	const char *root; /* a test's stand-in for /, or NULL */
+	const char *root; /* a directory that a test uses for /, or NULL */
 	struct vp_buffer ranges;
 	struct vp_text_range current;  /* of the module whose lines are coming */
 	struct vp_buffer data_symbols; /* the addresses of that module's other symbols */

@@ -161,14 +161,15 @@ void vp_kernel_send(struct vp_kernel_watch *watch, struct vp_port *port,
 	struct vp_kernel_report report = { .began = vp_now(),
 					   .reference_symbol = "",
 					   .id = build_id_in("/sys/kernel/notes") };
-	/* Taken first, so that a change during the long read is noticed afterwards. */
+	/* The count is read first, so that a change during the long read of kallsyms is noticed
+	 * afterwards. */
 	read_uevents(watch->uevents, sizeof(watch->uevents));
 	take_fingerprint(watch, &watch->parts);
 	uint64_t listed_at = vp_now();
 
 	VP_AUTO_BUFFER payload = { 0 };
 	FILE *kallsyms = fopen("/proc/kallsyms", "re");
-	/* The default for /proc is 1 KiB, which makes thousands of system calls. */
+	/* stdio's default buffer for /proc is 1 KiB, which makes thousands of system calls. */
 	static char block[1 << 16];
 	if (kallsyms)
 		setvbuf(kallsyms, block, _IOFBF, sizeof(block));

@@ -1,4 +1,5 @@
 agent_sources += files(
+  'cpus.c',
   'kcore.c',
   'kernel.c',
 )

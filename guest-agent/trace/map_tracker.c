@@ -46,23 +46,23 @@ static enum vp_perf_map_change check_perf_map(struct vp_held_file *jit)
 		   : VP_PERF_MAP_KEPT;
 }
 
-/* It is not known when, since the last check, a perf map was replaced. That time gets no names, and
- * neither does any time for which the map cannot be looked at. */
+/* A perf map may have been replaced at any time since the last check, so that span gets no names.
+ * Neither does any span in which the map cannot be checked. */
 static void check_jit(struct vp_map_tracker *t, struct vp_process *p, bool goes_on)
 {
 	uint64_t now = vp_now();
 	enum vp_perf_map_change change = check_perf_map(p->jit);
-	if (change != VP_PERF_MAP_KEPT && !p->jit_is_in_doubt) {
+	if (change != VP_PERF_MAP_KEPT && !p->jit_is_unverified) {
 		remap_jit(t, p, NULL, p->jit_checked_at);
-		p->jit_is_in_doubt = true;
+		p->jit_is_unverified = true;
 	}
 	if (change == VP_PERF_MAP_REPLACED && goes_on) {
 		set_jit(p, vp_files_renew_jit(t->files, p->jit));
 		change = check_perf_map(p->jit);
 	}
-	if (change == VP_PERF_MAP_KEPT && p->jit_is_in_doubt) {
+	if (change == VP_PERF_MAP_KEPT && p->jit_is_unverified) {
 		remap_jit(t, p, p->jit, vp_now());
-		p->jit_is_in_doubt = false;
+		p->jit_is_unverified = false;
 	}
 	p->jit_checked_at = now;
 }
@@ -80,13 +80,13 @@ void vp_map_tracker_end_program(struct vp_map_tracker *t, struct vp_process *p)
 		check_jit(t, p, false);
 		vp_jitdump_file_end(&p->jit->jitdump);
 	}
-	p->jit_is_in_doubt = p->has_inherited_code = false;
+	p->jit_is_unverified = p->has_inherited_code = false;
 	vp_process_clear(p);
 }
 
 static struct vp_held_file *file_of_anonymous_code(const struct vp_process *p)
 {
-	return p->jit_is_in_doubt ? NULL : p->jit;
+	return p->jit_is_unverified ? NULL : p->jit;
 }
 
 /* Returns true if the process had no JIT file yet. */
@@ -204,7 +204,7 @@ static void put_over_text(struct vp_map_tracker *t, struct vp_process *p,
 	vp_file_unref(origin);
 }
 
-/* A JIT makes a record at every change of protection, which mostly tells nothing new. */
+/* A JIT makes a record at every change of protection, and most of those records add nothing. */
 static bool is_known_jit_range(const struct vp_process *p, const struct vp_map_query *query)
 {
 	uint64_t at = query->map.start, end = at + query->map.len;
@@ -322,7 +322,8 @@ void vp_map_tracker_fork(struct vp_process *child, const struct vp_process *pare
 		struct vp_process_map map = *vp_process_map_at(parent, i);
 		map.unsure_until = 0;
 		child->has_inherited_code |= map.anonymous;
-		/* The child can put other code there, and has a perf map of its own. */
+		/* The child can put other code into anonymous memory, and has a perf map of its
+		 * own. */
 		map.file = map.anonymous ? NULL : map.file;
 		vp_process_add_map(child, &map);
 	}

@@ -1,11 +1,11 @@
-/* Gives each executable map of a process its file, and tells the host.
+/* Gives each executable map of a process its file, and reports it to the host.
  *
  * Anonymous code belongs to the process's JIT file, which stands for its perf map and its jitdump.
  * A deleted file that is no ELF file, such as a memfd, counts as anonymous. The exception is a copy
  * of a file's text, which keeps that file. */
 #pragma once
 
-#include "guest-agent/base/process.h"
+#include "guest-agent/files/process.h"
 #include "guest-agent/files/text_copy.h"
 
 #define VP_DELETED_FILES_REMEMBERED 64
@@ -13,7 +13,7 @@
 struct vp_map_tracker {
 	struct vp_files *files;
 	struct vp_buffer *out; /* for the events */
-	/* A JIT can map its memfd thousands of times. */
+	/* The result of a check is cached, because a JIT can map its memfd thousands of times. */
 	struct vp_deleted_file {
 		struct vp_file_identity identity;
 		bool is_elf;
@@ -33,7 +33,7 @@ void vp_map_tracker_adopt_code(struct vp_map_tracker *t, struct vp_process *p);
 /* Takes back the names of maps that an exec at `time` replaced while they were being looked up. */
 void vp_map_tracker_retract_all(struct vp_map_tracker *t, const struct vp_process *p,
 				uint64_t time);
-/* Looks whether the process has replaced its perf map. */
+/* Checks whether the process has replaced its perf map. */
 void vp_map_tracker_check_jit(struct vp_map_tracker *t, struct vp_process *p);
 /* Ends a process's program, by an exec or its last exit. */
 void vp_map_tracker_end_program(struct vp_map_tracker *t, struct vp_process *p);

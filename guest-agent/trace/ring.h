@@ -26,7 +26,7 @@ int vp_ring_open(struct vp_ring *ring, struct perf_event_attr *attr, int cpu, si
 /* Closes a ring, if it is open. */
 void vp_ring_close(struct vp_ring *ring);
 /* Visits the records, until `visit` returns false for one, which then stays in the ring. Returns
- * how many records the kernel says it dropped. It says so only with its next record, so `*was_full`
- * tells at once that it may have. */
+ * how many records the kernel says it has dropped. The kernel reports a loss only with its next
+ * record, so `*was_full` warns at once that there may have been one. */
 uint64_t vp_ring_drain(struct vp_ring *ring, bool (*visit)(const struct vp_ring_record *, void *),
 		       void *context, bool *was_full);

@@ -39,15 +39,15 @@ struct vp_stacks {
 	uint64_t empty_until;  /* the rings hold no sample before this time */
 	uint64_t helper_ns;    /* as far as it is in `cost` */
 	uint64_t unwinding_ns; /* the agent's and the helper's, since the last review */
-	bool said_slower;
+	bool reported_slower;
 };
 
 struct batch {
 	struct vp_stacks *stacks;
 	uint32_t cpu;
 	uint64_t until, began_ns;
-	/* The process whose files the next sample waits for, and the one for which that was seen
-	 * to. */
+	/* `lacking` is the process whose files the next sample waits for, and `opened` the one
+	 * whose files were opened last. */
 	const struct vp_process *lacking, *opened;
 	uint32_t tid;
 };
@@ -173,8 +173,9 @@ static void count_cost(struct cpu *cpu, struct vp_cursor *c)
 	cpu->cost.samples++;
 }
 
-/* Without frame pointers, the user's part of the chain is any words of memory. Where there is an
- * unwinder it goes only there, so it is returned instead, from the first caller on. */
+/* Without frame pointers, the user part of the kernel's chain holds arbitrary words of memory,
+ * which must not leave the guest. So if there is an unwinder, that part is returned for it alone,
+ * from the first caller on. */
 static struct vp_cursor read_chain(const struct vp_stacks *s, struct vp_cursor *c,
 				   struct vp_stack *stack)
 {
@@ -240,7 +241,7 @@ static bool visit(const struct vp_ring_record *record, void *context)
 	return true;
 }
 
-/* Files are opened between two drains, since other rings are drained while that takes. */
+/* Files are opened between two drains, because opening them drains the other rings meanwhile. */
 static void drain(struct batch *batch)
 {
 	struct vp_stacks *s = batch->stacks;
@@ -330,8 +331,8 @@ void vp_stacks_review(struct vp_stacks *s)
 	VP_AUTO_BUFFER message = { 0 };
 	vp_stack_period_encode(&(struct vp_stack_period){ now, period }, &message);
 	vp_port_flush(s->port, VP_MSG_STACK_PERIOD, &message);
-	if (!s->said_slower)
+	if (!s->reported_slower)
 		vp_port_notice(s->port, "sampling stacks costs the guest too much, so it takes "
 					"fewer of them for a while");
-	s->said_slower = true;
+	s->reported_slower = true;
 }

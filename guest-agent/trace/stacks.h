@@ -31,7 +31,8 @@ void vp_stacks_free(struct vp_stacks *s);
 int vp_stacks_open(struct vp_stacks *s, uint32_t cpu_count);
 /* Starts the events. */
 void vp_stacks_enable(struct vp_stacks *s);
-/* Returns the descriptor that tells when a CPU's ring is filling up, or -1. It accepts NULL. */
+/* Returns the descriptor that becomes readable when a CPU's ring is filling up, or -1. It accepts
+ * NULL. */
 int vp_stacks_fd(const struct vp_stacks *s, uint32_t cpu);
 /* Hands the unwinder the samples before a time, with the maps that the tasks have now. So it must
  * be called before those change. It accepts NULL. */
@@ -41,5 +42,5 @@ void vp_stacks_send(struct vp_stacks *s, bool last);
 /* Returns the time of the oldest stack that is still being unwound, or UINT64_MAX. It accepts NULL.
  */
 uint64_t vp_stacks_oldest_unsent(const struct vp_stacks *s);
-/* Changes the period if that is due, and tells the host. It accepts NULL. */
+/* Changes the period if that is due, and reports it to the host. It accepts NULL. */
 void vp_stacks_review(struct vp_stacks *s);

@@ -18,7 +18,7 @@ struct vp_switches {
 int vp_switches_open(struct vp_switches *s, int cpu, size_t ring_size);
 /* Stops following it. */
 void vp_switches_close(struct vp_switches *s);
-/* Learns who runs now: a busy CPU may never switch. */
+/* Finds out which thread runs now, since a busy CPU may never switch. */
 void vp_switches_probe(struct vp_switches *s);
 /* Sends the switches that are there, and returns the number of records that were dropped. */
 uint64_t vp_switches_send(struct vp_switches *s, struct vp_port *port);

@@ -14,7 +14,7 @@
 #define PF_KTHREAD 0x200000
 #define COMM_SIZE 16
 #define MAX_LISTING_BYTES (32U << 20)
-/* The kernel reports no munmap(), so only a scan tells which maps are still there. */
+/* The kernel reports no munmap(), so only a scan shows which maps are still there. */
 #define MAX_STALE_MAPS 65536
 #define RESCAN_DELAY VP_SECOND
 #define MAX_DOUBLINGS 8
@@ -118,7 +118,7 @@ void vp_tasks_check_jits(struct vp_tasks *tasks, bool all)
 		count = count / MOST_TURNS > JITS_AT_ONCE ? count / MOST_TURNS : JITS_AT_ONCE;
 	for (size_t i = 0; i < count; i++) {
 		struct vp_process *p = jit_at(tasks, i);
-		/* A process that had the pid before can have left it in the list. */
+		/* An earlier process with this pid can have left the pid in the list. */
 		if (!p || !p->is_among_jits)
 			continue;
 		p->is_among_jits = false;
@@ -225,12 +225,13 @@ static void on_fork(struct vp_tasks *tasks, const struct vp_task_event *event, u
 							 .pid = event->pid,
 							 .tid = event->tid,
 							 .name = "kthread" });
-	/* With a pid that has wrapped round, a scan of all processes may have passed it already. */
+	/* If the pids have wrapped round, a scan of all processes may already have passed this
+	 * pid. */
 	else if (!is_described(parent))
 		scan_later(tasks, child);
 }
 
-/* Most children of a JIT have gone on to an exec by now, and so cost no look at their perf map. */
+/* Most children of a JIT have gone on to an exec by now, so their perf maps need no check. */
 void vp_tasks_end_batch(struct vp_tasks *tasks)
 {
 	for (size_t at = 0; at < tasks->forked_pids.len; at += sizeof(uint32_t)) {
@@ -312,7 +313,7 @@ static void list_maps(void *job)
 {
 	struct listing *listing = job;
 	listing->whole = vp_proc_maps_each(listing->tid, list_map, listing);
-	/* The list of a thread that ends meanwhile just stops. */
+	/* If a thread ends while its maps are read, the list just stops, without an error. */
 	if (!has_memory(listing->tid))
 		listing->count = 0;
 	if (listing->may_have_copies)
@@ -325,7 +326,8 @@ static void clear_listing(void *job)
 	vp_buffer_clear(&((struct listing *)job)->origins);
 }
 
-/* Only for a task without memory: one that is in the middle of an exec can block this read. */
+/* Call this only for a task without memory, since a task in the middle of an exec can block this
+ * read. */
 static bool is_kernel_thread(uint32_t pid)
 {
 	char stat[256];
@@ -381,8 +383,8 @@ static void take_listing(struct vp_tasks *tasks, struct vp_process *p,
 void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid)
 {
 	static const struct vp_job_type type = { list_maps, clear_listing, sizeof(struct listing) };
-	/* Timed before the reading, so that the kernel's record of any change meanwhile comes on
-	 * top. */
+	/* The event is timed before /proc is read, so that the kernel's record of any change
+	 * meanwhile overrides it. */
 	struct vp_task_event event = {
 		.kind = VP_TASK_EXEC, .time = vp_now(), .pid = pid, .tid = pid
 	};
@@ -397,7 +399,8 @@ void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid)
 	struct listing listing = { .tid = list_threads(p, leader_has_memory) };
 	if (!listing.tid || !vp_watchdog_run(vp_account_of(listing.tid), &type, &listing))
 		listing = (struct listing){ 0 };
-	/* An exec would tell the host that the process has no other maps. */
+	/* The host takes an exec to mean that the process has no other maps, so only a complete
+	 * list starts with one. */
 	event.kind = listing.count && listing.whole ? VP_TASK_EXEC : VP_TASK_COMM;
 	emit_name(tasks, event);
 	event.kind = VP_TASK_COMM;

@@ -3,7 +3,7 @@
  * the names of new kernel threads, and new maps where a JIT's names change. */
 #pragma once
 
-#include "guest-agent/base/process.h"
+#include "guest-agent/files/process.h"
 
 struct vp_tasks;
 
@@ -26,7 +26,7 @@ void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid);
 uint32_t vp_tasks_next_to_scan(struct vp_tasks *tasks, uint64_t now);
 /* Returns the last process since the previous call that has too many maps to list, or 0. */
 uint32_t vp_tasks_take_cut(struct vp_tasks *tasks);
-/* Looks for perf maps that have been replaced: at some of them in turn, or at `all`. */
+/* Checks for perf maps that have been replaced: a few in turn at each call, or `all` of them. */
 void vp_tasks_check_jits(struct vp_tasks *tasks, bool all);
 /* Returns the time from which a later check of a perf map may yet take names back. */
 uint64_t vp_tasks_final_until(const struct vp_tasks *tasks);

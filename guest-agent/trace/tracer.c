@@ -1,8 +1,8 @@
 #include "guest-agent/trace/tracer.h"
 
 #include "common/io.h"
-#include "guest-agent/base/cpus.h"
 #include "guest-agent/base/sysfs.h"
+#include "guest-agent/kernel/cpus.h"
 #include "guest-agent/trace/stacks.h"
 #include "guest-agent/trace/switches.h"
 #include "guest-agent/trace/tasks.h"
@@ -17,12 +17,13 @@
 #define SMALLEST_RING (64U << 10)
 #define RESCAN_INTERVAL VP_SECOND
 #define SINGLE_SCANS_AT_ONCE 16
-/* Every record wakes the agent, so that it gets hold of a file before its process ends. While the
- * records bring no new file, it takes them in batches instead. */
+/* Every record wakes the agent, so that it can open a file before its process ends. While the
+ * records bring no new file, the agent reads them in batches instead. */
 #define BATCH_INTERVAL (20 * VP_MS)
 #define ALERT_AFTER_LOOKUP (50 * VP_MS)
 #define IDLE_DIVISOR 20 /* a guest is idle while its CPUs together use less than so much of one */
-/* A JIT's flood of records that tell nothing would wake it all the time even then. */
+/* A JIT can flood the agent with records that add nothing, so even an alert agent reads in short
+ * batches. */
 #define ALERT_BATCH_INTERVAL (2 * VP_MS)
 #define RECORDS_BEFORE_BATCHING 64
 
@@ -45,7 +46,7 @@ struct vp_tracer {
 	struct pollfd *poll_set;
 	int online_fd;
 	char online[256];
-	bool sees_bpf, dropped, said_cut;
+	bool sees_bpf, dropped, reported_cut;
 	struct vp_tasks *tasks; /* NULL if only the kernel's code is followed */
 	struct vp_buffer queue, bodies, events;
 	uint64_t queued_until;
@@ -63,8 +64,8 @@ static int open_sideband(struct vp_tracer *t, int number, size_t size)
 	struct perf_event_attr attr = vp_ring_attr(PERF_COUNT_SW_DUMMY);
 	attr.wakeup_watermark = 1;
 	attr.ksymbol = 1;
-	/* Not build_id: many kernels leave its flag set in the records of other perf sessions,
-	 * which then take a device and inode for a build-id. */
+	/* attr.build_id is not set: many kernels leave its flag in the records of other perf
+	 * sessions, which then take a device and inode for a build-id. */
 	if (t->options.files)
 		attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
 	struct vp_ring *ring = &t->cpus[number].sideband;
@@ -217,7 +218,8 @@ static void start_over(struct vp_tracer *t)
 		&t->events);
 	if (t->tasks)
 		vp_tasks_reset(t->tasks);
-	/* Not at once, or a guest that keeps overflowing the rings would be scanned without end. */
+	/* The scan is delayed, or a guest that keeps overflowing the rings would be scanned without
+	 * end. */
 	if (!t->rescan_at)
 		t->rescan_at = vp_now() + RESCAN_INTERVAL;
 }
@@ -379,12 +381,12 @@ static void scan_process(struct vp_tracer *t, uint32_t pid)
 {
 	take_in_sideband(t);
 	vp_tasks_scan(t->tasks, pid);
-	if (vp_tasks_take_cut(t->tasks) && !t->said_cut) {
+	if (vp_tasks_take_cut(t->tasks) && !t->reported_cut) {
 		vp_port_notice(t->options.port,
 			       "some processes, such as %u, have more maps than the agent lists, "
 			       "so the code at their highest addresses stays unnamed",
 			       pid);
-		t->said_cut = true;
+		t->reported_cut = true;
 	}
 }
 

@@ -27,8 +27,8 @@ struct pollfd *vp_tracer_poll_set(struct vp_tracer *t, size_t *count, uint64_t *
 void vp_tracer_serve(struct vp_tracer *t);
 /* Sends all that has happened. */
 void vp_tracer_flush(struct vp_tracer *t);
-/* Empties the rings without looking at any process, so it may be called while a lookup waits.
- */
+/* Empties the rings without reading anything of a process, so it may be called while a lookup
+ * waits. */
 void vp_tracer_keep_flowing(struct vp_tracer *t);
 /* Does what is due at a heartbeat: follows CPU hot-plug, perf maps and the cost of sampling, and
  * scans the processes of which something is missing. */

@@ -43,14 +43,15 @@ static void add(struct vp_vmms *v, uint32_t pid, uint32_t maker)
 	v->has_news = true;
 }
 
-/* Each VM holds a reference to the module. A kernel that has KVM built in does not tell. */
+/* Each VM holds a reference to KVM's module. A kernel that has KVM built in shows no such count. */
 static bool may_have_vms(void)
 {
 	static const char *const vendors[] = { "kvm_intel", "kvm_amd" };
-	char users[16];
+	char references[16];
 	for (size_t i = 0; i < VP_COUNT(vendors); i++)
-		if (vp_read_small(users, sizeof(users), "/sys/module/%s/refcnt", vendors[i]))
-			return strcmp(users, "0") != 0;
+		if (vp_read_small(references, sizeof(references), "/sys/module/%s/refcnt",
+				  vendors[i]))
+			return strcmp(references, "0") != 0;
 	return access("/sys/class/misc/kvm", F_OK) == 0;
 }
 
@@ -161,7 +162,7 @@ static void send_list(const struct vp_vmms *v, uint64_t from, struct vp_port *po
 	vp_port_flush(port, VP_MSG_VMMS, &message);
 }
 
-/* A VM that has come counts from the check before, and one that has gone up to this one. */
+/* A new VM counts from the previous check, and a VM that has gone counts up to this check. */
 void vp_vmms_send(struct vp_vmms *v, struct vp_port *port)
 {
 	if (!v)

@@ -5,7 +5,7 @@
 
 #define X86_CALL_DIRECT 0xe8
 #define X86_GROUP_5 0xff /* a call, if the next byte's middle field is 2 */
-/* All but the flags and the segments. */
+/* This mask has all registers but the flags and the segments. */
 #define X86_PERF_MASK 0xff01ff
 
 /* Returns the length of an indirect call, from its ModRM and SIB bytes. */
@@ -84,7 +84,7 @@ const struct vp_unwind_arch vp_unwind_x86_64 = {
 	.starts_prologue = x86_64_starts_prologue,
 };
 
-/* Under a 64-bit kernel, so with its set of registers. */
+/* These processes run under a 64-bit kernel, which samples its own set of registers. */
 const struct vp_unwind_arch vp_unwind_i386 = {
 	.machine = EM_386,
 	.word_size = 4,

@@ -5,7 +5,7 @@
 
 #define VP_UNWIND_REGISTERS 33
 #define VP_UNWIND_RESTORED_MAX 13
-/* The indexes of the stack pointer and the frame pointer among them. */
+/* These are the indexes of the stack pointer and the frame pointer among the restored registers. */
 #define VP_UNWIND_RESTORED_SP 1
 #define VP_UNWIND_RESTORED_FP 2
 
@@ -19,7 +19,8 @@ struct vp_unwind_arch {
 	uint16_t machine; /* of its ELF files */
 	uint8_t word_size;
 	uint8_t sp, fp, pc;
-	/* It holds the return address. If it is `pc`, a call pushes that on the stack instead. */
+	/* This register holds the return address. If it is `pc`, a call pushes that address on the
+	 * stack instead. */
 	uint8_t link;
 	/* The registers that a caller gets back: `link`, `sp`, `fp`, and the other preserved ones.
 	 */

@@ -78,8 +78,8 @@ static bool find_owner(const struct vp_walk *w, const struct vp_walk_place *plac
 	       vp_unwind_table_follows_call(call.table, call.offset + 1, entry) && *entry;
 }
 
-/* Before Go 1.21, the functions that lead to the system stack have no record, and the next one is
- * their caller's. That is of use only if the goroutine waits for them, and has not moved on. */
+/* Before Go 1.21, the functions that switch to the system stack have no frame record, so the next
+ * record is their caller's. That record is valid only if the goroutine still waits for them. */
 static bool leave_system_stack(struct vp_walk *w, const struct vp_walk_place *place,
 			       const struct vp_unwind_row *row, uint64_t *pc)
 {

@@ -104,7 +104,8 @@ static bool find_table(void *context, uint64_t number, struct vp_unwind_table **
 	return true;
 }
 
-/* Until all of it has been read, it would describe code that may have been replaced. */
+/* A jitdump is used only once it has been read to its end, since a later record may replace any
+ * code. */
 static struct vp_unwind_jit *jitdump_of(const struct helper *h, uint32_t number)
 {
 	const struct file *file = find(h, number);
@@ -112,7 +113,8 @@ static struct vp_unwind_jit *jitdump_of(const struct helper *h, uint32_t number)
 	return file && file->jit && vp_unwind_jit_catch_up(file->jit) ? file->jit : NULL;
 }
 
-/* A process can make that block, and the file that was read last must not get the blame. */
+/* A process can make a read of its memory block, and the file that was read last must not get the
+ * blame. */
 static void will_read_memory(void *context)
 {
 	struct helper *h = context;

@@ -5,7 +5,7 @@
 
 #define SECTION_AT 128 /* past the headers of either class */
 
-/* Both count from the start of the search table's head. */
+/* Both fields are distances from the start of .eh_frame_hdr. */
 struct index_entry {
 	int32_t start, fde;
 };

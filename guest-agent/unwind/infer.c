@@ -34,7 +34,7 @@ static bool returns_to_v8_dispatch(const struct vp_walk *w, const struct vp_walk
 	       !memcmp(bytes, dispatch, sizeof(bytes));
 }
 
-/* A JIT changes the targets of its calls, so only those in files are looked at. */
+/* A JIT changes the targets of its calls, so only the targets in files are checked. */
 static bool fits_call(const struct vp_walk *w, const struct vp_walk_place *place,
 		      const struct vp_walk_frame *caller, enum vp_scan_trust trust)
 {
@@ -82,7 +82,7 @@ static bool step_by_scan(struct vp_walk *w, const struct vp_walk_place *place,
 	return fits_call(w, place, caller, scanned->trust);
 }
 
-/* Newer JDKs store such a pointer as a number of words from the frame pointer. */
+/* Newer JDKs store these stack pointers as a number of words from the frame pointer. */
 static bool read_hotspot_slot(struct vp_walk *w, uint64_t fp, uint64_t slot, uint64_t *value)
 {
 	if (!vp_stack_copy_read(&w->stack, fp - slot * 8, value))
@@ -92,7 +92,8 @@ static bool read_hotspot_slot(struct vp_walk *w, uint64_t fp, uint64_t slot, uin
 	return *value - fp + HOTSPOT_MAX_WORDS * 8ULL < HOTSPOT_MAX_WORDS * 16ULL;
 }
 
-/* Such a frame ends in a pointer to its own last lock, of two words, or to that pointer itself. */
+/* An interpreter frame ends in a pointer to its last lock, which takes two words, or without locks
+ * to that pointer itself. */
 static bool is_hotspot_interpreter_frame(struct vp_walk *w, uint64_t fp)
 {
 	const uint64_t end = fp - HOTSPOT_INITIAL_SP * 8ULL;
@@ -180,7 +181,8 @@ static void skip_hotspot_variables(struct vp_walk *w, struct vp_walk_frame *call
 bool vp_walk_infer(struct vp_walk *w, const struct vp_walk_place *place,
 		   struct vp_walk_frame *caller)
 {
-	/* A JIT's code has to be read from its process, which the record mostly makes needless. */
+	/* A JIT's code has to be read from its process, which is slow, so its frame record is tried
+	 * first. */
 	const bool record_first = !place->table && !w->frame.interrupted;
 	uint64_t top;
 	if (!(record_first && step_by_record(w, place, caller, &top)) &&

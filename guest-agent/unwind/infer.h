@@ -2,7 +2,7 @@
  * have ended, and a frame pointer may be any caller's, so neither counts by itself. There are two
  * proofs:
  *
- * - The function's instructions say where its return address is; see unwind_scan.h.
+ * - The function's instructions say where its return address is; see scan.h.
  * - Nothing below the frame pointer's record can be a return address, so the record's is the
  *   function's own.
  *

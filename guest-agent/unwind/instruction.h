@@ -7,7 +7,7 @@
 #include "common/cursor.h"
 
 #define VP_INSTRUCTION_MAX_SIZE 15
-/* As a source, it stands for a value that is not followed. */
+/* As the source of a move, this number stands for a value that is not tracked. */
 #define VP_NO_REGISTER 0xff
 
 enum vp_flow {

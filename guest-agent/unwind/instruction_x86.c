@@ -170,7 +170,8 @@ static unsigned dwarf_number(const struct decoder *d, unsigned reg)
 	return d->word_size == 8 && reg < 8 ? of_x86_64[reg] : reg;
 }
 
-/* It holds a word on its way from the stack. DWARF gives this number to the return address. */
+/* Returns a register that can hold a word on its way from the stack. It has the DWARF number of the
+ * return address, which no instruction names. */
 static uint8_t spare_register(const struct decoder *d)
 {
 	return d->word_size == 8 ? 16 : 8;

@@ -1,38 +1,25 @@
 /* Works out a function's frame from its instructions, where no table describes it.
  *
- * The scan runs the code on symbols in place of values: each register holds what some register held
- * at the start, or a word of the stack, plus a constant. It takes both ways at a branch, and steps
- * over calls. When it meets a return, the symbols say where the return address and the caller's
- * registers are at the start.
+ * The scan runs the code on the symbolic values of path.h. It takes both ways at a branch, and
+ * steps over calls. When it meets a return, those values say where the return address and the
+ * caller's registers are at the start.
  *
  * A call may never come back, and the code after it is then another function's. That one returns
  * with the stack as deep as it was at the call, which gives it away. Ways with few calls go first.
  * The code may also be another block with another depth. So a frame that was found beyond a call is
- * checked from the function's entry, once the caller's call has told where that is. If two ways
+ * checked from the function's entry, once the caller's call has shown where that is. If two ways
  * disagree, or the running call has no way back, the frame counts only if that check confirms it.
  *
  * A function that never returns is scanned from its prologue instead, if it has a known one. */
 #pragma once
 
-#include "guest-agent/unwind/arch.h"
+#include "guest-agent/unwind/path.h"
 
 /* Code to scan. A position in it is an offset in a file, or an address in a process. */
 struct vp_code {
 	struct vp_cursor image; /* of a file; empty for a process */
 	int memory;		/* a process's /proc/PID/mem, or -1 */
 	uint64_t start, end;	/* nothing outside is read */
-};
-
-enum vp_value_kind {
-	VP_VALUE_UNKNOWN,
-	VP_VALUE_SUM,	 /* a register plus `offset` */
-	VP_VALUE_STORED, /* the word at that address */
-	VP_VALUE_OPAQUE, /* a stack pointer that was computed, plus `offset`; `reg` numbers it */
-};
-
-struct vp_value {
-	uint16_t kind, reg;
-	int32_t offset;
 };
 
 enum vp_scan_kind {

@@ -160,7 +160,7 @@ struct vp_unwind_table *vp_unwind_table_new(struct vp_cursor image,
 	return table;
 }
 
-/* The addresses in it are relative, and assume that it follows the code. */
+/* The addresses in a JIT's .eh_frame are relative, and assume that the section follows the code. */
 struct vp_unwind_table *vp_unwind_table_new_for_jit(struct vp_cursor eh_frame, uint32_t code_size,
 						    const struct vp_unwind_arch *arch)
 {
@@ -273,8 +273,8 @@ static bool is_sigreturn(const struct vp_unwind_table *table, uint64_t offset)
 	return table->arch->sigreturn.code && vp_cursor_le64(&c) == table->arch->sigreturn.code;
 }
 
-/* A handler returns to the first byte of such code. Its description should begin a byte earlier,
- * which that in the 32-bit vDSO of Linux 7 does not. */
+/* A signal handler returns to the first byte of its trampoline, so the trampoline's FDE should
+ * begin a byte earlier. The FDE in the 32-bit vDSO of Linux 7 does not. */
 static Dwarf_Frame *signal_frame_at(const struct vp_unwind_table *table, uint64_t address)
 {
 	Dwarf_Frame *frame = frame_at(&table->eh_frame, address);
@@ -383,7 +383,7 @@ bool vp_unwind_table_follows_call(const struct vp_unwind_table *table, uint64_t 
 				  uint64_t *target)
 {
 	int64_t distance = 0;
-	/* A JIT's table has no code to look at. */
+	/* A JIT's table has no code to check. */
 	const bool follows = !table->image.left ||
 			     (offset <= table->image.left &&
 			      table->arch->ends_in_call(

@@ -1,5 +1,6 @@
 /* Says how to find the caller at each address of an ELF file. libdw reads .eh_frame and
- * .debug_frame. Its rows are cached here, since a large function's take it many microseconds. */
+ * .debug_frame. Its rows are cached here, since libdw takes many microseconds for a row of a large
+ * function. */
 #pragma once
 
 #include "guest-agent/unwind/scan.h"

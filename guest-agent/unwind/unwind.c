@@ -42,8 +42,8 @@ static bool find_cfa(struct vp_walk *w, const struct vp_unwind_row *row, uint64_
 		*cfa += rule->offset;
 		return true;
 	}
-	/* On arm64 a frame pointer does not tell the caller's stack pointer. But the caller's own
-	 * frame pointer holds the address at which it saved the one before. */
+	/* On arm64 a frame pointer does not determine the caller's stack pointer. But the caller's
+	 * own frame pointer holds the address at which the caller saved the previous one. */
 	for (size_t i = 0; i < arch->restored_count && !vp_unwind_pushes_return_address(arch); i++)
 		if (arch->restored[i] == arch->fp && row->restored[i].kind == VP_RULE_AT_CFA &&
 		    vp_register_get(&w->frame.regs, arch->fp, cfa)) {
@@ -229,7 +229,8 @@ void vp_unwind(const struct vp_unwind_input *input, struct vp_unwound *out)
 		if (!step(&w, &place, row))
 			break;
 	}
-	/* Running out of room says nothing against an inference. */
+	/* If the walk ended only because the copy or the list of frames did, the inferred step is
+	 * not in question. */
 	if (before_inference && !w.stack.exceeded && !w.is_on_chain &&
 	    out->depth < VP_UNWIND_MAX_FRAMES)
 		out->depth = before_inference;

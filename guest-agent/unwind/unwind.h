@@ -2,8 +2,8 @@
  * proven, and the stack is cut where none can be.
  *
  * A step follows the file's own description of the frame where there is one: .eh_frame, the frame
- * sizes of Go, or .debug_frame. A JIT may describe its frames in a jitdump. unwind_infer.h has the
- * steps for code without a description, and unwind_chain.h those past the end of the copy.
+ * sizes of Go, or .debug_frame. A JIT may describe its frames in a jitdump. infer.h has the
+ * steps for code without a description, and chain.h those past the end of the copy.
  *
  * Code can be described wrongly, and a JIT's can change before it is read. So if the steps after an
  * inferred one run into nonsense, all that came from it is dropped. Every step but that out of a

@@ -3,7 +3,7 @@
  * for the helper: a stack that the helper has no room for, or fails on, goes out as cut. */
 #pragma once
 
-#include "guest-agent/base/process.h"
+#include "guest-agent/files/process.h"
 
 /* The user part of a sample. */
 struct vp_user_sample {

@@ -36,11 +36,11 @@ void vp_spare_one_interrupt(void)
 void vp_catch_interrupts(void)
 {
 	vp_loop_context(); /* A signal handler could not create it. */
-	/* No SA_RESTART: a read from a silent pipe has to return. */
+	/* SA_RESTART is left out, because a read from a silent pipe has to return. */
 	struct sigaction action = { .sa_handler = on_interrupt };
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
-	/* nohup has it ignored, so that the program outlasts the session. */
+	/* nohup starts a program with SIGHUP ignored, so that it outlasts the session. */
 	struct sigaction inherited;
 	if (sigaction(SIGHUP, NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
 		sigaction(SIGHUP, &action, NULL);

@@ -67,8 +67,8 @@ static inline int vp_compare(uint64_t a, uint64_t b)
 	return (a > b) - (a < b);
 }
 
-/* How many items of a sorted array have a key of at most `key`. The key is an item's first field.
- */
+/* Returns how many items of a sorted array have a key of at most `key`. The key is an item's first
+ * field. */
 static inline size_t vp_upper_bound(const void *items, size_t count, size_t item_size, uint64_t key)
 {
 	size_t low = 0;

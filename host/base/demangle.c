@@ -20,7 +20,8 @@
 /* By default libiberty refuses longer names, to save its stack. */
 #define MAX_NAME_FOR_PERF 1024
 #define CPU_PER_NAME (100 * VP_MS)
-/* After so many deaths names stay mangled, which bounds the time that a guest can waste. */
+/* After this many deaths of the helper, all names stay mangled. That bounds the time that a guest
+ * can waste. */
 #define MAX_DEATHS 32
 #define PLT_SUFFIX "@plt"
 
@@ -49,7 +50,7 @@ static char *demangle_with_libiberty(const char *name)
 	char *plain = cplus_demangle(name, DMGL_NO_RECURSE_LIMIT | (is_d(name)	   ? DMGL_DLANG
 								    : is_ada(name) ? DMGL_GNAT
 										   : 0));
-	/* That is how it gives back a name which is not Ada's. */
+	/* libiberty puts angle brackets around a name that is not Ada's. */
 	if (plain && is_ada(name) && *plain == '<')
 		*plain = '\0';
 	return plain;

@@ -1,4 +1,4 @@
-/* What the program has to tell its user besides results and errors. Code anywhere raises a
+/* What the program reports to its user besides results and errors. Code anywhere raises a
  * diagnostic, and one handler decides what becomes of it: cli/ prints it, and a test keeps it. */
 #pragma once
 

@@ -12,7 +12,7 @@ int vp_perf_find(char **path, struct vp_error *err);
 int vp_perf_run(const char *const *arguments, char **output, struct vp_error *err);
 /* Returns the text of `perf record -h`, or "" if perf cannot be run. perf is asked only once. */
 const char *vp_perf_record_usage(void);
-/* Returns whether the program describes itself as perf does. A stand-in for perf may not. */
+/* Returns whether the program describes itself as perf does. A wrapper around perf may not. */
 bool vp_perf_answers(void);
 /* Returns whether perf is known to be unable to show the samples of several guests. */
 bool vp_perf_lacks_guests(void);

@@ -9,7 +9,7 @@
 
 #define FOLDER "virt-perf"
 #define IDS "[0-9a-f][0-9a-f]+([0-9a-f])"
-#define USERS "users"
+#define PROFILE_LIST "users"
 #define FOR_GOOD "always\n"
 
 struct entry {
@@ -17,7 +17,7 @@ struct entry {
 	uint64_t used_at;
 };
 
-/* The time of birth tells a directory from an earlier one with its inode. */
+/* The time of birth distinguishes a directory from an earlier one with its inode. */
 static char *line_for(const char *directory)
 {
 	struct statx st;
@@ -39,13 +39,13 @@ static int lock(const char *root, int operation)
 
 static int add_user(const char *entry, bool is_new, const char *directory)
 {
-	g_autofree char *users = vp_read_text(entry, USERS);
-	if (users ? strstr(users, FOR_GOOD) != NULL : !is_new)
+	g_autofree char *profiles = vp_read_text(entry, PROFILE_LIST);
+	if (profiles ? strstr(profiles, FOR_GOOD) != NULL : !is_new)
 		return 0;
 	g_autofree char *line = line_for(directory);
-	if (users && strstr(users, line))
+	if (profiles && strstr(profiles, line))
 		return 0;
-	g_autofree char *path = g_build_filename(entry, USERS, NULL);
+	g_autofree char *path = g_build_filename(entry, PROFILE_LIST, NULL);
 	VP_AUTO(vp_closep) int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 	return fd < 0 ? vp_negative(errno) : vp_write_all(fd, line, strlen(line));
 }
@@ -99,7 +99,7 @@ static void delete_entry(const char *root, const char *entry)
 	vp_remove_tree(entry);
 }
 
-/* A monitor must not wait for another run. What it leaves is trimmed in the end. */
+/* A monitor must not wait for another run's lock. The entries that it leaves are trimmed later. */
 void vp_symbol_cache_release(const char *directory)
 {
 	g_autofree char *root = vp_perf_cache_dir();
@@ -109,14 +109,14 @@ void vp_symbol_cache_release(const char *directory)
 	if (held < 0 || !strcmp(line, FOR_GOOD))
 		return;
 	VP_EACH(const char, entry, entries) {
-		g_autofree char *text = vp_read_text(entry, USERS);
-		g_autoptr(GString) users = g_string_new(text);
-		if (!g_string_replace(users, line, "", 0))
+		g_autofree char *text = vp_read_text(entry, PROFILE_LIST);
+		g_autoptr(GString) profiles = g_string_new(text);
+		if (!g_string_replace(profiles, line, "", 0))
 			continue;
-		g_autofree char *path = g_build_filename(entry, USERS, NULL);
+		g_autofree char *path = g_build_filename(entry, PROFILE_LIST, NULL);
 		struct vp_error ignored;
-		if (users->len)
-			vp_save_file(path, users->str, users->len, &ignored);
+		if (profiles->len)
+			vp_save_file(path, profiles->str, profiles->len, &ignored);
 		else
 			delete_entry(root, entry);
 	}
@@ -135,10 +135,10 @@ void vp_symbol_cache_trim(const char *root, uint64_t size)
 	g_autoptr(GPtrArray) paths = entries_in(root);
 	g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(struct entry));
 	VP_EACH(char, path, paths) {
-		g_autofree char *users = vp_read_text(path, USERS);
+		g_autofree char *profiles = vp_read_text(path, PROFILE_LIST);
 		struct stat st;
 		/* Each injection writes its entries' files anew. */
-		if (users && !strstr(users, FOR_GOOD) && lstat(path, &st) == 0)
+		if (profiles && !strstr(profiles, FOR_GOOD) && lstat(path, &st) == 0)
 			g_array_append_vals(entries, &(struct entry){ path, (uint64_t)st.st_mtime },
 					    1);
 	}

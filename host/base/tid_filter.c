@@ -41,7 +41,7 @@ static GArray *gaps_between(const GArray *unwanted)
 	return gaps;
 }
 
-/* Returns the index of the first gap that reaches up to `tid`, or else the number of gaps. */
+/* Returns the index of the first gap that extends up to `tid`, or else the number of gaps. */
 static guint gap_from(const GArray *gaps, uint32_t tid)
 {
 	guint i = 0;

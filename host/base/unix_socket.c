@@ -37,7 +37,8 @@ int vp_socket_connect_at(int place, const char *path, struct vp_error *err)
 
 int vp_socket_connect(const char *path, struct vp_error *err)
 {
-	/* By way of a descriptor, since an address holds only a short path. */
+	/* The path is opened first and connected to through /proc/self/fd, since a socket address
+	 * holds only a short path. */
 	VP_AUTO(vp_closep) int place = open(path, O_PATH | O_CLOEXEC);
 	return place < 0 ? vp_error_errno(err, "cannot connect to %s", path)
 			 : vp_socket_connect_at(place, path, err);

@@ -1,6 +1,6 @@
 #include "host/base/within.h"
 
-/* A signal wakes no condition, so interrupts are looked for this often. */
+/* A signal wakes no condition variable, so interrupts are polled for this often. */
 #define INTERRUPT_CHECK (100 * VP_MS)
 
 struct vp_job {

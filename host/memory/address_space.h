@@ -9,7 +9,7 @@ struct vp_address_space {
 	struct vp_paging paging;
 };
 
-/* Looks an address up. Returns false if the page tables cannot be read. */
+/* Translates an address. Returns false if the page tables cannot be read. */
 bool vp_space_translate(const struct vp_address_space *space, uint64_t address,
 			struct vp_page *page);
 /* Returns false unless all of the range is mapped and can be read. */

@@ -1,6 +1,6 @@
 /* Finds Linux on arm64 through its top page table, and walks the tables of 4 KiB pages.
  *
- * Nothing lies at a fixed place, so every page is looked at. swapper_pg_dir is among the kernel's
+ * Nothing lies at a fixed place, so every page is tested. swapper_pg_dir is among the kernel's
  * constants. One of its last entries leads to the fixmap's table in the kernel's data, and it maps
  * both of them at the same distance.
  *
@@ -105,7 +105,7 @@ static bool walk(const struct tables *t, uint64_t address, struct vp_page *page)
 			page->is_present = true;
 			page->is_writable = !(entry & READ_ONLY) || entry & WRITABLE_WHEN_DIRTY;
 			page->is_executable = !(entry & NO_EXECUTE);
-			/* This fails for most tables of another form. */
+			/* This check rejects most tables of another form. */
 			return table % page->size == 0;
 		}
 		if (!leads_to_table(entry))
@@ -123,7 +123,7 @@ static bool translate(struct vp_ram *ram, struct vp_paging paging, uint64_t addr
 
 /* Returns the lowest address at which the tables map their own root, if as data, or 0. The lower
  * half of the kernel's addresses is passed over, since from Linux 5.4 on that maps all RAM. With 52
- * bits, that map reaches up to the upper half of what a CPU without them has. */
+ * bits, that map extends up to the upper half of what a CPU without them has. */
 static uint64_t address_of_root(const struct tables *t)
 {
 	const unsigned fewer_bits = t->form.page_bits == 14 ? 47 : 48;

@@ -107,7 +107,7 @@ static bool is_named(const struct vp_btf *btf, uint32_t offset, const char *name
 	return bytes && !memcmp(bytes, name, size);
 }
 
-/* Returns the member's type and adds its offset, or returns 0. It also looks into members that have
+/* Returns the member's type and adds its offset, or returns 0. It also searches members that have
  * no name. */
 /* NOLINTNEXTLINE(misc-no-recursion): `steps` bounds the depth */
 static uint32_t find_member(const struct vp_btf *btf, uint32_t id, const char *name,

@@ -8,7 +8,8 @@ static bool is_same_origin(struct vp_ram_origin a, struct vp_ram_origin b)
 	return a.address == b.address && a.start == b.start;
 }
 
-/* A real anchor is always there, so a second one is forged or stale, and nothing tells which. */
+/* The real anchor is always present, so a second one is forged or stale, and there is no way to
+ * know which is real. */
 static int take_anchor(struct vp_image *image, struct vp_ram_origin origin, struct vp_anchor anchor,
 		       struct vp_error *err)
 {

@@ -9,7 +9,7 @@ struct vp_image {
 	struct vp_anchor anchor;
 	uint64_t start, physical_start;
 	/* vp_span items: the addresses of the kernel's constants, and of its text if the two cannot
-	 * be told apart. No user of the guest can have written to these. */
+	 * be distinguished. No user of the guest can have written to these. */
 	GArray *constants;
 };
 
@@ -20,6 +20,6 @@ int vp_image_find(struct vp_ram *ram, const struct vp_memory_arch *arch, struct 
 void vp_image_clear(struct vp_image *image);
 /* Returns whether the anchor still leads to an image at the same place. */
 bool vp_image_is_there(const struct vp_image *image);
-/* Searches RAM of one block again. Fails with -ENOTUNIQ if another kernel has come, and otherwise
- * if that stays open. */
+/* Searches RAM of one block again. Fails with -ENOTUNIQ if another kernel has appeared, and with
+ * another errno if the search cannot decide. */
 int vp_image_check_alone(const struct vp_image *image);

@@ -66,7 +66,8 @@ struct entry {
 	char name[VP_MAX_KERNEL_NAME + 1];
 };
 
-/* Finds a member, and makes `*extent` reach its end. A NULL path is no member, and no failure. */
+/* Finds a member of a struct, and extends `*extent` to its end. A NULL path succeeds without a
+ * member. */
 static bool locate(const struct vp_btf *btf, const char *path, size_t size, uint32_t *offset,
 		   uint32_t *extent)
 {
@@ -132,7 +133,7 @@ void vp_code_lists_free(struct vp_code_lists *lists)
 	g_free(lists);
 }
 
-static uint64_t member(const struct vp_buffer *bytes, uint64_t offset, size_t size)
+static uint64_t read_field(const struct vp_buffer *bytes, uint64_t offset, size_t size)
 {
 	struct vp_cursor c = vp_buffer_cursor(bytes);
 	vp_cursor_bytes(&c, offset);
@@ -156,17 +157,17 @@ static bool decode_entry(const struct walk *w, const struct vp_buffer *bytes, st
 	else
 		g_strlcpy(e->name, l->kind->fixed_name, sizeof(e->name));
 	if (l->kind->owner) {
-		e->start = member(bytes, l->start, 8);
-		e->size = l->kind->end	  ? member(bytes, l->end, 8) - e->start
-			  : l->kind->size ? member(bytes, l->size, 8)
+		e->start = read_field(bytes, l->start, 8);
+		e->size = l->kind->end	  ? read_field(bytes, l->end, 8) - e->start
+			  : l->kind->size ? read_field(bytes, l->size, 8)
 					  : VP_PAGE;
 		return e->name[0];
 	}
-	e->kallsyms = member(bytes, m->kallsyms, 8);
-	e->exports = m->has_exports ? member(bytes, m->exports, 8) : 0;
-	e->export_count = m->has_exports ? member(bytes, m->export_count, 4) : 0;
-	e->sysfs_node = m->has_sysfs ? member(bytes, m->sysfs_node, 8) : 0;
-	return e->name[0] && member(bytes, m->state, 4) != MODULE_STATE_UNFORMED;
+	e->kallsyms = read_field(bytes, m->kallsyms, 8);
+	e->exports = m->has_exports ? read_field(bytes, m->exports, 8) : 0;
+	e->export_count = m->has_exports ? read_field(bytes, m->export_count, 4) : 0;
+	e->sysfs_node = m->has_sysfs ? read_field(bytes, m->sysfs_node, 8) : 0;
+	return e->name[0] && read_field(bytes, m->state, 4) != MODULE_STATE_UNFORMED;
 }
 
 static bool walk_list(void *context)
@@ -181,12 +182,12 @@ static bool walk_list(void *context)
 		struct entry entry = { .address = link - l->link };
 		if (count == VP_MAX_REGIONS_AT_ONCE ||
 		    !vp_space_load(space, entry.address, l->read_size, &bytes) ||
-		    member(&bytes, l->link + 8, 8) != previous)
+		    read_field(&bytes, l->link + 8, 8) != previous)
 			return false;
 		if (decode_entry(w, &bytes, &entry))
 			g_array_append_val(w->entries, entry);
 		previous = link;
-		link = member(&bytes, l->link, 8);
+		link = read_field(&bytes, l->link, 8);
 	}
 	return vp_space_word(space, l->head + 8) == previous;
 }
@@ -253,8 +254,8 @@ static char *export_key(uint64_t address, const char *name)
 	return g_strdup_printf("%" PRIx64 " %.*s", address, VP_MAX_KERNEL_NAME, name);
 }
 
-/* These only decide the case of a symbol's type, so one that cannot be read is passed over. An
- * export begins with the distances from itself to its symbol and to its name. */
+/* The exports only decide the case of a symbol's type letter, so one that cannot be read is
+ * skipped. An export begins with the distances from itself to its symbol and to its name. */
 static void read_exports(struct module_reader *r)
 {
 	const struct vp_address_space *space = r->lists->space;

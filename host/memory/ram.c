@@ -3,7 +3,8 @@
 #define MAX_PIECES 128
 #define CACHED_TABLES 127
 #define ENTRIES_PER_READ 1024 /* of cached ones, for the limit */
-/* In pages and reads. A large distribution kernel with its modules takes a twentieth of it. */
+/* This limit counts pages and reads. A large distribution kernel with its modules takes a twentieth
+ * of it. */
 #define PASS_LIMIT (1U << 19)
 /* Linux takes added memory in sections of this size, and VMMs put their holes at such addresses. */
 #define SECTION (128 * VP_MIB)
@@ -231,7 +232,8 @@ bool vp_ram_read_entry(struct vp_ram *ram, uint64_t address, uint64_t *entry)
 {
 	const uint64_t page = address & -VP_PAGE;
 	const struct piece *piece = piece_at(ram, page);
-	/* By its place in the VMM, a table stays good while other maps are tried. */
+	/* A page table is cached by its address in the VMM, so it stays valid while other maps are
+	 * tried. */
 	const uint64_t tag = piece ? piece->block.address + (page - piece->base) : NOWHERE;
 	const size_t slot = (tag / VP_PAGE) % CACHED_TABLES;
 	ram->work += ++ram->entry_reads % ENTRIES_PER_READ == 0;

@@ -44,7 +44,8 @@ struct vp_ram *vp_ram_new(vp_ram_reader read, void *context);
 void vp_ram_free(struct vp_ram *ram);
 VP_DEFINE_FREEP(vp_ram)
 
-/* Is told now and then how far a scan has come, in bytes. If it returns false, the pass ends. */
+/* A scan calls this now and then with the bytes that it has covered. If it returns false, the pass
+ * ends. */
 typedef bool (*vp_ram_progress)(void *context, uint64_t done, uint64_t total);
 void vp_ram_set_progress(struct vp_ram *ram, vp_ram_progress progress, void *context);
 
@@ -58,7 +59,8 @@ struct vp_ram_block vp_ram_block(const struct vp_ram *ram, size_t block);
 struct vp_span vp_ram_begin_with(struct vp_ram *ram, struct vp_ram_origin origin,
 				 uint64_t hole_end);
 
-/* Begins a look at the guest, which may read only so much: after that every read fails. */
+/* Begins a pass over the guest's RAM. A pass may read only so much, and after that every read
+ * fails. */
 void vp_ram_begin_pass(struct vp_ram *ram);
 /* Fails if a read of this pass has missed something: with -EAGAIN a page that is swapped out,
  * with -E2BIG at the limit, and with -ECANCELED if it was ended. */

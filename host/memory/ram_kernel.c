@@ -9,7 +9,7 @@
 #define MAX_NOTES 65536
 #define UUID_SIZE 16
 
-/* Another architecture is one more row, and its file. */
+/* Another architecture takes one more row here, and a file of its own. */
 static const struct vp_memory_arch *const architectures[] = { &vp_x86_64_memory, &vp_arm64_memory };
 
 struct vp_ram_kernel {

@@ -1,6 +1,5 @@
 units = [
   'base/children',
-  'base/process',
   'base/token_bucket',
   'base/watchdog',
   'channel/vsock',
@@ -8,6 +7,7 @@ units = [
   'files/file_lookup',
   'files/files',
   'files/jit_clock',
+  'files/process',
   'kernel/kcore',
   'trace/stacks',
   'trace/switches',

@@ -79,12 +79,12 @@ static void a_process_uses_its_files_until_its_last_thread_exits(void **state)
 	apply(tasks, VP_TASK_FORK, GONE_PID, GONE_PID + 1, GONE_PID);
 	apply(tasks, VP_TASK_FORK, GONE_PID + 2, GONE_PID + 2, GONE_PID);
 	apply(tasks, VP_TASK_EXIT, GONE_PID, GONE_PID, 0);
-	assert_int_equal(file->users, 2);
+	assert_int_equal(file->references, 2);
 	apply(tasks, VP_TASK_EXIT, GONE_PID, GONE_PID + 1, 0);
-	assert_int_equal(file->users, 1);
+	assert_int_equal(file->references, 1);
 	assert_int_equal(last(VP_TASK_EXIT).tid, GONE_PID + 1);
 	apply(tasks, VP_TASK_EXEC, GONE_PID + 2, GONE_PID + 2, 0);
-	assert_int_equal(file->users, 0);
+	assert_int_equal(file->references, 0);
 	assert_null(vp_tasks_find(tasks, GONE_PID));
 	assert_int_equal(vp_tasks_next_to_scan(tasks, LATER), 0);
 }
@@ -138,11 +138,11 @@ static void many_maps_cost_no_name_and_a_scan_drops_those_that_are_gone(void **s
 	for (map.map.start = 70000 * map.map.len; map.map.start; map.map.start -= map.map.len)
 		vp_tasks_apply(tasks, &map.map, &map.identity);
 	const struct vp_held_file *file = file_at(tasks, self, map.map.len);
-	assert_int_equal(file->users, 70000);
+	assert_int_equal(file->references, 70000);
 	assert_int_equal(last(VP_TASK_MAP).file, file->number);
 	assert_int_equal(vp_tasks_next_to_scan(tasks, LATER), self);
 	vp_tasks_scan(tasks, self);
-	assert_int_equal(file->users, 0);
+	assert_int_equal(file->references, 0);
 }
 
 RUN_TESTS(cmocka_unit_test_setup_teardown(a_new_kernel_thread_gets_its_own_name, set_up, tear_down),

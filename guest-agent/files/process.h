@@ -7,10 +7,12 @@
 struct vp_process_map {
 	uint64_t start, end, time;
 	uint64_t base; /* where the start of its file would lie */
-	/* If another map replaces it before this time, the agent may have read that one's file. */
+	/* If another map replaces this one before this time, the agent may have read the other
+	 * map's file. */
 	uint64_t unsure_until;
-	struct vp_held_file *file; /* counted as a user; NULL if unknown */
-	/* Counted too: the file whose text was here, if this is anonymous and may become a copy. */
+	struct vp_held_file *file; /* a counted reference; NULL if unknown */
+	/* If this map is anonymous and may become a copy of text, this is a reference to the file
+	 * whose text was here. */
 	struct vp_held_file *origin;
 	bool anonymous;
 };
@@ -18,18 +20,19 @@ struct vp_process_map {
 struct vp_process {
 	uint32_t pid, parent;
 	uint64_t started;	  /* the fork or exec; 0 if it came before the agent */
-	uint64_t scanned_at;	  /* /proc has told all that happened before */
+	uint64_t scanned_at;	  /* the scan of /proc covers all before this */
 	struct vp_buffer threads; /* u32 */
-	/* In the order of their addresses, without overlaps. The free slots lie before the map with
-	 * the index `gap`, where the last one was added, since the next mostly comes beside it. */
+	/* The maps are in the order of their addresses, without overlaps. The free slots lie before
+	 * the index `gap`, where the last map was added, since the next map mostly comes beside
+	 * it. */
 	struct vp_process_map *maps;
 	size_t map_count, map_slots, gap;
 	size_t scanned_maps; /* how many /proc listed */
-	uint64_t rescan_at;  /* when /proc is to tell what is missing; 0 if nothing is */
+	uint64_t rescan_at;  /* when to scan /proc again; 0 if nothing is missing */
 	unsigned failed_scans;
-	struct vp_held_file *jit; /* counted as a user */
+	struct vp_held_file *jit; /* a counted reference */
 	uint64_t jit_checked_at;
-	bool jit_is_in_doubt;	 /* its perf map may have been replaced, so its code has no file */
+	bool jit_is_unverified;	 /* its perf map may have been replaced, so its code has no file */
 	bool has_inherited_code; /* anonymous code of its parent, and no JIT file yet */
 	bool is_among_jits;	 /* in the list of those to check */
 };
@@ -56,5 +59,5 @@ void vp_process_add_thread(struct vp_process *p, uint32_t tid);
 void vp_process_remove_thread(struct vp_process *p, uint32_t tid);
 /* Returns a thread other than `tid`, or 0. */
 uint32_t vp_process_other_thread(const struct vp_process *p, uint32_t tid);
-/* Drops all threads and maps, and with them the use of their files. */
+/* Drops all threads and maps, and the references to their files. */
 void vp_process_clear(struct vp_process *p);

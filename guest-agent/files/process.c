@@ -1,4 +1,4 @@
-#include "guest-agent/base/process.h"
+#include "guest-agent/files/process.h"
 
 #include <stdlib.h>
 
@@ -54,8 +54,8 @@ void vp_process_add_map(struct vp_process *p, const struct vp_process_map *map)
 	       after = first;
 	while (after < count && vp_process_map_at(p, after)->start < map->end)
 		after++;
-	/* The maps from `first` to `after` give way to the new one and to what is left at its
-	 * sides. */
+	/* The maps from `first` to `after` are replaced by the new map, and by the parts of them
+	 * that stick out at its sides. */
 	struct vp_process_map pieces[3];
 	size_t used = 0;
 	if (first < after && vp_process_map_at(p, first)->start < map->start) {

@@ -1,4 +1,4 @@
-#include "guest-agent/base/process.h"
+#include "guest-agent/files/process.h"
 
 #include "tests/unit/unit.h"
 

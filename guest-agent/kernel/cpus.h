@@ -1,4 +1,4 @@
-/* The guest's CPUs, and the numbers by which its host can tell which vCPU each is. */
+/* The guest's CPUs, and the numbers by which the host matches each to a vCPU. */
 #pragma once
 
 #include "guest-agent/channel/port.h"

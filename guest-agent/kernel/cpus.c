@@ -1,4 +1,4 @@
-#include "guest-agent/base/cpus.h"
+#include "guest-agent/kernel/cpus.h"
 
 #include "common/io.h"
 #include "guest-agent/base/sysfs.h"
@@ -29,7 +29,8 @@ uint32_t vp_cpu_index_in_acpi_path(const char *path)
 		       : VP_CPU_ID_UNKNOWN;
 }
 
-/* QEMU puts a vCPU's index into both, but a Processor object, as on x86, has no _UID. */
+/* QEMU puts a vCPU's index into both its _UID and its ACPI path, but a Processor object, as on x86,
+ * has no _UID. */
 static uint32_t firmware_index(uint32_t cpu)
 {
 	char text[128];
