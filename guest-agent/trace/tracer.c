@@ -55,7 +55,7 @@ struct vp_tracer {
 	uint64_t batch_at;	 /* 0 while every record is taken in at once */
 	uint64_t judged_at;	 /* when `is_idle` was */
 	bool is_idle, had_records;
-	uint64_t looked_up_at, window_began, window_records, window_repeats;
+	uint64_t looked_up_at, window_began, window_records, recent_repeats;
 	struct vp_stacks *stacks; /* NULL if none are wanted */
 };
 
@@ -248,14 +248,14 @@ static void apply(struct vp_tracer *t, const struct queued *record, const uint8_
 	else if (vp_tasks_apply(t->tasks, &event, &identity))
 		t->looked_up_at = vp_now();
 	else
-		t->window_repeats += t->events.len == before;
+		t->recent_repeats += t->events.len == before;
 }
 
 static void choose_pace(struct vp_tracer *t, size_t records, uint64_t now)
 {
 	if (now - t->window_began > 5 * BATCH_INTERVAL) {
 		t->window_began = now;
-		t->window_repeats = t->window_repeats >= 2UL * RECORDS_BEFORE_BATCHING
+		t->recent_repeats = t->recent_repeats >= 2UL * RECORDS_BEFORE_BATCHING
 					    ? RECORDS_BEFORE_BATCHING
 					    : 0;
 		t->window_records = t->batch_at && records ? RECORDS_BEFORE_BATCHING : 0;
@@ -264,7 +264,7 @@ static void choose_pace(struct vp_tracer *t, size_t records, uint64_t now)
 	bool batches = t->window_records >= RECORDS_BEFORE_BATCHING &&
 		       now > t->looked_up_at + ALERT_AFTER_LOOKUP;
 	t->batch_at = batches					     ? now + BATCH_INTERVAL
-		      : t->window_repeats >= RECORDS_BEFORE_BATCHING ? now + ALERT_BATCH_INTERVAL
+		      : t->recent_repeats >= RECORDS_BEFORE_BATCHING ? now + ALERT_BATCH_INTERVAL
 								     : 0;
 }
 

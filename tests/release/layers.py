@@ -8,7 +8,7 @@ AGENT = {
     "kernel": "channel",
     "files": "channel",
     "unwind": "files",
-    "trace": "channel files unwind",
+    "trace": "channel files kernel unwind",
 }
 
 HOST = {
@@ -38,7 +38,6 @@ HOST = {
 
 # These arrows are temporary.
 TEMPORARY = {
-    "guest-agent/base": "channel files",
     "host/inject": "analysis",
     "host/session": "inject perfdata profile recorder",
 }
