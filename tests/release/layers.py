@@ -27,8 +27,8 @@ HOST = {
     "analysis": "counters events model",
     "findings": "analysis counters model",
     "profile": "analysis counters model perfdata symbols",
-    "inject": "import perfdata profile resolve symbols",
-    "profile/make": "analysis counters import inject model perfdata profile resolve symbols",
+    "inject": "events import perfdata profile resolve symbols",
+    "profile/make": "analysis counters events inject model perfdata profile symbols",
     "session": "analysis capture counters events model resolve source vm",
     "recorder": "capture counters findings perfdata profile profile/make resolve session source",
     "report": "analysis counters events findings profile recorder session",
@@ -38,6 +38,5 @@ HOST = {
 
 # These arrows are temporary.
 TEMPORARY = {
-    "host/inject": "analysis",
-    "host/session": "inject perfdata profile recorder",
+    "host/session": "perfdata profile",
 }
