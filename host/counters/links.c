@@ -184,8 +184,8 @@ static int add_link(struct nl_msg *reply, void *context)
 		.index = info->ifi_index,
 		.is_macvtap = is_text(kind, "macvtap") || is_text(kind, "ipvtap"),
 		.queue_length = found[IFLA_TXQLEN] ? nla_get_u32(found[IFLA_TXQLEN]) : 0,
-		.sent = { stats.tx_packets, stats.tx_bytes, stats.tx_dropped, { "" } },
-		.received = { stats.rx_packets, stats.rx_bytes, stats.rx_dropped, { "" } },
+		.sent = { stats.tx_packets, stats.tx_bytes, stats.tx_dropped, { .kind = "" } },
+		.received = { stats.rx_packets, stats.rx_bytes, stats.rx_dropped, { .kind = "" } },
 	};
 	nla_strlcpy(entry->link.name, found[IFLA_IFNAME], IF_NAMESIZE);
 	strcpy(entry->link.sent.control.device, entry->link.name);

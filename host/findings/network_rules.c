@@ -186,7 +186,7 @@ static void judge_tap_drops(const struct vp_figures *f, struct vp_judging *j,
 	g_autofree char *prefix = entering(f);
 	struct vp_vm_finding *finding = vp_found(j, lost, "%s", drops);
 	vp_say(&finding->instance, "%s", name);
-	if (length < USUAL_QUEUE_LENGTH / 2) {
+	if (2 * length < USUAL_QUEUE_LENGTH) {
 		vp_say(&finding->cause, "the tap's queue holds only %.0f packets (txqueuelen)",
 		       length);
 		vp_say(&finding->advice, "lengthen it");
