@@ -135,6 +135,8 @@ class BusyHost(LiveHost):
     def __init__(self, frequency):
         self.per_vcpu, self.rounds, self.sampled, self.written = round(frequency * ROUND_SECONDS), {}, CLOCK(), 0
         self.period = self.per_vcpu / frequency if CLOCK.haste == 1 else 0.04
+        # Otherwise each agent's thread would find the cache empty, and fill it too.
+        kernel_lines()
         super().__init__()
 
     def samples_of(self, vm):
