@@ -10,6 +10,7 @@
 #define NAMED_ROWS 6000
 
 #define RECENT_REASONS 64
+#define RECENT_ROWS 32768
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
 
 /* Equal texts are one pointer. `function` and `process` may be NULL. */
@@ -43,7 +44,7 @@ struct vp_exit_tally {
 	enum vp_reason_kind kind;
 	uint64_t count, in_gaps, longest;
 	struct cost timed; /* the sum of the causes, once the table is finished */
-	GArray *buckets; /* sorted */
+	GArray *buckets;   /* sorted */
 	GArray *causes;
 };
 
@@ -51,7 +52,10 @@ struct vp_exit_table {
 	const struct vp_recorded *recorded;
 	const struct vp_gaps *gaps;
 	GHashTable *rows;
-	struct reason recent[RECENT_REASONS];
+	/* These save most searches of the table, which miss the CPU's cache when the VMs are many.
+	 */
+	struct reason recent_reasons[RECENT_REASONS];
+	struct vp_exit_tally *recent_rows[RECENT_ROWS];
 };
 
 static guint hash_key(const void *pointer)
@@ -91,10 +95,11 @@ static void free_row(void *pointer)
 struct vp_exit_table *vp_exit_table_new(const struct vp_recorded *recorded,
 					const struct vp_gaps *gaps)
 {
-	const struct vp_exit_table table = {
-		.recorded = recorded, .gaps = gaps, .rows = g_hash_table_new_full(hash_key, same_key, free_row, NULL)
-	};
-	return g_memdup2(&table, sizeof(table));
+	struct vp_exit_table *table = g_new0(struct vp_exit_table, 1);
+	table->recorded = recorded;
+	table->gaps = gaps;
+	table->rows = g_hash_table_new_full(hash_key, same_key, free_row, NULL);
+	return table;
 }
 
 void vp_exit_table_free(struct vp_exit_table *table)
@@ -108,7 +113,7 @@ void vp_exit_table_free(struct vp_exit_table *table)
 static enum vp_reason_kind kind_of(struct vp_exit_table *table, const char *reason)
 {
 	struct reason *recent =
-		&table->recent[((uintptr_t)reason * GOLDEN_RATIO >> 32) % RECENT_REASONS];
+		&table->recent_reasons[((uintptr_t)reason * GOLDEN_RATIO >> 32) % RECENT_REASONS];
 	if (recent->name != reason)
 		*recent = (struct reason){ reason, vp_reason_kind_of(reason) };
 	return recent->kind;
@@ -128,6 +133,15 @@ static struct vp_exit_tally *row_of(struct vp_exit_table *table, const struct ke
 		g_hash_table_add(table->rows, row);
 	}
 	return row;
+}
+
+/* This is row_of() for the time before any row is merged away. */
+static struct vp_exit_tally *recent_row_of(struct vp_exit_table *table, const struct key *key)
+{
+	struct vp_exit_tally **recent = &table->recent_rows[hash_key(key) % RECENT_ROWS];
+	if (!*recent || !same_key(&(*recent)->key, key))
+		*recent = row_of(table, key);
+	return *recent;
 }
 
 static struct cost *cost_of_cause(struct vp_exit_tally *row, struct vp_exit_cause cause)
@@ -190,22 +204,26 @@ void vp_exit_table_open(struct vp_exit_table *table, struct vp_open_exit *open,
 			const struct vp_event *exit, const struct vp_site *site)
 {
 	enum vp_reason_kind kind = kind_of(table, exit->exit.reason);
-	/* On AMD, older kernels emulate a write to the ICR or the TSC deadline before they trace its
-	 * exit. */
+	/* On AMD, older kernels emulate a write to the ICR or the TSC deadline before they trace
+	 * its exit. */
 	bool has_cause =
 		open->is_in_guest && open->cause.kind == VP_CAUSE_MSR && kind == VP_REASON_SVM_MSR;
 	*open = (struct vp_open_exit){
 		.since = exit->time,
 		.cause = has_cause ? open->cause
-				   : vp_cause_of_exit(kind, exit->exit.qualification, table->recorded),
+				   : vp_cause_of_exit(kind, exit->exit.qualification,
+						      table->recorded),
 		.is_polling = kind == VP_REASON_HALT,
 	};
 	if (!site)
 		return;
-	open->row = row_of(table, &(struct key){ exit->exit.reason, site->function, site->process,
-						 exit->vm_pid, site->in_kernel,
-						 exit->exit.by_profiler });
+	open->row = recent_row_of(table, &(struct key){ exit->exit.reason, site->function,
+							site->process, exit->vm_pid,
+							site->in_kernel, exit->exit.by_profiler });
 	open->row->count++;
+	/* The entry needs these, and other CPUs' events come before it. */
+	__builtin_prefetch(open->row->causes);
+	__builtin_prefetch(open->row->buckets);
 }
 
 static void on_entry(const struct vp_exit_table *table, struct vp_open_exit *open, uint64_t time)

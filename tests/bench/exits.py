@@ -152,9 +152,11 @@ def run(exits=2_000_000):
             "summary": f"{TOOL} summary -q -i {vms}",
             "perf report": f"perf report --stdio -i {vms}",
             "exits --time": f"{TOOL} exits -q -i {vms} --time 1,1000",
-            "perf kvm stat report": "perf kvm -i in.data stat report --stdio",
+            "perf kvm stat report": "perf kvm -i in.data stat report",
         }
-        results = {name: measure(command, 1 if name == "inject" else 3) for name, command in commands.items()}
+        results = {
+            name: measure(command, 1 if name == "inject" else 3, "perf" in name) for name, command in commands.items()
+        }
         print(
             f"{vms} VMs, {VCPUS * vms} vCPUs on {CPUS} CPUs, {exits} exits, {Path('in.data').stat().st_size >> 20} MiB"
         )
