@@ -25,7 +25,7 @@ static void clear_change(void *pointer)
 }
 
 static void compare(GArray *changes, enum vp_counter counter, const struct vp_instance *before,
-		    const struct vp_instance *after)
+		    const struct vp_instance *after, const char *instance)
 {
 	struct vp_counter_change change = {
 		.counter = counter,
@@ -44,7 +44,7 @@ static void compare(GArray *changes, enum vp_counter counter, const struct vp_in
 	} else if (difference > least_difference(counter) && part >= LEAST_PART) {
 		change.size = MIN(part, 0.999);
 	}
-	change.instance = vp_instance_name(after)[0] ? g_strdup(vp_instance_name(after)) : NULL;
+	change.instance = g_strdup(instance);
 	g_array_append_val(changes, change);
 }
 
@@ -70,9 +70,9 @@ GArray *vp_counter_changes(const struct vp_instance *before, const struct vp_ins
 		VP_EACH(const struct vp_instance, instance, instances)
 			compare(changes, counter,
 				vp_instance_find(before, row->scope, vp_instance_name(instance)),
-				instance);
+				instance, vp_instance_name(instance));
 		if (changes->len == known)
-			compare(changes, counter, before, after);
+			compare(changes, counter, before, after, NULL);
 	}
 	g_array_sort(changes, by_size);
 	return changes;

@@ -22,6 +22,10 @@
 
 #define DEADLINE (2 * VP_SECOND)
 #define DEADLINE_A_VM (20 * VP_MS)
+/* A daemon that is only slow gets twice as long as its last call took, up to this. */
+#define LONGEST_DEADLINE (10 * VP_SECOND)
+/* The next polls go on waiting for a call that is late by less than this, and add no load. */
+#define PATIENCE (3 * VP_SECOND)
 #define XML_PERIOD (10 * VP_SECOND)
 #define RETRY_PAUSE (5 * VP_SECOND)
 /* Each call that hangs takes one of the daemon's twenty workers. */
@@ -41,6 +45,7 @@ struct answer {
 struct call {
 	GMutex lock;
 	GCond ended;
+	bool has_xml; /* from then on, each answer's XML and name belong to the poller's thread */
 	bool is_done; /* from then on, the rest belongs to the poller's thread */
 	char *uri;
 	int pod_socket;
@@ -48,13 +53,14 @@ struct call {
 	GHashTable *answers; /* by their UUIDs */
 	virDomainStatsRecordPtr *records;
 	char *problem;
-	uint64_t deadline;
+	uint64_t began, took, deadline;
 };
 
 struct link {
-	GPtrArray *calls;   /* those that hang, and then the latest */
-	GPtrArray *domains; /* that this poll asks about */
-	bool is_asked;
+	GPtrArray *calls;	/* those that hang, and then the latest */
+	GPtrArray *domains;	/* that this poll asks about */
+	uint64_t awaited_until; /* by this poll; 0 if it has not asked */
+	uint64_t last_took;
 };
 
 struct vp_libvirt_links {
@@ -214,6 +220,9 @@ static void ask(struct call *call)
 		call->connection = virConnectOpen(call->uri);
 	if (call->connection)
 		g_hash_table_foreach(call->answers, fetch_xml, call->connection);
+	g_mutex_lock(&call->lock);
+	call->has_xml = true;
+	g_mutex_unlock(&call->lock);
 	if (!call->connection ||
 	    virConnectGetAllDomainStats(call->connection, wanted_groups(), &call->records,
 					VIR_CONNECT_GET_ALL_DOMAINS_STATS_ACTIVE |
@@ -239,6 +248,7 @@ static void *run_call(void *pointer)
 	struct call *call = pointer;
 	ask(call);
 	g_mutex_lock(&call->lock);
+	call->took = vp_now() - call->began;
 	call->is_done = true;
 	g_cond_signal(&call->ended);
 	g_mutex_unlock(&call->lock);
@@ -284,7 +294,9 @@ static void start_call(struct link *link, virConnectPtr connection)
 		first->pod_socket < 0 ? g_strdup(first->uri) : vp_libvirt_pod_uri(call->pod_socket);
 	call->connection = connection;
 	call->answers = g_hash_table_new_full(vp_string_hash, g_str_equal, NULL, free_answer);
-	call->deadline = vp_now() + DEADLINE + link->domains->len * DEADLINE_A_VM;
+	call->began = vp_now();
+	call->deadline = call->began + MAX(DEADLINE + link->domains->len * DEADLINE_A_VM,
+					   MIN(2 * link->last_took, LONGEST_DEADLINE));
 	VP_EACH(const struct vp_domain_state, d, link->domains) {
 		struct answer *answer = g_new0(struct answer, 1);
 		answer->uuid = g_strdup(d->uuid);
@@ -302,31 +314,39 @@ static struct call *latest_call(const struct link *link)
 	return link->calls->len ? link->calls->pdata[link->calls->len - 1] : NULL;
 }
 
-/* Starts a call, unless too many hang or the last one has only just failed to connect. */
-static bool renew_call(struct link *link)
+/* Starts a call, unless one is still awaited, too many hang, or the last one has only just failed
+ * to connect. Returns until when to wait for an answer, or 0. */
+static uint64_t renew_call(struct link *link)
 {
 	struct call *latest = latest_call(link);
 	bool is_done = latest && wait_for(latest, 0);
-	if (is_done && !latest->connection && vp_now() + DEADLINE < latest->deadline + RETRY_PAUSE)
-		return false;
+	if (latest && !is_done && vp_now() < latest->deadline + PATIENCE)
+		return MIN(vp_now() + DEADLINE, latest->deadline + PATIENCE);
+	if (is_done && !latest->connection && vp_now() < latest->began + RETRY_PAUSE)
+		return 0;
+	link->last_took = is_done ? latest->took : 0;
 	virConnectPtr connection = is_done ? g_steal_pointer(&latest->connection) : NULL;
 	for (guint i = link->calls->len; i--;)
 		if (wait_for(link->calls->pdata[i], 0))
 			g_ptr_array_remove_index(link->calls, i);
 	if (link->calls->len >= MAX_CALLS)
-		return false;
+		return 0;
 	start_call(link, connection);
-	return true;
+	return latest_call(link)->deadline;
 }
 
-static void take_answer(struct vp_domain_state *d, struct answer *answer)
+static void take_answer(struct vp_domain_state *d, const struct answer *answer)
 {
 	d->answer = answer;
-	if (!answer->has_monitor)
-		d->problem = g_strdup(answer->stats.items
-					      ? "libvirt could not ask its QEMU without waiting"
-					      : "libvirt has no statistics of it");
-	if (!answer->xml)
+	if (!answer || !answer->stats.items)
+		d->problem = g_strdup("libvirt has no statistics of it");
+	else if (!answer->has_monitor)
+		d->problem = g_strdup("libvirt could not ask its QEMU without waiting");
+}
+
+static void take_xml(struct vp_domain_state *d, struct answer *answer)
+{
+	if (!answer || !answer->xml)
 		return;
 	xmlFreeDoc(d->xml);
 	d->xml = g_steal_pointer(&answer->xml);
@@ -342,13 +362,18 @@ static void finish_call(void *uri, void *pointer, void *unused)
 	(void)uri, (void)unused;
 	struct link *link = pointer;
 	struct call *call = latest_call(link);
-	bool is_done = wait_for(call, link->is_asked ? call->deadline : 0);
+	bool is_done = wait_for(call, link->awaited_until);
+	g_mutex_lock(&call->lock);
+	bool has_xml = call->has_xml;
+	g_mutex_unlock(&call->lock);
 	VP_EACH(struct vp_domain_state, d, link->domains) {
+		if (has_xml)
+			take_xml(d, g_hash_table_lookup(call->answers, d->uuid));
 		g_clear_pointer(&d->problem, g_free);
 		d->answer = NULL;
 		if (is_done && call->problem)
 			d->problem = g_strdup(call->problem);
-		else if (is_done && link->is_asked)
+		else if (is_done && link->awaited_until)
 			take_answer(d, g_hash_table_lookup(call->answers, d->uuid));
 		else
 			d->problem = g_strdup("libvirt does not answer");
@@ -360,7 +385,7 @@ static gboolean start_or_drop(void *uri, void *pointer, void *unused)
 {
 	(void)uri, (void)unused;
 	struct link *link = pointer;
-	link->is_asked = link->domains->len && renew_call(link);
+	link->awaited_until = link->domains->len ? renew_call(link) : 0;
 	return !link->domains->len;
 }
 
@@ -394,7 +419,7 @@ void vp_libvirt_links_ask(struct vp_libvirt_links *links, const GPtrArray *domai
 		if (!link) {
 			link = g_new(struct link, 1);
 			*link = (struct link){ g_ptr_array_new_with_free_func(release_call),
-					       g_ptr_array_new(), false };
+					       g_ptr_array_new(), 0, 0 };
 			g_hash_table_insert(links->by_uri, g_steal_pointer(&key), link);
 		}
 		g_ptr_array_add(link->domains, d);

@@ -66,8 +66,7 @@ bool vp_counter_is_for_owner(enum vp_counter counter)
 {
 	const struct vp_counter_row *row = &vp_counter_rows[counter];
 	return counter && row->kind != VP_KIND_TEXT &&
-	       (row->scope == VP_SCOPE_VM || row->scope == VP_SCOPE_VCPU ||
-		row->scope == VP_SCOPE_THREAD);
+	       (row->area == VP_AREA_CPU || row->reader == &vp_process_reader);
 }
 
 enum vp_unit vp_counter_shown_unit(enum vp_counter counter)

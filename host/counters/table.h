@@ -141,8 +141,9 @@ const char *vp_counter_stored_name(enum vp_counter counter);
 enum vp_counter vp_counter_stored_as(const char *name);
 /* Returns whether a row is a number that reports show for a VM, as --when and --sort need. */
 bool vp_counter_is_of_vm(enum vp_counter counter);
-/* Returns whether a VM's owner may be given a row: it is a number of the VM or its threads, and so
- * says nothing of the host's paths, devices or other VMs. */
+/* Returns whether a VM's owner may be given a row of that VM. Only the numbers on its CPU time and
+ * its faults are, since the rest shows the host's paths and devices, or cannot be judged without
+ * those. */
 bool vp_counter_is_for_owner(enum vp_counter counter);
 /* Returns the unit of a row's figure as people read it. */
 enum vp_unit vp_counter_shown_unit(enum vp_counter counter);

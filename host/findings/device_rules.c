@@ -57,8 +57,9 @@ void vp_judge_clocksource(const struct vp_figures *f, struct vp_judging *j)
 	struct vp_hot_match hot = vp_hot_match(f, &timers);
 	g_autofree char *device = traced ? g_strdup(traced->cause) : vp_counted_device(f);
 	/* A program that reads the port itself would go on with any clocksource. */
-	bool reads_timer =
-		vp_words_match("*(ACPI?timer) *(HPET)", device) && !(traced && traced->in_program);
+	bool is_direct =
+		traced && (traced->in_program || !g_strcmp0(traced->function, "read_port"));
+	bool reads_timer = vp_words_match("*(ACPI?timer) *(HPET)", device) && !is_direct;
 	double lost = time_of_device_exits(f) + hot.ns;
 	if (!(reads_timer || (!device && hot.hottest)) || !vp_stands_out(f, lost, f->running))
 		return;

@@ -17,10 +17,15 @@
 /* A remedy lists a command for each vCPU up to this many, and otherwise loops over them. */
 #define VCPUS_LISTED 2
 
-/* An I/O thread is starved if it waits for this part of the time, and for no less than half as long
- * as it runs. It is saturated if it wants a CPU for the other part. */
-#define STARVED 0.25
+/* An I/O thread is starved if it waits for the first part of the time and for twice as long as it
+ * runs. It is also starved if it waits for the second part and all but always wants a CPU, as
+ * beside one busy neighbour. Less waiting is usual for a thread that wakes often on a busy host. */
+#define STARVED 0.3
+#define STARVED_IF_SATURATED 0.4
 #define SATURATED 0.9
+/* An idle guest makes fewer requests and packets a second than this. */
+#define LEAST_REQUESTS 2
+#define LEAST_PACKETS 20
 /* A guest waits for its I/O threads only while a vCPU sleeps. These are parts of one vCPU. */
 #define ASLEEP_IF_STARVED 0.15
 #define ASLEEP_IF_SATURATED 0.5
@@ -337,6 +342,28 @@ static void explain_starved(const struct vp_figures *f, struct vp_vm_finding *fi
 		move_thread(finding, f->vm, thread, cpus);
 }
 
+/* Returns whether the guest does I/O that threads of that role serve, or whether that is unknown.
+ * The main loop also works for libvirt and for the profiler's channel, and no guest waits for that.
+ */
+static bool serves_io(const struct vp_figures *f, const char *role)
+{
+	const GPtrArray *disks = vp_instance_list(f->vm, VP_SCOPE_DISK),
+			*interfaces = vp_instance_list(f->vm, VP_SCOPE_INTERFACE);
+	bool is_main = !strcmp(role, "main"), is_vhost = !strcmp(role, "vhost");
+	double requests = 0, packets = 0;
+	VP_EACH(const struct vp_instance, disk, disks) {
+		const char *iothread = vp_instance_text(disk, VP_COUNTER_DISK_IOTHREAD);
+		if (!is_vhost && (!iothread || is_main == !iothread[0]))
+			requests += vp_instance_rate(disk, VP_COUNTER_DISK_REQUESTS);
+	}
+	VP_EACH(const struct vp_instance, interface, interfaces)
+		if (!g_strcmp0(vp_instance_text(interface, VP_COUNTER_NET_BACKEND),
+			       is_vhost ? "vhost" : "vmm") &&
+		    (is_main || is_vhost))
+			packets += vp_instance_rate(interface, VP_COUNTER_NET_PACKETS);
+	return !(requests < LEAST_REQUESTS && packets < LEAST_PACKETS);
+}
+
 /* An iothread polls while it has requests, so that it is busy proves nothing. A vhost thread that
  * is saturated is the network's finding. */
 static void judge_thread(const struct vp_figures *f, struct vp_judging *j,
@@ -345,10 +372,13 @@ static void judge_thread(const struct vp_figures *f, struct vp_judging *j,
 	const char *role = vp_instance_text(thread, VP_COUNTER_THREAD_ROLE);
 	double runs = vp_instance_rate(thread, VP_COUNTER_THREAD_RUN) / VP_SECOND,
 	       waits = vp_instance_rate(thread, VP_COUNTER_THREAD_WAIT) / VP_SECOND;
-	bool is_starved = waits >= STARVED && 2 * waits >= runs && asleep >= ASLEEP_IF_STARVED;
-	bool is_saturated = !g_strcmp0(role, "main") && runs + waits >= SATURATED &&
-			    asleep >= ASLEEP_IF_SATURATED;
-	if (!role || !(is_starved || is_saturated))
+	bool always_wants_cpu = runs + waits >= SATURATED;
+	bool is_starved = asleep >= ASLEEP_IF_STARVED &&
+			  ((waits >= STARVED && waits >= 2 * runs) ||
+			   (waits >= STARVED_IF_SATURATED && always_wants_cpu));
+	bool is_saturated =
+		!g_strcmp0(role, "main") && always_wants_cpu && asleep >= ASLEEP_IF_SATURATED;
+	if (!role || !(is_starved || is_saturated) || !serves_io(f, role))
 		return;
 	g_autofree char *name = describe_thread(thread, role);
 	struct vp_vm_finding *finding = vp_found(

@@ -1,11 +1,11 @@
-"""main.py [inject|agent|memory|reports|exits|stacks|scale|watch|week]...: the figures of docs/performance.md."""
+"""main.py [inject|agent|memory|reports|exits|stacks|scale|counters|watch|week]...: the figures of docs/performance.md."""
 
 import os
 import sys
 import tempfile
 from pathlib import Path
 
-from bench import agent, exits, inject, memory, reports, scale, stacks, watch
+from bench import agent, counters, exits, inject, memory, reports, scale, stacks, watch
 
 PARTS = {
     "inject": inject.run,
@@ -15,6 +15,7 @@ PARTS = {
     "stacks": stacks.run,
     "memory": memory.run,
     "scale": scale.run,
+    "counters": counters.run,
     "watch": watch.run,
     "week": watch.run_week,
 }

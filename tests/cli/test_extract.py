@@ -122,6 +122,7 @@ def _traced(tool):
     rows = [{"pid": 0, "tid": 0, "name": "time", "values": [START, 2 * START]}]
     for pid, name, value in ((100, "throttled_ns", 10**6), (200, "throttled_ns", 424242), (0, "idle_ns", 424242)):
         rows.append({"pid": pid, "tid": 0, "name": name, "values": [0, value]})
+    rows.append({"pid": 100, "tid": 0, "name": "io_cgroup", "values": ["/sys/fs/cgroup/secret/424242"]})
     Path("in.data.counters.json").write_text(json.dumps({"version": 1, "rows": rows}))
     Path("capture").write_bytes(p.capture_file(guest(100, "owner"), guest(200, "secret")))
     tool(f"inject -i {host.save('in.data')} -o all --capture capture")

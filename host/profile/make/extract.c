@@ -10,12 +10,12 @@
 #include "host/base/symbol_cache.h"
 #include "host/counters/series.h"
 #include "host/perfdata/writer.h"
+#include "host/profile/analyse.h"
 #include "host/profile/input.h"
 #include "host/profile/make/extract_threads.h"
 #include "host/profile/output.h"
 #include "host/profile/sites.h"
 #include "host/profile/tables.h"
-#include "host/profile/analyse.h"
 
 /* inject has emptied a guest sample's registers and stack, which were the VMM's. */
 #define HARMLESS_FIELDS                                                                 \
@@ -29,8 +29,8 @@ struct extractor {
 	const struct vp_selection *selection;
 	struct vp_times *times;
 	const struct vp_accounting *accounting; /* of those times */
-	GHashTable *machines;  /* of the selected VMs, which have records */
-	GHashTable *build_ids; /* of their maps, in hex */
+	GHashTable *machines;			/* of the selected VMs, which have records */
+	GHashTable *build_ids;			/* of their maps, in hex */
 	struct vp_reader *reader;
 	struct vp_output *output;
 	struct vp_writer *writer; /* while the data is written */
@@ -226,8 +226,11 @@ static int copy_rows(const struct extractor *x, const char *table, const char *p
 	json_object *kept = json_object_new_array();
 	for (size_t i = 0; i < vp_json_length(rows); i++) {
 		json_object *row = json_object_array_get_idx(rows, i);
-		if (is_selected(x, (uint32_t)vp_json_number(row, pid_key)) ||
-		    !g_strcmp0(vp_json_text(row, "name"), VP_TIME_ROW))
+		const char *name = vp_json_text(row, "name");
+		bool is_for_owner = strcmp(table, VP_COUNTERS_TABLE) != 0 ||
+				    vp_counter_is_for_owner(vp_counter_stored_as(name));
+		if ((is_for_owner && is_selected(x, (uint32_t)vp_json_number(row, pid_key))) ||
+		    !g_strcmp0(name, VP_TIME_ROW))
 			json_object_array_add(kept, json_object_get(row));
 	}
 	return vp_table_save(x->output->staging, table, kept, err);

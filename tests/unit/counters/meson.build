@@ -2,6 +2,8 @@ units = [
   'cgroup',
   'host_readers',
   'links',
+  'poller',
   'schedstat',
+  'series',
   'storage',
 ]
