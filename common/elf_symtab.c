@@ -20,7 +20,7 @@ struct label {
 	bool is_function; /* else it has no type, and may well mark the end of something */
 };
 
-struct reader {
+struct symtab_reader {
 	Elf *elf;
 	Elf_Data *symbols;
 	uint64_t function_mask;
@@ -69,7 +69,7 @@ static uint64_t count_dynamic_symbols(Elf *elf)
 	return c.overrun ? 0 : last + 1;
 }
 
-static void locate(struct reader *r, uint32_t section_type)
+static void locate(struct symtab_reader *r, uint32_t section_type)
 {
 	GElf_Shdr header;
 	r->iplt_index = elf_ndxscn(vp_elf_section_named(r->elf, ".iplt", &header));
@@ -89,7 +89,7 @@ static void locate(struct reader *r, uint32_t section_type)
 }
 
 /* Returns the end of the code that a symbol is in, or 0 if it is not in code. */
-static uint64_t code_end(struct reader *r, const GElf_Sym *symbol)
+static uint64_t code_end(struct symtab_reader *r, const GElf_Sym *symbol)
 {
 	if (symbol->st_shndx == SHN_UNDEF || symbol->st_shndx >= SHN_LORESERVE)
 		return 0;
@@ -113,7 +113,7 @@ static bool is_function(const GElf_Sym *symbol)
 	return type == STT_FUNC || type == STT_GNU_IFUNC;
 }
 
-static bool get_symbol(const struct reader *r, size_t index, GElf_Sym *symbol)
+static bool get_symbol(const struct symtab_reader *r, size_t index, GElf_Sym *symbol)
 {
 	if (!gelf_getsym(r->symbols, (int)index, symbol))
 		return false;
@@ -142,7 +142,7 @@ static uint16_t rank_of(const GElf_Sym *symbol, const char *name, size_t len)
 }
 
 /* Gives each symbol's rank, which is 0 unless it names code. */
-static void rank_symbols(struct reader *r, struct vp_buffer *ranks)
+static void rank_symbols(struct symtab_reader *r, struct vp_buffer *ranks)
 {
 	bool in_source_file = false;
 	GElf_Sym symbol;
@@ -171,7 +171,7 @@ static void rank_symbols(struct reader *r, struct vp_buffer *ranks)
 	}
 }
 
-static void add_symbol(struct reader *r, const GElf_Sym *symbol, uint32_t order)
+static void add_symbol(struct symtab_reader *r, const GElf_Sym *symbol, uint32_t order)
 {
 	const uint64_t end = code_end(r, symbol);
 	if (symbol->st_size) {
@@ -190,7 +190,7 @@ static void add_symbol(struct reader *r, const GElf_Sym *symbol, uint32_t order)
 }
 
 /* The table keeps the last name that is added for an address, so names are added by rising rank. */
-static void read_symbols(struct reader *r)
+static void read_symbols(struct symtab_reader *r)
 {
 	VP_AUTO_BUFFER ranked = { 0 };
 	VP_AUTO_BUFFER sorted = { 0 };
@@ -232,7 +232,8 @@ static bool ends_at(const struct vp_symtab *t, uint64_t address)
 
 /* Returns true if every known function in .text has a symbol. The linker's stubs lie elsewhere, and
  * have none. */
-static bool names_every_function(const struct reader *r, const struct label *labels, size_t count)
+static bool names_every_function(const struct symtab_reader *r, const struct label *labels,
+				 size_t count)
 {
 	GElf_Shdr text;
 	if (!vp_elf_section_named(r->elf, ".text", &text))
@@ -254,7 +255,7 @@ static bool names_every_function(const struct reader *r, const struct label *lab
 }
 
 /* Returns where a label ends at the latest, which is its start if it names nothing. */
-static uint64_t label_limit(const struct reader *r, const struct label *label, bool complete)
+static uint64_t label_limit(const struct symtab_reader *r, const struct label *label, bool complete)
 {
 	uint64_t at = label->start;
 	const struct vp_symbol *around = vp_symtab_find(r->sized, at);
@@ -270,7 +271,8 @@ static uint64_t label_limit(const struct reader *r, const struct label *label, b
 }
 
 /* Gives the labels their sizes, and adds them to the sized symbols. */
-static void add_labels(struct reader *r, const struct label *labels, size_t count, bool complete)
+static void add_labels(struct symtab_reader *r, const struct label *labels, size_t count,
+		       bool complete)
 {
 	VP_AUTO_BUFFER ends = { 0 };
 	for (size_t i = 0; i < count; i++)
@@ -293,10 +295,10 @@ enum vp_elf_coverage vp_elf_add_symtab(struct vp_symtab *t, Elf *elf, uint32_t s
 {
 	VP_AUTO(vp_symtab_freep)
 	struct vp_symtab *own = vp_symtab_count(t) ? vp_symtab_new() : NULL;
-	struct reader r = { .elf = elf,
-			    .function_mask = vp_elf_function_mask(elf),
-			    .bounds = bounds,
-			    .sized = own ? own : t };
+	struct symtab_reader r = { .elf = elf,
+				   .function_mask = vp_elf_function_mask(elf),
+				   .bounds = bounds,
+				   .sized = own ? own : t };
 	locate(&r, section_type);
 	read_symbols(&r);
 	vp_symtab_finish_nested(r.sized);

@@ -43,7 +43,7 @@ enum ending {
 	ENDS_AT_LIMIT,
 };
 
-struct entry {
+struct jitdump_entry {
 	uint64_t time, start, size;
 	uint64_t index;	     /* the JIT's number for the function */
 	uint64_t moved_from; /* 0 in a load */
@@ -52,7 +52,7 @@ struct entry {
 	uint32_t order;
 };
 
-struct reader {
+struct jitdump_reader {
 	const struct vp_jitdump_input *input;
 	uint64_t file_size, buffer_at;
 	struct vp_buffer buffer, entries, names;
@@ -60,21 +60,21 @@ struct reader {
 	uint64_t last_time;
 };
 
-static void clear_reader(struct reader *r)
+static void clear_reader(struct jitdump_reader *r)
 {
 	vp_buffer_clear(&r->buffer);
 	vp_buffer_clear(&r->entries);
 	vp_buffer_clear(&r->names);
 }
 
-static struct entry *entries_of(const struct reader *r, size_t *count)
+static struct jitdump_entry *entries_of(const struct jitdump_reader *r, size_t *count)
 {
-	*count = r->entries.len / sizeof(struct entry);
-	return (struct entry *)(void *)r->entries.data;
+	*count = r->entries.len / sizeof(struct jitdump_entry);
+	return (struct jitdump_entry *)(void *)r->entries.data;
 }
 
 /* Gives fewer than `len` bytes where the file ends. They are valid until the next call. */
-static struct vp_cursor bytes_at(struct reader *r, uint64_t offset, size_t len)
+static struct vp_cursor bytes_at(struct jitdump_reader *r, uint64_t offset, size_t len)
 {
 	uint64_t left = offset < r->file_size ? r->file_size - offset : 0;
 	len = len < left ? len : (size_t)left;
@@ -116,7 +116,7 @@ bool vp_jitdump_code_decode(struct vp_cursor *c, uint32_t kind, struct vp_jitdum
 }
 
 /* Returns the offset of the first record, or 0 if this is not the process's jitdump. */
-static uint64_t read_header(struct reader *r)
+static uint64_t read_header(struct jitdump_reader *r)
 {
 	struct vp_jitdump_header header;
 	bool is_valid = vp_jitdump_header_decode(bytes_at(r, 0, HEADER_SIZE), &header);
@@ -125,7 +125,7 @@ static uint64_t read_header(struct reader *r)
 	return is_valid && header.pid == r->input->pid ? header.size : 0;
 }
 
-static uint64_t time_of(struct reader *r, uint64_t timestamp)
+static uint64_t time_of(struct jitdump_reader *r, uint64_t timestamp)
 {
 	uint64_t time =
 		r->is_timed ? r->input->to_time(r->input->context, timestamp, r->is_counter) : 0;
@@ -134,7 +134,7 @@ static uint64_t time_of(struct reader *r, uint64_t timestamp)
 	return time;
 }
 
-static uint32_t add_name(struct reader *r, const char *name, uint64_t start)
+static uint32_t add_name(struct jitdump_reader *r, const char *name, uint64_t start)
 {
 	if (!name[0])
 		return 0;
@@ -148,18 +148,18 @@ static uint32_t add_name(struct reader *r, const char *name, uint64_t start)
 }
 
 /* `c` is at the record's timestamp. A load whose name is missing still ends the names under it. */
-static void add_entry(struct reader *r, uint32_t kind, struct vp_cursor c, uint64_t at)
+static void add_entry(struct jitdump_reader *r, uint32_t kind, struct vp_cursor c, uint64_t at)
 {
 	struct vp_jitdump_code code;
 	/* A forked child may go on writing into its parent's file. */
 	if (!vp_jitdump_code_decode(&c, kind, &code) || (code.pid && code.pid != r->input->pid))
 		return;
-	struct entry e = { .time = time_of(r, code.timestamp),
-			   .start = code.start,
-			   .size = code.size,
-			   .index = code.index,
-			   .moved_from = code.moved_from,
-			   .order = (uint32_t)(r->entries.len / sizeof(e)) };
+	struct jitdump_entry e = { .time = time_of(r, code.timestamp),
+				   .start = code.start,
+				   .size = code.size,
+				   .index = code.index,
+				   .moved_from = code.moved_from,
+				   .order = (uint32_t)(r->entries.len / sizeof(e)) };
 	if (kind == VP_JITDUMP_LOAD) {
 		const char *name = vp_cursor_string(&c);
 		e.name = add_name(r, name, e.start);
@@ -168,10 +168,11 @@ static void add_entry(struct reader *r, uint32_t kind, struct vp_cursor c, uint6
 	vp_buffer_put(&r->entries, &e, sizeof(e));
 }
 
-static enum ending read_records(struct reader *r, uint64_t at)
+static enum ending read_records(struct jitdump_reader *r, uint64_t at)
 {
 	for (unsigned count = 0; at < r->file_size; count++) {
-		if (count == MAX_RECORDS || r->entries.len / sizeof(struct entry) == MAX_ENTRIES ||
+		if (count == MAX_RECORDS ||
+		    r->entries.len / sizeof(struct jitdump_entry) == MAX_ENTRIES ||
 		    r->names.len > VP_SYMTAB_MAX_BYTES)
 			return ENDS_AT_LIMIT;
 		struct vp_cursor c = bytes_at(r, at, PREFIX_SIZE);
@@ -194,7 +195,8 @@ static enum ending read_records(struct reader *r, uint64_t at)
 	return at == r->file_size ? ENDS_WHOLE : ENDS_INSIDE_RECORD;
 }
 
-static int compare(uint64_t left, uint64_t right, const struct entry *a, const struct entry *b)
+static int compare(uint64_t left, uint64_t right, const struct jitdump_entry *a,
+		   const struct jitdump_entry *b)
 {
 	return left != right ? (left > right) - (left < right)
 			     : (a->order > b->order) - (a->order < b->order);
@@ -202,24 +204,27 @@ static int compare(uint64_t left, uint64_t right, const struct entry *a, const s
 
 static int by_index(const void *a, const void *b)
 {
-	return compare(((const struct entry *)a)->index, ((const struct entry *)b)->index, a, b);
+	return compare(((const struct jitdump_entry *)a)->index,
+		       ((const struct jitdump_entry *)b)->index, a, b);
 }
 
 static int by_start(const void *a, const void *b)
 {
-	return compare(((const struct entry *)a)->start, ((const struct entry *)b)->start, a, b);
+	return compare(((const struct jitdump_entry *)a)->start,
+		       ((const struct jitdump_entry *)b)->start, a, b);
 }
 
 static int by_time(const void *a, const void *b)
 {
-	return compare(((const struct entry *)a)->time, ((const struct entry *)b)->time, a, b);
+	return compare(((const struct jitdump_entry *)a)->time,
+		       ((const struct jitdump_entry *)b)->time, a, b);
 }
 
 /* A move names its function by the index, and must start where that function last lay. */
-static void name_moves(struct entry *entries, size_t count)
+static void name_moves(struct jitdump_entry *entries, size_t count)
 {
 	qsort(entries, count, sizeof(*entries), by_index);
-	for (struct entry *e = entries + 1; e < entries + count; e++) {
+	for (struct jitdump_entry *e = entries + 1; e < entries + count; e++) {
 		if (e->moved_from && e[-1].index == e->index && e[-1].start == e->moved_from) {
 			e->name = e[-1].name;
 			e->code_at = e[-1].code_at;
@@ -227,7 +232,7 @@ static void name_moves(struct entry *entries, size_t count)
 	}
 }
 
-static bool reuses_addresses(struct entry *entries, size_t count)
+static bool reuses_addresses(struct jitdump_entry *entries, size_t count)
 {
 	qsort(entries, count, sizeof(*entries), by_start);
 	for (size_t i = 1; i < count; i++)
@@ -238,7 +243,7 @@ static bool reuses_addresses(struct entry *entries, size_t count)
 
 /* The file may hold too little of the last record's code for a comparison. That record is the
  * newest, so it is accepted. */
-static bool is_in_memory(struct reader *r, const struct entry *e)
+static bool is_in_memory(struct jitdump_reader *r, const struct jitdump_entry *e)
 {
 	uint8_t running[COMPARED_BYTES];
 	struct vp_cursor logged = bytes_at(
@@ -251,15 +256,16 @@ static bool is_in_memory(struct reader *r, const struct entry *e)
 	return patched <= logged.left / PATCHED_SHARE;
 }
 
-static const char *name_of(const struct reader *r, const struct entry *e)
+static const char *name_of(const struct jitdump_reader *r, const struct jitdump_entry *e)
 {
 	return (const char *)r->names.data + e->name;
 }
 
 /* The code of CPython's own JIT has the same prefix and is freed, but its size varies. */
-static bool are_cpython_stubs(const struct reader *r, const struct entry *entries, size_t count)
+static bool are_cpython_stubs(const struct jitdump_reader *r, const struct jitdump_entry *entries,
+			      size_t count)
 {
-	for (const struct entry *e = entries; e < entries + count; e++)
+	for (const struct jitdump_entry *e = entries; e < entries + count; e++)
 		if (e->size != entries->size || (e->name && strncmp(name_of(r, e), CPYTHON_PREFIX,
 								    strlen(CPYTHON_PREFIX)) != 0))
 			return false;
@@ -269,7 +275,7 @@ static bool are_cpython_stubs(const struct reader *r, const struct entry *entrie
 /* A buffered log can look complete, because a record can end just where glibc's buffer did, and
  * musl always flushes whole writes. So the log of a running JIT that is seen to reuse addresses
  * also counts as incomplete. */
-static bool may_lack_records(const struct reader *r, enum ending ending, bool reuses)
+static bool may_lack_records(const struct jitdump_reader *r, enum ending ending, bool reuses)
 {
 	return ending == ENDS_INSIDE_RECORD ||
 	       (ending == ENDS_WHOLE &&
@@ -284,8 +290,8 @@ static void put_load(uint64_t time, uint64_t start, uint64_t size, const char *n
 
 /* Returns the first of the newest entries that fit the limits even if each is sent three times: a
  * move also ends the name at its old place, and code may be confirmed in memory. */
-static const struct entry *first_to_send(const struct reader *r, const struct entry *entries,
-					 size_t count)
+static const struct jitdump_entry *first_to_send(const struct jitdump_reader *r,
+						 const struct jitdump_entry *entries, size_t count)
 {
 	size_t first = count, loads = 1, bytes = 0;
 	for (; first; first--) {
@@ -298,25 +304,25 @@ static const struct entry *first_to_send(const struct reader *r, const struct en
 	return entries + first;
 }
 
-static bool put_loads(struct reader *r, enum ending ending, struct vp_buffer *loads)
+static bool put_loads(struct jitdump_reader *r, enum ending ending, struct vp_buffer *loads)
 {
 	size_t count;
-	struct entry *entries = entries_of(r, &count);
+	struct jitdump_entry *entries = entries_of(r, &count);
 	bool reuses = reuses_addresses(entries, count);
 	bool is_in_doubt = may_lack_records(r, ending, reuses);
 	bool can_check = is_in_doubt && r->input->memory >= 0;
 	bool names_end = is_in_doubt ? can_check || reuses || !are_cpython_stubs(r, entries, count)
 				     : ending == ENDS_DAMAGED || ending == ENDS_AT_LIMIT;
 	qsort(entries, count, sizeof(*entries), by_time);
-	const struct entry *first = first_to_send(r, entries, count);
-	for (const struct entry *e = first; e < entries + count; e++) {
+	const struct jitdump_entry *first = first_to_send(r, entries, count);
+	for (const struct jitdump_entry *e = first; e < entries + count; e++) {
 		if (e->moved_from)
 			put_load(e->time, e->moved_from, e->size, "", loads);
 		put_load(e->time, e->start, e->size, name_of(r, e), loads);
 	}
 	if (names_end)
 		put_load(r->last_time, 0, UINT64_MAX, "", loads);
-	for (const struct entry *e = first; can_check && e < entries + count; e++)
+	for (const struct jitdump_entry *e = first; can_check && e < entries + count; e++)
 		if (e->name && is_in_memory(r, e))
 			put_load(r->last_time, e->start, e->size, name_of(r, e), loads);
 	return first == entries;
@@ -324,11 +330,11 @@ static bool put_loads(struct reader *r, enum ending ending, struct vp_buffer *lo
 
 /* A line without a name is still written, because it makes the other names at its addresses
  * ambiguous. */
-static void put_lines(const struct reader *r, struct vp_buffer *untimed)
+static void put_lines(const struct jitdump_reader *r, struct vp_buffer *untimed)
 {
 	size_t count;
-	const struct entry *entries = entries_of(r, &count);
-	for (const struct entry *e = entries; e < entries + count; e++) {
+	const struct jitdump_entry *entries = entries_of(r, &count);
+	for (const struct jitdump_entry *e = entries; e < entries + count; e++) {
 		const size_t room = VP_SYMBOL_NAME_MAX + 64;
 		untimed->len += (size_t)snprintf((char *)vp_buffer_room(untimed, room), room,
 						 "%" PRIx64 " %" PRIx64 " %s\n", e->start, e->size,
@@ -336,10 +342,10 @@ static void put_lines(const struct reader *r, struct vp_buffer *untimed)
 	}
 }
 
-static size_t bytes_of_names(const struct reader *r)
+static size_t bytes_of_names(const struct jitdump_reader *r)
 {
 	size_t count, bytes = 0;
-	const struct entry *entries = entries_of(r, &count);
+	const struct jitdump_entry *entries = entries_of(r, &count);
 	for (size_t i = 0; i < count && bytes <= VP_SYMTAB_MAX_BYTES; i++)
 		bytes += strlen(name_of(r, &entries[i]));
 	return bytes;
@@ -352,12 +358,14 @@ bool vp_jitdump_read(const struct vp_jitdump_input *input, struct vp_buffer *loa
 	if (fstat(input->fd, &st) < 0)
 		return true;
 	VP_AUTO(clear_reader)
-	struct reader r = { .input = input, .file_size = (uint64_t)st.st_size, .is_timed = true };
+	struct jitdump_reader r = { .input = input,
+				    .file_size = (uint64_t)st.st_size,
+				    .is_timed = true };
 	vp_buffer_u8(&r.names, 0);
 	uint64_t first = read_header(&r);
 	enum ending ending = first ? read_records(&r, first) : ENDS_DAMAGED;
 	size_t count;
-	struct entry *entries = entries_of(&r, &count);
+	struct jitdump_entry *entries = entries_of(&r, &count);
 	if (!count)
 		return true;
 	name_moves(entries, count);

@@ -6,7 +6,7 @@
 
 #define LONGEST_DEMANGLED 1024 /* by libiberty */
 
-struct entry {
+struct perf_map_entry {
 	uint64_t start, end;
 	const char *name;
 	bool contested;
@@ -14,11 +14,11 @@ struct entry {
 
 static int by_start(const void *left, const void *right)
 {
-	const struct entry *a = left, *b = right;
+	const struct perf_map_entry *a = left, *b = right;
 	return a->start < b->start ? -1 : a->start > b->start;
 }
 
-static bool parse_line(char *line, struct entry *entry)
+static bool parse_line(char *line, struct perf_map_entry *entry)
 {
 	char *after_start, *after_size;
 	entry->start = strtoull(line, &after_start, 16);
@@ -28,7 +28,7 @@ static bool parse_line(char *line, struct entry *entry)
 }
 
 /* The file has no times, so where a JIT reused an address, neither name can be trusted. */
-static void mark_contested(struct entry *entries, size_t count)
+static void mark_contested(struct perf_map_entry *entries, size_t count)
 {
 	for (size_t first = 0, next = 0; first < count; first = next) {
 		uint64_t end = entries[first].end;
@@ -52,7 +52,7 @@ static bool passes_for_java(const char *name)
 
 /* perf shows the names of a perf map as they are, but it gets these in an ELF file, whose names it
  * demangles. One that it would garble becomes the C++ name that demangles to just that text. */
-static void add_entry(struct vp_symtab *t, const struct entry *e)
+static void add_entry(struct vp_symtab *t, const struct perf_map_entry *e)
 {
 	char quoted[LONGEST_DEMANGLED];
 	const char *name = e->name;
@@ -70,7 +70,7 @@ struct vp_symtab *vp_perf_map_parse(char *text)
 		char *line = strsep(&text, "\r\n");
 		if (!text)
 			break; /* an unfinished last line is still being written */
-		struct entry entry = { 0 };
+		struct perf_map_entry entry = { 0 };
 		if (parse_line(line, &entry)) {
 			vp_buffer_put(&list, &entry, sizeof(entry));
 			count++;
@@ -81,11 +81,11 @@ struct vp_symtab *vp_perf_map_parse(char *text)
 	t->truncated = count > VP_SYMTAB_MAX_SYMBOLS;
 	if (!count || t->truncated)
 		return t;
-	struct entry *entries = (struct entry *)(void *)list.data;
+	struct perf_map_entry *entries = (struct perf_map_entry *)(void *)list.data;
 	qsort(entries, count, sizeof(*entries), by_start);
 	mark_contested(entries, count);
 	uint64_t end = 0;
-	for (const struct entry *e = entries; e < entries + count; e++) {
+	for (const struct perf_map_entry *e = entries; e < entries + count; e++) {
 		if (!e->contested)
 			add_entry(t, e);
 		end = e->end > end ? e->end : end;

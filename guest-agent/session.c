@@ -24,7 +24,7 @@
 #define IDLE_PATIENCE (400 * VP_MS)
 #define PROGRESS_INTERVAL (500 * VP_MS)
 
-enum stage {
+enum session_stage {
 	NO_HOST,
 	GREETED,
 	STARTED,
@@ -39,10 +39,10 @@ struct requests {
 	bool is_held;
 };
 
-struct session {
+struct agent_session {
 	struct vp_port *port;
 	struct requests *requests;
-	enum stage stage;
+	enum session_stage stage;
 	uint64_t next_heartbeat; /* 0 while not following */
 	uint64_t heartbeat_interval;
 	uint64_t watermark; /* the time in the last heartbeat */
@@ -53,13 +53,13 @@ struct session {
 	struct vp_ptp ptp;
 	struct vp_files *files;
 	struct vp_tracer *tracer;
-	struct vp_fetcher *fetcher;
+	struct vp_fetch_server *fetcher;
 	struct vp_vmms *vmms;
 	struct vp_agent_cost cost;
 	uint64_t cpu_ns_at_start;
 };
 
-static void stop_following(struct session *s)
+static void stop_following(struct agent_session *s)
 {
 	vp_tracer_free(s->tracer);
 	s->tracer = NULL;
@@ -69,19 +69,19 @@ static void stop_following(struct session *s)
 	vp_ptp_close(&s->ptp);
 }
 
-static void end_session(struct session *s)
+static void end_session(struct agent_session *s)
 {
 	stop_following(s);
 	vp_watchdog_take_skipped();
 	vp_watchdog_set_idle_work(NULL, NULL);
-	vp_fetcher_free(s->fetcher);
+	vp_fetch_server_free(s->fetcher);
 	vp_files_free(s->files);
 	vp_buffer_clear(&s->kernel.parts);
 	vp_kcore_clear(&s->kernel.kcore);
-	*s = (struct session){ .port = s->port, .requests = s->requests, .ptp.fd = -1 };
+	*s = (struct agent_session){ .port = s->port, .requests = s->requests, .ptp.fd = -1 };
 }
 
-static void greet(struct session *s, uint32_t nonce)
+static void greet(struct agent_session *s, uint32_t nonce)
 {
 	end_session(s);
 	s->stage = GREETED;
@@ -104,7 +104,7 @@ static void greet(struct session *s, uint32_t nonce)
 	vp_port_flush(s->port, VP_MSG_WELCOME, &message);
 }
 
-static void send_heartbeat(struct session *s, uint64_t time, uint8_t flags)
+static void send_heartbeat(struct agent_session *s, uint64_t time, uint8_t flags)
 {
 	s->watermark = time > s->watermark ? time : s->watermark;
 	VP_AUTO_BUFFER message = { 0 };
@@ -112,13 +112,13 @@ static void send_heartbeat(struct session *s, uint64_t time, uint8_t flags)
 	vp_port_flush(s->port, VP_MSG_HEARTBEAT, &message);
 }
 
-static void serve_meanwhile(struct session *s);
+static void serve_meanwhile(struct agent_session *s);
 
 /* Keeps the rings empty and the host informed during long work. A heartbeat repeats the last one's
  * time, since a scan or a check of perf maps may yet add events after it. */
 static void keep_flowing(void *context)
 {
-	struct session *s = context;
+	struct agent_session *s = context;
 	uint64_t now = vp_now();
 	if (now < s->flowed_at + HEARTBEAT_INTERVAL / 4)
 		return;
@@ -142,14 +142,14 @@ static void keep_flowing(void *context)
 
 static void during_scan(void *context, uint64_t processes)
 {
-	struct session *s = context;
+	struct agent_session *s = context;
 	s->progress = (struct vp_start_progress){ VP_PHASE_PROCESSES, processes };
 	keep_flowing(s);
 }
 
 static void during_snapshot(void *context, uint64_t symbols)
 {
-	struct session *s = context;
+	struct agent_session *s = context;
 	s->progress = (struct vp_start_progress){ VP_PHASE_KERNEL, symbols };
 	if (s->tracer)
 		vp_tracer_serve(s->tracer);
@@ -157,13 +157,13 @@ static void during_snapshot(void *context, uint64_t symbols)
 }
 
 /* Only tasks need an exact clock. */
-static void send_clock(struct session *s)
+static void send_clock(struct agent_session *s)
 {
 	if (s->files && !vp_ptp_send(&s->ptp, s->port))
 		vp_tsc_send(s->port);
 }
 
-static void send_kernel(struct session *s)
+static void send_kernel(struct agent_session *s)
 {
 	s->in_snapshot = true;
 	vp_kernel_send(&s->kernel, s->port, during_snapshot, s);
@@ -171,7 +171,7 @@ static void send_kernel(struct session *s)
 }
 
 /* Returns the flags that could be honoured. */
-static uint32_t follow(struct session *s, uint32_t flags, uint64_t stack_period)
+static uint32_t follow(struct agent_session *s, uint32_t flags, uint64_t stack_period)
 {
 	if (flags & VP_START_TASKS) {
 		vp_ptp_open(&s->ptp);
@@ -191,7 +191,7 @@ static uint32_t follow(struct session *s, uint32_t flags, uint64_t stack_period)
 		     : flags & (VP_START_FOLLOW | VP_START_TASKS | VP_START_FETCH_EARLY);
 }
 
-static void send_os_release(struct session *s)
+static void send_os_release(struct agent_session *s)
 {
 	VP_AUTO(vp_closep) int root = open("/", O_PATH | O_CLOEXEC);
 	const struct vp_os_release os = vp_os_release_read(root);
@@ -202,7 +202,7 @@ static void send_os_release(struct session *s)
 
 /* Every host after 0.1.0 promises to fetch a file soon after its use, and the agent relies on that
  * to release files. */
-static void refuse_tasks_to_first_release(struct session *s, struct vp_start *request)
+static void refuse_tasks_to_first_release(struct agent_session *s, struct vp_start *request)
 {
 	if (!(request->flags & VP_START_TASKS) || request->flags & VP_START_FETCH_EARLY)
 		return;
@@ -211,14 +211,14 @@ static void refuse_tasks_to_first_release(struct session *s, struct vp_start *re
 				"names only the kernel; upgrade virt-perf on the host");
 }
 
-static void start(struct session *s, struct vp_cursor payload)
+static void start(struct agent_session *s, struct vp_cursor payload)
 {
 	struct vp_start request;
 	vp_start_decode(&payload, &request);
 	refuse_tasks_to_first_release(s, &request);
 	uint64_t period = 0;
 	if (request.stack_hz && request.flags & VP_START_TASKS) {
-		period = vp_stacks_shortest_period();
+		period = vp_stack_sampler_shortest_period();
 		period = VP_SECOND / request.stack_hz > period ? VP_SECOND / request.stack_hz
 							       : period;
 	}
@@ -226,7 +226,7 @@ static void start(struct session *s, struct vp_cursor payload)
 	s->progress.phase = VP_PHASE_PROCESSES;
 	vp_watchdog_set_idle_work(keep_flowing, s);
 	uint32_t flags = request.flags & VP_START_FOLLOW ? follow(s, request.flags, period) : 0;
-	s->fetcher = vp_fetcher_new(s->port, s->files);
+	s->fetcher = vp_fetch_server_new(s->port, s->files);
 	vp_cpus_send(s->port);
 	send_os_release(s);
 	/* ptp_kvm loads during the scan. It must be loaded before the snapshot, which a new module
@@ -253,7 +253,7 @@ static void start(struct session *s, struct vp_cursor payload)
 	s->cpu_ns_at_start = vp_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
 }
 
-static void report_skipped(struct session *s)
+static void report_skipped(struct agent_session *s)
 {
 	uint32_t skipped = vp_watchdog_take_skipped();
 	if (skipped && !s->reported_skipped)
@@ -265,7 +265,7 @@ static void report_skipped(struct session *s)
 	s->reported_skipped |= skipped != 0;
 }
 
-static void heartbeat(struct session *s, uint8_t flags)
+static void heartbeat(struct agent_session *s, uint8_t flags)
 {
 	uint64_t now = s->reported_at = vp_now();
 	if (s->tracer)
@@ -291,7 +291,7 @@ static void heartbeat(struct session *s, uint8_t flags)
 	report_skipped(s);
 }
 
-static void stop(struct session *s)
+static void stop(struct agent_session *s)
 {
 	heartbeat(s, VP_HEARTBEAT_LAST);
 	/* getrusage() would count the parent's memory from before the exec. */
@@ -308,7 +308,7 @@ static void stop(struct session *s)
 	vp_port_flush(s->port, VP_MSG_STOPPED, &message);
 }
 
-static void pong(struct session *s, struct vp_cursor payload)
+static void pong(struct agent_session *s, struct vp_cursor payload)
 {
 	struct vp_pong answer = { .now = vp_now() };
 	vp_ping_decode(&payload, &answer.token);
@@ -318,14 +318,14 @@ static void pong(struct session *s, struct vp_cursor payload)
 	vp_port_push(s->port);
 }
 
-static void fetch(struct session *s, struct vp_cursor payload)
+static void fetch(struct agent_session *s, struct vp_cursor payload)
 {
 	struct vp_fetch request;
 	vp_fetch_decode(&payload, &request);
-	vp_fetcher_add(s->fetcher, &request);
+	vp_fetch_server_add(s->fetcher, &request);
 }
 
-static void fetch_text(struct session *s, struct vp_cursor payload)
+static void fetch_text(struct agent_session *s, struct vp_cursor payload)
 {
 	struct vp_text_request request;
 	vp_text_request_decode(&payload, &request);
@@ -335,7 +335,7 @@ static void fetch_text(struct session *s, struct vp_cursor payload)
 }
 
 /* Requests that are unknown, out of turn or from an earlier connection are skipped. */
-static bool answer(struct session *s, const struct vp_frame *frame)
+static bool answer(struct agent_session *s, const struct vp_frame *frame)
 {
 	struct vp_cursor request = vp_cursor_over(frame->stored, frame->stored_len);
 	bool from_present_host = s->stage != NO_HOST && frame->nonce == s->port->nonce;
@@ -365,14 +365,14 @@ static bool next_request(struct requests *requests, struct vp_frame *frame)
 	return true;
 }
 
-static bool changes_stage(const struct session *s, const struct vp_frame *frame)
+static bool changes_stage(const struct agent_session *s, const struct vp_frame *frame)
 {
 	return frame->type == VP_MSG_STOP || frame->type == VP_MSG_BYE ||
 	       (frame->type == VP_MSG_HELLO && frame->nonce != s->port->nonce);
 }
 
 /* Answers the host while the loop is in a scan, or waits for a lookup. */
-static void serve_meanwhile(struct session *s)
+static void serve_meanwhile(struct agent_session *s)
 {
 	struct requests *requests = s->requests;
 	struct pollfd fds[VP_PORT_POLL_SLOTS];
@@ -384,15 +384,16 @@ static void serve_meanwhile(struct session *s)
 			answer(s, &requests->held);
 	}
 	for (int i = 0; i < FETCH_STEPS_MEANWHILE; i++)
-		vp_fetcher_step(s->fetcher);
+		vp_fetch_server_step(s->fetcher);
 }
 
-static void wait_for_work(struct session *s)
+static void wait_for_work(struct agent_session *s)
 {
 	struct pollfd own[VP_TRACER_FREE_SLOTS];
 	size_t count = VP_COUNT(own);
 	int parser = -1;
-	uint64_t deadline = s->fetcher ? vp_fetcher_next_step(s->fetcher, &parser) : UINT64_MAX;
+	uint64_t deadline =
+		s->fetcher ? vp_fetch_server_next_step(s->fetcher, &parser) : UINT64_MAX;
 	uint64_t heartbeat_at =
 		s->next_heartbeat + (vp_tracer_is_idle(s->tracer) ? IDLE_PATIENCE : 0);
 	if (s->next_heartbeat && heartbeat_at < deadline)
@@ -412,7 +413,7 @@ bool vp_serve(struct vp_port *port)
 	VP_AUTO(vp_deframer_freep) struct vp_deframer *input = vp_deframer_new(VP_REQUEST_MAX, 0);
 	struct requests requests = { .input = input };
 	VP_AUTO(end_session)
-	struct session s = { .port = port, .requests = &requests, .ptp.fd = -1 };
+	struct agent_session s = { .port = port, .requests = &requests, .ptp.fd = -1 };
 	bool done = false;
 	while (!port->host_left || requests.is_held) {
 		if (!requests.is_held)
@@ -425,7 +426,7 @@ bool vp_serve(struct vp_port *port)
 		if (s.tracer)
 			vp_tracer_serve(s.tracer);
 		if (s.fetcher)
-			vp_fetcher_step(s.fetcher);
+			vp_fetch_server_step(s.fetcher);
 		if (s.next_heartbeat && vp_now() >= s.next_heartbeat) {
 			heartbeat(&s, 0);
 			if (s.tracer)

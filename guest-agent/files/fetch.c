@@ -20,7 +20,7 @@
  */
 #define NOTICES_OF_A_KIND 2
 
-enum stage {
+enum fetch_stage {
 	IDLE,
 	PARSING,
 	SENDING_TABLE,
@@ -48,12 +48,12 @@ static const char *const trouble_texts[TROUBLES] = {
 
 };
 
-struct request {
+struct fetch_request {
 	struct vp_fetch fetch;
 	struct vp_held_file *file; /* NULL if there is no such file */
 };
 
-struct vp_fetcher {
+struct vp_fetch_server {
 	struct vp_port *port;
 	struct vp_files *files;
 	struct vp_buffer queue, piece;
@@ -61,8 +61,8 @@ struct vp_fetcher {
 	uint64_t blocked_device;
 	unsigned reported[TROUBLES];
 
-	enum stage stage;
-	struct request current;
+	enum fetch_stage stage;
+	struct fetch_request current;
 	struct vp_parser parser;
 	struct vp_parse_report report;
 	struct vp_fetched answer;
@@ -70,17 +70,17 @@ struct vp_fetcher {
 	unsigned blocked_ticks, waiting_ticks;
 };
 
-struct vp_fetcher *vp_fetcher_new(struct vp_port *port, struct vp_files *files)
+struct vp_fetch_server *vp_fetch_server_new(struct vp_port *port, struct vp_files *files)
 {
-	struct vp_fetcher *f = vp_alloc(sizeof(*f));
-	*f = (struct vp_fetcher){ .port = port,
-				  .files = files,
+	struct vp_fetch_server *f = vp_alloc(sizeof(*f));
+	*f = (struct vp_fetch_server){ .port = port,
+				       .files = files,
 
-				  .parser = { .table = -1, .pipe = -1 } };
+				       .parser = { .table = -1, .pipe = -1 } };
 	return f;
 }
 
-void vp_fetcher_free(struct vp_fetcher *f)
+void vp_fetch_server_free(struct vp_fetch_server *f)
 {
 	if (!f)
 		return;
@@ -90,10 +90,10 @@ void vp_fetcher_free(struct vp_fetcher *f)
 	free(f);
 }
 
-void vp_fetcher_add(struct vp_fetcher *f, const struct vp_fetch *request)
+void vp_fetch_server_add(struct vp_fetch_server *f, const struct vp_fetch *request)
 {
-	struct request queued = { *request,
-				  f->files ? vp_files_get(f->files, request->file) : NULL };
+	struct fetch_request queued = { *request,
+					f->files ? vp_files_get(f->files, request->file) : NULL };
 	vp_file_ref(queued.file);
 	vp_buffer_put(&f->queue, &queued, sizeof(queued));
 }
@@ -103,7 +103,7 @@ static uid_t owner_of(const struct vp_held_file *file)
 	return file->perf_map ? file->perf_map->owner : file->state.owner;
 }
 
-static void finish(struct vp_fetcher *f)
+static void finish(struct vp_fetch_server *f)
 {
 	vp_parser_stop(&f->parser);
 	if (f->current.file)
@@ -115,39 +115,39 @@ static void finish(struct vp_fetcher *f)
 	f->stage = IDLE;
 }
 
-static bool may_report(struct vp_fetcher *f, enum trouble trouble)
+static bool may_report(struct vp_fetch_server *f, enum trouble trouble)
 {
 	f->reported[trouble] += f->reported[trouble] <= NOTICES_OF_A_KIND;
 	return f->reported[trouble] <= NOTICES_OF_A_KIND;
 }
 
-static const char *closing_words(const struct vp_fetcher *f, enum trouble trouble)
+static const char *closing_words(const struct vp_fetch_server *f, enum trouble trouble)
 {
 	return f->reported[trouble] == NOTICES_OF_A_KIND ? " (further such files are not listed)"
 							 : "";
 }
 
-static void report_trouble(struct vp_fetcher *f, enum trouble trouble)
+static void report_trouble(struct vp_fetch_server *f, enum trouble trouble)
 {
 	if (may_report(f, trouble))
 		vp_port_notice(f->port, "%.200s %s%s", f->current.file->path,
 			       trouble_texts[trouble], closing_words(f, trouble));
 }
 
-static void give_up(struct vp_fetcher *f, enum trouble trouble)
+static void give_up(struct vp_fetch_server *f, enum trouble trouble)
 {
 	report_trouble(f, trouble);
 	finish(f);
 }
 
-static void enter(struct vp_fetcher *f, enum stage stage)
+static void enter(struct vp_fetch_server *f, enum fetch_stage stage)
 {
 	f->stage = stage;
 	f->sent = f->blocked_ticks = f->waiting_ticks = 0;
 	f->next_tick = vp_now() + TICK;
 }
 
-static void begin(struct vp_fetcher *f)
+static void begin(struct vp_fetch_server *f)
 {
 	memcpy(&f->current, f->queue.data, sizeof(f->current));
 	vp_buffer_drop_front(&f->queue, sizeof(f->current));
@@ -172,7 +172,7 @@ static uint64_t device_of(const struct vp_held_file *file)
 }
 
 /* A child that is only kept off the CPU, as in an overloaded VM, is waited for. */
-static bool has_stalled(struct vp_fetcher *f)
+static bool has_stalled(struct vp_fetch_server *f)
 {
 	if (vp_now() < f->next_tick)
 		return false;
@@ -191,7 +191,7 @@ static bool has_stalled(struct vp_fetcher *f)
 	return true;
 }
 
-static void after_table(struct vp_fetcher *f)
+static void after_table(struct vp_fetch_server *f)
 {
 	if (f->current.fetch.whole)
 		enter(f, SENDING_BINARY);
@@ -199,7 +199,7 @@ static void after_table(struct vp_fetcher *f)
 		finish(f);
 }
 
-static void on_report(struct vp_fetcher *f)
+static void on_report(struct vp_fetch_server *f)
 {
 	struct vp_parse_report *report = &f->report;
 	if (device_of(f->current.file) == f->blocked_device)
@@ -221,7 +221,7 @@ static void on_report(struct vp_fetcher *f)
 	}
 }
 
-static void charge_owner(struct vp_fetcher *f)
+static void charge_owner(struct vp_fetch_server *f)
 {
 	uint64_t size = f->report.table_size < VP_SYMTAB_MAX_BYTES ? f->report.table_size
 								   : VP_SYMTAB_MAX_BYTES;
@@ -230,7 +230,7 @@ static void charge_owner(struct vp_fetcher *f)
 		vp_token_bucket_charge(&f->buckets, owner_of(f->current.file), free_until, now);
 }
 
-static void await_report(struct vp_fetcher *f)
+static void await_report(struct vp_fetch_server *f)
 {
 	/* The report is smaller than PIPE_BUF, so it comes in one piece. */
 	ssize_t n = read(f->parser.pipe, &f->report, sizeof(f->report));
@@ -249,7 +249,7 @@ static size_t piece_of(uint64_t left)
 	return left < PIECE_SIZE ? (size_t)left : PIECE_SIZE;
 }
 
-static void send_table(struct vp_fetcher *f)
+static void send_table(struct vp_fetch_server *f)
 {
 	bool in_table = f->sent < f->report.table_size;
 	uint64_t end = f->report.table_size + f->report.loads_size;
@@ -264,7 +264,7 @@ static void send_table(struct vp_fetcher *f)
 		after_table(f);
 }
 
-static void send_binary(struct vp_fetcher *f)
+static void send_binary(struct vp_fetch_server *f)
 {
 	uint64_t size = f->current.file->state.size;
 	ssize_t n = read(f->parser.pipe, vp_buffer_room(&f->piece, PIECE_SIZE),
@@ -281,7 +281,7 @@ static void send_binary(struct vp_fetcher *f)
 		give_up(f, COPY_FAILED);
 }
 
-void vp_fetcher_step(struct vp_fetcher *f)
+void vp_fetch_server_step(struct vp_fetch_server *f)
 {
 	if (f->files && (f->stage != IDLE || f->queue.len))
 		vp_files_note_fetching(f->files, vp_now());
@@ -295,7 +295,7 @@ void vp_fetcher_step(struct vp_fetcher *f)
 		send_binary(f);
 }
 
-uint64_t vp_fetcher_next_step(const struct vp_fetcher *f, int *fd)
+uint64_t vp_fetch_server_next_step(const struct vp_fetch_server *f, int *fd)
 {
 	bool reads_pipe = f->stage == PARSING || f->stage == SENDING_BINARY;
 	*fd = reads_pipe ? f->parser.pipe : -1;

@@ -25,7 +25,7 @@ static struct device_alias {
 	uint64_t recorded, stated;
 } aliases[DEVICE_ALIASES];
 
-struct job {
+struct lookup_job {
 	struct vp_map_query query;
 	struct device_alias aliases[DEVICE_ALIASES];
 	struct vp_found_file found;
@@ -142,7 +142,7 @@ static bool is_alias(const struct device_alias *known, uint64_t recorded, uint64
 }
 
 /* Takes over `fd`. The state is read last, so that it covers a change during the reading. */
-static bool examine(struct job *job, int fd)
+static bool examine(struct lookup_job *job, int fd)
 {
 	struct vp_found_file *found = &job->found;
 	const struct vp_file_identity *identity = &job->query.identity;
@@ -164,7 +164,7 @@ static bool examine(struct job *job, int fd)
 	return vp_file_state_read(fd, &found->state);
 }
 
-static bool find_mapped(struct job *job, uint32_t tid)
+static bool find_mapped(struct lookup_job *job, uint32_t tid)
 {
 	const struct vp_task_event *map = &job->query.map;
 	if (!examine(job, vp_proc_open_mapped(tid, map->start, map->start + map->len)) ||
@@ -178,7 +178,7 @@ static bool find_mapped(struct job *job, uint32_t tid)
 }
 
 /* The path is the user's choice, so the file must be one that anybody may read. */
-static bool find_by_path(struct job *job, uint32_t tid)
+static bool find_by_path(struct lookup_job *job, uint32_t tid)
 {
 	VP_AUTO(vp_closep) int root = vp_proc_open_root(tid);
 	const struct vp_file_state *state = &job->found.state;
@@ -212,7 +212,7 @@ static void add_surroundings(struct vp_found_file *found, uint32_t tid)
 }
 
 /* Returns the thread through which the file was found, or 0. */
-static uint32_t find(struct job *job)
+static uint32_t find(struct lookup_job *job)
 {
 	const uint32_t *threads = job->query.threads;
 	for (size_t i = 0; i < 2; i++)
@@ -228,12 +228,12 @@ static uint32_t find(struct job *job)
 
 static void discard(void *job)
 {
-	vp_found_file_clear(&((struct job *)job)->found);
+	vp_found_file_clear(&((struct lookup_job *)job)->found);
 }
 
 static void run(void *pointer)
 {
-	struct job *job = pointer;
+	struct lookup_job *job = pointer;
 	uint32_t tid = find(job);
 	if (tid)
 		add_surroundings(&job->found, tid);
@@ -256,9 +256,9 @@ static struct vp_account account_for(const struct vp_map_query *query)
 
 bool vp_file_lookup(const struct vp_map_query *query, struct vp_found_file *found)
 {
-	static const struct vp_job_type type = { run, discard, sizeof(struct job) };
+	static const struct vp_job_type type = { run, discard, sizeof(struct lookup_job) };
 	static size_t next_alias;
-	struct job job = { .query = *query, .found = { .fd = -1, .root = -1 } };
+	struct lookup_job job = { .query = *query, .found = { .fd = -1, .root = -1 } };
 	memcpy(job.aliases, aliases, sizeof(aliases));
 	snprintf(job.found.path, sizeof(job.found.path), "%s", query->map.name);
 	job.query.map.name = NULL;

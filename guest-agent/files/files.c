@@ -37,20 +37,20 @@ enum key_kind {
 	KEY_DIRECTORY,
 };
 
-struct key {
+struct file_key {
 	uint64_t kind, device, inode, name;
 };
 
 /* An entry of the index, which leads to the latest file with this key. That file owns the entry. */
 struct vp_alias {
-	struct key key;
+	struct file_key key;
 	struct vp_held_file *file;
 	struct vp_alias *next;
 };
 
 /* Many files share one directory, and so one descriptor. */
 struct vp_directory {
-	struct key key;
+	struct file_key key;
 	int fd;
 	uint32_t references;
 };
@@ -67,16 +67,16 @@ struct vp_files {
 
 static int by_key(const void *a, const void *b)
 {
-	return memcmp(a, b, sizeof(struct key));
+	return memcmp(a, b, sizeof(struct file_key));
 }
 
-static void *find(const struct vp_files *files, const struct key *key)
+static void *find(const struct vp_files *files, const struct file_key *key)
 {
 	void **found = tfind(key, &files->by_key, by_key);
 	return found ? *found : NULL;
 }
 
-static void insert(struct vp_files *files, const struct key *key)
+static void insert(struct vp_files *files, const struct file_key *key)
 {
 	if (!tsearch(key, &files->by_key, by_key))
 		abort();
@@ -92,13 +92,13 @@ static size_t count(const struct vp_files *files)
 	return files->list.len / sizeof(void *);
 }
 
-static struct vp_held_file *file_with(const struct vp_files *files, const struct key *key)
+static struct vp_held_file *file_with(const struct vp_files *files, const struct file_key *key)
 {
 	const struct vp_alias *alias = find(files, key);
 	return alias ? alias->file : NULL;
 }
 
-static void add_alias(struct vp_files *files, const struct key *key, struct vp_held_file *file)
+static void add_alias(struct vp_files *files, const struct file_key *key, struct vp_held_file *file)
 {
 	if (!file || file_with(files, key) == file)
 		return;
@@ -128,7 +128,7 @@ static void hold_directory(struct vp_files *files, struct vp_held_file *file, in
 	struct vp_file_state state;
 	if (file->directory || !vp_file_state_read(*fd, &state))
 		return;
-	struct key key = { KEY_DIRECTORY, state.device, state.inode, 0 };
+	struct file_key key = { KEY_DIRECTORY, state.device, state.inode, 0 };
 	file->directory = find(files, &key);
 	if (!file->directory) {
 		file->directory = vp_alloc(sizeof(*file->directory));
@@ -310,7 +310,7 @@ struct vp_held_file *vp_files_renew_jit(struct vp_files *files, const struct vp_
 }
 
 /* Takes over `*fd`. */
-static struct vp_held_file *add_vdso(struct vp_files *files, const struct key *key,
+static struct vp_held_file *add_vdso(struct vp_files *files, const struct file_key *key,
 				     const char *name, int *fd)
 {
 	struct vp_file_state state = { 0 };
@@ -327,7 +327,7 @@ static struct vp_held_file *add_vdso(struct vp_files *files, const struct key *k
 
 static struct vp_held_file *vdso_file(struct vp_files *files)
 {
-	const struct key key = { .kind = KEY_VDSO };
+	const struct file_key key = { .kind = KEY_VDSO };
 	struct vp_held_file *file = file_with(files, &key);
 	if (file)
 		return file;
@@ -344,8 +344,8 @@ static struct vp_held_file *other_vdso_file(struct vp_files *files,
 	VP_AUTO(vp_closep) int fd = vp_mapped_vdso_copy(query, &digest);
 	if (fd < 0)
 		return NULL;
-	const struct key key = { KEY_VDSO, vp_load64(digest.bytes), vp_load64(digest.bytes + 8),
-				 vp_load64(digest.bytes + 16) };
+	const struct file_key key = { KEY_VDSO, vp_load64(digest.bytes),
+				      vp_load64(digest.bytes + 8), vp_load64(digest.bytes + 16) };
 	struct vp_held_file *file = file_with(files, &key);
 	return file && file->fd >= 0
 		       ? file
@@ -355,7 +355,7 @@ static struct vp_held_file *other_vdso_file(struct vp_files *files,
 
 static struct vp_held_file *gone_file(struct vp_files *files, const char *name)
 {
-	const struct key key = { .kind = KEY_GONE, .name = hash_of(name) };
+	const struct file_key key = { .kind = KEY_GONE, .name = hash_of(name) };
 	struct vp_held_file *file = file_with(files, &key);
 	file = file ? file : add_file(files, VP_FILE_GONE, name, NULL);
 	add_alias(files, &key, file);
@@ -387,8 +387,8 @@ static struct vp_held_file *look_up(struct vp_files *files, const struct vp_map_
 	VP_AUTO(vp_found_file_clear) struct vp_found_file found = { .fd = -1, .root = -1 };
 	if (!vp_file_lookup(query, &found))
 		return NULL;
-	const struct key key = { KEY_FILE, found.state.device, found.state.inode,
-				 hash_of(found.path) };
+	const struct file_key key = { KEY_FILE, found.state.device, found.state.inode,
+				      hash_of(found.path) };
 	struct vp_held_file *file = file_with(files, &key);
 	if (!file || file->generation != found.generation ||
 	    !vp_file_is_unchanged(&file->state, &file->content, &found.state, &found.content))
@@ -423,8 +423,9 @@ static struct vp_held_file *file_of(struct vp_files *files, const struct vp_map_
 	}
 	if (map->name[0] != '/')
 		return gone_file(files, map->name);
-	const struct key key = { KEY_MAP, makedev(query->identity.major, query->identity.minor),
-				 query->identity.inode, hash_of(map->name) };
+	const struct file_key key = { KEY_MAP,
+				      makedev(query->identity.major, query->identity.minor),
+				      query->identity.inode, hash_of(map->name) };
 	struct vp_held_file *file = file_with(files, &key);
 	if (file && is_at_hand(file, query))
 		return file;

@@ -21,7 +21,7 @@
 #define RESOLVE_CACHED 0x20 /* since Linux 5.12 */
 #endif
 
-struct job {
+struct perf_map_job {
 	struct vp_perf_map map;
 	uint32_t tid;
 	int directory, fd;
@@ -30,14 +30,14 @@ struct job {
 
 static void discard(void *pointer)
 {
-	struct job *job = pointer;
+	struct perf_map_job *job = pointer;
 	vp_closep(&job->directory);
 	vp_closep(&job->fd);
 }
 
 static void locate(void *pointer)
 {
-	struct job *job = pointer;
+	struct perf_map_job *job = pointer;
 	struct vp_perf_map *map = &job->map;
 	char text[4096];
 	vp_read_small(text, sizeof(text), "/proc/%u/status", job->tid);
@@ -58,8 +58,8 @@ static void locate(void *pointer)
 bool vp_perf_map_locate(uint32_t pid, uint32_t tid, uint64_t started, struct vp_perf_map *map,
 			int *directory)
 {
-	static const struct vp_job_type type = { locate, discard, sizeof(struct job) };
-	struct job job = {
+	static const struct vp_job_type type = { locate, discard, sizeof(struct perf_map_job) };
+	struct perf_map_job job = {
 		.map = { .pid = pid, .missing = true }, .tid = tid, .directory = -1, .fd = -1
 	};
 	if (started)
@@ -95,7 +95,7 @@ bool vp_perf_map_has_only_grown(const struct vp_perf_map *map, int readable)
 
 static void check(void *pointer)
 {
-	struct job *job = pointer;
+	struct perf_map_job *job = pointer;
 	struct vp_perf_map *map = &job->map;
 	vp_file_state_read(job->directory, &map->directory_state);
 	/* The process may have changed its user since. */
@@ -138,15 +138,15 @@ static bool is_known_to_be_absent(const struct vp_perf_map *map, int directory)
 
 enum vp_perf_map_change vp_perf_map_check(struct vp_perf_map *map, int directory, int *fd)
 {
-	static const struct vp_job_type type = { check, discard, sizeof(struct job) };
+	static const struct vp_job_type type = { check, discard, sizeof(struct perf_map_job) };
 	if (!(map->missing ? may_have_changed(directory, &map->directory_state) &&
 				     !is_known_to_be_absent(map, directory)
 			   : may_have_changed(*fd, &map->state)))
 		return VP_PERF_MAP_KEPT;
 	/* A job that is left behind must not use a descriptor that the agent may close. */
-	struct job job = { .map = *map,
-			   .directory = fcntl(directory, F_DUPFD_CLOEXEC, 0),
-			   .fd = -1 };
+	struct perf_map_job job = { .map = *map,
+				    .directory = fcntl(directory, F_DUPFD_CLOEXEC, 0),
+				    .fd = -1 };
 	if (!vp_watchdog_run((struct vp_account){ map->owner, map->pid, map->pid, false }, &type,
 			     &job))
 		return *fd < 0 ? VP_PERF_MAP_KEPT : VP_PERF_MAP_UNKNOWN;

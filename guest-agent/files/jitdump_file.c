@@ -18,7 +18,7 @@
 
 static struct vp_jit_clock jit_clock;
 
-struct job {
+struct jitdump_job {
 	struct vp_map_query query;
 	uint32_t owner;
 	char path[PATH_MAX];
@@ -27,11 +27,11 @@ struct job {
 
 static void discard(void *job)
 {
-	vp_closep(&((struct job *)job)->found.fd);
+	vp_closep(&((struct jitdump_job *)job)->found.fd);
 }
 
 /* Takes over `fd`. */
-static bool is_the_file(struct job *job, int fd)
+static bool is_the_file(struct jitdump_job *job, int fd)
 {
 	struct vp_jitdump_file *found = &job->found;
 	vp_closep(&found->fd);
@@ -54,7 +54,7 @@ static int64_t monotonic_offset_of(uint32_t pid)
 
 static void run(void *pointer)
 {
-	struct job *job = pointer;
+	struct jitdump_job *job = pointer;
 	const struct vp_task_event *map = &job->query.map;
 	uint32_t tid = job->query.threads[1] ? job->query.threads[1] : map->tid;
 	job->found.monotonic_offset = monotonic_offset_of(map->pid);
@@ -71,8 +71,8 @@ static void run(void *pointer)
 bool vp_jitdump_file_find(const struct vp_map_query *query, const struct vp_perf_map *process,
 			  struct vp_jitdump_file *out)
 {
-	static const struct vp_job_type type = { run, discard, sizeof(struct job) };
-	struct job job = { .query = *query, .owner = process->owner, .found.fd = -1 };
+	static const struct vp_job_type type = { run, discard, sizeof(struct jitdump_job) };
+	struct jitdump_job job = { .query = *query, .owner = process->owner, .found.fd = -1 };
 	snprintf(job.path, sizeof(job.path), "%s", query->map.name);
 	job.query.map.name = NULL;
 	vp_jitdump_file_tick();

@@ -10,7 +10,7 @@
 
 #define LARGEST_VDSO (256U << 10)
 
-struct job {
+struct mapped_job {
 	struct vp_map_query query; /* whose name must not be used */
 	bool is_known, is_elf;
 	int copy;
@@ -19,12 +19,13 @@ struct job {
 
 static void discard(void *job)
 {
-	vp_closep(&((struct job *)job)->copy);
+	vp_closep(&((struct mapped_job *)job)->copy);
 }
 
-static bool run(const struct vp_job_type *type, const struct vp_map_query *query, struct job *job)
+static bool run(const struct vp_job_type *type, const struct vp_map_query *query,
+		struct mapped_job *job)
 {
-	*job = (struct job){ .query = *query, .copy = -1 };
+	*job = (struct mapped_job){ .query = *query, .copy = -1 };
 	struct vp_account account = vp_account_of(query->map.tid);
 	if (account.exited && query->threads[1])
 		account = vp_account_of(job->query.map.tid = query->threads[1]);
@@ -33,7 +34,7 @@ static bool run(const struct vp_job_type *type, const struct vp_map_query *query
 
 static void read_magic(void *pointer)
 {
-	struct job *job = pointer;
+	struct mapped_job *job = pointer;
 	const struct vp_task_event *map = &job->query.map;
 	VP_AUTO(vp_closep)
 	int found = vp_proc_open_mapped(map->tid, map->start, map->start + map->len);
@@ -49,8 +50,8 @@ static void read_magic(void *pointer)
 
 bool vp_mapped_file_is_elf(const struct vp_map_query *query, bool *is_elf)
 {
-	static const struct vp_job_type type = { read_magic, discard, sizeof(struct job) };
-	struct job job;
+	static const struct vp_job_type type = { read_magic, discard, sizeof(struct mapped_job) };
+	struct mapped_job job;
 	if (!run(&type, query, &job))
 		return false;
 	*is_elf = job.is_elf;
@@ -59,7 +60,7 @@ bool vp_mapped_file_is_elf(const struct vp_map_query *query, bool *is_elf)
 
 static void copy_vdso(void *pointer)
 {
-	struct job *job = pointer;
+	struct mapped_job *job = pointer;
 	const struct vp_task_event *map = &job->query.map;
 	size_t len = (size_t)map->len;
 	VP_AUTO_BUFFER image = { 0 };
@@ -76,8 +77,8 @@ static void copy_vdso(void *pointer)
 
 int vp_mapped_vdso_copy(const struct vp_map_query *query, struct vp_digest *digest)
 {
-	static const struct vp_job_type type = { copy_vdso, discard, sizeof(struct job) };
-	struct job job;
+	static const struct vp_job_type type = { copy_vdso, discard, sizeof(struct mapped_job) };
+	struct mapped_job job;
 	if (!run(&type, query, &job))
 		return -1;
 	*digest = job.digest;

@@ -61,7 +61,7 @@ static int open_exactly(uint32_t tid, uint64_t start, uint64_t end)
 	return open(path, O_PATH | O_CLOEXEC);
 }
 
-struct search {
+struct map_search {
 	uint64_t address;
 	int fd;
 };
@@ -69,7 +69,7 @@ struct search {
 static bool open_if_it_holds(struct vp_task_event *map, const struct vp_file_identity *identity,
 			     void *context)
 {
-	struct search *search = context;
+	struct map_search *search = context;
 	if (identity->is_code && search->address - map->start < map->len)
 		search->fd = open_exactly(map->pid, map->start, map->start + map->len);
 	return map->start + map->len <= search->address;
@@ -77,7 +77,7 @@ static bool open_if_it_holds(struct vp_task_event *map, const struct vp_file_ide
 
 int vp_proc_open_mapped(uint32_t tid, uint64_t start, uint64_t end)
 {
-	struct search search = { start, open_exactly(tid, start, end) };
+	struct map_search search = { start, open_exactly(tid, start, end) };
 	/* The map may have been split or merged since. */
 	if (search.fd < 0)
 		vp_proc_maps_each(tid, open_if_it_holds, &search);

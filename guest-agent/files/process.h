@@ -4,7 +4,7 @@
 
 #include "guest-agent/files/files.h"
 
-struct vp_process_map {
+struct vp_tracee_map {
 	uint64_t start, end, time;
 	uint64_t base; /* where the start of its file would lie */
 	/* If another map replaces this one before this time, the agent may have read the other
@@ -17,7 +17,7 @@ struct vp_process_map {
 	bool anonymous;
 };
 
-struct vp_process {
+struct vp_tracee {
 	uint32_t pid, parent;
 	uint64_t started;	  /* the fork or exec; 0 if it came before the agent */
 	uint64_t scanned_at;	  /* the scan of /proc covers all before this */
@@ -25,7 +25,7 @@ struct vp_process {
 	/* The maps are in the order of their addresses, without overlaps. The free slots lie before
 	 * the index `gap`, where the last map was added, since the next map mostly comes beside
 	 * it. */
-	struct vp_process_map *maps;
+	struct vp_tracee_map *maps;
 	size_t map_count, map_slots, gap;
 	size_t scanned_maps; /* how many /proc listed */
 	uint64_t rescan_at;  /* when to scan /proc again; 0 if nothing is missing */
@@ -38,26 +38,26 @@ struct vp_process {
 };
 
 /* Returns the number of maps. */
-static inline size_t vp_process_map_count(const struct vp_process *p)
+static inline size_t vp_tracee_map_count(const struct vp_tracee *p)
 {
 	return p->map_count;
 }
 
 /* Returns a map by its index. It is valid until the maps change. */
-static inline struct vp_process_map *vp_process_map_at(const struct vp_process *p, size_t index)
+static inline struct vp_tracee_map *vp_tracee_map_at(const struct vp_tracee *p, size_t index)
 {
 	return p->maps + index + (index < p->gap ? 0 : p->map_slots - p->map_count);
 }
 
 /* Returns the index of the first map that ends above an address, or the number of maps. */
-size_t vp_process_find_map(const struct vp_process *p, uint64_t address);
+size_t vp_tracee_find_map(const struct vp_tracee *p, uint64_t address);
 /* Adds a map in place of whatever lay at its addresses. */
-void vp_process_add_map(struct vp_process *p, const struct vp_process_map *map);
+void vp_tracee_add_map(struct vp_tracee *p, const struct vp_tracee_map *map);
 /* Adds a thread, unless it is known. */
-void vp_process_add_thread(struct vp_process *p, uint32_t tid);
+void vp_tracee_add_thread(struct vp_tracee *p, uint32_t tid);
 /* Removes a thread, if it is known. */
-void vp_process_remove_thread(struct vp_process *p, uint32_t tid);
+void vp_tracee_remove_thread(struct vp_tracee *p, uint32_t tid);
 /* Returns a thread other than `tid`, or 0. */
-uint32_t vp_process_other_thread(const struct vp_process *p, uint32_t tid);
+uint32_t vp_tracee_other_thread(const struct vp_tracee *p, uint32_t tid);
 /* Drops all threads and maps, and the references to their files. */
-void vp_process_clear(struct vp_process *p);
+void vp_tracee_clear(struct vp_tracee *p);

@@ -54,7 +54,7 @@ static void compare(int memory, struct vp_address_range range, int file, uint64_
 	}
 }
 
-struct job {
+struct compare_job {
 	uint32_t tid;
 	struct vp_address_range range;
 	uint64_t base;
@@ -67,11 +67,11 @@ struct job {
 
 static void discard(void *job)
 {
-	vp_closep(&((struct job *)job)->held);
+	vp_closep(&((struct compare_job *)job)->held);
 }
 
 /* Returns -1 unless `found` is the file that the host knows by that number. */
-static int open_if_same(const struct job *job, int found)
+static int open_if_same(const struct compare_job *job, int found)
 {
 	struct vp_file_state state;
 	if (!vp_file_state_read(found, &state) || state.device != job->state.device ||
@@ -85,7 +85,7 @@ static int open_if_same(const struct job *job, int found)
 
 static void run(void *pointer)
 {
-	struct job *job = pointer;
+	struct compare_job *job = pointer;
 	if (!vp_watchdog_enter_filesystem(job->state.device)) {
 		discard(job);
 		return;
@@ -105,21 +105,21 @@ static void run(void *pointer)
 struct vp_text_copies vp_text_copies_find(uint32_t tid, struct vp_address_range range,
 					  const struct vp_held_file *file, uint64_t base)
 {
-	static const struct vp_job_type type = { run, discard, sizeof(struct job) };
+	static const struct vp_job_type type = { run, discard, sizeof(struct compare_job) };
 	struct vp_account account = vp_account_of(tid);
 	if (account.exited)
 		return (struct vp_text_copies){ 0 };
-	struct job job = { .tid = tid,
-			   .range = range,
-			   .base = base,
-			   .held = fcntl(file->fd, F_DUPFD_CLOEXEC, 0),
-			   .state = file->state,
-			   .content = file->content };
+	struct compare_job job = { .tid = tid,
+				   .range = range,
+				   .base = base,
+				   .held = fcntl(file->fd, F_DUPFD_CLOEXEC, 0),
+				   .state = file->state,
+				   .content = file->content };
 	snprintf(job.path, sizeof(job.path), "%s", file->path);
 	return vp_watchdog_run(account, &type, &job) ? job.copies : (struct vp_text_copies){ 0 };
 }
 
-struct search {
+struct origin_search {
 	int memory;
 	unsigned guesses;
 	struct vp_text_origin last_file; /* the length of its map is 0 if there was none */
@@ -129,7 +129,7 @@ struct search {
 
 /* A linker can start each segment on a new page of memory without doing so in the file, so the
  * bases of neighbours differ by up to a page or two. Text can also be the first segment. */
-static bool try_neighbour(struct search *s, struct vp_address_range copy)
+static bool try_neighbour(struct origin_search *s, struct vp_address_range copy)
 {
 	const struct vp_task_event *map = &s->last_file.query.map;
 	bool is_before = map->start < copy.start;
@@ -160,7 +160,7 @@ static bool try_neighbour(struct search *s, struct vp_address_range copy)
 
 static bool visit(struct vp_task_event *map, const struct vp_file_identity *identity, void *context)
 {
-	struct search *s = context;
+	struct origin_search *s = context;
 	const struct vp_address_range range = { map->start, map->start + map->len };
 	if (identity->is_code && (vp_map_is_anonymous(map->name) || vp_map_is_deleted(map->name))) {
 		if (!identity->is_writable && !try_neighbour(s, range))
@@ -177,5 +177,5 @@ static bool visit(struct vp_task_event *map, const struct vp_file_identity *iden
 void vp_text_origins_find(uint32_t tid, struct vp_buffer *out)
 {
 	VP_AUTO(vp_closep) int memory = vp_proc_open_memory(tid);
-	vp_proc_maps_each(tid, visit, &(struct search){ .memory = memory, .out = out });
+	vp_proc_maps_each(tid, visit, &(struct origin_search){ .memory = memory, .out = out });
 }

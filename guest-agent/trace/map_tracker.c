@@ -5,7 +5,7 @@
 #include "guest-agent/files/mapped.h"
 #include "guest-agent/files/proc_maps.h"
 
-static void emit_map(struct vp_map_tracker *t, uint32_t pid, const struct vp_process_map *map)
+static void emit_map(struct vp_map_tracker *t, uint32_t pid, const struct vp_tracee_map *map)
 {
 	vp_task_event_encode(
 		&(struct vp_task_event){ .kind = VP_TASK_MAP,
@@ -20,11 +20,11 @@ static void emit_map(struct vp_map_tracker *t, uint32_t pid, const struct vp_pro
 }
 
 /* Gives all of a process's anonymous code to `file`, from `time` on. */
-static void remap_jit(struct vp_map_tracker *t, struct vp_process *p, struct vp_held_file *file,
+static void remap_jit(struct vp_map_tracker *t, struct vp_tracee *p, struct vp_held_file *file,
 		      uint64_t time)
 {
-	for (size_t i = 0; i < vp_process_map_count(p); i++) {
-		struct vp_process_map *map = vp_process_map_at(p, i);
+	for (size_t i = 0; i < vp_tracee_map_count(p); i++) {
+		struct vp_tracee_map *map = vp_tracee_map_at(p, i);
 		if (!map->anonymous)
 			continue;
 		vp_file_unref(map->file);
@@ -34,7 +34,7 @@ static void remap_jit(struct vp_map_tracker *t, struct vp_process *p, struct vp_
 	}
 }
 
-static void set_jit(struct vp_process *p, struct vp_held_file *file)
+static void set_jit(struct vp_tracee *p, struct vp_held_file *file)
 {
 	vp_file_unref(p->jit);
 	p->jit = vp_file_ref(file);
@@ -48,7 +48,7 @@ static enum vp_perf_map_change check_perf_map(struct vp_held_file *jit)
 
 /* A perf map may have been replaced at any time since the last check, so that span gets no names.
  * Neither does any span in which the map cannot be checked. */
-static void check_jit(struct vp_map_tracker *t, struct vp_process *p, bool goes_on)
+static void check_jit(struct vp_map_tracker *t, struct vp_tracee *p, bool goes_on)
 {
 	uint64_t now = vp_now();
 	enum vp_perf_map_change change = check_perf_map(p->jit);
@@ -67,30 +67,30 @@ static void check_jit(struct vp_map_tracker *t, struct vp_process *p, bool goes_
 	p->jit_checked_at = now;
 }
 
-void vp_map_tracker_check_jit(struct vp_map_tracker *t, struct vp_process *p)
+void vp_map_tracker_check_jit(struct vp_map_tracker *t, struct vp_tracee *p)
 {
 	check_jit(t, p, true);
 	if (p->jit && p->jit->jitdump.fd >= 0)
 		vp_jitdump_file_tick();
 }
 
-void vp_map_tracker_end_program(struct vp_map_tracker *t, struct vp_process *p)
+void vp_map_tracker_end_program(struct vp_map_tracker *t, struct vp_tracee *p)
 {
 	if (p->jit) {
 		check_jit(t, p, false);
 		vp_jitdump_file_end(&p->jit->jitdump);
 	}
 	p->jit_is_unverified = p->has_inherited_code = false;
-	vp_process_clear(p);
+	vp_tracee_clear(p);
 }
 
-static struct vp_held_file *file_of_anonymous_code(const struct vp_process *p)
+static struct vp_held_file *file_of_anonymous_code(const struct vp_tracee *p)
 {
 	return p->jit_is_unverified ? NULL : p->jit;
 }
 
 /* Returns true if the process had no JIT file yet. */
-static bool start_jit(struct vp_map_tracker *t, struct vp_process *p, uint32_t tid)
+static bool start_jit(struct vp_map_tracker *t, struct vp_tracee *p, uint32_t tid)
 {
 	if (p->jit)
 		return false;
@@ -103,14 +103,14 @@ static bool start_jit(struct vp_map_tracker *t, struct vp_process *p, uint32_t t
 	return true;
 }
 
-void vp_map_tracker_adopt_code(struct vp_map_tracker *t, struct vp_process *p)
+void vp_map_tracker_adopt_code(struct vp_map_tracker *t, struct vp_tracee *p)
 {
 	if (p->has_inherited_code)
 		start_jit(t, p, p->pid);
 }
 
 /* A forked child still has its parent's jitdump mapped, whose name bears the parent's pid. */
-static void start_jitdump(struct vp_map_tracker *t, struct vp_process *p,
+static void start_jitdump(struct vp_map_tracker *t, struct vp_tracee *p,
 			  const struct vp_map_query *query)
 {
 	if (!start_jit(t, p, query->map.tid))
@@ -126,11 +126,11 @@ static void start_jitdump(struct vp_map_tracker *t, struct vp_process *p,
 }
 
 /* Takes back the names of maps that were replaced while their files were being looked up. */
-static void retract(struct vp_map_tracker *t, const struct vp_process *p, uint64_t start,
+static void retract(struct vp_map_tracker *t, const struct vp_tracee *p, uint64_t start,
 		    uint64_t end, uint64_t time)
 {
-	for (size_t i = vp_process_find_map(p, start); i < vp_process_map_count(p); i++) {
-		struct vp_process_map map = *vp_process_map_at(p, i);
+	for (size_t i = vp_tracee_find_map(p, start); i < vp_tracee_map_count(p); i++) {
+		struct vp_tracee_map map = *vp_tracee_map_at(p, i);
 		if (map.start >= end)
 			break;
 		map.file = NULL;
@@ -140,21 +140,20 @@ static void retract(struct vp_map_tracker *t, const struct vp_process *p, uint64
 	}
 }
 
-void vp_map_tracker_retract_all(struct vp_map_tracker *t, const struct vp_process *p, uint64_t time)
+void vp_map_tracker_retract_all(struct vp_map_tracker *t, const struct vp_tracee *p, uint64_t time)
 {
 	retract(t, p, 0, UINT64_MAX, time);
 }
 
-static void put_map(struct vp_map_tracker *t, struct vp_process *p,
-		    const struct vp_process_map *map)
+static void put_map(struct vp_map_tracker *t, struct vp_tracee *p, const struct vp_tracee_map *map)
 {
 	retract(t, p, map->start, map->end, map->time);
-	vp_process_add_map(p, map);
+	vp_tracee_add_map(p, map);
 	emit_map(t, p->pid, map);
 }
 
-static bool put_anonymous(struct vp_map_tracker *t, struct vp_process *p, uint32_t tid,
-			  struct vp_process_map map)
+static bool put_anonymous(struct vp_map_tracker *t, struct vp_tracee *p, uint32_t tid,
+			  struct vp_tracee_map map)
 {
 	if (map.start == map.end)
 		return false;
@@ -166,15 +165,15 @@ static bool put_anonymous(struct vp_map_tracker *t, struct vp_process *p, uint32
 }
 
 /* Returns the file of which anonymous memory in a map's place could be a copy, or NULL. */
-static struct vp_held_file *origin_of(const struct vp_process_map *map)
+static struct vp_held_file *origin_of(const struct vp_tracee_map *map)
 {
 	return map->file && map->file->kind == VP_FILE_ELF ? map->file : map->origin;
 }
 
 /* `piece` is anonymous memory where its origin's text was. While it can be written it may yet
  * become a copy, so it keeps the origin. */
-static void put_over_text(struct vp_map_tracker *t, struct vp_process *p,
-			  const struct vp_map_query *query, struct vp_process_map piece)
+static void put_over_text(struct vp_map_tracker *t, struct vp_tracee *p,
+			  const struct vp_map_query *query, struct vp_tracee_map piece)
 {
 	struct vp_held_file *origin = vp_file_ref(piece.origin);
 	const uint64_t end = piece.end;
@@ -191,12 +190,12 @@ static void put_over_text(struct vp_map_tracker *t, struct vp_process *p,
 		piece.end = copy->start;
 		put_anonymous(t, p, query->map.tid, piece);
 		put_map(t, p,
-			&(struct vp_process_map){ .start = copy->start,
-						  .end = copy->end,
-						  .time = piece.time,
-						  .base = piece.base,
-						  .unsure_until = compared_at,
-						  .file = origin });
+			&(struct vp_tracee_map){ .start = copy->start,
+						 .end = copy->end,
+						 .time = piece.time,
+						 .base = piece.base,
+						 .unsure_until = compared_at,
+						 .file = origin });
 		piece.start = copy->end;
 	}
 	piece.end = end;
@@ -205,13 +204,13 @@ static void put_over_text(struct vp_map_tracker *t, struct vp_process *p,
 }
 
 /* A JIT makes a record at every change of protection, and most of those records add nothing. */
-static bool is_known_jit_range(const struct vp_process *p, const struct vp_map_query *query)
+static bool is_known_jit_range(const struct vp_tracee *p, const struct vp_map_query *query)
 {
 	uint64_t at = query->map.start, end = at + query->map.len;
-	for (size_t i = vp_process_find_map(p, at); at < end; i++) {
-		if (i == vp_process_map_count(p))
+	for (size_t i = vp_tracee_find_map(p, at); at < end; i++) {
+		if (i == vp_tracee_map_count(p))
 			return false;
-		const struct vp_process_map *known = vp_process_map_at(p, i);
+		const struct vp_tracee_map *known = vp_tracee_map_at(p, i);
 		if (known->start > at || !known->anonymous ||
 		    known->file != file_of_anonymous_code(p) ||
 		    (known->origin && !query->identity.is_writable))
@@ -222,24 +221,23 @@ static bool is_known_jit_range(const struct vp_process *p, const struct vp_map_q
 }
 
 /* Returns the first part of a range that lies over a file's text, or an empty one at its end. */
-static struct vp_process_map next_over_text(const struct vp_process *p, uint64_t start,
-					    uint64_t end)
+static struct vp_tracee_map next_over_text(const struct vp_tracee *p, uint64_t start, uint64_t end)
 {
-	for (size_t i = vp_process_find_map(p, start); i < vp_process_map_count(p); i++) {
-		const struct vp_process_map *old = vp_process_map_at(p, i);
+	for (size_t i = vp_tracee_find_map(p, start); i < vp_tracee_map_count(p); i++) {
+		const struct vp_tracee_map *old = vp_tracee_map_at(p, i);
 		if (old->start >= end)
 			break;
 		if (origin_of(old))
-			return (struct vp_process_map){ .start = old->start > start ? old->start
-										    : start,
-							.end = old->end < end ? old->end : end,
-							.base = old->base,
-							.origin = origin_of(old) };
+			return (struct vp_tracee_map){ .start = old->start > start ? old->start
+										   : start,
+						       .end = old->end < end ? old->end : end,
+						       .base = old->base,
+						       .origin = origin_of(old) };
 	}
-	return (struct vp_process_map){ .start = end, .end = end };
+	return (struct vp_tracee_map){ .start = end, .end = end };
 }
 
-static bool add_anonymous(struct vp_map_tracker *t, struct vp_process *p,
+static bool add_anonymous(struct vp_map_tracker *t, struct vp_tracee *p,
 			  const struct vp_map_query *query)
 {
 	if (is_known_jit_range(p, query))
@@ -247,12 +245,12 @@ static bool add_anonymous(struct vp_map_tracker *t, struct vp_process *p,
 	const struct vp_task_event *event = &query->map;
 	bool looked_up = false;
 	for (uint64_t at = event->start, end = at + event->len; at < end;) {
-		struct vp_process_map piece = next_over_text(p, at, end);
+		struct vp_tracee_map piece = next_over_text(p, at, end);
 		piece.time = event->time;
 		looked_up |= put_anonymous(t, p, event->tid,
-					   (struct vp_process_map){ .start = at,
-								    .end = piece.start,
-								    .time = event->time });
+					   (struct vp_tracee_map){ .start = at,
+								   .end = piece.start,
+								   .time = event->time });
 		if (piece.origin)
 			put_over_text(t, p, query, piece);
 		looked_up |= piece.origin != NULL;
@@ -278,14 +276,14 @@ static bool is_memory_file(struct vp_map_tracker *t, const struct vp_map_query *
 	return !is_elf;
 }
 
-bool vp_map_tracker_add(struct vp_map_tracker *t, struct vp_process *p,
+bool vp_map_tracker_add(struct vp_map_tracker *t, struct vp_tracee *p,
 			const struct vp_map_query *query)
 {
 	const struct vp_task_event *event = &query->map;
-	struct vp_process_map map = { .start = event->start,
-				      .end = event->start + event->len,
-				      .base = event->start - event->offset,
-				      .time = event->time };
+	struct vp_tracee_map map = { .start = event->start,
+				     .end = event->start + event->len,
+				     .base = event->start - event->offset,
+				     .time = event->time };
 	if (vp_map_is_anonymous(event->name))
 		return add_anonymous(t, p, query);
 	bool looked_up = vp_jitdump_is_named_for(event->name, 0);
@@ -301,7 +299,7 @@ bool vp_map_tracker_add(struct vp_map_tracker *t, struct vp_process *p,
 	return looked_up;
 }
 
-void vp_map_tracker_add_origin(struct vp_map_tracker *t, struct vp_process *p,
+void vp_map_tracker_add_origin(struct vp_map_tracker *t, struct vp_tracee *p,
 			       const struct vp_text_origin *origin, uint64_t time)
 {
 	struct vp_map_query query = origin->query;
@@ -309,22 +307,22 @@ void vp_map_tracker_add_origin(struct vp_map_tracker *t, struct vp_process *p,
 	query.map.time = time;
 	struct vp_held_file *file = vp_files_identify(t->files, &query, &(bool){ false });
 	if (file && file->kind == VP_FILE_ELF)
-		vp_process_add_map(p, &(struct vp_process_map){ .start = origin->copy.start,
-								.end = origin->copy.end,
-								.time = time,
-								.base = origin->base,
-								.origin = file });
+		vp_tracee_add_map(p, &(struct vp_tracee_map){ .start = origin->copy.start,
+							      .end = origin->copy.end,
+							      .time = time,
+							      .base = origin->base,
+							      .origin = file });
 }
 
-void vp_map_tracker_fork(struct vp_process *child, const struct vp_process *parent)
+void vp_map_tracker_fork(struct vp_tracee *child, const struct vp_tracee *parent)
 {
-	for (size_t i = 0; parent && i < vp_process_map_count(parent); i++) {
-		struct vp_process_map map = *vp_process_map_at(parent, i);
+	for (size_t i = 0; parent && i < vp_tracee_map_count(parent); i++) {
+		struct vp_tracee_map map = *vp_tracee_map_at(parent, i);
 		map.unsure_until = 0;
 		child->has_inherited_code |= map.anonymous;
 		/* The child can put other code into anonymous memory, and has a perf map of its
 		 * own. */
 		map.file = map.anonymous ? NULL : map.file;
-		vp_process_add_map(child, &map);
+		vp_tracee_add_map(child, &map);
 	}
 }

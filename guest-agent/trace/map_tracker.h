@@ -21,19 +21,18 @@ struct vp_map_tracker {
 };
 
 /* Takes in a map. Returns true if it needed the process to be still there. */
-bool vp_map_tracker_add(struct vp_map_tracker *t, struct vp_process *p,
+bool vp_map_tracker_add(struct vp_map_tracker *t, struct vp_tracee *p,
 			const struct vp_map_query *query);
 /* Notes what a range is a copy of, before its map is added. */
-void vp_map_tracker_add_origin(struct vp_map_tracker *t, struct vp_process *p,
+void vp_map_tracker_add_origin(struct vp_map_tracker *t, struct vp_tracee *p,
 			       const struct vp_text_origin *origin, uint64_t time);
 /* Gives a new process the maps of its parent, which may be NULL. */
-void vp_map_tracker_fork(struct vp_process *child, const struct vp_process *parent);
+void vp_map_tracker_fork(struct vp_tracee *child, const struct vp_tracee *parent);
 /* Gives the anonymous code that a process has inherited a JIT file of its own. */
-void vp_map_tracker_adopt_code(struct vp_map_tracker *t, struct vp_process *p);
+void vp_map_tracker_adopt_code(struct vp_map_tracker *t, struct vp_tracee *p);
 /* Takes back the names of maps that an exec at `time` replaced while they were being looked up. */
-void vp_map_tracker_retract_all(struct vp_map_tracker *t, const struct vp_process *p,
-				uint64_t time);
+void vp_map_tracker_retract_all(struct vp_map_tracker *t, const struct vp_tracee *p, uint64_t time);
 /* Checks whether the process has replaced its perf map. */
-void vp_map_tracker_check_jit(struct vp_map_tracker *t, struct vp_process *p);
+void vp_map_tracker_check_jit(struct vp_map_tracker *t, struct vp_tracee *p);
 /* Ends a process's program, by an exec or its last exit. */
-void vp_map_tracker_end_program(struct vp_map_tracker *t, struct vp_process *p);
+void vp_map_tracker_end_program(struct vp_map_tracker *t, struct vp_tracee *p);

@@ -9,7 +9,7 @@
 
 #define LARGEST_RECORD 4608 /* a map with the longest path */
 
-struct perf_event_attr vp_ring_attr(uint64_t config)
+struct perf_event_attr vp_perf_ring_attr(uint64_t config)
 {
 	return (struct perf_event_attr){ .type = PERF_TYPE_SOFTWARE,
 					 .size = sizeof(struct perf_event_attr),
@@ -26,7 +26,7 @@ int vp_event_open(struct perf_event_attr *attr, int cpu)
 	return (int)syscall(SYS_perf_event_open, attr, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC);
 }
 
-int vp_ring_open(struct vp_ring *ring, struct perf_event_attr *attr, int cpu, size_t size)
+int vp_perf_ring_open(struct vp_perf_ring *ring, struct perf_event_attr *attr, int cpu, size_t size)
 {
 	VP_AUTO(vp_closep) int fd = vp_event_open(attr, cpu);
 	void *page = fd < 0 ? MAP_FAILED
@@ -34,19 +34,20 @@ int vp_ring_open(struct vp_ring *ring, struct perf_event_attr *attr, int cpu, si
 				   MAP_SHARED, fd, 0);
 	if (page == MAP_FAILED)
 		return -errno;
-	*ring = (struct vp_ring){ vp_take_fd(&fd), page, size };
+	*ring = (struct vp_perf_ring){ vp_take_fd(&fd), page, size };
 	return 0;
 }
 
-void vp_ring_close(struct vp_ring *ring)
+void vp_perf_ring_close(struct vp_perf_ring *ring)
 {
 	if (ring->fd >= 0)
 		munmap(ring->page, (size_t)getpagesize() + ring->size);
 	vp_closep(&ring->fd);
 }
 
-uint64_t vp_ring_drain(struct vp_ring *ring, bool (*visit)(const struct vp_ring_record *, void *),
-		       void *context, bool *was_full)
+uint64_t vp_perf_ring_drain(struct vp_perf_ring *ring,
+			    bool (*visit)(const struct vp_perf_ring_record *, void *),
+			    void *context, bool *was_full)
 {
 	static uint8_t joined[1 << 16];
 	*was_full = false;
@@ -71,9 +72,10 @@ uint64_t vp_ring_drain(struct vp_ring *ring, bool (*visit)(const struct vp_ring_
 			memcpy(joined + until_wrap, data, header.size - until_wrap);
 			bytes = joined;
 		}
-		struct vp_ring_record record = { header.type, header.misc,
-						 vp_cursor_over(bytes + sizeof(header),
-								header.size - sizeof(header)) };
+		struct vp_perf_ring_record record = {
+			header.type, header.misc,
+			vp_cursor_over(bytes + sizeof(header), header.size - sizeof(header))
+		};
 		if (!visit(&record, context))
 			break;
 		if (header.type == PERF_RECORD_LOST && record.body.left >= 16)

@@ -21,19 +21,19 @@
 #define SMALLEST_RING (64U << 10)
 #define SAMPLES_IN_A_RING 8
 
-struct cpu {
-	struct vp_ring ring;
+struct sampled_cpu {
+	struct vp_perf_ring ring;
 	int64_t clock_gap; /* between the event's two clocks, outside its handler */
 	struct vp_sampling_cost cost;
 };
 
-struct vp_stacks {
+struct vp_stack_sampler {
 	struct vp_port *port;
-	const struct vp_tasks *tasks;
+	const struct vp_task_tracker *tasks;
 	struct vp_agent_cost *cost;
 	struct vp_unwinder *unwinder;
 	const struct vp_unwind_arch *arch; /* NULL where the kernel has to follow frame pointers */
-	struct cpu *cpus;
+	struct sampled_cpu *cpus;
 	uint32_t cpu_count;
 	uint64_t wanted_period, period, reviewed_at;
 	uint64_t empty_until;  /* the rings hold no sample before this time */
@@ -43,18 +43,18 @@ struct vp_stacks {
 };
 
 struct batch {
-	struct vp_stacks *stacks;
+	struct vp_stack_sampler *stacks;
 	uint32_t cpu;
 	uint64_t until, began_ns;
 	/* `lacking` is the process whose files the next sample waits for, and `opened` the one
 	 * whose files were opened last. */
-	const struct vp_process *lacking, *opened;
+	const struct vp_tracee *lacking, *opened;
 	uint32_t tid;
 };
 
 /* Since Linux 6.16, throttling stops the timer from its own handler, which some kernels do not
  * survive. */
-uint64_t vp_stacks_shortest_period(void)
+uint64_t vp_stack_sampler_shortest_period(void)
 {
 	char text[32];
 	vp_read_small(text, sizeof(text), "/proc/sys/kernel/perf_event_max_sample_rate");
@@ -62,8 +62,8 @@ uint64_t vp_stacks_shortest_period(void)
 	return VP_SECOND / (hz && hz < MAX_HZ ? hz : MAX_HZ);
 }
 
-uint64_t vp_stacks_next_period(uint64_t period, uint64_t wanted,
-			       const struct vp_sampling_cost *cost)
+uint64_t vp_stack_sampler_next_period(uint64_t period, uint64_t wanted,
+				      const struct vp_sampling_cost *cost)
 {
 	uint64_t each = cost->samples >= ENOUGH_SAMPLES ? cost->handler_ns / cost->samples : 0;
 	each += cost->unwinding_ns;
@@ -75,29 +75,30 @@ uint64_t vp_stacks_next_period(uint64_t period, uint64_t wanted,
 	return period > wanted ? period : wanted;
 }
 
-struct vp_stacks *vp_stacks_new(struct vp_port *port, const struct vp_tasks *tasks, uint64_t period,
-				struct vp_agent_cost *cost)
+struct vp_stack_sampler *vp_stack_sampler_new(struct vp_port *port,
+					      const struct vp_task_tracker *tasks, uint64_t period,
+					      struct vp_agent_cost *cost)
 {
-	struct vp_stacks *s = vp_alloc(sizeof(*s));
-	*s = (struct vp_stacks){ .port = port,
-				 .tasks = tasks,
-				 .cost = cost,
-				 .unwinder = vp_unwinder_new(port),
-				 .arch = vp_unwind_arch_of(PERF_SAMPLE_REGS_ABI_64),
-				 .wanted_period = period,
-				 .period = period };
+	struct vp_stack_sampler *s = vp_alloc(sizeof(*s));
+	*s = (struct vp_stack_sampler){ .port = port,
+					.tasks = tasks,
+					.cost = cost,
+					.unwinder = vp_unwinder_new(port),
+					.arch = vp_unwind_arch_of(PERF_SAMPLE_REGS_ABI_64),
+					.wanted_period = period,
+					.period = period };
 	return s;
 }
 
-static void close_cpus(struct vp_stacks *s)
+static void close_cpus(struct vp_stack_sampler *s)
 {
 	while (s->cpu_count)
-		vp_ring_close(&s->cpus[--s->cpu_count].ring);
+		vp_perf_ring_close(&s->cpus[--s->cpu_count].ring);
 	free(s->cpus);
 	s->cpus = NULL;
 }
 
-void vp_stacks_free(struct vp_stacks *s)
+void vp_stack_sampler_free(struct vp_stack_sampler *s)
 {
 	if (!s)
 		return;
@@ -106,9 +107,9 @@ void vp_stacks_free(struct vp_stacks *s)
 	free(s);
 }
 
-static struct perf_event_attr attr_of(const struct vp_stacks *s, uint32_t ring_size)
+static struct perf_event_attr attr_of(const struct vp_stack_sampler *s, uint32_t ring_size)
 {
-	struct perf_event_attr attr = vp_ring_attr(PERF_COUNT_SW_CPU_CLOCK);
+	struct perf_event_attr attr = vp_perf_ring_attr(PERF_COUNT_SW_CPU_CLOCK);
 	/* The kernel reads the count as the timer fires, and the time enabled after it has walked
 	 * the stack. Their difference is what the sample cost. */
 	attr.sample_type |= PERF_SAMPLE_TID | PERF_SAMPLE_READ | PERF_SAMPLE_CALLCHAIN;
@@ -125,7 +126,7 @@ static struct perf_event_attr attr_of(const struct vp_stacks *s, uint32_t ring_s
 	return attr;
 }
 
-int vp_stacks_open(struct vp_stacks *s, uint32_t cpu_count)
+int vp_stack_sampler_open(struct vp_stack_sampler *s, uint32_t cpu_count)
 {
 	close_cpus(s);
 	uint32_t size = LARGEST_RING;
@@ -134,16 +135,16 @@ int vp_stacks_open(struct vp_stacks *s, uint32_t cpu_count)
 	s->cpus = vp_alloc(cpu_count * sizeof(*s->cpus));
 	while (s->cpu_count < cpu_count) {
 		struct perf_event_attr attr = attr_of(s, size);
-		struct vp_ring *ring = &s->cpus[s->cpu_count].ring;
+		struct vp_perf_ring *ring = &s->cpus[s->cpu_count].ring;
 		ring->fd = -1;
-		int r = vp_ring_open(ring, &attr, (int)s->cpu_count++, size);
+		int r = vp_perf_ring_open(ring, &attr, (int)s->cpu_count++, size);
 		if (r < 0 && r != -ENODEV)
 			return r;
 	}
 	return 0;
 }
 
-static void reset_cost(struct cpu *cpu)
+static void reset_cost(struct sampled_cpu *cpu)
 {
 	uint64_t clocks[2];
 	if (read(cpu->ring.fd, clocks, sizeof(clocks)) == (ssize_t)sizeof(clocks))
@@ -151,7 +152,7 @@ static void reset_cost(struct cpu *cpu)
 	cpu->cost = (struct vp_sampling_cost){ 0 };
 }
 
-void vp_stacks_enable(struct vp_stacks *s)
+void vp_stack_sampler_enable(struct vp_stack_sampler *s)
 {
 	for (uint32_t i = 0; i < s->cpu_count; i++) {
 		ioctl(s->cpus[i].ring.fd, PERF_EVENT_IOC_ENABLE, 0);
@@ -160,12 +161,12 @@ void vp_stacks_enable(struct vp_stacks *s)
 	s->reviewed_at = vp_now();
 }
 
-int vp_stacks_fd(const struct vp_stacks *s, uint32_t cpu)
+int vp_stack_sampler_fd(const struct vp_stack_sampler *s, uint32_t cpu)
 {
 	return s && cpu < s->cpu_count ? s->cpus[cpu].ring.fd : -1;
 }
 
-static void count_cost(struct cpu *cpu, struct vp_cursor *c)
+static void count_cost(struct sampled_cpu *cpu, struct vp_cursor *c)
 {
 	uint64_t fired = vp_cursor_le64(c);
 	int64_t spent = (int64_t)(vp_cursor_le64(c) - fired) - cpu->clock_gap;
@@ -176,7 +177,7 @@ static void count_cost(struct cpu *cpu, struct vp_cursor *c)
 /* Without frame pointers, the user part of the kernel's chain holds arbitrary words of memory,
  * which must not leave the guest. So if there is an unwinder, that part is returned for it alone,
  * from the first caller on. */
-static struct vp_cursor read_chain(const struct vp_stacks *s, struct vp_cursor *c,
+static struct vp_cursor read_chain(const struct vp_stack_sampler *s, struct vp_cursor *c,
 				   struct vp_stack *stack)
 {
 	uint64_t count = vp_cursor_le64(c);
@@ -196,7 +197,7 @@ static struct vp_cursor read_chain(const struct vp_stacks *s, struct vp_cursor *
 }
 
 /* Returns false for a kernel thread. */
-static bool read_user_part(const struct vp_stacks *s, struct vp_cursor c,
+static bool read_user_part(const struct vp_stack_sampler *s, struct vp_cursor c,
 			   struct vp_user_sample *user)
 {
 	if (!s->arch || (user->abi = vp_cursor_le64(&c)) == PERF_SAMPLE_REGS_ABI_NONE)
@@ -210,11 +211,11 @@ static bool read_user_part(const struct vp_stacks *s, struct vp_cursor c,
 	return !c.overrun && used <= room;
 }
 
-static bool visit(const struct vp_ring_record *record, void *context)
+static bool visit(const struct vp_perf_ring_record *record, void *context)
 {
 	struct batch *batch = context;
-	struct vp_stacks *s = batch->stacks;
-	struct cpu *cpu = &s->cpus[batch->cpu];
+	struct vp_stack_sampler *s = batch->stacks;
+	struct sampled_cpu *cpu = &s->cpus[batch->cpu];
 	cpu->cost.overloaded |= record->type == PERF_RECORD_THROTTLE;
 	if (record->type != PERF_RECORD_SAMPLE)
 		return true;
@@ -229,7 +230,7 @@ static bool visit(const struct vp_ring_record *record, void *context)
 	}
 	if (!batch->began_ns)
 		batch->began_ns = vp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-	const struct vp_process *p = s->arch ? vp_tasks_find(s->tasks, stack.pid) : NULL;
+	const struct vp_tracee *p = s->arch ? vp_task_tracker_find(s->tasks, stack.pid) : NULL;
 	if (p && p != batch->opened && vp_unwinder_lacks_files(s->unwinder, p)) {
 		batch->lacking = p;
 		return false;
@@ -244,20 +245,20 @@ static bool visit(const struct vp_ring_record *record, void *context)
 /* Files are opened between two drains, because opening them drains the other rings meanwhile. */
 static void drain(struct batch *batch)
 {
-	struct vp_stacks *s = batch->stacks;
-	struct cpu *cpu = &s->cpus[batch->cpu];
+	struct vp_stack_sampler *s = batch->stacks;
+	struct sampled_cpu *cpu = &s->cpus[batch->cpu];
 	do {
 		if ((batch->opened = batch->lacking))
 			vp_unwinder_open_files(s->unwinder, batch->lacking, batch->tid);
 		batch->lacking = NULL;
 		bool was_full;
-		uint64_t lost = vp_ring_drain(&cpu->ring, visit, batch, &was_full);
+		uint64_t lost = vp_perf_ring_drain(&cpu->ring, visit, batch, &was_full);
 		s->cost->lost_stacks += lost;
 		cpu->cost.overloaded |= lost || was_full;
 	} while (batch->lacking);
 }
 
-void vp_stacks_take_until(struct vp_stacks *s, uint64_t time)
+void vp_stack_sampler_take_until(struct vp_stack_sampler *s, uint64_t time)
 {
 	if (!s || time <= s->empty_until)
 		return;
@@ -269,7 +270,7 @@ void vp_stacks_take_until(struct vp_stacks *s, uint64_t time)
 		s->unwinding_ns += vp_clock_ns(CLOCK_THREAD_CPUTIME_ID) - batch.began_ns;
 }
 
-static void count_helper(struct vp_stacks *s)
+static void count_helper(struct vp_stack_sampler *s)
 {
 	uint64_t spent = vp_unwinder_cpu_ns(s->unwinder) - s->helper_ns;
 	s->helper_ns += spent;
@@ -277,7 +278,7 @@ static void count_helper(struct vp_stacks *s)
 	s->cost->cpu_ns += spent;
 }
 
-void vp_stacks_send(struct vp_stacks *s, bool last)
+void vp_stack_sampler_send(struct vp_stack_sampler *s, bool last)
 {
 	if (s && last) {
 		vp_unwinder_finish(s->unwinder);
@@ -287,15 +288,15 @@ void vp_stacks_send(struct vp_stacks *s, bool last)
 	}
 }
 
-uint64_t vp_stacks_oldest_unsent(const struct vp_stacks *s)
+uint64_t vp_stack_sampler_oldest_unsent(const struct vp_stack_sampler *s)
 {
 	return s ? vp_unwinder_oldest(s->unwinder) : UINT64_MAX;
 }
 
 /* All CPUs share the period of the one on which sampling costs most. */
-static uint64_t choose_period(struct vp_stacks *s, uint64_t elapsed)
+static uint64_t choose_period(struct vp_stack_sampler *s, uint64_t elapsed)
 {
-	uint64_t wanted = vp_stacks_shortest_period(), period = 0, samples = 0;
+	uint64_t wanted = vp_stack_sampler_shortest_period(), period = 0, samples = 0;
 	wanted = wanted > s->wanted_period ? wanted : s->wanted_period;
 	for (uint32_t i = 0; i < s->cpu_count; i++)
 		samples += s->cpus[i].cost.samples;
@@ -305,13 +306,13 @@ static uint64_t choose_period(struct vp_stacks *s, uint64_t elapsed)
 	uint64_t each = s->unwinding_ns / (samples > of_one_busy_cpu ? samples : of_one_busy_cpu);
 	for (uint32_t i = 0; i < s->cpu_count; i++) {
 		s->cpus[i].cost.unwinding_ns = each;
-		uint64_t next = vp_stacks_next_period(s->period, wanted, &s->cpus[i].cost);
+		uint64_t next = vp_stack_sampler_next_period(s->period, wanted, &s->cpus[i].cost);
 		period = next > period ? next : period;
 	}
 	return period ? period : s->period;
 }
 
-void vp_stacks_review(struct vp_stacks *s)
+void vp_stack_sampler_review(struct vp_stack_sampler *s)
 {
 	uint64_t now = vp_now();
 	if (!s || now < s->reviewed_at + REVIEW_INTERVAL)

@@ -8,13 +8,13 @@
 
 int vp_switches_open(struct vp_switches *s, int cpu, size_t ring_size)
 {
-	struct perf_event_attr attr = vp_ring_attr(PERF_COUNT_SW_DUMMY);
+	struct perf_event_attr attr = vp_perf_ring_attr(PERF_COUNT_SW_DUMMY);
 	attr.context_switch = 1;
 	attr.wakeup_watermark = (uint32_t)ring_size / 4;
-	VP_TRY(vp_ring_open(&s->ring, &attr, cpu, ring_size));
+	VP_TRY(vp_perf_ring_open(&s->ring, &attr, cpu, ring_size));
 	s->cpu = cpu;
 
-	attr = vp_ring_attr(PERF_COUNT_SW_CPU_CLOCK);
+	attr = vp_perf_ring_attr(PERF_COUNT_SW_CPU_CLOCK);
 	attr.sample_type |= PERF_SAMPLE_TID;
 	attr.sample_period = PROBE_PERIOD;
 	attr.disabled = 1;
@@ -27,7 +27,7 @@ void vp_switches_close(struct vp_switches *s)
 {
 	if (s->ring.fd >= 0)
 		vp_closep(&s->probe);
-	vp_ring_close(&s->ring);
+	vp_perf_ring_close(&s->ring);
 	vp_buffer_clear(&s->pending);
 }
 
@@ -66,7 +66,7 @@ static void put(struct vp_switches *s, uint64_t time, uint32_t tid)
 	s->last_tid = tid;
 }
 
-static bool visit(const struct vp_ring_record *record, void *context)
+static bool visit(const struct vp_perf_ring_record *record, void *context)
 {
 	struct vp_switches *s = context;
 	/* A switch out names the next thread, and has the layout of the probe's sample. */
@@ -83,11 +83,11 @@ static bool visit(const struct vp_ring_record *record, void *context)
 uint64_t vp_switches_send(struct vp_switches *s, struct vp_port *port)
 {
 	bool was_full;
-	uint64_t lost = vp_ring_drain(&s->ring, visit, s, &was_full);
+	uint64_t lost = vp_perf_ring_drain(&s->ring, visit, s, &was_full);
 	if (s->probing && s->pending.len)
 		s->probing = ioctl(s->probe, PERF_EVENT_IOC_DISABLE, 0) < 0;
 	if (was_full) {
-		lost += vp_ring_drain(&s->ring, visit, s, &(bool){ false });
+		lost += vp_perf_ring_drain(&s->ring, visit, s, &(bool){ false });
 		put(s, s->last_time, VP_TID_UNKNOWN);
 		vp_switches_probe(s);
 	}

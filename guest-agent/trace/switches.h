@@ -5,7 +5,7 @@
 #include "guest-agent/trace/ring.h"
 
 struct vp_switches {
-	struct vp_ring ring;
+	struct vp_perf_ring ring;
 	int cpu, probe;
 	bool probing; /* a timer samples the CPU until it has said who runs */
 	uint64_t last_time, count;

@@ -21,11 +21,11 @@
 #define JITS_AT_ONCE 32
 #define MOST_TURNS 8 /* that it takes to check all JITs */
 
-struct vp_tasks {
+struct vp_task_tracker {
 	struct vp_map_tracker maps;
 	struct vp_buffer *out;
 	void *by_pid;
-	struct vp_process *latest;    /* that a map was of, since the next mostly is too; or NULL */
+	struct vp_tracee *latest;     /* that a map was of, since the next mostly is too; or NULL */
 	struct vp_buffer jit_pids;    /* u32, with the one to check next in front */
 	struct vp_buffer rescan_pids; /* u32 */
 	struct vp_buffer forked_pids; /* u32, of this batch's children of JITs */
@@ -38,22 +38,22 @@ static int by_pid(const void *a, const void *b)
 	return (left > right) - (left < right);
 }
 
-static struct vp_process *find(const struct vp_tasks *tasks, uint32_t pid)
+static struct vp_tracee *find(const struct vp_task_tracker *tasks, uint32_t pid)
 {
 	if (tasks->latest && tasks->latest->pid == pid)
 		return tasks->latest;
-	struct vp_process **found = tfind(&pid, &tasks->by_pid, by_pid);
+	struct vp_tracee **found = tfind(&pid, &tasks->by_pid, by_pid);
 	return found ? *found : NULL;
 }
 
-const struct vp_process *vp_tasks_find(const struct vp_tasks *tasks, uint32_t pid)
+const struct vp_tracee *vp_task_tracker_find(const struct vp_task_tracker *tasks, uint32_t pid)
 {
 	return find(tasks, pid);
 }
 
-static struct vp_process *find_or_add(struct vp_tasks *tasks, uint32_t pid)
+static struct vp_tracee *find_or_add(struct vp_task_tracker *tasks, uint32_t pid)
 {
-	struct vp_process *p = find(tasks, pid);
+	struct vp_tracee *p = find(tasks, pid);
 	if (p)
 		return p;
 	p = vp_alloc(sizeof(*p));
@@ -63,7 +63,7 @@ static struct vp_process *find_or_add(struct vp_tasks *tasks, uint32_t pid)
 	return p;
 }
 
-static void take_out(struct vp_tasks *tasks, const struct vp_process *p)
+static void take_out(struct vp_task_tracker *tasks, const struct vp_tracee *p)
 {
 	tdelete(p, &tasks->by_pid, by_pid);
 	tasks->latest = NULL;
@@ -71,18 +71,18 @@ static void take_out(struct vp_tasks *tasks, const struct vp_process *p)
 
 static void free_process(void *p)
 {
-	vp_process_clear(p);
+	vp_tracee_clear(p);
 	free(p);
 }
 
-struct vp_tasks *vp_tasks_new(struct vp_files *files, struct vp_buffer *out)
+struct vp_task_tracker *vp_task_tracker_new(struct vp_files *files, struct vp_buffer *out)
 {
-	struct vp_tasks *tasks = vp_alloc(sizeof(*tasks));
-	*tasks = (struct vp_tasks){ .maps = { .files = files, .out = out }, .out = out };
+	struct vp_task_tracker *tasks = vp_alloc(sizeof(*tasks));
+	*tasks = (struct vp_task_tracker){ .maps = { .files = files, .out = out }, .out = out };
 	return tasks;
 }
 
-void vp_tasks_reset(struct vp_tasks *tasks)
+void vp_task_tracker_reset(struct vp_task_tracker *tasks)
 {
 	tdestroy(tasks->by_pid, free_process);
 	tasks->by_pid = tasks->latest = NULL;
@@ -91,14 +91,14 @@ void vp_tasks_reset(struct vp_tasks *tasks)
 	vp_buffer_clear(&tasks->forked_pids);
 }
 
-void vp_tasks_free(struct vp_tasks *tasks)
+void vp_task_tracker_free(struct vp_task_tracker *tasks)
 {
 	if (tasks)
-		vp_tasks_reset(tasks);
+		vp_task_tracker_reset(tasks);
 	free(tasks);
 }
 
-static void watch_jit(struct vp_tasks *tasks, struct vp_process *p)
+static void watch_jit(struct vp_task_tracker *tasks, struct vp_tracee *p)
 {
 	if (!p->jit || p->is_among_jits)
 		return;
@@ -106,18 +106,18 @@ static void watch_jit(struct vp_tasks *tasks, struct vp_process *p)
 	vp_buffer_le32(&tasks->jit_pids, p->pid);
 }
 
-static struct vp_process *jit_at(const struct vp_tasks *tasks, size_t index)
+static struct vp_tracee *jit_at(const struct vp_task_tracker *tasks, size_t index)
 {
 	return find(tasks, vp_load32(tasks->jit_pids.data + index * sizeof(uint32_t)));
 }
 
-void vp_tasks_check_jits(struct vp_tasks *tasks, bool all)
+void vp_task_tracker_check_jits(struct vp_task_tracker *tasks, bool all)
 {
 	size_t count = tasks->jit_pids.len / sizeof(uint32_t);
 	if (!all && count > JITS_AT_ONCE)
 		count = count / MOST_TURNS > JITS_AT_ONCE ? count / MOST_TURNS : JITS_AT_ONCE;
 	for (size_t i = 0; i < count; i++) {
-		struct vp_process *p = jit_at(tasks, i);
+		struct vp_tracee *p = jit_at(tasks, i);
 		/* An earlier process with this pid can have left the pid in the list. */
 		if (!p || !p->is_among_jits)
 			continue;
@@ -130,17 +130,17 @@ void vp_tasks_check_jits(struct vp_tasks *tasks, bool all)
 	vp_buffer_drop_front(&tasks->jit_pids, count * sizeof(uint32_t));
 }
 
-uint64_t vp_tasks_final_until(const struct vp_tasks *tasks)
+uint64_t vp_task_tracker_final_until(const struct vp_task_tracker *tasks)
 {
 	for (size_t i = 0; i < tasks->jit_pids.len / sizeof(uint32_t); i++) {
-		const struct vp_process *p = jit_at(tasks, i);
+		const struct vp_tracee *p = jit_at(tasks, i);
 		if (p && p->jit && p->jit->fd >= 0)
 			return p->jit_checked_at;
 	}
 	return UINT64_MAX;
 }
 
-static void scan_later(struct vp_tasks *tasks, struct vp_process *p)
+static void scan_later(struct vp_task_tracker *tasks, struct vp_tracee *p)
 {
 	if (p->rescan_at || !p->pid)
 		return;
@@ -148,12 +148,12 @@ static void scan_later(struct vp_tasks *tasks, struct vp_process *p)
 	vp_buffer_le32(&tasks->rescan_pids, p->pid);
 }
 
-uint32_t vp_tasks_next_to_scan(struct vp_tasks *tasks, uint64_t now)
+uint32_t vp_task_tracker_next_to_scan(struct vp_task_tracker *tasks, uint64_t now)
 {
 	struct vp_buffer *pids = &tasks->rescan_pids;
 	for (size_t at = pids->len; at;) {
 		at -= sizeof(uint32_t);
-		struct vp_process *p = find(tasks, vp_load32(pids->data + at));
+		struct vp_tracee *p = find(tasks, vp_load32(pids->data + at));
 		if (p && p->rescan_at > now)
 			continue;
 		pids->len -= sizeof(uint32_t);
@@ -166,32 +166,32 @@ uint32_t vp_tasks_next_to_scan(struct vp_tasks *tasks, uint64_t now)
 	return 0;
 }
 
-uint32_t vp_tasks_take_cut(struct vp_tasks *tasks)
+uint32_t vp_task_tracker_take_cut(struct vp_task_tracker *tasks)
 {
 	uint32_t pid = tasks->cut_pid;
 	tasks->cut_pid = 0;
 	return pid;
 }
 
-static bool on_map(struct vp_tasks *tasks, struct vp_process *p, const struct vp_task_event *event,
-		   const struct vp_file_identity *identity)
+static bool on_map(struct vp_task_tracker *tasks, struct vp_tracee *p,
+		   const struct vp_task_event *event, const struct vp_file_identity *identity)
 {
 	/* Only the lookup of a file needs the ancestors. */
-	const struct vp_process *parent = identity->inode ? find(tasks, p->parent) : NULL;
+	const struct vp_tracee *parent = identity->inode ? find(tasks, p->parent) : NULL;
 	const struct vp_map_query query = { *event,
 					    *identity,
-					    { event->tid, vp_process_other_thread(p, event->tid),
+					    { event->tid, vp_tracee_other_thread(p, event->tid),
 					      p->parent, parent ? parent->parent : 0 } };
 	uint64_t failures = vp_watchdog_failures();
 	bool looked_up = vp_map_tracker_add(&tasks->maps, p, &query);
 	if (vp_watchdog_failures() != failures ||
-	    vp_process_map_count(p) > 2 * p->scanned_maps + MAX_STALE_MAPS)
+	    vp_tracee_map_count(p) > 2 * p->scanned_maps + MAX_STALE_MAPS)
 		scan_later(tasks, p);
 	watch_jit(tasks, p);
 	return looked_up;
 }
 
-static bool emit_name(struct vp_tasks *tasks, struct vp_task_event event)
+static bool emit_name(struct vp_task_tracker *tasks, struct vp_task_event event)
 {
 	char name[COMM_SIZE];
 	bool found =
@@ -202,24 +202,25 @@ static bool emit_name(struct vp_tasks *tasks, struct vp_task_event event)
 	return found;
 }
 
-static bool is_described(const struct vp_process *p)
+static bool is_described(const struct vp_tracee *p)
 {
 	return p && (p->started || p->scanned_at) && !p->rescan_at;
 }
 
-static void on_fork(struct vp_tasks *tasks, const struct vp_task_event *event, uint32_t parent_pid)
+static void on_fork(struct vp_task_tracker *tasks, const struct vp_task_event *event,
+		    uint32_t parent_pid)
 {
-	struct vp_process *child = find_or_add(tasks, event->pid);
-	const struct vp_process *parent = find(tasks, parent_pid);
+	struct vp_tracee *child = find_or_add(tasks, event->pid);
+	const struct vp_tracee *parent = find(tasks, parent_pid);
 	vp_map_tracker_end_program(&tasks->maps, child);
 	child->parent = parent_pid;
 	child->started = event->time;
-	vp_process_add_thread(child, event->tid);
+	vp_tracee_add_thread(child, event->tid);
 	vp_map_tracker_fork(child, parent);
 	if (child->has_inherited_code)
 		vp_buffer_le32(&tasks->forked_pids, child->pid);
 	/* Newer kernels name a kernel thread as they make it, and write no record of that. */
-	if (parent_pid == KTHREADD && !(parent && vp_process_map_count(parent)))
+	if (parent_pid == KTHREADD && !(parent && vp_tracee_map_count(parent)))
 		emit_name(tasks, (struct vp_task_event){ .kind = VP_TASK_COMM,
 							 .time = event->time + 1,
 							 .pid = event->pid,
@@ -232,10 +233,10 @@ static void on_fork(struct vp_tasks *tasks, const struct vp_task_event *event, u
 }
 
 /* Most children of a JIT have gone on to an exec by now, so their perf maps need no check. */
-void vp_tasks_end_batch(struct vp_tasks *tasks)
+void vp_task_tracker_end_batch(struct vp_task_tracker *tasks)
 {
 	for (size_t at = 0; at < tasks->forked_pids.len; at += sizeof(uint32_t)) {
-		struct vp_process *child = find(tasks, vp_load32(tasks->forked_pids.data + at));
+		struct vp_tracee *child = find(tasks, vp_load32(tasks->forked_pids.data + at));
 		if (!child)
 			continue;
 		uint64_t failures = vp_watchdog_failures();
@@ -247,17 +248,17 @@ void vp_tasks_end_batch(struct vp_tasks *tasks)
 	tasks->forked_pids.len = 0;
 }
 
-bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
-		    const struct vp_file_identity *identity)
+bool vp_task_tracker_apply(struct vp_task_tracker *tasks, const struct vp_task_event *event,
+			   const struct vp_file_identity *identity)
 {
 	if (event->kind == VP_TASK_MAP) {
 		tasks->latest = find_or_add(tasks, event->pid);
 		return on_map(tasks, tasks->latest, event, identity);
 	}
 	vp_task_event_encode(event, tasks->out);
-	struct vp_process *p = find(tasks, event->pid);
+	struct vp_tracee *p = find(tasks, event->pid);
 	if (event->kind == VP_TASK_EXIT && p) {
-		vp_process_remove_thread(p, event->tid);
+		vp_tracee_remove_thread(p, event->tid);
 		if (!p->threads.len) {
 			vp_map_tracker_end_program(&tasks->maps, p);
 			take_out(tasks, p);
@@ -271,11 +272,11 @@ bool vp_tasks_apply(struct vp_tasks *tasks, const struct vp_task_event *event,
 		vp_map_tracker_end_program(&tasks->maps, p);
 		p->started = event->time;
 		p->rescan_at = p->failed_scans = 0;
-		vp_process_add_thread(p, event->pid);
+		vp_tracee_add_thread(p, event->pid);
 	} else if (event->kind == VP_TASK_FORK && event->pid == event->tid) {
 		on_fork(tasks, event, event->parent_pid);
 	} else if (event->kind == VP_TASK_FORK) {
-		vp_process_add_thread(find_or_add(tasks, event->pid), event->tid);
+		vp_tracee_add_thread(find_or_add(tasks, event->pid), event->tid);
 	}
 	return false;
 }
@@ -287,7 +288,7 @@ static bool has_memory(uint32_t tid)
 	return readlink(path, &target, 1) >= 0 || errno != ENOENT;
 }
 
-struct listing {
+struct map_listing {
 	uint32_t tid;
 	bool whole, may_have_copies;
 	size_t lines, count;	  /* of all maps, and of those with code */
@@ -297,7 +298,7 @@ struct listing {
 
 static bool list_map(struct vp_task_event *map, const struct vp_file_identity *identity, void *job)
 {
-	struct listing *listing = job;
+	struct map_listing *listing = job;
 	listing->lines++;
 	if (!identity->is_code)
 		return true;
@@ -311,7 +312,7 @@ static bool list_map(struct vp_task_event *map, const struct vp_file_identity *i
 
 static void list_maps(void *job)
 {
-	struct listing *listing = job;
+	struct map_listing *listing = job;
 	listing->whole = vp_proc_maps_each(listing->tid, list_map, listing);
 	/* If a thread ends while its maps are read, the list just stops, without an error. */
 	if (!has_memory(listing->tid))
@@ -322,8 +323,8 @@ static void list_maps(void *job)
 
 static void clear_listing(void *job)
 {
-	vp_buffer_clear(&((struct listing *)job)->maps);
-	vp_buffer_clear(&((struct listing *)job)->origins);
+	vp_buffer_clear(&((struct map_listing *)job)->maps);
+	vp_buffer_clear(&((struct map_listing *)job)->origins);
 }
 
 /* Call this only for a task without memory, since a task in the middle of an exec can block this
@@ -340,7 +341,7 @@ static bool is_kernel_thread(uint32_t pid)
 
 /* Returns a thread through which the maps can be read, or 0. A main thread that has exited stays in
  * the list, without them. */
-static uint32_t list_threads(struct vp_process *p, bool leader_has_memory)
+static uint32_t list_threads(struct vp_tracee *p, bool leader_has_memory)
 {
 	char path[32];
 	snprintf(path, sizeof(path), "/proc/%u/task", p->pid);
@@ -350,11 +351,11 @@ static uint32_t list_threads(struct vp_process *p, bool leader_has_memory)
 		if (tid && (tid != p->pid || leader_has_memory))
 			vp_buffer_le32(&p->threads, tid);
 	}
-	return vp_process_other_thread(p, 0);
+	return vp_tracee_other_thread(p, 0);
 }
 
-static void take_listing(struct vp_tasks *tasks, struct vp_process *p,
-			 const struct listing *listing, uint64_t time)
+static void take_listing(struct vp_task_tracker *tasks, struct vp_tracee *p,
+			 const struct map_listing *listing, uint64_t time)
 {
 	struct vp_buffer threads = p->threads;
 	p->threads = (struct vp_buffer){ 0 };
@@ -380,9 +381,10 @@ static void take_listing(struct vp_tasks *tasks, struct vp_process *p,
 		scan_later(tasks, p);
 }
 
-void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid)
+void vp_task_tracker_scan(struct vp_task_tracker *tasks, uint32_t pid)
 {
-	static const struct vp_job_type type = { list_maps, clear_listing, sizeof(struct listing) };
+	static const struct vp_job_type type = { list_maps, clear_listing,
+						 sizeof(struct map_listing) };
 	/* The event is timed before /proc is read, so that the kernel's record of any change
 	 * meanwhile overrides it. */
 	struct vp_task_event event = {
@@ -394,11 +396,11 @@ void vp_tasks_scan(struct vp_tasks *tasks, uint32_t pid)
 		emit_name(tasks, event);
 		return;
 	}
-	struct vp_process *p = find_or_add(tasks, pid);
+	struct vp_tracee *p = find_or_add(tasks, pid);
 	vp_buffer_clear(&p->threads);
-	struct listing listing = { .tid = list_threads(p, leader_has_memory) };
+	struct map_listing listing = { .tid = list_threads(p, leader_has_memory) };
 	if (!listing.tid || !vp_watchdog_run(vp_account_of(listing.tid), &type, &listing))
-		listing = (struct listing){ 0 };
+		listing = (struct map_listing){ 0 };
 	/* The host takes an exec to mean that the process has no other maps, so only a complete
 	 * list starts with one. */
 	event.kind = listing.count && listing.whole ? VP_TASK_EXEC : VP_TASK_COMM;

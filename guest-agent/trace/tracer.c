@@ -27,8 +27,8 @@
 #define ALERT_BATCH_INTERVAL (2 * VP_MS)
 #define RECORDS_BEFORE_BATCHING 64
 
-struct cpu {
-	struct vp_ring sideband;
+struct traced_cpu {
+	struct vp_perf_ring sideband;
 	struct vp_switches switches;
 };
 
@@ -42,12 +42,12 @@ struct queued {
 struct vp_tracer {
 	struct vp_tracer_options options;
 	uint32_t cpu_count;
-	struct cpu *cpus;
+	struct traced_cpu *cpus;
 	struct pollfd *poll_set;
 	int online_fd;
 	char online[256];
 	bool sees_bpf, dropped, reported_cut;
-	struct vp_tasks *tasks; /* NULL if only the kernel's code is followed */
+	struct vp_task_tracker *tasks; /* NULL if only the kernel's code is followed */
 	struct vp_buffer queue, bodies, events;
 	uint64_t queued_until;
 	uint64_t complete_until; /* no task event before this time is missing from `events` */
@@ -55,30 +55,30 @@ struct vp_tracer {
 	uint64_t batch_at;	 /* 0 while every record is taken in at once */
 	uint64_t judged_at;	 /* when `is_idle` was */
 	bool is_idle, had_records;
-	uint64_t looked_up_at, window_began, window_records, recent_repeats;
-	struct vp_stacks *stacks; /* NULL if none are wanted */
+	uint64_t looked_up_at, period_began, period_records, period_repeats;
+	struct vp_stack_sampler *stacks; /* NULL if none are wanted */
 };
 
 static int open_sideband(struct vp_tracer *t, int number, size_t size)
 {
-	struct perf_event_attr attr = vp_ring_attr(PERF_COUNT_SW_DUMMY);
+	struct perf_event_attr attr = vp_perf_ring_attr(PERF_COUNT_SW_DUMMY);
 	attr.wakeup_watermark = 1;
 	attr.ksymbol = 1;
 	/* attr.build_id is not set: many kernels leave its flag in the records of other perf
 	 * sessions, which then take a device and inode for a build-id. */
 	if (t->options.files)
 		attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
-	struct vp_ring *ring = &t->cpus[number].sideband;
-	int r = vp_ring_open(ring, &attr, number, size);
+	struct vp_perf_ring *ring = &t->cpus[number].sideband;
+	int r = vp_perf_ring_open(ring, &attr, number, size);
 	t->sees_bpf |= r == 0;
 	attr.ksymbol = 0; /* since Linux 5.1 */
-	return r == -EINVAL ? vp_ring_open(ring, &attr, number, size) : r;
+	return r == -EINVAL ? vp_perf_ring_open(ring, &attr, number, size) : r;
 }
 
 static void close_cpus(struct vp_tracer *t)
 {
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
-		vp_ring_close(&cpu->sideband);
+	for (struct traced_cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
+		vp_perf_ring_close(&cpu->sideband);
 		vp_switches_close(&cpu->switches);
 	}
 }
@@ -101,13 +101,13 @@ static int open_cpus(struct vp_tracer *t)
 	t->cpus = vp_alloc(t->cpu_count * sizeof(*t->cpus));
 	t->poll_set = vp_alloc((VP_TRACER_FREE_SLOTS + RINGS_PER_CPU * (size_t)t->cpu_count) *
 			       sizeof(*t->poll_set));
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
+	for (struct traced_cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
 		cpu->sideband.fd = cpu->switches.ring.fd = -1;
 	size_t size = LARGEST_RING;
 	while (size > SMALLEST_RING && size * t->cpu_count > RING_MEMORY)
 		size /= 2;
 	for (int number = 0; number < (int)t->cpu_count; number++) {
-		struct cpu *cpu = &t->cpus[number];
+		struct traced_cpu *cpu = &t->cpus[number];
 		int r = open_sideband(t, number, size);
 		if (r == -ENODEV)
 			continue; /* offline */
@@ -115,7 +115,7 @@ static int open_cpus(struct vp_tracer *t)
 		if (t->options.files)
 			VP_TRY(vp_switches_open(&cpu->switches, number, size));
 	}
-	return t->stacks ? vp_stacks_open(t->stacks, t->cpu_count) : 0;
+	return t->stacks ? vp_stack_sampler_open(t->stacks, t->cpu_count) : 0;
 }
 
 int vp_tracer_new(const struct vp_tracer_options *options, struct vp_tracer **out)
@@ -125,10 +125,10 @@ int vp_tracer_new(const struct vp_tracer_options *options, struct vp_tracer **ou
 				 .online_fd = open(ONLINE_CPUS, O_RDONLY | O_CLOEXEC),
 				 .complete_until = vp_now(),
 				 .rescan_at = 1 };
-	t->tasks = options->files ? vp_tasks_new(options->files, &t->events) : NULL;
+	t->tasks = options->files ? vp_task_tracker_new(options->files, &t->events) : NULL;
 	if (t->tasks && options->stack_period)
-		t->stacks = vp_stacks_new(options->port, t->tasks, options->stack_period,
-					  options->cost);
+		t->stacks = vp_stack_sampler_new(options->port, t->tasks, options->stack_period,
+						 options->cost);
 	read_online(t);
 	int r = open_cpus(t);
 	if (r < 0)
@@ -144,8 +144,8 @@ void vp_tracer_free(struct vp_tracer *t)
 		return;
 	close_cpus(t);
 	vp_closep(&t->online_fd);
-	vp_stacks_free(t->stacks);
-	vp_tasks_free(t->tasks);
+	vp_stack_sampler_free(t->stacks);
+	vp_task_tracker_free(t->tasks);
 	vp_buffer_clear(&t->queue);
 	vp_buffer_clear(&t->bodies);
 	vp_buffer_clear(&t->events);
@@ -162,9 +162,10 @@ bool vp_tracer_sees_bpf(const struct vp_tracer *t)
 struct pollfd *vp_tracer_poll_set(struct vp_tracer *t, size_t *count, uint64_t *deadline)
 {
 	struct pollfd *slot = t->poll_set + VP_TRACER_FREE_SLOTS;
-	for (const struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
+	for (const struct traced_cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
 		*slot++ = (struct pollfd){ .fd = cpu->switches.ring.fd, .events = POLLIN };
-		*slot++ = (struct pollfd){ .fd = vp_stacks_fd(t->stacks, (uint32_t)(cpu - t->cpus)),
+		*slot++ = (struct pollfd){ .fd = vp_stack_sampler_fd(t->stacks,
+								     (uint32_t)(cpu - t->cpus)),
 					   .events = POLLIN };
 		*slot++ = (struct pollfd){ .fd = t->batch_at ? -1 : cpu->sideband.fd,
 					   .events = POLLIN };
@@ -177,7 +178,7 @@ struct pollfd *vp_tracer_poll_set(struct vp_tracer *t, size_t *count, uint64_t *
 
 /* A record from after the start of this round stays, since its cause may be in a ring that has
  * been read already. */
-static bool enqueue(const struct vp_ring_record *record, void *context)
+static bool enqueue(const struct vp_perf_ring_record *record, void *context)
 {
 	struct vp_tracer *t = context;
 	if (record->body.left < sizeof(uint64_t))
@@ -203,10 +204,10 @@ static bool enqueue(const struct vp_ring_record *record, void *context)
 static void fill_queue(struct vp_tracer *t)
 {
 	t->queued_until = vp_now();
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
+	for (struct traced_cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++) {
 		bool was_full;
 		t->options.cost->lost_records +=
-			vp_ring_drain(&cpu->sideband, enqueue, t, &was_full);
+			vp_perf_ring_drain(&cpu->sideband, enqueue, t, &was_full);
 		t->dropped |= was_full;
 	}
 }
@@ -217,7 +218,7 @@ static void start_over(struct vp_tracer *t)
 		&(struct vp_task_event){ .kind = VP_TASK_RESET, .time = t->complete_until },
 		&t->events);
 	if (t->tasks)
-		vp_tasks_reset(t->tasks);
+		vp_task_tracker_reset(t->tasks);
 	/* The scan is delayed, or a guest that keeps overflowing the rings would be scanned without
 	 * end. */
 	if (!t->rescan_at)
@@ -241,30 +242,30 @@ static void apply(struct vp_tracer *t, const struct queued *record, const uint8_
 			       &identity))
 		return;
 	event.time = record->time;
-	vp_stacks_take_until(t->stacks, event.time);
+	vp_stack_sampler_take_until(t->stacks, event.time);
 	size_t before = t->events.len;
 	if (!t->tasks)
 		vp_task_event_encode(&event, &t->events);
-	else if (vp_tasks_apply(t->tasks, &event, &identity))
+	else if (vp_task_tracker_apply(t->tasks, &event, &identity))
 		t->looked_up_at = vp_now();
 	else
-		t->recent_repeats += t->events.len == before;
+		t->period_repeats += t->events.len == before;
 }
 
 static void choose_pace(struct vp_tracer *t, size_t records, uint64_t now)
 {
-	if (now - t->window_began > 5 * BATCH_INTERVAL) {
-		t->window_began = now;
-		t->recent_repeats = t->recent_repeats >= 2UL * RECORDS_BEFORE_BATCHING
+	if (now - t->period_began > 5 * BATCH_INTERVAL) {
+		t->period_began = now;
+		t->period_repeats = t->period_repeats >= 2UL * RECORDS_BEFORE_BATCHING
 					    ? RECORDS_BEFORE_BATCHING
 					    : 0;
-		t->window_records = t->batch_at && records ? RECORDS_BEFORE_BATCHING : 0;
+		t->period_records = t->batch_at && records ? RECORDS_BEFORE_BATCHING : 0;
 	}
-	t->window_records += records;
-	bool batches = t->window_records >= RECORDS_BEFORE_BATCHING &&
+	t->period_records += records;
+	bool batches = t->period_records >= RECORDS_BEFORE_BATCHING &&
 		       now > t->looked_up_at + ALERT_AFTER_LOOKUP;
 	t->batch_at = batches					     ? now + BATCH_INTERVAL
-		      : t->recent_repeats >= RECORDS_BEFORE_BATCHING ? now + ALERT_BATCH_INTERVAL
+		      : t->period_repeats >= RECORDS_BEFORE_BATCHING ? now + ALERT_BATCH_INTERVAL
 								     : 0;
 }
 
@@ -291,9 +292,9 @@ static void take_in_sideband(struct vp_tracer *t)
 	for (size_t i = 0; i < count; i++)
 		apply(t, &records[i], bodies.data);
 	if (t->tasks)
-		vp_tasks_end_batch(t->tasks);
+		vp_task_tracker_end_batch(t->tasks);
 	t->had_records |= count > 0;
-	vp_stacks_take_until(t->stacks, until);
+	vp_stack_sampler_take_until(t->stacks, until);
 	t->complete_until = until;
 	choose_pace(t, count, vp_now());
 	if (t->queue.len)
@@ -321,7 +322,7 @@ static void send_rings(struct vp_tracer *t, bool everything)
 	if (everything || t->events.len > VP_CHUNK_SIZE / 4)
 		send_events(t);
 	const struct pollfd *slot = t->poll_set + VP_TRACER_FREE_SLOTS;
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count;
+	for (struct traced_cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count;
 	     cpu++, slot += RINGS_PER_CPU) {
 		if (everything || slot[0].revents || cpu->switches.probing)
 			cost->lost_records += vp_switches_send(&cpu->switches, t->options.port);
@@ -343,7 +344,7 @@ void vp_tracer_serve(struct vp_tracer *t)
 	/* A stack needs the maps of its time, so it is taken in along with the sideband. */
 	bool has_stacks = stack_ring_is_filling(t);
 	if (has_stacks)
-		vp_stacks_send(t->stacks, false);
+		vp_stack_sampler_send(t->stacks, false);
 	if (has_stacks || vp_now() >= t->batch_at)
 		take_in_sideband(t);
 	send_rings(t, false);
@@ -363,16 +364,16 @@ void vp_tracer_keep_flowing(struct vp_tracer *t)
 
 void vp_tracer_probe(struct vp_tracer *t)
 {
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
+	for (struct traced_cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
 		vp_switches_probe(&cpu->switches);
 	if (t->stacks)
-		vp_stacks_enable(t->stacks);
+		vp_stack_sampler_enable(t->stacks);
 }
 
 uint64_t vp_tracer_sent_until(const struct vp_tracer *t, uint64_t now)
 {
-	uint64_t oldest = vp_stacks_oldest_unsent(t ? t->stacks : NULL);
-	uint64_t final = t && t->tasks ? vp_tasks_final_until(t->tasks) : now;
+	uint64_t oldest = vp_stack_sampler_oldest_unsent(t ? t->stacks : NULL);
+	uint64_t final = t && t->tasks ? vp_task_tracker_final_until(t->tasks) : now;
 	oldest = oldest < final ? oldest : final;
 	return oldest < now ? oldest : now;
 }
@@ -380,8 +381,8 @@ uint64_t vp_tracer_sent_until(const struct vp_tracer *t, uint64_t now)
 static void scan_process(struct vp_tracer *t, uint32_t pid)
 {
 	take_in_sideband(t);
-	vp_tasks_scan(t->tasks, pid);
-	if (vp_tasks_take_cut(t->tasks) && !t->reported_cut) {
+	vp_task_tracker_scan(t->tasks, pid);
+	if (vp_task_tracker_take_cut(t->tasks) && !t->reported_cut) {
 		vp_port_notice(t->options.port,
 			       "some processes, such as %u, have more maps than the agent lists, "
 			       "so the code at their highest addresses stays unnamed",
@@ -394,14 +395,15 @@ static void scan_what_is_missing(struct vp_tracer *t)
 {
 	uint32_t pid;
 	for (int i = 0;
-	     i < SINGLE_SCANS_AT_ONCE && (pid = vp_tasks_next_to_scan(t->tasks, vp_now())); i++)
+	     i < SINGLE_SCANS_AT_ONCE && (pid = vp_task_tracker_next_to_scan(t->tasks, vp_now()));
+	     i++)
 		scan_process(t, pid);
 }
 
 void vp_tracer_judge_idleness(struct vp_tracer *t)
 {
 	uint64_t now = vp_now(), busy = 0;
-	for (struct cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
+	for (struct traced_cpu *cpu = t->cpus; cpu < t->cpus + t->cpu_count; cpu++)
 		busy += vp_switches_take_busy(&cpu->switches, now);
 	t->is_idle = !t->had_records && busy < (now - t->judged_at) / IDLE_DIVISOR;
 	t->had_records = false;
@@ -435,9 +437,9 @@ void vp_tracer_review(struct vp_tracer *t, bool last)
 	if (t->tasks && !last && !t->rescan_at)
 		scan_what_is_missing(t);
 	if (t->tasks)
-		vp_tasks_check_jits(t->tasks, last);
-	vp_stacks_send(t->stacks, last);
-	vp_stacks_review(t->stacks);
+		vp_task_tracker_check_jits(t->tasks, last);
+	vp_stack_sampler_send(t->stacks, last);
+	vp_stack_sampler_review(t->stacks);
 }
 
 bool vp_tracer_scan(struct vp_tracer *t, void (*progress)(void *context, uint64_t done),

@@ -20,7 +20,7 @@
 /* A user can open any number of descriptors. */
 #define SCAN_TIME (2 * VP_SECOND)
 
-struct vm {
+struct nested_vm {
 	uint32_t pid;
 	uint32_t maker; /* the thread; 0 for a VM that was there before */
 	bool is_destroyed;
@@ -28,7 +28,7 @@ struct vm {
 
 struct vp_vmms {
 	int uevents;
-	struct vm vms[VP_MAX_VMMS];
+	struct nested_vm vms[VP_MAX_VMMS];
 	size_t count;
 	uint64_t checked_at;
 	bool has_news, lacks_some;
@@ -39,7 +39,7 @@ static void add(struct vp_vmms *v, uint32_t pid, uint32_t maker)
 	if (v->count == VP_MAX_VMMS)
 		v->lacks_some = true;
 	else
-		v->vms[v->count++] = (struct vm){ pid, maker, false };
+		v->vms[v->count++] = (struct nested_vm){ pid, maker, false };
 	v->has_news = true;
 }
 

@@ -19,7 +19,8 @@ static bool join_chain(struct vp_walk *w)
 static bool cfi_has_record(const struct vp_walk *w, const struct vp_unwind_row *row)
 {
 	const struct vp_unwind_arch *arch = w->arch;
-	const struct vp_rule *pc = &row->restored[0], *fp = &row->restored[VP_UNWIND_RESTORED_FP];
+	const struct vp_cfi_rule *pc = &row->restored[0],
+				 *fp = &row->restored[VP_UNWIND_RESTORED_FP];
 	/* This is gcc's form for a frame that it has aligned. */
 	if (fp->kind == VP_RULE_EXPRESSION)
 		return fp->op_count <= 2 &&

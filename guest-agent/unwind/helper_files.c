@@ -77,12 +77,12 @@ static void remember_file(struct vp_helper_files *set, struct known_file file)
 	set->known.len += sizeof(file);
 }
 
-static bool is_program(const struct vp_process_map *map)
+static bool is_program(const struct vp_tracee_map *map)
 {
 	return map->file && map->file->kind == VP_FILE_ELF;
 }
 
-static bool has_jitdump(const struct vp_process *p)
+static bool has_jitdump(const struct vp_tracee *p)
 {
 	return p->jit && p->jit->jitdump.fd >= 0;
 }
@@ -96,7 +96,7 @@ static bool is_lacking(const struct vp_helper_files *set, const struct vp_held_f
 
 /* An exec gives a pid new memory, which must be opened again. Half of the slots are kept for
  * programs. */
-static bool lacks_memory(const struct vp_helper_files *set, const struct vp_process *p)
+static bool lacks_memory(const struct vp_helper_files *set, const struct vp_tracee *p)
 {
 	const struct known_file *known = find_file(set, MEMORY_OF(p->pid));
 	return *set->socket >= 0 &&
@@ -104,18 +104,18 @@ static bool lacks_memory(const struct vp_helper_files *set, const struct vp_proc
 		      : set->known.len < VP_UNWIND_MAX_FILES / 2 * sizeof(struct known_file));
 }
 
-static bool has_anonymous_code(const struct vp_process *p)
+static bool has_anonymous_code(const struct vp_tracee *p)
 {
-	for (size_t i = 0; i < vp_process_map_count(p); i++)
-		if (vp_process_map_at(p, i)->anonymous)
+	for (size_t i = 0; i < vp_tracee_map_count(p); i++)
+		if (vp_tracee_map_at(p, i)->anonymous)
 			return true;
 	return false;
 }
 
-bool vp_helper_files_are_lacking(const struct vp_helper_files *set, const struct vp_process *p)
+bool vp_helper_files_are_lacking(const struct vp_helper_files *set, const struct vp_tracee *p)
 {
-	for (size_t i = 0; i < vp_process_map_count(p); i++) {
-		const struct vp_process_map *map = vp_process_map_at(p, i);
+	for (size_t i = 0; i < vp_tracee_map_count(p); i++) {
+		const struct vp_tracee_map *map = vp_tracee_map_at(p, i);
 		if (is_program(map) && is_lacking(set, map->file))
 			return true;
 	}
@@ -192,7 +192,7 @@ static void run_job(void *pointer)
 	job->sent = send_file(job, by_path);
 }
 
-static bool open_file(const struct vp_helper_files *set, const struct vp_process_map *map,
+static bool open_file(const struct vp_helper_files *set, const struct vp_tracee_map *map,
 		      uint32_t tid)
 {
 	static const struct vp_job_type type = { run_job, discard_job, sizeof(struct open_job) };
@@ -226,7 +226,7 @@ static struct known_file file_after_open(uint32_t number, bool sent)
 					    vp_now() + (sent ? FILE_IDLE_TIME : RETRY_INTERVAL) };
 }
 
-static void open_if_lacking(struct vp_helper_files *set, const struct vp_process_map *map,
+static void open_if_lacking(struct vp_helper_files *set, const struct vp_tracee_map *map,
 			    uint32_t tid)
 {
 	if (!is_lacking(set, map->file))
@@ -243,7 +243,7 @@ static void run_memory_job(void *pointer)
 }
 
 /* Opening a process's memory blocks during an exec, so it runs under the watchdog. */
-static void open_memory(struct vp_helper_files *set, const struct vp_process *p, uint32_t tid)
+static void open_memory(struct vp_helper_files *set, const struct vp_tracee *p, uint32_t tid)
 {
 	static const struct vp_job_type type = { run_memory_job, discard_job,
 						 sizeof(struct open_job) };
@@ -264,7 +264,7 @@ static void open_memory(struct vp_helper_files *set, const struct vp_process *p,
 }
 
 /* Returns the number by which the helper knows a process's memory, and keeps that open. */
-static uint32_t use_memory(struct vp_helper_files *set, const struct vp_process *p, uint64_t now)
+static uint32_t use_memory(struct vp_helper_files *set, const struct vp_tracee *p, uint64_t now)
 {
 	struct known_file *known = find_file(set, MEMORY_OF(p->pid));
 	if (!known || known->state == FILE_FAILED || known->started != p->started)
@@ -273,13 +273,13 @@ static uint32_t use_memory(struct vp_helper_files *set, const struct vp_process 
 	return known->number;
 }
 
-void vp_helper_files_send(struct vp_helper_files *set, const struct vp_process *p, uint32_t tid)
+void vp_helper_files_send(struct vp_helper_files *set, const struct vp_tracee *p, uint32_t tid)
 {
-	for (size_t i = 0; i < vp_process_map_count(p); i++)
-		if (is_program(vp_process_map_at(p, i)))
-			open_if_lacking(set, vp_process_map_at(p, i), tid);
+	for (size_t i = 0; i < vp_tracee_map_count(p); i++)
+		if (is_program(vp_tracee_map_at(p, i)))
+			open_if_lacking(set, vp_tracee_map_at(p, i), tid);
 	if (has_jitdump(p))
-		open_if_lacking(set, &(struct vp_process_map){ .file = p->jit }, tid);
+		open_if_lacking(set, &(struct vp_tracee_map){ .file = p->jit }, tid);
 	if (has_anonymous_code(p) && lacks_memory(set, p))
 		open_memory(set, p, tid);
 }
@@ -295,13 +295,13 @@ static uint32_t use_file(struct vp_helper_files *set, const struct vp_held_file 
 
 /* A JIT can have thousands of maps side by side, which are joined. Past the limit, those of files
  * still have room. */
-static size_t list_maps(struct vp_helper_files *set, const struct vp_process *p, uint64_t now)
+static size_t list_maps(struct vp_helper_files *set, const struct vp_tracee *p, uint64_t now)
 {
 	struct vp_unwind_map *maps =
 		(void *)vp_buffer_room(&set->maps, VP_UNWIND_MAX_MAPS * sizeof(*maps));
 	size_t count = 0, anonymous = 0;
-	for (size_t i = 0; i < vp_process_map_count(p) && count < VP_UNWIND_MAX_MAPS; i++) {
-		const struct vp_process_map *map = vp_process_map_at(p, i);
+	for (size_t i = 0; i < vp_tracee_map_count(p) && count < VP_UNWIND_MAX_MAPS; i++) {
+		const struct vp_tracee_map *map = vp_tracee_map_at(p, i);
 		if (is_program(map) || !map->anonymous)
 			maps[count++] = (struct vp_unwind_map){
 				map->start, map->end, map->start - map->base,
@@ -316,7 +316,7 @@ static size_t list_maps(struct vp_helper_files *set, const struct vp_process *p,
 	return count;
 }
 
-struct vp_cursor vp_helper_files_describe(struct vp_helper_files *set, const struct vp_process *p,
+struct vp_cursor vp_helper_files_describe(struct vp_helper_files *set, const struct vp_tracee *p,
 					  uint64_t now, struct vp_unwind_request *request)
 {
 	request->file = has_jitdump(p) ? use_file(set, p->jit, now) : NO_FILE;

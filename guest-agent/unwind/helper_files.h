@@ -12,12 +12,12 @@ struct vp_helper_files;
 struct vp_helper_files *vp_helper_files_new(const int *socket);
 void vp_helper_files_free(struct vp_helper_files *set);
 /* Returns true if the helper lacks a file of the process, and has room for it. */
-bool vp_helper_files_are_lacking(const struct vp_helper_files *set, const struct vp_process *p);
+bool vp_helper_files_are_lacking(const struct vp_helper_files *set, const struct vp_tracee *p);
 /* Opens those files through the thread `tid`, and sends them to the helper. */
-void vp_helper_files_send(struct vp_helper_files *set, const struct vp_process *p, uint32_t tid);
+void vp_helper_files_send(struct vp_helper_files *set, const struct vp_tracee *p, uint32_t tid);
 /* Fills in the files of a sample's request, and counts them as used. Returns the maps that follow
  * the request, which are valid until the next call. */
-struct vp_cursor vp_helper_files_describe(struct vp_helper_files *set, const struct vp_process *p,
+struct vp_cursor vp_helper_files_describe(struct vp_helper_files *set, const struct vp_tracee *p,
 					  uint64_t now, struct vp_unwind_request *request);
 /* Forgets the files of a helper that has failed while it read `last_read`. A file on which two
  * helpers in a row have failed is not sent again. */

@@ -54,7 +54,7 @@ enum {
 	REX_W = 8
 };
 
-struct decoder {
+struct x86_decoder {
 	struct vp_cursor code;
 	int64_t word_size;
 	unsigned rex, map, opcode;
@@ -66,14 +66,14 @@ struct decoder {
 	struct vp_instruction out;
 };
 
-static int64_t read_signed(struct decoder *d, size_t size)
+static int64_t read_signed(struct x86_decoder *d, size_t size)
 {
 	const unsigned unused = 64 - 8 * (unsigned)size;
 	return (int64_t)(vp_cursor_uint(&d->code, size) << unused) >> unused;
 }
 
 /* VEX and EVEX take the place of opcodes whose ModRM cannot name a register in 32-bit code. */
-static void read_vector_opcode(struct decoder *d)
+static void read_vector_opcode(struct x86_decoder *d)
 {
 	const unsigned escape = d->opcode;
 	if ((escape != 0xc4 && escape != 0xc5 && escape != 0x62) || !d->code.left ||
@@ -87,7 +87,7 @@ static void read_vector_opcode(struct decoder *d)
 }
 
 /* Returns the form of the operands. */
-static int read_opcode(struct decoder *d)
+static int read_opcode(struct x86_decoder *d)
 {
 	for (;;) {
 		d->opcode = vp_cursor_u8(&d->code);
@@ -116,7 +116,7 @@ static int read_opcode(struct decoder *d)
 	return d->is_vector && form == 'x' ? 'm' : form;
 }
 
-static void read_modrm(struct decoder *d)
+static void read_modrm(struct x86_decoder *d)
 {
 	const unsigned modrm = vp_cursor_u8(&d->code), mode = modrm >> 6;
 	const unsigned high_base = d->rex & REX_B ? 8 : 0;
@@ -141,7 +141,7 @@ static void read_modrm(struct decoder *d)
 		d->base = base | high_base;
 }
 
-static size_t immediate_size(const struct decoder *d, int form)
+static size_t immediate_size(const struct x86_decoder *d, int form)
 {
 	const size_t usual = d->is_16_bit && !(d->rex & REX_W) ? 2 : 4;
 	switch (form) {
@@ -164,7 +164,7 @@ static size_t immediate_size(const struct decoder *d, int form)
 	}
 }
 
-static unsigned dwarf_number(const struct decoder *d, unsigned reg)
+static unsigned dwarf_number(const struct x86_decoder *d, unsigned reg)
 {
 	static const uint8_t of_x86_64[] = { 0, 2, 1, 3, 7, 6, 4, 5 };
 	return d->word_size == 8 && reg < 8 ? of_x86_64[reg] : reg;
@@ -172,35 +172,35 @@ static unsigned dwarf_number(const struct decoder *d, unsigned reg)
 
 /* Returns a register that can hold a word on its way from the stack. It has the DWARF number of the
  * return address, which no instruction names. */
-static uint8_t spare_register(const struct decoder *d)
+static uint8_t spare_register(const struct x86_decoder *d)
 {
 	return d->word_size == 8 ? 16 : 8;
 }
 
-static void move(struct decoder *d, enum vp_move_kind kind, unsigned reg, unsigned base,
+static void move(struct x86_decoder *d, enum vp_move_kind kind, unsigned reg, unsigned base,
 		 int64_t offset)
 {
 	vp_instruction_move(&d->out, kind, dwarf_number(d, reg), dwarf_number(d, base), offset);
 }
 
-static void clobber(struct decoder *d, unsigned reg)
+static void clobber(struct x86_decoder *d, unsigned reg)
 {
 	move(d, VP_MOVE_ADD, reg, VP_NO_REGISTER, 0);
 }
 
-static void clobber_rm(struct decoder *d)
+static void clobber_rm(struct x86_decoder *d)
 {
 	if (d->is_direct)
 		clobber(d, d->rm);
 }
 
-static void push(struct decoder *d, unsigned reg)
+static void push(struct x86_decoder *d, unsigned reg)
 {
 	move(d, VP_MOVE_STORE, reg, SP, -d->word_size);
 	move(d, VP_MOVE_ADD, SP, SP, -d->word_size);
 }
 
-static void pop(struct decoder *d, unsigned reg, int64_t more)
+static void pop(struct x86_decoder *d, unsigned reg, int64_t more)
 {
 	if (reg != VP_NO_REGISTER)
 		move(d, VP_MOVE_LOAD, reg, SP, 0);
@@ -208,19 +208,19 @@ static void pop(struct decoder *d, unsigned reg, int64_t more)
 		move(d, VP_MOVE_ADD, SP, SP, d->word_size + more);
 }
 
-static void go(struct decoder *d, enum vp_flow flow)
+static void go(struct x86_decoder *d, enum vp_flow flow)
 {
 	d->out.flow = flow;
 	d->out.distance = d->immediate;
 }
 
-static bool has_word_operands(const struct decoder *d)
+static bool has_word_operands(const struct x86_decoder *d)
 {
 	return d->word_size == 8 ? d->rex & REX_W : !d->is_16_bit;
 }
 
 /* MOV in either direction, and LEA. */
-static void describe_move(struct decoder *d)
+static void describe_move(struct x86_decoder *d)
 {
 	const bool is_word = has_word_operands(d);
 	if (d->opcode == 0x89 && d->is_direct)
@@ -236,7 +236,7 @@ static void describe_move(struct decoder *d)
 		     d->displacement);
 }
 
-static void describe_arithmetic_with_immediate(struct decoder *d)
+static void describe_arithmetic_with_immediate(struct x86_decoder *d)
 {
 	enum {
 		ADD = 0,
@@ -250,7 +250,7 @@ static void describe_arithmetic_with_immediate(struct decoder *d)
 		clobber_rm(d);
 }
 
-static void describe_group_5(struct decoder *d)
+static void describe_group_5(struct x86_decoder *d)
 {
 	switch (d->operation) {
 	case 0: /* INC */
@@ -275,7 +275,7 @@ static void describe_group_5(struct decoder *d)
 }
 
 /* These opcodes come in blocks of eight. Returns false for any other. */
-static bool describe_block(struct decoder *d)
+static bool describe_block(struct x86_decoder *d)
 {
 	const unsigned low = d->opcode & 7, named = low | (d->rex & REX_B ? 8 : 0);
 	switch (d->opcode & ~7U) {
@@ -313,7 +313,7 @@ static bool describe_block(struct decoder *d)
 	return d->opcode < 0x38;
 }
 
-static void describe_one_byte(struct decoder *d)
+static void describe_one_byte(struct x86_decoder *d)
 {
 	switch (d->opcode) {
 	case 0x63: /* MOVSXD */
@@ -389,7 +389,7 @@ static void describe_one_byte(struct decoder *d)
 	}
 }
 
-static void describe_two_byte(struct decoder *d)
+static void describe_two_byte(struct x86_decoder *d)
 {
 	const unsigned row = d->opcode >> 4;
 	if (row == 8)
@@ -405,7 +405,7 @@ static void describe_two_byte(struct decoder *d)
 static struct vp_instruction decode(struct vp_cursor code, int64_t word_size)
 {
 	code.left = code.left < VP_INSTRUCTION_MAX_SIZE ? code.left : VP_INSTRUCTION_MAX_SIZE;
-	struct decoder d = { .code = code, .word_size = word_size, .base = VP_NO_REGISTER };
+	struct x86_decoder d = { .code = code, .word_size = word_size, .base = VP_NO_REGISTER };
 	const int form = read_opcode(&d);
 	if (form == 'm' || form == 'B' || form == 'Z' || form == 'g')
 		read_modrm(&d);

@@ -6,7 +6,7 @@
 #define WAYS 4
 #define COMPARED_BYTES 32
 
-struct entry {
+struct cached_scan {
 	uint64_t code_id, key, entry;
 	uint64_t valid_from, checked_at, used_at;
 	uint8_t bytes[COMPARED_BYTES];
@@ -15,7 +15,7 @@ struct entry {
 
 struct vp_scan_cache {
 	uint64_t uses;
-	struct entry sets[SETS][WAYS];
+	struct cached_scan sets[SETS][WAYS];
 };
 
 static const struct vp_scanned_frame nothing = { .kind = VP_SCAN_NOTHING };
@@ -26,13 +26,13 @@ struct vp_scan_cache *vp_scan_cache_new(void)
 }
 
 /* Returns the entry with a key, or else the one to replace. */
-static struct entry *find_entry(struct vp_scan_cache *cache, const struct vp_scan_query *q,
-				uint64_t key)
+static struct cached_scan *find_entry(struct vp_scan_cache *cache, const struct vp_scan_query *q,
+				      uint64_t key)
 {
-	struct entry *set =
+	struct cached_scan *set =
 		cache->sets[((key + q->code_id + q->entry) * 0x9e3779b97f4a7c15 >> 32) % SETS];
-	struct entry *oldest = set;
-	for (struct entry *e = set; e < set + WAYS; e++) {
+	struct cached_scan *oldest = set;
+	for (struct cached_scan *e = set; e < set + WAYS; e++) {
 		if (e->used_at && e->key == key && e->code_id == q->code_id && e->entry == q->entry)
 			return e;
 		oldest = e->used_at < oldest->used_at ? e : oldest;
@@ -55,7 +55,7 @@ const struct vp_scanned_frame *vp_scan_cache_find(struct vp_scan_cache *cache,
 						  const struct vp_scan_query *q)
 {
 	const uint64_t key = q->pc << 1 | q->interrupted;
-	struct entry *e = find_entry(cache, q, key);
+	struct cached_scan *e = find_entry(cache, q, key);
 	const bool is_known = e->used_at;
 	bool has_changed = false;
 	uint8_t bytes[COMPARED_BYTES] = { 0 };

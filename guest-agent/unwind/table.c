@@ -197,24 +197,24 @@ void vp_unwind_table_free(struct vp_unwind_table *table)
 }
 
 /* libdw keeps the operations of a true expression for as long as the file is open. */
-static struct vp_rule expression_rule(const Dwarf_Op *ops, size_t count)
+static struct vp_cfi_rule expression_rule(const Dwarf_Op *ops, size_t count)
 {
 	if (!count || count > MAX_OPS)
-		return (struct vp_rule){ .kind = VP_RULE_UNDEFINED };
-	return (struct vp_rule){ .kind = VP_RULE_EXPRESSION,
-				 .op_count = (uint16_t)count,
-				 .ops = ops };
+		return (struct vp_cfi_rule){ .kind = VP_RULE_UNDEFINED };
+	return (struct vp_cfi_rule){ .kind = VP_RULE_EXPRESSION,
+				     .op_count = (uint16_t)count,
+				     .ops = ops };
 }
 
-static struct vp_rule register_rule(uint64_t reg, uint64_t offset)
+static struct vp_cfi_rule register_rule(uint64_t reg, uint64_t offset)
 {
-	return (struct vp_rule){ .kind = reg < VP_UNWIND_REGISTERS ? VP_RULE_REGISTER
-								   : VP_RULE_UNDEFINED,
-				 .reg = (uint8_t)reg,
-				 .offset = offset };
+	return (struct vp_cfi_rule){ .kind = reg < VP_UNWIND_REGISTERS ? VP_RULE_REGISTER
+								       : VP_RULE_UNDEFINED,
+				     .reg = (uint8_t)reg,
+				     .offset = offset };
 }
 
-static struct vp_rule cfa_rule(Dwarf_Frame *frame)
+static struct vp_cfi_rule cfa_rule(Dwarf_Frame *frame)
 {
 	Dwarf_Op *ops = NULL;
 	size_t count;
@@ -225,20 +225,20 @@ static struct vp_rule cfa_rule(Dwarf_Frame *frame)
 }
 
 /* libdw spells the simple rules as expressions too, in the caller's memory. */
-static bool read_rule(Dwarf_Frame *frame, int reg, struct vp_rule *out)
+static bool read_rule(Dwarf_Frame *frame, int reg, struct vp_cfi_rule *out)
 {
 	Dwarf_Op simple[3], *ops;
 	size_t count;
 	if (dwarf_frame_register(frame, reg, simple, &ops, &count) < 0)
 		return false;
 	if (!count)
-		*out = (struct vp_rule){ .kind = ops ? VP_RULE_UNDEFINED : VP_RULE_SAME };
+		*out = (struct vp_cfi_rule){ .kind = ops ? VP_RULE_UNDEFINED : VP_RULE_SAME };
 	else if (ops != simple)
 		*out = expression_rule(ops, count);
 	else if (ops->atom == DW_OP_regx)
 		*out = register_rule(ops->number, 0);
 	else
-		*out = (struct vp_rule){
+		*out = (struct vp_cfi_rule){
 			.kind = ops[count - 1].atom == DW_OP_stack_value ? VP_RULE_CFA
 									 : VP_RULE_AT_CFA,
 			.offset = count > 1 && ops[1].atom == DW_OP_plus_uconst ? ops[1].number : 0
@@ -253,7 +253,7 @@ static enum vp_row_kind read_cfi(const struct vp_unwind_arch *arch, Dwarf_Frame 
 	int link = dwarf_frame_info(frame, NULL, NULL, &is_signal);
 	row->cfa = cfa_rule(frame);
 	for (size_t i = 0; i < arch->restored_count; i++) {
-		struct vp_rule *rule = &row->restored[i];
+		struct vp_cfi_rule *rule = &row->restored[i];
 		if (!read_rule(frame, i ? arch->restored[i] : link, rule))
 			return VP_ROW_NONE;
 		/* libdw's defaults leave out some preserved registers, such as rbx. */

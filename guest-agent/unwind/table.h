@@ -7,7 +7,7 @@
 
 #include <elfutils/libdw.h>
 
-enum vp_rule_kind {
+enum vp_cfi_rule_kind {
 	VP_RULE_UNDEFINED,
 	VP_RULE_SAME,
 	VP_RULE_REGISTER, /* the value is that of `reg`, plus `offset` */
@@ -17,7 +17,7 @@ enum vp_rule_kind {
 };
 
 /* It has no padding, so that rows can be compared as bytes. */
-struct vp_rule {
+struct vp_cfi_rule {
 	uint16_t kind, reg;
 	uint32_t op_count;
 	union {
@@ -40,8 +40,8 @@ enum vp_row_kind {
 
 struct vp_unwind_row {
 	uint64_t kind; /* a vp_row_kind */
-	struct vp_rule cfa;
-	struct vp_rule restored[VP_UNWIND_RESTORED_MAX]; /* in the architecture's order */
+	struct vp_cfi_rule cfa;
+	struct vp_cfi_rule restored[VP_UNWIND_RESTORED_MAX]; /* in the architecture's order */
 };
 
 struct vp_unwind_table;

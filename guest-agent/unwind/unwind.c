@@ -3,7 +3,7 @@
 #include "guest-agent/unwind/chain.h"
 #include "guest-agent/unwind/infer.h"
 
-static bool apply_rule(struct vp_walk *w, const struct vp_rule *rule, uint8_t reg,
+static bool apply_rule(struct vp_walk *w, const struct vp_cfi_rule *rule, uint8_t reg,
 		       const uint64_t *cfa, uint64_t *value)
 {
 	const struct vp_registers *regs = &w->frame.regs;
@@ -34,7 +34,7 @@ static bool apply_rule(struct vp_walk *w, const struct vp_rule *rule, uint8_t re
 static bool find_cfa(struct vp_walk *w, const struct vp_unwind_row *row, uint64_t *cfa)
 {
 	const struct vp_unwind_arch *arch = w->arch;
-	const struct vp_rule *rule = &row->cfa;
+	const struct vp_cfi_rule *rule = &row->cfa;
 	if (rule->kind == VP_RULE_EXPRESSION)
 		return vp_expression_evaluate(rule->ops, rule->op_count, &w->frame.regs, &w->stack,
 					      NULL, cfa);

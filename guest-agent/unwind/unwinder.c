@@ -119,19 +119,19 @@ void vp_unwinder_free(struct vp_unwinder *u)
 	free(u);
 }
 
-bool vp_unwinder_lacks_files(struct vp_unwinder *u, const struct vp_process *p)
+bool vp_unwinder_lacks_files(struct vp_unwinder *u, const struct vp_tracee *p)
 {
 	start_helper(u);
 	return vp_helper_files_are_lacking(u->files, p);
 }
 
-void vp_unwinder_open_files(struct vp_unwinder *u, const struct vp_process *p, uint32_t tid)
+void vp_unwinder_open_files(struct vp_unwinder *u, const struct vp_tracee *p, uint32_t tid)
 {
 	vp_helper_files_send(u->files, p, tid);
 }
 
-static bool ask(struct vp_unwinder *u, const struct vp_user_sample *user,
-		const struct vp_process *p, uint64_t sampled_at)
+static bool ask(struct vp_unwinder *u, const struct vp_user_sample *user, const struct vp_tracee *p,
+		uint64_t sampled_at)
 {
 	uint64_t now = vp_now();
 	struct vp_unwind_request request = { .kind = VP_UNWIND_SAMPLE,
@@ -164,7 +164,7 @@ static uint64_t user_ip_of(const struct vp_user_sample *user)
 }
 
 bool vp_unwinder_add(struct vp_unwinder *u, const struct vp_stack *stack,
-		     const struct vp_user_sample *user, const struct vp_process *p)
+		     const struct vp_user_sample *user, const struct vp_tracee *p)
 {
 	struct queued_stack queued = { .time = stack->time,
 				       .user_ip = user ? user_ip_of(user) : 0,

@@ -20,13 +20,13 @@ struct vp_unwinder *vp_unwinder_new(struct vp_port *port);
 /* Ends the helper, and drops the stacks that are not finished. It accepts NULL. */
 void vp_unwinder_free(struct vp_unwinder *u);
 /* Returns true if vp_unwinder_open_files() should come before a sample of the process. */
-bool vp_unwinder_lacks_files(struct vp_unwinder *u, const struct vp_process *p);
+bool vp_unwinder_lacks_files(struct vp_unwinder *u, const struct vp_tracee *p);
 /* Opens the process's files for the helper, under the watchdog. */
-void vp_unwinder_open_files(struct vp_unwinder *u, const struct vp_process *p, uint32_t tid);
+void vp_unwinder_open_files(struct vp_unwinder *u, const struct vp_tracee *p, uint32_t tid);
 /* Queues a stack that has its kernel frames. `user` is NULL for a kernel thread, and `p` if the
  * process is unknown. Returns false if the helper had no room for it. */
 bool vp_unwinder_add(struct vp_unwinder *u, const struct vp_stack *stack,
-		     const struct vp_user_sample *user, const struct vp_process *p);
+		     const struct vp_user_sample *user, const struct vp_tracee *p);
 /* Sends the stacks that are finished, replaces a helper that hangs, and lets go of idle files. */
 void vp_unwinder_collect(struct vp_unwinder *u);
 /* Sends every stack, after giving the helper a moment to finish them. */

@@ -19,14 +19,14 @@ struct occupant {
 	double ns;
 };
 
-struct cpu {
+struct contended_cpu {
 	double busy_ns, profiler_ns;
 	GArray *occupants;
 	double charge; /* for the VM at hand: how much of its wait each nanosecond here explains */
 };
 
 struct place {
-	struct cpu *cpu;
+	struct contended_cpu *cpu;
 	double presence; /* the part of a vCPU's wait that may have been here */
 	double own_ns, weight;
 };
@@ -41,7 +41,7 @@ static double profiler_part_of(const struct vp_party *party, bool some_vm_was_se
 
 static void free_cpu(void *cpu)
 {
-	g_array_unref(((struct cpu *)cpu)->occupants);
+	g_array_unref(((struct contended_cpu *)cpu)->occupants);
 	g_free(cpu);
 }
 
@@ -65,11 +65,13 @@ static double profiler_shortfall(const struct vp_accounting *accounting)
 	return sampled > 0 ? MAX((double)accounting->profiler_ns / sampled, 1) : 1;
 }
 
-static void add_occupant(struct cpu *cpu, GHashTable *tallies, const struct vp_party *party, double ns)
+static void add_occupant(struct contended_cpu *cpu, GHashTable *tallies,
+			 const struct vp_party *party, double ns)
 {
 	struct occupant *last =
-		cpu->occupants->len ? &g_array_index(cpu->occupants, struct occupant, cpu->occupants->len - 1)
-				: NULL;
+		cpu->occupants->len
+			? &g_array_index(cpu->occupants, struct occupant, cpu->occupants->len - 1)
+			: NULL;
 	cpu->busy_ns += ns;
 	cpu->profiler_ns += ns * profiler_part_of(party, false);
 	if (last && last->tally->party == party) {
@@ -92,17 +94,18 @@ static GHashTable *occupants_by_cpu(const struct vp_accounting *accounting, GHas
 		for (guint i = 0; thread->tid && thread->cpus && i < thread->cpus->len; i++) {
 			const struct vp_cpu_use *use =
 				&g_array_index(thread->cpus, struct vp_cpu_use, i);
-			struct cpu *cpu = g_hash_table_lookup(cpus, GUINT_TO_POINTER(use->cpu));
+			struct contended_cpu *cpu =
+				g_hash_table_lookup(cpus, GUINT_TO_POINTER(use->cpu));
 			if (!cpu) {
-				cpu = g_new(struct cpu, 1);
-				*cpu = (struct cpu){
-					.occupants = g_array_new(FALSE, FALSE, sizeof(struct occupant))
-				};
+				cpu = g_new(struct contended_cpu, 1);
+				*cpu = (struct contended_cpu){ .occupants = g_array_new(
+								       FALSE, FALSE,
+								       sizeof(struct occupant)) };
 				g_hash_table_insert(cpus, GUINT_TO_POINTER(use->cpu), cpu);
 			}
 			bool is_profiler = thread->party->kind == VP_PARTY_PROFILER;
 			add_occupant(cpu, tallies, thread->party,
-				 ns_on(thread, use->period) * (is_profiler ? shortfall : 1));
+				     ns_on(thread, use->period) * (is_profiler ? shortfall : 1));
 		}
 	return cpus;
 }
@@ -170,7 +173,7 @@ static void charge_cpus(const struct vp_times *times, const struct vp_vcpu_times
 	}
 	double most = times->accounting->samples_some_cpus ? 1 : 1 / LEAST_PRESENCE;
 	for (guint i = 0; i < array->len; i++) {
-		struct cpu *cpu = places[i].cpu;
+		struct contended_cpu *cpu = places[i].cpu;
 		double others = cpu->busy_ns - places[i].own_ns;
 		if (others < 1 || places[i].weight <= 0)
 			continue;
@@ -194,7 +197,7 @@ static void estimate(const struct vp_times *times, const struct vp_vm_times *vm,
 		if (vcpu->ns[VP_VCPU_WAITING] && unthrottled > 0)
 			charge_cpus(times, vcpu, unthrottled * (double)vcpu->ns[VP_VCPU_WAITING],
 				    cpus, charged, sums);
-	VP_EACH(struct cpu, cpu, charged) {
+	VP_EACH(struct contended_cpu, cpu, charged) {
 		for (guint i = 0; i < cpu->occupants->len; i++) {
 			const struct occupant *occupant =
 				&g_array_index(cpu->occupants, struct occupant, i);

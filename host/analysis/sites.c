@@ -15,7 +15,7 @@ struct numbered_site {
 	uint32_t number;
 };
 
-struct thread {
+struct site_thread {
 	uint32_t tid;
 	struct vp_spool *changes;
 	struct vp_spool_reader reader;
@@ -28,7 +28,7 @@ struct vp_sites {
 	GHashTable *site_set, *texts, *threads_by_tid;
 	GHashTable *bytes_by_pid; /* that each VM has added */
 	GPtrArray *threads;
-	struct thread *recent[RECENT_THREADS]; /* by tid, in front of the table */
+	struct site_thread *recent[RECENT_THREADS]; /* by tid, in front of the table */
 	struct vp_scratch scratch;
 };
 
@@ -50,7 +50,7 @@ static gboolean same_site(const void *left, const void *right)
 
 static void free_thread(void *pointer)
 {
-	struct thread *thread = pointer;
+	struct site_thread *thread = pointer;
 	vp_spool_free(thread->changes);
 	vp_spool_reader_clear(&thread->reader);
 	g_free(thread);
@@ -110,9 +110,9 @@ void vp_sites_free(struct vp_sites *sites)
 	g_free(sites);
 }
 
-static struct thread *find_thread(struct vp_sites *sites, uint32_t tid)
+static struct site_thread *find_thread(struct vp_sites *sites, uint32_t tid)
 {
-	struct thread **recent = &sites->recent[tid % RECENT_THREADS];
+	struct site_thread **recent = &sites->recent[tid % RECENT_THREADS];
 	if (!*recent || (*recent)->tid != tid)
 		*recent = g_hash_table_lookup(sites->threads_by_tid, GUINT_TO_POINTER(tid));
 	return *recent;
@@ -120,9 +120,9 @@ static struct thread *find_thread(struct vp_sites *sites, uint32_t tid)
 
 void vp_sites_append_change(struct vp_sites *sites, struct vp_site_change change)
 {
-	struct thread *thread = find_thread(sites, change.tid);
+	struct site_thread *thread = find_thread(sites, change.tid);
 	if (!thread && change.site && sites->threads->len < MAX_THREADS) {
-		thread = g_new0(struct thread, 1);
+		thread = g_new0(struct site_thread, 1);
 		thread->tid = change.tid;
 		thread->changes = vp_spool_new(&sites->scratch);
 		g_ptr_array_add(sites->threads, thread);
@@ -174,20 +174,21 @@ const struct vp_site *vp_sites_note(struct vp_sites *sites, uint32_t pid, uint32
 	return &known->site;
 }
 
-static struct vp_cursor read_block(struct thread *thread, size_t block)
+static struct vp_cursor read_block(struct site_thread *thread, size_t block)
 {
 	thread->ahead.left = 0;
 	return vp_spool_read(thread->changes, block, &thread->reader);
 }
 
 /* Moves `ahead` to the last change that is not after `time`. Returns false if there is none. */
-static bool seek(struct thread *thread, uint64_t time)
+static bool seek(struct site_thread *thread, uint64_t time)
 {
 	const size_t size = sizeof(struct vp_site_change);
 	struct vp_cursor *ahead = &thread->ahead;
-	/* A reader of exits asks for the same change again, or for the next. Meanwhile it has been at
-	 * many other threads, so this fetches ahead. */
-	for (int step = 0; step < 2 && ahead->left >= 2 * size && vp_load64(ahead->at) <= time; step++) {
+	/* A reader of exits asks for the same change again, or for the next. Meanwhile it has been
+	 * at many other threads, so this fetches ahead. */
+	for (int step = 0; step < 2 && ahead->left >= 2 * size && vp_load64(ahead->at) <= time;
+	     step++) {
 		if (time < vp_load64(ahead->at + size))
 			return true;
 		vp_cursor_bytes(ahead, size);
@@ -204,7 +205,7 @@ static bool seek(struct thread *thread, uint64_t time)
 const struct vp_site *vp_sites_at(struct vp_sites *sites, uint32_t tid, uint64_t time,
 				  uint64_t *since)
 {
-	struct thread *thread = find_thread(sites, tid);
+	struct site_thread *thread = find_thread(sites, tid);
 	struct vp_site_change change;
 	if (!thread || !seek(thread, time))
 		return NULL;
@@ -216,7 +217,7 @@ const struct vp_site *vp_sites_at(struct vp_sites *sites, uint32_t tid, uint64_t
 void vp_sites_copy_thread(struct vp_sites *from, uint32_t tid, struct vp_span life,
 			  struct vp_sites *to)
 {
-	struct thread *thread = find_thread(from, tid);
+	struct site_thread *thread = find_thread(from, tid);
 	for (size_t block = 0; thread && block < vp_spool_end(thread->changes); block++) {
 		struct vp_cursor c = read_block(thread, block);
 		for (struct vp_site_change change; c.left >= sizeof(change);) {
@@ -245,7 +246,7 @@ bool vp_sites_next_changes(struct vp_sites *sites, struct vp_sites_iter *iter,
 			   struct vp_cursor *changes)
 {
 	for (; iter->thread < sites->threads->len; iter->thread++, iter->block = 0) {
-		struct thread *thread = sites->threads->pdata[iter->thread];
+		struct site_thread *thread = sites->threads->pdata[iter->thread];
 		if (iter->block < vp_spool_end(thread->changes)) {
 			*changes = read_block(thread, iter->block++);
 			return true;

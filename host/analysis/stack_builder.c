@@ -19,7 +19,7 @@ struct recent_groups {
 };
 
 /* Where the samples of one of the recording's events go. */
-struct target {
+struct stack_target {
 	struct vp_tree_event *own;
 	struct vp_tree_event *all_cores; /* NULL unless the CPU is hybrid */
 };
@@ -62,14 +62,14 @@ static const void *to_tree_frame(const struct vp_stack_frame *frame, void *build
 	return code_frame(builder, frame->in_guest, frame->in_kernel, frame->name, frame->file);
 }
 
-static struct target *target_at(const struct vp_stack_builder *b, unsigned index)
+static struct stack_target *target_at(const struct vp_stack_builder *b, unsigned index)
 {
-	return &g_array_index(b->targets, struct target, index);
+	return &g_array_index(b->targets, struct stack_target, index);
 }
 
 static unsigned add_event(struct vp_stack_builder *b, const char *name)
 {
-	const struct target target = { vp_stack_tree_add_event(b->tree, name), NULL };
+	const struct stack_target target = { vp_stack_tree_add_event(b->tree, name), NULL };
 	g_array_append_val(b->targets, target);
 	return b->targets->len - 1;
 }
@@ -81,7 +81,7 @@ static void add_target(struct vp_stack_builder *b, const struct vp_evsel_label *
 		all_cores = target_at(b, label->first_index)->all_cores;
 	else if (label->name_on_all_cores)
 		all_cores = vp_stack_tree_add_event(b->tree, label->name_on_all_cores);
-	struct target *target = target_at(b, add_event(b, label->name));
+	struct stack_target *target = target_at(b, add_event(b, label->name));
 	target->all_cores = all_cores;
 	target->own->counts_time = label->is_clock;
 }
@@ -96,7 +96,7 @@ struct vp_stack_builder *vp_stack_builder_new(const struct vp_header *header,
 		.mapper = { vp_new_id(), to_tree_frame, b },
 		.joints = g_hash_table_new_full(NULL, NULL, NULL, g_free),
 		.tree = vp_stack_tree_new(),
-		.targets = g_array_new(FALSE, FALSE, sizeof(struct target)),
+		.targets = g_array_new(FALSE, FALSE, sizeof(struct stack_target)),
 	};
 	g_autoptr(GArray) labels = vp_evsel_labels(header);
 	for (guint i = 0; i < labels->len; i++)
@@ -257,7 +257,7 @@ static int take_sample(const struct vp_event *sample, void *builder, struct vp_e
 	    (b->setup.guests_only && !sample->in_guest) ||
 	    !vp_selection_has_time(b->setup.selection, sample->time))
 		return 0;
-	const struct target *target = target_at(b, sample->evsel->index);
+	const struct stack_target *target = target_at(b, sample->evsel->index);
 	if (b->setup.skips_tracepoints && sample->kind > VP_EVENT_GROUP_MEMBER) {
 		target->own->samples++;
 		return 0;
@@ -281,7 +281,7 @@ struct vp_event_consumer vp_stack_builder_consumer(struct vp_stack_builder *b)
 
 struct vp_stack_tree *vp_stack_builder_finish(struct vp_stack_builder *b)
 {
-	const struct target *counted = target_at(b, b->accounting->event_index);
+	const struct stack_target *counted = target_at(b, b->accounting->event_index);
 	vp_stack_tree_finish(b->tree, counted->all_cores ? counted->all_cores : counted->own);
 	return g_steal_pointer(&b->tree);
 }

@@ -5,8 +5,9 @@
  *   virt-perf --- "start" or "end" ---> fork server --- fork(), vp_confine() ---> helper
  *       `------------------------ calls, on a socket of their own ------------------'
  *
- * All three run the same image, so a job is passed as a pointer. A call is a `struct call` with the
- * descriptors attached, and then the request. The answer is a 64-bit size, and then the reply. */
+ * All three run the same image, so a job is passed as a pointer. A call is a `struct helper_call`
+ * with the descriptors attached, and then the request. The answer is a 64-bit size, and then the
+ * reply. */
 #include "host/base/helper.h"
 
 #include "common/confine.h"
@@ -24,13 +25,13 @@
 /* A helper answers with this size if it could not be confined. */
 #define NOT_CONFINED UINT64_MAX
 
-struct order {
+struct server_order {
 	uint64_t serial;
 	const struct vp_helper_job
 		*job; /* NULL ends the helper; otherwise its socket is attached */
 };
 
-struct call {
+struct helper_call {
 	uint64_t size;
 	uint64_t present; /* a bit for each of the job's descriptors that is attached */
 };
@@ -108,7 +109,7 @@ static void limit_cpu_time(uint64_t ns)
 
 static bool answer_call(const struct vp_helper_job *job, int socket, bool is_confined)
 {
-	struct call call;
+	struct helper_call call;
 	int attached[VP_HELPER_MAX_FDS], fds[VP_HELPER_MAX_FDS];
 	VP_AUTO_BUFFER request = { 0 };
 	VP_AUTO_BUFFER reply = { 0 };
@@ -166,7 +167,7 @@ static _Noreturn void run_server(int socket)
 	/* A pipe that stayed open here would keep its reader from seeing the end. */
 	vp_close_all_but(&socket, 1);
 	GHashTable *pids = g_hash_table_new_full(NULL, NULL, NULL, end_process);
-	struct order order;
+	struct server_order order;
 	for (int fds[VP_HELPER_MAX_FDS]; receive_with_fds(socket, &order, sizeof(order), fds);) {
 		const pid_t pid = order.job ? fork() : -1;
 		if (pid == 0)
@@ -223,7 +224,7 @@ static int start_process(struct vp_helper *helper)
 	vp_helpers_start();
 	VP_AUTO(vp_closep) int theirs = -1;
 	VP_AUTO(vp_closep) int ours = server.pid ? open_sockets(&theirs) : -1;
-	const struct order order = { ++server.last_serial, helper->job };
+	const struct server_order order = { ++server.last_serial, helper->job };
 	if (ours < 0 ||
 	    !send_with_fds(server.socket, vp_cursor_over(&order, sizeof(order)), &theirs, 1))
 		return -ECHILD;
@@ -237,7 +238,7 @@ void vp_helper_clear(struct vp_helper *helper)
 	if (!helper->serial)
 		return;
 	g_autoptr(GMutexLocker) locked G_GNUC_UNUSED = g_mutex_locker_new(&server.lock);
-	const struct order order = { .serial = helper->serial };
+	const struct server_order order = { .serial = helper->serial };
 	send_with_fds(server.socket, vp_cursor_over(&order, sizeof(order)), NULL, 0);
 	vp_closep(&helper->socket);
 	helper->serial = 0;
@@ -246,7 +247,7 @@ void vp_helper_clear(struct vp_helper *helper)
 static int exchange(const struct vp_helper *helper, struct vp_cursor request, const int *fds,
 		    size_t fd_count, struct vp_buffer *reply)
 {
-	struct call call = { .size = request.left };
+	struct helper_call call = { .size = request.left };
 	int attached[VP_HELPER_MAX_FDS];
 	size_t count = 0;
 	g_assert(fd_count <= VP_HELPER_MAX_FDS);

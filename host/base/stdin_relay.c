@@ -10,7 +10,7 @@
 #define BLOCK (64U << 10)
 #define PUNCH_INTERVAL (16U << 20)
 
-struct piece {
+struct relayed_piece {
 	uint8_t bytes[BLOCK];
 	size_t len, done;
 };
@@ -19,7 +19,7 @@ struct piece {
 static struct {
 	int source, held, sink;
 	uint64_t first_held, end_held;
-	struct piece in, out;
+	struct relayed_piece in, out;
 } relay;
 
 /* If the disk is full, `in` stays as it is, and the writer has to wait after all. */
@@ -63,7 +63,7 @@ static void *run(void *unused)
 	sigset_t all;
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, NULL);
-	struct piece *out = &relay.out;
+	struct relayed_piece *out = &relay.out;
 	while ((out->done < out->len || refill()) && (out->len || relay.source >= 0)) {
 		struct pollfd ends[] = { { .fd = relay.in.len ? -1 : relay.source,
 					   .events = POLLIN },

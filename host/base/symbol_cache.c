@@ -12,7 +12,7 @@
 #define PROFILE_LIST "users"
 #define FOR_GOOD "always\n"
 
-struct entry {
+struct cache_entry {
 	char *path;
 	uint64_t used_at;
 };
@@ -124,7 +124,8 @@ void vp_symbol_cache_release(const char *directory)
 
 static int latest_first(const void *a, const void *b)
 {
-	return vp_compare(((const struct entry *)b)->used_at, ((const struct entry *)a)->used_at);
+	return vp_compare(((const struct cache_entry *)b)->used_at,
+			  ((const struct cache_entry *)a)->used_at);
 }
 
 void vp_symbol_cache_trim(const char *root, uint64_t size)
@@ -133,19 +134,19 @@ void vp_symbol_cache_trim(const char *root, uint64_t size)
 	if (held < 0)
 		return;
 	g_autoptr(GPtrArray) paths = entries_in(root);
-	g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(struct entry));
+	g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(struct cache_entry));
 	VP_EACH(char, path, paths) {
 		g_autofree char *profiles = vp_read_text(path, PROFILE_LIST);
 		struct stat st;
 		/* Each injection writes its entries' files anew. */
 		if (profiles && !strstr(profiles, FOR_GOOD) && lstat(path, &st) == 0)
-			g_array_append_vals(entries, &(struct entry){ path, (uint64_t)st.st_mtime },
-					    1);
+			g_array_append_vals(
+				entries, &(struct cache_entry){ path, (uint64_t)st.st_mtime }, 1);
 	}
 	g_array_sort(entries, latest_first);
 	uint64_t taken = 0;
 	for (guint i = 0; i < entries->len; i++) {
-		const char *path = g_array_index(entries, struct entry, i).path;
+		const char *path = g_array_index(entries, struct cache_entry, i).path;
 		taken += vp_tree_size(path);
 		if (taken > size)
 			delete_entry(root, path);

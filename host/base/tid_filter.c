@@ -13,12 +13,12 @@
 #define MAX_GAPS 90
 #define GAPS_FOR_NEW_THREADS 8
 
-struct gap {
+struct tid_gap {
 	uint32_t first, last;
 	bool is_passed;
 };
 
-#define GAP(gaps, i) g_array_index(gaps, struct gap, i)
+#define GAP(gaps, i) g_array_index(gaps, struct tid_gap, i)
 
 static int compare_tids(const void *a, const void *b)
 {
@@ -30,12 +30,12 @@ static GArray *gaps_between(const GArray *unwanted)
 	g_autoptr(GArray) tids = g_array_copy((GArray *)unwanted);
 	g_array_append_vals(tids, &(uint32_t){ VP_PID_LIMIT }, 1);
 	g_array_sort(tids, compare_tids);
-	GArray *gaps = g_array_new(FALSE, FALSE, sizeof(struct gap));
+	GArray *gaps = g_array_new(FALSE, FALSE, sizeof(struct tid_gap));
 	uint32_t next = 1;
 	for (guint i = 0; i < tids->len; i++) {
 		uint32_t tid = g_array_index(tids, uint32_t, i);
 		if (tid > next)
-			g_array_append_vals(gaps, &(struct gap){ next, tid - 1, false }, 1);
+			g_array_append_vals(gaps, &(struct tid_gap){ next, tid - 1, false }, 1);
 		next = tid + 1;
 	}
 	return gaps;

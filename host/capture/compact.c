@@ -17,29 +17,30 @@
 /* The host's clocks come up to a second before the frames that they date. */
 #define MARGIN (2 * VP_SECOND)
 
-struct entry {
+struct compacted_entry {
 	struct vp_span bytes;
 	uint32_t subject; /* the CPU of SWITCHES, or the file of FETCHED */
 	uint16_t type;
 	bool stays;
 };
 
-struct index {
+struct capture_index {
 	struct vp_capture_reader *reader;
 	uint64_t horizon, now, connected_at, end;
 	GArray *entries;
 };
 
-struct walk {
-	GHashTable *cpus, *files;   /* of which something newer stays */
-	const struct entry *answer; /* the FETCHED that ends the pieces which are met now */
+struct capture_walk {
+	GHashTable *cpus, *files; /* of which something newer stays */
+	const struct compacted_entry
+		*answer; /* the FETCHED that ends the pieces which are met now */
 	bool answer_is_outdated, is_in_old_connection;
 	bool needs_heartbeat, needs_clock, needs_host_clocks, needs_nested_runs, needs_vmms;
 };
 
 static void add_entry(struct vp_deframer *deframer, const struct vp_frame *frame, void *context)
 {
-	struct index *index = context;
+	struct capture_index *index = context;
 	struct vp_cursor payload = vp_cursor_over(NULL, 0);
 	struct vp_error ignored;
 	uint64_t subject = 0;
@@ -58,7 +59,7 @@ static void add_entry(struct vp_deframer *deframer, const struct vp_frame *frame
 	}
 	if (frame->type == VP_MSG_WELCOME)
 		index->connected_at = index->now;
-	const struct entry entry = {
+	const struct compacted_entry entry = {
 		.bytes = { index->end, index->end + VP_FRAME_HEADER_SIZE + frame->stored_len },
 		.subject = (uint32_t)subject,
 		.type = frame->type,
@@ -74,7 +75,7 @@ static bool take(bool *need)
 	return was_needed;
 }
 
-static bool is_still_needed(struct walk *w, const struct entry *e)
+static bool is_still_needed(struct capture_walk *w, const struct compacted_entry *e)
 {
 	switch (e->type) {
 	case VP_MSG_SWITCHES:
@@ -99,7 +100,7 @@ static bool is_still_needed(struct walk *w, const struct entry *e)
 	}
 }
 
-static bool stays(struct walk *w, const struct entry *e)
+static bool stays(struct capture_walk *w, const struct compacted_entry *e)
 {
 	if (e->type == VP_CAPTURE_HOST_CLOCKS)
 		return take(&w->needs_host_clocks);
@@ -123,15 +124,15 @@ static void choose(GArray *entries)
 {
 	g_autoptr(GHashTable) cpus = g_hash_table_new(NULL, NULL);
 	g_autoptr(GHashTable) files = g_hash_table_new(NULL, NULL);
-	struct walk w = { .cpus = cpus,
-			  .files = files,
-			  .needs_heartbeat = true,
-			  .needs_clock = true,
-			  .needs_nested_runs = true,
-			  .needs_vmms = true,
-			  .needs_host_clocks = true };
+	struct capture_walk w = { .cpus = cpus,
+				  .files = files,
+				  .needs_heartbeat = true,
+				  .needs_clock = true,
+				  .needs_nested_runs = true,
+				  .needs_vmms = true,
+				  .needs_host_clocks = true };
 	for (guint i = entries->len; i--;) {
-		struct entry *entry = &g_array_index(entries, struct entry, i);
+		struct compacted_entry *entry = &g_array_index(entries, struct compacted_entry, i);
 		entry->stays = stays(&w, entry);
 	}
 }
@@ -140,7 +141,8 @@ static int copy_what_stays(int from, const GArray *entries, int to)
 {
 	struct vp_span run = { 0, VP_CAPTURE_HEADER_SIZE };
 	for (guint i = 0; i < entries->len; i++) {
-		const struct entry *entry = &g_array_index(entries, struct entry, i);
+		const struct compacted_entry *entry =
+			&g_array_index(entries, struct compacted_entry, i);
 		if (!entry->stays)
 			continue;
 		if (entry->bytes.from != run.until) {
@@ -161,11 +163,11 @@ int vp_capture_compact(struct vp_capture *capture, const char *path, uint64_t ho
 	VP_AUTO(vp_capture_reader_freep)
 	struct vp_capture_reader *reader =
 		vp_capture_reader_new(&(struct vp_capture_input){ from, path });
-	g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(struct entry));
-	struct index index = { .reader = reader,
-			       .horizon = horizon,
-			       .end = VP_CAPTURE_HEADER_SIZE,
-			       .entries = entries };
+	g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(struct compacted_entry));
+	struct capture_index index = { .reader = reader,
+				       .horizon = horizon,
+				       .end = VP_CAPTURE_HEADER_SIZE,
+				       .entries = entries };
 	VP_TRY(vp_capture_reader_read(reader, add_entry, &index, err));
 	choose(entries);
 

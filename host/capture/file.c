@@ -15,7 +15,7 @@ enum nested_flags {
 };
 
 /* What a capture keeps for one VM. */
-struct vm {
+struct captured_vm {
 	void (*before_heartbeat)(void *);
 	void *heartbeat_context;
 	vp_capture_diverter divert;
@@ -102,7 +102,7 @@ struct vp_capture *vp_capture_new(int fd, const char *name)
 	struct vp_capture *capture = g_new0(struct vp_capture, 1);
 	capture->fd = fd;
 	capture->name = g_strdup(name);
-	capture->vms = g_array_new(FALSE, TRUE, sizeof(struct vm));
+	capture->vms = g_array_new(FALSE, TRUE, sizeof(struct captured_vm));
 	VP_AUTO_BUFFER header = { 0 };
 	vp_buffer_put(&header, MAGIC, 8);
 	vp_buffer_le32(&header, VP_CAPTURE_VERSION);
@@ -189,10 +189,10 @@ void vp_capture_free(struct vp_capture *capture)
 	g_free(capture);
 }
 
-static struct vm *vm_locked(struct vp_capture *capture, uint32_t number)
+static struct captured_vm *vm_locked(struct vp_capture *capture, uint32_t number)
 {
 	g_array_set_size(capture->vms, MAX(capture->vms->len, number + 1));
-	return &g_array_index(capture->vms, struct vm, number);
+	return &g_array_index(capture->vms, struct captured_vm, number);
 }
 
 void vp_capture_before_heartbeats(struct vp_capture *capture, uint32_t vm, void (*call)(void *),
@@ -222,7 +222,7 @@ void vp_capture_put_packed(struct vp_capture *capture, uint32_t vm, uint16_t typ
 {
 	g_mutex_lock(&capture->lock);
 	vm_locked(capture, vm)->connections += type == VP_MSG_WELCOME;
-	const struct vm hooks = *vm_locked(capture, vm);
+	const struct captured_vm hooks = *vm_locked(capture, vm);
 	g_mutex_unlock(&capture->lock);
 	if (type == VP_MSG_HEARTBEAT && hooks.before_heartbeat)
 		hooks.before_heartbeat(hooks.heartbeat_context);

@@ -467,7 +467,7 @@ enum order {
 	IN_TURN,  /* at once, but after all that is deferred */
 };
 
-static const struct message {
+static const struct message_handler {
 	const char *name;
 	bool (*apply)(struct vp_guest_decoder *d, struct vp_cursor payload);
 	enum order order;
@@ -519,7 +519,7 @@ static void say_what_overflowed(struct vp_guest_decoder *d)
 			VP_MAX_TIMELINE_MIB);
 }
 
-static void apply(struct vp_guest_decoder *d, const struct message *message,
+static void apply(struct vp_guest_decoder *d, const struct message_handler *message,
 		  struct vp_cursor payload)
 {
 	if (d->boot && !message->apply(d, payload))
@@ -531,7 +531,7 @@ static void apply_deferred(struct vp_guest_decoder *d)
 	if (!d->deferred.len)
 		return;
 	for (struct vp_cursor c = vp_buffer_cursor(&d->deferred); c.left;) {
-		const struct message *message = &messages[vp_cursor_u8(&c)];
+		const struct message_handler *message = &messages[vp_cursor_u8(&c)];
 		uint32_t len = vp_cursor_le32(&c);
 		apply(d, message, vp_cursor_over(vp_cursor_bytes(&c, len), len));
 	}
@@ -656,7 +656,7 @@ void vp_guest_decoder_feed(struct vp_guest_decoder *d, uint16_t type, struct vp_
 	struct vp_heartbeat beat;
 	if (type == VP_MSG_HEARTBEAT && vp_heartbeat_decode((struct vp_cursor[]){ payload }, &beat))
 		d->last_beat = beat.time;
-	const struct message *message = &messages[index];
+	const struct message_handler *message = &messages[index];
 	if (message->order == DEFERRED && d->deferred.len + payload.left < MAX_DEFERRED_BYTES) {
 		vp_buffer_u8(&d->deferred, index);
 		vp_buffer_le32(&d->deferred, payload.left);

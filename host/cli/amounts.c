@@ -4,7 +4,7 @@
 
 #define SIZES ((struct vp_span){ 1U << 20, 1ULL << 60 })
 
-struct unit {
+struct amount_unit {
 	const char *names; /* as a pattern */
 	uint64_t factor;
 };
@@ -18,7 +18,8 @@ static bool round_into(double amount, struct vp_span range, uint64_t *out)
 }
 
 /* Reads a number, and one of the units. Returns that unit, or NULL. */
-static const struct unit *read_term(const char **text, const struct unit *units, double *amount)
+static const struct amount_unit *read_term(const char **text, const struct amount_unit *units,
+					   double *amount)
 {
 	double number;
 	if (!vp_number_read(text, &number))
@@ -33,20 +34,21 @@ static const struct unit *read_term(const char **text, const struct unit *units,
 
 static bool read_duration(const char *text, double *ns)
 {
-	static const struct unit units[] = { { "w|weeks?", 604800 * VP_SECOND },
-					     { "d|days?", 86400 * VP_SECOND },
-					     { "h|hrs?|hours?", 3600 * VP_SECOND },
-					     { "m|mins?|minutes?", 60 * VP_SECOND },
-					     { "s|secs?|seconds?", VP_SECOND },
-					     { "ms|msecs?|milliseconds?", VP_MS },
-					     { 0 } };
+	static const struct amount_unit units[] = { { "w|weeks?", 604800 * VP_SECOND },
+						    { "d|days?", 86400 * VP_SECOND },
+						    { "h|hrs?|hours?", 3600 * VP_SECOND },
+						    { "m|mins?|minutes?", 60 * VP_SECOND },
+						    { "s|secs?|seconds?", VP_SECOND },
+						    { "ms|msecs?|milliseconds?", VP_MS },
+						    { 0 } };
 	/* Only a number that stands alone may lack its unit, since people and systemd disagree on
 	 * what "1h30" means. */
 	const char *rest = text;
-	if (read_term(&rest, (const struct unit[]){ { "", VP_SECOND }, { 0 } }, ns) && !*rest)
+	if (read_term(&rest, (const struct amount_unit[]){ { "", VP_SECOND }, { 0 } }, ns) &&
+	    !*rest)
 		return true;
 	*ns = 0;
-	for (const struct unit *unit = units; *text; unit++) {
+	for (const struct amount_unit *unit = units; *text; unit++) {
 		double term;
 		if (!(unit = read_term(&text, unit, &term)))
 			return false;
@@ -71,9 +73,10 @@ int vp_parse_duration(const char *option, const char *text, struct vp_span range
 
 int vp_parse_size(const char *option, const char *text, uint64_t *bytes, struct vp_error *err)
 {
-	static const struct unit units[] = { { "b?|bytes", 1 },	      { "ki?b?", 1ULL << 10 },
-					     { "mi?b?", 1ULL << 20 }, { "gi?b?", 1ULL << 30 },
-					     { "ti?b?", 1ULL << 40 }, { 0 } };
+	static const struct amount_unit units[] = {
+		{ "b?|bytes", 1 },	 { "ki?b?", 1ULL << 10 }, { "mi?b?", 1ULL << 20 },
+		{ "gi?b?", 1ULL << 30 }, { "ti?b?", 1ULL << 40 }, { 0 }
+	};
 	const char *rest = text;
 	double amount;
 	if (!text ||

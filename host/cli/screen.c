@@ -11,7 +11,7 @@
 #define MESSAGES_KEPT 50
 #define ESCAPE_DELAY_MS 50
 
-struct message {
+struct screen_message {
 	enum vp_diagnostic_kind kind;
 	uint64_t time;
 	char text[];
@@ -34,7 +34,7 @@ static void keep_diagnostic(const struct vp_diagnostic *d, void *unused)
 		return;
 	g_autofree char *text =
 		g_strconcat(d->subject ? d->subject : "", d->subject ? ": " : "", d->text, NULL);
-	struct message *message = g_malloc(sizeof(*message) + strlen(text) + 1);
+	struct screen_message *message = g_malloc(sizeof(*message) + strlen(text) + 1);
 	message->kind = d->kind;
 	message->time = vp_now();
 	g_strlcpy(message->text, text, strlen(text) + 1);
@@ -48,7 +48,7 @@ static void keep_diagnostic(const struct vp_diagnostic *d, void *unused)
 char *vp_screen_message(void)
 {
 	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&screen.lock);
-	const struct message *last = g_queue_peek_tail(&screen.messages);
+	const struct screen_message *last = g_queue_peek_tail(&screen.messages);
 	return last && vp_now() < last->time + MESSAGE_SHOWN ? g_strdup(last->text) : NULL;
 }
 
@@ -111,7 +111,7 @@ void vp_screen_close(void)
 	signal(SIGTSTP, SIG_DFL);
 	delscreen(g_steal_pointer(&screen.terminal));
 	vp_console_open();
-	for (struct message *message; (message = g_queue_pop_head(&screen.messages));
+	for (struct screen_message *message; (message = g_queue_pop_head(&screen.messages));
 	     g_free(message))
 		vp_diagnose(message->kind, NULL, "%s", message->text);
 }

@@ -28,7 +28,7 @@ struct host_state {
 	uint64_t readings, scanned_in;
 };
 
-struct vm_state {
+struct vm_disks {
 	struct vp_vm_disks *disks;
 	struct vp_stuck_threads *threads;
 	struct vp_io_cgroup cgroup;
@@ -66,7 +66,7 @@ static void free_state(void *item)
 
 static void free_vm_state(void *item)
 {
-	struct vm_state *state = item;
+	struct vm_disks *state = item;
 	vp_vm_disks_free(state->disks);
 	vp_stuck_threads_free(state->threads);
 	vp_io_cgroup_clear(&state->cgroup);
@@ -236,7 +236,7 @@ static bool is_stuck_on(const struct vp_stuck_thread *thread, const struct vp_vm
 	return mount != NULL;
 }
 
-static void count_stuck_time(struct vp_poll *poll, uint32_t pid, struct vm_state *state,
+static void count_stuck_time(struct vp_poll *poll, uint32_t pid, struct vm_disks *state,
 			     const GPtrArray *disks)
 {
 	g_autoptr(GArray) threads = vp_stuck_threads_poll(state->threads);
@@ -263,7 +263,7 @@ static bool is_alone_in(const struct vp_io_cgroup *cgroup, uint32_t pid)
 	       strstr(path, "/qemu.slice/") || !g_strcmp0(processes, itself);
 }
 
-static void put_share(struct vp_poll *poll, uint32_t pid, struct vm_state *state,
+static void put_share(struct vp_poll *poll, uint32_t pid, struct vm_disks *state,
 		      const GPtrArray *devices)
 {
 	g_autoptr(GArray) before = state->traffic;
@@ -314,7 +314,7 @@ static void put_limits_of(struct vp_poll *poll, uint32_t pid, const char *direct
 	}
 }
 
-static void put_cgroup(struct vp_poll *poll, uint32_t pid, struct vm_state *state,
+static void put_cgroup(struct vp_poll *poll, uint32_t pid, struct vm_disks *state,
 		       const GPtrArray *devices)
 {
 	struct host_state *host = poll->state;
@@ -347,11 +347,11 @@ static void put_cgroup(struct vp_poll *poll, uint32_t pid, struct vm_state *stat
 static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **vm_state)
 {
 	if (!*vm_state) {
-		struct vm_state fresh = { .disks = vp_vm_disks_new(),
+		struct vm_disks fresh = { .disks = vp_vm_disks_new(),
 					  .threads = vp_stuck_threads_new(poll->root, vm->pid) };
 		*vm_state = g_memdup2(&fresh, sizeof fresh);
 	}
-	struct vm_state *state = *vm_state;
+	struct vm_disks *state = *vm_state;
 	struct vp_owner owner = VP_OF_VM(vm->pid);
 	const GPtrArray *disks = vp_vm_disks_get(state->disks, poll->root, vm, poll->reading->time);
 	if (!disks || (!disks->len && !vm->xml)) {

@@ -21,7 +21,7 @@ struct tap {
 	unsigned queues;
 };
 
-struct vm_state {
+struct vm_interfaces {
 	GArray *taps; /* NULL if its descriptors cannot be read */
 	unsigned queues, vhost_queues;
 	char *other_type; /* of an interface that has no tap, or NULL */
@@ -39,7 +39,7 @@ static void free_namespace(void *namespace)
 
 static void free_vm_state(void *item)
 {
-	struct vm_state *state = item;
+	struct vm_interfaces *state = item;
 	g_clear_pointer(&state->taps, g_array_unref);
 	g_free(state->other_type);
 	g_free(state);
@@ -52,15 +52,15 @@ static uint64_t namespace_of(const char *process)
 	return stat(path, &st) == 0 ? st.st_ino : 0;
 }
 
-static void refresh(struct vm_state *state, const struct vp_polled_vm *vm, uint64_t now)
+static void refresh(struct vm_interfaces *state, const struct vp_polled_vm *vm, uint64_t now)
 {
 	VP_AUTO(vp_descriptors_freep)
 	struct vp_descriptors *open = vp_descriptors_read("", vm->pid);
 	g_clear_pointer(&state->taps, g_array_unref);
 	g_free(state->other_type);
-	*state = (struct vm_state){ .namespace = namespace_of(vm->proc),
-				    .refresh_at = now + REFRESH_NS,
-				    .xml_generation = vm->xml_generation };
+	*state = (struct vm_interfaces){ .namespace = namespace_of(vm->proc),
+					 .refresh_at = now + REFRESH_NS,
+					 .xml_generation = vm->xml_generation };
 	if (!open)
 		return;
 	state->has_own_namespace = state->namespace != namespace_of("/proc/thread-self");
@@ -80,7 +80,8 @@ static void refresh(struct vm_state *state, const struct vp_polled_vm *vm, uint6
 }
 
 /* Returns the links of a VM's namespace, which are dumped once for each reading. */
-static struct vp_links *links_of(struct vp_poll *poll, const struct vm_state *state, uint32_t pid)
+static struct vp_links *links_of(struct vp_poll *poll, const struct vm_interfaces *state,
+				 uint32_t pid)
 {
 	struct namespace *namespace = g_hash_table_lookup(poll->state, &state->namespace);
 	if (!namespace) {
@@ -118,7 +119,7 @@ static void put_direction(struct vp_reading *reading, struct vp_owner owner, enu
 }
 
 /* The descriptors do not say which tap a vhost device serves. Returns NULL if that matters. */
-static const char *backend_of(const struct vm_state *state, const struct vp_polled_vm *vm,
+static const char *backend_of(const struct vm_interfaces *state, const struct vp_polled_vm *vm,
 			      const struct vp_link *link)
 {
 	if (!state->vhost_queues || state->vhost_queues >= state->queues)
@@ -137,7 +138,7 @@ static const char *backend_of(const struct vm_state *state, const struct vp_poll
 }
 
 static bool put_tap(struct vp_poll *poll, const struct vp_polled_vm *vm,
-		    const struct vm_state *state, const struct tap *tap)
+		    const struct vm_interfaces *state, const struct tap *tap)
 {
 	struct vp_links *links = links_of(poll, state, vm->pid);
 	struct vp_link link;
@@ -162,7 +163,8 @@ static bool put_tap(struct vp_poll *poll, const struct vp_polled_vm *vm,
 
 static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **vm_state)
 {
-	struct vm_state *state = *vm_state = *vm_state ? *vm_state : g_new0(struct vm_state, 1);
+	struct vm_interfaces *state = *vm_state =
+		*vm_state ? *vm_state : g_new0(struct vm_interfaces, 1);
 	if (poll->reading->time >= state->refresh_at || state->xml_generation != vm->xml_generation)
 		refresh(state, vm, poll->reading->time);
 	if (!state->taps) {

@@ -14,7 +14,7 @@ enum {
 	STAT_STEAL
 };
 
-struct line {
+struct interrupt_line {
 	uint64_t count;
 	bool was_busy;
 };
@@ -59,12 +59,14 @@ static void read_lines(struct vp_poll *poll, const char *counts)
 	for (guint number = 0; counts && *counts == ' '; number++) {
 		uint64_t count = g_ascii_strtoull(counts, (char **)&counts, 10);
 		if (number == history->lines->len)
-			g_array_append_val(history->lines, ((struct line){ .count = count }));
-		struct line *line = &g_array_index(history->lines, struct line, number);
+			g_array_append_val(history->lines,
+					   ((struct interrupt_line){ .count = count }));
+		struct interrupt_line *line =
+			&g_array_index(history->lines, struct interrupt_line, number);
 		bool is_busy = vp_sub_sat(count, line->count) > busy;
 		if (is_busy || line->was_busy)
 			read_busy_line(poll, number, count);
-		*line = (struct line){ count, is_busy };
+		*line = (struct interrupt_line){ count, is_busy };
 		counts += strcspn(counts, " \n");
 	}
 	history->time = poll->reading->time;
@@ -84,10 +86,10 @@ static void read_packets(struct vp_poll *poll, const char *proc)
 static void begin(struct vp_poll *poll)
 {
 	if (!poll->state)
-		poll->state =
-			g_memdup2(&(struct history){ .lines = g_array_new(FALSE, FALSE,
-									  sizeof(struct line)) },
-				  sizeof(struct history));
+		poll->state = g_memdup2(
+			&(struct history){
+				.lines = g_array_new(FALSE, FALSE, sizeof(struct interrupt_line)) },
+			sizeof(struct history));
 	g_autofree char *proc = g_strconcat(poll->root, "/proc", NULL);
 	g_autofree char *stat = vp_read_text(proc, "stat");
 	const char *totals = stat ? strstr(stat, "\nintr ") : NULL;

@@ -6,11 +6,11 @@ enum operation {
 	UNCHANGED, /* that many series have their last values */
 	CHANGED,   /* the current one's text follows, or with 0 the change of its number */
 	SEEK,	   /* to the series with that number */
-	DEFINE,	   /* a new current series of the name with that number, which follows if it is new */
+	DEFINE, /* a new current series of the name with that number, which follows if it is new */
 };
 
 /* The owner's name and the text are its own. */
-struct entry {
+struct journal_entry {
 	struct vp_counter_value last;
 	guint number;
 };
@@ -23,7 +23,7 @@ struct vp_journal {
 
 static void free_entry(void *pointer)
 {
-	struct entry *entry = pointer;
+	struct journal_entry *entry = pointer;
 	g_free((char *)entry->last.owner.name);
 	g_free((char *)entry->last.text);
 	g_free(entry);
@@ -32,8 +32,8 @@ static void free_entry(void *pointer)
 struct vp_journal *vp_journal_new(void)
 {
 	struct vp_journal *j = g_new0(struct vp_journal, 1);
-	j->entries =
-		g_hash_table_new_full(vp_counter_value_hash, vp_counter_value_equal, free_entry, NULL);
+	j->entries = g_hash_table_new_full(vp_counter_value_hash, vp_counter_value_equal,
+					   free_entry, NULL);
 	return j;
 }
 
@@ -58,8 +58,8 @@ static void put_operation(struct vp_journal *j, enum operation operation, uint64
 	vp_buffer_varint(out, operand << 2 | operation);
 }
 
-static struct entry *define(struct vp_journal *j, const struct vp_counter_value *v,
-			    struct vp_buffer *out)
+static struct journal_entry *define(struct vp_journal *j, const struct vp_counter_value *v,
+				    struct vp_buffer *out)
 {
 	bool is_new = !j->name_of[v->counter];
 	if (is_new)
@@ -70,8 +70,9 @@ static struct entry *define(struct vp_journal *j, const struct vp_counter_value 
 	vp_buffer_varint(out, v->owner.pid);
 	vp_buffer_varint(out, v->owner.tid);
 	vp_buffer_string(out, v->owner.name);
-	struct entry *entry = g_new(struct entry, 1);
-	*entry = (struct entry){ { v->owner, v->counter, 0, NULL }, g_hash_table_size(j->entries) };
+	struct journal_entry *entry = g_new(struct journal_entry, 1);
+	*entry = (struct journal_entry){ { v->owner, v->counter, 0, NULL },
+					 g_hash_table_size(j->entries) };
 	entry->last.owner.name = g_strdup(v->owner.name);
 	g_hash_table_add(j->entries, entry);
 	j->current = entry->number;
@@ -80,7 +81,7 @@ static struct entry *define(struct vp_journal *j, const struct vp_counter_value 
 
 static void put_value(struct vp_journal *j, const struct vp_counter_value *v, struct vp_buffer *out)
 {
-	struct entry *entry = g_hash_table_lookup(j->entries, v);
+	struct journal_entry *entry = g_hash_table_lookup(j->entries, v);
 	entry = entry ? entry : define(j, v, out);
 	if (entry->number != j->current)
 		put_operation(j, SEEK, entry->number, out);
@@ -114,12 +115,12 @@ void vp_journal_put(struct vp_journal *j, const struct vp_reading *reading, stru
 }
 
 /* The texts point into the journal's bytes. */
-struct decoder {
+struct journal_decoder {
 	GArray *series, *counters; /* vp_counter_value, and the row of each name */
 	uint64_t current, given;
 };
 
-static bool read_definition(struct decoder *d, uint64_t name, struct vp_cursor *c)
+static bool read_definition(struct journal_decoder *d, uint64_t name, struct vp_cursor *c)
 {
 	if (name == d->counters->len) {
 		enum vp_counter counter = vp_counter_stored_as(vp_cursor_string(c));
@@ -127,7 +128,8 @@ static bool read_definition(struct decoder *d, uint64_t name, struct vp_cursor *
 	}
 	if (name >= d->counters->len)
 		return false;
-	struct vp_counter_value v = { .counter = g_array_index(d->counters, enum vp_counter, name) };
+	struct vp_counter_value v = { .counter =
+					      g_array_index(d->counters, enum vp_counter, name) };
 	v.owner.pid = (uint32_t)vp_cursor_varint(c);
 	v.owner.tid = (uint32_t)vp_cursor_varint(c);
 	v.owner.name = vp_cursor_string(c);
@@ -137,7 +139,7 @@ static bool read_definition(struct decoder *d, uint64_t name, struct vp_cursor *
 	return true;
 }
 
-static bool read_entry(struct decoder *d, struct vp_cursor *c, struct vp_reading *reading)
+static bool read_entry(struct journal_decoder *d, struct vp_cursor *c, struct vp_reading *reading)
 {
 	uint64_t word = vp_cursor_varint(c), operand = word >> 2;
 	enum operation operation = word & 3;
@@ -179,7 +181,7 @@ static void read_frames(struct vp_cursor bytes, vp_reading_fn *found, void *cont
 		uint8_t pace = vp_cursor_u8(&c);
 		VP_AUTO(vp_reading_freep)
 		struct vp_reading *reading = vp_reading_new(pace, vp_cursor_le64(&c));
-		struct decoder d = { series, counters, 0, 0 };
+		struct journal_decoder d = { series, counters, 0, 0 };
 		bool is_whole = pace < VP_PACES;
 		while (is_whole && c.left && !c.overrun)
 			is_whole = read_entry(&d, &c, reading);
@@ -191,10 +193,29 @@ static void read_frames(struct vp_cursor bytes, vp_reading_fn *found, void *cont
 
 /* Its entries are a pid, a tid, an index into this list and a value. Index 0 opens a reading. */
 static const char *const names_of_0_2[] = {
-	"time", "run_ns", "wait_ns", "throttled_ns", "major_faults", "swapped_in_bytes", "exits",
-	"halt_poll_success_ns", "halt_poll_fail_ns", "io_exits", "mmio_exits", "halt_exits",
-	"irq_exits", "guest_ns", "cpu", "other_threads_ns", "became_resident_bytes",
-	"halts_in_guest", "setup_ns", "cpus", "idle_ns", "profiler_ns", "irq_ns",
+	"time",
+	"run_ns",
+	"wait_ns",
+	"throttled_ns",
+	"major_faults",
+	"swapped_in_bytes",
+	"exits",
+	"halt_poll_success_ns",
+	"halt_poll_fail_ns",
+	"io_exits",
+	"mmio_exits",
+	"halt_exits",
+	"irq_exits",
+	"guest_ns",
+	"cpu",
+	"other_threads_ns",
+	"became_resident_bytes",
+	"halts_in_guest",
+	"setup_ns",
+	"cpus",
+	"idle_ns",
+	"profiler_ns",
+	"irq_ns",
 };
 
 static void read_version_0_2(struct vp_cursor bytes, vp_reading_fn *found, void *context)

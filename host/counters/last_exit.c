@@ -12,7 +12,7 @@
 #define MAPPING "anon_inode:kvm-vcpu:"
 #define HEAD_SIZE (offsetof(struct kvm_run, mmio.phys_addr) + sizeof(uint64_t))
 
-struct mapping {
+struct exit_mapping {
 	uint64_t id, address;
 };
 
@@ -23,7 +23,8 @@ struct vcpus {
 
 static int by_id(const void *a, const void *b)
 {
-	return vp_compare(((const struct mapping *)a)->id, ((const struct mapping *)b)->id);
+	return vp_compare(((const struct exit_mapping *)a)->id,
+			  ((const struct exit_mapping *)b)->id);
 }
 
 static void find_mappings(const char *proc, GArray *mappings)
@@ -32,9 +33,9 @@ static void find_mappings(const char *proc, GArray *mappings)
 	g_array_set_size(mappings, 0);
 	for (const char *name = maps; name && (name = strstr(name + 1, MAPPING));) {
 		const char *end_before = memrchr(maps, '\n', (size_t)(name - maps));
-		struct mapping mapping = { vp_number_at(name + strlen(MAPPING), 0),
-					   g_ascii_strtoull(end_before ? end_before : maps, NULL,
-							    16) };
+		struct exit_mapping mapping = { vp_number_at(name + strlen(MAPPING), 0),
+						g_ascii_strtoull(end_before ? end_before : maps,
+								 NULL, 16) };
 		g_array_append_val(mappings, mapping);
 	}
 	g_array_sort(mappings, by_id);
@@ -58,7 +59,7 @@ static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **
 	struct vcpus *vcpus = *state;
 	if (!vcpus) {
 		vcpus = *state = g_new0(struct vcpus, 1);
-		vcpus->mappings = g_array_new(FALSE, FALSE, sizeof(struct mapping));
+		vcpus->mappings = g_array_new(FALSE, FALSE, sizeof(struct exit_mapping));
 	}
 	const uint32_t *tids = (const void *)vm->vcpu_tids->data;
 	guint plugged = 0;
@@ -69,7 +70,7 @@ static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **
 	vcpus->plugged = plugged;
 	if (vcpus->mappings->len != plugged)
 		return;
-	const struct mapping *mapping = (const void *)vcpus->mappings->data;
+	const struct exit_mapping *mapping = (const void *)vcpus->mappings->data;
 	for (guint i = 0; i < vm->vcpu_tids->len; i++)
 		if (tids[i])
 			read_vcpu(poll, VP_OF_TID(vm->pid, tids[i]), mapping++->address);

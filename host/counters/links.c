@@ -17,14 +17,14 @@
 #include <netlink/msg.h>
 #include <sched.h>
 
-struct entry {
+struct link_entry {
 	struct vp_link link;
 	bool is_ifb, has_htb, has_configured_root;
 };
 
 struct vp_links {
 	struct nl_sock *socket;
-	GHashTable *by_index, *by_name; /* of struct entry, which the first owns */
+	GHashTable *by_index, *by_name; /* of struct link_entry, which the first owns */
 };
 
 /* Copies an attribute's payload. Kernels lengthen their structs, so any size is accepted. */
@@ -161,7 +161,7 @@ static struct gnet_stats_queue queue_stats(struct nlmsghdr *message)
 	return stats;
 }
 
-static struct entry *entry_of(const struct vp_links *links, int index)
+static struct link_entry *entry_of(const struct vp_links *links, int index)
 {
 	return g_hash_table_lookup(links->by_index, GINT_TO_POINTER(index));
 }
@@ -178,7 +178,7 @@ static int add_link(struct nl_msg *reply, void *context)
 	    entry_of(links, info->ifi_index))
 		return NL_SKIP;
 	const struct nlattr *kind = nested(found[IFLA_LINKINFO], IFLA_INFO_KIND);
-	struct entry *entry = g_new0(struct entry, 1);
+	struct link_entry *entry = g_new0(struct link_entry, 1);
 	entry->is_ifb = is_text(kind, "ifb");
 	entry->link = (struct vp_link){
 		.index = info->ifi_index,
@@ -200,7 +200,7 @@ static int add_qdisc(struct nl_msg *reply, void *context)
 	struct nlmsghdr *message = nlmsg_hdr(reply);
 	const struct tcmsg *tc = nlmsg_data(message);
 	const struct nlattr *kind = tc_attribute(message, TCA_KIND);
-	struct entry *entry = entry_of(context, tc->tcm_ifindex);
+	struct link_entry *entry = entry_of(context, tc->tcm_ifindex);
 	if (!entry || !kind)
 		return NL_SKIP;
 	if (tc->tcm_parent == TC_H_INGRESS) {
@@ -296,7 +296,8 @@ static int add_filters(struct vp_links *links, int index, uint32_t parent,
 	return filters.target;
 }
 
-static struct vp_traffic_control root_control(struct vp_links *links, const struct entry *entry)
+static struct vp_traffic_control root_control(struct vp_links *links,
+					      const struct link_entry *entry)
 {
 	struct vp_traffic_control control = entry->link.sent.control;
 	struct tcmsg request = { .tcm_ifindex = entry->link.index };
@@ -312,7 +313,7 @@ static struct vp_traffic_control root_control(struct vp_links *links, const stru
 
 bool vp_links_get(struct vp_links *links, int index, struct vp_link *out)
 {
-	const struct entry *entry = entry_of(links, index);
+	const struct link_entry *entry = entry_of(links, index);
 	if (!entry)
 		return false;
 	*out = entry->link;
@@ -331,7 +332,7 @@ bool vp_links_get(struct vp_links *links, int index, struct vp_link *out)
 		}
 	}
 	/* Received packets cannot be queued, so people shape them by a detour through an ifb. */
-	const struct entry *detour = entry_of(links, target);
+	const struct link_entry *detour = entry_of(links, target);
 	if (detour && detour->is_ifb && !ingress->is_a_limit)
 		*ingress = root_control(links, detour);
 	return true;
@@ -339,7 +340,7 @@ bool vp_links_get(struct vp_links *links, int index, struct vp_link *out)
 
 int vp_links_index(const struct vp_links *links, const char *name)
 {
-	const struct entry *entry = g_hash_table_lookup(links->by_name, name);
+	const struct link_entry *entry = g_hash_table_lookup(links->by_name, name);
 	return entry ? entry->link.index : 0;
 }
 

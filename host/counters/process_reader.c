@@ -17,7 +17,7 @@ enum {
 	STAT_GUEST_TIME = 43
 };
 
-struct vcpu {
+struct polled_vcpu {
 	uint32_t tid; /* 0 once it has ended, since another thread can get that number */
 	uint64_t started;
 	uint64_t cpu, irq_ns; /* that CPU's interrupt time at the last reading */
@@ -72,18 +72,19 @@ static void add_new_quotas(struct process *p, const char *root, const struct vp_
 		       strcmp(g_array_index(p->quotas, struct quota, i).directory, directory) != 0)
 			i++;
 		if (i == p->quotas->len)
-			g_array_append_vals(p->quotas, &(struct quota){ g_strdup(directory), 0 }, 1);
+			g_array_append_vals(p->quotas, &(struct quota){ g_strdup(directory), 0 },
+					    1);
 	}
 }
 
 static struct process *new_process(const char *root, const struct vp_polled_vm *vm)
 {
 	struct process *p = g_new(struct process, 1);
-	*p = (struct process){ .vcpus = g_array_new(FALSE, TRUE, sizeof(struct vcpu)),
+	*p = (struct process){ .vcpus = g_array_new(FALSE, TRUE, sizeof(struct polled_vcpu)),
 			       .halts_in_guest = halts_in_guest(vm->command_line) };
 	g_array_set_size(p->vcpus, vm->vcpu_tids->len);
 	for (guint i = 0; i < p->vcpus->len; i++)
-		g_array_index(p->vcpus, struct vcpu, i).tid =
+		g_array_index(p->vcpus, struct polled_vcpu, i).tid =
 			g_array_index(vm->vcpu_tids, uint32_t, i);
 	add_new_quotas(p, root, vm);
 	return p;
@@ -134,8 +135,8 @@ static void read_host(struct vp_poll *poll)
 		if (!vp_number_at(all, IRQ))
 			continue;
 		uint16_t cpu = (uint16_t)vp_number_at(line + strlen("\ncpu"), 0);
-		uint64_t ns =
-			vp_ns_of_ticks(vp_number_at(line, 1 + IRQ) + vp_number_at(line, 1 + SOFTIRQ));
+		uint64_t ns = vp_ns_of_ticks(vp_number_at(line, 1 + IRQ) +
+					     vp_number_at(line, 1 + SOFTIRQ));
 		g_array_set_size(irq_ns, MAX(irq_ns->len, cpu + 1U));
 		g_array_index(irq_ns, uint64_t, cpu) = ns;
 		vp_poll_put(poll, VP_OF_HOST_CPU(cpu), VP_COUNTER_HOST_IRQ, ns);
@@ -152,7 +153,7 @@ static uint64_t irq_time_of(const struct vp_poll *poll, uint64_t cpu)
 	return cpu < irq_ns->len ? g_array_index(irq_ns, uint64_t, cpu) : 0;
 }
 
-static void read_vcpu(struct vp_poll *poll, const struct vp_polled_vm *vm, struct vcpu *vcpu)
+static void read_vcpu(struct vp_poll *poll, const struct vp_polled_vm *vm, struct polled_vcpu *vcpu)
 {
 	g_autofree char *task = g_strdup_printf("%s/task/%u", vm->proc, vcpu->tid);
 	g_autofree char *stat = vp_read_text(task, "stat");
@@ -200,7 +201,8 @@ static uint64_t process_time(uint32_t pid)
 }
 
 /* KVM brings a page back in a worker thread, whose faults are not the VMM's. Only what is left in
- * swap shows those. A page that a balloon discards leaves the swap too, but does not become resident.
+ * swap shows those. A page that a balloon discards leaves the swap too, but does not become
+ * resident.
  */
 static void read_memory(struct vp_poll *poll, const struct vp_polled_vm *vm, struct process *p)
 {
@@ -251,7 +253,8 @@ static void read_throttling(struct vp_poll *poll, const struct vp_polled_vm *vm,
 	}
 	vp_poll_put(poll, VP_OF_VM(vm->pid), VP_COUNTER_THROTTLED, sum);
 	if (p->quotas->len)
-		put_quota(poll, vm->pid, g_array_index(p->quotas, struct quota, p->tightest).directory);
+		put_quota(poll, vm->pid,
+			  g_array_index(p->quotas, struct quota, p->tightest).directory);
 }
 
 static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **state)
@@ -261,7 +264,7 @@ static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **
 	uint64_t others = process_time(vm->pid), waited = 0;
 	bool has_others = others;
 	for (guint i = 0; i < p->vcpus->len; i++) {
-		struct vcpu *vcpu = &g_array_index(p->vcpus, struct vcpu, i);
+		struct polled_vcpu *vcpu = &g_array_index(p->vcpus, struct polled_vcpu, i);
 		if (vcpu->tid)
 			read_vcpu(poll, vm, vcpu);
 		waited += vcpu->times.ns[VP_SCHED_WAIT];

@@ -2,7 +2,7 @@
 
 #include "host/counters/series.h"
 
-struct figure {
+struct rollup_figure {
 	enum vp_counter counter;
 	struct vp_owner owner; /* of its series; one that was set has none */
 	double value, without_profiler, known_ns, last, peak;
@@ -39,7 +39,8 @@ static struct vp_instance *new_instance(struct vp_rollup *rollup, enum vp_scope 
 {
 	struct vp_instance *instance = g_new(struct vp_instance, 1);
 	*instance = (struct vp_instance){ rollup, scope, vp_texts_keep(rollup->texts, name),
-					  g_array_new(FALSE, FALSE, sizeof(struct figure)), NULL };
+					  g_array_new(FALSE, FALSE, sizeof(struct rollup_figure)),
+					  NULL };
 	return instance;
 }
 
@@ -115,22 +116,23 @@ const char *vp_instance_name(const struct vp_instance *instance)
 
 static int by_counter(const void *a, const void *b)
 {
-	return vp_compare(((const struct figure *)a)->counter, ((const struct figure *)b)->counter);
+	return vp_compare(((const struct rollup_figure *)a)->counter,
+			  ((const struct rollup_figure *)b)->counter);
 }
 
-static struct figure *figure_of(const struct vp_instance *instance, enum vp_counter counter)
+static struct rollup_figure *figure_of(const struct vp_instance *instance, enum vp_counter counter)
 {
 	if (!instance || !instance->figures->len)
 		return NULL;
-	return bsearch(&(struct figure){ .counter = counter }, instance->figures->data,
-		       instance->figures->len, sizeof(struct figure), by_counter);
+	return bsearch(&(struct rollup_figure){ .counter = counter }, instance->figures->data,
+		       instance->figures->len, sizeof(struct rollup_figure), by_counter);
 }
 
-static void put_figure(struct vp_instance *instance, struct figure figure)
+static void put_figure(struct vp_instance *instance, struct rollup_figure figure)
 {
 	GArray *figures = instance->figures;
 	guint at = figures->len;
-	while (at && g_array_index(figures, struct figure, at - 1).counter >= figure.counter)
+	while (at && g_array_index(figures, struct rollup_figure, at - 1).counter >= figure.counter)
 		at--;
 	if (figure_of(instance, figure.counter))
 		g_array_remove_index(figures, at);
@@ -158,7 +160,7 @@ static void add_series(struct vp_rollup *rollup, const struct vp_series *series)
 		vp_series_part(series, (const void *)rollup->spans->data, rollup->spans->len);
 	if (part.known_ns <= 0)
 		return;
-	struct figure figure = {
+	struct rollup_figure figure = {
 		.counter = key->counter,
 		.owner = key->owner,
 		.value = part.value,
@@ -238,7 +240,7 @@ static double fold(const struct vp_instance *owner, enum vp_counter counter, enu
 	return all;
 }
 
-static double aspect_of(const struct figure *figure, enum aspect aspect)
+static double aspect_of(const struct rollup_figure *figure, enum aspect aspect)
 {
 	if (aspect == LAST || aspect == PEAK)
 		return aspect == LAST ? figure->last : figure->peak;
@@ -252,7 +254,7 @@ static double evaluate(const struct vp_instance *instance, enum vp_counter count
 		       enum aspect aspect)
 {
 	const struct vp_counter_row *row = &vp_counter_rows[counter];
-	const struct figure *figure = figure_of(instance, counter);
+	const struct rollup_figure *figure = figure_of(instance, counter);
 	if (figure || !instance)
 		return figure ? aspect_of(figure, aspect) : NAN;
 	bool is_own = row->scope == instance->scope;
@@ -287,7 +289,7 @@ double vp_instance_peak(const struct vp_instance *instance, enum vp_counter coun
 
 const char *vp_instance_text(const struct vp_instance *instance, enum vp_counter counter)
 {
-	const struct figure *figure = figure_of(instance, counter);
+	const struct rollup_figure *figure = figure_of(instance, counter);
 	return figure ? figure->text : NULL;
 }
 
@@ -314,7 +316,7 @@ double vp_instance_shown_without_profiler(const struct vp_instance *instance,
 static const struct vp_series *series_of(const struct vp_instance *instance,
 					 enum vp_counter counter)
 {
-	const struct figure *figure = figure_of(instance, counter);
+	const struct rollup_figure *figure = figure_of(instance, counter);
 	return figure ? vp_counters_find(instance->rollup->counters, figure->owner, counter) : NULL;
 }
 
@@ -361,19 +363,19 @@ double vp_instance_start(const struct vp_instance *instance, enum vp_counter cou
 
 void vp_instance_set(struct vp_instance *instance, enum vp_counter counter, double value)
 {
-	put_figure(instance, (struct figure){ .counter = counter,
-					      .owner.pid = UINT32_MAX,
-					      .value = value,
-					      .without_profiler = value,
-					      .known_ns = instance->rollup->window_ns,
-					      .last = value,
-					      .peak = value });
+	put_figure(instance, (struct rollup_figure){ .counter = counter,
+						     .owner.pid = UINT32_MAX,
+						     .value = value,
+						     .without_profiler = value,
+						     .known_ns = instance->rollup->window_ns,
+						     .last = value,
+						     .peak = value });
 }
 
 void vp_instance_set_without_profiler(struct vp_instance *instance, enum vp_counter counter,
 				      double value)
 {
-	struct figure *figure = figure_of(instance, counter);
+	struct rollup_figure *figure = figure_of(instance, counter);
 	if (figure && !isnan(figure->value))
 		figure->without_profiler = value;
 }

@@ -138,13 +138,14 @@ bool vp_mounts_is_local(struct vp_mounts *mounts, int mount_id)
 	return mount && g_strv_contains(types, mount->type);
 }
 
-struct walk {
+struct storage_walk {
 	struct vp_mounts *mounts;
 	struct vp_storage *storage;
 	unsigned depth;
 };
 
-static void add_mount(struct walk walk, const struct mount *mount, struct vp_block_device *above);
+static void add_mount(struct storage_walk walk, const struct mount *mount,
+		      struct vp_block_device *above);
 
 static char *read_line(const char *directory, const char *name)
 {
@@ -197,7 +198,7 @@ static void note_below(struct vp_block_device *above, const char *name)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static void add_device(struct walk walk, const char *link, struct vp_block_device *above)
+static void add_device(struct storage_walk walk, const char *link, struct vp_block_device *above)
 {
 	g_autofree char *directory = realpath(link, NULL);
 	if (!directory || walk.depth++ > MOST_DEPTH || walk.storage->devices->len >= MOST_DEVICES)
@@ -236,7 +237,8 @@ static void add_device(struct walk walk, const char *link, struct vp_block_devic
 
 /* A btrfs has an anonymous device number, and its mount names only one of its devices. */
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static void add_btrfs(struct walk walk, const struct mount *mount, struct vp_block_device *above)
+static void add_btrfs(struct storage_walk walk, const struct mount *mount,
+		      struct vp_block_device *above)
 {
 	g_autofree char *link = directory_of_node(walk.mounts->root, mount->source);
 	g_autofree char *source = realpath(link, NULL);
@@ -253,7 +255,7 @@ static void add_btrfs(struct walk walk, const struct mount *mount, struct vp_blo
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static void add_number(struct walk walk, dev_t number, struct vp_block_device *above)
+static void add_number(struct storage_walk walk, dev_t number, struct vp_block_device *above)
 {
 	g_autofree char *link = g_strdup_printf("%s/sys/dev/block/%u:%u", walk.mounts->root,
 						major(number), minor(number));
@@ -261,7 +263,8 @@ static void add_number(struct walk walk, dev_t number, struct vp_block_device *a
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static void add_mount(struct walk walk, const struct mount *mount, struct vp_block_device *above)
+static void add_mount(struct storage_walk walk, const struct mount *mount,
+		      struct vp_block_device *above)
 {
 	const char *upper = strstr(mount->options, "upperdir=");
 	if (is_on_network(mount)) {
@@ -291,16 +294,16 @@ static void free_device(void *item)
 	g_free(device);
 }
 
-static struct walk start_walk(struct vp_mounts *mounts)
+static struct storage_walk start_walk(struct vp_mounts *mounts)
 {
 	struct vp_storage *storage = g_new0(struct vp_storage, 1);
 	storage->devices = g_ptr_array_new_with_free_func(free_device);
-	return (struct walk){ mounts, storage, 0 };
+	return (struct storage_walk){ mounts, storage, 0 };
 }
 
 struct vp_storage *vp_storage_of_file(struct vp_mounts *mounts, int mount_id)
 {
-	struct walk walk = start_walk(mounts);
+	struct storage_walk walk = start_walk(mounts);
 	const struct mount *mount = mount_with_id(mounts, mount_id);
 	if (mount) {
 		walk.storage->mount_point = g_strdup(mount->point);
@@ -312,7 +315,7 @@ struct vp_storage *vp_storage_of_file(struct vp_mounts *mounts, int mount_id)
 
 struct vp_storage *vp_storage_of_device(struct vp_mounts *mounts, dev_t number)
 {
-	struct walk walk = start_walk(mounts);
+	struct storage_walk walk = start_walk(mounts);
 	add_number(walk, number, NULL);
 	return walk.storage;
 }

@@ -20,7 +20,7 @@ enum {
 	STAT_POLICY = 41
 };
 
-struct thread {
+struct polled_thread {
 	uint32_t tid;
 	const char *role;
 	char *name, *directory;
@@ -39,7 +39,7 @@ struct kernel_workers {
 
 static void free_thread(void *pointer)
 {
-	struct thread *thread = pointer;
+	struct polled_thread *thread = pointer;
 	g_free(thread->name);
 	g_free(thread->directory);
 	g_free(thread);
@@ -115,13 +115,14 @@ static void find_kernel_workers(struct vp_poll *poll)
 static void add_thread(struct threads *threads, const char *parent, const void *id,
 		       const char *role, const char *name)
 {
-	VP_EACH(const struct thread, known, threads->list)
+	VP_EACH(const struct polled_thread, known, threads->list)
 		if (!g_strcmp0(known->name, name))
 			return;
 	uint32_t tid = GPOINTER_TO_UINT(id);
-	const struct thread thread = { tid, role,
-				       name ? g_strdup(name) : g_strdup_printf("vhost:%u", tid),
-				       directory_of(parent, id) };
+	const struct polled_thread thread = { tid, role,
+					      name ? g_strdup(name)
+						   : g_strdup_printf("vhost:%u", tid),
+					      directory_of(parent, id) };
 	g_ptr_array_add(threads->list, g_memdup2(&thread, sizeof(thread)));
 }
 
@@ -150,7 +151,7 @@ static void find_threads(struct vp_poll *poll, const struct vp_polled_vm *vm,
 		add_thread(threads, proc, outside->pdata[i], "vhost", NULL);
 }
 
-static void read_thread(struct vp_poll *poll, uint32_t pid, const struct thread *thread)
+static void read_thread(struct vp_poll *poll, uint32_t pid, const struct polled_thread *thread)
 {
 	g_autofree char *schedstat = vp_read_text(thread->directory, "schedstat");
 	/* A kernel that keeps no such statistics gives zeros. */

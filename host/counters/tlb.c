@@ -10,19 +10,19 @@
 #define CHECK_INTERVAL (10 * VP_SECOND)
 #define PAGES_IN_2M 512
 
-struct vcpu {
+struct tlb_vcpu {
 	int fd;
 	uint64_t count, enabled, running; /* at the reading before */
 };
 
-struct counting {
+struct tlb_counting {
 	GArray *vcpus;
 	uint64_t misses, next_check;
 };
 
 static void close_vcpu(void *vcpu)
 {
-	close(((struct vcpu *)vcpu)->fd);
+	close(((struct tlb_vcpu *)vcpu)->fd);
 }
 
 static uint64_t pages_of(const struct vp_polled_vm *vm, const char *size)
@@ -43,32 +43,32 @@ static void open_counters(const struct vp_polled_vm *vm, GArray *vcpus)
 	};
 	for (guint i = 0; i < vm->vcpu_tids->len; i++) {
 		uint32_t tid = g_array_index(vm->vcpu_tids, uint32_t, i);
-		struct vcpu vcpu = { .fd = tid ? (int)syscall(SYS_perf_event_open, &attr, tid, -1,
-							      -1, PERF_FLAG_FD_CLOEXEC)
-					       : -1 };
+		struct tlb_vcpu vcpu = { .fd = tid ? (int)syscall(SYS_perf_event_open, &attr, tid,
+								  -1, -1, PERF_FLAG_FD_CLOEXEC)
+						   : -1 };
 		if (vcpu.fd >= 0)
 			g_array_append_val(vcpus, vcpu);
 	}
 }
 
 /* A counter that had to share the PMU has seen only a part of the time. */
-static uint64_t new_misses(struct vcpu *vcpu)
+static uint64_t new_misses(struct tlb_vcpu *vcpu)
 {
 	uint64_t now[3];
 	if (read(vcpu->fd, now, sizeof(now)) != sizeof(now) || now[2] <= vcpu->running)
 		return 0;
 	double misses = (double)(now[0] - vcpu->count) * (double)(now[1] - vcpu->enabled) /
 			(double)(now[2] - vcpu->running);
-	*vcpu = (struct vcpu){ vcpu->fd, now[0], now[1], now[2] };
+	*vcpu = (struct tlb_vcpu){ vcpu->fd, now[0], now[1], now[2] };
 	return (uint64_t)misses;
 }
 
 static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **state)
 {
-	struct counting *c = *state;
+	struct tlb_counting *c = *state;
 	if (!c) {
-		c = *state = g_new0(struct counting, 1);
-		c->vcpus = g_array_new(FALSE, FALSE, sizeof(struct vcpu));
+		c = *state = g_new0(struct tlb_counting, 1);
+		c->vcpus = g_array_new(FALSE, FALSE, sizeof(struct tlb_vcpu));
 		g_array_set_clear_func(c->vcpus, close_vcpu);
 	}
 	if (poll->reading->time >= c->next_check) {
@@ -81,14 +81,14 @@ static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **
 			open_counters(vm, c->vcpus);
 	}
 	for (guint i = 0; i < c->vcpus->len; i++)
-		c->misses += new_misses(&g_array_index(c->vcpus, struct vcpu, i));
+		c->misses += new_misses(&g_array_index(c->vcpus, struct tlb_vcpu, i));
 	if (c->vcpus->len)
 		vp_reading_put(poll->reading, VP_OF_VM(vm->pid), VP_COUNTER_TLB_MISSES, c->misses);
 }
 
 static void free_counting(void *counting)
 {
-	g_array_unref(((struct counting *)counting)->vcpus);
+	g_array_unref(((struct tlb_counting *)counting)->vcpus);
 	g_free(counting);
 }
 

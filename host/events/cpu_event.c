@@ -4,7 +4,7 @@
 
 #define MAX_NAME 255
 
-struct choice {
+struct event_choice {
 	const struct vp_evsel *counted, *host_half, *stacks;
 };
 
@@ -18,9 +18,9 @@ static bool are_halves(const struct vp_evsel *a, const struct vp_evsel *b)
 		(y->exclude_host && vp_evsel_counts_only_host(a) && !x->exclude_host));
 }
 
-static struct choice choose(const struct vp_header *header)
+static struct event_choice choose(const struct vp_header *header)
 {
-	struct choice c = { 0 };
+	struct event_choice c = { 0 };
 	VP_EACH(const struct vp_evsel, evsel, header->events) {
 		if (!g_strcmp0(evsel->name, VP_STACKS_EVENT))
 			c.stacks = evsel;
@@ -37,7 +37,7 @@ static struct choice choose(const struct vp_header *header)
 GArray *vp_evsel_roles(const struct vp_event_stream *s)
 {
 	const struct vp_header *header = vp_event_stream_header(s);
-	const struct choice c = choose(header);
+	const struct event_choice c = choose(header);
 	GArray *roles = g_array_new(FALSE, FALSE, sizeof(guint8));
 	VP_EACH(const struct vp_evsel, evsel, header->events) {
 		const struct vp_evsel *first = vp_evsel_on_first_core(header, evsel);
@@ -68,7 +68,7 @@ static bool samples_some_cpus(const struct vp_header *header, const struct vp_ev
 struct vp_cpu_event vp_cpu_event_of(const struct vp_event_stream *s)
 {
 	const struct vp_header *header = vp_event_stream_header(s);
-	const struct choice c = choose(header);
+	const struct event_choice c = choose(header);
 	uint64_t stack_period = c.stacks ? c.stacks->attr.sample_period : 0;
 	if (!c.counted)
 		return (struct vp_cpu_event){ .stack_period = stack_period };

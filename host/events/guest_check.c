@@ -7,7 +7,7 @@
 #define AMPLE_EVIDENCE 1024
 #define TIME_TO_REBOOT (10 * VP_SECOND)
 
-struct vm {
+struct checked_vm {
 	struct vp_guest *guest;
 	/* These count the present run of contradictions, and the named kernel samples before it. */
 	uint64_t contradictions, named_before;
@@ -55,12 +55,12 @@ static void reject(struct vp_guest_check *c, struct vp_guest *guest, const struc
 		"not fit that kernel. Take them while the guest is up in the recorded boot");
 }
 
-void vp_guest_check_note_unnamed(struct vp_guest_check *c, uint32_t pid,
-			     const struct vp_boot *boot, uint64_t ip, uint64_t time)
+void vp_guest_check_note_unnamed(struct vp_guest_check *c, uint32_t pid, const struct vp_boot *boot,
+				 uint64_t ip, uint64_t time)
 {
 	if (!vp_boot_contradicts(boot, ip, time))
 		return;
-	struct vm *vm = g_hash_table_lookup(c->vms, GUINT_TO_POINTER(pid));
+	struct checked_vm *vm = g_hash_table_lookup(c->vms, GUINT_TO_POINTER(pid));
 	uint64_t named = vp_stats_of(c->setup.stats, vm->guest)->kernel[VP_NAMED];
 	if (!vp_boot_is_refuted(CONTRADICTIONS_TO_REJECT, named - vm->named_before)) {
 		vm->contradictions = 0;
@@ -94,7 +94,8 @@ static int refuse_unassigned_file(struct vp_guest_check *c, uint32_t new_pid, st
 	return vp_error_set(
 		err, EINVAL,
 		"%s has several VMs, and %s is from one. Say which, as in %s,%u. Their pids: %s",
-		vp_reader_info(c->setup.reader)->name, file, file, g_array_index(pids, uint32_t, 0), list->str);
+		vp_reader_info(c->setup.reader)->name, file, file, g_array_index(pids, uint32_t, 0),
+		list->str);
 }
 
 /* Returns whether only the samples can show that a boot is the recorded one. A capture's clock, or
@@ -145,7 +146,7 @@ static int prepare(void *check, uint32_t pid, struct vp_error *err)
 	}
 	VP_EACH(const struct vp_boot, boot, vp_guest_boots(guest))
 		VP_TRY(check_boot(c, guest, pid, boot, err));
-	const struct vm vm = { .guest = guest };
+	const struct checked_vm vm = { .guest = guest };
 	g_hash_table_insert(c->vms, GUINT_TO_POINTER(pid), g_memdup2(&vm, sizeof(vm)));
 	return 0;
 }

@@ -45,7 +45,7 @@ struct cached_address {
 };
 
 /* What is the same for all frames of one event. The arrays are indexed by `in_kernel`. */
-struct question {
+struct name_question {
 	struct vp_namer *namer;
 	const struct vp_frame_mapper *mapper;
 	const struct cached_thread *thread;
@@ -370,7 +370,7 @@ static const struct cached_thread *thread_of(struct vp_namer *n, const struct vp
 	return t;
 }
 
-static void look_up_address(const struct question *q, bool in_kernel, struct cached_address *a)
+static void look_up_address(const struct name_question *q, bool in_kernel, struct cached_address *a)
 {
 	struct vp_namer *n = q->namer;
 	const struct cached_thread *t = q->thread;
@@ -391,14 +391,15 @@ static void look_up_address(const struct question *q, bool in_kernel, struct cac
 						 time < changed ? time + 1 : VP_FOREVER });
 }
 
-static inline struct cached_address *pair_for(const struct question *q, uint64_t ip, bool in_kernel)
+static inline struct cached_address *pair_for(const struct name_question *q, uint64_t ip,
+					      bool in_kernel)
 {
 	const struct vp_namer *n = q->namer;
 	return &n->addresses[2 *
 			     ((ip ^ q->salts[in_kernel]) * GOLDEN_RATIO >> (64 - n->address_bits))];
 }
 
-static inline const void *frame_at(const struct question *q, uint64_t ip, bool in_kernel)
+static inline const void *frame_at(const struct name_question *q, uint64_t ip, bool in_kernel)
 {
 	struct cached_address *pair = pair_for(q, ip, in_kernel);
 	for (const struct cached_address *a = pair; a < pair + 2; a++)
@@ -427,8 +428,8 @@ static void start_addresses(struct vp_namer *n, unsigned bits)
 	n->address_misses = 0;
 }
 
-static inline struct question question_about(const struct vp_event *e,
-					     const struct vp_frame_mapper *mapper)
+static inline struct name_question question_about(const struct vp_event *e,
+						  const struct vp_frame_mapper *mapper)
 {
 	struct vp_namer *n = vp_event_stream_namer(e->stream);
 	const struct cached_thread *t = thread_of(n, e);
@@ -441,20 +442,20 @@ static inline struct question question_about(const struct vp_event *e,
 		start_addresses(n, n->address_bits + MORE_ADDRESS_BITS);
 	/* Guests without KASLR have their kernels at the same addresses. */
 	uint64_t salt = (uint64_t)t->machine->pid << 32;
-	return (struct question){ n,
-				  mapper,
-				  t,
-				  e->model_time,
-				  { tag_of(mapper->id, t->version, t->process_id),
-				    tag_of(mapper->id, t->machine->kernel_version, 0) },
-				  { salt + (t->process_id << 32), salt } };
+	return (struct name_question){ n,
+				       mapper,
+				       t,
+				       e->model_time,
+				       { tag_of(mapper->id, t->version, t->process_id),
+					 tag_of(mapper->id, t->machine->kernel_version, 0) },
+				       { salt + (t->process_id << 32), salt } };
 }
 
 /* Returns the depth. As in perf, a chain with a marker that means nothing here has no frames. */
 static size_t name_chain(const struct vp_event *e, const struct vp_frame_mapper *mapper,
 			 const void **frames)
 {
-	const struct question q = question_about(e, mapper);
+	const struct name_question q = question_about(e, mapper);
 	const struct vp_cursor chain = e->chain;
 	/* The table is larger than the CPU's caches, so all its misses are started at once. */
 	for (size_t at = 16; at < chain.left; at += 8) {
@@ -495,7 +496,7 @@ static const void *name_address(const struct vp_event *e, const struct vp_frame_
 	/* This leaves the hypervisor's mode, and an unknown one. */
 	if (!e->in_guest && !e->in_kernel && vp_record_cpumode(&e->record) != PERF_RECORD_MISC_USER)
 		return vp_map_frame(mapper, false, e->ip >> 63, NULL, NULL);
-	const struct question q = question_about(e, mapper);
+	const struct name_question q = question_about(e, mapper);
 	return frame_at(&q, e->ip, e->in_kernel);
 }
 

@@ -14,7 +14,7 @@ enum evidence_kind {
 	EVIDENCE_KINDS
 };
 
-struct vm {
+struct scanned_vm {
 	GArray *evidence;
 	guint counts[EVIDENCE_KINDS];
 	GHashTable *tids; /* that have guest samples */
@@ -23,7 +23,7 @@ struct vm {
 struct vp_prescan {
 	struct vp_reader *reader;
 	struct vp_recording_facts facts;
-	GHashTable *vms;     /* by pid */
+	GHashTable *vms; /* by pid */
 	/* This holds vp_kernel_hints, by the pid that `perf kvm record` gave a guest, or by 0. */
 	GHashTable *kernels;
 	bool is_complete, has_guests;
@@ -36,17 +36,17 @@ struct vp_prescan {
 
 static void free_vm(void *pointer)
 {
-	struct vm *vm = pointer;
+	struct scanned_vm *vm = pointer;
 	g_array_unref(vm->evidence);
 	g_hash_table_unref(vm->tids);
 	g_free(vm);
 }
 
-static struct vm *vm_of(struct vp_prescan *s, uint32_t pid)
+static struct scanned_vm *vm_of(struct vp_prescan *s, uint32_t pid)
 {
-	struct vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
+	struct scanned_vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
 	if (!vm) {
-		vm = g_new0(struct vm, 1);
+		vm = g_new0(struct scanned_vm, 1);
 		vm->evidence = g_array_new(FALSE, FALSE, sizeof(struct vp_evidence));
 		vm->tids = g_hash_table_new(NULL, NULL);
 		g_hash_table_insert(s->vms, GUINT_TO_POINTER(pid), vm);
@@ -54,7 +54,8 @@ static struct vm *vm_of(struct vp_prescan *s, uint32_t pid)
 	return vm;
 }
 
-static void add_evidence(struct vm *vm, struct vp_evidence evidence, enum evidence_kind kind)
+static void add_evidence(struct scanned_vm *vm, struct vp_evidence evidence,
+			 enum evidence_kind kind)
 {
 	if (vm->counts[kind] >= MAX_EVIDENCE)
 		return;
@@ -70,7 +71,8 @@ static void note_other(struct vp_prescan *s, const struct vp_record *record)
 	if (record->type == VP_RECORD_TIME_CONV)
 		s->facts.conv = vp_time_conv_parse(record);
 	if (vp_record_is_guest(record) &&
-	    vp_sideband_parse(record->type, record->misc, vp_record_body(record), &map, &identity) &&
+	    vp_sideband_parse(record->type, record->misc, vp_record_body(record), &map,
+			      &identity) &&
 	    map.kind == VP_TASK_MAP && vp_kernel_hints_from_mmap(map.name, map.offset, &hints))
 		g_hash_table_insert(s->kernels, GUINT_TO_POINTER(map.pid),
 				    g_memdup2(&hints, sizeof(hints)));
@@ -111,7 +113,7 @@ static int visit(const struct vp_record *record, void *context, struct vp_error 
 	if (!vp_record_is_guest(record))
 		return 0;
 	struct vp_origin origin = vp_sample_origin(event, record->data);
-	struct vm *vm = vm_of(s, origin.pid);
+	struct scanned_vm *vm = vm_of(s, origin.pid);
 	g_hash_table_add(vm->tids, GUINT_TO_POINTER(origin.tid));
 	s->has_guests = true;
 	if (!event->at.ip)
@@ -130,8 +132,7 @@ static void begin_pass(struct vp_prescan *s, const struct vp_reader *reader)
 	s->trace = vp_kvm_trace_new(s->header);
 }
 
-int vp_prescan_start(struct vp_reader *reader, struct vp_prescan **out,
-		     struct vp_error *err)
+int vp_prescan_start(struct vp_reader *reader, struct vp_prescan **out, struct vp_error *err)
 {
 	struct vp_prescan *s = g_new(struct vp_prescan, 1);
 	*s = (struct vp_prescan){ .reader = reader,
@@ -203,7 +204,7 @@ GArray *vp_prescan_vms(const struct vp_prescan *s)
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, s->vms);
 	for (void *pid, *vm; g_hash_table_iter_next(&each, &pid, &vm);)
-		if (g_hash_table_size(((struct vm *)vm)->tids))
+		if (g_hash_table_size(((struct scanned_vm *)vm)->tids))
 			g_array_append_vals(pids, &(uint32_t){ GPOINTER_TO_UINT(pid) }, 1);
 	g_array_sort(pids, by_number);
 	return pids;
@@ -212,7 +213,7 @@ GArray *vp_prescan_vms(const struct vp_prescan *s)
 GArray *vp_prescan_vcpus(const struct vp_prescan *s, uint32_t pid)
 {
 	GArray *tids = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-	const struct vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
+	const struct scanned_vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
 	if (!vm)
 		return tids;
 	GHashTableIter each;
@@ -231,7 +232,7 @@ uint64_t vp_prescan_first_time(const struct vp_prescan *s)
 size_t vp_prescan_kernel_addresses(const struct vp_prescan *s, uint32_t pid,
 				   const struct vp_boot *boot)
 {
-	const struct vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
+	const struct scanned_vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
 	uint64_t start = vp_kernel_start(vp_boot_kernel(boot));
 	size_t count = 0;
 	for (guint i = 0; vm && i < vm->evidence->len; i++)
@@ -241,7 +242,7 @@ size_t vp_prescan_kernel_addresses(const struct vp_prescan *s, uint32_t pid,
 
 enum vp_fit vp_prescan_check(const struct vp_prescan *s, uint32_t pid, const struct vp_boot *boot)
 {
-	const struct vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
+	const struct scanned_vm *vm = g_hash_table_lookup(s->vms, GUINT_TO_POINTER(pid));
 	if (!vm || !vp_prescan_kernel_addresses(s, pid, boot))
 		return VP_FIT_UNPROVEN;
 	return vp_boot_check(boot, (void *)vm->evidence->data, vm->evidence->len);

@@ -4,7 +4,7 @@
 #define SPARE_BLOCKS 2
 #define CACHE_LINE 64
 
-struct block {
+struct queue_block {
 	size_t users; /* the runs in it, and the queue while it appends there */
 	uint64_t words[BLOCK_BYTES / 8];
 };
@@ -17,7 +17,7 @@ struct item {
 struct run {
 	uint64_t number;
 	const uint8_t *at, *end;
-	struct block *block;
+	struct queue_block *block;
 };
 
 /* A run that is due, in the heap. */
@@ -51,7 +51,7 @@ struct vp_queue *vp_queue_new(void)
 	return q;
 }
 
-static void leave_block(struct vp_queue *q, struct block *block)
+static void leave_block(struct vp_queue *q, struct queue_block *block)
 {
 	if (!block || --block->users)
 		return;
@@ -119,8 +119,9 @@ static void begin_block(struct vp_queue *q)
 {
 	close_run(q);
 	leave_block(q, q->open.block);
-	struct block *block = q->spare->len ? g_ptr_array_steal_index(q->spare, q->spare->len - 1)
-					    : g_new(struct block, 1);
+	struct queue_block *block = q->spare->len
+					    ? g_ptr_array_steal_index(q->spare, q->spare->len - 1)
+					    : g_new(struct queue_block, 1);
 	block->users = 1;
 	q->blocks_in_use++;
 	q->open.block = block;

@@ -31,7 +31,7 @@ enum {
 };
 
 /* One of the events that perf prints samples of. */
-struct target {
+struct script_target {
 	const struct vp_evsel *event; /* NULL for a name that only perf knows */
 	struct vp_evsel made_up;      /* stands for such a name */
 	char *name;		      /* NULL if the recording has none */
@@ -41,7 +41,7 @@ struct target {
 /* perf prints only the name of a sample's event. Where that is ambiguous, the time decides. */
 struct sample_time {
 	uint64_t time;
-	struct target *target; /* NULL once the sample has been printed */
+	struct script_target *target; /* NULL once the sample has been printed */
 };
 
 struct parser {
@@ -73,14 +73,15 @@ static void clear_parser(struct parser *p)
 
 static void free_target(void *target)
 {
-	g_free(((struct target *)target)->name);
+	g_free(((struct script_target *)target)->name);
 	g_free(target);
 }
 
-static struct target *add_target(struct parser *p, const struct vp_evsel *event, const char *name)
+static struct script_target *add_target(struct parser *p, const struct vp_evsel *event,
+					const char *name)
 {
-	struct target *target = g_new(struct target, 1);
-	*target = (struct target){ .event = event, .name = g_strdup(name) };
+	struct script_target *target = g_new(struct script_target, 1);
+	*target = (struct script_target){ .event = event, .name = g_strdup(name) };
 	target->made_up = (struct vp_evsel){ .name = target->name, .index = p->targets->len };
 	g_ptr_array_add(p->targets, target);
 	return target;
@@ -89,7 +90,7 @@ static struct target *add_target(struct parser *p, const struct vp_evsel *event,
 static void add_targets(struct parser *p)
 {
 	VP_EACH(const struct vp_evsel, event, p->header->events) {
-		struct target *target = add_target(p, event, event->name);
+		struct script_target *target = add_target(p, event, event->name);
 		VP_EACH(const struct vp_evsel, other, p->header->events)
 			target->is_ambiguous |=
 				other != event && !g_strcmp0(other->name, event->name);
@@ -119,7 +120,7 @@ static int note_ambiguous_samples(struct parser *p, const struct vp_reader *read
 				  struct vp_error *err)
 {
 	bool has_any = false;
-	VP_EACH(const struct target, target, p->targets)
+	VP_EACH(const struct script_target, target, p->targets)
 		has_any |= target->is_ambiguous;
 	if (!has_any)
 		return 0;
@@ -130,7 +131,7 @@ static int note_ambiguous_samples(struct parser *p, const struct vp_reader *read
 	return 0;
 }
 
-static struct target *target_by_time(struct parser *p, const char *name, uint64_t time)
+static struct script_target *target_by_time(struct parser *p, const char *name, uint64_t time)
 {
 	struct sample_time *samples = (void *)p->sample_times->data;
 	size_t count = p->sample_times->len;
@@ -146,10 +147,10 @@ static struct target *target_by_time(struct parser *p, const char *name, uint64_
 	return NULL;
 }
 
-static struct target *find_target(struct parser *p, const char *name, uint64_t time)
+static struct script_target *find_target(struct parser *p, const char *name, uint64_t time)
 {
-	struct target *named = NULL, *unnamed = NULL;
-	VP_EACH(struct target, target, p->targets) {
+	struct script_target *named = NULL, *unnamed = NULL;
+	VP_EACH(struct script_target, target, p->targets) {
 		if (!g_strcmp0(target->name, name))
 			named = target;
 		else if (target->event && !target->event->name && !target->is_ambiguous)
@@ -158,7 +159,7 @@ static struct target *find_target(struct parser *p, const char *name, uint64_t t
 	if (named && named->event && !named->is_ambiguous)
 		return named;
 	/* With :S, perf makes up samples for a group's later members, which are in no record. */
-	struct target *target = target_by_time(p, name, time);
+	struct script_target *target = target_by_time(p, name, time);
 	return target ? target : named ? named : unnamed ? unnamed : add_target(p, NULL, name);
 }
 
@@ -207,7 +208,7 @@ static void begin_sample(struct parser *p, char **fields)
 	uint32_t tid = (uint32_t)strtoul(fields[TID], NULL, 10);
 	uint64_t time = strtoull(fields[SECONDS], NULL, 10) * VP_SECOND +
 			strtoull(fields[NANOSECONDS], NULL, 10);
-	const struct target *target = find_target(p, fields[EVENT], time);
+	const struct script_target *target = find_target(p, fields[EVENT], time);
 	p->sample = (struct vp_event){
 		.kind = VP_EVENT_SAMPLE,
 		.time = time,

@@ -9,7 +9,7 @@
 /* A limit can have commas too, so the next rule begins at the last one before its sign. */
 #define LIMIT "(?|([^<>]*)" SEPARATOR "([^<>]*[<>].*)|([^<>]*?)" SEPARATOR "?(\\s*))$"
 
-enum part {
+enum condition_part {
 	PART_VM = 1,
 	PART_FIGURE,
 	PART_SIGN,
@@ -17,7 +17,7 @@ enum part {
 	PART_REST
 };
 
-struct unit {
+struct condition_unit {
 	const char *pattern;
 	double factor;
 };
@@ -45,7 +45,7 @@ static int refuse(const char *text, struct vp_error *err)
 }
 
 /* Reads a number and one of the units, whose patterns and factors end with a NULL pattern. */
-static int parse_scaled(const char *text, const struct unit *units, double *out)
+static int parse_scaled(const char *text, const struct condition_unit *units, double *out)
 {
 	if (!vp_number_read(&text, out))
 		return -EINVAL;
@@ -60,15 +60,15 @@ static int parse_scaled(const char *text, const struct unit *units, double *out)
 /* A time needs its unit, since nobody would guess that it is in nanoseconds. */
 static int parse_limit(const char *text, struct vp_rule *rule)
 {
-	static const struct unit percent[] = { { "%?", 1 }, { 0 } };
-	static const struct unit times[] = {
+	static const struct condition_unit percent[] = { { "%?", 1 }, { 0 } };
+	static const struct condition_unit times[] = {
 		{ "ns", 1 }, { "us", 1e3 }, { "ms", 1e6 }, { "s", 1e9 }, { 0 }
 	};
-	static const struct unit bytes[] = { { "B?(/s)?", 1 },
-					     { "k(i?B)?(/s)?", 0x1p10 },
-					     { "M(i?B)?(/s)?", 0x1p20 },
-					     { "G(i?B)?(/s)?", 0x1p30 },
-					     { 0 } };
+	static const struct condition_unit bytes[] = { { "B?(/s)?", 1 },
+						       { "k(i?B)?(/s)?", 0x1p10 },
+						       { "M(i?B)?(/s)?", 0x1p20 },
+						       { "G(i?B)?(/s)?", 0x1p30 },
+						       { 0 } };
 	enum vp_unit unit = vp_counter_shown_unit(rule->counter);
 	if (unit == VP_AS_COUNT)
 		return vp_count_parse(text, "/s|/sec|Hz", &rule->limit);

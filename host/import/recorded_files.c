@@ -5,7 +5,7 @@
 
 #define MAX_PATHS 8
 
-struct entry {
+struct recorded_entry {
 	struct vp_dso *file;
 	uint64_t generation;
 	bool path_is_from_proc;
@@ -51,11 +51,11 @@ static char *key_of(const char *path, const struct vp_file_identity *identity)
 			       : g_strconcat("path ", path, NULL);
 }
 
-static struct entry *find_or_add(struct vp_recorded_files *files, enum vp_file_kind kind,
-				 const char *path, const struct vp_file_identity *identity)
+static struct recorded_entry *find_or_add(struct vp_recorded_files *files, enum vp_file_kind kind,
+					  const char *path, const struct vp_file_identity *identity)
 {
 	g_autofree char *key = key_of(path, identity);
-	struct entry *entry = g_hash_table_lookup(files->by_identity, key);
+	struct recorded_entry *entry = g_hash_table_lookup(files->by_identity, key);
 	/* /proc gives no generation. Two different ones mean that the inode was reused. */
 	if (entry && (!entry->generation || !identity->generation ||
 		      entry->generation == identity->generation)) {
@@ -66,7 +66,7 @@ static struct entry *find_or_add(struct vp_recorded_files *files, enum vp_file_k
 					 (struct vp_dso_handle){ 0 });
 	if (!dso)
 		return NULL;
-	entry = g_new0(struct entry, 1);
+	entry = g_new0(struct recorded_entry, 1);
 	entry->generation = identity->generation;
 	entry->file = dso;
 	entry->file->paths.root_fd = files->root_fd;
@@ -84,8 +84,8 @@ struct vp_dso *vp_recorded_files_get(struct vp_recorded_files *files,
 	bool anonymous = vp_map_is_anonymous(map->name);
 	g_autofree char *path = anonymous ? g_strdup_printf("/tmp/perf-%u.map", map->pid)
 					  : g_strndup(map->name, vp_path_len_undeleted(map->name));
-	struct entry *entry = find_or_add(files, anonymous ? VP_FILE_JIT : VP_FILE_ELF, path,
-					  anonymous ? &no_identity : identity);
+	struct recorded_entry *entry = find_or_add(files, anonymous ? VP_FILE_JIT : VP_FILE_ELF,
+						   path, anonymous ? &no_identity : identity);
 	if (!entry)
 		return NULL;
 	files->has_build_ids |= identity->id.len > 0;
@@ -115,7 +115,7 @@ void vp_recorded_files_finish(struct vp_recorded_files *files, const struct vp_h
 	for (struct vp_record record; vp_build_id_next(&table, &row, &record);)
 		g_hash_table_insert(listed, (char *)row.name, g_memdup2(&row.id, sizeof(row.id)));
 
-	VP_EACH(struct entry, entry, files->entries) {
+	VP_EACH(struct recorded_entry, entry, files->entries) {
 		struct vp_dso *file = entry->file;
 		if (file->build_id.len || !file->paths.list->len)
 			continue;

@@ -5,7 +5,7 @@
 /* The types and members that one search may visit, since forged ones can form a cycle. */
 #define MAX_STEPS 4096
 
-enum kind {
+enum btf_kind {
 	STRUCT = 4,
 	UNION = 5,
 	TYPEDEF = 8,

@@ -60,7 +60,7 @@ struct vp_code_lists {
 };
 
 /* What a walk takes from one entry. */
-struct entry {
+struct list_entry {
 	uint64_t address, start, size;
 	uint64_t kallsyms, exports, export_count, sysfs_node, instance; /* of a module */
 	char name[VP_MAX_KERNEL_NAME + 1];
@@ -140,14 +140,15 @@ static uint64_t read_field(const struct vp_buffer *bytes, uint64_t offset, size_
 	return vp_cursor_uint(&c, size);
 }
 
-struct walk {
+struct list_walk {
 	const struct vp_code_lists *lists;
 	const struct list *list;
 	GArray *entries;
 };
 
 /* Returns false for an entry that kallsyms leaves out. */
-static bool decode_entry(const struct walk *w, const struct vp_buffer *bytes, struct entry *e)
+static bool decode_entry(const struct list_walk *w, const struct vp_buffer *bytes,
+			 struct list_entry *e)
 {
 	const struct list *l = w->list;
 	const struct module_layout *m = &w->lists->module;
@@ -172,14 +173,14 @@ static bool decode_entry(const struct walk *w, const struct vp_buffer *bytes, st
 
 static bool walk_list(void *context)
 {
-	struct walk *w = context;
+	struct list_walk *w = context;
 	const struct list *l = w->list;
 	const struct vp_address_space *space = w->lists->space;
 	VP_AUTO_BUFFER bytes = { 0 };
 	g_array_set_size(w->entries, 0);
 	uint64_t previous = l->head, link = vp_space_word(space, l->head);
 	for (size_t count = 0; link != l->head; count++) {
-		struct entry entry = { .address = link - l->link };
+		struct list_entry entry = { .address = link - l->link };
 		if (count == VP_MAX_REGIONS_AT_ONCE ||
 		    !vp_space_load(space, entry.address, l->read_size, &bytes) ||
 		    read_field(&bytes, l->link + 8, 8) != previous)
@@ -196,7 +197,7 @@ static bool walk_list(void *context)
 static GArray *read_list(const struct vp_code_lists *lists, const struct list *list,
 			 struct vp_error *fault)
 {
-	struct walk w = { lists, list, g_array_new(FALSE, FALSE, sizeof(struct entry)) };
+	struct list_walk w = { lists, list, g_array_new(FALSE, FALSE, sizeof(struct list_entry)) };
 	struct vp_error err;
 	int r = -EBADMSG;
 	for (unsigned i = 0; i < WALKS && r == -EBADMSG; i++)
@@ -208,7 +209,7 @@ static GArray *read_list(const struct vp_code_lists *lists, const struct list *l
 	}
 	/* A module that is loaded again often gets the same addresses, but never the same inode. */
 	for (guint i = 0; i < w.entries->len; i++) {
-		struct entry *e = &g_array_index(w.entries, struct entry, i);
+		struct list_entry *e = &g_array_index(w.entries, struct list_entry, i);
 		if (e->sysfs_node)
 			e->instance =
 				vp_space_word(lists->space, e->sysfs_node + lists->module.node_id);
@@ -218,7 +219,7 @@ static GArray *read_list(const struct vp_code_lists *lists, const struct list *l
 
 struct module_reader {
 	const struct vp_code_lists *lists;
-	const struct entry *entry;
+	const struct list_entry *entry;
 	struct vp_loaded_code *code;
 	struct vp_buffer symbols, strings, types;
 	GHashTable *exports; /* of the address and the name of each */
@@ -358,8 +359,8 @@ static void print_module(struct module_reader *r, size_t limit)
 	code->size = text.until - code->start;
 }
 
-static int read_module(const struct vp_code_lists *lists, const struct entry *entry, size_t limit,
-		       struct vp_loaded_code *code, struct vp_error *err)
+static int read_module(const struct vp_code_lists *lists, const struct list_entry *entry,
+		       size_t limit, struct vp_loaded_code *code, struct vp_error *err)
 {
 	VP_AUTO(clear_module_reader)
 	struct module_reader r = { lists, entry, code,
@@ -393,14 +394,14 @@ void vp_code_set_free(struct vp_code_set *set)
 	g_free(set);
 }
 
-static char *identity_of(const struct entry *e)
+static char *identity_of(const struct list_entry *e)
 {
 	return g_strdup_printf("%" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %s",
 			       e->address, e->start, e->size, e->kallsyms, e->instance, e->name);
 }
 
 /* One reading of all the lists. */
-struct reading {
+struct list_reading {
 	const struct vp_code_lists *lists;
 	const struct vp_code_set *earlier;
 	struct vp_code_set *set;
@@ -410,8 +411,8 @@ struct reading {
 };
 
 /* Returns NULL for a module whose symbols cannot be read. */
-static struct vp_loaded_code *code_of(struct reading *r, const struct list_kind *kind,
-				      const struct entry *entry)
+static struct vp_loaded_code *code_of(struct list_reading *r, const struct list_kind *kind,
+				      const struct list_entry *entry)
 {
 	g_autofree char *identity = identity_of(entry);
 	struct vp_loaded_code *code =
@@ -441,11 +442,12 @@ static bool is_in_place(const struct vp_code_lists *lists, const struct vp_loade
 				      (struct vp_span){ code->start, code->start + code->size });
 }
 
-static void take_entries(struct reading *r, const struct list_kind *kind, const GArray *entries)
+static void take_entries(struct list_reading *r, const struct list_kind *kind,
+			 const GArray *entries)
 {
 	for (guint i = 0; i < entries->len && r->bytes <= MAX_KALLSYMS_BYTES; i++) {
 		struct vp_loaded_code *code =
-			code_of(r, kind, &g_array_index(entries, struct entry, i));
+			code_of(r, kind, &g_array_index(entries, struct list_entry, i));
 		if (!code)
 			continue;
 		r->bytes += code->kallsyms.len;
@@ -468,8 +470,8 @@ static GHashTable *read_identities(const struct vp_code_lists *lists, struct vp_
 	for (size_t i = 0; i < lists->count; i++) {
 		g_autoptr(GArray) entries = read_list(lists, &lists->lists[i], fault);
 		for (guint j = 0; j < entries->len; j++)
-			g_hash_table_add(identities,
-					 identity_of(&g_array_index(entries, struct entry, j)));
+			g_hash_table_add(identities, identity_of(&g_array_index(
+							     entries, struct list_entry, j)));
 	}
 	return identities;
 }
@@ -484,7 +486,7 @@ struct vp_code_set *vp_code_lists_read(const struct vp_code_lists *lists,
 	if (!lists)
 		return set;
 	g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func(release_code);
-	struct reading r = { lists, earlier, set, .found = found };
+	struct list_reading r = { lists, earlier, set, .found = found };
 	for (size_t i = 0; i < lists->count; i++) {
 		g_autoptr(GArray) entries = read_list(lists, &lists->lists[i], &set->fault);
 		take_entries(&r, lists->lists[i].kind, entries);

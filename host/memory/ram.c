@@ -11,14 +11,14 @@
 #define NOWHERE UINT64_MAX
 
 /* A block, as far as it lies on one side of the hole. */
-struct piece {
+struct ram_piece {
 	struct vp_ram_block block;
 	uint64_t base; /* the guest address that the block's first byte would have */
 	struct vp_span range;
 };
 
 struct map {
-	struct piece pieces[MAX_PIECES];
+	struct ram_piece pieces[MAX_PIECES];
 	size_t count;
 };
 
@@ -137,11 +137,11 @@ static void forget_tables(struct vp_ram *ram)
 }
 
 /* Returns the part of a block at `base` that is on the same side of the hole as `address`. */
-static struct piece piece_for(const struct vp_ram *ram, struct vp_ram_block block, uint64_t base,
-			      uint64_t address)
+static struct ram_piece piece_for(const struct vp_ram *ram, struct vp_ram_block block,
+				  uint64_t base, uint64_t address)
 {
 	/* The base of a merged block can be negative. */
-	struct piece piece = { block, base, { base <= address ? base : 0, base + block.size } };
+	struct ram_piece piece = { block, base, { base <= address ? base : 0, base + block.size } };
 	vp_span_divide(&piece.range, (struct vp_span){ 0, ram->hole_end }, address);
 	return piece;
 }
@@ -186,7 +186,7 @@ int vp_ram_check_pass(const struct vp_ram *ram, struct vp_error *err)
 			    "no page is brought back");
 }
 
-static const struct piece *piece_at(const struct vp_ram *ram, uint64_t address)
+static const struct ram_piece *piece_at(const struct vp_ram *ram, uint64_t address)
 {
 	for (size_t i = 0; i < ram->map.count; i++)
 		if (vp_span_has(ram->map.pieces[i].range, address))
@@ -197,7 +197,7 @@ static const struct piece *piece_at(const struct vp_ram *ram, uint64_t address)
 bool vp_ram_scan(struct vp_ram *ram, uint64_t address, void *out, size_t len)
 {
 	for (uint8_t *to = out; len;) {
-		const struct piece *piece = piece_at(ram, address);
+		const struct ram_piece *piece = piece_at(ram, address);
 		if (!piece && ram->missed == NOWHERE)
 			ram->missed = address;
 		if (!piece || ram->work > PASS_LIMIT)
@@ -231,7 +231,7 @@ bool vp_ram_read(struct vp_ram *ram, uint64_t address, void *out, size_t len)
 bool vp_ram_read_entry(struct vp_ram *ram, uint64_t address, uint64_t *entry)
 {
 	const uint64_t page = address & -VP_PAGE;
-	const struct piece *piece = piece_at(ram, page);
+	const struct ram_piece *piece = piece_at(ram, page);
 	/* A page table is cached by its address in the VMM, so it stays valid while other maps are
 	 * tried. */
 	const uint64_t tag = piece ? piece->block.address + (page - piece->base) : NOWHERE;
@@ -258,10 +258,10 @@ static uint64_t granule(const struct vp_ram *ram)
 }
 
 /* A block can be in the map twice only if it is merged, or goes on above the hole. */
-static bool fits(const struct vp_ram *ram, const struct piece *piece)
+static bool fits(const struct vp_ram *ram, const struct ram_piece *piece)
 {
 	for (size_t i = 0; i < ram->map.count; i++) {
-		const struct piece *other = &ram->map.pieces[i];
+		const struct ram_piece *other = &ram->map.pieces[i];
 		bool is_above = piece->range.from >= ram->hole_end;
 		if (piece->range.from < other->range.until &&
 		    other->range.from < piece->range.until)
@@ -301,7 +301,7 @@ static void search(struct vp_ram *ram, struct proof *proof)
 		const uint64_t end = block.may_be_merged ? block.size : MIN(block.size, address);
 		for (uint64_t offset = address % step; offset < end && !is_decided(ram, proof);
 		     offset += step) {
-			struct piece piece = piece_for(ram, block, address - offset, address);
+			struct ram_piece piece = piece_for(ram, block, address - offset, address);
 			ram->work++;
 			if (!fits(ram, &piece))
 				continue;

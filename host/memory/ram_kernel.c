@@ -36,7 +36,7 @@ const struct vp_ram_kernel_info *vp_ram_kernel_info(const struct vp_ram_kernel *
 	return &k->info;
 }
 
-struct search {
+struct kernel_search {
 	struct vp_ram_kernel *kernel;
 	struct vp_kallsyms_table *symbols;
 };
@@ -68,7 +68,7 @@ static void load_constants(const struct vp_address_space *space, struct vp_span 
 
 static bool search_constants(void *context)
 {
-	struct search *s = context;
+	struct kernel_search *s = context;
 	struct vp_ram_kernel *k = s->kernel;
 	const struct vp_image *image = &k->image;
 	g_clear_pointer(&s->symbols, vp_kallsyms_table_free);
@@ -87,7 +87,7 @@ static bool search_constants(void *context)
 static int find_symbols(struct vp_ram_kernel *k, struct vp_kallsyms_table **symbols,
 			struct vp_error *err)
 {
-	struct search s = { k, NULL };
+	struct kernel_search s = { k, NULL };
 	int r = vp_ram_prove(k->image.space.ram, search_constants, &s, err);
 	*symbols = s.symbols;
 	if (r == -EBADMSG)

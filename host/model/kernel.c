@@ -7,7 +7,7 @@
 /* A guest must not choose how long a lookup takes. */
 #define MAX_STEPS 64
 
-struct index {
+struct region_index {
 	struct vp_maps *maps;
 	uint64_t newest;
 };
@@ -18,7 +18,7 @@ struct vp_kernel {
 	GTree *present;	    /* the regions that have not ended, by address */
 	GTree *generated;   /* those of them that are generated code */
 	/* Snapshots and events each come in the order of time, but not in order with each other. */
-	struct index of_events, of_snapshots;
+	struct region_index of_events, of_snapshots;
 	size_t indexed;
 
 	uint64_t confirmed; /* the last time at which the modules were seen unchanged */
@@ -67,7 +67,7 @@ void vp_kernel_free(struct vp_kernel *k)
 	g_free(k);
 }
 
-static struct index *index_for(struct vp_kernel *k, const struct vp_region *region)
+static struct region_index *index_for(struct vp_kernel *k, const struct vp_region *region)
 {
 	return region->from_snapshot ? &k->of_snapshots : &k->of_events;
 }
@@ -128,7 +128,7 @@ static bool is_full(const struct vp_kernel *k)
 
 static void hold(struct vp_kernel *k, struct vp_region *region)
 {
-	struct index *index = index_for(k, region);
+	struct region_index *index = index_for(k, region);
 	region->life.from = index->newest = MAX(index->newest, region->life.from);
 	add_to_index(k, region);
 	g_ptr_array_add(k->regions, region);
@@ -361,7 +361,8 @@ size_t vp_kernel_symbol_bytes(const struct vp_kernel *k)
 	return k->symbol_bytes;
 }
 
-static const struct vp_region *find_in(const struct index *index, uint64_t address, uint64_t time)
+static const struct vp_region *find_in(const struct region_index *index, uint64_t address,
+				       uint64_t time)
 {
 	struct vp_mapping found = vp_maps_find(index->maps, address, time);
 	const struct vp_region *region = found.is_mapped ? found.map.region : NULL;
@@ -376,8 +377,8 @@ const struct vp_region *vp_kernel_find(const struct vp_kernel *k, uint64_t addre
 	return region ? region : find_in(&k->of_snapshots, address, time);
 }
 
-static bool has_other(const struct index *index, const struct vp_region *region, uint64_t address,
-		      struct vp_span times)
+static bool has_other(const struct region_index *index, const struct vp_region *region,
+		      uint64_t address, struct vp_span times)
 {
 	for (unsigned steps = 0; times.from < times.until; steps++) {
 		struct vp_mapping found = vp_maps_find(index->maps, address, times.from);

@@ -8,7 +8,7 @@
 /* Blocks start on a page, so that a hole gives all of a block's space back. */
 #define PAGE 4096ULL
 
-struct block {
+struct spool_block {
 	uint64_t key, offset, len;
 };
 
@@ -30,13 +30,13 @@ struct vp_spool *vp_spool_new(struct vp_scratch *scratch)
 {
 	struct vp_spool *s = g_new0(struct vp_spool, 1);
 	s->scratch = scratch;
-	s->blocks = g_array_new(FALSE, FALSE, sizeof(struct block));
+	s->blocks = g_array_new(FALSE, FALSE, sizeof(struct spool_block));
 	return s;
 }
 
-static struct block *block_at(const struct vp_spool *s, size_t index)
+static struct spool_block *block_at(const struct vp_spool *s, size_t index)
 {
-	return &g_array_index(s->blocks, struct block, index);
+	return &g_array_index(s->blocks, struct spool_block, index);
 }
 
 static uint64_t whole_pages(uint64_t len)
@@ -47,7 +47,7 @@ static uint64_t whole_pages(uint64_t len)
 /* Full blocks are used again, or weeks of switches would pass the largest size of a file. For the
  * others, where the file system cannot punch holes, the space comes back when the file is closed.
  */
-static void give_back(struct vp_scratch *scratch, const struct block *block)
+static void give_back(struct vp_scratch *scratch, const struct spool_block *block)
 {
 	if (whole_pages(block->len) == BLOCK_BYTES)
 		vp_buffer_le64(&scratch->unused, block->offset);
@@ -104,7 +104,7 @@ static void spill(struct vp_spool *s)
 		scratch->fd = vp_scratch_file(&scratch->error);
 		scratch->status = MIN(scratch->fd, 0);
 	}
-	struct block *block = block_at(s, s->blocks->len - 1);
+	struct spool_block *block = block_at(s, s->blocks->len - 1);
 	block->offset = find_room(scratch, s->last.len);
 	block->len = s->last.len;
 	if (!scratch->status)
@@ -120,7 +120,7 @@ void vp_spool_append(struct vp_spool *s, uint64_t key, const void *item, size_t 
 	if (s->last.len && s->last.len + len > BLOCK_BYTES)
 		spill(s);
 	if (!s->last.len) {
-		struct block block = { .key = key };
+		struct spool_block block = { .key = key };
 		g_array_append_val(s->blocks, block);
 	}
 	vp_buffer_put(&s->last, item, len);
@@ -157,7 +157,7 @@ size_t vp_spool_end(const struct vp_spool *s)
 size_t vp_spool_upper_bound(const struct vp_spool *s, uint64_t key)
 {
 	return s->first +
-	       vp_upper_bound(s->blocks->data, s->blocks->len, sizeof(struct block), key);
+	       vp_upper_bound(s->blocks->data, s->blocks->len, sizeof(struct spool_block), key);
 }
 
 uint64_t vp_spool_key(const struct vp_spool *s, size_t block)
@@ -173,7 +173,7 @@ struct vp_cursor vp_spool_read(const struct vp_spool *s, size_t block,
 	if (block + 1 == vp_spool_end(s))
 		return vp_buffer_cursor(&s->last);
 	if (block != reader->block || !reader->bytes.len) {
-		const struct block *stored = block_at(s, block - s->first);
+		const struct spool_block *stored = block_at(s, block - s->first);
 		reader->bytes.len = 0;
 		if (!s->scratch->status)
 			note_result(s->scratch,

@@ -6,7 +6,7 @@
 #define NEARBY_SWITCHES 4
 #define MAX_RENUMBERINGS 64
 
-struct cpu {
+struct timeline_cpu {
 	struct vp_spool *switches, *stacks;
 	uint64_t last_switch, last_stack;
 	uint32_t last_tid;
@@ -26,7 +26,7 @@ struct vp_timeline {
 
 static void clear_cpu(void *pointer)
 {
-	struct cpu *cpu = pointer;
+	struct timeline_cpu *cpu = pointer;
 	vp_spool_free(cpu->switches);
 	vp_spool_free(cpu->stacks);
 }
@@ -35,7 +35,7 @@ struct vp_timeline *vp_timeline_new(struct vp_scratch *scratch)
 {
 	struct vp_timeline *t = g_new0(struct vp_timeline, 1);
 	t->scratch = scratch;
-	t->cpus = g_array_new(FALSE, FALSE, sizeof(struct cpu));
+	t->cpus = g_array_new(FALSE, FALSE, sizeof(struct timeline_cpu));
 	g_array_set_clear_func(t->cpus, clear_cpu);
 	t->numberings = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
 	return t;
@@ -48,17 +48,17 @@ void vp_timeline_free(struct vp_timeline *t)
 	g_free(t);
 }
 
-static struct cpu *cpu_at(const struct vp_timeline *t, uint64_t cpu)
+static struct timeline_cpu *cpu_at(const struct vp_timeline *t, uint64_t cpu)
 {
-	return cpu < t->cpus->len ? &g_array_index(t->cpus, struct cpu, cpu) : NULL;
+	return cpu < t->cpus->len ? &g_array_index(t->cpus, struct timeline_cpu, cpu) : NULL;
 }
 
 void vp_timeline_set_cpus(struct vp_timeline *t, uint32_t count)
 {
 	while (t->cpus->len < MIN(count, VP_MAX_CPUS)) {
-		struct cpu cpu = { .switches = vp_spool_new(t->scratch),
-				   .stacks = vp_spool_new(t->scratch),
-				   .last_tid = VP_TID_UNKNOWN };
+		struct timeline_cpu cpu = { .switches = vp_spool_new(t->scratch),
+					    .stacks = vp_spool_new(t->scratch),
+					    .last_tid = VP_TID_UNKNOWN };
 		g_array_append_val(t->cpus, cpu);
 	}
 }
@@ -88,7 +88,7 @@ void vp_timeline_number_vcpu(struct vp_timeline *t, uint32_t index, uint32_t cpu
 void vp_timeline_add_switches(struct vp_timeline *t, uint64_t cpu_number,
 			      const struct vp_switch *switches, size_t count)
 {
-	struct cpu *cpu = cpu_at(t, cpu_number);
+	struct timeline_cpu *cpu = cpu_at(t, cpu_number);
 	uint8_t entries[VP_SWITCHES_AT_ONCE * SWITCH_SIZE], *entry = entries;
 	for (size_t i = 0; cpu && i < count; i++) {
 		uint32_t tid = t->is_full ? VP_TID_UNKNOWN : switches[i].tid;
@@ -112,7 +112,7 @@ void vp_timeline_add_switch(struct vp_timeline *t, uint64_t cpu, uint64_t time, 
 
 void vp_timeline_add_stack(struct vp_timeline *t, struct vp_stack *stack, uint64_t period)
 {
-	struct cpu *cpu = cpu_at(t, stack->cpu);
+	struct timeline_cpu *cpu = cpu_at(t, stack->cpu);
 	if (!cpu || t->is_full)
 		return;
 	stack->time = cpu->last_stack = MAX(cpu->last_stack, stack->time);
@@ -132,7 +132,7 @@ void vp_timeline_prune(struct vp_timeline *t, uint64_t before, uint64_t max_byte
 {
 	uint64_t held = 0;
 	for (guint i = 0; i < t->cpus->len; i++) {
-		const struct cpu *cpu = &g_array_index(t->cpus, struct cpu, i);
+		const struct timeline_cpu *cpu = &g_array_index(t->cpus, struct timeline_cpu, i);
 		vp_spool_prune(cpu->switches, before);
 		vp_spool_prune(cpu->stacks, before);
 		held += vp_spool_held(cpu->switches) + vp_spool_held(cpu->stacks);
@@ -195,7 +195,7 @@ static size_t switches_up_to(struct vp_cursor block, uint64_t time, size_t guess
 uint32_t vp_timeline_running(const struct vp_timeline *t, uint32_t cpu_number, uint64_t time,
 			     struct vp_timeline_cursor *cursor, struct vp_span *same)
 {
-	const struct cpu *cpu = cpu_at(t, cpu_number);
+	const struct timeline_cpu *cpu = cpu_at(t, cpu_number);
 	if (!cpu)
 		return VP_TID_UNKNOWN;
 	if (time < vp_spool_key(cpu->switches, cursor->block) ||
@@ -218,7 +218,7 @@ bool vp_timeline_next_stack(const struct vp_timeline *t, uint32_t cpu_number, ui
 			    struct vp_timeline_cursor *cursor, struct vp_stack *stack,
 			    uint64_t *period)
 {
-	const struct cpu *cpu = cpu_at(t, cpu_number);
+	const struct timeline_cpu *cpu = cpu_at(t, cpu_number);
 	if (!cpu)
 		return false;
 	if (cursor->block < vp_spool_begin(cpu->stacks)) {

@@ -9,7 +9,7 @@ struct batch_times {
 	uint64_t newest;
 };
 
-struct part {
+struct merged_part {
 	struct vp_stream *stream;
 	GArray *times;
 	guint next;
@@ -23,7 +23,7 @@ struct vp_merge {
 
 static void free_part(void *pointer)
 {
-	struct part *part = pointer;
+	struct merged_part *part = pointer;
 	vp_stream_free(part->stream);
 	g_array_unref(part->times);
 	g_free(part);
@@ -62,7 +62,7 @@ static struct batch_times times_of(struct vp_header *h, struct vp_cursor batch)
 
 static int add_part(struct vp_merge *m, const char *path, struct vp_header *h, struct vp_error *err)
 {
-	struct part *part = g_new0(struct part, 1);
+	struct merged_part *part = g_new0(struct merged_part, 1);
 	part->times = g_array_new(FALSE, FALSE, sizeof(struct batch_times));
 	g_ptr_array_add(m->parts, part);
 
@@ -117,7 +117,7 @@ int vp_merge_open(const char *directory, struct vp_header *h, struct vp_merge **
 	return 0;
 }
 
-static const struct batch_times *upcoming(const struct part *part)
+static const struct batch_times *upcoming(const struct merged_part *part)
 {
 	return &g_array_index(part->times, struct batch_times, part->next);
 }
@@ -125,8 +125,8 @@ static const struct batch_times *upcoming(const struct part *part)
 int vp_merge_next(struct vp_merge *m, struct vp_cursor *batch, struct vp_stream **source,
 		  struct vp_error *err)
 {
-	struct part *oldest = NULL;
-	VP_EACH(struct part, part, m->parts)
+	struct merged_part *oldest = NULL;
+	VP_EACH(struct merged_part, part, m->parts)
 		if (part->next < part->times->len &&
 		    (!oldest ||
 		     upcoming(part)->oldest_from_here < upcoming(oldest)->oldest_from_here))

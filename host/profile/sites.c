@@ -9,7 +9,7 @@
 
 #define CHANGES_A_READ 2048
 
-struct saving {
+struct site_saving {
 	struct vp_sites *sites;
 	struct vp_sites_iter iter;
 };
@@ -17,7 +17,7 @@ struct saving {
 static bool next_piece(void *context, size_t index, struct vp_cursor *piece)
 {
 	(void)index;
-	struct saving *saving = context;
+	struct site_saving *saving = context;
 	return vp_sites_next_changes(saving->sites, &saving->iter, piece);
 }
 
@@ -41,7 +41,7 @@ int vp_sites_save(struct vp_sites *sites, const char *directory, struct vp_error
 	}
 	VP_TRY(vp_table_save(directory, VP_SITES_TABLE, rows, err));
 	g_autofree char *path = g_build_filename(directory, VP_SITE_CHANGES, NULL);
-	VP_TRY(vp_save_pieces(path, next_piece, &(struct saving){ .sites = sites }, err));
+	VP_TRY(vp_save_pieces(path, next_piece, &(struct site_saving){ .sites = sites }, err));
 	return vp_sites_check(sites, err);
 }
 

@@ -46,23 +46,23 @@ static bool has_known_cell(const struct vp_instance *instance, enum vp_scope sco
 }
 
 /* One table of counters. */
-struct listing {
+struct counter_listing {
 	enum vp_scope scope;
 	enum vp_area area;
 	struct vp_table *table;
 	bool has_lines;
 };
 
-static struct listing begin_listing(enum vp_scope scope, enum vp_area area, bool names_vms)
+static struct counter_listing begin_listing(enum vp_scope scope, enum vp_area area, bool names_vms)
 {
 	g_autofree char *heading = g_ascii_strup(vp_scope_rows[scope].name, -1);
 	g_autoptr(GString) headings = g_string_new(names_vms && scope != VP_SCOPE_VM ? "VM\t" : "");
 	vp_counters_add_headings(g_string_append(headings, heading), scope, area);
-	return (struct listing){ scope, area, vp_table_new(headings->str), false };
+	return (struct counter_listing){ scope, area, vp_table_new(headings->str), false };
 }
 
 /* `vm` is NULL in a table without that column. */
-static void add_line(struct listing *l, const char *vm, const char *name,
+static void add_line(struct counter_listing *l, const char *vm, const char *name,
 		     const struct vp_instance *instance)
 {
 	if (!has_known_cell(instance, l->scope, l->area))
@@ -74,14 +74,14 @@ static void add_line(struct listing *l, const char *vm, const char *name,
 	l->has_lines = true;
 }
 
-static void add_lines(struct listing *l, const char *vm, const struct vp_instance *owner)
+static void add_lines(struct counter_listing *l, const char *vm, const struct vp_instance *owner)
 {
 	const GPtrArray *instances = vp_instance_list(owner, l->scope);
 	VP_EACH(const struct vp_instance, instance, instances)
 		add_line(l, vm, vp_instance_name(instance), instance);
 }
 
-static bool end_listing(struct listing *l, GString *out)
+static bool end_listing(struct counter_listing *l, GString *out)
 {
 	if (l->has_lines)
 		vp_table_format(l->table, out);
@@ -92,7 +92,7 @@ static bool end_listing(struct listing *l, GString *out)
 bool vp_counters_format(const GPtrArray *vms, enum vp_scope scope, enum vp_area area,
 			bool names_vms, GString *out)
 {
-	struct listing l = begin_listing(scope, area, names_vms);
+	struct counter_listing l = begin_listing(scope, area, names_vms);
 	VP_EACH(const struct vp_vm_times, vm, vms)
 		if (scope == VP_SCOPE_VM)
 			add_line(&l, NULL, vm->vm->label, vm->counters);
@@ -104,7 +104,7 @@ bool vp_counters_format(const GPtrArray *vms, enum vp_scope scope, enum vp_area 
 bool vp_counters_format_host(const struct vp_instance *host, enum vp_scope scope, enum vp_area area,
 			     GString *out)
 {
-	struct listing l = begin_listing(scope, area, false);
+	struct counter_listing l = begin_listing(scope, area, false);
 	add_lines(&l, NULL, host);
 	return end_listing(&l, out);
 }

@@ -1,13 +1,13 @@
 #include "host/report/exit_rows.h"
 
 #include "host/base/tid_filter.h"
+#include "host/profile/analyse.h"
 #include "host/profile/exits.h"
 #include "host/profile/input.h"
 #include "host/profile/output.h"
 #include "host/profile/vms.h"
-#include "host/profile/analyse.h"
 
-struct naming {
+struct row_naming {
 	struct vp_exits *exits;
 	const struct vp_selection *selection;
 	const struct vp_vm_names *names;
@@ -28,7 +28,7 @@ static void warn_of_losses(const char *profile, const struct vp_exits *exits)
 /* Gives a selected VM's row the name that every report gives that VM. */
 static bool name_if_selected(struct vp_exit_row *row, void *context)
 {
-	const struct naming *n = context;
+	const struct row_naming *n = context;
 	const struct vp_vm_identity *vm = vp_vm_names_find(n->names, row->machine_pid);
 	if (!vm || !vp_selection_has_pid(n->selection, vm->pid))
 		return false;
@@ -93,7 +93,7 @@ static int read_table(struct vp_selection *selection, bool labelled, struct vp_e
 	vp_vm_names_finish(names);
 	VP_TRY(vp_selection_choose_vms(selection, names, err));
 	vp_exits_retain(*out, name_if_selected,
-			&(struct naming){ *out, selection, names, labelled });
+			&(struct row_naming){ *out, selection, names, labelled });
 	g_autoptr(GHashTable) with_rows = vp_exits_pids(*out);
 	g_autoptr(GString) untraced = g_string_new(NULL);
 	VP_EACH(const struct vp_vm_entry, vm, vms)
@@ -131,8 +131,9 @@ static int count_again(struct vp_selection *selection, bool labelled, struct vp_
 			"raw recording into a directory to get those names",
 			selection->profile);
 	*out = g_steal_pointer(&times->exits);
-	vp_exits_retain(*out, name_if_selected,
-			&(struct naming){ *out, selection, times->accounting->names, labelled });
+	vp_exits_retain(
+		*out, name_if_selected,
+		&(struct row_naming){ *out, selection, times->accounting->names, labelled });
 	g_autoptr(GHashTable) with_rows = vp_exits_pids(*out);
 	g_autoptr(GString) untraced = g_string_new(NULL);
 	VP_EACH(const struct vp_vm_times, vm, times->vms)

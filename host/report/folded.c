@@ -4,7 +4,7 @@
 
 #define PIECE_SIZE (1 << 16)
 
-struct line {
+struct folded_line {
 	const struct vp_tree_node *node;
 	uint64_t weight;
 };
@@ -35,7 +35,7 @@ static int by_text(const void *left, const void *right)
  * have stacks that read the same, and so make one line. */
 static void fold(struct folding *f, guint first, guint end)
 {
-	struct line line = { 0 };
+	struct folded_line line = { 0 };
 	guint children = f->pending->len;
 	for (guint i = first; i < end; i++) {
 		const struct vp_tree_node *node = f->pending->pdata[i];
@@ -76,7 +76,8 @@ static bool next_piece(void *folding, size_t index, struct vp_cursor *piece)
 	(void)index;
 	struct folding *f = folding;
 	for (f->piece.len = 0; f->piece.len < PIECE_SIZE && f->lines_written < f->lines->len;) {
-		const struct line *line = &g_array_index(f->lines, struct line, f->lines_written++);
+		const struct folded_line *line =
+			&g_array_index(f->lines, struct folded_line, f->lines_written++);
 		char weight[32];
 		put_stack(line->node, &f->piece);
 		vp_buffer_put(
@@ -91,7 +92,7 @@ int vp_save_folded(struct vp_tree_event *event, enum vp_weight weight, const cha
 		   struct vp_error *err)
 {
 	g_autoptr(GPtrArray) pending = g_ptr_array_new();
-	g_autoptr(GArray) lines = g_array_new(FALSE, FALSE, sizeof(struct line));
+	g_autoptr(GArray) lines = g_array_new(FALSE, FALSE, sizeof(struct folded_line));
 	struct folding f = { .by_period = vp_weighs_periods(event, weight),
 			     .pending = pending,
 			     .lines = lines };

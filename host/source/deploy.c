@@ -117,7 +117,7 @@ static const char script[] =
 	"done\n";
 /* clang-format on */
 
-struct agent {
+struct deployable_agent {
 	char *path, *architecture;
 	uint64_t size;
 };
@@ -161,7 +161,7 @@ int vp_agent_find(char **path, struct vp_error *err)
 
 static void free_agent(void *pointer)
 {
-	struct agent *agent = pointer;
+	struct deployable_agent *agent = pointer;
 	g_free(agent->path);
 	g_free(agent->architecture);
 	g_free(agent);
@@ -173,7 +173,8 @@ static int add_agent(GPtrArray *agents, const char *path, const char *architectu
 	struct stat st;
 	if (stat(path, &st) < 0)
 		return vp_error_errno(err, "cannot read %s", path);
-	const struct agent agent = { g_strdup(path), g_strdup(architecture), (uint64_t)st.st_size };
+	const struct deployable_agent agent = { g_strdup(path), g_strdup(architecture),
+						(uint64_t)st.st_size };
 	g_ptr_array_add(agents, g_memdup2(&agent, sizeof(agent)));
 	return 0;
 }
@@ -194,7 +195,7 @@ static int list_agents(GPtrArray *agents, struct vp_error *err)
 	return g_getenv("VIRT_PERF_AGENT") ? add_agent(agents, own, ANY_ARCHITECTURE, err) : 0;
 }
 
-static int read_program(struct vp_deployment *d, const struct agent *agent,
+static int read_program(struct vp_deployment *d, const struct deployable_agent *agent,
 			struct vp_failure *failure)
 {
 	int r = vp_read_file(agent->path, MAX_AGENT_BYTES, &d->program);
@@ -226,7 +227,7 @@ static int run_script(struct vp_deployment *d, bool prefer_installed, struct vp_
 {
 	uint64_t patience = VP_BUSY_FACTOR * vp_watchdog_timeout(vp_qga_watchdog(d->qga));
 	g_autoptr(GString) offers = g_string_new(NULL);
-	VP_EACH(const struct agent, agent, d->agents)
+	VP_EACH(const struct deployable_agent, agent, d->agents)
 		g_string_append_printf(offers, "%s:%" PRIu64 " ", agent->architecture, agent->size);
 	g_autofree char *quoted = g_shell_quote(offers->str);
 	g_autofree char *text = g_strdup_printf(
@@ -377,7 +378,7 @@ static int await_script(struct vp_deployment *d, struct vp_transport *transport,
 	const size_t step = 4096, longest_line = 256;
 	const uint64_t began = vp_now();
 	VP_AUTO_BUFFER heard = { 0 };
-	const struct agent *chosen = NULL;
+	const struct deployable_agent *chosen = NULL;
 	vp_watchdog_begin(watchdog, "waiting for qemu-ga to start a shell", 2);
 	for (uint64_t offer_at = 0; vp_deployment_poll(d) == VP_DEPLOYMENT_RUNNING;) {
 		VP_TRY(vp_watchdog_check(watchdog, failure));
@@ -390,7 +391,7 @@ static int await_script(struct vp_deployment *d, struct vp_transport *transport,
 		if (n < 0)
 			return broke(failure);
 		heard.len += (size_t)n;
-		VP_EACH(const struct agent, agent, d->agents) {
+		VP_EACH(const struct deployable_agent, agent, d->agents) {
 			g_autofree char *ready = g_strdup_printf("virt-perf-ready %s %s\n",
 								 agent->architecture, d->token);
 			if (!chosen && memmem(heard.data, heard.len, ready, strlen(ready)))

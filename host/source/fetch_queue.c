@@ -1,6 +1,6 @@
 #include "host/source/fetch_queue.h"
 
-struct entry {
+struct queued_fetch {
 	uint64_t key; /* a file's number, or an address in the kernel */
 	struct vp_fetch_request request;
 	uint64_t arrival;
@@ -16,7 +16,7 @@ struct vp_fetch_queue {
 
 static int by_priority(const void *a, const void *b)
 {
-	const struct entry *x = a, *y = b;
+	const struct queued_fetch *x = a, *y = b;
 	int order = vp_compare(y->request.priority, x->request.priority);
 	return order ? order : vp_compare(x->arrival, y->arrival);
 }
@@ -44,11 +44,11 @@ void vp_fetch_queue_put(struct vp_fetch_queue *queue, const struct vp_fetch_requ
 	if (request->connection != queue->connection && request->connection != VP_ANY_CONNECTION)
 		return;
 	uint64_t key = request->text_size ? request->text_start : request->file;
-	struct entry *entry = g_hash_table_lookup(queue->by_file, &key);
+	struct queued_fetch *entry = g_hash_table_lookup(queue->by_file, &key);
 	if (entry) {
 		g_tree_remove(queue->by_priority, entry);
 	} else {
-		entry = g_new(struct entry, 1);
+		entry = g_new(struct queued_fetch, 1);
 		entry->arrival = queue->arrivals++;
 		entry->key = key;
 		g_hash_table_add(queue->by_file, entry);
@@ -71,7 +71,7 @@ bool vp_fetch_queue_take(struct vp_fetch_queue *queue, struct vp_fetch_request *
 	GTreeNode *first = g_tree_node_first(queue->by_priority);
 	if (!first)
 		return false;
-	const struct entry *entry = g_tree_node_key(first);
+	const struct queued_fetch *entry = g_tree_node_key(first);
 	*out = entry->request;
 	g_tree_remove(queue->by_priority, entry);
 	g_hash_table_remove(queue->by_file, entry);

@@ -25,7 +25,7 @@
 #define FAULTS_TO_REPORT 10
 #define SOME_UNNAMED "some of its modules and BPF programs stay unnamed: "
 
-struct reader {
+struct memory_reader {
 	struct vp_source_context *context;
 	bool follows_other_source;
 	struct vp_vmm_memory *memory;
@@ -68,7 +68,7 @@ static struct vp_probe probe(const struct vp_vm *vm, const struct vp_domain_fact
 					  "changes nor pauses it." };
 }
 
-static void forget_boot(struct reader *r)
+static void forget_boot(struct memory_reader *r)
 {
 	g_clear_pointer(&r->code, vp_code_set_free);
 	g_clear_pointer(&r->symbols, vp_kallsyms_table_free);
@@ -78,7 +78,7 @@ static void forget_boot(struct reader *r)
 
 static void close_reader(void *state)
 {
-	struct reader *r = state;
+	struct memory_reader *r = state;
 	forget_boot(r);
 	vp_memory_writer_free(r->writer);
 	vp_vmm_memory_free(r->memory);
@@ -86,7 +86,7 @@ static void close_reader(void *state)
 }
 
 /* Returns false if the boot is no longer in RAM. */
-static bool check_signs(struct reader *r)
+static bool check_signs(struct memory_reader *r)
 {
 	struct vp_vital_signs signs;
 	uint64_t now = vp_now();
@@ -102,13 +102,13 @@ static bool check_signs(struct reader *r)
 	return true;
 }
 
-static bool may_be_reset(const struct reader *r)
+static bool may_be_reset(const struct memory_reader *r)
 {
 	return !vp_digest_equal(&r->signs.firmware, &r->firmware) || !r->is_alone;
 }
 
 /* Gives a running guest the time to show that it runs. */
-static bool await_tick(struct reader *r)
+static bool await_tick(struct memory_reader *r)
 {
 	uint64_t began = vp_now();
 	bool is_there = check_signs(r);
@@ -128,7 +128,7 @@ static bool show_progress(void *context, uint64_t done, uint64_t total)
 }
 
 /* Returns the thread's CPU time, for end_search(). */
-static uint64_t begin_search(struct reader *r)
+static uint64_t begin_search(struct memory_reader *r)
 {
 	vp_watchdog_begin(r->context->watchdog, "reading its RAM", 1);
 	vp_ram_set_progress(vp_vmm_memory_ram(r->memory), show_progress, r->context->watchdog);
@@ -136,14 +136,14 @@ static uint64_t begin_search(struct reader *r)
 }
 
 /* A search can read every page, so its rest has no upper bound. */
-static void end_search(struct reader *r, uint64_t began)
+static void end_search(struct memory_reader *r, uint64_t began)
 {
 	r->search_at =
 		vp_now() + SEARCH_REST_FACTOR * (vp_clock_ns(CLOCK_THREAD_CPUTIME_ID) - began);
 }
 
 /* Returns false if another kernel has come since the clock stopped, over `stall` ago. */
-static bool is_only_kernel(struct reader *r, uint64_t stall)
+static bool is_only_kernel(struct memory_reader *r, uint64_t stall)
 {
 	if (vp_ram_kernel_info(r->kernel)->shows_resets || vp_now() < r->search_at ||
 	    r->checked_at <= MAX(r->ran_at, r->alone_at) + stall)
@@ -156,7 +156,7 @@ static bool is_only_kernel(struct reader *r, uint64_t stall)
 	return result != -ENOTUNIQ && check_signs(r);
 }
 
-static int find_kernel(struct reader *r, struct vp_error *err)
+static int find_kernel(struct memory_reader *r, struct vp_error *err)
 {
 	r->alone_at = vp_now();
 	r->is_alone = true;
@@ -180,7 +180,7 @@ static int find_kernel(struct reader *r, struct vp_error *err)
 
 static int open_reader(struct vp_source_context *context, void **state, struct vp_failure *failure)
 {
-	struct reader *r = g_new0(struct reader, 1);
+	struct memory_reader *r = g_new0(struct memory_reader, 1);
 	r->context = context;
 	r->follows_other_source = context->history->has_stored;
 	r->writer = vp_memory_writer_new(context->capture, context->number);
@@ -194,18 +194,18 @@ static int open_reader(struct vp_source_context *context, void **state, struct v
 	return 0;
 }
 
-static void say_problem(const struct reader *r, const char *what, const struct vp_error *why)
+static void say_problem(const struct memory_reader *r, const char *what, const struct vp_error *why)
 {
 	g_autofree char *text = g_strconcat(what, why->message, NULL);
 	vp_capture_put_text(r->context->capture, r->context->number, VP_CAPTURE_PROBLEM, text);
 }
 
-static void say_fault(const struct reader *r)
+static void say_fault(const struct memory_reader *r)
 {
 	say_problem(r, SOME_UNNAMED, &r->code->fault);
 }
 
-static void say_unknown_list(const struct reader *r, const char *list)
+static void say_unknown_list(const struct memory_reader *r, const char *list)
 {
 	struct vp_error why;
 	vp_error_format(&why, "its kernel's list '%s' has an unknown layout; use an agent", list);
@@ -213,14 +213,14 @@ static void say_unknown_list(const struct reader *r, const char *list)
 }
 
 /* A clock that stands still is behind by any time, which matters only if no boot came before. */
-static uint64_t start_of_boot(const struct reader *r)
+static uint64_t start_of_boot(const struct memory_reader *r)
 {
 	if (!r->ran_at && !r->boots && !r->follows_other_source)
 		return 0;
 	return MAX(vp_sub_sat(r->checked_at, r->signs.uptime), r->valid_until);
 }
 
-static void store_boot(struct reader *r)
+static void store_boot(struct memory_reader *r)
 {
 	const struct vp_ram_kernel_info *info = vp_ram_kernel_info(r->kernel);
 	g_autofree char *made_up_id = g_strdup_printf("ram-%016" PRIx64 "-%u",
@@ -243,14 +243,14 @@ static void store_boot(struct reader *r)
 }
 
 /* What is left of the last boot can look whole, so a later one has to show that it runs. */
-static bool has_shown_life(const struct reader *r)
+static bool has_shown_life(const struct memory_reader *r)
 {
 	return r->ran_at || !vp_ram_kernel_info(r->kernel)->has_clock;
 }
 
 static int snapshot(void *state, struct vp_failure *failure)
 {
-	struct reader *r = state;
+	struct memory_reader *r = state;
 	/* The source before this one may have been lost in a reset. */
 	if (!r->follows_other_source || has_shown_life(r) ||
 	    vp_digest_equal(&r->firmware, &r->context->history->firmware))
@@ -259,7 +259,7 @@ static int snapshot(void *state, struct vp_failure *failure)
 	return vp_memory_writer_check(r->writer, failure);
 }
 
-static void update_code(struct reader *r)
+static void update_code(struct memory_reader *r)
 {
 	struct vp_code_set *code = vp_ram_kernel_read_code(r->kernel, r->code);
 	vp_memory_writer_update(r->writer, r->code, code);
@@ -273,7 +273,7 @@ static void update_code(struct reader *r)
 		vp_vmm_memory_refresh(r->memory);
 }
 
-static void validate(struct reader *r, uint8_t flags)
+static void validate(struct memory_reader *r, uint8_t flags)
 {
 	uint64_t until = MIN(r->checked_at, r->ran_at + QUICKEST_RESTART);
 	if (!vp_ram_kernel_info(r->kernel)->shows_resets)
@@ -287,7 +287,7 @@ static void validate(struct reader *r, uint8_t flags)
 }
 
 /* `is_there` says whether the kernel that was found last still is. */
-static int catch_up(struct reader *r, bool is_there, struct vp_failure *failure)
+static int catch_up(struct memory_reader *r, bool is_there, struct vp_failure *failure)
 {
 	if (!is_there) {
 		forget_boot(r);
@@ -308,7 +308,7 @@ static int catch_up(struct reader *r, bool is_there, struct vp_failure *failure)
 }
 
 /* Call this just after a check of the guest, since a module's text goes with the module. */
-static void serve_text(struct reader *r)
+static void serve_text(struct memory_reader *r)
 {
 	VP_AUTO_BUFFER bytes = { 0 };
 	struct vp_fetch_request next;
@@ -324,7 +324,7 @@ static void serve_text(struct reader *r)
 
 static int poll_reader(void *state, struct vp_failure *failure)
 {
-	struct reader *r = state;
+	struct memory_reader *r = state;
 	vp_wait_for_fd(-1, 0, MIN(r->check_at, vp_now() + CHECK_INTERVAL), r->context->wake_fd);
 	if (vp_now() < r->check_at)
 		return 0;
@@ -343,7 +343,7 @@ static int poll_reader(void *state, struct vp_failure *failure)
 
 static int stop(void *state, struct vp_failure *failure)
 {
-	struct reader *r = state;
+	struct memory_reader *r = state;
 	r->search_at = 0;
 	if (r->context->options.follow)
 		VP_TRY(catch_up(r,
@@ -361,7 +361,7 @@ static int stop(void *state, struct vp_failure *failure)
 
 static int fetch(void *state, struct vp_failure *failure)
 {
-	struct reader *r = state;
+	struct memory_reader *r = state;
 	if (!vp_fetch_queue_length(r->context->fetches))
 		return 0;
 	if (r->code && check_signs(r))

@@ -15,7 +15,7 @@ struct counters {
 
 /* Two intervals meet at `time`. Each takes the counters from beyond its own end, and `nested_run`
  * from farther out, so that no run can fall between the reads. */
-struct reading {
+struct nested_reading {
 	struct counters before;
 	uint64_t time;
 	struct counters after;
@@ -25,12 +25,12 @@ struct vp_nested_runs_reader {
 	char *directory;
 	struct vp_capture *capture;
 	uint32_t vm;
-	struct reading last;
+	struct nested_reading last;
 };
 
-static bool take_reading(const char *directory, struct reading *out)
+static bool take_reading(const char *directory, struct nested_reading *out)
 {
-	*out = (struct reading){ 0 };
+	*out = (struct nested_reading){ 0 };
 	bool is_read = vp_kvm_counter(directory, "nested_run", &out->before.nested_run);
 	vp_kvm_counter(directory, "guest_mode", &out->before.guest_mode);
 	out->time = vp_now();
@@ -48,7 +48,7 @@ static void store_reading(void *pointer)
 	struct vp_nested_runs_reader *r = pointer;
 	if (vp_now() - r->last.time < SHORTEST_INTERVAL)
 		return;
-	struct reading now;
+	struct nested_reading now;
 	const struct counters *start = &r->last.before;
 	bool has_run;
 	if (take_reading(r->directory, &now)) {
@@ -56,7 +56,7 @@ static void store_reading(void *pointer)
 			  now.after.nested_run != start->nested_run;
 	} else {
 		/* The counters go with the VM, and the watermark must still move. */
-		now = (struct reading){ *start, now.time, r->last.after };
+		now = (struct nested_reading){ *start, now.time, r->last.after };
 		has_run = shows_any_run(&now.after);
 	}
 	const struct vp_nested_runs runs = { { r->last.time, now.time },
@@ -69,7 +69,7 @@ static void store_reading(void *pointer)
 struct vp_nested_runs_reader *vp_nested_runs_start(const char *kvm_directory,
 						   struct vp_capture *capture, uint32_t vm)
 {
-	struct reading first;
+	struct nested_reading first;
 	if (!take_reading(kvm_directory, &first))
 		return NULL;
 	struct vp_nested_runs_reader *r = g_new(struct vp_nested_runs_reader, 1);

@@ -19,7 +19,7 @@
 
 /* libvirt's call blocks, so each command runs in a thread. This struct owns all that the thread
  * uses. */
-struct call {
+struct qga_call {
 	virDomainPtr domain;
 	char *request, *reply, *error;
 	int seconds, error_code;
@@ -35,7 +35,7 @@ struct vp_qga {
 
 	const struct vp_domain *domain;
 	struct vp_job *job;
-	struct call *call;
+	struct qga_call *call;
 
 	const struct vp_socket *socket;
 	char *path;
@@ -251,7 +251,7 @@ static int receive_on_socket(struct vp_qga *qga, uint64_t deadline, json_object 
 
 static void run_call(void *pointer)
 {
-	struct call *call = pointer;
+	struct qga_call *call = pointer;
 	call->reply = virDomainQemuAgentCommand(call->domain, call->request, call->seconds, 0);
 	call->error_code = virGetLastErrorCode();
 	call->error = g_strdup(virGetLastErrorMessage());
@@ -259,7 +259,7 @@ static void run_call(void *pointer)
 
 static void free_call(void *pointer)
 {
-	struct call *call = pointer;
+	struct qga_call *call = pointer;
 	virDomainFree(call->domain);
 	free(call->reply);
 	g_free(call->request);
@@ -271,8 +271,8 @@ static int send_through_libvirt(struct vp_qga *qga, struct vp_failure *failure)
 {
 	if (!qga->domain->domain || virDomainRef(qga->domain->domain) < 0)
 		return vp_fail(failure, VP_RETRY, "the connection to libvirt broke");
-	qga->call = g_new(struct call, 1);
-	*qga->call = (struct call){
+	qga->call = g_new(struct qga_call, 1);
+	*qga->call = (struct qga_call){
 		.domain = qga->domain->domain,
 		.request = g_strdup(qga->request),
 		.seconds =
@@ -285,7 +285,7 @@ static int send_through_libvirt(struct vp_qga *qga, struct vp_failure *failure)
 
 /* Before a command libvirt waits for its turn and synchronises, which it gives up after five
  * seconds whatever the timeout. A call that ends so, before its own time, has sent no command. */
-static bool was_not_sent(const struct call *call)
+static bool was_not_sent(const struct qga_call *call)
 {
 	uint64_t took = vp_now() - call->began;
 	return (call->error_code == VIR_ERR_AGENT_UNRESPONSIVE ||
@@ -299,7 +299,7 @@ static int receive_through_libvirt(struct vp_qga *qga, uint64_t deadline, json_o
 {
 	if (!vp_job_wait(qga->job, deadline))
 		return 0;
-	const struct call *call = qga->call;
+	const struct qga_call *call = qga->call;
 	if (call->reply) {
 		*reply = parse(call->reply, strlen(call->reply));
 		return 1;

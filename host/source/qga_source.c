@@ -5,7 +5,7 @@
 
 #define CHECK_INTERVAL (2 * VP_SECOND)
 
-struct reader {
+struct qga_reader {
 	const struct vp_source_context *context;
 	struct vp_qga *qga;
 	struct vp_qga_kernel *kernel;
@@ -38,9 +38,9 @@ static int open_reader(struct vp_source_context *context, void **state, struct v
 			       context->why_no_better, why_no_files.message);
 	}
 	context->access_method = "qemu-ga alone";
-	struct reader *r = g_new(struct reader, 1);
-	*r = (struct reader){ context, qga,
-			      vp_qga_kernel_new(qga, context->capture, context->number), 0 };
+	struct qga_reader *r = g_new(struct qga_reader, 1);
+	*r = (struct qga_reader){ context, qga,
+				  vp_qga_kernel_new(qga, context->capture, context->number), 0 };
 	vp_qga_kernel_count_time(r->kernel, context->setup_time);
 	if (context->options.names_as_it_goes)
 		vp_qga_kernel_follow_without_end(r->kernel);
@@ -49,7 +49,7 @@ static int open_reader(struct vp_source_context *context, void **state, struct v
 }
 
 /* Others, such as backups, need the socket in between. */
-static int rest(struct reader *r, int result)
+static int rest(struct qga_reader *r, int result)
 {
 	vp_qga_release(r->qga);
 	r->check_at = vp_now() + CHECK_INTERVAL;
@@ -58,7 +58,7 @@ static int rest(struct reader *r, int result)
 
 static int snapshot(void *state, struct vp_failure *failure)
 {
-	struct reader *r = state;
+	struct qga_reader *r = state;
 	int result =
 		rest(r, vp_qga_kernel_snapshot(r->kernel, !r->context->options.follow, failure));
 	return result < 0 ? vp_error_prefix(&failure->error, result,
@@ -69,7 +69,7 @@ static int snapshot(void *state, struct vp_failure *failure)
 /* A check that fails only widens the gap between two sightings of the modules. */
 static int poll_reader(void *state, struct vp_failure *failure)
 {
-	struct reader *r = state;
+	struct qga_reader *r = state;
 	vp_wait_for_fd(-1, 0, r->check_at, r->context->wake_fd);
 	if (vp_now() < r->check_at)
 		return 0;
@@ -84,7 +84,7 @@ static int poll_reader(void *state, struct vp_failure *failure)
 /* Modules and BPF programs keep their names only if they are the same at both ends. */
 static int stop(void *state, struct vp_failure *failure)
 {
-	struct reader *r = state;
+	struct qga_reader *r = state;
 	if (!r->context->options.follow)
 		return 0;
 	int result = rest(r, vp_qga_kernel_snapshot(r->kernel, true, failure));
@@ -95,7 +95,7 @@ static int stop(void *state, struct vp_failure *failure)
 
 static void close_reader(void *state)
 {
-	struct reader *r = state;
+	struct qga_reader *r = state;
 	vp_qga_kernel_free(r->kernel);
 	vp_qga_release(r->qga);
 	g_free(r);

@@ -8,7 +8,7 @@
  */
 #define FETCH_SHARE 4
 
-enum kind {
+enum limit_kind {
 	KERNEL,
 	SYMBOLS,
 	BINARIES,
@@ -48,7 +48,7 @@ void vp_rate_limits_free(struct vp_rate_limits *limits)
 	g_free(limits);
 }
 
-static enum kind kind_of(uint16_t type)
+static enum limit_kind kind_of(uint16_t type)
 {
 	switch (type) {
 	case VP_MSG_KALLSYMS:
@@ -69,12 +69,12 @@ static enum kind kind_of(uint16_t type)
 	}
 }
 
-static uint64_t time_to_fill(enum kind kind)
+static uint64_t time_to_fill(enum limit_kind kind)
 {
 	return rules[kind].burst * VP_SECOND / rules[kind].per_second;
 }
 
-static int take(struct vp_rate_limits *limits, enum kind kind, uint64_t amount, uint64_t now,
+static int take(struct vp_rate_limits *limits, enum limit_kind kind, uint64_t amount, uint64_t now,
 		struct vp_failure *failure)
 {
 	limits->full_at[kind] = MAX(limits->full_at[kind], now) +

@@ -19,7 +19,7 @@ enum client_stage {
 	RECEIVES,
 };
 
-struct client {
+struct relay_client {
 	int fd;
 	enum client_stage stage;
 	struct vp_wants wants;
@@ -60,7 +60,7 @@ static void watch_fd(struct vp_relay *relay, int operation, int fd, uint32_t eve
 
 static void free_client(void *pointer)
 {
-	struct client *c = pointer;
+	struct relay_client *c = pointer;
 	/* A child that is being started may hold a copy of the descriptor. */
 	watch_fd(NULL, EPOLL_CTL_DEL, c->fd, 0);
 	close(c->fd);
@@ -73,7 +73,7 @@ static void free_client(void *pointer)
 static struct vp_wants wants_of_all(const struct vp_relay *relay)
 {
 	struct vp_wants wants = relay->setup.wants;
-	VP_EACH(const struct client, c, relay->clients)
+	VP_EACH(const struct relay_client, c, relay->clients)
 		wants = vp_wants_merge(wants, c->wants);
 	return wants;
 }
@@ -89,7 +89,7 @@ static void drop_gone_clients(struct vp_relay *relay)
 {
 	guint before = relay->clients->len;
 	for (guint i = before; i--;)
-		if (((struct client *)relay->clients->pdata[i])->is_gone)
+		if (((struct relay_client *)relay->clients->pdata[i])->is_gone)
 			g_ptr_array_remove_index(relay->clients, i);
 	if (relay->clients->len == before)
 		return;
@@ -99,7 +99,7 @@ static void drop_gone_clients(struct vp_relay *relay)
 		ask_for_renewal(relay);
 }
 
-static size_t send_some(struct client *c, const void *data, size_t len)
+static size_t send_some(struct relay_client *c, const void *data, size_t len)
 {
 	ssize_t n = send(c->fd, data, len, MSG_NOSIGNAL | MSG_DONTWAIT);
 	c->is_gone |= n < 0 && errno != EAGAIN && errno != EINTR;
@@ -107,7 +107,7 @@ static size_t send_some(struct client *c, const void *data, size_t len)
 }
 
 /* Returns the number of bytes that the socket has taken. */
-static size_t send_next_block(struct client *c)
+static size_t send_next_block(struct relay_client *c)
 {
 	if (c->history < 0) {
 		size_t n = send_some(c, c->backlog.data + c->backlog_sent,
@@ -126,12 +126,12 @@ static size_t send_next_block(struct client *c)
 	return n;
 }
 
-static bool has_unsent(const struct client *c)
+static bool has_unsent(const struct relay_client *c)
 {
 	return c->history >= 0 || c->backlog_sent < c->backlog.len;
 }
 
-static void flush(struct vp_relay *relay, struct client *c, uint64_t now)
+static void flush(struct vp_relay *relay, struct relay_client *c, uint64_t now)
 {
 	for (unsigned i = 0; i < BLOCKS_AT_ONCE && has_unsent(c) && send_next_block(c); i++)
 		c->progress_at = MAX(c->progress_at, now);
@@ -180,7 +180,7 @@ static void take_frame(uint16_t type, struct vp_cursor packed, void *context)
 		store_own_part(relay, packed);
 	else
 		vp_capture_append(relay->setup.capture, packed);
-	VP_EACH(struct client, c, relay->clients) {
+	VP_EACH(struct relay_client, c, relay->clients) {
 		if (type == VP_MSG_WELCOME && c->stage == AWAITS_WELCOME)
 			c->stage = RECEIVES;
 		if (c->stage != RECEIVES)
@@ -191,7 +191,7 @@ static void take_frame(uint16_t type, struct vp_cursor packed, void *context)
 	drop_gone_clients(relay);
 }
 
-static void join(struct vp_relay *relay, struct client *c, struct vp_cursor payload)
+static void join(struct vp_relay *relay, struct relay_client *c, struct vp_cursor payload)
 {
 	uint32_t flags = vp_cursor_le32(&payload);
 	c->wants = (struct vp_wants){ flags & VP_JOIN_TASKS, flags & VP_JOIN_BINARIES,
@@ -219,7 +219,7 @@ static void pass_on_request(const struct vp_relay *relay, struct vp_cursor paylo
 	eventfd_write(relay->setup.wake_fd, 1);
 }
 
-static void read_requests(struct vp_relay *relay, struct client *c)
+static void read_requests(struct vp_relay *relay, struct relay_client *c)
 {
 	uint8_t bytes[4096];
 	ssize_t n = recv(c->fd, bytes, sizeof(bytes), MSG_DONTWAIT);
@@ -247,11 +247,11 @@ static void accept_client(struct vp_relay *relay, uint64_t now)
 	}
 	if (fd < 0 || !vp_vm_lock_peer(fd) || relay->clients->len >= MAX_CLIENTS)
 		return;
-	struct client *c = g_new(struct client, 1);
-	*c = (struct client){ .fd = vp_take_fd(&fd),
-			      .requests = vp_deframer_new(VP_REQUEST_MAX, 0),
-			      .history = -1,
-			      .progress_at = now };
+	struct relay_client *c = g_new(struct relay_client, 1);
+	*c = (struct relay_client){ .fd = vp_take_fd(&fd),
+				    .requests = vp_deframer_new(VP_REQUEST_MAX, 0),
+				    .history = -1,
+				    .progress_at = now };
 	vp_deframer_tolerate(c->requests, 0);
 	g_ptr_array_add(relay->clients, c);
 	watch_fd(relay, EPOLL_CTL_ADD, c->fd, EPOLLIN);
@@ -262,7 +262,7 @@ void vp_relay_serve(struct vp_relay *relay, uint64_t now)
 	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&relay->lock);
 	if (relay->listener >= 0)
 		accept_client(relay, now);
-	VP_EACH(struct client, c, relay->clients) {
+	VP_EACH(struct relay_client, c, relay->clients) {
 		read_requests(relay, c);
 		if (c->stage != CONNECTED && now >= c->alive_at + VP_RELAY_ALIVE_INTERVAL / 2) {
 			vp_frame_pack(&c->backlog, VP_RELAY_ALIVE, 0, NULL, 0);

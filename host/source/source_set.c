@@ -227,7 +227,7 @@ static struct slot *connected(struct vp_source_set *set)
 }
 
 /* One walk through the table. */
-struct walk {
+struct source_walk {
 	unsigned given;	      /* by the rows so far */
 	struct vp_error why;  /* the rows so far have given nothing */
 	struct vp_probe last; /* of the last row that was probed */
@@ -235,7 +235,7 @@ struct walk {
 };
 
 /* Fails only if no further row is to be tried. */
-static int try_row(struct slot *s, struct walk *w, struct vp_failure *failure)
+static int try_row(struct slot *s, struct source_walk *w, struct vp_failure *failure)
 {
 	w->last = vp_source_probe(s->row, s->set->context);
 	if (w->last.availability != VP_AVAILABLE) {
@@ -285,7 +285,7 @@ static int none_is_available(const struct vp_vm *vm, const struct vp_probe *last
 
 int vp_source_set_open(struct vp_source_set *set, unsigned required, struct vp_failure *failure)
 {
-	struct walk w = { .why = { "" } };
+	struct source_walk w = { .why = { "" } };
 	EACH_SLOT(s, set)
 	{
 		bool suffices = (s->row->gives & required) == required;

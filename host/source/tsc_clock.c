@@ -9,7 +9,7 @@
 
 __extension__ typedef unsigned __int128 wide;
 
-struct vcpu {
+struct tsc_vcpu {
 	struct vp_kvm_tsc tsc;
 	uint64_t since; /* when these values were first seen */
 };
@@ -34,13 +34,13 @@ bool vp_tsc_is_stable(void)
 }
 
 /* Returns the vCPU as it is now, or NULL. */
-static const struct vcpu *read_vcpu(struct vp_tsc_clock *clock, uint32_t id)
+static const struct tsc_vcpu *read_vcpu(struct vp_tsc_clock *clock, uint32_t id)
 {
-	struct vcpu now;
+	struct tsc_vcpu now;
 	if (!vp_kvm_vcpu_tsc(clock->directory, id, &now.tsc))
 		return NULL;
 	now.since = vp_now();
-	struct vcpu *known = g_hash_table_lookup(clock->vcpus, GUINT_TO_POINTER(id));
+	struct tsc_vcpu *known = g_hash_table_lookup(clock->vcpus, GUINT_TO_POINTER(id));
 	if (!known || memcmp(&known->tsc, &now.tsc, sizeof(now.tsc)) != 0) {
 		known = g_memdup2(&now, sizeof(now));
 		g_hash_table_insert(clock->vcpus, GUINT_TO_POINTER(id), known);
@@ -100,7 +100,7 @@ bool vp_tsc_clock_pair(struct vp_tsc_clock *clock, const struct vp_tsc_reading *
 {
 	struct vp_tsc_pair now;
 	uint64_t asked_at = vp_now();
-	const struct vcpu *vcpu = read_vcpu(clock, reading->apic_id);
+	const struct tsc_vcpu *vcpu = read_vcpu(clock, reading->apic_id);
 	if (!vcpu || !vp_tsc_pair_read(&now))
 		return false;
 	if (now.time - clock->newer.time > ANCHOR_SPACING) {

@@ -5,7 +5,7 @@
 
 #include <glib.h>
 
-struct choice {
+struct alias_choice {
 	uint32_t rank; /* 0 while there is none */
 	uint32_t name;
 };
@@ -43,7 +43,7 @@ void vp_choose_perf_aliases(struct vp_symtab *table, int fd)
 		return;
 	Elf_Data *symbols = elf_getdata(section, NULL);
 	struct vp_cursor names = vp_elf_section_bytes(elf_getscn(elf, header.sh_link));
-	struct choice *choices = g_new0(struct choice, vp_symtab_count(table));
+	struct alias_choice *choices = g_new0(struct alias_choice, vp_symtab_count(table));
 	const uint64_t mask = vp_elf_function_mask(elf);
 	GElf_Sym symbol;
 	size_t len;
@@ -55,10 +55,10 @@ void vp_choose_perf_aliases(struct vp_symtab *table, int fd)
 		    symbol.st_shndx == SHN_UNDEF || !known || known->start != symbol.st_value)
 			continue;
 		const char *name = vp_elf_string(names, symbol.st_name, VP_SYMBOL_NAME_MAX, &len);
-		struct choice *best = &choices[known - vp_symtab_at(table, 0)];
+		struct alias_choice *best = &choices[known - vp_symtab_at(table, 0)];
 		uint32_t rank = len && len < VP_SYMBOL_NAME_MAX ? rank_of(&symbol, name, len) : 0;
 		if (rank > best->rank)
-			*best = (struct choice){ rank, symbol.st_name };
+			*best = (struct alias_choice){ rank, symbol.st_name };
 	}
 	for (size_t i = 0; i < vp_symtab_count(table); i++) {
 		if (!choices[i].rank)

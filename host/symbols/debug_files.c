@@ -18,7 +18,7 @@ struct vp_debug_files {
 };
 
 /* The search for one build. */
-struct search {
+struct build_search {
 	const char *name;
 	const struct vp_buildid *id;
 	enum vp_debuginfod_kind kind;
@@ -59,7 +59,7 @@ void vp_debug_files_free(struct vp_debug_files *files)
 	g_free(files);
 }
 
-static const char *read_program(struct search *s, int fd)
+static const char *read_program(struct build_search *s, int fd)
 {
 	struct vp_buildid id = vp_elf_reader_build_id(fd);
 	if (!vp_buildid_equal(&id, s->id))
@@ -72,7 +72,7 @@ static const char *read_program(struct search *s, int fd)
 }
 
 /* Returns NULL if the file was used, and otherwise why it cannot be. */
-static const char *use_file(struct search *s, const char *path)
+static const char *use_file(struct build_search *s, const char *path)
 {
 	VP_AUTO(vp_closep) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	struct stat st;
@@ -89,7 +89,7 @@ static const char *use_file(struct search *s, const char *path)
 		       : NULL;
 }
 
-static void try_file(struct search *s, const char *path)
+static void try_file(struct build_search *s, const char *path)
 {
 	const char *problem = use_file(s, path);
 	if (problem && !s->problem)
@@ -102,7 +102,7 @@ static void try_file(struct search *s, const char *path)
 }
 
 /* Takes over `paths`. */
-static void try_files(struct search *s, GPtrArray *paths)
+static void try_files(struct build_search *s, GPtrArray *paths)
 {
 	for (guint i = 0; i < paths->len && !s->is_done; i++)
 		try_file(s, paths->pdata[i]);
@@ -110,7 +110,7 @@ static void try_files(struct search *s, GPtrArray *paths)
 }
 
 /* The cheapest places come first. */
-static void seek(struct vp_debug_files *files, struct search *s)
+static void seek(struct vp_debug_files *files, struct build_search *s)
 {
 	VP_EACH(struct vp_debug_dir, dir, files->directories)
 		try_files(s, vp_debug_dir_by_path(dir, s->id));
@@ -133,7 +133,7 @@ static void seek(struct vp_debug_files *files, struct search *s)
 bool vp_debug_files_complete(struct vp_debug_files *files, const char *name,
 			     struct vp_symtab *table)
 {
-	struct search s = { name, &table->id, VP_DEBUGINFOD_DEBUG_FILE, .table = table };
+	struct build_search s = { name, &table->id, VP_DEBUGINFOD_DEBUG_FILE, .table = table };
 	if (table->partial && table->id.len)
 		seek(files, &s);
 	return s.is_found;
@@ -145,7 +145,7 @@ struct vp_symtab *vp_debug_files_read_program(struct vp_debug_files *files, cons
 	struct vp_buildid_hex hex = vp_buildid_hex(id);
 	if (!id->len || g_hash_table_contains(files->missing_programs, hex.text))
 		return NULL;
-	struct search s = { name, id, .kind = VP_DEBUGINFOD_PROGRAM };
+	struct build_search s = { name, id, .kind = VP_DEBUGINFOD_PROGRAM };
 	seek(files, &s);
 	if (g_hash_table_size(files->missing_programs) >= MAX_REMEMBERED)
 		g_hash_table_remove_all(files->missing_programs);

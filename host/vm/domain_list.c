@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 /* This job owns all that it uses, since it may outlive the wait for it. */
-struct listing {
+struct domain_listing {
 	char *uri, **wanted;
 	enum vp_vm_role usual_role;
 	GPtrArray *vms;
@@ -56,7 +56,7 @@ static uint32_t pid_of(const char *name, const char *uuid)
 	return pid ? pid : only_pid_with_uuid(uuid);
 }
 
-static void add_domain(struct listing *l, virDomainPtr domain, const char *uri)
+static void add_domain(struct domain_listing *l, virDomainPtr domain, const char *uri)
 {
 	char uuid[VIR_UUID_STRING_BUFLEN] = "";
 	struct vp_domain_facts facts;
@@ -95,7 +95,7 @@ static void choose_running(struct vp_vm *vm, char **wanted)
 	*wanted = g_strdup(vm->uuid);
 }
 
-static int choose_by_spelling(struct listing *l, const char *uri, char **wanted)
+static int choose_by_spelling(struct domain_listing *l, const char *uri, char **wanted)
 {
 	g_autoptr(GPtrArray) best =
 		vp_vm_best_matches(l->vms, vp_vm_identity_of, *wanted, VP_MATCH_ALIAS);
@@ -109,7 +109,8 @@ static int choose_by_spelling(struct listing *l, const char *uri, char **wanted)
 	return 0;
 }
 
-static int choose(struct listing *l, virConnectPtr connection, const char *uri, char **wanted)
+static int choose(struct domain_listing *l, virConnectPtr connection, const char *uri,
+		  char **wanted)
 {
 	virDomainPtr domain = look_up(connection, *wanted);
 	if (!domain)
@@ -139,7 +140,7 @@ static int by_name(const void *a, const void *b)
 
 static void list(void *pointer)
 {
-	struct listing *l = pointer;
+	struct domain_listing *l = pointer;
 	virConnectPtr connection = NULL;
 	l->result = vp_libvirt_connect(l->uri, &connection, &l->error);
 	if (l->result < 0) {
@@ -170,7 +171,7 @@ static void list(void *pointer)
 int vp_domains_list(const char *uri, char **chosen, enum vp_vm_role usual_role, uint64_t limit_ns,
 		    GPtrArray *vms, struct vp_error *err)
 {
-	struct listing *l = g_new0(struct listing, 1);
+	struct domain_listing *l = g_new0(struct domain_listing, 1);
 	l->uri = g_strdup(uri);
 	l->wanted = g_strdupv(chosen);
 	l->usual_role = usual_role;

@@ -16,7 +16,7 @@
 #define REGION_ALIGNMENT (128 * VP_MIB)
 
 /* A line of /proc/PID/maps. */
-struct mapping {
+struct vmm_mapping {
 	struct vp_span range;
 	uint64_t offset, device, inode;
 	bool is_shared, may_be_ram;
@@ -43,9 +43,9 @@ static bool is_device(const char *path)
 	       g_str_has_prefix(path, "/sys/");
 }
 
-static struct mapping parse_line(char *line)
+static struct vmm_mapping parse_line(char *line)
 {
-	struct mapping m = { 0 };
+	struct vmm_mapping m = { 0 };
 	char *range = strsep(&line, " "), *access = strsep(&line, " "), *rest;
 	if (!line)
 		return m;
@@ -62,7 +62,7 @@ static struct mapping parse_line(char *line)
 	return m;
 }
 
-static bool is_file_of(const struct mapping *m, int fd)
+static bool is_file_of(const struct vmm_mapping *m, int fd)
 {
 	struct stat st;
 	return fd >= 0 && fstat(fd, &st) == 0 && st.st_dev == m->device && st.st_ino == m->inode;
@@ -70,7 +70,7 @@ static bool is_file_of(const struct mapping *m, int fd)
 
 /* Returns an O_PATH descriptor, or -1. Only root may use map_files, so the VMM's own user finds the
  * file among its descriptors, or by its path. */
-static int find_file(uint32_t pid, const struct mapping *m)
+static int find_file(uint32_t pid, const struct vmm_mapping *m)
 {
 	g_autofree char *link = g_strdup_printf("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, pid,
 						m->range.from, m->range.until);
@@ -90,12 +90,12 @@ static int find_file(uint32_t pid, const struct mapping *m)
 	return -1;
 }
 
-static bool are_adjacent(const struct mapping *low, const struct mapping *high)
+static bool are_adjacent(const struct vmm_mapping *low, const struct vmm_mapping *high)
 {
 	return low->may_be_ram && high->may_be_ram && low->range.until == high->range.from;
 }
 
-static bool goes_on_in_file(const struct mapping *first, const struct mapping *m)
+static bool goes_on_in_file(const struct vmm_mapping *first, const struct vmm_mapping *m)
 {
 	return m->inode == first->inode && m->device == first->device &&
 	       m->offset - first->offset == m->range.from - first->range.from;
@@ -104,11 +104,11 @@ static bool goes_on_in_file(const struct mapping *first, const struct mapping *m
 /* A block of a file falls into several mappings where its parts get different advice. Firecracker's
  * balloon also maps anonymous pages over parts of a snapshot, which the guest may use again later.
  * Returns the block that `first` belongs to, in a file of that size. */
-static struct vp_span block_around(const struct mapping *first, uint64_t file_size)
+static struct vp_span block_around(const struct vmm_mapping *first, uint64_t file_size)
 {
 	struct vp_span block = first->range;
 	const uint64_t file_end = first->range.from + vp_sub_sat(file_size, first->offset);
-	for (const struct mapping *m = first + 1;
+	for (const struct vmm_mapping *m = first + 1;
 	     are_adjacent(m - 1, m) && m->range.from < file_end; m++) {
 		if (m->inode ? !goes_on_in_file(first, m) : first->is_shared)
 			break;
@@ -124,7 +124,7 @@ static struct vp_span block_around(const struct mapping *first, uint64_t file_si
 }
 
 /* Most files are libraries, which need not be opened. */
-static bool may_be_large(const struct mapping *m)
+static bool may_be_large(const struct vmm_mapping *m)
 {
 	const uint64_t from = are_adjacent(m - 1, m) ? m[-1].range.from : m->range.from;
 	while (m->range.until - from < MIN_BLOCK && are_adjacent(m, m + 1))
@@ -140,7 +140,7 @@ static void add_block(struct vp_ram_mappings *r, struct vp_span range, bool may_
 }
 
 /* Adds the block that `first` begins, and marks the mappings within it as taken. */
-static void add_block_of_file(struct vp_ram_mappings *r, struct mapping *first)
+static void add_block_of_file(struct vp_ram_mappings *r, struct vmm_mapping *first)
 {
 	VP_AUTO(vp_closep) int found = find_file(r->pid, first);
 	struct stat st = { .st_mode = S_IFREG };
@@ -155,7 +155,7 @@ static void add_block_of_file(struct vp_ram_mappings *r, struct mapping *first)
 	const int fd = found < 0 ? -1 : vp_reopen_regular(found);
 	r->lacks_file |= fd < 0;
 	g_array_append_val(r->fds, fd);
-	for (struct mapping *m = first - 1;
+	for (struct vmm_mapping *m = first - 1;
 	     m < first || (m->may_be_ram && m->range.from < block.until); m++) {
 		if (m->range.from < block.from || m->range.until > block.until)
 			continue;
@@ -176,13 +176,13 @@ struct vp_ram_mappings *vp_ram_mappings_new(uint32_t pid, char *maps, bool may_m
 	};
 	g_array_set_clear_func(r->fds, (GDestroyNotify)vp_closep);
 	/* An empty line at each end gives every mapping two neighbours. */
-	g_autoptr(GArray) lines = g_array_new(TRUE, TRUE, sizeof(struct mapping));
+	g_autoptr(GArray) lines = g_array_new(TRUE, TRUE, sizeof(struct vmm_mapping));
 	g_array_set_size(lines, 1);
 	while (maps) {
-		const struct mapping line = parse_line(strsep(&maps, "\n"));
+		const struct vmm_mapping line = parse_line(strsep(&maps, "\n"));
 		g_array_append_val(lines, line);
 	}
-	struct mapping *all = &g_array_index(lines, struct mapping, 0);
+	struct vmm_mapping *all = &g_array_index(lines, struct vmm_mapping, 0);
 	for (guint i = 1; i < lines->len; i++)
 		if (all[i].may_be_ram && all[i].inode && may_be_large(&all[i]))
 			add_block_of_file(r, &all[i]);

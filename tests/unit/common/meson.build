@@ -1,5 +1,6 @@
 units = [
   'buildid',
+  'confine',
   'cursor',
   'digest',
   'eh_frame',

@@ -58,7 +58,7 @@ int vp_pread_all(int fd, void *data, size_t len, uint64_t offset)
 	return pread(fd, data, len, (off_t)offset) == (ssize_t)len ? 0 : -ENODATA;
 }
 
-static struct vp_fetcher *fetcher_of(struct fixture *f)
+static struct vp_fetch_server *fetcher_of(struct fixture *f)
 {
 	if (geteuid())
 		skip();
@@ -66,19 +66,19 @@ static struct vp_fetcher *fetcher_of(struct fixture *f)
 	skipped_time = 0;
 	sleeper = mmap(NULL, sizeof(*sleeper), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
 		       -1, 0);
-	return vp_fetcher_new(&f->port, f->files);
+	return vp_fetch_server_new(&f->port, f->files);
 }
 
 /* Steps as the agent's loop does. Once a child blocks, its time passes quickly. */
-static struct vp_fetched fetch(struct fixture *f, struct vp_fetcher *fetcher,
+static struct vp_fetched fetch(struct fixture *f, struct vp_fetch_server *fetcher,
 			       struct vp_fetch request)
 {
-	vp_fetcher_add(fetcher, &request);
+	vp_fetch_server_add(fetcher, &request);
 	struct pollfd parser = { .events = POLLIN };
-	for (uint64_t due; (due = vp_fetcher_next_step(fetcher, &parser.fd)) != UINT64_MAX;) {
+	for (uint64_t due; (due = vp_fetch_server_next_step(fetcher, &parser.fd)) != UINT64_MAX;) {
 		if (due && !poll(&parser, 1, 2) && *sleeper)
 			skipped_time += TICK;
-		vp_fetcher_step(fetcher);
+		vp_fetch_server_step(fetcher);
 	}
 	VP_AUTO_BUFFER answers = sent(f, VP_MSG_FETCHED);
 	struct vp_fetched last = { 0 };
@@ -111,7 +111,7 @@ static struct vp_symtab *table_sent(struct fixture *f)
 static void a_deleted_file_is_served_by_a_child_without_the_agents_descriptors(void **state)
 {
 	struct fixture *f = *state;
-	struct vp_fetcher *fetcher = fetcher_of(f);
+	struct vp_fetch_server *fetcher = fetcher_of(f);
 	VP_AUTO(vp_closep) int other = dup2(f->port.fd, OTHER_FD);
 	assert_int_equal(other, OTHER_FD);
 	link_library(SIZED(work, 16), "", "");
@@ -128,13 +128,13 @@ static void a_deleted_file_is_served_by_a_child_without_the_agents_descriptors(v
 	assert_memory_equal(copy.data, original.data, copy.len);
 	assert_true(vp_files_get(f->files, request.file)->served);
 	assert_int_equal(notices(f, ""), 0);
-	vp_fetcher_free(fetcher);
+	vp_fetch_server_free(fetcher);
 }
 
 static void a_table_that_the_host_holds_is_only_confirmed(void **state)
 {
 	struct fixture *f = *state;
-	struct vp_fetcher *fetcher = fetcher_of(f);
+	struct vp_fetch_server *fetcher = fetcher_of(f);
 	link_library(SIZED(work, 16), "", "");
 	struct vp_fetch request = request_for(f, "a");
 	request.has_digest = true;
@@ -143,13 +143,13 @@ static void a_table_that_the_host_holds_is_only_confirmed(void **state)
 	request.digest = vp_digest_of(table.data, table.len);
 	assert_int_equal(fetch(f, fetcher, request).flags, VP_FETCHED_SAME);
 	assert_int_equal(bytes_sent(f, VP_MSG_SYMBOLS), table.len);
-	vp_fetcher_free(fetcher);
+	vp_fetch_server_free(fetcher);
 }
 
 static void a_file_that_was_written_over_or_never_sent_gives_nothing(void **state)
 {
 	struct fixture *f = *state;
-	struct vp_fetcher *fetcher = fetcher_of(f);
+	struct vp_fetch_server *fetcher = fetcher_of(f);
 	link_library(SIZED(one, 16), "--build-id=none",
 		     "objcopy --redefine-sym one=two a b; objcopy a; cp a c");
 	struct vp_fetch request = request_for(f, "a");
@@ -157,25 +157,25 @@ static void a_file_that_was_written_over_or_never_sent_gives_nothing(void **stat
 	fetch(f, fetcher, request);
 	fetch(f, fetcher, (struct vp_fetch){ .file = 99, .whole = true });
 	assert_int_equal(bytes_sent(f, VP_MSG_SYMBOLS) + bytes_sent(f, VP_MSG_BINARY), 0);
-	vp_fetcher_free(fetcher);
+	vp_fetch_server_free(fetcher);
 }
 
 static void a_child_that_cannot_give_up_its_groups_parses_nothing(void **state)
 {
 	struct fixture *f = *state;
-	struct vp_fetcher *fetcher = fetcher_of(f);
+	struct vp_fetch_server *fetcher = fetcher_of(f);
 	link_library(SIZED(work, 16), "", "");
 	fault = KEEPS_GROUPS;
 	fetch(f, fetcher, request_for(f, "a"));
 	assert_int_equal(bytes_sent(f, VP_MSG_SYMBOLS), 0);
 	assert_int_equal(notices(f, "cannot become user 65534"), 1);
-	vp_fetcher_free(fetcher);
+	vp_fetch_server_free(fetcher);
 }
 
 static void unreadable_debug_files_are_said_but_not_without_end(void **state)
 {
 	struct fixture *f = *state;
-	struct vp_fetcher *fetcher = fetcher_of(f);
+	struct vp_fetch_server *fetcher = fetcher_of(f);
 	link_library(SIZED(work, 16), "",
 		     "cp a a.debug; objcopy -S --add-gnu-debuglink=a.debug a; chmod 600 a.debug");
 	for (int i = 0; i < 4; i++)
@@ -183,7 +183,7 @@ static void unreadable_debug_files_are_said_but_not_without_end(void **state)
 	assert_int_equal(notices(f, "/a keeps only its own symbols"), 2);
 	assert_int_equal(notices(f, "/a.debug cannot be used: Permission denied"), 2);
 	assert_int_equal(notices(f, "further such files are not listed"), 1);
-	vp_fetcher_free(fetcher);
+	vp_fetch_server_free(fetcher);
 }
 
 static void await_sleeping_child(void)
@@ -197,7 +197,7 @@ static void await_sleeping_child(void)
 static void a_blocked_filesystem_is_waited_for_once(void **state)
 {
 	struct fixture *f = *state;
-	struct vp_fetcher *fetcher = fetcher_of(f);
+	struct vp_fetch_server *fetcher = fetcher_of(f);
 	link_library(SIZED(work, 16), "", "");
 	struct vp_fetch request = request_for(f, "a");
 	fault = PARSING_BLOCKS;
@@ -205,22 +205,22 @@ static void a_blocked_filesystem_is_waited_for_once(void **state)
 	assert_true(skipped_time >= 10 * VP_SECOND && bytes_sent(f, VP_MSG_PROGRESS));
 	/* The child has to be asleep before its ticks count. */
 	*sleeper = 0;
-	vp_fetcher_add(fetcher, &request);
-	vp_fetcher_step(fetcher);
+	vp_fetch_server_add(fetcher, &request);
+	vp_fetch_server_step(fetcher);
 	await_sleeping_child();
 	for (int i = 0; i < 3; i++) {
 		skipped_time += TICK;
-		vp_fetcher_step(fetcher);
+		vp_fetch_server_step(fetcher);
 	}
 	assert_int_equal(notices(f, "reading it has blocked"), 2);
 	fault = NO_FAULT;
-	vp_fetcher_free(fetcher);
+	vp_fetch_server_free(fetcher);
 }
 
 static void a_copy_that_blocks_ends_and_leaves_the_symbols(void **state)
 {
 	struct fixture *f = *state;
-	struct vp_fetcher *fetcher = fetcher_of(f);
+	struct vp_fetch_server *fetcher = fetcher_of(f);
 	link_library(SIZED(work, 16), "", "truncate -s 1M a");
 	struct vp_fetch request = request_for(f, "a");
 	request.whole = true;
@@ -229,7 +229,7 @@ static void a_copy_that_blocks_ends_and_leaves_the_symbols(void **state)
 	assert_int_equal(notices(f, "blocked while it was copied"), 1);
 	SYMTAB t = table_sent(f);
 	assert_table(t, "1000+10 work");
-	vp_fetcher_free(fetcher);
+	vp_fetch_server_free(fetcher);
 }
 
 /* Gives every function of "a" the name of its longest, so that a small file has a large table. */
@@ -253,7 +253,7 @@ static void share_the_longest_name(void)
 static void a_program_with_150_mb_of_names_is_served_whole(void **state)
 {
 	struct fixture *f = *state;
-	struct vp_fetcher *fetcher = fetcher_of(f);
+	struct vp_fetch_server *fetcher = fetcher_of(f);
 #ifdef __SANITIZE_ADDRESS__
 	const unsigned count = 750; /* the plain build has the time for all */
 #else
@@ -269,7 +269,7 @@ static void a_program_with_150_mb_of_names_is_served_whole(void **state)
 	SYMTAB t = table_sent(f);
 	assert_int_equal(vp_symtab_count(t), count);
 	assert_string_equal(vp_symtab_name(t, vp_symtab_find(t, 0x1000 + count - 1)), name);
-	vp_fetcher_free(fetcher);
+	vp_fetch_server_free(fetcher);
 }
 
 RUN_TESTS(cmocka_unit_test_setup_teardown(

@@ -10,8 +10,8 @@ static uint64_t settle(uint64_t period, uint64_t handler_ns, uint64_t unwinding_
 {
 	const struct vp_sampling_cost cost = { 100, 100 * handler_ns, unwinding_ns, false };
 	for (int review = 0; review < 20; review++)
-		period = vp_stacks_next_period(period, WANTED, &cost);
-	assert_int_equal(vp_stacks_next_period(period, WANTED, &cost), period);
+		period = vp_stack_sampler_next_period(period, WANTED, &cost);
+	assert_int_equal(vp_stack_sampler_next_period(period, WANTED, &cost), period);
 	return period;
 }
 
@@ -36,13 +36,13 @@ static void the_rate_comes_back_and_no_further(void **state)
 static void samples_without_room_halve_the_rate(void **state)
 {
 	const struct vp_sampling_cost cost = { .samples = 100, .overloaded = true };
-	assert_int_equal(vp_stacks_next_period(WANTED, WANTED, &cost), 2 * WANTED);
+	assert_int_equal(vp_stack_sampler_next_period(WANTED, WANTED, &cost), 2 * WANTED);
 }
 
 static void one_slow_interrupt_changes_nothing(void **state)
 {
 	const struct vp_sampling_cost cost = { .samples = 1, .handler_ns = 50 * VP_MS };
-	assert_int_equal(vp_stacks_next_period(WANTED, WANTED, &cost), WANTED);
+	assert_int_equal(vp_stack_sampler_next_period(WANTED, WANTED, &cost), WANTED);
 }
 
 RUN_TESTS(cmocka_unit_test(cheap_samples_keep_the_rate),

@@ -5,15 +5,16 @@
 static const uint64_t (*script)[2];
 
 /* Stands in for the real one. It gives the switches of the script, each a time and the next tid. */
-uint64_t vp_ring_drain(struct vp_ring *ring, bool (*visit)(const struct vp_ring_record *, void *),
-		       void *context, bool *was_full)
+uint64_t vp_perf_ring_drain(struct vp_perf_ring *ring,
+			    bool (*visit)(const struct vp_perf_ring_record *, void *),
+			    void *context, bool *was_full)
 {
 	*was_full = false;
 	for (; (*script)[0]; script++) {
 		const uint64_t body[] = { (*script)[1] << 32, (*script)[0] };
-		visit(&(struct vp_ring_record){ PERF_RECORD_SWITCH_CPU_WIDE,
-						PERF_RECORD_MISC_SWITCH_OUT,
-						vp_cursor_over(body, sizeof(body)) },
+		visit(&(struct vp_perf_ring_record){ PERF_RECORD_SWITCH_CPU_WIDE,
+						     PERF_RECORD_MISC_SWITCH_OUT,
+						     vp_cursor_over(body, sizeof(body)) },
 		      context);
 	}
 	return 0;

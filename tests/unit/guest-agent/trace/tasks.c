@@ -17,17 +17,19 @@ bool vp_token_bucket_allows(const struct vp_token_buckets *buckets, uid_t user, 
 	return has_time;
 }
 
-static void end(struct vp_tasks **tasks)
+static void end(struct vp_task_tracker **tasks)
 {
-	vp_tasks_free(*tasks);
+	vp_task_tracker_free(*tasks);
 	vp_buffer_clear(&out);
 	has_time = true;
 }
 
-#define TASKS \
-	VP_AUTO(end) struct vp_tasks *tasks = vp_tasks_new(((struct fixture *)*state)->files, &out)
+#define TASKS                           \
+	VP_AUTO(end)                    \
+	struct vp_task_tracker *tasks = \
+		vp_task_tracker_new(((struct fixture *)*state)->files, &out)
 
-static void apply(struct vp_tasks *tasks, uint32_t kind, uint32_t pid, uint32_t tid,
+static void apply(struct vp_task_tracker *tasks, uint32_t kind, uint32_t pid, uint32_t tid,
 		  uint32_t parent)
 {
 	const struct vp_task_event event = { .kind = kind,
@@ -36,7 +38,7 @@ static void apply(struct vp_tasks *tasks, uint32_t kind, uint32_t pid, uint32_t 
 					     .tid = tid,
 					     .parent_pid = parent,
 					     .name = "" };
-	vp_tasks_apply(tasks, &event, &(struct vp_file_identity){ 0 });
+	vp_task_tracker_apply(tasks, &event, &(struct vp_file_identity){ 0 });
 }
 
 /* Returns the last event of a kind that was emitted. Its kind is 0 if there is none. */
@@ -49,11 +51,12 @@ static struct vp_task_event last(uint32_t kind)
 	return found;
 }
 
-static struct vp_held_file *file_at(const struct vp_tasks *tasks, uint32_t pid, uintptr_t address)
+static struct vp_held_file *file_at(const struct vp_task_tracker *tasks, uint32_t pid,
+				    uintptr_t address)
 {
-	const struct vp_process *p = vp_tasks_find(tasks, pid);
-	size_t index = vp_process_find_map(p, address);
-	return index < vp_process_map_count(p) ? vp_process_map_at(p, index)->file : NULL;
+	const struct vp_tracee *p = vp_task_tracker_find(tasks, pid);
+	size_t index = vp_tracee_find_map(p, address);
+	return index < vp_tracee_map_count(p) ? vp_tracee_map_at(p, index)->file : NULL;
 }
 
 static void a_new_kernel_thread_gets_its_own_name(void **state)
@@ -65,7 +68,7 @@ static void a_new_kernel_thread_gets_its_own_name(void **state)
 	assert_true(last(VP_TASK_COMM).time > last(VP_TASK_FORK).time);
 	apply(tasks, VP_TASK_FORK, GONE_PID, GONE_PID, KTHREADD);
 	assert_string_equal(last(VP_TASK_COMM).name, "kthread");
-	assert_int_equal(vp_tasks_next_to_scan(tasks, LATER), 0);
+	assert_int_equal(vp_task_tracker_next_to_scan(tasks, LATER), 0);
 }
 
 static void a_process_uses_its_files_until_its_last_thread_exits(void **state)
@@ -74,7 +77,7 @@ static void a_process_uses_its_files_until_its_last_thread_exits(void **state)
 	shell("echo one >a");
 	apply(tasks, VP_TASK_EXEC, GONE_PID, GONE_PID, 0);
 	struct vp_map_query map = ran("a");
-	vp_tasks_apply(tasks, &map.map, &map.identity);
+	vp_task_tracker_apply(tasks, &map.map, &map.identity);
 	const struct vp_held_file *file = file_at(tasks, GONE_PID, map.map.start);
 	apply(tasks, VP_TASK_FORK, GONE_PID, GONE_PID + 1, GONE_PID);
 	apply(tasks, VP_TASK_FORK, GONE_PID + 2, GONE_PID + 2, GONE_PID);
@@ -85,8 +88,8 @@ static void a_process_uses_its_files_until_its_last_thread_exits(void **state)
 	assert_int_equal(last(VP_TASK_EXIT).tid, GONE_PID + 1);
 	apply(tasks, VP_TASK_EXEC, GONE_PID + 2, GONE_PID + 2, 0);
 	assert_int_equal(file->references, 0);
-	assert_null(vp_tasks_find(tasks, GONE_PID));
-	assert_int_equal(vp_tasks_next_to_scan(tasks, LATER), 0);
+	assert_null(vp_task_tracker_find(tasks, GONE_PID));
+	assert_int_equal(vp_task_tracker_next_to_scan(tasks, LATER), 0);
 }
 
 static void a_process_that_could_not_be_looked_at_is_scanned_again_ever_later(void **state)
@@ -96,18 +99,18 @@ static void a_process_that_could_not_be_looked_at_is_scanned_again_ever_later(vo
 	has_time = false;
 	for (uint64_t delay = VP_SECOND; delay <= 4 * VP_SECOND; delay *= 2) {
 		uint64_t before = vp_now();
-		vp_tasks_scan(tasks, self);
-		assert_int_equal(vp_tasks_next_to_scan(tasks, before + delay - 1), 0);
-		assert_int_equal(vp_tasks_next_to_scan(tasks, vp_now() + delay), self);
+		vp_task_tracker_scan(tasks, self);
+		assert_int_equal(vp_task_tracker_next_to_scan(tasks, before + delay - 1), 0);
+		assert_int_equal(vp_task_tracker_next_to_scan(tasks, vp_now() + delay), self);
 	}
 	/* An exec would say that it has no code. */
 	assert_int_equal(last(VP_TASK_EXEC).kind, 0);
 	has_time = true;
-	vp_tasks_scan(tasks, self);
+	vp_task_tracker_scan(tasks, self);
 	assert_int_equal(last(VP_TASK_EXEC).pid, self);
 	assert_int_equal(file_at(tasks, self, (uintptr_t)apply)->kind, VP_FILE_ELF);
-	assert_int_equal(vp_tasks_next_to_scan(tasks, LATER), 0);
-	assert_int_equal(vp_tasks_take_cut(tasks), 0);
+	assert_int_equal(vp_task_tracker_next_to_scan(tasks, LATER), 0);
+	assert_int_equal(vp_task_tracker_take_cut(tasks), 0);
 }
 
 static void
@@ -118,13 +121,13 @@ a_failed_lookup_or_an_unknown_parent_leads_to_a_scan_unless_an_exec_follows(void
 	apply(tasks, VP_TASK_EXEC, GONE_PID, GONE_PID, 0);
 	struct vp_map_query map = ran("a");
 	has_time = false;
-	vp_tasks_apply(tasks, &map.map, &map.identity);
-	assert_int_equal(vp_tasks_next_to_scan(tasks, LATER), GONE_PID);
+	vp_task_tracker_apply(tasks, &map.map, &map.identity);
+	assert_int_equal(vp_task_tracker_next_to_scan(tasks, LATER), GONE_PID);
 	apply(tasks, VP_TASK_FORK, GONE_PID + 1, GONE_PID + 1, GONE_PID + 9);
 	apply(tasks, VP_TASK_FORK, GONE_PID + 2, GONE_PID + 2, GONE_PID + 1);
 	apply(tasks, VP_TASK_EXEC, GONE_PID + 1, GONE_PID + 1, 0);
-	assert_int_equal(vp_tasks_next_to_scan(tasks, LATER), GONE_PID + 2);
-	assert_int_equal(vp_tasks_next_to_scan(tasks, LATER), 0);
+	assert_int_equal(vp_task_tracker_next_to_scan(tasks, LATER), GONE_PID + 2);
+	assert_int_equal(vp_task_tracker_next_to_scan(tasks, LATER), 0);
 }
 
 static void many_maps_cost_no_name_and_a_scan_drops_those_that_are_gone(void **state)
@@ -132,16 +135,16 @@ static void many_maps_cost_no_name_and_a_scan_drops_those_that_are_gone(void **s
 	TASKS;
 	const uint32_t self = (uint32_t)getpid();
 	shell("echo one >a");
-	vp_tasks_scan(tasks, self);
+	vp_task_tracker_scan(tasks, self);
 	struct vp_map_query map = ran("a");
 	map.map.pid = self;
 	for (map.map.start = 70000 * map.map.len; map.map.start; map.map.start -= map.map.len)
-		vp_tasks_apply(tasks, &map.map, &map.identity);
+		vp_task_tracker_apply(tasks, &map.map, &map.identity);
 	const struct vp_held_file *file = file_at(tasks, self, map.map.len);
 	assert_int_equal(file->references, 70000);
 	assert_int_equal(last(VP_TASK_MAP).file, file->number);
-	assert_int_equal(vp_tasks_next_to_scan(tasks, LATER), self);
-	vp_tasks_scan(tasks, self);
+	assert_int_equal(vp_task_tracker_next_to_scan(tasks, LATER), self);
+	vp_task_tracker_scan(tasks, self);
 	assert_int_equal(file->references, 0);
 }
 

@@ -8,7 +8,7 @@ static unsigned events_with_maps;
 static bool asked_for_build_ids;
 
 /* Stands in for the real one. The ring stays closed, and so is empty. */
-int vp_ring_open(struct vp_ring *ring, struct perf_event_attr *attr, int cpu, size_t size)
+int vp_perf_ring_open(struct vp_perf_ring *ring, struct perf_event_attr *attr, int cpu, size_t size)
 {
 	events_with_maps += attr->mmap2;
 	asked_for_build_ids |= attr->build_id;
