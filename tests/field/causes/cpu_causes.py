@@ -2,7 +2,7 @@
 
 import pytest
 
-from field.causes.planting import PROGRESS, Cause, check, job, pin, restart, service
+from field.causes.planting import PROGRESS, Cause, check, job, kinds, pin, record, restart, run_steps, service
 
 UNPIN = [pin("web", "1-2"), pin("db", "1-2")]
 HOG = "sha256sum /dev/zero"
@@ -129,3 +129,19 @@ CAUSES = {
 @pytest.mark.parametrize("name", CAUSES)
 def test_cause(lab, report, name):
     check(lab, name, CAUSES[name], report)
+
+
+def test_no_kvm(lab, report):
+    """Emulation within emulation never gets as far as a service, so the boot is the work."""
+    lab.output("db", "sync")
+    emulate = "virt-xml -q db --edit --cpu clearxml=yes; virt-xml -q db --edit --xml ./@type=qemu"
+    lab.output("host", f"{emulate}; virsh -q 'destroy db; start db'")
+    try:
+        rows, text = record(lab, "no_kvm")
+        assert (kinds(rows["db"])[:1], kinds(rows["web"])) == (["no_kvm"], []), text
+        report(rows["db"]["findings"][0]["text"])
+        lab.output("host", rows["db"]["findings"][0]["remedy"])
+    finally:
+        run_steps(lab, restart("db", PASS_THROUGH)[1:])
+    rows, text = record(lab, "no_kvm-cured")
+    assert "no_kvm" not in kinds(rows["db"]), text

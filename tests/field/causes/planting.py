@@ -120,7 +120,9 @@ def check(lab, name, cause, report):
         if not cause.progress:
             return
         before = work_a_second(lab, cause)
-        run_steps(lab, [("host", finding["remedy"]), *cause.after_remedy])
+        run_steps(
+            lab, [(cause.vm if finding["remedy_in"] == "guest" else "host", finding["remedy"]), *cause.after_remedy]
+        )
         after = work_a_second(lab, cause)
         rows, text = record(lab, f"{name}-cured", cause.options)
         report(f"{name}: the remedy took the work from {before:.4g} to {after:.4g} a second")
