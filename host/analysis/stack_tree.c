@@ -1,5 +1,5 @@
-/* A long profile has millions of nodes, most of them only children. So nodes lie in blocks, and a
- * first child is found from its parent and needs no place in the hash table. */
+/* A long profile has millions of nodes, and most have one or two children. So nodes lie in blocks,
+ * and the first two children are found from their parent and need no place in the hash table. */
 #include "host/analysis/stack_tree.h"
 
 #include "host/base/huge_pages.h"
@@ -144,12 +144,17 @@ struct vp_tree_node *vp_stack_tree_child(struct vp_stack_tree *tree, struct vp_t
 		return parent->first_child = new_node(tree, parent, frame);
 	if (first->frame == frame)
 		return first;
+	struct vp_tree_node *second = first->next_sibling;
+	if (!second)
+		return first->next_sibling = new_node(tree, parent, frame);
+	if (second->frame == frame)
+		return second;
 	struct vp_tree_node **slot = slot_for(tree, parent, frame);
 	if (*slot)
 		return *slot;
 	struct vp_tree_node *node = *slot = new_node(tree, parent, frame);
-	node->next_sibling = first->next_sibling;
-	first->next_sibling = node;
+	node->next_sibling = second->next_sibling;
+	second->next_sibling = node;
 	if (++tree->slots_used > tree->slot_count / 3)
 		double_slots(tree);
 	return node;

@@ -50,8 +50,8 @@ struct vp_stack_tree {
 	GStringChunk *strings;
 	GPtrArray *blocks; /* of nodes */
 	struct vp_tree_node *next_node;
-	size_t nodes_left; /* in the last block */
-	struct vp_tree_node **slots; /* a hash table of the nodes that are not first children */
+	size_t nodes_left;	     /* in the last block */
+	struct vp_tree_node **slots; /* a hash table of third and later children */
 	size_t slot_count, slots_used;
 };
 
