@@ -76,7 +76,7 @@ struct vp_trace_layout *vp_format_parse(struct vp_cursor format, uint8_t long_si
 	VP_AUTO_BUFFER reply = { 0 };
 	ask_helper(vp_cursor_over(fields, strlen(fields)), long_size, vp_cursor_over(NULL, 0),
 		   &reply);
-	g_autofree struct vp_trace_layout *layout =
+	struct vp_trace_layout *layout =
 		g_malloc0(sizeof(*layout) + MAX_FIELDS * sizeof(layout->fields[0]));
 	struct vp_cursor c = vp_buffer_cursor(&reply);
 	layout->id = vp_cursor_le32(&c);
@@ -86,7 +86,10 @@ struct vp_trace_layout *vp_format_parse(struct vp_cursor format, uint8_t long_si
 		field->offset = vp_cursor_le32(&c);
 		field->size = vp_cursor_le32(&c);
 	}
-	return c.overrun ? NULL : g_steal_pointer(&layout);
+	if (!c.overrun)
+		return layout;
+	g_free(layout);
+	return NULL;
 }
 
 const struct vp_trace_field *vp_trace_layout_find(const struct vp_trace_layout *layout,
