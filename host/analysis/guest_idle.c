@@ -1,5 +1,16 @@
 #include "host/analysis/guest_idle.h"
 
+/* The compiler adds suffixes such as .isra.0 and .constprop.0. Every symbol of a kernel comes
+ * through here, so the first letter is compared without a call. */
+static bool is_among(const char *function, const char *const *names)
+{
+	for (; *names; names++)
+		if (function[0] == (*names)[0] && g_str_has_prefix(function, *names) &&
+		    strchr(".", function[strlen(*names)]))
+			return true;
+	return false;
+}
+
 enum vp_idling vp_idling_of(const char *function)
 {
 	static const char *const halting[] = { "native_safe_halt",
@@ -18,14 +29,11 @@ enum vp_idling vp_idling_of(const char *function)
 					       "cpu_do_idle",
 					       NULL };
 	static const char *const polling[] = { "poll_idle", "cpu_idle_poll", NULL };
-	if (!function ||
-	    !(strstr(function, "idle") || strstr(function, "halt") || strstr(function, "cstate")))
+	if (!function)
 		return VP_NOT_IDLE;
-	/* The compiler adds suffixes such as .isra.0 and .constprop.0. */
-	g_autofree char *name = g_strndup(function, strcspn(function, "."));
-	return g_strv_contains(halting, name)	? VP_IDLE_HALTS
-	       : g_strv_contains(polling, name) ? VP_IDLE_POLLS
-						: VP_NOT_IDLE;
+	return is_among(function, halting)   ? VP_IDLE_HALTS
+	       : is_among(function, polling) ? VP_IDLE_POLLS
+					     : VP_NOT_IDLE;
 }
 
 static void add_boot(const struct vp_boot *boot, GArray *code)

@@ -7,7 +7,7 @@
 struct vp_symbol_pool {
 	GHashTable *by_digest; /* holds the references */
 	GHashTable *by_build_id;
-	/* These are kept apart, so that no digest in an agent's message can refer to one. */
+	/* These have no digests, so that no agent's message can refer to one. */
 	GHashTable *kernel_tables; /* holds no references, so a table goes with its last region */
 };
 
@@ -30,7 +30,7 @@ void vp_symbols_unref(struct vp_symbols *symbols)
 	if (!symbols || --symbols->refs)
 		return;
 	if (symbols->index) {
-		g_hash_table_remove(symbols->index, &symbols->digest);
+		g_hash_table_remove(symbols->index, symbols);
 		g_hash_table_unref(symbols->index);
 	}
 	vp_symtab_free(symbols->table);
@@ -59,13 +59,32 @@ static gboolean same_digest(const void *a, const void *b)
 	return !memcmp(a, b, sizeof(struct vp_digest));
 }
 
+static guint hash_kernel_table(const void *symbols)
+{
+	return ((const struct vp_symbols *)symbols)->hash;
+}
+
+static bool same_bytes(const struct vp_buffer *a, const struct vp_buffer *b)
+{
+	return a->len == b->len && (!a->len || !memcmp(a->data, b->data, a->len));
+}
+
+static gboolean same_kernel_table(const void *left, const void *right)
+{
+	const struct vp_symtab *a = ((const struct vp_symbols *)left)->table,
+			       *b = ((const struct vp_symbols *)right)->table;
+	return ((!a->id.len && !b->id.len) || vp_buildid_equal(&a->id, &b->id)) &&
+	       a->partial == b->partial && a->truncated == b->truncated &&
+	       same_bytes(&a->symbols, &b->symbols) && same_bytes(&a->names, &b->names);
+}
+
 struct vp_symbol_pool *vp_symbol_pool_new(void)
 {
 	struct vp_symbol_pool *pool = g_new(struct vp_symbol_pool, 1);
 	pool->by_digest = g_hash_table_new_full(hash_digest, same_digest, NULL,
 						(GDestroyNotify)vp_symbols_unref);
 	pool->by_build_id = g_hash_table_new_full(vp_string_hash, g_str_equal, g_free, NULL);
-	pool->kernel_tables = g_hash_table_new(hash_digest, same_digest);
+	pool->kernel_tables = g_hash_table_new(hash_kernel_table, same_kernel_table);
 	return pool;
 }
 
@@ -87,21 +106,24 @@ void vp_symbol_pool_add(struct vp_symbol_pool *pool, struct vp_symbols *symbols)
 				    g_strdup(vp_buildid_hex(&symbols->table->id).text), symbols);
 }
 
+/* A kernel's table has megabytes, and comparing two is ten times as fast as their SHA-256. */
 struct vp_symbols *vp_symbol_pool_share_kernel_table(struct vp_symbol_pool *pool,
 						     struct vp_symtab *table)
 {
-	VP_AUTO_BUFFER encoded = { 0 };
-	vp_symtab_encode(table, SIZE_MAX, &encoded);
-	const struct vp_digest digest = vp_digest_of(encoded.data, encoded.len);
-	struct vp_symbols *symbols = g_hash_table_lookup(pool->kernel_tables, &digest);
+	const struct vp_symbols wanted = {
+		.table = table,
+		.hash = vp_bytes_hash(vp_buffer_cursor(&table->symbols)) * 31 +
+			vp_bytes_hash(vp_buffer_cursor(&table->names))
+	};
+	struct vp_symbols *symbols = g_hash_table_lookup(pool->kernel_tables, &wanted);
 	if (symbols) {
 		vp_symtab_free(table);
 		return vp_symbols_ref(symbols);
 	}
 	symbols = vp_symbols_new(table);
-	symbols->digest = digest;
+	symbols->hash = wanted.hash;
 	symbols->index = g_hash_table_ref(pool->kernel_tables);
-	g_hash_table_insert(symbols->index, &symbols->digest, symbols);
+	g_hash_table_add(symbols->index, symbols);
 	return symbols;
 }
 

@@ -8,11 +8,12 @@
 struct vp_symbols {
 	uint64_t id;
 	struct vp_symtab *table;
-	struct vp_digest digest; /* of its encoded form; zero if it did not come from a guest */
+	struct vp_digest digest; /* of its encoded form; zero unless it is a guest's program's */
 	struct vp_maps *loads;	 /* of a JIT that gave times, or NULL; see code_loads.h */
 	size_t maps_held;
 	bool debug_file_was_sought;
 	GHashTable *index; /* lists a kernel's table without holding it, or is NULL */
+	guint hash;	   /* of such a table */
 	unsigned refs;
 };
 
@@ -29,8 +30,8 @@ size_t vp_symtab_bytes(const struct vp_symtab *table);
 size_t vp_symbols_bytes(const struct vp_symbols *symbols);
 
 /* A pool holds the tables that guests have sent. A guest can claim any build-id, so tables are
- * shared only by their digests, which the host computes. A guest gets another's table only if it
- * has sent the same one, or if its agent confirms the digest of a program's. */
+ * shared only by their content, or by digests that the host computes. A guest gets another's table
+ * only if it has sent the same one, or if its agent confirms the digest of a program's. */
 struct vp_symbol_pool;
 
 /* The caller owns the result. */
