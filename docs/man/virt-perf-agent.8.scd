@@ -11,18 +11,18 @@ virt-perf-agent - serve a guest's symbols and tasks to its host
 
 # DESCRIPTION
 
-Runs as root in a Linux guest, and answers *virt-perf*(1) on the virtio-serial
+The agent runs as root in a Linux guest, and answers *virt-perf*(1) on the virtio-serial
 port *org.virt-perf.agent.0*. It waits 30 seconds for that port, uses no CPU
 until a host asks, and exits when the port is unplugged. Its udev rule and
 systemd unit start it when the port appears.
 
-A guest with qemu-ga needs no installed agent, unless it blocks qemu-ga's
+A guest with qemu-ga needs no installed agent, unless the guest blocks qemu-ga's
 commands.
 
 The agent runs at nice -15. While the host records, it loads *ptp_kvm* if need
 be, and holds mapped programs open until the host has their symbols, or for 20
-seconds after their last process has ended; up to two minutes while the host is
-busy fetching others. Their filesystems cannot be unmounted meanwhile. It undoes
+seconds after their last process has ended. While the host is busy fetching
+other programs, that time grows to two minutes. Their filesystems cannot be unmounted meanwhile. The agent undoes
 all that afterwards, and changes no setting.
 
 Programs and debug files are parsed as user nobody, so a debug file must be
@@ -42,7 +42,7 @@ and to standard error.
 	root. The port must be below 1024. This is for QEMU's vhost-vsock.
 
 *--hybrid-vsock*[=_port_]
-	The same for Firecracker and Cloud Hypervisor, where the host connects
+	Listen on vsock for Firecracker and Cloud Hypervisor, where the host connects
 	through a unix socket. Whoever can open that socket is served. Never use it
 	with vhost-vsock, where that would be every user of the host.
 

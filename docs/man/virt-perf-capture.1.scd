@@ -17,9 +17,9 @@ sudo virt-perf capture --vm web --duration 15 -o web.capture
 
 # DESCRIPTION
 
-Run it beside your own *perf record -k CLOCK_MONOTONIC_RAW*, from the moment
+Run *capture* beside your own *perf record -k CLOCK_MONOTONIC_RAW*, from the moment
 that it prints "capturing". It fetches the symbols of each program soon after
-that has run, the busiest first, so a guest that resets keeps the names of what
+the program has run, the busiest first, so a guest that resets keeps the names of what
 ran before. It fails if no guest gave symbols. The targets are described in
 *virt-perf*(1).
 
@@ -35,4 +35,4 @@ ran before. It fails if no guest gave symbols. The targets are described in
 
 *--kernel-only*, *--guest-stacks*, *--stack-rate* _hz_, *--fetch-binaries*
 	As in *virt-perf-record*(1). A capture sees no samples, so *--fetch-binaries*
-	brings all text of the kernel and its modules.
+	fetches all text of the kernel and its modules.

@@ -16,7 +16,7 @@ sudo virt-perf doctor --all
 
 # DESCRIPTION
 
-Checks perf, permissions, KVM and the clock, and records for one second to see
+*doctor* checks perf, permissions, KVM and the clock, and records for one second to see
 whether guest samples arrive with addresses. For each target it asks the agent
 or qemu-ga what is allowed. Where qemu-ga cannot deploy the agent, it hot-plugs a
 channel for a moment to look for an installed one, unless *--no-deploy* is given.
@@ -28,7 +28,7 @@ It then lists each VM's settings that often cost time, as warnings of the check
 host CPUs, small pages, an inflated balloon, pages that KSM has merged, emulated
 disks and NICs, a cache mode that flushes each write, no vhost, one queue for
 eight vCPUs, a short tap queue, and each limit on its CPU time, memory, disks or
-network. *virt-perf record* tells whether one of them slows the VM down.
+network. *virt-perf record* shows whether one of them slows the VM down.
 
 # OPTIONS
 

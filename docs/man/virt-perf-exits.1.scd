@@ -17,7 +17,7 @@ sudo virt-perf exits
 
 # DESCRIPTION
 
-Shows the totals by reason, by guest process and by cause, and then one row for
+*exits* shows the totals by reason, by guest process and by cause, and then one row for
 each VM, reason, process and guest function. Halts are listed apart, since their
 time is idleness. On arm64 the *WFE* of a guest that spins is no halt. Exits are
 ranked by *HANDLING*. A VM's rows after its costliest 6,000 are added up without
@@ -28,7 +28,7 @@ their functions, and those after 12,000 without their processes.
 	The switch out of the guest and back lies outside that, so it is a lower bound.
 
 *WAITING*
-	The time that it waited for a CPU in between. A neighbour causes that, and not
+	The time that the thread waited for a CPU in between. A neighbour causes that steal, and not
 	the code that made the exit. With perf's *-C* it is unknown, and an exit during
 	which the thread left its CPU has no time.
 
@@ -49,7 +49,7 @@ An exit during which perf lost records is counted but gets no time, and a warnin
 says so.
 
 The table is made when a recording with *kvm:kvm_exit* and *kvm:kvm_entry* is
-injected into a directory. Without *--switch-events* it can only rank by *TOTAL*.
+injected into a directory. Without *--switch-events*, exits can only be ranked by *TOTAL*.
 *virt-perf record --exits* also takes *sched:sched_wakeup*, and those of
 *kvm_msr*, *kvm_mmio*, *kvm_fast_mmio*, *kvm_hypercall*, *kvm_sys_access*, *kvm_wfx_arm64* and
 *kvm_userspace_exit* that the kernel has.
@@ -73,7 +73,7 @@ none that has exits, the command fails.
 	How many rows to show, and half as many totals; 20 by default, and 0 for all.
 
 *--json*
-	Print every row. What the recording cannot tell is null.
+	Print every row. A figure that the recording does not have is null.
 
 # JSON
 
@@ -81,13 +81,13 @@ none that has exits, the command fails.
 	What the row stands for. *profiler* is true for the starred rows.
 
 *count*, *timed*, *in_gaps*
-	All exits; those whose entry was recorded too; and those whose time fell to lost
-	records. *lost_records* is the whole recording's.
+	All exits; those whose entry was recorded too; and those that have no time because
+	records were lost. *lost_records* counts for the whole recording.
 
 *time_ns*, *handling_ns*, *waiting_ns*, *asleep_ns*, *mean_ns*, *p99_ns*, *to_vmm*
-	Of the timed exits. The first is the sum of the next three.
+	These cover the timed exits. *time_ns* is the sum of the next three.
 
 *causes*
 	A list with *cause*, *category*, *count*, *to_vmm* and the four sums. A category
 	is *timer*, *ipi*, *device*, *ram*, *spin*, *cpuid* or *interrupt*. After 32
-	causes, a row's further ones are null.
+	causes, a row's further causes are null.

@@ -19,7 +19,7 @@ sudo virt-perf export --format pprof -o profile.pb.gz
 
 Every sample of the event counts once.
 Where the event's periods vary, as a PMU's do, a stack weighs the sum of its
-periods, as in *perf report*. Where they are equal, it weighs its samples.
+periods, as in *perf report*. Where the periods are equal, a stack weighs the number of its samples.
 
 The names are those that stock perf shows. They come from the profile, from
 perf's build-id cache, and from those files of this machine that are provably
@@ -48,7 +48,7 @@ run only to unwind DWARF and LBR call graphs, and to decode processor traces.
 	Standard output by default.
 
 *-e*, *--event* _event_
-	By default the first that samples the CPU. Modifiers may be left out.
+	By default, the first event that samples the CPU. Modifiers may be left out.
 	On a hybrid CPU, *cycles* is all cores together and *cpu_atom/cycles/* one
 	kind. The second event of one name is _name_*#2*.
 
@@ -57,7 +57,7 @@ run only to unwind DWARF and LBR call graphs, and to decode processor traces.
 	as in _vm_;_process_;*[host]*;... With exits, it goes under the function that
 	made the exit, as in _vm_;_process_;_function_;*[exit* _reason_*]*;... The frames
 	from the VMM down to KVM's loop are left out, and a run of unnamed frames in one
-	file becomes one. Each sample still counts once. It takes a profile directory.
+	file becomes one. Each sample still counts once. This option needs a profile directory.
 
 *--weight* samples|period
 	Weigh stacks by this, whether periods vary or not.

@@ -38,7 +38,7 @@ The page needs no network. Like a profile, only its owner can read it.
 	_flame.html_ by default, unless a file of that name is not virt-perf's.
 
 *-e*, *--event* _event_
-	The event that the page opens on. It holds all of them, named as in
+	The event that the page opens on. The page holds all events, named as in
 	*virt-perf-export*(1).
 
 *--joined*

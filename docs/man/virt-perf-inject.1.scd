@@ -27,17 +27,17 @@ becomes _out_.old. A recording that was injected before passes through, apart
 from the names that debug files add.
 
 A directory also gets the symbols of the host's kernel, and of the host's
-programs that were hit. This machine's are used only where they are provably the
+programs that were hit. This machine's symbols are used only where they are provably the
 recording's: by their build-id, or without one on the same host, for a kernel at
 the same address and for a file with the same inode that has not changed since.
 
 Targets, described in *virt-perf*(1), give one snapshot of each guest's kernel,
 which is taken to hold for the whole recording. A VM that was started or has
-booted since the recording is not used. Process names then take a capture that
+booted since the recording is not used. To name processes, give a capture that
 ran during the recording, or *--guest-data*.
 
 While a pipe is read, the guests are followed as in *virt-perf-record*(1), with
-their processes, modules and reboots. That takes a recording made with
+their processes, modules and reboots. That needs a recording made with
 *-k CLOCK_MONOTONIC_RAW*; without it, only kernel code that does not change is
 named. A sample waits for its guest for half of *--timeout*, but at least
 4 seconds, and then stays unnamed.
@@ -76,7 +76,7 @@ a warning after the first minute. Later samples in them stay unnamed.
 	_out_ gets the CPU samples that were taken inside the VM with their names, and
 	the VM's counters, exits and waits, so *summary* and *exits* give its figures
 	as before. Of the host's work for it, only the amount stays. It gets no name or
-	address of the host or of other VMs, so whoever kept it waiting is unknown.
+	address of the host or of other VMs, so the cause of the VM's steal is unknown.
 	Samples keep their time and the number of their host CPU. A recording with
 	*:S*, *-b* or *-R* is refused.
 
@@ -86,7 +86,7 @@ a warning after the first minute. Later samples in them stay unnamed.
 
 *--kallsyms* _file_
 	The host's /proc/kallsyms, for a recording from another machine. It replaces
-	any that _in_ holds. One from another boot names the kernel and no module.
+	any kallsyms that _in_ holds. A kallsyms from another boot names the kernel and no module.
 
 *--capture* _file_
 	A file from *virt-perf-capture*(1). It may be repeated, in any order.
@@ -96,19 +96,19 @@ a warning after the first minute. Later samples in them stay unnamed.
 
 # DEBUG FILES
 
-A stripped program that has a build-id is sought under each *--debug-dir*, and
+A stripped program that has a build-id is searched for under each *--debug-dir*, and
 then on the servers in *DEBUGINFOD_URLS*. These paths are tried first:
 _dir_/.build-id/_xx_/_rest_.debug, the same under _dir_/usr/lib/debug, and
 _dir_/_id_/debuginfo. Then the build-id of every file below _dir_ is read, once.
-Links to directories are not followed. A program that the guest could not send
-takes a copy of the program itself, since a debug file lacks its layout.
+Links to directories are not followed. For a program that the guest could not send, the host
+needs a copy of the program itself, since a debug file lacks the program's layout.
 
 The summary lists the five files with the most samples that are unnamed or
 called fun\_HEX, and *-v* lists all.
 
 Without *-o*, _in_ is a finished profile, and its programs are named again in
-place. It keeps its layout, and the earlier one becomes _in_.old. If no file
-gets new names, or anything fails, it is left as it is. The table of exits keeps
+place. The profile keeps its layout, and the earlier profile becomes _in_.old. If no file
+gets new names, or anything fails, the profile is left as it is. The table of exits keeps
 its names. A single file needs the build-id cache that it was made with. A
 profile of version 0.1.0 has no build-ids, except for the programs of
 *--fetch-binaries*.

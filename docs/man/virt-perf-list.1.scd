@@ -16,8 +16,8 @@ sudo virt-perf list
 
 # DESCRIPTION
 
-Lists libvirt's domains, and the KVM processes that libvirt does not know. Those
-have the name in QEMU's *-name* or Firecracker's *--id*, or else _vm-PID_. It
+*list* prints libvirt's domains, and the KVM processes that libvirt does not know. Those processes
+get the name in QEMU's *-name* or Firecracker's *--id*, or else _vm-PID_. *list*
 sends nothing to a guest, so it cannot see blocked qemu-ga commands;
 *virt-perf-doctor*(1) can.
 

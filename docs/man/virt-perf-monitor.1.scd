@@ -21,9 +21,9 @@ sudo virt-perf monitor --metrics /var/lib/prometheus/node-exporter/virt-perf.pro
 
 # DESCRIPTION
 
-Samples the whole host at a low rate until it is stopped, and keeps the last
-minutes in a ring on disk. A rule, SIGUSR2 or *--save* turns those into an
-ordinary profile. Those of rules and signals lie beside the ring, under the name
+*monitor* samples the whole host at a low rate until it is stopped, and keeps the last
+minutes in a ring on disk. A rule, SIGUSR2 or *--save* turns those minutes into an
+ordinary profile. The profiles of rules and signals lie beside the ring, under the name
 _perf-DATE-TIMEZ.data_ with the time in UTC. The summary of a rule's profile
 opens its findings with the seconds in which the rule held.
 
@@ -44,10 +44,10 @@ or *--fetch-binaries*, the guest reports its state anew when that run begins, an
 stacks again when it ends. The monitor's profiles have no process names for the
 moment that this takes, and never hold the other run's stacks or binaries.
 
-At a Ctrl-Z, *monitor* and *top* leave their guests before they stop, so that other
-runs can reach them.
+At a Ctrl-Z, *monitor* and *top* disconnect from their guests before they stop, so that other
+runs can connect.
 
-A profile that cannot be written is tried again, and the ring keeps its time
+A profile that cannot be written is tried again, and the ring keeps that profile's records
 meanwhile, as far as *--size* allows. After a SIGUSR2 the next try comes at once.
 If perf hangs for twice *--timeout*, the ring is saved and the recording begins
 anew.
@@ -70,7 +70,7 @@ alone. The figures are *cpu*, *guest*,
 as in *virt-perf-top*(1); *asleep* is the rest of the vCPUs' time. Every other number of a VM
 in *virt-perf-counters*(7) is a figure too, as in 'disk\_latency\_ns>20ms' and
 'disk\_bytes>100M'. A time needs one of the units *ns*, *us*, *ms* and *s*. A rule never
-holds for a figure that is unknown. One that no figure can meet is refused. Rules
+holds for a figure that is unknown. A rule that no figure can meet is refused. Rules
 and findings leave out what perf, virt-perf and its agent cause.
 
 The _vm_ is a name, a pid, a UUID, or a pattern such as _web\*_. Without it, the
@@ -87,7 +87,7 @@ has no room for another one and a reserve of up to 64M. A ring that was put
 aside counts as a profile. The newest profile and the newest such ring always
 stay, and so does a profile that you have renamed or added a file to.
 
-A deleted profile takes along the symbols in _~/.debug_ that no other profile uses.
+Deleting a profile also deletes the symbols in _~/.debug_ that no other profile uses.
 
 # OPTIONS
 
@@ -106,8 +106,8 @@ may not be written as 5.000, which people read in two ways.
 *--size* _size_
 	The most that the ring may take; 1G by default, and never more than a quarter
 	of its disk. The guests' reports are checked against it twice a second.
-	If it holds less than *--keep*, the oldest time goes and a warning says so. Once
-	the guests' reports fill half of it, the guest with the largest is left unnamed
+	If the ring holds less than *--keep*, its oldest part is dropped and a warning says so. Once
+	the guests' reports fill half of it, the guest with the largest reports is left unnamed
 	for 15 minutes instead. Allow 10M for each chosen VM.
 
 *--when* _rule_
@@ -119,7 +119,7 @@ may not be written as 5.000, which people read in two ways.
 	holds less than *--keep*.
 
 *--hold-off* _time_
-	After a rule has held for a VM, none is tested for that VM for this long; 10
+	After a rule has held for a VM, no rule is tested for that VM for this long; 10
 	minutes by default. VMs whose rules hold while a profile is due share it.
 	SIGUSR2 and *--save* work at any time.
 
@@ -152,7 +152,7 @@ may not be written as 5.000, which people read in two ways.
 
 # METRICS
 
-These have the label *vm*, and go when their VM does. An unknown figure is left
+These have the label *vm*, and disappear when their VM ends. An unknown figure is left
 out. Example alert rules are in _/usr/share/virt-perf/alerts.yml_.
 *virt-perf-counters*(7) lists the metrics of disks, interfaces, memory, threads and settings.
 
@@ -193,7 +193,7 @@ These are of the monitor itself:
 	The profiles that triggers have led to, and the records that perf has lost.
 
 *virt_perf_ring_size_bytes*, *virt_perf_ring_kept_seconds*
-	What the ring takes, and how far back it reaches.
+	What the ring takes, and how much time it covers.
 
 *virt_perf_last_interval_timestamp_seconds*
 	When the last interval ended.

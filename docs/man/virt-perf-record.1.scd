@@ -18,7 +18,7 @@ sudo virt-perf record --vm web --guest-stacks --exits -F 999 -g -- sleep 10
 
 # DESCRIPTION
 
-Reaches the guests, runs *perf record*, and writes the profile. While perf runs, it
+*record* connects to the guests, runs *perf record*, and writes the profile. While perf runs, it
 fetches the symbols of the programs that samples hit. The recording ends with the
 command, after *--duration*, or at Ctrl-C. The targets are described in
 *virt-perf*(1).
@@ -28,8 +28,8 @@ come without *--*, unless a VM has its name too, or one of its arguments is also
 an option of *record*.
 
 Options that are not listed here go to *perf record*. Unless they say otherwise,
-it gets *-a*, *-F 999*, *-k CLOCK_MONOTONIC_RAW* and the event *cycles:HG*, or
-*cpu-clock:HG* without a PMU. On arm64 it gets *cycles:G,cycles:H*, since one
+perf gets *-a*, *-F 999*, *-k CLOCK_MONOTONIC_RAW* and the event *cycles:HG*, or
+*cpu-clock:HG* without a PMU. On arm64 perf gets *cycles:G,cycles:H*, since one
 event would count the host's work for a vCPU as the guest's. *-F* and *-c* take
 units, as in *99Hz* or *100k*. Every event but a tracepoint, a breakpoint or a
 hardware trace gets *HG*, unless it has *H*, *G* or *p* among its modifiers. *-v*
@@ -40,7 +40,7 @@ Where KVM gives the PMU to its guests (*enable_mediated_pmu*), the default is
 
 Until the profile is written, the raw recording and the capture lie in
 _out_.raw-XXXXXX. If anything fails, or a chosen VM has samples and no names,
-they stay there, and the message gives the command that finishes the job.
+those files stay there, and the message gives the command that finishes the job.
 If perf or the command fails after samples were
 taken, the profile is written and the exit status is 1.
 
@@ -79,7 +79,7 @@ frequency, and so turns the tick on.
 *--stack-rate* _hz_
 	Sample stacks this often instead, from 1 to 10000. It implies
 	*--guest-stacks*. A guest samples less often while that takes over 5% of a
-	vCPU, and each of its stacks then weighs more.
+	vCPU, and each of its stacks then has a larger period.
 
 *--exits*
 	Also record VM exits, context switches and wake-ups, for *virt-perf-exits*(1)
@@ -94,10 +94,10 @@ frequency, and so turns the tick on.
 	at most 512 MB, a sixteenth of the available memory, and what the user may lock.
 
 *--fetch-binaries*
-	Bring whole programs, and the kernel and module functions that were hit, so
+	Fetch whole programs, and the kernel and module functions that were hit, so
 	that *perf annotate* works. Kernel text needs a profile directory, and either
 	an agent that may read /proc/kcore or *--read-memory*. BPF programs, and modules
-	that came or went, cannot be annotated. With *--kernel-only*, only kernel text is brought.
+	that were loaded or unloaded meanwhile, cannot be annotated. With *--kernel-only*, only kernel text is fetched.
 
 *--debug-dir* _dir_
 	Name stripped programs from the debug files here; see *virt-perf-inject*(1).

@@ -17,7 +17,7 @@ sudo virt-perf show web.capture --kallsyms web
 
 # DESCRIPTION
 
-Prints each VM's boots, kernel, modules, BPF programs and fetched files.
+*show* prints each VM's boots, kernel, modules, BPF programs and fetched files.
 
 # OPTIONS
 

@@ -24,9 +24,9 @@ each one's share into the guest's kernel, its user code, its vCPU threads on the
 host, its vhost workers, and its other threads. Samples weigh as much as their
 periods, as in *perf report*, and the events of a hybrid CPU's kinds of core
 count as one. With switch records, *WAITED* is how long the vCPUs waited for a
-CPU, and *BEHIND* is who had it. That is unknown with perf's *-p* and *-C*.
+CPU, and *BEHIND* is who had that CPU. Both are unknown with perf's *-p* and *-C*.
 
-A clock's samples are times. Cycles are not, since they stop while a CPU idles and
+A clock's samples measure time. Cycles do not, since they stop while a CPU idles and
 their speed varies. A VM's time then comes from the scheduler's counts, and that
 of the host's programs from the mean speed of its CPUs. A recording of cycles
 without those counts, or of any other event, gives shares and no times.
@@ -48,8 +48,8 @@ The second table accounts for all of the vCPUs' time.
 
 *ASLEEP*
 	Halted, or blocked in the host. A guest that idles without an exit, as with
-	*cpu-pm=on* or haltpoll, counts here too, though it keeps its CPU. It takes
-	the names of its kernel to tell that, or for *cpu-pm=on* a PMU.
+	*cpu-pm=on* or haltpoll, counts here too, though it keeps its CPU. To detect that, virt-perf needs
+	the names of the guest's kernel, or for *cpu-pm=on* a PMU.
 
 *HALT-POLLING*
 	The part of *HOST* in which KVM polled for the end of a halt.
@@ -62,10 +62,10 @@ The second table accounts for all of the vCPUs' time.
 	Without the exits that samples cause: one for each of the host's samples of the
 	guest, and two for each of the guest's own.
 
-A recording with *--exits* gives these from every switch, wake-up, exit and entry.
+A recording with *--exits* gives these figures from every switch, wake-up, exit and entry.
 A plain *virt-perf record* reads them from the counters of the scheduler, the
-cgroups and KVM, and its samples divide *GUEST* from *HOST*, or without any the
-scheduler's ticks do. A wait counts while it lasts. KVM's counters take
+cgroups and KVM, and its samples divide *GUEST* from *HOST*. If there are no samples, the
+scheduler's ticks divide them. Steal is counted while the vCPU still waits. Reading KVM's counters needs
 root. Where debugfs is closed, as under lockdown, they come from the statistics
 descriptors that the VMM holds, if it has any. Counters are kept only
 in a profile directory. Time during which perf lost records is left out, as is the
@@ -86,7 +86,7 @@ The summary ends with a verdict on each VM. One line for each says what its time
 to, what it is bound by, and in which areas no fault was found. The next lines say what
 could not be examined, and why. The ten costliest findings come last, each with a
 command that mends it where there is one. In a profile that a monitor's *--when* led to,
-the findings of the seconds in which that held come first.
+the findings of the seconds in which the rule held come first.
 
 _docs/findings.md_ gives the evidence, the thresholds and the remedy of each kind.
 
@@ -103,7 +103,7 @@ _docs/findings.md_ gives the evidence, the thresholds and the remedy of each kin
 	Only this time, as in *perf report*.
 
 *--json*
-	Print an array with one object for each VM. What the recording cannot tell is
+	Print an array with one object for each VM. A figure that the recording does not have is
 	null.
 
 # JSON
@@ -122,7 +122,7 @@ _docs/findings.md_ gives the evidence, the thresholds and the remedy of each kin
 
 *vcpu_source*
 	*trace*, *counters*, or *switches* for a recording without wake-ups, in which the
-	wait after one counts as sleep.
+	wait after a wake-up counts as sleep.
 
 *steal_percent*, *halt_polling_ns*, *throttled_ns*, *exits*, *agent_ns*
 	As above.
@@ -131,7 +131,7 @@ _docs/findings.md_ gives the evidence, the thresholds and the remedy of each kin
 	The part of *asleep* in which the vCPUs kept their CPUs.
 
 *profiling*
-	The *exits* that samples caused, and the *waiting_ns* that profiling did.
+	The *exits* that samples caused, and the *waiting_ns* that profiling caused.
 
 *waiting*
 	From switch records: *time_ns*, and *behind*, a list of *name* and *time_ns*.
@@ -139,7 +139,7 @@ _docs/findings.md_ gives the evidence, the thresholds and the remedy of each kin
 	out perf and virt-perf, as *host_programs* does.
 
 *other_threads*, *host_programs*
-	Lists of *name* and *time_ns*. The second is the same for every VM.
+	Lists of *name* and *time_ns*. *host_programs* is the same for every VM.
 
 *counters*, *host_counters*
 	The counters of the VM and of the host, by their names in *virt-perf-counters*(7).
@@ -148,7 +148,7 @@ _docs/findings.md_ gives the evidence, the thresholds and the remedy of each kin
 	Lists of objects, each with its *name* and its counters.
 
 *findings*
-	All of the VM's, the costliest first. Each has *kind*, the *time_ns* that it cost,
+	All findings of the VM, the costliest first. Each has *kind*, the *time_ns* that it cost,
 	and the whole sentence as *text*, whose parts are *evidence*, *cause* and *advice*.
 	*instance* is the disk, interface or thread. *remedy* is a command or null, and
 	*remedy_in* says whether that runs on the *host* or in the *guest*. *symptoms* lists
@@ -160,4 +160,4 @@ _docs/findings.md_ gives the evidence, the thresholds and the remedy of each kin
 	The areas are *cpu*, *disk*, *network*, *memory*, *setup* and *guest*.
 
 *lost_records*
-	The whole recording's.
+	The number of records that perf lost in the whole recording.

@@ -18,7 +18,7 @@ sudo virt-perf top --interval 10 --count 6 --json
 
 # DESCRIPTION
 
-Shows a line for each VM, and below them what stands out. The figures and the
+*top* shows a line for each VM, and the findings below those lines. The figures and the
 findings are those of *virt-perf-summary*(1), for the last interval. They come
 from the kernel's counters and from sampling the whole host at a low rate, which
 takes root.
@@ -28,8 +28,8 @@ targets are described in *virt-perf*(1). A VM that a *virt-perf monitor* follows
 has names either way.
 
 Without a terminal it prints a table for each interval. With *NO_COLOR* set it
-uses no colours. At a Ctrl-Z it leaves its guests before it stops, so that a monitor
-can reach them. Times, counts and frequencies are written as in
+uses no colours. At a Ctrl-Z it disconnects from its guests before it stops, so that a monitor
+can connect. Times, counts and frequencies are written as in
 *virt-perf-monitor*(1).
 
 # COLUMNS
@@ -46,7 +46,7 @@ too narrow leaves out the columns of which nothing is known, and then *POLLING*,
 	wait for a CPU. The rest is sleep.
 
 *BEHIND*
-	What explains most of their wait: a VM, a program of the host, *(itself)*,
+	What explains most of their steal: a VM, a program of the host, *(itself)*,
 	*(several)* others, a *(quota)*, or the *(profiler)*.
 
 *POLLING*, *THROTTLED*
@@ -60,8 +60,8 @@ The columns for disks, the network and memory
 	These come next, added up over the VM's devices. The key *h* explains each.
 
 *NAMES*
-	What has names in the guest: *all*, only its *kernel*, or *none*. While they are
-	on their way it is *coming*, and for a VM that was not chosen a dash.
+	What has names in the guest: *all*, only its *kernel*, or *none*. The column says *coming* while
+	the names are being fetched, and shows a dash for a VM that was not chosen.
 
 # KEYS
 
@@ -71,7 +71,7 @@ The columns for disks, the network and memory
 *Enter*, *Esc*
 	Open the VM, and go back. It shows the VM's verdict, its disks and interfaces if
 	there is room, its vCPUs and processes, and its hottest functions in the guest and on the host. Processes and functions
-	are those of the last interval for which the guest has told what ran. *[g]* marks
+	are those of the last interval for which the guest has reported what ran. *[g]* marks
 	the guest's kernel and *[u]* its programs, *[k]* the host's kernel and *[.]* its
 	programs.
 

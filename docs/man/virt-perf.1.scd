@@ -30,8 +30,8 @@ The commands are *record*, *top*, *monitor*, *capture*, *inject*, *show*, *list*
 
 # TARGETS
 
-These choose guests for *record*, *top*, *monitor*, *capture*, *inject*, *list* and
-*doctor*. Without any, *top* and *monitor* ask no guest, and the other commands ask
+These options choose guests for *record*, *top*, *monitor*, *capture*, *inject*, *list* and
+*doctor*. Without a target, *top* and *monitor* ask no guest, and the other commands ask
 only the agents that already run under libvirt. A guest is changed, or sent qemu-ga
 commands, only if *--all*, *--vm*, *--process* or *--qga* names it. A missing socket or a VM that is shut off gives a warning, unless no other VM
 is chosen.
@@ -50,8 +50,8 @@ A word that is the name of a running VM chooses that VM, as in *virt-perf top db
 
 *--process* _pid_
 	A VM, by the pid of its VMM or the tid of one of its threads. It need not
-	use KVM. Its libvirt, also one in its pod, or else the sockets on QEMU's
-	command line are found unaided, as with *--all*. May be repeated.
+	use KVM. virt-perf finds the VM's libvirt, also in a pod, or else the sockets on QEMU's
+	command line, as it does with *--all*. May be repeated.
 
 *--socket* _path_[,_pid_]
 	The socket of a VM's agent channel. The pid is that of the VM's process,
@@ -80,15 +80,15 @@ A word that is the name of a running VM chooses that VM, as in *virt-perf top db
 	and the right to read the VMM's memory.
 
 *--dry-run*
-	Only say what would be done to each guest, and what would last.
+	Only say what would be done to each guest, and what would be left behind.
 
 *--timeout* _time_
-	How long an idle guest may take to answer; 10s by default. One whose vCPUs
+	How long an idle guest may take to answer; 10s by default. A guest whose vCPUs
 	are busy gets longer. Every other wait is a multiple of it.
 
 # PROFILES
 
-These choose what *summary*, *exits*, *flame*, *export* and *diff* look at.
+These options choose the input of *summary*, *exits*, *flame*, *export* and *diff*.
 
 *-i*, *--input* _profile_
 	A directory, a file, or - for a pipe, which is first stored in *TMPDIR*. The
@@ -114,7 +114,7 @@ These choose what *summary*, *exits*, *flame*, *export* and *diff* look at.
 Long options take their value as the next word or after *=*.
 
 *-v*, *--verbose*
-	Say more.
+	Print more detail.
 
 *-q*, *--quiet*
 	Print only errors.
@@ -130,7 +130,7 @@ Long options take their value as the next word or after *=*.
 *VIRT_PERF_AGENT*
 	The agent to deploy, instead of the installed one. A guest of another
 	architecture than the host's gets the _virt-perf-agent-ARCH_ beside it, where
-	_ARCH_ is as *uname -m* gives it there. If there is none, it gets this one too.
+	_ARCH_ is as *uname -m* gives it there. If there is no such file, that guest gets this agent too.
 
 *LIBVIRT_DEFAULT_URI*, *VIRSH_DEFAULT_CONNECT_URI*
 	The default for *--connect*.
