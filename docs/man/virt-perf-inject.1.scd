@@ -107,9 +107,10 @@ The summary lists the five files with the most samples that are unnamed or
 called fun\_HEX, and *-v* lists all.
 
 Without *-o*, _in_ is a finished profile, and its programs are named again in
-place. The profile keeps its layout, and the earlier profile becomes _in_.old. If no file
-gets new names, or anything fails, the profile is left as it is. The table of exits keeps
-its names. A single file needs the build-id cache that it was made with. A
+place. The profile keeps its layout, and the earlier profile becomes _in_.old. If
+no file gets new names, or anything fails, the profile is left as it is. The table
+of exits gets the new names too. Targets, guests' files and *--kallsyms* are refused
+without *-o*. A single file needs the build-id cache that it was made with. A
 profile of version 0.1.0 has no build-ids, except for the programs of
 *--fetch-binaries*.
 

@@ -13,7 +13,7 @@
 #define SITE_CHANGE_SIZE 24
 #define SITE_CHANGE_ROW_AT 20
 
-/* What the records that have been read so far tell. */
+/* This is what the records have shown so far. */
 struct evidence {
 	struct vp_reader *reader;
 	struct vp_kvm_trace *trace; /* may be NULL */
@@ -90,8 +90,7 @@ bool vp_counters_fit(json_object *rows, struct vp_span samples)
 		json_object *row = json_object_array_get_idx(rows, i),
 			    *times = vp_json_member(row, "values", json_type_array);
 		size_t count = vp_json_length(times);
-		if (count &&
-		    !g_strcmp0(vp_json_text(row, "name"), VP_TIME_ROW))
+		if (count && !g_strcmp0(vp_json_text(row, "name"), VP_TIME_ROW))
 			return json_object_get_uint64(json_object_array_get_idx(times, 0)) <
 				       samples.until &&
 			       json_object_get_uint64(

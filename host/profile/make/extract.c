@@ -1,6 +1,6 @@
 /* Everything here goes by lists of what may stay, so that what perf or virt-perf adds to a profile
  * later is left out. Of the host's work for the VM only the amount stays, in extract_threads.c: its
- * addresses would tell the VM's owner where the host's kernel lies. */
+ * addresses would show the VM's owner where the host's kernel lies. */
 #include "host/profile/make/extract.h"
 
 #include "common/sideband.h"
@@ -158,7 +158,7 @@ static int copy_if_selected(const struct vp_record *record, void *context, struc
 			return vp_error_set(
 				err, ENOTSUP,
 				"the samples of %s hold counters, branches or raw data, "
-				"which tell of more than one VM; record without :S, -b and -R",
+				"which cover more than one VM; record without :S, -b and -R",
 				x->input);
 		x->samples++;
 	} else if (!vp_sideband_parse(record->type, record->misc, vp_record_body(record), &event,
@@ -296,7 +296,7 @@ static int skip(const struct vp_record *record, void *context, struct vp_error *
 static int write_data(struct extractor *x, const struct vp_reader *profile, bool compress,
 		      struct vp_error *err)
 {
-	/* This one is read to its end first, so that its header knows the machine of every id. */
+	/* This reader goes to the end first, so that its header knows the machine of every id. */
 	VP_AUTO(vp_reader_freep) struct vp_reader *whole = NULL;
 	VP_TRY(vp_profile_reopen_data(profile, &whole, err));
 	VP_TRY(vp_reader_each(whole, skip, NULL, err));

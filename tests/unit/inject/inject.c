@@ -1,3 +1,4 @@
+#include "host/import/kernel_maps.h"
 #include "host/inject/rewrite.h"
 #include "host/profile/tables.h"
 #include "tests/unit/inject/made_up_recording.h"

@@ -1,5 +1,5 @@
 units = [
-  'feed',
+  'guest_check',
   'inject',
-  'threads',
+  'live',
 ]
