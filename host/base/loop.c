@@ -80,6 +80,17 @@ void vp_handler_free(struct vp_handler *h)
 	g_source_unref(&h->source);
 }
 
+struct vp_handler *vp_handler_ref(struct vp_handler *h)
+{
+	g_source_ref(&h->source);
+	return h;
+}
+
+void vp_handler_unref(struct vp_handler *h)
+{
+	g_source_unref(&h->source);
+}
+
 void vp_handler_set_fd(struct vp_handler *h, int fd)
 {
 	if (h->fd_tag)

@@ -19,6 +19,10 @@ struct vp_handler *vp_handler_new(vp_handler_fn run, void *context);
 /* Frees a handler, also from within its own function. It accepts NULL. */
 void vp_handler_free(struct vp_handler *handler);
 VP_DEFINE_FREEP(vp_handler)
+/* A thread that may outlive the handler's owner holds a reference. It can then still wake the
+ * handler, which does nothing once that is freed. */
+struct vp_handler *vp_handler_ref(struct vp_handler *handler);
+void vp_handler_unref(struct vp_handler *handler);
 
 /* Runs the handler for as long as a borrowed descriptor is readable or closed. -1 ends that. */
 void vp_handler_set_fd(struct vp_handler *handler, int fd);

@@ -18,3 +18,9 @@ struct vp_timebase {
 
 /* For a capture that is read without a recording. */
 #define VP_RAW_TIMEBASE ((struct vp_timebase){ .known = true, .clock = CLOCK_MONOTONIC_RAW })
+
+/* Returns what has to be added to a time of vp_now() to put it on that clock, modulo 2^64. */
+static inline uint64_t vp_timebase_offset(const struct vp_timebase *t)
+{
+	return t->known && t->clock != CLOCK_MONOTONIC_RAW ? vp_clock_ns(t->clock) - vp_now() : 0;
+}

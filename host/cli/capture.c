@@ -3,7 +3,7 @@
 #include "host/cli/depth_options.h"
 #include "host/cli/naming.h"
 #include "host/profile/output.h"
-#include "host/session/live.h"
+#include "host/session/session.h"
 
 struct capture {
 	struct vp_reach reach;
@@ -43,51 +43,15 @@ static int parse(struct capture *c, char ***arguments, struct vp_error *err)
 	return 0;
 }
 
-static int follow(const struct capture *c, struct vp_collector *collector, struct vp_live *live,
-		  struct vp_error *err)
+static int follow(const struct capture *c, struct vp_session *session, struct vp_error *err)
 {
-	if (c->duration > 0 && vp_collector_is_active(collector))
+	VP_TRY(vp_session_decode(session, &VP_RAW_TIMEBASE, NULL, 0, err));
+	if (c->duration > 0 && vp_session_is_active(session))
 		vp_note("capturing; Ctrl-C ends it");
-	/* No samples tell here which files will be hit. */
-	vp_live_want_all_that_run(live, NULL);
-	vp_live_want_all_text(live, NULL);
-	uint64_t began = vp_now();
-	while (vp_now() - began < c->duration && !vp_interrupted() &&
-	       vp_collector_is_active(collector)) {
-		VP_TRY(vp_live_wait(live, err));
-		vp_live_prune(live, vp_now());
-	}
-	return 0;
-}
-
-/* Leaves in `model` what is known of the guests at the end. */
-static int collect(const struct capture *c, GPtrArray *vms, const struct vp_capture_input *file,
-		   struct vp_model *model, struct vp_error *err)
-{
-	struct vp_collect_options options = vp_depth_options(&c->depth, &c->reach);
-	options.follow = c->duration > 0;
-	struct vp_collector *collector = vp_collector_start(vms, file->fd, file->name, &options);
-	VP_AUTO(vp_decoder_freep)
-	struct vp_decoder *decoder =
-		vp_decoder_new(model, &(struct vp_decoder_options){ .timebase = VP_RAW_TIMEBASE });
-	VP_AUTO(vp_live_freep)
-	struct vp_live *live = vp_live_new(&(struct vp_live_setup){ .collector = collector,
-								    .capture = file,
-								    .model = model,
-								    .decoder = decoder,
-								    .timebase = VP_RAW_TIMEBASE,
-								    .timeout = options.timeout });
-	struct vp_error why;
-	int r = follow(c, collector, live, &why);
+	VP_TRY(vp_session_follow(session, c->duration, err));
 	vp_forget_interrupts();
-	vp_collector_stop(collector);
-	r = r < 0 ? r : vp_live_finish(live, &why);
-	VP_TRY(vp_collector_finish(collector, err));
-	if (r < 0) {
-		*err = why;
-		return r;
-	}
-	return vp_live_end(live, err);
+	VP_TRY(vp_session_finish(session, err));
+	return vp_session_decode_rest(session, err);
 }
 
 static int report(const struct vp_capture_input *file, const struct vp_model *model,
@@ -132,12 +96,16 @@ int vp_cmd_capture(char ***arguments, struct vp_error *err)
 	VP_AUTO(vp_output_freep) struct vp_output *output = NULL;
 	VP_TRY(vp_output_open(c.path, VP_LAYOUT_FILE, &output, err));
 	const struct vp_capture_input file = { output->fd, c.path };
-	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
-	int r = collect(&c, vms, &file, model, err);
+	struct vp_collect_options options = vp_depth_options(&c.depth, &c.reach);
+	options.follow = c.duration > 0;
+	VP_AUTO(vp_session_freep)
+	struct vp_session *session = vp_session_start(&(struct vp_session_setup){
+		.fleet = { .options = options, .vms = vms, .capture = file } });
+	int r = follow(&c, session, err);
 	if (r < 0) {
 		g_autofree char *kept = g_steal_pointer(&output->staging);
 		return vp_error_prefix(err, r, "what was captured is kept as %s", kept);
 	}
-	VP_TRY(report(&file, model, err));
+	VP_TRY(report(&file, vp_session_model(session), err));
 	return vp_output_commit(output, err);
 }

@@ -3,7 +3,7 @@
 
 #include "host/analysis/selection.h"
 #include "host/cli/console.h"
-#include "host/source/collector.h"
+#include "host/source/source.h"
 #include "host/vm/find.h"
 
 #define VP_DEFAULT_PROFILE "perf.data"

@@ -8,7 +8,7 @@
 #include "host/profile/make/create.h"
 #include "host/profile/make/extract.h"
 #include "host/profile/make/rename.h"
-#include "host/session/live.h"
+#include "host/session/session.h"
 #include "host/vm/recorded.h"
 
 #include <fcntl.h>
@@ -23,7 +23,7 @@ struct inject {
 	struct vp_debug_files *debug_files;
 	struct vp_reader *reader;
 	GArray *captures;		/* vp_capture_input */
-	struct vp_collector *collector; /* while it writes the last of them */
+	struct vp_session *session; /* while it writes the last of them */
 };
 
 static void clear_inject(struct inject *c)
@@ -100,8 +100,8 @@ static int open_captures(struct inject *c, struct vp_error *err)
 
 static int leave_guests(struct inject *c, struct vp_error *err)
 {
-	vp_collector_stop(c->collector);
-	return vp_collector_finish(g_steal_pointer(&c->collector), err);
+	VP_AUTO(vp_session_freep) struct vp_session *session = g_steal_pointer(&c->session);
+	return vp_session_finish(session, err);
 }
 
 /* A recording that is still being made needs to hear of changes, so its guests are followed. */
@@ -115,7 +115,10 @@ static int ask_guests(struct inject *c, GPtrArray *vms, bool is_live, struct vp_
 	struct vp_collect_options options = vp_reach_options(&c->reach);
 	options.follow = options.names_as_it_goes = is_live;
 	options.kernel_only = c->kernel_only;
-	c->collector = vp_collector_start(vms, input.fd, input.name, &options);
+	/* A pipe's samples wait for a perf map. */
+	c->session = vp_session_start(&(struct vp_session_setup){
+		.fleet = { .options = options, .vms = vms, .capture = input },
+		.jit_interval = VP_SECOND });
 	return is_live ? 0 : leave_guests(c, err);
 }
 
@@ -138,27 +141,19 @@ static int find_vms(struct inject *c, const struct vp_copied *copied, GPtrArray 
 	return 0;
 }
 
-/* Feeds the finished captures. For one that is still being written, gives the means to follow it.
- */
-static int load_captures(struct inject *c, struct vp_model *model, struct vp_decoder *decoder,
-			 struct vp_live **live, struct vp_error *err)
+/* A session that follows the guests has a model of its own, which replaces `*model`. */
+static int load_captures(struct inject *c, struct vp_model **model, struct vp_error *err)
 {
 	const struct vp_capture_input *captures = (void *)c->captures->data;
-	size_t finished = c->captures->len - (c->collector != NULL);
-	VP_TRY(vp_decoder_load(decoder, captures, finished, err));
-	if (c->collector) {
-		*live = vp_live_new(&(struct vp_live_setup){
-			.collector = c->collector,
-			.capture = &captures[finished],
-			.model = model,
-			.decoder = decoder,
-			.timebase = vp_recording_timebase(c->reader),
-			.timeout = vp_reach_options(&c->reach).timeout,
-			.is_pipeline = true,
-		});
-		VP_TRY(vp_live_poll(*live, err));
+	const struct vp_timebase timebase = vp_recording_timebase(c->reader);
+	if (c->session) {
+		VP_TRY(vp_session_decode(c->session, &timebase, captures, c->captures->len - 1, err));
+		*model = vp_session_model(c->session);
+	} else {
+		VP_TRY(vp_capture_load(captures, c->captures->len,
+				       &(struct vp_decoder_options){ .timebase = timebase }, *model, err));
 	}
-	VP_EACH(struct vp_guest, guest, vp_model_guests(model))
+	VP_EACH(struct vp_guest, guest, vp_model_guests(*model))
 		if (!vp_guest_info(guest)->pid && !vp_guest_problem(guest))
 			vp_guest_add_problem(
 				guest, VP_PROBLEM_SYMBOLS,
@@ -170,13 +165,10 @@ static int load_captures(struct inject *c, struct vp_model *model, struct vp_dec
 static int inject(struct inject *c, const struct vp_copied *copied, const GPtrArray *vms,
 		  struct vp_error *err)
 {
-	VP_AUTO(vp_model_freep) struct vp_model *model = vp_model_new();
-	VP_AUTO(vp_decoder_freep)
-	struct vp_decoder *decoder = vp_decoder_new(
-		model,
-		&(struct vp_decoder_options){ .timebase = vp_recording_timebase(c->reader) });
-	VP_AUTO(vp_live_freep) struct vp_live *live = NULL;
-	VP_TRY(load_captures(c, model, decoder, &live, err));
+	VP_AUTO(vp_model_freep) struct vp_model *of_files = vp_model_new();
+	struct vp_model *model = of_files;
+	VP_TRY(load_captures(c, &model, err));
+	const struct vp_live_guests live = { vp_session_await_names, vp_session_end_round, c->session };
 	const struct vp_profile_options options = {
 		.output = c->output,
 		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
@@ -184,7 +176,7 @@ static int inject(struct inject *c, const struct vp_copied *copied, const GPtrAr
 		.kallsyms = c->kallsyms,
 		.copied = copied,
 		.debug_files = c->debug_files,
-		.live = live ? vp_live_guests(live) : NULL,
+		.live = c->session ? &live : NULL,
 	};
 	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
 	VP_TRY(vp_profile_create(c->reader, model, &options, stats, err));
@@ -295,7 +287,7 @@ static int run_inject(struct inject *c, const struct vp_copied *copied, struct v
 	r = r < 0 ? r : inject(c, copied, vms, err);
 	struct vp_error why;
 	vp_forget_interrupts();
-	if (c->collector && leave_guests(c, &why) < 0)
+	if (c->session && leave_guests(c, &why) < 0)
 		vp_warn("%s", why.message);
 	return r;
 }

@@ -12,7 +12,6 @@ host_sources += files(
   'monitor.c',
   'naming.c',
   'options.c',
-  'perf_child.c',
   'record.c',
   'reports.c',
   'screen.c',

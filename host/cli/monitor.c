@@ -12,7 +12,7 @@
 #define MINUTE (60 * VP_SECOND)
 #define DAY (1440 * MINUTE)
 
-struct monitor {
+struct monitor_command {
 	struct vp_watch_options options;
 	char *directory, *save, *metrics_path, *pprof_directory, **rule_texts;
 	char *keep, *size, *after, *hold_off, *profiles_size;
@@ -25,7 +25,7 @@ struct monitor {
 	double ns_a_count; /* from the last interval that showed it; 0 before that */
 };
 
-static void clear_monitor(struct monitor *m)
+static void clear_monitor(struct monitor_command *m)
 {
 	vp_watch_options_clear(&m->options);
 	char *const texts[] = { m->directory,	  m->save, m->metrics_path, m->pprof_directory,
@@ -39,7 +39,7 @@ static void clear_monitor(struct monitor *m)
 	vp_metrics_free(m->metrics);
 }
 
-static int parse(struct monitor *m, char ***arguments, struct vp_error *err)
+static int parse(struct monitor_command *m, char ***arguments, struct vp_error *err)
 {
 	const GOptionEntry options[] = {
 		VP_TEXT("output", 'o', &m->directory,
@@ -103,7 +103,7 @@ static bool has_vm(const struct vp_rule *rule, const GPtrArray *vms)
 /* A monitor of the whole host starts before its VMs do, so there a name may still come. */
 static int check_rules(const GPtrArray *vms, void *monitor, struct vp_error *err)
 {
-	const struct monitor *m = monitor;
+	const struct monitor_command *m = monitor;
 	g_autoptr(GString) names = g_string_new(NULL);
 	VP_EACH(const struct vp_vm, vm, vms)
 		g_string_append_printf(names, "%s%s", names->len ? ", " : "", vm->name);
@@ -127,7 +127,7 @@ static int check_rules(const GPtrArray *vms, void *monitor, struct vp_error *err
 	return 0;
 }
 
-static int check_options(struct monitor *m, struct vp_error *err)
+static int check_options(struct monitor_command *m, struct vp_error *err)
 {
 	struct vp_watch_setup *s = &m->setup.watch;
 	struct vp_trigger_setup *t = &m->setup.triggers;
@@ -163,7 +163,7 @@ static int check_options(struct monitor *m, struct vp_error *err)
 	return 0;
 }
 
-static int save(const struct monitor *m, struct vp_error *err)
+static int save(const struct monitor_command *m, struct vp_error *err)
 {
 	if (vp_ring_state_at(m->ring) == VP_RING_ABSENT)
 		return vp_error_set(
@@ -185,23 +185,23 @@ static int save(const struct monitor *m, struct vp_error *err)
 static void format_metrics(void *command, const struct vp_recorder *recorder, uint64_t profiles,
 			   GString *out)
 {
-	vp_metrics_update(((struct monitor *)command)->metrics, recorder, profiles, out);
+	vp_metrics_update(((struct monitor_command *)command)->metrics, recorder, profiles, out);
 }
 
-static void format_pprof(void *command, struct vp_watch *watch, const struct vp_window *window,
+static void format_pprof(void *command, struct vp_watch *watch, const struct vp_interval *interval,
 			 struct vp_buffer *out)
 {
-	struct monitor *m = command;
+	struct monitor_command *m = command;
 	VP_AUTO(vp_stack_tree_freep)
-	struct vp_stack_tree *tree = vp_watch_stacks(watch, window, 0);
+	struct vp_stack_tree *tree = vp_watch_stacks(watch, interval, 0);
 	struct vp_tree_event *event =
 		tree->events->len ? tree->events->pdata[0] : vp_stack_tree_add_event(tree, "");
-	const struct vp_accounting *accounting = window->times->accounting;
+	const struct vp_accounting *accounting = interval->times->accounting;
 	if (accounting->has_time && accounting->all.ns && accounting->all.period)
 		m->ns_a_count = (double)accounting->all.ns / (double)accounting->all.period;
 	const struct vp_pprof_series series = {
-		{ window->real_until - (window->span.until - window->span.from),
-		  window->real_until },
+		{ interval->real_until - (interval->span.until - interval->span.from),
+		  interval->real_until },
 		VP_SECOND / m->setup.watch.frequency,
 		m->ns_a_count,
 	};
@@ -211,7 +211,7 @@ static void format_pprof(void *command, struct vp_watch *watch, const struct vp_
 int vp_cmd_monitor(char ***arguments, struct vp_error *err)
 {
 	VP_AUTO(clear_monitor)
-	struct monitor m = { .rules = vp_rules_new() };
+	struct monitor_command m = { .rules = vp_rules_new() };
 	VP_TRY(parse(&m, arguments, err));
 	/* A service has no home, but whoever runs perf on its profiles looks for symbols there. */
 	g_setenv("HOME", g_get_home_dir(), FALSE);

@@ -67,37 +67,10 @@ unsigned vp_option_words(const struct vp_syntax *syntax, const char *word)
 	return 0;
 }
 
-static void append_word(char ***words, char *word)
-{
-	guint count = *words ? g_strv_length(*words) : 0;
-	*words = g_renew(char *, *words, count + 2);
-	(*words)[count] = word;
-	(*words)[count + 1] = NULL;
-}
-
 int vp_reach_choose(struct vp_reach *reach, const char *name, struct vp_error *err)
 {
-	g_autoptr(GPtrArray) vms = NULL;
-	const struct vp_targets none = { .uri = reach->targets.uri };
-	VP_TRY(vp_vms_find(&none, true, reach->timeout, &vms, err));
-	const struct vp_vm *found = NULL;
-	VP_EACH(const struct vp_vm, vm, vms) {
-		if (strcmp(vm->name, name) != 0)
-			continue;
-		if (found)
-			return vp_usage_error(err,
-					      "several VMs are called '%s'; choose with --process "
-					      "%u or --process %u",
-					      name, found->pid, vm->pid);
-		found = vm;
-	}
-	if (!found)
-		return vp_error_set(err, ESRCH, "no running VM is called '%s'", name);
-	if (found->uuid && !found->is_known_by_pid)
-		append_word(&reach->targets.domains, g_strdup(found->name));
-	else
-		append_word(&reach->targets.processes, g_strdup_printf("%u", found->pid));
-	return 0;
+	int r = vp_targets_choose(&reach->targets, name, reach->timeout, err);
+	return r == -ENOTUNIQ ? -VP_EUSAGE : r;
 }
 
 /* Takes every operand for the name of a VM. */

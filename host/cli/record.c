@@ -5,21 +5,12 @@
 #include "host/cli/depth_options.h"
 #include "host/cli/missing_names.h"
 #include "host/cli/naming.h"
-#include "host/cli/perf_child.h"
-#include "host/counters/poller.h"
-#include "host/counters/series.h"
 #include "host/events/perf_command.h"
 #include "host/events/perf_exits.h"
-#include "host/perfdata/provenance.h"
-#include "host/profile/make/create.h"
-#include "host/profile/tables.h"
 #include "host/report/exits.h"
 #include "host/report/summary.h"
-#include "host/session/tail.h"
 #include "host/profile/analyse.h"
-
-#include <fcntl.h>
-#include <stdlib.h>
+#include "host/session/recording.h"
 
 #define EXITS_SHOWN 8
 #define DURATIONS ((struct vp_span){ VP_MS, VP_SECOND * 7 * 86400 })
@@ -41,30 +32,19 @@ struct record {
 	struct vp_depth depth;
 	gboolean exits, single_file, strict;
 
-	char *folder, *raw, *capture_path; /* kept if anything fails after perf has run */
-	struct vp_capture_input capture;
-	struct vp_poller *poller;
-	struct vp_counters *counters; /* NULL if no VM runs on this host */
-	GAsyncQueue *stop_polling;
-	json_object *counter_rows; /* may be NULL */
-	char *trouble;
-	char *nameless; /* the chosen VMs that got no names */
+	char *unnamed; /* the chosen VMs that got no names */
 };
 
 static void clear_record(struct record *c)
 {
 	vp_reach_clear(&c->reach);
 	vp_perf_command_clear(&c->perf);
-	vp_closep(&c->capture.fd);
 	vp_debug_files_free(c->debug_files);
 	g_strfreev(c->debug_dirs);
-	vp_poller_free(c->poller);
-	vp_counters_free(c->counters);
-	json_object_put(c->counter_rows);
-	char *const texts[] = { c->output,  c->folder,	 c->raw,      c->capture_path,
-				c->trouble, c->nameless, c->duration, c->bare_command };
-	for (size_t i = 0; i < VP_COUNT(texts); i++)
-		g_free(texts[i]);
+	g_free(c->output);
+	g_free(c->unnamed);
+	g_free(c->duration);
+	g_free(c->bare_command);
 }
 
 static bool is_command(const char *word)
@@ -244,136 +224,23 @@ static int parse(struct record *c, char **arguments, struct vp_error *err)
 	return choose_vms(c, names, err);
 }
 
-static int make_folder(struct record *c, struct vp_error *err)
-{
-	g_autofree char *beside =
-		vp_path_without_slash(vp_is_stream(c->output) ? VP_DEFAULT_PROFILE : c->output);
-	g_autofree char *folder = g_strconcat(beside, ".raw-XXXXXX", NULL);
-	if (!mkdtemp(folder))
-		return vp_error_errno(err, "cannot create a directory beside %s", beside);
-	c->folder = g_steal_pointer(&folder);
-	c->raw = g_build_filename(c->folder, "perf.data", NULL);
-	c->capture.name = c->capture_path = g_build_filename(c->folder, "guests.capture", NULL);
-	c->capture.fd = open(c->capture_path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	return c->capture.fd < 0 ? vp_error_errno(err, "cannot create %s", c->capture_path) : 0;
-}
-
-static int inject(struct record *c, struct vp_tail *tail, const GPtrArray *vms,
+static int inject(struct record *c, struct vp_recording *recording, const GPtrArray *vms,
 		  struct vp_error *err)
 {
-	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	VP_TRY(vp_reader_open(c->raw, &reader, err));
-	const struct vp_timebase timebase = vp_recording_timebase(reader);
-	c->counter_rows =
-		timebase.known && c->counters
-			? vp_counters_rows(c->counters,
-					   timebase.clock == CLOCK_MONOTONIC_RAW
-						   ? 0
-						   : vp_clock_ns(timebase.clock) - vp_now())
-			: NULL;
-	struct vp_model *model = NULL;
-	VP_TRY(vp_tail_model(tail, &timebase, &model, err));
 	const struct vp_profile_options options = {
-		.counters = c->counter_rows,
 		.output = c->output,
 		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
 		.compress = c->perf.compresses,
 		.debug_files = c->debug_files,
 	};
 	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
-	VP_TRY(vp_profile_create(reader, model, &options, stats, err));
+	struct vp_model *model = NULL;
+	VP_TRY(vp_recording_make_profile(recording, &options, stats, &model, err));
 	bool chose_some = vp_targets_given(&c->reach.targets) && !c->reach.targets.all;
 	vp_say_naming(stats, model, "the recording", c->output,
 		      chose_some ? NULL : VP_REMEDY_TARGETS);
-	c->nameless = vp_chosen_without_names(stats, model, vms);
+	c->unnamed = vp_chosen_without_names(stats, model, vms);
 	return 0;
-}
-
-static int stop_at_sample(const struct vp_record *record, void *context, struct vp_error *err)
-{
-	(void)context, (void)err;
-	return record->type == PERF_RECORD_SAMPLE ? -EEXIST : 0;
-}
-
-static bool has_samples(const char *path)
-{
-	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
-	struct vp_error ignored;
-	return vp_reader_open(path, &reader, &ignored) == 0 &&
-	       vp_reader_each(reader, stop_at_sample, NULL, &ignored) == -EEXIST;
-}
-
-static void poll_counters(struct record *c, bool is_boundary, bool is_last)
-{
-	struct vp_reading *reading = vp_poller_poll(c->poller, is_boundary);
-	if (is_last)
-		vp_poller_finish(c->poller);
-	for (; reading; reading = vp_poller_take(c->poller)) {
-		vp_counters_add(c->counters, reading);
-		vp_reading_free(reading);
-	}
-}
-
-static void *keep_polling(void *record)
-{
-	struct record *c = record;
-	while (!g_async_queue_timeout_pop(c->stop_polling,
-					  vp_sub_sat(vp_poller_due(c->poller), vp_now()) / 1000))
-		poll_counters(c, false, false);
-	poll_counters(c, true, true);
-	return NULL;
-}
-
-static GThread *start_polling(struct record *c, const GPtrArray *vms)
-{
-	c->poller = vp_poller_new();
-	VP_EACH(const struct vp_vm, vm, vms)
-		vp_poller_add(c->poller, vm);
-	if (!vp_poller_has_vms(c->poller))
-		return NULL;
-	c->counters = vp_counters_new();
-	poll_counters(c, true, false);
-	return g_thread_new("polling", keep_polling, c);
-}
-
-static int run_perf(struct record *c, const char *perf, const GPtrArray *vms, struct vp_error *err)
-{
-	if (vp_interrupted())
-		return vp_error_set(err, EINTR, "interrupted before the recording began");
-	g_auto(GStrv) argv = vp_perf_command_argv(&c->perf, perf, c->raw, c->exits);
-	g_autofree char *line = vp_shell_words((const char *const *)argv);
-	vp_detail("running: %s", line);
-	if (!c->perf.workload->len)
-		vp_note("recording; Ctrl-C ends it");
-	g_autoptr(GAsyncQueue) stop = c->stop_polling = g_async_queue_new();
-	GThread *polling = start_polling(c, vms);
-	int r = vp_perf_record(argv, vp_is_stream(c->output), c->duration ? TIMED_OUT : 0,
-			       &c->trouble, err);
-	g_async_queue_push(stop, c);
-	if (polling)
-		g_thread_join(polling);
-	return r;
-}
-
-static int record_with_guests(struct record *c, const char *perf, const GPtrArray *vms,
-			      struct vp_collector *collector, struct vp_tail *tail,
-			      struct vp_error *err)
-{
-	int r = run_perf(c, perf, vms, err);
-	vp_tail_end_recording(tail);
-	vp_collector_stop(collector);
-	struct vp_error why;
-	if (vp_tail_finish(tail, &why) < 0)
-		vp_warn("%s", why.message);
-	if (vp_collector_drain(collector, &why) < 0)
-		vp_warn("%s", why.message);
-
-	bool has_recording = r == 0 && (!c->trouble || has_samples(c->raw));
-	if (r < 0 || has_recording)
-		return r;
-	return vp_error_set(err, EIO,
-			    "%s, and recorded nothing; 'virt-perf doctor' checks the host",
-			    c->trouble);
 }
 
 static int print_reports(const struct record *c, struct vp_error *err)
@@ -404,12 +271,12 @@ static void add_option(GPtrArray *words, const char *option, char **values)
 }
 
 /* With `asks_again`, the command also takes a snapshot of the chosen guests. */
-static char *command_to_finish(const struct record *c, bool asks_again)
+static char *command_to_finish(const struct record *c, const struct vp_recording_info *files, bool asks_again)
 {
 	const struct vp_targets *targets = &c->reach.targets;
 	g_autoptr(GPtrArray) words = g_ptr_array_new();
-	const char *const start[] = { "virt-perf", "inject",	    "-i", c->raw,
-				      "--capture", c->capture_path, "-o", c->output };
+	const char *const start[] = { "virt-perf", "inject",	    "-i", files->raw,
+				      "--capture", files->capture, "-o", c->output };
 	for (size_t i = 0; i < VP_COUNT(start); i++)
 		g_ptr_array_add(words, (char *)start[i]);
 	if (c->single_file)
@@ -434,52 +301,56 @@ static char *command_to_finish(const struct record *c, bool asks_again)
 }
 
 /* Removes the raw recording, unless more could be made of it. */
-static int make_profile(struct record *c, struct vp_tail *tail, const GPtrArray *vms,
+static int make_profile(struct record *c, struct vp_recording *recording, const GPtrArray *vms,
 			struct vp_error *err)
 {
-	int r = inject(c, tail, vms, err);
-	g_autofree char *command = command_to_finish(c, r == 0);
-	struct vp_error why;
-	if ((r < 0 || c->nameless) && c->counter_rows &&
-	    vp_counters_save_beside(c->raw, c->counter_rows, &why) < 0)
-		vp_warn("%s", why.message);
+	const struct vp_recording_info *files = vp_recording_info(recording);
+	int r = inject(c, recording, vms, err);
+	g_autofree char *command = command_to_finish(c, files, r == 0);
+	if (r < 0 || c->unnamed)
+		vp_recording_keep(recording);
 	if (r < 0) {
 		vp_complain("%s", err->message);
 		return vp_error_set(err, -r,
 				    "the recording and the capture are kept in %s. Finish with: %s",
-				    c->folder, command);
+				    files->folder, command);
 	}
-	if (c->nameless)
+	if (c->unnamed)
 		vp_complain(
 			"no sample of %s has a name, so the raw recording is kept in %s. Mend the "
 			"cause, and before the guest reboots, finish with: %s",
-			c->nameless, c->folder, command);
+			c->unnamed, files->folder, command);
 	else
-		vp_remove_tree(c->folder);
+		vp_recording_remove(recording);
 	return print_reports(c, err);
 }
 
-static int record(struct record *c, const char *perf, GPtrArray *vms, struct vp_error *err)
+static int record(struct record *c, const char *perf, const GPtrArray *vms, struct vp_error *err)
 {
-	const struct vp_collect_options options = vp_depth_options(&c->depth, &c->reach);
-	struct vp_collector *collector =
-		vp_collector_start(vms, c->capture.fd, c->capture.name, &options);
-	VP_AUTO(vp_tail_freep)
-	struct vp_tail *tail = vp_tail_start(c->raw, collector, &c->capture, options.timeout);
-	int r = record_with_guests(c, perf, vms, collector, tail, err);
-	if (r < 0)
-		vp_remove_tree(c->folder);
-	else
-		r = make_profile(c, tail, vms, err);
+	const struct vp_recording_setup setup = {
+		.vms = vms,
+		.options = vp_depth_options(&c->depth, &c->reach),
+		.command = &c->perf,
+		.perf = perf,
+		.with_exits = c->exits,
+		.also_fine = c->duration ? TIMED_OUT : 0,
+		.beside = vp_is_stream(c->output) ? VP_DEFAULT_PROFILE : c->output,
+		.keeps_stdout_free = vp_is_stream(c->output),
+	};
 	/* Leaving a guest can take seconds, and goes on while the profile is made. */
-	struct vp_error said_already;
-	vp_collector_finish(collector, &said_already);
-	return r;
+	VP_AUTO(vp_recording_freep) struct vp_recording *recording = NULL;
+	VP_TRY(vp_recording_run(&setup, &recording, err));
+	VP_TRY(make_profile(c, recording, vms, err));
+	const char *trouble = vp_recording_info(recording)->trouble;
+	if (trouble)
+		return vp_error_set(err, EIO, "%s; %s holds what was recorded until then", trouble,
+				    c->output);
+	return c->strict && c->unnamed ? vp_strict_error(c->unnamed, err) : 0;
 }
 
 int vp_cmd_record(char ***arguments, struct vp_error *err)
 {
-	VP_AUTO(clear_record) struct record c = { .perf = vp_perf_command_new(), .capture.fd = -1 };
+	VP_AUTO(clear_record) struct record c = { .perf = vp_perf_command_new() };
 	g_autofree char *perf = NULL;
 	g_autoptr(GPtrArray) vms = NULL;
 	VP_TRY(parse(&c, *arguments, err));
@@ -499,13 +370,5 @@ int vp_cmd_record(char ***arguments, struct vp_error *err)
 		return 0;
 	}
 	vp_catch_interrupts();
-	int r = make_folder(&c, err);
-	if (r < 0 && c.folder)
-		vp_remove_tree(c.folder);
-	VP_TRY(r);
-	VP_TRY(record(&c, perf, vms, err));
-	if (c.trouble)
-		return vp_error_set(err, EIO, "%s; %s holds what was recorded until then",
-				    c.trouble, c.output);
-	return c.strict && c.nameless ? vp_strict_error(c.nameless, err) : 0;
+	return record(&c, perf, vms, err);
 }

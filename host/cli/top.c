@@ -120,21 +120,21 @@ static bool goes_on(const struct top *t)
 	return !vp_interrupted() && !t->has_quit && (!t->count || t->intervals < t->count);
 }
 
-static void print_window(const struct top *t, const struct vp_window *window)
+static void print_interval(const struct top *t, const struct vp_interval *interval)
 {
 	if (t->as_json) {
-		g_autoptr(json_object) rows = vp_summary_json(window->times);
+		g_autoptr(json_object) rows = vp_summary_json(interval->times);
 		puts(json_object_to_json_string_ext(rows, JSON_C_TO_STRING_PLAIN |
 								  JSON_C_TO_STRING_NOSLASHESCAPE));
 		return;
 	}
 	g_autoptr(GString) text = g_string_new(t->intervals > 1 ? "\n" : "");
-	g_autoptr(GPtrArray) rows = vp_overview_rows(window->times, t->order, "");
-	vp_view_format_title(window, text);
+	g_autoptr(GPtrArray) rows = vp_overview_rows(interval->times, t->order, "");
+	vp_view_format_title(interval, text);
 	vp_overview_format(t->watch, rows, t->order, 0,
 			   g_string_append_c(text, '\n'));
 	if (rows->len)
-		vp_summary_format_findings(window->times, text);
+		vp_summary_format_findings(interval->times, text);
 	fputs(text->str, stdout);
 }
 
@@ -142,11 +142,11 @@ static int print_all(struct top *t, struct vp_error *err)
 {
 	VP_TRY(start(t, err));
 	while (goes_on(t)) {
-		int has_window = vp_watch_step(t->watch, VP_FOREVER, err);
-		VP_TRY(has_window);
-		t->intervals += has_window > 0;
-		if (has_window)
-			print_window(t, vp_watch_latest(t->watch));
+		int has_interval = vp_watch_step(t->watch, VP_FOREVER, err);
+		VP_TRY(has_interval);
+		t->intervals += has_interval > 0;
+		if (has_interval)
+			print_interval(t, vp_watch_latest(t->watch));
 		if (fflush(stdout) == 0)
 			continue;
 		clearerr(stdout);
@@ -227,7 +227,7 @@ int vp_cmd_top(char ***arguments, struct vp_error *err)
 	/* The last interval stays to be read. */
 	if (has_screen && t.count && t.intervals == t.count) {
 		t.intervals = 0;
-		print_window(&t, vp_watch_latest(t.watch));
+		print_interval(&t, vp_watch_latest(t.watch));
 	}
 	vp_forget_interrupts();
 	vp_recorder_free(g_steal_pointer(&t.recorder));

@@ -30,12 +30,12 @@ struct vp_view {
 	uint32_t chosen; /* the pid of a VM, or 0 for whichever is first */
 	int first_row, scroll, page;
 
-	/* The verdicts of the window that was last drawn. */
-	struct vp_window *judged;
+	/* The verdicts of the interval that was last drawn. */
+	struct vp_interval *judged;
 	GPtrArray *verdicts;
 
 	/* While it is paused. */
-	struct vp_window *frozen;
+	struct vp_interval *frozen;
 	struct vp_stack_tree *frozen_stacks;
 };
 
@@ -47,7 +47,7 @@ struct vp_view *vp_view_new(struct vp_watch *watch, struct vp_order order)
 
 static void resume(struct vp_view *v)
 {
-	g_clear_pointer(&v->frozen, vp_window_unref);
+	g_clear_pointer(&v->frozen, vp_interval_unref);
 	g_clear_pointer(&v->frozen_stacks, vp_stack_tree_free);
 }
 
@@ -55,12 +55,12 @@ void vp_view_free(struct vp_view *v)
 {
 	resume(v);
 	g_clear_pointer(&v->verdicts, g_ptr_array_unref);
-	vp_window_unref(v->judged);
+	vp_interval_unref(v->judged);
 	g_string_free(v->filter, TRUE);
 	g_free(v);
 }
 
-static const struct vp_window *shown_window(const struct vp_view *v)
+static const struct vp_interval *shown_interval(const struct vp_view *v)
 {
 	return v->frozen ? v->frozen : vp_watch_latest(v->watch);
 }
@@ -68,19 +68,19 @@ static const struct vp_window *shown_window(const struct vp_view *v)
 /* The guests' past is soon forgotten, so every VM that may yet be opened is named now. */
 static void toggle_pause(struct vp_view *v)
 {
-	if (v->frozen || !shown_window(v)) {
+	if (v->frozen || !shown_interval(v)) {
 		resume(v);
 		return;
 	}
-	v->frozen = vp_window_ref(vp_watch_latest(v->watch));
+	v->frozen = vp_interval_ref(vp_watch_latest(v->watch));
 	v->frozen_stacks =
 		vp_watch_stacks(v->watch, vp_watch_named(v->watch, v->is_open ? v->chosen : 0), 0);
 }
 
 static GPtrArray *rows_of(const struct vp_view *v)
 {
-	const struct vp_window *window = shown_window(v);
-	return window ? vp_overview_rows(window->times, v->order, v->filter->str)
+	const struct vp_interval *interval = shown_interval(v);
+	return interval ? vp_overview_rows(interval->times, v->order, v->filter->str)
 		      : g_ptr_array_new();
 }
 
@@ -191,15 +191,15 @@ enum vp_view_action vp_view_key(struct vp_view *v, int key)
 	return VP_VIEW_GO_ON;
 }
 
-void vp_view_format_title(const struct vp_window *window, GString *out)
+void vp_view_format_title(const struct vp_interval *interval, GString *out)
 {
 	g_autoptr(GDateTime) end =
-		g_date_time_new_from_unix_local((gint64)(window->real_until / VP_SECOND));
+		g_date_time_new_from_unix_local((gint64)(interval->real_until / VP_SECOND));
 	g_autofree char *clock = g_date_time_format(end, "%H:%M:%S");
-	guint vms = window->times->vms->len;
+	guint vms = interval->times->vms->len;
 	g_string_append_printf(out, "%s, %u VM%s, the last %.1f s", clock, vms, vms == 1 ? "" : "s",
-			       (double)window->times->window_ns / VP_SECOND);
-	if (window->times->accounting->lost_records)
+			       (double)interval->times->window_ns / VP_SECOND);
+	if (interval->times->accounting->lost_records)
 		g_string_append(out, ", with lost samples");
 }
 
@@ -207,13 +207,13 @@ static void draw_title(const struct vp_view *v, struct vp_box *box)
 {
 	g_autoptr(GString) title =
 		g_string_new(v->frozen ? "virt-perf top (PAUSED): " : "virt-perf top: ");
-	if (shown_window(v))
-		vp_view_format_title(shown_window(v), title);
+	if (shown_interval(v))
+		vp_view_format_title(shown_interval(v), title);
 	else
 		g_string_append(title, vp_fleet_is_known(vp_watch_fleet(v->watch))
 					       ? "taking the first samples ..."
 					       : "looking for VMs ...");
-	if (shown_window(v) && !v->is_open)
+	if (shown_interval(v) && !v->is_open)
 		g_string_append_printf(title, ", sorted by %s%s",
 				       vp_overview_heading(v->order.counter),
 				       v->order.is_reversed ? " in reverse" : "");
@@ -253,15 +253,15 @@ static void draw_footer(const struct vp_view *v, struct vp_box *box)
 	vp_screen_wrap(&above, VP_STYLE_ALERT, message);
 }
 
-/* A paused window is judged only once, since its counters' series go on and are pruned. */
+/* A paused interval is judged only once, since its counters' series go on and are pruned. */
 static const GPtrArray *verdicts_of(struct vp_view *v)
 {
-	struct vp_window *window = (struct vp_window *)shown_window(v);
-	if (window != v->judged) {
+	struct vp_interval *interval = (struct vp_interval *)shown_interval(v);
+	if (interval != v->judged) {
 		g_clear_pointer(&v->verdicts, g_ptr_array_unref);
-		vp_window_unref(v->judged);
-		v->judged = vp_window_ref(window);
-		v->verdicts = vp_verdicts(window->times);
+		vp_interval_unref(v->judged);
+		v->judged = vp_interval_ref(interval);
+		v->verdicts = vp_verdicts(interval->times);
 	}
 	return v->verdicts;
 }
@@ -276,7 +276,7 @@ static void wrap_lines(struct vp_box *box, enum vp_style style, GString *text)
 
 static void draw_table(struct vp_view *v, struct vp_box *box)
 {
-	const struct vp_times *times = shown_window(v)->times;
+	const struct vp_times *times = shown_interval(v)->times;
 	g_autoptr(GPtrArray) rows = rows_of(v);
 	g_autoptr(GString) text = g_string_new(NULL);
 	vp_overview_format(v->watch, rows, v->order, (unsigned)box->width, text);
@@ -429,7 +429,7 @@ static void draw_help(struct vp_box *box)
 
 static void draw_vm(struct vp_view *v, struct vp_box *box)
 {
-	const struct vp_times *times = shown_window(v)->times;
+	const struct vp_times *times = shown_interval(v)->times;
 	const struct vp_vm_times *vm = vp_times_find(times, v->chosen);
 	if (!vm) {
 		vp_screen_put(box, VP_STYLE_PLAIN,
@@ -456,7 +456,7 @@ void vp_view_draw(struct vp_view *v)
 	vp_screen_put(&box, VP_STYLE_PLAIN, "");
 	if (v->shows_help)
 		draw_help(&box);
-	else if (shown_window(v))
+	else if (shown_interval(v))
 		(v->is_open ? draw_vm : draw_table)(v, &box);
 	vp_screen_end();
 }

@@ -18,5 +18,5 @@ void vp_view_free(struct vp_view *v);
 enum vp_view_action vp_view_key(struct vp_view *v, int key);
 /* Draws the screen from what the watch knows now. */
 void vp_view_draw(struct vp_view *v);
-/* Appends the line that says which time a window covers. */
-void vp_view_format_title(const struct vp_window *window, GString *out);
+/* Appends the line that says which time an interval covers. */
+void vp_view_format_title(const struct vp_interval *interval, GString *out);

@@ -4,16 +4,19 @@
 #include "host/counters/libvirt.h"
 #include "host/vm/command_line.h"
 
-/* The time between two readings of a recording is the longest of three: the period of their pace, a
- * part of the recording's length so far, and a multiple of the CPU time that the last one took. So a
- * day has some 1,300 readings, and each pace takes at most a hundredth of one CPU. */
+/* The time between two readings of a recording is at least the period of their pace, and a part of
+ * the recording's length so far. So a day has some 1,300 readings. It is also a multiple of the CPU
+ * time that the last one took, so that each pace takes at most a hundredth of one CPU. A short
+ * recording needs several readings whatever they cost, so that limit holds only as it grows longer. */
 #define FAST_PERIOD (50 * VP_MS)
 #define STEADY_PERIOD VP_SECOND
 #define RARE_PERIOD (10 * VP_SECOND)
 #define AGE_DIVISOR 128
+#define COSTLY_AGE_DIVISOR 4
 #define COST_FACTOR 100
+#define WAIT_FACTOR 10
 #define RARE_COST_FACTOR 400
-#define FINISH_LIMIT (3 * G_TIME_SPAN_SECOND)
+#define FINISH_LIMIT (12 * G_TIME_SPAN_SECOND)
 
 /* The poller's thread has its own reference while it reads. */
 struct target {
@@ -27,13 +30,15 @@ struct target {
 struct vp_poller {
 	GArray *polls;	 /* the vp_poll of each reader */
 	GHashTable *targets; /* by pid */
-	uint64_t started, due;
+	uint64_t due;
+	struct vp_handler *on_reading; /* may be NULL */
 	GThread *thread; /* NULL until there is work for it */
 
 	GMutex lock; /* over the following */
 	GCond changed;
 	GPtrArray *wanted;   /* the targets of a poll that the thread has yet to begin, or NULL */
 	bool is_pending, is_busy, is_stopping;
+	uint64_t started; /* the time of the last boundary */
 	uint64_t steady_due;
 	GQueue readings;
 
@@ -96,6 +101,7 @@ static void clear_poller(void *pointer)
 	}
 	g_array_unref(p->polls);
 	vp_libvirt_links_free(p->links);
+	g_clear_pointer(&p->on_reading, vp_handler_unref);
 	g_queue_clear_full(&p->readings, (GDestroyNotify)vp_reading_free);
 	g_mutex_clear(&p->lock);
 	g_cond_clear(&p->changed);
@@ -116,6 +122,11 @@ void vp_poller_free(struct vp_poller *p)
 	else if (p->thread)
 		g_thread_join(p->thread);
 	g_atomic_rc_box_release_full(p, clear_poller);
+}
+
+void vp_poller_set_handler(struct vp_poller *p, struct vp_handler *on_reading)
+{
+	p->on_reading = vp_handler_ref(on_reading);
 }
 
 void vp_poller_add(struct vp_poller *p, const struct vp_vm *vm)
@@ -189,7 +200,17 @@ static struct vp_reading *run_readers(struct vp_poller *p, enum vp_pace pace, co
 
 static uint64_t next_after(const struct vp_poller *p, uint64_t time, uint64_t period, uint64_t cost)
 {
-	return time + MAX(MAX(period, cost), vp_sub_sat(time, p->started) / AGE_DIVISOR);
+	uint64_t age = vp_sub_sat(time, p->started);
+	cost = MIN(cost, MAX(STEADY_PERIOD, age / COSTLY_AGE_DIVISOR));
+	return time + MAX(MAX(period, cost), age / AGE_DIVISOR);
+}
+
+/* The caller holds the lock. */
+static void add_reading(struct vp_poller *p, struct vp_reading *reading)
+{
+	g_queue_push_tail(&p->readings, reading);
+	if (p->on_reading)
+		vp_handler_wake(p->on_reading);
 }
 
 static void poll_slowly(struct vp_poller *p, const GPtrArray *targets)
@@ -198,7 +219,9 @@ static void poll_slowly(struct vp_poller *p, const GPtrArray *targets)
 	VP_EACH(const struct target, t, targets)
 		if (t->domain)
 			g_ptr_array_add(domains, t->domain);
+	uint64_t asked_at = vp_now();
 	vp_libvirt_links_ask(p->links, domains);
+	uint64_t waited = vp_now() - asked_at;
 
 	g_autofree struct vp_polled_vm *views = g_new(struct vp_polled_vm, targets->len + 1);
 	g_autoptr(GPtrArray) cgroups = g_ptr_array_new_with_free_func(g_free);
@@ -215,8 +238,9 @@ static void poll_slowly(struct vp_poller *p, const GPtrArray *targets)
 	uint64_t cost;
 	struct vp_reading *reading = run_readers(p, VP_PACE_STEADY, targets, views, &cost);
 	g_mutex_lock(&p->lock);
-	p->steady_due = next_after(p, reading->time, STEADY_PERIOD, cost * COST_FACTOR);
-	g_queue_push_tail(&p->readings, reading);
+	/* A QEMU that is slow to answer is asked rarely. */
+	p->steady_due = next_after(p, reading->time, STEADY_PERIOD, has_new_vm ? 0 : MAX(cost * COST_FACTOR, waited * WAIT_FACTOR));
+	add_reading(p, reading);
 	p->is_pending = p->wanted;
 	g_mutex_unlock(&p->lock);
 
@@ -226,7 +250,7 @@ static void poll_slowly(struct vp_poller *p, const GPtrArray *targets)
 	p->rare_allowed = reading->time + cost * RARE_COST_FACTOR;
 	p->rare_due = MAX(p->rare_allowed, reading->time + RARE_PERIOD);
 	g_mutex_lock(&p->lock);
-	g_queue_push_tail(&p->readings, reading);
+	add_reading(p, reading);
 	g_mutex_unlock(&p->lock);
 }
 
@@ -272,8 +296,9 @@ struct vp_reading *vp_poller_poll(struct vp_poller *p, bool is_boundary)
 	g_autoptr(GPtrArray) targets = list_targets(p);
 	uint64_t cost;
 	struct vp_reading *reading = run_readers(p, VP_PACE_FAST, targets, NULL, &cost);
-	if (!p->started)
-		p->started = reading->time;
+	g_mutex_lock(&p->lock);
+	p->started = is_boundary ? reading->time : p->started;
+	g_mutex_unlock(&p->lock);
 	p->due = next_after(p, reading->time, FAST_PERIOD, cost * COST_FACTOR);
 	if (targets->len || p->thread)
 		ask_thread(p, targets, is_boundary);

@@ -6,6 +6,7 @@
  * All calls must come from one thread at a time. */
 #pragma once
 
+#include "host/base/loop.h"
 #include "host/counters/reading.h"
 #include "host/vm/vm.h"
 
@@ -16,6 +17,8 @@ struct vp_poller *vp_poller_new(void);
 void vp_poller_free(struct vp_poller *poller);
 VP_DEFINE_FREEP(vp_poller)
 
+/* Has a handler woken whenever a reading can be taken. It must be set before the first poll. */
+void vp_poller_set_handler(struct vp_poller *poller, struct vp_handler *on_reading);
 /* Polls a VM from now on, in place of any with its pid. The poller copies what it needs. It ignores
  * a VM whose process is not on this host. */
 void vp_poller_add(struct vp_poller *poller, const struct vp_vm *vm);

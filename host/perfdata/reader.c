@@ -402,16 +402,11 @@ static int open_growing(const char *path, struct vp_reader **out, struct vp_erro
 	return start_or_free(r, out, err);
 }
 
-int vp_reader_follow(const char *path, bool (*wait)(void *context), void *context,
-		     struct vp_reader **out, struct vp_error *err)
+int vp_reader_follow(const char *path, struct vp_reader **out, struct vp_error *err)
 {
 	struct vp_reader *r = NULL;
-	bool may_grow = true;
-	while (open_growing(path, &r, err) < 0) {
-		if (!may_grow)
-			return -ENODATA;
-		may_grow = wait(context);
-	}
+	if (open_growing(path, &r, err) < 0)
+		return -EAGAIN;
 	g_autofree char *first_part = g_build_filename(path, "data.0", NULL);
 	if (g_file_test(first_part, G_FILE_TEST_EXISTS)) {
 		vp_reader_free(r);
@@ -419,7 +414,7 @@ int vp_reader_follow(const char *path, bool (*wait)(void *context), void *contex
 	}
 	r->info.size = 0;
 	r->info.rereadable = false;
-	vp_stream_follow(r->main, may_grow ? wait : NULL, context);
+	vp_stream_follow(r->main);
 	*out = r;
 	return 0;
 }

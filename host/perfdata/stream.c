@@ -22,9 +22,7 @@ struct vp_stream {
 	ZSTD_inBuffer packed; /* points into `raw` */
 	bool zstd_holds_more;
 	struct vp_record tool_record;
-	bool follows;
-	vp_wait_fn wait; /* NULL once it has returned false */
-	void *wait_context;
+	bool follows, is_growing_file;
 };
 
 struct vp_stream *vp_stream_new(int fd, const char *name, uint64_t offset, uint64_t size)
@@ -39,21 +37,10 @@ struct vp_stream *vp_stream_new(int fd, const char *name, uint64_t offset, uint6
 	return s;
 }
 
-void vp_stream_follow(struct vp_stream *s, vp_wait_fn wait, void *context)
+void vp_stream_follow(struct vp_stream *s)
 {
 	s->follows = true;
-	s->wait = wait;
-	s->wait_context = context;
-}
-
-/* Returns whether to read again. The file may have grown during the last wait, too. */
-static bool wait_for_more(struct vp_stream *s)
-{
-	if (!s->wait)
-		return false;
-	if (!s->wait(s->wait_context))
-		s->wait = NULL;
-	return true;
+	s->is_growing_file = lseek(s->fd, 0, SEEK_CUR) >= 0;
 }
 
 void vp_stream_free(struct vp_stream *s)
@@ -101,7 +88,9 @@ static int refill(struct vp_stream *s, struct vp_error *err)
 		if (vp_interrupted() && !s->follows)
 			return vp_error_set(err, EINTR, "interrupted while reading %s", s->name);
 		n = read(s->fd, s->raw.data + s->raw.len, MIN(WINDOW_SIZE - s->raw.len, s->unread));
-	} while (n < 0 ? errno == EINTR : n == 0 && wait_for_more(s));
+	} while (n < 0 && errno == EINTR);
+	if (n == 0 ? s->is_growing_file : n < 0 && s->follows && errno == EAGAIN)
+		return -EAGAIN;
 	if (n < 0)
 		return vp_error_errno(err, "cannot read %s at offset %" PRIu64, s->name, s->offset);
 	s->raw.len += (size_t)n;
@@ -193,11 +182,12 @@ static int end_at_garbage(struct vp_stream *s, struct vp_error *err)
 
 /* In a growing file, what is no record is a hole that --aio has yet to fill, or the table of
  * features that perf ends with. That starts with an offset, which reads as a size of 0. */
-static void read_again_later(struct vp_stream *s)
+static int read_again_later(struct vp_stream *s)
 {
 	s->offset = vp_stream_offset(s, NULL);
 	s->raw.at = s->raw.len = 0;
-	s->ended = lseek(s->fd, (off_t)s->offset, SEEK_SET) < 0 || !wait_for_more(s);
+	s->ended = lseek(s->fd, (off_t)s->offset, SEEK_SET) < 0;
+	return -EAGAIN;
 }
 
 static void start_unpacking(struct vp_stream *s)
@@ -255,10 +245,8 @@ int vp_stream_next(struct vp_stream *s, struct vp_cursor *batch, struct vp_error
 		enum stop stop = take_batch(s, &s->raw, batch);
 		if (batch->left)
 			break;
-		if (stop == DAMAGED && s->follows) {
-			read_again_later(s);
-			continue;
-		}
+		if (stop == DAMAGED && s->is_growing_file)
+			return read_again_later(s);
 		if (stop == DAMAGED)
 			return end_at_garbage(s, err);
 		if (stop == PACKED) {

@@ -8,10 +8,9 @@ struct vp_stream;
 /* Reads `size` bytes from the descriptor's position, which is `offset`, or with VP_FOREVER all
  * that comes. Takes over `fd`. */
 struct vp_stream *vp_stream_new(int fd, const char *name, uint64_t offset, uint64_t size);
-/* Waits for a file to grow, and returns false once no more is to be waited for. */
-typedef bool (*vp_wait_fn)(void *context);
-/* Makes the stream call `wait` where the records of a file that is being written end for now. */
-void vp_stream_follow(struct vp_stream *s, vp_wait_fn wait, void *context);
+/* Says that perf is still writing, to a file or to a pipe that does not block. The stream then
+ * ignores interrupts, and fails with -EAGAIN where the records end for now. */
+void vp_stream_follow(struct vp_stream *s);
 /* Frees the stream and closes its descriptor. It accepts NULL. */
 void vp_stream_free(struct vp_stream *s);
 VP_DEFINE_FREEP(vp_stream)

@@ -86,24 +86,24 @@ static void write_metrics(struct monitor *m)
 		    &m->metrics_fail);
 }
 
-static int write_pprof(struct monitor *m, const struct vp_window *window, struct vp_error *err)
+static int write_pprof(struct monitor *m, const struct vp_interval *interval, struct vp_error *err)
 {
 	VP_AUTO_BUFFER bytes = { 0 };
-	m->setup.hooks.format_pprof(m->setup.hooks.context, m->watch, window, &bytes);
-	uint64_t began = window->real_until - (window->span.until - window->span.from);
+	m->setup.hooks.format_pprof(m->setup.hooks.context, m->watch, interval, &bytes);
+	uint64_t began = interval->real_until - (interval->span.until - interval->span.from);
 	return vp_pprof_spool_add(m->pprofs, began, &bytes, err);
 }
 
 static void write_pprofs(struct monitor *m, uint64_t ended_by)
 {
 	struct vp_error why;
-	const GPtrArray *windows = vp_watch_windows(m->watch);
-	VP_EACH(const struct vp_window, window, windows) {
-		if (!m->setup.pprof_directory || window->span.until <= m->pprof_up_to ||
-		    window->span.until > ended_by)
+	const GPtrArray *intervals = vp_watch_intervals(m->watch);
+	VP_EACH(const struct vp_interval, interval, intervals) {
+		if (!m->setup.pprof_directory || interval->span.until <= m->pprof_up_to ||
+		    interval->span.until > ended_by)
 			continue;
-		m->pprof_up_to = window->span.until;
-		go_on_after(write_pprof(m, window, &why), &why, &m->pprofs_fail);
+		m->pprof_up_to = interval->span.until;
+		go_on_after(write_pprof(m, interval, &why), &why, &m->pprofs_fail);
 	}
 }
 
@@ -126,18 +126,18 @@ static int record(struct monitor *m, struct vp_error *err)
 	VP_AUTO(vp_handler_freep) struct vp_handler *signals = vp_handler_new(on_signal, m);
 	vp_handler_set_fd(signals, m->signals);
 	for (uint64_t began = vp_now(); !vp_interrupted();) {
-		int has_window = vp_watch_step(m->watch, vp_now() + POLL_INTERVAL, err);
-		VP_TRY(has_window);
+		int has_interval = vp_watch_step(m->watch, vp_now() + POLL_INTERVAL, err);
+		VP_TRY(has_interval);
 		/* A guest that never answers must not fill the journal. */
 		if (vp_now() - began > PROGRESS_SHOWN)
 			m->setup.hooks.end_progress();
-		if (has_window && vp_watch_windows(m->watch)->len == 1)
+		if (has_interval && vp_watch_intervals(m->watch)->len == 1)
 			vp_note("recording into %s; SIGUSR2 to process %d writes a profile",
 				m->directory, getpid());
-		if (has_window)
+		if (has_interval)
 			vp_triggers_check(m->triggers, m->recorder);
 		vp_triggers_poll(m->triggers, m->recorder);
-		if (has_window && m->setup.metrics_path)
+		if (has_interval && m->setup.metrics_path)
 			write_metrics(m);
 		write_pprofs(m, vp_now() - 2 * VP_TIME_FOR_NAMES);
 	}

@@ -2,7 +2,6 @@
 
 #include "host/base/files.h"
 #include "host/base/loop.h"
-#include "host/events/host_tasks.h"
 #include "host/model/limits.h"
 
 /* A profile is made a moment after its last interval, and must still find its first. */
@@ -24,11 +23,7 @@ struct vp_recorder {
 	uint64_t kept_for;
 	bool is_short;
 	bool awaits_reading; /* an interval has closed, and its reading is not stored yet */
-
-	/* Each segment begins with the host's threads and maps. */
-	struct vp_header *header; /* NULL until the recording has begun */
-	struct vp_host_tasks *tasks;
-	struct vp_buffer unfed; /* the records about those that `tasks` has not had */
+	bool has_begun;
 };
 
 static char *new_capture_path(void *recorder)
@@ -48,7 +43,7 @@ uint64_t vp_recorder_bytes(const struct vp_recorder *r)
 
 uint64_t vp_recorder_kept(const struct vp_recorder *r)
 {
-	return r->header ? MIN(vp_now() - vp_ring_oldest(r->ring), r->setup.keep) : 0;
+	return r->has_begun ? MIN(vp_now() - vp_ring_oldest(r->ring), r->setup.keep) : 0;
 }
 
 static bool drop_before(struct vp_recorder *r, uint64_t time)
@@ -62,7 +57,7 @@ static void discard_largest_capture(struct vp_recorder *r)
 {
 	struct vp_fleet *fleet = vp_watch_fleet(r->watch);
 	if (!vp_ring_discard_retired(r->ring, vp_fleet_largest_capture(fleet)))
-		vp_fleet_discard_largest(fleet);
+		vp_fleet_discard_largest(fleet, vp_now());
 }
 
 /* Time goes first. But a guest that floods its capture takes no more than half of the others'. */
@@ -100,43 +95,26 @@ static int keep_host_kallsyms(struct vp_recorder *r, struct vp_error *err)
 	return vp_ring_put_file(r->ring, VP_RING_KALLSYMS, vp_buffer_cursor(&text), err);
 }
 
-static int begin(void *recorder, struct vp_header *header, struct vp_cursor preamble,
-		 const struct vp_reading *reading, struct vp_error *err)
+static int begin(void *recorder, struct vp_cursor preamble, uint64_t time, struct vp_error *err)
 {
 	struct vp_recorder *r = recorder;
 	VP_TRY(vp_ring_put_file(r->ring, VP_RING_HEADER, preamble, err));
-	VP_TRY(vp_ring_begin_segment(r->ring, reading->time, vp_cursor_over(NULL, 0), err));
-	r->header = header;
-	r->tasks = vp_host_tasks_new(header);
+	VP_TRY(vp_ring_begin_segment(r->ring, time, vp_cursor_over(NULL, 0), err));
+	r->has_begun = true;
 	r->store.needed_from = vp_ring_oldest(r->ring);
-	VP_TRY(vp_ring_put_reading(r->ring, reading, err));
 	return keep_host_kallsyms(r, err);
 }
 
-/* Records that may still be overtaken by earlier ones stay unfed. */
-static void feed_tasks(struct vp_recorder *r)
+static int take_reading(void *recorder, const struct vp_reading *reading, struct vp_error *err)
 {
-	VP_AUTO_BUFFER settled = { 0 };
-	struct vp_buffer later = { 0 };
-	struct vp_cursor batch = vp_buffer_cursor(&r->unfed);
-	uint64_t complete_up_to = vp_watch_complete_up_to(r->watch);
-	for (struct vp_record record; vp_batch_next(&batch, &record);) {
-		uint64_t time =
-			vp_record_origin(vp_header_owner(r->header, &record)->event, &record).time;
-		vp_buffer_put(time <= complete_up_to || time == VP_FOREVER ? &settled : &later,
-			      record.data, record.size);
-	}
-	vp_buffer_clear(&r->unfed);
-	r->unfed = later;
-	vp_host_tasks_feed(r->tasks, vp_buffer_cursor(&settled));
+	return vp_ring_put_reading(((struct vp_recorder *)recorder)->ring, reading, err);
 }
 
+/* Each segment begins with the host's threads and maps. */
 static int begin_segment(struct vp_recorder *r, uint64_t time, struct vp_error *err)
 {
 	VP_AUTO_BUFFER state = { 0 };
-	feed_tasks(r);
-	vp_host_tasks_put_all(r->tasks, &state);
-	vp_buffer_put(&state, r->unfed.data, r->unfed.len);
+	vp_event_stream_put_state(vp_session_stream(vp_watch_session(r->watch)), &state);
 	return vp_ring_begin_segment(r->ring, time, vp_buffer_cursor(&state), err);
 }
 
@@ -147,7 +125,7 @@ static int leave_full_segment(struct vp_recorder *r, struct vp_error *err)
 	/* The last reading may go before the next comes. But readings have to stay in order. */
 	VP_AUTO(vp_reading_freep)
 	struct vp_reading *reading =
-		r->awaits_reading ? NULL : vp_fleet_read_counters(vp_watch_fleet(r->watch));
+		r->awaits_reading ? NULL : vp_session_read_counters(vp_watch_session(r->watch), true);
 	if (reading)
 		VP_TRY(vp_ring_put_reading(r->ring, reading, err));
 	return keep_within_size(r, err);
@@ -156,21 +134,10 @@ static int leave_full_segment(struct vp_recorder *r, struct vp_error *err)
 static int take_records(void *recorder, struct vp_cursor batch, struct vp_error *err)
 {
 	struct vp_recorder *r = recorder;
-	const uint64_t segment_size = r->setup.size / SEGMENTS_A_SIZE;
-	while (batch.left) {
-		const uint8_t *start = batch.at;
-		uint64_t room = vp_sub_sat(segment_size, vp_ring_segment_bytes(r->ring));
-		for (struct vp_record record;
-		     (size_t)(batch.at - start) <= room && vp_batch_next(&batch, &record);)
-			if (record.type < VP_RECORD_FIRST_OF_TOOL &&
-			    record.type != PERF_RECORD_SAMPLE)
-				vp_buffer_put(&r->unfed, record.data, record.size);
-		VP_TRY(vp_ring_put_records(r->ring,
-					   vp_cursor_over(start, (size_t)(batch.at - start)), err));
-		if (vp_ring_segment_bytes(r->ring) >= segment_size)
-			VP_TRY(leave_full_segment(r, err));
-	}
-	return 0;
+	VP_TRY(vp_ring_put_records(r->ring, batch, err));
+	return vp_ring_segment_bytes(r->ring) >= r->setup.size / SEGMENTS_A_SIZE
+		       ? leave_full_segment(r, err)
+		       : 0;
 }
 
 static int close_interval(void *recorder, uint64_t time, struct vp_error *err)
@@ -179,7 +146,6 @@ static int close_interval(void *recorder, uint64_t time, struct vp_error *err)
 	r->awaits_reading = true;
 	if (vp_sub_sat(time, vp_ring_newest(r->ring)) >= r->setup.keep / SEGMENTS_A_KEEP)
 		return begin_segment(r, time, err);
-	feed_tasks(r);
 	return 0;
 }
 
@@ -193,11 +159,6 @@ static int end_interval(void *recorder, const struct vp_reading *reading, struct
 	while (drop_before(r, vp_sub_sat(last_end, r->setup.keep)))
 		continue;
 	return vp_ring_put_reading(r->ring, reading, err);
-}
-
-static int take_reading(void *recorder, const struct vp_reading *reading, struct vp_error *err)
-{
-	return vp_ring_put_reading(((struct vp_recorder *)recorder)->ring, reading, err);
 }
 
 static int keep_up(void *recorder, uint64_t now, struct vp_error *err)
@@ -219,9 +180,14 @@ int vp_recorder_start(const struct vp_recorder_setup *setup, const struct vp_wat
 		.kept_for = VP_FOREVER,
 	};
 	VP_TRY(vp_ring_create(setup->ring, setup->keep, &r->ring, err));
-	const struct vp_watch_consumer consumer = {
-		&r->store, begin, take_records, close_interval, end_interval, take_reading, r
-	};
+	const struct vp_watch_consumer consumer = { .captures = &r->store,
+		.begin = begin,
+		.take_records = take_records,
+		.max_bytes = (size_t)(setup->size / SEGMENTS_A_SIZE),
+		.take_reading = take_reading,
+		.close_interval = close_interval,
+		.end_interval = end_interval,
+		.context = r };
 	VP_TRY(vp_watch_start(watch, &consumer, &r->watch, err));
 	r->upkeep = vp_handler_new(keep_up, r);
 	vp_handler_set_time(r->upkeep, 0);
@@ -234,10 +200,8 @@ void vp_recorder_free(struct vp_recorder *r)
 	if (!r)
 		return;
 	vp_handler_free(r->upkeep);
-	vp_host_tasks_free(r->tasks);
 	vp_watch_free(r->watch);
 	vp_ring_free(r->ring);
-	vp_buffer_clear(&r->unfed);
 	g_free(r);
 }
 

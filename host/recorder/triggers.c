@@ -204,26 +204,26 @@ static void take_hit(struct vp_triggers *t, const struct vp_rule *rule,
 static bool is_for(const struct vp_rule *rule, const struct vp_watch *watch,
 		   const struct vp_vm_account *vm)
 {
-	const struct vp_member *m = vp_fleet_find(vp_watch_fleet(watch), vm->pid);
+	const struct vp_vm *found = vp_fleet_vm(vp_watch_fleet(watch), vm->pid);
 	return vp_rule_is_for(rule, &(struct vp_vm_identity){ .pid = vm->pid,
 							      .name = vm->name,
-							      .uuid = m ? m->vm->uuid : NULL });
+							      .uuid = found ? found->uuid : NULL });
 }
 
 static void test_rule(struct vp_triggers *t, guint index, const struct vp_watch *watch)
 {
 	const struct vp_rule *rule = t->setup.rules->pdata[index];
-	const struct vp_window *window = vp_watch_latest(watch);
+	const struct vp_interval *interval = vp_watch_latest(watch);
 	struct figure *seen = &t->figures[index];
 	bool has_vm = false;
-	VP_EACH(const struct vp_vm_times, vm, window->times->vms) {
+	VP_EACH(const struct vp_vm_times, vm, interval->times->vms) {
 		if (!is_for(rule, watch, vm->vm))
 			continue;
 		double figure = vp_instance_shown_without_profiler(vm->counters, rule->counter);
 		has_vm = true;
 		seen->was_known |= !isnan(figure);
 		if (vp_rule_holds(rule, figure))
-			take_hit(t, rule, vm->vm, figure, window->span);
+			take_hit(t, rule, vm->vm, figure, interval->span);
 	}
 	if (has_vm && !seen->was_known && ++seen->intervals_unknown == INTERVALS_TO_KNOW)
 		vp_warn("%s cannot hold while its figure is unknown, as %s has been so far; "
@@ -241,32 +241,32 @@ static gboolean has_passed(void *label, void *until, void *now)
 static bool is_complete(const struct vp_triggers *t, const struct vp_recorder *recorder)
 {
 	const GArray *incidents = t->open->incidents;
-	struct vp_span window = vp_watch_latest(vp_recorder_watch(recorder))->span;
+	struct vp_span interval = vp_watch_latest(vp_recorder_watch(recorder))->span;
 	uint64_t end = t->saver ? t->open->latest : t->open->due_at;
 	/* The trigger must not leave the ring while the time after it is awaited. */
 	if (vp_recorder_is_short(recorder))
 		end = MIN(end, t->open->made_at + vp_recorder_kept(recorder) / 3);
 	/* An interval may end a little before its time. */
-	uint64_t slack = (window.until - window.from) / 4;
-	return window.until + slack >= end &&
-	       window.until >=
+	uint64_t slack = (interval.until - interval.from) / 4;
+	return interval.until + slack >= end &&
+	       interval.until >=
 		       g_array_index(incidents, struct incident, incidents->len - 1).held.from;
 }
 
 void vp_triggers_check(struct vp_triggers *t, const struct vp_recorder *recorder)
 {
-	struct vp_span window = vp_watch_latest(vp_recorder_watch(recorder))->span;
+	struct vp_span interval = vp_watch_latest(vp_recorder_watch(recorder))->span;
 	/* A signal that came before the recording began gets its first interval. */
 	if (t->open && t->open->latest >= vp_recorder_oldest(recorder))
-		close_if_overdue(t, window.until);
-	g_hash_table_foreach_remove(t->held_off, has_passed, &window.until);
+		close_if_overdue(t, interval.until);
+	g_hash_table_foreach_remove(t->held_off, has_passed, &interval.until);
 	for (guint i = 0; i < t->setup.rules->len; i++)
 		test_rule(t, i, vp_recorder_watch(recorder));
 	if (!t->open)
 		return;
 	note_requests(t);
 	if (is_complete(t, recorder))
-		((struct request *)g_steal_pointer(&t->open))->until = window.until;
+		((struct request *)g_steal_pointer(&t->open))->until = interval.until;
 }
 
 static int finish_saver(struct vp_triggers *t, struct vp_error *err)

@@ -26,7 +26,7 @@ void vp_triggers_free(struct vp_triggers *t);
 
 /* Asks for a profile of the time around now. No hold-off applies. */
 void vp_triggers_pull(struct vp_triggers *t, const char *reason);
-/* Tests the rules on the window that has just ended. */
+/* Tests the rules on the interval that has just ended. */
 void vp_triggers_check(struct vp_triggers *t, const struct vp_recorder *recorder);
 /* Takes note of a profile that has been finished, keeps room for the next, and starts one that is
  * due. */

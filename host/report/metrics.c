@@ -10,7 +10,7 @@
 #include "host/findings/verdict.h"
 
 struct series {
-	const struct vp_verdict *verdict; /* of the latest window */
+	const struct vp_verdict *verdict; /* of the latest interval */
 	char *label, *kernel;		  /* as they are written */
 };
 
@@ -193,7 +193,7 @@ static void put_instance(const struct family *f, const struct series *vm,
 	g_autofree char *name = label_value(owner.name);
 	if (vm)
 		g_string_append_printf(labels, ",vm=\"%s\"", vm->label);
-	if (name[0])
+	if (row->scope != VP_SCOPE_VM && row->scope != VP_SCOPE_HOST)
 		g_string_append_printf(labels, ",%s=\"%s\"", vp_scope_rows[row->scope].name, name);
 	if (row->metric_label)
 		g_string_append_printf(labels, ",%s", row->metric_label);
@@ -305,13 +305,13 @@ void vp_metrics_update(struct vp_metrics *m, const struct vp_recorder *recorder,
 		       GString *out)
 {
 	const struct vp_watch *watch = vp_recorder_watch(recorder);
-	const struct vp_window *window = vp_watch_latest(watch);
-	g_autoptr(GPtrArray) verdicts = vp_verdicts(window->times);
+	const struct vp_interval *interval = vp_watch_latest(watch);
+	g_autoptr(GPtrArray) verdicts = vp_verdicts(interval->times);
 	g_autoptr(GPtrArray) all = update_series(m, watch, verdicts);
-	put_counters(m, all, window->times, out);
+	put_counters(m, all, interval->times, out);
 	put_verdicts(all, out);
 	put_facts(all, watch, out);
-	m->lost_records += window->times->accounting->lost_records;
+	m->lost_records += interval->times->accounting->lost_records;
 	put_own(out, "lost_records_total", "Records that perf could not write in time.",
 		m->lost_records);
 	put_own(out, "profiles_total", "Profiles that triggers have led to.", profiles);
@@ -320,5 +320,5 @@ void vp_metrics_update(struct vp_metrics *m, const struct vp_recorder *recorder,
 	put_own(out, "ring_kept_seconds", "How far back a profile would reach.",
 		vp_recorder_kept(recorder));
 	put_own(out, "last_interval_timestamp_seconds", "When the last interval ended.",
-		window->real_until);
+		interval->real_until);
 }

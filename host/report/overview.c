@@ -164,12 +164,12 @@ static double share_of_vcpu(const struct vp_vm_times *vm, const struct vp_vcpu_t
 void vp_overview_format_vcpus(const struct vp_watch *watch, const struct vp_vm_times *vm,
 			      GString *out)
 {
-	const struct vp_member *member = vp_fleet_find(vp_watch_fleet(watch), vm->vm->pid);
+	const struct vp_vm *found = vp_fleet_vm(vp_watch_fleet(watch), vm->vm->pid);
 	VP_AUTO(vp_table_freep)
 	struct vp_table *table = vp_table_new(">VCPU\t>TID\t>GUEST\t>HOST\t>STEAL\t>ASLEEP");
 	VP_EACH(const struct vp_vcpu_times, vcpu, vm->vcpus) {
 		uint32_t tid = vcpu->thread->tid;
-		uint32_t index = member ? vp_vcpu_index_in(member->vm->vcpu_tids, tid) : VP_NO_CPU;
+		uint32_t index = found ? vp_vcpu_index_in(found->vcpu_tids, tid) : VP_NO_CPU;
 		if (index == VP_NO_CPU)
 			vp_table_add(table, "-");
 		else

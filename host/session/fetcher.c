@@ -21,10 +21,7 @@ struct want {
 };
 
 struct vp_fetcher {
-	const struct vp_model *model;
-	uint64_t jit_interval;
-	vp_request_fn send;
-	void *context;
+	struct vp_fetcher_setup setup;
 	GHashTable *wants;
 };
 
@@ -43,11 +40,10 @@ static void free_want(void *want)
 	g_free(want);
 }
 
-struct vp_fetcher *vp_fetcher_new(const struct vp_model *model, uint64_t jit_interval,
-				  vp_request_fn send, void *context)
+struct vp_fetcher *vp_fetcher_new(const struct vp_fetcher_setup *setup)
 {
 	struct vp_fetcher *f = g_new(struct vp_fetcher, 1);
-	*f = (struct vp_fetcher){ model, jit_interval, send, context,
+	*f = (struct vp_fetcher){ *setup,
 				  g_hash_table_new_full(g_int64_hash, g_int64_equal, free_want,
 							NULL) };
 	return f;
@@ -82,6 +78,17 @@ void vp_fetcher_want(struct vp_fetcher *f, const struct vp_guest *guest, const s
 	want->last_use = MAX(want->last_use, time);
 }
 
+static gboolean is_of_guest(void *want, void *value, void *guest)
+{
+	(void)value;
+	return ((const struct want *)want)->guest == guest;
+}
+
+void vp_fetcher_forget(struct vp_fetcher *f, const struct vp_guest *guest)
+{
+	g_hash_table_foreach_remove(f->wants, is_of_guest, (void *)guest);
+}
+
 /* Returns NULL once the file is not worth asking for any more. */
 static const struct vp_dso *dso_of(const struct want *want)
 {
@@ -92,7 +99,7 @@ static const struct vp_dso *dso_of(const struct want *want)
 
 static void note_under_way(struct pass *pass, struct want *want, const struct vp_dso *dso)
 {
-	if (!dso->build_id.len)
+	if (!dso->build_id.len || !pass->fetcher->setup.offers_digests)
 		return;
 	struct vp_buildid_hex hex = vp_buildid_hex(&dso->build_id);
 	const struct want *first = g_hash_table_lookup(pass->under_way, hex.text);
@@ -107,14 +114,14 @@ static bool has_its_turn(struct pass *pass, const struct want *want, const struc
 		       (pass->is_last ||
 			(!want->is_asked &&
 			 (!want->asked_at ||
-			  pass->now - want->asked_at >= pass->fetcher->jit_interval)));
+			  pass->now - want->asked_at >= pass->fetcher->setup.jit_interval)));
 	if (want->is_asked)
 		return false;
 	const struct want *first =
 		g_hash_table_lookup(pass->under_way, vp_buildid_hex(&dso->build_id).text);
 	bool waits =
 		first && pass->now - first->asked_at < TURN_LIMIT &&
-		!vp_symbol_pool_guess(vp_model_symbol_pool(pass->fetcher->model), &dso->build_id);
+		!vp_symbol_pool_guess(vp_model_symbol_pool(pass->fetcher->setup.model), &dso->build_id);
 	pass->waiting += waits;
 	return !waits;
 }
@@ -127,8 +134,7 @@ static void ask(struct pass *pass, struct want *want, const struct vp_dso *dso)
 					    .file = dso->handle.file,
 					    .priority = want->heat };
 	vp_symbols_unref(want->offered);
-	want->offered = vp_symbols_ref(
-		vp_symbol_pool_guess(vp_model_symbol_pool(f->model), &dso->build_id));
+	want->offered = f->setup.offers_digests ? vp_symbols_ref(vp_symbol_pool_guess(vp_model_symbol_pool(f->setup.model), &dso->build_id)) : NULL;
 	request.has_digest = want->offered;
 	if (want->offered)
 		memcpy(request.digest, want->offered->digest.bytes, sizeof(request.digest));
@@ -138,7 +144,7 @@ static void ask(struct pass *pass, struct want *want, const struct vp_dso *dso)
 	want->asked_up_to =
 		MAX(vp_add_sat(want->last_use, 1), vp_guest_info(want->guest)->known.until);
 	note_under_way(pass, want, dso);
-	f->send(&request, f->context);
+	f->setup.send(want->guest, &request, f->setup.context);
 }
 
 static int by_heat(const void *a, const void *b)

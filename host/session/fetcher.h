@@ -6,19 +6,27 @@
 #include "host/model/model.h"
 #include "host/source/fetch_queue.h"
 
-typedef void (*vp_request_fn)(const struct vp_fetch_request *request, void *context);
+typedef void (*vp_request_fn)(const struct vp_guest *guest, const struct vp_fetch_request *request, void *context);
+
+struct vp_fetcher_setup {
+	const struct vp_model *model; /* borrowed */
+	uint64_t jit_interval; /* a perf map keeps growing, and is asked for again at most this often */
+	bool offers_digests;   /* all answers go into one capture, so one copy of a table is enough */
+	vp_request_fn send;
+	void *context;
+};
 
 struct vp_fetcher;
 
-/* Requests go to `send`. A perf map keeps growing, and is asked for again at most once in
- * `jit_interval`. The model is borrowed. The caller owns the result. */
-struct vp_fetcher *vp_fetcher_new(const struct vp_model *model, uint64_t jit_interval,
-				  vp_request_fn send, void *context);
+/* The caller owns the result. */
+struct vp_fetcher *vp_fetcher_new(const struct vp_fetcher_setup *setup);
 void vp_fetcher_free(struct vp_fetcher *f);
 
 /* Notes that code of a file ran at `time`. `heat` is added to the file's priority. */
 void vp_fetcher_want(struct vp_fetcher *f, const struct vp_guest *guest, const struct vp_dso *dso,
 		     uint64_t time, uint64_t heat);
+/* Drops all that is wanted of a guest that is about to leave the model. */
+void vp_fetcher_forget(struct vp_fetcher *f, const struct vp_guest *guest);
 /* Sends the requests that are due at `now`, on the raw clock. With `is_last` no more will be
  * wanted, and the agents have stopped following. Returns how many files wait for the answer about
  * another of their build. */

@@ -2,15 +2,19 @@
 
 #include "host/base/within.h"
 
+#include <stdatomic.h>
+
 #define FIRST_PAUSE (2 * VP_SECOND)
-/* A look reads the descriptors of every process, and the XML of every domain. */
+/* A search reads the descriptors of every process, and the XML of every domain. */
 #define LONGEST_PAUSE (300 * VP_SECOND)
 
 /* Owns all that it uses, since it may outlive the finder. */
-struct look {
+struct search {
 	struct vp_targets targets;
 	uint64_t timeout;
 	bool is_first;
+	struct vp_handler *on_end;
+	atomic_bool has_ended;
 	GPtrArray *vms;
 	int result;
 	struct vp_error error;
@@ -19,11 +23,12 @@ struct look {
 struct vp_finder {
 	struct vp_targets targets;
 	uint64_t timeout;
-	struct vp_job *job; /* NULL between looks */
-	struct look *look;
+	struct vp_handler *on_end;
+	struct vp_job *job; /* NULL between searches */
+	struct search *search;
 	uint64_t ended_at, pause;
-	bool is_in_doubt;
-	GHashTable *starts; /* of each pid that a target names, at the first look */
+	bool is_out_of_date;
+	GHashTable *starts; /* of each pid that a target names, at the first search */
 };
 
 static struct vp_targets copy_of(const struct vp_targets *t)
@@ -37,49 +42,51 @@ static struct vp_targets copy_of(const struct vp_targets *t)
 				    .vsocks = g_strdupv(t->vsocks) };
 }
 
-static void free_look(void *pointer)
+static void free_search(void *pointer)
 {
-	struct look *look = pointer;
-	vp_targets_clear(&look->targets);
-	g_clear_pointer(&look->vms, g_ptr_array_unref);
-	g_free(look);
+	struct search *search = pointer;
+	vp_targets_clear(&search->targets);
+	g_clear_pointer(&search->vms, g_ptr_array_unref);
+	vp_handler_unref(search->on_end);
+	g_free(search);
 }
 
-static void add_found(struct look *look, const struct vp_targets *targets, bool with_bystanders)
+static void add_found(struct search *search, const struct vp_targets *targets, bool with_bystanders)
 {
 	GPtrArray *found = NULL;
-	if (vp_vms_find(targets, with_bystanders, look->timeout, &found, &look->error) == 0)
-		g_ptr_array_extend_and_steal(look->vms, found);
+	if (vp_vms_find(targets, with_bystanders, search->timeout, &found, &search->error) == 0)
+		g_ptr_array_extend_and_steal(search->vms, found);
 }
 
 /* A target that has gone for good must not hide the others. */
-static void find_one_by_one(struct look *look)
+static void find_one_by_one(struct search *search)
 {
-	const struct vp_targets *all = &look->targets;
-	look->vms = g_ptr_array_new_with_free_func((GDestroyNotify)vp_vm_free);
-	for (char **name = all->domains; name && *name; name++)
-		add_found(look,
-			  &(struct vp_targets){ .uri = all->uri,
-						.domains = (char *[]){ *name, NULL } },
-			  false);
-	add_found(look,
+	const struct vp_targets *all = &search->targets;
+	search->vms = g_ptr_array_new_with_free_func((GDestroyNotify)vp_vm_free);
+	for (char **name = all->domains; name && *name; name++) {
+		g_auto(GStrv) one = g_strdupv((char *[]){ *name, NULL });
+		add_found(search, &(struct vp_targets){ .uri = all->uri, .domains = one }, false);
+	}
+	add_found(search,
 		  &(struct vp_targets){ .sockets = all->sockets,
 					.qga_sockets = all->qga_sockets,
 					.vsocks = all->vsocks },
 		  false);
-	add_found(look, &(struct vp_targets){ 0 }, true);
+	add_found(search, &(struct vp_targets){ 0 }, true);
 }
 
 static void find(void *pointer)
 {
-	struct look *look = pointer;
-	if (!look->is_first)
+	struct search *search = pointer;
+	if (!search->is_first)
 		vp_diagnostic_mute_thread();
-	look->result = vp_vms_find(&look->targets, true, look->timeout, &look->vms, &look->error);
-	if (look->result < 0 && !look->is_first) {
-		look->result = 0;
-		find_one_by_one(look);
+	search->result = vp_vms_find(&search->targets, true, search->timeout, &search->vms, &search->error);
+	if (search->result < 0 && !search->is_first) {
+		search->result = 0;
+		find_one_by_one(search);
 	}
+	search->has_ended = true;
+	vp_handler_wake(search->on_end);
 }
 
 static bool is_same_process(struct vp_finder *f, uint32_t pid)
@@ -111,27 +118,29 @@ static void forget_ended(struct vp_finder *f, char **targets, bool are_pids)
 		*kept = NULL;
 }
 
-static void begin_look(struct vp_finder *f)
+static void begin_search(struct vp_finder *f)
 {
 	forget_ended(f, f->targets.processes, true);
 	forget_ended(f, f->targets.sockets, false);
 	forget_ended(f, f->targets.qga_sockets, false);
 	forget_ended(f, f->targets.vsocks, false);
-	f->look = g_new(struct look, 1);
-	*f->look = (struct look){ .targets = copy_of(&f->targets),
+	f->search = g_new(struct search, 1);
+	*f->search = (struct search){ .targets = copy_of(&f->targets),
 				  .timeout = f->timeout,
-				  .is_first = !f->ended_at };
-	f->job = vp_job_start(find, f->look, free_look);
-	f->is_in_doubt = false;
+				  .is_first = !f->ended_at,
+.on_end = vp_handler_ref(f->on_end) };
+	f->job = vp_job_start(find, f->search, free_search);
+	f->is_out_of_date = false;
 }
 
-struct vp_finder *vp_finder_new(const struct vp_targets *targets, uint64_t timeout)
+struct vp_finder *vp_finder_new(const struct vp_targets *targets, uint64_t timeout, struct vp_handler *on_end)
 {
 	struct vp_finder *f = g_new(struct vp_finder, 1);
 	*f = (struct vp_finder){ .targets = copy_of(targets),
 				 .timeout = timeout,
+.on_end = on_end,
 				 .starts = g_hash_table_new_full(NULL, NULL, NULL, g_free) };
-	begin_look(f);
+	begin_search(f);
 	return f;
 }
 
@@ -145,30 +154,34 @@ void vp_finder_free(struct vp_finder *f)
 	g_free(f);
 }
 
-void vp_finder_doubt(struct vp_finder *f)
+void vp_finder_search_again(struct vp_finder *f)
 {
-	f->is_in_doubt = true;
+	f->is_out_of_date = true;
 }
 
-void vp_finder_encourage(struct vp_finder *f)
+void vp_finder_search_soon(struct vp_finder *f)
 {
 	f->pause = 0;
-	f->is_in_doubt = true;
+	f->is_out_of_date = true;
 }
 
-int vp_finder_poll(struct vp_finder *f, GPtrArray **vms, struct vp_error *err)
+int vp_finder_poll(struct vp_finder *f, uint64_t now, GPtrArray **vms, struct vp_error *err)
 {
-	uint64_t pause = f->is_in_doubt ? MAX(f->pause, FIRST_PAUSE) : LONGEST_PAUSE;
-	if (!f->job && vp_now() >= f->ended_at + pause) {
-		f->pause = f->is_in_doubt ? MIN(2 * pause, LONGEST_PAUSE) : 0;
-		begin_look(f);
+	uint64_t pause = f->is_out_of_date ? MAX(f->pause, FIRST_PAUSE) : LONGEST_PAUSE;
+	if (!f->job && now >= f->ended_at + pause) {
+		f->pause = f->is_out_of_date ? MIN(2 * pause, LONGEST_PAUSE) : 0;
+		begin_search(f);
 	}
-	if (!f->job || !vp_job_wait(f->job, 0))
+	if (!f->job || !f->search->has_ended)
 		return 0;
-	int r = f->look->result;
-	*err = f->look->error;
-	*vms = g_steal_pointer(&f->look->vms);
+	vp_job_wait(f->job, VP_FOREVER);
+	/* The search has put what outlasts a restart in place of the ids. */
+	g_strfreev(f->targets.domains);
+	f->targets.domains = g_steal_pointer(&f->search->targets.domains);
+	int r = f->search->result;
+	*err = f->search->error;
+	*vms = g_steal_pointer(&f->search->vms);
 	g_clear_pointer(&f->job, vp_job_release);
-	f->ended_at = vp_now();
+	f->ended_at = now;
 	return r;
 }

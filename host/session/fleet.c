@@ -1,183 +1,119 @@
 #include "host/session/fleet.h"
 
-#include "host/profile/tables.h"
 #include "host/session/finder.h"
-#include "host/source/worker.h"
-#include "host/vm/lock.h"
 
-#include <signal.h>
-
-/* A guest that could not be reached may be booting, paused or migrating. Each attempt may touch it,
- * so they become rare. */
-#define FIRST_PAUSE (4 * VP_SECOND)
-#define LONGEST_PAUSE (900 * VP_SECOND)
-/* Reading a kernel's symbols takes a while, and the screen must not wait for all guests' at once.
- */
+/* Reading a kernel's symbols takes a while, and the loop must not wait for all guests' at once. */
 #define POLL_BUDGET (150 * VP_MS)
-#define POOL_PRUNE_INTERVAL (30 * VP_SECOND)
-#define LEAVING_LOOK_US 20000
+#define DRIFT_DIVISOR 10000 /* clocks drift apart by less than 100 ppm */
 
 struct vp_fleet {
-	struct vp_follower_setup setup;
-	struct vp_finder *finder;
-	struct vp_poller *poller;
-	struct vp_vms_check check;
-	bool is_known;
-	uint32_t last_strangers;
-	GPtrArray *members;
+	struct vp_follower_setup shared;
+	GPtrArray *followers; /* in a fixed fleet, by the VM's number in the capture, less one */
 	GHashTable *by_pid;
-	guint next_polled;
-	uint64_t pool_pruned_at;
+	bool is_known;
+	struct vp_timebase timebase;
+	/* This host's time minus the samples', at most. A sample cannot come before it is taken. */
+	int64_t lead;
+	uint64_t lead_at;
+
+	/* Of a fixed fleet. */
+	struct vp_live_capture *capture;
+	bool has_failed;
+
+	/* Of a changing fleet. */
+	struct vp_finder *finder;
+	struct vp_vms_check check;
+	uint32_t unknown_vcpus;
+	guint last_polled;
+	bool is_leaving;
 };
 
-static void free_member(void *pointer)
-{
-	struct vp_member *m = pointer;
-	vp_follower_free(m->follower);
-	vp_vm_free(m->vm);
-	g_free(m->problem);
-	g_free(m);
-}
-
-struct vp_fleet *vp_fleet_new(const struct vp_targets *targets, struct vp_vms_check check,
-			      const struct vp_follower_setup *setup)
-{
-	struct vp_fleet *fleet = g_new(struct vp_fleet, 1);
-	*fleet = (struct vp_fleet){ .setup = *setup,
-				    .check = check,
-				    .finder = vp_finder_new(targets, setup->options.timeout),
-				    .poller = vp_poller_new(),
-				    .members = g_ptr_array_new_with_free_func(free_member),
-				    .by_pid = g_hash_table_new(NULL, NULL) };
-	fleet->setup.pool = vp_symbol_pool_new();
-	return fleet;
-}
-
-/* Returns false if its worker is stuck, and so still uses it. */
-static bool await_end(struct vp_member *m, uint64_t patient_until)
-{
-	struct vp_error ignored;
-	while (m->follower && !vp_follower_has_ended(m->follower)) {
-		if (vp_now() > patient_until && vp_follower_is_stuck(m->follower)) {
-			vp_progress_done(m->vm->name);
-			vp_warn_vm(m->vm->name, VP_STUCK);
-			return false;
-		}
-		vp_follower_poll(m->follower, 0, &ignored);
-		if (!vp_follower_has_ended(m->follower))
-			g_usleep(LEAVING_LOOK_US);
-	}
-	return true;
-}
-
-/* Returns the time until which to wait for them. */
-static uint64_t stop_followers(struct vp_fleet *fleet)
-{
-	VP_EACH(struct vp_member, m, fleet->members)
-		if (m->follower)
-			vp_follower_stop(m->follower);
-	return vp_now() + VP_TIMEOUTS_IF_STUCK * fleet->setup.options.timeout;
-}
-
-void vp_fleet_leave(struct vp_fleet *fleet)
-{
-	uint64_t patient_until = stop_followers(fleet);
-	VP_EACH(struct vp_member, m, fleet->members)
-		await_end(m, patient_until);
-}
-
-void vp_fleet_free(struct vp_fleet *fleet)
-{
-	if (!fleet)
-		return;
-	vp_poller_free(fleet->poller);
-	vp_finder_free(fleet->finder);
-	uint64_t patient_until = stop_followers(fleet);
-	for (guint i = fleet->members->len; i--;)
-		if (!await_end(fleet->members->pdata[i], patient_until))
-			g_ptr_array_steal_index(fleet->members, i);
-	g_ptr_array_unref(fleet->members);
-	g_hash_table_unref(fleet->by_pid);
-	vp_symbol_pool_free(fleet->setup.pool);
-	g_free(fleet);
-}
-
-static struct vp_member *member_of(const struct vp_fleet *fleet, uint32_t pid)
+static struct vp_follower *follower_of(const struct vp_fleet *fleet, uint32_t pid)
 {
 	return g_hash_table_lookup(fleet->by_pid, GUINT_TO_POINTER(pid));
 }
 
-const struct vp_member *vp_fleet_find(const struct vp_fleet *fleet, uint32_t pid)
+static struct vp_follower *add_follower(struct vp_fleet *fleet, struct vp_vm *vm)
 {
-	return member_of(fleet, pid);
+	struct vp_follower *f = vp_follower_new(vm, &fleet->shared);
+	g_ptr_array_add(fleet->followers, f);
+	g_hash_table_insert(fleet->by_pid, GUINT_TO_POINTER(vm->pid), f);
+	return f;
 }
 
-static void note_gone(struct vp_fleet *fleet, struct vp_member *m)
+struct vp_fleet *vp_fleet_new(const struct vp_fleet_setup *setup,
+			      const struct vp_fleet_owner *owner)
 {
-	if (m->gone_at)
-		return;
-	vp_detail_vm(m->vm->name, "it has stopped, or has moved to another host");
-	m->gone_at = vp_now();
-	vp_poller_remove(fleet->poller, m->vm->pid);
-	if (m->follower)
-		vp_follower_stop(m->follower);
+	struct vp_fleet *fleet = g_new(struct vp_fleet, 1);
+	*fleet = (struct vp_fleet){
+		.shared = { setup->options, owner->on_news, vp_poller_new(), setup->store,
+			    setup->vms ? NULL : vp_model_new(), owner->forget_guest, owner->context },
+		.followers = g_ptr_array_new(),
+		.by_pid = g_hash_table_new(NULL, NULL),
+		.is_known = setup->vms,
+		.timebase = VP_RAW_TIMEBASE,
+		.check = setup->check,
+	};
+	if (!setup->vms) {
+		fleet->finder = vp_finder_new(setup->targets, setup->options.timeout, owner->on_news);
+		return fleet;
+	}
+	fleet->capture = vp_live_capture_new(&setup->capture);
+	VP_EACH(struct vp_vm, vm, setup->vms)
+		vp_follower_join(add_follower(fleet, vm), vp_live_capture_writer(fleet->capture));
+	return fleet;
 }
 
-static uint64_t setup_ns_of(const struct vp_member *m)
+void vp_fleet_free(struct vp_fleet *fleet)
 {
-	return m->setup_ns + (m->follower ? vp_follower_setup_ns(m->follower) : 0);
+	vp_finder_free(fleet->finder);
+	bool is_in_use = false;
+	VP_EACH(struct vp_follower, f, fleet->followers)
+		is_in_use |= !vp_follower_free(f);
+	vp_live_capture_free(fleet->capture, is_in_use);
+	vp_poller_free(fleet->shared.poller);
+	vp_model_free(fleet->shared.model);
+	g_ptr_array_unref(fleet->followers);
+	g_hash_table_unref(fleet->by_pid);
+	g_free(fleet);
 }
 
-static void drop_follower(struct vp_member *m)
+static int64_t lead_at(const struct vp_fleet *fleet, uint64_t now)
 {
-	m->setup_ns = setup_ns_of(m);
-	g_clear_pointer(&m->follower, vp_follower_free);
+	return fleet->lead_at
+		       ? fleet->lead + (int64_t)(vp_sub_sat(now, fleet->lead_at) / DRIFT_DIVISOR)
+		       : INT64_MAX;
 }
 
-static bool has_same_threads(const struct vp_vm *a, const struct vp_vm *b)
+int64_t vp_fleet_see_sample(struct vp_fleet *fleet, const struct vp_guest *guest, uint64_t time,
+			    uint64_t now)
 {
-	const GArray *x = a->vcpu_tids, *y = b->vcpu_tids;
-	return x->len == y->len &&
-	       (!x->len || !memcmp(x->data, y->data, x->len * sizeof(uint32_t))) &&
-	       !g_strcmp0(a->kvm_directory, b->kvm_directory);
-}
-
-/* While libvirt is away or still starts a VM, only its process is found. */
-static unsigned rank_of(const struct vp_vm *vm)
-{
-	return 2U * (vm->role == VP_VM_CHOSEN && !vm->refusal) + (vm->uuid != NULL);
+	int64_t age = (int64_t)(now + vp_timebase_offset(&fleet->timebase) - time);
+	if (age > INT64_MAX / 2 || age < INT64_MIN / 2)
+		return INT64_MAX;
+	fleet->lead = MIN(lead_at(fleet, now), age);
+	fleet->lead_at = now;
+	const struct vp_boot *boot = guest ? vp_guest_last_boot(guest) : NULL;
+	return boot && !vp_boot_info(boot)->is_timed ? age - fleet->lead : age;
 }
 
 /* Returns whether the VM is new, or is known better than before. */
-static bool take_vm(struct vp_fleet *fleet, struct vp_vm *vm)
+static bool take_vm(struct vp_fleet *fleet, struct vp_vm *vm, uint64_t now)
 {
-	struct vp_member *m = member_of(fleet, vm->pid);
-	if (m && m->vm->started.ticks != vm->started.ticks)
-		note_gone(fleet, m);
-	if (m && !m->gone_at && rank_of(vm) < rank_of(m->vm))
-		return false;
-	bool is_news =
-		!m || m->gone_at || rank_of(vm) > rank_of(m->vm) || !has_same_threads(vm, m->vm);
-	if (!m || m->gone_at) {
-		m = g_new0(struct vp_member, 1);
-		g_ptr_array_add(fleet->members, m);
-		g_hash_table_insert(fleet->by_pid, GUINT_TO_POINTER(vm->pid), m);
-	}
-	g_clear_pointer(&m->vm, vp_vm_free);
-	m->vm = vp_vm_ref(vm);
-	if (!is_news)
-		return false;
-	m->retry_at = m->pause = 0;
-	if (!m->is_asked)
-		drop_follower(m);
-	vp_poller_add(fleet->poller, vm);
+	struct vp_follower *f = follower_of(fleet, vm->pid);
+	if (f && !vp_follower_stopped_at(f) &&
+	    vp_follower_vm(f)->started.ticks == vm->started.ticks)
+		return vp_follower_update(f, vm);
+	if (f)
+		vp_follower_give_way(f, now);
+	add_follower(fleet, vm);
 	return true;
 }
 
-static int take_found(struct vp_fleet *fleet, struct vp_error *err)
+static int take_found(struct vp_fleet *fleet, uint64_t now, struct vp_error *err)
 {
 	g_autoptr(GPtrArray) vms = NULL;
-	VP_TRY(vp_finder_poll(fleet->finder, &vms, err));
+	VP_TRY(vp_finder_poll(fleet->finder, now, &vms, err));
 	if (!vms)
 		return 0;
 	if (!fleet->is_known && fleet->check.run)
@@ -189,169 +125,157 @@ static int take_found(struct vp_fleet *fleet, struct vp_error *err)
 				vm->refusal ? vm->refusal : "the pid of its process is unknown");
 		/* A pid that was given for a socket is found also after its process has ended. */
 		if (vm->pid && (vm->pid_is_local || !fleet->is_known))
-			has_news |= take_vm(fleet, vm);
+			has_news |= take_vm(fleet, vm, now);
 	}
 	if (has_news && fleet->is_known)
-		vp_finder_encourage(fleet->finder);
+		vp_finder_search_soon(fleet->finder);
 	fleet->is_known = true;
 	return 0;
 }
 
-/* A VM that was not chosen gets names only if another run has them already. */
-static bool is_to_be_asked(const struct vp_vm *vm)
-{
-	return (vm->role == VP_VM_CHOSEN && !vm->refusal) || vp_vm_is_served(vm);
-}
-
-static int follow(struct vp_fleet *fleet, struct vp_member *m, struct vp_error *err)
-{
-	bool asks = is_to_be_asked(m->vm);
-	m->retry_at = asks ? 0 : vp_now() + FIRST_PAUSE;
-	if (m->follower && !asks && !m->is_asked)
-		return 0;
-	struct vp_follower_setup setup = fleet->setup;
-	setup.agent_pause = vp_follower_next_agent_pause(m->follower);
-	drop_follower(m);
-	m->is_asked = asks;
-	m->asked_at = vp_now();
-	return vp_follower_start(m->vm, asks, &setup, &m->follower, err);
-}
-
-static void tell_problem(struct vp_member *m)
-{
-	const struct vp_guest *guest = vp_follower_guest(m->follower);
-	const char *problem = guest ? vp_guest_problem(guest) : NULL;
-	if (!problem || !g_strcmp0(problem, m->problem) || m->gone_at ||
-	    (m->vm->pid_is_local && kill((pid_t)m->vm->pid, 0) < 0))
-		return;
-	g_free(m->problem);
-	m->problem = g_strdup(problem);
-	vp_warn_vm(m->vm->name, "%s", problem);
-}
-
-static void plan_retry(struct vp_fleet *fleet, struct vp_member *m)
-{
-	bool has_lasted = vp_now() - m->asked_at > LONGEST_PAUSE;
-	m->pause = has_lasted ? FIRST_PAUSE : CLAMP(2 * m->pause, FIRST_PAUSE, LONGEST_PAUSE);
-	m->retry_at = vp_now() + m->pause;
-	/* libvirt may know it by now. */
-	if (m->vm->is_known_by_pid)
-		vp_finder_doubt(fleet->finder);
-}
-
 static uint64_t room_of_each(const struct vp_fleet *fleet)
 {
-	return fleet->setup.store->room / fleet->members->len;
+	return fleet->shared.store->room / fleet->followers->len;
 }
 
-static int poll_member(struct vp_fleet *fleet, struct vp_member *m, uint64_t needed_from,
-		       struct vp_error *err)
+static int poll_follower(struct vp_fleet *fleet, struct vp_follower *f, uint64_t now,
+			 struct vp_error *err)
 {
-	if (!m->follower || vp_follower_has_ended(m->follower))
-		return !m->gone_at && vp_now() >= m->retry_at ? follow(fleet, m, err) : 0;
-	VP_TRY(vp_follower_poll(m->follower, needed_from, err));
-	tell_problem(m);
-	if (vp_follower_has_ended(m->follower))
-		plan_retry(fleet, m);
-	return vp_follower_compact(m->follower, false, room_of_each(fleet), err);
+	int has_ended = vp_follower_poll(f, now, lead_at(fleet, now), room_of_each(fleet), err);
+	/* libvirt may know the VM by now. */
+	if (has_ended > 0 && vp_follower_vm(f)->is_known_by_pid)
+		vp_finder_search_again(fleet->finder);
+	return MIN(has_ended, 0);
 }
 
-static void forget_the_gone(struct vp_fleet *fleet, uint64_t needed_from)
+static int poll_changing(struct vp_fleet *fleet, uint64_t now, struct vp_error *err)
 {
-	for (guint i = fleet->members->len; i--;) {
-		struct vp_member *m = fleet->members->pdata[i];
-		if (!m->gone_at || m->gone_at >= needed_from ||
-		    (m->follower && !vp_follower_has_ended(m->follower)))
-			continue;
-		if (member_of(fleet, m->vm->pid) == m)
-			g_hash_table_remove(fleet->by_pid, GUINT_TO_POINTER(m->vm->pid));
-		g_ptr_array_remove_index(fleet->members, i);
-	}
-}
-
-int vp_fleet_poll(struct vp_fleet *fleet, uint64_t needed_from, struct vp_error *err)
-{
-	VP_TRY(take_found(fleet, err));
-	forget_the_gone(fleet, needed_from);
+	VP_TRY(take_found(fleet, now, err));
+	/* A new VM has to be in the model before the next interval ends, whatever the budget. */
+	VP_EACH(struct vp_follower, f, fleet->followers)
+		if (!vp_follower_is_connected(f))
+			VP_TRY(poll_follower(fleet, f, now, err));
+	/* Guests that are named already must not wait for the others' kernels. */
 	uint64_t deadline = vp_now() + POLL_BUDGET;
-	for (guint left = fleet->members->len; left && vp_now() < deadline; left--) {
-		fleet->next_polled = (fleet->next_polled + 1) % fleet->members->len;
-		VP_TRY(poll_member(fleet, fleet->members->pdata[fleet->next_polled], needed_from,
-				   err));
+	for (guint left = fleet->followers->len; left && vp_now() < deadline; left--) {
+		fleet->last_polled = (fleet->last_polled + 1) % fleet->followers->len;
+		struct vp_follower *f = fleet->followers->pdata[fleet->last_polled];
+		if (!vp_follower_has_new_snapshot(f))
+			VP_TRY(poll_follower(fleet, f, now, err));
 	}
-	if (vp_now() >= fleet->pool_pruned_at + POOL_PRUNE_INTERVAL) {
-		vp_symbol_pool_prune(fleet->setup.pool);
-		fleet->pool_pruned_at = vp_now();
+	bool has_decoded = false;
+	VP_EACH(struct vp_follower, f, fleet->followers) {
+		if (!vp_follower_has_new_snapshot(f))
+			continue;
+		if (has_decoded && vp_now() >= deadline)
+			return 1;
+		VP_TRY(poll_follower(fleet, f, now, err));
+		has_decoded = true;
 	}
 	return 0;
 }
 
-void vp_fleet_doubt(struct vp_fleet *fleet, uint32_t key)
+/* A failure is returned once. The workers go on, so the capture stays whole. */
+static int poll_fixed(struct vp_fleet *fleet, uint64_t now, struct vp_error *err)
 {
-	/* One that no look has found, such as an emulated VM, must not delay the look for another.
-	 */
-	if (key != fleet->last_strangers)
-		vp_finder_encourage(fleet->finder);
-	vp_finder_doubt(fleet->finder);
-	fleet->last_strangers = key;
+	if (fleet->has_failed)
+		return 0;
+	int r = vp_live_capture_read(fleet->capture, lead_at(fleet, now), err);
+	fleet->has_failed = r < 0;
+	return r < 0 ? r : vp_live_capture_is_behind(fleet->capture);
 }
 
-int vp_fleet_compact(struct vp_fleet *fleet, struct vp_error *err)
+int vp_fleet_poll(struct vp_fleet *fleet, uint64_t now, struct vp_error *err)
 {
-	VP_EACH(struct vp_member, m, fleet->members)
-		if (m->follower)
-			VP_TRY(vp_follower_compact(m->follower, true, room_of_each(fleet), err));
-	return 0;
+	if (fleet->capture)
+		return poll_fixed(fleet, now, err);
+	return fleet->is_leaving ? 0 : poll_changing(fleet, now, err);
 }
 
-static uint64_t bytes_of(const struct vp_member *m)
+bool vp_fleet_prune(struct vp_fleet *fleet, uint64_t needed_from)
 {
-	return m && m->follower ? vp_follower_bytes(m->follower) : 0;
+	for (guint i = fleet->followers->len; i--;) {
+		struct vp_follower *f = fleet->followers->pdata[i];
+		uint64_t stopped_at = vp_follower_stopped_at(f);
+		if (!stopped_at || stopped_at >= needed_from || vp_follower_is_connected(f))
+			continue;
+		if (follower_of(fleet, vp_follower_vm(f)->pid) == f)
+			g_hash_table_remove(fleet->by_pid, GUINT_TO_POINTER(vp_follower_vm(f)->pid));
+		vp_follower_free(g_ptr_array_remove_index(fleet->followers, i));
+	}
+	return vp_model_prune_behind(fleet->shared.model, needed_from);
 }
 
-static struct vp_member *largest_of(const struct vp_fleet *fleet)
+void vp_fleet_fetch(struct vp_fleet *fleet, const struct vp_guest *guest,
+		    const struct vp_fetch_request *request)
 {
-	struct vp_member *largest = NULL;
-	VP_EACH(struct vp_member, m, fleet->members)
-		largest = bytes_of(m) > bytes_of(largest) ? m : largest;
-	return largest;
+	/* A VM of a fixed fleet may have no pid. */
+	struct vp_follower *f = !fleet->capture ? follower_of(fleet, vp_guest_info(guest)->pid)
+				: request->vm - 1 < fleet->followers->len
+					? fleet->followers->pdata[request->vm - 1]
+					: NULL;
+	if (f)
+		vp_follower_fetch(f, request);
 }
 
-uint64_t vp_fleet_largest_capture(const struct vp_fleet *fleet)
+struct vp_reading *vp_fleet_read_counters(struct vp_fleet *fleet, uint64_t now, bool is_boundary)
 {
-	return bytes_of(largest_of(fleet));
-}
-
-void vp_fleet_discard_largest(struct vp_fleet *fleet)
-{
-	struct vp_member *largest = largest_of(fleet);
-	if (!largest)
-		return;
-	vp_warn_vm(largest->vm->name,
-		   "what it tells does not fit into --size, so it stays unnamed for a while; raise "
-		   "that, or give --kernel-only");
-	vp_follower_discard(largest->follower);
-	largest->asked_at = vp_now();
-	largest->pause = LONGEST_PAUSE;
-	largest->retry_at = vp_now() + LONGEST_PAUSE;
-}
-
-struct vp_reading *vp_fleet_read_counters(struct vp_fleet *fleet)
-{
-	VP_EACH(struct vp_member, m, fleet->members)
-		if (m->vm->pid_is_local && kill((pid_t)m->vm->pid, 0) < 0 && errno == ESRCH)
-			note_gone(fleet, m);
-	struct vp_reading *reading = vp_poller_poll(fleet->poller, true);
-	VP_EACH(struct vp_member, m, fleet->members)
-		if (m->vm->pid_is_local && !m->gone_at)
-			vp_reading_put(reading, VP_OF_VM(m->vm->pid), VP_COUNTER_SETUP,
-				       setup_ns_of(m));
+	VP_EACH(struct vp_follower, f, fleet->followers)
+		if (!fleet->capture)
+			vp_follower_check_process(f, now);
+	struct vp_reading *reading = vp_poller_poll(fleet->shared.poller, is_boundary);
+	VP_EACH(const struct vp_follower, f, fleet->followers)
+		vp_follower_put_setup_time(f, reading);
 	return reading;
+}
+
+void vp_fleet_ask(struct vp_fleet *fleet, enum vp_stage stage)
+{
+	fleet->is_leaving = true;
+	VP_EACH(struct vp_follower, f, fleet->followers)
+		vp_follower_ask(f, stage);
+}
+
+uint64_t vp_fleet_awaited_until(const struct vp_fleet *fleet, enum vp_stage stage, uint64_t since)
+{
+	uint64_t last = 0;
+	VP_EACH(const struct vp_follower, f, fleet->followers) {
+		uint64_t until = vp_follower_awaited_until(f, stage, since);
+		last = MAX(last, until);
+	}
+	return last;
+}
+
+int vp_fleet_reached(struct vp_fleet *fleet, enum vp_stage stage, struct vp_error *err)
+{
+	fleet->is_leaving = false;
+	VP_EACH(struct vp_follower, f, fleet->followers) {
+		if (!fleet->capture)
+			VP_TRY(vp_follower_rest(f, err));
+		else if (stage == VP_STAGE_FOLLOWING || stage == VP_STAGE_DRAINED)
+			vp_follower_give_up(f, stage);
+	}
+	if (fleet->capture && stage == VP_STAGE_STOPPED)
+		vp_capture_put_host_clocks(vp_live_capture_writer(fleet->capture));
+	return fleet->capture && stage == VP_STAGE_DRAINED
+		       ? vp_capture_close(vp_live_capture_writer(fleet->capture), err)
+		       : 0;
+}
+
+struct vp_model *vp_fleet_model(const struct vp_fleet *fleet)
+{
+	return fleet->shared.model;
 }
 
 struct vp_poller *vp_fleet_poller(const struct vp_fleet *fleet)
 {
-	return fleet->poller;
+	return fleet->shared.poller;
+}
+
+const struct vp_vm *vp_fleet_vm(const struct vp_fleet *fleet, uint32_t pid)
+{
+	const struct vp_follower *f = follower_of(fleet, pid);
+	return f ? vp_follower_vm(f) : NULL;
 }
 
 bool vp_fleet_is_known(const struct vp_fleet *fleet)
@@ -359,20 +283,84 @@ bool vp_fleet_is_known(const struct vp_fleet *fleet)
 	return fleet->is_known;
 }
 
+int vp_fleet_decode(struct vp_fleet *fleet, const struct vp_timebase *timebase,
+		    const struct vp_capture_input *earlier, size_t count, struct vp_error *err)
+{
+	VP_AUTO(vp_model_freep) struct vp_model *replaced = fleet->shared.model;
+	fleet->shared.model = vp_model_new();
+	fleet->timebase = *timebase;
+	fleet->lead_at = 0;
+	int r = vp_decoder_load(vp_live_capture_decode(fleet->capture, fleet->shared.model, timebase),
+				earlier, count, err);
+	fleet->has_failed = r < 0;
+	return r;
+}
+
+bool vp_fleet_is_decoded_for(const struct vp_fleet *fleet, const struct vp_timebase *timebase)
+{
+	return fleet->shared.model && !fleet->has_failed &&
+	       timebase->known == fleet->timebase.known && timebase->clock == fleet->timebase.clock;
+}
+
+struct vp_live_capture *vp_fleet_capture(const struct vp_fleet *fleet)
+{
+	return fleet->capture;
+}
+
+void vp_fleet_note_unknown_vcpus(struct vp_fleet *fleet, uint32_t key)
+{
+	/* A VM that no search finds, such as an emulated one, must not delay the search for another.
+	 */
+	if (key != fleet->unknown_vcpus)
+		vp_finder_search_soon(fleet->finder);
+	vp_finder_search_again(fleet->finder);
+	fleet->unknown_vcpus = key;
+}
+
+enum vp_names vp_fleet_names(const struct vp_fleet *fleet, uint32_t pid, uint64_t from)
+{
+	const struct vp_follower *f = follower_of(fleet, pid);
+	return f ? vp_follower_names(f, from) : VP_NAMES_NOT_ASKED;
+}
+
+int vp_fleet_compact(struct vp_fleet *fleet, struct vp_error *err)
+{
+	VP_EACH(struct vp_follower, f, fleet->followers)
+		VP_TRY(vp_follower_compact(f, room_of_each(fleet), err));
+	return 0;
+}
+
 uint64_t vp_fleet_bytes(const struct vp_fleet *fleet)
 {
 	uint64_t bytes = 0;
-	VP_EACH(const struct vp_member, m, fleet->members)
-		bytes += bytes_of(m);
+	VP_EACH(const struct vp_follower, f, fleet->followers)
+		bytes += vp_follower_bytes(f);
 	return bytes;
 }
 
-json_object *vp_fleet_table(const struct vp_fleet *fleet, uint64_t since)
+static struct vp_follower *largest_of(const struct vp_fleet *fleet, uint64_t *bytes)
 {
-	json_object *rows = json_object_new_array();
-	VP_EACH(const struct vp_member, m, fleet->members)
-		if (!m->gone_at || m->gone_at > since)
-			json_object_array_add(rows,
-					      vp_vm_row(m->vm->name, m->vm->pid, m->vm->vcpu_tids));
-	return rows;
+	struct vp_follower *largest = NULL;
+	*bytes = 0;
+	VP_EACH(struct vp_follower, f, fleet->followers) {
+		uint64_t own = vp_follower_bytes(f);
+		largest = own > *bytes ? f : largest;
+		*bytes = MAX(*bytes, own);
+	}
+	return largest;
+}
+
+uint64_t vp_fleet_largest_capture(const struct vp_fleet *fleet)
+{
+	uint64_t bytes;
+	largest_of(fleet, &bytes);
+	return bytes;
+}
+
+void vp_fleet_discard_largest(struct vp_fleet *fleet, uint64_t now)
+{
+	uint64_t bytes;
+	struct vp_follower *largest = largest_of(fleet, &bytes);
+	if (largest)
+		vp_follower_discard(largest, now);
 }

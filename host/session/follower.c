@@ -1,291 +1,458 @@
 #include "host/session/follower.h"
 
-#include "host/capture/compact.h"
-#include "host/capture/decoder.h"
-#include "host/resolve/resolver.h"
-#include "host/session/fetcher.h"
-#include "host/source/worker.h"
+#include "host/vm/lock.h"
 
-#include <fcntl.h>
+#include <signal.h>
 
-#define PRUNE_INTERVAL (20 * VP_SECOND)
-#define WORTH_COMPACTING (256U << 10)
-/* A new connection costs the guest as much as the start of a recording, so it waits until the
- * history has doubled and grown by this much, if there is room for that. */
-#define WORTH_RENEWING (8U << 20)
-/* A guest may send faster than it can be decoded. Its capture then grows until it is discarded. */
-#define READ_BUDGET (100 * VP_MS)
+/* A guest that could not be reached may be booting, paused or migrating. Each attempt may touch it,
+ * so they become rare. */
+#define FIRST_PAUSE (4 * VP_SECOND)
+#define LONGEST_PAUSE (900 * VP_SECOND)
 /* What kept the agent out may have passed. Each attempt shows in the guest's log, so the pauses
  * double. */
-#define AGENT_RETRY_INTERVAL (3600 * VP_SECOND)
-#define LONGEST_AGENT_PAUSE (24 * AGENT_RETRY_INTERVAL)
-#define RETELL_INTERVAL (3600 * VP_SECOND)
+#define FIRST_AGENT_PAUSE (3600 * VP_SECOND)
+#define LONGEST_AGENT_PAUSE (24 * FIRST_AGENT_PAUSE)
+#define RENEWAL_PAUSE (3600 * VP_SECOND)
+#define REPORT_AGAIN_AFTER (3600 * VP_SECOND)
 
-struct vp_follower {
-	struct vp_vm *vm;
-	struct vp_follower_setup setup;
-	char *path;
-	struct vp_capture *capture;
+/* One run of a worker, and what remains of it until the next. */
+struct connection {
+	struct vp_vm *vm; /* as it was known at the start */
+	struct vp_capture *writer;
+	uint32_t number;	  /* the VM's, in that capture */
 	struct vp_worker *worker; /* NULL once it has ended, or if the VM is not asked */
-	uint64_t started_at;
-	uint64_t setup_ns;     /* of the worker that has ended */
-	bool awaits_agent;     /* it has ended for that */
-	uint64_t next_renewal; /* the earliest, after a leap of its clock */
-	bool is_discarded;
-	guint problems_told;
-	uint64_t retell_at;
+	bool is_asked, is_left_behind;
 
-	uint64_t compacted_to, compacted_size;
-	struct vp_compaction first_of_connection;
-	bool holds_old_connection;
-
-	struct vp_capture_reader *reader;
-	struct vp_model *model;
-	struct vp_decoder *decoder;
-	struct vp_fetcher *fetcher;
-	struct vp_resolver *resolver;
-	GHashTable *vcpus; /* by index */
-	uint64_t pruned_to;
+	/* The rest is only for a follower with a store. */
+	struct vp_live_capture *capture;
+	struct vp_guest *guest;
+	uint64_t began, next_renewal, report_again_at;
+	bool was_read;
+	bool awaits_agent; /* it was ended to try for one */
+	guint problems_reported;
 };
 
-/* Each capture has to hold its own symbols, so no digest of another's is offered. */
-static void send_request(const struct vp_fetch_request *request, void *follower)
-{
-	const struct vp_follower *f = follower;
-	struct vp_fetch_request whole = *request;
-	whole.has_digest = false;
-	if (f->worker)
-		vp_worker_fetch(f->worker, &whole);
-}
+struct vp_follower {
+	const struct vp_follower_setup *setup;
+	struct vp_vm *vm;
+	struct connection connection;
+	uint64_t setup_ns; /* of the workers that have ended */
 
-static struct vp_follower *new_follower(struct vp_vm *vm, const struct vp_follower_setup *setup,
-					const char *path, struct vp_capture *capture)
+	uint64_t stopped_at, retry_at, pause, agent_pause;
+	char *problem; /* that was last reported */
+};
+
+struct vp_follower *vp_follower_new(struct vp_vm *vm, const struct vp_follower_setup *setup)
 {
 	struct vp_follower *f = g_new(struct vp_follower, 1);
-	struct vp_model *model = vp_model_new_with_pool(setup->pool);
-	*f = (struct vp_follower){
-		.vm = vp_vm_ref(vm),
-		.setup = *setup,
-		.path = g_strdup(path),
-		.capture = capture,
-		.started_at = vp_now(),
-		.retell_at = vp_now() + RETELL_INTERVAL,
-		.model = model,
-		.decoder = vp_decoder_new(
-			model, &(struct vp_decoder_options){ .timebase = VP_RAW_TIMEBASE }),
-		.fetcher = vp_fetcher_new(model, setup->jit_interval, send_request, f),
-		.resolver =
-			vp_resolver_new(model, &(struct vp_resolver_options){ .no_cache = false }),
-		.vcpus = g_hash_table_new(NULL, NULL),
-	};
-	f->setup.agent_pause = MAX(setup->agent_pause, AGENT_RETRY_INTERVAL);
-	f->setup.options.is_endless = true;
-	f->setup.options.touches_no_guest = vm->role != VP_VM_CHOSEN || vm->refusal;
+	*f = (struct vp_follower){ .setup = setup, .vm = vp_vm_ref(vm) };
+	vp_poller_add(f->setup->poller, vm);
 	return f;
 }
 
-int vp_follower_start(struct vp_vm *vm, bool asks, const struct vp_follower_setup *setup,
-		      struct vp_follower **out, struct vp_error *err)
+static void wake(void *handler)
 {
-	g_autofree char *path = setup->store->new_path(setup->store->context);
-	int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (fd < 0)
-		return vp_error_errno(err, "cannot create %s", path);
-	struct vp_follower *f = new_follower(vm, setup, path, vp_capture_new(fd, path));
-	vp_capture_keep_time(f->capture);
-	uint32_t number = vp_source_add_vm(f->capture, vm);
-	int r = asks ? vp_capture_reader_open(f->path, &f->reader, err)
-		     : vp_capture_close(f->capture, err);
-	if (r < 0) {
-		vp_follower_free(f);
-		return r;
-	}
-	if (asks) {
-		vp_capture_reader_set_budget(f->reader, READ_BUDGET);
-		f->worker = vp_worker_start(vm, f->capture, number, &f->setup.options, NULL, NULL);
-	}
-	*out = f;
-	return 0;
+	vp_handler_wake(handler);
 }
 
-void vp_follower_free(struct vp_follower *f)
+static void add_to_capture(struct vp_follower *f, struct vp_capture *writer, bool is_asked)
 {
-	if (!f)
+	struct connection *c = &f->connection;
+	c->vm = vp_vm_ref(f->vm);
+	c->writer = writer;
+	c->number = vp_source_add_vm(writer, c->vm);
+	c->is_asked = is_asked;
+}
+
+static void start_worker(struct vp_follower *f, const struct vp_collect_options *options)
+{
+	struct connection *c = &f->connection;
+	c->worker = vp_worker_start(c->vm, c->writer, c->number, options, wake,
+				    vp_handler_ref(f->setup->on_news));
+}
+
+static void free_worker(struct vp_follower *f)
+{
+	f->setup_ns += vp_worker_setup_ns(f->connection.worker);
+	vp_worker_free(g_steal_pointer(&f->connection.worker));
+	vp_handler_unref(f->setup->on_news);
+}
+
+void vp_follower_join(struct vp_follower *f, struct vp_capture *capture)
+{
+	add_to_capture(f, capture, vp_vm_is_asked(f->vm));
+	if (f->vm->refusal && f->vm->role == VP_VM_CHOSEN && f->setup->options.follow)
+		vp_note("going on without %s: %s", f->vm->name, f->vm->refusal);
+	if (f->connection.is_asked)
+		start_worker(f, &f->setup->options);
+}
+
+static void remove_guest(struct vp_follower *f)
+{
+	struct connection *c = &f->connection;
+	if (!c->guest)
 		return;
-	if (!f->is_discarded)
-		f->setup.store->retire(f->setup.store->context, f->path);
-	g_hash_table_unref(f->vcpus);
-	vp_resolver_free(f->resolver);
-	vp_fetcher_free(f->fetcher);
-	vp_decoder_free(f->decoder);
-	vp_model_free(f->model);
-	vp_capture_reader_free(f->reader);
-	vp_capture_free(f->capture);
-	vp_vm_free(f->vm);
-	g_free(f->path);
-	g_free(f);
+	vp_live_capture_decode(c->capture, NULL, NULL);
+	f->setup->forget_guest(f->setup->context, c->guest, true);
+	vp_model_remove_guest(f->setup->model, g_steal_pointer(&c->guest));
 }
 
-/* Whoever shares the capture learns from its end that the VM's lock is free. */
-static int end(struct vp_follower *f, struct vp_error *err)
+/* A worker that is still there is stuck, and keeps the VM and the writer. */
+static void clear_connection(struct vp_follower *f)
 {
-	f->setup_ns = vp_worker_setup_ns(f->worker);
-	vp_worker_free(g_steal_pointer(&f->worker));
-	int r = vp_capture_close(f->capture, err);
-	if (r == 0 && !f->is_discarded)
-		r = vp_decoder_read(f->decoder, f->reader, err);
-	vp_decoder_end(f->decoder);
-	g_clear_pointer(&f->reader, vp_capture_reader_free);
-	return r;
+	remove_guest(f);
+	vp_live_capture_free(f->connection.capture, f->connection.worker);
+	if (!f->connection.worker)
+		g_clear_pointer(&f->connection.vm, vp_vm_free);
+	f->connection = (struct connection){ 0 };
 }
 
-/* The list is bounded, so a guest cannot fill the log. What lasts is told again each hour. */
-static void tell_task_problems(struct vp_follower *f)
+static int end_connection(struct vp_follower *f, struct vp_error *err)
 {
-	const GPtrArray *guests = vp_model_guests(f->model);
-	if (!guests->len)
-		return;
-	const GPtrArray *problems = vp_guest_task_problems(guests->pdata[0]);
-	while (f->problems_told < problems->len)
-		vp_warn_vm(f->vm->name, "%s", (char *)problems->pdata[f->problems_told++]);
-	if (vp_now() >= f->retell_at) {
-		vp_guest_clear_task_problems(guests->pdata[0]);
-		f->problems_told = 0;
-		f->retell_at = vp_now() + RETELL_INTERVAL;
-	}
-}
-
-/* One leap must not cost the processes' names for weeks, nor a broken clock keep the guest busy. */
-static void recover_from_leap(struct vp_follower *f)
-{
-	const struct vp_guest *guest = vp_follower_guest(f);
-	const struct vp_boot *boot = guest ? vp_guest_last_boot(guest) : NULL;
-	if (!boot || !vp_boot_info(boot)->clock_has_stepped || vp_now() < f->next_renewal)
-		return;
-	vp_detail_vm(f->vm->name, "connecting anew, since its clock has leapt");
-	vp_worker_renew(f->worker);
-	f->next_renewal = vp_now() + AGENT_RETRY_INTERVAL;
-}
-
-int vp_follower_poll(struct vp_follower *f, uint64_t needed_from, struct vp_error *err)
-{
-	if (f->worker && vp_worker_stage(f->worker) == VP_STAGE_DONE &&
-	    (f->is_discarded || !vp_capture_reader_is_behind(f->reader)))
-		return end(f, err);
-	if (!f->worker || f->is_discarded)
+	free_worker(f);
+	if (!f->connection.capture)
 		return 0;
-	VP_TRY(vp_capture_check_writes(f->capture, err));
-	f->awaits_agent |=
-		vp_worker_lacks_agent(f->worker) && vp_now() > f->started_at + f->setup.agent_pause;
-	if (f->awaits_agent)
-		vp_follower_stop(f);
-	/* A kallsyms is held until all of it has come, which many guests at once would make costly.
-	 */
-	if (vp_worker_stage(f->worker) == VP_STAGE_OPENING && !vp_worker_late_at(f->worker))
-		return 0;
-	VP_TRY(vp_decoder_read(f->decoder, f->reader, err));
-	vp_decoder_catch_up(f->decoder, 0);
-	tell_task_problems(f);
-	recover_from_leap(f);
-	vp_fetcher_send(f->fetcher, vp_now(), false);
-	if (needed_from >= f->pruned_to + PRUNE_INTERVAL) {
-		vp_model_prune(f->model, needed_from);
-		f->pruned_to = needed_from;
-	}
-	return 0;
+	VP_TRY(vp_capture_close(f->connection.writer, err));
+	return vp_live_capture_read_rest(f->connection.capture, err);
 }
 
-int vp_follower_compact(struct vp_follower *f, bool at_once, uint64_t room, struct vp_error *err)
+static bool is_before(const struct vp_follower *f, enum vp_stage stage)
 {
-	uint64_t horizon = f->setup.store->needed_from;
-	at_once |= f->holds_old_connection;
-	uint64_t grown = at_once ? 0 : f->compacted_size + f->compacted_size / 2;
-	if (!f->worker || f->is_discarded || vp_worker_stage(f->worker) != VP_STAGE_FOLLOWING ||
-	    horizon <= f->compacted_to || vp_follower_bytes(f) < MAX(grown, WORTH_COMPACTING))
-		return 0;
-	/* The reader can follow one move at a time. */
-	VP_TRY(vp_decoder_read(f->decoder, f->reader, err));
-	if (vp_capture_reader_is_behind(f->reader))
-		return 0;
-	struct vp_compaction done;
-	VP_TRY(vp_capture_compact(f->capture, f->path, horizon, &done, err));
-	f->compacted_to = horizon;
-	f->compacted_size = vp_follower_bytes(f);
-
-	struct vp_compaction *first = &f->first_of_connection;
-	uint64_t allowed =
-		MAX(first->lasting_bytes / 2, MIN(first->lasting_bytes + WORTH_RENEWING, room));
-	if (done.connected_at != first->connected_at) {
-		*first = done;
-		f->holds_old_connection = false;
-	} else if (done.connected_at && !f->holds_old_connection &&
-		   done.lasting_bytes > first->lasting_bytes + allowed) {
-		vp_detail_vm(f->vm->name, "connecting anew, to be rid of its history");
-		vp_worker_renew(f->worker);
-		f->holds_old_connection = true;
-	}
-	return 0;
+	return f->connection.worker && vp_worker_stage(f->connection.worker) < stage;
 }
 
-void vp_follower_stop(struct vp_follower *f)
-{
-	if (f->worker)
-		vp_worker_ask(f->worker, VP_STAGE_DRAINED);
-}
-
-void vp_follower_discard(struct vp_follower *f)
+bool vp_follower_free(struct vp_follower *f)
 {
 	struct vp_error ignored;
-	vp_follower_stop(f);
-	vp_capture_close(f->capture, &ignored);
-	g_clear_pointer(&f->reader, vp_capture_reader_free);
-	vp_decoder_end(f->decoder);
-	unlink(f->path);
-	f->is_discarded = true;
+	bool is_stuck = is_before(f, VP_STAGE_DONE);
+	if (is_stuck && !f->connection.is_left_behind) {
+		vp_progress_done(f->vm->name);
+		vp_warn_vm(f->vm->name, VP_STUCK);
+	}
+	if (f->connection.worker && !is_stuck)
+		end_connection(f, &ignored);
+	clear_connection(f);
+	vp_vm_free(f->vm);
+	g_free(f->problem);
+	g_free(f);
+	return !is_stuck;
 }
 
-bool vp_follower_has_ended(const struct vp_follower *f)
+void vp_follower_ask(struct vp_follower *f, enum vp_stage stage)
 {
-	return !f->worker;
+	if (f->connection.worker)
+		vp_worker_ask(f->connection.worker, stage);
 }
 
-bool vp_follower_is_stuck(const struct vp_follower *f)
+uint64_t vp_follower_awaited_until(const struct vp_follower *f, enum vp_stage stage, uint64_t since)
 {
-	return f->worker && vp_sub_sat(vp_now(), vp_worker_alive_at(f->worker)) >
-				    VP_TIMEOUTS_IF_STUCK * f->setup.options.timeout;
+	const struct vp_worker *worker = f->connection.worker;
+	if (!is_before(f, stage) || f->connection.is_left_behind)
+		return 0;
+	uint64_t late_at = stage == VP_STAGE_FOLLOWING ? vp_worker_late_at(worker) : 0;
+	uint64_t alive_at = vp_worker_alive_at(worker);
+	return late_at ? late_at
+		       : MAX(alive_at, since) + VP_TIMEOUTS_IF_STUCK * f->setup->options.timeout;
 }
 
-uint64_t vp_follower_setup_ns(const struct vp_follower *f)
+void vp_follower_give_up(struct vp_follower *f, enum vp_stage stage)
 {
-	return f->worker ? vp_worker_setup_ns(f->worker) : f->setup_ns;
+	struct connection *c = &f->connection;
+	if (!is_before(f, stage))
+		return;
+	if (stage == VP_STAGE_DRAINED) {
+		c->is_left_behind = true;
+		vp_capture_put_text(c->writer, c->number, VP_CAPTURE_PROBLEM, VP_STUCK);
+		vp_progress_done(f->vm->name);
+	} else if (f->setup->options.follow && !vp_worker_late_at(c->worker)) {
+		vp_warn("%s is not ready yet, and joins when it can; --timeout waits longer",
+			f->vm->name);
+	}
 }
 
-uint64_t vp_follower_next_agent_pause(const struct vp_follower *f)
+void vp_follower_fetch(struct vp_follower *f, const struct vp_fetch_request *request)
 {
-	return f && f->awaits_agent ? MIN(2 * f->setup.agent_pause, LONGEST_AGENT_PAUSE) : 0;
+	if (f->connection.worker)
+		vp_worker_fetch(f->connection.worker, request);
+}
+
+static bool has_exited(const struct vp_vm *vm)
+{
+	return vm->pid_is_local && kill((pid_t)vm->pid, 0) < 0 && errno == ESRCH;
+}
+
+static void note_stopped(struct vp_follower *f, uint64_t now)
+{
+	if (f->stopped_at)
+		return;
+	vp_detail_vm(f->vm->name, "it has stopped, or has moved to another host");
+	f->stopped_at = now;
+	vp_poller_remove(f->setup->poller, f->vm->pid);
+	if (f->connection.guest)
+		vp_guest_info(f->connection.guest)->stopped_at = now;
+	vp_follower_ask(f, VP_STAGE_DRAINED);
+}
+
+void vp_follower_check_process(struct vp_follower *f, uint64_t now)
+{
+	if (has_exited(f->vm))
+		note_stopped(f, now);
+}
+
+void vp_follower_put_setup_time(const struct vp_follower *f, struct vp_reading *reading)
+{
+	struct vp_worker *worker = f->connection.worker;
+	if (f->vm->pid_is_local && !f->stopped_at)
+		vp_reading_put(reading, VP_OF_VM(f->vm->pid), VP_COUNTER_SETUP,
+			       f->setup_ns + (worker ? vp_worker_setup_ns(worker) : 0));
+}
+
+const struct vp_vm *vp_follower_vm(const struct vp_follower *f)
+{
+	return f->vm;
+}
+
+static bool is_chosen(const struct vp_vm *vm)
+{
+	return vm->role == VP_VM_CHOSEN && !vm->refusal;
+}
+
+/* Even a VM that is not asked gets a capture, which gives its name and threads to the model and to
+ * profiles. */
+static int start_capture(struct vp_follower *f, bool is_asked, struct vp_error *err)
+{
+	struct connection *c = &f->connection;
+	struct vp_model *model = f->setup->model;
+	VP_TRY(vp_live_capture_create(f->setup->store, &c->capture, err));
+	add_to_capture(f, vp_live_capture_writer(c->capture), is_asked);
+	vp_live_capture_decode(c->capture, model, &VP_RAW_TIMEBASE);
+	VP_TRY(is_asked ? vp_capture_check_writes(c->writer, err) : vp_capture_close(c->writer, err));
+	/* The first read may run out of its time before it has begun. */
+	do
+		VP_TRY(vp_live_capture_read(c->capture, 0, err));
+	while (vp_live_capture_is_behind(c->capture));
+	c->guest = vp_model_find(model, f->vm->pid);
+	if (!c->guest)
+		return vp_error_set(err, EIO, "cannot read back the capture of %s", f->vm->name);
+	f->setup->forget_guest(f->setup->context, c->guest, false);
+	return is_asked ? 0 : vp_live_capture_read_rest(c->capture, err);
+}
+
+static int connect_if_due(struct vp_follower *f, uint64_t now, struct vp_error *err)
+{
+	struct connection *c = &f->connection;
+	if (f->stopped_at || now < f->retry_at)
+		return 0;
+	/* A VM that was not chosen gets names only if another run has them already. */
+	bool is_asked = is_chosen(f->vm) || vp_vm_is_served(f->vm);
+	f->retry_at = is_asked ? 0 : now + FIRST_PAUSE;
+	if (c->capture && !is_asked && !c->is_asked)
+		return 0;
+	f->agent_pause =
+		c->awaits_agent ? MIN(2 * f->agent_pause, LONGEST_AGENT_PAUSE) : FIRST_AGENT_PAUSE;
+	clear_connection(f);
+	c->began = now;
+	c->report_again_at = now + REPORT_AGAIN_AFTER;
+	VP_TRY(start_capture(f, is_asked, err));
+	struct vp_collect_options options = f->setup->options;
+	options.is_endless = true;
+	options.touches_no_guest = !is_chosen(f->vm);
+	if (is_asked)
+		start_worker(f, &options);
+	return 0;
+}
+
+/* The list of problems is bounded, so a guest cannot fill the log. */
+static void report_problems(struct vp_follower *f, uint64_t now)
+{
+	struct connection *c = &f->connection;
+	const GPtrArray *problems = vp_guest_task_problems(c->guest);
+	while (c->problems_reported < problems->len)
+		vp_warn_vm(f->vm->name, "%s", (char *)problems->pdata[c->problems_reported++]);
+	if (now >= c->report_again_at) {
+		vp_guest_clear_task_problems(c->guest);
+		c->problems_reported = 0;
+		c->report_again_at = now + REPORT_AGAIN_AFTER;
+	}
+	const char *problem = vp_guest_problem(c->guest);
+	if (!problem || !g_strcmp0(problem, f->problem) || f->stopped_at || has_exited(f->vm))
+		return;
+	g_free(f->problem);
+	f->problem = g_strdup(problem);
+	vp_warn_vm(f->vm->name, "%s", problem);
+}
+
+/* One step must not cost the processes' names for weeks, nor a broken clock keep the guest busy. */
+static void recover_from_clock_step(struct vp_follower *f, uint64_t now)
+{
+	struct connection *c = &f->connection;
+	const struct vp_boot *boot = vp_guest_last_boot(c->guest);
+	if (!boot || !vp_boot_info(boot)->clock_has_stepped || now < c->next_renewal)
+		return;
+	vp_detail_vm(f->vm->name, "connecting anew, since its clock has stepped");
+	vp_worker_renew(c->worker);
+	c->next_renewal = now + RENEWAL_PAUSE;
+}
+
+static int compact(struct vp_follower *f, bool at_once, uint64_t room, struct vp_error *err)
+{
+	struct connection *c = &f->connection;
+	if (!c->worker || vp_worker_stage(c->worker) != VP_STAGE_FOLLOWING)
+		return 0;
+	int is_too_long = vp_live_capture_compact(c->capture, at_once, room, err);
+	if (is_too_long > 0) {
+		vp_detail_vm(f->vm->name, "connecting anew, to be rid of its history");
+		vp_worker_renew(c->worker);
+	}
+	return MIN(is_too_long, 0);
+}
+
+static int end_and_pause(struct vp_follower *f, uint64_t now, struct vp_error *err)
+{
+	bool has_lasted = now - f->connection.began > LONGEST_PAUSE;
+	f->pause = has_lasted ? FIRST_PAUSE : CLAMP(2 * f->pause, FIRST_PAUSE, LONGEST_PAUSE);
+	f->retry_at = now + f->pause;
+	VP_TRY(end_connection(f, err));
+	if (f->connection.guest)
+		report_problems(f, now);
+	return 1;
+}
+
+/* The decoder holds a kallsyms until all of it has come, which for hundreds of guests at once would
+ * take gigabytes. */
+static bool is_worth_reading(const struct vp_follower *f)
+{
+	const struct connection *c = &f->connection;
+	return c->worker && c->guest &&
+	       (!is_before(f, VP_STAGE_FOLLOWING) || vp_worker_late_at(c->worker));
+}
+
+bool vp_follower_has_new_snapshot(const struct vp_follower *f)
+{
+	return !f->connection.was_read && is_worth_reading(f);
+}
+
+int vp_follower_poll(struct vp_follower *f, uint64_t now, int64_t lead, uint64_t room,
+		     struct vp_error *err)
+{
+	struct connection *c = &f->connection;
+	if (!c->worker)
+		return connect_if_due(f, now, err);
+	if (!is_before(f, VP_STAGE_DONE) && !vp_live_capture_is_behind(c->capture))
+		return end_and_pause(f, now, err);
+	VP_TRY(vp_capture_check_writes(c->writer, err));
+	c->awaits_agent |= vp_worker_lacks_agent(c->worker) && now > c->began + f->agent_pause;
+	if (c->awaits_agent)
+		vp_follower_ask(f, VP_STAGE_DRAINED);
+	if (!is_worth_reading(f))
+		return 0;
+	c->was_read = true;
+	VP_TRY(vp_live_capture_read(c->capture, lead, err));
+	report_problems(f, now);
+	recover_from_clock_step(f, now);
+	return compact(f, false, room, err);
+}
+
+int vp_follower_rest(struct vp_follower *f, struct vp_error *err)
+{
+	return f->connection.worker && !is_before(f, VP_STAGE_DONE) ? end_connection(f, err) : 0;
+}
+
+int vp_follower_compact(struct vp_follower *f, uint64_t room, struct vp_error *err)
+{
+	return compact(f, true, room, err);
+}
+
+void vp_follower_discard(struct vp_follower *f, uint64_t now)
+{
+	vp_warn_vm(f->vm->name, "what it reports does not fit into --size, so it stays unnamed for "
+				"a while; raise that, or give --kernel-only");
+	vp_follower_ask(f, VP_STAGE_DRAINED);
+	vp_live_capture_discard(f->connection.capture);
+	f->connection.began = now;
+	f->pause = LONGEST_PAUSE;
+	f->retry_at = now + LONGEST_PAUSE;
+}
+
+static bool has_same_threads(const struct vp_vm *a, const struct vp_vm *b)
+{
+	const GArray *x = a->vcpu_tids, *y = b->vcpu_tids;
+	return x->len == y->len &&
+	       (!x->len || !memcmp(x->data, y->data, x->len * sizeof(uint32_t))) &&
+	       !g_strcmp0(a->kvm_directory, b->kvm_directory);
+}
+
+/* While libvirt is away or still starts a VM, only its process is found. */
+static unsigned rank_of(const struct vp_vm *vm)
+{
+	return 2U * is_chosen(vm) + (vm->uuid != NULL);
+}
+
+static void update_guest(struct vp_follower *f)
+{
+	struct vp_guest_info *info = vp_guest_info(f->connection.guest);
+	g_array_set_size(info->vcpu_tids, 0);
+	g_array_append_vals(info->vcpu_tids, f->vm->vcpu_tids->data, f->vm->vcpu_tids->len);
+	g_free(info->given_name);
+	info->given_name = g_strdup(f->vm->name);
+	g_free(info->uuid);
+	info->uuid = g_strdup(f->vm->uuid);
+	f->setup->forget_guest(f->setup->context, f->connection.guest, false);
+}
+
+bool vp_follower_update(struct vp_follower *f, struct vp_vm *vm)
+{
+	if (rank_of(vm) < rank_of(f->vm))
+		return false;
+	bool is_news = rank_of(vm) > rank_of(f->vm) || !has_same_threads(vm, f->vm);
+	bool is_renamed = strcmp(vm->name, f->vm->name) != 0;
+	vp_vm_ref(vm);
+	vp_vm_free(f->vm);
+	f->vm = vm;
+	if ((is_news || is_renamed) && f->connection.guest)
+		update_guest(f);
+	if (!is_news)
+		return false;
+	f->retry_at = f->pause = 0;
+	/* A capture that holds only the VM's name and threads is made anew. */
+	if (!f->connection.is_asked)
+		clear_connection(f);
+	vp_poller_add(f->setup->poller, vm);
+	return true;
+}
+
+void vp_follower_give_way(struct vp_follower *f, uint64_t now)
+{
+	note_stopped(f, now);
+	remove_guest(f);
+}
+
+uint64_t vp_follower_stopped_at(const struct vp_follower *f)
+{
+	return f->stopped_at;
+}
+
+bool vp_follower_is_connected(const struct vp_follower *f)
+{
+	return f->connection.worker;
 }
 
 uint64_t vp_follower_bytes(const struct vp_follower *f)
 {
-	return f->is_discarded ? 0 : vp_capture_size(f->capture);
+	return f->connection.capture ? vp_live_capture_bytes(f->connection.capture) : 0;
 }
 
-const struct vp_guest *vp_follower_guest(const struct vp_follower *f)
+enum vp_names vp_follower_names(const struct vp_follower *f, uint64_t from)
 {
-	const GPtrArray *guests = vp_model_guests(f->model);
-	return guests->len ? guests->pdata[0] : NULL;
-}
-
-void vp_follower_resolve(struct vp_follower *f, uint32_t index, uint64_t time, uint64_t ip,
-			 struct vp_location *out)
-{
-	const struct vp_guest *guest = vp_follower_guest(f);
-	struct vp_vcpu *vcpu = g_hash_table_lookup(f->vcpus, GUINT_TO_POINTER(index));
-	if (!vcpu) {
-		vcpu = vp_resolver_add_vcpu(f->resolver, guest, index);
-		g_hash_table_insert(f->vcpus, GUINT_TO_POINTER(index), vcpu);
-	}
-	vp_resolve(vcpu, time, ip, out);
-	if (vp_location_dso(out))
-		vp_fetcher_want(f->fetcher, guest, vp_location_dso(out), time, 1);
+	const struct connection *c = &f->connection;
+	if (!c->is_asked || !c->guest)
+		return VP_NAMES_NOT_ASKED;
+	if (!c->worker)
+		return VP_NAMES_NONE;
+	const struct vp_boot *boot = vp_guest_last_boot(c->guest);
+	if (!boot || vp_guest_info(c->guest)->known.until < from)
+		return VP_NAMES_COMING;
+	if (vp_timeline_cpus(vp_boot_timeline(boot)) && !vp_boot_info(boot)->clock_has_stepped)
+		return VP_NAMES_ALL;
+	return vp_kernel_core(vp_boot_kernel(boot)) ? VP_NAMES_KERNEL : VP_NAMES_NONE;
 }

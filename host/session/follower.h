@@ -1,64 +1,90 @@
-/* One VM of a watch: the capture of it in the ring, the worker that writes that, and the model
- * that is fed from it. All of it goes when the VM does, so nothing adds up over the weeks. */
+/* Follows one VM: has its counters polled, and runs the worker thread that talks to its guest.
+ *
+ * A follower that joins a shared capture has one worker for its whole life. A follower with a store
+ * connects again and again, and each connection has a capture and a guest in the model of its own.
+ * Those go when the next connection or the VM does, so nothing adds up over the weeks. */
 #pragma once
 
-#include "host/resolve/location.h"
-#include "host/source/source.h"
+#include "host/base/loop.h"
+#include "host/counters/poller.h"
+#include "host/session/live_capture.h"
+#include "host/source/worker.h"
 
-/* Where a fleet that runs without end puts the capture of each VM. */
-struct vp_capture_store {
-	/* Returns a path for a new capture, which the caller frees. */
-	char *(*new_path)(void *context);
-	/* Takes charge of a capture that has ended. */
-	void (*retire)(void *context, const char *path);
+/* What all followers of a fleet share. The pointers are borrowed. */
+struct vp_follower_setup {
+	struct vp_collect_options options;
+	struct vp_handler *on_news; /* is woken when a worker has something new */
+	struct vp_poller *poller;
+
+	/* The rest is for followers that have captures of their own. */
+	const struct vp_capture_store *store;
+	struct vp_model *model;
+	/* Is called before a guest leaves the model, and after it has come or changed. */
+	void (*forget_guest)(void *context, const struct vp_guest *guest, bool is_leaving);
 	void *context;
-	uint64_t needed_from; /* the captures must name the samples from this time on */
-	uint64_t room;	      /* the bytes that the guests' histories should take together */
 };
 
-/* The pointers are borrowed. */
-struct vp_follower_setup {
-	const struct vp_capture_store *store;
-	struct vp_symbol_pool *pool;
-	struct vp_collect_options options;
-	uint64_t jit_interval; /* see vp_fetcher_new() */
-	/* A follower that has only the kernel's names ends after this time, so that the next one
-	 * tries for an agent. 0 gives the shortest. */
-	uint64_t agent_pause;
+/* How well the code in a guest can be named just now. */
+enum vp_names {
+	VP_NAMES_NOT_ASKED,
+	VP_NAMES_COMING,
+	VP_NAMES_NONE,
+	VP_NAMES_KERNEL,
+	VP_NAMES_ALL,
 };
 
 struct vp_follower;
 
-/* Starts a capture of the VM. Unless `asks`, that holds only its name and threads. On success the
- * caller owns `*out`. */
-int vp_follower_start(struct vp_vm *vm, bool asks, const struct vp_follower_setup *setup,
-		      struct vp_follower **out, struct vp_error *err);
-/* Hands the capture to the ring, and frees a follower that has ended. It accepts NULL. */
-void vp_follower_free(struct vp_follower *f);
+/* Returns a follower that has not touched the guest yet. `setup` is borrowed. The caller owns the
+ * result. */
+struct vp_follower *vp_follower_new(struct vp_vm *vm, const struct vp_follower_setup *setup);
+/* Frees a follower. If its worker is stuck before VP_STAGE_DONE, this warns, leaves the worker all
+ * that it uses, and returns false. */
+bool vp_follower_free(struct vp_follower *f);
 
-/* Feeds the model, asks for files, and forgets what nothing from `needed_from` on needs. */
-int vp_follower_poll(struct vp_follower *f, uint64_t needed_from, struct vp_error *err);
-/* Drops from the capture what the ring's samples do not need. Unless `at_once`, it waits until that
- * is worth the work. `room` is the bytes that the guest's history should take at most. */
-int vp_follower_compact(struct vp_follower *f, bool at_once, uint64_t room, struct vp_error *err);
-/* Lets the worker leave the guest. */
-void vp_follower_stop(struct vp_follower *f);
-/* Does the same, and deletes the capture. */
-void vp_follower_discard(struct vp_follower *f);
+/* Adds the VM to a shared capture, and starts a worker if the VM is to be asked. */
+void vp_follower_join(struct vp_follower *f, struct vp_capture *capture);
+/* Lets the worker go on to VP_STAGE_STOPPED, or to its end with VP_STAGE_DRAINED. */
+void vp_follower_ask(struct vp_follower *f, enum vp_stage stage);
+/* Returns until when it is worth waiting for the worker to reach a stage, for a wait that began at
+ * `since`. Returns 0 if the worker is there, or if there is none. */
+uint64_t vp_follower_awaited_until(const struct vp_follower *f, enum vp_stage stage,
+				   uint64_t since);
+/* Ends a wait for VP_STAGE_FOLLOWING or VP_STAGE_DRAINED, and says so if the worker is not there.
+ */
+void vp_follower_give_up(struct vp_follower *f, enum vp_stage stage);
+/* Asks the guest for a file. */
+void vp_follower_fetch(struct vp_follower *f, const struct vp_fetch_request *request);
+/* Adds to a reading for how long its workers have kept the VM busy with setting up or leaving. */
+void vp_follower_put_setup_time(const struct vp_follower *f, struct vp_reading *reading);
+/* Returns the VM as it was last found. */
+const struct vp_vm *vp_follower_vm(const struct vp_follower *f);
 
-/* Returns true once it has left the guest, and the model has all that came. */
-bool vp_follower_has_ended(const struct vp_follower *f);
-/* Returns true if its worker has been in one call for far too long. */
-bool vp_follower_is_stuck(const struct vp_follower *f);
-/* Returns for how long it has kept the guest or its VMM busy with setting up or leaving, with the
- * work that is going on. The sum never falls. */
-uint64_t vp_follower_setup_ns(const struct vp_follower *f);
-/* Returns the `agent_pause` for the follower that takes the place of `f`, which may be NULL. */
-uint64_t vp_follower_next_agent_pause(const struct vp_follower *f);
+/* The rest is for a follower with a store. This connects if that is due, feeds the model, and
+ * compacts the capture. `room` is the bytes that the guest's history should take at most, and
+ * `lead` is as for vp_decoder_catch_up(). Returns 1 if a connection has just ended. */
+int vp_follower_poll(struct vp_follower *f, uint64_t now, int64_t lead, uint64_t room,
+		     struct vp_error *err);
+/* Closes the capture of a worker that was asked to end and is done. The next poll connects anew. */
+int vp_follower_rest(struct vp_follower *f, struct vp_error *err);
+/* Compacts the capture now. */
+int vp_follower_compact(struct vp_follower *f, uint64_t room, struct vp_error *err);
+/* Deletes the capture, and leaves the guest alone for a while. */
+void vp_follower_discard(struct vp_follower *f, uint64_t now);
+/* Takes what a later search has found out about the same process. Returns whether that is news. */
+bool vp_follower_update(struct vp_follower *f, struct vp_vm *vm);
+/* Notes it if the VM's process has ended. */
+void vp_follower_check_process(struct vp_follower *f, uint64_t now);
+/* Notes that the VM's pid now belongs to another process, and takes its guest out of the model. */
+void vp_follower_give_way(struct vp_follower *f, uint64_t now);
+
+/* Returns when the VM was seen to have stopped, or 0. */
+uint64_t vp_follower_stopped_at(const struct vp_follower *f);
+/* Returns whether it has a worker. */
+bool vp_follower_is_connected(const struct vp_follower *f);
+/* Returns whether the next poll would decode the first snapshot of a connection, which is costly. */
+bool vp_follower_has_new_snapshot(const struct vp_follower *f);
 /* Returns the size of the capture. */
 uint64_t vp_follower_bytes(const struct vp_follower *f);
-/* Returns what is known of the guest, or NULL while it is being reached. */
-const struct vp_guest *vp_follower_guest(const struct vp_follower *f);
-/* Finds what ran on the vCPU with that index, and has its file fetched. There must be a guest. */
-void vp_follower_resolve(struct vp_follower *f, uint32_t index, uint64_t time, uint64_t ip,
-			 struct vp_location *out);
+/* Returns how well the guest's samples from that time on can be named. */
+enum vp_names vp_follower_names(const struct vp_follower *f, uint64_t from);

@@ -1,13 +1,14 @@
 host_sources += files(
   'fetcher.c',
+  'file_choice.c',
   'finder.c',
   'fleet.c',
   'follower.c',
   'interval.c',
-  'live.c',
+  'live_capture.c',
+  'recording.c',
   'runtime.c',
-  'tail.c',
+  'session.c',
   'text_wants.c',
   'watch.c',
-  'window.c',
 )

@@ -17,6 +17,7 @@ struct hits {
 };
 
 struct asking {
+	const struct vp_guest *guest;
 	struct vp_fetch_request request;
 	uint64_t budget; /* a guest's kallsyms can claim text of any size */
 	vp_request_fn send;
@@ -64,7 +65,7 @@ static void ask(struct asking *a, struct vp_span addresses)
 		a->request.text_start = addresses.from;
 		a->request.text_size = (uint32_t)MIN(
 			MIN(addresses.until - addresses.from, VP_CHUNK_SIZE), a->budget);
-		a->send(&a->request, a->context);
+		a->send(a->guest, &a->request, a->context);
 		addresses.from += a->request.text_size;
 		a->budget -= a->request.text_size;
 	}
@@ -100,7 +101,7 @@ void vp_text_wants_send(const struct vp_text_wants *wants, const struct vp_guest
 	const struct vp_boot *boot = vp_guest_last_boot(guest);
 	if (!boot || !text->is_wanted || text->status != VP_KERNEL_TEXT_OK)
 		return;
-	struct asking a = { { .vm = text->source.vm, .connection = text->source.connection },
+	struct asking a = { guest, { .vm = text->source.vm, .connection = text->source.connection },
 			    (uint64_t)VP_MAX_TEXT_MIB << 20,
 			    send,
 			    context };

@@ -2,7 +2,6 @@ host_sources += files(
   'agent_client.c',
   'agent_source.c',
   'clock_probe.c',
-  'collector.c',
   'connection.c',
   'deploy.c',
   'domain_transport.c',

@@ -1,5 +1,4 @@
 units = [
-  'host_tasks',
   'names',
   'perf_command',
   'perf_events',

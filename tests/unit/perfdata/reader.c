@@ -91,11 +91,6 @@ static void perfs_own_records_bind_ids_and_name_events(void **state)
 	assert_string_equal(vp_header_owner(h, &sample)->event->name, "x");
 }
 
-static bool never(void *unused)
-{
-	return false;
-}
-
 static void the_files_of_several_threads_come_in_order(void **state)
 {
 	g_autofree char *directory = g_dir_make_tmp(NULL, NULL);
@@ -110,11 +105,11 @@ static void the_files_of_several_threads_come_in_order(void **state)
 				 0);
 	}
 	VP_AUTO(vp_reader_freep) struct vp_reader *r = NULL;
-	assert_int_equal(vp_reader_follow(directory, never, NULL, &r, &err), -ENOTSUP);
+	assert_int_equal(vp_reader_follow(directory, &r, &err), -ENOTSUP);
 	assert_int_equal(vp_reader_open(directory, &r, &err), 0);
 	assert_int_equal(read_samples(r), 3);
 	vp_remove_tree(directory);
-	assert_int_equal(vp_reader_follow(directory, never, NULL, &r, &err), -ENODATA);
+	assert_int_equal(vp_reader_follow(directory, &r, &err), -EAGAIN);
 }
 
 struct growing {
@@ -122,14 +117,12 @@ struct growing {
 	struct vp_cursor rest;
 };
 
-static bool grow(void *context)
+static void grow(struct growing *file)
 {
-	struct growing *file = context;
 	VP_AUTO(vp_closep)
 	int fd = open(file->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 	size_t len = MIN(file->rest.left, 37);
 	assert_int_equal(vp_write_all(fd, vp_cursor_bytes(&file->rest, len), len), 0);
-	return file->rest.left;
 }
 
 static void a_growing_file_is_followed_to_its_features(void **state)
@@ -148,8 +141,13 @@ static void a_growing_file_is_followed_to_its_features(void **state)
 		VP_AUTO(vp_reader_freep) struct vp_reader *r = NULL;
 		struct vp_error err;
 		vp_diagnostic_set_handler(keep_text, said);
-		assert_int_equal(vp_reader_follow(path, grow, &file, &r, &err), 0);
-		assert_int_equal(read_samples(r), 100);
+		unsigned samples = 0;
+		while (file.rest.left) {
+			grow(&file);
+			if (r || vp_reader_follow(path, &r, &err) != -EAGAIN)
+				assert_int_equal(vp_reader_each(r, expect_next_time, &samples, &err), -EAGAIN);
+		}
+		assert_int_equal(samples, 100);
 		vp_diagnostic_set_handler(NULL, NULL);
 		assert_string_equal(said->str, "");
 		vp_remove_tree(directory);

@@ -1,3 +1,5 @@
 units = [
   'fetcher',
+  'fleet',
+  'session',
 ]
