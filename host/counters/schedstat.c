@@ -4,7 +4,7 @@
 #define LONGEST_LAG (1100 * VP_MS)
 /* The guest's time is counted in ticks, so its part is taken over this much run time. */
 #define RUN_FOR_A_PART (250 * VP_MS)
-/* A CPU's interrupt time is counted too coarsely to tell more than this part. */
+/* A CPU's interrupt time is counted too coarsely to show more than this part. */
 #define MOST_IN_INTERRUPTS 0.9
 
 static bool has_stayed_runnable(const struct vp_schedstat_reading *last,
@@ -54,7 +54,7 @@ static void put_off_excess(struct vp_schedstat *s, uint64_t whole, uint64_t grow
 	grown[VP_SCHED_RUN] = MIN(grown[VP_SCHED_RUN], whole);
 	unsigned late = grown[VP_SCHED_WAIT] > grown[VP_SCHED_RUN] ? VP_SCHED_WAIT : VP_SCHED_RUN;
 	grown[late] = MIN(grown[late], whole - grown[!late]);
-	s->behind[late] = MIN(excess, s->doubtful_sleep);
+	s->behind[late] = MIN(excess, s->unverified_sleep);
 }
 
 static void note_guest_part(struct vp_schedstat *s, const struct vp_schedstat_reading *now)
@@ -85,9 +85,9 @@ static void add_interval(struct vp_schedstat *s, const struct vp_schedstat_readi
 			MIN((uint64_t)((double)grown[VP_SCHED_RUN] * part / (1 - part)), gap);
 		grown[VP_SCHED_RUN] += interrupted;
 		/* Only the counters of a thread that sleeps are known to be up to date. */
-		s->doubtful_sleep = now->is_runnable
-					    ? s->doubtful_sleep + gap - interrupted
-					    : s->behind[VP_SCHED_RUN] + s->behind[VP_SCHED_WAIT];
+		s->unverified_sleep = now->is_runnable
+					      ? s->unverified_sleep + gap - interrupted
+					      : s->behind[VP_SCHED_RUN] + s->behind[VP_SCHED_WAIT];
 	}
 	for (unsigned i = 0; i < VP_SCHED_TIMES; i++)
 		s->ns[i] += grown[i];

@@ -32,7 +32,7 @@ struct vp_schedstat {
 	struct vp_schedstat_reading last;
 
 	/* The rest belongs to schedstat.c. */
-	uint64_t ahead[VP_SCHED_TIMES], behind[VP_SCHED_TIMES], doubtful_sleep;
+	uint64_t ahead[VP_SCHED_TIMES], behind[VP_SCHED_TIMES], unverified_sleep;
 	int64_t balance_off_cpu;
 	double guest_part;
 	uint64_t run_of_part, guest_of_part;

@@ -14,7 +14,9 @@ void vp_judge_emulation(const struct vp_figures *f, struct vp_judging *j)
 {
 	const char *arch = vp_setting(f->vm, VP_COUNTER_EMULATES),
 		   *native = vp_setting(f->host, VP_COUNTER_HOST_ARCH);
-	double busy = fmax(f->running, vp_instance_value(f->vm, VP_COUNTER_VM_CPU));
+	/* An emulator's threads are no vCPUs, and `running` is then only a floor for exit rates. */
+	double used = vp_instance_value(f->vm, VP_COUNTER_VM_CPU),
+	       busy = isnan(used) ? f->running : used;
 	if (!arch[0] || !vp_stands_out(f, COST_OF_EMULATION * busy, 0))
 		return;
 	struct vp_vm_finding *finding =

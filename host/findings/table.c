@@ -58,11 +58,13 @@ struct vp_vm_finding *vp_found(struct vp_judging *j, double lost_ns, const char 
 
 void vp_say(char **text, const char *format, ...)
 {
-	g_autofree char *before = *text;
+	/* The old text can be among the arguments. */
+	char *before = *text;
 	va_list arguments;
 	va_start(arguments, format);
 	*text = printable_vprintf(format, arguments);
 	va_end(arguments);
+	g_free(before);
 }
 
 void vp_bound_by(struct vp_judging *j, double part, const char *what, ...)

@@ -11,7 +11,7 @@
 #define WORTH_NAMING 20
 /* A wait that no samples explain is still a finding if it is this much of a vCPU's time. A trace
  * shows whom a vCPU waited behind, so what it leaves unexplained is the time to wake a CPU. */
-#define BEYOND_DOUBT 0.4
+#define SURELY_HELD_UP 0.4
 /* No version of cgroups has a lower weight as its default. */
 #define DEFAULT_SHARES 100
 /* A remedy lists a command for each vCPU up to this many, and otherwise loops over them. */
@@ -255,10 +255,10 @@ static void blame_one(const struct vp_figures *f, struct vp_vm_finding *finding,
 void vp_judge_neighbours(const struct vp_figures *f, struct vp_judging *j)
 {
 	double its_share = vp_percent_of(f->behind_culprit, f->behind);
-	bool is_beyond_doubt =
-		!f->has_switches && f->behind * f->worst_part >= BEYOND_DOUBT * f->window;
+	bool is_surely_held_up =
+		!f->has_switches && f->behind * f->worst_part >= SURELY_HELD_UP * f->window;
 	if (f->wait_cause == VP_WAIT_ITSELF || !is_held_up(f, f->behind) ||
-	    (f->wait_cause == VP_WAIT_UNEXPLAINED && !is_beyond_doubt))
+	    (f->wait_cause == VP_WAIT_UNEXPLAINED && !is_surely_held_up))
 		return;
 	struct vp_vm_finding *finding =
 		vp_found(j, f->behind, WAITS, vp_percent_of(f->behind, f->demand));

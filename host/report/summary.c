@@ -190,10 +190,19 @@ static void format_others(const struct vp_times *times, GString *out)
 		g_string_append_printf(out, "\n%s", lines->str);
 }
 
+/* With counters, only VMs under emulation lack the states of their vCPUs. */
+static bool has_counters(const struct vp_times *times)
+{
+	VP_EACH(const struct vp_vm_times, vm, times->vms)
+		if (vp_instance_list(vm->counters, VP_SCOPE_THREAD)->len)
+			return true;
+	return false;
+}
+
 static bool format_findings(const struct vp_times *times, const GPtrArray *verdicts, GString *out)
 {
 	vp_verdicts_format_unexamined(verdicts, out);
-	if (best_source(times) == VP_TIMES_UNKNOWN)
+	if (best_source(times) == VP_TIMES_UNKNOWN && !has_counters(times))
 		g_string_append(out, "This recording cannot tell what the vCPUs waited for. "
 				     "'virt-perf record' can, best with --exits.\n");
 	if (vp_verdicts_format_findings(verdicts, FINDINGS_SHOWN, out))

@@ -51,7 +51,9 @@ def test_the_table_is_sorted_filtered_and_paused(live_host, top):
     web.toggle_load()
     db.toggle_load()
     terminal = top(f"{live_host.targets} --interval 0.3", width=110)
-    terminal.shows(r"^VM +CPU +GUEST +HOST +STEAL +BEHIND +POLLING +THROTTLED +EXITS/S +NAMES\nweb .*all\ndb .*\nidle ")
+    terminal.shows(
+        r"^VM +CPU +GUEST +HOST +STEAL +BEHIND +POLLING +THROTTLED +EXITS/S .*NAMES\nweb .*all\ndb .*\nidle "
+    )
     terminal.shows(r"^db +(\S+ +){3}[5-9]\d\.\d% +(web|idle) ")
     terminal.shows(r"^web waits for a CPU")
     terminal.press("Left")

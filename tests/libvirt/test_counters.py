@@ -31,6 +31,8 @@ def test_counters_follow_the_domain_and_a_qemu_that_hangs_costs_no_other_vm(live
                 vms = until(lambda vms: disk(vms, "disk_reads") == 0)
                 assert (disk(vms, "disk_cache"), vms["web"]["counters"]["job"]) == ("unsafe", "")
                 assert [thread["name"] for thread in vms["web"]["threads"]] == ["iothread1", "main"]
+                # It is emulated and has no sample, but it is paused, so that costs it nothing.
+                assert ("disk" in vms["web"]["verdict"]["examined"], vms["web"]["findings"]) == (True, [])
                 # The firmware reads the first sector.
                 host.virsh("resume", "web")
                 until(lambda vms: disk(vms, "disk_reads"))

@@ -22,7 +22,7 @@ HOST = {
     "memory": "model",
     "vm": "memory model",
     "source": "capture memory vm",
-    "counters": "vm",
+    "counters": "counters/rows vm",
     "events": "import model perfdata resolve symbols vm",
     "analysis": "counters events model",
     "findings": "analysis counters model",

@@ -39,7 +39,7 @@ static void a_wait_needs_a_vcpu_that_is_held_up(void **state)
 	expect(&f, "");
 }
 
-static void a_wait_needs_a_cause_unless_it_is_beyond_doubt(void **state)
+static void a_wait_needs_a_cause_unless_it_is_very_long(void **state)
 {
 	struct vp_figures f = waiting(0.5, 0.3, VP_WAIT_UNEXPLAINED);
 	expect(&f, "");
@@ -288,7 +288,7 @@ RUN_TESTS(cmocka_unit_test(a_quota_is_lifted_through_whoever_has_set_it),
 	  cmocka_unit_test(a_symptom_is_folded_into_its_cause_and_gives_it_its_rank),
 	  cmocka_unit_test(a_verdict_says_what_binds_a_vm_and_what_was_not_examined),
 	  cmocka_unit_test(a_wait_needs_a_vcpu_that_is_held_up),
-	  cmocka_unit_test(a_wait_needs_a_cause_unless_it_is_beyond_doubt),
+	  cmocka_unit_test(a_wait_needs_a_cause_unless_it_is_very_long),
 	  cmocka_unit_test(the_interrupts_of_a_storm_are_its_symptom),
 	  cmocka_unit_test(exits_that_stand_out_only_together_give_one_finding),
 	  cmocka_unit_test(a_clocksource_is_advised_only_where_the_kernel_reads_the_timer),
