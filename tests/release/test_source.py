@@ -1,5 +1,6 @@
 """Rules for the source that no compiler checks."""
 
+import collections
 import graphlib
 import re
 from pathlib import Path
@@ -62,3 +63,14 @@ def test_the_host_calls_the_parsers_of_untrusted_data_only_from_its_helpers():
         "host/symbols/elf_reader.c",
         "host/symbols/minimal_elf.c",
     }
+
+
+def test_no_tag_is_defined_twice():
+    """A debugger, an editor and a reader each take a struct's tag to mean one thing."""
+    places = collections.defaultdict(list)
+    for path, text in product_sources().items():
+        for tag in re.findall(r"\b(?:struct|union|enum) (\w+) \{", text):
+            places[tag].append(path)
+    assert len(places) > 300
+    twice = [f"{tag}: {' '.join(paths)}" for tag, paths in places.items() if len(paths) > 1]
+    assert not twice, "\n".join(twice)
