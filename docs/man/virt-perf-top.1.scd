@@ -34,7 +34,7 @@ can connect. Times, counts and frequencies are written as in
 
 # COLUMNS
 
-A dash stands for a figure that is unknown, and the VM's page says why. A screen that is
+A dash stands for a figure that is unknown, and the key *d* on the VM's page says why. A screen that is
 too narrow leaves out the columns of which nothing is known, and then *POLLING*,
 *THROTTLED*, *HOST* and *GUEST*.
 
@@ -76,8 +76,8 @@ The columns for disks, the network and memory
 	programs.
 
 *d*
-	In a VM, show all its disks, interfaces, I/O threads and memory in place of the
-	functions, or go back to those.
+	In a VM, show all its disks, interfaces, I/O threads and memory, and why some
+	areas were not examined, in place of the functions. Another *d* goes back.
 
 *Left*, *Right*, *r*
 	Sort by another column, or in reverse.

@@ -90,11 +90,11 @@ static bool are_all_named(const struct vp_targets *targets, const GPtrArray *vms
 	return vp_targets_given(targets) && !targets->all;
 }
 
-static bool has_vm(const struct vp_rule *rule, const GPtrArray *vms)
+static bool has_vm(const struct vp_condition *rule, const GPtrArray *vms)
 {
 	VP_EACH(const struct vp_vm, vm, vms) {
 		const struct vp_vm_identity identity = vp_vm_identity_of(vm);
-		if (vp_rule_is_for(rule, &identity))
+		if (vp_condition_is_for(rule, &identity))
 			return true;
 	}
 	return !rule->vm;
@@ -107,7 +107,7 @@ static int check_rules(const GPtrArray *vms, void *monitor, struct vp_error *err
 	g_autoptr(GString) names = g_string_new(NULL);
 	VP_EACH(const struct vp_vm, vm, vms)
 		g_string_append_printf(names, "%s%s", names->len ? ", " : "", vm->name);
-	VP_EACH(const struct vp_rule, rule, m->rules) {
+	VP_EACH(const struct vp_condition, rule, m->rules) {
 		if (has_vm(rule, vms))
 			continue;
 		if (vp_text_is(rule->vm, "all|any|host|.*[,|].*"))
@@ -144,7 +144,7 @@ static int check_options(struct monitor_command *m, struct vp_error *err)
 					.hold_off = 10 * MINUTE,
 					.profiles_size = 4ULL << 30 };
 	for (char **text = m->rule_texts; text && *text; text++)
-		if (vp_rules_parse(*text, m->rules, err) < 0)
+		if (vp_conditions_parse(*text, m->rules, err) < 0)
 			return -VP_EUSAGE;
 	VP_TRY(vp_parse_size("--size", m->size, &ring->size, err));
 	VP_TRY(vp_parse_size("--profiles-size", m->profiles_size, &t->profiles_size, err));
@@ -211,7 +211,7 @@ static void format_pprof(void *command, struct vp_watch *watch, const struct vp_
 int vp_cmd_monitor(char ***arguments, struct vp_error *err)
 {
 	VP_AUTO(clear_monitor)
-	struct monitor_command m = { .rules = vp_rules_new() };
+	struct monitor_command m = { .rules = vp_conditions_new() };
 	VP_TRY(parse(&m, arguments, err));
 	/* A service has no home, but whoever runs perf on its profiles looks for symbols there. */
 	g_setenv("HOME", g_get_home_dir(), FALSE);

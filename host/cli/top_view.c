@@ -10,7 +10,7 @@
 static const char help[] =
 	"Up, Down, PgUp, PgDn  choose a VM, or scroll its lists\n"
 	"Enter                 open the VM: its verdict, vCPUs, processes and functions\n"
-	"d                     in a VM, show its disks, interfaces, threads and memory\n"
+	"d                     in a VM, show its devices and memory, and what was not examined\n"
 	"Esc                   go back, or clear the filter\n"
 	"Left, Right           sort by the column before or after\n"
 	"r                     reverse the order\n"
@@ -81,7 +81,7 @@ static GPtrArray *rows_of(const struct vp_view *v)
 {
 	const struct vp_interval *interval = shown_interval(v);
 	return interval ? vp_overview_rows(interval->times, v->order, v->filter->str)
-		      : g_ptr_array_new();
+			: g_ptr_array_new();
 }
 
 static int chosen_row(const struct vp_view *v, const GPtrArray *rows)
@@ -241,7 +241,8 @@ static void draw_footer(const struct vp_view *v, struct vp_box *box)
 		v->is_typing	? g_strdup_printf("Filter: %s_", filter)
 		: v->shows_help ? g_strdup("Any key goes back")
 		: v->is_open
-			? g_strdup("Esc back  Up/Down scroll  d devices  p pause  s save  h help  q quit")
+			? g_strdup("Esc back  Up/Down scroll  d devices  p pause  s save  h help  "
+				   "q quit")
 			: g_strdup_printf("Enter open  Left/Right sort  / filter%s%s  p pause  "
 					  "s save  h help  q quit",
 					  filter[0] ? ": " : "", filter);
@@ -377,7 +378,11 @@ static void draw_verdict(struct vp_view *v, struct vp_box *box, const struct vp_
 	wrap_lines(box, VP_STYLE_PLAIN, text);
 	vp_verdicts_format_findings(own, FINDINGS_SHOWN, text);
 	wrap_lines(box, VP_STYLE_ALERT, text);
-	vp_verdicts_format_unexamined(own, text);
+	/* The reasons can fill a small screen, so they are on the page of devices. */
+	if (v->shows_devices)
+		vp_verdicts_format_unexamined(own, text);
+	else if (own->len)
+		vp_verdict_format_gaps(own->pdata[0], text);
 	wrap_lines(box, VP_STYLE_PLAIN, text);
 }
 
@@ -390,11 +395,13 @@ static int draw_counters(struct vp_box *box, const GPtrArray *vm, enum vp_area f
 	g_autoptr(GString) table = g_string_new(NULL);
 	for (enum vp_area area = first; area <= last; area++)
 		for (enum vp_scope scope = area == VP_AREA_CPU; scope < VP_SCOPES; scope++) {
-			if (!vp_counters_format(vm, scope, area, false, g_string_truncate(table, 0)))
+			if (!vp_counters_format(vm, scope, area, false,
+						g_string_truncate(table, 0)))
 				continue;
 			for (const char *line = g_string_append_c(table, '\n')->str; line[0];)
 				line = vp_screen_put(lines++ < scroll ? &(struct vp_box){ 0 } : box,
-						     line == table->str ? VP_STYLE_HEADING : VP_STYLE_PLAIN,
+						     line == table->str ? VP_STYLE_HEADING
+									: VP_STYLE_PLAIN,
 						     line);
 		}
 	return lines;
@@ -420,9 +427,9 @@ static void draw_help(struct vp_box *box)
 {
 	g_autoptr(GString) text = g_string_new(help);
 	VP_EACH_COUNTER(counter)
-		if (vp_counter_rows[counter].top_heading)
-			g_string_append_printf(text, "%-10s %s\n", vp_counter_rows[counter].top_heading,
-					       vp_counter_rows[counter].help);
+	if (vp_counter_rows[counter].top_heading)
+		g_string_append_printf(text, "%-10s %s\n", vp_counter_rows[counter].top_heading,
+				       vp_counter_rows[counter].help);
 	for (const char *line = text->str; line[0];)
 		line = vp_screen_put(box, VP_STYLE_PLAIN, line);
 }

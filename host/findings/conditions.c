@@ -24,24 +24,25 @@ struct condition_unit {
 
 static void free_rule(void *pointer)
 {
-	struct vp_rule *rule = pointer;
+	struct vp_condition *rule = pointer;
 	g_free(rule->text);
 	g_free(rule->vm);
 	g_free(rule);
 }
 
-GPtrArray *vp_rules_new(void)
+GPtrArray *vp_conditions_new(void)
 {
 	return g_ptr_array_new_with_free_func(free_rule);
 }
 
 static int refuse(const char *text, struct vp_error *err)
 {
-	return vp_error_set(err, EINVAL,
-			    "'%s' is no rule. Write it in quotes, as in 'steal>20%%' or "
-			    "'web:exits>50k', with cpu, guest, host, steal, asleep, polling, "
-			    "throttled, exits or another figure of virt-perf-counters(7)",
-			    text);
+	return vp_error_set(
+		err, EINVAL,
+		"'%s' is no rule. Write it in quotes, as in 'steal>20%%' or "
+		"'web:exits>50k', with one of: cpu, guest, host, steal, asleep, polling, "
+		"throttled, exits or another figure of virt-perf-counters(7)",
+		text);
 }
 
 /* Reads a number and one of the units, whose patterns and factors end with a NULL pattern. */
@@ -58,7 +59,7 @@ static int parse_scaled(const char *text, const struct condition_unit *units, do
 }
 
 /* A time needs its unit, since nobody would guess that it is in nanoseconds. */
-static int parse_limit(const char *text, struct vp_rule *rule)
+static int parse_limit(const char *text, struct vp_condition *rule)
 {
 	static const struct condition_unit percent[] = { { "%?", 1 }, { 0 } };
 	static const struct condition_unit times[] = {
@@ -79,10 +80,11 @@ static int parse_limit(const char *text, struct vp_rule *rule)
 			    &rule->limit);
 }
 
-static int check_range(const struct vp_rule *rule, struct vp_error *err)
+static int check_range(const struct vp_condition *rule, struct vp_error *err)
 {
 	bool is_share = vp_counter_rows[rule->counter].per[0] == VP_COUNTER_VCPU_TIME;
-	if (rule->is_below ? vp_rule_holds(rule, 0) : !is_share || vp_rule_holds(rule, 100))
+	if (rule->is_below ? vp_condition_holds(rule, 0)
+			   : !is_share || vp_condition_holds(rule, 100))
 		return 0;
 	return vp_error_set(err, EINVAL, "'%s' can never hold, since %s is %s; change its limit",
 			    rule->text, vp_counter_rows[rule->counter].name,
@@ -90,7 +92,7 @@ static int check_range(const struct vp_rule *rule, struct vp_error *err)
 					   : "a share of all the vCPUs' time, and at most 100%");
 }
 
-static int fill_in(struct vp_rule *rule, char **parts, struct vp_error *err)
+static int fill_in(struct vp_condition *rule, char **parts, struct vp_error *err)
 {
 	const char *vm = g_strstrip(parts[PART_VM]), *sign = parts[PART_SIGN];
 	rule->vm = vm[0] && strcmp(vm, "*") != 0 ? g_strdup(vm) : NULL;
@@ -108,30 +110,31 @@ static int fill_in(struct vp_rule *rule, char **parts, struct vp_error *err)
 	return r < 0 ? refuse(rule->text, err) : check_range(rule, err);
 }
 
-int vp_rules_parse(const char *text, GPtrArray *rules, struct vp_error *err)
+int vp_conditions_parse(const char *text, GPtrArray *rules, struct vp_error *err)
 {
 	g_autoptr(GRegex) syntax = g_regex_new(HEAD LIMIT, G_REGEX_RAW | G_REGEX_CASELESS, 0, NULL);
 	g_autoptr(GMatchInfo) match = NULL;
 	if (!g_regex_match(syntax, text, 0, &match))
 		return refuse(text, err);
 	g_auto(GStrv) parts = g_match_info_fetch_all(match);
-	struct vp_rule *rule = g_new0(struct vp_rule, 1);
+	struct vp_condition *rule = g_new0(struct vp_condition, 1);
 	int r = fill_in(rule, parts, err);
 	if (r < 0) {
 		free_rule(rule);
 		return r;
 	}
 	g_ptr_array_add(rules, rule);
-	return g_strstrip(parts[PART_REST])[0] ? vp_rules_parse(parts[PART_REST], rules, err) : 0;
+	return g_strstrip(parts[PART_REST])[0] ? vp_conditions_parse(parts[PART_REST], rules, err)
+					       : 0;
 }
 
-bool vp_rule_is_for(const struct vp_rule *rule, const struct vp_vm_identity *vm)
+bool vp_condition_is_for(const struct vp_condition *rule, const struct vp_vm_identity *vm)
 {
 	return !rule->vm || vp_vm_match(vm, rule->vm) >= VP_MATCH_ALIAS ||
 	       fnmatch(rule->vm, vm->name, FNM_NOESCAPE) == 0;
 }
 
-bool vp_rule_holds(const struct vp_rule *rule, double figure)
+bool vp_condition_holds(const struct vp_condition *rule, double figure)
 {
 	if (rule->is_below)
 		return rule->includes_limit ? figure <= rule->limit : figure < rule->limit;

@@ -16,7 +16,7 @@
 #define INTERVALS_TO_KNOW 10
 
 struct incident {
-	const struct vp_rule *rule; /* NULL for a signal */
+	const struct vp_condition *rule; /* NULL for a signal */
 	char *vm;
 	uint32_t pid;
 	struct vp_span held;
@@ -185,7 +185,7 @@ static struct incident *open_incident(const struct vp_triggers *t, uint32_t pid)
 	return NULL;
 }
 
-static void take_hit(struct vp_triggers *t, const struct vp_rule *rule,
+static void take_hit(struct vp_triggers *t, const struct vp_condition *rule,
 		     const struct vp_vm_account *vm, double figure, struct vp_span span)
 {
 	struct incident *known = open_incident(t, vm->pid);
@@ -201,18 +201,19 @@ static void take_hit(struct vp_triggers *t, const struct vp_rule *rule,
 	g_hash_table_insert(t->held_off, g_strdup(vm->label), g_memdup2(&until, sizeof(until)));
 }
 
-static bool is_for(const struct vp_rule *rule, const struct vp_watch *watch,
+static bool is_for(const struct vp_condition *rule, const struct vp_watch *watch,
 		   const struct vp_vm_account *vm)
 {
 	const struct vp_vm *found = vp_fleet_vm(vp_watch_fleet(watch), vm->pid);
-	return vp_rule_is_for(rule, &(struct vp_vm_identity){ .pid = vm->pid,
-							      .name = vm->name,
-							      .uuid = found ? found->uuid : NULL });
+	return vp_condition_is_for(rule,
+				   &(struct vp_vm_identity){ .pid = vm->pid,
+							     .name = vm->name,
+							     .uuid = found ? found->uuid : NULL });
 }
 
 static void test_rule(struct vp_triggers *t, guint index, const struct vp_watch *watch)
 {
-	const struct vp_rule *rule = t->setup.rules->pdata[index];
+	const struct vp_condition *rule = t->setup.rules->pdata[index];
 	const struct vp_interval *interval = vp_watch_latest(watch);
 	struct figure *seen = &t->figures[index];
 	bool has_vm = false;
@@ -222,7 +223,7 @@ static void test_rule(struct vp_triggers *t, guint index, const struct vp_watch 
 		double figure = vp_instance_shown_without_profiler(vm->counters, rule->counter);
 		has_vm = true;
 		seen->was_known |= !isnan(figure);
-		if (vp_rule_holds(rule, figure))
+		if (vp_condition_holds(rule, figure))
 			take_hit(t, rule, vm->vm, figure, interval->span);
 	}
 	if (has_vm && !seen->was_known && ++seen->intervals_unknown == INTERVALS_TO_KNOW)

@@ -201,7 +201,6 @@ static bool has_counters(const struct vp_times *times)
 
 static bool format_findings(const struct vp_times *times, const GPtrArray *verdicts, GString *out)
 {
-	vp_verdicts_format_unexamined(verdicts, out);
 	if (best_source(times) == VP_TIMES_UNKNOWN && !has_counters(times))
 		g_string_append(out, "This recording cannot tell what the vCPUs waited for. "
 				     "'virt-perf record' can, best with --exits.\n");
@@ -214,6 +213,7 @@ static bool format_findings(const struct vp_times *times, const GPtrArray *verdi
 bool vp_summary_format_findings(const struct vp_times *times, GString *out)
 {
 	g_autoptr(GPtrArray) verdicts = vp_verdicts(times);
+	vp_verdicts_format_unexamined(verdicts, out);
 	return format_findings(times, verdicts, out);
 }
 
@@ -272,5 +272,6 @@ void vp_summary_format(const struct vp_times *times, const char *profile, GStrin
 	g_autoptr(GPtrArray) verdicts = vp_verdicts(times);
 	VP_EACH(const struct vp_verdict, verdict, verdicts)
 		vp_verdict_format_time(verdict, out);
-	format_findings(times, verdicts, out);
+	vp_verdicts_format_unexamined(verdicts, out);
+	format_findings(times, verdicts, g_string_append_c(out, '\n'));
 }

@@ -108,6 +108,17 @@ void vp_verdicts_format_unexamined(const GPtrArray *verdicts, GString *out)
 	}
 }
 
+void vp_verdict_format_gaps(const struct vp_verdict *verdict, GString *out)
+{
+	bool areas[VP_AREAS] = { 0 };
+	VP_EACH(const struct vp_unexamined, unexamined, verdict->unexamined)
+		areas[unexamined->area] = true;
+	if (!has_any(areas))
+		return;
+	append_areas(g_string_append(out, "Not examined in full: "), areas, " and ");
+	g_string_append(out, ".\n");
+}
+
 bool vp_verdicts_format_findings(const GPtrArray *verdicts, guint limit, GString *out)
 {
 	g_autoptr(GPtrArray) findings = vp_verdicts_rank(verdicts);

@@ -8,6 +8,8 @@
 void vp_verdict_format_time(const struct vp_verdict *verdict, GString *out);
 /* Appends what could not be examined of some verdicts' VMs, with one line for each reason. */
 void vp_verdicts_format_unexamined(const GPtrArray *verdicts, GString *out);
+/* Appends one line with the areas that were not examined in full, and no reasons. */
+void vp_verdict_format_gaps(const struct vp_verdict *verdict, GString *out);
 /* Appends the costliest findings of some verdicts, each with its remedy, and returns whether they
  * have any. */
 bool vp_verdicts_format_findings(const GPtrArray *verdicts, guint limit, GString *out);

@@ -92,6 +92,10 @@ def test_a_vm_shows_its_code_and_the_last_minute_is_saved(live_host, top):
         terminal.shows(rf"^ *3\d\.\d% +{function}")
     web.agent.run("other")
     terminal.shows(r"\[u\] other_work")
+    terminal.shows("^web is mostly idle.*\\n(.*\\n)?Not examined in full")
+    terminal.press("d")
+    terminal.shows("(?s)since libvirt does not manage it.*^THREAD +RUN")
+    terminal.press("d")
     for width, height in ((12, 3), (1, 1), (60, 20)):
         terminal.tmux("resize-window", "-x", width, "-y", height)
         time.sleep(0.2)

@@ -7,15 +7,16 @@
 /* Returns the rules of a text in one spelling, which the caller frees. */
 static char *spelled(const char *text)
 {
-	g_autoptr(GPtrArray) rules = vp_rules_new();
+	g_autoptr(GPtrArray) rules = vp_conditions_new();
 	struct vp_error err = { "" };
-	vp_rules_parse(text, rules, &err);
+	vp_conditions_parse(text, rules, &err);
 	assert_string_equal(err.message, "");
 	GString *out = g_string_new(NULL);
-	VP_EACH(const struct vp_rule, rule, rules)
+	VP_EACH(const struct vp_condition, rule, rules)
 		g_string_append_printf(out, "[%s|%s%s%s%g]", rule->vm ? rule->vm : "",
-				       vp_counter_rows[rule->counter].name, rule->is_below ? "<" : ">",
-				       rule->includes_limit ? "=" : "", rule->limit);
+				       vp_counter_rows[rule->counter].name,
+				       rule->is_below ? "<" : ">", rule->includes_limit ? "=" : "",
+				       rule->limit);
 	return g_string_free(out, FALSE);
 }
 
@@ -68,9 +69,9 @@ static void what_cannot_hold_or_is_unclear_is_refused(void **state)
 		{ "cpu>1 and web:steal>2", "no rule" },
 	};
 	for (size_t i = 0; i < VP_COUNT(examples); i++) {
-		g_autoptr(GPtrArray) rules = vp_rules_new();
+		g_autoptr(GPtrArray) rules = vp_conditions_new();
 		struct vp_error err;
-		assert_int_equal(vp_rules_parse(examples[i][0], rules, &err), -EINVAL);
+		assert_int_equal(vp_conditions_parse(examples[i][0], rules, &err), -EINVAL);
 		assert_non_null(strstr(err.message, examples[i][1]));
 	}
 }
@@ -79,26 +80,26 @@ static void a_vm_is_known_by_name_pid_uuid_or_pattern(void **state)
 {
 	const struct vp_vm_identity web = { .pid = 42, .name = "web[1]", .uuid = "0a-1b" };
 	const struct vp_vm_identity db = { .pid = 4, .name = "db" };
-	g_autoptr(GPtrArray) rules = vp_rules_new();
+	g_autoptr(GPtrArray) rules = vp_conditions_new();
 	struct vp_error err;
-	assert_int_equal(vp_rules_parse("web[1]:cpu>1,42:cpu>1,0A-1B:cpu>1,w*:cpu>1", rules, &err),
-			 0);
+	assert_int_equal(
+		vp_conditions_parse("web[1]:cpu>1,42:cpu>1,0A-1B:cpu>1,w*:cpu>1", rules, &err), 0);
 	assert_int_equal(rules->len, 4);
-	VP_EACH(const struct vp_rule, rule, rules) {
-		assert_true(vp_rule_is_for(rule, &web));
-		assert_false(vp_rule_is_for(rule, &db));
+	VP_EACH(const struct vp_condition, rule, rules) {
+		assert_true(vp_condition_is_for(rule, &web));
+		assert_false(vp_condition_is_for(rule, &db));
 	}
 }
 
 static void the_limit_counts_only_with_an_equals_sign(void **state)
 {
-	g_autoptr(GPtrArray) rules = vp_rules_new();
+	g_autoptr(GPtrArray) rules = vp_conditions_new();
 	struct vp_error err;
-	assert_int_equal(vp_rules_parse("cpu>5,cpu>=5,cpu<5,cpu<=5", rules, &err), 0);
+	assert_int_equal(vp_conditions_parse("cpu>5,cpu>=5,cpu<5,cpu<=5", rules, &err), 0);
 	for (guint i = 0; i < 4; i++) {
-		assert_int_equal(vp_rule_holds(rules->pdata[i], 5), i % 2);
-		assert_int_equal(vp_rule_holds(rules->pdata[i], 6), i < 2);
-		assert_false(vp_rule_holds(rules->pdata[i], NAN));
+		assert_int_equal(vp_condition_holds(rules->pdata[i], 5), i % 2);
+		assert_int_equal(vp_condition_holds(rules->pdata[i], 6), i < 2);
+		assert_false(vp_condition_holds(rules->pdata[i], NAN));
 	}
 }
 
