@@ -31,12 +31,15 @@ char *vp_cgroup_of_vm(const char *root, uint32_t pid)
 {
 	g_autofree char *process = g_strdup_printf("%s/proc/%u", root, pid);
 	g_autofree char *text = vp_read_text(process, "cgroup");
-	const char *line = !text ? NULL : g_str_has_prefix(text, "0::") ? text : strstr(text, "\n0::");
+	const char *line = !text			   ? NULL
+			   : g_str_has_prefix(text, "0::") ? text
+							   : strstr(text, "\n0::");
 	if (!line)
 		return NULL;
 	line = strstr(line, "::") + 2;
 	g_autofree char *path = g_strndup(line, strcspn(line, "\n"));
-	/* libvirt puts the main thread into a cgroup of its own, inside one that it keeps from systemd.
+	/* libvirt puts the main thread into a cgroup of its own, inside one that it keeps from
+	 * systemd.
 	 */
 	static const char *const inner[] = { "/emulator", "/libvirt" };
 	for (size_t i = 0; i < VP_COUNT(inner); i++)
@@ -45,8 +48,7 @@ char *vp_cgroup_of_vm(const char *root, uint32_t pid)
 	/* Beside hierarchies of version 1, that of version 2 is mounted further down. */
 	g_autofree char *unified = g_strconcat(root, MOUNT "/unified/cgroup.procs", NULL);
 	bool is_hybrid = access(unified, F_OK) == 0;
-	return strlen(path) > 1 ? g_strconcat(root, MOUNT, is_hybrid ? "/unified" : "",
-					      path, NULL)
+	return strlen(path) > 1 ? g_strconcat(root, MOUNT, is_hybrid ? "/unified" : "", path, NULL)
 				: NULL;
 }
 
@@ -90,4 +92,15 @@ bool vp_cgroup_throttled(const char *directory, uint64_t *ns)
 		return vp_text_number(stat, "throttled_time", ns);
 	*ns *= 1000;
 	return true;
+}
+
+/* The outermost unit is the one that the system's manager knows. */
+char *vp_cgroup_unit(const char *process)
+{
+	g_autofree char *cgroups = vp_read_text(process, "cgroup");
+	g_auto(GStrv) parts = g_strsplit_set(cgroups ? cgroups : "", "/\n", -1);
+	for (char **part = parts; *part; part++)
+		if (g_str_has_suffix(*part, ".service") || g_str_has_suffix(*part, ".scope"))
+			return g_strdup(*part);
+	return g_strdup("");
 }

@@ -370,7 +370,6 @@ static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **
 		put_disk(poll, vm, disk, devices);
 	put_cgroup(poll, vm->pid, state, devices);
 	uint64_t on_storage, in_all;
-	vp_reading_put(poll->reading, owner, VP_COUNTER_IO_PID, vm->pid);
 	if (vp_process_io_bytes(poll->root, vm->pid, &on_storage, &in_all))
 		vp_reading_put(poll->reading, owner, VP_COUNTER_VMM_IO_BYTES, in_all);
 	state->read_at = poll->reading->time;
@@ -406,7 +405,7 @@ static void put_users(struct vp_poll *poll, const struct device *device)
 			continue;
 		vp_reading_put(poll->reading, owner, VP_COUNTER_USER_PID, user->pid);
 		put_text(poll, owner, VP_COUNTER_USER_PROGRAM, user->program);
-		put_text(poll, owner, VP_COUNTER_USER_UNIT, user->unit ? user->unit : "");
+		put_text(poll, owner, VP_COUNTER_USER_UNIT, user->unit);
 		put_text(poll, owner, VP_COUNTER_USER_VM, user->vm ? user->vm : "");
 	}
 }

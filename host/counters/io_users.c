@@ -6,6 +6,7 @@
 
 #include "host/base/files.h"
 #include "host/base/string_hash.h"
+#include "host/counters/cgroup.h"
 #include "host/vm/command_line.h"
 #include "host/vm/process.h"
 
@@ -26,7 +27,7 @@ struct vp_io_users {
 	char *root;
 	bool is_version_1;
 	struct node *top;
-	GPtrArray *active; /* the nodes that changed in the last scan */
+	GPtrArray *active;	    /* the nodes that changed in the last scan */
 	GHashTable *bytes_at_start; /* of all processes, or NULL */
 	uint64_t scans, started_in;
 };
@@ -72,8 +73,13 @@ static struct node *new_node(const char *directory)
 
 struct vp_io_users *vp_io_users_new(const char *root, const struct vp_io_cgroup *cgroup)
 {
-	struct vp_io_users users = { g_strdup(root), cgroup->is_version_1, new_node(cgroup->mount),
-				     g_ptr_array_new(), NULL, 0, 0 };
+	struct vp_io_users users = { g_strdup(root),
+				     cgroup->is_version_1,
+				     new_node(cgroup->mount),
+				     g_ptr_array_new(),
+				     NULL,
+				     0,
+				     0 };
 	return g_memdup2(&users, sizeof users);
 }
 
@@ -193,7 +199,8 @@ void vp_io_users_start(struct vp_io_users *users, bool with_processes)
 	users->bytes_at_start = processes ? no_processes() : NULL;
 	for (const char *name; processes && (name = g_dir_read_name(processes));)
 		if (g_ascii_isdigit(name[0]))
-			add_process(users, (uint32_t)strtoul(name, NULL, 10), users->bytes_at_start);
+			add_process(users, (uint32_t)strtoul(name, NULL, 10),
+				    users->bytes_at_start);
 }
 
 void vp_io_users_scan(struct vp_io_users *users)
@@ -221,16 +228,6 @@ static void add_processes(const struct vp_io_users *users, const struct node *no
 			add_processes(users, node, below, depth + 1, bytes);
 }
 
-static char *unit_of(const char *process)
-{
-	g_autofree char *text = vp_read_text(process, "cgroup");
-	g_auto(GStrv) parts = g_strsplit_set(text ? text : "", "/\n", -1);
-	for (char **part = parts; *part; part++)
-		if (is_a_unit(*part))
-			return vp_printable(*part, 255);
-	return NULL;
-}
-
 static void describe(const struct vp_io_users *users, struct vp_io_user *user, uint32_t pid)
 {
 	g_autofree char *process = g_strdup_printf("%s/proc/%u", users->root, pid);
@@ -242,7 +239,7 @@ static void describe(const struct vp_io_users *users, struct vp_io_user *user, u
 	forget_program(user);
 	user->pid = pid;
 	user->program = vp_printable(g_strchomp(comm), 32);
-	user->unit = unit_of(process);
+	user->unit = vp_cgroup_unit(process);
 	/* Other programs have a --name too. */
 	if (g_str_has_prefix(comm, "qemu-system") || vp_process_vcpu_count(pid)) {
 		g_auto(GStrv) words = vp_command_line_read(pid);
@@ -259,14 +256,15 @@ static void name_program(const struct vp_io_users *users, struct node *node, dev
 		return;
 	GHashTable *bytes = no_processes();
 	add_processes(users, node, node->user.directory, 0, bytes);
-	GHashTable *earlier = node->process_bytes && node->named_in + 1 == users->scans ? node->process_bytes : users->bytes_at_start;
+	GHashTable *earlier = node->process_bytes && node->named_in + 1 == users->scans
+				      ? node->process_bytes
+				      : users->bytes_at_start;
 	uint64_t most = (growth.of[VP_IO_READ_BYTES] + growth.of[VP_IO_WRITE_BYTES]) / 10;
 	uint32_t busiest = 0;
 	GHashTableIter each;
 	g_hash_table_iter_init(&each, bytes);
 	for (void *pid, *now; g_hash_table_iter_next(&each, &pid, &now);) {
-		const uint64_t *before =
-			earlier ? g_hash_table_lookup(earlier, pid) : NULL;
+		const uint64_t *before = earlier ? g_hash_table_lookup(earlier, pid) : NULL;
 		uint64_t moved = vp_sub_sat(*(uint64_t *)now, before ? *before : 0);
 		if (moved > most && (earlier || g_hash_table_size(bytes) == 1)) {
 			most = moved;

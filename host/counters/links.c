@@ -326,11 +326,13 @@ bool vp_links_get(struct vp_links *links, int index, struct vp_link *out)
 	if (!strcmp(ingress->hook, "clsact") && !ingress->is_a_limit && !egress->is_a_limit) {
 		add_filters(links, index, TC_H_MAKE(TC_H_CLSACT, TC_H_MIN_EGRESS), egress);
 		if (egress->is_a_limit) {
-			strcpy(egress->hook, "clsact");
+			strcpy(egress->hook, "filters");
 			egress->drops += ingress->drops;
 			ingress->drops = 0;
 		}
 	}
+	if (target || !strcmp(ingress->hook, "clsact"))
+		strcpy(ingress->hook, "filters");
 	/* Received packets cannot be queued, so people shape them by a detour through an ifb. */
 	const struct link_entry *detour = entry_of(links, target);
 	if (detour && detour->is_ifb && !ingress->is_a_limit)

@@ -9,9 +9,11 @@
 struct vp_traffic_control {
 	char kind[16];		  /* the qdisc that limits, "police", or else the root qdisc */
 	char device[IF_NAMESIZE]; /* that it is attached to: the link itself, or an ifb */
-	char hook[16];		  /* "root", "ingress" or "clsact", as `tc qdisc del` takes it */
-	bool is_a_limit;	  /* it shapes, polices, delays or loses packets on purpose */
-	uint64_t rate;		  /* in bytes a second, or 0 if it has none that is known */
+	/* "root" or "ingress", as `tc qdisc del` takes it, or "filters" if that qdisc does more
+	 * than limit: it is a clsact, or it redirects packets. */
+	char hook[16];
+	bool is_a_limit; /* it shapes, polices, delays or loses packets on purpose */
+	uint64_t rate;	 /* in bytes a second, or 0 if it has none that is known */
 	uint64_t delay_ns;
 	uint64_t drops, backlog; /* in packets */
 };

@@ -1,6 +1,7 @@
 /* Reads the scheduler's counts of threads other than vCPUs: those that do a VM's I/O, and the
  * host's programs that compete with VMs for the CPUs. */
 #include "host/base/files.h"
+#include "host/counters/cgroup.h"
 #include "host/counters/reader.h"
 
 /* Threads come and go seldom, and finding them takes a file of each. */
@@ -237,17 +238,6 @@ static void check_waiting(struct vp_poll *poll, const struct vp_polled_vm *vm, v
 	*state = g_memdup2(&waited, sizeof(waited));
 }
 
-/* The outermost unit is the one that the system's manager knows. */
-static char *unit_of(const char *process)
-{
-	g_autofree char *cgroups = vp_read_text(process, "cgroup");
-	g_auto(GStrv) parts = g_strsplit_set(cgroups ? cgroups : "", "/\n", -1);
-	for (char **part = parts; *part; part++)
-		if (g_str_has_suffix(*part, ".service") || g_str_has_suffix(*part, ".scope"))
-			return g_strdup(*part);
-	return g_strdup("");
-}
-
 /* A program may keep a thread of that kind that seldom runs, so only a runnable one counts. */
 static const char *real_time_policy(const char *process)
 {
@@ -292,7 +282,7 @@ static void read_busy_processes(struct vp_poll *poll)
 		    listed++ >= MAX_BUSY_PROCESSES)
 			continue;
 		const struct vp_owner owner = VP_OF_TID(0, GPOINTER_TO_UINT(pid));
-		g_autofree char *unit = unit_of(process);
+		g_autofree char *unit = vp_cgroup_unit(process);
 		vp_reading_put_text(poll->reading, owner, VP_COUNTER_PROCESS_UNIT, unit);
 		vp_reading_put_text(poll->reading, owner, VP_COUNTER_PROCESS_POLICY,
 				    real_time_policy(process));

@@ -6,6 +6,8 @@
 #include <libxml/parser.h>
 
 #define REFRESH_NS (30 * VP_SECOND)
+/* Neither a libvirt in a pod nor a VMM is trusted to have a sane number of disks. */
+#define MOST_DISKS 256
 
 struct vp_vm_disks {
 	GPtrArray *disks;
@@ -117,6 +119,7 @@ static void add_from_xml(GPtrArray *disks, const struct vp_polled_vm *vm,
 			 const struct vp_descriptors *open)
 {
 	g_autoptr(GPtrArray) elements = vp_xml_nodes(vm->xml, "/domain/devices/disk[source/@*]");
+	g_ptr_array_set_size(elements, (int)MIN(elements->len, MOST_DISKS));
 	VP_EACH(void, element, elements) {
 		char *name = vp_xml_text(element, "target/@dev");
 		char *path = text_or_null(element, "source/@file | source/@dev");
@@ -141,6 +144,7 @@ static struct vp_vm_disk *disk_named(const GPtrArray *disks, const char *name)
 static void add_from_descriptors(GPtrArray *disks, const struct vp_descriptors *open)
 {
 	g_autoptr(GPtrArray) images = vp_descriptors_images(open);
+	g_ptr_array_set_size(images, (int)MIN(images->len, MOST_DISKS));
 	VP_EACH(const struct vp_open_file, file, images) {
 		const char *name = strrchr(file->path, '/') + 1;
 		name = disk_named(disks, name) ? file->path : name;

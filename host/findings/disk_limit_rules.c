@@ -74,7 +74,7 @@ static void count_spurts(struct usage *usage, const struct vp_figures *f,
 {
 	double in_vmm = vp_known(f->vm, VP_COUNTER_VMM_CPU);
 	VP_EACH(const struct vp_instance, thread, vp_instance_list(f->vm, VP_SCOPE_THREAD))
-		if (!vp_text_equals(thread, VP_COUNTER_THREAD_ROLE, "vhost"))
+		if (strcmp(vp_setting(thread, VP_COUNTER_THREAD_ROLE), "vhost") != 0)
 			in_vmm = fmax(in_vmm, vp_known(thread, VP_COUNTER_THREAD_RUN) +
 						      vp_known(thread, VP_COUNTER_THREAD_WAIT));
 	double explained = fmax(fmax(wait->busy, otherwise), in_vmm) / wait->held;
@@ -95,9 +95,10 @@ static struct vp_amount per_second(const struct vp_instance *instance, enum vp_c
 static GPtrArray *group_of(const struct vp_figures *f, const struct vp_instance *disk)
 {
 	GPtrArray *disks = g_ptr_array_new();
-	const char *group = vp_text_if_any(disk, VP_COUNTER_DISK_GROUP);
+	const char *group = vp_setting(disk, VP_COUNTER_DISK_GROUP);
 	VP_EACH(struct vp_instance, other, vp_instance_list(f->vm, VP_SCOPE_DISK))
-		if (other == disk || (group && vp_text_equals(other, VP_COUNTER_DISK_GROUP, group)))
+		if (other == disk ||
+		    (*group && !strcmp(vp_setting(other, VP_COUNTER_DISK_GROUP), group)))
 			g_ptr_array_add(disks, other);
 	return disks;
 }
@@ -109,16 +110,19 @@ static void add_option(GString *options, enum vp_counter limit, double value)
 }
 
 /* libvirt sets the limits on total, read and write together, and clears those that are left out. A
- * burst cannot stay without its limit. */
+ * burst cannot stay without its limit, nor a length without its burst. */
 static char *options_to_lift(const struct limit *three, const struct limit *lifted)
 {
 	GString *options = g_string_new(NULL);
 	for (const struct limit *limit = three; limit < three + 3; limit++) {
-		enum vp_counter both[] = { limit->most, limit->burst };
-		for (size_t i = 0; i < 2; i++) {
-			double value = vp_instance_last(limit->instance, both[i]);
+		/* The rows of the lengths are in the same order as those of the bursts. */
+		enum vp_counter all[] = { limit->most, limit->burst,
+					  limit->burst - VP_COUNTER_DISK_BURST_BYTES +
+						  VP_COUNTER_DISK_SECONDS_BYTES };
+		for (size_t i = 0; i < VP_COUNT(all); i++) {
+			double value = vp_instance_last(limit->instance, all[i]);
 			if (value > 0)
-				add_option(options, both[i], limit == lifted ? 0 : value);
+				add_option(options, all[i], limit == lifted ? 0 : value);
 		}
 	}
 	return g_string_free(options, FALSE);
@@ -129,8 +133,8 @@ static void report_iotune(struct vp_judging *j, const struct vp_disk_wait *wait,
 {
 	struct vp_vm_finding *finding = vp_found_disk_wait(j, wait, lost);
 	enum vp_counter cited = is_burst ? limit->burst : limit->most;
-	const char *group = vp_text_if_any(wait->disk, VP_COUNTER_DISK_GROUP);
-	bool has_filter = vp_known(wait->disk, VP_COUNTER_DISK_HAS_FILTER) > 0 && group;
+	const char *group = vp_setting(wait->disk, VP_COUNTER_DISK_GROUP);
+	bool has_filter = vp_known(wait->disk, VP_COUNTER_DISK_HAS_FILTER) > 0 && *group;
 	g_autofree char *shared = limit->users->len > 1 || has_filter
 					  ? g_strdup_printf(" for the disks of the group %s", group)
 					  : g_strdup("");
@@ -227,7 +231,7 @@ static void report_io_max(struct vp_judging *j, const struct vp_disk_wait *wait,
 	const char *cgroup = vp_instance_text(limit, VP_COUNTER_LIMIT_CGROUP);
 	const char *name = vp_instance_text(limit, VP_COUNTER_LIMIT_DEVICE);
 	const struct vp_instance *device = vp_instance_find(f->host, VP_SCOPE_HOST_DEVICE, name);
-	const char *number = vp_text_if_any(device, VP_COUNTER_DEVICE_NUMBER);
+	const char *number = vp_setting(device, VP_COUNTER_DEVICE_NUMBER);
 	bool is_version_1 = cgroup && g_str_has_prefix(cgroup, "/sys/fs/cgroup/blkio");
 	struct vp_vm_finding *finding = vp_found_disk_wait(j, wait, lost);
 	g_autofree char *file =
@@ -237,16 +241,16 @@ static void report_io_max(struct vp_judging *j, const struct vp_disk_wait *wait,
 	       io_max[which].key);
 	vp_say(&finding->advice, "raise that limit, or lift it");
 	/* libvirt knows the device by the path with which it was given. */
-	const char *tuned = vp_text_if_any(f->vm, VP_COUNTER_BLKIOTUNE);
+	const char *tuned = vp_setting(f->vm, VP_COUNTER_BLKIOTUNE);
 	const char *path = vp_device_path(finding, device);
-	if (!g_strcmp0(tuned, path) && vp_text_equals(f->vm, VP_COUNTER_IO_CGROUP, cgroup) &&
+	if (!g_strcmp0(tuned, path) && !strcmp(vp_setting(f->vm, VP_COUNTER_IO_CGROUP), cgroup) &&
 	    vp_remedy_virsh(finding, f->vm, "blkiotune", "%s %s,0 --live", io_max[which].option,
 			    path))
 		return;
 	g_autofree char *line = is_version_1
 					? g_strconcat(number, " 0", NULL)
 					: g_strconcat(number, " ", io_max[which].key, "=max", NULL);
-	if (number)
+	if (*number)
 		vp_remedy(finding, "echo %s >%s", vp_shell_word(finding, line),
 			  vp_shell_word(finding, file));
 }
@@ -254,9 +258,9 @@ static void report_io_max(struct vp_judging *j, const struct vp_disk_wait *wait,
 static bool is_below(const struct vp_disk_wait *wait, const struct vp_instance *limit)
 {
 	for (size_t i = 0; i < wait->device_count; i++)
-		if (vp_text_equals(limit, VP_COUNTER_LIMIT_DEVICE,
-				   vp_instance_name(wait->devices[i])))
-			return vp_text_if_any(limit, VP_COUNTER_LIMIT_CGROUP) != NULL;
+		if (!strcmp(vp_setting(limit, VP_COUNTER_LIMIT_DEVICE),
+			    vp_instance_name(wait->devices[i])))
+			return *vp_setting(limit, VP_COUNTER_LIMIT_CGROUP);
 	return false;
 }
 

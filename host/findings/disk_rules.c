@@ -115,11 +115,11 @@ static double time_without_progress(const struct vp_instance *device)
 
 static void advise_on_device(struct vp_vm_finding *finding, const struct vp_instance *device)
 {
-	const char *label = vp_text_if_any(device, VP_COUNTER_DEVICE_LABEL);
+	const char *label = vp_setting(device, VP_COUNTER_DEVICE_LABEL);
 	vp_say(&finding->advice,
 	       "repair that device or move the disk to faster storage; first see %s",
-	       label ? "what it is made of" : "what the kernel says of it");
-	if (label)
+	       *label ? "what it is made of" : "what the kernel says of it");
+	if (*label)
 		vp_remedy(finding, "dmsetup table %s", vp_shell_word(finding, label));
 	else
 		vp_remedy(finding, "dmesg | grep -w %s; lsblk -s -o +MODEL,ROTA,SCHED %s",
@@ -130,24 +130,24 @@ static void advise_on_device(struct vp_vm_finding *finding, const struct vp_inst
 static bool judge_stalled_device(const struct vp_figures *f, struct vp_judging *j,
 				 const struct vp_disk_wait *wait, const struct vp_instance *device)
 {
-	const char *label = vp_text_if_any(device, VP_COUNTER_DEVICE_LABEL);
+	const char *label = vp_setting(device, VP_COUNTER_DEVICE_LABEL);
 	double suspended = vp_known(device, VP_COUNTER_DEVICE_SUSPENDED) * f->window;
 	double stalled = fmax(suspended, time_without_progress(device));
 	/* The requests of a device that is the disk itself can only be the guest's. */
-	bool is_the_disk = device == wait->devices[0] &&
-			   !vp_text_if_any(wait->disk, VP_COUNTER_DISK_FILESYSTEM);
+	bool is_the_disk =
+		device == wait->devices[0] && !*vp_setting(wait->disk, VP_COUNTER_DISK_FILESYSTEM);
 	double lost =
 		is_the_disk || vp_own_load(f, device) > 0 ? stalled : fmin(stalled, wait->held);
 	if (lost < fmax(VP_HELD_UP * f->window, VP_SECOND))
 		return false;
 	struct vp_vm_finding *finding = vp_found_disk_wait(j, wait, lost);
-	if (suspended >= stalled / 2 && label) {
+	if (suspended >= stalled / 2 && *label) {
 		vp_say(&finding->cause, "the host's device %s is suspended", label);
 		vp_say(&finding->advice, "resume it");
 		vp_remedy(finding, "dmsetup resume %s", vp_shell_word(finding, label));
 	} else {
 		vp_say(&finding->cause, "the host's device %s completes none of its requests",
-		       label ? label : vp_instance_name(device));
+		       *label ? label : vp_instance_name(device));
 		advise_on_device(finding, device);
 	}
 	return true;
@@ -157,10 +157,10 @@ static bool judge_stall(const struct vp_figures *f, struct vp_judging *j,
 			const struct vp_disk_wait *wait)
 {
 	double stuck = vp_known(wait->disk, VP_COUNTER_DISK_STUCK);
-	const char *function = vp_text_if_any(wait->disk, VP_COUNTER_DISK_STUCK_IN);
-	const char *mount = vp_text_if_any(wait->disk, VP_COUNTER_DISK_MOUNT);
+	const char *function = vp_setting(wait->disk, VP_COUNTER_DISK_STUCK_IN);
+	const char *mount = vp_setting(wait->disk, VP_COUNTER_DISK_MOUNT);
 	bool is_stuck = stuck >= VP_HELD_UP * f->window;
-	if (is_stuck && mount && vp_waits_for_thaw(function)) {
+	if (is_stuck && *mount && vp_waits_for_thaw(function)) {
 		struct vp_vm_finding *finding = vp_found_disk_wait(j, wait, stuck);
 		vp_say(&finding->cause, "the host's filesystem %s is frozen", mount);
 		vp_say(&finding->advice, "thaw it");
@@ -174,14 +174,14 @@ static bool judge_stall(const struct vp_figures *f, struct vp_judging *j,
 	if (!is_stuck || wait->busy > stuck / 2 || (isnan(wait->busy) && stuck < 0.6 * f->window))
 		return false;
 	struct vp_vm_finding *finding = vp_found_disk_wait(j, wait, stuck);
-	const char *remote = vp_text_if_any(wait->disk, VP_COUNTER_DISK_REMOTE);
-	const char *source = vp_text_if_any(wait->disk, VP_COUNTER_DISK_SOURCE);
-	vp_say(&finding->cause, "its VMM hangs in %s%s on %s", function ? function : "a request",
-	       function ? "()" : "", source ? source : wait->name);
+	const char *remote = vp_setting(wait->disk, VP_COUNTER_DISK_REMOTE);
+	const char *source = vp_setting(wait->disk, VP_COUNTER_DISK_SOURCE);
+	vp_say(&finding->cause, "its VMM hangs in %s%s on %s", *function ? function : "a request",
+	       *function ? "()" : "", *source ? source : wait->name);
 	vp_say(&finding->advice, "check %s",
-	       remote ? "the server and the way to it" : "that storage");
+	       *remote ? "the server and the way to it" : "that storage");
 	vp_remedy(finding, "findmnt %s; dmesg | tail",
-		  vp_shell_word(finding, mount ? mount : "/dev"));
+		  vp_shell_word(finding, *mount ? mount : "/dev"));
 	return true;
 }
 
@@ -189,10 +189,10 @@ static bool judge_stall(const struct vp_figures *f, struct vp_judging *j,
  * behalf. So a cgroup that contains the VM is another user only if a program of it is named. */
 static bool is_another_user(const struct vp_figures *f, const struct vp_instance *user)
 {
-	const char *own = vp_text_if_any(f->vm, VP_COUNTER_IO_CGROUP);
-	const char *its = vp_text_if_any(user, VP_COUNTER_USER_CGROUP);
+	const char *own = vp_setting(f->vm, VP_COUNTER_IO_CGROUP);
+	const char *its = vp_setting(user, VP_COUNTER_USER_CGROUP);
 	double pid = vp_instance_last(user, VP_COUNTER_USER_PID);
-	if (!own || !its || pid == vp_instance_last(f->vm, VP_COUNTER_IO_PID))
+	if (!*own || !*its || pid == g_ascii_strtod(vp_instance_name(f->vm), NULL))
 		return false;
 	bool contains =
 		g_str_has_prefix(own, its) && (!own[strlen(its)] || own[strlen(its)] == '/');
@@ -201,17 +201,32 @@ static bool is_another_user(const struct vp_figures *f, const struct vp_instance
 
 static char *name_of_user(const struct vp_instance *user)
 {
-	const char *vm = vp_text_if_any(user, VP_COUNTER_USER_VM);
-	const char *program = vp_text_if_any(user, VP_COUNTER_USER_PROGRAM);
-	const char *unit = vp_text_if_any(user, VP_COUNTER_USER_UNIT);
-	if (vm)
+	const char *vm = vp_setting(user, VP_COUNTER_USER_VM);
+	const char *program = vp_setting(user, VP_COUNTER_USER_PROGRAM);
+	const char *unit = vp_setting(user, VP_COUNTER_USER_UNIT);
+	if (*vm)
 		return g_strconcat("the VM ", vm, NULL);
-	if (!program)
+	if (!*program)
 		return g_strconcat("the cgroup ", vp_instance_text(user, VP_COUNTER_USER_CGROUP),
 				   NULL);
 	return g_strdup_printf("%s (pid %.0f%s%s)", program,
-			       vp_instance_last(user, VP_COUNTER_USER_PID), unit ? " in " : "",
-			       unit ? unit : "");
+			       vp_instance_last(user, VP_COUNTER_USER_PID), *unit ? " in " : "",
+			       unit);
+}
+
+/* A limit on one of these would slow other VMs, or the host's management. */
+static bool is_infrastructure(const char *name)
+{
+	static const char *const patterns[] = {
+		"ceph*",     "gluster*", "nfs*",      "rpc*",	       "ganesha*",   "smb*",
+		"drbd*",     "linstor*", "tgt*",      "iscsi*",	       "multipath*", "ovs*",
+		"libvirt*",  "virt*d*",	 "qemu-nbd*", "qemu-storage*", "nbd*",	     "etcd*",
+		"corosync*", "pve*",	 "kubelet*",  "containerd*",   "systemd*",   "init.scope"
+	};
+	for (size_t i = 0; name && i < VP_COUNT(patterns); i++)
+		if (g_pattern_match_simple(patterns[i], name))
+			return true;
+	return false;
 }
 
 /* A limit on bytes slows requests of any size alike, as long as that size stays. */
@@ -222,17 +237,23 @@ static void limit_user(const struct vp_figures *f, struct vp_vm_finding *finding
 	double pid = vp_instance_last(user, VP_COUNTER_USER_PID);
 	const char *path = vp_device_path(finding, device);
 	const char *cgroup = vp_instance_text(user, VP_COUNTER_USER_CGROUP);
-	const char *unit = vp_text_if_any(user, VP_COUNTER_USER_UNIT);
-	if (!unit && (g_str_has_suffix(cgroup, ".service") || g_str_has_suffix(cgroup, ".scope")))
+	const char *unit = vp_setting(user, VP_COUNTER_USER_UNIT);
+	if (!*unit && (g_str_has_suffix(cgroup, ".service") || g_str_has_suffix(cgroup, ".scope")))
 		unit = strrchr(cgroup, '/') + 1;
+	if (is_infrastructure(unit) ||
+	    is_infrastructure(vp_setting(user, VP_COUNTER_USER_PROGRAM))) {
+		vp_say(&finding->advice,
+		       "others depend on that service, so move one of the two to another device");
+		return;
+	}
 	vp_say(&finding->advice, "limit that I/O, or move one of the two to another device");
-	if (vp_text_if_any(user, VP_COUNTER_USER_VM) && pid > 0 &&
+	if (*vp_setting(user, VP_COUNTER_USER_VM) && pid > 0 &&
 	    vp_remedy_virsh(
 		    finding, vp_rollup_get(f->rollup, (uint32_t)pid), "blkiotune",
 		    "--device-read-bytes-sec %s,%.0f --device-write-bytes-sec %s,%.0f --live", path,
 		    bytes, path, bytes))
 		return;
-	if (unit)
+	if (*unit)
 		vp_remedy(finding,
 			  "systemctl set-property --runtime %s IOReadBandwidthMax=%s\\ %.0f "
 			  "IOWriteBandwidthMax=%s\\ %.0f",
@@ -265,7 +286,8 @@ static bool judge_neighbours(const struct vp_figures *f, struct vp_judging *j,
 		double total = vp_io_load(vp_known(user, VP_COUNTER_USER_REQUESTS),
 					  vp_known(user, VP_COUNTER_USER_BYTES));
 		if (total <= 0 ||
-		    !vp_text_equals(user, VP_COUNTER_USER_DEVICE, vp_instance_name(device)) ||
+		    strcmp(vp_setting(user, VP_COUNTER_USER_DEVICE), vp_instance_name(device)) !=
+			    0 ||
 		    !is_another_user(f, user))
 			continue;
 		others += total;
@@ -308,8 +330,8 @@ static bool is_too_slow(double busy, double requests, double bytes, double laten
  */
 static double latency_of_idle_parts(const struct vp_figures *f, const struct vp_instance *device)
 {
-	const char *text = vp_text_if_any(device, VP_COUNTER_DEVICE_BELOW);
-	if (!text || !vp_text_equals(device, VP_COUNTER_DEVICE_KIND, "dm"))
+	const char *text = vp_setting(device, VP_COUNTER_DEVICE_BELOW);
+	if (!*text || strcmp(vp_setting(device, VP_COUNTER_DEVICE_KIND), "dm") != 0)
 		return NAN;
 	g_auto(GStrv) names = g_strsplit(text, " ", -1);
 	double latency = 0;
@@ -324,24 +346,31 @@ static double latency_of_idle_parts(const struct vp_figures *f, const struct vp_
 	return latency;
 }
 
+static double healthy_request_ns(const struct vp_instance *device)
+{
+	const char *kind = vp_setting(device, VP_COUNTER_DEVICE_KIND);
+	if (!strcmp(kind, "network") || !strcmp(kind, "virtual"))
+		return NETWORK_NS;
+	return strcmp(kind, "rotating") ? SOLID_NS : ROTATING_NS;
+}
+
 static bool judge_slow_device(const struct vp_figures *f, struct vp_judging *j,
 			      const struct vp_disk_wait *wait, const struct vp_instance *device)
 {
-	double busy = vp_known(device, VP_COUNTER_DEVICE_BUSY), request_ns = SOLID_NS;
+	double busy = vp_known(device, VP_COUNTER_DEVICE_BUSY), request_ns = 0;
 	double latency = vp_instance_value(device, VP_COUNTER_DEVICE_LATENCY);
 	double requests = vp_instance_value(device, VP_COUNTER_DEVICE_REQUESTS);
 	double below = latency_of_idle_parts(f, device);
 	for (size_t i = 0; i < wait->device_count; i++)
-		if (vp_text_equals(wait->devices[i], VP_COUNTER_DEVICE_KIND, "rotating"))
-			request_ns = ROTATING_NS;
+		request_ns = fmax(request_ns, healthy_request_ns(wait->devices[i]));
 	bool adds_time = latency > 4 * below && latency - below > VP_MS;
 	if (busy < 0.6 * wait->held ||
 	    !(adds_time || is_too_slow(busy, requests, vp_known(device, VP_COUNTER_DEVICE_BYTES),
 				       latency, request_ns)))
 		return false;
 	struct vp_vm_finding *finding = vp_found_disk_wait(j, wait, fmin(busy, wait->held));
-	const char *label = vp_text_if_any(device, VP_COUNTER_DEVICE_LABEL);
-	const char *name = label ? label : vp_instance_name(device);
+	const char *label = vp_setting(device, VP_COUNTER_DEVICE_LABEL);
+	const char *name = *label ? label : vp_instance_name(device);
 	if (adds_time)
 		vp_say(&finding->cause,
 		       "the host's device %s takes %s for a request, and %s below it only %s", name,
@@ -381,19 +410,19 @@ static bool judge_network_storage(struct vp_judging *j, const struct vp_disk_wai
 				  const char *remote)
 {
 	const struct vp_instance *disk = wait->disk;
-	const char *mount = vp_text_if_any(disk, VP_COUNTER_DISK_MOUNT);
-	const char *source = vp_text_if_any(disk, VP_COUNTER_DISK_SOURCE);
+	const char *mount = vp_setting(disk, VP_COUNTER_DISK_MOUNT);
+	const char *source = vp_setting(disk, VP_COUNTER_DISK_SOURCE);
 	if (!is_too_slow(wait->held, vp_instance_value(disk, VP_COUNTER_DISK_REQUESTS),
 			 vp_known(disk, VP_COUNTER_DISK_BYTES),
 			 vp_instance_value(disk, VP_COUNTER_DISK_LATENCY), NETWORK_NS))
 		return false;
 	struct vp_vm_finding *finding = vp_found_disk_wait(j, wait, wait->held);
 	vp_say(&finding->cause, "its %s storage%s%s serves only %s requests a second", remote,
-	       source ? " " : "", source ? source : "",
+	       *source ? " " : "", source,
 	       vp_amount(VP_AS_COUNT, vp_instance_rate(disk, VP_COUNTER_DISK_REQUESTS)).text);
 	vp_say(&finding->advice,
 	       "check the server and the way to it, whose times are unknown here");
-	if (mount)
+	if (*mount)
 		vp_remedy(finding, "findmnt %s", vp_shell_word(finding, mount));
 	else
 		vp_remedy_virsh(finding, j->figures->vm, "dumpxml",
@@ -407,16 +436,16 @@ void vp_judge_disk_latency(const struct vp_figures *f, struct vp_judging *j)
 {
 	VP_EACH(const struct vp_instance, disk, vp_instance_list(f->vm, VP_SCOPE_DISK)) {
 		struct vp_disk_wait wait = vp_disk_wait_of(f, disk);
-		const char *remote = vp_text_if_any(disk, VP_COUNTER_DISK_REMOTE);
-		if (remote)
+		const char *remote = vp_setting(disk, VP_COUNTER_DISK_REMOTE);
+		if (*remote)
 			vp_unexamined(j, "%s lies on %s storage, whose own times are unknown",
 				      wait.name, remote);
-		else if (isnan(wait.busy) && vp_text_if_any(disk, VP_COUNTER_DISK_SOURCE) &&
-			 !vp_text_equals(disk, VP_COUNTER_DISK_FILESYSTEM, "tmpfs"))
+		else if (isnan(wait.busy) && *vp_setting(disk, VP_COUNTER_DISK_SOURCE) &&
+			 strcmp(vp_setting(disk, VP_COUNTER_DISK_FILESYSTEM), "tmpfs") != 0)
 			vp_unexamined(j, "no device with statistics is found below %s", wait.name);
 		if (judge_stall(f, j, &wait) || !is_held_up(f, &wait) ||
 		    judge_devices(f, j, &wait) ||
-		    (remote && judge_network_storage(j, &wait, remote)))
+		    (*remote && judge_network_storage(j, &wait, remote)))
 			continue;
 		if (wait.held >= f->window / 2)
 			vp_bound_by(j, wait.held / f->window, "its disk %s", wait.name);

@@ -54,8 +54,8 @@ double vp_own_load(const struct vp_figures *f, const struct vp_instance *device)
 static const struct vp_instance *top_device(const struct vp_figures *f,
 					    const struct vp_instance *disk)
 {
-	const char *text = vp_text_if_any(disk, VP_COUNTER_DISK_DEVICES);
-	g_autofree char *name = text ? g_strndup(text, strcspn(text, " ")) : NULL;
+	const char *text = vp_setting(disk, VP_COUNTER_DISK_DEVICES);
+	g_autofree char *name = *text ? g_strndup(text, strcspn(text, " ")) : NULL;
 	return name ? vp_instance_find(f->host, VP_SCOPE_HOST_DEVICE, name) : NULL;
 }
 
@@ -147,9 +147,9 @@ struct vp_vm_finding *vp_found_disk_wait(struct vp_judging *j, const struct vp_d
 
 const char *vp_device_path(struct vp_vm_finding *finding, const struct vp_instance *device)
 {
-	const char *label = vp_text_if_any(device, VP_COUNTER_DEVICE_LABEL);
-	g_autofree char *path = label ? g_strconcat("/dev/mapper/", label, NULL)
-				      : g_strconcat("/dev/", vp_instance_name(device), NULL);
+	const char *label = vp_setting(device, VP_COUNTER_DEVICE_LABEL);
+	g_autofree char *path = *label ? g_strconcat("/dev/mapper/", label, NULL)
+				       : g_strconcat("/dev/", vp_instance_name(device), NULL);
 	/* sysfs writes the slash of a name such as cciss/c0d0 as an exclamation mark. */
-	return vp_shell_word(finding, label ? path : g_strdelimit(path, "!", '/'));
+	return vp_shell_word(finding, *label ? path : g_strdelimit(path, "!", '/'));
 }

@@ -25,21 +25,6 @@ static inline double vp_idle_time(const struct vp_figures *f)
 	return fmax(all - f->demand + fmax(f->polling, 0) + fmax(f->idle_in_guest, 0), 0);
 }
 
-/* Returns whether a counter's text is that one. */
-static inline bool vp_text_equals(const struct vp_instance *instance, enum vp_counter counter,
-				  const char *text)
-{
-	return !g_strcmp0(vp_instance_text(instance, counter), text);
-}
-
-/* Returns a counter's text, or NULL if it is unknown or empty. */
-static inline const char *vp_text_if_any(const struct vp_instance *instance,
-					 enum vp_counter counter)
-{
-	const char *text = vp_instance_text(instance, counter);
-	return text && *text ? text : NULL;
-}
-
 #define VP_MOST_DEVICES 64
 
 /* How a VM fares with one disk. The times are of the wall clock. */

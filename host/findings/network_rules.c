@@ -89,11 +89,16 @@ static void remove_qdisc(const struct vp_figures *f, struct vp_vm_finding *findi
 	g_autofree char *prefix = entering(f);
 	if (g_strv_length(words) != 2)
 		return;
-	/* A clsact may carry a firewall too, so it is left to the reader which filter goes. */
-	vp_remedy(finding,
-		  strcmp(words[1], "clsact") ? "%stc qdisc del dev %s %s"
-					     : "%stc -s filter show dev %s ingress # of %s",
-		  prefix, vp_shell_word(finding, words[0]), vp_shell_word(finding, words[1]));
+	const char *device = vp_shell_word(finding, words[0]);
+	/* Other filters there may be a firewall or the VM's only link, so the user has to choose.
+	 */
+	if (!strcmp(words[1], "filters"))
+		vp_remedy(finding,
+			  "for hook in ingress egress; do %stc -s filter show dev %s $hook; done",
+			  prefix, device);
+	else
+		vp_remedy(finding, "%stc qdisc del dev %s %s", prefix, device,
+			  vp_shell_word(finding, words[1]));
 }
 
 static void explain_limit(const struct vp_figures *f, struct vp_vm_finding *finding,
@@ -101,14 +106,14 @@ static void explain_limit(const struct vp_figures *f, struct vp_vm_finding *find
 {
 	const char *name = vp_instance_name(interface);
 	const char *limiter = vp_instance_text(interface, OF(direction, LIMITER));
-	const char *qdisc = vp_text_if_any(interface, OF(direction, QDISC));
+	const char *qdisc = vp_setting(interface, OF(direction, QDISC));
 	double rate = vp_instance_last(interface, OF(direction, LIMIT));
 	double delay = vp_instance_last(interface, OF(direction, DELAY));
-	bool is_libvirts = vp_text_if_any(interface, OF(direction, TUNED)) &&
+	bool is_libvirts = *vp_setting(interface, OF(direction, TUNED)) &&
 			   (!strcmp(limiter, "htb") || !strcmp(limiter, "police"));
 	g_autofree char *setting =
 		is_libvirts ? g_strdup_printf("libvirt's %s bandwidth", direction->option)
-			    : g_strdup_printf("tc's %s on %s", limiter, qdisc ? qdisc : name);
+			    : g_strdup_printf("tc's %s on %s", limiter, *qdisc ? qdisc : name);
 	if (rate > 0)
 		vp_say(&finding->cause, "%s allows %s/s", setting,
 		       vp_amount(VP_AS_BYTES, rate).text);
@@ -128,7 +133,7 @@ static void explain_limit(const struct vp_figures *f, struct vp_vm_finding *find
 static void judge_limit(const struct vp_figures *f, struct vp_judging *j,
 			const struct vp_instance *interface, const struct direction *direction)
 {
-	if (!vp_text_if_any(interface, OF(direction, LIMITER)))
+	if (!*vp_setting(interface, OF(direction, LIMITER)))
 		return;
 	double delay = vp_known(interface, OF(direction, DELAY));
 	double queued = vp_known(interface, OF(direction, QUEUED)) * f->window;
@@ -209,9 +214,9 @@ static void judge_qdisc_drops(const struct vp_figures *f, struct vp_judging *j,
 			      const struct vp_instance *interface,
 			      const struct direction *direction)
 {
-	const char *qdisc = vp_text_if_any(interface, OF(direction, QDISC));
-	if (!qdisc || !g_str_has_suffix(qdisc, " root") || !is_in_use(interface) ||
-	    vp_text_if_any(interface, OF(direction, LIMITER)))
+	const char *qdisc = vp_setting(interface, OF(direction, QDISC));
+	if (!*qdisc || !g_str_has_suffix(qdisc, " root") || !is_in_use(interface) ||
+	    *vp_setting(interface, OF(direction, LIMITER)))
 		return;
 	double lost = time_with_drops(interface, direction, OF(direction, QDISC_DROPS));
 	if (lost < VP_HELD_UP * f->window)
@@ -239,7 +244,7 @@ static const struct vp_instance *busiest(const struct vp_figures *f, enum vp_sco
 {
 	const struct vp_instance *found = NULL;
 	VP_EACH(const struct vp_instance, instance, vp_instance_list(f->vm, scope))
-		if ((!role || vp_text_equals(instance, VP_COUNTER_THREAD_ROLE, role)) &&
+		if ((!role || !strcmp(vp_setting(instance, VP_COUNTER_THREAD_ROLE), role)) &&
 		    vp_known(instance, by) > vp_known(found, by))
 			found = instance;
 	return found;
@@ -249,11 +254,11 @@ static const struct vp_instance *busiest(const struct vp_figures *f, enum vp_sco
 static void redefine(const struct vp_figures *f, struct vp_vm_finding *finding,
 		     const struct vp_instance *interface, const char *advice)
 {
-	const char *mac = vp_text_if_any(interface, VP_COUNTER_NET_MAC);
+	const char *mac = vp_setting(interface, VP_COUNTER_NET_MAC);
 	double queues = fmin(vp_known(f->vm, VP_COUNTER_VCPUS), 8);
 	vp_say(&finding->instance, "%s", vp_instance_name(interface));
 	vp_say(&finding->advice, "%s, and restart the VM", advice);
-	if (mac)
+	if (*mac)
 		vp_remedy_virt_xml(
 			finding, f->vm,
 			"--edit mac=%s --network model=virtio,driver.name=vhost,driver.queues=%.0f",
@@ -264,12 +269,15 @@ static void redefine(const struct vp_figures *f, struct vp_vm_finding *finding,
 static bool judge_emulated_nic(const struct vp_figures *f, struct vp_judging *j,
 			       const struct vp_instance *interface, double main_loop)
 {
-	const char *model = vp_text_if_any(interface, VP_COUNTER_NET_MODEL);
+	const char *model = vp_setting(interface, VP_COUNTER_NET_MODEL);
 	double packets = vp_known(interface, VP_COUNTER_NET_PACKETS);
-	/* Without hardware to ask, a packet takes a few exits. Many more are for something else. */
-	bool exits_are_its = f->device_exits <= 30 * packets;
-	double cost = main_loop + (exits_are_its ? fmax(f->on_host, 0) : 0);
-	if (!model || g_str_has_prefix(model, "virtio") || cost < VP_HELD_UP * f->window)
+	/* A packet takes a few exits and little of the main loop. What exceeds that is not the
+	 * NIC's. */
+	double exits = fmin(fmax(f->device_exits, 0), 30 * packets);
+	double on_exits = f->exits > 0 ? fmax(f->on_host, 0) * fmin(exits / f->exits, 1) : 0;
+	double cost = fmin(main_loop, packets * VP_MS) + on_exits;
+	if (!*model || g_str_has_prefix(model, "virtio") || cost < VP_HELD_UP * f->window ||
+	    !vp_stands_out(f, cost, f->running + main_loop))
 		return false;
 	struct vp_vm_finding *finding = vp_found(
 		j, cost, "costs the host %.0f%% of a CPU for %s packets a second on %s",
@@ -286,7 +294,7 @@ void vp_judge_network_queue(const struct vp_figures *f, struct vp_judging *j)
 	const struct vp_instance *interface =
 		busiest(f, VP_SCOPE_INTERFACE, VP_COUNTER_NET_PACKETS, NULL);
 	double packets = vp_known(interface, VP_COUNTER_NET_PACKETS);
-	bool has_vhost = vp_text_equals(interface, VP_COUNTER_NET_BACKEND, "vhost");
+	bool has_vhost = !strcmp(vp_setting(interface, VP_COUNTER_NET_BACKEND), "vhost");
 	/* The main loop serves disks too, and a request costs it more than a packet does. */
 	if (packets < 100 * f->window / VP_SECOND ||
 	    (!has_vhost && packets < 4 * vp_known(f->vm, VP_COUNTER_DISK_REQUESTS)))
@@ -305,7 +313,7 @@ void vp_judge_network_queue(const struct vp_figures *f, struct vp_judging *j)
 	bool needs_queues = vcpus > 1 && vp_instance_last(interface, VP_COUNTER_NET_QUEUES) < 2 &&
 			    vp_known(interface, VP_COUNTER_NET_BYTES) < 4096 * packets &&
 			    vp_idle_time(f) >= 0.3 * vcpus * f->window;
-	bool lacks_vhost = vp_text_equals(interface, VP_COUNTER_NET_BACKEND, "vmm");
+	bool lacks_vhost = !strcmp(vp_setting(interface, VP_COUNTER_NET_BACKEND), "vmm");
 	if (!is_saturated || !(lacks_vhost || (has_vhost && needs_queues))) {
 		if (wanted >= f->window / 2)
 			vp_bound_by(j, fmin(wanted / f->window, 1), "its network on %s", name);

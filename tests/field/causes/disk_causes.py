@@ -92,7 +92,8 @@ CAUSES = {
     "healthy-streaming": healthy("write", "1M", 16),
     "disk_limit-iops": iotune("--total-iops-sec 8", "total_iops_sec"),
     "disk_limit-bytes-with-bursts": iotune(
-        "--write-bytes-sec 50000 --write-bytes-sec-max 80000 --read-bytes-sec 90000000", "write_bytes_sec"
+        "--write-bytes-sec 50000 --write-bytes-sec-max 80000 --write-bytes-sec-max-length 2 --read-bytes-sec 90000000",
+        "write_bytes_sec",
     ),
     "disk_limit-blkiotune": Cause(
         "disk_limit",

@@ -101,6 +101,12 @@ static void a_real_tap_shows_its_queues_drops_and_limits(void **state)
 	link = after_sending(links, 0);
 	assert_string_equal(link.sent.control.kind, "htb");
 	assert_int_equal(link.sent.control.rate, 5000000000);
+	run("tc qdisc add dev tap0 ingress");
+	link = after_sending(links, 0);
+	assert_string_equal(link.received.control.hook, "ingress");
+	run("tc filter add dev tap0 ingress u32 match u8 0 0 action mirred egress redirect dev lo");
+	link = after_sending(links, 0);
+	assert_string_equal(link.received.control.hook, "filters");
 	assert_false(vp_links_get(links, 999, &link));
 	vp_links_free(links);
 }

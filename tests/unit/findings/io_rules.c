@@ -29,7 +29,6 @@ static struct vp_instance *writing(struct subject *s, const char *name, double r
 	SET(disk, DISK_WRITE_NS, requests * latency);
 	SAY(disk, DISK_DEVICES, "sda");
 	SAY(s->vm, IO_CGROUP, SCOPE);
-	SET(s->vm, IO_PID, JUDGED_PID);
 	return disk;
 }
 
@@ -58,7 +57,8 @@ static void working_any_healthy_disk_flat_out_is_no_finding(void **state)
 		{ "solid-state", 300000, 4096, 0.4 * MS }, { "solid-state", 2000, MIB, 64 * MS },
 		{ "solid-state", 200, 4096, 5 * MS },	   { "rotating", 150, 4096, 210 * MS },
 		{ "rotating", 60, 4096, 16 * MS },	   { "rotating", 25, 4 * MIB, 640 * MS },
-		{ "virtual", 800, 4096, 40 * MS },
+		{ "virtual", 800, 4096, 40 * MS },	   { "virtual", 100, 4096, 10 * MS },
+		{ "network", 100, 4096, 10 * MS },
 	};
 	for (size_t i = 0; i < VP_COUNT(loads); i++) {
 		SUBJECT(s, 0.2);
@@ -85,6 +85,8 @@ static void a_limit_counts_only_if_it_is_reached_and_waited_for(void **state)
 		     "virsh .*"
 		     "blkdeviotune web vda --read-iops-sec 7 --write-iops-sec 0 "
 		     "--write-iops-sec-max 0 --live");
+	SET(disk, DISK_SECONDS_WRITE_IOPS, 60);
+	expect(&s.f, ".* --write-iops-sec-max 0 --write-iops-sec-max-length 0 --live");
 	writing(&s, "vda", 500, 4096, 40 * MS);
 	expect(&s.f, "disk_limit: .*500 IOPS \\(write_iops_sec_max\\).*");
 	writing(&s, "vda", 250, 4096, 40 * MS);
@@ -209,6 +211,9 @@ static void a_neighbour_is_blamed_and_a_journal_is_not(void **state)
 	expect(&s.f, "disk_latency: .*tar \\(pid 7 in backup.service\\) keeps .* \\$ systemctl "
 		     "set-property "
 		     "--runtime backup.service IOReadBandwidthMax=/dev/sda\\\\ 60000000 .*");
+	SAY(user, USER_UNIT, "ceph-osd@3.service");
+	expect(&s.f, "disk_latency: .*so move one of the two to another device");
+	SAY(user, USER_UNIT, "machine-db.scope");
 	SAY(user, USER_VM, "db");
 	SAY(vp_rollup_get(s.f.rollup, 7), DOMAIN, "db");
 	SAY(vp_rollup_get(s.f.rollup, 7), URI, "qemu:///system");
@@ -262,6 +267,8 @@ static void a_policer_counts_by_its_drops(void **state)
 	expect(&s.f,
 	       "network_limit: web loses 50% of the packets that it sends on vnet0; tc's police .*"
 	       "\\$ tc qdisc del dev vnet0 ingress");
+	SAY(interface, NET_TX_QDISC, "vnet0 filters");
+	expect(&s.f, "network_limit: .*tc -s filter show dev vnet0.*");
 	SAY(interface, NET_TX_TUNED, "128");
 	expect(&s.f,
 	       "network_limit: .*libvirt's outbound .*domiftune web vnet0 --outbound 0 --live");
@@ -328,6 +335,12 @@ static void a_saturated_thread_is_a_finding_only_if_a_setting_explains_it(void *
 	expect(&s.f, "");
 	SAY(interface, NET_MODEL, "e1000");
 	expect(&s.f, "network_queue: .*the model e1000.*");
+	/* A trickle of packets explains neither that main loop nor the exits for other things. */
+	SAY(talking(&s, 60, 60, 200), NET_MODEL, "e1000");
+	s.f.on_host = 0.35 * SECOND;
+	s.f.exits = 4000;
+	s.f.device_exits = 300;
+	expect(&s.f, "");
 }
 
 RUN_TESTS(cmocka_unit_test(working_any_healthy_disk_flat_out_is_no_finding),
