@@ -42,13 +42,14 @@ static size_t add_nodes(const char *line, uint64_t bytes[MAX_NODES])
 	return count;
 }
 
-static void read_nodes(struct vp_poll *poll, const struct vp_polled_vm *vm)
+/* Returns whether the host has several nodes. */
+static bool read_nodes(struct vp_poll *poll, const struct vp_polled_vm *vm)
 {
 	uint64_t bytes[MAX_NODES] = { 0 }, total = 0, resident = 0, huge = 0;
 	g_autofree char *stat = vp_read_text(vm->cgroup, "memory.numa_stat");
 	size_t count = stat ? add_nodes(stat, bytes) : 0;
 	if (count < 2)
-		return;
+		return false;
 	add_nodes(strstr(stat, "\nshmem "), bytes);
 	g_autoptr(GPtrArray) sizes = vp_list_matching(vm->cgroup, "hugetlb.*B.numa_stat");
 	VP_EACH(const char, path, sizes) {
@@ -67,7 +68,7 @@ static void read_nodes(struct vp_poll *poll, const struct vp_polled_vm *vm)
 	if (total < own / 2 || total > own + own / 4) {
 		vp_poll_unread(poll, vm->pid, VP_AREA_MEMORY,
 			       "its cgroup does not say on which NUMA nodes its RAM lies");
-		return;
+		return true;
 	}
 	for (size_t node = 0; node < count; node++) {
 		char name[24];
@@ -75,36 +76,69 @@ static void read_nodes(struct vp_poll *poll, const struct vp_polled_vm *vm)
 		vp_reading_put(poll->reading, VP_OF_NAME(vm->pid, name), VP_COUNTER_NODE_BYTES,
 			       bytes[node]);
 	}
+	return true;
+}
+
+/* The scheduler keeps a count that decays, so it is a level. */
+static void read_numa_faults(struct vp_poll *poll, const struct vp_polled_vm *vm)
+{
+	uint64_t faults = 0;
+	for (guint i = 0; i < vm->vcpu_tids->len; i++) {
+		g_autofree char *name =
+			g_strdup_printf("task/%u/sched", g_array_index(vm->vcpu_tids, uint32_t, i));
+		g_autofree char *text = vp_read_text(vm->proc, name);
+		const char *line = text ? strstr(text, "\ntotal_numa_faults") : NULL;
+		if (!line || !strchr(line, ':'))
+			return;
+		faults += g_ascii_strtoull(strchr(line, ':') + 1, NULL, 10);
+	}
+	vp_reading_put(poll->reading, VP_OF_VM(vm->pid), VP_COUNTER_NUMA_FAULTS, faults);
+}
+
+static bool read_number(const char *cgroup, const char *file, uint64_t *out)
+{
+	g_autofree char *text = vp_read_text(cgroup, file);
+	return vp_text_number(text, NULL, out);
 }
 
 static void read_limit(struct vp_poll *poll, const struct vp_polled_vm *vm)
 {
 	static const char *const files[] = { "memory.max", "memory.high" };
-	uint64_t lowest = UINT64_MAX, limit;
+	uint64_t nearest = 0, its_use = 0, limit, used;
 	g_autofree char *found = NULL, *cgroup = g_strdup(vm->cgroup);
 	for (char *end = strchr(cgroup, '\0'); end && end > cgroup; end = strrchr(cgroup, '/')) {
 		*end = '\0';
 		for (size_t i = 0; i < VP_COUNT(files); i++) {
-			g_autofree char *text = vp_read_text(cgroup, files[i]);
-			if (!vp_text_number(text, NULL, &limit) || limit >= lowest)
+			if (!read_number(cgroup, files[i], &limit) ||
+			    !read_number(cgroup, "memory.current", &used) ||
+			    (found && vp_sub_sat(limit, used) >= vp_sub_sat(nearest, its_use)))
 				continue;
-			lowest = limit;
+			nearest = limit;
+			its_use = used;
 			g_free(found);
 			found = g_build_filename(cgroup, files[i], NULL);
 		}
 	}
 	vp_reading_put_text(poll->reading, VP_OF_VM(vm->pid), VP_COUNTER_MEMORY_LIMIT_FILE,
 			    found ? found : "");
-	if (found)
-		vp_reading_put(poll->reading, VP_OF_VM(vm->pid), VP_COUNTER_MEMORY_MAX, lowest);
+	if (!found)
+		return;
+	vp_reading_put(poll->reading, VP_OF_VM(vm->pid), VP_COUNTER_MEMORY_MAX, nearest);
+	vp_reading_put(poll->reading, VP_OF_VM(vm->pid), VP_COUNTER_MEMORY_USED, its_use);
 }
 
 static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **state)
 {
 	(void)state;
-	if (!vm->cgroup)
+	uint64_t used;
+	if (!vm->cgroup || !read_number(vm->cgroup, "memory.current", &used)) {
+		vp_poll_unread(poll, vm->pid, VP_AREA_MEMORY,
+			       "it has no memory cgroup of version 2, which tells its limit and "
+			       "its NUMA nodes");
 		return;
-	read_nodes(poll, vm);
+	}
+	if (read_nodes(poll, vm))
+		read_numa_faults(poll, vm);
 	read_limit(poll, vm);
 }
 

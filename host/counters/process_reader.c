@@ -11,6 +11,7 @@
 /* The fields of /proc/PID/stat as proc(5) numbers them. */
 enum {
 	STAT_STATE = 3,
+	STAT_MINOR_FAULTS = 10,
 	STAT_MAJOR_FAULTS = 12,
 	STAT_START_TIME = 22,
 	STAT_PROCESSOR = 39,
@@ -208,9 +209,12 @@ static void read_memory(struct vp_poll *poll, const struct vp_polled_vm *vm, str
 {
 	g_autofree char *stat = vp_read_text(vm->proc, "stat");
 	g_autofree char *status = vp_read_text(vm->proc, "status");
-	if (stat)
+	if (stat) {
+		vp_poll_put(poll, VP_OF_VM(vm->pid), VP_COUNTER_MINOR_FAULTS,
+			    stat_number(stat, STAT_MINOR_FAULTS));
 		vp_poll_put(poll, VP_OF_VM(vm->pid), VP_COUNTER_MAJOR_FAULTS,
 			    stat_number(stat, STAT_MAJOR_FAULTS));
+	}
 	uint64_t in_swap, resident = status_number(status, "VmRSS");
 	if (!vp_text_number(status, "VmSwap", &in_swap))
 		return;

@@ -30,6 +30,11 @@ static void read_vm(struct vp_poll *poll, const struct vp_polled_vm *vm, void **
 	(void)state;
 	if (!*(bool *)poll->state)
 		return;
+	if (geteuid() && !poll->root[0]) {
+		vp_poll_unread(poll, vm->pid, VP_AREA_CPU,
+			       "only root can see whether its vCPUs sleep for split locks");
+		return;
+	}
 	uint64_t sleeping = 0;
 	for (guint i = 0; i < vm->vcpu_tids->len; i++)
 		sleeping +=

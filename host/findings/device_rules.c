@@ -81,6 +81,9 @@ void vp_judge_clocksource(const struct vp_figures *f, struct vp_judging *j)
 		vp_remedy_virt_xml(finding, f->vm,
 				   is_windows ? "--edit --clock hypervclock_present=yes"
 					      : "--edit --clock kvmclock_present=yes");
+		if (!is_windows && !strcmp(vp_setting(f->vm, VP_COUNTER_KVM_HIDDEN), "on"))
+			vp_remedy_virt_xml(finding, f->vm,
+					   "--edit --features kvm.hidden.state=off");
 		return;
 	}
 	vp_say(&finding->cause, "the guest has chosen that as its clocksource");

@@ -13,6 +13,11 @@
 #define FAULTS_A_SECOND 500
 /* A fault costs at least this many ordinary exits. */
 #define EXITS_A_FAULT 2
+/* These serve where nothing measures a fault. The second is a read from a fast SSD. */
+#define NS_A_FAULT 5000
+#define NS_A_MAJOR_FAULT 200000
+/* A cgroup reclaims once it has this part of its limit. */
+#define AT_THE_LIMIT 0.9
 /* A nested walk to a 4 KiB page has up to five more reads than one to a huge page, mostly from the
  * cache. */
 #define NS_A_TLB_MISS 20
@@ -22,15 +27,22 @@ static double rate_of(const struct vp_figures *f, double count)
 	return count * VP_SECOND / f->window;
 }
 
-/* arm64's KVM counts no faults, but those that make a page resident show in the VMM's size. */
+/* arm64's KVM counts no faults, and only root sees the count on x86. The kernel then charges those
+ * that make a page resident to the VMM. */
 static double faults_of(const struct vp_figures *f)
 {
+	const struct vp_exit_figures *traced = vp_traced_exits(f, VP_CATEGORY_RAM);
 	double counted = fmax(vp_instance_value(f->vm, VP_COUNTER_FAULTS),
 			      vp_instance_value(f->vm, VP_COUNTER_WRITE_FAULTS));
-	const struct vp_exit_figures *traced = vp_traced_exits(f, VP_CATEGORY_RAM);
-	return traced		? traced->count
-	       : isnan(counted) ? fmax(f->became_resident_bytes, 0) / PAGE_BYTES
-				: counted;
+	return traced		 ? traced->count
+	       : !isnan(counted) ? counted
+				 : fmax(vp_instance_value(f->vm, VP_COUNTER_MINOR_FAULTS), 0);
+}
+
+/* Returns how much each fault has added to the VMM's resident memory, or NAN. */
+static double bytes_a_fault(const struct vp_figures *f)
+{
+	return f->became_resident_bytes / faults_of(f);
 }
 
 /* Without a trace, the faults get their part of all the time that the host took. */
@@ -40,7 +52,10 @@ static double time_of_faults(const struct vp_figures *f)
 	double weight = EXITS_A_FAULT * faults_of(f), others = MAX(f->exits - faults_of(f), 0);
 	if (rate_of(f, faults_of(f)) < FAULTS_A_SECOND)
 		return 0;
-	return traced ? traced->lost : f->on_host * weight / (weight + others);
+	if (traced)
+		return traced->lost;
+	return f->exits > 0 ? f->on_host * weight / (weight + others)
+			    : MIN(f->on_host, faults_of(f) * NS_A_FAULT);
 }
 
 static double time_of_tlb_misses(const struct vp_figures *f)
@@ -74,12 +89,13 @@ static struct vp_vm_finding *found_faults(const struct vp_figures *f, struct vp_
 static void remedy_swapping(const struct vp_figures *f, struct vp_vm_finding *finding)
 {
 	const char *file = vp_setting(f->vm, VP_COUNTER_MEMORY_LIMIT_FILE);
-	double limit = vp_instance_last(f->vm, VP_COUNTER_MEMORY_MAX),
-	       wanted = vp_instance_last(f->vm, VP_COUNTER_RESIDENT) +
-			fmax(vp_instance_last(f->vm, VP_COUNTER_IN_SWAP), 0);
-	/* A limit above the VM's own may be shared, and so be reached by a smaller VM. */
-	bool is_own = strstr(file, ".scope/") || strstr(file, ".service/");
-	if (!file[0] || (is_own && limit > 2 * wanted)) {
+	double limit = vp_instance_last(f->vm, VP_COUNTER_MEMORY_MAX);
+	if (!vp_instance_text(f->vm, VP_COUNTER_MEMORY_LIMIT_FILE)) {
+		vp_say(&finding->advice,
+		       "give the host or the VM's cgroup more memory, or lock the VM's");
+		return;
+	}
+	if (!(vp_instance_peak(f->vm, VP_COUNTER_MEMORY_USED) >= AT_THE_LIMIT * limit)) {
 		vp_say(&finding->cause, "the host is short of memory");
 		vp_say(&finding->advice, "free some, or move a VM to another host");
 		return;
@@ -96,11 +112,13 @@ static void remedy_swapping(const struct vp_figures *f, struct vp_vm_finding *fi
 void vp_judge_swapping(const struct vp_figures *f, struct vp_judging *j)
 {
 	double stalled = vp_instance_value(f->vm, VP_COUNTER_MEMORY_PRESSURE);
-	if (!swaps_in(f) || (!isnan(stalled) && !vp_stands_out(f, stalled, 0) &&
-			     !vp_stands_out(f, time_of_faults(f), f->running)))
+	if (isnan(stalled))
+		stalled = MAX(f->major_faults, f->swapped_in_bytes / PAGE_BYTES) * NS_A_MAJOR_FAULT;
+	if (!swaps_in(f) ||
+	    !(vp_stands_out(f, stalled, 0) || vp_stands_out(f, time_of_faults(f), f->running)))
 		return;
 	remedy_swapping(
-		f, vp_found(j, fmax(stalled, f->on_host),
+		f, vp_found(j, MAX(MIN(stalled, f->window), f->on_host),
 			    "faults on memory that the host has reclaimed: %.0f major faults "
 			    "and %.1f MiB from swap a second",
 			    rate_of(f, f->major_faults), rate_of(f, f->swapped_in_bytes) / MIB));
@@ -160,7 +178,7 @@ void vp_judge_small_pages(const struct vp_figures *f, struct vp_judging *j)
 {
 	double faulting = time_of_faults(f), missing = time_of_tlb_misses(f),
 	       small = small_part(f->vm);
-	bool is_fresh = f->became_resident_bytes >= faults_of(f) * PAGE_BYTES / 2;
+	bool is_fresh = bytes_a_fault(f) >= PAGE_BYTES / 2.0 && bytes_a_fault(f) < 16 * PAGE_BYTES;
 	if (is_fresh && vp_stands_out(f, faulting, f->running))
 		remedy_small_pages(f, found_faults(f, j, faulting), true);
 	else if (small > 0.5 && vp_stands_out(f, small * missing, f->running))
@@ -185,10 +203,15 @@ void vp_judge_small_pages(const struct vp_figures *f, struct vp_judging *j)
 void vp_judge_unmapping(const struct vp_figures *f, struct vp_judging *j)
 {
 	double lost = time_of_faults(f);
-	bool balances = vp_instance_value(f->host, VP_COUNTER_NUMA_HINT_FAULTS) >= faults_of(f) / 4,
-	     merges = vp_instance_value(f->host, VP_COUNTER_KSM_SCANNED) >= faults_of(f) / 2 &&
+	/* The host's counters say that each is at work, and the VM's own that it is affected. */
+	bool balances =
+		     vp_instance_value(f->host, VP_COUNTER_NUMA_HINT_FAULTS) >= faults_of(f) / 4 &&
+		     vp_instance_peak(f->vm, VP_COUNTER_NUMA_FAULTS) != 0,
+	     merges = vp_instance_last(f->host, VP_COUNTER_KSM_RUNS) == 1 &&
+		      vp_instance_peak(f->vm, VP_COUNTER_KSM_MERGED) != 0 &&
 		      vp_instance_value(f->vm, VP_COUNTER_TLB_FLUSHES) > 0;
-	if (!(balances || merges) || !vp_stands_out(f, lost, f->running))
+	if (!(balances || merges) || bytes_a_fault(f) >= PAGE_BYTES / 2.0 ||
+	    !vp_stands_out(f, lost, f->running))
 		return;
 	struct vp_vm_finding *finding = found_faults(f, j, lost);
 	vp_say(&finding->cause,
@@ -206,7 +229,8 @@ void vp_judge_unmapping(const struct vp_figures *f, struct vp_judging *j)
 void vp_judge_other_faults(const struct vp_figures *f, struct vp_judging *j)
 {
 	double lost = time_of_faults(f);
-	if (!vp_stands_out(f, lost, f->running))
+	/* A guest that first touches huge pages has no faster way to get them. */
+	if (!vp_stands_out(f, lost, f->running) || bytes_a_fault(f) >= PAGE_BYTES / 2.0)
 		return;
 	struct vp_vm_finding *finding = found_faults(f, j, lost);
 	if (isnan(f->became_resident_bytes)) {
@@ -221,14 +245,28 @@ void vp_judge_other_faults(const struct vp_figures *f, struct vp_judging *j)
 
 /* A guest that only streams through its page cache reclaims too, but it neither swaps nor takes
  * pages from its programs. */
-static const struct vp_code_patterns
-	thrashing = { .kernel = "*swap* filemap_fault workingset_refault try_to_unmap* "
-				"folio_referenced* page_referenced* "
-				"page_vma_mapped_walk rmap_walk* lru_gen_look_around "
-				"walk_pte_range lzo* LZ4_* zs_*" },
-	reclaiming = { .kernel = "shrink_* *shrink_slab isolate_* evict_folios sort_folio "
-				 "scan_folios *remove_mapping "
-				 "workingset_* balance_pgdat move_*_to_lru *balloon*" };
+static const struct vp_code_patterns thrashing = {
+	.kernel = "do_swap_page swap_* __swap_* swapin_* *_swap_cache* *swap_entry* scan_swap_map* "
+		  "filemap_fault "
+		  "try_to_unmap* folio_referenced* page_referenced* page_vma_mapped_walk "
+		  "rmap_walk* lru_gen_look_around",
+};
+static const struct vp_code_patterns reclaiming = {
+	.kernel = "shrink_* *shrink_slab isolate_* evict_folios sort_folio scan_folios "
+		  "*remove_mapping "
+		  "workingset_* balance_pgdat move_*_to_lru *balloon*",
+};
+
+/* Returns the time in which its disks served faults, and not the guest's ordinary requests. */
+static double time_of_paging(const struct vp_figures *f, bool has_statistics)
+{
+	double on_disk = MIN(fmax(vp_instance_value(f->vm, VP_COUNTER_DISK_NS), 0), f->window),
+	       by_faults = vp_instance_value(f->vm, VP_COUNTER_BALLOON_MAJOR_FAULTS) /
+			   vp_instance_value(f->vm, VP_COUNTER_DISK_READS),
+	       by_bytes = 2 * vp_instance_value(f->vm, VP_COUNTER_BALLOON_SWAP_IN) /
+			  vp_instance_value(f->vm, VP_COUNTER_DISK_BYTES);
+	return has_statistics ? on_disk * fmin(fmax(fmax(by_faults, by_bytes), 0), 1) : on_disk;
+}
 
 void vp_judge_balloon(const struct vp_figures *f, struct vp_judging *j)
 {
@@ -239,11 +277,10 @@ void vp_judge_balloon(const struct vp_figures *f, struct vp_judging *j)
 	struct vp_hot_match thrash = vp_hot_match(f, &thrashing),
 			    reclaim = vp_hot_match(f, &reclaiming);
 	double swapped = vp_instance_rate(f->vm, VP_COUNTER_BALLOON_SWAP_IN),
-	       faults = vp_instance_rate(f->vm, VP_COUNTER_BALLOON_MAJOR_FAULTS),
-	       on_disk = fmax(vp_instance_value(f->vm, VP_COUNTER_DISK_NS), 0),
-	       lost = MAX(MIN(on_disk, f->window), thrash.ns + reclaim.ns);
+	       faults = vp_instance_rate(f->vm, VP_COUNTER_BALLOON_MAJOR_FAULTS);
 	bool reports = swapped >= SWAPPED_IN_A_SECOND || faults >= MAJOR_FAULTS_A_SECOND / 5.0,
 	     has_statistics = vp_instance_last(f->vm, VP_COUNTER_BALLOON_PERIOD) > 0;
+	double lost = time_of_paging(f, has_statistics) + thrash.ns + reclaim.ns;
 	if (!vp_stands_out(f, lost, f->running))
 		return;
 	if (!reports && thrash.share < 0.02) {

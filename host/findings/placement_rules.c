@@ -11,6 +11,7 @@
 #define MOSTLY_FAR 0.75
 /* A VM's own packet passes the host's softirq at the tap, the bridge and the NIC. */
 #define PASSES_A_PACKET 3
+#define BYTES_A_PACKET 1000
 
 /* The time that one vCPU ran on one of the host's CPUs. */
 struct stay {
@@ -25,20 +26,20 @@ static const struct vp_instance *host_cpu(const struct vp_figures *f, double num
 	return vp_instance_find(f->host, VP_SCOPE_HOST_CPU, name);
 }
 
-static void add_stay(GArray *stays, guint first, struct stay stay)
+static void add_stay(GPtrArray *stays, guint first, struct stay stay)
 {
 	for (guint i = first; i < stays->len; i++)
-		if (g_array_index(stays, struct stay, i).cpu == stay.cpu) {
-			g_array_index(stays, struct stay, i).ns += stay.ns;
+		if (((struct stay *)stays->pdata[i])->cpu == stay.cpu) {
+			((struct stay *)stays->pdata[i])->ns += stay.ns;
 			return;
 		}
-	g_array_append_val(stays, stay);
+	g_ptr_array_add(stays, g_memdup2(&stay, sizeof(stay)));
 }
 
 /* Returns nothing for a VM that ran too little for any finding. The caller frees the array. */
-static GArray *stays_of(const struct vp_figures *f)
+static GPtrArray *stays_of(const struct vp_figures *f)
 {
-	GArray *stays = g_array_new(FALSE, FALSE, sizeof(struct stay));
+	GPtrArray *stays = g_ptr_array_new_with_free_func(g_free);
 	if (!vp_stands_out(f, f->running, 0))
 		return stays;
 	VP_EACH(const struct vp_instance, vcpu, vp_instance_list(f->vm, VP_SCOPE_VCPU)) {
@@ -55,10 +56,6 @@ static GArray *stays_of(const struct vp_figures *f)
 	}
 	return stays;
 }
-
-#define EACH_STAY(item, stays)                                             \
-	for (const struct stay *item = (void *)(stays)->data; /* NOLINT */ \
-	     (item) && (item) < (struct stay *)(void *)(stays)->data + (stays)->len; (item)++)
 
 static double busy_time(const struct vp_figures *f, const struct vp_instance *cpu)
 {
@@ -101,10 +98,9 @@ void vp_judge_far_ram(const struct vp_figures *f, struct vp_judging *j)
 	}
 	if (!(all > 0))
 		return;
-	g_autoptr(GArray) stays = stays_of(f);
+	g_autoptr(GPtrArray) stays = stays_of(f);
 	const struct stay *longest = NULL;
-	EACH_STAY(stay, stays)
-	{
+	VP_EACH(const struct stay, stay, stays) {
 		double node = vp_instance_last(stay->cpu, VP_COUNTER_CPU_NODE);
 		if (isnan(node))
 			return;
@@ -157,11 +153,10 @@ static const struct vp_instance *idle_core(const struct vp_figures *f,
 
 void vp_judge_smt(const struct vp_figures *f, struct vp_judging *j)
 {
-	g_autoptr(GArray) stays = stays_of(f);
+	g_autoptr(GPtrArray) stays = stays_of(f);
 	const struct stay *worst = NULL;
 	double shared = 0, most = 0;
-	EACH_STAY(stay, stays)
-	{
+	VP_EACH(const struct stay, stay, stays) {
 		/* The scheduler spreads threads that it may move, and those stay nowhere for long.
 		 */
 		double own = stay->ns < f->window / 2
@@ -218,17 +213,29 @@ static double foreign_part(double all, double own)
 	return all > 0 ? MAX(1 - fmax(own, 0) / all, 0) : 0;
 }
 
+static double remote_bytes(const struct vp_figures *f)
+{
+	double bytes = 0;
+	VP_EACH(const struct vp_instance, disk, vp_instance_list(f->vm, VP_SCOPE_DISK))
+		if (vp_setting(disk, VP_COUNTER_DISK_REMOTE)[0])
+			bytes += fmax(vp_instance_rate(disk, VP_COUNTER_DISK_BYTES), 0);
+	return bytes;
+}
+
 /* Most kernels count only the time of softirqs. That of a handler shows as the vCPU's on the host.
  */
-static struct interruption interruption_of(const struct vp_figures *f, const GArray *stays)
+static struct interruption interruption_of(const struct vp_figures *f, const GPtrArray *stays)
 {
 	double packets = fmax(vp_instance_rate(f->vm, VP_COUNTER_NET_PACKETS), 0),
 	       requests = packets + fmax(vp_instance_rate(f->vm, VP_COUNTER_DISK_REQUESTS), 0),
-	       of_packets = foreign_part(vp_instance_rate(f->host, VP_COUNTER_HOST_PACKETS),
-					 PASSES_A_PACKET * packets);
+	       all_packets = fmax(vp_instance_rate(f->host, VP_COUNTER_HOST_PACKETS), 0),
+	       /* Its requests to network storage are packets too. */
+		own_packets = PASSES_A_PACKET * packets + remote_bytes(f) / BYTES_A_PACKET,
+	       of_packets = all_packets - own_packets >= VP_ABOVE_A_TICK
+				    ? foreign_part(all_packets, own_packets + requests)
+				    : 0;
 	struct interruption sum = { 0 };
-	EACH_STAY(stay, stays)
-	{
+	VP_EACH(const struct stay, stay, stays) {
 		const struct vp_instance *line = busiest_line(f, stay->cpu);
 		double rate = fmax(vp_instance_rate(line, VP_COUNTER_IRQ_COUNT), 0),
 		       of_line = foreign_part(rate, 2 * requests),
@@ -246,7 +253,7 @@ static struct interruption interruption_of(const struct vp_figures *f, const GAr
 
 void vp_judge_interrupts(const struct vp_figures *f, struct vp_judging *j)
 {
-	g_autoptr(GArray) stays = stays_of(f);
+	g_autoptr(GPtrArray) stays = stays_of(f);
 	struct interruption by = interruption_of(f, stays);
 	bool waits_behind = f->culprit && f->culprit->kind == VP_PARTY_KERNEL &&
 			    vp_words_match("*/ksoftirqd */irq */napi", f->culprit->name);
@@ -280,10 +287,10 @@ void vp_judge_interrupts(const struct vp_figures *f, struct vp_judging *j)
 
 void vp_judge_borrowed_cpus(const struct vp_figures *f, struct vp_judging *j)
 {
-	g_autoptr(GArray) stays = stays_of(f);
+	g_autoptr(GPtrArray) stays = stays_of(f);
 	double lost = 0;
-	EACH_STAY(stay, stays)
-	lost += share_of(f, stay, vp_instance_value(stay->cpu, VP_COUNTER_CPU_STEAL));
+	VP_EACH(const struct stay, stay, stays)
+		lost += share_of(f, stay, vp_instance_value(stay->cpu, VP_COUNTER_CPU_STEAL));
 	if (!vp_stands_out(f, lost, f->running))
 		return;
 	struct vp_vm_finding *finding =

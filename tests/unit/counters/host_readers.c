@@ -117,7 +117,10 @@ static void a_qemu_without_kvm_descriptors_emulates(void **state)
 static void nodes_count_only_in_a_cgroup_of_its_own(void **state)
 {
 	put("sys/kernel/mm/transparent_hugepage/enabled", "always madvise [never]\n");
-	put("cg/machine.slice/memory.high", "500\n");
+	put("cg/machine.slice/memory.high", "5000\n");
+	put("cg/machine.slice/memory.current", "4990\n");
+	put("cg/machine.slice/web.scope/memory.current", "400\n");
+	put("proc/9/task/101/sched", "prio  :  120\ntotal_numa_faults    :    77\n");
 	put("cg/machine.slice/web.scope/memory.max", "900\n");
 	put("cg/machine.slice/web.scope/memory.high", "max\n");
 	put("cg/machine.slice/web.scope/memory.numa_stat",
@@ -127,7 +130,8 @@ static void nodes_count_only_in_a_cgroup_of_its_own(void **state)
 	put("proc/9/status", "VmRSS:\t    2048 kB\nHugetlbPages:\t    2048 kB\n");
 	run(&vp_memory_reader);
 	assert_string_equal(got(VP_OF_HOST, VP_COUNTER_HOST_THP)->text, "never");
-	assert_int_equal(got(VM, VP_COUNTER_MEMORY_MAX)->number, 500);
+	assert_int_equal(got(VM, VP_COUNTER_MEMORY_MAX)->number, 5000);
+	assert_int_equal(got(VM, VP_COUNTER_NUMA_FAULTS)->number, 77);
 	assert_true(g_str_has_suffix(got(VM, VP_COUNTER_MEMORY_LIMIT_FILE)->text,
 				     "/machine.slice/memory.high"));
 	assert_int_equal(got(VP_OF_NAME(host.vm.pid, "0"), VP_COUNTER_NODE_BYTES)->number, MIB);

@@ -33,18 +33,24 @@ static void faults_are_named_by_their_cause(void **state)
 	SUBJECT(1);
 	set_faults(&s, 20000);
 	expect(&s.f, "memory_faults: web spends about 48% .* 20000 page faults a second.*");
-	vp_instance_set(s.host, VP_COUNTER_KSM_SCANNED, 50000);
+	vp_instance_set(s.host, VP_COUNTER_KSM_RUNS, 1);
 	vp_instance_set(s.vm, VP_COUNTER_TLB_FLUSHES, 9000);
 	expect(&s.f,
 	       "numa: .*KSM keeps unmapping .* 9000 flushes.* \\$ echo 0 > /sys/kernel/mm/ksm/run");
 	vp_instance_set(s.host, VP_COUNTER_NUMA_HINT_FAULTS, 19000);
 	expect(&s.f, "numa: .*NUMA balancing .* \\$ sysctl kernel.numa_balancing=0");
+	vp_instance_set(s.vm, VP_COUNTER_NUMA_FAULTS, 0);
+	vp_instance_set(s.vm, VP_COUNTER_KSM_MERGED, 0);
+	expect(&s.f, "memory_faults: .*stays resident.*");
+	s.f.became_resident_bytes = 20000.0 * 2 * MIB;
+	expect(&s.f, "exits: .*");
 	s.f.became_resident_bytes = 20000 * 4096;
 	vp_instance_set_text(s.host, VP_COUNTER_HOST_THP, "never");
 	expect(&s.f, "small_pages: .*for the first time.* \\$ echo madvise > .*/enabled");
 	vp_instance_set_text(s.vm, VP_COUNTER_JOB, "migration");
 	expect(&s.f, "dirty_logging: .*a live migration .* \\$ virsh .* domjobabort web");
 	s.f.major_faults = 20000;
+	vp_instance_set_text(s.vm, VP_COUNTER_MEMORY_LIMIT_FILE, "");
 	vp_instance_set_text(s.vm, VP_COUNTER_JOB, "");
 	expect(&s.f, "memory_faults: .*the host is short of memory.*");
 }
@@ -74,17 +80,20 @@ static void a_job_or_small_pages_that_cost_nothing_are_no_finding(void **state)
 static void swapping_is_a_finding_only_if_it_stalls_the_vm(void **state)
 {
 	SUBJECT(0.5);
-	s.f.swapped_in_bytes = 2 * MIB;
+	s.f.swapped_in_bytes = MIB;
+	expect(&s.f, "");
 	vp_instance_set(s.vm, VP_COUNTER_MEMORY_PRESSURE, 0.01 * SECOND);
 	expect(&s.f, "");
 	vp_instance_set(s.vm, VP_COUNTER_MEMORY_PRESSURE, 0.4 * SECOND);
-	vp_instance_set(s.vm, VP_COUNTER_RESIDENT, 500 * MIB);
+	vp_instance_set(s.vm, VP_COUNTER_MEMORY_USED, 500 * MIB);
 	vp_instance_set(s.vm, VP_COUNTER_MEMORY_MAX, 512 * MIB);
 	vp_instance_set_text(s.vm, VP_COUNTER_MEMORY_LIMIT_FILE, "/c/web.scope/libvirt/memory.max");
 	expect(&s.f, "memory_faults: .* limits it to 512.* \\$ virsh .* memtune web --hard-limit "
 		     "-1 --live");
 	vp_instance_set_text(s.vm, VP_COUNTER_MEMORY_LIMIT_FILE, "/c/a b.slice/memory.high");
 	expect(&s.f, "memory_faults: .* \\$ echo max > '/c/a b.slice/memory.high'");
+	vp_instance_set(s.vm, VP_COUNTER_MEMORY_USED, 200 * MIB);
+	expect(&s.f, "memory_faults: .*the host is short of memory[^$]*");
 }
 
 static void a_balloon_is_a_finding_only_if_the_guest_is_short_of_memory(void **state)
@@ -100,6 +109,10 @@ static void a_balloon_is_a_finding_only_if_the_guest_is_short_of_memory(void **s
 	vp_instance_set(s.vm, VP_COUNTER_BALLOON_MAJOR_FAULTS, 300);
 	expect(&s.f, "balloon: .* 300 major faults.* \\$ virsh .* setmem web 1048576KiB --live");
 	vp_instance_set(s.vm, VP_COUNTER_BALLOON_MAJOR_FAULTS, 0);
+	code.function = "swapgs_restore_regs_and_return_to_usermode";
+	vp_instance_set(vp_instance_add(s.vm, VP_SCOPE_DISK, "vda"), VP_COUNTER_DISK_NS,
+			0.2 * SECOND);
+	expect(&s.f, "");
 	code.function = "do_swap_page";
 	expect(&s.f, "balloon: .* 40% of its time on reclaim and swap, as in do_swap_page.*");
 	vp_instance_set(s.vm, VP_COUNTER_BALLOON_CURRENT, 1024 * MIB);
@@ -164,6 +177,8 @@ static void the_interrupts_of_others_are_found_and_its_own_are_not(void **state)
 	vp_instance_set(nic, VP_COUNTER_NET_PACKETS, 100000);
 	expect(&s.f, "");
 	vp_instance_set(nic, VP_COUNTER_NET_PACKETS, 0);
+	vp_instance_set(s.host, VP_COUNTER_HOST_PACKETS, 20);
+	expect(&s.f, "");
 	struct vp_instance *line = vp_instance_add(s.host, VP_SCOPE_HOST_IRQ, "61");
 	vp_instance_set(line, VP_COUNTER_IRQ_COUNT, 2500);
 	vp_instance_set(line, VP_COUNTER_IRQ_CPU, 2);
