@@ -20,8 +20,9 @@ struct vp_vm_account {
 	char *label; /* the name, with the pid if the host or another VM has that name too */
 	GPtrArray *vcpus, *others; /* the vp_thread_account of the threads that work for it */
 	struct vp_use use[VP_SHARES], total;
-	struct vp_use agent;	       /* the part of its guest samples that is virt-perf's own */
-	uint64_t unreported_period; /* of its guest samples whose task the guest has yet to report */
+	struct vp_use agent; /* the part of its guest samples that is virt-perf's own */
+	uint64_t
+		unreported_period; /* of its guest samples whose task the guest has yet to report */
 	uint64_t interrupting_samples; /* of any event, each of which took it out of the guest */
 	uint64_t stack_samples;
 	/* The part of its vCPUs' time on the host that was sampled as the guest's. */
@@ -34,7 +35,8 @@ struct vp_vm_account {
 	bool halts_in_guest;
 	bool ran_unsampled; /* on a CPU that perf's -C left out, for all that is known */
 	bool was_set_up;
-	double profiler_part; /* of what it did, from 0 to 1: its agent's work, and connecting to it */
+	double profiler_part; /* of what it did, from 0 to 1: its agent's work, and connecting to it
+			       */
 };
 
 struct vp_accounting {
@@ -45,7 +47,7 @@ struct vp_accounting {
 	GPtrArray *parties;
 	GHashTable *sampled_cpus;
 	struct vp_recorded recorded;
-	struct vp_gaps *gaps;  /* of the whole stream; NULL for an interval */
+	struct vp_gaps *gaps; /* of the whole stream; NULL for an interval */
 	uint64_t lost_records;
 	struct vp_use all;    /* idle time included */
 	char *event;	      /* that was counted; NULL if none samples the CPU */

@@ -5,7 +5,7 @@
 struct vp_analysis {
 	struct vp_analysis_setup setup;
 	struct vp_accountant *accountant;
-	struct vp_trace *trace; /* NULL unless it is wanted and there are events for it */
+	struct vp_trace *trace;	    /* NULL unless it is wanted and there are events for it */
 	struct vp_hot_sampler *hot; /* NULL unless it is wanted */
 	bool needs_second_pass;
 };
@@ -14,7 +14,8 @@ struct vp_analysis {
 static struct vp_site site_of(const struct vp_event *exit, void *sites)
 {
 	uint64_t since;
-	const struct vp_site *site = sites ? vp_sites_at(sites, exit->tid, exit->time, &since) : NULL;
+	const struct vp_site *site =
+		sites ? vp_sites_at(sites, exit->tid, exit->time, &since) : NULL;
 	return site && site->reason && !strcmp(site->reason, exit->exit.reason)
 		       ? *site
 		       : (struct vp_site){ .in_kernel = exit->exit.ip >> 63 };
@@ -22,10 +23,12 @@ static struct vp_site site_of(const struct vp_event *exit, void *sites)
 
 static struct vp_trace *new_trace(const struct vp_analysis_setup *setup)
 {
-	const struct vp_accounting *known = setup->first_pass ? setup->first_pass->accounting : NULL;
+	const struct vp_accounting *known =
+		setup->first_pass ? setup->first_pass->accounting : NULL;
 	const struct vp_recorded *recorded =
 		known ? &known->recorded : vp_event_stream_recorded(setup->stream);
-	if (!(setup->parts & VP_ANALYSE_TRACE) || !(recorded->switches || recorded->has_tracepoints))
+	if (!(setup->parts & VP_ANALYSE_TRACE) ||
+	    !(recorded->switches || recorded->has_tracepoints))
 		return NULL;
 	return vp_trace_new(&(struct vp_trace_setup){
 		.recorded = recorded,
@@ -74,8 +77,8 @@ static int take(const struct vp_event *event, void *context, struct vp_error *er
 
 struct vp_event_consumer vp_analysis_consumer(struct vp_analysis *a)
 {
-	unsigned kinds = (VP_TRACE_EVENTS | VP_EVENTS(VP_EVENT_LOST)) &
-			 ~VP_EVENTS(VP_EVENT_GROUP_MEMBER);
+	unsigned kinds =
+		(VP_TRACE_EVENTS | VP_EVENTS(VP_EVENT_LOST)) & ~VP_EVENTS(VP_EVENT_GROUP_MEMBER);
 	unsigned needs = (a->trace ? VP_TRACE_NEEDS : 0) | (a->hot ? VP_NEEDS_FRAMES : 0);
 	return (struct vp_event_consumer){ kinds, needs, take, a };
 }

@@ -30,7 +30,8 @@ struct vp_analysis_setup {
 	unsigned parts;			/* vp_analysis_part */
 	struct vp_sites *sites;		/* that name the exits, or NULL */
 	const struct vp_times *first_pass;
-	/* The window of an interval of a live stream. If it is empty, the samples give the window. */
+	/* The window of an interval of a live stream. If it is empty, the samples give the window.
+	 */
 	struct vp_span interval;
 };
 

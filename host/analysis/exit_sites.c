@@ -93,11 +93,13 @@ struct vp_exit_sites *vp_exit_sites_new(struct vp_event_stream *stream)
 	struct vp_event_consumer consumer = { VP_EVENTS(VP_EVENT_SAMPLE), VP_NEEDS_ORDER,
 					      take_host_sample, x };
 	if (recorded->has_exit_events) {
-		x->trace = vp_trace_new(&(struct vp_trace_setup){ .recorded = recorded,
-								  .gaps = vp_event_stream_gaps(stream),
-								  .site_of = site_of_exit,
-								  .context = x });
-		consumer = (struct vp_event_consumer){ VP_TRACE_EVENTS, VP_TRACE_NEEDS, take_traced, x };
+		x->trace =
+			vp_trace_new(&(struct vp_trace_setup){ .recorded = recorded,
+							       .gaps = vp_event_stream_gaps(stream),
+							       .site_of = site_of_exit,
+							       .context = x });
+		consumer = (struct vp_event_consumer){ VP_TRACE_EVENTS, VP_TRACE_NEEDS, take_traced,
+						       x };
 	}
 	vp_event_stream_subscribe(stream, &consumer);
 	return x;
@@ -120,7 +122,8 @@ struct vp_exits *vp_exit_sites_finish_exits(struct vp_exit_sites *x)
 	struct vp_exits *exits = vp_trace_finish_exits(x->trace);
 	VP_EACH(struct vp_exit_row, row, exits->rows)
 		row->vm = vp_exits_keep_text(
-			exits, g_hash_table_lookup(x->vm_names, GUINT_TO_POINTER(row->machine_pid)));
+			exits,
+			g_hash_table_lookup(x->vm_names, GUINT_TO_POINTER(row->machine_pid)));
 	return exits;
 }
 

@@ -25,8 +25,8 @@ struct vp_exit_table *vp_exit_table_new(const struct vp_recorded *recorded,
 void vp_exit_table_free(struct vp_exit_table *table);
 VP_DEFINE_FREEP(vp_exit_table)
 
-/* Takes a vCPU's exit, after the periods that it ends. The exit is counted under `site`, or left out
- * if that is NULL. The site's texts are borrowed, and equal texts must be one pointer. */
+/* Takes a vCPU's exit, after the periods that it ends. The exit is counted under `site`, or left
+ * out if that is NULL. The site's texts are borrowed, and equal texts must be one pointer. */
 void vp_exit_table_open(struct vp_exit_table *table, struct vp_open_exit *open,
 			const struct vp_event *exit, const struct vp_site *site);
 /* Takes any other event of the vCPU in the same way. An exit gets its time from the next entry. */
@@ -42,5 +42,6 @@ static inline void vp_open_exit_add(struct vp_open_exit *open, enum vp_vcpu_stat
 }
 
 /* Returns the rows, which the caller owns: real cost first and then halts, the costliest first. Of
- * very many rows, the cheapest are merged. They lack their VMs' names. The table must not be fed afterwards. */
+ * very many rows, the cheapest are merged. They lack their VMs' names. The table must not be fed
+ * afterwards. */
 struct vp_exits *vp_exit_table_finish(struct vp_exit_table *table);

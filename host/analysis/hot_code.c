@@ -17,7 +17,8 @@ struct vp_hot_sampler {
 
 struct vp_hot_sampler *vp_hot_sampler_new(void)
 {
-	const struct vp_hot_sampler hot = { .kept = g_array_new(FALSE, FALSE, sizeof(struct vp_event)) };
+	const struct vp_hot_sampler hot = { .kept = g_array_new(FALSE, FALSE,
+								sizeof(struct vp_event)) };
 	return g_memdup2(&hot, sizeof(hot));
 }
 
@@ -114,13 +115,15 @@ static GPtrArray *rank(const struct vp_event *samples, size_t count)
 
 static bool is_worth_naming(const struct vp_times *times, const struct vp_vm_account *vm)
 {
-	double ns = (double)vm->use[VP_SHARE_GUEST_KERNEL].ns + (double)vm->use[VP_SHARE_GUEST_USER].ns;
+	double ns =
+		(double)vm->use[VP_SHARE_GUEST_KERNEL].ns + (double)vm->use[VP_SHARE_GUEST_USER].ns;
 	return !times->accounting->has_time || ns >= LEAST_USE * (double)times->window_ns;
 }
 
 static int by_vm(const void *a, const void *b)
 {
-	return vp_compare(((const struct vp_event *)a)->vm_pid, ((const struct vp_event *)b)->vm_pid);
+	return vp_compare(((const struct vp_event *)a)->vm_pid,
+			  ((const struct vp_event *)b)->vm_pid);
 }
 
 void vp_hot_sampler_finish(struct vp_hot_sampler *hot, struct vp_times *times)

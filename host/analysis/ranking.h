@@ -17,8 +17,8 @@ GArray *vp_rank_roles(const struct vp_vm_account *vm);
 GArray *vp_rank_host_programs(const struct vp_accounting *accounting);
 /* This one ranks perf and virt-perf. */
 GArray *vp_rank_profiler(const struct vp_accounting *accounting);
-/* This one ranks whoever had the CPU while the VM's vCPUs waited for it, but for the profiler. It is
- * empty without switch records. */
+/* This one ranks whoever had the CPU while the VM's vCPUs waited for it, but for the profiler. It
+ * is empty without switch records. */
 GArray *vp_rank_ahead_of(const struct vp_vm_times *vm);
 
 /* Returns the time of all of them together. */

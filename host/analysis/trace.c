@@ -79,7 +79,7 @@ static void adopt(struct vp_thread_state *state, void *context)
 
 /* Returns the sums of the thread that has the tid now. The kernel reuses tids. */
 static struct traced *bind_thread(struct vp_trace *trace, struct vp_thread_state *state,
-			   const struct vp_thread *thread)
+				  const struct vp_thread *thread)
 {
 	struct traced *traced = state->owner;
 	if (!thread || traced->thread == thread)
@@ -101,7 +101,8 @@ static void add_wait(struct traced *traced, const struct vp_state_period *wait, 
 	for (size_t left = wait->turn_count; span.from < span.until; left--) {
 		const struct vp_turn next = left ? *turn++ : last;
 		const struct vp_span part = { span.from, CLAMP(next.until, span.from, span.until) };
-		uint64_t ns = selection ? vp_selection_overlap(selection, part) : part.until - part.from;
+		uint64_t ns =
+			selection ? vp_selection_overlap(selection, part) : part.until - part.from;
 		vp_wait_sums_add(sums, next.key, ns);
 		behind_idle += next.key == VP_KEY_IDLE ? ns : 0;
 		span.from = part.until;
@@ -154,7 +155,8 @@ static void on_period(const struct vp_state_period *period, void *context)
 	if (!traced->thread || period->span.until <= traced->thread->life.until)
 		return;
 	struct traced *next = bind_thread(
-		trace, state, vp_thread_table_find(trace->setup.threads, state->tid, period->span.until));
+		trace, state,
+		vp_thread_table_find(trace->setup.threads, state->tid, period->span.until));
 	if (next != traced)
 		add_period(trace, next, period);
 }
@@ -219,11 +221,11 @@ static void release_switches(struct vp_trace *trace)
 static void take_switch(struct vp_trace *trace, const struct vp_event *event)
 {
 	const struct vp_recorded *recorded = trace->setup.recorded;
-	const struct held_switch held = { { event->time, event->cpu, event->tid,
-					    event->context_switch.other_tid,
-					    event->kind == VP_EVENT_SWITCH_OUT,
-					    event->context_switch.is_preempted },
-					  event->thread };
+	const struct held_switch held = {
+		{ event->time, event->cpu, event->tid, event->context_switch.other_tid,
+		  event->kind == VP_EVENT_SWITCH_OUT, event->context_switch.is_preempted },
+		event->thread
+	};
 	trace->had_all_cpus = trace->has_switch ? trace->had_all_cpus : recorded->all_cpus;
 	trace->has_switch = true;
 	/* Without tracepoints, the window ends with the last switch. */
@@ -274,7 +276,8 @@ void vp_trace_feed(struct vp_trace *trace, const struct vp_event *event)
 	if (!state)
 		return;
 	struct traced *traced = traced_at(trace, state, event->thread, event->time);
-	if (traced->waits == &traced->own_waits && (event->kind == VP_EVENT_EXIT || event->in_guest))
+	if (traced->waits == &traced->own_waits &&
+	    (event->kind == VP_EVENT_EXIT || event->in_guest))
 		share_waits(trace, traced, event->vm_pid);
 	if (event->kind == VP_EVENT_EXIT)
 		count_exit(trace, traced, event);
@@ -338,8 +341,9 @@ static void give_states(const struct vp_trace *trace, struct vp_times *times)
 		const struct traced *traced = trace->traced->pdata[key];
 		const struct vp_thread_account *account = vp_thread_accounts_of(
 			&times->accounting->threads, traced ? traced->thread : NULL);
-		g_ptr_array_add(parties, (void *)(account ? account->party
-							  : vp_party_of_nobody(key == VP_KEY_IDLE)));
+		g_ptr_array_add(parties,
+				(void *)(account ? account->party
+						 : vp_party_of_nobody(key == VP_KEY_IDLE)));
 	}
 	for (guint key = VP_FIRST_KEY; key < trace->traced->len; key++) {
 		const struct traced *traced = trace->traced->pdata[key];
@@ -352,7 +356,8 @@ static void give_states(const struct vp_trace *trace, struct vp_times *times)
 		add_waits(vm, &traced->own_waits, parties);
 	}
 	VP_EACH(struct vp_vm_times, vm, times->vms)
-		add_waits(vm, g_hash_table_lookup(trace->waits_by_vm, GUINT_TO_POINTER(vm->vm->pid)),
+		add_waits(vm,
+			  g_hash_table_lookup(trace->waits_by_vm, GUINT_TO_POINTER(vm->vm->pid)),
 			  parties);
 }
 
@@ -374,8 +379,8 @@ static void describe_vm(const struct vp_recorded *recorded, const struct vp_time
 	vm->halt_polling_ns.is_known = recorded->exits && passes_filter;
 	vm->has_guest_time = shows_guest && passes_filter;
 	VP_EACH(struct vp_vcpu_times, vcpu, vm->vcpus)
-		vcpu->thread->ran_ns =
-			(struct vp_figure){ true, vcpu->ns[VP_VCPU_GUEST] + vcpu->ns[VP_VCPU_HOST] };
+		vcpu->thread->ran_ns = (struct vp_figure){ true, vcpu->ns[VP_VCPU_GUEST] +
+									 vcpu->ns[VP_VCPU_HOST] };
 }
 
 static bool add_if_selected(struct vp_exit_row *row, void *context)

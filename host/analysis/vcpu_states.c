@@ -274,10 +274,11 @@ static void on_sample(struct vp_vcpu_states *states, struct vp_thread_state *thr
 	catch_up(states, thread);
 	if (thread->state != VP_VCPU_UNKNOWN)
 		return;
-	enum vp_vcpu_state state = sample->in_guest && recorded->exits &&
-						   vp_tid_filter_passes(recorded->filter, thread->tid)
-					   ? VP_VCPU_GUEST
-					   : VP_VCPU_HOST;
+	enum vp_vcpu_state state =
+		sample->in_guest && recorded->exits &&
+				vp_tid_filter_passes(recorded->filter, thread->tid)
+			? VP_VCPU_GUEST
+			: VP_VCPU_HOST;
 	run(states, thread, state, state, sample->time);
 }
 
@@ -295,10 +296,12 @@ void vp_vcpu_states_feed(struct vp_vcpu_states *states, struct vp_thread_state *
 		on_sample(states, thread, event);
 }
 
-void vp_vcpu_states_flush_thread(struct vp_vcpu_states *states, struct vp_thread_state *thread, uint64_t time)
+void vp_vcpu_states_flush_thread(struct vp_vcpu_states *states, struct vp_thread_state *thread,
+				 uint64_t time)
 {
 	catch_up(states, thread);
-	bool never_ran = thread->state == VP_VCPU_UNKNOWN && !thread->since && states->setup.recorded->all_cpus;
+	bool never_ran = thread->state == VP_VCPU_UNKNOWN && !thread->since &&
+			 states->setup.recorded->all_cpus;
 	end_period(states, thread, never_ran ? VP_VCPU_ASLEEP : thread->state, time);
 }
 

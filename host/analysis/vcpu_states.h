@@ -100,5 +100,6 @@ void vp_vcpu_states_switch(struct vp_vcpu_states *states, const struct vp_host_s
 void vp_vcpu_states_feed(struct vp_vcpu_states *states, struct vp_thread_state *thread,
 			 const struct vp_event *event);
 /* These visit one thread's time up to `time`, and every thread's. */
-void vp_vcpu_states_flush_thread(struct vp_vcpu_states *states, struct vp_thread_state *thread, uint64_t time);
+void vp_vcpu_states_flush_thread(struct vp_vcpu_states *states, struct vp_thread_state *thread,
+				 uint64_t time);
 void vp_vcpu_states_flush(struct vp_vcpu_states *states, uint64_t time);

@@ -63,7 +63,8 @@ static void set_figures(const struct vp_times *times, const struct vp_vm_times *
 		set(vm, VP_COUNTER_VM_CPU, on_a_cpu(vm, vm->ns) + others,
 		    on_a_cpu(vm, vm->own_ns) + own * others);
 	else if (vp_sampled_time_is_known(times, vm))
-		set(vm, VP_COUNTER_VM_CPU, (double)vm->vm->total.ns, own * (double)vm->vm->total.ns);
+		set(vm, VP_COUNTER_VM_CPU, (double)vm->vm->total.ns,
+		    own * (double)vm->vm->total.ns);
 }
 
 void vp_times_roll_up(struct vp_times *times)

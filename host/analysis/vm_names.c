@@ -87,7 +87,8 @@ static void drop_pids_from_names(struct vp_vm_names *names)
 {
 	g_autoptr(GHashTable) counts = count_names(names);
 	VP_EACH(struct vp_vm_identity, vm, names->list) {
-		g_autofree char *stem = g_strndup(vm->name, vp_vm_length_before_pid(vm->name, vm->pid));
+		g_autofree char *stem =
+			g_strndup(vm->name, vp_vm_length_before_pid(vm->name, vm->pid));
 		if (strcmp(stem, VP_UNNAMED_VM) != 0 && g_hash_table_contains(counts, stem))
 			vm->name[strlen(stem)] = '\0';
 	}

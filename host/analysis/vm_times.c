@@ -200,7 +200,7 @@ struct vp_times *vp_times_new(struct vp_accounting *accounting, unsigned slice_c
 }
 
 void vp_times_finish(struct vp_times *times, struct vp_counters *counters,
-		   const struct vp_selection *selection)
+		     const struct vp_selection *selection)
 {
 	struct vp_figure busy_ns = { 0 };
 	times->counters = counters ? vp_counters_ref(counters) : NULL;

@@ -48,7 +48,8 @@ struct vp_vm_times {
 	bool sees_culprits;
 	uint64_t quota_ns, profiler_wait_ns; /* parts of its wait */
 
-	/* vp_hot_code, the hottest first. It is NULL unless the VM was busy and has enough samples. */
+	/* vp_hot_code, the hottest first. It is NULL unless the VM was busy and has enough samples.
+	 */
 	GPtrArray *hot_code;
 
 	struct vp_figure halt_polling_ns, throttled_ns;
@@ -68,12 +69,12 @@ struct vp_times {
 	 */
 	struct vp_counters *counters;
 	struct vp_rollup *rollup; /* the counters over the spans */
-	GPtrArray *vms;			  /* the selected ones, the busiest first */
-	GHashTable *by_pid; /* the same */
-	bool has_host;			  /* the host is selected too */
-	bool has_only_some_cpus;	  /* its switch records are those of perf's -C */
-	struct vp_exits *exits;		  /* theirs, or NULL if none were recorded */
-	unsigned slice_count;		  /* VP_SLICES, or 0 where there is no timeline */
+	GPtrArray *vms;		  /* the selected ones, the busiest first */
+	GHashTable *by_pid;	  /* the same */
+	bool has_host;		  /* the host is selected too */
+	bool has_only_some_cpus;  /* its switch records are those of perf's -C */
+	struct vp_exits *exits;	  /* theirs, or NULL if none were recorded */
+	unsigned slice_count;	  /* VP_SLICES, or 0 where there is no timeline */
 
 	/* In a profile that a rule of `monitor` has triggered, the part in which the rule held. */
 	struct vp_times *incident;

@@ -2,8 +2,8 @@
  * does not care whether a capture is a finished file or is still being written. */
 #pragma once
 
-#include "host/capture/file.h"
 #include "host/base/timebase.h"
+#include "host/capture/file.h"
 #include "host/model/model.h"
 
 struct vp_decoder_options {

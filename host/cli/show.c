@@ -1,6 +1,6 @@
-#include "host/model/vm_identity.h"
 #include "host/capture/decoder.h"
 #include "host/cli/cli.h"
+#include "host/model/vm_identity.h"
 #include "host/symbols/kallsyms.h"
 
 #include <fcntl.h>
@@ -105,7 +105,8 @@ static int choose_guest(const struct vp_model *model, const char *path, const ch
 			struct vp_guest **out, struct vp_error *err)
 {
 	const GPtrArray *all = vp_model_guests(model);
-	g_autoptr(GPtrArray) best = vp_vm_best_matches(all, vp_guest_identity, wanted, VP_MATCH_GUESS);
+	g_autoptr(GPtrArray) best =
+		vp_vm_best_matches(all, vp_guest_identity, wanted, VP_MATCH_GUESS);
 	g_autofree char *choices = list_of(best->len ? best : all);
 	if (best->len > 1)
 		return vp_error_set(err, EINVAL, "%s has several VMs called '%s'; give one of: %s",

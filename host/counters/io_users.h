@@ -20,7 +20,8 @@ struct vp_io_users;
 struct vp_io_users *vp_io_users_new(const char *root, const struct vp_io_cgroup *cgroup);
 void vp_io_users_free(struct vp_io_users *users);
 /* Reads the cgroups without counting what has changed, as the start for the next scan. Reading all
- * processes too costs more, and lets that scan name programs. Otherwise only the one after it does. */
+ * processes too costs more, and lets that scan name programs. Otherwise only the one after it does.
+ */
 void vp_io_users_start(struct vp_io_users *users, bool with_processes);
 /* Reads the cgroups whose traffic has changed since the start or the last scan. */
 void vp_io_users_scan(struct vp_io_users *users);

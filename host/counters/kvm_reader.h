@@ -6,8 +6,9 @@
 /* Where a descriptor has the rows of that reader. */
 struct vp_kvm_layout {
 	bool is_known;
-	uint32_t data, size;	      /* the offset and the length of the values that are needed */
-	uint32_t end_of[VP_COUNTERS]; /* the end of a row's value among those, or 0 if it has none */
+	uint32_t data, size; /* the offset and the length of the values that are needed */
+	uint32_t
+		end_of[VP_COUNTERS]; /* the end of a row's value among those, or 0 if it has none */
 };
 
 /* Reads a descriptor's layout. Returns false if it is cut short or has no sane size. */

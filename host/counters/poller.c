@@ -7,7 +7,8 @@
 /* The time between two readings of a recording is at least the period of their pace, and a part of
  * the recording's length so far. So a day has some 1,300 readings. It is also a multiple of the CPU
  * time that the last one took, so that each pace takes at most a hundredth of one CPU. A short
- * recording needs several readings whatever they cost, so that limit holds only as it grows longer. */
+ * recording needs several readings whatever they cost, so that limit holds only as it grows longer.
+ */
 #define FAST_PERIOD (50 * VP_MS)
 #define STEADY_PERIOD VP_SECOND
 #define RARE_PERIOD (10 * VP_SECOND)
@@ -28,15 +29,15 @@ struct target {
 };
 
 struct vp_poller {
-	GArray *polls;	 /* the vp_poll of each reader */
+	GArray *polls;	     /* the vp_poll of each reader */
 	GHashTable *targets; /* by pid */
 	uint64_t due;
 	struct vp_handler *on_reading; /* may be NULL */
-	GThread *thread; /* NULL until there is work for it */
+	GThread *thread;	       /* NULL until there is work for it */
 
 	GMutex lock; /* over the following */
 	GCond changed;
-	GPtrArray *wanted;   /* the targets of a poll that the thread has yet to begin, or NULL */
+	GPtrArray *wanted; /* the targets of a poll that the thread has yet to begin, or NULL */
 	bool is_pending, is_busy, is_stopping;
 	uint64_t started; /* the time of the last boundary */
 	uint64_t steady_due;
@@ -52,7 +53,8 @@ static void clear_target(void *pointer)
 	struct target *t = pointer;
 	for (guint i = 0; i < t->polls->len; i++)
 		if (t->states[i])
-			g_array_index(t->polls, struct vp_poll, i).reader->free_vm_state(t->states[i]);
+			g_array_index(t->polls, struct vp_poll, i)
+				.reader->free_vm_state(t->states[i]);
 	g_free((char *)t->fixed.name);
 	g_free((char *)t->fixed.proc);
 	g_free((char *)t->fixed.kvm_directory);
@@ -70,8 +72,10 @@ static GArray *polls_of_table(void)
 {
 	GArray *polls = g_array_new(FALSE, FALSE, sizeof(struct vp_poll));
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-	VP_EACH_COUNTER(counter) {
-		const struct vp_poll poll = { .reader = vp_counter_rows[counter].reader, .root = "" };
+	VP_EACH_COUNTER(counter)
+	{
+		const struct vp_poll poll = { .reader = vp_counter_rows[counter].reader,
+					      .root = "" };
 		if (poll.reader && g_hash_table_add(seen, (void *)poll.reader))
 			g_array_append_val(polls, poll);
 	}
@@ -133,14 +137,16 @@ void vp_poller_add(struct vp_poller *p, const struct vp_vm *vm)
 {
 	if (!vm->pid_is_local)
 		return;
-	struct target *t = g_atomic_rc_box_alloc0(sizeof(*t) + p->polls->len * sizeof(t->states[0]));
+	struct target *t =
+		g_atomic_rc_box_alloc0(sizeof(*t) + p->polls->len * sizeof(t->states[0]));
 	t->fixed = (struct vp_polled_vm){ .pid = vm->pid,
 					  .name = g_strdup(vm->name),
 					  .proc = g_strdup_printf("/proc/%u", vm->pid),
 					  .command_line = vp_command_line_read(vm->pid),
 					  .kvm_directory = g_strdup(vm->kvm_directory),
 					  .vcpu_tids = g_array_copy(vm->vcpu_tids) };
-	t->domain = vm->uri && vm->uuid ? vp_domain_state_new(vm->uri, vm->uuid, vm->pod_daemon) : NULL;
+	t->domain =
+		vm->uri && vm->uuid ? vp_domain_state_new(vm->uri, vm->uuid, vm->pod_daemon) : NULL;
 	t->polls = p->polls;
 	g_hash_table_insert(p->targets, GUINT_TO_POINTER(vm->pid), t);
 }
@@ -174,8 +180,9 @@ static GPtrArray *list_targets(const struct vp_poller *p)
 }
 
 /* `views` has a VM for each target, or is NULL. Gives the CPU time that the readers took. */
-static struct vp_reading *run_readers(struct vp_poller *p, enum vp_pace pace, const GPtrArray *targets,
-				      const struct vp_polled_vm *views, uint64_t *cost)
+static struct vp_reading *run_readers(struct vp_poller *p, enum vp_pace pace,
+				      const GPtrArray *targets, const struct vp_polled_vm *views,
+				      uint64_t *cost)
 {
 	uint64_t before = vp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	struct vp_reading *reading = vp_reading_new(pace, vp_now());
@@ -239,7 +246,8 @@ static void poll_slowly(struct vp_poller *p, const GPtrArray *targets)
 	struct vp_reading *reading = run_readers(p, VP_PACE_STEADY, targets, views, &cost);
 	g_mutex_lock(&p->lock);
 	/* A QEMU that is slow to answer is asked rarely. */
-	p->steady_due = next_after(p, reading->time, STEADY_PERIOD, has_new_vm ? 0 : MAX(cost * COST_FACTOR, waited * WAIT_FACTOR));
+	p->steady_due = next_after(p, reading->time, STEADY_PERIOD,
+				   has_new_vm ? 0 : MAX(cost * COST_FACTOR, waited * WAIT_FACTOR));
 	add_reading(p, reading);
 	p->is_pending = p->wanted;
 	g_mutex_unlock(&p->lock);

@@ -33,8 +33,8 @@ struct vp_counters *vp_counters_of_rows(json_object *rows);
 
 /* What one series did in some spans. */
 struct vp_series_part {
-	double known_ns; /* 0 if it is unknown in all of them */
-	double value;	 /* as vp_instance_value() describes it */
+	double known_ns;   /* 0 if it is unknown in all of them */
+	double value;	   /* as vp_instance_value() describes it */
 	double last, peak; /* of a level */
 	const char *text;  /* the last that was not empty, or ""; it lasts until the next pruning */
 };

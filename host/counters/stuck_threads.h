@@ -12,8 +12,8 @@ struct vp_stuck_thread {
 /* Returns whether a thread that sleeps in that function waits for a frozen filesystem to thaw. */
 static inline bool vp_waits_for_thaw(const char *function)
 {
-	return function && (!strcmp(function, "percpu_rwsem_wait") || strstr(function, "sb_start_") ||
-			    strstr(function, "file_start_write"));
+	return function && (!strcmp(function, "percpu_rwsem_wait") ||
+			    strstr(function, "sb_start_") || strstr(function, "file_start_write"));
 }
 
 struct vp_stuck_threads;

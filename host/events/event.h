@@ -126,7 +126,8 @@ struct vp_event_list;
 /* The caller owns the result; vp_event_list_free() accepts NULL. */
 struct vp_event_list *vp_event_list_new(void);
 void vp_event_list_free(struct vp_event_list *list);
-/* Appends a copy of an event. It loses its thread and its names once the stream is pruned past it. */
+/* Appends a copy of an event. It loses its thread and its names once the stream is pruned past it.
+ */
 void vp_event_list_add(struct vp_event_list *list, const struct vp_event *event);
 /* Hands a consumer the events of its kinds, in the order in which they were added. */
 int vp_event_list_deliver(const struct vp_event_list *list,

@@ -1,9 +1,9 @@
 /* Supplies a stream with the guests of a recording that is being injected.
  *
- * A VM that is met for the first time is added to the model, and gets the files that the user copied
- * out of it. KASLR moves a kernel at each boot, so symbols that the guest did not send during the
- * recording may be of another boot. They are checked against the VM's samples before the first is
- * named, and again as the samples go by. */
+ * A VM that is met for the first time is added to the model, and gets the files that the user
+ * copied out of it. KASLR moves a kernel at each boot, so symbols that the guest did not send
+ * during the recording may be of another boot. They are checked against the VM's samples before the
+ * first is named, and again as the samples go by. */
 #pragma once
 
 #include "host/events/names.h"

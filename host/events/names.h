@@ -22,12 +22,12 @@ struct vp_event_vcpu {
 /* Returns the name of the thread that ran: the guest's for a guest's sample, without its VM's name,
  * and otherwise the host's. It lasts until the stream or the model next changes. */
 const char *vp_event_comm(const struct vp_event *event);
-/* Gives the mapper's object for each frame of an event in VP_EVENTS_SAMPLED, the leaf first. Returns
- * how many there are, which is at least one unless `perf script` printed none. */
+/* Gives the mapper's object for each frame of an event in VP_EVENTS_SAMPLED, the leaf first.
+ * Returns how many there are, which is at least one unless `perf script` printed none. */
 size_t vp_event_frames(const struct vp_event *event, const struct vp_frame_mapper *mapper,
 		       const void *frames[VP_MAX_STACK_DEPTH]);
-/* Returns the frame of such an event's own address, for which it needs no record and no chain. Equal
- * frames are one pointer, which lasts until the stream is pruned. */
+/* Returns the frame of such an event's own address, for which it needs no record and no chain.
+ * Equal frames are one pointer, which lasts until the stream is pruned. */
 const struct vp_stack_frame *vp_event_leaf(const struct vp_event *event);
 
 /* Finds the guest's code and task for an event of a vCPU thread that was not injected: at the

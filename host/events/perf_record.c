@@ -205,8 +205,8 @@ static int spawn(struct vp_perf_record *p, char **argv, int *output, struct vp_e
 			     : G_SPAWN_CHILD_INHERITS_STDIN | G_SPAWN_LEAVE_DESCRIPTORS_OPEN);
 	g_autoptr(GError) error = NULL;
 	if (!g_spawn_async_with_pipes_and_fds(NULL, (const char *const *)words, NULL, flags,
-					      prepare_child, p, p->has_pipe ? p->control[0] : -1, -1,
-					      p->messages, NULL, NULL, 0, &p->pid, NULL,
+					      prepare_child, p, p->has_pipe ? p->control[0] : -1,
+					      -1, p->messages, NULL, NULL, 0, &p->pid, NULL,
 					      p->has_pipe ? output : NULL, NULL, &error))
 		return vp_error_set(err, ENOEXEC, "%s", error->message);
 	return 0;

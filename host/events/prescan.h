@@ -1,5 +1,5 @@
-/* Reads ahead in a recording for the addresses at which each VM was sampled, so that a boot's symbols
- * can be checked before any sample is named by them. Only guest_check.c uses this. */
+/* Reads ahead in a recording for the addresses at which each VM was sampled, so that a boot's
+ * symbols can be checked before any sample is named by them. Only guest_check.c uses this. */
 #pragma once
 
 #include "host/import/copied.h"

@@ -22,7 +22,8 @@ static GHashTable *by_vm(const GPtrArray *all)
 static bool have_like(const GPtrArray *findings, const struct vp_vm_finding *wanted)
 {
 	VP_EACH(const struct vp_vm_finding, finding, findings)
-		if (!strcmp(finding->kind, wanted->kind) && !g_strcmp0(finding->instance, wanted->instance))
+		if (!strcmp(finding->kind, wanted->kind) &&
+		    !g_strcmp0(finding->instance, wanted->instance))
 			return true;
 	return false;
 }
@@ -70,7 +71,8 @@ GPtrArray *vp_verdicts(const struct vp_times *times)
 
 static int by_rank(const void *a, const void *b)
 {
-	int order = !(*(struct vp_vm_finding *const *)a)->when - !(*(struct vp_vm_finding *const *)b)->when;
+	int order = !(*(struct vp_vm_finding *const *)a)->when -
+		    !(*(struct vp_vm_finding *const *)b)->when;
 	return order ? order : vp_finding_by_loss(a, b);
 }
 

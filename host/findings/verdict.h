@@ -16,13 +16,14 @@ struct vp_vm_finding {
 	char *evidence;
 	/* Each of these may be NULL. */
 	char *cause;
-	char *advice;	/* what to do, in words */
-	char *remedy;	/* the same as a command for root's shell */
-	char *instance; /* the disk, interface or thread that it is about */
-	bool remedy_in_guest; /* and not on the host */
+	char *advice;			  /* what to do, in words */
+	char *remedy;			  /* the same as a command for root's shell */
+	char *instance;			  /* the disk, interface or thread that it is about */
+	bool remedy_in_guest;		  /* and not on the host */
 	const struct vp_party *neighbour; /* that explains most of the loss */
 
-	/* The rules of which it is only a symptom. It starts as its row's, and its rule can change it. */
+	/* The rules of which it is only a symptom. It starts as its row's, and its rule can change
+	 * it. */
 	uint64_t follows;
 	GPtrArray *symptoms; /* the findings that were folded into it */
 	char *when; /* a clause, if it is of the part of a profile in which a trigger held */

@@ -2,8 +2,9 @@
 
 bool vp_record_is_in_header(const struct vp_header *h, const struct vp_record *record)
 {
-	return h->from_pipe && (record->type == VP_RECORD_ATTR || record->type == VP_RECORD_FEATURE ||
-				record->type == VP_RECORD_BUILD_ID);
+	return h->from_pipe &&
+	       (record->type == VP_RECORD_ATTR || record->type == VP_RECORD_FEATURE ||
+		record->type == VP_RECORD_BUILD_ID);
 }
 
 int vp_copy_tool_record(struct vp_reader *reader, const struct vp_record *record,

@@ -242,7 +242,8 @@ static char *printed_reason(struct vp_kvm_trace *trace, struct vp_cursor raw)
 	return NULL;
 }
 
-static const char *reason_name(struct vp_kvm_trace *trace, struct vp_cursor raw, uint64_t reason, uint64_t key)
+static const char *reason_name(struct vp_kvm_trace *trace, struct vp_cursor raw, uint64_t reason,
+			       uint64_t key)
 {
 	const char *name = g_hash_table_lookup(trace->names, &key);
 	if (name)

@@ -121,7 +121,8 @@ static int reopen(const struct vp_reader *profile, struct vp_reader **out, struc
 	const GPtrArray *corrected = vp_reader_header(profile)->events;
 	VP_EACH(struct vp_evsel, evsel, vp_reader_header(*out)->events)
 		if (evsel->index < corrected->len)
-			evsel->attr = ((const struct vp_evsel *)corrected->pdata[evsel->index])->attr;
+			evsel->attr =
+				((const struct vp_evsel *)corrected->pdata[evsel->index])->attr;
 	return 0;
 }
 
@@ -136,8 +137,8 @@ static int run_again(const struct vp_reader *profile, struct sidecars *sidecars,
 
 /* Ten bad seconds would not stand out in the minutes that a flight recorder keeps. */
 static int add_incident(const struct vp_reader *profile, struct sidecars *sidecars,
-			const struct vp_selection *selection, unsigned parts, struct vp_times *times,
-			struct vp_error *err)
+			const struct vp_selection *selection, unsigned parts,
+			struct vp_times *times, struct vp_error *err)
 {
 	g_autoptr(json_object) rows = NULL;
 	int r = vp_table_load(vp_reader_info(profile)->directory, VP_TRIGGER_TABLE, &rows, err);

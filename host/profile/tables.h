@@ -18,7 +18,8 @@ char *vp_table_id(int fd);
 int vp_table_load(const char *directory, const char *name, json_object **rows,
 		  struct vp_error *err);
 
-/* On success the caller has a reference to `*out`. Fails with -ENOENT if the profile has no counters.
+/* On success the caller has a reference to `*out`. Fails with -ENOENT if the profile has no
+ * counters.
  */
 int vp_counters_load(const char *directory, struct vp_counters **out, struct vp_error *err);
 /* Keeps the rows of the counters beside a raw recording, as RECORDING.counters.json. */

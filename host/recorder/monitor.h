@@ -10,8 +10,8 @@ struct vp_monitor_hooks {
 	void (*format_metrics)(void *context, const struct vp_recorder *recorder, uint64_t profiles,
 			       GString *out);
 	/* Appends the pprof file of an interval. */
-	void (*format_pprof)(void *context, struct vp_watch *watch, const struct vp_interval *interval,
-			     struct vp_buffer *out);
+	void (*format_pprof)(void *context, struct vp_watch *watch,
+			     const struct vp_interval *interval, struct vp_buffer *out);
 	/* Is called now and then once the start is over, so that progress can be taken down. */
 	void (*end_progress)(void);
 	void *context;

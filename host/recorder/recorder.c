@@ -125,7 +125,8 @@ static int leave_full_segment(struct vp_recorder *r, struct vp_error *err)
 	/* The last reading may go before the next comes. But readings have to stay in order. */
 	VP_AUTO(vp_reading_freep)
 	struct vp_reading *reading =
-		r->awaits_reading ? NULL : vp_session_read_counters(vp_watch_session(r->watch), true);
+		r->awaits_reading ? NULL
+				  : vp_session_read_counters(vp_watch_session(r->watch), true);
 	if (reading)
 		VP_TRY(vp_ring_put_reading(r->ring, reading, err));
 	return keep_within_size(r, err);
@@ -181,13 +182,14 @@ int vp_recorder_start(const struct vp_recorder_setup *setup, const struct vp_wat
 	};
 	VP_TRY(vp_ring_create(setup->ring, setup->keep, &r->ring, err));
 	const struct vp_watch_consumer consumer = { .captures = &r->store,
-		.begin = begin,
-		.take_records = take_records,
-		.max_bytes = (size_t)(setup->size / SEGMENTS_A_SIZE),
-		.take_reading = take_reading,
-		.close_interval = close_interval,
-		.end_interval = end_interval,
-		.context = r };
+						    .begin = begin,
+						    .take_records = take_records,
+						    .max_bytes =
+							    (size_t)(setup->size / SEGMENTS_A_SIZE),
+						    .take_reading = take_reading,
+						    .close_interval = close_interval,
+						    .end_interval = end_interval,
+						    .context = r };
 	VP_TRY(vp_watch_start(watch, &consumer, &r->watch, err));
 	r->upkeep = vp_handler_new(keep_up, r);
 	vp_handler_set_time(r->upkeep, 0);

@@ -16,8 +16,8 @@ GPtrArray *vp_overview_rows(const struct vp_times *times, struct vp_order order,
 			    const char *filter);
 /* Appends the headings, and a line for each of those VMs. Unless `width` is 0, it cuts names and
  * leaves out the lesser columns in order to fit. */
-void vp_overview_format(const struct vp_watch *watch,
-			const GPtrArray *rows, struct vp_order order, unsigned width, GString *out);
+void vp_overview_format(const struct vp_watch *watch, const GPtrArray *rows, struct vp_order order,
+			unsigned width, GString *out);
 /* Appends the headings, and a line for each of a VM's vCPUs. */
 void vp_overview_format_vcpus(const struct vp_watch *watch, const struct vp_vm_times *vm,
 			      GString *out);

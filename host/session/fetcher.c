@@ -43,9 +43,8 @@ static void free_want(void *want)
 struct vp_fetcher *vp_fetcher_new(const struct vp_fetcher_setup *setup)
 {
 	struct vp_fetcher *f = g_new(struct vp_fetcher, 1);
-	*f = (struct vp_fetcher){ *setup,
-				  g_hash_table_new_full(g_int64_hash, g_int64_equal, free_want,
-							NULL) };
+	*f = (struct vp_fetcher){ *setup, g_hash_table_new_full(g_int64_hash, g_int64_equal,
+								free_want, NULL) };
 	return f;
 }
 
@@ -119,9 +118,9 @@ static bool has_its_turn(struct pass *pass, const struct want *want, const struc
 		return false;
 	const struct want *first =
 		g_hash_table_lookup(pass->under_way, vp_buildid_hex(&dso->build_id).text);
-	bool waits =
-		first && pass->now - first->asked_at < TURN_LIMIT &&
-		!vp_symbol_pool_guess(vp_model_symbol_pool(pass->fetcher->setup.model), &dso->build_id);
+	bool waits = first && pass->now - first->asked_at < TURN_LIMIT &&
+		     !vp_symbol_pool_guess(vp_model_symbol_pool(pass->fetcher->setup.model),
+					   &dso->build_id);
 	pass->waiting += waits;
 	return !waits;
 }
@@ -134,7 +133,10 @@ static void ask(struct pass *pass, struct want *want, const struct vp_dso *dso)
 					    .file = dso->handle.file,
 					    .priority = want->heat };
 	vp_symbols_unref(want->offered);
-	want->offered = f->setup.offers_digests ? vp_symbols_ref(vp_symbol_pool_guess(vp_model_symbol_pool(f->setup.model), &dso->build_id)) : NULL;
+	want->offered = f->setup.offers_digests
+				? vp_symbols_ref(vp_symbol_pool_guess(
+					  vp_model_symbol_pool(f->setup.model), &dso->build_id))
+				: NULL;
 	request.has_digest = want->offered;
 	if (want->offered)
 		memcpy(request.digest, want->offered->digest.bytes, sizeof(request.digest));

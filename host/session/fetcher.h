@@ -6,12 +6,14 @@
 #include "host/model/model.h"
 #include "host/source/fetch_queue.h"
 
-typedef void (*vp_request_fn)(const struct vp_guest *guest, const struct vp_fetch_request *request, void *context);
+typedef void (*vp_request_fn)(const struct vp_guest *guest, const struct vp_fetch_request *request,
+			      void *context);
 
 struct vp_fetcher_setup {
 	const struct vp_model *model; /* borrowed */
-	uint64_t jit_interval; /* a perf map keeps growing, and is asked for again at most this often */
-	bool offers_digests;   /* all answers go into one capture, so one copy of a table is enough */
+	uint64_t jit_interval; /* a perf map keeps growing, and is asked for again at most this
+				  often */
+	bool offers_digests; /* all answers go into one capture, so one copy of a table is enough */
 	vp_request_fn send;
 	void *context;
 };

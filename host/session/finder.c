@@ -80,7 +80,8 @@ static void find(void *pointer)
 	struct search *search = pointer;
 	if (!search->is_first)
 		vp_diagnostic_mute_thread();
-	search->result = vp_vms_find(&search->targets, true, search->timeout, &search->vms, &search->error);
+	search->result =
+		vp_vms_find(&search->targets, true, search->timeout, &search->vms, &search->error);
 	if (search->result < 0 && !search->is_first) {
 		search->result = 0;
 		find_one_by_one(search);
@@ -126,19 +127,20 @@ static void begin_search(struct vp_finder *f)
 	forget_ended(f, f->targets.vsocks, false);
 	f->search = g_new(struct search, 1);
 	*f->search = (struct search){ .targets = copy_of(&f->targets),
-				  .timeout = f->timeout,
-				  .is_first = !f->ended_at,
-.on_end = vp_handler_ref(f->on_end) };
+				      .timeout = f->timeout,
+				      .is_first = !f->ended_at,
+				      .on_end = vp_handler_ref(f->on_end) };
 	f->job = vp_job_start(find, f->search, free_search);
 	f->is_out_of_date = false;
 }
 
-struct vp_finder *vp_finder_new(const struct vp_targets *targets, uint64_t timeout, struct vp_handler *on_end)
+struct vp_finder *vp_finder_new(const struct vp_targets *targets, uint64_t timeout,
+				struct vp_handler *on_end)
 {
 	struct vp_finder *f = g_new(struct vp_finder, 1);
 	*f = (struct vp_finder){ .targets = copy_of(targets),
 				 .timeout = timeout,
-.on_end = on_end,
+				 .on_end = on_end,
 				 .starts = g_hash_table_new_full(NULL, NULL, NULL, g_free) };
 	begin_search(f);
 	return f;

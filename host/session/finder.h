@@ -17,6 +17,6 @@ void vp_finder_free(struct vp_finder *f);
 void vp_finder_search_again(struct vp_finder *f);
 /* Says the same with good reason, so that the next search comes soon. */
 void vp_finder_search_soon(struct vp_finder *f);
-/* Begins a search if one is due. If one has ended, gives its VMs, which the caller owns; a VM may be
- * there twice, the better one first. Only the first search can fail. */
+/* Begins a search if one is due. If one has ended, gives its VMs, which the caller owns; a VM may
+ * be there twice, the better one first. Only the first search can fail. */
 int vp_finder_poll(struct vp_finder *f, uint64_t now, GPtrArray **vms, struct vp_error *err);

@@ -47,7 +47,8 @@ struct vp_fleet *vp_fleet_new(const struct vp_fleet_setup *setup,
 	struct vp_fleet *fleet = g_new(struct vp_fleet, 1);
 	*fleet = (struct vp_fleet){
 		.shared = { setup->options, owner->on_news, vp_poller_new(), setup->store,
-			    setup->vms ? NULL : vp_model_new(), owner->forget_guest, owner->context },
+			    setup->vms ? NULL : vp_model_new(), owner->forget_guest,
+			    owner->context },
 		.followers = g_ptr_array_new(),
 		.by_pid = g_hash_table_new(NULL, NULL),
 		.is_known = setup->vms,
@@ -55,7 +56,8 @@ struct vp_fleet *vp_fleet_new(const struct vp_fleet_setup *setup,
 		.check = setup->check,
 	};
 	if (!setup->vms) {
-		fleet->finder = vp_finder_new(setup->targets, setup->options.timeout, owner->on_news);
+		fleet->finder =
+			vp_finder_new(setup->targets, setup->options.timeout, owner->on_news);
 		return fleet;
 	}
 	fleet->capture = vp_live_capture_new(&setup->capture);
@@ -200,7 +202,8 @@ bool vp_fleet_prune(struct vp_fleet *fleet, uint64_t needed_from)
 		if (!stopped_at || stopped_at >= needed_from || vp_follower_is_connected(f))
 			continue;
 		if (follower_of(fleet, vp_follower_vm(f)->pid) == f)
-			g_hash_table_remove(fleet->by_pid, GUINT_TO_POINTER(vp_follower_vm(f)->pid));
+			g_hash_table_remove(fleet->by_pid,
+					    GUINT_TO_POINTER(vp_follower_vm(f)->pid));
 		vp_follower_free(g_ptr_array_remove_index(fleet->followers, i));
 	}
 	return vp_model_prune_behind(fleet->shared.model, needed_from);
@@ -290,8 +293,9 @@ int vp_fleet_decode(struct vp_fleet *fleet, const struct vp_timebase *timebase,
 	fleet->shared.model = vp_model_new();
 	fleet->timebase = *timebase;
 	fleet->lead_at = 0;
-	int r = vp_decoder_load(vp_live_capture_decode(fleet->capture, fleet->shared.model, timebase),
-				earlier, count, err);
+	int r = vp_decoder_load(
+		vp_live_capture_decode(fleet->capture, fleet->shared.model, timebase), earlier,
+		count, err);
 	fleet->has_failed = r < 0;
 	return r;
 }
@@ -309,7 +313,8 @@ struct vp_live_capture *vp_fleet_capture(const struct vp_fleet *fleet)
 
 void vp_fleet_note_unknown_vcpus(struct vp_fleet *fleet, uint32_t key)
 {
-	/* A VM that no search finds, such as an emulated one, must not delay the search for another.
+	/* A VM that no search finds, such as an emulated one, must not delay the search for
+	 * another.
 	 */
 	if (key != fleet->unknown_vcpus)
 		vp_finder_search_soon(fleet->finder);

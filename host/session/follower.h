@@ -82,7 +82,8 @@ void vp_follower_give_way(struct vp_follower *f, uint64_t now);
 uint64_t vp_follower_stopped_at(const struct vp_follower *f);
 /* Returns whether it has a worker. */
 bool vp_follower_is_connected(const struct vp_follower *f);
-/* Returns whether the next poll would decode the first snapshot of a connection, which is costly. */
+/* Returns whether the next poll would decode the first snapshot of a connection, which is costly.
+ */
 bool vp_follower_has_new_snapshot(const struct vp_follower *f);
 /* Returns the size of the capture. */
 uint64_t vp_follower_bytes(const struct vp_follower *f);

@@ -70,9 +70,9 @@ struct vp_intervals *vp_intervals_new(struct vp_event_stream *stream, uint64_t t
 					    .next = vp_event_list_new(),
 					    .idle_code = new_idle_code_table() };
 	vp_event_stream_subscribe(
-		stream, &(struct vp_event_consumer){ VP_EVENTS_SAMPLED | VP_EVENTS(VP_EVENT_LOST),
-						     gives_stacks ? VP_NEEDS_FRAMES : 0, keep,
-						     intervals });
+		stream,
+		&(struct vp_event_consumer){ VP_EVENTS_SAMPLED | VP_EVENTS(VP_EVENT_LOST),
+					     gives_stacks ? VP_NEEDS_FRAMES : 0, keep, intervals });
 	return intervals;
 }
 
@@ -97,7 +97,8 @@ static struct known_idle_code *idle_code_of(const struct vp_guest *guest,
 	const struct vp_boot *boot = vp_guest_last_boot(guest);
 	struct known_idle_code now = { 0 };
 	if (boot)
-		now = (struct known_idle_code){ vp_boot_info(boot)->id, vp_boot_info(boot)->life.from,
+		now = (struct known_idle_code){ vp_boot_info(boot)->id,
+						vp_boot_info(boot)->life.from,
 						vp_kernel_core(vp_boot_kernel(boot)), NULL };
 	bool is_same = before && before->boot_id == now.boot_id &&
 		       before->boot_from == now.boot_from && before->core == now.core;
@@ -113,7 +114,8 @@ static GPtrArray *table_of_vms(struct vp_intervals *intervals, const GPtrArray *
 	VP_EACH(const struct vp_guest, guest, guests) {
 		struct vp_vm_entry *entry = vp_vm_table_add_guest(table, guest);
 		void *pid = GUINT_TO_POINTER(entry->pid);
-		struct known_idle_code *known = idle_code_of(guest, g_hash_table_lookup(before, pid));
+		struct known_idle_code *known =
+			idle_code_of(guest, g_hash_table_lookup(before, pid));
 		g_hash_table_insert(intervals->idle_code, pid, known);
 		entry->idle_code = known->code ? g_array_ref(known->code) : NULL;
 	}
@@ -127,7 +129,8 @@ int vp_intervals_finish(struct vp_intervals *intervals, const GPtrArray *guests,
 	struct vp_interval interval = { .span = intervals->span, .real_until = real_until };
 	VP_TRY(vp_event_stream_flush(intervals->stream, interval.span.until - 1, err));
 	g_autoptr(GPtrArray) vms = table_of_vms(intervals, guests);
-	VP_AUTO(vp_selection_clear) struct vp_selection selection = vp_selection_of_span(interval.span);
+	VP_AUTO(vp_selection_clear)
+	struct vp_selection selection = vp_selection_of_span(interval.span);
 	VP_AUTO(vp_analysis_freep)
 	struct vp_analysis *analysis =
 		vp_analysis_new(&(struct vp_analysis_setup){ .stream = intervals->stream,
@@ -153,13 +156,15 @@ int vp_intervals_finish(struct vp_intervals *intervals, const GPtrArray *guests,
 struct vp_stack_tree *vp_intervals_stacks(const struct vp_intervals *intervals,
 					  const struct vp_interval *interval, uint32_t pid)
 {
-	VP_AUTO(vp_selection_clear) struct vp_selection selection = vp_selection_of_span(interval->span);
+	VP_AUTO(vp_selection_clear)
+	struct vp_selection selection = vp_selection_of_span(interval->span);
 	if (pid)
 		vp_selection_choose_pid(&selection, pid);
 	VP_AUTO(vp_stack_builder_freep)
-	struct vp_stack_builder *builder = vp_stack_builder_new(
-		vp_event_stream_header(intervals->stream),
-		&(struct vp_stack_builder_setup){ .times = interval->times, .selection = &selection });
+	struct vp_stack_builder *builder =
+		vp_stack_builder_new(vp_event_stream_header(intervals->stream),
+				     &(struct vp_stack_builder_setup){ .times = interval->times,
+								       .selection = &selection });
 	const struct vp_event_consumer consumer = vp_stack_builder_consumer(builder);
 	/* The builder never fails. */
 	vp_event_list_deliver(interval->samples, &consumer, &(struct vp_error){ "" });

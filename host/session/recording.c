@@ -12,7 +12,7 @@ struct vp_recording {
 	int capture_fd;
 	struct vp_session *session;
 	struct vp_handler *on_reading_due; /* while perf runs */
-	json_object *counters; /* the rows of the profile's table; may be NULL */
+	json_object *counters;		   /* the rows of the profile's table; may be NULL */
 };
 
 void vp_recording_free(struct vp_recording *r)
@@ -71,7 +71,8 @@ static int on_first_records(void *recording, struct vp_event_stream *stream, str
 static int run_perf(struct vp_recording *r, const struct vp_recording_setup *setup,
 		    struct vp_error *err)
 {
-	/* The first slow reading brings the VMs' set-up, and must not come after a short recording. */
+	/* The first slow reading brings the VMs' set-up, and must not come after a short recording.
+	 */
 	VP_AUTO(vp_handler_freep) struct vp_handler *on_due = vp_handler_new(on_reading_due, r);
 	r->on_reading_due = on_due;
 	read_counters(r, true);

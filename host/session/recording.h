@@ -41,7 +41,8 @@ const struct vp_recording_info *vp_recording_info(const struct vp_recording *r);
 /* Writes the profile, with the counters, and adds each sample to `stats`. `*model` lasts as long as
  * the recording. */
 int vp_recording_make_profile(struct vp_recording *r, const struct vp_profile_options *options,
-			      struct vp_stats *stats, struct vp_model **model, struct vp_error *err);
+			      struct vp_stats *stats, struct vp_model **model,
+			      struct vp_error *err);
 /* These end the use of the folder. The first keeps it, with the counters for a later injection. */
 void vp_recording_keep(const struct vp_recording *r);
 void vp_recording_remove(const struct vp_recording *r);

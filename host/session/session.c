@@ -90,10 +90,11 @@ static int push(struct vp_session *s, struct vp_cursor records, struct vp_error 
 static int begin_stream(struct vp_session *s, struct vp_error *err)
 {
 	s->stream = vp_event_stream_new(
-		s->header, &(struct vp_event_stream_setup){ .guests.model = vp_session_model(s),
-							    .is_live = true,
-							    .keeps_state = s->consumer.needs_host,
-							    .ignores_host = !s->consumer.needs_host });
+		s->header,
+		&(struct vp_event_stream_setup){ .guests.model = vp_session_model(s),
+						 .is_live = true,
+						 .keeps_state = s->consumer.needs_host,
+						 .ignores_host = !s->consumer.needs_host });
 	vp_file_choice_subscribe(s->choice, s->stream);
 	if (s->consumer.begin)
 		VP_TRY(s->consumer.begin(s->consumer.context, s->stream, err));
@@ -355,8 +356,8 @@ int vp_session_decode_rest(struct vp_session *s, struct vp_error *err)
 	return vp_live_capture_read_rest(vp_fleet_capture(s->fleet), err);
 }
 
-/* Returns whether it is still worth waiting for the symbols of a location's file. However many files
- * a slow guest has, its samples are not held up past their deadline. */
+/* Returns whether it is still worth waiting for the symbols of a location's file. However many
+ * files a slow guest has, its samples are not held up past their deadline. */
 static bool awaits_symbols(struct vp_session *s, const struct vp_guest *guest,
 			   const struct vp_location *location, uint64_t time)
 {
@@ -366,7 +367,8 @@ static bool awaits_symbols(struct vp_session *s, const struct vp_guest *guest,
 		return false;
 	uint64_t now = vp_now();
 	vp_file_choice_add(s->choice, guest, location, time);
-	return vp_fleet_see_sample(s->fleet, NULL, time, now) < (int64_t)(s->timeout + s->patience) &&
+	return vp_fleet_see_sample(s->fleet, NULL, time, now) <
+		       (int64_t)(s->timeout + s->patience) &&
 	       now < vp_add_sat(vp_fetcher_asked_at(fetcher, dso), s->timeout);
 }
 

@@ -10,8 +10,8 @@
  * worker has woken it, and perf's handler pushes records into the stream.
  *
  * Each guest has a watermark, the time up to which it has reported all that ran. A sample can be
- * named once the watermark has passed it, and its file is fetched then. Events are not held back for
- * that: a consumer keeps a sample and asks for its name later, or waits with
+ * named once the watermark has passed it, and its file is fetched then. Events are not held back
+ * for that: a consumer keeps a sample and asks for its name later, or waits with
  * vp_session_await_names().
  *
  * The commands differ only in what they add. recording.h has perf write a file, and makes a profile
@@ -44,7 +44,7 @@ struct vp_session_consumer {
 	int (*take_reading)(void *context, const struct vp_reading *reading, struct vp_error *err);
 	void *context;
 	size_t max_bytes; /* about the most that one call should get, or 0 */
-	bool needs_host; /* the stream tracks the host's threads and maps */
+	bool needs_host;  /* the stream tracks the host's threads and maps */
 };
 
 struct vp_session;

@@ -101,7 +101,8 @@ void vp_text_wants_send(const struct vp_text_wants *wants, const struct vp_guest
 	const struct vp_boot *boot = vp_guest_last_boot(guest);
 	if (!boot || !text->is_wanted || text->status != VP_KERNEL_TEXT_OK)
 		return;
-	struct asking a = { guest, { .vm = text->source.vm, .connection = text->source.connection },
+	struct asking a = { guest,
+			    { .vm = text->source.vm, .connection = text->source.connection },
 			    (uint64_t)VP_MAX_TEXT_MIB << 20,
 			    send,
 			    context };

@@ -136,8 +136,9 @@ static int do_what_is_due(void *watch, uint64_t now, struct vp_error *err)
 	int lacks_readings = vp_session_take_readings(w->session, err);
 	VP_TRY(lacks_readings);
 	const struct vp_rounds *rounds = vp_event_stream_rounds(vp_session_stream(w->session));
-	uint64_t wait = lacks_readings ? READINGS_WAIT
-			: rounds->newest_before < w->closing->time ? SAMPLES_WAIT : 0;
+	uint64_t wait = lacks_readings				   ? READINGS_WAIT
+			: rounds->newest_before < w->closing->time ? SAMPLES_WAIT
+								   : 0;
 	uint64_t given_up = MIN(w->closing->time + wait, w->next_close);
 	if (!wait || now >= given_up)
 		return end_interval(w, err);
@@ -196,24 +197,25 @@ int vp_watch_start(const struct vp_watch_setup *setup, const struct vp_watch_con
 	*w = (struct vp_watch){
 		.setup = *setup,
 		.consumer = *consumer,
-		.session = vp_session_start(&(struct vp_session_setup){
-			.fleet = { .options = setup->options,
-				   .targets = setup->targets,
-				   .store = consumer->captures,
-				   .check = setup->check },
-			.jit_interval = setup->interval / 2 }),
+		.session = vp_session_start(
+			&(struct vp_session_setup){ .fleet = { .options = setup->options,
+							       .targets = setup->targets,
+							       .store = consumer->captures,
+							       .check = setup->check },
+						    .jit_interval = setup->interval / 2 }),
 		.intervals = g_ptr_array_new_with_free_func((GDestroyNotify)vp_interval_unref),
 		.on_time = vp_handler_new(do_what_is_due, w),
 		.on_suspension = vp_handler_new(end_step, w),
 		.suspensions = signalfd(-1, &suspension, SFD_CLOEXEC),
 	};
 	vp_handler_set_fd(w->on_suspension, w->suspensions);
-	const struct vp_perf_launch launch = {
-		.argv = setup->perf_argv, .patience = TIMEOUTS_IF_PERF_HANGS * setup->options.timeout
-	};
+	const struct vp_perf_launch launch = { .argv = setup->perf_argv,
+					       .patience = TIMEOUTS_IF_PERF_HANGS *
+							   setup->options.timeout };
 	VP_TRY(vp_session_start_perf(w->session, &launch,
-				     &(struct vp_session_consumer){ begin, take_records, take_reading,
-								    w, consumer->max_bytes, true },
+				     &(struct vp_session_consumer){ begin, take_records,
+								    take_reading, w,
+								    consumer->max_bytes, true },
 				     err));
 	*out = g_steal_pointer(&w);
 	return 0;

@@ -1,8 +1,8 @@
 /* A session without end, cut into intervals: what `top` and `monitor` run.
  *
- * An interval closes with a reading of the counters, and ends a moment later, once perf's records up
- * to that reading have come. Its figures wait for no guest. Its stacks are made on demand, with the
- * names that are known by then, so the intervals of the last seconds are kept. */
+ * An interval closes with a reading of the counters, and ends a moment later, once perf's records
+ * up to that reading have come. Its figures wait for no guest. Its stacks are made on demand, with
+ * the names that are known by then, so the intervals of the last seconds are kept. */
 #pragma once
 
 #include "host/session/interval.h"
@@ -22,7 +22,8 @@ struct vp_watch_setup {
 /* Takes what a watch has recorded, in the form in which perf and the counters gave it. */
 struct vp_watch_consumer {
 	const struct vp_capture_store *captures;
-	/* This call comes first. `preamble` is perf's stream up to its first record of the kernel. */
+	/* This call comes first. `preamble` is perf's stream up to its first record of the kernel.
+	 */
 	int (*begin)(void *context, struct vp_cursor preamble, uint64_t time, struct vp_error *err);
 	/* Gets the kernel's records and the ends of rounds, about `max_bytes` at most at a time. */
 	int (*take_records)(void *context, struct vp_cursor records, struct vp_error *err);

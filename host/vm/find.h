@@ -16,11 +16,13 @@ bool vp_targets_given(const struct vp_targets *targets);
 void vp_targets_clear(struct vp_targets *targets);
 /* Splits "PATH[,PID]", and returns the path for the caller to free. `*pid` is 0 without one. */
 char *vp_split_pid(const char *argument, uint32_t *pid);
-/* Adds the running VM that a word stands for to the targets. Fails with -ESRCH if there is none, and
- * with -ENOTUNIQ if there are several. */
+/* Adds the running VM that a word stands for to the targets. Fails with -ESRCH if there is none,
+ * and with -ENOTUNIQ if there are several. */
 int vp_targets_choose(struct vp_targets *targets, const char *word, uint64_t limit_ns,
 		      struct vp_error *err);
 /* Finds the VMs without touching any guest. On success the caller owns `*vms`. A socket that is
- * missing gives a VM with a refusal, and is an error only if no other VM is chosen. A word of `domains` that is not the name of its running VM is replaced by the UUID, so that the targets outlast a restart. */
+ * missing gives a VM with a refusal, and is an error only if no other VM is chosen. A word of
+ * `domains` that is not the name of its running VM is replaced by the UUID, so that the targets
+ * outlast a restart. */
 int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t limit_ns,
 		GPtrArray **vms, struct vp_error *err);

@@ -1,6 +1,6 @@
+#include "host/profile/analyse.h"
 #include "host/profile/make/create.h"
 #include "host/report/summary.h"
-#include "host/profile/analyse.h"
 #include "tests/fuzz/fuzz.h"
 
 static int inject(const char *input, bool compress)

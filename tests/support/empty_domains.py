@@ -57,7 +57,9 @@ def empty_domains():
         if user:
             subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", name], check=True)
         settings = {"PATH": os.environ["PATH"], "HOME": name, "XDG_RUNTIME_DIR": name}
-        with subprocess.Popen(["/usr/sbin/libvirtd"], env=settings, cwd=name, stderr=subprocess.DEVNULL, **user) as daemon:
+        with subprocess.Popen(
+            ["/usr/sbin/libvirtd"], env=settings, cwd=name, stderr=subprocess.DEVNULL, **user
+        ) as daemon:
             host.daemon = daemon
             try:
                 await_listener(host.folder / "libvirt/libvirt-sock")

@@ -16,8 +16,8 @@ struct vp_profile_options {
 	/* Debug files also name the programs of a recording that was injected before. */
 	struct vp_debug_files *debug_files;
 	const struct vp_live_guests *live; /* if the model is still being fed */
-	json_object *counters, *trigger; /* the rows of those tables */
-	bool no_cache;			 /* for tests, which compare the output */
+	json_object *counters, *trigger;   /* the rows of those tables */
+	bool no_cache;			   /* for tests, which compare the output */
 };
 
 /* Reads the recording to its end, writes the profile, and adds each sample to `stats`. VMs that the

@@ -54,14 +54,14 @@ static void count_in_that_second(struct host *h, const struct growth *values, si
 	}
 }
 
-#define COUNT(h, ...)                                              \
+#define COUNT(h, ...)                                             \
 	count_in_that_second(h, (struct growth[]){ __VA_ARGS__ }, \
 			     VP_COUNT(((struct growth[]){ __VA_ARGS__ })))
-#define SCHEDSTAT(pid, run_ms, wait_ms)                            \
-	{ pid, (pid) + 1, VP_COUNTER_RUN, 0, (run_ms)*VP_MS },     \
+#define SCHEDSTAT(pid, run_ms, wait_ms)                                  \
+	{ pid, (pid) + 1, VP_COUNTER_RUN, 0, (run_ms)*VP_MS },           \
 		{ pid, (pid) + 1, VP_COUNTER_WAIT, 0, (wait_ms)*VP_MS }, \
-	{                                                          \
-		pid, (pid) + 1, VP_COUNTER_CPU, 0, 0               \
+	{                                                                \
+		pid, (pid) + 1, VP_COUNTER_CPU, 0, 0                     \
 	}
 
 static void assert_first(GArray *owned, const char *name, uint64_t ms)
@@ -99,7 +99,8 @@ static void each_thread_is_charged_to_its_vm_or_program(void **state)
 	assert_first(vp_rank_roles(web->vm), "iothread", 12);
 	assert_first(vp_rank_host_programs(times->accounting), "kworker", 6);
 	assert_first(vp_rank_profiler(times->accounting), "perf", 4);
-	assert_string_equal(vp_accounting_thread(times->accounting, HOG + 1)->party->name, "host/hog");
+	assert_string_equal(vp_accounting_thread(times->accounting, HOG + 1)->party->name,
+			    "host/hog");
 	/* The second thread of that name was started by the first. */
 	assert_string_equal(db->vm->name, "vm-200");
 	assert_int_equal(db->vcpus->len, 1);
@@ -114,12 +115,14 @@ static void counters_give_the_states_and_samples_the_culprit(void **state)
 	RUN(&h, 401, 500, HOG, .cpu = 0);
 	COUNT(&h, SCHEDSTAT(WEB, 400, 450), { WEB, 0, VP_COUNTER_EXITS, 7, 1007 });
 	AUTO_TIMES *times = analyse_with(
-		&h, (struct vp_analysis_setup){ .parts = VP_ANALYSE_TRACE | VP_ANALYSE_TIMELINE }, NULL);
+		&h, (struct vp_analysis_setup){ .parts = VP_ANALYSE_TRACE | VP_ANALYSE_TIMELINE },
+		NULL);
 	const struct vp_vm_times *web = vp_times_find(times, WEB);
 	assert_int_equal(h.passes, 1);
 	assert_int_equal(web->source, VP_TIMES_COUNTERS);
 	assert_states(web->ns, 300 * MS, 100 * MS, 450 * MS, 150 * MS);
-	assert_states(((struct vp_vcpu_times *)web->vcpus->pdata[0])->slices[7], 1500, 500, 2250, 750);
+	assert_states(((struct vp_vcpu_times *)web->vcpus->pdata[0])->slices[7], 1500, 500, 2250,
+		      750);
 	assert_float_equal(vp_vm_times_share(web, VP_VCPU_WAITING), 0.45, 1e-6);
 	assert_int_equal(web->exits.value, 1000 - 300);
 	const struct vp_blame blame = vp_blame(web);
@@ -156,7 +159,8 @@ static void a_vcpu_on_unsampled_cpus_has_no_sampled_time(void **state)
 {
 	AUTO_HOST h = host_of_one_second((struct host_setup){ .unrecorded_cpus = 2 });
 	COUNT(&h, { WEB, WEB + 1, VP_COUNTER_RUN, 0, 400 * VP_MS },
-	      { WEB, WEB + 1, VP_COUNTER_WAIT, 0, 400 * VP_MS }, { WEB, WEB + 1, VP_COUNTER_CPU, 3, 3 });
+	      { WEB, WEB + 1, VP_COUNTER_WAIT, 0, 400 * VP_MS },
+	      { WEB, WEB + 1, VP_COUNTER_CPU, 3, 3 });
 	AUTO_TIMES *times = analyse(&h);
 	const struct vp_vm_times *web = vp_times_find(times, WEB);
 	assert_false(vp_sampled_time_is_known(times, web));
@@ -222,8 +226,9 @@ static void a_selection_chooses_vms_by_any_spelling(void **state)
 	static const struct {
 		const char *word;
 		unsigned count;
-	} cases[] = { { "web", 2 }, { "web (pid 200)", 1 }, { "100", 1 }, { "web-200", 1 },
-		      { "host", 0 } };
+	} cases[] = {
+		{ "web", 2 }, { "web (pid 200)", 1 }, { "100", 1 }, { "web-200", 1 }, { "host", 0 }
+	};
 	for (size_t i = 0; i < VP_COUNT(cases); i++) {
 		AUTO_HOST h = host_of_one_second((struct host_setup){ 0 });
 		list_vm(&h, DB, "web", 1);
@@ -231,7 +236,8 @@ static void a_selection_chooses_vms_by_any_spelling(void **state)
 		AUTO_TIMES *times = analyse(&h);
 		assert_int_equal(times->vms->len, cases[i].count);
 		assert_int_equal(times->has_host, !cases[i].count);
-		assert_string_equal(vp_accounting_machine(times->accounting, DB)->label, "web (pid 200)");
+		assert_string_equal(vp_accounting_machine(times->accounting, DB)->label,
+				    "web (pid 200)");
 	}
 }
 
@@ -256,7 +262,8 @@ static struct made_up guest_with_an_agent(void)
 			  "ffffffff81001000 t poll_idle.isra.0\nffffffff81002000 T _etext\n";
 	g_autoptr(GArray) parts = g_array_new(FALSE, FALSE, sizeof(struct vp_kernel_part));
 	VP_AUTO(vp_snapshot_freep) struct vp_snapshot *snapshot = NULL;
-	assert_int_equal(vp_kallsyms_parse(kallsyms, parts, &snapshot, &(struct vp_error){ "" }), 0);
+	assert_int_equal(vp_kallsyms_parse(kallsyms, parts, &snapshot, &(struct vp_error){ "" }),
+			 0);
 	vp_kernel_add_permanent(vp_boot_kernel(m.boot), snapshot);
 	run_program(&m, 10, 7, VP_AGENT_COMM);
 	run_program(&m, 10, 8, "work");
@@ -286,16 +293,17 @@ static struct live watch(const struct host *h, struct vp_model *model, unsigned 
 {
 	struct vp_error err;
 	struct live l = { .reader = open_host(h),
-			  .done = g_ptr_array_new_with_free_func((GDestroyNotify)vp_interval_unref) };
-	l.stream = vp_event_stream_new(
-		l.reader, &(struct vp_event_stream_setup){ .guests.model = model, .is_live = true });
+			  .done = g_ptr_array_new_with_free_func(
+				  (GDestroyNotify)vp_interval_unref) };
+	l.stream = vp_event_stream_new(l.reader, &(struct vp_event_stream_setup){
+							 .guests.model = model, .is_live = true });
 	l.intervals = vp_intervals_new(l.stream, AT(0), true);
 	assert_int_equal(vp_event_stream_push(l.stream, vp_buffer_cursor(&h->records), &err), 0);
 	for (uint64_t second = 1; second <= seconds; second++) {
 		struct vp_interval *interval = NULL;
 		vp_intervals_close(l.intervals, AT(second * 1000 * MS));
-		assert_int_equal(vp_intervals_finish(l.intervals, vp_model_guests(model), h->counters,
-						     0, &interval, &err),
+		assert_int_equal(vp_intervals_finish(l.intervals, vp_model_guests(model),
+						     h->counters, 0, &interval, &err),
 				 0);
 		g_ptr_array_add(l.done, interval);
 	}
@@ -364,8 +372,8 @@ static void hot_code_is_fair_to_all_of_a_long_recording(void **state)
 	AUTO_HOST h = made_up_host((struct host_setup){ 0 });
 	RUN(&h, 1000, 20000, WEB + 1, .guest_ip = CODE);
 	RUN(&h, 21000, 30000, WEB + 1, .guest_ip = IN_KERNEL + 0x100);
-	AUTO_TIMES *times =
-		analyse_with(&h, (struct vp_analysis_setup){ .parts = VP_ANALYSE_HOT_CODE }, m.model);
+	AUTO_TIMES *times = analyse_with(
+		&h, (struct vp_analysis_setup){ .parts = VP_ANALYSE_HOT_CODE }, m.model);
 	const GPtrArray *hot = vp_times_find(times, WEB)->hot_code;
 	const struct vp_hot_code *first = hot->pdata[0], *second = hot->pdata[1];
 	assert_float_equal(first->share, 0.6, 0.02);
@@ -386,7 +394,8 @@ static void a_comparison_ranks_what_has_changed(void **state)
 	struct vp_comparison *c = vp_comparison_new(times_of(&l, 0), times_of(&l, 1), true);
 	for (enum vp_side side = 0; side < VP_SIDES; side++) {
 		VP_AUTO(vp_stack_tree_freep)
-		struct vp_stack_tree *tree = vp_intervals_stacks(l.intervals, l.done->pdata[side], 0);
+		struct vp_stack_tree *tree =
+			vp_intervals_stacks(l.intervals, l.done->pdata[side], 0);
 		vp_comparison_add(c, side, tree, tree->events->pdata[0]);
 	}
 	vp_comparison_finish(c);
@@ -401,16 +410,16 @@ static void a_comparison_ranks_what_has_changed(void **state)
 }
 
 RUN_TESTS(cmocka_unit_test(each_thread_is_charged_to_its_vm_or_program),
-cmocka_unit_test(counters_give_the_states_and_samples_the_culprit),
-cmocka_unit_test(a_wait_is_blamed_on_what_explains_it),
-cmocka_unit_test(a_vcpu_on_unsampled_cpus_has_no_sampled_time),
-cmocka_unit_test(cycles_get_their_time_from_the_scheduler),
-cmocka_unit_test(arm64s_samples_are_divided_by_the_schedulers_ticks),
-cmocka_unit_test(halts_without_exits_are_unknown_without_the_idle_loop),
-cmocka_unit_test(what_setting_up_the_agent_caused_is_left_out),
-cmocka_unit_test(a_selection_chooses_vms_by_any_spelling),
-cmocka_unit_test(a_selection_of_nothing_is_explained),
-cmocka_unit_test(an_interval_knows_the_idle_loop_the_agent_and_the_hot_code),
-cmocka_unit_test(an_interval_does_not_wait_for_a_guest_and_gets_names_later),
-cmocka_unit_test(hot_code_is_fair_to_all_of_a_long_recording),
-cmocka_unit_test(a_comparison_ranks_what_has_changed))
+	  cmocka_unit_test(counters_give_the_states_and_samples_the_culprit),
+	  cmocka_unit_test(a_wait_is_blamed_on_what_explains_it),
+	  cmocka_unit_test(a_vcpu_on_unsampled_cpus_has_no_sampled_time),
+	  cmocka_unit_test(cycles_get_their_time_from_the_scheduler),
+	  cmocka_unit_test(arm64s_samples_are_divided_by_the_schedulers_ticks),
+	  cmocka_unit_test(halts_without_exits_are_unknown_without_the_idle_loop),
+	  cmocka_unit_test(what_setting_up_the_agent_caused_is_left_out),
+	  cmocka_unit_test(a_selection_chooses_vms_by_any_spelling),
+	  cmocka_unit_test(a_selection_of_nothing_is_explained),
+	  cmocka_unit_test(an_interval_knows_the_idle_loop_the_agent_and_the_hot_code),
+	  cmocka_unit_test(an_interval_does_not_wait_for_a_guest_and_gets_names_later),
+	  cmocka_unit_test(hot_code_is_fair_to_all_of_a_long_recording),
+	  cmocka_unit_test(a_comparison_ranks_what_has_changed))

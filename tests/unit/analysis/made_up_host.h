@@ -32,9 +32,9 @@ enum evsel {
 };
 
 /* An exit's number is its index here. */
-static const char *const exit_reasons[] = {
-	"hlt", "msr", "io", "npf", "interrupt", "cpuid", "pause", "WFx", "APIC_ACCESS", "EPT_MISCONFIG", NULL
-};
+static const char *const exit_reasons[] = { "hlt",	   "msr",	    "io",    "npf",
+					    "interrupt",   "cpuid",	    "pause", "WFx",
+					    "APIC_ACCESS", "EPT_MISCONFIG", NULL };
 
 struct host_setup {
 	bool traces, switches;
@@ -72,7 +72,8 @@ static inline void add_evsel(struct host *h, struct perf_event_attr attr)
 	attr.sample_period = 1;
 	attr.sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
 			    PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD;
-	const uint64_t first = 1 + IDS_AN_EVSEL * h->header->events->len, ids[] = { first, first + 1 };
+	const uint64_t first = 1 + IDS_AN_EVSEL * h->header->events->len,
+		       ids[] = { first, first + 1 };
 	vp_header_add_event(h->header,
 			    vp_evsel_new(&attr, sizeof(attr), vp_cursor_over(ids, sizeof(ids))));
 }
@@ -96,7 +97,8 @@ static inline void put_format(struct vp_buffer *out, enum evsel evsel)
 	for (int i = 1; formats[evsel][i]; i++)
 		g_string_append_printf(text, "\tfield:u64 %s;\toffset:%d;\tsize:8;\tsigned:0;\n",
 				       formats[evsel][i], 8 * i);
-	g_string_append(text, "\nprint fmt: \"reason %s rip 0\", __print_symbolic(REC->exit_reason");
+	g_string_append(text,
+			"\nprint fmt: \"reason %s rip 0\", __print_symbolic(REC->exit_reason");
 	for (int i = 0; exit_reasons[i]; i++)
 		g_string_append_printf(text, ", { %d, \"%s\" }", i, exit_reasons[i]);
 	g_string_append(text, ")\n");
@@ -126,9 +128,9 @@ static inline struct host made_up_host(struct host_setup setup)
 	struct host h = { .header = vp_header_new(),
 			  .vms = vp_vm_table_new(),
 			  .selection.profile = g_strdup("in") };
-	add_evsel(&h, (struct perf_event_attr){
-			      .type = setup.counts_cycles ? PERF_TYPE_HARDWARE : PERF_TYPE_SOFTWARE,
-			      .context_switch = setup.switches });
+	add_evsel(&h, (struct perf_event_attr){ .type = setup.counts_cycles ? PERF_TYPE_HARDWARE
+									    : PERF_TYPE_SOFTWARE,
+						.context_switch = setup.switches });
 	if (setup.traces)
 		add_tracepoints(&h);
 	for (int i = 0; i < 2; i++)
@@ -273,7 +275,8 @@ static inline struct vp_reader *open_host(const struct host *h)
 	VP_AUTO_BUFFER bytes = { 0 };
 	struct vp_error err;
 	VP_AUTO(vp_writer_freep)
-	struct vp_writer *w = vp_writer_new_memory(h->header, &(struct vp_writer_options){ 0 }, &bytes);
+	struct vp_writer *w =
+		vp_writer_new_memory(h->header, &(struct vp_writer_options){ 0 }, &bytes);
 	vp_writer_put_records(w, h->records.data, h->records.len);
 	assert_int_equal(vp_writer_finish(w, &err), 0);
 	struct vp_reader *reader = NULL;
@@ -287,8 +290,8 @@ static inline struct vp_times *try_analysis(struct host *h, struct vp_analysis_s
 {
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = open_host(h);
 	VP_AUTO(vp_event_stream_freep)
-	struct vp_event_stream *stream =
-		vp_event_stream_new(reader, &(struct vp_event_stream_setup){ .guests.model = model });
+	struct vp_event_stream *stream = vp_event_stream_new(
+		reader, &(struct vp_event_stream_setup){ .guests.model = model });
 	setup.stream = stream;
 	setup.selection = &h->selection;
 	setup.vms = h->vms;
@@ -327,9 +330,9 @@ static inline void select_time(struct host *h, const char *time)
 }
 
 /* The microseconds are those in the guest, on the host, waiting, asleep and unknown. */
-#define assert_states(ns, ...)                                                \
-	do {                                                                  \
-		const uint64_t expected_us[VP_VCPU_STATES] = { __VA_ARGS__ }; \
-		for (unsigned each = 0; each < VP_VCPU_STATES; each++)        \
+#define assert_states(ns, ...)                                                           \
+	do {                                                                             \
+		const uint64_t expected_us[VP_VCPU_STATES] = { __VA_ARGS__ };            \
+		for (unsigned each = 0; each < VP_VCPU_STATES; each++)                   \
 			assert_int_equal(((ns)[each] + US / 2) / US, expected_us[each]); \
 	} while (0)

@@ -22,7 +22,8 @@ static struct host traced_host(void)
 static uint64_t us_behind(const struct vp_vm_times *vm, const char *name)
 {
 	for (guint i = 0; i < vm->culprits->len; i++) {
-		const struct vp_culprit *culprit = &g_array_index(vm->culprits, struct vp_culprit, i);
+		const struct vp_culprit *culprit =
+			&g_array_index(vm->culprits, struct vp_culprit, i);
 		if (!strcmp(culprit->party->name, name))
 			return culprit->ns / US;
 	}
@@ -111,7 +112,8 @@ static void a_timelines_slices_add_up_to_the_states(void **state)
 	AUTO_HOST h = traced_host();
 	play_a_vcpus_life(&h);
 	AUTO_TIMES *times = analyse_with(
-		&h, (struct vp_analysis_setup){ .parts = VP_ANALYSE_TRACE | VP_ANALYSE_TIMELINE }, NULL);
+		&h, (struct vp_analysis_setup){ .parts = VP_ANALYSE_TRACE | VP_ANALYSE_TIMELINE },
+		NULL);
 	const struct vp_vcpu_times *vcpu = vp_times_find(times, WEB)->vcpus->pdata[0];
 	uint64_t sums[VP_VCPU_STATES] = { 0 };
 	for (unsigned i = 0; i < VP_SLICES; i++)
@@ -212,7 +214,8 @@ static void waits_on_a_crowded_cpu_are_exact(void **state)
 	}
 	uint64_t us = 0;
 	for (int turn = 0; turn < TURNS; turn++) {
-		uint32_t length = (uint32_t)g_rand_int_range(random, 1, 50), vm = h.current[0] / 100;
+		uint32_t length = (uint32_t)g_rand_int_range(random, 1, 50),
+			 vm = h.current[0] / 100;
 		ran_us[vm] += length;
 		us += length;
 		vm = (vm - 1 + (uint32_t)g_rand_int_range(random, 1, VMS)) % VMS + 1;
@@ -224,7 +227,8 @@ static void waits_on_a_crowded_cpu_are_exact(void **state)
 	VP_EACH(const struct vp_vm_times, vm, times->vms) {
 		uint64_t explained = 0;
 		for (guint i = 0; i < vm->culprits->len; i++) {
-			const struct vp_culprit *c = &g_array_index(vm->culprits, struct vp_culprit, i);
+			const struct vp_culprit *c =
+				&g_array_index(vm->culprits, struct vp_culprit, i);
 			assert_int_equal(c->ns, ran_us[c->party->vm->pid / 100] * US);
 			explained += c->ns;
 		}
@@ -243,11 +247,13 @@ static void exits_have_causes_and_categories(void **state)
 		uint64_t number, direction;
 		const char *cause, *category;
 	} cases[] = {
-		{ "io", 0x3f8 << 16, KVM_USERSPACE_EXIT, 2, 0, "write port 0x3f8 (serial port)", "device" },
+		{ "io", 0x3f8 << 16, KVM_USERSPACE_EXIT, 2, 0, "write port 0x3f8 (serial port)",
+		  "device" },
 		{ "msr", 0, KVM_MSR, 0x6e0, 1, "write MSR 0x6e0 (TSC deadline)", "timer" },
 		{ "msr", 0, KVM_MSR, 0x830, 1, "write MSR 0x830 (APIC ICR)", "ipi" },
 		{ "npf", 0, KVM_MMIO, 0xfed000f0, 1, "read MMIO 0xfed000f0 (HPET)", "device" },
-		{ "npf", 0, KVM_MMIO, 0xfee00380, 2, "write MMIO 0xfee00380 (APIC timer)", "timer" },
+		{ "npf", 0, KVM_MMIO, 0xfee00380, 2, "write MMIO 0xfee00380 (APIC timer)",
+		  "timer" },
 		{ "npf", 0, KVM_WFX, 0, 0, "RAM", "ram" },
 		{ "EPT_MISCONFIG", 0, KVM_WFX, 0, 0, "MMIO", NULL },
 		{ "APIC_ACCESS", 0x1300, KVM_WFX, 0, 0, "write register 0x300 (APIC ICR)", "ipi" },
@@ -287,8 +293,9 @@ static void exits_for_the_profilers_samples_are_set_apart(void **state)
 	assert_int_equal(vp_times_find(times, WEB)->profiler_exits, 1);
 	g_autoptr(GString) text = g_string_new(NULL);
 	vp_exits_format(times->exits, 0, text);
-	assert_true(g_regex_match_simple("interrupt +1 +2.0 us.*interrupt\\* +1 +1.0 us.*profiler's own",
-					 text->str, G_REGEX_DOTALL, 0));
+	assert_true(g_regex_match_simple(
+		"interrupt +1 +2.0 us.*interrupt\\* +1 +1.0 us.*profiler's own", text->str,
+		G_REGEX_DOTALL, 0));
 }
 
 static void exit_for(struct vp_exit_table *table, const char *name, uint64_t ns, uint64_t address)
@@ -306,7 +313,8 @@ static void a_guest_cannot_grow_a_row_by_choosing_addresses(void **state)
 {
 	VP_AUTO(vp_gaps_freep) struct vp_gaps *gaps = vp_gaps_new();
 	const struct vp_recorded recorded = { 0 };
-	VP_AUTO(vp_exit_table_freep) struct vp_exit_table *table = vp_exit_table_new(&recorded, gaps);
+	VP_AUTO(vp_exit_table_freep)
+	struct vp_exit_table *table = vp_exit_table_new(&recorded, gaps);
 	for (uint64_t i = 0; i < 1000; i++)
 		exit_for(table, NULL, 5, i);
 	VP_AUTO(vp_exits_freep) struct vp_exits *exits = vp_exit_table_finish(table);
@@ -320,7 +328,8 @@ static void a_guest_cannot_grow_the_table_by_choosing_names(void **state)
 {
 	VP_AUTO(vp_gaps_freep) struct vp_gaps *gaps = vp_gaps_new();
 	const struct vp_recorded recorded = { 0 };
-	VP_AUTO(vp_exit_table_freep) struct vp_exit_table *table = vp_exit_table_new(&recorded, gaps);
+	VP_AUTO(vp_exit_table_freep)
+	struct vp_exit_table *table = vp_exit_table_new(&recorded, gaps);
 	g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
 	for (uint64_t i = 1; i <= 13000; i++) {
 		g_ptr_array_add(names, g_strdup_printf("n%" PRIu64, i));
@@ -363,7 +372,8 @@ static void clear_injection(struct injection *i)
 static struct injection find_sites(const struct host *h, struct vp_model *model)
 {
 	struct injection i = { .reader = open_host(h) };
-	i.stream = vp_event_stream_new(i.reader, &(struct vp_event_stream_setup){ .guests.model = model });
+	i.stream = vp_event_stream_new(i.reader,
+				       &(struct vp_event_stream_setup){ .guests.model = model });
 	i.x = vp_exit_sites_new(i.stream);
 	vp_event_stream_vcpu(i.stream, WEB, VCPU);
 	assert_int_equal(vp_event_stream_read(i.stream, NULL, &(struct vp_error){ "" }), 0);
@@ -390,7 +400,8 @@ static void the_injector_and_the_reports_count_the_same_exits(void **state)
 		&h, (struct vp_analysis_setup){ .parts = VP_ANALYSE_TRACE, .sites = copy }, NULL);
 	g_autoptr(json_object) injected = vp_exits_json(exits);
 	g_autoptr(json_object) reported = vp_exits_json(times->exits);
-	assert_string_equal(json_object_to_json_string(injected), json_object_to_json_string(reported));
+	assert_string_equal(json_object_to_json_string(injected),
+			    json_object_to_json_string(reported));
 }
 
 static void without_exits_the_hosts_samples_get_the_guests_process(void **state)

@@ -8,15 +8,18 @@
 
 #define PID 5
 #define MISSING UINT64_MAX
-#define AT(second) ((uint64_t)((second) * 1e9))
-#define assert_about(got, wanted) assert_true(fabs((got) - (wanted)) < 1e-6 * (1 + fabs((double)(wanted))))
+#define AT(second) ((uint64_t)((second)*1e9))
+#define assert_about(got, wanted) \
+	assert_true(fabs((got) - (wanted)) < 1e-6 * (1 + fabs((double)(wanted))))
 
 /* Adds one steady reading for each value, at the seconds 1, 2 and so on. */
-static struct vp_counters *counters_with(enum vp_counter counter, const uint64_t *values, size_t count)
+static struct vp_counters *counters_with(enum vp_counter counter, const uint64_t *values,
+					 size_t count)
 {
 	struct vp_counters *c = vp_counters_new();
 	for (size_t i = 0; i < count; i++) {
-		VP_AUTO(vp_reading_freep) struct vp_reading *r = vp_reading_new(VP_PACE_STEADY, AT(i + 1));
+		VP_AUTO(vp_reading_freep)
+		struct vp_reading *r = vp_reading_new(VP_PACE_STEADY, AT(i + 1));
 		if (values[i] != MISSING)
 			vp_reading_put(r, VP_OF_VM(PID), counter, values[i]);
 		vp_counters_add(c, r);
@@ -32,8 +35,8 @@ static struct vp_rollup *between(struct vp_counters *c, double from, double unti
 	return vp_rollup_new(c, &(struct vp_span){ AT(from), AT(until) }, 1);
 }
 
-static double figure(double (*read)(const struct vp_instance *, enum vp_counter), struct vp_counters *c,
-		     enum vp_counter counter, double from, double until)
+static double figure(double (*read)(const struct vp_instance *, enum vp_counter),
+		     struct vp_counters *c, enum vp_counter counter, double from, double until)
 {
 	VP_AUTO(vp_rollup_freep) struct vp_rollup *rollup = between(c, from, until);
 	return read(vp_rollup_get(rollup, PID), counter);
@@ -76,7 +79,8 @@ static void a_sum_is_known_across_readings_that_lack_it_but_not_beyond_its_ends(
 static void a_level_is_unknown_and_not_zero_where_readings_lack_it(void **state)
 {
 	const enum vp_counter quota = VP_COUNTER_QUOTA;
-	VP_AUTO(vp_counters_freep) struct vp_counters *c = COUNTERS(quota, 30, MISSING, 10, 10, MISSING);
+	VP_AUTO(vp_counters_freep)
+	struct vp_counters *c = COUNTERS(quota, 30, MISSING, 10, 10, MISSING);
 	for (int pass = 0; pass < 2; pass++, store_and_load(&c)) {
 		assert_about(figure(vp_instance_value, c, quota, 1, 4), 20);
 		assert_about(figure(vp_instance_last, c, quota, 1, 9), 10);
@@ -91,9 +95,10 @@ static void a_setting_takes_one_value_in_a_profile(void **state)
 {
 	VP_AUTO(vp_counters_freep) struct vp_counters *c = COUNTERS(VP_COUNTER_QUOTA, 7, 7, 7, 7);
 	g_autoptr(json_object) rows = vp_counters_rows(c, 0);
-	assert_string_equal(json_object_to_json_string_ext(json_object_array_get_idx(rows, 2), 0),
-			    "{\"pid\":5,\"tid\":0,\"name\":\"quota_ns\",\"pace\":\"steady\",\"values\":[7],"
-			    "\"count\":4}");
+	assert_string_equal(
+		json_object_to_json_string_ext(json_object_array_get_idx(rows, 2), 0),
+		"{\"pid\":5,\"tid\":0,\"name\":\"quota_ns\",\"pace\":\"steady\",\"values\":[7],"
+		"\"count\":4}");
 }
 
 static struct vp_reading *reading_of_threads(unsigned second, const char *job)
@@ -133,7 +138,8 @@ static void check_threads_and_jobs(struct vp_counters *c)
 					  g_array_index(steps, struct vp_span, 1)),
 		     0.5e9);
 	VP_AUTO(vp_rollup_freep) struct vp_rollup *later = between(c, 5, 6);
-	assert_string_equal(vp_instance_text(vp_rollup_get(later, PID), VP_COUNTER_JOB), "migr?ation");
+	assert_string_equal(vp_instance_text(vp_rollup_get(later, PID), VP_COUNTER_JOB),
+			    "migr?ation");
 }
 
 static void instances_and_texts_outlast_a_journal_a_profile_and_pruning(void **state)
@@ -157,7 +163,8 @@ static void instances_and_texts_outlast_a_journal_a_profile_and_pruning(void **s
 
 static void pruning_forgets_the_series_that_have_ended(void **state)
 {
-	VP_AUTO(vp_counters_freep) struct vp_counters *c = COUNTERS(VP_COUNTER_QUOTA, 1, 2, MISSING, MISSING);
+	VP_AUTO(vp_counters_freep)
+	struct vp_counters *c = COUNTERS(VP_COUNTER_QUOTA, 1, 2, MISSING, MISSING);
 	vp_counters_prune(c, AT(2));
 	assert_int_equal(vp_counters_list(c)->len, 1);
 	vp_counters_prune(c, AT(3));
@@ -175,9 +182,11 @@ static void a_journal_is_small_and_opens_up_to_any_cut(void **state)
 	VP_AUTO_BUFFER bytes = { 0 };
 	size_t ends[2];
 	for (unsigned i = 0; i < 2; i++) {
-		VP_AUTO(vp_reading_freep) struct vp_reading *r = vp_reading_new(VP_PACE_FAST, i + 1);
+		VP_AUTO(vp_reading_freep)
+		struct vp_reading *r = vp_reading_new(VP_PACE_FAST, i + 1);
 		for (uint32_t pid = 1; pid <= 50; pid++)
-			vp_reading_put(r, VP_OF_VM(pid), VP_COUNTER_EXITS, AT(pid) + (pid == 9 ? i : 0));
+			vp_reading_put(r, VP_OF_VM(pid), VP_COUNTER_EXITS,
+				       AT(pid) + (pid == 9 ? i : 0));
 		vp_journal_put(journal, r, &bytes);
 		ends[i] = bytes.len;
 	}
@@ -199,8 +208,9 @@ static void a_journal_is_small_and_opens_up_to_any_cut(void **state)
 
 static void the_counters_in_a_ring_of_0_2_0_open(void **state)
 {
-	static const uint64_t entries[][4] = { { 0, 0, 0, 100 }, { PID, 0, 6, 10 }, { PID, 8, 14, 3 },
-					       { 0, 0, 0, 200 }, { PID, 0, 6, 50 }, { PID, 8, 14, 2 } };
+	static const uint64_t entries[][4] = { { 0, 0, 0, 100 },  { PID, 0, 6, 10 },
+					       { PID, 8, 14, 3 }, { 0, 0, 0, 200 },
+					       { PID, 0, 6, 50 }, { PID, 8, 14, 2 } };
 	VP_AUTO_BUFFER bytes = { 0 };
 	for (size_t i = 0; i < VP_COUNT(entries); i++)
 		for (size_t field = 0; field < 4; field++)
@@ -209,7 +219,8 @@ static void the_counters_in_a_ring_of_0_2_0_open(void **state)
 	VP_AUTO(vp_counters_freep) struct vp_counters *c = vp_counters_new();
 	vp_journal_read(vp_buffer_cursor(&bytes), add_reading, c);
 	uint64_t exits = 0, cpu = 0;
-	assert_true(vp_counters_add_growth(c, PID, 0, VP_COUNTER_EXITS, (struct vp_span){ 0, 150 }, &exits));
+	assert_true(vp_counters_add_growth(c, PID, 0, VP_COUNTER_EXITS, (struct vp_span){ 0, 150 },
+					   &exits));
 	assert_int_equal(exits, 20);
 	assert_true(vp_counters_level(c, PID, 8, VP_COUNTER_CPU, 200, &cpu));
 	assert_int_equal(cpu, 2);
@@ -229,7 +240,8 @@ static void rows_that_claim_more_than_the_times_are_cut(void **state)
 	assert_about(figure(vp_instance_value, c, VP_COUNTER_MAJOR_FAULTS, 0, 9), 1);
 }
 
-static struct vp_instance *add_disk(struct vp_instance *vm, const char *name, double reads, double ns)
+static struct vp_instance *add_disk(struct vp_instance *vm, const char *name, double reads,
+				    double ns)
 {
 	struct vp_instance *disk = vp_instance_add(vm, VP_SCOPE_DISK, name);
 	vp_instance_set(disk, VP_COUNTER_DISK_READS, reads);
@@ -247,7 +259,8 @@ static void a_vm_has_the_total_of_its_disks_and_a_ratio_of_those(void **state)
 	vp_instance_add(vm, VP_SCOPE_DISK, "sda");
 	assert_about(vp_instance_shown(vm, VP_COUNTER_DISK_READS), 50);
 	assert_about(vp_instance_shown(vm, VP_COUNTER_DISK_READ_LATENCY), 11);
-	assert_true(isnan(vp_instance_value(add_disk(vm, "vdc", 0, 0), VP_COUNTER_DISK_READ_LATENCY)));
+	assert_true(
+		isnan(vp_instance_value(add_disk(vm, "vdc", 0, 0), VP_COUNTER_DISK_READ_LATENCY)));
 	assert_true(isnan(vp_instance_value(vm, VP_COUNTER_DISK_REQUESTS)));
 }
 
@@ -256,17 +269,22 @@ static void a_comparison_has_settings_first_and_leaves_noise_out(void **state)
 	VP_AUTO(vp_rollup_freep) struct vp_rollup *rollup = between(NULL, 0, 1);
 	struct vp_instance *before = vp_rollup_get(rollup, 1), *after = vp_rollup_get(rollup, 2);
 	vp_instance_set_text(add_disk(before, "vda", 1000, 1), VP_COUNTER_DISK_CACHE, "none");
-	vp_instance_set_text(add_disk(after, "vda", 100, 0.1), VP_COUNTER_DISK_CACHE, "writethrough");
+	vp_instance_set_text(add_disk(after, "vda", 100, 0.1), VP_COUNTER_DISK_CACHE,
+			     "writethrough");
 	vp_instance_set(before, VP_COUNTER_MAJOR_FAULTS, 1);
 	vp_instance_set(after, VP_COUNTER_MAJOR_FAULTS, 5);
-	vp_instance_set(vp_instance_add(before, VP_SCOPE_THREAD, "vhost:7"), VP_COUNTER_THREAD_RUN, 4e8);
-	vp_instance_set(vp_instance_add(after, VP_SCOPE_THREAD, "vhost:9"), VP_COUNTER_THREAD_RUN, 8e8);
+	vp_instance_set(vp_instance_add(before, VP_SCOPE_THREAD, "vhost:7"), VP_COUNTER_THREAD_RUN,
+			4e8);
+	vp_instance_set(vp_instance_add(after, VP_SCOPE_THREAD, "vhost:9"), VP_COUNTER_THREAD_RUN,
+			8e8);
 	g_autoptr(GArray) changes = vp_counter_changes(before, after);
 	g_autoptr(GString) text = g_string_new(NULL);
 	for (guint i = 0; i < changes->len; i++) {
-		const struct vp_counter_change *change = &g_array_index(changes, struct vp_counter_change, i);
+		const struct vp_counter_change *change =
+			&g_array_index(changes, struct vp_counter_change, i);
 		if (change->size > 0)
-			g_string_append_printf(text, "%s/%s ", change->instance ? change->instance : "",
+			g_string_append_printf(text, "%s/%s ",
+					       change->instance ? change->instance : "",
 					       vp_counter_rows[change->counter].name);
 	}
 	assert_string_equal(text->str, "vda/disk_cache vda/disk_reads /thread_run_ns ");
@@ -274,11 +292,13 @@ static void a_comparison_has_settings_first_and_leaves_noise_out(void **state)
 
 static void the_rows_are_consistent(void **state)
 {
-	VP_EACH_COUNTER(counter) {
+	VP_EACH_COUNTER(counter)
+	{
 		const struct vp_counter_row *row = &vp_counter_rows[counter];
 		assert_int_equal(vp_counter_named(row->name), counter);
 		if (row->reader)
-			assert_int_equal(vp_counter_stored_as(vp_counter_stored_name(counter)), counter);
+			assert_int_equal(vp_counter_stored_as(vp_counter_stored_name(counter)),
+					 counter);
 		assert_true(g_str_has_suffix(row->help, "."));
 		assert_int_equal(row->kind == VP_KIND_RATIO, row->per[0] != VP_COUNTER_NONE);
 		assert_true(!row->top_heading || vp_counter_is_of_vm(counter));
@@ -308,4 +328,5 @@ RUN_TESTS(cmocka_unit_test(a_sum_that_restarts_gives_no_false_rate),
 	  cmocka_unit_test(rows_that_claim_more_than_the_times_are_cut),
 	  cmocka_unit_test(a_vm_has_the_total_of_its_disks_and_a_ratio_of_those),
 	  cmocka_unit_test(a_comparison_has_settings_first_and_leaves_noise_out),
-	  cmocka_unit_test(the_rows_are_consistent), cmocka_unit_test(amounts_have_units_that_suit_them))
+	  cmocka_unit_test(the_rows_are_consistent),
+	  cmocka_unit_test(amounts_have_units_that_suit_them))

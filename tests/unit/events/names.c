@@ -1,4 +1,5 @@
-/* Guests that were not injected. stream.c has the names that come from a recording's own records. */
+/* Guests that were not injected. stream.c has the names that come from a recording's own records.
+ */
 #include "tests/unit/events/made_up_stream.h"
 #include "tests/unit/made_up_guest.h"
 
@@ -121,9 +122,10 @@ static void an_early_sample_waits_for_the_watermark_as_long_as_the_source_does(v
 	list_threads(&m, 101, 102);
 	vp_guest_info(m.guest)->known.until = 0;
 	AUTO_FIXTURE f = { 0 };
-	start_with(&f,
-		   (struct vp_guest_source){ .model = m.model, .wait = move_watermark, .context = &m },
-		   0);
+	start_with(
+		&f,
+		(struct vp_guest_source){ .model = m.model, .wait = move_watermark, .context = &m },
+		0);
 	SAMPLE(&f, 25, 100, 101, GUEST_USER);
 	SAMPLE(&f, 35, 100, 101, GUEST_USER);
 	expect_all(&f, "a:work ?:[unknown]");

@@ -52,8 +52,9 @@ static void a_recording_without_rounds_does_not_wait_as_a_whole(void **state)
 	AUTO_FIXTURE f = { 0 };
 	start(&f, NULL, 0, 0);
 	uint64_t count = 0;
-	vp_event_stream_subscribe(f.stream, &(struct vp_event_consumer){ VP_EVENTS_ALL, VP_NEEDS_ORDER,
-									 count_in_order, &count });
+	vp_event_stream_subscribe(f.stream,
+				  &(struct vp_event_consumer){ VP_EVENTS_ALL, VP_NEEDS_ORDER,
+							       count_in_order, &count });
 	static const uint64_t chain[8000];
 	for (uint64_t time = 1; time <= 1200; time++) {
 		SAMPLE(&f, time % 2 ? time + 1 : time - 1, 1, 1,
@@ -75,9 +76,9 @@ static void describe_fields(const struct vp_event *e, GString *out)
 	else if (e->kind == VP_EVENT_WAKEUP)
 		g_string_append_printf(out, "wake(%u,%u)", e->wakeup.tid, e->wakeup.cpu);
 	else if (e->kind == VP_EVENT_SWITCH_OUT || e->kind == VP_EVENT_SWITCH_IN)
-		g_string_append_printf(out, "%s(%d,%d)", e->kind == VP_EVENT_SWITCH_IN ? "in" : "out",
-				       (int)e->context_switch.other_tid,
-				       e->context_switch.is_preempted);
+		g_string_append_printf(
+			out, "%s(%d,%d)", e->kind == VP_EVENT_SWITCH_IN ? "in" : "out",
+			(int)e->context_switch.other_tid, e->context_switch.is_preempted);
 	else if (e->kind == VP_EVENT_LOST)
 		g_string_append_printf(out, "lost(%" PRIu64 ")", e->lost);
 	else
@@ -151,7 +152,8 @@ static void an_injected_sample_has_its_vm_its_vcpu_and_its_own_comm(void **state
 	bind_id(&f, GUEST_ID, 100, 101);
 	const uint16_t user = PERF_RECORD_MISC_GUEST_USER;
 	add_record(&f, PERF_RECORD_COMM, user, 1, 0, WORDS(PAIR(5, 5)), "web/kworker/0:1");
-	add_record(&f, PERF_RECORD_MMAP, user, 1, 0, WORDS(PAIR(5, 5), 0x1000, 0x1000, 0), "/bin/a");
+	add_record(&f, PERF_RECORD_MMAP, user, 1, 0, WORDS(PAIR(5, 5), 0x1000, 0x1000, 0),
+		   "/bin/a");
 	add_comm(&f, 1, 5, 5, "of/the-host");
 	SAMPLE(&f, 2, 5, 5, .id = GUEST_ID, .mode = user, .ip = 0x1800);
 	SAMPLE(&f, 3, 5, 5, .ip = 0x1800);

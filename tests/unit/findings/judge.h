@@ -22,7 +22,8 @@ static inline void clear_subject(struct subject *s)
 static inline struct subject subject_running(double part)
 {
 	struct vp_rollup *rollup = vp_rollup_new(NULL, &(struct vp_span){ 0, VP_SECOND }, 1);
-	struct vp_instance *vm = vp_rollup_get(rollup, JUDGED_PID), *host = vp_rollup_get(rollup, 0);
+	struct vp_instance *vm = vp_rollup_get(rollup, JUDGED_PID),
+			   *host = vp_rollup_get(rollup, 0);
 	vp_instance_set_text(vm, VP_COUNTER_DOMAIN, "web");
 	vp_instance_set_text(vm, VP_COUNTER_URI, "qemu:///system");
 	vp_instance_set(vm, VP_COUNTER_VCPUS, 1);
@@ -46,7 +47,8 @@ static inline struct subject subject_running(double part)
 /* Makes a host CPU idle for the whole second. */
 static inline void add_idle_cpu(struct subject *s, const char *cpu)
 {
-	vp_instance_set(vp_instance_add(s->host, VP_SCOPE_HOST_CPU, cpu), VP_COUNTER_CPU_IDLE, SECOND);
+	vp_instance_set(vp_instance_add(s->host, VP_SCOPE_HOST_CPU, cpu), VP_COUNTER_CPU_IDLE,
+			SECOND);
 }
 
 /* The pattern has to match all findings. Each is a line "KIND: web SENTENCE", which " $ REMEDY"
@@ -58,7 +60,8 @@ static inline void expect(const struct vp_figures *f, const char *pattern)
 	VP_EACH(const struct vp_vm_finding, finding, verdict->findings) {
 		g_autofree char *sentence = vp_finding_sentence(finding, "web");
 		g_string_append_printf(text, "%s: %s%s%s\n", finding->kind, sentence,
-				       finding->remedy ? " $ " : "", finding->remedy ? finding->remedy : "");
+				       finding->remedy ? " $ " : "",
+				       finding->remedy ? finding->remedy : "");
 	}
 	g_autofree char *whole = g_strconcat("\\A", pattern, "\\n?\\z", NULL);
 	if (!g_regex_match_simple(whole, text->str, 0, 0))

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "host/base/files.h"
-#include "host/profile/make/create.h"
 #include "host/perfdata/writer.h"
+#include "host/profile/make/create.h"
 #include "tests/unit/made_up_agent.h"
 
 #include <fcntl.h>

@@ -4,11 +4,11 @@
 
 VP_DEFINE_FREEP(vp_thread_table)
 #define AUTO_TABLE VP_AUTO(vp_thread_table_freep) struct vp_thread_table *
-#define APPLY(table, what, when, process, thread, ...)                                     \
-	vp_thread_table_apply(table, &(struct vp_task_event){ .kind = VP_TASK_##what,      \
-							      .time = when,                \
-							      .pid = process,              \
-							      .tid = thread,               \
+#define APPLY(table, what, when, process, thread, ...)                                \
+	vp_thread_table_apply(table, &(struct vp_task_event){ .kind = VP_TASK_##what, \
+							      .time = when,           \
+							      .pid = process,         \
+							      .tid = thread,          \
 							      __VA_ARGS__ })
 
 static void a_thread_keeps_its_identity_through_renames_and_exec(void **state)

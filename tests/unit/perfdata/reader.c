@@ -145,7 +145,9 @@ static void a_growing_file_is_followed_to_its_features(void **state)
 		while (file.rest.left) {
 			grow(&file);
 			if (r || vp_reader_follow(path, &r, &err) != -EAGAIN)
-				assert_int_equal(vp_reader_each(r, expect_next_time, &samples, &err), -EAGAIN);
+				assert_int_equal(
+					vp_reader_each(r, expect_next_time, &samples, &err),
+					-EAGAIN);
 		}
 		assert_int_equal(samples, 100);
 		vp_diagnostic_set_handler(NULL, NULL);

@@ -12,7 +12,8 @@ struct fixture {
 };
 
 /* As "VM:FILE ", with a star if the request offers a digest. */
-static void note_request(const struct vp_guest *guest, const struct vp_fetch_request *request, void *asked)
+static void note_request(const struct vp_guest *guest, const struct vp_fetch_request *request,
+			 void *asked)
 {
 	g_string_append_printf(asked, "%u:%u%s ", request->vm, request->file,
 			       request->has_digest ? "*" : "");
@@ -23,7 +24,8 @@ static int set_up(void **state)
 	struct fixture *f = *state = g_new(struct fixture, 1);
 	f->h = made_up_host(1, VP_RAW_TIMEBASE);
 	f->asked = g_string_new(NULL);
-	f->fetcher = vp_fetcher_new(&(struct vp_fetcher_setup){ f->h.model, 10 * S, true, note_request, f->asked });
+	f->fetcher = vp_fetcher_new(
+		&(struct vp_fetcher_setup){ f->h.model, 10 * S, true, note_request, f->asked });
 	send_boot(&f->h.web, "one", 1, 0, CORE);
 	send_boot(&f->h.db, "one", 1, 0, CORE);
 	vp_decoder_catch_up(f->h.decoder, 0);

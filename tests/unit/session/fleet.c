@@ -237,8 +237,8 @@ static uint64_t setup_time_in(struct rig *r, uint32_t pid)
 static void a_stopped_vm_stays_until_no_sample_needs_it(void **state)
 {
 	GPid child;
-	assert_true(g_spawn_async(NULL, (char *[]){ (char *)"/bin/sleep", (char *)"300", NULL }, NULL,
-				  G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL, &child, NULL));
+	assert_true(g_spawn_async(NULL, (char *[]){ (char *)"/bin/sleep", (char *)"300", NULL },
+				  NULL, G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL, &child, NULL));
 	const uint32_t pid = (uint32_t)child;
 	FIND({ "web", .pid = pid, .role = VP_VM_CHOSEN, .is_real = true });
 	AUTO_RIG r;

@@ -66,8 +66,9 @@ struct vp_worker *vp_worker_start(const struct vp_vm *vm, struct vp_capture *cap
 				  void (*on_change)(void *), void *context)
 {
 	struct vp_worker *w = g_new(struct vp_worker, 1);
-	*w = (struct vp_worker){ vm, *options, { .capture = capture, .vm = number }, on_change,
-				 .listener = context };
+	*w = (struct vp_worker){
+		vm, *options, { .capture = capture, .vm = number }, on_change, .listener = context
+	};
 	g_ptr_array_add(world.workers, w);
 	world.on_start(w);
 	return w;
@@ -161,13 +162,13 @@ int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t
 }
 
 /* Sets what later searches find. */
-#define FIND(...)                                                     \
-	do {                                                          \
-		const struct found_vm list[] = { __VA_ARGS__ };       \
-		g_mutex_lock(&world.lock);                            \
-		g_array_set_size(world.found, 0);                     \
+#define FIND(...)                                                       \
+	do {                                                            \
+		const struct found_vm list[] = { __VA_ARGS__ };         \
+		g_mutex_lock(&world.lock);                              \
+		g_array_set_size(world.found, 0);                       \
 		g_array_append_vals(world.found, list, VP_COUNT(list)); \
-		g_mutex_unlock(&world.lock);                          \
+		g_mutex_unlock(&world.lock);                            \
 	} while (0)
 
 static inline struct vp_worker *worker(guint index)

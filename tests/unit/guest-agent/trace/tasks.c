@@ -24,10 +24,9 @@ static void end(struct vp_task_tracker **tasks)
 	has_time = true;
 }
 
-#define TASKS                           \
-	VP_AUTO(end)                    \
-	struct vp_task_tracker *tasks = \
-		vp_task_tracker_new(((struct fixture *)*state)->files, &out)
+#define TASKS        \
+	VP_AUTO(end) \
+	struct vp_task_tracker *tasks = vp_task_tracker_new(((struct fixture *)*state)->files, &out)
 
 static void apply(struct vp_task_tracker *tasks, uint32_t kind, uint32_t pid, uint32_t tid,
 		  uint32_t parent)
