@@ -37,13 +37,15 @@ commands, only if *--all*, *--vm*, *--process* or *--qga* names it. A missing so
 is chosen.
 
 A word that is the name of a running VM chooses that VM, as in *virt-perf top db*.
+Its UUID does too, and so does each spelling under PROFILES but for a bare pid.
 
 *--all*
 	Every VM that runs on this host: libvirt's, and each other process that
 	uses KVM. It needs no libvirt. With *--connect*, only that daemon's VMs.
 
 *--vm* _name_
-	A libvirt VM, by name, UUID or id. May be repeated.
+	A libvirt VM, by name, UUID, id or such a spelling. *top* and *monitor* keep
+	the VM across a restart, which changes its id. May be repeated.
 
 *--connect* _uri_
 	The libvirt daemon, as for *virsh*(1).

@@ -6,7 +6,7 @@
 #include "host/session/session.h"
 
 struct capture {
-	struct vp_reach reach;
+	struct vp_guest_options guests;
 	char *path;
 	uint64_t duration;
 	struct vp_depth depth;
@@ -14,7 +14,7 @@ struct capture {
 
 static void clear_capture(struct capture *c)
 {
-	vp_reach_clear(&c->reach);
+	vp_guest_options_clear(&c->guests);
 	g_free(c->path);
 }
 
@@ -31,11 +31,11 @@ static int parse(struct capture *c, char ***arguments, struct vp_error *err)
 	VP_TRY(vp_parse_options(
 		&(struct vp_syntax){ "-o FILE",
 				     "Saves what guests report, for 'virt-perf inject --capture'.",
-				     options, &c->reach, 0 },
+				     options, &c->guests, 0 },
 		arguments, err));
 	VP_TRY(vp_parse_duration("--duration", duration, VP_ALWAYS, &c->duration, err));
 	VP_TRY(vp_depth_check(&c->depth, err));
-	if (!c->path && !c->reach.dry_run)
+	if (!c->path && !c->guests.dry_run)
 		return vp_usage_error(err, "give the capture file with -o");
 	if (c->path && (vp_is_stream(c->path) || g_file_test(c->path, G_FILE_TEST_IS_DIR)))
 		return vp_usage_error(err, "-o takes the name of a regular file, which %s is not",
@@ -86,9 +86,9 @@ int vp_cmd_capture(char ***arguments, struct vp_error *err)
 	VP_AUTO(clear_capture) struct capture c = { .duration = VP_FOREVER };
 	VP_TRY(parse(&c, arguments, err));
 	g_autoptr(GPtrArray) vms = NULL;
-	VP_TRY(vp_reach_find(&c.reach, false, &vms, err));
-	if (c.reach.dry_run) {
-		vp_reach_print_plans(&c.reach, vms);
+	VP_TRY(vp_guest_options_find(&c.guests, false, &vms, err));
+	if (c.guests.dry_run) {
+		vp_guest_options_print_access(&c.guests, vms);
 		return 0;
 	}
 	VP_TRY(vp_output_check(c.path, NULL, err));
@@ -96,7 +96,7 @@ int vp_cmd_capture(char ***arguments, struct vp_error *err)
 	VP_AUTO(vp_output_freep) struct vp_output *output = NULL;
 	VP_TRY(vp_output_open(c.path, VP_LAYOUT_FILE, &output, err));
 	const struct vp_capture_input file = { output->fd, c.path };
-	struct vp_collect_options options = vp_depth_options(&c.depth, &c.reach);
+	struct vp_collect_options options = vp_depth_options(&c.depth, &c.guests);
 	options.follow = c.duration > 0;
 	VP_AUTO(vp_session_freep)
 	struct vp_session *session = vp_session_start(&(struct vp_session_setup){

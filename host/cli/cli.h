@@ -32,8 +32,8 @@
 			 "NAME"),                                                                \
 		VP_TEXT("time", 0, &(s)->time, "Only this time, as in perf report", "START,END")
 
-/* The options that choose and reach guests. */
-struct vp_reach {
+/* The options that choose guests and say how to connect to them. */
+struct vp_guest_options {
 	struct vp_targets targets;
 	gboolean no_deploy, read_memory, dry_run;
 	char *timeout_text;
@@ -43,7 +43,7 @@ struct vp_reach {
 struct vp_syntax {
 	const char *arguments, *summary;
 	const GOptionEntry *options;
-	struct vp_reach *reach; /* NULL for a command that takes no targets */
+	struct vp_guest_options *guests; /* NULL for a command that takes no targets */
 	unsigned operands;
 };
 
@@ -55,13 +55,13 @@ unsigned vp_option_words(const struct vp_syntax *syntax, const char *word);
 /* Gives a selection the default profile and parses it. Bad syntax is a usage error. */
 int vp_finish_selection(struct vp_selection *selection, struct vp_error *err);
 /* Adds the running VM of that name to the targets. Fails with -ESRCH if there is none. */
-int vp_reach_choose(struct vp_reach *reach, const char *name, struct vp_error *err);
-void vp_reach_clear(struct vp_reach *reach);
-int vp_reach_find(const struct vp_reach *reach, bool with_bystanders, GPtrArray **vms,
+int vp_guest_options_choose(struct vp_guest_options *guests, const char *name, struct vp_error *err);
+void vp_guest_options_clear(struct vp_guest_options *guests);
+int vp_guest_options_find(const struct vp_guest_options *guests, bool with_bystanders, GPtrArray **vms,
 		  struct vp_error *err);
-struct vp_collect_options vp_reach_options(const struct vp_reach *reach);
+struct vp_collect_options vp_guest_options_collect(const struct vp_guest_options *guests);
 /* For --dry-run. */
-void vp_reach_print_plans(const struct vp_reach *reach, const GPtrArray *vms);
+void vp_guest_options_print_access(const struct vp_guest_options *guests, const GPtrArray *vms);
 
 /* Prints `rows` as JSON, or if that is NULL the text. */
 void vp_print_either(json_object *rows, const GString *text);

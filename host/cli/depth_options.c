@@ -18,9 +18,9 @@ int vp_depth_check(struct vp_depth *depth, struct vp_error *err)
 }
 
 struct vp_collect_options vp_depth_options(const struct vp_depth *depth,
-					   const struct vp_reach *reach)
+					   const struct vp_guest_options *guests)
 {
-	struct vp_collect_options options = vp_reach_options(reach);
+	struct vp_collect_options options = vp_guest_options_collect(guests);
 	options.follow = true;
 	options.kernel_only = depth->kernel_only;
 	options.whole_files = depth->whole_files;

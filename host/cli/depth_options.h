@@ -22,4 +22,4 @@ struct vp_depth {
 int vp_depth_check(struct vp_depth *depth, struct vp_error *err);
 /* For following the guests. */
 struct vp_collect_options vp_depth_options(const struct vp_depth *depth,
-					   const struct vp_reach *reach);
+					   const struct vp_guest_options *guests);

@@ -1,5 +1,4 @@
 #include "host/base/files.h"
-#include "host/base/stdin_relay.h"
 #include "host/cli/cli.h"
 #include "host/cli/copied_options.h"
 #include "host/cli/missing_names.h"
@@ -8,32 +7,27 @@
 #include "host/profile/make/create.h"
 #include "host/profile/make/extract.h"
 #include "host/profile/make/rename.h"
-#include "host/session/session.h"
+#include "host/session/guest_captures.h"
 #include "host/vm/recorded.h"
-
-#include <fcntl.h>
 
 #define REMEDY VP_REMEDY_TARGETS ", or give its files with --capture or --guestmount"
 
 struct inject {
-	struct vp_reach reach;
+	struct vp_guest_options guests;
 	struct vp_copied_options files;
 	char *input, *output, *kallsyms, **capture_paths, **debug_dirs;
 	gboolean single_file, extract, compress, force, kernel_only, strict;
 	struct vp_debug_files *debug_files;
 	struct vp_reader *reader;
-	GArray *captures;		/* vp_capture_input */
-	struct vp_session *session; /* while it writes the last of them */
+	struct vp_guest_captures *captures;
 };
 
 static void clear_inject(struct inject *c)
 {
-	vp_reach_clear(&c->reach);
+	vp_guest_options_clear(&c->guests);
 	vp_copied_options_clear(&c->files);
 	vp_reader_free(c->reader);
-	for (guint i = 0; i < c->captures->len; i++)
-		close(g_array_index(c->captures, struct vp_capture_input, i).fd);
-	g_array_unref(c->captures);
+	vp_guest_captures_free(c->captures);
 	vp_debug_files_free(c->debug_files);
 	g_strfreev(c->debug_dirs);
 	g_strfreev(c->capture_paths);
@@ -77,7 +71,7 @@ static int parse(struct inject *c, char ***arguments, struct vp_error *err)
 			"-i IN [-o OUT]",
 			"Adds guest names to a recording of a KVM host. Without -o, names a "
 			"profile again from debug files.",
-			options, &c->reach, 0 },
+			options, &c->guests, 0 },
 		arguments, err));
 	VP_TRY(vp_debug_files_open(c->debug_dirs, &c->debug_files, err));
 	if (!c->input || (!c->output && (!c->debug_files || vp_is_stream(c->input))))
@@ -87,51 +81,25 @@ static int parse(struct inject *c, char ***arguments, struct vp_error *err)
 	return 0;
 }
 
-static int open_captures(struct inject *c, struct vp_error *err)
-{
-	for (char **path = c->capture_paths; path && *path; path++) {
-		struct vp_capture_input input = { open(*path, O_RDONLY | O_CLOEXEC), *path };
-		if (input.fd < 0)
-			return vp_error_errno(err, "cannot open %s", *path);
-		g_array_append_val(c->captures, input);
-	}
-	return 0;
-}
-
-static int leave_guests(struct inject *c, struct vp_error *err)
-{
-	VP_AUTO(vp_session_freep) struct vp_session *session = g_steal_pointer(&c->session);
-	return vp_session_finish(session, err);
-}
-
 /* A recording that is still being made needs to hear of changes, so its guests are followed. */
-static int ask_guests(struct inject *c, GPtrArray *vms, bool is_live, struct vp_error *err)
+static int ask_guests(struct inject *c, const GPtrArray *vms, bool is_live, struct vp_error *err)
 {
-	struct vp_capture_input input = { vp_scratch_file(err), "the guests' answers" };
-	VP_TRY(input.fd);
-	g_array_append_val(c->captures, input);
-	if (is_live)
-		VP_TRY(vp_stdin_relay_start(err));
-	struct vp_collect_options options = vp_reach_options(&c->reach);
-	options.follow = options.names_as_it_goes = is_live;
+	struct vp_collect_options options = vp_guest_options_collect(&c->guests);
+	options.follow = is_live;
 	options.kernel_only = c->kernel_only;
-	/* A pipe's samples wait for a perf map. */
-	c->session = vp_session_start(&(struct vp_session_setup){
-		.fleet = { .options = options, .vms = vms, .capture = input },
-		.jit_interval = VP_SECOND });
-	return is_live ? 0 : leave_guests(c, err);
+	return vp_guest_captures_ask(c->captures, vms, options, err);
 }
 
 static int find_vms(struct inject *c, const struct vp_copied *copied, GPtrArray **vms,
 		    struct vp_error *err)
 {
-	if (!vp_targets_given(&c->reach.targets) &&
+	if (!vp_targets_given(&c->guests.targets) &&
 	    (c->capture_paths || !vp_copied_is_empty(copied) ||
 	     (c->debug_files && c->reader && vp_recording_is_injected(c->reader)))) {
 		*vms = g_ptr_array_new();
 		return 0;
 	}
-	VP_TRY(vp_reach_find(&c->reach, false, vms, err));
+	VP_TRY(vp_guest_options_find(&c->guests, false, vms, err));
 	if (c->reader)
 		vp_vms_refuse_unrecorded(*vms, vp_recording_host(c->reader),
 					 vp_recording_begun_by(c->reader));
@@ -141,34 +109,13 @@ static int find_vms(struct inject *c, const struct vp_copied *copied, GPtrArray 
 	return 0;
 }
 
-/* A session that follows the guests has a model of its own, which replaces `*model`. */
-static int load_captures(struct inject *c, struct vp_model **model, struct vp_error *err)
-{
-	const struct vp_capture_input *captures = (void *)c->captures->data;
-	const struct vp_timebase timebase = vp_recording_timebase(c->reader);
-	if (c->session) {
-		VP_TRY(vp_session_decode(c->session, &timebase, captures, c->captures->len - 1, err));
-		*model = vp_session_model(c->session);
-	} else {
-		VP_TRY(vp_capture_load(captures, c->captures->len,
-				       &(struct vp_decoder_options){ .timebase = timebase }, *model, err));
-	}
-	VP_EACH(struct vp_guest, guest, vp_model_guests(*model))
-		if (!vp_guest_info(guest)->pid && !vp_guest_problem(guest))
-			vp_guest_add_problem(
-				guest, VP_PROBLEM_SYMBOLS,
-				"the pid of its process is unknown, so no sample can be told to be "
-				"its own; capture it with --socket PATH,PID");
-	return 0;
-}
-
 static int inject(struct inject *c, const struct vp_copied *copied, const GPtrArray *vms,
 		  struct vp_error *err)
 {
-	VP_AUTO(vp_model_freep) struct vp_model *of_files = vp_model_new();
-	struct vp_model *model = of_files;
-	VP_TRY(load_captures(c, &model, err));
-	const struct vp_live_guests live = { vp_session_await_names, vp_session_end_round, c->session };
+	const struct vp_timebase timebase = vp_recording_timebase(c->reader);
+	struct vp_model *model = NULL;
+	const struct vp_live_guests *live = NULL;
+	VP_TRY(vp_guest_captures_load(c->captures, &timebase, &model, &live, err));
 	const struct vp_profile_options options = {
 		.output = c->output,
 		.layout = c->single_file ? VP_LAYOUT_FILE : VP_LAYOUT_DIRECTORY,
@@ -176,19 +123,19 @@ static int inject(struct inject *c, const struct vp_copied *copied, const GPtrAr
 		.kallsyms = c->kallsyms,
 		.copied = copied,
 		.debug_files = c->debug_files,
-		.live = c->session ? &live : NULL,
+		.live = live,
 	};
 	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
 	VP_TRY(vp_profile_create(c->reader, model, &options, stats, err));
 
-	bool chose_some = vp_targets_given(&c->reach.targets) && !c->reach.targets.all;
+	bool chose_some = vp_targets_given(&c->guests.targets) && !c->guests.targets.all;
 	if (!c->debug_files || !vp_stats_injected(stats))
 		vp_say_naming(stats, model, vp_reader_info(c->reader)->name, c->output,
 			      chose_some ? NULL : REMEDY);
 	if (!vp_stats_injected(stats))
 		vp_copied_warn_unused(copied, model);
 	g_autofree char *unnamed = vp_chosen_without_names(
-		stats, model, vp_targets_given(&c->reach.targets) ? vms : NULL);
+		stats, model, vp_targets_given(&c->guests.targets) ? vms : NULL);
 	return c->strict && unnamed ? vp_strict_error(unnamed, err) : 0;
 }
 
@@ -219,7 +166,7 @@ static int check_output(const struct inject *c, const char *input, const char *o
 
 static bool has_guest_sources(const struct inject *c, const struct vp_copied *copied)
 {
-	return vp_targets_given(&c->reach.targets) || c->capture_paths ||
+	return vp_targets_given(&c->guests.targets) || c->capture_paths ||
 	       !vp_copied_is_empty(copied);
 }
 
@@ -228,16 +175,16 @@ static int run_extract(const struct inject *c, const struct vp_copied *copied, s
 	if (!c->output)
 		return vp_usage_error(err, "--extract takes a directory to write; give it with -o");
 	VP_TRY(check_output(c, c->input, c->output, err));
-	struct vp_targets others = c->reach.targets;
+	struct vp_targets others = c->guests.targets;
 	others.domains = NULL;
-	if (!c->reach.targets.domains || vp_targets_given(&others) || c->reach.dry_run ||
+	if (!c->guests.targets.domains || vp_targets_given(&others) || c->guests.dry_run ||
 	    c->capture_paths || c->kallsyms || !vp_copied_is_empty(copied) || c->single_file ||
 	    vp_is_stream(c->input) || vp_is_stream(c->output))
 		return vp_usage_error(err, "--extract takes only a saved profile, --vm NAME, -z, "
 					   "and a directory to write");
 	VP_AUTO(vp_selection_clear)
 	struct vp_selection selection = { .profile = g_strdup(c->input),
-					  .vms = g_strdupv(c->reach.targets.domains) };
+					  .vms = g_strdupv(c->guests.targets.domains) };
 	VP_TRY(vp_finish_selection(&selection, err));
 	uint64_t samples = 0;
 	VP_TRY(vp_profile_extract(&selection, c->output, c->compress, &samples, err));
@@ -261,7 +208,7 @@ static int run_rename(struct inject *c, const struct vp_copied *copied, struct v
 				      "the profile to make with -o",
 				      path);
 	VP_TRY(check_output(c, path, path, err));
-	return c->reach.dry_run ? 0
+	return c->guests.dry_run ? 0
 				: vp_profile_rename(c->reader, c->debug_files, c->compress, err);
 }
 
@@ -277,30 +224,25 @@ static int run_inject(struct inject *c, const struct vp_copied *copied, struct v
 
 	g_autoptr(GPtrArray) vms = NULL;
 	VP_TRY(find_vms(c, copied, &vms, err));
-	if (c->reach.dry_run) {
-		vp_reach_print_plans(&c->reach, vms);
+	if (c->guests.dry_run) {
+		vp_guest_options_print_access(&c->guests, vms);
 		return 0;
 	}
 	if (vms->len)
 		VP_TRY(ask_guests(c, vms, is_live, err));
 	int r = is_live ? vp_reader_open(c->input, &c->reader, err) : 0;
 	r = r < 0 ? r : inject(c, copied, vms, err);
-	struct vp_error why;
 	vp_forget_interrupts();
-	if (c->session && leave_guests(c, &why) < 0)
-		vp_warn("%s", why.message);
 	return r;
 }
 
 int vp_cmd_inject(char ***arguments, struct vp_error *err)
 {
-	VP_AUTO(clear_inject)
-	struct inject c = { .captures =
-				    g_array_new(FALSE, FALSE, sizeof(struct vp_capture_input)) };
+	VP_AUTO(clear_inject) struct inject c = { 0 };
 	VP_AUTO(vp_copied_freep) struct vp_copied *copied = vp_copied_new();
 	VP_TRY(parse(&c, arguments, err));
 	VP_TRY(vp_copied_options_parse(&c.files, copied, err));
-	VP_TRY(open_captures(&c, err));
+	VP_TRY(vp_guest_captures_open(c.capture_paths, &c.captures, err));
 	if (c.kallsyms && access(c.kallsyms, R_OK) < 0)
 		return vp_error_errno(err, "cannot read %s", c.kallsyms);
 	vp_catch_interrupts();

@@ -17,21 +17,21 @@ static json_object *to_json(const struct vp_vm *vm, const struct vp_access *acce
 
 int vp_cmd_list(char ***arguments, struct vp_error *err)
 {
-	VP_AUTO(vp_reach_clear) struct vp_reach reach = { 0 };
+	VP_AUTO(vp_guest_options_clear) struct vp_guest_options guests = { 0 };
 	gboolean as_json = FALSE;
 	const GOptionEntry options[] = { VP_FLAG("json", 0, &as_json, "Print JSON"), { 0 } };
 	VP_TRY(vp_parse_options(
 		&(struct vp_syntax){
 			NULL, "Lists the running VMs, and how each can be reached. Touches none.",
-			options, &reach, 0 },
+			options, &guests, 0 },
 		arguments, err));
 	g_autoptr(GPtrArray) vms = NULL;
-	VP_TRY(vp_reach_find(&reach, reach.targets.all || !vp_targets_given(&reach.targets), &vms,
+	VP_TRY(vp_guest_options_find(&guests, guests.targets.all || !vp_targets_given(&guests.targets), &vms,
 			     err));
 	g_autoptr(json_object) rows = json_object_new_array();
 	VP_AUTO(vp_table_freep)
 	struct vp_table *table = vp_table_new("VM\t>PID\t>VCPUS\tREACHED THROUGH");
-	const struct vp_collect_options collect = vp_reach_options(&reach);
+	const struct vp_collect_options collect = vp_guest_options_collect(&guests);
 	VP_EACH(const struct vp_vm, vm, vms) {
 		struct vp_access access = vp_access_for(vm, &collect);
 		json_object_array_add(rows, to_json(vm, &access));

@@ -72,7 +72,7 @@ static int parse(struct monitor_command *m, char ***arguments, struct vp_error *
 		&(struct vp_syntax){ NULL,
 				     "Keeps the last minutes of the host and its VMs, and writes a "
 				     "profile when a rule holds or SIGUSR2 comes.",
-				     options, &m->options.reach, 0 },
+				     options, &m->options.guests, 0 },
 		arguments, err));
 	m->directory = m->directory ? m->directory : g_strdup(DEFAULT_DIRECTORY);
 	g_autofree char *here = g_get_current_dir();
@@ -220,8 +220,8 @@ int vp_cmd_monitor(char ***arguments, struct vp_error *err)
 	vp_monitor_block_signal();
 	vp_catch_interrupts();
 	VP_TRY(check_options(&m, err));
-	if (m.options.reach.dry_run)
-		return vp_watch_print_plans(&m.options, &m.setup.watch, err);
+	if (m.options.guests.dry_run)
+		return vp_watch_print_access(&m.options, &m.setup.watch, err);
 	m.metrics = vp_metrics_new();
 	m.setup.metrics_path = m.metrics_path;
 	m.setup.pprof_directory = m.pprof_directory;

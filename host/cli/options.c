@@ -15,30 +15,30 @@ static GArray *all_entries(const struct vp_syntax *syntax)
 	GArray *entries = g_array_new(TRUE, TRUE, sizeof(GOptionEntry));
 	for (const GOptionEntry *entry = syntax->options; entry->long_name; entry++)
 		g_array_append_vals(entries, entry, 1);
-	struct vp_reach *reach = syntax->reach;
-	if (reach) {
+	struct vp_guest_options *guests = syntax->guests;
+	if (guests) {
 		const GOptionEntry targets[] = {
-			VP_FLAG("all", 0, &reach->targets.all, "Every VM that runs on this host"),
-			VP_TEXTS("vm", &reach->targets.domains, "A libvirt VM, by name, UUID or id",
+			VP_FLAG("all", 0, &guests->targets.all, "Every VM that runs on this host"),
+			VP_TEXTS("vm", &guests->targets.domains, "A libvirt VM, by name, UUID or id",
 				 "NAME"),
-			VP_TEXT("connect", 0, &reach->targets.uri,
+			VP_TEXT("connect", 0, &guests->targets.uri,
 				"The libvirt daemon, as for virsh", "URI"),
-			VP_TEXTS("process", &reach->targets.processes,
+			VP_TEXTS("process", &guests->targets.processes,
 				 "A VM, by the pid of its VMM", "PID"),
-			VP_TEXTS("socket", &reach->targets.sockets,
+			VP_TEXTS("socket", &guests->targets.sockets,
 				 "The socket of a VM's agent channel", "PATH[,PID]"),
-			VP_TEXTS("qga", &reach->targets.qga_sockets, "The socket of a VM's qemu-ga",
+			VP_TEXTS("qga", &guests->targets.qga_sockets, "The socket of a VM's qemu-ga",
 				 "PATH[,PID]"),
-			VP_TEXTS("vsock", &reach->targets.vsocks,
+			VP_TEXTS("vsock", &guests->targets.vsocks,
 				 "An agent on vsock, at a CID or a VMM's socket",
 				 "ADDRESS[:PORT][,PID]"),
-			VP_FLAG("no-deploy", 0, &reach->no_deploy,
+			VP_FLAG("no-deploy", 0, &guests->no_deploy,
 				"Put no channel or agent into any guest"),
-			VP_FLAG("read-memory", 0, &reach->read_memory,
+			VP_FLAG("read-memory", 0, &guests->read_memory,
 				"Name the kernel of a guest without an agent from its RAM"),
-			VP_FLAG("dry-run", 0, &reach->dry_run,
+			VP_FLAG("dry-run", 0, &guests->dry_run,
 				"Only say what would be done to each guest"),
-			VP_TEXT("timeout", 0, &reach->timeout_text,
+			VP_TEXT("timeout", 0, &guests->timeout_text,
 				"How long a guest may take to answer (10s)", "TIME"),
 		};
 		g_array_append_vals(entries, targets, VP_COUNT(targets));
@@ -67,17 +67,17 @@ unsigned vp_option_words(const struct vp_syntax *syntax, const char *word)
 	return 0;
 }
 
-int vp_reach_choose(struct vp_reach *reach, const char *name, struct vp_error *err)
+int vp_guest_options_choose(struct vp_guest_options *guests, const char *name, struct vp_error *err)
 {
-	int r = vp_targets_choose(&reach->targets, name, reach->timeout, err);
+	int r = vp_targets_choose(&guests->targets, name, guests->timeout, err);
 	return r == -ENOTUNIQ ? -VP_EUSAGE : r;
 }
 
 /* Takes every operand for the name of a VM. */
-static int choose_operands(struct vp_reach *reach, char **arguments, struct vp_error *err)
+static int choose_operands(struct vp_guest_options *guests, char **arguments, struct vp_error *err)
 {
 	for (char **word = arguments + 1; *word; word++) {
-		int r = vp_reach_choose(reach, *word, err);
+		int r = vp_guest_options_choose(guests, *word, err);
 		if (r == -ESRCH)
 			return vp_usage_error(err,
 					      "unexpected argument '%s', which is no running VM; "
@@ -99,8 +99,8 @@ int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct v
 	g_option_context_set_summary(context, syntax->summary);
 	g_option_context_set_help_enabled(context, FALSE);
 	g_option_context_add_main_entries(context, (void *)entries->data, NULL);
-	if (syntax->reach)
-		syntax->reach->timeout = DEFAULT_TIMEOUT;
+	if (syntax->guests)
+		syntax->guests->timeout = DEFAULT_TIMEOUT;
 	g_autoptr(GError) error = NULL;
 	if (!g_option_context_parse_strv(context, arguments, &error))
 		return vp_usage_error(err, "%s", error->message);
@@ -110,12 +110,12 @@ int vp_parse_options(const struct vp_syntax *syntax, char ***arguments, struct v
 		return -VP_EHELPED;
 	}
 	vp_set_verbosity(quiet ? VP_QUIET : verbose ? VP_VERBOSE : VP_NORMAL);
-	struct vp_reach *reach = syntax->reach;
-	if (reach)
-		VP_TRY(vp_parse_duration("--timeout", reach->timeout_text, TIMEOUTS,
-					 &reach->timeout, err));
-	if (reach && !syntax->operands)
-		VP_TRY(choose_operands(reach, *arguments, err));
+	struct vp_guest_options *guests = syntax->guests;
+	if (guests)
+		VP_TRY(vp_parse_duration("--timeout", guests->timeout_text, TIMEOUTS,
+					 &guests->timeout, err));
+	if (guests && !syntax->operands)
+		VP_TRY(choose_operands(guests, *arguments, err));
 	guint operands = g_strv_length(*arguments) - 1;
 	if (operands > syntax->operands)
 		return vp_usage_error(
@@ -133,30 +133,30 @@ int vp_finish_selection(struct vp_selection *selection, struct vp_error *err)
 	return vp_selection_parse(selection, err) < 0 ? -VP_EUSAGE : 0;
 }
 
-void vp_reach_clear(struct vp_reach *reach)
+void vp_guest_options_clear(struct vp_guest_options *guests)
 {
-	vp_targets_clear(&reach->targets);
-	g_free(reach->timeout_text);
+	vp_targets_clear(&guests->targets);
+	g_free(guests->timeout_text);
 }
 
-struct vp_collect_options vp_reach_options(const struct vp_reach *reach)
+struct vp_collect_options vp_guest_options_collect(const struct vp_guest_options *guests)
 {
-	return (struct vp_collect_options){ .may_deploy = !reach->no_deploy,
-					    .may_read_memory = reach->read_memory,
-					    .timeout = reach->timeout };
+	return (struct vp_collect_options){ .may_deploy = !guests->no_deploy,
+					    .may_read_memory = guests->read_memory,
+					    .timeout = guests->timeout };
 }
 
-int vp_reach_find(const struct vp_reach *reach, bool with_bystanders, GPtrArray **vms,
+int vp_guest_options_find(const struct vp_guest_options *guests, bool with_bystanders, GPtrArray **vms,
 		  struct vp_error *err)
 {
-	return vp_vms_find(&reach->targets, with_bystanders, vp_reach_options(reach).timeout, vms,
+	return vp_vms_find(&guests->targets, with_bystanders, vp_guest_options_collect(guests).timeout, vms,
 			   err);
 }
 
-void vp_reach_print_plans(const struct vp_reach *reach, const GPtrArray *vms)
+void vp_guest_options_print_access(const struct vp_guest_options *guests, const GPtrArray *vms)
 {
 	VP_EACH(const struct vp_vm, vm, vms) {
-		struct vp_collect_options options = vp_reach_options(reach);
+		struct vp_collect_options options = vp_guest_options_collect(guests);
 		options.may_deploy &= vm->role == VP_VM_CHOSEN;
 		struct vp_access access = vp_access_for(vm, &options);
 		if (vm->refusal)

@@ -24,7 +24,7 @@
 #endif
 
 struct record {
-	struct vp_reach reach;
+	struct vp_guest_options guests;
 	struct vp_perf_command perf;
 	char *output, *duration, **debug_dirs;
 	char *bare_command; /* the command, if no "--" came before it */
@@ -37,7 +37,7 @@ struct record {
 
 static void clear_record(struct record *c)
 {
-	vp_reach_clear(&c->reach);
+	vp_guest_options_clear(&c->guests);
 	vp_perf_command_clear(&c->perf);
 	vp_debug_files_free(c->debug_files);
 	g_strfreev(c->debug_dirs);
@@ -85,7 +85,7 @@ static char **split_arguments(struct record *c, const struct vp_syntax *syntax, 
 	return (char **)g_ptr_array_free(own, FALSE);
 }
 
-/* In `record sleep 5 -o out`, nothing tells whose option -o is. */
+/* In `record sleep 5 -o out`, nothing shows whose option -o is. */
 static int refuse_late_options(const struct record *c, const struct vp_syntax *syntax,
 			       struct vp_error *err)
 {
@@ -114,7 +114,7 @@ static int refuse_ambiguous_command(const struct record *c, const GPtrArray *vms
 static int choose_vms(struct record *c, const GPtrArray *names, struct vp_error *err)
 {
 	VP_EACH(const char, name, names) {
-		int r = vp_reach_choose(&c->reach, name, err);
+		int r = vp_guest_options_choose(&c->guests, name, err);
 		const char *advice =
 			g_ascii_isdigit(name[0])
 				? "a time goes after --duration, and a pid after --process"
@@ -201,7 +201,7 @@ static int parse(struct record *c, char **arguments, struct vp_error *err)
 	const struct vp_syntax syntax = { "[VM]... [PERF RECORD OPTION]... [-- COMMAND]",
 					  "Profiles the host and its VMs until COMMAND ends, or "
 					  "until Ctrl-C. Other options go to perf record.",
-					  options, &c->reach, 0 };
+					  options, &c->guests, 0 };
 	g_autoptr(GPtrArray) names = g_ptr_array_new();
 	g_auto(GStrv) own = split_arguments(c, &syntax, arguments, names);
 	VP_TRY(vp_parse_options(&syntax, &own, err));
@@ -236,7 +236,7 @@ static int inject(struct record *c, struct vp_recording *recording, const GPtrAr
 	VP_AUTO(vp_stats_freep) struct vp_stats *stats = vp_stats_new();
 	struct vp_model *model = NULL;
 	VP_TRY(vp_recording_make_profile(recording, &options, stats, &model, err));
-	bool chose_some = vp_targets_given(&c->reach.targets) && !c->reach.targets.all;
+	bool chose_some = vp_targets_given(&c->guests.targets) && !c->guests.targets.all;
 	vp_say_naming(stats, model, "the recording", c->output,
 		      chose_some ? NULL : VP_REMEDY_TARGETS);
 	c->unnamed = vp_chosen_without_names(stats, model, vms);
@@ -273,7 +273,7 @@ static void add_option(GPtrArray *words, const char *option, char **values)
 /* With `asks_again`, the command also takes a snapshot of the chosen guests. */
 static char *command_to_finish(const struct record *c, const struct vp_recording_info *files, bool asks_again)
 {
-	const struct vp_targets *targets = &c->reach.targets;
+	const struct vp_targets *targets = &c->guests.targets;
 	g_autoptr(GPtrArray) words = g_ptr_array_new();
 	const char *const start[] = { "virt-perf", "inject",	    "-i", files->raw,
 				      "--capture", files->capture, "-o", c->output };
@@ -285,9 +285,9 @@ static char *command_to_finish(const struct record *c, const struct vp_recording
 	if (asks_again) {
 		if (targets->all)
 			g_ptr_array_add(words, (char *)"--all");
-		if (c->reach.no_deploy)
+		if (c->guests.no_deploy)
 			g_ptr_array_add(words, (char *)"--no-deploy");
-		if (c->reach.read_memory)
+		if (c->guests.read_memory)
 			g_ptr_array_add(words, (char *)"--read-memory");
 		add_option(words, "--connect", (char *[]){ targets->uri, NULL });
 		add_option(words, "--vm", targets->domains);
@@ -329,7 +329,7 @@ static int record(struct record *c, const char *perf, const GPtrArray *vms, stru
 {
 	const struct vp_recording_setup setup = {
 		.vms = vms,
-		.options = vp_depth_options(&c->depth, &c->reach),
+		.options = vp_depth_options(&c->depth, &c->guests),
 		.command = &c->perf,
 		.perf = perf,
 		.with_exits = c->exits,
@@ -357,15 +357,15 @@ int vp_cmd_record(char ***arguments, struct vp_error *err)
 	VP_TRY(vp_debug_files_open(c.debug_dirs, &c.debug_files, err));
 	VP_TRY(vp_perf_find(&perf, err));
 	VP_TRY(vp_output_check(c.output, NULL, err));
-	if (!c.reach.dry_run)
+	if (!c.guests.dry_run)
 		VP_TRY(vp_perf_command_check(&c.perf, c.exits, err));
-	VP_TRY(vp_reach_find(&c.reach, true, &vms, err));
+	VP_TRY(vp_guest_options_find(&c.guests, true, &vms, err));
 	VP_TRY(refuse_ambiguous_command(&c, vms, err));
 	c.perf.exit_filter = c.exits ? vp_exits_filter(vms) : NULL;
-	if (c.reach.dry_run) {
+	if (c.guests.dry_run) {
 		g_auto(GStrv) argv = vp_perf_command_argv(&c.perf, perf, "RAW", c.exits);
 		g_autofree char *line = vp_shell_words((const char *const *)argv);
-		vp_reach_print_plans(&c.reach, vms);
+		vp_guest_options_print_access(&c.guests, vms);
 		printf("The host would run: %s\n", line);
 		return 0;
 	}

@@ -8,10 +8,7 @@
 #include "host/report/summary.h"
 
 #include <poll.h>
-#include <stdlib.h>
-#include <sys/stat.h>
 
-#define FOLDER "virt-perf-top-"
 #define KEEP (60 * VP_SECOND)
 #define RING_SIZE (1ULL << 30)
 #define FIRST_INTERVAL_ON_SCREEN (700 * VP_MS)
@@ -74,7 +71,7 @@ static int parse(struct top *t, char ***arguments, struct vp_error *err)
 			NULL,
 			"Shows where each VM's time goes, and which code it runs. Without "
 			"a terminal it prints tables.",
-			options, &t->options.reach, 0 },
+			options, &t->options.guests, 0 },
 		arguments, err));
 	VP_TRY(vp_parse_count("--count", t->count_text, (struct vp_span){ 1, INT_MAX }, &t->count,
 			      err));
@@ -85,29 +82,9 @@ static int parse(struct top *t, char ***arguments, struct vp_error *err)
 	return vp_watch_options_apply(&t->options, &t->setup, err);
 }
 
-/* A top that was killed has left its ring. */
-static void remove_leftovers(void)
-{
-	g_autoptr(GPtrArray) folders = vp_list_matching(vp_scratch_directory(), FOLDER "??????");
-	VP_EACH(const char, folder, folders) {
-		g_autofree char *ring = g_build_filename(folder, VP_RING, NULL);
-		struct stat st;
-		if (lstat(folder, &st) == 0 && S_ISDIR(st.st_mode) && st.st_uid == geteuid() &&
-		    vp_ring_state_at(ring) == VP_RING_LEFT) {
-			vp_ring_remove(ring);
-			rmdir(folder);
-		}
-	}
-}
-
 static int start(struct top *t, struct vp_error *err)
 {
-	remove_leftovers();
-	g_autofree char *scratch = g_canonicalize_filename(vp_scratch_directory(), NULL);
-	g_autofree char *folder = g_build_filename(scratch, FOLDER "XXXXXX", NULL);
-	if (!mkdtemp(folder))
-		return vp_error_errno(err, "cannot create a directory in %s (set TMPDIR)", scratch);
-	t->folder = g_steal_pointer(&folder);
+	VP_TRY(vp_ring_make_scratch_folder(&t->folder, err));
 	t->ring = g_build_filename(t->folder, VP_RING, NULL);
 	const struct vp_recorder_setup setup = { .ring = t->ring, .keep = KEEP, .size = RING_SIZE };
 	VP_TRY(vp_recorder_start(&setup, &t->setup, &t->recorder, err));
@@ -217,8 +194,8 @@ int vp_cmd_top(char ***arguments, struct vp_error *err)
 {
 	VP_AUTO(clear_top) struct top t = { 0 };
 	VP_TRY(parse(&t, arguments, err));
-	if (t.options.reach.dry_run)
-		return vp_watch_print_plans(&t.options, &t.setup, err);
+	if (t.options.guests.dry_run)
+		return vp_watch_print_access(&t.options, &t.setup, err);
 	vp_catch_interrupts();
 	bool has_screen = !t.as_json && vp_screen_open();
 	int r = has_screen ? show_all(&t, err) : print_all(&t, err);

@@ -8,7 +8,7 @@
 
 void vp_watch_options_clear(struct vp_watch_options *o)
 {
-	vp_reach_clear(&o->reach);
+	vp_guest_options_clear(&o->guests);
 	g_free(o->interval);
 	g_free(o->frequency);
 	g_free(o->event);
@@ -38,8 +38,8 @@ int vp_watch_options_apply(const struct vp_watch_options *o, struct vp_watch_set
 	VP_TRY(vp_parse_frequency("-F", o->frequency, MAX_FREQUENCY, &setup->frequency, err));
 	g_autofree char *perf = NULL;
 	VP_TRY(vp_perf_find(&perf, err));
-	setup->targets = &o->reach.targets;
-	setup->options = vp_reach_options(&o->reach);
+	setup->targets = &o->guests.targets;
+	setup->options = vp_guest_options_collect(&o->guests);
 	setup->options.follow = setup->options.names_as_it_goes = true;
 	setup->options.kernel_only = o->kernel_only;
 	setup->first_interval = setup->interval;
@@ -47,17 +47,17 @@ int vp_watch_options_apply(const struct vp_watch_options *o, struct vp_watch_set
 	return 0;
 }
 
-int vp_watch_print_plans(const struct vp_watch_options *o, const struct vp_watch_setup *setup,
+int vp_watch_print_access(const struct vp_watch_options *o, const struct vp_watch_setup *setup,
 			 struct vp_error *err)
 {
 	g_autoptr(GPtrArray) vms = NULL;
-	VP_TRY(vp_reach_find(&o->reach, true, &vms, err));
+	VP_TRY(vp_guest_options_find(&o->guests, true, &vms, err));
 	if (setup->check.run)
 		VP_TRY(setup->check.run(vms, setup->check.context, err));
 	VP_EACH(struct vp_vm, vm, vms)
 		vm->role = vm->role == VP_VM_CHOSEN ? VP_VM_CHOSEN : VP_VM_BYSTANDER;
 	g_autofree char *line = vp_shell_words((const char *const *)setup->perf_argv);
-	vp_reach_print_plans(&o->reach, vms);
+	vp_guest_options_print_access(&o->guests, vms);
 	printf("The host would run: %s\n", line);
 	return 0;
 }

@@ -5,7 +5,7 @@
 #include "host/session/watch.h"
 
 struct vp_watch_options {
-	struct vp_reach reach;
+	struct vp_guest_options guests;
 	char *interval, *frequency, *event, *cpus;
 	gboolean kernel_only, call_graphs;
 };
@@ -28,5 +28,5 @@ void vp_watch_options_clear(struct vp_watch_options *o);
 int vp_watch_options_apply(const struct vp_watch_options *o, struct vp_watch_setup *setup,
 			   struct vp_error *err);
 /* For --dry-run. */
-int vp_watch_print_plans(const struct vp_watch_options *o, const struct vp_watch_setup *setup,
+int vp_watch_print_access(const struct vp_watch_options *o, const struct vp_watch_setup *setup,
 			 struct vp_error *err);

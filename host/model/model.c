@@ -7,7 +7,6 @@
 struct vp_model {
 	GPtrArray *guests;
 	struct vp_symbol_pool *pool;
-	bool owns_pool;
 	struct vp_scratch scratch;
 	uint32_t generation;
 	uint64_t pruned;
@@ -15,16 +14,9 @@ struct vp_model {
 
 struct vp_model *vp_model_new(void)
 {
-	struct vp_model *model = vp_model_new_with_pool(vp_symbol_pool_new());
-	model->owns_pool = true;
-	return model;
-}
-
-struct vp_model *vp_model_new_with_pool(struct vp_symbol_pool *pool)
-{
 	struct vp_model *model = g_new0(struct vp_model, 1);
 	model->guests = g_ptr_array_new_with_free_func((GDestroyNotify)vp_guest_free);
-	model->pool = pool;
+	model->pool = vp_symbol_pool_new();
 	model->scratch.fd = -1;
 	model->generation = 1;
 	return model;
@@ -37,8 +29,7 @@ void vp_model_free(struct vp_model *model)
 	/* Closed first, so that the spools need not give their blocks back one by one. */
 	vp_scratch_clear(&model->scratch);
 	g_ptr_array_unref(model->guests);
-	if (model->owns_pool)
-		vp_symbol_pool_free(model->pool);
+	vp_symbol_pool_free(model->pool);
 	g_free(model);
 }
 
@@ -73,8 +64,7 @@ void vp_model_prune(struct vp_model *model, uint64_t before)
 {
 	VP_EACH(struct vp_guest, guest, model->guests)
 		vp_guest_prune(guest, before);
-	if (model->owns_pool)
-		vp_symbol_pool_prune(model->pool);
+	vp_symbol_pool_prune(model->pool);
 	vp_model_touch(model);
 }
 

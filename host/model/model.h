@@ -15,8 +15,6 @@ struct vp_model;
 struct vp_model *vp_model_new(void);
 void vp_model_free(struct vp_model *model);
 VP_DEFINE_FREEP(vp_model)
-/* Returns a model that shares its symbols with others. The caller prunes and frees the pool. */
-struct vp_model *vp_model_new_with_pool(struct vp_symbol_pool *pool);
 
 /* Adds a guest, which the model owns. Its name is made printable and distinct, and a NULL name
  * becomes "vm-PID". */

@@ -10,7 +10,6 @@ host_sources += files(
   'merge.c',
   'provenance.c',
   'reader.c',
-  'rounds.c',
   'sink.c',
   'stream.c',
   'time_conv.c',

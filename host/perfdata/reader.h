@@ -42,7 +42,7 @@ struct vp_header *vp_reader_header(const struct vp_reader *r);
 const struct vp_reader_info *vp_reader_info(const struct vp_reader *r);
 /* Gives records for vp_batch_next(), valid until the next call; none at the end. */
 int vp_reader_next(struct vp_reader *r, struct vp_cursor *batch, struct vp_error *err);
-/* Like vp_reader_next, but the records come again from it. Gives none once it has looked a few
+/* Gives records ahead, which vp_reader_next() will give again. It gives none once it has read a few
  * megabytes ahead, or in a pipe a few rounds. */
 int vp_reader_peek(struct vp_reader *r, struct vp_cursor *batch, struct vp_error *err);
 /* Gives the next piece of the last record's payload; nothing at its end. */

@@ -22,8 +22,3 @@ static inline void vp_rounds_finish(struct vp_rounds *rounds)
 	rounds->delivered = rounds->newest_before;
 	rounds->newest_before = rounds->newest;
 }
-
-typedef void (*vp_deliver_fn)(const void *item, void *context);
-/* Takes the items up to a time out of a queue, and delivers them in order. An item's first field
- * is its time. */
-void vp_rounds_deliver(GArray *queue, uint64_t up_to, vp_deliver_fn deliver, void *context);

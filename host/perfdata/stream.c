@@ -3,10 +3,10 @@
 #include <zstd.h>
 
 /* Holds the largest record several times, and fits the CPU's cache. */
-#define WINDOW_SIZE (256U << 10)
+#define BUFFER_SIZE (256U << 10)
 #define HIGHEST_PLAUSIBLE_TYPE 0xffff
 
-struct window {
+struct read_buffer {
 	uint8_t *data;
 	size_t at, len;
 };
@@ -17,7 +17,7 @@ struct vp_stream {
 	bool sized, ended;
 	uint64_t offset; /* of the end of `raw` */
 	uint64_t unread, payload_left;
-	struct window raw, unpacked;
+	struct read_buffer raw, unpacked;
 	ZSTD_DStream *zstd;
 	ZSTD_inBuffer packed; /* points into `raw` */
 	bool zstd_holds_more;
@@ -33,7 +33,7 @@ struct vp_stream *vp_stream_new(int fd, const char *name, uint64_t offset, uint6
 	s->offset = offset;
 	s->unread = size;
 	s->sized = size != VP_FOREVER;
-	s->raw.data = g_malloc(WINDOW_SIZE);
+	s->raw.data = g_malloc(BUFFER_SIZE);
 	return s;
 }
 
@@ -72,7 +72,7 @@ const char *vp_stream_cut(const struct vp_stream *s)
 	return s->cut;
 }
 
-static void slide(struct window *w)
+static void slide(struct read_buffer *w)
 {
 	memmove(w->data, w->data + w->at, w->len - w->at);
 	w->len -= w->at;
@@ -87,7 +87,7 @@ static int refill(struct vp_stream *s, struct vp_error *err)
 	do {
 		if (vp_interrupted() && !s->follows)
 			return vp_error_set(err, EINTR, "interrupted while reading %s", s->name);
-		n = read(s->fd, s->raw.data + s->raw.len, MIN(WINDOW_SIZE - s->raw.len, s->unread));
+		n = read(s->fd, s->raw.data + s->raw.len, MIN(BUFFER_SIZE - s->raw.len, s->unread));
 	} while (n < 0 && errno == EINTR);
 	if (n == 0 ? s->is_growing_file : n < 0 && s->follows && errno == EAGAIN)
 		return -EAGAIN;
@@ -116,8 +116,8 @@ enum stop {
 	PACKED
 };
 
-/* Takes the whole records at the front of a window. If there are none, says what is there. */
-static enum stop take_batch(struct vp_stream *s, struct window *w, struct vp_cursor *batch)
+/* Takes the whole records at the front of a buffer. If there are none, says what is there. */
+static enum stop take_batch(struct vp_stream *s, struct read_buffer *w, struct vp_cursor *batch)
 {
 	enum stop stop = NEEDS_MORE;
 	size_t end = w->at;
@@ -199,7 +199,7 @@ static void start_unpacking(struct vp_stream *s)
 	s->raw.at += record.size;
 	if (!s->zstd) {
 		s->zstd = ZSTD_createDStream();
-		s->unpacked.data = g_malloc(WINDOW_SIZE);
+		s->unpacked.data = g_malloc(BUFFER_SIZE);
 	}
 }
 
@@ -214,7 +214,7 @@ static int next_unpacked(struct vp_stream *s, struct vp_cursor *batch, struct vp
 		if (batch->left || (s->packed.pos == s->packed.size && !s->zstd_holds_more))
 			return 0;
 		slide(&s->unpacked);
-		ZSTD_outBuffer out = { s->unpacked.data, WINDOW_SIZE, s->unpacked.len };
+		ZSTD_outBuffer out = { s->unpacked.data, BUFFER_SIZE, s->unpacked.len };
 		size_t status = ZSTD_decompressStream(s->zstd, &out, &s->packed);
 		if (ZSTD_isError(status))
 			return damaged(s, vp_stream_offset(s, NULL), ZSTD_getErrorName(status),

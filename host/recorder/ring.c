@@ -15,6 +15,7 @@
  * the lock is tried a few times. */
 #define LOCK_ATTEMPTS 5
 #define LOCK_PAUSE_US 20000
+#define SCRATCH_FOLDER "virt-perf-top-"
 #define STALLED_AFTER (5 * VP_SECOND)
 /* All that a ring holds beside its table. */
 #define NUMBERED \
@@ -352,4 +353,30 @@ uint64_t vp_ring_segment_bytes(const struct vp_ring *ring)
 uint64_t vp_ring_bytes(const struct vp_ring *ring)
 {
 	return ring->bytes;
+}
+
+/* A top that was killed has left its ring. */
+static void remove_leftovers(void)
+{
+	g_autoptr(GPtrArray) folders = vp_list_matching(vp_scratch_directory(), SCRATCH_FOLDER "??????");
+	VP_EACH(const char, folder, folders) {
+		g_autofree char *ring = g_build_filename(folder, VP_RING, NULL);
+		struct stat st;
+		if (lstat(folder, &st) == 0 && S_ISDIR(st.st_mode) && st.st_uid == geteuid() &&
+		    vp_ring_state_at(ring) == VP_RING_LEFT) {
+			vp_ring_remove(ring);
+			rmdir(folder);
+		}
+	}
+}
+
+int vp_ring_make_scratch_folder(char **folder, struct vp_error *err)
+{
+	remove_leftovers();
+	g_autofree char *scratch = g_canonicalize_filename(vp_scratch_directory(), NULL);
+	g_autofree char *path = g_build_filename(scratch, SCRATCH_FOLDER "XXXXXX", NULL);
+	if (!g_mkdtemp(path))
+		return vp_error_errno(err, "cannot create a directory in %s (set TMPDIR)", scratch);
+	*folder = g_steal_pointer(&path);
+	return 0;
 }

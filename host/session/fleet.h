@@ -28,7 +28,7 @@ struct vp_fleet_setup {
 	struct vp_vms_check check;
 };
 
-/* How a fleet reaches its owner. The members are as in vp_follower_setup. */
+/* How a fleet notifies its owner. The fields are as in vp_follower_setup. */
 struct vp_fleet_owner {
 	struct vp_handler *on_news;
 	void (*forget_guest)(void *context, const struct vp_guest *guest, bool is_leaving);

@@ -4,7 +4,7 @@
 
 #include <signal.h>
 
-/* A guest that could not be reached may be booting, paused or migrating. Each attempt may touch it,
+/* A guest that does not answer may be booting, paused or migrating. Each attempt may touch it,
  * so they become rare. */
 #define FIRST_PAUSE (4 * VP_SECOND)
 #define LONGEST_PAUSE (900 * VP_SECOND)

@@ -4,6 +4,7 @@ host_sources += files(
   'finder.c',
   'fleet.c',
   'follower.c',
+  'guest_captures.c',
   'interval.c',
   'live_capture.c',
   'recording.c',

@@ -1,4 +1,4 @@
-/* Wants the files of the processes that have run, for when no samples tell which are hit. */
+/* Chooses the files of the processes that have run, where no samples show which are hit. */
 #pragma once
 
 #include "host/session/fetcher.h"

@@ -29,14 +29,10 @@ HOST = {
     "profile": "analysis counters model perfdata symbols",
     "inject": "events import perfdata profile resolve symbols",
     "profile/make": "analysis counters events inject model perfdata profile symbols",
-    "session": "analysis capture counters events model resolve source vm",
-    "recorder": "capture counters events findings model perfdata profile profile/make resolve session source",
+    "session": "analysis capture counters events model perfdata profile profile/make resolve source vm",
+    "recorder": "capture counters findings model perfdata profile profile/make resolve session",
     "report": "analysis counters events findings profile recorder session",
     "doctor": "counters perfdata source vm",
-    "cli": "analysis capture counters doctor events import perfdata profile profile/make recorder report resolve session source symbols vm",
-}
-
-# These arrows are temporary.
-TEMPORARY = {
-    "host/session": "perfdata profile",
+    "cli": "analysis capture doctor events import model perfdata profile profile/make recorder report "
+    "resolve session source symbols vm",
 }

@@ -37,7 +37,6 @@ def test_each_folder_includes_exactly_the_folders_that_its_arrows_name():
         for source in (ROOT / program).rglob("*.[ch]"):
             folder = str(source.parent.relative_to(ROOT))
             included = set(re.findall(r'#include "(.+)/', source.read_text()))
-            included -= {f"{program}/{target}" for target in layers.TEMPORARY.get(folder, "").split()}
             found.setdefault(folder, set()).update(included - {folder, "common", f"{program}/base"})
     assert found == allowed_arrows()
 

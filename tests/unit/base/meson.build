@@ -4,6 +4,7 @@ units = [
   'files',
   'helper',
   'isolation',
+  'loop',
   'perf_tool',
   'string_hash',
   'symbol_cache',

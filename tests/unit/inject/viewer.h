@@ -178,6 +178,23 @@ static inline void deliver(const void *item, void *context)
 		g_hash_table_remove(v->spaces, key_in(machine, vp_load32(data + 16)));
 }
 
+static inline int earliest_first(const void *a, const void *b)
+{
+	return vp_compare(vp_load64(a), vp_load64(b));
+}
+
+/* An item's first field is its time. */
+static inline void deliver_up_to(GArray *queue, uint64_t up_to, void *viewer)
+{
+	size_t item_size = g_array_get_element_size(queue);
+	g_array_sort(queue, earliest_first);
+	size_t ready = vp_upper_bound(queue->data, queue->len, item_size, up_to);
+	for (size_t i = 0; i < ready; i++)
+		deliver(queue->data + i * item_size, viewer);
+	if (ready)
+		g_array_remove_range(queue, 0, (guint)ready);
+}
+
 static inline int read_record(const struct vp_record *record, void *context, struct vp_error *err)
 {
 	struct viewer *v = context;
@@ -186,7 +203,7 @@ static inline int read_record(const struct vp_record *record, void *context, str
 				    GSIZE_TO_POINTER(vp_load64(record->data + 48)));
 	} else if (record->type == VP_RECORD_FINISHED_ROUND) {
 		vp_rounds_finish(&v->rounds);
-		vp_rounds_deliver(v->queue, v->rounds.delivered, deliver, v);
+		deliver_up_to(v->queue, v->rounds.delivered, v);
 	} else if (record->type < VP_RECORD_FIRST_OF_TOOL) {
 		const struct queued_record queued = {
 			vp_record_origin(vp_header_owner(v->header, record)->event, record).time,
@@ -224,7 +241,7 @@ static inline char *view(const char *path)
 			    .names = names,
 			    .shown = g_string_new(NULL) };
 	assert_int_equal(vp_reader_each(reader, read_record, &v, &err), 0);
-	vp_rounds_deliver(queue, VP_FOREVER, deliver, &v);
+	deliver_up_to(queue, VP_FOREVER, &v);
 	return g_string_free(v.shown, FALSE);
 }
 

@@ -7,4 +7,5 @@ units = [
   'maps',
   'threads',
   'timeline',
+  'vm_identity',
 ]

@@ -1,3 +1,4 @@
+#include "host/session/guest_captures.h"
 #include "host/session/recording.h"
 #include "host/session/watch.h"
 #include "tests/unit/session/made_up_fleet.h"
@@ -161,6 +162,31 @@ static void a_sample_past_its_deadline_waits_for_nothing(void **state)
 	OK(vp_session_end_round(f.session, 0, &err));
 	assert_null(await_names(&f, time, &waits).function);
 	assert_int_equal(waits, 0);
+}
+
+static void an_injection_joins_stored_captures_with_a_snapshot(void **state)
+{
+	FIND({ WEB });
+	struct fixed stored = start_fixed(TIMEOUT);
+	clear_fixed(&stored);
+	struct vp_guest_captures *c = NULL;
+	struct vp_error why;
+	assert_int_equal(vp_guest_captures_open((char *[]){ (char *)"none", NULL }, &c, &why), -ENOENT);
+	assert_non_null(strstr(why.message, "cannot open none"));
+
+	FIND({ "db", .role = VP_VM_CHOSEN });
+	g_autoptr(GPtrArray) vms = found_vms();
+	struct vp_model *model = NULL;
+	const struct vp_live_guests *live = NULL;
+	char *paths[] = { (char *)"capture", NULL };
+	OK(vp_guest_captures_open(paths, &c, &err));
+	OK(vp_guest_captures_ask(c, vms, (struct vp_collect_options){ .timeout = TIMEOUT }, &err));
+	assert_int_equal(worker(1)->stage, VP_STAGE_DONE);
+	OK(vp_guest_captures_load(c, &VP_RAW_TIMEBASE, &model, &live, &err));
+	assert_null(live);
+	assert_non_null(vp_guest_last_boot(vp_model_find(model, 100)));
+	assert_true(has_problem(vp_model_guests(model)->pdata[1], "the pid of its process"));
+	vp_guest_captures_free(c);
 }
 
 static void save(const struct recording *r, bool as_pipe, const char *path)
@@ -414,6 +440,7 @@ RUN_TESTS(IN_WORLD(without_samples_all_that_ran_is_fetched_and_each_table_only_o
 	  IN_WORLD(a_stuck_worker_costs_only_its_own_vm),
 	  IN_WORLD(a_sample_of_a_pipe_waits_for_the_watermark_and_for_its_file),
 	  IN_WORLD(a_sample_past_its_deadline_waits_for_nothing),
+	  IN_WORLD(an_injection_joins_stored_captures_with_a_snapshot),
 	  IN_WORLD(a_recording_fetches_what_its_samples_hit_and_no_more),
 	  IN_WORLD(a_sample_ahead_of_the_watermark_has_all_that_ran_fetched),
 	  IN_WORLD(a_recording_on_another_clock_is_decoded_on_that),
