@@ -120,7 +120,8 @@ CAUSES = {
         [*UNPIN, ("host", f"for i in {RNG_IRQS}; do echo 0 >/proc/irq/$i/smp_affinity_list; done")],
         PROGRESS["db"],
     ),
-    "nested": Cause("nested", "db", [("db", "modprobe kvm_amd"), job("db", "cause nested")], []),
+    # Under emulation, a guest's kernel may not survive a guest of its own.
+    "nested": Cause("nested", "db", [("db", "sync; modprobe kvm_amd"), job("db", "cause nested")], restart("db")[1:]),
     "cpu_model-feature": cpu_model("mode=host-passthrough,disable=aes"),
     "cpu_model-old": cpu_model("model=qemu64"),
 }

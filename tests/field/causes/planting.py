@@ -119,6 +119,7 @@ def check(lab, name, cause, report):
         assert cause.says in json.dumps(finding)
         if not cause.progress:
             return
+        assert finding["remedy"], text
         before = work_a_second(lab, cause)
         run_steps(
             lab, [(cause.vm if finding["remedy_in"] == "guest" else "host", finding["remedy"]), *cause.after_remedy]
