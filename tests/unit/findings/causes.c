@@ -311,7 +311,7 @@ static void doctor_lists_doubtful_settings_and_no_others(void **state)
 	assert_string_equal(vp_json_text(limit, "detail"),
 			    "vda: disk_write_iops_limit is 50: libvirt limits it");
 	assert_string_equal(vp_json_text(limit, "remedy"),
-			    "virsh blkdeviotune 'a b' 'vda' --write-iops-sec 0 --live");
+			    "virsh blkdeviotune 'a b' 'vda'    # shows its limits");
 }
 
 RUN_TESTS(cmocka_unit_test(faults_are_named_by_their_cause),
