@@ -55,11 +55,21 @@ static void put_statistics(struct vp_poll *poll, const struct vp_polled_vm *vm)
 	}
 }
 
+/* virsh takes a number for a domain's id, and a word that starts with a dash for an option. */
+static void put_domain(struct vp_poll *poll, const struct vp_polled_vm *vm)
+{
+	const char *name = vm->domain;
+	bool is_ambiguous = name && (strchr("-+", name[0]) || !name[strspn(name, G_CSET_DIGITS)]);
+	g_autofree char *uuid = is_ambiguous ? vp_xml_text(vm->xml, "/domain/uuid") : NULL;
+	vp_reading_put_text(poll->reading, VP_OF_VM(vm->pid), VP_COUNTER_DOMAIN,
+			    uuid ? uuid : name);
+}
+
 static void read_libvirt(struct vp_poll *poll, const struct vp_polled_vm *vm, void **state)
 {
 	(void)state;
 	poll->state = poll->state ? poll->state : rows_by_key();
-	vp_reading_put_text(poll->reading, VP_OF_VM(vm->pid), VP_COUNTER_DOMAIN, vm->domain);
+	put_domain(poll, vm);
 	vp_reading_put_text(poll->reading, VP_OF_VM(vm->pid), VP_COUNTER_URI, vm->uri);
 	vp_reading_put_text(poll->reading, VP_OF_VM(vm->pid), VP_COUNTER_JOB, vm->job_name);
 	put_statistics(poll, vm);
@@ -73,9 +83,10 @@ static void read_libvirt(struct vp_poll *poll, const struct vp_polled_vm *vm, vo
 	VP_EACH_COUNTER_OF(counter, &vp_libvirt_reader)
 	{
 		const struct vp_counter_row *row = &vp_counter_rows[counter];
-		if (row->key && !is_reported[row->area])
-			vp_poll_unread(poll, vm->pid, row->area, "%s", vm->no_libvirt);
-		is_reported[row->area] |= row->key != NULL;
+		if (!row->key || row->is_hidden || is_reported[row->area])
+			continue;
+		vp_poll_unread(poll, vm->pid, row->area, "%s", vm->no_libvirt);
+		is_reported[row->area] = true;
 	}
 }
 

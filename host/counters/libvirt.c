@@ -20,6 +20,8 @@
 #include <libxml/parser.h>
 #include <sys/stat.h>
 
+/* The other groups cost far more, and /proc and netlink give the same. */
+#define GROUPS (VIR_DOMAIN_STATS_STATE | VIR_DOMAIN_STATS_BALLOON | VIR_DOMAIN_STATS_BLOCK)
 #define DEADLINE (2 * VP_SECOND)
 #define DEADLINE_A_VM (20 * VP_MS)
 /* A daemon that is only slow gets twice as long as its last call took, up to this. */
@@ -144,22 +146,6 @@ static void release_call(void *call)
 	g_atomic_rc_box_release_full(call, clear_call);
 }
 
-static unsigned wanted_groups(void)
-{
-	static const struct {
-		const char *prefix;
-		unsigned group;
-	} further[] = { { "net.", VIR_DOMAIN_STATS_INTERFACE },
-			{ "cpu.", VIR_DOMAIN_STATS_CPU_TOTAL } };
-	unsigned groups =
-		VIR_DOMAIN_STATS_STATE | VIR_DOMAIN_STATS_BALLOON | VIR_DOMAIN_STATS_BLOCK;
-	VP_EACH_COUNTER_OF(counter, &vp_libvirt_reader)
-	for (size_t i = 0; vp_counter_rows[counter].key && i < VP_COUNT(further); i++)
-		if (g_str_has_prefix(vp_counter_rows[counter].key, further[i].prefix))
-			groups |= further[i].group;
-	return groups;
-}
-
 static void fetch_xml(void *uuid, void *pointer, void *connection)
 {
 	struct answer *answer = pointer;
@@ -224,7 +210,7 @@ static void ask(struct call *call)
 	call->has_xml = true;
 	g_mutex_unlock(&call->lock);
 	if (!call->connection ||
-	    virConnectGetAllDomainStats(call->connection, wanted_groups(), &call->records,
+	    virConnectGetAllDomainStats(call->connection, GROUPS, &call->records,
 					VIR_CONNECT_GET_ALL_DOMAINS_STATS_ACTIVE |
 						VIR_CONNECT_GET_ALL_DOMAINS_STATS_NOWAIT) < 0) {
 		call->problem = g_strdup_printf("libvirt failed: %.200s", virGetLastErrorMessage());

@@ -15,7 +15,8 @@
 #define AGE_DIVISOR 128
 #define COSTLY_AGE_DIVISOR 4
 #define COST_FACTOR 100
-#define WAIT_FACTOR 10
+#define WAIT_FACTOR 20
+#define LONGEST_PAUSE (30 * VP_SECOND)
 #define RARE_COST_FACTOR 400
 #define FINISH_LIMIT (12 * G_TIME_SPAN_SECOND)
 
@@ -245,9 +246,10 @@ static void poll_slowly(struct vp_poller *p, const GPtrArray *targets)
 	uint64_t cost;
 	struct vp_reading *reading = run_readers(p, VP_PACE_STEADY, targets, views, &cost);
 	g_mutex_lock(&p->lock);
-	/* A QEMU that is slow to answer is asked rarely. */
-	p->steady_due = next_after(p, reading->time, STEADY_PERIOD,
-				   has_new_vm ? 0 : MAX(cost * COST_FACTOR, waited * WAIT_FACTOR));
+	/* The rounds of libvirt are the VMs' cost too, so even a short recording limits those. */
+	p->steady_due = next_after(p, reading->time,
+				   CLAMP(waited * WAIT_FACTOR, STEADY_PERIOD, LONGEST_PAUSE),
+				   has_new_vm ? 0 : cost * COST_FACTOR);
 	add_reading(p, reading);
 	p->is_pending = p->wanted;
 	g_mutex_unlock(&p->lock);

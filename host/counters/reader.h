@@ -4,7 +4,7 @@
  * the table names. These readers need no code for a new counter, only a row with a `.key`:
  *
  *   libvirt  a typed parameter of the bulk statistics or of the job: "balloon.current",
- *            "block.#.rd.reqs", "net.#.rx.bytes" or "job.memory_dirty_rate"
+ *            "block.#.rd.reqs", "state.state" or "job.memory_dirty_rate"
  *   xml      an XPath in the live XML. For a disk or an interface it starts at that element, as
  *            "driver/@cache" does. Without a match a text is empty, and a number is unknown.
  *   kvm      the name of one of KVM's statistics, or several of which the first that exists

@@ -66,6 +66,11 @@ struct vp_instance *vp_rollup_get(struct vp_rollup *rollup, uint32_t pid)
 	return owner;
 }
 
+GList *vp_rollup_owners(const struct vp_rollup *rollup)
+{
+	return g_hash_table_get_values(rollup->by_pid);
+}
+
 const GPtrArray *vp_instance_list(const struct vp_instance *owner, enum vp_scope scope)
 {
 	static const GPtrArray none;

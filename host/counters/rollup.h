@@ -21,6 +21,8 @@ void vp_rollup_free(struct vp_rollup *rollup);
 VP_DEFINE_FREEP(vp_rollup)
 /* Returns the VM with that pid, or with 0 the host. It is added if it is not there. */
 struct vp_instance *vp_rollup_get(struct vp_rollup *rollup, uint32_t pid);
+/* Returns a list of the host and all VMs, in no order. The caller frees the list. */
+GList *vp_rollup_owners(const struct vp_rollup *rollup);
 
 /* Returns the instances of a scope that belong to a VM or the host, in the order of their names. */
 const GPtrArray *vp_instance_list(const struct vp_instance *owner, enum vp_scope scope);

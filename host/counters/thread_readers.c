@@ -10,6 +10,7 @@
 #define WAITING_PART 0.08
 #define BUSY_PART 0.05
 #define MAX_BUSY_PROCESSES 64
+#define MAX_COMM 15
 #define MAX_THREADS_CHECKED 256
 #define KERNEL_THREAD_FLAG 0x200000
 
@@ -127,6 +128,17 @@ static void add_thread(struct threads *threads, const char *parent, const void *
 	g_ptr_array_add(threads->list, g_memdup2(&thread, sizeof(thread)));
 }
 
+/* The kernel cuts a thread's name, and those of several iothreads can then be the same. */
+static void add_iothread(struct threads *threads, const char *tasks, const void *tid,
+			 const char *comm)
+{
+	const char *id = comm + strlen("IO ");
+	g_autofree char *name = strlen(comm) < MAX_COMM
+					? g_strdup(id)
+					: g_strdup_printf("%s:%u", id, GPOINTER_TO_UINT(tid));
+	add_thread(threads, tasks, tid, "iothread", name);
+}
+
 static void find_threads(struct vp_poll *poll, const struct vp_polled_vm *vm,
 			 struct threads *threads)
 {
@@ -140,8 +152,7 @@ static void find_threads(struct vp_poll *poll, const struct vp_polled_vm *vm,
 		/* QEMU's monitor has an iothread of its own, which does none of the guest's I/O. */
 		if (comm && g_str_has_prefix(comm, "IO ") && comm[3] != '\n' &&
 		    !g_str_has_prefix(comm, "IO mon_iothread"))
-			add_thread(threads, tasks, tid, "iothread",
-				   g_strchomp(comm) + strlen("IO "));
+			add_iothread(threads, tasks, tid, g_strchomp(comm));
 		else if (comm && g_str_has_prefix(comm, "vhost-"))
 			add_thread(threads, tasks, tid, "vhost", NULL);
 	}

@@ -171,7 +171,13 @@ static void check(const struct setting *setting, const struct subject *s, const 
 	/* A VM that this host's libvirt does not manage has no use for its commands. */
 	bool can_mend =
 		!strstr(setting->remedy, "@VM") || vp_instance_value(s->vm, VP_COUNTER_URI) > 0;
-	g_autofree char *remedy = can_mend ? remedy_for(setting, vm, instance) : NULL;
+	/* That row has the UUID where virsh would misread the name. */
+	const char *domain = vp_instance_text(s->vm, VP_COUNTER_DOMAIN);
+	g_autofree char *remedy =
+		can_mend ? remedy_for(setting,
+				      domain && g_uuid_string_is_valid(domain) ? domain : vm,
+				      instance)
+			 : NULL;
 	vp_result_add(results, vm, "setting", VP_WARNING, remedy, "%s%s%s is %s: %s", instance,
 		      instance[0] ? ": " : "", row->name,
 		      text ? text[0] ? text : "none"

@@ -214,21 +214,6 @@ static char *name_of_user(const struct vp_instance *user)
 			       unit);
 }
 
-/* A limit on one of these would slow other VMs, or the host's management. */
-static bool is_infrastructure(const char *name)
-{
-	static const char *const patterns[] = {
-		"ceph*",     "gluster*", "nfs*",      "rpc*",	       "ganesha*",   "smb*",
-		"drbd*",     "linstor*", "tgt*",      "iscsi*",	       "multipath*", "ovs*",
-		"libvirt*",  "virt*d*",	 "qemu-nbd*", "qemu-storage*", "nbd*",	     "etcd*",
-		"corosync*", "pve*",	 "kubelet*",  "containerd*",   "systemd*",   "init.scope"
-	};
-	for (size_t i = 0; name && i < VP_COUNT(patterns); i++)
-		if (g_pattern_match_simple(patterns[i], name))
-			return true;
-	return false;
-}
-
 /* A limit on bytes slows requests of any size alike, as long as that size stays. */
 static void limit_user(const struct vp_figures *f, struct vp_vm_finding *finding,
 		       const struct vp_instance *user, const struct vp_instance *device)
@@ -240,8 +225,8 @@ static void limit_user(const struct vp_figures *f, struct vp_vm_finding *finding
 	const char *unit = vp_setting(user, VP_COUNTER_USER_UNIT);
 	if (!*unit && (g_str_has_suffix(cgroup, ".service") || g_str_has_suffix(cgroup, ".scope")))
 		unit = strrchr(cgroup, '/') + 1;
-	if (is_infrastructure(unit) ||
-	    is_infrastructure(vp_setting(user, VP_COUNTER_USER_PROGRAM))) {
+	if (vp_is_infrastructure(unit) ||
+	    vp_is_infrastructure(vp_setting(user, VP_COUNTER_USER_PROGRAM))) {
 		vp_say(&finding->advice,
 		       "others depend on that service, so move one of the two to another device");
 		return;

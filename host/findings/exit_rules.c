@@ -17,6 +17,12 @@
 #define STORM_COST 1.5
 /* A guest sets its timer before it halts, and again after it has woken. */
 #define EXITS_A_HALT 3
+/* A request or a packet takes one exit to notify the device, and one for its interrupt. */
+#define EXITS_A_REQUEST 2
+/* KVM's defaults for halt_poll_ns, and a value that still catches the quickest wake-ups. */
+#define DEFAULT_POLL_NS 200000
+#define DEFAULT_POLL_NS_ON_ARM64 500000
+#define SHORT_POLL_NS 50000
 
 static double each_second(const struct vp_figures *f, double count)
 {
@@ -136,11 +142,19 @@ void vp_judge_other_traced_exits(const struct vp_figures *f, struct vp_judging *
 	judge_exits(f, j, &rest);
 }
 
+/* Returns the exits that neither its halts nor its I/O explain. */
+static double unexplained_exits(const struct vp_figures *f)
+{
+	double requests = fmax(vp_instance_value(f->vm, VP_COUNTER_DISK_REQUESTS), 0) +
+			  fmax(vp_instance_value(f->vm, VP_COUNTER_NET_PACKETS), 0);
+	return f->exits - EXITS_A_HALT * f->halt_exits - EXITS_A_REQUEST * requests;
+}
+
 /* Counters cannot tell what an exit cost, so this goes by all of the host's time on the vCPUs. */
 static struct vp_vm_finding *judge_counted(const struct vp_figures *f, struct vp_judging *j,
 					   bool come_often, const char *what)
 {
-	if (f->is_traced || !(comes_at(f, f->exits, STORM_RATE) ||
+	if (f->is_traced || !(comes_at(f, unexplained_exits(f), STORM_RATE) ||
 			      (come_often && vp_stands_out(f, f->on_host, f->running))))
 		return NULL;
 	double lost = MAX(f->on_host, MIN(f->exits * LEAST_NS_AN_EXIT, f->running));
@@ -172,15 +186,20 @@ void vp_judge_counted_devices(const struct vp_figures *f, struct vp_judging *j)
 
 void vp_judge_counted_exits(const struct vp_figures *f, struct vp_judging *j)
 {
-	judge_counted(f, j,
-		      comes_at(f, f->exits - EXITS_A_HALT * f->halt_exits, VP_ABOVE_ALL_OF_A_TICK),
-		      "");
+	judge_counted(f, j, comes_at(f, unexplained_exits(f), VP_ABOVE_ALL_OF_A_TICK), "");
 }
 
-/* A little polling is what makes a busy guest's wake-ups quick. */
+/* A little polling is what makes a busy guest's wake-ups quick. With KVM's default it harms
+ * only where the host has no CPU to spare. */
 void vp_judge_polling(const struct vp_figures *f, struct vp_judging *j)
 {
 	if (!vp_stands_out(f, f->polling, 2 * f->running))
+		return;
+	double limit = vp_instance_last(f->host, VP_COUNTER_HALT_POLL_LIMIT);
+	int usual = !g_strcmp0(vp_instance_text(f->host, VP_COUNTER_HOST_ARCH), "aarch64")
+			    ? DEFAULT_POLL_NS_ON_ARM64
+			    : DEFAULT_POLL_NS;
+	if (limit <= usual && vp_instance_rate(f->host, VP_COUNTER_HOST_IDLE) >= VP_SECOND / 2.0)
 		return;
 	struct vp_vm_finding *finding = vp_found(
 		j, f->polling,
@@ -189,5 +208,10 @@ void vp_judge_polling(const struct vp_figures *f, struct vp_judging *j)
 		vp_percent_of(f->polling, f->running), 100 * f->polling / f->window);
 	vp_say(&finding->advice,
 	       "lower halt_poll_ns, which holds for all VMs, if others need that time");
-	vp_remedy(finding, "echo 0 > /sys/module/kvm/parameters/halt_poll_ns");
+	if (limit > usual)
+		vp_say(&finding->cause, "halt_poll_ns is %.0f, and its default is %d", limit,
+		       usual);
+	if (!(limit <= SHORT_POLL_NS))
+		vp_remedy(finding, "echo %d > /sys/module/kvm/parameters/halt_poll_ns",
+			  limit > usual ? usual : SHORT_POLL_NS);
 }

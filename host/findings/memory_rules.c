@@ -50,10 +50,10 @@ static double time_of_faults(const struct vp_figures *f)
 {
 	const struct vp_exit_figures *traced = vp_traced_exits(f, VP_CATEGORY_RAM);
 	double weight = EXITS_A_FAULT * faults_of(f), others = MAX(f->exits - faults_of(f), 0);
-	if (rate_of(f, faults_of(f)) < FAULTS_A_SECOND)
-		return 0;
 	if (traced)
 		return traced->lost;
+	if (rate_of(f, faults_of(f)) < FAULTS_A_SECOND)
+		return 0;
 	return f->exits > 0 ? f->on_host * weight / (weight + others)
 			    : MIN(f->on_host, faults_of(f) * NS_A_FAULT);
 }

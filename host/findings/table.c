@@ -2,6 +2,8 @@
 
 #include "host/analysis/exit_cause.h"
 
+#include <libvirt/libvirt.h>
+
 /* A loss stands out if it is this much of the time in which the vCPUs wanted a CPU. */
 #define OF_DEMAND 0.15
 /* A nearly idle VM has large shares of nothing, so it must also be this much of one CPU. */
@@ -120,9 +122,14 @@ void vp_verdict_free(struct vp_verdict *verdict)
 	g_free(verdict);
 }
 
-/* Two rules can also find the same thing in two ways, and the later one then gives way. */
+/* Two rules can also find the same thing in two ways, and the later one then gives way. What holds
+ * up one disk or interface does not explain another. */
 static bool is_symptom_of(const struct vp_vm_finding *finding, const struct vp_vm_finding *other)
 {
+	if (finding->instance && other->instance &&
+	    strcmp(finding->instance, other->instance) != 0 &&
+	    vp_finding_rules[finding->rule].area == vp_finding_rules[other->rule].area)
+		return false;
 	return finding != other &&
 	       (finding->follows >> other->rule & 1 ||
 		(finding->rule > other->rule && !strcmp(finding->kind, other->kind) &&
@@ -130,7 +137,8 @@ static bool is_symptom_of(const struct vp_vm_finding *finding, const struct vp_v
 }
 
 /* Returns the costliest finding of which this one is a symptom, or NULL. */
-static struct vp_vm_finding *cause_of(const GPtrArray *findings, const struct vp_vm_finding *finding)
+static struct vp_vm_finding *cause_of(const GPtrArray *findings,
+				      const struct vp_vm_finding *finding)
 {
 	struct vp_vm_finding *cause = NULL;
 	VP_EACH(struct vp_vm_finding, other, findings)
@@ -157,7 +165,8 @@ static void fold_symptoms(GPtrArray *findings)
 		root->lost_ns = MAX(root->lost_ns, finding->lost_ns);
 		g_ptr_array_add(root->symptoms, g_ptr_array_steal_index(findings, i));
 		while (finding->symptoms->len)
-			g_ptr_array_add(root->symptoms, g_ptr_array_steal_index(finding->symptoms, 0));
+			g_ptr_array_add(root->symptoms,
+					g_ptr_array_steal_index(finding->symptoms, 0));
 	}
 }
 
@@ -167,17 +176,34 @@ int vp_finding_by_loss(const void *a, const void *b)
 			  (*(struct vp_vm_finding *const *)a)->lost_ns);
 }
 
+/* Returns what keeps a domain from running at the end of the interval, or NULL. */
+static const char *why_stopped(const struct vp_instance *vm)
+{
+	double state = vp_instance_last(vm, VP_COUNTER_DOMAIN_STATE);
+	if (state == VIR_DOMAIN_PAUSED)
+		return vp_instance_last(vm, VP_COUNTER_STATE_REASON) == VIR_DOMAIN_PAUSED_IOERROR
+			       ? "is paused after an I/O error or a full disk, which 'virsh "
+				 "domblkerror' shows"
+			       : "is paused";
+	return state == VIR_DOMAIN_PMSUSPENDED ? "has suspended itself"
+	       : state == VIR_DOMAIN_CRASHED   ? "has crashed"
+					       : NULL;
+}
+
 static void describe_time(const struct vp_figures *f, struct vp_judging *j)
 {
 	struct vp_verdict *verdict = j->verdict;
 	double steal = vp_instance_value(f->vm, VP_COUNTER_STEAL_SHARE),
 	       asleep = vp_instance_value(f->vm, VP_COUNTER_ASLEEP_SHARE),
 	       cpu = vp_instance_shown(f->vm, VP_COUNTER_VM_CPU), runs = 100 - steal - asleep;
+	const char *stopped = why_stopped(f->vm);
 	if (!isnan(runs))
 		vp_say(&verdict->time,
-		       "%sruns for %.0f%% of its vCPUs' time, waits for a CPU for %.0f%% and sleeps "
+		       "%sruns for %.0f%% of its vCPUs' time, waits for a CPU for %.0f%% and "
+		       "sleeps "
 		       "for %.0f%%",
-		       runs + steal < 100 * IDLE && !verdict->bound_by && !verdict->findings->len
+		       runs + steal < 100 * IDLE && !stopped && !verdict->bound_by &&
+				       !verdict->findings->len
 			       ? "is mostly idle: it "
 			       : "",
 		       fmax(runs, 0), steal, asleep);
@@ -185,6 +211,8 @@ static void describe_time(const struct vp_figures *f, struct vp_judging *j)
 		vp_say(&verdict->time, "uses %.0f%% of one CPU", cpu);
 	else
 		vp_say(&verdict->time, "has no recorded CPU time");
+	if (stopped)
+		vp_say(&verdict->time, "%s. In this time it %s", stopped, verdict->time);
 	if (runs >= 100 * FLAT_OUT)
 		vp_bound_by(j, runs / 100, "its CPUs");
 	else if (!isnan(runs) && f->busiest_part >= FLAT_OUT && !verdict->bound_by)
@@ -203,7 +231,8 @@ static void add_unread(struct vp_verdict *verdict, const struct vp_instance *own
 		for (enum vp_area area = 0; area < VP_AREAS; area++)
 			if (g_str_has_prefix(name, vp_area_name(area)) &&
 			    vp_instance_value(reader, VP_COUNTER_UNREAD) >= MOSTLY_UNREAD)
-				add_unexamined(verdict, area, vp_instance_text(reader, VP_COUNTER_UNREAD));
+				add_unexamined(verdict, area,
+					       vp_instance_text(reader, VP_COUNTER_UNREAD));
 	}
 }
 
@@ -212,8 +241,8 @@ static void describe_coverage(const struct vp_figures *f, struct vp_verdict *ver
 	add_unread(verdict, f->vm);
 	add_unread(verdict, f->host);
 	VP_EACH_COUNTER(counter)
-		if (vp_counter_rows[counter].examines && !isnan(vp_instance_value(f->vm, counter)))
-			verdict->is_examined[vp_counter_rows[counter].area] = true;
+	if (vp_counter_rows[counter].examines && !isnan(vp_instance_value(f->vm, counter)))
+		verdict->is_examined[vp_counter_rows[counter].area] = true;
 	bool has_reason[VP_AREAS] = { 0 };
 	VP_EACH(const struct vp_unexamined, unexamined, verdict->unexamined)
 		has_reason[unexamined->area] = true;
@@ -228,7 +257,8 @@ struct vp_verdict *vp_judge(const struct vp_figures *f)
 	verdict->findings = g_ptr_array_new_with_free_func(free_finding);
 	verdict->unexamined = g_ptr_array_new_with_free_func(free_unexamined);
 	struct vp_judging j = { f, NULL, verdict };
-	for (j.rule = vp_finding_rules; f->window > 0 && j.rule < vp_finding_rules + VP_RULES; j.rule++)
+	for (j.rule = vp_finding_rules; f->window > 0 && j.rule < vp_finding_rules + VP_RULES;
+	     j.rule++)
 		j.rule->judge(f, &j);
 	fold_symptoms(verdict->findings);
 	g_ptr_array_sort(verdict->findings, vp_finding_by_loss);

@@ -75,12 +75,17 @@ void VP_PRINTF(3) vp_bound_by(struct vp_judging *j, double part, const char *wha
  * are unknown". */
 void VP_PRINTF(2) vp_unexamined(struct vp_judging *j, const char *why, ...);
 
+/* Returns whether the host or its VMs depend on a unit or a program of that name, which may be
+ * NULL. No remedy may limit one. */
+bool vp_is_infrastructure(const char *name);
+
 /* Returns `part` in percent of `whole`, and at most 100. */
 double vp_percent_of(double part, double whole);
 /* Returns whether a loss is large both against `whole` and against one CPU. */
 bool vp_stands_out(const struct vp_figures *f, double lost_ns, double whole);
 /* Returns a copy of a list such as "2,5" of up to `count` host CPUs that were mostly idle and that
- * the VM may use. Returns NULL unless there are at least `least`. */
+ * the VM may use. It prefers the VM's own NUMA node, and whole cores. Returns NULL unless there are
+ * at least `least`. */
 char *vp_idle_cpus(const struct vp_figures *f, unsigned least, unsigned count);
 
 /* Returns a text such as "port 0x608 (ACPI timer)" for the device that a storm of counted exits is

@@ -1,5 +1,6 @@
 /* The rules on threads that wait for a CPU. Each needs a guest that is held up, and a cause that
  * explains most of that. */
+#include "host/base/words.h"
 #include "host/findings/code_match.h"
 #include "host/findings/table.h"
 
@@ -221,7 +222,7 @@ static void advise_against_program(const struct vp_figures *f, struct vp_vm_find
 			  vp_shell_word(finding, unit), cpus);
 	else if (cpus)
 		vp_remedy(finding, "taskset -acp %s %s", cpus, pid);
-	else if (is_service && !finding->remedy)
+	else if (is_service && !finding->remedy && !vp_is_infrastructure(unit))
 		vp_remedy(finding, "systemctl set-property --runtime %s CPUQuota=10%%",
 			  vp_shell_word(finding, unit));
 	if (!finding->remedy)
@@ -266,6 +267,10 @@ void vp_judge_neighbours(const struct vp_figures *f, struct vp_judging *j)
 		vp_say(&finding->advice, "record the whole host with --exits to see behind whom");
 		return;
 	}
+	/* Only the kernel's threads for interrupts make this a symptom of those. */
+	if (!vp_words_match("*/ksoftirqd */irq */napi", f->culprit->name) ||
+	    f->culprit->kind != VP_PARTY_KERNEL)
+		finding->follows = 0;
 	if (f->wait_cause != VP_WAIT_NEIGHBOURS) {
 		blame_one(f, finding, its_share);
 		return;
@@ -297,11 +302,16 @@ void vp_judge_spinning(const struct vp_figures *f, struct vp_judging *j)
 	if (!wait || !(vp_instance_value(f->vm, VP_COUNTER_VCPUS) > 1))
 		return;
 	struct vp_hot_match hot = vp_hot_match(f, &spins);
-	/* KVM tries a directed yield at each exit of a PAUSE loop. */
+	/* KVM counts the hypercall with which a guest yields to the preempted target of an IPI. It
+	 * has no counter of PAUSE exits. */
 	double yields = fmax(vp_instance_value(f->vm, VP_COUNTER_YIELDS), 0),
 	       spun = hot.ns + f->on_host * yields / MAX(f->exits, MAX(yields, 1));
-	if (!vp_stands_out(f, spun, 2 * f->running))
+	if (!vp_stands_out(f, spun, 2 * f->running)) {
+		if (!f->is_traced && !vp_has_function_names(f))
+			vp_unexamined(j, "it takes the guest's names or --exits to see whether it "
+					 "spins while a vCPU waits");
 		return;
+	}
 	struct vp_vm_finding *finding = vp_found(
 		j, spun + (double)wait->lost_ns, "spins for %.0f%% of its running time%s%.80s",
 		vp_percent_of(spun, f->running), hot.hottest ? ", most of all in " : "",

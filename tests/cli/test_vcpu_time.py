@@ -358,8 +358,8 @@ PLANTED = {
     "other exits": (exits_every(100, 30, "wbinvd"), "exits", "most of all wbinvd"),
     "the ACPI timer": (
         exits_every(2000, 900, "io", info=0x608 << 16),
-        "emulated_device",
-        r"timer\)[^;]*; the guest reads its time",
+        "clocksource",
+        "reading the ACPI timer",
     ),
     "a busy guest": (exits_every(1000, 5, "msr", 0x6E0), None, "Nothing stands out"),
     "a slow tick": (exits_every(4000, 900, "msr", 0x6E0), None, "Nothing stands out"),
@@ -372,7 +372,7 @@ PLANTED = {
     "timers": (exits_every(100, 30, "msr", 0x6E0), "timer_storm", "30% .* 9990 exits.*TSC deadline.*do_syscall_64"),
     "IPIs": (exits_every(100, 30, "msr", 0x830), "ipi_storm", "APIC ICR"),
     "a device": (exits_every(2000, 900, "io", info=0x1F0 << 16), "emulated_device", r"port 0x1f0 \(IDE\).*virtio"),
-    "faults": (exits_every(2000, 900, "npf"), "memory_faults", "has not mapped.*tells whether"),
+    "faults": (exits_every(2000, 900, "npf"), "memory_faults", "tells whether"),
 }
 
 

@@ -153,7 +153,9 @@ static void io_threads_are_found_inside_and_outside_the_vmm(void **state)
 						  { "7/task/11", "vhost-7" },
 						  { "20", "vhost-7" },
 						  { "21", "vhost-7" },
-						  { "22", "vhost-77" } };
+						  { "22", "vhost-77" },
+						  { "7/task/12", "IO iothread-vir" },
+						  { "7/task/13", "IO iothread-vir" } };
 	for (size_t i = 0; i < VP_COUNT(threads); i++) {
 		g_autofree char *comm = g_strdup_printf("proc/%s/comm", threads[i][0]),
 				*schedstat = g_strdup_printf("proc/%s/schedstat", threads[i][0]);
@@ -173,7 +175,7 @@ static void io_threads_are_found_inside_and_outside_the_vmm(void **state)
 		if (v->counter == VP_COUNTER_THREAD_ROLE)
 			g_string_append_c(found, v->text[0]);
 	}
-	assert_int_equal(found->len, 4);
+	assert_int_equal(found->len, 6);
 	assert_int_equal(find(r, VP_OF_NAME(PID, "main"), VP_COUNTER_THREAD_RUN).number, 300);
 	assert_int_equal(find(r, VP_OF_NAME(PID, "vhost:11"), VP_COUNTER_THREAD_WAIT).number, 40);
 	assert_int_equal(find(r, VP_OF_NAME(PID, "vhost:20"), VP_COUNTER_THREAD_TID).number, 20);
@@ -233,6 +235,12 @@ static void a_row_finds_its_typed_parameter_under_the_devices_name(void **state)
 	assert_int_equal(find(r, VP_OF_NAME(PID, "vda"), VP_COUNTER_DISK_READS).number, 5);
 	assert_int_equal(find(r, VP_OF_NAME(PID, "vda"), VP_COUNTER_DISK_WRITES).number, UNKNOWN);
 	assert_int_equal(find(r, VP_OF_NAME(PID, "vda"), VP_COUNTER_DISK_FLUSHES).number, UNKNOWN);
+	static const char xml[] = "<domain><uuid>0a-1b</uuid></domain>";
+	b.vm.xml = xmlReadMemory(xml, sizeof(xml) - 1, NULL, NULL, 0);
+	b.vm.domain = "7a";
+	assert_string_equal(find(run(&b), VP_OF_VM(PID), VP_COUNTER_DOMAIN).text, "7a");
+	b.vm.domain = "7";
+	assert_string_equal(find(run(&b), VP_OF_VM(PID), VP_COUNTER_DOMAIN).text, "0a-1b");
 	b.vm.no_libvirt = "it is away";
 	assert_string_equal(find(run(&b), VP_OF_NAME(PID, "disk/libvirt"), VP_COUNTER_UNREAD).text,
 			    "it is away");

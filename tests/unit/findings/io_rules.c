@@ -178,6 +178,17 @@ static void stalls_are_found_although_the_counters_stand_still(void **state)
 	expect(&s.f, "disk_latency: .* \\$ fsfreeze --unfreeze '/my images'");
 }
 
+static void a_limit_on_one_disk_does_not_explain_another(void **state)
+{
+	SUBJECT(s, 0.1);
+	SET(writing(&s, "vda", 100, 4096, 40 * MS), DISK_MAX_IOPS, 100);
+	device(&s, "sda", "solid-state", 100, 4096, 0.1 * MS);
+	struct vp_instance *frozen = writing(&s, "vdb", 0, 0, 0);
+	SET(frozen, DISK_STUCK, SECOND);
+	SAY(frozen, DISK_STUCK_IN, "percpu_rwsem_wait");
+	expect(&s.f, "(?=(.*\n)?disk_limit: .*vda)(?=(.*\n)?disk_latency: .*vdb).*\n.*");
+}
+
 static void network_storage_is_judged_by_the_vmm_alone(void **state)
 {
 	SUBJECT(s, 0.1);
@@ -343,7 +354,8 @@ static void a_saturated_thread_is_a_finding_only_if_a_setting_explains_it(void *
 	expect(&s.f, "");
 }
 
-RUN_TESTS(cmocka_unit_test(working_any_healthy_disk_flat_out_is_no_finding),
+RUN_TESTS(cmocka_unit_test(a_limit_on_one_disk_does_not_explain_another),
+	  cmocka_unit_test(working_any_healthy_disk_flat_out_is_no_finding),
 	  cmocka_unit_test(a_limit_counts_only_if_it_is_reached_and_waited_for),
 	  cmocka_unit_test(spurts_count_unless_the_vmm_explains_the_wait),
 	  cmocka_unit_test(a_group_and_large_requests_use_a_limit_up),

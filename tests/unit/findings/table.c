@@ -4,6 +4,8 @@
 #include "host/report/verdicts.h"
 #include "tests/unit/findings/judge.h"
 
+#include <libvirt/libvirt.h>
+
 static const struct vp_party db = { .kind = VP_PARTY_VCPUS, .name = "db" };
 
 static struct vp_figures busy_for_a_second(void)
@@ -114,7 +116,7 @@ static void counted_exits_are_judged_without_those_of_halts(void **state)
 	expect(&f, "");
 	f.device_exits = 5000;
 	expect(&f, "emulated_device: .*");
-	f.swapped_in_bytes = 1 << 20;
+	f.swapped_in_bytes = 64 << 20;
 	expect(&f, "memory_faults: .*");
 }
 
@@ -182,6 +184,8 @@ static void a_programs_remedy_goes_by_its_unit_and_its_policy(void **state)
 					 .pid = 900 };
 	VP_AUTO(clear_subject) struct subject s = subject_behind(&backup);
 	struct vp_instance *process = vp_instance_add(s.host, VP_SCOPE_HOST_PROCESS, "900");
+	vp_instance_set_text(process, VP_COUNTER_PROCESS_UNIT, "ceph-osd@1.service");
+	expect(&s.f, "neighbour: [^$]*");
 	vp_instance_set_text(process, VP_COUNTER_PROCESS_UNIT, "backup.service");
 	expect(&s.f, "neighbour: .* pid 900 in backup.service; .* backup.service CPUQuota=10%");
 	add_idle_cpu(&s, "2");
@@ -281,7 +285,92 @@ static void a_verdict_says_what_binds_a_vm_and_what_was_not_examined(void **stat
 				     "web has no recorded CPU time.\nNot examined: CPU time, "));
 }
 
-RUN_TESTS(cmocka_unit_test(a_quota_is_lifted_through_whoever_has_set_it),
+static void exits_for_io_make_no_storm(void **state)
+{
+	VP_AUTO(clear_subject) struct subject s = subject_running(1);
+	s.f.exits = 60000;
+	s.f.on_host = 0.3 * SECOND;
+	expect(&s.f, "exits: .*");
+	vp_instance_set(s.vm, VP_COUNTER_DISK_REQUESTS, 15000);
+	s.f.halt_exits = 9000;
+	expect(&s.f, "");
+}
+
+static void polling_at_kvms_default_counts_only_on_a_full_host(void **state)
+{
+	VP_AUTO(clear_subject) struct subject s = subject_running(0.5);
+	s.f.polling = 0.4 * SECOND;
+	vp_instance_set(s.host, VP_COUNTER_HOST_IDLE, 3 * SECOND);
+	vp_instance_set(s.host, VP_COUNTER_HALT_POLL_LIMIT, 200000);
+	expect(&s.f, "");
+	vp_instance_set(s.host, VP_COUNTER_HOST_IDLE, 0.1 * SECOND);
+	expect(&s.f, "halt_polling: .* \\$ echo 50000 > .*");
+	vp_instance_set(s.host, VP_COUNTER_HOST_IDLE, 3 * SECOND);
+	vp_instance_set(s.host, VP_COUNTER_HALT_POLL_LIMIT, 5000000);
+	expect(&s.f, "halt_polling: .* is 5000000, .* \\$ echo 200000 > .*");
+}
+
+static void only_a_wait_behind_interrupt_threads_can_be_their_symptom(void **state)
+{
+	const struct vp_party softirq = { .kind = VP_PARTY_KERNEL, .name = "host/ksoftirqd" };
+	const struct vp_party *const culprits[] = { &db, &softirq };
+	for (size_t i = 0; i < VP_COUNT(culprits); i++) {
+		VP_AUTO(clear_subject) struct subject s = subject_behind(culprits[i]);
+		VP_AUTO(vp_verdict_freep) struct vp_verdict *verdict = vp_judge(&s.f);
+		assert_int_equal(((struct vp_vm_finding *)verdict->findings->pdata[0])->follows,
+				 i ? AFTER(INTERRUPTS) : 0);
+	}
+}
+
+static void assert_idle_cpus(const struct subject *s, unsigned least, const char *wanted)
+{
+	g_autofree char *cpus = vp_idle_cpus(&s->f, least, 8);
+	assert_string_equal(cpus ? cpus : "none", wanted);
+}
+
+/* Two nodes of two cores with two CPUs each. CPU 5 is busy, and the VM's RAM is on node 1. */
+static void idle_cpus_are_near_the_ram_and_nobodys_own(void **state)
+{
+	VP_AUTO(clear_subject) struct subject s = subject_running(1);
+	for (unsigned number = 0; number < 8; number++) {
+		struct vp_instance *cpu = vp_instance_add(s.host, VP_SCOPE_HOST_CPU,
+							  (char[]){ (char)('0' + number), 0 });
+		vp_instance_set(cpu, VP_COUNTER_CPU_IDLE, number == 5 ? 0 : SECOND);
+		vp_instance_set(cpu, VP_COUNTER_CPU_CORE, number & ~1U);
+		vp_instance_set(cpu, VP_COUNTER_CPU_NODE, number >> 2);
+	}
+	vp_instance_set(vp_instance_add(s.vm, VP_SCOPE_NODE, "1"), VP_COUNTER_NODE_BYTES, 1e9);
+	assert_idle_cpus(&s, 1, "6,7");
+	assert_idle_cpus(&s, 4, "6,7,4,1");
+	vp_instance_set_text(s.host, VP_COUNTER_ISOLATED_CPUS, "1-3,7");
+	vp_instance_set_text(vp_instance_add(vp_rollup_get(s.f.rollup, 200), VP_SCOPE_VCPU, "201"),
+			     VP_COUNTER_VCPU_CPUS, "6");
+	assert_idle_cpus(&s, 1, "4");
+	assert_idle_cpus(&s, 2, "none");
+	vp_instance_set(vp_instance_add(s.host, VP_SCOPE_HOST_CPU, "4"), VP_COUNTER_CPU_IDLE,
+			SECOND / 2);
+	assert_idle_cpus(&s, 1, "none");
+	vp_instance_set_text(vp_instance_add(s.vm, VP_SCOPE_VCPU, "101"), VP_COUNTER_VCPU_CPUS,
+			     "5");
+	assert_idle_cpus(&s, 1, "4");
+}
+
+static void a_paused_vm_is_not_called_idle(void **state)
+{
+	VP_AUTO(clear_subject) struct subject s = subject_running(0);
+	vp_instance_set(s.vm, VP_COUNTER_DOMAIN_STATE, VIR_DOMAIN_PAUSED);
+	vp_instance_set(s.vm, VP_COUNTER_STATE_REASON, VIR_DOMAIN_PAUSED_IOERROR);
+	g_autofree char *text = verdict_text(&s.f);
+	assert_true(g_str_has_prefix(text, "web is paused after an I/O error"));
+	assert_null(strstr(text, "idle"));
+}
+
+RUN_TESTS(cmocka_unit_test(exits_for_io_make_no_storm),
+	  cmocka_unit_test(polling_at_kvms_default_counts_only_on_a_full_host),
+	  cmocka_unit_test(only_a_wait_behind_interrupt_threads_can_be_their_symptom),
+	  cmocka_unit_test(idle_cpus_are_near_the_ram_and_nobodys_own),
+	  cmocka_unit_test(a_paused_vm_is_not_called_idle),
+	  cmocka_unit_test(a_quota_is_lifted_through_whoever_has_set_it),
 	  cmocka_unit_test(vcpus_move_only_to_idle_cpus_that_they_may_use),
 	  cmocka_unit_test(a_programs_remedy_goes_by_its_unit_and_its_policy),
 	  cmocka_unit_test(an_io_thread_counts_only_while_the_guest_waits_for_it),
