@@ -31,7 +31,7 @@ static void find_mappings(const char *proc, GArray *mappings)
 {
 	g_autofree char *maps = vp_read_text(proc, "maps");
 	g_array_set_size(mappings, 0);
-	for (const char *name = maps; name && (name = strstr(name + 1, MAPPING));) {
+	for (const char *name = maps; name && (name = strstr(name, MAPPING)); name++) {
 		const char *end_before = memrchr(maps, '\n', (size_t)(name - maps));
 		struct exit_mapping mapping = { vp_number_at(name + strlen(MAPPING), 0),
 						g_ascii_strtoull(end_before ? end_before : maps,
