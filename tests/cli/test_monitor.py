@@ -413,7 +413,7 @@ def test_a_guest_that_floods_costs_the_others_nothing(tool, live_host):
     flooder = live_host.add("flooder")
     process = start(tool, live_host, "--keep 4s --size 2M")
     flooder.agent.send(*[(0x1F0, bytes(500_000))] * 10)
-    tool.until_said(process, "flooder: what it tells does not fit")
+    tool.until_said(process, "flooder: what it reports does not fit")
     wait_until(lambda: ring_size() < 2 << 20)
     tool("monitor -o kept --save out")
     stop(tool, process)
