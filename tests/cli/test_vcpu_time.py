@@ -388,14 +388,14 @@ def test_the_summary_ends_with_the_planted_cause(tool, cause):
 
 
 @pytest.mark.parametrize(
-    ("counter", "growth", "remedy"),
+    ("counter", "growth", "kind", "remedy"),
     [
-        ("swapped_in_bytes", 1 << 30, "more memory"),
-        ("became_resident_bytes", 1 << 30, "preallocate"),
-        ("became_resident_bytes", 0, "numatune"),
+        ("swapped_in_bytes", 1 << 30, "memory_faults", "more memory"),
+        ("became_resident_bytes", 500 * 4096, "small_pages", "compact "),
+        ("became_resident_bytes", 0, "memory_faults", "khugepaged"),
     ],
 )
-def test_the_remedy_for_faults_fits_their_cause(tool, counter, growth, remedy):
+def test_the_remedy_for_faults_fits_their_cause(tool, counter, growth, kind, remedy):
     host = new_host()
     host.switch(-10, VCPU)
     exits_every(2000, 900, "npf")(host)
@@ -406,7 +406,7 @@ def test_the_remedy_for_faults_fits_their_cause(tool, counter, growth, remedy):
     Path("in.data.counters.json").write_text(json.dumps({"version": 1, "rows": rows}))
     inject(tool, host)
     (finding,) = summary(tool)["web"]["findings"]
-    assert re.findall("more memory|preallocate|numatune", finding["text"]) == [remedy]
+    assert (finding["kind"], re.findall("more memory|compact |khugepaged", finding["text"])) == (kind, [remedy])
 
 
 def plain_profile(tool, **rates):
