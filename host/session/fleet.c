@@ -289,7 +289,9 @@ bool vp_fleet_is_known(const struct vp_fleet *fleet)
 int vp_fleet_decode(struct vp_fleet *fleet, const struct vp_timebase *timebase,
 		    const struct vp_capture_input *earlier, size_t count, struct vp_error *err)
 {
-	VP_AUTO(vp_model_freep) struct vp_model *replaced = fleet->shared.model;
+	if (fleet->shared.model)
+		vp_live_capture_decode(fleet->capture, NULL, NULL);
+	vp_model_free(fleet->shared.model);
 	fleet->shared.model = vp_model_new();
 	fleet->timebase = *timebase;
 	fleet->lead_at = 0;

@@ -21,15 +21,6 @@ struct vp_worker {
 	uint64_t setup_ns;
 };
 
-static struct {
-	GPtrArray *workers; /* in the order of their starts */
-	void (*on_start)(struct vp_worker *w);
-	GString *fetched, *said;
-	GMutex lock; /* for the rest, which the search's thread uses */
-	GArray *found;
-	unsigned searches;
-} world;
-
 struct found_vm {
 	const char *name, *uuid;
 	uint32_t pid, vcpus;
@@ -37,6 +28,16 @@ struct found_vm {
 	uint64_t started;
 	bool is_real; /* its pid is a process that the test has started */
 };
+
+static struct {
+	GPtrArray *workers; /* in the order of their starts */
+	void (*on_start)(struct vp_worker *w);
+	GString *fetched, *said;
+	GMutex lock; /* for the rest, since a search can outlast its test */
+	struct found_vm found[4];
+	size_t found_count;
+	unsigned searches;
+} world;
 
 static inline void move_to(struct vp_worker *w, enum vp_stage stage)
 {
@@ -156,20 +157,22 @@ int vp_vms_find(const struct vp_targets *targets, bool with_bystanders, uint64_t
 	    world.searches++)
 		return vp_error_set(err, ENOENT, "no such VM");
 	*vms = g_ptr_array_new_with_free_func((GDestroyNotify)vp_vm_free);
-	for (guint i = 0; with_bystanders && i < world.found->len; i++)
-		g_ptr_array_add(*vms, made_up_vm(&g_array_index(world.found, struct found_vm, i)));
+	for (guint i = 0; with_bystanders && i < world.found_count; i++)
+		g_ptr_array_add(*vms, made_up_vm(&world.found[i]));
 	return 0;
 }
 
+static inline void set_found(const struct found_vm *vms, size_t count)
+{
+	G_GNUC_UNUSED g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&world.lock);
+	for (world.found_count = 0; world.found_count < count; world.found_count++)
+		world.found[world.found_count] = vms[world.found_count];
+}
+
 /* Sets what later searches find. */
-#define FIND(...)                                                       \
-	do {                                                            \
-		const struct found_vm list[] = { __VA_ARGS__ };         \
-		g_mutex_lock(&world.lock);                              \
-		g_array_set_size(world.found, 0);                       \
-		g_array_append_vals(world.found, list, VP_COUNT(list)); \
-		g_mutex_unlock(&world.lock);                            \
-	} while (0)
+#define FIND(...) \
+	set_found((struct found_vm[]){ __VA_ARGS__ }, \
+		  sizeof((struct found_vm[]){ __VA_ARGS__ }) / sizeof(struct found_vm))
 
 static inline struct vp_worker *worker(guint index)
 {
@@ -190,8 +193,7 @@ static inline int make_world(void **state)
 	world.on_start = boot;
 	world.fetched = g_string_new(NULL);
 	world.said = g_string_new(NULL);
-	world.found = g_array_new(FALSE, FALSE, sizeof(struct found_vm));
-	world.searches = 0;
+	set_found(NULL, 0);
 	vp_diagnostic_set_handler(keep_diagnostic, NULL);
 	return enter_folder(state);
 }
@@ -211,7 +213,6 @@ static inline int end_world(void **state)
 	g_ptr_array_unref(world.workers);
 	g_string_free(world.fetched, TRUE);
 	g_string_free(world.said, TRUE);
-	g_array_unref(world.found);
 	return remove_folder(state);
 }
 
