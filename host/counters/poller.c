@@ -287,12 +287,13 @@ static void *serve(void *poller)
 	return NULL;
 }
 
-static void ask_thread(struct vp_poller *p, GPtrArray *targets, bool is_boundary)
+/* The thread takes `*targets` over if it is due, so that no array is shared with it. */
+static void ask_thread(struct vp_poller *p, GPtrArray **targets, bool is_boundary)
 {
 	g_mutex_lock(&p->lock);
 	if (is_boundary || (!p->is_pending && vp_now() >= p->steady_due)) {
 		g_clear_pointer(&p->wanted, g_ptr_array_unref);
-		p->wanted = g_ptr_array_ref(targets);
+		p->wanted = g_steal_pointer(targets);
 		p->is_pending = true;
 		g_cond_broadcast(&p->changed);
 	}
@@ -311,7 +312,7 @@ struct vp_reading *vp_poller_poll(struct vp_poller *p, bool is_boundary)
 	g_mutex_unlock(&p->lock);
 	p->due = next_after(p, reading->time, FAST_PERIOD, cost * COST_FACTOR);
 	if (targets->len || p->thread)
-		ask_thread(p, targets, is_boundary);
+		ask_thread(p, &targets, is_boundary);
 	return reading;
 }
 
