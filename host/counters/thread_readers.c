@@ -26,6 +26,7 @@ struct polled_thread {
 	uint32_t tid;
 	const char *role;
 	char *name, *directory;
+	char *quota_cgroup; /* NULL if none above it has a quota */
 };
 
 struct threads {
@@ -44,6 +45,7 @@ static void free_thread(void *pointer)
 	struct polled_thread *thread = pointer;
 	g_free(thread->name);
 	g_free(thread->directory);
+	g_free(thread->quota_cgroup);
 	g_free(thread);
 }
 
@@ -124,7 +126,7 @@ static void add_thread(struct threads *threads, const char *parent, const void *
 	const struct polled_thread thread = { tid, role,
 					      name ? g_strdup(name)
 						   : g_strdup_printf("vhost:%u", tid),
-					      directory_of(parent, id) };
+					      directory_of(parent, id), NULL };
 	g_ptr_array_add(threads->list, g_memdup2(&thread, sizeof(thread)));
 }
 
@@ -176,6 +178,23 @@ static void read_thread(struct vp_poll *poll, uint32_t pid, const struct polled_
 	vp_poll_put(poll, owner, VP_COUNTER_THREAD_WAIT, vp_number_at(schedstat, 1));
 	g_autofree char *cpus = vp_thread_cpus(thread->directory);
 	vp_reading_put_text(poll->reading, owner, VP_COUNTER_THREAD_CPUS, cpus);
+	uint64_t throttled;
+	if (!thread->quota_cgroup || !vp_cgroup_throttled(thread->quota_cgroup, &throttled))
+		return;
+	vp_reading_put_text(poll->reading, owner, VP_COUNTER_THREAD_QUOTA_CGROUP,
+			    thread->quota_cgroup + strlen(poll->root));
+	vp_poll_put(poll, owner, VP_COUNTER_THREAD_THROTTLED, throttled);
+}
+
+/* The cgroup tells a quota whoever has set it, unlike the domain's XML. */
+static void find_quotas(const struct vp_poll *poll, uint32_t pid, const GPtrArray *threads)
+{
+	VP_EACH(struct polled_thread, thread, threads) {
+		g_autoptr(GArray) tid = g_array_append_val(
+			g_array_new(FALSE, FALSE, sizeof(uint32_t)), thread->tid);
+		g_autoptr(GPtrArray) quotas = vp_cgroup_quotas(poll->root, pid, tid);
+		thread->quota_cgroup = quotas && quotas->len ? g_strdup(quotas->pdata[0]) : NULL;
+	}
 }
 
 static void read_threads(struct vp_poll *poll, const struct vp_polled_vm *vm, void **state)
@@ -185,8 +204,10 @@ static void read_threads(struct vp_poll *poll, const struct vp_polled_vm *vm, vo
 		*state = threads = g_new0(struct threads, 1);
 		threads->list = g_ptr_array_new_with_free_func(free_thread);
 	}
-	if (is_due(&threads->searched, poll->reading->time))
+	if (is_due(&threads->searched, poll->reading->time)) {
 		find_threads(poll, vm, threads);
+		find_quotas(poll, vm->pid, threads->list);
+	}
 	/* In some VMMs the first thread runs a vCPU. */
 	bool main_is_vcpu = false;
 	for (guint i = 0; i < vm->vcpu_tids->len; i++)

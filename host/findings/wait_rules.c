@@ -45,7 +45,9 @@ static void lift_quota(const struct vp_figures *f, struct vp_vm_finding *finding
 		       const char *cgroup)
 {
 	g_autofree char *name = g_path_get_basename(cgroup);
-	const char *setting = g_str_has_prefix(name, "vcpu") ? "vcpu_quota"
+	const char *setting = g_str_has_prefix(name, "vcpu")	   ? "vcpu_quota"
+			      : !strcmp(name, "emulator")	   ? "emulator_quota"
+			      : g_str_has_prefix(name, "iothread") ? "iothread_quota"
 			      : !strcmp(name, "libvirt") || g_str_has_suffix(name, ".libvirt-qemu")
 				      ? "global_quota"
 				      : NULL;
@@ -331,16 +333,14 @@ static char *describe_thread(const struct vp_instance *thread, const char *role)
 }
 
 static void explain_starved(const struct vp_figures *f, struct vp_vm_finding *finding,
-			    const struct vp_instance *thread, bool is_iothread)
+			    const struct vp_instance *thread)
 {
-	const char *setting = is_iothread ? "iothread_quota" : "emulator_quota";
-	double quota = vp_instance_last(f->vm, is_iothread ? VP_COUNTER_IOTHREAD_QUOTA
-							   : VP_COUNTER_EMULATOR_QUOTA);
-	if (quota > 0) {
-		vp_say(&finding->cause, "%s limits it to %s in each period", setting,
-		       vp_amount(VP_AS_NS, quota).text);
+	const char *cgroup = vp_instance_text(thread, VP_COUNTER_THREAD_QUOTA_CGROUP);
+	if (cgroup && 2 * vp_instance_rate(thread, VP_COUNTER_THREAD_THROTTLED) >=
+			      vp_instance_rate(thread, VP_COUNTER_THREAD_WAIT)) {
+		vp_say(&finding->cause, "the CPU quota of the cgroup %s throttles it", cgroup);
 		vp_say(&finding->advice, "raise or lift that quota");
-		vp_remedy_virsh(finding, f->vm, "schedinfo", "--live --set %s=-1", setting);
+		lift_quota(f, finding, cgroup);
 		return;
 	}
 	const char *allowed = vp_instance_text(thread, VP_COUNTER_THREAD_CPUS);
@@ -397,7 +397,7 @@ static void judge_thread(const struct vp_figures *f, struct vp_judging *j,
 		name, vp_percent_of(runs, 1), vp_percent_of(waits, 1));
 	vp_say(&finding->instance, "%s", vp_instance_name(thread));
 	if (is_starved) {
-		explain_starved(f, finding, thread, !strcmp(role, "iothread"));
+		explain_starved(f, finding, thread);
 		return;
 	}
 	vp_say(&finding->cause, "that one thread serves every device without an iothread or vhost");

@@ -5,6 +5,8 @@ import pytest
 from field.causes.planting import PROGRESS, Cause, check, job, kinds, pin, record, restart, run_steps, service
 
 UNPIN = [pin("web", "1-2"), pin("db", "1-2")]
+FAVOUR_JOBS = ("host", "systemctl set-property --runtime planted.slice CPUWeight=500")
+LEVEL_JOBS = ("host", "systemctl set-property --runtime planted.slice CPUWeight=")
 HOG = "sha256sum /dev/zero"
 HALT_POLL = "/sys/module/kvm/parameters/halt_poll_ns"
 CLOCK = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
@@ -12,6 +14,8 @@ HASHED = "cat /proc/$(pidof -s sha256sum)/io | awk '/^rchar/ { print $2 }'"
 IPIS = "awk '/CAL:/ { print $2 + $3 }' /proc/interrupts"
 ENCRYPT = "openssl enc -aes-256-ctr -K 00 -iv 00 -bufsize 1048576 -in /dev/zero -out /dev/null"
 ENCRYPTED = "awk '/^rchar/ { print $2 }' /proc/$(pidof openssl)/io"
+READ = "dd if=/dev/vda of=/dev/null bs=4k iflag=direct"
+READS = "awk '{ print $1 }' /sys/block/vda/stat"
 PASS_THROUGH = "virt-xml -q db --edit --cpu clearxml=yes,mode=host-passthrough"
 RPS = "/sys/class/net/lo/queues/rx-0/rps_cpus"
 RNG_IRQS = "$(awk '/virtio.*-input$/ { print $1 + 0 }' /proc/interrupts)"
@@ -78,10 +82,32 @@ CAUSES = {
         [
             ("host", "virsh -q 'vcpupin web 0 1; vcpupin web 1 2'"),
             job("web", "cause ipis"),
-            job("host", f"taskset -c 2 {HOG}", "CPUWeight=10000"),
+            job("host", f"taskset -c 2 {HOG}"),
+            FAVOUR_JOBS,
         ],
-        UNPIN,
+        [*UNPIN, LEVEL_JOBS],
         IPIS,
+    ),
+    "io_thread-quota": Cause(
+        "io_thread",
+        "db",
+        [job("db", READ), ("host", "virsh -q schedinfo db --live emulator_quota=5000")],
+        [("host", "virsh -q schedinfo db --live emulator_quota=-1")],
+        READS,
+        says="quota",
+    ),
+    "io_thread-starved": Cause(
+        "io_thread",
+        "db",
+        [
+            pin("db", "2"),
+            ("host", "virsh -q emulatorpin db 0"),
+            job("db", READ),
+            job("host", f"taskset -c 0 {HOG}"),
+            FAVOUR_JOBS,
+        ],
+        [*UNPIN, ("host", "virsh -q emulatorpin db 1-2"), LEVEL_JOBS],
+        READS,
     ),
     "halt_polling": Cause(
         "halt_polling",

@@ -225,8 +225,12 @@ static void an_io_thread_counts_only_while_the_guest_waits_for_it(void **state)
 	add_thread(&s, "iothread2", "iothread", 0.2, 0.7);
 	add_idle_cpu(&s, "5");
 	expect(&s.f, "io_thread: .* for 70%; .* iothreadpin web 2 5 --live");
-	vp_instance_set(s.vm, VP_COUNTER_IOTHREAD_QUOTA, 1e6);
-	expect(&s.f, "io_thread: .* iothread_quota limits it to 1.0 ms.* iothread_quota=-1");
+	struct vp_instance *limited = vp_instance_add(s.vm, VP_SCOPE_THREAD, "iothread2");
+	vp_instance_set_text(limited, VP_COUNTER_THREAD_QUOTA_CGROUP, "/c/libvirt/iothread2");
+	vp_instance_set(limited, VP_COUNTER_THREAD_THROTTLED, 0.01 * SECOND);
+	expect(&s.f, "io_thread: .* iothreadpin web 2 5 --live");
+	vp_instance_set(limited, VP_COUNTER_THREAD_THROTTLED, 0.6 * SECOND);
+	expect(&s.f, "io_thread: .* /c/libvirt/iothread2 throttles it.* iothread_quota=-1");
 	add_thread(&s, "iothread2", "iothread", 0, 0);
 	add_thread(&s, "main", "main", 0.95, 0);
 	expect(&s.f, "");
