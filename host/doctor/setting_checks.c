@@ -25,7 +25,9 @@ static bool is_not_virtio(const struct subject *s, enum vp_counter counter)
 static bool hides_common_features(const struct subject *s, enum vp_counter counter)
 {
 	const char *hidden = vp_instance_text(s->its, counter);
-	return vp_words_have(hidden, "aes") || vp_words_have(hidden, "avx2");
+	/* An emulated CPU has nothing of the host's in any case. */
+	return !is_set(s, VP_COUNTER_EMULATES) &&
+	       (vp_words_have(hidden, "aes") || vp_words_have(hidden, "avx2"));
 }
 
 static bool lacks_its_clock(const struct subject *s, enum vp_counter counter)
