@@ -256,17 +256,18 @@ static void set_xml(struct bench *b, const char *xml)
 static void settings_follow_the_xml(void **state)
 {
 	VP_AUTO(clear_bench) struct bench b = bench_for(&vp_xml_reader);
-	set_xml(&b, "<domain><cputune><emulator_quota>2000</emulator_quota><iothread_quota>"
-		    "17592186044415</iothread_quota></cputune><devices><disk><source file='a'/>"
+	set_xml(&b, "<domain><devices><memballoon><stats period='2'/></memballoon>"
+		    "<disk><source file='a'/>"
 		    "<driver cache='none'/><target dev='vda'/></disk></devices></domain>");
 	run(&b);
 	const struct vp_reading *r = run(&b);
-	assert_int_equal(find(r, VP_OF_VM(PID), VP_COUNTER_EMULATOR_QUOTA).number, 2 * VP_MS);
-	assert_int_equal(find(r, VP_OF_VM(PID), VP_COUNTER_IOTHREAD_QUOTA).number, UNKNOWN);
+	assert_int_equal(find(r, VP_OF_VM(PID), VP_COUNTER_BALLOON_PERIOD).number, 2 * VP_SECOND);
+	assert_int_equal(find(r, VP_OF_VM(PID), VP_COUNTER_CPU_SHARES).number, UNKNOWN);
 	assert_string_equal(find(r, VP_OF_NAME(PID, "vda"), VP_COUNTER_DISK_CACHE).text, "none");
 	assert_string_equal(find(r, VP_OF_NAME(PID, "vda"), VP_COUNTER_DISK_IO_MODE).text, "");
-	set_xml(&b, "<domain><cputune><emulator_quota>-1</emulator_quota></cputune></domain>");
-	assert_int_equal(find(run(&b), VP_OF_VM(PID), VP_COUNTER_EMULATOR_QUOTA).number, UNKNOWN);
+	set_xml(&b, "<domain><devices><memballoon><stats period='-1'/></memballoon>"
+		    "</devices></domain>");
+	assert_int_equal(find(run(&b), VP_OF_VM(PID), VP_COUNTER_BALLOON_PERIOD).number, UNKNOWN);
 }
 
 static void kvms_counters_come_from_debugfs_or_the_reason_is_kept(void **state)

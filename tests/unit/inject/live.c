@@ -66,12 +66,13 @@ static int wait_for_guest(void *stream, const struct vp_guest *guest, const stru
 }
 
 /* A file's function is named after its build. */
-static void answer(const struct vp_fetch_request *request, void *context)
+static void answer(const struct vp_guest *guest, const struct vp_fetch_request *request,
+		   void *context)
 {
 	struct stream *s = context;
 	const struct agent *a = request->vm == 1 ? &s->h.web : &s->h.db;
-	const struct vp_dso *dso = vp_dsos_numbered(
-		vp_boot_dsos(vp_guest_last_boot(guest_of(&s->h, a))), request->file);
+	const struct vp_dso *dso =
+		vp_dsos_numbered(vp_boot_dsos(vp_guest_last_boot(guest)), request->file);
 	struct vp_fetched same = { .file = request->file, .flags = VP_FETCHED_SAME };
 	memcpy(same.digest.bytes, request->digest, sizeof(request->digest));
 	uint64_t build = vp_load64(dso->build_id.bytes);
@@ -119,7 +120,8 @@ static void inject_from_pipe(struct stream *s, const struct recording *r)
 static void run(struct stream *s, uint32_t vcpus, const struct recording *r, const char *expected)
 {
 	s->h = made_up_host(vcpus, VP_RAW_TIMEBASE);
-	s->fetcher = vp_fetcher_new(s->h.model, S, answer, s);
+	s->fetcher = vp_fetcher_new(&(struct vp_fetcher_setup){
+		.model = s->h.model, .jit_interval = S, .send = answer, .context = s });
 	vp_guest_info(guest_of(&s->h, &s->h.web))->known.until = 0;
 	vp_guest_info(guest_of(&s->h, &s->h.db))->known.until = 0;
 	inject_from_pipe(s, r);
