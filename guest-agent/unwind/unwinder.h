@@ -24,7 +24,7 @@ bool vp_unwinder_lacks_files(struct vp_unwinder *u, const struct vp_tracee *p);
 /* Opens the process's files for the helper, under the watchdog. */
 void vp_unwinder_open_files(struct vp_unwinder *u, const struct vp_tracee *p, uint32_t tid);
 /* Queues a stack that has its kernel frames. `user` is NULL for a kernel thread, and `p` if the
- * process is unknown. Returns false if the helper had no room for it. */
+ * process is unknown. Returns false if the helper is answering, but cannot keep up. */
 bool vp_unwinder_add(struct vp_unwinder *u, const struct vp_stack *stack,
 		     const struct vp_user_sample *user, const struct vp_tracee *p);
 /* Sends the stacks that are finished, replaces a helper that hangs, and lets go of idle files. */
