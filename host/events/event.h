@@ -20,8 +20,7 @@ enum vp_event_kind {
 
 	VP_EVENT_SWITCH_OUT,
 	VP_EVENT_SWITCH_IN,
-	VP_EVENT_LOST,	  /* one of perf's rings was full */
-	VP_EVENT_READING, /* of counters; see vp_event_stream_add() */
+	VP_EVENT_LOST, /* one of perf's rings was full */
 };
 
 /* Sets of kinds. */
@@ -30,9 +29,8 @@ enum vp_event_kind {
 #define VP_EVENTS_OF_KVM \
 	(VP_EVENTS(VP_EVENT_EXIT) | VP_EVENTS(VP_EVENT_ENTRY) | VP_EVENTS(VP_EVENT_CAUSE))
 #define VP_EVENTS_SWITCHES (VP_EVENTS(VP_EVENT_SWITCH_OUT) | VP_EVENTS(VP_EVENT_SWITCH_IN))
-#define VP_EVENTS_ALL (VP_EVENTS(VP_EVENT_READING + 1) - 1)
+#define VP_EVENTS_ALL (VP_EVENTS(VP_EVENT_LOST + 1) - 1)
 
-struct vp_cgroup_node;
 struct vp_event_stream;
 struct vp_script_names;
 
@@ -46,7 +44,6 @@ struct vp_event {
 	 */
 	uint32_t pid, tid;
 	const struct vp_thread *thread;
-	const struct vp_cgroup_node *cgroup; /* NULL, since no source gives it yet */
 
 	/* The pid of the VMM, for a guest's sample and for KVM's events. Any other event has it
 	 * once its process is known to run a VM, and 0 until then. */
@@ -86,12 +83,11 @@ struct vp_event {
 			uint32_t other_tid;
 			bool is_preempted;
 		} context_switch;
-		uint64_t lost;	     /* how many records */
-		const void *reading; /* whatever was added to the stream */
+		uint64_t lost; /* how many records */
 	};
 
-	const struct vp_evsel *evsel; /* NULL for a reading */
-	struct vp_record record;      /* its data is NULL for a reading and for `perf script` */
+	const struct vp_evsel *evsel;
+	struct vp_record record; /* its data is NULL for `perf script` */
 
 	/* The rest belongs to names.c. */
 	struct vp_cursor chain;

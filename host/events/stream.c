@@ -24,11 +24,8 @@ struct evsel_traits {
  * the record follows. */
 struct pending {
 	const struct vp_evsel *evsel;
-	union {
-		uint64_t period;
-		const void *reading;
-	};
-	uint64_t model_time; /* or a reading's time */
+	uint64_t period;
+	uint64_t model_time;
 	uint32_t machine_pid, vcpu_tid;
 	uint16_t chain_at, raw_at, raw_end;
 	uint8_t kind;
@@ -300,11 +297,6 @@ static inline void decode(struct vp_event_stream *s, const struct pending *p, co
 	e->evsel = p->evsel;
 	e->model_time = p->model_time;
 	e->stream = s;
-	if (e->kind == VP_EVENT_READING) {
-		e->time = p->model_time;
-		e->reading = p->reading;
-		return;
-	}
 	e->record = vp_record_at(record);
 	if (VP_EVENTS(e->kind) & VP_EVENTS_SAMPLED)
 		decode_sample(s, p, e);
@@ -316,7 +308,7 @@ static inline void decode(struct vp_event_stream *s, const struct pending *p, co
 
 static inline void find_thread(struct vp_event_stream *s, struct vp_event *e)
 {
-	if (s->threads && e->evsel && (e->tid || !e->machine_pid))
+	if (s->threads && (e->tid || !e->machine_pid))
 		e->thread = vp_thread_table_get(s->threads, e->pid, e->tid, e->time);
 }
 
@@ -570,12 +562,6 @@ int vp_event_stream_read(struct vp_event_stream *s, const char *activity, struct
 	return r;
 }
 
-void vp_event_stream_add(struct vp_event_stream *s, uint64_t time, const void *reading)
-{
-	struct pending *p = vp_queue_add(s->queue, time, sizeof(*p));
-	*p = (struct pending){ .reading = reading, .model_time = time, .kind = VP_EVENT_READING };
-}
-
 void vp_event_pack(const struct vp_event *event, struct vp_buffer *out)
 {
 	struct vp_event_stream *s = event->stream;
@@ -585,9 +571,7 @@ void vp_event_pack(const struct vp_event *event, struct vp_buffer *out)
 			     .machine_pid = event->machine_pid,
 			     .vcpu_tid = event->tid,
 			     .kind = (uint8_t)event->kind };
-	if (event->kind == VP_EVENT_READING)
-		p.reading = event->reading;
-	else if (VP_EVENTS(event->kind) & VP_EVENTS_SAMPLED)
+	if (VP_EVENTS(event->kind) & VP_EVENTS_SAMPLED)
 		find_parts(s, layout_of(s, event), &event->record, &p);
 	vp_buffer_put(out, &p, sizeof(p));
 	vp_buffer_put(out, event->record.data, event->record.size);

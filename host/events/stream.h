@@ -72,8 +72,6 @@ int vp_event_stream_push(struct vp_event_stream *s, struct vp_cursor batch, stru
  * VP_NEEDS_NO_DELAY, unless that is NULL. Returns 0 for any other record. */
 int vp_event_stream_take(struct vp_event_stream *s, const struct vp_record *record,
 			 struct vp_event *event, struct vp_error *err);
-/* Takes a reading of counters, which is delivered in its turn. It is borrowed until then. */
-void vp_event_stream_add(struct vp_event_stream *s, uint64_t time, const void *reading);
 /* Delivers the events up to a time, without waiting for perf's rounds. */
 int vp_event_stream_flush(struct vp_event_stream *s, uint64_t up_to, struct vp_error *err);
 

@@ -17,11 +17,10 @@ static void events_wait_for_the_round_after_theirs_and_come_in_order(void **stat
 	SAMPLE(&f, 20, 2, 2);
 	end_round(&f);
 	expect_delivered(&f, "");
-	vp_event_stream_add(f.stream, 27, &f);
 	SAMPLE(&f, 40, 1, 1);
 	SAMPLE(&f, 25, 2, 2);
 	end_round(&f);
-	expect_delivered(&f, "10 20 25 27 30");
+	expect_delivered(&f, "10 20 25 30");
 	/* A record that comes too late is still delivered, with its own time. */
 	SAMPLE(&f, 5, 2, 2);
 	expect_all(&f, "5 40");
