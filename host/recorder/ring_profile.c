@@ -275,13 +275,12 @@ int vp_ring_save_until(const char *ring, uint64_t until, const char *output, str
 
 	VP_AUTO(vp_reader_freep) struct vp_reader *reader = NULL;
 	VP_TRY(vp_reader_open_fd(ring, vp_take_fd(&s.joined), &reader, err));
-	g_autoptr(json_object) counters = vp_counters_rows(s.counters, 0);
 	g_autofree char *kallsyms = g_build_filename(ring, VP_RING_KALLSYMS, NULL);
 	const struct vp_profile_options options = {
 		.output = output,
 		.layout = VP_LAYOUT_DIRECTORY,
 		.kallsyms = !s.is_this_boot && access(kallsyms, R_OK) == 0 ? kallsyms : NULL,
-		.counters = counters,
+		.counters = s.counters,
 		.trigger = s.trigger,
 	};
 	return vp_profile_create(reader, model, &options, stats, err);

@@ -11,8 +11,9 @@ struct vp_recording {
 	struct vp_recording_info info;
 	int capture_fd;
 	struct vp_session *session;
-	struct vp_handler *on_reading_due; /* while perf runs */
-	json_object *counters;		   /* the rows of the profile's table; may be NULL */
+	struct vp_handler *on_reading_due;  /* while perf runs */
+	const struct vp_counters *counters; /* the session's, if they go into the profile */
+	uint64_t counters_offset;
 };
 
 void vp_recording_free(struct vp_recording *r)
@@ -21,7 +22,6 @@ void vp_recording_free(struct vp_recording *r)
 		return;
 	vp_session_free(r->session);
 	vp_closep(&r->capture_fd);
-	json_object_put(r->counters);
 	g_free(r->info.folder);
 	g_free(r->info.raw);
 	g_free(r->info.capture);
@@ -165,21 +165,26 @@ int vp_recording_make_profile(struct vp_recording *r, const struct vp_profile_op
 	struct vp_poller *poller = vp_fleet_poller(vp_session_fleet(r->session));
 	vp_poller_finish(poller);
 	VP_TRY(vp_session_take_readings(r->session, err));
-	if (timebase.known && vp_poller_has_vms(poller))
-		r->counters = vp_counters_rows(vp_session_counters(r->session),
-					       vp_timebase_offset(&timebase));
+	if (timebase.known && vp_poller_has_vms(poller)) {
+		r->counters = vp_session_counters(r->session);
+		r->counters_offset = vp_timebase_offset(&timebase);
+	}
 	VP_TRY(vp_session_decode(r->session, &timebase, NULL, 0, err));
 	VP_TRY(vp_session_decode_rest(r->session, err));
 	struct vp_profile_options with_counters = *options;
 	with_counters.counters = r->counters;
+	with_counters.counters_offset = r->counters_offset;
 	*model = vp_session_model(r->session);
 	return vp_profile_create(reader, *model, &with_counters, stats, err);
 }
 
 void vp_recording_keep(const struct vp_recording *r)
 {
+	if (!r->counters)
+		return;
+	g_autoptr(json_object) rows = vp_counters_rows(r->counters, r->counters_offset);
 	struct vp_error why;
-	if (r->counters && vp_counters_save_beside(r->info.raw, r->counters, &why) < 0)
+	if (vp_counters_save_beside(r->info.raw, rows, &why) < 0)
 		vp_warn("%s", why.message);
 }
 

@@ -1,7 +1,6 @@
 #include "host/profile/make/create.h"
 
 #include "host/analysis/exit_sites.h"
-#include "host/counters/series.h"
 #include "host/inject/inject.h"
 #include "host/profile/exits.h"
 #include "host/profile/fit.h"
@@ -30,10 +29,11 @@ static int copy_counters(const char *recording, struct vp_span times, const char
 	return rows ? vp_table_save(directory, VP_COUNTERS_TABLE, g_steal_pointer(&rows), err) : 0;
 }
 
-static int save_given_table(const char *directory, const char *name, json_object *rows,
-			    struct vp_error *err)
+static int save_counters(const struct vp_profile_options *options, const char *directory,
+			 struct vp_error *err)
 {
-	return rows ? vp_table_save(directory, name, json_object_get(rows), err) : 0;
+	return vp_table_save(directory, VP_COUNTERS_TABLE,
+			     vp_counters_rows(options->counters, options->counters_offset), err);
 }
 
 static bool has_sidecar(const struct vp_output *output, const char *name)
@@ -130,11 +130,13 @@ int vp_profile_create(struct vp_reader *reader, struct vp_model *model,
 	if (output->layout == VP_LAYOUT_DIRECTORY) {
 		if (!vp_stats_injected(stats))
 			VP_TRY(vp_vms_save_guests(vp_model_guests(model), output->staging, err));
-		if (!options->counters)
+		if (options->counters)
+			VP_TRY(save_counters(options, output->staging, err));
+		else
 			VP_TRY(copy_counters(input->name, times, output->staging, err));
-		VP_TRY(save_given_table(output->staging, VP_COUNTERS_TABLE, options->counters,
-					err));
-		VP_TRY(save_given_table(output->staging, VP_TRIGGER_TABLE, options->trigger, err));
+		if (options->trigger)
+			VP_TRY(vp_table_save(output->staging, VP_TRIGGER_TABLE,
+					     json_object_get(options->trigger), err));
 	}
 	return vp_output_commit(output, err);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/base/json.h"
+#include "host/counters/series.h"
 #include "host/events/guest_check.h"
 #include "host/profile/output.h"
 #include "host/symbols/debug_files.h"
@@ -16,8 +17,10 @@ struct vp_profile_options {
 	/* Debug files also name the programs of a recording that was injected before. */
 	struct vp_debug_files *debug_files;
 	const struct vp_live_guests *live; /* if the model is still being fed */
-	json_object *counters, *trigger;   /* the rows of those tables */
-	bool no_cache;			   /* for tests, which compare the output */
+	const struct vp_counters *counters;
+	uint64_t counters_offset; /* from their clock to the recording's */
+	json_object *trigger;	  /* the rows of that table */
+	bool no_cache;		  /* for tests, which compare the output */
 };
 
 /* Reads the recording to its end, writes the profile, and adds each sample to `stats`. VMs that the
