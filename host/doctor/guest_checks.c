@@ -21,7 +21,7 @@
 struct examination {
 	struct vp_source_context context;
 	GPtrArray *vms; /* keeps the VM alive if the examination is given up on */
-	json_object *results;
+	GPtrArray *results;
 	bool is_named; /* by its RAM, so that nothing else is a failure */
 };
 
@@ -258,23 +258,20 @@ static struct examination *new_examination(const struct vp_vm *vm, GPtrArray *vm
 	struct examination *e = g_new0(struct examination, 1);
 	vp_source_context_init(&e->context, vm, options, vp_capture_new(-1, ""), 1);
 	e->vms = g_ptr_array_ref(vms);
-	e->results = json_object_new_array();
+	e->results = vp_results_new();
 	return e;
 }
 
-static void end_examination(struct examination *e, json_object *results)
+static void end_examination(struct examination *e, GPtrArray *results)
 {
-	for (size_t i = 0; i < vp_json_length(e->results); i++)
-		json_object_array_add(results,
-				      json_object_get(json_object_array_get_idx(e->results, i)));
-	json_object_put(e->results);
+	g_ptr_array_extend_and_steal(results, e->results);
 	vp_capture_free(e->context.capture);
 	vp_source_context_clear(&e->context);
 	g_ptr_array_unref(e->vms);
 	g_free(e);
 }
 
-void vp_check_guests(GPtrArray *vms, const struct vp_collect_options *options, json_object *results)
+void vp_check_guests(GPtrArray *vms, const struct vp_collect_options *options, GPtrArray *results)
 {
 	g_autoptr(GPtrArray) examinations = g_ptr_array_new();
 	VP_EACH(const struct vp_vm, vm, vms) {

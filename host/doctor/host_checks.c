@@ -17,7 +17,7 @@ static char *setting(const char *path)
 	return g_strdup(g_strstrip(vp_buffer_text(&text)));
 }
 
-static bool check_perf(json_object *results)
+static bool check_perf(GPtrArray *results)
 {
 	g_autofree char *version = NULL;
 	struct vp_error err;
@@ -35,7 +35,7 @@ static bool check_perf(json_object *results)
 	return true;
 }
 
-static void check_clock(json_object *results)
+static void check_clock(GPtrArray *results)
 {
 	g_autofree char *clock = setting(CLOCKSOURCE);
 	bool has_ptp = !strcmp(clock, "tsc") || !strcmp(clock, "arch_sys_counter");
@@ -58,7 +58,7 @@ static void check_clock(json_object *results)
 					  "joined by round trips");
 }
 
-static void check_settings(json_object *results)
+static void check_settings(GPtrArray *results)
 {
 	g_autofree char *paranoid = setting("/proc/sys/kernel/perf_event_paranoid");
 	bool allowed = vp_perf_can_open(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK, 0);
@@ -117,7 +117,7 @@ static int record_briefly(const char *path, const char *cpus, struct guest_sampl
 	return vp_reader_each(reader, count_sample, samples, err);
 }
 
-static void check_recording(json_object *results)
+static void check_recording(GPtrArray *results)
 {
 	g_autofree char *directory = g_dir_make_tmp("virt-perf.XXXXXX", NULL);
 	g_autofree char *path =
@@ -156,7 +156,7 @@ static void check_recording(json_object *results)
 		vp_remove_tree(directory);
 }
 
-void vp_check_host(json_object *results)
+void vp_check_host(GPtrArray *results)
 {
 	bool has_perf = check_perf(results);
 	check_settings(results);

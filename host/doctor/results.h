@@ -1,7 +1,7 @@
 /* What `doctor` has checked, and how to mend it. */
 #pragma once
 
-#include "host/base/json.h"
+#include "host/base/base.h"
 
 enum vp_health {
 	VP_OK,
@@ -9,8 +9,16 @@ enum vp_health {
 	VP_FAILURE
 };
 
-/* `results` is a JSON array. `remedy` may be NULL. */
-void vp_result_add(json_object *results, const char *subject, const char *check,
+struct vp_result {
+	char *subject, *check;
+	enum vp_health health;
+	char *detail;
+	char *remedy; /* may have several lines, or be NULL */
+};
+
+/* Returns an empty array of vp_result, which the caller owns. */
+GPtrArray *vp_results_new(void);
+/* `remedy` may be NULL, and is left out for VP_OK. */
+void vp_result_add(GPtrArray *results, const char *subject, const char *check,
 		   enum vp_health health, const char *remedy, const char *format, ...) VP_PRINTF(6);
-void vp_results_print(json_object *results);
-size_t vp_results_failures(json_object *results);
+size_t vp_results_failures(const GPtrArray *results);

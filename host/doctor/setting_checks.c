@@ -82,7 +82,7 @@ static bool has_one_queue(const struct subject *s, enum vp_counter counter)
 	       vp_instance_list(s->vm, VP_SCOPE_VCPU)->len >= VCPUS_OF_ONE_QUEUE;
 }
 
-/* A setting is doubtful if its text matches `patterns`, or else if `test` says so. `detail` follows
+/* A setting is suspect if its text matches `patterns`, or else if `test` says so. `detail` follows
  * the counter's name and value. In `remedy`, @VM and @IT stand for the VM's and the device's names.
  */
 static const struct setting {
@@ -161,7 +161,7 @@ static char *remedy_for(const struct setting *setting, const char *vm, const cha
 }
 
 static void check(const struct setting *setting, const struct subject *s, const char *vm,
-		  json_object *results)
+		  GPtrArray *results)
 {
 	const struct vp_counter_row *row = &vp_counter_rows[setting->counter];
 	const char *text = row->kind == VP_KIND_TEXT ? vp_instance_text(s->its, setting->counter)
@@ -188,7 +188,7 @@ static void check(const struct setting *setting, const struct subject *s, const 
 }
 
 void vp_check_settings_of(struct vp_rollup *rollup, uint32_t pid, const char *name,
-			  json_object *results)
+			  GPtrArray *results)
 {
 	struct subject s = { vp_rollup_get(rollup, 0), vp_rollup_get(rollup, pid), NULL };
 	for (const struct setting *setting = settings; setting < settings + VP_COUNT(settings);
@@ -214,7 +214,7 @@ static void poll_once(struct vp_poller *poller, struct vp_counters *counters)
 	}
 }
 
-void vp_check_settings(const GPtrArray *vms, json_object *results)
+void vp_check_settings(const GPtrArray *vms, GPtrArray *results)
 {
 	VP_AUTO(vp_poller_freep) struct vp_poller *poller = vp_poller_new();
 	VP_AUTO(vp_counters_freep) struct vp_counters *counters = vp_counters_new();

@@ -285,7 +285,7 @@ static void spinning_is_found_only_where_a_vcpu_is_preempted(void **state)
 	expect(&s.f, "crowded: .*");
 }
 
-static void doctor_lists_doubtful_settings_and_no_others(void **state)
+static void doctor_lists_suspect_settings_and_no_others(void **state)
 {
 	SUBJECT(0);
 	struct vp_instance *disk = vp_instance_add(s.vm, VP_SCOPE_DISK, "vda"),
@@ -296,9 +296,9 @@ static void doctor_lists_doubtful_settings_and_no_others(void **state)
 	vp_instance_set_text(nic, VP_COUNTER_NET_MODEL, "virtio");
 	vp_instance_set(nic, VP_COUNTER_NET_QUEUES, 1);
 	run_on(&s, "1");
-	g_autoptr(json_object) results = json_object_new_array();
+	g_autoptr(GPtrArray) results = vp_results_new();
 	vp_check_settings_of(s.f.rollup, JUDGED_PID, "web", results);
-	assert_int_equal(vp_json_length(results), 0);
+	assert_int_equal(results->len, 0);
 
 	vp_instance_set_text(vp_instance_add(s.vm, VP_SCOPE_VCPU, "102"), VP_COUNTER_VCPU_CPUS,
 			     "1");
@@ -306,12 +306,10 @@ static void doctor_lists_doubtful_settings_and_no_others(void **state)
 	vp_instance_set(disk, VP_COUNTER_DISK_MAX_WRITE_IOPS, 50);
 	vp_instance_set_text(nic, VP_COUNTER_NET_MODEL, "e1000");
 	vp_check_settings_of(s.f.rollup, JUDGED_PID, "a b", results);
-	assert_int_equal(vp_json_length(results), 3);
-	json_object *limit = json_object_array_get_idx(results, 1);
-	assert_string_equal(vp_json_text(limit, "detail"),
-			    "vda: disk_write_iops_limit is 50: libvirt limits it");
-	assert_string_equal(vp_json_text(limit, "remedy"),
-			    "virsh blkdeviotune 'a b' 'vda'    # shows its limits");
+	assert_int_equal(results->len, 3);
+	const struct vp_result *limit = results->pdata[1];
+	assert_string_equal(limit->detail, "vda: disk_write_iops_limit is 50: libvirt limits it");
+	assert_string_equal(limit->remedy, "virsh blkdeviotune 'a b' 'vda'    # shows its limits");
 }
 
 RUN_TESTS(cmocka_unit_test(faults_are_named_by_their_cause),
@@ -327,4 +325,4 @@ RUN_TESTS(cmocka_unit_test(faults_are_named_by_their_cause),
 	  cmocka_unit_test(a_storm_of_device_exits_is_named_by_the_last_exit),
 	  cmocka_unit_test(split_locks_are_bounded_by_the_sleep_that_no_halt_explains),
 	  cmocka_unit_test(spinning_is_found_only_where_a_vcpu_is_preempted),
-	  cmocka_unit_test(doctor_lists_doubtful_settings_and_no_others))
+	  cmocka_unit_test(doctor_lists_suspect_settings_and_no_others))
