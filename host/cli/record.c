@@ -7,14 +7,13 @@
 #include "host/cli/naming.h"
 #include "host/events/perf_command.h"
 #include "host/events/perf_exits.h"
+#include "host/profile/analyse.h"
 #include "host/report/exits.h"
 #include "host/report/summary.h"
-#include "host/profile/analyse.h"
 #include "host/session/recording.h"
 
 #define EXITS_SHOWN 8
 #define DURATIONS ((struct vp_span){ VP_MS, VP_SECOND * 7 * 86400 })
-#define TIMED_OUT 124 /* the exit status of timeout(1) */
 
 /* On arm64, one event would give all of the host's work inside KVM_RUN the guest's cpumode. */
 #ifdef __aarch64__
@@ -127,19 +126,13 @@ static int choose_vms(struct record *c, const GPtrArray *names, struct vp_error 
 	return 0;
 }
 
-static char *highest_frequency(void)
-{
-	char *text = vp_read_text("/proc/sys/kernel", "perf_event_max_sample_rate");
-	return text ? g_strstrip(text) : g_strdup("max");
-}
-
 static int read_frequency(char **word, struct vp_error *err)
 {
 	unsigned hz = 0;
 	if (strcmp(*word, "max") != 0)
 		VP_TRY(vp_parse_frequency("-F", *word, G_MAXINT, &hz, err));
 	g_free(*word);
-	*word = hz ? g_strdup_printf("%u", hz) : highest_frequency();
+	*word = hz ? g_strdup_printf("%u", hz) : vp_perf_highest_frequency();
 	return 0;
 }
 
@@ -168,21 +161,12 @@ static int read_rates(struct vp_perf_command *command, struct vp_error *err)
 	return 0;
 }
 
-/* perf starts its command when the sampling starts, so the command keeps the time exactly. */
 static int apply_duration(struct record *c, struct vp_error *err)
 {
 	uint64_t ns = 0;
 	VP_TRY(vp_parse_duration("--duration", c->duration, DURATIONS, &ns, err));
-	if (!ns)
-		return 0;
-	GPtrArray *words = c->perf.workload;
-	bool has_command = words->len;
-	char seconds[G_ASCII_DTOSTR_BUF_SIZE];
-	g_ascii_formatd(seconds, sizeof(seconds), "%.9g", (double)ns / VP_SECOND);
-	g_ptr_array_insert(words, 0, g_strdup(seconds));
-	if (has_command)
-		g_ptr_array_insert(words, 0, g_strdup("--foreground"));
-	g_ptr_array_insert(words, 0, g_strdup(has_command ? "timeout" : "sleep"));
+	if (ns)
+		vp_perf_command_set_duration(&c->perf, ns);
 	return 0;
 }
 
@@ -271,11 +255,12 @@ static void add_option(GPtrArray *words, const char *option, char **values)
 }
 
 /* With `asks_again`, the command also takes a snapshot of the chosen guests. */
-static char *command_to_finish(const struct record *c, const struct vp_recording_info *files, bool asks_again)
+static char *command_to_finish(const struct record *c, const struct vp_recording_info *files,
+			       bool asks_again)
 {
 	const struct vp_targets *targets = &c->guests.targets;
 	g_autoptr(GPtrArray) words = g_ptr_array_new();
-	const char *const start[] = { "virt-perf", "inject",	    "-i", files->raw,
+	const char *const start[] = { "virt-perf", "inject",	   "-i", files->raw,
 				      "--capture", files->capture, "-o", c->output };
 	for (size_t i = 0; i < VP_COUNT(start); i++)
 		g_ptr_array_add(words, (char *)start[i]);
@@ -333,7 +318,7 @@ static int record(struct record *c, const char *perf, const GPtrArray *vms, stru
 		.command = &c->perf,
 		.perf = perf,
 		.with_exits = c->exits,
-		.also_fine = c->duration ? TIMED_OUT : 0,
+		.also_fine = c->duration ? VP_WORKLOAD_TIMED_OUT : 0,
 		.beside = vp_is_stream(c->output) ? VP_DEFAULT_PROFILE : c->output,
 		.keeps_stdout_free = vp_is_stream(c->output),
 	};

@@ -1,5 +1,6 @@
 #include "host/events/perf_command.h"
 
+#include "host/base/files.h"
 #include "host/base/perf_tool.h"
 #include "host/events/perf_events.h"
 #include "host/events/perf_exits.h"
@@ -172,6 +173,25 @@ unsigned vp_perf_command_take(struct vp_perf_command *command, char *const *word
 			break;
 	}
 	return 1;
+}
+
+/* perf starts its command when the sampling starts, so the command keeps the time exactly. */
+void vp_perf_command_set_duration(struct vp_perf_command *command, uint64_t ns)
+{
+	GPtrArray *words = command->workload;
+	bool has_command = words->len;
+	char seconds[G_ASCII_DTOSTR_BUF_SIZE];
+	g_ascii_formatd(seconds, sizeof(seconds), "%.9g", (double)ns / VP_SECOND);
+	g_ptr_array_insert(words, 0, g_strdup(seconds));
+	if (has_command)
+		g_ptr_array_insert(words, 0, g_strdup("--foreground"));
+	g_ptr_array_insert(words, 0, g_strdup(has_command ? "timeout" : "sleep"));
+}
+
+char *vp_perf_highest_frequency(void)
+{
+	char *text = vp_read_text("/proc/sys/kernel", "perf_event_max_sample_rate");
+	return text ? g_strstrip(text) : g_strdup("max");
 }
 
 static void add(GPtrArray *argv, bool wanted, const char *const *words)

@@ -24,6 +24,12 @@ struct vp_perf_command vp_perf_command_new(void);
 void vp_perf_command_clear(struct vp_perf_command *command);
 /* Takes one of perf's options from the NULL-ended `words`, and returns how many words that was. */
 unsigned vp_perf_command_take(struct vp_perf_command *command, char *const *words);
+/* Makes the recording end after that time. Call it once the workload is complete. A workload that
+ * is cut short ends with the status of timeout(1), VP_WORKLOAD_TIMED_OUT. */
+void vp_perf_command_set_duration(struct vp_perf_command *command, uint64_t ns);
+#define VP_WORKLOAD_TIMED_OUT 124
+/* Returns the kernel's limit as a value for -F, or "max" if it is unknown. The caller frees it. */
+char *vp_perf_highest_frequency(void);
 /* Fails if the installed perf refuses the options or lacks an event, and warns if the profile
  * would not show guests. It records nothing, so it can run before any guest is touched. */
 int vp_perf_command_check(const struct vp_perf_command *command, bool with_exits,
