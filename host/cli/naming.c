@@ -108,7 +108,7 @@ static void say_counts(const struct vp_guest_stats *stats)
 			stats->cut_stacks);
 }
 
-static void say_doubts(const struct vp_guest_stats *stats)
+static void say_assumptions(const struct vp_guest_stats *stats)
 {
 	const char *name = vp_guest_info(stats->guest)->name;
 	uint64_t assumed = count_of(stats, VP_NAMED_ASSUMED),
@@ -159,7 +159,7 @@ static uint64_t say_vm(const struct vp_guest_stats *stats, const char *output, c
 		kernel, user_named, user);
 	say_counts(stats);
 	vp_say_missing_names(stats, output);
-	say_doubts(stats);
+	say_assumptions(stats);
 	say_text_gaps(stats);
 	say_guest(guest, false);
 	if (user + kernel && !info->boots_seen && !vp_guest_problem(guest) && remedy)

@@ -17,4 +17,4 @@ char *vp_chosen_without_names(struct vp_stats *stats, const struct vp_model *mod
 #define VP_STRICT_OPTION(place) \
 	VP_FLAG("strict", 0, place, "Fail if a chosen VM has samples and no names")
 /* Returns the error of --strict for such a list. */
-int vp_strict_error(const char *nameless, struct vp_error *err);
+int vp_strict_error(const char *unnamed, struct vp_error *err);

@@ -7,7 +7,7 @@
  *   Repeated  The same holds, but the record changes its size or a consumer needs it, so it comes
  *             through the other calls. Its name is still not looked up.
  *   Named     The stream makes an event of it and finds its location, the emitter writes what perf
- *             lacks, and the resolver is told that this task and function have been handled.
+ *             lacks, and the resolver's cache marks this task and function as handled.
  *
  * The first two paths have no rules of their own: they only ask the resolver's cache whether the
  * third would give a known answer. A test compares the bytes of a profile with and without them. */

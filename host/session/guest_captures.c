@@ -77,17 +77,18 @@ int vp_guest_captures_load(struct vp_guest_captures *c, const struct vp_timebase
 	} else {
 		c->model = vp_model_new();
 		VP_TRY(vp_capture_load(files, c->files->len,
-				       &(struct vp_decoder_options){ .timebase = *timebase }, c->model,
-				       err));
+				       &(struct vp_decoder_options){ .timebase = *timebase },
+				       c->model, err));
 	}
-	c->live = (struct vp_live_guests){ vp_session_await_names, vp_session_end_round, c->session };
+	c->live =
+		(struct vp_live_guests){ vp_session_await_names, vp_session_end_round, c->session };
 	*live = c->session ? &c->live : NULL;
 	*model = c->session ? vp_session_model(c->session) : c->model;
 	VP_EACH(struct vp_guest, guest, vp_model_guests(*model))
 		if (!vp_guest_info(guest)->pid && !vp_guest_problem(guest))
 			vp_guest_add_problem(
 				guest, VP_PROBLEM_SYMBOLS,
-				"the pid of its process is unknown, so no sample can be told to be "
-				"its own; capture it with --socket PATH,PID");
+				"the pid of its process is unknown, so no sample can be matched to "
+				"it; capture it with --socket PATH,PID");
 	return 0;
 }
