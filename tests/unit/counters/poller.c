@@ -167,6 +167,9 @@ static void io_threads_are_found_inside_and_outside_the_vmm(void **state)
 	/* Any program can take the name of a kernel's thread, as 21 has. */
 	put_stat(&b, "proc/20", 9, 0x200000);
 	put_stat(&b, "proc/22", 9, 0x200000);
+	put(&b, "proc/7/task/9/cgroup", "0::/vm/iothread1\n");
+	put(&b, "sys/fs/cgroup/vm/iothread1/cpu.max", "2000 100000\n");
+	put(&b, "sys/fs/cgroup/vm/iothread1/cpu.stat", "throttled_usec 5\n");
 	const struct vp_reading *r = run(&b);
 	g_autoptr(GString) found = g_string_new(NULL);
 	for (guint i = 0; i < r->values->len; i++) {
@@ -181,6 +184,13 @@ static void io_threads_are_found_inside_and_outside_the_vmm(void **state)
 	assert_int_equal(find(r, VP_OF_NAME(PID, "vhost:20"), VP_COUNTER_THREAD_TID).number, 20);
 	assert_string_equal(find(r, VP_OF_NAME(PID, "iothread1"), VP_COUNTER_THREAD_CPUS).text,
 			    "2-3");
+	assert_string_equal(
+		find(r, VP_OF_NAME(PID, "iothread1"), VP_COUNTER_THREAD_QUOTA_CGROUP).text,
+		"/sys/fs/cgroup/vm/iothread1");
+	assert_int_equal(find(r, VP_OF_NAME(PID, "iothread1"), VP_COUNTER_THREAD_THROTTLED).number,
+			 5000);
+	assert_int_equal(find(r, VP_OF_NAME(PID, "main"), VP_COUNTER_THREAD_THROTTLED).number,
+			 UNKNOWN);
 }
 
 static void the_hosts_programs_are_read_only_while_vcpus_wait(void **state)

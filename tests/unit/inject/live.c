@@ -120,8 +120,11 @@ static void inject_from_pipe(struct stream *s, const struct recording *r)
 static void run(struct stream *s, uint32_t vcpus, const struct recording *r, const char *expected)
 {
 	s->h = made_up_host(vcpus, VP_RAW_TIMEBASE);
-	s->fetcher = vp_fetcher_new(&(struct vp_fetcher_setup){
-		.model = s->h.model, .jit_interval = S, .send = answer, .context = s });
+	s->fetcher = vp_fetcher_new(&(struct vp_fetcher_setup){ .model = s->h.model,
+								.jit_interval = S,
+								.offers_digests = true,
+								.send = answer,
+								.context = s });
 	vp_guest_info(guest_of(&s->h, &s->h.web))->known.until = 0;
 	vp_guest_info(guest_of(&s->h, &s->h.db))->known.until = 0;
 	inject_from_pipe(s, r);
