@@ -13,9 +13,10 @@
  * 4. Identity. Root becomes nobody, without groups. Every user loses all capabilities and cannot
  *    gain any again. No other process of that user can trace the child, which dies with its parent.
  *
- * 5. System calls. Under seccomp, every call fails with EPERM except those that allocate memory,
- * use a descriptor that is open already, or read a file's status. So the child cannot open a file
- * or a socket, run a program or send a signal. A job with `reads_files` may also open files.
+ * 5. System calls. Under seccomp, every call fails with EPERM except those that allocate
+ *    memory, use a descriptor that is open already, or read a file's status. So the child cannot
+ *    open a file or a socket, run a program or send a signal. A job with `reads_files` may also
+ *    open files.
  *
  * Stages 4 and 5 can each be impossible: a user namespace may have no id for nobody, and a kernel
  * or an emulator may lack seccomp. Either stage keeps the child from root's files, so one is
@@ -45,13 +46,16 @@ enum {
 
 /* libelf asks for the size of its file, and glibc makes that call as newfstatat() or statx(). */
 static const int basic_calls[] = {
-	SCMP_SYS(fstat),      SCMP_SYS(newfstatat),   SCMP_SYS(statx),
-	SCMP_SYS(read),	      SCMP_SYS(pread64),      SCMP_SYS(recvmsg),
-	SCMP_SYS(write),      SCMP_SYS(lseek),	      SCMP_SYS(close),
-	SCMP_SYS(brk),	      SCMP_SYS(mmap),	      SCMP_SYS(mremap),
-	SCMP_SYS(mprotect),   SCMP_SYS(munmap),	      SCMP_SYS(madvise),
-	SCMP_SYS(futex),      SCMP_SYS(setitimer),    SCMP_SYS(clock_gettime),
-	SCMP_SYS(exit_group), SCMP_SYS(rt_sigreturn), SCMP_SYS(restart_syscall),
+	SCMP_SYS(fstat),       SCMP_SYS(newfstatat),   SCMP_SYS(statx),
+	SCMP_SYS(read),	       SCMP_SYS(pread64),      SCMP_SYS(recvmsg),
+	SCMP_SYS(write),       SCMP_SYS(lseek),	       SCMP_SYS(close),
+	SCMP_SYS(brk),	       SCMP_SYS(mmap),	       SCMP_SYS(mremap),
+	SCMP_SYS(mprotect),    SCMP_SYS(munmap),       SCMP_SYS(madvise),
+	SCMP_SYS(futex),       SCMP_SYS(setitimer),    SCMP_SYS(clock_gettime),
+	SCMP_SYS(exit_group),  SCMP_SYS(rt_sigreturn), SCMP_SYS(restart_syscall),
+#ifdef __SANITIZE_ADDRESS__
+	SCMP_SYS(sigaltstack), /* ASan calls it before _exit(), and aborts if it fails */
+#endif
 };
 
 /* musl calls open() where glibc calls openat(). */
