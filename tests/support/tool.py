@@ -2,6 +2,7 @@
 
 import os
 import resource
+import select
 import shlex
 import socket
 import subprocess
@@ -78,8 +79,10 @@ class Tool:
 
     def until_said(self, process, words):
         """Reads stderr up to a line with those words."""
-        said = b""
+        said, deadline, readable = b"", time.monotonic() + 240, select.poll()
+        readable.register(process.stderr, select.POLLIN)
         while words.encode() not in said:
+            assert readable.poll(max(deadline - time.monotonic(), 0) * 1000), f"waited in vain for {words!r}: {said}"
             more = os.read(process.stderr.fileno(), 1)
             assert more, said
             said += more

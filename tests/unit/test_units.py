@@ -16,7 +16,8 @@ HERE = Path(__file__).parent
 SOURCES = {
     "-".join(path.relative_to(HERE).with_suffix("").parts): path.read_text() for path in sorted(HERE.rglob("*.c"))
 }
-CASES = {name: re.findall(r"cmocka_unit_test\w*\(\s*(\w+)", source) for name, source in SOURCES.items()}
+# RUN_TESTS lists the cases, each as the first argument of a macro.
+CASES = {name: re.findall(r"\w\(\s*(\w+)", source.partition("\nRUN_TESTS(")[2]) for name, source in SOURCES.items()}
 # cmocka's skip() takes no reason, so the conditions in front of it have to tell.
 SKIPS = {name: re.findall(r"if (\([^;]*\))\s+skip\(\)", source) for name, source in SOURCES.items()}
 BUILDS = [BUILD] if "VIRT_PERF_BUILD" in os.environ else [STRICT, SANITIZED]
