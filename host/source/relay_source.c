@@ -4,6 +4,7 @@
 #include "host/source/table.h"
 #include "host/vm/lock.h"
 
+#define ACCESS_METHOD "the monitor or top that follows it"
 #define FETCHES_AHEAD 32
 #define OWNER_IS_STALLED (5 * VP_RELAY_ALIVE_INTERVAL)
 
@@ -14,13 +15,14 @@ struct open_request {
 
 struct client {
 	struct vp_source_context *context;
-	struct vp_wants wants;
+	struct vp_wants wants, wants_at_open;
 	struct vp_transport *transport;
 	struct vp_deframer *input;
 	uint32_t owner; /* its pid */
 	uint64_t heard_at;
 	uint64_t all_heartbeats;
 	bool has_history, said_stalled, has_stopped;
+	bool has_access_method, owner_lacks_agent;
 
 	/* These describe the guest's present session. */
 	GHashTable *open_requests;
@@ -37,7 +39,7 @@ static struct vp_probe probe(const struct vp_vm *vm, const struct vp_domain_fact
 		return (struct vp_probe){ .availability = VP_NOT_RUNNING,
 					  .reason = "no other virt-perf follows it" };
 	return (struct vp_probe){ .availability = VP_AVAILABLE,
-				  .reason = "the monitor or top that follows it",
+				  .reason = ACCESS_METHOD,
 				  .steps = "ask the virt-perf that follows it." };
 }
 
@@ -81,13 +83,17 @@ static int open_client(struct vp_source_context *context, void **state, struct v
 	};
 	/* What follows a lost frame could give wrong names. */
 	vp_deframer_tolerate(c->input, 0);
+	c->wants_at_open = c->wants;
+	/* The owner would start in the guest whatever this run asks for. */
+	const struct vp_wants asked =
+		context->options.touches_no_guest ? (struct vp_wants){ 0 } : c->wants;
 	VP_AUTO_BUFFER payload = { 0 };
-	vp_buffer_le32(&payload, (c->wants.tasks ? VP_JOIN_TASKS : 0) |
-					 (c->wants.binaries ? VP_JOIN_BINARIES : 0) |
+	vp_buffer_le32(&payload, (asked.tasks ? VP_JOIN_TASKS : 0) |
+					 (asked.binaries ? VP_JOIN_BINARIES : 0) |
 					 (context->history->has_stored ? VP_JOIN_NO_HISTORY : 0));
-	vp_buffer_le32(&payload, c->wants.stack_hz);
+	vp_buffer_le32(&payload, asked.stack_hz);
 	request(c, VP_RELAY_JOIN, &payload);
-	context->access_method = "the monitor or top that follows it";
+	context->access_method = ACCESS_METHOD;
 	*state = c;
 	return 0;
 }
@@ -100,8 +106,42 @@ static void note_answer(struct client *c, uint64_t key, uint64_t asked_at)
 		g_hash_table_remove(c->open_requests, &key);
 }
 
+/* RAM and qemu-ga give a WELCOME without CPUs and without an agent's version. */
+static void store_access_method(struct client *c, struct vp_cursor payload)
+{
+	struct vp_welcome welcome;
+	bool lacks_agent = c->wants_at_open.tasks && vp_welcome_decode(&payload, &welcome) &&
+			   !welcome.cpus && !*welcome.agent_version;
+	if (c->has_access_method && lacks_agent == c->owner_lacks_agent)
+		return;
+	g_autoptr(GString) text = g_string_new(ACCESS_METHOD);
+	if (lacks_agent)
+		g_string_append_printf(text,
+				       ", for kernel names only (that run has no agent in the "
+				       "guest; end process %u, so that this one can try for one)",
+				       c->owner);
+	if (lacks_agent != c->owner_lacks_agent)
+		vp_detail_vm(c->context->vm->name, "reached through %s", text->str);
+	vp_capture_put_text(c->context->capture, c->context->number, VP_CAPTURE_ACCESS, text->str);
+	c->has_access_method = true;
+	c->owner_lacks_agent = lacks_agent;
+}
+
+/* The owner's history lacks what only a third run wants. A run that has asked for nothing would
+ * otherwise get the rest of that without its beginning. */
+static void narrow_to_session(struct client *c, struct vp_cursor payload)
+{
+	struct vp_started started;
+	if (!c->context->options.touches_no_guest || !vp_started_decode(&payload, &started))
+		return;
+	c->wants.tasks = c->wants.tasks && started.flags & VP_START_TASKS;
+	c->wants.stack_hz = started.stack_period ? c->wants.stack_hz : 0;
+}
+
 static void begin_session(struct client *c)
 {
+	if (c->context->options.touches_no_guest)
+		c->wants = c->wants_at_open;
 	c->has_stopped = c->has_heartbeat = c->has_text_offer = false;
 	g_hash_table_remove_all(c->open_requests);
 	vp_source_claim(c->context);
@@ -112,6 +152,9 @@ static void note_message(struct client *c, uint16_t type, struct vp_cursor paylo
 	struct vp_text_piece text;
 	if (type == VP_MSG_WELCOME) {
 		begin_session(c);
+		store_access_method(c, payload);
+	} else if (type == VP_MSG_STARTED) {
+		narrow_to_session(c, payload);
 	} else if (type == VP_CAPTURE_ASKED) {
 		c->asked_at = vp_cursor_le64(&payload);
 	} else if (type == VP_MSG_FETCHED) {
@@ -149,7 +192,7 @@ static bool is_about_guest(uint16_t type)
 static bool is_noted(uint16_t type)
 {
 	return type == VP_MSG_WELCOME || type == VP_CAPTURE_ASKED || type == VP_MSG_FETCHED ||
-	       type == VP_MSG_TEXT || type == VP_MSG_HEARTBEAT;
+	       type == VP_MSG_TEXT || type == VP_MSG_HEARTBEAT || type == VP_MSG_STARTED;
 }
 
 static void take_frame(struct client *c, struct vp_frame *frame)

@@ -230,6 +230,59 @@ static void a_client_gets_more_than_the_owner_keeps_and_only_while_it_stays(void
 	assert_holds(&r->owner, "bpf started(1,0) bpf started(1,0) bpf started(1,0) ");
 }
 
+static void a_client_that_may_touch_no_guest_takes_only_what_the_session_has(void **state)
+{
+	for (int kernel_only = 0; kernel_only <= 1; kernel_only++) {
+		VP_AUTO(rig_freep) struct rig *r = start(kernel_only);
+		begin_session(r);
+		struct run client;
+		join(r, &client,
+		     (struct vp_collect_options){ .touches_no_guest = true, .stack_hz = 99 });
+		assert_false(vp_relay_take_renewal(r->relay));
+		answer(r, 1, 0);
+		exchange(&client);
+		assert_holds(&client,
+			     kernel_only ? "bpf started(1,0) " : "bpf exec started(3,0) fetched ");
+		end_run(&client);
+	}
+}
+
+static void note_access(struct vp_deframer *d, const struct vp_frame *frame, void *text)
+{
+	struct vp_cursor c;
+	assert_int_equal(vp_deframer_unpack(d, frame, &c, &(struct vp_error){ "" }), 0);
+	if (frame->type == VP_CAPTURE_ACCESS)
+		g_string_assign(text, vp_cursor_string(&c));
+}
+
+static void a_client_says_for_as_long_as_the_owner_has_no_agent(void **state)
+{
+	VP_AUTO(rig_freep) struct rig *r = start(false);
+	struct run client;
+	join(r, &client, (struct vp_collect_options){ 0 });
+	g_autoptr(GString) text = g_string_new(NULL);
+	for (uint32_t cpus = 0; cpus <= 1; cpus++) {
+		struct vp_buffer payload = { 0 };
+		vp_welcome_encode(&(struct vp_welcome){ .version = VP_PROTOCOL_VERSION,
+							.cpus = cpus,
+							.agent_version = cpus ? "1" : "",
+							.arch = "",
+							.release = "",
+							.boot_id = "" },
+				  &payload);
+		say(r, VP_MSG_WELCOME, &payload);
+		exchange(&client);
+		VP_AUTO(vp_capture_reader_freep)
+		struct vp_capture_reader *reader =
+			vp_capture_reader_new(&(struct vp_capture_input){ client.fd, "capture" });
+		assert_int_equal(
+			vp_capture_reader_read(reader, note_access, text, &(struct vp_error){ "" }),
+			0);
+		assert_int_equal(!strstr(text->str, "for kernel names only"), cpus);
+	}
+	end_run(&client);
+}
+
 static void a_client_that_comes_back_is_not_taken_back_in_time(void **state)
 {
 	VP_AUTO(rig_freep) struct rig *r = start(false);
@@ -349,6 +402,8 @@ static void another_users_process_is_no_peer(void **state)
 
 RUN_TESTS(cmocka_unit_test(a_plain_client_gets_the_history_and_the_guest_notices_nothing),
 	  cmocka_unit_test(a_client_gets_more_than_the_owner_keeps_and_only_while_it_stays),
+	  cmocka_unit_test(a_client_that_may_touch_no_guest_takes_only_what_the_session_has),
+	  cmocka_unit_test(a_client_says_for_as_long_as_the_owner_has_no_agent),
 	  cmocka_unit_test(a_client_that_comes_back_is_not_taken_back_in_time),
 	  cmocka_unit_test(an_answer_counts_only_if_it_was_asked_for_after_the_request),
 	  cmocka_unit_test(a_client_that_does_not_read_holds_nothing_up_and_is_dropped),
