@@ -72,6 +72,14 @@ int vp_connection_refresh(struct vp_connection *c, struct vp_failure *failure)
 	return r < 0 ? vp_failure_set(failure, VP_RETRY) : 0;
 }
 
+int vp_connection_check_jobs(struct vp_connection *c, struct vp_failure *failure)
+{
+	if (!c->vm->uuid || c->is_relayed || inspect_jobs(c) != VP_JOB_MIGRATION)
+		return 0;
+	return vp_fail(failure, VP_RETRY,
+		       "it is migrating or being saved, and is skipped; try again afterwards");
+}
+
 static int open_connection(struct vp_connection *c, bool may_be_paused, struct vp_failure *failure)
 {
 	if (lock_or_find_owner(c, &failure->error) < 0)
@@ -81,10 +89,8 @@ static int open_connection(struct vp_connection *c, bool may_be_paused, struct v
 	vp_watchdog_begin(c->watchdog, "waiting for libvirt", 1);
 	if (inspect(c, &failure->error) < 0)
 		return vp_failure_set(failure, VP_DROP);
-	if (inspect_jobs(c) == VP_JOB_MIGRATION)
-		return vp_fail(
-			failure, VP_DROP,
-			"it is migrating or being saved, and is skipped; try again afterwards");
+	if (vp_connection_check_jobs(c, failure) < 0)
+		return vp_failure_set(failure, VP_DROP);
 	return c->facts.paused && !may_be_paused ? vp_fail(failure, VP_DROP, VP_PAUSED, c->vm->name)
 						 : 0;
 }

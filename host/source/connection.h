@@ -24,6 +24,9 @@ const struct vp_domain_facts *vp_connection_facts(const struct vp_connection *c)
 /* Reads the state again, after connecting to libvirt anew if need be. Fails with VP_DROP if the VM
  * is gone. */
 int vp_connection_refresh(struct vp_connection *c, struct vp_failure *failure);
+/* Adds the VM's jobs to the state, which a refresh leaves without them. Call it before a source is
+ * opened. Fails with VP_RETRY while the VM migrates or is being saved. */
+int vp_connection_check_jobs(struct vp_connection *c, struct vp_failure *failure);
 /* Takes over the channel that a killed run has left, if any, and removes it where that is safe. */
 int vp_connection_clear_leftovers(struct vp_connection *c, struct vp_failure *failure);
 /* Hot-plugs the agent's channel, until the connection is closed. */

@@ -64,6 +64,33 @@ static bool is_final(const struct vp_worker *w, const struct vp_failure *failure
 	return failure->recovery == VP_DISCARD || (failure->recovery == VP_DROP && !w->must_stop);
 }
 
+static void store_access_method(struct vp_worker *w)
+{
+	const struct vp_source_context *context = &w->context;
+	g_autofree char *text = vp_source_set_describe(w->sources);
+	vp_detail_vm(context->vm->name, "reached through %s", text);
+	vp_capture_put_text(context->capture, context->number, VP_CAPTURE_ACCESS, text);
+}
+
+/* A job may have begun since the connection was opened, and a run that this one takes over from may
+ * have been killed. */
+static int open_again(struct vp_worker *w, unsigned required, bool was_relayed,
+		      struct vp_failure *failure)
+{
+	struct vp_connection *connection = w->context.connection;
+	bool takes_over = was_relayed && !vp_connection_is_relayed(connection);
+	serve_other_runs(w);
+	VP_TRY(vp_connection_check_jobs(connection, failure));
+	if (takes_over && w->context.vm->role == VP_VM_CHOSEN &&
+	    vp_connection_clear_leftovers(connection, failure) < 0)
+		return vp_failure_set(failure, VP_RETRY);
+	vp_source_set_start_fallbacks(w->sources);
+	VP_TRY(vp_source_set_open(w->sources, required, failure));
+	if (takes_over)
+		store_access_method(w);
+	return 0;
+}
+
 /* Tries until a source opens that gives what the lost one gave, the VM is gone, or the following
  * ends. In the last case `failure` still says why the source was lost. */
 static int reopen(struct vp_worker *w, struct vp_failure *failure)
@@ -73,6 +100,7 @@ static int reopen(struct vp_worker *w, struct vp_failure *failure)
 	/* This run must not take the lock that the other run has let go of. */
 	if (options->touches_no_guest)
 		return -EIO;
+	bool was_relayed = vp_connection_is_relayed(w->context.connection);
 	uint64_t given_up =
 		options->is_endless ? vp_now() + TIMEOUTS_TO_REOPEN * options->timeout : VP_FOREVER;
 	for (uint64_t pause = FIRST_RETRY; vp_now() < given_up;) {
@@ -83,11 +111,8 @@ static int reopen(struct vp_worker *w, struct vp_failure *failure)
 		int r = vp_connection_refresh(w->context.connection, &later);
 		if (r == 0 && w->must_stop)
 			break;
-		if (r == 0) {
-			serve_other_runs(w);
-			vp_source_set_start_fallbacks(w->sources);
-			r = vp_source_set_open(w->sources, required, &later);
-		}
+		if (r == 0)
+			r = open_again(w, required, was_relayed, &later);
 		if (r == 0)
 			return 0;
 		if (is_final(w, &later)) {
@@ -140,14 +165,6 @@ static int serve_fetches(struct vp_worker *w, struct vp_failure *failure)
 					       : vp_now() + IDLE_FETCH_INTERVAL);
 	}
 	return 0;
-}
-
-static void store_access_method(struct vp_worker *w)
-{
-	const struct vp_source_context *context = &w->context;
-	g_autofree char *text = vp_source_set_describe(w->sources);
-	vp_detail_vm(context->vm->name, "reached through %s", text);
-	vp_capture_put_text(context->capture, context->number, VP_CAPTURE_ACCESS, text);
 }
 
 /* Opens the best sources, and takes their snapshots. */

@@ -8,7 +8,7 @@
 #include <libvirt/virterror.h>
 
 static struct {
-	bool has_backup, has_block_job;
+	bool has_backup, has_block_job, migrates;
 	const char *error;
 } libvirt;
 
@@ -16,9 +16,11 @@ int virDomainGetJobStats(virDomainPtr domain, int *type, virTypedParameterPtr *p
 			 unsigned int flags)
 {
 	(void)domain, (void)flags;
-	*type = libvirt.has_backup ? VIR_DOMAIN_JOB_UNBOUNDED : VIR_DOMAIN_JOB_NONE;
+	*type = libvirt.has_backup || libvirt.migrates ? VIR_DOMAIN_JOB_UNBOUNDED
+						       : VIR_DOMAIN_JOB_NONE;
 	return virTypedParamsAddInt(params, nparams, &(int){ 0 }, VIR_DOMAIN_JOB_OPERATION,
-				    VIR_DOMAIN_JOB_OPERATION_BACKUP);
+				    libvirt.migrates ? VIR_DOMAIN_JOB_OPERATION_MIGRATION_OUT
+						     : VIR_DOMAIN_JOB_OPERATION_BACKUP);
 }
 
 int virDomainGetBlockJobInfo(virDomainPtr dom, const char *disk, virDomainBlockJobInfoPtr info,
@@ -97,6 +99,22 @@ static void under_apparmor_a_backup_or_block_job_forbids_an_unplug(void **state)
 	assert_false(may_unplug(*state));
 }
 
+static void a_job_that_begins_after_the_opening_is_seen(void **state)
+{
+	const struct fixture *f = *state;
+	struct vp_connection *c = NULL;
+	struct vp_failure failure;
+	assert_int_equal(vp_connection_open(f->vm, f->watchdog, false, false, &c, &failure), 0);
+	libvirt.has_backup = true;
+	assert_int_equal(vp_connection_refresh(c, &failure), 0);
+	assert_int_equal(vp_connection_check_jobs(c, &failure), 0);
+	assert_non_null(vp_domain_unplug_hazard(vp_connection_facts(c)));
+	libvirt.migrates = true;
+	assert_true(vp_connection_check_jobs(c, &failure) < 0);
+	assert_int_equal(failure.recovery, VP_RETRY);
+	vp_connection_close(c);
+}
+
 static void libvirts_errors_are_understood_in_any_language(void **state)
 {
 	static const struct {
@@ -130,6 +148,8 @@ static void libvirts_errors_are_understood_in_any_language(void **state)
 }
 
 RUN_TESTS(cmocka_unit_test_setup_teardown(under_apparmor_a_backup_or_block_job_forbids_an_unplug,
+					  define_domain, remove_domain),
+	  cmocka_unit_test_setup_teardown(a_job_that_begins_after_the_opening_is_seen,
 					  define_domain, remove_domain),
 	  cmocka_unit_test_setup_teardown(libvirts_errors_are_understood_in_any_language,
 					  define_domain, remove_domain))
