@@ -142,6 +142,19 @@ static int take_in_all(struct vp_session *s, struct vp_error *err)
 	return has_more;
 }
 
+/* A guest that is still followed may send faster than it is decoded. The loop then does the rest.
+ */
+static int catch_up(struct vp_session *s, struct vp_error *err)
+{
+	const uint64_t deadline = vp_add_sat(vp_now(), s->timeout);
+	while (vp_session_is_active(s)) {
+		int has_more = take_in(s, vp_now(), err);
+		if (has_more <= 0 || vp_interrupted() || vp_now() >= deadline)
+			return MIN(has_more, 0);
+	}
+	return take_in_all(s, err);
+}
+
 int vp_session_take_readings(struct vp_session *s, struct vp_error *err)
 {
 	struct vp_poller *poller = vp_fleet_poller(s->fleet);
@@ -305,7 +318,7 @@ int vp_session_decode(struct vp_session *s, const struct vp_timebase *timebase,
 	int r = vp_fleet_decode(s->fleet, timebase, earlier, count, err);
 	if (!s->is_finished)
 		start_choice(s);
-	return r < 0 ? r : take_in_all(s, err);
+	return r < 0 ? r : s->is_finished ? take_in_all(s, err) : catch_up(s, err);
 }
 
 bool vp_session_is_active(const struct vp_session *s)

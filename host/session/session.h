@@ -80,7 +80,8 @@ struct vp_event_stream *vp_session_stream(const struct vp_session *s);
 
 /* The rest is for a fixed fleet. This starts the model on a recording's clock, and feeds it `count`
  * finished captures and all that the guests have reported. A model that was started before is kept
- * if it is on that clock, and is otherwise replaced. */
+ * if it is on that clock, and is otherwise replaced. While guests are followed, an interrupt or the
+ * timeout leaves the rest of their reports to the main loop. */
 int vp_session_decode(struct vp_session *s, const struct vp_timebase *timebase,
 		      const struct vp_capture_input *earlier, size_t count, struct vp_error *err);
 /* Returns true if any guest is being followed, or may yet be. */
