@@ -60,13 +60,14 @@ static void discard_largest_capture(struct vp_recorder *r)
 		vp_fleet_discard_largest(fleet, vp_now());
 }
 
-/* Time goes first. But a guest that floods its capture takes no more than half of the others'. */
+/* Time goes first. But a guest that floods its capture takes no more than half of the others'.
+ * No capture is discarded before all have been compacted, whatever that takes. */
 static int keep_within_size(struct vp_recorder *r, struct vp_error *err)
 {
 	struct vp_fleet *fleet = vp_watch_fleet(r->watch);
 	const uint64_t size = r->setup.size;
-	while (vp_recorder_bytes(r) > size) {
-		VP_TRY(vp_fleet_compact(fleet, err));
+	for (enum vp_compaction_need need = VP_COMPACT_SOON; vp_recorder_bytes(r) > size;) {
+		VP_TRY(vp_fleet_compact(fleet, need, err));
 		bool captures_are_large =
 			vp_fleet_bytes(fleet) + vp_ring_retired_bytes(r->ring) > size / 2;
 		uint64_t spared = captures_are_large ? r->setup.keep / 2 : 0;
@@ -77,6 +78,8 @@ static int keep_within_size(struct vp_recorder *r, struct vp_error *err)
 				vp_warn("--size holds less time than --keep asks for; raise it, or "
 					"lower the rate with -F");
 			r->is_short |= vp_recorder_kept(r) < r->setup.keep;
+		} else if (captures_are_large && need != VP_COMPACT_NOW) {
+			need = VP_COMPACT_NOW;
 		} else if (captures_are_large) {
 			discard_largest_capture(r);
 		} else {

@@ -24,7 +24,7 @@ struct vp_fleet {
 	struct vp_finder *finder;
 	struct vp_vms_check check;
 	uint32_t unknown_vcpus;
-	guint last_polled;
+	guint last_polled, last_compacted;
 	bool is_leaving;
 };
 
@@ -330,10 +330,16 @@ enum vp_names vp_fleet_names(const struct vp_fleet *fleet, uint32_t pid, uint64_
 	return f ? vp_follower_names(f, from) : VP_NAMES_NOT_ASKED;
 }
 
-int vp_fleet_compact(struct vp_fleet *fleet, struct vp_error *err)
+int vp_fleet_compact(struct vp_fleet *fleet, enum vp_compaction_need need, struct vp_error *err)
 {
-	VP_EACH(struct vp_follower, f, fleet->followers)
-		VP_TRY(vp_follower_compact(f, room_of_each(fleet), err));
+	uint64_t deadline = need == VP_COMPACT_NOW ? VP_FOREVER : vp_now() + POLL_BUDGET;
+	for (guint left = fleet->followers->len; left; left--) {
+		fleet->last_compacted = (fleet->last_compacted + 1) % fleet->followers->len;
+		VP_TRY(vp_follower_compact(fleet->followers->pdata[fleet->last_compacted], need,
+					   room_of_each(fleet), err));
+		if (vp_now() >= deadline)
+			break;
+	}
 	return 0;
 }
 

@@ -57,7 +57,8 @@ int64_t vp_fleet_see_sample(struct vp_fleet *fleet, const struct vp_guest *guest
 /* Asks a guest for a file. */
 void vp_fleet_fetch(struct vp_fleet *fleet, const struct vp_guest *guest,
 		    const struct vp_fetch_request *request);
-/* Polls the counters as vp_poller_poll() does, and adds the setup times. The caller frees the reading. */
+/* Polls the counters as vp_poller_poll() does, and adds the setup times. The caller frees the
+ * reading. */
 struct vp_reading *vp_fleet_read_counters(struct vp_fleet *fleet, uint64_t now, bool is_boundary);
 
 /* Lets all workers go on to a stage. A changing fleet is not polled again until vp_fleet_reached().
@@ -92,8 +93,9 @@ struct vp_live_capture *vp_fleet_capture(const struct vp_fleet *fleet);
 void vp_fleet_note_unknown_vcpus(struct vp_fleet *fleet, uint32_t key);
 /* Returns how well the samples of the VM with that pid can be named, from that time on. */
 enum vp_names vp_fleet_names(const struct vp_fleet *fleet, uint32_t pid, uint64_t from);
-/* Compacts all captures now. */
-int vp_fleet_compact(struct vp_fleet *fleet, struct vp_error *err);
+/* Compacts the captures in turn. Only VP_COMPACT_NOW gets through all of them however long that
+ * takes. Otherwise the next call goes on where this one has run out of time. */
+int vp_fleet_compact(struct vp_fleet *fleet, enum vp_compaction_need need, struct vp_error *err);
 /* These return the size of all captures that the store has not been handed, and of the largest. */
 uint64_t vp_fleet_bytes(const struct vp_fleet *fleet);
 uint64_t vp_fleet_largest_capture(const struct vp_fleet *fleet);

@@ -226,7 +226,8 @@ static int start_capture(struct vp_follower *f, bool is_asked, struct vp_error *
 	VP_TRY(vp_live_capture_create(f->setup->store, &c->capture, err));
 	add_to_capture(f, vp_live_capture_writer(c->capture), is_asked);
 	vp_live_capture_decode(c->capture, model, &VP_RAW_TIMEBASE);
-	VP_TRY(is_asked ? vp_capture_check_writes(c->writer, err) : vp_capture_close(c->writer, err));
+	VP_TRY(is_asked ? vp_capture_check_writes(c->writer, err)
+			: vp_capture_close(c->writer, err));
 	/* The first read may run out of its time before it has begun. */
 	do
 		VP_TRY(vp_live_capture_read(c->capture, 0, err));
@@ -294,12 +295,13 @@ static void recover_from_clock_step(struct vp_follower *f, uint64_t now)
 	c->next_renewal = now + RENEWAL_PAUSE;
 }
 
-static int compact(struct vp_follower *f, bool at_once, uint64_t room, struct vp_error *err)
+int vp_follower_compact(struct vp_follower *f, enum vp_compaction_need need, uint64_t room,
+			struct vp_error *err)
 {
 	struct connection *c = &f->connection;
 	if (!c->worker || vp_worker_stage(c->worker) != VP_STAGE_FOLLOWING)
 		return 0;
-	int is_too_long = vp_live_capture_compact(c->capture, at_once, room, err);
+	int is_too_long = vp_live_capture_compact(c->capture, need, room, err);
 	if (is_too_long > 0) {
 		vp_detail_vm(f->vm->name, "connecting anew, to be rid of its history");
 		vp_worker_renew(c->worker);
@@ -350,17 +352,12 @@ int vp_follower_poll(struct vp_follower *f, uint64_t now, int64_t lead, uint64_t
 	VP_TRY(vp_live_capture_read(c->capture, lead, err));
 	report_problems(f, now);
 	recover_from_clock_step(f, now);
-	return compact(f, false, room, err);
+	return vp_follower_compact(f, VP_COMPACT_AT_LEISURE, room, err);
 }
 
 int vp_follower_rest(struct vp_follower *f, struct vp_error *err)
 {
 	return f->connection.worker && !is_before(f, VP_STAGE_DONE) ? end_connection(f, err) : 0;
-}
-
-int vp_follower_compact(struct vp_follower *f, uint64_t room, struct vp_error *err)
-{
-	return compact(f, true, room, err);
 }
 
 void vp_follower_discard(struct vp_follower *f, uint64_t now)

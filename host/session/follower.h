@@ -67,8 +67,9 @@ int vp_follower_poll(struct vp_follower *f, uint64_t now, int64_t lead, uint64_t
 		     struct vp_error *err);
 /* Closes the capture of a worker that was asked to end and is done. The next poll connects anew. */
 int vp_follower_rest(struct vp_follower *f, struct vp_error *err);
-/* Compacts the capture now. */
-int vp_follower_compact(struct vp_follower *f, uint64_t room, struct vp_error *err);
+/* Compacts the capture, and renews the connection if its history has outgrown `room`. */
+int vp_follower_compact(struct vp_follower *f, enum vp_compaction_need need, uint64_t room,
+			struct vp_error *err);
 /* Deletes the capture, and leaves the guest alone for a while. */
 void vp_follower_discard(struct vp_follower *f, uint64_t now);
 /* Takes what a later search has found out about the same process. Returns whether that is news. */

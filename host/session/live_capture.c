@@ -155,12 +155,13 @@ static bool needs_new_connection(struct vp_live_capture *c, const struct vp_comp
 	return true;
 }
 
-int vp_live_capture_compact(struct vp_live_capture *c, bool at_once, uint64_t room,
+int vp_live_capture_compact(struct vp_live_capture *c, enum vp_compaction_need need, uint64_t room,
 			    struct vp_error *err)
 {
 	uint64_t horizon = c->store->needed_from;
+	uint64_t growth = c->compacted_size / (need == VP_COMPACT_SOON ? 8 : 2);
 	uint64_t grown =
-		at_once || c->holds_old_connection ? 0 : c->compacted_size + c->compacted_size / 2;
+		need == VP_COMPACT_NOW || c->holds_old_connection ? 0 : c->compacted_size + growth;
 	if (!c->reader || horizon <= c->compacted_to ||
 	    vp_live_capture_bytes(c) < MAX(grown, WORTH_COMPACTING))
 		return 0;

@@ -46,10 +46,17 @@ int vp_live_capture_read_rest(struct vp_live_capture *c, struct vp_error *err);
 /* Gives the disk space of what has been read back, where the filesystem can. */
 void vp_live_capture_drop_read(struct vp_live_capture *c);
 
-/* The rest is for a capture in a store. This drops what the store no longer needs. Unless
- * `at_once`, it waits until that is worth the work. Returns 1 if the history that has to stay has
+/* A compaction rewrites the whole capture, so it waits for some growth since the last one. */
+enum vp_compaction_need {
+	VP_COMPACT_AT_LEISURE, /* by half */
+	VP_COMPACT_SOON,       /* by an eighth */
+	VP_COMPACT_NOW,	       /* none */
+};
+
+/* The rest is for a capture in a store. This drops what the store no longer needs, if that is
+ * worth the work. Returns 1 if the history that has to stay has
  * outgrown `room`, so that only a new connection to the guest would help. */
-int vp_live_capture_compact(struct vp_live_capture *c, bool at_once, uint64_t room,
+int vp_live_capture_compact(struct vp_live_capture *c, enum vp_compaction_need need, uint64_t room,
 			    struct vp_error *err);
 /* Closes the writer and deletes the file. The model keeps what it has. */
 void vp_live_capture_discard(struct vp_live_capture *c);

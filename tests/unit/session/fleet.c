@@ -286,7 +286,7 @@ static void compaction_drops_the_past_and_renews_a_connection_with_too_much_hist
 	r.store.room = 1;
 	add_history(worker(0), S, false);
 	uint64_t before = vp_fleet_bytes(r.fleet);
-	assert_int_equal(vp_fleet_compact(r.fleet, &err), 0);
+	assert_int_equal(vp_fleet_compact(r.fleet, VP_COMPACT_NOW, &err), 0);
 	assert_int_equal(vp_fleet_bytes(r.fleet), before);
 	r.store.needed_from = vp_now() + HOUR;
 	/* A poll reads for a bounded time, and compacts only once it has read all. */
@@ -298,10 +298,30 @@ static void compaction_drops_the_past_and_renews_a_connection_with_too_much_hist
 	add_history(worker(0), 200 * S, true);
 	r.store.needed_from += HOUR;
 	for (int i = 0; i < 1000 && !worker(0)->renewals; i++)
-		assert_int_equal(vp_fleet_compact(r.fleet, &err), 0);
+		assert_int_equal(vp_fleet_compact(r.fleet, VP_COMPACT_SOON, &err), 0);
 	r.store.needed_from++;
 	poll_after(&r, S);
 	assert_int_equal(worker(0)->renewals, 1);
+}
+
+static void a_capture_that_has_not_grown_is_rewritten_only_as_the_last_resort(void **state)
+{
+	FIND({ WEB });
+	AUTO_RIG r;
+	struct vp_error err;
+	start(&r, &all);
+	add_history(worker(0), S, false);
+	r.store.needed_from = 1;
+	/* A call reads for a bounded time, and compacts only once it has read all. */
+	for (int i = 0; i < 1000; i++)
+		assert_int_equal(vp_fleet_compact(r.fleet, VP_COMPACT_SOON, &err), 0);
+	uint64_t before = vp_fleet_bytes(r.fleet);
+	r.store.needed_from = vp_now() + HOUR;
+	assert_int_equal(vp_fleet_compact(r.fleet, VP_COMPACT_SOON, &err), 0);
+	assert_int_equal(vp_fleet_bytes(r.fleet), before);
+	for (int i = 0; i < 1000 && vp_fleet_bytes(r.fleet) == before; i++)
+		assert_int_equal(vp_fleet_compact(r.fleet, VP_COMPACT_NOW, &err), 0);
+	assert_in_range(vp_fleet_bytes(r.fleet), 1, before / 10);
 }
 
 static void the_largest_capture_is_discarded_and_its_guest_left_alone(void **state)
@@ -363,6 +383,7 @@ RUN_TESTS(IN_WORLD(every_vm_is_in_the_model_and_only_chosen_ones_are_asked),
 	  IN_WORLD(what_a_later_search_knows_better_reaches_the_model),
 	  IN_WORLD(a_stopped_vm_stays_until_no_sample_needs_it),
 	  IN_WORLD(compaction_drops_the_past_and_renews_a_connection_with_too_much_history),
+	  IN_WORLD(a_capture_that_has_not_grown_is_rewritten_only_as_the_last_resort),
 	  IN_WORLD(the_largest_capture_is_discarded_and_its_guest_left_alone),
 	  IN_WORLD(guests_that_were_left_are_connected_again_at_once),
 	  IN_WORLD(the_age_of_a_sample_is_on_the_clock_of_its_guests_watermark))
