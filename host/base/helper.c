@@ -225,9 +225,10 @@ static int start_process(struct vp_helper *helper)
 	VP_AUTO(vp_closep) int theirs = -1;
 	VP_AUTO(vp_closep) int ours = server.pid ? open_sockets(&theirs) : -1;
 	const struct server_order order = { ++server.last_serial, helper->job };
-	if (ours < 0 ||
-	    !send_with_fds(server.socket, vp_cursor_over(&order, sizeof(order)), &theirs, 1))
+	if (ours < 0)
 		return -ECHILD;
+	if (!send_with_fds(server.socket, vp_cursor_over(&order, sizeof(order)), &theirs, 1))
+		return errno == EPIPE || errno == ECONNRESET ? -ESRCH : -ECHILD;
 	helper->serial = order.serial;
 	helper->socket = vp_take_fd(&ours);
 	return 0;
@@ -244,6 +245,7 @@ void vp_helper_clear(struct vp_helper *helper)
 	helper->serial = 0;
 }
 
+/* Fails with -ENOTCONN if the helper has seen nothing of the call. */
 static int exchange(const struct vp_helper *helper, struct vp_cursor request, const int *fds,
 		    size_t fd_count, struct vp_buffer *reply)
 {
@@ -257,8 +259,9 @@ static int exchange(const struct vp_helper *helper, struct vp_cursor request, co
 		call.present |= 1U << i;
 		attached[count++] = fds[i];
 	}
-	if (!send_with_fds(helper->socket, vp_cursor_over(&call, sizeof(call)), attached, count) ||
-	    !send_with_fds(helper->socket, request, NULL, 0) ||
+	if (!send_with_fds(helper->socket, vp_cursor_over(&call, sizeof(call)), attached, count))
+		return -ENOTCONN;
+	if (!send_with_fds(helper->socket, request, NULL, 0) ||
 	    !receive_bytes(helper->socket, sizeof(uint64_t), reply))
 		return -EPIPE;
 	const uint64_t size = vp_load64(reply->data);
@@ -274,17 +277,25 @@ int vp_helper_call(struct vp_helper *helper, struct vp_cursor request, const int
 {
 	static gint has_warned;
 	g_autoptr(GMutexLocker) locked G_GNUC_UNUSED = g_mutex_locker_new(&helper->lock);
-	int r = helper->serial ? 0 : start_process(helper);
-	if (r == 0)
-		r = exchange(helper, request, fds, fd_count, reply);
+	int r = helper->serial ? exchange(helper, request, fds, fd_count, reply) : -ENOTCONN;
+	/* A helper that died while it was idle, as of the OOM killer, is not this call's fault. */
+	if (r == -ENOTCONN) {
+		vp_helper_clear(helper);
+		r = start_process(helper);
+		if (r == 0)
+			r = exchange(helper, request, fds, fd_count, reply);
+	}
 	if (r == 0)
 		return 0;
+	r = r == -ENOTCONN ? -EPIPE : r;
 	reply->len = 0;
 	vp_helper_clear(helper);
 	if (r != -EPIPE && g_atomic_int_compare_and_exchange(&has_warned, 0, 1))
 		vp_warn("cannot start a confined helper, so ELF files and tracepoints are not "
 			"read, and names stay mangled: %s",
 			r == -EPERM ? "neither seccomp nor the user nobody is available"
-				    : "this process is out of descriptors or processes");
+			: r == -ESRCH
+				? "the process virt-perf-fork was killed; start virt-perf again"
+				: "this process is out of descriptors or processes");
 	return r;
 }

@@ -4,6 +4,7 @@
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -144,6 +145,20 @@ static void a_helper_that_fails_is_replaced_by_a_new_process(void **state)
 	}
 }
 
+static void a_helper_that_is_killed_while_idle_fails_no_call(void **state)
+{
+	HELPER(helper, misbehave);
+	assert_int_equal(ask(&helper, ""), 1);
+	g_autofree char *own = g_strdup_printf("%d", getpid());
+	g_autofree char *status = find_status(own, "test-helper");
+	assert_non_null(status);
+	pid_t pid = (pid_t)g_ascii_strtoll(strstr(status, "\nPid:") + strlen("\nPid:"), NULL, 10);
+	assert_true(pid > 1);
+	assert_int_equal(kill(pid, SIGKILL), 0);
+	assert_int_equal(poll(&(struct pollfd){ .fd = helper.socket }, 1, -1), 1);
+	assert_int_equal(ask(&helper, ""), 1);
+}
+
 static void echo_file(struct vp_cursor request, const int *fds, struct vp_buffer *reply)
 {
 	vp_read_fd(fds[1], SIZE_MAX, reply);
@@ -168,4 +183,5 @@ RUN_TESTS(cmocka_unit_test(a_forbidden_call_fails_in_a_helper_and_nowhere_else),
 	  cmocka_unit_test(a_helper_has_only_its_socket_and_the_descriptors_of_the_call),
 	  cmocka_unit_test(the_kernel_sees_a_helper_without_privileges),
 	  cmocka_unit_test(a_helper_that_fails_is_replaced_by_a_new_process),
+	  cmocka_unit_test(a_helper_that_is_killed_while_idle_fails_no_call),
 	  cmocka_unit_test(a_large_request_and_a_descriptor_arrive_in_their_places))
