@@ -42,7 +42,9 @@ monitor of the same user asks the monitor. It gets what it would get alone throu
 the monitor's source. If it wants more than the monitor does, as with *--guest-stacks*
 or *--fetch-binaries*, the guest reports its state anew when that run begins, and for
 stacks again when it ends. The monitor's profiles have no process names for the
-moment that this takes, and never hold the other run's stacks or binaries.
+moment that this takes, and never hold the other run's stacks or binaries. A *top*
+asks for nothing more of a VM that is not among its targets. Where the monitor has no
+agent, the other run gets kernel names only, and its summary says so.
 
 At a Ctrl-Z, *monitor* and *top* disconnect from their guests before they stop, so that other
 runs can connect.
@@ -136,6 +138,7 @@ may not be written as 5.000, which people read in two ways.
 *--pprof-dir* _directory_
 	Write a pprof file for each interval, as _cpu-DATE-TIME.MSZ.pb.gz_, with the labels
 	of *virt-perf-export*(1) and the interval's real time. The last 1,000 are kept.
+	A file waits for the names of a slow guest, but for no more than 7 seconds.
 
 *--interval* _time_
 	How often rules are tested and metrics written; 5 seconds by default.

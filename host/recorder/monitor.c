@@ -94,16 +94,31 @@ static int write_pprof(struct monitor *m, const struct vp_interval *interval, st
 	return vp_pprof_spool_add(m->pprofs, began, &bytes, err);
 }
 
-static void write_pprofs(struct monitor *m, uint64_t ended_by)
+/* Returns the time up to which samples have their names, or cannot wait for them any longer. A
+ * file is only asked for once the watermark has passed its sample, so that takes its time too. */
+static uint64_t named_up_to(const struct monitor *m, uint64_t now)
+{
+	uint64_t watermark = vp_sub_sat(now, VP_TIME_FOR_NAMES);
+	VP_EACH(const struct vp_guest, guest,
+		vp_model_guests(vp_session_model(vp_watch_session(m->watch))))
+		watermark = MIN(watermark, vp_guest_info(guest)->known.until);
+	return MAX(vp_sub_sat(watermark, VP_TIME_FOR_NAMES),
+		   vp_sub_sat(now, VP_INTERVALS_KEPT_FOR - 2 * POLL_INTERVAL));
+}
+
+/* `waiting` holds the intervals without a file, since a slow step may drop them from the watch. */
+static void write_pprofs(struct monitor *m, GPtrArray *waiting, uint64_t ended_by)
 {
 	struct vp_error why;
-	const GPtrArray *intervals = vp_watch_intervals(m->watch);
-	VP_EACH(const struct vp_interval, interval, intervals) {
-		if (!m->setup.pprof_directory || interval->span.until <= m->pprof_up_to ||
-		    interval->span.until > ended_by)
+	VP_EACH(struct vp_interval, interval, vp_watch_intervals(m->watch)) {
+		if (!m->setup.pprof_directory || interval->span.until <= m->pprof_up_to)
 			continue;
 		m->pprof_up_to = interval->span.until;
-		go_on_after(write_pprof(m, interval, &why), &why, &m->pprofs_fail);
+		g_ptr_array_add(waiting, vp_interval_ref(interval));
+	}
+	while (waiting->len && ((struct vp_interval *)waiting->pdata[0])->span.until <= ended_by) {
+		go_on_after(write_pprof(m, waiting->pdata[0], &why), &why, &m->pprofs_fail);
+		g_ptr_array_remove_index(waiting, 0);
 	}
 }
 
@@ -125,6 +140,8 @@ static int record(struct monitor *m, struct vp_error *err)
 {
 	VP_AUTO(vp_handler_freep) struct vp_handler *signals = vp_handler_new(on_signal, m);
 	vp_handler_set_fd(signals, m->signals);
+	g_autoptr(GPtrArray) waiting =
+		g_ptr_array_new_with_free_func((GDestroyNotify)vp_interval_unref);
 	for (uint64_t began = vp_now(); !vp_interrupted();) {
 		int has_interval = vp_watch_step(m->watch, vp_now() + POLL_INTERVAL, err);
 		VP_TRY(has_interval);
@@ -139,10 +156,10 @@ static int record(struct monitor *m, struct vp_error *err)
 		vp_triggers_poll(m->triggers, m->recorder);
 		if (has_interval && m->setup.metrics_path)
 			write_metrics(m);
-		write_pprofs(m, vp_now() - 2 * VP_TIME_FOR_NAMES);
+		write_pprofs(m, waiting, named_up_to(m, vp_now()));
 	}
 	vp_forget_interrupts();
-	write_pprofs(m, VP_FOREVER);
+	write_pprofs(m, waiting, VP_FOREVER);
 	return 0;
 }
 

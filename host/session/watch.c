@@ -12,7 +12,6 @@
 #define SAMPLES_WAIT (400 * VP_MS)
 /* The readings of libvirt, disks and interfaces are awaited for this long. */
 #define READINGS_WAIT (3 * VP_SECOND)
-#define INTERVALS_KEPT_FOR (8 * VP_SECOND)
 #define TIMEOUTS_IF_PERF_HANGS 2
 #define LARGE_BLOCK (256 << 10)
 
@@ -110,7 +109,7 @@ static int end_interval(struct vp_watch *w, struct vp_error *err)
 				   &interval, err));
 	w->began = last->time;
 	while (w->intervals->len > 1 &&
-	       ((struct vp_interval *)w->intervals->pdata[0])->span.until + INTERVALS_KEPT_FOR <
+	       ((struct vp_interval *)w->intervals->pdata[0])->span.until + VP_INTERVALS_KEPT_FOR <
 		       last->time)
 		g_ptr_array_remove_index(w->intervals, 0);
 	g_ptr_array_add(w->intervals, interval);

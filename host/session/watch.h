@@ -8,6 +8,8 @@
 #include "host/session/interval.h"
 #include "host/session/session.h"
 
+#define VP_INTERVALS_KEPT_FOR (8 * VP_SECOND)
+
 /* The pointers are borrowed. */
 struct vp_watch_setup {
 	const struct vp_targets *targets;
