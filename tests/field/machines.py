@@ -107,7 +107,7 @@ def domain_xml(name):
     <cmdline>{GUEST_KERNEL_OPTIONS} systemd.hostname={name} systemd.wants={guest.server}.service</cmdline>
   </os>
   <features><acpi/><apic/></features>
-  <clock offset='utc'><timer name='hpet' present='yes'/></clock>
+  <clock offset='utc'><timer name='hpet' present='no'/></clock>
   <devices>
     <disk type='block'><driver name='qemu' type='raw'/><source dev='/dev/{guest.disk}'/><target dev='vda' bus='virtio'/></disk>
     <interface type='bridge'><source bridge='br0'/><model type='virtio'/><rom enabled='no'/></interface>

@@ -21,9 +21,14 @@ RPS = "/sys/class/net/lo/queues/rx-0/rps_cpus"
 RNG_IRQS = "$(awk '/virtio.*-input$/ { print $1 + 0 }' /proc/interrupts)"
 
 
-def clock(source):
-    plant = [("db", f"echo {source} >{CLOCK}"), service("db")]
-    return Cause("clocksource", "db", plant, [("db", f"echo kvm-clock >{CLOCK}")], PROGRESS["db"], gain=1.05)
+def clock(source, before=(), after=()):
+    plant = [*before, ("db", f"echo {source} >{CLOCK}"), service("db")]
+    return Cause("clocksource", "db", plant, [("db", f"echo kvm-clock >{CLOCK}"), *after], PROGRESS["db"], gain=1.05)
+
+
+def hpet(present):
+    """An HPET keeps an idle guest's QEMU busy under emulation, so the guests have none otherwise."""
+    return restart("db", f"virt-xml -q db --edit --clock hpet_present={present}")
 
 
 def cpu_model(cpu):
@@ -121,7 +126,7 @@ CAUSES = {
     "ipi_storm": Cause("ipi_storm", "web", [job("web", "cause ipis")], [], options="--exits"),
     "emulated_device": Cause("emulated_device", "db", [job("db", "cause device")], [], says="serial port"),
     "clocksource-acpi_pm": clock("acpi_pm"),
-    "clocksource-hpet": clock("hpet"),
+    "clocksource-hpet": clock("hpet", hpet("yes"), hpet("no")),
     "interrupts-packets": Cause(
         "interrupts",
         "db",
