@@ -79,6 +79,13 @@ static void judge_job(const struct vp_figures *f, struct vp_judging *j,
 		vp_say(&finding->advice,
 		       "run it at a quieter time or to faster storage, or end it");
 		vp_remedy_virsh(finding, f->vm, "domjobabort", "%s", "");
+	} else if (!strcmp(vp_setting(disk, VP_COUNTER_DISK_JOB_READY), "yes")) {
+		/* QEMU no longer applies the bandwidth to a mirror that is ready. */
+		vp_say(&finding->advice,
+		       "it has caught up and now repeats each write, so end it, with "
+		       "--pivot in place of --abort if the disk is to move");
+		vp_remedy_virsh(finding, f->vm, "blockjob", "%s --abort",
+				vp_shell_word(finding, vp_instance_name(disk)));
 	} else {
 		vp_say(&finding->advice, "slow the job down");
 		vp_remedy_virsh(finding, f->vm, "blockjob", "%s --bandwidth %.0f",

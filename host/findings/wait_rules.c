@@ -145,9 +145,22 @@ static void move_busiest_thread(const struct vp_figures *f, struct vp_vm_finding
 			move_thread(finding, vm, thread, cpus);
 }
 
+/* A guest that does I/O flat out keeps its I/O threads as busy as its vCPUs. If together they get
+ * most of a CPU for each vCPU, and the host has none to spare, nothing is set up wrongly. */
+static bool fills_the_host_with_io(const struct vp_figures *f)
+{
+	double io = fmax(vp_instance_rate(f->vm, VP_COUNTER_NET_PACKETS),
+			 vp_instance_rate(f->vm, VP_COUNTER_DISK_REQUESTS));
+	double used = f->running + vp_instance_value(f->vm, VP_COUNTER_VMM_CPU);
+	g_autofree char *idle = vp_idle_cpus(f, 1, 1);
+	return !idle && io >= 50 &&
+	       used >= 0.6 * vp_instance_value(f->vm, VP_COUNTER_VCPUS) * f->window;
+}
+
 void vp_judge_crowding(const struct vp_figures *f, struct vp_judging *j)
 {
-	if (f->wait_cause != VP_WAIT_ITSELF || !is_held_up(f, f->behind))
+	if (f->wait_cause != VP_WAIT_ITSELF || !is_held_up(f, f->behind) ||
+	    fills_the_host_with_io(f))
 		return;
 	struct vp_vm_finding *finding =
 		vp_found(j, f->behind, WAITS, vp_percent_of(f->behind, f->demand));
@@ -413,6 +426,10 @@ void vp_judge_io_threads(const struct vp_figures *f, struct vp_judging *j)
 {
 	const GPtrArray *threads = vp_instance_list(f->vm, VP_SCOPE_THREAD);
 	double asleep = vp_instance_rate(f->vm, VP_COUNTER_ASLEEP) / VP_SECOND;
+	/* Its vCPUs and its I/O threads then only take turns. */
+	if (f->wait_cause == VP_WAIT_ITSELF && is_held_up(f, f->behind) &&
+	    fills_the_host_with_io(f))
+		return;
 	VP_EACH(const struct vp_instance, thread, threads)
 		judge_thread(f, j, thread, asleep);
 }

@@ -244,6 +244,8 @@ static void a_job_counts_if_it_moves_as_much_as_the_guest(void **state)
 	expect_bound(&s, "its disk vda");
 	SET(s.vm, VMM_IO_BYTES, 401 * MIB);
 	expect(&s.f, "disk_job: .*a block commit of vda .*blockjob web vda --bandwidth 20");
+	SAY(disk, DISK_JOB_READY, "yes");
+	expect(&s.f, "disk_job: .*blockjob web vda --abort");
 	SAY(disk, DISK_JOB, "backup");
 	expect(&s.f, "disk_job: .*domjobabort web ?");
 	writing(&s, "vda", 2, 4096, 5 * MS);
@@ -354,7 +356,25 @@ static void a_saturated_thread_is_a_finding_only_if_a_setting_explains_it(void *
 	expect(&s.f, "");
 }
 
-RUN_TESTS(cmocka_unit_test(a_limit_on_one_disk_does_not_explain_another),
+static void io_threads_crowd_a_vcpu_only_if_they_could_go_elsewhere(void **state)
+{
+	SUBJECT(s, 0.55);
+	s.f.behind = 0.45 * SECOND;
+	s.f.demand = SECOND;
+	s.f.wait_cause = VP_WAIT_ITSELF;
+	s.f.culprit = &(struct vp_party){ .kind = VP_PARTY_VMM };
+	SET(s.vm, VMM_CPU, 0.45 * SECOND);
+	expect(&s.f, "crowded: .*");
+	talking(&s, 5000, 500, 40000);
+	thread(&s, "vhost", 0.2);
+	SET(vp_instance_add(s.vm, VP_SCOPE_THREAD, "vhost"), THREAD_WAIT, 0.5 * SECOND);
+	expect(&s.f, "");
+	add_idle_cpu(&s, "3");
+	expect(&s.f, "crowded: .*");
+}
+
+RUN_TESTS(cmocka_unit_test(io_threads_crowd_a_vcpu_only_if_they_could_go_elsewhere),
+	  cmocka_unit_test(a_limit_on_one_disk_does_not_explain_another),
 	  cmocka_unit_test(working_any_healthy_disk_flat_out_is_no_finding),
 	  cmocka_unit_test(a_limit_counts_only_if_it_is_reached_and_waited_for),
 	  cmocka_unit_test(spurts_count_unless_the_vmm_explains_the_wait),
