@@ -5,13 +5,14 @@
 #include "tests/unit/inject/viewer.h"
 
 #include <malloc.h>
+#include <sys/statvfs.h>
 
 #define S VP_SECOND
 #define ROUND (60 * S)
 #define ROUNDS_IN_A_DAY 1440U
 #define PLUGIN 0x7f0000000000
 #define DAEMON 300
-#define NAMES 7U /* of programs; each symbol file is written only once */
+#define NAMES 7U /* of the programs' functions */
 
 struct stream {
 	struct host h;
@@ -204,6 +205,17 @@ static void sample_churn(struct recording *r, GString *expected, unsigned round)
 		g_string_append_printf(expected, "web/%s\ndb/%s\n", lines[i], lines[i]);
 }
 
+/* The week's 20,000 builds each get a folder in perf's cache, which takes minutes on a busy disk.
+ */
+static int enter_folder_in_memory(void **state)
+{
+	struct statvfs room;
+	if (statvfs("/dev/shm", &room) < 0 || room.f_bavail * room.f_frsize < 1 << 30)
+		return enter_folder(state);
+	*state = g_mkdtemp(g_strdup("/dev/shm/virt-perf-XXXXXX"));
+	return *state && g_setenv("HOME", *state, TRUE) ? chdir(*state) : -1;
+}
+
 static void seven_days_of_churn_keep_their_names_in_flat_memory(void **state)
 {
 	const unsigned rounds = 7 * ROUNDS_IN_A_DAY;
@@ -298,7 +310,7 @@ RUN_TESTS(
 		remove_folder),
 
 	cmocka_unit_test_setup_teardown(seven_days_of_churn_keep_their_names_in_flat_memory,
-					enter_folder, remove_folder),
+					enter_folder_in_memory, remove_folder),
 	cmocka_unit_test_setup_teardown(reboots_do_not_use_up_the_ids_of_a_stream, enter_folder,
 					remove_folder),
 	cmocka_unit_test_setup_teardown(samples_of_a_guest_that_fell_silent_stay_and_have_no_names,
