@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <glib.h>
 #include <sanitizer/tsan_interface.h>
+#include <stdatomic.h>
 
 #pragma weak __tsan_acquire
 #pragma weak __tsan_release
@@ -107,6 +108,22 @@ void g_atomic_rc_box_release_full(void *mem_block, GDestroyNotify clear_func)
 	clear_box = clear_func;
 	TELL(release, mem_block);
 	REAL(g_atomic_rc_box_release_full)(mem_block, clear_as_last_owner);
+}
+
+/* Any owner of a source may be the last, and GLib does not say which. So each follows those before
+ * it, and a lock that the sanitizer cannot see keeps that order the same as the count's. */
+void g_source_unref(GSource *source)
+{
+	static atomic_flag lock = ATOMIC_FLAG_INIT;
+	static _Thread_local unsigned depth;
+	if (!depth++ && __tsan_acquire)
+		while (atomic_flag_test_and_set(&lock))
+			g_thread_yield();
+	TELL(acquire, source);
+	TELL(release, source);
+	REAL(g_source_unref)(source);
+	if (!--depth)
+		atomic_flag_clear(&lock);
 }
 
 /* A queue takes its lock where no library can step in, and allocates and frees its nodes under it.
