@@ -226,7 +226,6 @@ static void add_waiting_and_exits(const struct side_pass *pass)
 static void clear_pass(struct side_pass *pass)
 {
 	g_hash_table_unref(pass->vms);
-	g_free(pass->frames);
 }
 
 static struct side_pass begin_pass(struct vp_comparison *c, enum vp_side side)
@@ -250,6 +249,7 @@ void vp_comparison_add(struct vp_comparison *c, enum vp_side side, const struct 
 		const struct weight weight = weight_of(&pass, name_of(&pass, vm->frame));
 		copy_stacks(&pass, &weight, vm, &event->root);
 	}
+	g_clear_pointer(&pass.frames, g_free);
 	turn_periods_into_rates(&pass);
 	if (c->is_by_time)
 		add_waiting_and_exits(&pass);

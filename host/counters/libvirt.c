@@ -246,10 +246,12 @@ static void *run_call(void *pointer)
 static bool wait_for(struct call *call, uint64_t until)
 {
 	gint64 end = g_get_monotonic_time() + (gint64)(vp_sub_sat(until, vp_now()) / 1000);
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&call->lock);
-	while (locker && !call->is_done && g_cond_wait_until(&call->ended, &call->lock, end))
+	g_mutex_lock(&call->lock);
+	while (!call->is_done && g_cond_wait_until(&call->ended, &call->lock, end))
 		continue;
-	return call->is_done;
+	const bool is_done = call->is_done;
+	g_mutex_unlock(&call->lock);
+	return is_done;
 }
 
 /* Returns a number that changes with the domain's status file, or 0. */

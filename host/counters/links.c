@@ -188,8 +188,8 @@ static int add_link(struct nl_msg *reply, void *context)
 		.received = { stats.rx_packets, stats.rx_bytes, stats.rx_dropped, { .kind = "" } },
 	};
 	nla_strlcpy(entry->link.name, found[IFLA_IFNAME], IF_NAMESIZE);
-	strcpy(entry->link.sent.control.device, entry->link.name);
-	strcpy(entry->link.received.control.device, entry->link.name);
+	g_strlcpy(entry->link.sent.control.device, entry->link.name, IF_NAMESIZE);
+	g_strlcpy(entry->link.received.control.device, entry->link.name, IF_NAMESIZE);
 	g_hash_table_insert(links->by_index, GINT_TO_POINTER(info->ifi_index), entry);
 	g_hash_table_insert(links->by_name, entry->link.name, entry);
 	return NL_OK;
