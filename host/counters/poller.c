@@ -231,7 +231,9 @@ static void poll_slowly(struct vp_poller *p, const GPtrArray *targets)
 	vp_libvirt_links_ask(p->links, domains);
 	uint64_t waited = vp_now() - asked_at;
 
-	g_autofree struct vp_polled_vm *views = g_new(struct vp_polled_vm, targets->len + 1);
+	g_autoptr(GArray) room =
+		g_array_sized_new(FALSE, FALSE, sizeof(struct vp_polled_vm), targets->len + 1);
+	struct vp_polled_vm *views = (void *)g_array_set_size(room, targets->len)->data;
 	g_autoptr(GPtrArray) cgroups = g_ptr_array_new_with_free_func(g_free);
 	bool has_new_vm = false;
 	for (guint i = 0; i < targets->len; i++) {

@@ -81,7 +81,7 @@ struct vp_recorded vp_recorded_of(const struct vp_header *h, const struct vp_kvm
 static void see_id_index(struct vp_recorded *recorded, const struct vp_header *h,
 			 const struct vp_kvm_trace *trace, const struct vp_record *record)
 {
-	g_autofree unsigned *listed = g_new0(unsigned, h->events->len);
+	unsigned *listed = g_new0(unsigned, h->events->len);
 	struct vp_cursor c = vp_record_body(record);
 	uint64_t count = vp_cursor_le64(&c);
 	/* perf cuts a long index into several records, and one that is full says too little. */
@@ -98,6 +98,7 @@ static void see_id_index(struct vp_recorded *recorded, const struct vp_header *h
 	recorded->has_own_index |= is_whole;
 	if (recorded->is_open_on_all_cpus && (is_whole || !recorded->has_own_index))
 		recorded->is_open_on_all_cpus = is_open_on_all_cpus(h, trace, listed);
+	g_free(listed);
 }
 
 void vp_recorded_see(struct vp_recorded *recorded, const struct vp_header *h,

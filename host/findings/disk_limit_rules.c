@@ -243,7 +243,8 @@ static void report_io_max(struct vp_judging *j, const struct vp_disk_wait *wait,
 	/* libvirt knows the device by the path with which it was given. */
 	const char *tuned = vp_setting(f->vm, VP_COUNTER_BLKIOTUNE);
 	const char *path = vp_device_path(finding, device);
-	if (!g_strcmp0(tuned, path) && !strcmp(vp_setting(f->vm, VP_COUNTER_IO_CGROUP), cgroup) &&
+	if (!g_strcmp0(tuned, path) &&
+	    !g_strcmp0(vp_setting(f->vm, VP_COUNTER_IO_CGROUP), cgroup) &&
 	    vp_remedy_virsh(finding, f->vm, "blkiotune", "%s %s,0 --live", io_max[which].option,
 			    path))
 		return;

@@ -62,7 +62,7 @@ GPtrArray *vp_verdicts(const struct vp_times *times)
 		VP_EACH(struct vp_vm_finding, finding, verdict->findings)
 			finding->vm = vm;
 		VP_EACH(struct vp_verdict, other, of_incident)
-			if (other->vm->vm->pid == vm->vm->pid)
+			if (times->incident && other->vm->vm->pid == vm->vm->pid)
 				add_incident(verdict, other, times);
 		g_ptr_array_add(verdicts, verdict);
 	}
