@@ -90,7 +90,10 @@ static struct layer *overlay(struct layer *older, struct layer *newer)
 	unref_layer(older);
 	unref_layer(newer);
 	out = g_realloc(out, sizeof(*out) + out->count * sizeof(out->maps[0]));
-	g_assert(out); /* it aborts instead, which the analyzer does not know */
+	/* The analyzer knows neither that g_realloc() never fails nor that it keeps the contents.
+	 */
+	g_assert(out);
+	out->refs = 1;
 	return out;
 }
 
