@@ -139,14 +139,17 @@ static int record(struct vp_recording *r, const struct vp_recording_setup *setup
 int vp_recording_run(const struct vp_recording_setup *setup, struct vp_recording **out,
 		     struct vp_error *err)
 {
-	VP_AUTO(vp_recording_freep) struct vp_recording *r = g_new0(struct vp_recording, 1);
+	struct vp_recording *r = g_new0(struct vp_recording, 1);
 	r->capture_fd = -1;
 	int result = make_folder(r, setup->beside, err);
 	result = result < 0 ? result : record(r, setup, err);
-	if (result < 0 && r->info.folder)
-		vp_recording_remove(r);
-	VP_TRY(result);
-	*out = g_steal_pointer(&r);
+	if (result < 0) {
+		if (r->info.folder)
+			vp_recording_remove(r);
+		vp_recording_free(r);
+		return result;
+	}
+	*out = r;
 	return 0;
 }
 

@@ -170,7 +170,7 @@ static inline void set_found(const struct found_vm *vms, size_t count)
 }
 
 /* Sets what later searches find. */
-#define FIND(...) \
+#define FIND(...)                                     \
 	set_found((struct found_vm[]){ __VA_ARGS__ }, \
 		  sizeof((struct found_vm[]){ __VA_ARGS__ }) / sizeof(struct found_vm))
 
