@@ -6,13 +6,7 @@
 #define MIB (1 << 20)
 #define SUBJECT(part) VP_AUTO(clear_subject) struct subject s = subject_running(part)
 
-static GPtrArray *running(struct subject *s, struct vp_hot_code *code)
-{
-	GPtrArray *hot = g_ptr_array_new();
-	g_ptr_array_add(hot, code);
-	s->f.hot_code = hot;
-	return hot;
-}
+#define ONLY(code) (&(GPtrArray){ (void *[]){ &(code) }, 1 })
 
 /* The host takes that part of the second for so many exits. */
 static void set_exits(struct subject *s, double exits, double on_host)
@@ -102,7 +96,7 @@ static void a_balloon_is_a_finding_only_if_the_guest_is_short_of_memory(void **s
 	struct vp_hot_code code = { .function = "shrink_folio_list",
 				    .in_kernel = true,
 				    .share = 0.4 };
-	g_autoptr(GPtrArray) hot = running(&s, &code);
+	s.f.hot_code = ONLY(code);
 	vp_instance_set(s.vm, VP_COUNTER_BALLOON_MAXIMUM, 1024 * MIB);
 	vp_instance_set(s.vm, VP_COUNTER_BALLOON_CURRENT, 256 * MIB);
 	expect(&s.f, "");
@@ -222,7 +216,7 @@ static void a_cpu_model_is_found_where_its_generic_code_is_hot(void **state)
 	struct vp_hot_code code = { .function = "fun_1a2b0",
 				    .file = "/usr/lib/libcrypto.so.3",
 				    .share = 0.8 };
-	g_autoptr(GPtrArray) hot = running(&s, &code);
+	s.f.hot_code = ONLY(code);
 	vp_instance_set_text(s.vm, VP_COUNTER_CPU_MODEL, "qemu64");
 	vp_instance_set_text(s.vm, VP_COUNTER_CPU_HIDES, "avx2");
 	expect(&s.f, "");
@@ -272,7 +266,7 @@ static void spinning_is_found_only_where_a_vcpu_is_preempted(void **state)
 	struct vp_hot_code code = { .function = "__pv_queued_spin_lock_slowpath",
 				    .in_kernel = true,
 				    .share = 0.7 };
-	g_autoptr(GPtrArray) hot = running(&s, &code);
+	s.f.hot_code = ONLY(code);
 	vp_instance_set(s.vm, VP_COUNTER_VCPUS, 2);
 	expect(&s.f, "");
 	s.f.behind = SECOND;
