@@ -67,6 +67,7 @@ static void a_real_tap_shows_its_queues_drops_and_limits(void **state)
 	if (access("/dev/net/tun", W_OK) < 0 || unshare(CLONE_NEWNET) < 0)
 		skip();
 	VP_AUTO(vp_closep) int first = open_queue(), second = open_queue();
+	assert_true(first >= 0 && second >= 0);
 	VP_AUTO(vp_descriptors_freep)
 	struct vp_descriptors *found = vp_descriptors_read("", getpid());
 	const struct vp_open_tap *tap = found->taps->pdata[0];

@@ -151,6 +151,7 @@ static void images_are_found_among_the_descriptors(void **state)
 	VP_AUTO(vp_closep) int again = open_sized("disk.img", O_RDWR, 1 << 20);
 	VP_AUTO(vp_closep) int log = open_sized("log", O_RDWR | O_APPEND, 1 << 20);
 	VP_AUTO(vp_closep) int pid = open_sized("pid", O_RDWR, 5);
+	assert_true(image >= 0 && again >= 0 && log >= 0 && pid >= 0);
 	VP_AUTO(vp_descriptors_freep)
 	struct vp_descriptors *found = vp_descriptors_read("", getpid());
 	g_autoptr(GPtrArray) images = vp_descriptors_images(found);
@@ -246,6 +247,7 @@ static void limits_and_jobs_come_from_libvirts_files(void **state)
 static void two_readings_name_the_user_of_a_device_and_the_limit_above_a_vm(void **state)
 {
 	VP_AUTO(vp_closep) int image = open_sized("disk.img", O_RDWR, 1 << 20);
+	assert_true(image >= 0);
 	struct vp_polled_vm vm = { .pid = getpid() };
 	VP_AUTO(vp_descriptors_freep) struct vp_descriptors *open = vp_descriptors_read("", vm.pid);
 	g_autofree char *path = g_build_filename(root, "disk.img", NULL);

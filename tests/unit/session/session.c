@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 
 #define WEB .name = "web", .pid = 100, .role = VP_VM_CHOSEN
-#define OK(call)                                      \
-	do {                                          \
-		struct vp_error err;                  \
-		if ((call) < 0)                       \
+#define OK(call)                                     \
+	do {                                         \
+		struct vp_error err;                 \
+		if ((call) < 0)                      \
 			fail_msg("%s", err.message); \
 	} while (0)
 
@@ -42,7 +42,9 @@ static struct fixed start_fixed(uint64_t timeout)
 			   { open("capture", O_RDWR | O_CREAT | O_CLOEXEC, 0600), "capture" },
 			   NULL };
 	f.session = vp_session_start(&(struct vp_session_setup){
-		.fleet = { { .follow = true, .timeout = timeout }, f.vms, f.capture } });
+		.fleet = { .options = { .follow = true, .timeout = timeout },
+			   .vms = f.vms,
+			   .capture = f.capture } });
 	OK(vp_session_decode(f.session, &VP_RAW_TIMEBASE, NULL, 0, &err));
 	return f;
 }
@@ -133,7 +135,8 @@ static void a_sample_of_a_pipe_waits_for_the_watermark_and_for_its_file(void **s
 	AUTO_FIXED f = start_fixed(100 * TIMEOUT);
 	uint64_t time = vp_now();
 	unsigned waits;
-	VP_AUTO(vp_handler_freep) struct vp_handler *report = vp_handler_new(switch_and_beat, &time);
+	VP_AUTO(vp_handler_freep)
+	struct vp_handler *report = vp_handler_new(switch_and_beat, &time);
 	vp_handler_wake(report);
 	assert_string_equal(await_names(&f, time, &waits).function, "in_cold");
 	assert_string_equal(world.fetched->str, "web:2 ");
@@ -171,7 +174,8 @@ static void an_injection_joins_stored_captures_with_a_snapshot(void **state)
 	clear_fixed(&stored);
 	struct vp_guest_captures *c = NULL;
 	struct vp_error why;
-	assert_int_equal(vp_guest_captures_open((char *[]){ (char *)"none", NULL }, &c, &why), -ENOENT);
+	assert_int_equal(vp_guest_captures_open((char *[]){ (char *)"none", NULL }, &c, &why),
+			 -ENOENT);
 	assert_non_null(strstr(why.message, "cannot open none"));
 
 	FIND({ "db", .role = VP_VM_CHOSEN });
@@ -286,7 +290,8 @@ static void a_recording_on_another_clock_is_decoded_on_that(void **state)
 	AUTO_RECORDING made = made_up_recording(WITH_IDS);
 	struct vp_evsel *evsel = made.header->events->pdata[0];
 	evsel->attr.clockid = CLOCK_REALTIME;
-	vp_store(evsel->stored_attr.data + offsetof(struct perf_event_attr, clockid), CLOCK_REALTIME, 4);
+	vp_store(evsel->stored_attr.data + offsetof(struct perf_event_attr, clockid),
+		 CLOCK_REALTIME, 4);
 	SAMPLE(&made, vp_clock_ns(CLOCK_REALTIME) - vp_now() + 6 * S, CODE, .pid = 100);
 	save(&made, false, "in");
 	VP_AUTO(vp_recording_freep) struct vp_recording *r = NULL;
@@ -366,13 +371,13 @@ static struct vp_watch *start_watch(const char *script)
 	write_perf(script);
 	struct vp_watch *w = NULL;
 	OK(vp_watch_start(
-		&(struct vp_watch_setup){ .targets = &(struct vp_targets){ .all = true },
-					  .options.timeout = TIMEOUT,
-					  .perf_argv = (char *[]){ (char *)"./perf", (char *)"record",
-								   NULL },
-					  .first_interval = VP_MS,
-					  .interval = VP_MS,
-					  .gives_stacks = true },
+		&(struct vp_watch_setup){
+			.targets = &(struct vp_targets){ .all = true },
+			.options.timeout = TIMEOUT,
+			.perf_argv = (char *[]){ (char *)"./perf", (char *)"record", NULL },
+			.first_interval = VP_MS,
+			.interval = VP_MS,
+			.gives_stacks = true },
 		&(struct vp_watch_consumer){ &store, note_begin, note_records, 1, ignore_reading,
 					     note_close, note_end, NULL },
 		&w, &err));
@@ -389,7 +394,8 @@ static void a_watch_gives_intervals_and_fetches_what_is_hit(void **state)
 	SAMPLE(&made, 3 * S, CODE, .pid = 100, .vcpu = 7);
 	end_round(&made);
 	save(&made, true, "in");
-	VP_AUTO(vp_watch_freep) struct vp_watch *w = start_watch("cat in; while read -r _; do :; done");
+	VP_AUTO(vp_watch_freep)
+	struct vp_watch *w = start_watch("cat in; while read -r _; do :; done");
 	assert_null(vp_watch_latest(w));
 	for (int i = 0; i < 2; i++)
 		OK(vp_watch_step(w, VP_FOREVER, &err));
@@ -407,24 +413,29 @@ static void a_watch_gives_intervals_and_fetches_what_is_hit(void **state)
 	assert_string_equal(world.fetched->str, "web:2 ");
 }
 
+static volatile sig_atomic_t had_left_when_suspended;
+
 static void continue_at_once(int signal_number)
 {
-	g_string_append_c(calls, worker(0)->stage == VP_STAGE_DONE ? 'Z' : '?');
+	const struct vp_worker *first = world.workers->len ? world.workers->pdata[0] : NULL;
+	had_left_when_suspended = first && first->stage == VP_STAGE_DONE;
 }
 
 static void a_watch_leaves_its_guests_before_it_is_suspended(void **state)
 {
-	g_autoptr(GString) noted = calls = g_string_sized_new(1024);
+	g_autoptr(GString) noted = g_string_sized_new(1024);
+	calls = noted;
 	FIND({ WEB });
 	AUTO_RECORDING made = made_up_recording(WITH_IDS);
 	SAMPLE(&made, S, TEXT, .pid = 100);
 	save(&made, true, "in");
 	signal(SIGTSTP, continue_at_once);
-	VP_AUTO(vp_watch_freep) struct vp_watch *w = start_watch("cat in; while read -r _; do :; done");
+	VP_AUTO(vp_watch_freep)
+	struct vp_watch *w = start_watch("cat in; while read -r _; do :; done");
 	OK(vp_watch_step(w, VP_FOREVER, &err));
 	raise(SIGTSTP);
 	OK(vp_watch_step(w, VP_FOREVER, &err));
-	assert_non_null(strchr(noted->str, 'Z'));
+	assert_true(had_left_when_suspended);
 }
 
 static void the_end_of_a_watchs_perf_is_a_failure_with_its_last_words(void **state)
