@@ -36,6 +36,7 @@ struct vp_stack_sampler {
 	struct sampled_cpu *cpus;
 	uint32_t cpu_count;
 	uint64_t wanted_period, period, reviewed_at;
+	unsigned helpers;      /* of the unwinder, at the last review */
 	uint64_t empty_until;  /* the rings hold no sample before this time */
 	uint64_t helper_ns;    /* as far as it is in `cost` */
 	uint64_t unwinding_ns; /* the agent's and the helper's, since the last review */
@@ -309,7 +310,10 @@ static uint64_t choose_period(struct vp_stack_sampler *s, uint64_t elapsed)
 		uint64_t next = vp_stack_sampler_next_period(s->period, wanted, &s->cpus[i].cost);
 		period = next > period ? next : period;
 	}
-	return period ? period : s->period;
+	/* A helper that hung had no room at any rate, which says nothing of the next one. */
+	bool is_replaced = s->helpers && vp_unwinder_helpers(s->unwinder) != s->helpers;
+	s->helpers = vp_unwinder_helpers(s->unwinder);
+	return is_replaced ? wanted : period ? period : s->period;
 }
 
 void vp_stack_sampler_review(struct vp_stack_sampler *s)

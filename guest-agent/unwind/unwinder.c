@@ -16,7 +16,6 @@
 #define OUTER_FRAMES 32		/* that are kept of a deeper stack */
 #define SOCKET_BUFFER (2 << 20) /* the kernel doubles it */
 #define HELPER_TIMEOUT (3 * VP_SECOND)
-#define STALL_TIME (250 * VP_MS)
 #define FINISH_TIMEOUT VP_SECOND
 #define RESTART_INTERVAL VP_SECOND
 #define MAX_DYING 64 /* a helper that hangs in the kernel may never end */
@@ -173,15 +172,19 @@ bool vp_unwinder_add(struct vp_unwinder *u, const struct vp_stack *stack,
 				       .pid = stack->pid,
 				       .tid = stack->tid,
 				       .depth = stack->depth };
-	/* A process's workers in the kernel, such as io_uring's, have only zeros as registers. */
+	/* A process's workers in the kernel, such as io_uring's, have registers that are all zero.
+	 */
 	bool wanted = queued.user_ip && p && u->socket >= 0;
 	if (queued.user_ip)
 		queued.user = wanted && ask(u, user, p, stack->time) ? USER_ASKED : USER_CUT;
 	vp_buffer_put(&u->queue, &queued, sizeof(queued));
 	vp_buffer_put(&u->queue, stack->frames, stack->depth * sizeof(stack->frames[0]));
-	/* A helper that hangs has no room at any rate. To sample less would not help it, and would
-	 * leave the next helper with few stacks for seconds. */
-	return !wanted || queued.user == USER_ASKED || vp_now() > u->heard_at + STALL_TIME;
+	return !wanted || queued.user == USER_ASKED;
+}
+
+unsigned vp_unwinder_helpers(const struct vp_unwinder *u)
+{
+	return u->helpers;
 }
 
 static void give_up_on_helper(struct vp_unwinder *u)

@@ -24,9 +24,11 @@ bool vp_unwinder_lacks_files(struct vp_unwinder *u, const struct vp_tracee *p);
 /* Opens the process's files for the helper, under the watchdog. */
 void vp_unwinder_open_files(struct vp_unwinder *u, const struct vp_tracee *p, uint32_t tid);
 /* Queues a stack that has its kernel frames. `user` is NULL for a kernel thread, and `p` if the
- * process is unknown. Returns false if the helper is answering, but cannot keep up. */
+ * process is unknown. Returns false if the helper had no room for it. */
 bool vp_unwinder_add(struct vp_unwinder *u, const struct vp_stack *stack,
 		     const struct vp_user_sample *user, const struct vp_tracee *p);
+/* Returns how many helpers have been started. */
+unsigned vp_unwinder_helpers(const struct vp_unwinder *u);
 /* Sends the stacks that are finished, replaces a helper that hangs, and lets go of idle files. */
 void vp_unwinder_collect(struct vp_unwinder *u);
 /* Sends every stack, after giving the helper a moment to finish them. */
