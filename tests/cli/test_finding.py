@@ -240,7 +240,7 @@ AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
         pytest.param(["setpriv", "--ruid=65534", *UNSHARE, "setpriv", "--ruid=0"], False, id="a setuid sandbox"),
     ],
 )
-def test_only_a_pod_that_root_has_made_is_asked(tool, pod, here, maker, is_asked):
+def test_only_a_pod_that_root_has_made_is_asked(tool, pod, here, monkeypatch, maker, is_asked):
     if os.geteuid():
         pytest.skip("it takes root")
     if subprocess.run([*maker, "true"], capture_output=True, check=False).returncode:
@@ -256,6 +256,10 @@ def serve():
         with daemon.accept()[0]:
             open('/run/libvirt/connected', 'w').close()
 threading.Thread(target=serve, daemon=True).start()"""
+    # When a daemon hangs up during the handshake, libvirt's client and its keepalive may keep each other. The call has
+    # failed then, so its caller has nothing to free. Only the slow unwinder sees through libvirt.
+    Path("leaks").write_text("leak:virConnectOpenAuth\n")
+    monkeypatch.setenv("LSAN_OPTIONS", f"suppressions={here}/leaks:print_suppressions=0:fast_unwind_on_malloc=0")
     said = tool(f"list -v --process {pod(serve, maker)}").stderr
     assert Path("run/libvirt/connected").exists() == is_asked
     assert ("a user other than root has made its container" in said) != is_asked
