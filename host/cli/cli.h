@@ -55,10 +55,11 @@ unsigned vp_option_words(const struct vp_syntax *syntax, const char *word);
 /* Gives a selection the default profile and parses it. Bad syntax is a usage error. */
 int vp_finish_selection(struct vp_selection *selection, struct vp_error *err);
 /* Adds the running VM of that name to the targets. Fails with -ESRCH if there is none. */
-int vp_guest_options_choose(struct vp_guest_options *guests, const char *name, struct vp_error *err);
+int vp_guest_options_choose(struct vp_guest_options *guests, const char *name,
+			    struct vp_error *err);
 void vp_guest_options_clear(struct vp_guest_options *guests);
-int vp_guest_options_find(const struct vp_guest_options *guests, bool with_bystanders, GPtrArray **vms,
-		  struct vp_error *err);
+int vp_guest_options_find(const struct vp_guest_options *guests, bool with_bystanders,
+			  GPtrArray **vms, struct vp_error *err);
 struct vp_collect_options vp_guest_options_collect(const struct vp_guest_options *guests);
 /* For --dry-run. */
 void vp_guest_options_print_access(const struct vp_guest_options *guests, const GPtrArray *vms);

@@ -209,7 +209,7 @@ static int run_rename(struct inject *c, const struct vp_copied *copied, struct v
 				      path);
 	VP_TRY(check_output(c, path, path, err));
 	return c->guests.dry_run ? 0
-				: vp_profile_rename(c->reader, c->debug_files, c->compress, err);
+				 : vp_profile_rename(c->reader, c->debug_files, c->compress, err);
 }
 
 static int run_inject(struct inject *c, const struct vp_copied *copied, struct vp_error *err)

@@ -26,8 +26,8 @@ int vp_cmd_list(char ***arguments, struct vp_error *err)
 			options, &guests, 0 },
 		arguments, err));
 	g_autoptr(GPtrArray) vms = NULL;
-	VP_TRY(vp_guest_options_find(&guests, guests.targets.all || !vp_targets_given(&guests.targets), &vms,
-			     err));
+	VP_TRY(vp_guest_options_find(
+		&guests, guests.targets.all || !vp_targets_given(&guests.targets), &vms, err));
 	g_autoptr(json_object) rows = json_object_new_array();
 	VP_AUTO(vp_table_freep)
 	struct vp_table *table = vp_table_new("VM\t>PID\t>VCPUS\tREACHED THROUGH");

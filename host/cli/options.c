@@ -19,16 +19,16 @@ static GArray *all_entries(const struct vp_syntax *syntax)
 	if (guests) {
 		const GOptionEntry targets[] = {
 			VP_FLAG("all", 0, &guests->targets.all, "Every VM that runs on this host"),
-			VP_TEXTS("vm", &guests->targets.domains, "A libvirt VM, by name, UUID or id",
-				 "NAME"),
+			VP_TEXTS("vm", &guests->targets.domains,
+				 "A libvirt VM, by name, UUID or id", "NAME"),
 			VP_TEXT("connect", 0, &guests->targets.uri,
 				"The libvirt daemon, as for virsh", "URI"),
 			VP_TEXTS("process", &guests->targets.processes,
 				 "A VM, by the pid of its VMM", "PID"),
 			VP_TEXTS("socket", &guests->targets.sockets,
 				 "The socket of a VM's agent channel", "PATH[,PID]"),
-			VP_TEXTS("qga", &guests->targets.qga_sockets, "The socket of a VM's qemu-ga",
-				 "PATH[,PID]"),
+			VP_TEXTS("qga", &guests->targets.qga_sockets,
+				 "The socket of a VM's qemu-ga", "PATH[,PID]"),
 			VP_TEXTS("vsock", &guests->targets.vsocks,
 				 "An agent on vsock, at a CID or a VMM's socket",
 				 "ADDRESS[:PORT][,PID]"),
@@ -146,11 +146,11 @@ struct vp_collect_options vp_guest_options_collect(const struct vp_guest_options
 					    .timeout = guests->timeout };
 }
 
-int vp_guest_options_find(const struct vp_guest_options *guests, bool with_bystanders, GPtrArray **vms,
-		  struct vp_error *err)
+int vp_guest_options_find(const struct vp_guest_options *guests, bool with_bystanders,
+			  GPtrArray **vms, struct vp_error *err)
 {
-	return vp_vms_find(&guests->targets, with_bystanders, vp_guest_options_collect(guests).timeout, vms,
-			   err);
+	return vp_vms_find(&guests->targets, with_bystanders,
+			   vp_guest_options_collect(guests).timeout, vms, err);
 }
 
 void vp_guest_options_print_access(const struct vp_guest_options *guests, const GPtrArray *vms)

@@ -1,9 +1,9 @@
 #include "host/base/files.h"
 #include "host/base/loop.h"
-#include "host/recorder/recorder.h"
 #include "host/cli/screen.h"
 #include "host/cli/top_view.h"
 #include "host/cli/watch_options.h"
+#include "host/recorder/recorder.h"
 #include "host/recorder/saver.h"
 #include "host/report/summary.h"
 
@@ -14,7 +14,6 @@
 #define FIRST_INTERVAL_ON_SCREEN (700 * VP_MS)
 /* Names come at any time, so the screen is drawn more often than its figures change. */
 #define DRAW_INTERVAL (500 * VP_MS)
-
 
 struct top {
 	struct vp_watch_options options;
@@ -48,11 +47,13 @@ static void clear_top(struct top *t)
 static int parse_order(struct top *t, struct vp_error *err)
 {
 	t->order.counter = t->sort ? vp_counter_named(t->sort) : VP_COUNTER_VM_CPU;
-	if (t->sort && !vp_counter_is_of_vm(t->order.counter) && g_ascii_strcasecmp(t->sort, "vm") != 0)
-		return vp_usage_error(err,
-				      "--sort takes vm, cpu, guest, host, steal, polling, throttled, "
-				      "exits or another figure of virt-perf-counters(7), not '%s'",
-				      t->sort);
+	if (t->sort && !vp_counter_is_of_vm(t->order.counter) &&
+	    g_ascii_strcasecmp(t->sort, "vm") != 0)
+		return vp_usage_error(
+			err,
+			"--sort takes vm, cpu, guest, host, steal, polling, throttled, "
+			"exits or another figure of virt-perf-counters(7), not '%s'",
+			t->sort);
 	return 0;
 }
 
@@ -76,9 +77,7 @@ static int parse(struct top *t, char ***arguments, struct vp_error *err)
 	VP_TRY(vp_parse_count("--count", t->count_text, (struct vp_span){ 1, INT_MAX }, &t->count,
 			      err));
 	VP_TRY(parse_order(t, err));
-	t->setup = (struct vp_watch_setup){
-		.frequency = 49, .interval = 2 * VP_SECOND
-	};
+	t->setup = (struct vp_watch_setup){ .frequency = 49, .interval = 2 * VP_SECOND };
 	return vp_watch_options_apply(&t->options, &t->setup, err);
 }
 
@@ -108,8 +107,7 @@ static void print_interval(const struct top *t, const struct vp_interval *interv
 	g_autoptr(GString) text = g_string_new(t->intervals > 1 ? "\n" : "");
 	g_autoptr(GPtrArray) rows = vp_overview_rows(interval->times, t->order, "");
 	vp_view_format_title(interval, text);
-	vp_overview_format(t->watch, rows, t->order, 0,
-			   g_string_append_c(text, '\n'));
+	vp_overview_format(t->watch, rows, t->order, 0, g_string_append_c(text, '\n'));
 	if (rows->len)
 		vp_summary_format_findings(interval->times, text);
 	fputs(text->str, stdout);
@@ -150,7 +148,8 @@ static void start_saving(struct top *t)
 	if (vp_saver_start(t->folder, "", 0, &t->saver, &why) < 0)
 		vp_complain("%s", why.message);
 	else
-		vp_note("saving the last %.0f s ...", (double)vp_recorder_kept(t->recorder) / VP_SECOND);
+		vp_note("saving the last %.0f s ...",
+			(double)vp_recorder_kept(t->recorder) / VP_SECOND);
 }
 
 static int take_keys(void *top, uint64_t now, struct vp_error *err)

@@ -48,7 +48,7 @@ int vp_watch_options_apply(const struct vp_watch_options *o, struct vp_watch_set
 }
 
 int vp_watch_print_access(const struct vp_watch_options *o, const struct vp_watch_setup *setup,
-			 struct vp_error *err)
+			  struct vp_error *err)
 {
 	g_autoptr(GPtrArray) vms = NULL;
 	VP_TRY(vp_guest_options_find(&o->guests, true, &vms, err));

@@ -29,4 +29,4 @@ int vp_watch_options_apply(const struct vp_watch_options *o, struct vp_watch_set
 			   struct vp_error *err);
 /* For --dry-run. */
 int vp_watch_print_access(const struct vp_watch_options *o, const struct vp_watch_setup *setup,
-			 struct vp_error *err);
+			  struct vp_error *err);

@@ -27,8 +27,8 @@ int vp_reader_open_memory(const char *name, struct vp_cursor bytes, struct vp_re
 /* Reads a recording from the start of an open file, and takes over `fd`. */
 int vp_reader_open_fd(const char *name, int fd, struct vp_reader **out, struct vp_error *err);
 /* Opens the file that `perf record` is writing. This call and later reads fail with -EAGAIN where
- * the file ends for now. The reader raises no warnings and ignores interrupts, and its header has no
- * features, which perf writes last. Fails with -ENOTSUP for a recording made with --threads. */
+ * the file ends for now. The reader raises no warnings and ignores interrupts, and its header has
+ * no features, which perf writes last. Fails with -ENOTSUP for a recording made with --threads. */
 int vp_reader_follow(const char *path, struct vp_reader **out, struct vp_error *err);
 /* Opens a second reader on a rereadable recording, from its start. It repeats no warnings. */
 int vp_reader_reopen(const struct vp_reader *r, struct vp_reader **out, struct vp_error *err);

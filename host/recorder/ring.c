@@ -358,7 +358,8 @@ uint64_t vp_ring_bytes(const struct vp_ring *ring)
 /* A top that was killed has left its ring. */
 static void remove_leftovers(void)
 {
-	g_autoptr(GPtrArray) folders = vp_list_matching(vp_scratch_directory(), SCRATCH_FOLDER "??????");
+	g_autoptr(GPtrArray) folders =
+		vp_list_matching(vp_scratch_directory(), SCRATCH_FOLDER "??????");
 	VP_EACH(const char, folder, folders) {
 		g_autofree char *ring = g_build_filename(folder, VP_RING, NULL);
 		struct stat st;

@@ -35,8 +35,8 @@ bool vp_ring_is_stalled(const char *path);
 /* Deletes a ring that was left at a path. Whatever else lies there stays, and so does a live ring.
  */
 void vp_ring_remove(const char *path);
-/* Makes a folder for the ring of one `top`, and deletes those that killed ones have left. On success
- * the caller owns `*folder`, which is an absolute path. */
+/* Makes a folder for the ring of one `top`, and deletes those that killed ones have left. On
+ * success the caller owns `*folder`, which is an absolute path. */
 int vp_ring_make_scratch_folder(char **folder, struct vp_error *err);
 /* Returns the id of this boot of the host, which the caller frees. */
 char *vp_host_boot_id(void);
