@@ -72,7 +72,7 @@ void vp_judge_clocksource(const struct vp_figures *f, struct vp_judging *j)
 		j, lost,
 		"spends about %.0f%% of its running time reading the %s, %.0f times a second",
 		vp_percent_of(lost, f->running), is_hpet ? "HPET" : "ACPI timer",
-		(traced ? traced->count : f->device_exits) * VP_SECOND / f->window);
+		vp_each_second(f, traced ? traced->count : f->device_exits));
 	bool lacks_kvmclock = is_known && !is_windows && !vp_words_have(clocks, "kvmclock");
 	if (lacks_kvmclock || (is_windows && !vp_words_have(clocks, "hv-time"))) {
 		vp_say(&finding->cause, "it is not offered %s",

@@ -24,11 +24,6 @@
 #define DEFAULT_POLL_NS_ON_ARM64 500000
 #define SHORT_POLL_NS 50000
 
-static double each_second(const struct vp_figures *f, double count)
-{
-	return count * VP_SECOND / f->window;
-}
-
 /* A vCPU that mostly sleeps can have a high rate of very few exits, so its sleep counts too. */
 static bool comes_at(const struct vp_figures *f, double count, double rate)
 {
@@ -112,7 +107,7 @@ static void judge_exits(const struct vp_figures *f, struct vp_judging *j,
 	struct vp_vm_finding *finding =
 		vp_found(j, lost, "spends %s%.0f%% of its running time in %.0f exits a second %s%s",
 			 lost > exits->lost ? "about " : "", vp_percent_of(lost, whole),
-			 each_second(f, exits->count), rule->what, source);
+			 vp_each_second(f, exits->count), rule->what, source);
 	vp_say(&finding->advice, "%s", advice);
 }
 
@@ -161,7 +156,7 @@ static struct vp_vm_finding *judge_counted(const struct vp_figures *f, struct vp
 	struct vp_vm_finding *finding = vp_found(
 		j, lost,
 		"spends about %.0f%% of its running time in a storm of %.0f exits a second%s",
-		vp_percent_of(lost, f->running), each_second(f, f->exits), what);
+		vp_percent_of(lost, f->running), vp_each_second(f, f->exits), what);
 	vp_say(&finding->advice, "record with --exits to see what causes them");
 	return finding;
 }

@@ -22,11 +22,6 @@
  * cache. */
 #define NS_A_TLB_MISS 20
 
-static double rate_of(const struct vp_figures *f, double count)
-{
-	return count * VP_SECOND / f->window;
-}
-
 /* arm64's KVM counts no faults, and only root sees the count on x86. The kernel then charges those
  * that make a page resident to the VMM. */
 static double faults_of(const struct vp_figures *f)
@@ -52,7 +47,7 @@ static double time_of_faults(const struct vp_figures *f)
 	double weight = EXITS_A_FAULT * faults_of(f), others = MAX(f->exits - faults_of(f), 0);
 	if (traced)
 		return traced->lost;
-	if (rate_of(f, faults_of(f)) < FAULTS_A_SECOND)
+	if (vp_each_second(f, faults_of(f)) < FAULTS_A_SECOND)
 		return 0;
 	return f->exits > 0 ? f->on_host * weight / (weight + others)
 			    : MIN(f->on_host, faults_of(f) * NS_A_FAULT);
@@ -74,8 +69,8 @@ static double small_part(const struct vp_instance *vm)
 
 static bool swaps_in(const struct vp_figures *f)
 {
-	return rate_of(f, f->major_faults) >= MAJOR_FAULTS_A_SECOND ||
-	       rate_of(f, f->swapped_in_bytes) >= SWAPPED_IN_A_SECOND;
+	return vp_each_second(f, f->major_faults) >= MAJOR_FAULTS_A_SECOND ||
+	       vp_each_second(f, f->swapped_in_bytes) >= SWAPPED_IN_A_SECOND;
 }
 
 static struct vp_vm_finding *found_faults(const struct vp_figures *f, struct vp_judging *j,
@@ -83,7 +78,7 @@ static struct vp_vm_finding *found_faults(const struct vp_figures *f, struct vp_
 {
 	return vp_found(j, lost,
 			"spends about %.0f%% of its running time in %.0f page faults a second",
-			vp_percent_of(lost, f->running), rate_of(f, faults_of(f)));
+			vp_percent_of(lost, f->running), vp_each_second(f, faults_of(f)));
 }
 
 static void remedy_swapping(const struct vp_figures *f, struct vp_vm_finding *finding)
@@ -117,11 +112,12 @@ void vp_judge_swapping(const struct vp_figures *f, struct vp_judging *j)
 	if (!swaps_in(f) ||
 	    !(vp_stands_out(f, stalled, 0) || vp_stands_out(f, time_of_faults(f), f->running)))
 		return;
-	remedy_swapping(
-		f, vp_found(j, MAX(MIN(stalled, f->window), f->on_host),
-			    "faults on memory that the host has reclaimed: %.0f major faults "
-			    "and %.1f MiB from swap a second",
-			    rate_of(f, f->major_faults), rate_of(f, f->swapped_in_bytes) / MIB));
+	remedy_swapping(f,
+			vp_found(j, MAX(MIN(stalled, f->window), f->on_host),
+				 "faults on memory that the host has reclaimed: %.0f major faults "
+				 "and %.1f MiB from swap a second",
+				 vp_each_second(f, f->major_faults),
+				 vp_each_second(f, f->swapped_in_bytes) / MIB));
 }
 
 void vp_judge_dirty_logging(const struct vp_figures *f, struct vp_judging *j)
@@ -138,7 +134,7 @@ void vp_judge_dirty_logging(const struct vp_figures *f, struct vp_judging *j)
 		j, lost,
 		"loses about %.0f%% of its time while its writes are logged, with %.0f page "
 		"faults a second",
-		vp_percent_of(lost, f->running + stopped), rate_of(f, faults_of(f)));
+		vp_percent_of(lost, f->running + stopped), vp_each_second(f, faults_of(f)));
 	if (throttle > 0)
 		vp_say(&finding->cause,
 		       "a migration stops its vCPUs for %.0f%% of the time in order to converge",

@@ -123,7 +123,7 @@ void vp_judge_nested_guests(const struct vp_figures *f, struct vp_judging *j)
 	vp_say(&finding->cause,
 	       "it runs guests of its own, as Windows does for VBS and WSL, and enters them %.0f "
 	       "times a second",
-	       runs * VP_SECOND / f->window);
+	       vp_each_second(f, runs));
 	vp_say(&finding->advice, "run those guests directly on the host");
 }
 

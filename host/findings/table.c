@@ -268,6 +268,11 @@ struct vp_verdict *vp_judge(const struct vp_figures *f)
 	return verdict;
 }
 
+double vp_each_second(const struct vp_figures *f, double count)
+{
+	return count * VP_SECOND / f->window;
+}
+
 double vp_percent_of(double part, double whole)
 {
 	return whole > 0 ? MIN(100 * part / whole, 100) : 0;

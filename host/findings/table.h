@@ -79,6 +79,8 @@ void VP_PRINTF(2) vp_unexamined(struct vp_judging *j, const char *why, ...);
  * NULL. No remedy may limit one. */
 bool vp_is_infrastructure(const char *name);
 
+/* Returns a count of the whole window as a rate for each second. */
+double vp_each_second(const struct vp_figures *f, double count);
 /* Returns `part` in percent of `whole`, and at most 100. */
 double vp_percent_of(double part, double whole);
 /* Returns whether a loss is large both against `whole` and against one CPU. */
